@@ -1,0 +1,20 @@
+PYTHON ?= python3
+# Runs a module with an extra's dependencies, in .venv if this Python lacks them.
+WITH = $(PYTHON) -m samegraph.bootstrap
+
+.PHONY: test test-gpu lint format
+
+test:
+	$(WITH) test pytest
+
+test-gpu:
+	$(WITH) test pytest -m gpu
+
+lint:
+	$(WITH) lint ruff check .
+	$(WITH) lint ruff format --check .
+	$(WITH) lint mypy
+
+format:
+	$(WITH) lint ruff format .
+	$(WITH) lint ruff check --fix .

@@ -1,0 +1,1 @@
+"""The batches that networks are fed."""

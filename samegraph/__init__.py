@@ -1,0 +1,26 @@
+"""One network, proven identical across deep-learning frameworks, and timed with error bars."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from samegraph.api import benchmark, verify
+    from samegraph.reports.files import load_results
+    from samegraph.results import Parity, Phase, Results, Row
+
+__version__ = "0.1.0"
+__all__ = ["Parity", "Phase", "Results", "Row", "benchmark", "load_results", "verify"]
+
+_HOMES = {"benchmark": "api", "verify": "api", "load_results": "reports.files"}
+
+# In a checkout the plug-in folders lie beside this package; an install has them inside it.
+if not (Path(__file__).parent / "zoo").is_dir():
+    __path__.append(str(Path(__file__).resolve().parent.parent))
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, because workers import this package in environments without its dependencies.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"samegraph.{_HOMES.get(name, 'results')}"), name)

@@ -1,0 +1,98 @@
+"""The cache folder, and ways to write files that survive a second run or a kill."""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from samegraph.errors import UsageError
+
+_LOG_LIFETIME_SECONDS = 14 * 24 * 3600
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("SAMEGRAPH_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "samegraph"
+
+
+def cache_folder(name: str) -> Path:
+    folder = cache_root() / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"cannot make {folder} ({error.strerror}); set SAMEGRAPH_CACHE to a writable folder"
+        ) from error
+    return folder
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@contextmanager
+def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Hold an exclusive lock, which the kernel releases however its holder ends."""
+    with path.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            on_wait()
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft that becomes `path` in one step, once it is whole."""
+    path = path.resolve()
+    draft = path.with_name(f".{os.urandom(6).hex()}.partial")
+    try:
+        yield draft
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A folder that lasts for one run. Those of killed runs are swept away here."""
+    parent = cache_folder("scratch")
+    with locked(parent / "sweep.lock"):
+        for claim in parent.glob("*/claim"):
+            with suppress(OSError), claim.open() as other:
+                fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(claim.parent)
+        folder = Path(tempfile.mkdtemp(dir=parent))
+        own_claim = (folder / "claim").open("w")
+        fcntl.flock(own_claim, fcntl.LOCK_EX)
+    with own_claim:
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def new_log_folder() -> Path:
+    parent = cache_folder("logs")
+    for old in parent.iterdir():
+        with suppress(OSError):
+            if time.time() - old.stat().st_mtime > _LOG_LIFETIME_SECONDS:
+                shutil.rmtree(old)
+    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))

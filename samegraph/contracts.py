@@ -1,0 +1,112 @@
+"""What the harness asks of the plug-in folders: zoo, converters and runners."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from samegraph.errors import Unsupported
+from samegraph.graph.layout import Layout
+from samegraph.graph.model import Arrays, Graph
+from samegraph.optimizers import Optimizer
+
+_ONLY_INFERS = "this runner does not train"
+
+Source = Callable[[], Any]
+"""Builds the PyTorch module that a graph was exported from."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where and how a program runs. A worker sees one GPU at most, so `device` has no number."""
+
+    device: str = "cpu"
+    threads: int = 1
+    precision: str = "fp32"
+    seed: int = 0
+    optimizer: Optimizer = field(default_factory=Optimizer)
+
+
+@dataclass(frozen=True)
+class Program:
+    """A graph in one framework's terms."""
+
+    graph: Graph
+    """The graph as converted: its shapes and weights are in the program's layout."""
+    native: Any
+    """What the framework runs. Each runner's module says what it expects here."""
+    handles: dict[str, Any]
+    """The framework's object, or name, for each of the graph's tensors that a runner touches."""
+    layout: Layout = field(default_factory=Layout)
+    data_format: str = "nchw"
+
+
+class Runner(ABC):
+    """A program on a device. Arrays come and go by graph name, in the program's layout.
+
+    The four phases may return before the device has finished, and leave their results on it.
+    A runner need only implement the methods of the modes that it serves.
+    """
+
+    biased_running_variance = False
+    """Whether batch norm's running variance divides by n rather than by n - 1."""
+    missing_iteration: str | None = None
+    """Why there is no `iteration`, when the framework lacks the optimiser."""
+
+    def __init__(self, program: Program, target: Target) -> None:
+        self.program = program
+        self.graph = program.graph
+        self.target = target
+
+    @abstractmethod
+    def feed(self, inputs: Arrays) -> None:
+        """Put a batch on the device, for all later calls."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Return once the device has finished all work."""
+
+    @abstractmethod
+    def outputs(self) -> Arrays:
+        """Copies of the outputs of the last inference, forward or iteration."""
+
+    def inference(self) -> None:
+        raise Unsupported("this runner only trains")
+
+    def restart(self, weights: Arrays, learning_rate: float) -> None:
+        """Set the parameters and buffers, and clear the optimiser's memory."""
+        raise Unsupported(_ONLY_INFERS)
+
+    def forward(self) -> None:
+        raise Unsupported(_ONLY_INFERS)
+
+    def backward(self) -> None:
+        raise Unsupported(_ONLY_INFERS)
+
+    def iteration(self) -> None:
+        raise Unsupported(_ONLY_INFERS)
+
+    def gradients(self) -> Arrays:
+        """Copies of the parameters' gradients from the last backward."""
+        raise Unsupported(_ONLY_INFERS)
+
+    def state(self) -> Arrays:
+        """Copies of the parameters and buffers."""
+        raise Unsupported(_ONLY_INFERS)
+
+
+class ConverterModule(Protocol):
+    def convert(self, graph: Graph, target: Target, source: Source | None) -> Program:
+        """Raise `Unsupported` for a graph that the framework cannot express."""
+
+
+class RunnerModule(Protocol):
+    """Imported before its converter, so it may prepare the framework's import."""
+
+    def configure(self, target: Target) -> dict[str, Any]:
+        """Set the framework up and describe it: `version`, `blas` and whatever else matters.
+
+        Raise `Unavailable` if this build cannot use the device.
+        """
+
+    def create(self, program: Program, target: Target) -> Runner: ...

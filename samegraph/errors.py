@@ -1,0 +1,55 @@
+"""The failures that samegraph expects, and explains without a traceback."""
+
+import re
+
+
+class UsageError(ValueError):
+    """Bad flags or input. The command exits with 2."""
+
+
+class ModelFailure(RuntimeError):
+    """The export or the reference failed. That is no backend's fault, and ends the run."""
+
+
+class Failure(RuntimeError):
+    """Work that could not be done. `status` is what its row in the results will say."""
+
+    status = "crashed"
+
+
+class Unsupported(Failure):
+    """The backend cannot express this graph or serve this device."""
+
+    status = "unsupported"
+
+
+class Unavailable(Failure):
+    """The framework is not installed, could not be installed, or does not load."""
+
+    status = "unavailable"
+
+
+class OutOfMemory(Failure):
+    status = "out_of_memory"
+
+
+class Timeout(Failure):
+    status = "timeout"
+
+
+class Inconclusive(Failure):
+    """The work finished, but its numbers cannot be trusted."""
+
+    status = "inconclusive"
+
+
+FAILURES = {
+    kind.status: kind
+    for kind in (Failure, Unsupported, Unavailable, OutOfMemory, Timeout, Inconclusive)
+}
+
+
+def summary(error: BaseException) -> str:
+    """One line of an exception, for a table; the log has the rest."""
+    text = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split())  # without colours
+    return f"{type(error).__name__}: {text[:240]}{'...' if len(text) > 240 else ''}".rstrip(": ")

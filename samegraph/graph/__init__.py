@@ -1,0 +1,1 @@
+"""The canonical graph that every converter starts from, and the passes they share."""

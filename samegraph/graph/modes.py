@@ -1,0 +1,60 @@
+"""Passes that turn the stored training graph into the graph of one mode."""
+
+from dataclasses import replace
+
+from samegraph.graph.model import Graph, Node
+
+
+def for_mode(graph: Graph, mode: str) -> Graph:
+    return graph if mode == "train" else for_inference(graph)
+
+
+def for_inference(graph: Graph) -> Graph:
+    """No loss and no dropout, and batch norm on its running statistics."""
+    graph = without_dropout(graph)
+    nodes = tuple(
+        replace(node, attributes={**node.attributes, "training": False})
+        if "training" in node.attributes
+        else node
+        for node in graph.nodes
+    )
+    outputs = tuple(name for name in graph.outputs if name != graph.loss)
+    return pruned(replace(graph, nodes=nodes, outputs=outputs, loss=None))
+
+
+def without_dropout(graph: Graph) -> Graph:
+    return bypassed(graph, graph.nodes_of("Dropout"))
+
+
+def bypassed(graph: Graph, removed: list[Node]) -> Graph:
+    """Treat the given nodes as identities. One that makes an output stays, to keep its name."""
+    removed_names = {node.name for node in removed}
+    stand_ins: dict[str, str] = {}
+    nodes = []
+    for node in graph.nodes:
+        inputs = tuple(stand_ins.get(name, name) for name in node.inputs)
+        if node.name not in removed_names:
+            nodes.append(replace(node, inputs=inputs))
+        elif node.output in graph.outputs:
+            shape = graph.types[node.output].shape
+            nodes.append(Node(node.name, "Reshape", inputs[:1], node.output, {"shape": shape}))
+        else:
+            stand_ins[node.output] = inputs[0]
+    return pruned(replace(graph, nodes=tuple(nodes)))
+
+
+def pruned(graph: Graph) -> Graph:
+    """Only what the outputs depend on."""
+    needed = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        if node.output in needed:
+            needed.update(node.inputs)
+    return replace(
+        graph,
+        nodes=tuple(node for node in graph.nodes if node.output in needed),
+        types={name: kind for name, kind in graph.types.items() if name in needed},
+        inputs=tuple(name for name in graph.inputs if name in needed),
+        weights={name: array for name, array in graph.weights.items() if name in needed},
+        parameters=tuple(name for name in graph.parameters if name in needed),
+        buffers=tuple(name for name in graph.buffers if name in needed),
+    )

@@ -1,0 +1,48 @@
+"""Padding arithmetic. Pads are as in ONNX: every axis's start, then every axis's end."""
+
+from collections.abc import Sequence
+
+Ints = Sequence[int]
+
+
+def halves(pads: Ints) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    middle = len(pads) // 2
+    return tuple(pads[:middle]), tuple(pads[middle:])
+
+
+def spans(kernel: Ints, dilations: Ints) -> tuple[int, ...]:
+    """How many positions a dilated window covers."""
+    return tuple((size - 1) * step + 1 for size, step in zip(kernel, dilations, strict=True))
+
+
+def same_pads(sizes: Ints, window: Ints, strides: Ints, upper: bool = True) -> tuple[int, ...]:
+    """Pads that give ceil(size / stride) outputs, the odd one at the end if `upper`."""
+    totals = [
+        max((-(-size // stride) - 1) * stride + span - size, 0)
+        for size, span, stride in zip(sizes, window, strides, strict=True)
+    ]
+    smaller = [total // 2 for total in totals]
+    larger = [total - total // 2 for total in totals]
+    return (*smaller, *larger) if upper else (*larger, *smaller)
+
+
+def ceil_mode_pads(sizes: Ints, window: Ints, strides: Ints, pads: Ints) -> tuple[int, ...]:
+    """Pads with which rounding down gives the windows that rounding up would."""
+    starts, ends = halves(pads)
+    widened = []
+    for size, span, stride, start, end in zip(sizes, window, strides, starts, ends, strict=True):
+        last = -(-(size + start + end - span) // stride) * stride
+        if last >= size + start:  # a window may not begin in the end padding
+            last -= stride
+        widened.append(max(end, last + span - size - start))
+    return (*starts, *widened)
+
+
+def used_pads(sizes: Ints, window: Ints, strides: Ints, pads: Ints) -> tuple[int, ...]:
+    """The pads without the end padding that no window reaches."""
+    starts, ends = halves(pads)
+    used = [
+        max(end - (size + start + end - span) % stride, 0)
+        for size, span, stride, start, end in zip(sizes, window, strides, starts, ends, strict=True)
+    ]
+    return (*starts, *used)

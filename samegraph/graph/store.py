@@ -1,0 +1,72 @@
+"""Graphs and arrays on disk, readable by any NumPy and mapped rather than loaded.
+
+Arrays are stored by content, so the graphs in one folder share their weights.
+"""
+
+import hashlib
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from samegraph.cache import replacing, write_atomically
+from samegraph.graph.model import Arrays, Graph, Node, TensorType
+
+
+def save_arrays(arrays: Arrays, folder: Path) -> dict[str, str]:
+    """Store the arrays, and return the index that `load_arrays` takes."""
+    (folder / "tensors").mkdir(parents=True, exist_ok=True)
+    index = {}
+    for name, given in arrays.items():
+        array = np.asarray(given, order="C")
+        digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
+        digest.update(array.reshape(-1).data)
+        index[name] = digest.hexdigest()
+        path = _tensor_path(folder, index[name])
+        if not path.exists():
+            with replacing(path) as draft, draft.open("wb") as file:
+                np.save(file, array, allow_pickle=False)
+    return index
+
+
+def load_arrays(index: dict[str, str], folder: Path) -> Arrays:
+    return {name: _mapped(_tensor_path(folder, digest)) for name, digest in index.items()}
+
+
+def _mapped(path: Path) -> Any:
+    # Each map holds a file open, and a deep network has more small tensors than a process may.
+    is_large = path.stat().st_size > 1 << 22
+    return np.asarray(np.load(path, mmap_mode="r" if is_large else None, allow_pickle=False))
+
+
+def _tensor_path(folder: Path, digest: str) -> Path:
+    return folder / "tensors" / f"{digest}.npy"
+
+
+def save_graph(graph: Graph, path: Path) -> None:
+    plain = {
+        **vars(graph),
+        "nodes": [asdict(node) for node in graph.nodes],
+        "types": {name: asdict(kind) for name, kind in graph.types.items()},
+        "weights": save_arrays(graph.weights, path.parent),
+    }
+    write_atomically(path, json.dumps(plain, sort_keys=True))
+
+
+def load_graph(path: Path) -> Graph:
+    plain = json.loads(path.read_text(encoding="utf-8"), object_hook=_lists_to_tuples)
+    plain["nodes"] = tuple(Node(**node) for node in plain["nodes"])
+    plain["types"] = {name: TensorType(**kind) for name, kind in plain["types"].items()}
+    plain["weights"] = load_arrays(plain["weights"], path.parent)
+    return Graph(**plain)
+
+
+def _lists_to_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(item) if isinstance(item, list) else item for key, item in fields.items()}
+
+
+def graph_digest(path: Path) -> str:
+    """Identifies structure and weights together, since the file names each weight by its hash."""
+    return f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"

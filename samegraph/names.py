@@ -1,0 +1,16 @@
+"""Names that users type: case is ignored, and a misspelling gets a suggestion."""
+
+import difflib
+from collections.abc import Iterable
+
+from samegraph.errors import UsageError
+
+
+def choose(what: str, typed: str, known: Iterable[str]) -> str:
+    names = list(known)
+    name = typed.strip().lower()
+    if name in names:
+        return name
+    close = difflib.get_close_matches(name, names, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"
+    raise UsageError(f"unknown {what} {typed!r}; {hint}")

@@ -1,0 +1,23 @@
+"""The optimisers' settings, the same in every framework. docs/backends.md has the formulas."""
+
+from dataclasses import dataclass
+
+OPTIMIZERS = ("none", "sgd", "momentum", "nesterov", "rmsprop", "adam")
+
+MOMENTUM = 0.9
+RMSPROP_DECAY = 0.99
+ADAM_BETAS = (0.9, 0.999)
+EPSILON = 1e-8
+# So small that the weights stay where they are: NaNs and denormals would change the speed.
+TIMING_LEARNING_RATE = 1e-6
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    name: str = "sgd"
+    weight_decay: float = 0.0
+
+    @property
+    def slots(self) -> int:
+        """Tensors of state per parameter. RMSprop has two where it runs on an Adam kernel."""
+        return {"momentum": 1, "nesterov": 1, "rmsprop": 2, "adam": 2}.get(self.name, 0)

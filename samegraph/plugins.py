@@ -1,0 +1,44 @@
+"""Finds the plug-ins by name, so that the harness never imports one directly."""
+
+import hashlib
+import sys
+from functools import cache
+from importlib import import_module, util
+from pathlib import Path
+from typing import Any
+
+_PLUGIN_FOLDERS = ("zoo", "converters", "runners", "data")
+
+
+def load_plugin(reference: str) -> Any:
+    """Import `folder.module` from the plug-in folders, or a Python file by its path."""
+    if not reference.endswith(".py"):
+        return import_module(f"samegraph.{reference}")
+    spec = util.spec_from_file_location(f"samegraph_plugin_{Path(reference).stem}", reference)
+    if spec is None or spec.loader is None:
+        raise ImportError(f"cannot load {reference}")
+    module = sys.modules[spec.name] = util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@cache
+def code_digest(*references: str) -> str:
+    """Changes with the source of these subpackages or files, and so keys what they produce."""
+    digest = hashlib.sha256()
+    for reference in references:
+        for file in _source_files(reference):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def whole_code_digest(*references: str) -> str:
+    """Covers all of samegraph, and those of the given plug-ins that lie outside it."""
+    return code_digest("", *_PLUGIN_FOLDERS, *(r for r in references if r.endswith(".py")))
+
+
+def _source_files(reference: str) -> list[Path]:
+    if reference.endswith(".py"):
+        return [Path(reference)]
+    package = import_module(f"samegraph.{reference}".rstrip("."))
+    return sorted(Path(package.__path__[0]).rglob("*.py"))

@@ -1,0 +1,1 @@
+"""The networks, each defined once in PyTorch, and their export to ONNX."""
