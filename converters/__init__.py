@@ -1,0 +1,1 @@
+"""One converter per framework, from the canonical graph to a native, trainable program."""

@@ -1,0 +1,26 @@
+"""Dense layers, activations and the loss."""
+
+from torch import Tensor
+from torch.nn import functional
+
+from .table import OPERATORS
+
+
+@OPERATORS.register("Gemm")
+def gemm(x: Tensor, w: Tensor, b: Tensor | None = None, *, transpose_b: bool) -> Tensor:
+    return functional.linear(x, w if transpose_b else w.t(), b)
+
+
+@OPERATORS.register("Relu")
+def relu(x: Tensor) -> Tensor:
+    return x.relu()
+
+
+@OPERATORS.register("Dropout")
+def dropout(x: Tensor, *, ratio: float) -> Tensor:
+    return functional.dropout(x, ratio, training=True)
+
+
+@OPERATORS.register("SoftmaxCrossEntropyLoss")
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return functional.cross_entropy(logits, labels)

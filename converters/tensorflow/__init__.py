@@ -1,0 +1,30 @@
+"""TensorFlow gets a channels-last function to trace, in the patterns that Grappler fuses."""
+
+import tensorflow as tf
+
+from samegraph.contracts import Program, Source, Target
+from samegraph.graph.layout import channels_last
+from samegraph.graph.model import Graph
+
+from . import dense, spatial, tensors  # noqa: F401 (they register their operators)
+from .table import OPERATORS
+
+
+def convert(graph: Graph, target: Target, source: Source | None) -> Program:
+    OPERATORS.require(graph)
+    graph, layout = channels_last(graph)
+    # For inference the weights are constants, which Grappler and oneDNN can fold and repack.
+    trained = graph.state if graph.training else ()
+    with tf.device("/GPU:0" if target.device == "cuda" else "/CPU:0"):
+        variables = {
+            name: tf.Variable(graph.weights[name], trainable=name in graph.parameters)
+            for name in trained
+        }
+
+    def network(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        leaves = dict(zip(graph.inputs, inputs, strict=True))
+        for name, array in graph.weights.items():
+            leaves[name] = variables[name] if name in variables else tf.constant(array)
+        return OPERATORS.evaluate(graph, leaves)
+
+    return Program(graph, network, variables, layout, data_format="nhwc")

@@ -1,0 +1,23 @@
+"""Dense layers, activations and the loss."""
+
+import tensorflow as tf
+
+from .table import OPERATORS
+
+OPERATORS.register("Relu")(tf.nn.relu)
+
+
+@OPERATORS.register("Gemm")
+def gemm(x: tf.Tensor, w: tf.Tensor, b: tf.Tensor | None = None, *, transpose_b: bool) -> tf.Tensor:
+    y = tf.matmul(x, w, transpose_b=transpose_b)
+    return y if b is None else tf.nn.bias_add(y, b)
+
+
+@OPERATORS.register("Dropout")
+def dropout(x: tf.Tensor, *, ratio: float) -> tf.Tensor:
+    return tf.nn.dropout(x, rate=ratio)
+
+
+@OPERATORS.register("SoftmaxCrossEntropyLoss")
+def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))

@@ -1,0 +1,156 @@
+"""Runs a symbol through a bound executor. Handles are the names of the symbol's variables."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from samegraph.contracts import Program, Runner, Target
+from samegraph.errors import Unavailable
+from samegraph.graph.model import Arrays
+from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+
+vars(np).setdefault("bool", np.bool_)  # NumPy 1.24 removed it, and MXNet's import needs it
+
+import mxnet as mx  # noqa: E402
+
+_FUSED_GROUP = 60  # the most tensors that one multi-tensor update takes
+
+
+def configure(target: Target) -> dict[str, Any]:
+    features = {feature.name for feature in mx.runtime.feature_list() if feature.enabled}
+    on_cuda = target.device == "cuda"
+    if on_cuda and not ("CUDA" in features and mx.context.num_gpus()):
+        raise Unavailable(f"MXNet {mx.__version__} cannot use CUDA here")
+    mx.random.seed(target.seed)
+    cpu_kernels = sorted(name for name in features if name.startswith(("BLAS_", "MKLDNN")))
+    return {"version": mx.__version__, "blas": "cuBLAS" if on_cuda else ", ".join(cpu_kernels)}
+
+
+def create(program: Program, target: Target) -> Runner:
+    return MXNetRunner(program, target)
+
+
+class MXNetRunner(Runner):
+    def __init__(self, program: Program, target: Target) -> None:
+        super().__init__(program, target)
+        on_cuda = target.device == "cuda"
+        self.biased_running_variance = not on_cuda  # cuDNN's is unbiased
+        handles = program.handles
+        trained = self.graph.parameters if self.graph.training else ()
+        requests = dict.fromkeys(program.native.list_arguments(), "null")
+        requests.update({handles[name]: "write" for name in trained})
+        # Without gradients, binding also fuses convolutions with what follows them.
+        self._executor = program.native.simple_bind(mx.gpu(0) if on_cuda else mx.cpu(), requests)
+        bound = {**self._executor.arg_dict, **self._executor.aux_dict}
+        self._arrays = {name: bound[handle] for name, handle in handles.items()}
+        self._gradients = [self._executor.grad_dict[handles[name]] for name in trained]
+        self._assign(self.graph.weights)
+
+    def _assign(self, arrays: Arrays) -> None:
+        for name, array in arrays.items():
+            self._arrays[name][:] = array.reshape(self._arrays[name].shape)
+        self.synchronize()
+
+    def feed(self, inputs: Arrays) -> None:
+        self._assign(inputs)
+
+    def restart(self, weights: Arrays, learning_rate: float) -> None:
+        self._assign(weights)
+        parameters = [self._arrays[name] for name in self.graph.parameters]
+        self._update = _Update(self.target.optimizer, parameters, self._gradients, learning_rate)
+
+    def inference(self) -> None:
+        self._executor.forward(is_train=False)
+
+    def forward(self) -> None:
+        self._executor.forward(is_train=True)
+
+    def backward(self) -> None:
+        self._executor.backward()
+
+    def iteration(self) -> None:
+        self.forward()
+        self.backward()
+        self._update.apply()
+
+    def synchronize(self) -> None:
+        mx.nd.waitall()  # MXNet is asynchronous on the CPU too
+
+    def outputs(self) -> Arrays:
+        return self._to_host(self.graph.outputs, self._executor.outputs)
+
+    def gradients(self) -> Arrays:
+        return self._to_host(self.graph.parameters, self._gradients)
+
+    def state(self) -> Arrays:
+        return self._to_host(self.graph.state, (self._arrays[name] for name in self.graph.state))
+
+    def _to_host(self, names: Iterable[str], arrays: Iterable[mx.nd.NDArray]) -> Arrays:
+        copies = {name: array.asnumpy() for name, array in zip(names, arrays, strict=True)}
+        # MXNet's scalars have the shape (1,).
+        return {
+            name: array if self.graph.types[name].shape else array.reshape(())
+            for name, array in copies.items()
+        }
+
+
+class _Update:
+    """The optimisers on MXNet's fused kernels."""
+
+    def __init__(
+        self,
+        chosen: Optimizer,
+        parameters: list[mx.nd.NDArray],
+        gradients: list[mx.nd.NDArray],
+        learning_rate: float,
+    ) -> None:
+        self._name, self._decay, self._rate = chosen.name, chosen.weight_decay, learning_rate
+        self._steps = 0
+        self._operands = [
+            (weight, gradient, *(mx.nd.zeros_like(weight) for _ in range(chosen.slots)))
+            for weight, gradient in zip(parameters, gradients, strict=True)
+        ]
+
+    def apply(self) -> None:
+        self._steps += 1
+        match self._name:
+            case "sgd":
+                self._in_groups(mx.nd.multi_sgd_update)
+            case "momentum":
+                self._in_groups(mx.nd.multi_sgd_mom_update, momentum=MOMENTUM)
+            case "nesterov":
+                self._each(mx.nd.nag_mom_update, lr=self._rate, momentum=MOMENTUM, wd=self._decay)
+            case "rmsprop":
+                # MXNet's RMSprop has epsilon under the root; its Adam without momentum has not.
+                settings = {"beta1": 0, "beta2": RMSPROP_DECAY, "epsilon": EPSILON}
+                self._each(mx.nd.adam_update, lr=self._rate, wd=self._decay, **settings)
+            case "adam":
+                self._adam()
+
+    def _adam(self) -> None:
+        if self._decay:
+            for weight, *_ in self._operands:
+                weight *= 1 - self._rate * self._decay
+        # The kernel leaves bias correction to its caller.
+        first, second = ADAM_BETAS
+        root = math.sqrt(1 - second**self._steps)
+        rate = self._rate * root / (1 - first**self._steps)
+        self._each(mx.nd.adam_update, lr=rate, beta1=first, beta2=second, epsilon=EPSILON * root)
+
+    def _each(self, kernel: Any, **settings: float) -> None:
+        for operands in self._operands:
+            kernel(*operands, out=operands[0], **settings)
+
+    def _in_groups(self, kernel: Any, **settings: float) -> None:
+        for start in range(0, len(self._operands), _FUSED_GROUP):
+            group = self._operands[start : start + _FUSED_GROUP]
+            kernel(
+                *(array for operands in group for array in operands),
+                out=[operands[0] for operands in group],
+                num_weights=len(group),
+                lrs=[self._rate] * len(group),
+                wds=[self._decay] * len(group),
+                **settings,
+            )

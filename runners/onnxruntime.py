@@ -1,0 +1,81 @@
+"""Runs a serialised ONNX model for inference."""
+
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from samegraph.contracts import Program, Runner, Target
+from samegraph.errors import Unavailable
+from samegraph.graph.model import Array, Arrays
+
+_CUDA = "CUDAExecutionProvider"
+_ERRORS_ONLY = 3
+
+
+def configure(target: Target) -> dict[str, Any]:
+    on_cuda = target.device == "cuda"
+    if on_cuda and _CUDA not in ort.get_available_providers():
+        raise Unavailable(f"this build of ONNX Runtime {ort.__version__} has no CUDA")
+    if on_cuda and hasattr(ort, "preload_dlls"):
+        ort.preload_dlls()
+    ort.set_default_logger_severity(_ERRORS_ONLY)
+    ort.disable_telemetry_events()
+    ort.set_seed(target.seed)
+    return {
+        "version": ort.__version__,
+        "blas": "cuBLAS" if on_cuda else "MLAS",
+    }
+
+
+def create(program: Program, target: Target) -> Runner:
+    return InferenceRunner(program, target)
+
+
+def open_session(model: bytes, target: Target, options: ort.SessionOptions) -> ort.InferenceSession:
+    options.intra_op_num_threads = target.threads
+    options.inter_op_num_threads = 1
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if target.device == "cuda":
+        settings = {"use_tf32": "0", "arena_extend_strategy": "kSameAsRequested"}
+        providers.insert(0, (_CUDA, settings))
+    session = ort.InferenceSession(model, options, providers)
+    session.disable_fallback()
+    # It drops a provider whose libraries do not load, and goes on without an error.
+    if target.device == "cuda" and _CUDA not in session.get_providers():
+        raise Unavailable("ONNX Runtime could not start CUDA, and fell back to the CPU")
+    return session
+
+
+def on_device(array: Array, device: str) -> ort.OrtValue:
+    # A copy, because on the CPU the value shares the array's memory and may be written to.
+    return ort.OrtValue.ortvalue_from_numpy(np.array(array, order="C"), device, 0)
+
+
+class InferenceRunner(Runner):
+    def __init__(self, program: Program, target: Target) -> None:
+        super().__init__(program, target)
+        self._session = open_session(program.native, target, ort.SessionOptions())
+        self._binding = self._session.io_binding()
+        for name in self.graph.outputs:
+            self._binding.bind_output(name, target.device)
+
+    def feed(self, inputs: Arrays) -> None:
+        self._inputs = {
+            name: on_device(array, self.target.device) for name, array in inputs.items()
+        }
+        for name, value in self._inputs.items():
+            self._binding.bind_ortvalue_input(name, value)
+
+    def inference(self) -> None:
+        self._session.run_with_iobinding(self._binding)
+
+    def synchronize(self) -> None:
+        if self.target.device == "cuda":
+            self._binding.synchronize_outputs()
+
+    def outputs(self) -> Arrays:
+        arrays = self._binding.copy_outputs_to_cpu()
+        return {
+            name: np.array(array) for name, array in zip(self.graph.outputs, arrays, strict=True)
+        }
