@@ -1,0 +1,76 @@
+"""Holds one backend to the reference's evidence, from the sharpest check to the broadest."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from samegraph.executable import Builder, Executable
+from samegraph.graph.model import Graph
+from samegraph.parity.distance import LEAST_BOUND
+from samegraph.parity.dropout import check_dropout
+from samegraph.parity.evidence import Case, Evidence
+from samegraph.parity.findings import Finding, compare, failure, margin
+from samegraph.parity.observation import OUTPUT, STATISTIC, observe, repeated, statistic_changes
+from samegraph.parity.updates import STEP_LEARNING_RATE, check_optimizer, check_step
+from samegraph.results import Parity
+
+
+def judge(
+    builder: Builder, graph: Graph, evidence: Evidence, program: Callable[[], Executable]
+) -> Parity:
+    """`program` gives the program to be timed for `graph`, with dropout off."""
+    margins: dict[str, dict[str, float]] = {}
+    for part, findings in _checks(builder, graph, evidence, program):
+        if verdict := failure(part, findings):
+            return replace(verdict, margins=margins)
+        if findings:
+            margins[part] = margin(findings)
+    return replace(evidence.objection or Parity(verdict="pass"), margins=margins)
+
+
+def _checks(
+    builder: Builder, graph: Graph, evidence: Evidence, program: Callable[[], Executable]
+) -> Iterator[tuple[str, list[Finding]]]:
+    if not evidence.cases:
+        return
+    nodes = evidence.cases["nodes"]
+    observed = observe(builder.build(nodes.graph), nodes.inputs)
+    findings = compare(nodes.graph, observed, nodes.expected, nodes.bounds)
+    del observed
+    # Here no error spreads, so the first node in the file comes first.
+    position = {node.name: index for index, node in enumerate(graph.nodes)}
+    yield "nodes", sorted(findings, key=lambda finding: position[str(finding.node)])
+    yield "dropout", check_dropout(builder, graph)
+    executable = program()
+    if graph.training and not executable.runner.missing_iteration:
+        yield "optimizer", check_optimizer(builder)
+    yield "program", _check_program(executable, evidence.cases["program"])
+
+
+def _check_program(executable: Executable, small: Case) -> list[Finding]:
+    graph = executable.graph
+    case = _enlarged(small, graph)
+    findings = compare(graph, observe(executable, case.inputs), case.expected, case.bounds)
+    if graph.training and not executable.runner.missing_iteration:
+        executable.restart(learning_rate=STEP_LEARNING_RATE)
+        executable.runner.iteration()
+        state = executable.state()
+        stepped = {OUTPUT: executable.outputs(), STATISTIC: statistic_changes(executable, state)}
+        findings += compare(graph, stepped, {k: case.expected[k] for k in stepped}, case.bounds)
+        findings += check_step(executable, case, state)
+    return findings
+
+
+def _enlarged(case: Case, graph: Graph) -> Case:
+    times = graph.batch_size // case.graph.batch_size
+    # Training sums over the batch, and rounding grows with the root of a sum's length.
+    least = LEAST_BOUND * (math.sqrt(times) if graph.training else 1)
+    return Case(
+        graph,
+        repeated(case.inputs, times),
+        case.expected | {OUTPUT: repeated(case.expected[OUTPUT], times)},
+        {
+            kind: {name: max(bound, least) for name, bound in group.items()}
+            for kind, group in case.bounds.items()
+        },
+    )

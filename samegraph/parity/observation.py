@@ -1,0 +1,54 @@
+"""One pass of a program, read the same way from the reference and from every backend."""
+
+import numpy as np
+
+from samegraph.executable import Executable
+from samegraph.graph.model import Arrays
+
+OUTPUT, GRADIENT, STATISTIC = "output", "gradient", "running statistic"
+
+Observation = dict[str, Arrays]
+"""Tensors by kind and then by name."""
+
+
+def observe(executable: Executable, inputs: Arrays, weights: Arrays | None = None) -> Observation:
+    executable.restart(weights)
+    executable.feed(inputs)
+    if not executable.graph.training:
+        executable.runner.inference()
+        return {OUTPUT: executable.outputs()}
+    executable.runner.forward()
+    outputs = executable.outputs()
+    executable.runner.backward()
+    state = executable.state() if executable.graph.buffers else {}
+    return {
+        OUTPUT: outputs,
+        STATISTIC: statistic_changes(executable, state),
+        GRADIENT: executable.gradients(),
+    }
+
+
+def statistic_changes(executable: Executable, state: Arrays) -> Arrays:
+    """What one step added to the running statistics, as if the variance were the biased one."""
+    graph, changes = executable.graph, {}
+    for node in graph.nodes_of("BatchNormalization"):
+        image, _, _, mean, variance = node.inputs
+        old_mean, old_variance = (
+            graph.weights[name].astype(np.float64) for name in (mean, variance)
+        )
+        changes[mean] = state[mean] - old_mean
+        kept = node.attributes["momentum"] * old_variance
+        added = state[variance] - kept
+        if not executable.runner.biased_running_variance:
+            count = graph.types[image].size // old_variance.size
+            added *= (count - 1) / count
+        changes[variance] = kept + added - old_variance
+    return changes
+
+
+def repeated(arrays: Arrays, times: int) -> Arrays:
+    """A larger batch with the same statistics, mean loss and gradients."""
+    return {
+        name: np.concatenate([array] * times) if array.ndim else array
+        for name, array in arrays.items()
+    }

@@ -1,0 +1,113 @@
+"""The optimisers in plain NumPy, and the checks that hold a backend's updates to them."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from samegraph.executable import Builder, Executable
+from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
+from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+from samegraph.parity.cut import cotangent_name, with_cotangents
+from samegraph.parity.distance import (
+    LEAST_BOUND,
+    ROUNDOFF,
+    gradient_floors,
+    norm,
+    relative_error,
+)
+from samegraph.parity.evidence import Case
+from samegraph.parity.findings import Finding
+from samegraph.parity.observation import GRADIENT
+
+STEP_LEARNING_RATE = 1.0
+"""At the rate used for timing, a step would vanish in the rounding of the weights."""
+_SCALES = (1.0, 1e-4, EPSILON)  # the last one shows where epsilon is added
+
+
+def total_change(
+    optimizer: Optimizer, rate: float, weight: Array, gradients: Iterable[Array]
+) -> Array:
+    """What a run of steps adds to one weight."""
+    name, decay = optimizer.name, optimizer.weight_decay
+    change = first = second = np.zeros((), weight.dtype)
+    for step, given in enumerate(gradients if name != "none" else (), start=1):
+        penalty = decay * (weight + change) if decay else 0
+        gradient = given if name == "adam" else given + penalty
+        if name == "adam":
+            first = ADAM_BETAS[0] * first + (1 - ADAM_BETAS[0]) * gradient
+            second = ADAM_BETAS[1] * second + (1 - ADAM_BETAS[1]) * gradient**2
+            deviation = np.sqrt(second / (1 - ADAM_BETAS[1] ** step))
+            direction = first / (1 - ADAM_BETAS[0] ** step) / (deviation + EPSILON) + penalty
+        elif name == "rmsprop":
+            second = RMSPROP_DECAY * second + (1 - RMSPROP_DECAY) * gradient**2
+            direction = gradient / (np.sqrt(second) + EPSILON)
+        elif name == "sgd":
+            direction = gradient
+        else:
+            first = MOMENTUM * first + gradient
+            direction = gradient + MOMENTUM * first if name == "nesterov" else first
+        change = change - rate * direction
+    return np.broadcast_to(change, weight.shape)
+
+
+def check_optimizer(builder: Builder) -> list[Finding]:
+    """Three steps on a graph whose gradients are its inputs."""
+    random, rate, shape = np.random.default_rng(builder.target.seed), 0.1, (4, 64)
+
+    def draw() -> Arrays:
+        return {
+            f"weights of size {scale:g}": (scale * random.standard_normal(shape)).astype(np.float32)
+            for scale in _SCALES
+        }
+
+    weights, steps = draw(), [draw() for _ in range(3)]
+    copies = {name: f"copy of {name}" for name in weights}
+    graph = Graph(
+        nodes=tuple(
+            Node(copy, "Reshape", (name,), copy, {"shape": shape}) for name, copy in copies.items()
+        ),
+        types=dict.fromkeys([*weights, *copies.values()], TensorType(shape)),
+        inputs=(),
+        outputs=tuple(copies.values()),
+        weights=weights,
+        parameters=tuple(weights),
+    )
+    executable = builder.build(with_cotangents(graph))
+    executable.restart(learning_rate=rate)
+    for gradients in steps:
+        executable.feed({cotangent_name(copies[name]): gradients[name] for name in weights})
+        executable.runner.iteration()
+    state, optimizer, findings = executable.state(), builder.target.optimizer, []
+    for name, weight in weights.items():
+        start = weight.astype(np.float64)
+        expected = total_change(
+            optimizer, rate, start, (step[name].astype(float) for step in steps)
+        )
+        error = relative_error(state[name] - start, expected)
+        what = f"{optimizer.name}'s change to {name}"
+        findings.append(Finding(None, "update", what, error, LEAST_BOUND))
+    return findings
+
+
+def check_step(executable: Executable, case: Case, state: Arrays) -> list[Finding]:
+    """Compare the parameters after one iteration with the reference's gradients, applied."""
+    graph, optimizer = executable.graph, executable.runner.target.optimizer
+    gradients = case.expected[GRADIENT]
+    floors, findings = gradient_floors(graph, gradients), []
+    for node in reversed(graph.nodes):
+        for name in (name for name in node.inputs if name in gradients):
+            weight, gradient, floor = graph.weights[name], gradients[name], floors.get(name, 0)
+            after = state[name]
+            if optimizer.name in ("adam", "rmsprop"):
+                # Their first step is the gradient's sign, which is noise where it is small.
+                pull = gradient + optimizer.weight_decay * weight * (optimizer.name == "rmsprop")
+                clear = np.abs(pull) > max(norm(gradient), floor) / math.sqrt(gradient.size)
+                weight, gradient, after, floor = weight[clear], gradient[clear], after[clear], 0
+            expected = total_change(optimizer, STEP_LEARNING_RATE, weight, [gradient])
+            scale = max(norm(expected), floor)
+            rounding = 4 * ROUNDOFF * norm(weight) / scale if scale else 0
+            error = relative_error(after - weight, expected, floor)
+            allowed = case.bounds[GRADIENT][name] + rounding
+            findings.append(Finding(node.name, "update", f"the change to {name}", error, allowed))
+    return findings

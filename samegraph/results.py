@@ -1,0 +1,91 @@
+"""What a run found. docs/results.md describes each field as it is stored."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT = 1
+# Under `all` these say that a backend cannot serve, which is nobody's fault.
+_EXCUSABLE = ("unsupported", "unavailable")
+
+
+@dataclass(kw_only=True)
+class Parity:
+    verdict: str = "skipped"
+    """pass, fail, inconclusive or skipped."""
+    first_bad_node: str | None = None
+    part: str | None = None
+    """The check that did not pass: source, nodes, program, optimizer, dropout or power."""
+    direction: str | None = None
+    """What is wrong at that node: forward, backward or update."""
+    detail: str | None = None
+    margins: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each check that passed, the error that came closest to its bound, and that bound."""
+    cached: bool = False
+
+
+@dataclass(kw_only=True)
+class Phase:
+    median_ms: float
+    ci_ms: list[float] | None
+    """The median's 95% interval, which takes six rounds or more."""
+    ratio: float | None = None
+    """This backend's time over the baseline's."""
+    ratio_ci: list[float] | None = None
+    rank: int | None = None
+    """One more than the number of backends that are detectably faster."""
+    tied: bool = False
+    samples_per_second: float
+    batches_per_second: float | None = None
+    derived: bool = False
+    samples_ms: list[list[float]]
+    """Every sample, in one list per round."""
+
+
+@dataclass(kw_only=True)
+class Row:
+    """One backend in one mode."""
+
+    model: str
+    graph: str
+    parameters: int
+    backend: str
+    variant: str | None = None
+    version: str | None = None
+    label: str = ""
+    """The backend as the table shows it, numbered if it was given more than once."""
+    framework: str | None = None
+    """Its key in the environment's `frameworks`."""
+    mode: str
+    device: str
+    batch_size: int
+    shapes: dict[str, list[int]] = field(default_factory=dict)
+    precision: str
+    data_format: str | None = None
+    threads: int
+    optimizer: str | None = None
+    weight_decay: float | None = None
+    seed: int = 0
+    baseline: str | None = None
+    named: bool = True
+    """False if it was only asked for through `all`."""
+    status: str = "ok"
+    reason: str | None = None
+    parity: Parity = field(default_factory=Parity)
+    startup_seconds: dict[str, float] = field(default_factory=dict)
+    missing_phases: dict[str, str] = field(default_factory=dict)
+    phases: dict[str, Phase] | None = None
+    """None when nothing was to be timed."""
+
+
+@dataclass(kw_only=True)
+class Results:
+    environment: dict[str, Any]
+    rows: list[Row] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    interrupted: bool = False
+
+    @property
+    def ok(self) -> bool:
+        """Whether the command would exit with 0."""
+        counted = [row for row in self.rows if row.named or row.status not in _EXCUSABLE]
+        return bool(counted) and not self.interrupted and all(r.status == "ok" for r in counted)
