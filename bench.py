@@ -1,0 +1,13 @@
+#!/usr/bin/env python3
+"""Benchmark one network across frameworks. Start with `python bench.py --help`."""
+
+import sys
+
+if sys.version_info < (3, 11):  # noqa: UP036
+    sys.stderr.write("error: samegraph needs Python 3.11 or newer\n")
+    sys.exit(2)
+
+if __name__ == "__main__":
+    from samegraph.bootstrap import launch_command
+
+    sys.exit(launch_command(sys.argv[1:]))

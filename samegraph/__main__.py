@@ -1,0 +1,5 @@
+import sys
+
+from samegraph.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,19 @@
+"""The `run` and `verify` commands."""
+
+from samegraph.cli.display import shown_progress
+from samegraph.harness.plan import make_plan
+from samegraph.harness.run import execute, start_results
+from samegraph.options import VerifyOptions
+from samegraph.reports.table import render
+
+
+def run(options: VerifyOptions) -> int:
+    plan = make_plan(options)
+    results = start_results(plan)
+    try:
+        with shown_progress() as progress:
+            execute(plan, results, progress)
+    finally:
+        if results.rows:
+            print(render(results))
+    return 0 if results.ok else 1

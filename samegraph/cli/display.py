@@ -1,0 +1,90 @@
+"""Progress on standard error: one live line in a terminal, a line per step elsewhere."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as widgets
+from rich.console import Console
+from rich.table import Column
+
+from samegraph.progress import Progress
+
+_FRAME_SECONDS = 0.2
+
+
+@contextmanager
+def shown_progress() -> Iterator[Progress]:
+    console = Console(stderr=True)
+    if not console.is_interactive:
+        yield _Lines()
+        return
+    live = _Live(console)
+    try:
+        yield live
+    finally:
+        live.close()
+
+
+class _Lines(Progress):
+    def step(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
+
+    @contextmanager
+    def measuring(self, text: str, rounds: int) -> Iterator[None]:
+        self.step(text)
+        yield
+
+
+class _Live(Progress):
+    def __init__(self, console: Console) -> None:
+        text = Column(no_wrap=True, overflow="ellipsis", ratio=1)
+        self._bar = widgets.Progress(
+            widgets.SpinnerColumn(),
+            widgets.TextColumn("{task.description}", markup=False, table_column=text),
+            widgets.BarColumn(bar_width=16),
+            widgets.TaskProgressColumn(),
+            widgets.TimeElapsedColumn(),
+            console=console,
+            auto_refresh=False,
+            transient=True,
+            expand=True,
+        )
+        self._text = "Starting"
+        self._task = self._bar.add_task(self._text, total=None)
+        self._may_animate = threading.Lock()
+        self._closed = threading.Event()
+        self._bar.start()
+        self._animator = threading.Thread(target=self._animate, daemon=True)
+        self._animator.start()
+
+    def _animate(self) -> None:
+        while not self._closed.wait(_FRAME_SECONDS):
+            with self._may_animate:
+                self._bar.refresh()
+
+    def _show(self, text: str, total: int | None) -> None:
+        self._text = text
+        self._bar.remove_task(self._task)
+        self._task = self._bar.add_task(text, total=total)
+
+    def step(self, text: str) -> None:
+        self._show(text, None)
+
+    def detail(self, text: str) -> None:
+        self._bar.update(self._task, description=f"{self._text}: {text}")
+
+    @contextmanager
+    def measuring(self, text: str, rounds: int) -> Iterator[None]:
+        with self._may_animate:
+            self._show(text, rounds)
+            yield
+
+    def round_done(self) -> None:
+        self._bar.update(self._task, advance=1, refresh=True)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._animator.join()
+        self._bar.stop()

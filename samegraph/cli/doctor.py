@@ -1,0 +1,91 @@
+"""The `doctor` command. It starts each framework that is there, and installs nothing."""
+
+from collections.abc import Callable
+from functools import partial
+
+from samegraph.cache import cache_root, new_log_folder
+from samegraph.contracts import Target
+from samegraph.devices import Device, find_device
+from samegraph.errors import Failure, Unsupported
+from samegraph.harness.contender import start_backend
+from samegraph.harness.model_files import start_reference
+from samegraph.harness.plan import choose_backends, given_pythons
+from samegraph.limits import usable_cores
+from samegraph.options import DEFAULT_TIMEOUT, DoctorOptions
+from samegraph.progress import Progress
+from samegraph.reports.table import wrapped
+from samegraph.workers.environments import Environment, find_uv
+from samegraph.workers.frameworks import REFERENCE, Framework
+from samegraph.workers.interpreters import Launcher, NotInstalled, Started
+
+_ORIGINS = {
+    "--python": "the Python given with --python",
+    "current": "the current Python",
+    "cached": "its cached environment",
+}
+
+
+def run(options: DoctorOptions) -> int:
+    device, choices = find_device(options.device), choose_backends(options.backends)
+    target = Target(device.kind, usable_cores())
+    launcher = Launcher(
+        given_pythons(options.python), False, target.threads, new_log_folder(), Progress()
+    )
+    print(f"Device: {device} ({device.name}), threads {target.threads}\nCache:  {cache_root()}")
+    start = partial(start_reference, launcher, target)
+    sound = [_examine("export and reference", REFERENCE, find_device("cpu"), start, options)]
+    for choice in choices:
+        for framework, modes in choice.backend.modes_by_framework():
+            start = partial(
+                start_backend, launcher, choice, modes[0], device, target, DEFAULT_TIMEOUT
+            )
+            title = f"{choice.label} ({', '.join(modes)})"
+            sound.append(_examine(title, framework, device, start, options, choice.named))
+    return 0 if all(sound) else 1
+
+
+def _examine(
+    title: str,
+    framework: Framework,
+    device: Device,
+    start: Callable[[], Started],
+    options: DoctorOptions,
+    named: bool = True,
+) -> bool:
+    """Print the diagnosis, and return whether a run could go ahead."""
+    own = f"--python {framework.name}=PATH"
+    try:
+        started = start()
+    except NotInstalled:
+        recipe = framework.recipes[device.kind]
+        obstacle = "--no-install forbids that" if options.no_install else _uv_problem()
+        package = recipe.packages[0].partition(";")[0]
+        is_sound, state = not obstacle, "not installed"
+        advice = [f"A run installs {package} into {Environment(recipe).folder}"]
+        advice += [f"But {obstacle}."] if obstacle else []
+        advice.append(f"To use a build of your own, give {own}.")
+    except Unsupported as error:
+        is_sound, state, advice = not named, "unsupported", [str(error)]
+    except Failure as error:
+        folder = Environment(framework.recipes[device.kind]).folder
+        mend = (
+            f"delete {folder}" if str(folder) in str(error) else f"repair that Python or its {own}"
+        )
+        is_sound, state, advice = False, "BROKEN", [str(error), f"To mend it, {mend}."]
+    else:
+        started.worker.close()
+        details = started.details
+        is_sound, state = True, f"ready, version {details['version']}"
+        advice = [f"Uses {_ORIGINS[details['origin']]}: {details['interpreter']}"]
+        advice += [f"Passed over, because {reason}" for reason in started.passed_over]
+    print(f"\n{title}: {state}")
+    print("\n".join(line for text in advice for line in wrapped(f"  {text}", "    ")), flush=True)
+    return is_sound
+
+
+def _uv_problem() -> str | None:
+    try:
+        find_uv()
+    except Failure as error:
+        return str(error)
+    return None

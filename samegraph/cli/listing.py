@@ -1,0 +1,37 @@
+"""The `list` command."""
+
+from samegraph.cli.parsing import ListOptions
+from samegraph.devices import all_devices
+from samegraph.names import choose
+from samegraph.plugins import load_plugin
+from samegraph.reports.table import Line, columns
+from samegraph.workers.frameworks import BACKENDS
+
+
+def run(options: ListOptions) -> int:
+    lists = {"models": _models, "backends": _backends, "devices": _devices}
+    chosen = lists if options.what is None else [choose("list", options.what, lists)]
+    print("\n\n".join("\n".join(lists[name]()) for name in chosen))
+    return 0
+
+
+def _models() -> list[str]:
+    lines: list[Line] = [("Model", "Input", "Parameters", "CPU batch", "GPU batch", "Source")]
+    for name, network in load_plugin("zoo.catalogue").NETWORKS.items():
+        shape = "x".join(map(str, network.input_shape))
+        counts = (network.parameters, network.cpu_batch, network.gpu_batch)
+        lines.append((name, shape, *(f"{count:,}" for count in counts), network.source))
+    return columns(lines, "<<>>><")
+
+
+def _backends() -> list[str]:
+    lines: list[Line] = [("Backend", "Modes", "Devices", "Installs, if missing")]
+    for name, backend in BACKENDS.items():
+        for framework, modes in backend.modes_by_framework():
+            package = framework.recipes["cpu"].packages[0].partition(";")[0]
+            lines.append((name, ", ".join(modes), ", ".join(framework.recipes), package))
+    return columns(lines, "<<<<")
+
+
+def _devices() -> list[str]:
+    return columns([("Device", "Name"), *((str(d), d.name) for d in all_devices())], "<<")

@@ -1,0 +1,1 @@
+"""The parent process: plans a run and directs its workers. It imports no framework."""

@@ -1,0 +1,182 @@
+"""One backend in one mode: its worker, and the row that tells what became of it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from samegraph.contracts import Target
+from samegraph.devices import Device
+from samegraph.errors import Failure
+from samegraph.harness.plan import Choice, Plan
+from samegraph.harness.verdicts import recall, remember, verdict_file
+from samegraph.measuring.clock import Samples
+from samegraph.measuring.ranking import Record
+from samegraph.plugins import whole_code_digest
+from samegraph.progress import Progress
+from samegraph.results import Parity, Results, Row
+from samegraph.workers.interpreters import Launcher, Started
+from samegraph.workers.process import Worker
+
+_STATUS_OF_VERDICT = {"fail": "mismatch", "inconclusive": "inconclusive"}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the contenders of a run share."""
+
+    plan: Plan
+    graph: Path
+    graph_digest: str
+    parameters: int
+    evidence: Callable[[str], Path]
+    """The folder with a mode's evidence, which is gathered when it is first asked for."""
+    launcher: Launcher
+    progress: Progress
+    results: Results
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.results.warnings:
+            self.results.warnings.append(warning)
+
+
+def start_backend(
+    launcher: Launcher, choice: Choice, mode: str, device: Device, target: Target, timeout: float
+) -> Started:
+    engine = choice.backend.engines[mode]
+    return launcher.start(
+        engine.framework,
+        device,
+        "samegraph.workers.backend_service",
+        f"{choice.label}-{mode}",
+        timeout,
+        converter=choice.backend.converter,
+        runner=engine.runner,
+        target=asdict(target),
+    )
+
+
+class Contender:
+    def __init__(self, setting: Setting, choice: Choice, mode: str) -> None:
+        self._setting, self._plan, self.choice = setting, setting.plan, choice
+        self._engine = choice.backend.engines[mode]
+        self._worker: Worker | None = None
+        self.step_ms: dict[tuple[str, ...], float] = {}
+        self.peak_bytes = 0
+        self.has_failed = False
+        plan, trains = setting.plan, mode == "train"
+        name, _, variant = choice.name.partition("+")
+        self.row = Row(
+            model=plan.model,
+            graph=setting.graph_digest,
+            parameters=setting.parameters,
+            backend=name,
+            variant=variant or None,
+            label=choice.label,
+            mode=mode,
+            device=str(plan.device),
+            batch_size=plan.batch_size,
+            precision=plan.target.precision,
+            threads=plan.target.threads,
+            optimizer=plan.target.optimizer.name if trains else None,
+            weight_decay=plan.target.optimizer.weight_decay if trains else None,
+            seed=plan.target.seed,
+            named=choice.named,
+        )
+        self.record = Record(self.row)
+
+    @property
+    def is_running(self) -> bool:
+        return self._worker is not None
+
+    def prepare(self) -> None:
+        """Start a worker, pass the gate unless that is done, and warm up if there is timing."""
+        with self._failure_into_row():
+            details = self._start()
+            if self._plan.timing:
+                self._build()
+            if self._plan.gate != "off" and self.row.parity.verdict == "skipped":
+                self._verify(details)
+            if self._plan.timing:
+                warm = self._call("warm_up")
+                self.step_ms = {tuple(phases): step for phases, step in warm["steps"]}
+                self.peak_bytes = warm["peak_bytes"]
+            described = details | self._call("cuda_libraries")
+            self._setting.results.environment["frameworks"][self.row.framework] = described
+
+    def block(self, phases: tuple[str, ...]) -> Samples:
+        samples: Samples = {}
+        if self.is_running:
+            with self._failure_into_row():
+                samples = self._call("block", phases=phases, step_ms=self.step_ms[phases])
+        return samples
+
+    def finish(self) -> None:
+        if self.is_running:
+            with self._failure_into_row():
+                self._call("finish")
+        self.close()
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.close()
+            self._worker = None
+
+    def _start(self) -> dict[str, Any]:
+        plan, row = self._plan, self.row
+        self._say("starting")
+        started = start_backend(
+            self._setting.launcher, self.choice, row.mode, plan.device, plan.target, plan.timeout
+        )
+        self._worker = started.worker
+        for reason in started.passed_over:
+            self._setting.warn(f"{row.label} ran in its cached environment, because {reason}")
+        row.version, row.framework = started.details["version"], self._engine.framework.name
+        row.startup_seconds["import"] = started.details.pop("import_seconds")
+        self._call("load", graph=str(self._setting.graph), mode=row.mode, model=plan.model)
+        return started.details
+
+    def _build(self) -> None:
+        self._say("converting")
+        built = self._call("build")
+        self.row.startup_seconds |= built["seconds"]
+        self.row.data_format, self.row.missing_phases = built["data_format"], built["missing"]
+
+    def _verify(self, details: dict[str, Any]) -> None:
+        plan, row = self._plan, self.row
+        plugins = (self.choice.backend.converter, self._engine.runner)
+        file = verdict_file(
+            row.graph,
+            row.mode,
+            plugins,
+            whole_code_digest(*plugins),
+            details,
+            asdict(plan.device),
+            asdict(plan.target),
+        )
+        parity = recall(file) if plan.gate == "cached" else None
+        if parity is None:
+            evidence = self._setting.evidence(row.mode)
+            self._say("checking parity")
+            parity = Parity(**self._call("check", evidence=str(evidence)))
+            remember(file, parity)
+        row.parity = parity
+        if parity.verdict != "pass":
+            row.status, row.reason = _STATUS_OF_VERDICT[parity.verdict], parity.detail
+
+    def _say(self, doing: str) -> None:
+        self._setting.progress.step(f"{self.row.label} ({self.row.mode}): {doing}")
+
+    def _call(self, method: str, **arguments: Any) -> Any:
+        assert self._worker is not None
+        return self._worker.call(method, **arguments)
+
+    @contextmanager
+    def _failure_into_row(self) -> Iterator[None]:
+        try:
+            yield
+        except Failure as error:
+            self.close()
+            self.has_failed = True
+            self.row.status, self.row.reason = error.status, str(error)

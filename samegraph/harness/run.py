@@ -1,0 +1,63 @@
+"""Carries out a plan, and keeps whatever is finished however the run ends."""
+
+from pathlib import Path
+
+from samegraph.cache import new_log_folder, scratch_folder
+from samegraph.graph.store import graph_digest, load_graph
+from samegraph.harness.cell import Cell
+from samegraph.harness.contender import Setting
+from samegraph.harness.model_files import ModelFiles
+from samegraph.harness.plan import Plan
+from samegraph.progress import Progress
+from samegraph.reports.files import write_csv, write_json
+from samegraph.reports.machine import describe_machine
+from samegraph.results import Results
+from samegraph.workers.interpreters import Launcher
+
+
+def start_results(plan: Plan) -> Results:
+    return Results(environment=describe_machine(plan.device, plan.target.threads))
+
+
+def execute(plan: Plan, results: Results, progress: Progress) -> None:
+    """Fill `results` in place, so that the caller still has them after an exception."""
+    launcher = Launcher(
+        plan.pythons, plan.may_install, plan.target.threads, new_log_folder(), progress
+    )
+    files = ModelFiles(plan.model, plan.target, launcher, progress)
+    with scratch_folder() as scratch:
+
+        def evidence(mode: str) -> Path:
+            if not (scratch / mode).exists():
+                files.evidence(plan.batch_size, plan.modes[plan.modes.index(mode) :], scratch)
+                files.release_worker()
+            return scratch / mode
+
+        try:
+            graph = files.graph(plan.batch_size)
+            if plan.gate == "afresh":
+                evidence(plan.modes[0])
+            files.release_worker()
+            parameters = load_graph(graph).parameter_count
+            setting = Setting(
+                plan, graph, graph_digest(graph), parameters, evidence, launcher, progress, results
+            )
+            for mode in plan.modes:
+                _run_cell(Cell(setting, mode), plan, results)
+        finally:
+            files.release_worker()
+
+
+def _run_cell(cell: Cell, plan: Plan, results: Results) -> None:
+    try:
+        cell.run()
+    except KeyboardInterrupt:
+        results.interrupted = True
+        raise
+    finally:
+        results.rows += cell.rows()
+        # An earlier run's file is worth more than an empty one.
+        if results.rows and plan.json:
+            write_json(results, plan.json)
+        if results.rows and plan.csv:
+            write_csv(results, plan.csv)

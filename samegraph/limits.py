@@ -1,0 +1,63 @@
+"""How much of this machine a run may use, which in a container is less than it can see."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def usable_cores() -> int:
+    """Physical cores, cut down to this process's affinity and CPU quota."""
+    counts = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if hasattr(os, "sched_getaffinity"):
+        counts.append(len(os.sched_getaffinity(0)))
+    for group in _control_groups("cpu"):
+        quota = _numbers(group / "cpu.max") or (
+            _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+        )
+        if len(quota) == 2 and quota[0] > 0:
+            counts.append(max(1, math.floor(quota[0] / quota[1])))
+    return min(counts)
+
+
+def available_memory() -> int:
+    amounts = [int(psutil.virtual_memory().available)]
+    for group in _control_groups("memory"):
+        limit = _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
+        # Page cache counts as usage too, but gives way when memory is needed.
+        used = re.search(r"^(?:anon|total_rss) (\d+)$", _text(group / "memory.stat"), re.M)
+        if limit and used:
+            amounts.append(limit[0] - int(used[1]))
+    return min(amounts)
+
+
+def out_of_memory_kills() -> int | None:
+    """How many processes the kernel has killed for memory, where it says so."""
+    count = re.search(r"^oom_kill (\d+)$", _text(Path("/proc/vmstat")), re.M)
+    return int(count[1]) if count else None
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """This process's groups and their ancestors, in cgroups v1 and v2."""
+    for line in _text(_MEMBERSHIP).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            yield from (_CGROUPS / controllers / level for level in (group, *group.parents))
+
+
+def _numbers(path: Path) -> list[int]:
+    return [int(number) for number in re.findall(r"-?\d+", _text(path))]
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,1 @@
+"""The clock, the order of rounds, and the statistics of the samples."""

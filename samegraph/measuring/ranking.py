@@ -1,0 +1,50 @@
+"""Turns the rounds of a cell's backends into times, ratios, ranks and ties."""
+
+from dataclasses import dataclass, field
+
+from samegraph.measuring.statistics import Estimate, paired_ratio, time_of, unpaired_ratio
+from samegraph.results import Phase, Row
+
+
+@dataclass
+class Record:
+    """A row and its samples so far."""
+
+    row: Row
+    rounds: dict[str, list[list[float]]] = field(default_factory=dict)
+    turn: int = 0
+    """Records of one turn were interleaved, so their rounds pair up."""
+
+
+def fill_phases(records: list[Record]) -> None:
+    """Only rows whose status is ok are compared; the first of them is the baseline."""
+    ranked = [record for record in records if record.row.status == "ok"]
+    for record in records:
+        record.row.baseline = ranked[0].row.label if ranked else None
+        record.row.phases = {name: _phase(record, name, ranked) for name in record.rounds}
+
+
+def _phase(record: Record, name: str, ranked: list[Record]) -> Phase:
+    time = time_of(record.rounds[name])
+    phase = Phase(
+        median_ms=time.value,
+        ci_ms=time.interval,
+        samples_per_second=1000 * record.row.batch_size / time.value,
+        batches_per_second=1000 / time.value,
+        samples_ms=record.rounds[name],
+    )
+    if record.row.status != "ok":
+        return phase
+    if name in ranked[0].rounds:
+        ratio = _ratio(record, ranked[0], name)
+        phase.ratio, phase.ratio_ci = ratio.value, ratio.interval
+    rivals = [other for other in ranked if other is not record and name in other.rounds]
+    intervals = [_ratio(record, other, name).interval for other in rivals]
+    phase.rank = 1 + sum(interval is not None and interval[0] > 1 for interval in intervals)
+    phase.tied = any(interval is None or interval[0] <= 1 <= interval[1] for interval in intervals)
+    return phase
+
+
+def _ratio(record: Record, other: Record, name: str) -> Estimate:
+    compare = paired_ratio if record.turn == other.turn else unpaired_ratio
+    return compare(record.rounds[name], other.rounds[name])

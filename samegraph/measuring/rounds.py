@@ -1,0 +1,38 @@
+"""Interleaves the backends, so that a noisy machine slows them all alike."""
+
+import random
+from collections.abc import Sequence
+from typing import Protocol
+
+from samegraph.measuring.clock import BLOCK_MS, Samples
+from samegraph.measuring.ranking import Record
+
+_FEWEST_ROUNDS, _MOST_ROUNDS = 9, 24
+_BUDGET_MS = 20_000
+
+
+class Timed(Protocol):
+    record: Record
+    step_ms: dict[tuple[str, ...], float]
+    """Roughly what one call takes, for each run of phases that is timed together."""
+
+    def block(self, phases: tuple[str, ...]) -> Samples:
+        """Nothing, if the backend has failed."""
+
+
+def default_rounds(group: Sequence[Timed]) -> int:
+    """Fixed beforehand: stopping once an interval looks narrow would make it dishonest."""
+    round_ms = sum(max(step, BLOCK_MS) for member in group for step in member.step_ms.values())
+    return max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, int(_BUDGET_MS / round_ms)))
+
+
+def run_round(group: Sequence[Timed], shuffler: random.Random) -> None:
+    """One block per backend and pass. It is recorded only once whole, so that rounds pair up."""
+    taken: list[tuple[Timed, Samples]] = []
+    for phases in dict.fromkeys(phases for member in group for phases in member.step_ms):
+        members = [member for member in group if phases in member.step_ms]
+        shuffler.shuffle(members)
+        taken += [(member, member.block(phases)) for member in members]
+    for member, samples in taken:
+        for phase, durations in samples.items():
+            member.record.rounds.setdefault(phase, []).append(durations)

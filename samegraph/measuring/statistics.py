@@ -1,0 +1,48 @@
+"""Medians and their intervals, with no assumption about the shape of the noise."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+Rounds = Sequence[Sequence[float]]
+LEAST_ROUNDS_FOR_INTERVAL = 6
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    interval: list[float] | None
+
+
+def median_with_interval(values: Sequence[float]) -> Estimate:
+    """The sign test's interval: the narrowest pair of order statistics that covers 95%."""
+    ordered, count = sorted(values), len(values)
+    tail, ways, rank = 1, 1, 0
+    while tail * 40 <= 2**count:
+        rank += 1
+        ways = ways * (count - rank + 1) // rank
+        tail += ways
+    return Estimate(median(ordered), [ordered[rank - 1], ordered[-rank]] if rank else None)
+
+
+def time_of(rounds: Rounds) -> Estimate:
+    """Samples within a round share their luck, so each round counts once."""
+    return median_with_interval([median(samples) for samples in rounds])
+
+
+def paired_ratio(rounds: Rounds, baseline: Rounds) -> Estimate:
+    """For interleaved rounds, where a slow spell hits both and cancels."""
+    logs = median_with_interval(
+        [math.log(median(own) / median(other)) for own, other in zip(rounds, baseline, strict=True)]
+    )
+    return Estimate(math.exp(logs.value), logs.interval and [*map(math.exp, logs.interval)])
+
+
+def unpaired_ratio(rounds: Rounds, baseline: Rounds) -> Estimate:
+    """For backends timed one after the other: the widest ratio that their intervals allow."""
+    own, other = time_of(rounds), time_of(baseline)
+    interval = None
+    if own.interval and other.interval:
+        interval = [own.interval[0] / other.interval[1], own.interval[1] / other.interval[0]]
+    return Estimate(own.value / other.value, interval)

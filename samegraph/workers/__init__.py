@@ -1,0 +1,1 @@
+"""Worker processes, and the Python environments that they run in."""

@@ -1,0 +1,126 @@
+"""What a backend's worker does: build a program, have it judged, and time it."""
+
+import ctypes
+import gc
+import platform
+import re
+import resource
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from samegraph.contracts import Source, Target
+from samegraph.errors import Inconclusive, Unavailable, summary
+from samegraph.executable import Builder, Executable
+from samegraph.graph.modes import for_mode, without_dropout
+from samegraph.graph.store import load_graph
+from samegraph.measuring.clock import BLOCK_MS, Samples, passes_of, time_block
+from samegraph.optimizers import Optimizer
+from samegraph.parity.evidence import load_evidence
+from samegraph.parity.gate import judge
+from samegraph.plugins import load_plugin
+
+_WARM_UP_MS = 300
+_MAPS = Path("/proc/self/maps")
+
+
+def zoo_source(model: str | None) -> Source | None:
+    # The zoo imports PyTorch, so it is loaded only if a converter asks for the module.
+    return (lambda: load_plugin("zoo.modules").build(model)) if model else None
+
+
+def load_builder(
+    converter: str, runner: str, target: dict[str, Any]
+) -> tuple[Builder, dict[str, Any]]:
+    """Import a backend, and describe its framework."""
+    settings = Target(**{**target, "optimizer": Optimizer(**target["optimizer"])})
+    try:
+        runner_module = load_plugin(runner)
+        converter_module = load_plugin(converter)
+    except Exception as error:
+        raise Unavailable(f"the framework does not import ({summary(error)})") from error
+    details = runner_module.configure(settings)
+    details |= {"python": platform.python_version(), "numpy": np.__version__}
+    return Builder(converter_module, runner_module, settings), details
+
+
+class Service:
+    """The parent calls these in order; `build` and `warm_up` only if it is going to time."""
+
+    _timed: Executable | None = None
+
+    def start(self, converter: str, runner: str, target: dict[str, Any]) -> dict[str, Any]:
+        began = time.perf_counter()
+        self._builder, details = load_builder(converter, runner, target)
+        return details | {"import_seconds": time.perf_counter() - began}
+
+    def load(self, graph: str, mode: str, model: str | None) -> None:
+        self._graph = for_mode(load_graph(Path(graph)), mode)
+        self._source = zoo_source(model)
+
+    def build(self) -> dict[str, Any]:
+        self._batch = load_plugin("data.synthetic").batch(self._graph, self._builder.target.seed)
+        began = time.perf_counter()
+        self._timed = self._builder.build(self._graph, self._source)
+        self._timed.feed(self._batch)
+        built = time.perf_counter()
+        runner = self._runner = self._timed.runner
+        for phases in passes_of(runner):
+            time_block(runner, phases, least_ms=0)
+        seconds = {"conversion": built - began, "first_call": time.perf_counter() - built}
+        return {
+            "seconds": seconds,
+            "data_format": runner.program.data_format,
+            "missing": {"iteration": runner.missing_iteration} if runner.missing_iteration else {},
+        }
+
+    def check(self, evidence: str) -> dict[str, Any]:
+        return asdict(
+            judge(self._builder, self._graph, load_evidence(Path(evidence)), self._checked)
+        )
+
+    def _checked(self) -> Executable:
+        if self._timed is not None and not self._graph.nodes_of("Dropout"):
+            return self._timed
+        return self._builder.build(without_dropout(self._graph), self._source)
+
+    def warm_up(self) -> dict[str, Any]:
+        assert self._timed is not None
+        gc.collect()
+        self._timed.restart()
+        self._timed.feed(self._batch)
+        steps = []
+        for phases in passes_of(self._runner):
+            samples = time_block(self._runner, phases, _WARM_UP_MS)
+            steps.append([phases, sum(map(median, samples.values()))])
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return {"steps": steps, "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024)}
+
+    def block(self, phases: list[str], step_ms: float) -> Samples:
+        return time_block(self._runner, phases, drop_first=step_ms < BLOCK_MS)
+
+    def finish(self) -> None:
+        assert self._timed is not None
+        arrays = self._timed.outputs() | (self._timed.state() if self._graph.training else {})
+        for name, array in arrays.items():
+            if not np.isfinite(array).all():
+                raise Inconclusive(f"{name} stopped being finite during timing, which alters speed")
+
+    def cuda_libraries(self) -> dict[str, int | None]:
+        """The versions that this process has loaded, which may not be those it was built for."""
+        maps = _MAPS.read_text() if _MAPS.exists() else ""
+        runtime, cudnn = (
+            re.search(rf"/.*/{name}\.so.*", maps) for name in ("libcudart", "libcudnn")
+        )
+        version = ctypes.c_int()
+        if runtime:
+            ctypes.CDLL(runtime[0]).cudaRuntimeGetVersion(ctypes.pointer(version))
+        return {
+            "cuda": version.value or None,
+            "cudnn": ctypes.CDLL(cudnn[0]).cudnnGetVersion() if cudnn else None,
+        }

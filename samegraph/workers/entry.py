@@ -1,0 +1,61 @@
+"""The script that a worker runs: `entry.py SERVICE_MODULE CHANNEL_FD`.
+
+It loads samegraph by location. Putting the parent's site-packages on the path would leak the
+parent's NumPy into a framework that wants another.
+"""
+
+import faulthandler
+import json
+import os
+import re
+import sys
+import traceback
+from contextlib import suppress
+from importlib import import_module, util
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+_OUT_OF_MEMORY = re.compile(
+    r"MemoryError|ResourceExhausted|out of memory|bad_alloc|(can't|cannot|failed to) allocate", re.I
+)
+
+
+def _load_samegraph() -> None:
+    spec = util.spec_from_file_location("samegraph", Path(__file__).parent.parent / "__init__.py")
+    assert spec is not None
+    assert spec.loader is not None
+    sys.modules["samegraph"] = util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["samegraph"])
+
+
+def _describe(error: Exception) -> dict[str, Any]:
+    from samegraph.errors import Failure, OutOfMemory, summary
+
+    if isinstance(error, Failure):
+        return {"status": error.status, "reason": str(error)}
+    is_memory = _OUT_OF_MEMORY.search(f"{type(error).__name__}: {error}")
+    return {"status": (OutOfMemory if is_memory else Failure).status, "reason": summary(error)}
+
+
+def _serve(service_module: str, descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    channel, service = Connection(descriptor), None
+    while True:
+        request = json.loads(channel.recv_bytes())
+        try:
+            service = service or import_module(service_module).Service()
+            reply = {"value": getattr(service, request["method"])(**request["arguments"])}
+        except Exception as error:
+            traceback.print_exc()
+            reply = _describe(error)
+        channel.send_bytes(json.dumps(reply).encode())
+
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    # Short of memory, the kernel should take a worker and not the parent or the user's programs.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    _load_samegraph()
+    _serve(sys.argv[1], int(sys.argv[2]))

@@ -1,0 +1,159 @@
+"""Chooses the Python that a framework runs in, and starts a worker there."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from samegraph.bootstrap import USERS_PYTHON
+from samegraph.devices import Device
+from samegraph.errors import Unavailable, Unsupported
+from samegraph.progress import Progress
+from samegraph.workers.environments import Environment
+from samegraph.workers.frameworks import Framework
+from samegraph.workers.process import Worker
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_FOR_EVERY_WORKER = {
+    "NVIDIA_TF32_OVERRIDE": "0",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "PYTORCH_ENABLE_MPS_FALLBACK": "0",
+}
+_PROBE = """
+import importlib.util, pathlib, sys
+for module in sys.argv[1:]:
+    package, _, inner = module.partition(".")
+    origin = importlib.util.find_spec(package).origin
+    assert origin and (pathlib.Path(origin).parent / inner).exists()
+"""
+
+
+class NotInstalled(Unavailable):
+    """Nothing is wrong, except that the environment has yet to be made."""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    python: str
+    origin: str
+    """--python, current or cached."""
+    environment: Environment | None = None
+
+
+@dataclass(frozen=True)
+class Started:
+    worker: Worker
+    details: dict[str, Any]
+    """What the worker says of its framework, and which Python it is."""
+    passed_over: list[str]
+    """Why a Python that has the framework was not used."""
+
+
+class Launcher:
+    def __init__(
+        self, given: dict[str, str], may_install: bool, threads: int, logs: Path, progress: Progress
+    ) -> None:
+        self._given, self._may_install, self._threads = given, may_install, threads
+        self._logs, self._progress = logs, progress
+        self._failed_installs: dict[str, Unavailable] = {}
+
+    def start(
+        self,
+        framework: Framework,
+        device: Device,
+        service: str,
+        log_name: str,
+        timeout: float,
+        **arguments: Any,
+    ) -> Started:
+        """A worker in the first Python whose build of the framework can use the device."""
+        passed_over: list[str] = []
+        try:
+            for interpreter in self._candidates(framework, device):
+                variables = self._variables(framework, device, interpreter)
+                log = self._logs / f"{log_name}.log"
+                worker = Worker(interpreter.python, service, variables, log, timeout)
+                try:
+                    details = worker.call("start", **arguments)
+                except BaseException as error:
+                    worker.close()
+                    if not isinstance(error, Unavailable):
+                        raise
+                    passed_over.append(f"in {interpreter.python}, {error}")
+                else:
+                    details |= {"interpreter": interpreter.python, "origin": interpreter.origin}
+                    details["variables"] = {name: variables[name] for name in framework.variables}
+                    return Started(worker, details, passed_over)
+        except Unavailable as error:
+            raise type(error)("; ".join([*passed_over, str(error)])) from error
+        raise Unavailable("; ".join(passed_over))
+
+    def _candidates(self, framework: Framework, device: Device) -> Iterator[Interpreter]:
+        if device.kind not in framework.recipes:
+            raise Unsupported(f"the {framework.name} backend does not run on {device.kind}")
+        if framework.name in self._given:
+            yield Interpreter(self._given[framework.name], "--python")
+            return
+        sibling = self._given.get(framework.sibling or "")
+        if sibling and _has_modules(sibling, framework.modules):
+            yield Interpreter(sibling, "--python")
+        for python in dict.fromkeys(
+            [os.environ.get(USERS_PYTHON) or sys.executable, sys.executable]
+        ):
+            if _has_modules(python, framework.modules):
+                yield Interpreter(python, "current")
+        environment = self._environment(framework, device)
+        yield Interpreter(str(environment.python), "cached", environment)
+
+    def _environment(self, framework: Framework, device: Device) -> Environment:
+        recipe = framework.recipes[device.kind]
+        own_build = f"--python {framework.name}=PATH"
+        if recipe.newest_gpu and device.capability and device.capability[0] > recipe.newest_gpu:
+            raise Unsupported(
+                f"{recipe.packages[0]} holds code up to compute capability {recipe.newest_gpu}.x,"
+                f" and {device.name} is {device.capability[0]}.{device.capability[1]};"
+                f" give a build of your own with {own_build}"
+            )
+        environment = Environment(recipe)
+        if environment.is_ready():
+            return environment
+        if not self._may_install:
+            raise NotInstalled(
+                f"{recipe.name} is not installed; run without --no-install, or give {own_build}"
+            )
+        if recipe.name not in self._failed_installs:
+            try:
+                environment.install(self._progress, self._logs / f"install-{recipe.name}.log")
+                return environment
+            except Unavailable as error:
+                self._failed_installs[recipe.name] = error
+        raise self._failed_installs[recipe.name]
+
+    def _variables(
+        self, framework: Framework, device: Device, interpreter: Interpreter
+    ) -> dict[str, str]:
+        variables = {**framework.variables, **os.environ, **_FOR_EVERY_WORKER}
+        variables |= dict.fromkeys(_THREAD_VARIABLES, str(self._threads))
+        variables["CUDA_VISIBLE_DEVICES"] = device.cuda_visible_devices()
+        if interpreter.environment is not None:
+            for name in ("PYTHONPATH", "PYTHONHOME"):
+                variables.pop(name, None)
+            folders = [*interpreter.environment.library_folders(), variables.get("LD_LIBRARY_PATH")]
+            if path := os.pathsep.join(str(folder) for folder in folders if folder):
+                variables["LD_LIBRARY_PATH"] = path
+        return variables
+
+
+@cache
+def _has_modules(python: str, modules: tuple[str, ...]) -> bool:
+    try:
+        probe = subprocess.run(
+            [python, "-P", "-c", _PROBE, *modules], capture_output=True, timeout=60
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return probe.returncode == 0

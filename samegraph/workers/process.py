@@ -1,0 +1,73 @@
+"""The parent's handle on a worker, which runs only while it is answering a call."""
+
+import json
+import signal
+import subprocess
+from contextlib import ExitStack, suppress
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import Any
+
+from samegraph.errors import FAILURES, Failure, OutOfMemory, Timeout, Unavailable, Unsupported
+from samegraph.limits import out_of_memory_kills
+from samegraph.workers.lifeline import tied_process
+
+_ENTRY = Path(__file__).with_name("entry.py")
+
+
+class Worker:
+    def __init__(
+        self, python: str, service: str, variables: dict[str, str], log: Path, timeout: float
+    ) -> None:
+        self._log, self._timeout = log, timeout
+        self._kills_before = out_of_memory_kills()
+        self._resources = ExitStack()
+        self._channel, far_end = Pipe()
+        self._resources.callback(self._channel.close)
+        command = [python, "-P", "-u", str(_ENTRY), service, str(far_end.fileno())]
+        with far_end, log.open("ab") as output:
+            started = tied_process(
+                command, env=variables, stdout=output, stderr=output, pass_fds=[far_end.fileno()]
+            )
+            try:
+                self._process = self._resources.enter_context(started)
+            except OSError as error:
+                self.close()
+                raise Unavailable(f"cannot run {python}: {error.strerror}") from error
+
+    def call(self, method: str, **arguments: Any) -> Any:
+        """Block until the worker answers. Raises a `Failure` that names the cause."""
+        self._process.send_signal(signal.SIGCONT)
+        try:
+            self._channel.send_bytes(
+                json.dumps({"method": method, "arguments": arguments}).encode()
+            )
+            if not self._channel.poll(self._timeout):
+                raise Timeout(f"no answer within {self._timeout:g} s; see {self._log}")
+            reply = json.loads(self._channel.recv_bytes())
+        except (EOFError, ConnectionError):
+            raise self._cause_of_death() from None
+        # Idle thread pools spin, and would slow down whichever worker is timed next.
+        self._process.send_signal(signal.SIGSTOP)
+        if "value" in reply:
+            return reply["value"]
+        kind = FAILURES[reply["status"]]
+        raise kind(reply["reason"] + ("" if kind is Unsupported else f"; see {self._log}"))
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _cause_of_death(self) -> Failure:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(10)
+        code, where = self._process.returncode, f"; see {self._log}"
+        if code is None or code >= 0:
+            return Failure(f"the worker exited with code {code}{where}")
+        if code == -signal.SIGKILL:
+            kills = out_of_memory_kills()
+            if kills is None or kills != self._kills_before:
+                return OutOfMemory("the system killed the worker for memory; try a smaller batch")
+        # C++ aborts on an allocation that fails.
+        if b"std::bad_alloc" in self._log.read_bytes()[-20_000:]:
+            return OutOfMemory(f"the worker could not allocate memory{where}")
+        return Failure(f"the worker died of signal {-code} ({signal.strsignal(-code)}){where}")
