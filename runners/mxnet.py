@@ -88,6 +88,7 @@ class MXNetRunner(Runner):
         return self._to_host(self.graph.state, (self._arrays[name] for name in self.graph.state))
 
     def _to_host(self, names: Iterable[str], arrays: Iterable[mx.nd.NDArray]) -> Arrays:
+        self.synchronize()  # backward writes the running statistics without telling the engine
         copies = {name: array.asnumpy() for name, array in zip(names, arrays, strict=True)}
         # MXNet's scalars have the shape (1,).
         return {

@@ -21,7 +21,8 @@ def configure(target: Target) -> dict[str, Any]:
         ort.preload_dlls()
     ort.set_default_logger_severity(_ERRORS_ONLY)
     ort.disable_telemetry_events()
-    ort.set_seed(target.seed)
+    # Each dropout call takes the next seed, and small seeds give masks that are alike.
+    ort.set_seed(int(np.random.default_rng(target.seed).integers(2**24, 2**30)))
     return {
         "version": ort.__version__,
         "blas": "cuBLAS" if on_cuda else "MLAS",
