@@ -62,9 +62,11 @@ class TensorFlowRunner(Runner):
         return tf.function(placed, autograph=False)
 
     def _only_loss_differentiable(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        # Under a tape, a `tf.function` would differentiate every output by every input.
+        outputs = self.program.native(*map(tf.stop_gradient, inputs))
         return [
             output if index == self._loss_index else tf.stop_gradient(output)
-            for index, output in enumerate(self.program.native(*inputs))
+            for index, output in enumerate(outputs)
         ]
 
     def _train_step(self, *inputs: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
