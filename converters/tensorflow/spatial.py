@@ -1,5 +1,6 @@
 """Convolution, pooling and batch norm, on NHWC images and HWIO filters."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -51,7 +52,20 @@ def max_pool(x: tf.Tensor, *, kernel: Ints, strides: Ints, pads: Ints) -> tf.Ten
     padding = _padding(x, kernel, strides, pads)
     if not isinstance(padding, str):
         x, padding = tf.pad(x, padding, constant_values=x.dtype.min), "VALID"
-    return tf.nn.max_pool2d(x, kernel, strides, padding)
+    window = {"ksize": (1, *kernel, 1), "strides": (1, *strides, 1), "padding": padding}
+
+    def pool(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        y = tf.raw_ops.MaxPool(input=x, **window)
+
+        def gradient(dy: tf.Tensor) -> tf.Tensor:
+            # oneDNN takes the gradient only if the pool is in the same graph, which in a backward
+            # pass of its own it is not. In a whole step, Grappler merges the two pools again.
+            pooled = tf.raw_ops.MaxPool(input=x, **window) if "CPU" in y.device else y
+            return tf.raw_ops.MaxPoolGrad(orig_input=x, orig_output=pooled, grad=dy, **window)
+
+        return y, gradient
+
+    return tf.custom_gradient(pool)(x)
 
 
 @OPERATORS.register("AveragePool")
