@@ -10,6 +10,7 @@ from samegraph.cache import cache_folder, fingerprint, locked
 from samegraph.contracts import Target
 from samegraph.devices import find_device
 from samegraph.errors import Failure, ModelFailure
+from samegraph.optimizers import Optimizer
 from samegraph.plugins import code_digest
 from samegraph.progress import Progress
 from samegraph.workers.frameworks import REFERENCE
@@ -25,7 +26,7 @@ def reference_batch_size(batch_size: int) -> int:
 
 def start_reference(launcher: Launcher, target: Target) -> Started:
     service = "samegraph.workers.reference_service"
-    on_cpu = asdict(replace(target, device="cpu"))
+    on_cpu = asdict(replace(target, device="cpu", optimizer=Optimizer("none")))
     return launcher.start(
         REFERENCE, find_device("cpu"), service, "reference", _TIMEOUT, target=on_cpu
     )

@@ -1,5 +1,6 @@
 """Interleaves the backends, so that a noisy machine slows them all alike."""
 
+import math
 import random
 from collections.abc import Sequence
 from typing import Protocol
@@ -8,7 +9,7 @@ from samegraph.measuring.clock import BLOCK_MS, Samples
 from samegraph.measuring.ranking import Record
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 9, 24
-_BUDGET_MS = 20_000
+_BUDGET_MS_PER_PASS = 12_000
 
 
 class Timed(Protocol):
@@ -22,8 +23,13 @@ class Timed(Protocol):
 
 def default_rounds(group: Sequence[Timed]) -> int:
     """Fixed beforehand: stopping once an interval looks narrow would make it dishonest."""
-    round_ms = sum(max(step, BLOCK_MS) for member in group for step in member.step_ms.values())
-    return max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, int(_BUDGET_MS / round_ms)))
+    round_ms = sum(_block_ms(step) for member in group for step in member.step_ms.values())
+    budget_ms = _BUDGET_MS_PER_PASS * max(len(member.step_ms) for member in group)
+    return max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, int(budget_ms / round_ms)))
+
+
+def _block_ms(step_ms: float) -> float:
+    return step_ms if step_ms >= BLOCK_MS else step_ms * (math.ceil(BLOCK_MS / step_ms) + 1)
 
 
 def run_round(group: Sequence[Timed], shuffler: random.Random) -> None:
