@@ -122,13 +122,20 @@ class _Update:
             case "momentum":
                 self._in_groups(mx.nd.multi_sgd_mom_update, momentum=MOMENTUM)
             case "nesterov":
-                self._each(mx.nd.nag_mom_update, lr=self._rate, momentum=MOMENTUM, wd=self._decay)
+                self._nesterov()
             case "rmsprop":
                 # MXNet's RMSprop has epsilon under the root; its Adam without momentum has not.
                 settings = {"beta1": 0, "beta2": RMSPROP_DECAY, "epsilon": EPSILON}
                 self._each(mx.nd.adam_update, lr=self._rate, wd=self._decay, **settings)
             case "adam":
                 self._adam()
+
+    def _nesterov(self) -> None:
+        # The kernel's own decay reads the weight after it has changed it.
+        if self._decay:
+            for weight, gradient, _ in self._operands:
+                gradient += self._decay * weight
+        self._each(mx.nd.nag_mom_update, lr=self._rate, momentum=MOMENTUM)
 
     def _adam(self) -> None:
         if self._decay:

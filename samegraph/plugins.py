@@ -11,7 +11,7 @@ _PLUGIN_FOLDERS = ("zoo", "converters", "runners", "data")
 
 
 def load_plugin(reference: str) -> Any:
-    """Import `folder.module` from the plug-in folders, or a Python file by its path."""
+    """Import `folder.module` from within samegraph, or a Python file by its path."""
     if not reference.endswith(".py"):
         return import_module(f"samegraph.{reference}")
     spec = util.spec_from_file_location(f"samegraph_plugin_{Path(reference).stem}", reference)

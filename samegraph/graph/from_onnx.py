@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
+from onnxscript import version_converter
 
 from samegraph.errors import Unsupported
 from samegraph.graph.folding import constant, fold, weight_names
@@ -11,10 +12,15 @@ from samegraph.graph.model import Graph, Node, TensorType
 from samegraph.graph.modes import bypassed, pruned
 from samegraph.graph.readers import READERS, as_written, shape_of
 
+# Before it, shape inference counts a `ceil_mode` window that starts in the padding.
+_LEAST_OPSET = 22
+
 
 def read_onnx(path: Path, batch_size: int) -> Graph:
     model = ir.load(path, format="protobuf")
     stored = weight_names(model)
+    if model.opset_imports[""] < _LEAST_OPSET:
+        version_converter.convert_version(model, _LEAST_OPSET)
     _fix_batch_size(model, batch_size)
     fold(model)
     operators = [node for node in model.graph if node.op_type != "Constant"]

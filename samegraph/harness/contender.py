@@ -48,7 +48,7 @@ def start_backend(
     return launcher.start(
         engine.framework,
         device,
-        "samegraph.workers.backend_service",
+        "workers.backend_service",
         f"{choice.label}-{mode}",
         timeout,
         converter=choice.backend.converter,

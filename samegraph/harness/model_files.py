@@ -25,7 +25,7 @@ def reference_batch_size(batch_size: int) -> int:
 
 
 def start_reference(launcher: Launcher, target: Target) -> Started:
-    service = "samegraph.workers.reference_service"
+    service = "workers.reference_service"
     on_cpu = asdict(replace(target, device="cpu", optimizer=Optimizer("none")))
     return launcher.start(
         REFERENCE, find_device("cpu"), service, "reference", _TIMEOUT, target=on_cpu

@@ -1,4 +1,4 @@
-"""The script that a worker runs: `entry.py SERVICE_MODULE CHANNEL_FD`.
+"""The script that a worker runs: `entry.py SERVICE CHANNEL_FD`.
 
 It loads samegraph by location. Putting the parent's site-packages on the path would leak the
 parent's NumPy into a framework that wants another.
@@ -11,7 +11,7 @@ import re
 import sys
 import traceback
 from contextlib import suppress
-from importlib import import_module, util
+from importlib import util
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -39,12 +39,14 @@ def _describe(error: Exception) -> dict[str, Any]:
 
 
 def _serve(service_module: str, descriptor: int) -> None:
+    from samegraph.plugins import load_plugin
+
     os.set_inheritable(descriptor, False)
     channel, service = Connection(descriptor), None
     while True:
         request = json.loads(channel.recv_bytes())
         try:
-            service = service or import_module(service_module).Service()
+            service = service or load_plugin(service_module).Service()
             reply = {"value": getattr(service, request["method"])(**request["arguments"])}
         except Exception as error:
             traceback.print_exc()
