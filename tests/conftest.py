@@ -1,0 +1,41 @@
+import pytest
+
+from samegraph.cache import cache_folder
+from samegraph.workers.frameworks import BACKENDS
+from tests.support.lab import Lab
+from tests.support.networks import every_kind
+from tests.support.planted import planted_backends
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    """An empty cache, but for the frameworks' environments, which take minutes to install."""
+    folder = tmp_path_factory.mktemp("cache")
+    (folder / "environments").symlink_to(cache_folder("environments"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SAMEGRAPH_CACHE", str(folder))
+        yield folder
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SAMEGRAPH_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def planted(monkeypatch):
+    for name, backend in planted_backends().items():
+        monkeypatch.setitem(BACKENDS, name, backend)
+
+
+@pytest.fixture(scope="session")
+def lab(cache, tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture(scope="session")
+def specimen(lab):
+    return lab.specimen(every_kind())

@@ -1,0 +1,1 @@
+"""What the tests share. The benchmarks use `planted` too."""

@@ -1,0 +1,90 @@
+"""Real workers that stay up between tests, so that each framework is imported once."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from samegraph.cache import new_log_folder
+from samegraph.contracts import Target
+from samegraph.devices import find_device
+from samegraph.graph.from_onnx import read_onnx
+from samegraph.graph.store import save_graph
+from samegraph.harness.model_files import start_reference
+from samegraph.optimizers import Optimizer
+from samegraph.parity.evidence import load_evidence
+from samegraph.progress import Progress
+from samegraph.results import Parity
+from samegraph.workers.frameworks import BACKENDS
+from samegraph.workers.interpreters import Launcher
+
+_THREADS = 2
+_SERVICE = str(Path(__file__).with_name("service.py"))
+
+
+class Specimen:
+    """A network's graphs, and the reference's evidence for each mode that a test asks about."""
+
+    def __init__(self, lab, onnx_path, folder, source=None):
+        self._lab, self._folder, self.source = lab, folder, source
+        self.onnx = onnx_path
+        self.small, self.graph = folder / "small.json", folder / "graph.json"
+        save_graph(read_onnx(onnx_path, 2), self.small)
+        save_graph(read_onnx(onnx_path, 4), self.graph)
+
+    def evidence_folder(self, mode):
+        folder = self._folder / mode
+        if not folder.exists():
+            self._lab.reference().call(
+                "evaluate", graph=str(self.small), mode=mode, model=self.source, folder=str(folder)
+            )
+        return folder
+
+    def evidence(self, mode):
+        return load_evidence(self.evidence_folder(mode))
+
+
+class Lab:
+    def __init__(self, new_folder):
+        self._new_folder = new_folder
+        self._launcher = Launcher({}, True, _THREADS, new_log_folder(), Progress())
+        self._workers = {}
+
+    def specimen(self, network):
+        folder = self._new_folder("specimen")
+        return Specimen(self, network.save(folder / "network.onnx"), folder)
+
+    def reference(self):
+        if "reference" not in self._workers:
+            started = start_reference(self._launcher, Target(threads=_THREADS))
+            self._workers["reference"] = started.worker
+        return self._workers["reference"]
+
+    def worker(self, backend, mode, optimizer=None, device="cpu"):
+        """The framework's worker, set up afresh for this backend."""
+        engine, found = BACKENDS[backend].engines[mode], find_device(device)
+        target = Target(found.kind, _THREADS, optimizer=optimizer or Optimizer())
+        arguments = {
+            "converter": BACKENDS[backend].converter,
+            "runner": engine.runner,
+            "target": asdict(target),
+            "variables": engine.framework.variables,
+        }
+        key = f"{engine.framework.name}-{found.kind}"
+        if key in self._workers:
+            self._workers[key].call("start", **arguments)
+        else:
+            started = self._launcher.start(engine.framework, found, _SERVICE, key, 300, **arguments)
+            self._workers[key] = started.worker
+        return self._workers[key]
+
+    def loaded(self, specimen, backend, mode, **settings):
+        worker = self.worker(backend, mode, **settings)
+        worker.call("load", graph=str(specimen.graph), mode=mode, model=specimen.source)
+        return worker
+
+    def judge(self, specimen, backend, mode, **settings):
+        worker = self.loaded(specimen, backend, mode, **settings)
+        return Parity(**worker.call("check", evidence=str(specimen.evidence_folder(mode))))
+
+    def close(self):
+        for worker in self._workers.values():
+            worker.close()

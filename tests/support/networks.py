@@ -1,0 +1,76 @@
+"""Small ONNX files, written node by node."""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper, shape_inference
+
+
+class Network:
+    """Each node reads the one before it, unless it is given `on`."""
+
+    def __init__(self, *sample_shape):
+        self.last = "input"
+        self._shape = ("batch", *sample_shape)
+        self._nodes, self._stored = [], []
+        self._random = np.random.default_rng(0)
+
+    def stored(self, values):
+        self._stored.append(numpy_helper.from_array(np.asarray(values), f"w{len(self._stored)}"))
+        return self._stored[-1].name
+
+    def weight(self, *shape, mean=0.0, deviation=0.3):
+        return self.stored(self._random.normal(mean, deviation, shape).astype(np.float32))
+
+    def constant(self, values):
+        name = f"constant{len(self._nodes)}"
+        value = numpy_helper.from_array(np.asarray(values))
+        self._nodes.append(helper.make_node("Constant", [], [name], name, value=value))
+        return name
+
+    def add(self, op, *operands, on=None, name=None, **attributes):
+        name = name or f"{op}{len(self._nodes)}"
+        inputs = [on or self.last, *operands]
+        self.last = f"{name}:0"
+        self._nodes.append(helper.make_node(op, inputs, [self.last], name, **attributes))
+        return self
+
+    def conv(self, filters, channels, *kernel, bias=True, **attributes):
+        weights = [self.weight(filters, channels, *kernel), *([self.weight(filters)] * bias)]
+        return self.add("Conv", *weights, **attributes)
+
+    def batch_norm(self, channels, **attributes):
+        weights = [self.weight(channels, mean=mean, deviation=0.1) for mean in (1, 0, 0, 1)]
+        return self.add("BatchNormalization", *weights, **attributes)
+
+    def classify(self):
+        self.add("Flatten")
+        width = self._model(opset=22).graph.output[0].type.tensor_type.shape.dim[1].dim_value
+        weight = self.weight(5, width, deviation=width**-0.5)
+        return self.add("Gemm", weight, self.weight(5), transB=1, name="head")
+
+    def save(self, path):
+        onnx.save(self._model(opset=20), path)
+        return path
+
+    def _model(self, opset):
+        graph = helper.make_graph(
+            self._nodes,
+            "network",
+            [helper.make_tensor_value_info("input", TensorProto.FLOAT, self._shape)],
+            [helper.make_tensor_value_info(self.last, TensorProto.FLOAT, None)],
+            self._stored,
+        )
+        opsets = [helper.make_opsetid("", opset)]
+        return shape_inference.infer_shapes(helper.make_model(graph, opset_imports=opsets))
+
+
+def every_kind():
+    """Two convolutions, batch norm, a residual, a pool, dropout and two dense layers."""
+    network = Network(3, 8, 8).conv(8, 3, 3, 3, pads=[1] * 4, name="first").add("Relu")
+    shortcut = network.last
+    network.conv(8, 8, 3, 3, pads=[1] * 4, name="second").batch_norm(8, name="norm")
+    network.add("Add", shortcut).add("MaxPool", kernel_shape=[2, 2], strides=[2, 2]).add("Flatten")
+    network.add("Dropout", network.constant(np.float32(0.25)), name="dropout")
+    network.add("Gemm", network.weight(16, 128, deviation=0.05), network.weight(16), transB=1)
+    network.add("Relu")
+    return network.add("Gemm", network.weight(5, 16), network.weight(5), transB=1, name="head")

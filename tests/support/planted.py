@@ -1,0 +1,208 @@
+"""Real backends with one fault planted in each.
+
+In a worker this file is both the converter and the runner, and wraps the real ones. As a script it
+is the command line, where `onnxruntime+segfault` then names a backend.
+"""
+
+import os
+import signal
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from samegraph.graph.model import Node
+from samegraph.plugins import load_plugin
+from samegraph.workers.frameworks import ALL, BACKENDS, Backend, Engine
+
+SLOWDOWN = 1.1
+_PHASES = ("inference", "forward", "backward", "iteration")
+_CALLS_BEFORE_A_FAULT = 3  # past the first call, so that the fault comes once all looks well
+
+
+def second_conv(graph):
+    return graph.nodes_of("Conv")[1]
+
+
+def _with_scaled_operand(graph, node, position, keep_value):
+    """The operand times 1.001; if `keep_value`, less a constant, so only its gradient changes."""
+    name = node.inputs[position]
+    value, kind = graph.weights[name], graph.types[name]
+    offset = -0.001 * value if keep_value else np.zeros_like(value)
+    constants = {"factor": np.full_like(value, 1.001), "offset": offset}
+    inputs = (*node.inputs[:position], "planted", *node.inputs[position + 1 :])
+    changed = [
+        Node("scaled", "Mul", (name, "factor"), "scaled"),
+        Node("planted", "Add", ("scaled", "offset"), "planted"),
+        replace(node, inputs=inputs),
+    ]
+    return replace(
+        graph,
+        nodes=tuple(new for old in graph.nodes for new in (changed if old is node else [old])),
+        types=graph.types | dict.fromkeys([*constants, "scaled", "planted"], kind),
+        weights=graph.weights | constants,
+    )
+
+
+def _weight_gradient(graph):
+    if len(graph.nodes_of("Conv")) < 2:
+        return graph
+    return _with_scaled_operand(graph, second_conv(graph), 1, keep_value=True)
+
+
+def _weight_value(graph):
+    if len(graph.nodes_of("Conv")) < 2:
+        return graph
+    return _with_scaled_operand(graph, second_conv(graph), 1, keep_value=False)
+
+
+def _changing(op, change):
+    return lambda graph: replace(
+        graph, nodes=tuple(change(node) if node.op == op else node for node in graph.nodes)
+    )
+
+
+def _setting(op, **attributes):
+    return _changing(op, lambda node: replace(node, attributes=node.attributes | attributes))
+
+
+def _skipped_relu(graph):
+    """Each node is right, but those that read a ReLU are wired to its input."""
+    before = {node.output: node.inputs[0] for node in graph.nodes_of("Relu")}
+
+    def rewire(node):
+        return replace(node, inputs=tuple(before.get(name, name) for name in node.inputs))
+
+    return _changing("Gemm", rewire)(graph)
+
+
+_GRAPH_FAULTS = {
+    "weight-gradient": _weight_gradient,
+    "weight-value": _weight_value,
+    "wiring": _skipped_relu,
+    "norm-epsilon": _setting("BatchNormalization", epsilon=1e-3),
+    "norm-momentum": _setting("BatchNormalization", momentum=0.99),
+    "dropout-ratio": _setting("Dropout", ratio=0.27),
+}
+
+
+def _wrap(runner, phases, wrapper):
+    for phase in phases:
+        setattr(runner, phase, wrapper(getattr(runner, phase)))
+
+
+def _slow(runner):
+    def slowed(call):
+        def phase():
+            start = time.perf_counter()
+            call()
+            runner.synchronize()
+            end = start + SLOWDOWN * (time.perf_counter() - start)
+            while time.perf_counter() < end:
+                pass
+
+        return phase
+
+    _wrap(runner, ["inference"], slowed)
+
+
+def _later(fault, phases=_PHASES):
+    def plant(runner):
+        calls = iter(range(_CALLS_BEFORE_A_FAULT))
+        _wrap(runner, phases, lambda call: lambda: fault() if next(calls, None) is None else call())
+
+    return plant
+
+
+def _segfault():
+    os.kill(os.getpid(), signal.SIGSEGV)
+
+
+def _segfault_in_rounds(runner):
+    """Each call wakes the worker: to warm up, to name its libraries, and then once per block."""
+    wakings = iter(range(3))
+    signal.signal(signal.SIGCONT, lambda *_: _segfault() if next(wakings, None) is None else None)
+
+
+def _hang():
+    print("hanging", flush=True)
+    time.sleep(3600)
+
+
+def _no_update(runner):
+    """Only in the network itself, so that the optimiser's own check passes."""
+    if runner.graph.nodes_of("Gemm"):
+        runner.iteration = lambda: (runner.forward(), runner.backward())
+
+
+def _double_rate(runner):
+    restart = runner.restart
+    runner.restart = lambda weights, rate: restart(weights, 2 * rate)
+
+
+def _other_variance(runner):
+    runner.biased_running_variance = not runner.biased_running_variance
+
+
+def _not_finite(runner):
+    outputs = runner.outputs
+    runner.outputs = lambda: {name: array * np.nan for name, array in outputs().items()}
+
+
+_RUNNER_FAULTS = {
+    "slow": _slow,
+    "segfault": _later(_segfault),
+    "segfault-in-rounds": _segfault_in_rounds,
+    "killed": _later(lambda: os.kill(os.getpid(), signal.SIGKILL)),
+    "exit": _later(lambda: os._exit(3)),
+    "allocation": _later(lambda: np.empty(2**60, np.uint8)),
+    "exception": _later(lambda: {}["planted"]),
+    "hang": _later(_hang),
+    "hang-in-training": _later(_hang, ["iteration"]),
+    "no-update": _no_update,
+    "double-rate": _double_rate,
+    "other-variance": _other_variance,
+    "not-finite": _not_finite,
+}
+
+
+def configure(target):
+    return load_plugin(os.environ["PLANTED_RUNNER"]).configure(target)
+
+
+def convert(graph, target, source):
+    if fault := _GRAPH_FAULTS.get(os.environ["PLANTED_FAULT"]):
+        graph, source = fault(graph), None
+    return load_plugin(os.environ["PLANTED_CONVERTER"]).convert(graph, target, source)
+
+
+def create(program, target):
+    runner = load_plugin(os.environ["PLANTED_RUNNER"]).create(program, target)
+    if fault := _RUNNER_FAULTS.get(os.environ["PLANTED_FAULT"]):
+        fault(runner)
+    return runner
+
+
+def _planted(backend, fault):
+    engines = {}
+    for mode, engine in backend.engines.items():
+        variables = engine.framework.variables | {
+            "PLANTED_FAULT": fault,
+            "PLANTED_CONVERTER": backend.converter,
+            "PLANTED_RUNNER": engine.runner,
+        }
+        engines[mode] = Engine(replace(engine.framework, variables=variables), __file__)
+    return Backend(__file__, engines)
+
+
+def planted_backends():
+    faults = [*_GRAPH_FAULTS, *_RUNNER_FAULTS]
+    return {f"{name}+{fault}": _planted(BACKENDS[name], fault) for name in ALL for fault in faults}
+
+
+if __name__ == "__main__":
+    from samegraph.cli.main import main
+
+    BACKENDS.update(planted_backends())
+    sys.exit(main())

@@ -1,0 +1,111 @@
+"""The cache under two runs at once, and under a kill at the worst moment."""
+
+import sys
+import threading
+
+import onnx
+import pytest
+
+from samegraph.cache import replacing, scratch_folder, write_atomically
+from samegraph.cli.main import main
+from samegraph.errors import Unavailable
+from samegraph.progress import Progress
+from samegraph.workers.environments import Environment
+from samegraph.workers.frameworks import Recipe
+from tests.support.commands import BENCH, bench, running, wait_until
+
+SMALL = Recipe("small", ("numpy",), newest_python=99)
+INSTALL = f"""
+import pathlib, sys
+from samegraph.progress import Progress
+from samegraph.workers.environments import Environment
+from samegraph.workers.frameworks import Recipe
+Environment({SMALL!r}).install(Progress(), pathlib.Path(sys.argv[1]))
+"""
+
+
+class Steps(Progress):
+    def __init__(self):
+        self.steps = []
+
+    def step(self, text):
+        self.steps.append(text)
+
+
+def imports_numpy(environment):
+    return bench("-c", "import numpy", command=[environment.python]).returncode == 0
+
+
+def test_two_installs_at_once_make_one_environment(empty_cache, tmp_path):
+    environment, progress = Environment(SMALL), Steps()
+    installs = [
+        threading.Thread(target=environment.install, args=(progress, tmp_path / "log"))
+        for _ in range(2)
+    ]
+    for install in installs:
+        install.start()
+    for install in installs:
+        install.join()
+    assert sorted(step.split()[0] for step in progress.steps) == ["Installing", "Waiting"]
+    assert imports_numpy(environment)
+
+
+def test_a_killed_install_is_made_again(empty_cache, tmp_path):
+    environment = Environment(SMALL)
+    with running(sys.executable, "-c", INSTALL, tmp_path / "log") as install:
+        wait_until(environment.python.exists)
+        install.kill()
+    assert not environment.is_ready()
+    environment.install(Progress(), tmp_path / "log")
+    assert environment.is_ready()
+    assert imports_numpy(environment)
+
+
+def test_a_failed_install_names_its_cause_and_leaves_nothing(empty_cache, tmp_path):
+    environment = Environment(Recipe("broken", ("numpy==0.0.0",), newest_python=99))
+    with pytest.raises(Unavailable, match=r"could not install broken: .*numpy==0\.0\.0"):
+        environment.install(Progress(), tmp_path / "log")
+    assert not environment.folder.exists()
+
+
+def test_exports_survive_a_kill_and_each_other(cache, tmp_path):
+    export = [*BENCH, "export", "--model", "lenet", "--seed", 77, "--output"]
+    with running(*export, tmp_path / "killed") as killed:
+        assert any("Exporting" in line for line in killed.stderr)
+    newest = max((cache / "models").iterdir(), key=lambda folder: folder.stat().st_mtime)
+    (newest / ".half-written.partial").write_bytes(b"\x08")
+    with running(*export, tmp_path / "a") as first, running(*export, tmp_path / "b") as second:
+        said = first.communicate()[1] + second.communicate()[1]
+    assert said.count("Exporting") == 1
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    onnx.checker.check_model(tmp_path / "a")
+    assert sorted(file.name for file in newest.iterdir()) == ["lock", "model.onnx"]
+
+
+def test_a_write_that_fails_leaves_the_old_file(tmp_path):
+    def write_half(path):
+        with replacing(path) as draft:
+            draft.write_text("ne")
+            raise OSError("the disk is full")
+
+    write_atomically(tmp_path / "file", "old")
+    with pytest.raises(OSError, match="full"):
+        write_half(tmp_path / "file")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]
+
+
+def test_scratch_of_a_killed_run_is_swept_but_not_that_of_a_live_one(empty_cache):
+    abandoned = empty_cache / "scratch" / "abandoned"
+    abandoned.mkdir(parents=True)
+    (abandoned / "claim").touch()
+    with scratch_folder() as first, scratch_folder():
+        assert first.exists()
+        assert not abandoned.exists()
+    assert not first.exists()
+
+
+def test_a_cache_that_cannot_be_made(tmp_path, monkeypatch, capsys):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("SAMEGRAPH_CACHE", str(tmp_path / "file"))
+    assert main(["--model", "lenet"]) == 2
+    assert "set SAMEGRAPH_CACHE" in capsys.readouterr().err

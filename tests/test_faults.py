@@ -1,0 +1,79 @@
+"""Workers that die or hang, and parents that are interrupted or killed."""
+
+import itertools
+import signal
+
+import psutil
+import pytest
+
+import samegraph
+from samegraph.workers import process
+from tests.support.commands import WITH_FAULTS, is_alive, running, wait_until
+
+pytestmark = pytest.mark.usefixtures("planted")
+
+
+def run_beside_a_sound_backend(*faults, **options):
+    backends = [*(f"onnxruntime+{fault}" for fault in faults), "onnxruntime"]
+    settings = {"mode": "infer", "rounds": 2, "no_verify": True, "device": "cpu"}
+    results = samegraph.benchmark("mlp_small", backends=backends, **settings, **options)
+    *failed, sound = results.rows
+    assert not results.ok
+    assert (sound.status, sound.baseline) == ("ok", "onnxruntime")
+    assert len(sound.phases["inference"].samples_ms) == 2
+    assert not any(row.phases for row in failed)
+    return failed
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "cause"),
+    [
+        ("segfault", "crashed", "Segmentation fault"),
+        ("segfault-in-rounds", "crashed", "Segmentation fault"),
+        ("exit", "crashed", "exited with code 3"),
+        ("exception", "crashed", "KeyError: 'planted'"),
+        ("allocation", "out_of_memory", "Unable to allocate"),
+        ("not-finite", "inconclusive", "stopped being finite"),
+    ],
+)
+def test_a_fault_is_a_row_with_its_cause(fault, status, cause):
+    (row,) = run_beside_a_sound_backend(fault)
+    assert row.status == status
+    assert cause in row.reason
+
+
+def test_a_hang_ends_at_the_timeout():
+    (row,) = run_beside_a_sound_backend("hang", timeout=10)
+    assert row.status == "timeout"
+    assert "within 10 s" in row.reason
+
+
+@pytest.mark.parametrize(("kills_counted", "status"), [(1, "out_of_memory"), (0, "crashed")])
+def test_a_kill_is_for_memory_if_the_kernel_counted_one(monkeypatch, kills_counted, status):
+    monkeypatch.setattr(process, "out_of_memory_kills", itertools.count(0, kills_counted).__next__)
+    (row,) = run_beside_a_sound_backend("killed")
+    assert row.status == status
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_finished_work_is_kept_and_no_worker_is_left(ending, cache, tmp_path):
+    def hangs():
+        return sum("hanging" in log.read_text() for log in cache.glob("logs/*/*-train.log"))
+
+    hangs_before = hangs()
+    backends = "onnxruntime,onnxruntime+hang-in-training"
+    flags = ["--backends", backends, "--no-verify", "--rounds", 1, "--json", tmp_path / "r.json"]
+    with running(*WITH_FAULTS, "--model", "mlp_small", "--device", "cpu", *flags) as parent:
+        wait_until(lambda: hangs() > hangs_before)
+        children = psutil.Process(parent.pid).children(recursive=True)
+        assert psutil.STATUS_STOPPED in [child.status() for child in children]
+        parent.send_signal(ending)
+        out, err = parent.communicate(timeout=60)
+    wait_until(lambda: not any(map(is_alive, children)), seconds=10)
+    kept = samegraph.load_results(tmp_path / "r.json")
+    assert [(row.mode, row.status) for row in kept.rows] == [("infer", "ok")] * 2
+    assert "Traceback" not in err
+    if ending == signal.SIGINT:
+        assert parent.returncode == 130
+        assert kept.interrupted
+        assert "inference" in out

@@ -1,0 +1,89 @@
+"""The gate must fail what is wrong, and say where."""
+
+import numpy as np
+import pytest
+
+from samegraph.harness.model_files import reference_batch_size
+from samegraph.parity.distance import relative_error
+from samegraph.workers.frameworks import ALL
+from tests.support.lab import Specimen
+from tests.support.networks import Network
+
+pytestmark = pytest.mark.usefixtures("planted")
+
+
+def place(parity):
+    return parity.verdict, parity.part, parity.first_bad_node, parity.direction
+
+
+@pytest.mark.parametrize("backend", ALL)
+def test_a_weight_gradient_a_thousandth_too_large(lab, specimen, backend):
+    parity = lab.judge(specimen, f"{backend}+weight-gradient", "train")
+    assert place(parity) == ("fail", "nodes", "second", "backward")
+    assert "off by 1.0e-03" in parity.detail
+    assert "more node" not in parity.detail
+
+
+@pytest.mark.parametrize(
+    ("fault", "mode", "part", "node", "direction"),
+    [
+        ("weight-value", "infer", "nodes", "second", "forward"),
+        ("weight-value", "train", "nodes", "second", "forward"),
+        ("norm-epsilon", "infer", "nodes", "norm", "forward"),
+        ("norm-momentum", "train", "nodes", "norm", "forward"),
+        ("other-variance", "train", "nodes", "norm", "forward"),
+        ("not-finite", "infer", "nodes", "first", "forward"),
+        ("dropout-ratio", "train", "dropout", "dropout", "forward"),
+        ("double-rate", "train", "optimizer", None, "update"),
+        ("wiring", "infer", "program", "head", "forward"),
+        ("no-update", "train", "program", "head", "update"),
+    ],
+)
+def test_each_kind_of_fault(lab, specimen, fault, mode, part, node, direction):
+    parity = lab.judge(specimen, f"pytorch+{fault}", mode)
+    assert place(parity) == ("fail", part, node, direction)
+
+
+def test_a_network_that_ignores_its_input_is_inconclusive(lab):
+    network = Network(4)
+    network.add("Gemm", network.weight(4, 4, deviation=1e-9), network.weight(4)).classify()
+    parity = lab.judge(lab.specimen(network), "onnxruntime", "infer")
+    assert (parity.verdict, parity.part) == ("inconclusive", "power")
+    assert "hardly depends on the input" in parity.detail
+
+
+def test_a_network_that_is_not_finite_is_inconclusive(lab):
+    network = Network(4)
+    network.add("Gemm", network.weight(4, 4, mean=np.inf)).classify()
+    parity = lab.judge(lab.specimen(network), "onnxruntime", "infer")
+    assert (parity.verdict, parity.part) == ("inconclusive", "power")
+    assert "not finite" in parity.detail
+
+
+def test_a_graph_that_departs_from_its_source_fails_every_backend(lab, tmp_path):
+    lab.reference().call("export", model="mlp_small", path=str(tmp_path / "mlp.onnx"))
+    specimen = Specimen(lab, tmp_path / "mlp.onnx", tmp_path, source="mlp_small")
+    for path in (specimen.small, specimen.graph):  # inference leaves a dropout out
+        path.write_text(path.read_text().replace('"op": "Relu"', '"op": "Dropout"', 1))
+    parity = lab.judge(specimen, "onnxruntime", "infer")
+    assert (parity.verdict, parity.part) == ("fail", "source")
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "floor", "error"),
+    [
+        ([3, 5], [3, 4], 0, 0.2),
+        ([0, 0], [0, 0], 0, 0),
+        ([1, 0], [0, 0], 0, np.inf),
+        ([1, 0], [0, 0], 100, 0.01),
+        ([np.nan, 4], [3, 4], 0, np.inf),
+        ([3], [3, 3], 0, np.inf),
+    ],
+)
+def test_relative_error(actual, expected, floor, error):
+    assert relative_error(np.float32(actual), np.float32(expected), floor) == pytest.approx(error)
+
+
+@pytest.mark.parametrize(("timed", "small"), [(1, 1), (2, 2), (9, 3), (11, 1), (128, 2)])
+def test_the_reference_batch_divides_the_timed_one(timed, small):
+    assert reference_batch_size(timed) == small

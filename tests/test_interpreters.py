@@ -1,0 +1,84 @@
+"""Which Python a framework runs in, and what `doctor` says of it."""
+
+import sys
+from dataclasses import replace
+
+import pytest
+
+import samegraph
+from samegraph.bootstrap import USERS_PYTHON
+from samegraph.cli.main import main
+from samegraph.workers.frameworks import BACKENDS, Engine, Framework, Recipe
+
+QUICK = {"mode": "infer", "rounds": 1, "no_verify": True, "device": "cpu"}
+
+
+@pytest.fixture(scope="module")
+def mxnet_python():
+    results = samegraph.benchmark("mlp_small", backends="mxnet", **QUICK)
+    return results.environment["frameworks"]["mxnet"]["interpreter"]
+
+
+def origin(**options):
+    results = samegraph.benchmark("mlp_small", backends="mxnet", **QUICK, **options)
+    assert results.ok
+    return results.environment["frameworks"]["mxnet"]["origin"]
+
+
+def test_a_given_python_comes_first_and_the_current_one_second(mxnet_python, monkeypatch):
+    monkeypatch.setenv(USERS_PYTHON, mxnet_python)
+    assert origin(python={"mxnet": mxnet_python}) == "--python"
+    assert origin() == "current"
+
+
+def test_a_cached_environment_ignores_pythonpath(tmp_path, monkeypatch, mxnet_python):
+    (tmp_path / "numpy.py").write_text("raise ImportError('this NumPy leaked in')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert origin() == "cached"
+
+
+def test_a_given_python_without_the_framework_is_unavailable():
+    results = samegraph.benchmark(
+        "mlp_small", backends="mxnet", python={"mxnet": sys.executable}, **QUICK
+    )
+    assert not results.ok
+    assert results.rows[0].status == "unavailable"
+    assert "No module named 'mxnet'" in results.rows[0].reason
+
+
+@pytest.fixture
+def only_onnxruntime_installs(monkeypatch):
+    absent = Framework("absent", ("absent",), {"cpu": Recipe("absent", ("numpy==0.0.0",), 99)})
+    engines = dict.fromkeys(("infer", "train"), Engine(absent, "runners.absent"))
+    for name in ("pytorch", "tensorflow", "mxnet"):
+        monkeypatch.setitem(BACKENDS, name, replace(BACKENDS[name], engines=engines))
+
+
+@pytest.mark.parametrize(("backends", "is_ok"), [("all", True), ("all,mxnet", False)])
+def test_a_failed_install_fails_the_run_only_if_named(only_onnxruntime_installs, backends, is_ok):
+    results = samegraph.benchmark("mlp_small", backends=backends, **QUICK)
+    assert sorted(row.status for row in results.rows) == ["ok"] + ["unavailable"] * 3
+    assert "could not install absent" in results.rows[0].reason
+    assert results.ok == is_ok
+
+
+def test_no_install(empty_cache, capsys):
+    assert main(["--model", "lenet", "--no-install"]) == 1
+    assert "pytorch is not installed; run without --no-install" in capsys.readouterr().err
+    assert not (empty_cache / "environments").exists()
+
+
+def test_doctor_says_what_would_be_installed_and_installs_nothing(empty_cache, capsys):
+    assert main(["doctor", "--device", "cpu"]) == 0
+    out = capsys.readouterr().out
+    assert "mxnet (infer, train): not installed\n  A run installs mxnet==1.9.1" in out
+    assert not (empty_cache / "environments").exists()
+
+
+def test_doctor_finds_what_is_ready_and_what_is_broken(mxnet_python, capsys):
+    broken = f"tensorflow={mxnet_python}"
+    assert main(["doctor", "--backends", "mxnet,tensorflow", "--python", broken]) == 1
+    out = " ".join(capsys.readouterr().out.split())
+    assert "mxnet (infer, train): ready, version 1.9.1" in out
+    assert "tensorflow (infer, train): BROKEN" in out
+    assert "To mend it, repair that Python" in out

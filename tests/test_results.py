@@ -1,0 +1,84 @@
+"""Stored results and the public API, both of which later releases must keep."""
+
+import inspect
+import json
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+import samegraph
+from samegraph.reports.files import write_json
+from samegraph.reports.table import render
+from samegraph.results import Results
+from tests.support.rows import row
+
+SAMPLE = Path(__file__).with_name("samples") / "results-format-1.json"
+
+
+def contains(whole, part):
+    if isinstance(part, dict):
+        return all(key in whole and contains(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(contains, whole, part))
+    return whole == part
+
+
+def test_format_1_opens_whole(tmp_path):
+    write_json(samegraph.load_results(SAMPLE), tmp_path / "again.json")
+    assert contains(*(json.loads(path.read_text()) for path in (tmp_path / "again.json", SAMPLE)))
+
+
+def test_the_table_of_the_sample():
+    table = render(samegraph.load_results(SAMPLE))
+    assert table + "\n" == SAMPLE.with_suffix(".txt").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_again_by_another_program(tmp_path, encoding):
+    plain = json.loads(SAMPLE.read_text())
+    plain["results"][0]["added_by_a_later_release"] = 1
+    (tmp_path / "r.json").write_text(json.dumps(plain, indent=2), encoding, newline="\r\n")
+    assert samegraph.load_results(tmp_path / "r.json") == samegraph.load_results(SAMPLE)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "is not JSON"),
+        ("[]", "no 'format'"),
+        ('{"format": 2}', "has format 2"),
+        ('{"format": 1, "environment": {}}', "lacks the key 'results'"),
+        ('{"format": 1, "environment": {}, "results": [{"model": "m"}]}', "'graph'"),
+    ],
+)
+def test_a_bad_file_gets_its_cause(tmp_path, text, cause):
+    (tmp_path / "r.json").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        samegraph.load_results(tmp_path / "r.json")
+
+
+@pytest.mark.parametrize(
+    ("statuses", "named", "is_ok"),
+    [
+        (["ok", "unsupported", "unavailable"], False, True),
+        (["ok", "unsupported"], True, False),
+        (["unavailable"], False, False),
+        (["ok", "inconclusive"], False, False),
+        (["ok", "out_of_memory"], False, False),
+    ],
+)
+def test_when_a_run_is_ok(statuses, named, is_ok):
+    assert (
+        Results(environment={}, rows=[row("b", status=s, named=named) for s in statuses]).ok
+        == is_ok
+    )
+
+
+def test_the_public_api():
+    types, functions = {"Parity", "Phase", "Results", "Row"}, {"benchmark", "verify"}
+    assert set(samegraph.__all__) == types | functions | {"load_results"}
+    for name in functions:
+        assert list(inspect.signature(getattr(samegraph, name)).parameters) == ["model", "options"]
+    names = {field.name for field in fields(samegraph.Results)}
+    assert names >= {"environment", "rows", "warnings", "interrupted"}

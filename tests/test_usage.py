@@ -1,0 +1,92 @@
+"""Flags, and the commands that need no framework."""
+
+import sys
+
+import pytest
+
+import samegraph
+from samegraph.cli.main import main
+from samegraph.harness.plan import choose_backends
+from tests.support.commands import bench
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "--model"),
+        ("--model googlnet", "did you mean 'googlenet'?"),
+        ("--model lenet --backends tensorflo", "did you mean 'tensorflow'?"),
+        ("--model lenet --backends ,", "names no backend"),
+        ("--model lenet --batch-size 0", "--batch-size must be"),
+        ("--model lenet --batch-size four", "--batch-size: invalid int"),
+        ("--model lenet --bach-size 4", "did you mean --batch-size?"),
+        ("--model lenet --device gpu", "unknown device 'gpu'"),
+        ("--model lenet --device cuda:x", "bad device"),
+        ("--model lenet --device cuda:99", "no device cuda:99"),
+        ("--model lenet --mode both", "unknown mode"),
+        ("--model lenet --optimizer adan", "did you mean 'adam'?"),
+        ("--model lenet --precision int3", "unknown precision"),
+        ("--model lenet --threads -1", "--threads must be"),
+        ("--model lenet --rounds 0", "--rounds must be"),
+        ("--model lenet --seed -1", "--seed must be"),
+        ("--model lenet --timeout nan", "--timeout must be"),
+        ("--model lenet --weight-decay inf", "--weight-decay must be"),
+        ("--model lenet --no-verify --reverify", "contradict"),
+        ("--model lenet --json missing/r.json", "does not exist"),
+        ("--model lenet --json .", "not a regular file"),
+        ("--model lenet --json r --csv ./r", "the same file"),
+        ("--model lenet --python mxnet", "NAME=PATH"),
+        ("--model lenet --python mxnet=missing/python", "not an executable"),
+        ("--model lenet extra", "unexpected argument 'extra'"),
+        ("verfy --model lenet", "did you mean 'verify'?"),
+        ("verify --model lenet --rounds 3", "unknown flag --rounds"),
+        ("export --model lenet", "--output"),
+        ("list modles", "did you mean 'models'?"),
+    ],
+)
+def test_bad_usage_is_one_line_and_starts_nothing(
+    arguments, message, capsys, empty_cache, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    assert main(arguments.split()) == 2
+    out, err = capsys.readouterr()
+    (line,) = err.splitlines()
+    assert line.startswith("error: ")
+    assert message in line
+    assert not out
+    assert not empty_cache.exists()
+
+
+def test_the_api_raises_value_errors():
+    with pytest.raises(ValueError, match="--rounds must be"):
+        samegraph.benchmark("lenet", rounds=2.5)
+
+
+def test_all_adds_only_the_backends_that_are_not_named():
+    assert [(c.label, c.named) for c in choose_backends(("MXNet, all", "mxnet"))] == [
+        ("mxnet", True),
+        ("pytorch", False),
+        ("tensorflow", False),
+        ("onnxruntime", False),
+        ("mxnet#2", True),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("what", "words"),
+    [("models", "6,998,552"), ("backends", "onnxruntime-training"), ("devices", "cpu")],
+)
+def test_list(what, words, capsys):
+    assert main(["list", what]) == 0
+    out = capsys.readouterr().out
+    assert words in out
+    assert max(map(len, out.splitlines())) <= 80
+
+
+@pytest.mark.parametrize("arguments", ["--help", "list models"])
+def test_quick_commands_import_nothing_heavy(arguments):
+    done = bench(*arguments.split(), command=[sys.executable, "-X", "importtime", "bench.py"])
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0
+    assert "samegraph.cli.main" in imported
+    assert not imported & {"numpy", "rich", "onnx", "torch", "rattler"}
