@@ -1,6 +1,5 @@
 """A converter and a runner wired together, and seen in the canonical graph's terms."""
 
-import gc
 from dataclasses import dataclass
 
 from samegraph.contracts import ConverterModule, Runner, RunnerModule, Source, Target
@@ -46,6 +45,5 @@ class Builder:
     target: Target
 
     def build(self, graph: Graph, source: Source | None = None) -> Executable:
-        gc.collect()  # earlier programs hang in reference cycles, each with a copy of the weights
         program = self.converter.convert(graph, self.target, source)
         return Executable(graph, self.runner.create(program, self.target))

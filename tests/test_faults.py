@@ -43,9 +43,9 @@ def test_a_fault_is_a_row_with_its_cause(fault, status, cause):
 
 
 def test_a_hang_ends_at_the_timeout():
-    (row,) = run_beside_a_sound_backend("hang", timeout=10)
+    (row,) = run_beside_a_sound_backend("hang", timeout=8)
     assert row.status == "timeout"
-    assert "within 10 s" in row.reason
+    assert "within 8 s" in row.reason
 
 
 @pytest.mark.parametrize(("kills_counted", "status"), [(1, "out_of_memory"), (0, "crashed")])

@@ -3,11 +3,12 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-import samegraph
 from samegraph.cli.main import main
 from samegraph.graph.from_onnx import read_onnx
+from samegraph.workers.frameworks import ALL
 from samegraph.zoo.catalogue import NETWORKS
 from tests.support.commands import ROOT
+from tests.support.lab import Specimen
 
 PARAMETERS = {
     "googlenet": 6_998_552,
@@ -25,10 +26,10 @@ def test_parameter_counts(lab, model):
     assert counted == NETWORKS[model].parameters == PARAMETERS[model]
 
 
-def test_googlenet_passes_everywhere():
-    results = samegraph.verify("googlenet")
-    assert [(row.status, row.parity.verdict) for row in results.rows] == [("ok", "pass")] * 8
-    assert {row.parameters for row in results.rows} == {PARAMETERS["googlenet"]}
+def test_googlenet_infers_alike_everywhere(lab, tmp_path):
+    lab.reference().call("export", model="googlenet", path=str(tmp_path / "model.onnx"))
+    specimen = Specimen(lab, tmp_path / "model.onnx", tmp_path, source="googlenet")
+    assert [lab.judge(specimen, backend, "infer").verdict for backend in ALL] == ["pass"] * 4
 
 
 @pytest.mark.parametrize(

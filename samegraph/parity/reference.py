@@ -1,12 +1,13 @@
 """Evaluates the canonical graph in float64, and learns how much rounding it must forgive."""
 
+import gc
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from samegraph.contracts import Source
-from samegraph.executable import Builder
+from samegraph.executable import Builder, Executable
 from samegraph.graph.model import Arrays, Graph
 from samegraph.parity.cut import cut_apart
 from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF, norm, relative_error
@@ -20,6 +21,7 @@ _NOISE_MULTIPLE = 5
 _PERTURBATION = 8 * ROUNDOFF
 _PERTURBED_PAIRS = 3
 _LEAST_SIGNAL = 10  # another input must move the outputs by this many bounds
+_MANY_PARAMETERS = 20_000_000
 _WIDEST_BOUND = 0.5  # at 1, a gradient of zeros would pass
 
 
@@ -29,11 +31,11 @@ def gather_evidence(
     """`graph` is in the mode to check, without dropout. The second batch tests its power."""
     inputs = batches[0]
     exact = replace(builder, target=replace(builder.target, precision="fp64"))
-    expected = observe(exact.build(graph), inputs)
+    expected = observe(_build(exact, graph), inputs)
     if not all(np.isfinite(array).all() for group in expected.values() for array in group.values()):
         return Evidence({}, _inconclusive("the reference's own results are not finite"))
     if source is not None:
-        from_source = observe(exact.build(graph, source), inputs)
+        from_source = observe(_build(exact, graph, source), inputs)
         bounds = {kind: dict.fromkeys(group, _SOURCE_BOUND) for kind, group in expected.items()}
         if departure := failure("source", compare(graph, expected, from_source, bounds)):
             return Evidence({}, departure)
@@ -47,8 +49,15 @@ def gather_evidence(
     return Evidence({"nodes": nodes, "program": program}, _lack_of_power(program, other_values))
 
 
+def _build(builder: Builder, graph: Graph, source: Source | None = None) -> Executable:
+    # Earlier programs hang in reference cycles, each with a copy of the weights.
+    if graph.parameter_count > _MANY_PARAMETERS:
+        gc.collect()
+    return builder.build(graph, source)
+
+
 def _activations(exact: Builder, graph: Graph, batches: tuple[Arrays, Arrays]) -> Iterator[Arrays]:
-    everything = exact.build(replace(graph, outputs=tuple(node.output for node in graph.nodes)))
+    everything = _build(exact, replace(graph, outputs=tuple(node.output for node in graph.nodes)))
     for inputs in batches:
         everything.feed(inputs)
         (everything.runner.forward if graph.training else everything.runner.inference)()
@@ -57,11 +66,11 @@ def _activations(exact: Builder, graph: Graph, batches: tuple[Arrays, Arrays]) -
 
 def _nodes_case(exact: Builder, rounding: Builder, graph: Graph, values: Arrays) -> Case:
     cut, inputs = cut_apart(graph, values, rounding.target.seed)
-    expected = observe(exact.build(cut), inputs)
+    expected = observe(_build(exact, cut), inputs)
     if cut.loss:
         del expected[OUTPUT][cut.loss]
     # A node can be ill-conditioned, such as a batch norm whose mean dwarfs its deviation.
-    noise = errors_between(cut, observe(rounding.build(cut), inputs), expected)
+    noise = errors_between(cut, observe(_build(rounding, cut), inputs), expected)
     bounds = {
         kind: {name: _bound(error) for name, error in group.items()}
         for kind, group in noise.items()
@@ -76,7 +85,7 @@ def _noise_bounds(builder: Builder, graph: Graph, inputs: Arrays, expected: Obse
     both ways, and harder than rounding does, provokes the flips that a backend could meet.
     """
     worst = dict.fromkeys(expected, 0.0)
-    executable = builder.build(graph)
+    executable = _build(builder, graph)
     for nudged in _nudged(graph, inputs, builder.target.seed):
         observed = observe(executable, inputs | nudged, graph.weights | nudged)
         for kind, group in errors_between(graph, observed, expected).items():

@@ -113,7 +113,7 @@ class Service:
 
     def cuda_libraries(self) -> dict[str, int | None]:
         """The versions that this process has loaded, which may not be those it was built for."""
-        maps = _MAPS.read_text() if _MAPS.exists() else ""
+        maps = _MAPS.read_text() if self._builder.target.device == "cuda" else ""
         runtime, cudnn = (
             re.search(rf"/.*/{name}\.so.*", maps) for name in ("libcudart", "libcudnn")
         )
