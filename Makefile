@@ -10,6 +10,10 @@ test:
 test-gpu:
 	$(WITH) test pytest -m gpu
 
+# `make measure-parity` runs benchmarks/parity.py.
+measure-%:
+	$(WITH) test benchmarks.$* $(ARGS)
+
 lint:
 	$(WITH) lint ruff check .
 	$(WITH) lint ruff format --check .

@@ -42,6 +42,11 @@ def launch_command(arguments: list[str]) -> int:
     return main(arguments)
 
 
+def users_python() -> str:
+    """The Python that the user started, before any move into `.venv`."""
+    return os.environ.get(USERS_PYTHON) or sys.executable
+
+
 def requirements(*extras: str) -> list[str]:
     project = tomllib.loads((_ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     optional = project["optional-dependencies"]

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from samegraph.bootstrap import USERS_PYTHON
+from samegraph.bootstrap import users_python
 from samegraph.devices import Device
 from samegraph.errors import Unavailable, Unsupported
 from samegraph.progress import Progress
@@ -101,9 +101,7 @@ class Launcher:
         sibling = self._given.get(framework.sibling or "")
         if sibling and _has_modules(sibling, framework.modules):
             yield Interpreter(sibling, "--python")
-        for python in dict.fromkeys(
-            [os.environ.get(USERS_PYTHON) or sys.executable, sys.executable]
-        ):
+        for python in dict.fromkeys([users_python(), sys.executable]):
             if _has_modules(python, framework.modules):
                 yield Interpreter(python, "current")
         environment = self._environment(framework, device)

@@ -1,0 +1,93 @@
+"""Whether suspending and interleaving the workers changes the times that they report.
+
+Each backend's program is timed both ways within the same rounds, as a machine's speed drifts by
+more between two runs than the difference that is looked for.
+"""
+
+import argparse
+import random
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from samegraph.cache import new_log_folder
+from samegraph.harness.model_files import ModelFiles
+from samegraph.harness.plan import Choice, Plan, make_plan
+from samegraph.measuring.statistics import paired_ratio, time_of
+from samegraph.options import RunOptions
+from samegraph.progress import Progress
+from samegraph.workers.interpreters import Launcher
+from samegraph.workers.process import Worker
+
+_SERVICE = str(Path(__file__).with_name("bare_loop_worker.py"))
+_METHODS = ("block", "bare_loop")
+
+
+@dataclass
+class _Subject:
+    name: str
+    worker: Worker
+    steps: list[tuple[list[str], float]]
+
+
+def _prepare(launcher: Launcher, plan: Plan, choice: Choice, mode: str, graph: Path) -> _Subject:
+    engine = choice.backend.engines[mode]
+    worker = launcher.start(
+        engine.framework,
+        plan.device,
+        _SERVICE,
+        choice.name,
+        plan.timeout,
+        converter=choice.backend.converter,
+        runner=engine.runner,
+        target=asdict(plan.target),
+    ).worker
+    worker.call("load", graph=str(graph), mode=mode, model=plan.model)
+    worker.call("build")
+    return _Subject(choice.name, worker, worker.call("warm_up")["steps"])
+
+
+def _compare(subjects: list[_Subject], rounds: int) -> None:
+    taken: dict[tuple[str, str], dict[str, list[list[float]]]] = {}
+    shuffler = random.Random(0)
+    for _ in range(rounds):
+        for subject in subjects:
+            for phases, step_ms in subject.steps:
+                for method in shuffler.sample(_METHODS, 2):
+                    # Another backend runs just before, as it would in a real round.
+                    other = shuffler.choice([each for each in subjects if each is not subject])
+                    other.worker.call("once")
+                    block = subject.worker.call(method, phases=phases, step_ms=step_ms)
+                    for phase, samples in block.items():
+                        both = taken.setdefault((subject.name, phase), {})
+                        both.setdefault(method, []).append(samples)
+    for (name, phase), both in taken.items():
+        reported, bare = (both[method] for method in _METHODS)
+        ratio = paired_ratio(reported, bare)
+        times = f"{time_of(reported).value:.2f} | {time_of(bare).value:.2f}"
+        interval = " to ".join(f"{end:.3f}" for end in ratio.interval or ())
+        print(f"| {name} | {phase} | {times} | {ratio.value:.3f} | {interval} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="lenet")
+    parser.add_argument("--mode")
+    parser.add_argument("--rounds", type=int, default=60)
+    options = parser.parse_args()
+    plan = make_plan(RunOptions(model=options.model, mode=options.mode))
+    launcher = Launcher({}, True, plan.target.threads, new_log_folder(), Progress())
+    files = ModelFiles(plan.model, plan.target, launcher, Progress())
+    graph = files.graph(plan.batch_size)
+    files.release_worker()
+    print("| Backend | Phase | Reported, ms | Bare loop, ms | Paired ratio | 95% interval |")
+    for mode in plan.modes:
+        with ExitStack() as running:
+            subjects = [_prepare(launcher, plan, choice, mode, graph) for choice in plan.choices]
+            for subject in subjects:
+                running.callback(subject.worker.close)
+            _compare(subjects, options.rounds)
+
+
+if __name__ == "__main__":
+    main()
