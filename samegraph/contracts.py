@@ -52,6 +52,8 @@ class Runner(ABC):
     """Whether batch norm's running variance divides by n rather than by n - 1."""
     missing_iteration: str | None = None
     """Why there is no `iteration`, when the framework lacks the optimiser."""
+    caveat: str | None = None
+    """What a reader of this program's times must know."""
 
     def __init__(self, program: Program, target: Target) -> None:
         self.program = program
@@ -87,7 +89,7 @@ class Runner(ABC):
         raise Unsupported(_ONLY_INFERS)
 
     def gradients(self) -> Arrays:
-        """Copies of the parameters' gradients from the last backward."""
+        """Copies of the parameters' gradients, after backward or an iteration with no optimiser."""
         raise Unsupported(_ONLY_INFERS)
 
     def state(self) -> Arrays:

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from samegraph.harness.model_files import reference_batch_size
+from samegraph.optimizers import Optimizer
 from samegraph.parity.distance import relative_error
 from samegraph.workers.frameworks import ALL
-from tests.support.lab import Specimen
-from tests.support.networks import Network
+from tests.support.networks import Network, every_kind
 
 pytestmark = pytest.mark.usefixtures("planted")
 
@@ -35,6 +35,7 @@ def test_a_weight_gradient_a_thousandth_too_large(lab, specimen, backend):
         ("not-finite", "infer", "nodes", "first", "forward"),
         ("dropout-ratio", "train", "dropout", "dropout", "forward"),
         ("double-rate", "train", "optimizer", None, "update"),
+        ("first-samples-only", "infer", "program", "head", "forward"),
         ("wiring", "infer", "program", "head", "forward"),
         ("no-update", "train", "program", "head", "update"),
     ],
@@ -42,6 +43,27 @@ def test_a_weight_gradient_a_thousandth_too_large(lab, specimen, backend):
 def test_each_kind_of_fault(lab, specimen, fault, mode, part, node, direction):
     parity = lab.judge(specimen, f"pytorch+{fault}", mode)
     assert place(parity) == ("fail", part, node, direction)
+
+
+def test_without_an_optimiser_an_iteration_must_still_run_backward(lab, specimen):
+    parity = lab.judge(specimen, "tensorflow+no-backward", "train", optimizer=Optimizer("none"))
+    assert place(parity) == ("fail", "program", "head", "backward")
+
+
+def test_a_fault_in_the_references_float32_does_not_widen_the_bounds(lab):
+    faulty = lab.worker("pytorch+float32-gradient", "train")
+    specimen = lab.specimen(every_kind(), reference=faulty)
+    parity = lab.judge(specimen, "pytorch+float32-gradient", "train")
+    assert place(parity) == ("fail", "nodes", "second", "backward")
+
+
+@pytest.mark.parametrize(
+    ("device", "kernel", "verdict"), [("cuda", 5, "pass"), ("cuda", 3, "fail"), ("cpu", 5, "fail")]
+)
+def test_only_cudnns_5x5_convolutions_may_lose_digits(lab, device, kernel, verdict):
+    network = Network(3, 12, 12).conv(4, 3, 1, 1).conv(4, 4, kernel, kernel).add("Relu").classify()
+    specimen = lab.specimen(network, bounds_for=device)
+    assert lab.judge(specimen, "pytorch+weight-value", "train").verdict == verdict
 
 
 def test_a_network_that_ignores_its_input_is_inconclusive(lab):
@@ -60,9 +82,8 @@ def test_a_network_that_is_not_finite_is_inconclusive(lab):
     assert "not finite" in parity.detail
 
 
-def test_a_graph_that_departs_from_its_source_fails_every_backend(lab, tmp_path):
-    lab.reference().call("export", model="mlp_small", path=str(tmp_path / "mlp.onnx"))
-    specimen = Specimen(lab, tmp_path / "mlp.onnx", tmp_path, source="mlp_small")
+def test_a_graph_that_departs_from_its_source_fails_every_backend(lab):
+    specimen = lab.zoo_specimen("mlp_small")
     for path in (specimen.small, specimen.graph):  # inference leaves a dropout out
         path.write_text(path.read_text().replace('"op": "Relu"', '"op": "Dropout"', 1))
     parity = lab.judge(specimen, "onnxruntime", "infer")
@@ -84,6 +105,6 @@ def test_relative_error(actual, expected, floor, error):
     assert relative_error(np.float32(actual), np.float32(expected), floor) == pytest.approx(error)
 
 
-@pytest.mark.parametrize(("timed", "small"), [(1, 1), (2, 2), (9, 3), (11, 1), (128, 2)])
+@pytest.mark.parametrize(("timed", "small"), [(1, 1), (2, 2), (9, 3), (11, 11), (17, 1), (128, 2)])
 def test_the_reference_batch_divides_the_timed_one(timed, small):
     assert reference_batch_size(timed) == small

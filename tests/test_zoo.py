@@ -8,7 +8,6 @@ from samegraph.graph.from_onnx import read_onnx
 from samegraph.workers.frameworks import ALL
 from samegraph.zoo.catalogue import NETWORKS
 from tests.support.commands import ROOT
-from tests.support.lab import Specimen
 
 PARAMETERS = {
     "googlenet": 6_998_552,
@@ -26,9 +25,8 @@ def test_parameter_counts(lab, model):
     assert counted == NETWORKS[model].parameters == PARAMETERS[model]
 
 
-def test_googlenet_infers_alike_everywhere(lab, tmp_path):
-    lab.reference().call("export", model="googlenet", path=str(tmp_path / "model.onnx"))
-    specimen = Specimen(lab, tmp_path / "model.onnx", tmp_path, source="googlenet")
+def test_googlenet_infers_alike_everywhere(lab):
+    specimen = lab.zoo_specimen("googlenet")
     assert [lab.judge(specimen, backend, "infer").verdict for backend in ALL] == ["pass"] * 4
 
 

@@ -4,13 +4,22 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from samegraph.executable import Builder, Executable
 from samegraph.graph.model import Graph
 from samegraph.parity.distance import LEAST_BOUND
 from samegraph.parity.dropout import check_dropout
 from samegraph.parity.evidence import Case, Evidence
 from samegraph.parity.findings import Finding, compare, failure, margin
-from samegraph.parity.observation import OUTPUT, STATISTIC, observe, repeated, statistic_changes
+from samegraph.parity.observation import (
+    GRADIENT,
+    OUTPUT,
+    STATISTIC,
+    observe,
+    repeated,
+    statistic_changes,
+)
 from samegraph.parity.updates import STEP_LEARNING_RATE, check_optimizer, check_step
 from samegraph.results import Parity
 
@@ -52,13 +61,24 @@ def _check_program(executable: Executable, small: Case) -> list[Finding]:
     case = _enlarged(small, graph)
     findings = compare(graph, observe(executable, case.inputs), case.expected, case.bounds)
     if graph.training and not executable.runner.missing_iteration:
-        executable.restart(learning_rate=STEP_LEARNING_RATE)
-        executable.runner.iteration()
-        state = executable.state()
-        stepped = {OUTPUT: executable.outputs(), STATISTIC: statistic_changes(executable, state)}
-        findings += compare(graph, stepped, {k: case.expected[k] for k in stepped}, case.bounds)
-        findings += check_step(executable, case, state)
+        findings += _check_iteration(executable, case)
     return findings
+
+
+def _check_iteration(executable: Executable, case: Case) -> list[Finding]:
+    # With no update to show for it, only its gradients prove that the step ran backward.
+    has_no_update = executable.runner.target.optimizer.name == "none"
+    if has_no_update:  # so those of the pass before must not be left standing
+        observe(executable, {name: np.zeros_like(array) for name, array in case.inputs.items()})
+        executable.feed(case.inputs)
+    executable.restart(learning_rate=STEP_LEARNING_RATE)
+    executable.runner.iteration()
+    state = executable.state()
+    stepped = {OUTPUT: executable.outputs(), STATISTIC: statistic_changes(executable, state)}
+    if has_no_update:
+        stepped[GRADIENT] = executable.gradients()
+    expected = {kind: case.expected[kind] for kind in stepped}
+    return compare(case.graph, stepped, expected, case.bounds) + check_step(executable, case, state)
 
 
 def _enlarged(case: Case, graph: Graph) -> Case:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from samegraph.executable import Executable
-from samegraph.graph.model import Arrays
+from samegraph.graph.model import Array, Arrays
 
 OUTPUT, GRADIENT, STATISTIC = "output", "gradient", "running statistic"
 
@@ -47,8 +47,12 @@ def statistic_changes(executable: Executable, state: Arrays) -> Arrays:
 
 
 def repeated(arrays: Arrays, times: int) -> Arrays:
-    """A larger batch with the same statistics, mean loss and gradients."""
-    return {
-        name: np.concatenate([array] * times) if array.ndim else array
-        for name, array in arrays.items()
-    }
+    """A larger batch with the same statistics, mean loss and gradients.
+
+    The copies are shuffled: a regular pattern would hide a backend that mixes samples up.
+    """
+
+    def order(size: int) -> Array:
+        return np.random.default_rng(0).permutation(size * times) % size
+
+    return {name: each[order(len(each))] if each.ndim else each for name, each in arrays.items()}

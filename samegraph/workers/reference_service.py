@@ -26,10 +26,9 @@ class Service:
 
         save_graph(read_onnx(Path(onnx_path), batch_size), Path(path))
 
-    def evaluate(self, graph: str, mode: str, model: str | None, folder: str) -> None:
+    def evaluate(self, graph: str, mode: str, model: str | None, device: str, folder: str) -> None:
         checked = without_dropout(for_mode(load_graph(Path(graph)), mode))
         batch, seed = load_plugin("data.synthetic").batch, self._builder.target.seed
         batches = batch(checked, seed), batch(checked, seed + 1)
-        save_evidence(
-            gather_evidence(self._builder, checked, zoo_source(model), batches), Path(folder)
-        )
+        evidence = gather_evidence(self._builder, checked, zoo_source(model), batches, device)
+        save_evidence(evidence, Path(folder))

@@ -23,19 +23,18 @@ _SERVICE = str(Path(__file__).with_name("service.py"))
 class Specimen:
     """A network's graphs, and the reference's evidence for each mode that a test asks about."""
 
-    def __init__(self, lab, onnx_path, folder, source=None):
-        self._lab, self._folder, self.source = lab, folder, source
-        self.onnx = onnx_path
+    def __init__(self, reference, onnx_path, folder, source=None, bounds_for="cpu"):
+        self._reference, self._folder, self._bounds_for = reference, folder, bounds_for
+        self.onnx, self.source = onnx_path, source
         self.small, self.graph = folder / "small.json", folder / "graph.json"
         save_graph(read_onnx(onnx_path, 2), self.small)
-        save_graph(read_onnx(onnx_path, 4), self.graph)
+        save_graph(read_onnx(onnx_path, 6), self.graph)
 
     def evidence_folder(self, mode):
         folder = self._folder / mode
         if not folder.exists():
-            self._lab.reference().call(
-                "evaluate", graph=str(self.small), mode=mode, model=self.source, folder=str(folder)
-            )
+            settings = {"mode": mode, "model": self.source, "device": self._bounds_for}
+            self._reference.call("evaluate", graph=str(self.small), folder=str(folder), **settings)
         return folder
 
     def evidence(self, mode):
@@ -48,9 +47,15 @@ class Lab:
         self._launcher = Launcher({}, True, _THREADS, new_log_folder(), Progress())
         self._workers = {}
 
-    def specimen(self, network):
+    def specimen(self, network, reference=None, **settings):
         folder = self._new_folder("specimen")
-        return Specimen(self, network.save(folder / "network.onnx"), folder)
+        path = network.save(folder / "network.onnx")
+        return Specimen(reference or self.reference(), path, folder, **settings)
+
+    def zoo_specimen(self, model):
+        folder = self._new_folder("specimen")
+        self.reference().call("export", model=model, path=str(folder / "network.onnx"))
+        return Specimen(self.reference(), folder / "network.onnx", folder, source=model)
 
     def reference(self):
         if "reference" not in self._workers:

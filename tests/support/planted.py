@@ -79,6 +79,7 @@ def _skipped_relu(graph):
 
 _GRAPH_FAULTS = {
     "weight-gradient": _weight_gradient,
+    "float32-gradient": _weight_gradient,
     "weight-value": _weight_value,
     "wiring": _skipped_relu,
     "norm-epsilon": _setting("BatchNormalization", epsilon=1e-3),
@@ -136,6 +137,15 @@ def _no_update(runner):
         runner.iteration = lambda: (runner.forward(), runner.backward())
 
 
+def _no_backward(runner):
+    runner.iteration = runner.forward
+
+
+def _first_samples_only(runner):
+    feed = runner.feed
+    runner.feed = lambda inputs: feed({k: v[np.arange(len(v)) % 2] for k, v in inputs.items()})
+
+
 def _double_rate(runner):
     restart = runner.restart
     runner.restart = lambda weights, rate: restart(weights, 2 * rate)
@@ -161,6 +171,8 @@ _RUNNER_FAULTS = {
     "hang": _later(_hang),
     "hang-in-training": _later(_hang, ["iteration"]),
     "no-update": _no_update,
+    "no-backward": _no_backward,
+    "first-samples-only": _first_samples_only,
     "double-rate": _double_rate,
     "other-variance": _other_variance,
     "not-finite": _not_finite,
@@ -172,8 +184,9 @@ def configure(target):
 
 
 def convert(graph, target, source):
-    if fault := _GRAPH_FAULTS.get(os.environ["PLANTED_FAULT"]):
-        graph, source = fault(graph), None
+    name = os.environ["PLANTED_FAULT"]
+    if name in _GRAPH_FAULTS and not (name.startswith("float32") and target.precision == "fp64"):
+        graph, source = _GRAPH_FAULTS[name](graph), None
     return load_plugin(os.environ["PLANTED_CONVERTER"]).convert(graph, target, source)
 
 

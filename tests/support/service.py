@@ -5,10 +5,10 @@ import sys
 from collections import Counter
 
 from samegraph.plugins import load_plugin
-from samegraph.workers import backend_service
+from samegraph.workers import backend_service, reference_service
 
 
-class Service(backend_service.Service):
+class Service(backend_service.Service, reference_service.Service):
     def start(self, variables, **arguments):
         os.environ.update(variables)
         self._timed = None
