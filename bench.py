@@ -8,6 +8,9 @@ if sys.version_info < (3, 11):  # noqa: UP036
     sys.exit(2)
 
 if __name__ == "__main__":
-    from samegraph.bootstrap import launch_command
+    try:
+        from samegraph.bootstrap import launch_command
 
-    sys.exit(launch_command(sys.argv[1:]))
+        sys.exit(launch_command(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -52,6 +52,11 @@ class TrainingRunner(Runner):
         if target.optimizer.name not in _OPTIMIZERS:
             self.missing_iteration = f"ONNX Runtime has no {target.optimizer.name} optimiser"
         graph, device = self.graph, _device(target)
+        if target.device == "cuda" and (graph.nodes_of("MaxPool") or graph.nodes_of("AveragePool")):
+            self.caveat = (
+                "ONNX Runtime has no CUDA kernel for a pool's gradient, so backward and iteration"
+                " include computing those on the CPU, and the copies there and back."
+            )
 
         settings = core.OrtModuleGraphBuilderConfiguration()
         settings.initializer_names = list(graph.state)

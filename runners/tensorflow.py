@@ -102,7 +102,8 @@ class TensorFlowRunner(Runner):
 
     def synchronize(self) -> None:
         if self.target.device == "cuda":
-            tf.test.experimental.sync_devices()
+            with tf.device(self._device):
+                tf.raw_ops.SyncDevice()
 
     def outputs(self) -> Arrays:
         for output in self._outputs:

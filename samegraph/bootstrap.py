@@ -37,8 +37,6 @@ def launch_command(arguments: list[str]) -> int:
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        return 130
     return main(arguments)
 
 

@@ -16,9 +16,14 @@ from samegraph.errors import UsageError
 _LOG_LIFETIME_SECONDS = 14 * 24 * 3600
 
 
+def expanded(typed: str) -> Path:
+    # Unlike `Path.expanduser`, it leaves an unknown `~name` as it is.
+    return Path(os.path.expanduser(typed))  # noqa: PTH111
+
+
 def cache_root() -> Path:
     if chosen := os.environ.get("SAMEGRAPH_CACHE"):
-        return Path(chosen).expanduser().absolute()
+        return expanded(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "samegraph"
 
 
@@ -68,6 +73,23 @@ def write_atomically(path: Path, text: str) -> None:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def seal(path: Path) -> None:
+    """Record a finished file's hash, so that damage to it is noticed."""
+    write_atomically(Path(f"{path}.sha256"), file_digest(path))
+
+
+def is_sealed(path: Path) -> bool:
+    try:
+        return Path(f"{path}.sha256").read_bytes() == file_digest(path).encode()
+    except FileNotFoundError:
+        return False
 
 
 @contextmanager

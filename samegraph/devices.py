@@ -65,6 +65,18 @@ def cuda_devices() -> list[Device]:
     return [_cuda_device(driver, index) for index in range(count.value)]
 
 
+def card_memory() -> tuple[int, int] | None:
+    """Free and total bytes of the first visible card, for a process that already uses it."""
+    driver, context = _cuda_driver(), ctypes.c_void_p()
+    if driver is None or driver.cuDevicePrimaryCtxRetain(ctypes.pointer(context), 0):
+        return None
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    driver.cuCtxPushCurrent_v2(context)
+    has_failed = driver.cuMemGetInfo_v2(ctypes.pointer(free), ctypes.pointer(total))
+    driver.cuCtxPopCurrent_v2(ctypes.pointer(context))
+    return None if has_failed else (free.value, total.value)
+
+
 def _cuda_driver() -> ctypes.CDLL | None:
     try:
         return ctypes.CDLL("libcuda.so.1")

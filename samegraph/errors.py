@@ -29,6 +29,10 @@ class Unavailable(Failure):
     status = "unavailable"
 
 
+class NotInstalled(Unavailable):
+    """Nothing is broken, but the environment has yet to be made, and cannot be made now."""
+
+
 class OutOfMemory(Failure):
     status = "out_of_memory"
 

@@ -28,6 +28,8 @@ class Phase:
     median_ms: float
     ci_ms: list[float] | None
     """The median's 95% interval, which takes six rounds or more."""
+    baseline: str | None = None
+    """The row's, unless that backend lacks this phase."""
     ratio: float | None = None
     """This backend's time over the baseline's."""
     ratio_ci: list[float] | None = None

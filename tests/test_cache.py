@@ -2,13 +2,16 @@
 
 import sys
 import threading
+from types import SimpleNamespace
 
 import onnx
 import pytest
 
 from samegraph.cache import replacing, scratch_folder, write_atomically
 from samegraph.cli.main import main
+from samegraph.contracts import Target
 from samegraph.errors import Unavailable
+from samegraph.harness import model_files
 from samegraph.progress import Progress
 from samegraph.workers.environments import Environment
 from samegraph.workers.frameworks import Recipe
@@ -79,7 +82,26 @@ def test_exports_survive_a_kill_and_each_other(cache, tmp_path):
     assert said.count("Exporting") == 1
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
     onnx.checker.check_model(tmp_path / "a")
-    assert sorted(file.name for file in newest.iterdir()) == ["lock", "model.onnx"]
+    assert sorted(file.name for file in newest.iterdir()) == [
+        "lock",
+        "model.onnx",
+        "model.onnx.sha256",
+    ]
+
+
+def test_damaged_files_are_made_again(empty_cache, lab, monkeypatch):
+    borrowed = SimpleNamespace(worker=lab.reference())
+    monkeypatch.setattr(model_files, "start_reference", lambda *_: borrowed)
+    files = model_files.ModelFiles("mlp_small", Target(), None, Progress())
+    graph = files.graph(2)
+    whole = {path: path.read_bytes() for path in graph.parent.rglob("*.*")}
+    tensor = max(graph.parent.glob("tensors/*"), key=lambda path: path.stat().st_size)
+    zeroed = whole[tensor][:-4000] + bytes(4000)
+    for damage in ({tensor: zeroed}, {tensor: zeroed[:900]}, {graph: b"", files.onnx(): b"\x08"}):
+        for path, content in damage.items():
+            path.write_bytes(content)
+        files.graph(2)
+        assert [path.name for path in whole if path.read_bytes() != whole[path]] == []
 
 
 def test_a_write_that_fails_leaves_the_old_file(tmp_path):

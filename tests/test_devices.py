@@ -1,18 +1,18 @@
 """Devices and limits, with a fake CUDA driver and fake control groups."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import samegraph
 from samegraph import devices, limits
 from samegraph.errors import Unavailable, UsageError
+from samegraph.harness import cell
 from samegraph.workers.frameworks import ALL, BACKENDS
 
 
 class Driver:
     CARDS = (("A10", 8, 6), ("H100", 9, 0))
-
-    def cuInit(self, flags):
-        return 0
 
     def cuDeviceGetCount(self, count):
         count[0] = len(self.CARDS)
@@ -28,6 +28,14 @@ class Driver:
 
     def cuDeviceTotalMem_v2(self, size, handle):
         size[0] = 2**34
+
+    def cuMemGetInfo_v2(self, free, total):
+        free[0], total[0] = 2**32, 2**34
+
+    def _succeed(self, *_):
+        return 0
+
+    cuInit = cuDevicePrimaryCtxRetain = cuCtxPushCurrent_v2 = cuCtxPopCurrent_v2 = _succeed
 
 
 @pytest.fixture
@@ -48,6 +56,11 @@ def test_cards_are_found_and_numbered(two_cards):
     assert devices.find_device("cuda:1") == devices.Device("cuda", "H100", 1, (9, 0), 2**34)
     with pytest.raises(UsageError, match="this machine has cuda:0, cuda:1"):
         devices.find_device("cuda:2")
+
+
+def test_a_full_card_admits_no_more_workers(two_cards):
+    worker = SimpleNamespace(card_memory=devices.card_memory(), peak_bytes=1)
+    assert [cell._has_room([worker] * count) for count in (1, 3, 4)] == [False, False, True]
 
 
 def test_a_worker_sees_only_its_own_card(two_cards, monkeypatch):

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 import samegraph
+from samegraph.harness import cell
 from samegraph.workers import process
 from tests.support.commands import WITH_FAULTS, is_alive, running, wait_until
 
@@ -40,6 +41,27 @@ def test_a_fault_is_a_row_with_its_cause(fault, status, cause):
     (row,) = run_beside_a_sound_backend(fault)
     assert row.status == status
     assert cause in row.reason
+
+
+def test_a_later_fault_does_not_hide_a_mismatch():
+    settings = {"mode": "infer", "rounds": 1, "device": "cpu"}
+    (row,) = samegraph.benchmark("mlp_small", backends="onnxruntime+not-finite", **settings).rows
+    assert row.status == "mismatch"
+    assert "at node fc1/Gemm" in row.reason
+
+
+def test_an_interruption_before_any_result_spares_the_old_file(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cell, "run_round", interrupt)
+    (tmp_path / "r.json").write_text("old")
+    backends = ["onnxruntime+exit", "onnxruntime"]
+    with pytest.raises(KeyboardInterrupt):
+        samegraph.benchmark(
+            "mlp_small", backends=backends, no_verify=True, json=tmp_path / "r.json"
+        )
+    assert (tmp_path / "r.json").read_text() == "old"
 
 
 def test_a_hang_ends_at_the_timeout():

@@ -4,7 +4,7 @@ import pytest
 
 import samegraph
 from samegraph.devices import all_devices
-from samegraph.errors import Unsupported
+from samegraph.errors import NotInstalled, Unsupported
 from samegraph.optimizers import OPTIMIZERS, Optimizer
 from samegraph.workers.frameworks import ALL
 
@@ -18,8 +18,11 @@ def on_gpu(request, lab):
     if device not in {found.kind for found in all_devices()}:
         pytest.skip(f"this machine has no {device} device")
     try:
-        lab.worker(backend, "infer", device=device)
-    except Unsupported as error:
+        for mode in ("infer", "train"):
+            lab.worker(backend, mode, device=device)
+    except (NotInstalled, Unsupported) as error:
+        if backend == "pytorch":
+            raise
         pytest.skip(str(error))
     return device, backend
 

@@ -92,6 +92,14 @@ def test_ranks_ties_and_the_baseline():
     assert (phases[0].samples_per_second, phases[0].batches_per_second) == (4000, 1000)
 
 
+def test_a_phase_that_the_baseline_lacks_has_the_next_backend_for_one():
+    records = [Record(row("a"), {"forward": [[1]]}), Record(row("b"), {"iteration": [[2]]})]
+    records.append(Record(row("c"), {"iteration": [[3]]}))
+    fill_phases(records)
+    phase = records[2].row.phases["iteration"]
+    assert (phase.baseline, phase.ratio) == ("b", pytest.approx(1.5))
+
+
 def test_backends_timed_in_turn_are_not_paired():
     timings = ("a", "ok", range(10, 18)), ("b", "ok", range(11, 19))
     assert not ranked(*timings)[1].phases["inference"].tied

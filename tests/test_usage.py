@@ -37,6 +37,8 @@ from tests.support.commands import bench
         ("--model lenet --json r --csv ./r", "the same file"),
         ("--model lenet --python mxnet", "NAME=PATH"),
         ("--model lenet --python mxnet=missing/python", "not an executable"),
+        ("--model lenet --python mxnet=~nobody9/python", "not an executable"),
+        ("--model lenet --python mxnet=true", "not Python 3.11 or newer"),
         ("--model lenet extra", "unexpected argument 'extra'"),
         ("verfy --model lenet", "did you mean 'verify'?"),
         ("verify --model lenet --rounds 3", "unknown flag --rounds"),
@@ -57,9 +59,20 @@ def test_bad_usage_is_one_line_and_starts_nothing(
     assert not empty_cache.exists()
 
 
-def test_the_api_raises_value_errors():
-    with pytest.raises(ValueError, match="--rounds must be"):
-        samegraph.benchmark("lenet", rounds=2.5)
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rounds": 0}, "--rounds must be"),
+        ({"rounds": 2.5}, "rounds takes int"),
+        ({"seed": None}, "seed takes int"),
+        ({"timeout": "5"}, "timeout takes float"),
+        ({"backends": 3}, "backends takes"),
+        ({"round": 3}, "unknown option 'round'"),
+    ],
+)
+def test_the_api_raises_value_errors(options, message):
+    with pytest.raises(ValueError, match=message):
+        samegraph.benchmark("lenet", **options)
 
 
 def test_all_adds_only_the_backends_that_are_not_named():

@@ -65,6 +65,5 @@ def global_average_pool(x: Symbol) -> Symbol:
 
 @OPERATORS.register("BatchNormalization")
 def batch_norm(*operands: Symbol, epsilon: float, momentum: float, training: bool) -> Symbol:
-    return sym.BatchNorm(
-        *operands, eps=epsilon, momentum=momentum, fix_gamma=False, use_global_stats=not training
-    )
+    # The mode is left to `forward`, because `use_global_stats` would turn cuDNN off.
+    return sym.BatchNorm(*operands, eps=epsilon, momentum=momentum, fix_gamma=False)

@@ -6,7 +6,7 @@ from functools import partial
 from samegraph.cache import cache_root, new_log_folder
 from samegraph.contracts import Target
 from samegraph.devices import Device, find_device
-from samegraph.errors import Failure, Unsupported
+from samegraph.errors import Failure, NotInstalled, Unsupported
 from samegraph.harness.contender import start_backend
 from samegraph.harness.model_files import start_reference
 from samegraph.harness.plan import choose_backends, given_pythons
@@ -16,7 +16,7 @@ from samegraph.progress import Progress
 from samegraph.reports.table import wrapped
 from samegraph.workers.environments import Environment, find_uv
 from samegraph.workers.frameworks import REFERENCE, Framework
-from samegraph.workers.interpreters import Launcher, NotInstalled, Started
+from samegraph.workers.interpreters import Launcher, Started
 
 _ORIGINS = {
     "--python": "the Python given with --python",

@@ -33,7 +33,6 @@ def main(arguments: list[str] | None = None) -> int:
         code = _dispatch(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (UsageError, ModelFailure, OSError) as error:
         print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)
@@ -41,7 +40,17 @@ def main(arguments: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
+    finally:
+        _settle_stdout()
     return code
+
+
+def _settle_stdout() -> None:
+    """Python's own last flush would complain of a closed pipe, and change the exit code."""
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _dispatch(arguments: list[str]) -> int:

@@ -5,14 +5,15 @@ Arrays are stored by content, so the graphs in one folder share their weights.
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from samegraph.cache import replacing, write_atomically
-from samegraph.graph.model import Arrays, Graph, Node, TensorType
+from samegraph.cache import file_digest, replacing, write_atomically
+from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 
 
 def save_arrays(arrays: Arrays, folder: Path) -> dict[str, str]:
@@ -21,14 +22,18 @@ def save_arrays(arrays: Arrays, folder: Path) -> dict[str, str]:
     index = {}
     for name, given in arrays.items():
         array = np.asarray(given, order="C")
-        digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
-        digest.update(array.reshape(-1).data)
-        index[name] = digest.hexdigest()
+        index[name] = _array_digest(array)
         path = _tensor_path(folder, index[name])
         if not path.exists():
             with replacing(path) as draft, draft.open("wb") as file:
                 np.save(file, array, allow_pickle=False)
     return index
+
+
+def _array_digest(array: Array) -> str:
+    digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
+    digest.update(array.reshape(-1).data)
+    return digest.hexdigest()
 
 
 def load_arrays(index: dict[str, str], folder: Path) -> Arrays:
@@ -63,10 +68,23 @@ def load_graph(path: Path) -> Graph:
     return Graph(**plain)
 
 
+def has_sound_weights(path: Path) -> bool:
+    """Damaged weights are deleted, so that saving the graph again writes them anew."""
+    is_sound = True
+    for digest in json.loads(path.read_text(encoding="utf-8"))["weights"].values():
+        file = _tensor_path(path.parent, digest)
+        with suppress(OSError, ValueError, EOFError):
+            if _array_digest(_mapped(file)) == digest:
+                continue
+        file.unlink(missing_ok=True)
+        is_sound = False
+    return is_sound
+
+
 def _lists_to_tuples(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: tuple(item) if isinstance(item, list) else item for key, item in fields.items()}
 
 
 def graph_digest(path: Path) -> str:
     """Identifies structure and weights together, since the file names each weight by its hash."""
-    return f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"
+    return f"sha256:{file_digest(path)}"

@@ -15,6 +15,18 @@ _HEADROOM = 1.25
 _NOISY_WIDTH = 0.2
 
 
+def _has_room(running: list[Contender]) -> bool:
+    """Whether one more worker like these would fit."""
+    if not running:
+        return True
+    # Short of memory on the card, cuDNN would quietly choose slower algorithms for the latecomer.
+    if running[-1].card_memory:
+        free, total = running[-1].card_memory
+        if free < _HEADROOM * (total - free) / len(running):
+            return False
+    return available_memory() >= _HEADROOM * max(member.peak_bytes for member in running)
+
+
 class Cell:
     def __init__(self, setting: Setting, mode: str) -> None:
         self._setting, self._mode = setting, mode
@@ -74,12 +86,8 @@ class Cell:
             )
 
     def _admit(self, waiting: list[Contender]) -> list[Contender]:
-        """Prepare contenders for as long as one more like the largest so far would fit."""
         admitted: list[Contender] = []
-        while waiting:
-            largest = max((member.peak_bytes for member in admitted), default=0)
-            if largest and available_memory() < _HEADROOM * largest:
-                break
+        while waiting and _has_room([member for member in admitted if member.is_running]):
             admitted.append(waiting.pop(0))
             admitted[-1].prepare()
         return admitted
@@ -96,12 +104,20 @@ class Cell:
                 if repeat:
                     member.prepare()
             rounds = rounds or default_rounds(group)
-            with progress.measuring(f"Timing {rounds} rounds ({self._mode})", rounds):
-                for _ in range(rounds):
-                    run_round(group, self._shuffler)
-                    progress.round_done()
-            for member in group:
-                member.finish()
+            try:
+                with progress.measuring(f"Timing {rounds} rounds ({self._mode})", rounds):
+                    for _ in range(rounds):
+                        run_round(group, self._shuffler)
+                        progress.round_done()
+                for member in group:
+                    member.finish()
+            except KeyboardInterrupt:
+                if any(member.record.rounds for member in group):
+                    self._setting.warn(
+                        f"The {self._mode} rounds were cut short, before the check that outputs"
+                        " and weights had stayed finite."
+                    )
+                raise
 
     def _warn_of_weak_numbers(self, rows: list[Row]) -> None:
         phases = [phase for row in rows for phase in (row.phases or {}).values()]

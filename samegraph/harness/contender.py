@@ -64,6 +64,8 @@ class Contender:
         self._worker: Worker | None = None
         self.step_ms: dict[tuple[str, ...], float] = {}
         self.peak_bytes = 0
+        self.card_memory: list[int] | None = None
+        """The GPU's free and total bytes, once this worker had taken its share."""
         self.has_failed = False
         plan, trains = setting.plan, mode == "train"
         name, _, variant = choice.name.partition("+")
@@ -101,7 +103,7 @@ class Contender:
             if self._plan.timing:
                 warm = self._call("warm_up")
                 self.step_ms = {tuple(phases): step for phases, step in warm["steps"]}
-                self.peak_bytes = warm["peak_bytes"]
+                self.peak_bytes, self.card_memory = warm["peak_bytes"], warm["card_memory"]
             described = details | self._call("cuda_libraries")
             self._setting.results.environment["frameworks"][self.row.framework] = described
 
@@ -142,6 +144,8 @@ class Contender:
         built = self._call("build")
         self.row.startup_seconds |= built["seconds"]
         self.row.data_format, self.row.missing_phases = built["data_format"], built["missing"]
+        if built["caveat"]:
+            self._setting.warn(f"{self.row.label} ({self.row.mode}): {built['caveat']}")
 
     def _verify(self, details: dict[str, Any]) -> None:
         plan, row = self._plan, self.row
@@ -179,4 +183,7 @@ class Contender:
         except Failure as error:
             self.close()
             self.has_failed = True
-            self.row.status, self.row.reason = error.status, str(error)
+            if self.row.status == "mismatch":  # the likely cause, and it names the node
+                self.row.reason = f"{self.row.reason}; afterwards, {error}"
+            else:
+                self.row.status, self.row.reason = error.status, str(error)

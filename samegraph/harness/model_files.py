@@ -6,10 +6,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from samegraph.cache import cache_folder, fingerprint, locked
+from samegraph.cache import cache_folder, fingerprint, is_sealed, locked, seal
 from samegraph.contracts import Target
 from samegraph.devices import find_device
 from samegraph.errors import Failure, ModelFailure
+from samegraph.graph.store import has_sound_weights
 from samegraph.optimizers import Optimizer
 from samegraph.plugins import code_digest
 from samegraph.progress import Progress
@@ -21,7 +22,7 @@ _TIMEOUT = 3600.0  # not the user's: that is set with a backend's step in mind
 
 def reference_batch_size(batch_size: int) -> int:
     """A small batch that can be repeated up to the timed one."""
-    return next((size for size in (2, 3, 5, 7) if batch_size % size == 0), 1)
+    return next((size for size in (2, 3, 5, 7, 11, 13) if batch_size % size == 0), 1)
 
 
 def start_reference(launcher: Launcher, target: Target) -> Started:
@@ -43,20 +44,24 @@ class ModelFiles:
         self._started: Started | None = None
 
     def onnx(self) -> Path:
+        with self._locked():
+            return self._onnx()
+
+    def _onnx(self) -> Path:
         path = self._folder / "model.onnx"
-        with self._making(path) as is_missing:
-            if is_missing:
-                self._call(f"Exporting {self.model}", "export", model=self.model, path=str(path))
+        if not is_sealed(path):
+            self._call(f"Exporting {self.model}", "export", model=self.model, path=str(path))
+            seal(path)
         return path
 
     def graph(self, batch_size: int) -> Path:
-        path, source = self._folder / f"batch-{batch_size}.json", str(self.onnx())
-        with self._making(path) as is_missing:
-            if is_missing:
+        path = self._folder / f"batch-{batch_size}.json"
+        with self._locked():
+            if not (is_sealed(path) and has_sound_weights(path)):
+                files = {"onnx_path": str(self._onnx()), "path": str(path)}
                 doing = f"Normalising {self.model} at batch {batch_size}"
-                self._call(
-                    doing, "normalise", onnx_path=source, batch_size=batch_size, path=str(path)
-                )
+                self._call(doing, "normalise", batch_size=batch_size, **files)
+                seal(path)
         return path
 
     def evidence(self, batch_size: int, modes: Sequence[str], folder: Path) -> None:
@@ -69,6 +74,7 @@ class ModelFiles:
                 graph=graph,
                 mode=mode,
                 model=self.model,
+                device=self._target.device,
                 folder=str(folder / mode),
             )
 
@@ -78,14 +84,13 @@ class ModelFiles:
             self._started = None
 
     @contextmanager
-    def _making(self, path: Path) -> Iterator[bool]:
-        """Whether the file is missing. No other run writes here in the meantime."""
+    def _locked(self) -> Iterator[None]:
         self._folder.mkdir(exist_ok=True)
         waiting = f"Waiting for another run to export {self.model}"
         with locked(self._folder / "lock", lambda: self._progress.step(waiting)):
             for left_by_a_kill in self._folder.rglob("*.partial"):
                 left_by_a_kill.unlink()
-            yield not path.exists()
+            yield
 
     def _call(self, doing: str, method: str, **arguments: Any) -> None:
         try:

@@ -3,10 +3,12 @@
 import math
 import os
 import shutil
+import subprocess
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from samegraph.cache import expanded
 from samegraph.contracts import Target
 from samegraph.devices import Device, find_device
 from samegraph.errors import UsageError
@@ -137,18 +139,29 @@ def given_pythons(typed: tuple[str, ...]) -> dict[str, str]:
         if not path:
             raise UsageError(f"--python takes NAME=PATH, not {item!r}")
         framework = choose("framework", name, framework_names())
-        found = shutil.which(Path(path).expanduser())
+        found = shutil.which(expanded(path))
         if found is None:
             raise UsageError(f"--python {framework}: {path} is not an executable file")
+        if not _is_recent_python(found):
+            raise UsageError(f"--python {framework}: {path} is not Python 3.11 or newer")
         # Not resolved: a virtual environment's Python is a link to one without its packages.
         pythons[framework] = str(Path(found).absolute())
     return pythons
 
 
+def _is_recent_python(path: str) -> bool:
+    probe = [path, "-c", "import sys; print(sys.version_info >= (3, 11))"]
+    try:
+        done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return b"True" in done.stdout
+
+
 def output_path(flag: str, typed: str) -> Path:
     """Refused now, rather than after the minutes that it takes to have something to write."""
     try:
-        path = Path(typed).expanduser().resolve()
+        path = expanded(typed).resolve()
         is_special, has_folder = path.exists() and not path.is_file(), path.parent.is_dir()
     except (OSError, RuntimeError) as error:
         raise UsageError(f"{flag}: cannot use {typed}: {error}") from error
@@ -162,5 +175,5 @@ def output_path(flag: str, typed: str) -> Path:
 
 
 def _check_whole(flag: str, value: int | None, least: int, most: int) -> None:
-    if value is not None and not (isinstance(value, int) and least <= value <= most):
+    if value is not None and not least <= value <= most:
         raise UsageError(f"{flag} must be a whole number from {least} to {most}, not {value!r}")

@@ -6,7 +6,7 @@ from samegraph.cache import new_log_folder, scratch_folder
 from samegraph.graph.store import graph_digest, load_graph
 from samegraph.harness.cell import Cell
 from samegraph.harness.contender import Setting
-from samegraph.harness.model_files import ModelFiles
+from samegraph.harness.model_files import ModelFiles, reference_batch_size
 from samegraph.harness.plan import Plan
 from samegraph.progress import Progress
 from samegraph.reports.files import write_csv, write_json
@@ -42,6 +42,11 @@ def execute(plan: Plan, results: Results, progress: Progress) -> None:
             setting = Setting(
                 plan, graph, graph_digest(graph), parameters, evidence, launcher, progress, results
             )
+            if plan.gate != "off" and reference_batch_size(plan.batch_size) == 1 < plan.batch_size:
+                setting.warn(
+                    f"A batch of {plan.batch_size} is verified on copies of one sample, which"
+                    " cannot show samples being mixed up. An even batch size can."
+                )
             for mode in plan.modes:
                 _run_cell(Cell(setting, mode), plan, results)
         finally:
@@ -49,15 +54,18 @@ def execute(plan: Plan, results: Results, progress: Progress) -> None:
 
 
 def _run_cell(cell: Cell, plan: Plan, results: Results) -> None:
+    is_whole = False
     try:
         cell.run()
+        is_whole = True
     except KeyboardInterrupt:
         results.interrupted = True
         raise
     finally:
         results.rows += cell.rows()
-        # An earlier run's file is worth more than an empty one.
-        if results.rows and plan.json:
-            write_json(results, plan.json)
-        if results.rows and plan.csv:
-            write_csv(results, plan.csv)
+        # An earlier run's file is worth more than that of one that stopped before any result.
+        if is_whole or any(row.phases or row.parity.verdict != "skipped" for row in results.rows):
+            if plan.json:
+                write_json(results, plan.json)
+            if plan.csv:
+                write_csv(results, plan.csv)

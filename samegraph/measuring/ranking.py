@@ -35,9 +35,9 @@ def _phase(record: Record, name: str, ranked: list[Record]) -> Phase:
     )
     if record.row.status != "ok":
         return phase
-    if name in ranked[0].rounds:
-        ratio = _ratio(record, ranked[0], name)
-        phase.ratio, phase.ratio_ci = ratio.value, ratio.interval
+    baseline = next(other for other in ranked if name in other.rounds)
+    ratio = _ratio(record, baseline, name)
+    phase.baseline, phase.ratio, phase.ratio_ci = baseline.row.label, ratio.value, ratio.interval
     rivals = [other for other in ranked if other is not record and name in other.rounds]
     intervals = [_ratio(record, other, name).interval for other in rivals]
     phase.rank = 1 + sum(interval is not None and interval[0] > 1 for interval in intervals)

@@ -17,11 +17,19 @@ _Record = TypeVar("_Record", Parity, Phase, Row)
 _ROW_COLUMNS = (
     *("model", "graph", "parameters", "backend", "variant", "label", "version", "mode", "device"),
     *("batch_size", "precision", "data_format", "threads", "optimizer", "weight_decay", "seed"),
-    *("baseline", "status", "reason"),
+    *("status", "reason"),
 )
 _PHASE_COLUMNS = (
-    *("phase", "median_ms", "ci_low_ms", "ci_high_ms", "ratio", "ratio_low", "ratio_high", "rank"),
-    *("tied", "samples_per_second", "batches_per_second", "derived", "rounds"),
+    *("phase", "median_ms", "ci_low_ms", "ci_high_ms", "baseline", "ratio", "ratio_low"),
+    *(
+        "ratio_high",
+        "rank",
+        "tied",
+        "samples_per_second",
+        "batches_per_second",
+        "derived",
+        "rounds",
+    ),
 )
 _STARTUP = ("import", "conversion", "first_call")
 

@@ -88,7 +88,7 @@ def _times(rows: list[Row]) -> list[str]:
 
 
 def _time_cells(row: Row, phase: Phase) -> list[str]:
-    is_baseline = row.label == row.baseline
+    is_baseline = row.label == phase.baseline
     return [
         f"{phase.rank or '':>2}{'=' if phase.tied else ' '}",
         row.label,
@@ -151,8 +151,9 @@ def _notes(results: Results) -> list[str]:
     timed = [row for row in results.rows if row.phases]
     notes = []
     if timed:
-        rounds = sorted({len(p.samples_ms) for row in timed for p in (row.phases or {}).values()})
-        baselines = dict.fromkeys(row.baseline for row in timed if row.baseline)
+        phases = [phase for row in timed for phase in (row.phases or {}).values()]
+        rounds = sorted({len(phase.samples_ms) for phase in phases})
+        baselines = dict.fromkeys(phase.baseline for phase in phases if phase.baseline)
         counts = " or ".join(map(str, rounds))
         notes.append(f"Medians of {counts} rounds; ± spans the 95% interval; = marks a tie.")
         if baselines:

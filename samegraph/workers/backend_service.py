@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from samegraph.contracts import Source, Target
+from samegraph.devices import card_memory
 from samegraph.errors import Inconclusive, Unavailable, summary
 from samegraph.executable import Builder, Executable
 from samegraph.graph.modes import for_mode, without_dropout
@@ -75,6 +76,7 @@ class Service:
         seconds = {"conversion": built - began, "first_call": time.perf_counter() - built}
         return {
             "seconds": seconds,
+            "caveat": runner.caveat,
             "data_format": runner.program.data_format,
             "missing": {"iteration": runner.missing_iteration} if runner.missing_iteration else {},
         }
@@ -99,7 +101,11 @@ class Service:
             samples = time_block(self._runner, phases, _WARM_UP_MS)
             steps.append([phases, sum(map(median, samples.values()))])
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return {"steps": steps, "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024)}
+        return {
+            "steps": steps,
+            "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024),
+            "card_memory": card_memory() if self._builder.target.device == "cuda" else None,
+        }
 
     def block(self, phases: list[str], step_ms: float) -> Samples:
         return time_block(self._runner, phases, drop_first=step_ms < BLOCK_MS)

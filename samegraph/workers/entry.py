@@ -17,7 +17,9 @@ from pathlib import Path
 from typing import Any
 
 _OUT_OF_MEMORY = re.compile(
-    r"MemoryError|ResourceExhausted|out of memory|bad_alloc|(can't|cannot|failed to) allocate", re.I
+    r"MemoryError|ResourceExhausted|out of memory|bad_alloc|(can't|cannot|failed to) allocate"
+    r"|ALLOC(ATION)?_FAILED|Dst tensor is not initialized",
+    re.I,
 )
 
 

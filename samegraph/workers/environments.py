@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from samegraph.cache import cache_folder, cache_root, fingerprint, locked
-from samegraph.errors import Unavailable
+from samegraph.errors import NotInstalled, Unavailable
 from samegraph.progress import Progress
 from samegraph.workers.frameworks import Recipe
 from samegraph.workers.lifeline import tied_process
@@ -34,6 +34,7 @@ class Environment:
         return sorted(folder for pattern in patterns for folder in self.folder.glob(pattern))
 
     def install(self, progress: Progress, log: Path) -> None:
+        uv = find_uv()
         lock = cache_folder("environments") / f"{self.folder.name}.lock"
         waiting = f"Waiting for another run to install {self.recipe.name}"
         with locked(lock, lambda: progress.step(waiting)):
@@ -44,7 +45,7 @@ class Environment:
             shutil.rmtree(self.folder, ignore_errors=True)
             try:
                 self.folder.mkdir()
-                _Installation(self, progress, log).run()
+                _Installation(self, progress, log).run(uv)
                 self._marker.touch()
             except OSError as error:
                 raise Unavailable(f"could not install {self.recipe.name}: {error}") from error
@@ -58,8 +59,7 @@ class _Installation:
         self._environment, self._progress, self._log = environment, progress, log
         self._recipe, self._folder = environment.recipe, environment.folder
 
-    def run(self) -> None:
-        uv = find_uv()
+    def run(self, uv: str) -> None:
         self._make_venv(uv)
         python = ("--python", str(self._environment.python))
         # Without bytecode, every import would take several times as long where none is written.
@@ -114,7 +114,7 @@ def find_uv() -> str:
     except (ImportError, FileNotFoundError):
         if on_path := shutil.which("uv"):
             return on_path
-        raise Unavailable("installing a framework takes uv: `pip install uv`") from None
+        raise NotInstalled("installing a framework takes uv: `pip install uv`") from None
 
 
 def missing_libraries(recipe: Recipe) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from samegraph.bootstrap import users_python
 from samegraph.devices import Device
-from samegraph.errors import Unavailable, Unsupported
+from samegraph.errors import NotInstalled, Unavailable, Unsupported
 from samegraph.progress import Progress
 from samegraph.workers.environments import Environment
 from samegraph.workers.frameworks import Framework
@@ -30,10 +30,6 @@ for module in sys.argv[1:]:
     origin = importlib.util.find_spec(package).origin
     assert origin and (pathlib.Path(origin).parent / inner).exists()
 """
-
-
-class NotInstalled(Unavailable):
-    """Nothing is wrong, except that the environment has yet to be made."""
 
 
 @dataclass(frozen=True)
