@@ -13,6 +13,9 @@ def batch(graph: Graph, seed: int) -> Arrays:
         kind = graph.types[name]
         if kind.is_float:
             values = random.standard_normal(kind.shape, dtype=np.float32)
+            # Pooling makes all white noise look alike, so the samples differ in contrast too.
+            values[seed % 2 :: 2] *= 1.25
+            values[1 - seed % 2 :: 2] *= 0.75
             inputs[name] = values.astype(kind.dtype, copy=False)
         else:
             inputs[name] = random.integers(_choices(graph, name), size=kind.shape).astype(

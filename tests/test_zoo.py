@@ -8,6 +8,7 @@ from samegraph.graph.from_onnx import read_onnx
 from samegraph.workers.frameworks import ALL
 from samegraph.zoo.catalogue import NETWORKS
 from tests.support.commands import ROOT
+from tests.support.lab import Specimen
 
 PARAMETERS = {
     "googlenet": 6_998_552,
@@ -25,8 +26,10 @@ def test_parameter_counts(lab, model):
     assert counted == NETWORKS[model].parameters == PARAMETERS[model]
 
 
-def test_googlenet_infers_alike_everywhere(lab):
+def test_googlenet_infers_alike_everywhere(lab, tmp_path):
     specimen = lab.zoo_specimen("googlenet")
+    on_cuda = Specimen(lab.reference(), specimen.onnx, tmp_path, bounds_for="cuda")
+    assert on_cuda.evidence("infer").objection is None  # its wider bounds still leave it power
     assert [lab.judge(specimen, backend, "infer").verdict for backend in ALL] == ["pass"] * 4
 
 
