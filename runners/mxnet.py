@@ -15,8 +15,6 @@ vars(np).setdefault("bool", np.bool_)  # NumPy 1.24 removed it, and MXNet's impo
 
 import mxnet as mx  # noqa: E402
 
-_FUSED_GROUP = 60  # the most tensors that one multi-tensor update takes
-
 
 def configure(target: Target) -> dict[str, Any]:
     features = {feature.name for feature in mx.runtime.feature_list() if feature.enabled}
@@ -98,7 +96,7 @@ class MXNetRunner(Runner):
 
 
 class _Update:
-    """The optimisers on MXNet's fused kernels."""
+    """The optimisers on MXNet's fused kernels. Its multi-tensor ones are slower on the CPU."""
 
     def __init__(
         self,
@@ -118,9 +116,9 @@ class _Update:
         self._steps += 1
         match self._name:
             case "sgd":
-                self._in_groups(mx.nd.multi_sgd_update)
+                self._each(mx.nd.sgd_update, lr=self._rate, wd=self._decay)
             case "momentum":
-                self._in_groups(mx.nd.multi_sgd_mom_update, momentum=MOMENTUM)
+                self._each(mx.nd.sgd_mom_update, lr=self._rate, momentum=MOMENTUM, wd=self._decay)
             case "nesterov":
                 self._nesterov()
             case "rmsprop":
@@ -150,15 +148,3 @@ class _Update:
     def _each(self, kernel: Any, **settings: float) -> None:
         for operands in self._operands:
             kernel(*operands, out=operands[0], **settings)
-
-    def _in_groups(self, kernel: Any, **settings: float) -> None:
-        for start in range(0, len(self._operands), _FUSED_GROUP):
-            group = self._operands[start : start + _FUSED_GROUP]
-            kernel(
-                *(array for operands in group for array in operands),
-                out=[operands[0] for operands in group],
-                num_weights=len(group),
-                lrs=[self._rate] * len(group),
-                wds=[self._decay] * len(group),
-                **settings,
-            )
