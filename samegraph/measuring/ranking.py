@@ -1,9 +1,13 @@
 """Turns the rounds of a cell's backends into times, ratios, ranks and ties."""
 
+import math
 from dataclasses import dataclass, field
 
 from samegraph.measuring.statistics import Estimate, paired_ratio, time_of, unpaired_ratio
 from samegraph.results import Phase, Row
+
+# Two processes running one program differ by about half of this, which no count of rounds reveals.
+_PROCESS_SPREAD = 0.01
 
 
 @dataclass
@@ -14,6 +18,8 @@ class Record:
     rounds: dict[str, list[list[float]]] = field(default_factory=dict)
     turn: int = 0
     """Records of one turn were interleaved, so their rounds pair up."""
+    processes: int = 1
+    """How many fresh workers the rounds came from."""
 
 
 def fill_phases(records: list[Record]) -> None:
@@ -47,4 +53,8 @@ def _phase(record: Record, name: str, ranked: list[Record]) -> Phase:
 
 def _ratio(record: Record, other: Record, name: str) -> Estimate:
     compare = paired_ratio if record.turn == other.turn else unpaired_ratio
-    return compare(record.rounds[name], other.rounds[name])
+    ratio = compare(record.rounds[name], other.rounds[name])
+    if ratio.interval is None or record is other:
+        return ratio
+    spread = 1 + _PROCESS_SPREAD / math.sqrt(record.processes)
+    return Estimate(ratio.value, [ratio.interval[0] / spread, ratio.interval[1] * spread])
