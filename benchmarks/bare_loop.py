@@ -44,7 +44,7 @@ def _prepare(launcher: Launcher, plan: Plan, choice: Choice, mode: str, graph: P
     ).worker
     worker.call("load", graph=str(graph), mode=mode, model=plan.model)
     worker.call("build")
-    return _Subject(choice.name, worker, worker.call("warm_up")["steps"])
+    return _Subject(choice.name, worker, worker.call("warm_up"))
 
 
 def _compare(subjects: list[_Subject], rounds: int) -> None:

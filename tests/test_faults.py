@@ -64,6 +64,16 @@ def test_an_interruption_before_any_result_spares_the_old_file(tmp_path, monkeyp
     assert (tmp_path / "r.json").read_text() == "old"
 
 
+def test_ctrl_c_ends_checks_that_run_side_by_side():
+    backends = ",".join(["onnxruntime+hang-in-the-gate"] * 3)
+    flags = ["--model", "mlp_small", "--backends", backends, "--mode", "infer", "--device", "cpu"]
+    with running(*WITH_FAULTS, *flags) as parent:
+        assert any("checking parity" in line for line in parent.stderr)
+        parent.send_signal(signal.SIGINT)
+        assert parent.wait(60) == 130
+        assert parent.stdout.read() == ""  # no backend is blamed
+
+
 def test_a_hang_ends_at_the_timeout():
     (row,) = run_beside_a_sound_backend("hang", timeout=8)
     assert row.status == "timeout"

@@ -92,6 +92,11 @@ def test_ranks_ties_and_the_baseline():
     assert (phases[0].samples_per_second, phases[0].batches_per_second) == (4000, 1000)
 
 
+def test_a_difference_that_two_processes_could_show_is_a_tie():
+    rows = ranked(("a", "ok", [100] * 8), ("b", "ok", [100.5] * 8), ("c", "ok", [102] * 8))
+    assert [each.phases["inference"].rank for each in rows] == [1, 1, 3]
+
+
 def test_a_phase_that_the_baseline_lacks_has_the_next_backend_for_one():
     records = [Record(row("a"), {"forward": [[1]]}), Record(row("b"), {"iteration": [[2]]})]
     records.append(Record(row("c"), {"iteration": [[3]]}))
@@ -110,7 +115,7 @@ def member(name, step_ms, block=None):
     return SimpleNamespace(record=Record(row(name)), step_ms={("inference",): step_ms}, block=block)
 
 
-@pytest.mark.parametrize(("step_ms", "rounds"), [(0.1, 24), (200, 15), (5000, 9)])
+@pytest.mark.parametrize(("step_ms", "rounds"), [(0.1, 24), (200, 11), (5000, 9)])
 def test_default_rounds(step_ms, rounds):
     assert default_rounds([member(name, step_ms) for name in "abcd"]) == rounds
 

@@ -29,7 +29,7 @@ def shown_progress() -> Iterator[Progress]:
 
 class _Lines(Progress):
     def step(self, text: str) -> None:
-        print(text, file=sys.stderr, flush=True)
+        print(f"{text}\n", end="", file=sys.stderr, flush=True)  # one write, as threads share it
 
     @contextmanager
     def measuring(self, text: str, rounds: int) -> Iterator[None]:
@@ -53,7 +53,7 @@ class _Live(Progress):
         )
         self._text = "Starting"
         self._task = self._bar.add_task(self._text, total=None)
-        self._may_animate = threading.Lock()
+        self._may_animate, self._replacing = threading.Lock(), threading.Lock()
         self._closed = threading.Event()
         self._bar.start()
         self._animator = threading.Thread(target=self._animate, daemon=True)
@@ -65,9 +65,10 @@ class _Live(Progress):
                 self._bar.refresh()
 
     def _show(self, text: str, total: int | None) -> None:
-        self._text = text
-        self._bar.remove_task(self._task)
-        self._task = self._bar.add_task(text, total=total)
+        with self._replacing:
+            self._text = text
+            self._bar.remove_task(self._task)
+            self._task = self._bar.add_task(text, total=total)
 
     def step(self, text: str) -> None:
         self._show(text, None)

@@ -5,6 +5,7 @@ Arrays are stored by content, so the graphs in one folder share their weights.
 
 import hashlib
 import json
+import resource
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +15,8 @@ import numpy as np
 
 from samegraph.cache import file_digest, replacing, write_atomically
 from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
+
+_MANY_FILES = 10_000
 
 
 def save_arrays(arrays: Arrays, folder: Path) -> dict[str, str]:
@@ -41,8 +44,9 @@ def load_arrays(index: dict[str, str], folder: Path) -> Arrays:
 
 
 def _mapped(path: Path) -> Any:
-    # Each map holds a file open, and a deep network has more small tensors than a process may.
-    is_large = path.stat().st_size > 1 << 22
+    # Each map holds a file open, and a deep network has more tensors than the usual limit.
+    may_open_many = resource.getrlimit(resource.RLIMIT_NOFILE)[0] >= _MANY_FILES
+    is_large = path.stat().st_size > (1 << 16 if may_open_many else 1 << 22)
     return np.asarray(np.load(path, mmap_mode="r" if is_large else None, allow_pickle=False))
 
 

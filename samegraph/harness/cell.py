@@ -1,6 +1,7 @@
 """One model, batch size and mode, on all the chosen backends."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 from samegraph.errors import OutOfMemory
 from samegraph.harness.contender import Contender, Setting
@@ -12,6 +13,7 @@ from samegraph.measuring.statistics import LEAST_ROUNDS_FOR_INTERVAL
 from samegraph.results import Row
 
 _HEADROOM = 1.25
+_CHECK_MEMORY = 2.5  # times that of the program alone
 _NOISY_WIDTH = 0.2
 
 
@@ -24,7 +26,23 @@ def _has_room(running: list[Contender]) -> bool:
         free, total = running[-1].card_memory
         if free < _HEADROOM * (total - free) / len(running):
             return False
-    return available_memory() >= _HEADROOM * max(member.peak_bytes for member in running)
+    return available_memory() >= _CHECK_MEMORY * max(member.peak_bytes for member in running)
+
+
+def _check(members: list[Contender]) -> None:
+    """Two at a time where memory allows: much of a check is tracing, which uses one core."""
+    checks = [check for member in members if (check := member.pending_check())]
+    needed = 2 * _CHECK_MEMORY * max(member.peak_bytes for member in members)
+    on_a_card = any(member.card_memory for member in members)
+    with ThreadPoolExecutor(1 if on_a_card or available_memory() < needed else 2) as pool:
+        try:
+            for running in [pool.submit(check) for check in checks]:
+                running.result()
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            for member in members:
+                member.abandon()
+            raise
 
 
 class Cell:
@@ -40,7 +58,8 @@ class Cell:
                 self._time(timing)
             else:
                 for contender in self._contenders:
-                    contender.prepare()
+                    contender.start()
+                    _check([contender])
                     contender.close()
         finally:
             for contender in self._contenders:
@@ -77,7 +96,7 @@ class Cell:
         for failed in crowded_out:
             alone = Contender(self._setting, failed.choice, self._mode)
             self._contenders[self._contenders.index(failed)] = alone
-            alone.prepare()
+            alone.start()
             self._take_turn([alone], timing)
         if len({c.record.turn for c in self._contenders if not c.has_failed}) > 1:
             self._setting.warn(
@@ -89,20 +108,23 @@ class Cell:
         admitted: list[Contender] = []
         while waiting and _has_room([member for member in admitted if member.is_running]):
             admitted.append(waiting.pop(0))
-            admitted[-1].prepare()
+            admitted[-1].start()
         return admitted
 
     def _take_turn(self, admitted: list[Contender], timing: Timing) -> None:
         self._turns += 1
         progress, rounds = self._setting.progress, timing.rounds
         for repeat in range(timing.repeats):
+            for member in admitted:
+                member.record.turn, member.record.processes = self._turns, repeat + 1
+                if repeat and not member.has_failed:
+                    member.start()
+            _check(admitted)
+            for member in admitted:
+                member.warm_up()
             group = [member for member in admitted if not member.has_failed]
             if not group:
                 return
-            for member in group:
-                member.record.turn = self._turns
-                if repeat:
-                    member.prepare()
             rounds = rounds or default_rounds(group)
             try:
                 with progress.measuring(f"Timing {rounds} rounds ({self._mode})", rounds):

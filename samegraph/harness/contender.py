@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ class Contender:
         self.peak_bytes = 0
         self.card_memory: list[int] | None = None
         """The GPU's free and total bytes, once this worker had taken its share."""
-        self.has_failed = False
+        self.has_failed = self._is_abandoned = False
         plan, trains = setting.plan, mode == "train"
         name, _, variant = choice.name.partition("+")
         self.row = Row(
@@ -92,20 +93,37 @@ class Contender:
     def is_running(self) -> bool:
         return self._worker is not None
 
-    def prepare(self) -> None:
-        """Start a worker, pass the gate unless that is done, and warm up if there is timing."""
+    def start(self) -> None:
+        """Start a worker, and build the program if it is to be timed."""
         with self._failure_into_row():
-            details = self._start()
+            self._details = self._start()
             if self._plan.timing:
                 self._build()
-            if self._plan.gate != "off" and self.row.parity.verdict == "skipped":
-                self._verify(details)
-            if self._plan.timing:
-                warm = self._call("warm_up")
-                self.step_ms = {tuple(phases): step for phases, step in warm["steps"]}
-                self.peak_bytes, self.card_memory = warm["peak_bytes"], warm["card_memory"]
-            described = details | self._call("cuda_libraries")
-            self._setting.results.environment["frameworks"][self.row.framework] = described
+            self._record_framework()
+
+    def pending_check(self) -> Callable[[], None] | None:
+        """What is left of the gate once the cache has been asked. It may run in another thread."""
+        plan, row = self._plan, self.row
+        if not self.is_running or plan.gate == "off" or row.parity.verdict != "skipped":
+            return None
+        plugins = (self.choice.backend.converter, self._engine.runner)
+        build = (plugins, whole_code_digest(*plugins), self._details)
+        file = verdict_file(row.graph, row.mode, build, asdict(plan.device), asdict(plan.target))
+        if plan.gate == "cached" and (remembered := recall(file)):
+            row.parity = remembered
+            return None
+        return partial(self._check, self._setting.evidence(row.mode), file)
+
+    def warm_up(self) -> None:
+        if self.is_running:
+            with self._failure_into_row():
+                self.step_ms = {tuple(phases): step for phases, step in self._call("warm_up")}
+
+    def abandon(self) -> None:
+        """End the call that another thread is waiting in, without blaming the backend."""
+        self._is_abandoned = True
+        if worker := self._worker:
+            worker.kill()
 
     def block(self, phases: tuple[str, ...]) -> Samples:
         samples: Samples = {}
@@ -144,30 +162,22 @@ class Contender:
         built = self._call("build")
         self.row.startup_seconds |= built["seconds"]
         self.row.data_format, self.row.missing_phases = built["data_format"], built["missing"]
+        self.peak_bytes, self.card_memory = built["peak_bytes"], built["card_memory"]
         if built["caveat"]:
             self._setting.warn(f"{self.row.label} ({self.row.mode}): {built['caveat']}")
 
-    def _verify(self, details: dict[str, Any]) -> None:
-        plan, row = self._plan, self.row
-        plugins = (self.choice.backend.converter, self._engine.runner)
-        file = verdict_file(
-            row.graph,
-            row.mode,
-            plugins,
-            whole_code_digest(*plugins),
-            details,
-            asdict(plan.device),
-            asdict(plan.target),
-        )
-        parity = recall(file) if plan.gate == "cached" else None
-        if parity is None:
-            evidence = self._setting.evidence(row.mode)
-            self._say("checking parity")
-            parity = Parity(**self._call("check", evidence=str(evidence)))
-            remember(file, parity)
-        row.parity = parity
-        if parity.verdict != "pass":
-            row.status, row.reason = _STATUS_OF_VERDICT[parity.verdict], parity.detail
+    def _check(self, evidence: Path, verdict: Path) -> None:
+        self._say("checking parity")
+        with self._failure_into_row():
+            parity = self.row.parity = Parity(**self._call("check", evidence=str(evidence)))
+            remember(verdict, parity)
+            if parity.verdict != "pass":
+                self.row.status, self.row.reason = _STATUS_OF_VERDICT[parity.verdict], parity.detail
+            self._record_framework()
+
+    def _record_framework(self) -> None:
+        described = self._details | self._call("cuda_libraries")
+        self._setting.results.environment["frameworks"][self.row.framework] = described
 
     def _say(self, doing: str) -> None:
         self._setting.progress.step(f"{self.row.label} ({self.row.mode}): {doing}")
@@ -182,6 +192,8 @@ class Contender:
             yield
         except Failure as error:
             self.close()
+            if self._is_abandoned:
+                return
             self.has_failed = True
             if self.row.status == "mismatch":  # the likely cause, and it names the node
                 self.row.reason = f"{self.row.reason}; afterwards, {error}"

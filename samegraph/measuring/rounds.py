@@ -9,7 +9,8 @@ from samegraph.measuring.clock import BLOCK_MS, Samples
 from samegraph.measuring.ranking import Record
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 9, 24
-_BUDGET_MS_PER_PASS = 12_000
+_FAST_MS = 50
+_BUDGET_MS_PER_PASS = 9_000
 
 
 class Timed(Protocol):
@@ -24,6 +25,8 @@ class Timed(Protocol):
 def default_rounds(group: Sequence[Timed]) -> int:
     """Fixed beforehand: stopping once an interval looks narrow would make it dishonest."""
     round_ms = sum(_block_ms(step) for member in group for step in member.step_ms.values())
+    if all(step < _FAST_MS for member in group for step in member.step_ms.values()):
+        return _MOST_ROUNDS
     budget_ms = _BUDGET_MS_PER_PASS * max(len(member.step_ms) for member in group)
     return max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, int(budget_ms / round_ms)))
 

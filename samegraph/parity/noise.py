@@ -19,8 +19,7 @@ from samegraph.parity.observation import OUTPUT, observe
 WIDEST_BOUND = 0.5
 """Beyond it a check has no power: at 1, a gradient of zeros would pass."""
 _NOISE_MULTIPLE = 5
-_NODE_NUDGE = 2 * ROUNDOFF
-_PROGRAM_NUDGE = 8 * ROUNDOFF
+_NUDGE = 8 * ROUNDOFF
 _PROGRAM_PAIRS = 3
 _WINOGRAD_ERROR = 4e-3
 
@@ -29,7 +28,7 @@ def node_bounds(builder: Builder, cut: Graph, inputs: Arrays, device: str) -> Bo
     """One bound per tensor: a node can be ill-conditioned, as batch norm is under a large mean."""
     executable, random = builder.build(cut), np.random.default_rng([builder.target.seed, 4])
     values = _changeable(cut, inputs, cut.state)
-    nudged = {name: values[name] + nudge for name, nudge in _nudges(values, _NODE_NUDGE, random)}
+    nudged = {name: values[name] + nudge for name, nudge in _nudges(values, _NUDGE, random)}
     observed = observe(executable, inputs | nudged, cut.weights | nudged)
     del nudged
     noise = errors_between(cut, observed, observe(executable, inputs))
@@ -60,7 +59,7 @@ def program_bounds(builder: Builder, graph: Graph, inputs: Arrays, device: str) 
             bounds[kind] = max(bounds[kind], min(_bound(max(group.values(), default=0)), limit))
 
     for _ in range(_PROGRAM_PAIRS):
-        nudges = dict(_nudges(values, _PROGRAM_NUDGE, random))
+        nudges = dict(_nudges(values, _NUDGE, random))
         for operation in (np.add, np.subtract):
             nudged = {name: operation(values[name], nudges[name]) for name in values}
             observed = observe(executable, inputs | nudged, graph.weights | nudged)

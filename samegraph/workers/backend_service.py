@@ -7,6 +7,8 @@ import re
 import resource
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median
@@ -26,8 +28,19 @@ from samegraph.parity.evidence import load_evidence
 from samegraph.parity.gate import judge
 from samegraph.plugins import load_plugin
 
-_WARM_UP_MS = 300
+_WARM_UP_MS = 200
 _MAPS = Path("/proc/self/maps")
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """Tracing makes objects by the million, and each full collection walks a whole framework."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def zoo_source(model: str | None) -> Source | None:
@@ -74,24 +87,27 @@ class Service:
         for phases in passes_of(runner):
             time_block(runner, phases, least_ms=0)
         seconds = {"conversion": built - began, "first_call": time.perf_counter() - built}
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return {
             "seconds": seconds,
+            "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024),
+            "card_memory": card_memory() if self._builder.target.device == "cuda" else None,
             "caveat": runner.caveat,
             "data_format": runner.program.data_format,
             "missing": {"iteration": runner.missing_iteration} if runner.missing_iteration else {},
         }
 
     def check(self, evidence: str) -> dict[str, Any]:
-        return asdict(
-            judge(self._builder, self._graph, load_evidence(Path(evidence)), self._checked)
-        )
+        with seldom_collecting():
+            parity = judge(self._builder, self._graph, load_evidence(Path(evidence)), self._checked)
+        return asdict(parity)
 
     def _checked(self) -> Executable:
         if self._timed is not None and not self._graph.nodes_of("Dropout"):
             return self._timed
         return self._builder.build(without_dropout(self._graph), self._source)
 
-    def warm_up(self) -> dict[str, Any]:
+    def warm_up(self) -> list[tuple[list[str], float]]:
         assert self._timed is not None
         gc.collect()
         self._timed.restart()
@@ -99,13 +115,8 @@ class Service:
         steps = []
         for phases in passes_of(self._runner):
             samples = time_block(self._runner, phases, _WARM_UP_MS)
-            steps.append([phases, sum(map(median, samples.values()))])
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return {
-            "steps": steps,
-            "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024),
-            "card_memory": card_memory() if self._builder.target.device == "cuda" else None,
-        }
+            steps.append((phases, sum(map(median, samples.values()))))
+        return steps
 
     def block(self, phases: list[str], step_ms: float) -> Samples:
         return time_block(self._runner, phases, drop_first=step_ms < BLOCK_MS)

@@ -8,6 +8,7 @@ import faulthandler
 import json
 import os
 import re
+import resource
 import sys
 import traceback
 from contextlib import suppress
@@ -61,5 +62,9 @@ if __name__ == "__main__":
     # Short of memory, the kernel should take a worker and not the parent or the user's programs.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+    with suppress(OSError, ValueError):  # lets the graph store map more of its tensors
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
+        )
     _load_samegraph()
     _serve(sys.argv[1], int(sys.argv[2]))

@@ -54,6 +54,9 @@ class Worker:
         kind = FAILURES[reply["status"]]
         raise kind(reply["reason"] + ("" if kind is Unsupported else f"; see {self._log}"))
 
+    def kill(self) -> None:
+        self._process.kill()
+
     def close(self) -> None:
         self._resources.close()
 

@@ -9,12 +9,13 @@ from samegraph.graph.store import load_graph, save_graph
 from samegraph.parity.evidence import save_evidence
 from samegraph.parity.reference import gather_evidence
 from samegraph.plugins import load_plugin
-from samegraph.workers.backend_service import load_builder, zoo_source
+from samegraph.workers.backend_service import load_builder, seldom_collecting, zoo_source
 
 
 class Service:
     def start(self, target: dict[str, Any]) -> dict[str, Any]:
-        self._builder, details = load_builder("converters.pytorch", "runners.pytorch", target)
+        with seldom_collecting():
+            self._builder, details = load_builder("converters.pytorch", "runners.pytorch", target)
         return details
 
     def export(self, model: str, path: str) -> None:
@@ -30,5 +31,6 @@ class Service:
         checked = without_dropout(for_mode(load_graph(Path(graph)), mode))
         batch, seed = load_plugin("data.synthetic").batch, self._builder.target.seed
         batches = batch(checked, seed), batch(checked, seed + 1)
-        evidence = gather_evidence(self._builder, checked, zoo_source(model), batches, device)
+        with seldom_collecting():
+            evidence = gather_evidence(self._builder, checked, zoo_source(model), batches, device)
         save_evidence(evidence, Path(folder))

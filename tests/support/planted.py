@@ -121,7 +121,7 @@ def _segfault():
 
 
 def _segfault_in_rounds(runner):
-    """Each call wakes the worker: to warm up, to name its libraries, and then once per block."""
+    """Each call wakes the worker: to name its libraries, to warm up, and then once per block."""
     wakings = iter(range(3))
     signal.signal(signal.SIGCONT, lambda *_: _segfault() if next(wakings, None) is None else None)
 
@@ -170,6 +170,7 @@ _RUNNER_FAULTS = {
     "exception": _later(lambda: {}["planted"]),
     "hang": _later(_hang),
     "hang-in-training": _later(_hang, ["iteration"]),
+    "hang-in-the-gate": lambda runner: setattr(runner, "outputs", _hang),
     "no-update": _no_update,
     "no-backward": _no_backward,
     "first-samples-only": _first_samples_only,
