@@ -13,7 +13,7 @@ from samegraph.contracts import Target
 from samegraph.errors import Unavailable
 from samegraph.harness import model_files
 from samegraph.progress import Progress
-from samegraph.workers.environments import Environment
+from samegraph.workers.environments import Environment, find_uv
 from samegraph.workers.frameworks import Recipe
 from tests.support.commands import BENCH, bench, running, wait_until
 
@@ -41,6 +41,7 @@ def imports_numpy(environment):
 
 def test_two_installs_at_once_make_one_environment(empty_cache, tmp_path):
     environment, progress = Environment(SMALL), Steps()
+    find_uv()  # its first call sets up `sysconfig`, which two threads must not do at once
     installs = [
         threading.Thread(target=environment.install, args=(progress, tmp_path / "log"))
         for _ in range(2)

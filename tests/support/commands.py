@@ -1,10 +1,12 @@
 """Runs the command in a process of its own, as a user does."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -28,7 +30,9 @@ def bench(*arguments, command=BENCH, cwd=ROOT, **variables):
 @contextmanager
 def running(*command):
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
-    with subprocess.Popen([*map(str, command)], cwd=ROOT, **streams) as process:
+    # A shell starts background jobs with Ctrl-C ignored, and their children inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([*map(str, command)], cwd=ROOT, preexec_fn=heed, **streams) as process:
         try:
             yield process
         finally:
