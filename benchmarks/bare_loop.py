@@ -7,10 +7,11 @@ more between two runs than the difference that is looked for.
 import argparse
 import random
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from samegraph.cache import new_log_folder
+from samegraph.harness.contender import start_backend
 from samegraph.harness.model_files import ModelFiles
 from samegraph.harness.plan import Choice, Plan, make_plan
 from samegraph.measuring.statistics import paired_ratio, time_of
@@ -31,17 +32,8 @@ class _Subject:
 
 
 def _prepare(launcher: Launcher, plan: Plan, choice: Choice, mode: str, graph: Path) -> _Subject:
-    engine = choice.backend.engines[mode]
-    worker = launcher.start(
-        engine.framework,
-        plan.device,
-        _SERVICE,
-        choice.name,
-        plan.timeout,
-        converter=choice.backend.converter,
-        runner=engine.runner,
-        target=asdict(plan.target),
-    ).worker
+    settings = plan.device, plan.target, plan.timeout, _SERVICE
+    worker = start_backend(launcher, choice, mode, *settings).worker
     worker.call("load", graph=str(graph), mode=mode, model=plan.model)
     worker.call("build")
     return _Subject(choice.name, worker, worker.call("warm_up"))

@@ -8,13 +8,15 @@ from samegraph.optimizers import TIMING_LEARNING_RATE
 
 
 class Executable:
-    """Hides the program's layout from callers. Timing goes straight to `runner`."""
+    """Hides the program's layout from callers. Timing goes straight to `runner`.
+
+    A training program needs `restart` before its first step.
+    """
 
     def __init__(self, graph: Graph, runner: Runner) -> None:
         self.graph = graph
         self.runner = runner
         self._layout = runner.program.layout
-        self.restart()
 
     def feed(self, inputs: Arrays) -> None:
         self.runner.feed(self._layout.store({name: inputs[name] for name in self.graph.inputs}))

@@ -9,7 +9,7 @@ import pytest
 
 import samegraph
 from samegraph.cli.main import main
-from samegraph.harness import cell
+from samegraph.harness import room, spares
 from samegraph.workers.frameworks import ALL
 from tests.support.commands import bench
 
@@ -142,8 +142,16 @@ def test_a_backend_given_twice_and_repeated():
 
 
 def test_workers_that_do_not_fit_together_run_in_turn(monkeypatch):
-    monkeypatch.setattr(cell, "available_memory", lambda: 0)
+    monkeypatch.setattr(room, "available_memory", lambda: 0)
     options = QUICK | {"backends": ["onnxruntime"] * 2}
     results = samegraph.benchmark("mlp_small", no_verify=True, **options)
     assert results.ok
     assert any("ran in turn" in warning for warning in results.warnings)
+
+
+@pytest.mark.parametrize(("free", "imports"), [(2**40, 1), (0, 2)])
+def test_a_worker_serves_both_modes_where_memory_allows(monkeypatch, free, imports):
+    monkeypatch.setattr(spares, "available_memory", lambda: free)
+    results = samegraph.benchmark("mlp_small", backends="mxnet", rounds=1, no_verify=True)
+    assert [list(row.phases) for row in results.rows] == list(PHASES.values())
+    assert len({row.startup_seconds["import"] for row in results.rows}) == imports

@@ -7,7 +7,7 @@ import pytest
 import samegraph
 from samegraph import devices, limits
 from samegraph.errors import Unavailable, UsageError
-from samegraph.harness import cell
+from samegraph.harness import room
 from samegraph.workers.frameworks import ALL, BACKENDS
 
 
@@ -60,7 +60,7 @@ def test_cards_are_found_and_numbered(two_cards):
 
 def test_a_full_card_admits_no_more_workers(two_cards):
     worker = SimpleNamespace(card_memory=devices.card_memory(), peak_bytes=1)
-    assert [cell._has_room([worker] * count) for count in (1, 3, 4)] == [False, False, True]
+    assert [room.fits_one_more([worker] * count) for count in (1, 3, 4)] == [False, False, True]
 
 
 def test_a_worker_sees_only_its_own_card(two_cards, monkeypatch):

@@ -90,7 +90,7 @@ def test_a_kill_is_for_memory_if_the_kernel_counted_one(monkeypatch, kills_count
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_finished_work_is_kept_and_no_worker_is_left(ending, cache, tmp_path):
     def hangs():
-        return sum("hanging" in log.read_text() for log in cache.glob("logs/*/*-train.log"))
+        return sum("hanging" in log.read_text() for log in cache.glob("logs/*/*.log"))
 
     hangs_before = hangs()
     backends = "onnxruntime,onnxruntime+hang-in-training"

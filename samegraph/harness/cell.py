@@ -6,35 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from samegraph.errors import OutOfMemory
 from samegraph.harness.contender import Contender, Setting
 from samegraph.harness.plan import Timing
-from samegraph.limits import available_memory
+from samegraph.harness.room import checks_at_once, fits_one_more
 from samegraph.measuring.ranking import fill_phases
 from samegraph.measuring.rounds import default_rounds, run_round
 from samegraph.measuring.statistics import LEAST_ROUNDS_FOR_INTERVAL
 from samegraph.results import Row
 
-_HEADROOM = 1.25
-_CHECK_MEMORY = 2.5  # times that of the program alone
 _NOISY_WIDTH = 0.2
 
 
-def _has_room(running: list[Contender]) -> bool:
-    """Whether one more worker like these would fit."""
-    if not running:
-        return True
-    # Short of memory on the card, cuDNN would quietly choose slower algorithms for the latecomer.
-    if running[-1].card_memory:
-        free, total = running[-1].card_memory
-        if free < _HEADROOM * (total - free) / len(running):
-            return False
-    return available_memory() >= _CHECK_MEMORY * max(member.peak_bytes for member in running)
-
-
 def _check(members: list[Contender]) -> None:
-    """Two at a time where memory allows: much of a check is tracing, which uses one core."""
     checks = [check for member in members if (check := member.pending_check())]
-    needed = 2 * _CHECK_MEMORY * max(member.peak_bytes for member in members)
-    on_a_card = any(member.card_memory for member in members)
-    with ThreadPoolExecutor(1 if on_a_card or available_memory() < needed else 2) as pool:
+    with ThreadPoolExecutor(checks_at_once(members)) as pool:
         try:
             for running in [pool.submit(check) for check in checks]:
                 running.result()
@@ -60,7 +43,7 @@ class Cell:
                 for contender in self._contenders:
                     contender.start()
                     _check([contender])
-                    contender.close()
+                    contender.retire()
         finally:
             for contender in self._contenders:
                 contender.close()
@@ -106,7 +89,7 @@ class Cell:
 
     def _admit(self, waiting: list[Contender]) -> list[Contender]:
         admitted: list[Contender] = []
-        while waiting and _has_room([member for member in admitted if member.is_running]):
+        while waiting and fits_one_more([member for member in admitted if member.is_running]):
             admitted.append(waiting.pop(0))
             admitted[-1].start()
         return admitted

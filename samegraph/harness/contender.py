@@ -11,6 +11,7 @@ from samegraph.contracts import Target
 from samegraph.devices import Device
 from samegraph.errors import Failure
 from samegraph.harness.plan import Choice, Plan
+from samegraph.harness.spares import Spares
 from samegraph.harness.verdicts import recall, remember, verdict_file
 from samegraph.measuring.clock import Samples
 from samegraph.measuring.ranking import Record
@@ -34,6 +35,7 @@ class Setting:
     evidence: Callable[[str], Path]
     """The folder with a mode's evidence, which is gathered when it is first asked for."""
     launcher: Launcher
+    spares: Spares
     progress: Progress
     results: Results
 
@@ -43,14 +45,20 @@ class Setting:
 
 
 def start_backend(
-    launcher: Launcher, choice: Choice, mode: str, device: Device, target: Target, timeout: float
+    launcher: Launcher,
+    choice: Choice,
+    mode: str,
+    device: Device,
+    target: Target,
+    timeout: float,
+    service: str = "workers.backend_service",
 ) -> Started:
     engine = choice.backend.engines[mode]
     return launcher.start(
         engine.framework,
         device,
-        "workers.backend_service",
-        f"{choice.label}-{mode}",
+        service,
+        choice.label,
         timeout,
         converter=choice.backend.converter,
         runner=engine.runner,
@@ -136,6 +144,19 @@ class Contender:
         if self.is_running:
             with self._failure_into_row():
                 self._call("finish")
+        self.retire()
+
+    def retire(self) -> None:
+        """Close the worker, unless it can serve the next mode."""
+        plan = self._plan
+        later = plan.modes[plan.modes.index(self.row.mode) + 1 :]
+        is_wanted = bool(later) and self.choice.backend.engines[later[0]] == self._engine
+        # Frameworks keep a card's memory, and --repeats promises fresh workers.
+        is_allowed = plan.device.kind == "cpu" and not (plan.timing and plan.timing.repeats > 1)
+        if self.is_running and is_wanted and is_allowed and self.row.status == "ok":
+            with self._failure_into_row():
+                self._setting.spares.keep(self.row.label, self._started, self._call("unload"))
+                self._worker = None
         self.close()
 
     def close(self) -> None:
@@ -146,16 +167,17 @@ class Contender:
     def _start(self) -> dict[str, Any]:
         plan, row = self._plan, self.row
         self._say("starting")
-        started = start_backend(
+        started = self._started = self._setting.spares.take(row.label) or start_backend(
             self._setting.launcher, self.choice, row.mode, plan.device, plan.target, plan.timeout
         )
         self._worker = started.worker
         for reason in started.passed_over:
             self._setting.warn(f"{row.label} ran in its cached environment, because {reason}")
         row.version, row.framework = started.details["version"], self._engine.framework.name
-        row.startup_seconds["import"] = started.details.pop("import_seconds")
+        details = dict(started.details)
+        row.startup_seconds["import"] = details.pop("import_seconds")
         self._call("load", graph=str(self._setting.graph), mode=row.mode, model=plan.model)
-        return started.details
+        return details
 
     def _build(self) -> None:
         self._say("converting")

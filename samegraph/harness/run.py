@@ -1,5 +1,6 @@
 """Carries out a plan, and keeps whatever is finished however the run ends."""
 
+from contextlib import closing
 from pathlib import Path
 
 from samegraph.cache import new_log_folder, scratch_folder
@@ -8,6 +9,7 @@ from samegraph.harness.cell import Cell
 from samegraph.harness.contender import Setting
 from samegraph.harness.model_files import ModelFiles, reference_batch_size
 from samegraph.harness.plan import Plan
+from samegraph.harness.spares import Spares
 from samegraph.progress import Progress
 from samegraph.reports.files import write_csv, write_json
 from samegraph.reports.machine import describe_machine
@@ -25,7 +27,7 @@ def execute(plan: Plan, results: Results, progress: Progress) -> None:
         plan.pythons, plan.may_install, plan.target.threads, new_log_folder(), progress
     )
     files = ModelFiles(plan.model, plan.target, launcher, progress)
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, closing(Spares()) as spares:
 
         def evidence(mode: str) -> Path:
             if not (scratch / mode).exists():
@@ -38,10 +40,8 @@ def execute(plan: Plan, results: Results, progress: Progress) -> None:
             if plan.gate == "afresh":
                 evidence(plan.modes[0])
             files.release_worker()
-            parameters = load_graph(graph).parameter_count
-            setting = Setting(
-                plan, graph, graph_digest(graph), parameters, evidence, launcher, progress, results
-            )
+            identity = graph, graph_digest(graph), load_graph(graph).parameter_count
+            setting = Setting(plan, *identity, evidence, launcher, spares, progress, results)
             if plan.gate != "off" and reference_batch_size(plan.batch_size) == 1 < plan.batch_size:
                 setting.warn(
                     f"A batch of {plan.batch_size} is verified on copies of one sample, which"

@@ -86,8 +86,13 @@ def _changeable(graph: Graph, inputs: Arrays, weights: tuple[str, ...]) -> Array
 def _nudges(
     values: Arrays, size: float, random: np.random.Generator
 ) -> Iterator[tuple[str, np.ndarray]]:
+    """Relative changes whose deviation is `size`. Uniform ones are much the quickest to draw."""
     for name, array in values.items():
-        yield name, array * (np.float32(size) * random.standard_normal(array.shape, np.float32))
+        nudge = random.random(array.shape, np.float32)
+        nudge -= 0.5
+        nudge *= size * 12**0.5
+        nudge *= array
+        yield name, nudge
 
 
 def _bound(noise: float) -> float:

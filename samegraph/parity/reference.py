@@ -1,7 +1,6 @@
 """Evaluates the canonical graph in float64, and makes of that the evidence for the gate."""
 
 import gc
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -43,7 +42,9 @@ def gather_evidence(
     """
     inputs, rounding = batches[0], _TidyBuilder(**vars(builder))
     exact = replace(rounding, target=replace(builder.target, precision="fp64"))
-    expected = observe(exact.build(graph), inputs)
+    whole = exact.build(graph)
+    expected, other_values = observe(whole, inputs), _outputs(whole, batches[1])
+    del whole
     if not all(np.isfinite(array).all() for group in expected.values() for array in group.values()):
         return Evidence({}, _inconclusive("the reference's own results are not finite"))
     if source is not None:
@@ -54,8 +55,10 @@ def gather_evidence(
     expected = _rounded(expected)
     program = Case(graph, inputs, expected, program_bounds(rounding, graph, inputs, device))
 
-    values, other_values = _activations(exact, graph, batches)
-    cut, leaves = cut_apart(graph, inputs | values, builder.target.seed)
+    everything = replace(graph, outputs=tuple(node.output for node in graph.nodes))
+    values = inputs | _outputs(exact.build(everything), inputs)
+    cut, leaves = cut_apart(graph, values, builder.target.seed)
+    del values
     expected = _rounded(observe(exact.build(cut), leaves))
     if cut.loss:
         del expected[OUTPUT][cut.loss]
@@ -64,12 +67,11 @@ def gather_evidence(
     return Evidence({"nodes": nodes, "program": program}, objection)
 
 
-def _activations(exact: Builder, graph: Graph, batches: tuple[Arrays, Arrays]) -> Iterator[Arrays]:
-    everything = exact.build(replace(graph, outputs=tuple(node.output for node in graph.nodes)))
-    for inputs in batches:
-        everything.feed(inputs)
-        (everything.runner.forward if graph.training else everything.runner.inference)()
-        yield everything.outputs()
+def _outputs(executable: Executable, inputs: Arrays) -> Arrays:
+    executable.restart()
+    executable.feed(inputs)
+    (executable.runner.forward if executable.graph.training else executable.runner.inference)()
+    return executable.outputs()
 
 
 def _rounded(observation: Observation) -> Observation:

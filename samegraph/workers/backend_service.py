@@ -43,6 +43,11 @@ def seldom_collecting() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
+def _peak_bytes() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak * (1 if sys.platform == "darwin" else 1024)
+
+
 def zoo_source(model: str | None) -> Source | None:
     # The zoo imports PyTorch, so it is loaded only if a converter asks for the module.
     return (lambda: load_plugin("zoo.modules").build(model)) if model else None
@@ -81,16 +86,16 @@ class Service:
         self._batch = load_plugin("data.synthetic").batch(self._graph, self._builder.target.seed)
         began = time.perf_counter()
         self._timed = self._builder.build(self._graph, self._source)
+        self._timed.restart()
         self._timed.feed(self._batch)
         built = time.perf_counter()
         runner = self._runner = self._timed.runner
         for phases in passes_of(runner):
             time_block(runner, phases, least_ms=0)
         seconds = {"conversion": built - began, "first_call": time.perf_counter() - built}
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return {
             "seconds": seconds,
-            "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024),
+            "peak_bytes": _peak_bytes(),
             "card_memory": card_memory() if self._builder.target.device == "cuda" else None,
             "caveat": runner.caveat,
             "data_format": runner.program.data_format,
@@ -127,6 +132,14 @@ class Service:
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise Inconclusive(f"{name} stopped being finite during timing, which alters speed")
+
+    def unload(self) -> int:
+        """Forget the program, and tell the most memory that this process has held."""
+        builder = self._builder
+        vars(self).clear()
+        self._builder = builder
+        gc.collect()
+        return _peak_bytes()
 
     def cuda_libraries(self) -> dict[str, int | None]:
         """The versions that this process has loaded, which may not be those it was built for."""

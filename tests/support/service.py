@@ -29,6 +29,7 @@ class Service(backend_service.Service, reference_service.Service):
         from tensorflow.python.eager import context
 
         executable = self._builder.build(self._graph)
+        executable.restart()
         executable.feed(load_plugin("data.synthetic").batch(self._graph, 0))
         if phase == "backward":
             executable.runner.forward()
