@@ -6,14 +6,15 @@ more between two runs than the difference that is looked for.
 
 import argparse
 import random
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from samegraph.cache import new_log_folder
+from samegraph.cache import new_log_folder, scratch_folder
 from samegraph.harness.contender import start_backend
-from samegraph.harness.model_files import ModelFiles
 from samegraph.harness.plan import Choice, Plan, make_plan
+from samegraph.harness.reference import ReferenceWorker
+from samegraph.harness.subject import Subject, prepare
 from samegraph.measuring.statistics import paired_ratio, time_of
 from samegraph.options import RunOptions
 from samegraph.progress import Progress
@@ -31,10 +32,10 @@ class _Subject:
     steps: list[tuple[list[str], float]]
 
 
-def _prepare(launcher: Launcher, plan: Plan, choice: Choice, mode: str, graph: Path) -> _Subject:
+def _prepare(launcher: Launcher, plan: Plan, choice: Choice, mode: str, model: Subject) -> _Subject:
     settings = plan.device, plan.target, plan.timeout, _SERVICE
     worker = start_backend(launcher, choice, mode, *settings).worker
-    worker.call("load", graph=str(graph), mode=mode, model=plan.model)
+    worker.call("load", graph=str(model.path), mode=mode, handle=asdict(model.handle))
     worker.call("build")
     return _Subject(choice.name, worker, worker.call("warm_up"))
 
@@ -63,19 +64,19 @@ def _compare(subjects: list[_Subject], rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="lenet")
+    parser.add_argument("--model", default="lenet", help="one of the zoo's")
     parser.add_argument("--mode")
     parser.add_argument("--rounds", type=int, default=60)
     options = parser.parse_args()
     plan = make_plan(RunOptions(model=options.model, mode=options.mode))
     launcher = Launcher({}, True, plan.target.threads, new_log_folder(), Progress())
-    files = ModelFiles(plan.model, plan.target, launcher, Progress())
-    graph = files.graph(plan.batch_size)
-    files.release_worker()
+    reference = ReferenceWorker(plan.target, launcher, Progress())
+    with scratch_folder() as scratch, closing(reference):
+        model = prepare(plan, reference, scratch)
     print("| Backend | Phase | Reported, ms | Bare loop, ms | Paired ratio | 95% interval |")
     for mode in plan.modes:
         with ExitStack() as running:
-            subjects = [_prepare(launcher, plan, choice, mode, graph) for choice in plan.choices]
+            subjects = [_prepare(launcher, plan, choice, mode, model) for choice in plan.choices]
             for subject in subjects:
                 running.callback(subject.worker.close)
             _compare(subjects, options.rounds)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from samegraph.errors import Unsupported
-from samegraph.graph.model import Arrays, Graph
+from samegraph.graph.model import Array, Arrays, Graph, TensorType
 
 
 def batch(graph: Graph, seed: int) -> Arrays:
@@ -11,22 +10,29 @@ def batch(graph: Graph, seed: int) -> Arrays:
     inputs: Arrays = {}
     for name in graph.inputs:
         kind = graph.types[name]
-        if kind.is_float:
-            values = random.standard_normal(kind.shape, dtype=np.float32)
-            # Pooling makes all white noise look alike, so the samples differ in contrast too.
-            values[seed % 2 :: 2] *= 1.25
-            values[1 - seed % 2 :: 2] *= 0.75
-            inputs[name] = values.astype(kind.dtype, copy=False)
-        else:
-            inputs[name] = random.integers(_choices(graph, name), size=kind.shape).astype(
-                kind.dtype
-            )
+        if name in graph.ranges:
+            values = random.integers(graph.ranges[name], size=kind.shape)
+        elif "mask" in name.lower() and name not in graph.targets:
+            values = _mask(name, kind)
+        elif kind.is_float:
+            values = _noise(kind, random, seed)
+        else:  # nothing shows its range, and these two suit any use
+            values = random.integers(256 if kind.dtype == "uint8" else 2, size=kind.shape)
+        inputs[name] = np.asarray(values, kind.dtype)
     return inputs
 
 
-def _choices(graph: Graph, name: str) -> int:
-    """How many values an integer input may take, going by the node that reads it."""
-    for node in graph.nodes_of("SoftmaxCrossEntropyLoss"):
-        if node.inputs[1] == name:
-            return graph.types[node.inputs[0]].shape[1]
-    raise Unsupported(f"cannot tell the range of the integer input {name}")
+def _noise(kind: TensorType, random: np.random.Generator, seed: int) -> Array:
+    values = random.standard_normal(kind.shape or 1, dtype=np.float32)
+    # Pooling makes all white noise look alike, so the samples differ in contrast too.
+    values[seed % 2 :: 2] *= 1.25
+    values[1 - seed % 2 :: 2] *= 0.75
+    return values.reshape(kind.shape)
+
+
+def _mask(name: str, kind: TensorType) -> Array:
+    """Hides the last quarter of every other sample: all or nothing would exercise nothing."""
+    seen = np.ones(kind.shape, bool)
+    if seen.ndim > 1 and (hidden := kind.shape[-1] // 4):
+        seen[::2, ..., -hidden:] = False
+    return ~seen if "padding" in name.lower() else seen  # PyTorch's marks what is hidden

@@ -1,34 +1,41 @@
 """The Python API. Keyword arguments are the command's flags, with underscores."""
 
+import copy
+import json
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import fields
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
-from samegraph.errors import UsageError
+from samegraph.errors import UsageError, summary
 from samegraph.harness.plan import make_plan
 from samegraph.harness.run import execute, start_results
-from samegraph.options import RunOptions, VerifyOptions
+from samegraph.options import GateOptions, RunOptions, VerifyOptions
 from samegraph.progress import Progress
 from samegraph.results import Results
 
 
-def benchmark(model: str, **options: Any) -> Results:
+def benchmark(model: Any, example_inputs: Any = None, **options: Any) -> Results:
     """Verify and time a model: `benchmark("lenet", backends=["pytorch", "mxnet"], rounds=12)`.
 
-    A backend that fails is a row with its reason. Bad options raise `ValueError`, and a model
-    that cannot be exported raises `RuntimeError`.
+    `model` is whatever `--model` takes, or a PyTorch module, which is left as it is. Its
+    `example_inputs` are a tensor, a tuple of arguments or a dict of keywords.
+
+    A backend that fails is a row with its reason. Bad options or a bad model raise `ValueError`,
+    and a model that cannot be exported raises `RuntimeError`.
     """
-    return _execute(RunOptions, options | {"model": model})
+    return _execute(RunOptions, model, example_inputs, options)
 
 
-def verify(model: str, **options: Any) -> Results:
-    """Run the parity gate alone, always afresh: `assert verify("lenet").ok`."""
-    return _execute(VerifyOptions, options | {"model": model})
+def verify(model: Any, example_inputs: Any = None, **options: Any) -> Results:
+    """Run the parity gate alone, always afresh: `assert verify(module, torch.randn(2, 16))`."""
+    return _execute(VerifyOptions, model, example_inputs, options)
 
 
-def _as_flag(kind: type[VerifyOptions], name: str, value: Any) -> Any:
+def _as_flag(kind: type[GateOptions], name: str, value: Any) -> Any:
     """The value as the command line would have parsed it."""
     types = {field.name: field.type for field in fields(kind)}
     if name not in types:
@@ -38,8 +45,8 @@ def _as_flag(kind: type[VerifyOptions], name: str, value: Any) -> Any:
         value = os.fspath(value)
     elif isinstance(value, Integral) and not isinstance(value, bool):
         value = float(value) if wanted is float else int(value)
-    elif isinstance(value, Mapping) and name == "python":
-        value = [f"{framework}={path}" for framework, path in value.items()]
+    elif isinstance(value, Mapping) and name in ("python", "shape"):
+        value = [f"{key}={_spelt(item)}" for key, item in value.items()]
     if wanted == tuple[str, ...]:
         items = value if isinstance(value, list | tuple) else [value]
         if all(isinstance(item, str) for item in items):
@@ -49,8 +56,40 @@ def _as_flag(kind: type[VerifyOptions], name: str, value: Any) -> Any:
     raise UsageError(f"{name} takes {getattr(wanted, '__name__', wanted)}, not {value!r}")
 
 
-def _execute(kind: type[VerifyOptions], options: dict[str, Any]) -> Results:
-    plan = make_plan(kind(**{name: _as_flag(kind, name, item) for name, item in options.items()}))
+def _spelt(value: Any) -> str:
+    return "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _packed(module: Any, example_inputs: Any) -> bytes:
+    """A copy on the CPU for the workers, after a line that tells them where its classes are."""
+    import cloudpickle
+    import torch
+
+    def on_cpu(tensor: Any) -> Any:
+        return tensor.detach().cpu()
+
+    try:
+        examples = torch.utils._pytree.tree_map_only(torch.Tensor, on_cpu, example_inputs)
+        is_on_cpu = all(x.device.type == "cpu" for x in (*module.parameters(), *module.buffers()))
+        packed = cloudpickle.dumps((module if is_on_cpu else copy.deepcopy(module).cpu(), examples))
+    except Exception as error:
+        raise UsageError(f"the module cannot be sent to a worker: {summary(error)}") from error
+    folders = [str(Path(folder).absolute()) for folder in sys.path]
+    return f"{json.dumps(folders)}\n".encode() + bytes(packed)
+
+
+def _execute(
+    kind: type[GateOptions], model: Any, examples: Any, options: dict[str, Any]
+) -> Results:
+    payload = None
+    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+        payload, model = _packed(model, examples), type(model).__name__
+    elif examples is not None:
+        raise UsageError("example_inputs go with a PyTorch module; give others as inputs=PATH")
+    flags = {
+        name: _as_flag(kind, name, item) for name, item in (options | {"model": model}).items()
+    }
+    plan = make_plan(kind(**flags), payload)
     results = start_results(plan)
     execute(plan, results, Progress())
     return results

@@ -1,7 +1,7 @@
 """What the harness asks of the plug-in folders: zoo, converters and runners."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -12,8 +12,25 @@ from samegraph.optimizers import Optimizer
 
 _ONLY_INFERS = "this runner does not train"
 
-Source = Callable[[], Any]
-"""Builds the PyTorch module that a graph was exported from."""
+
+@dataclass(frozen=True)
+class BoundModule:
+    network: Any
+    """A PyTorch module, whose weights have the graph's names."""
+    call: Callable[..., Sequence[Any]]
+    """Runs it, from the graph's inputs to the graph's outputs."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a graph was made from, for a backend that can run that itself."""
+
+    module: Callable[[Sequence[str]], BoundModule] | None = None
+    """Builds the module, given the names of the graph's inputs."""
+    file: str | None = None
+    """The ONNX file, unless it is the zoo's."""
+    is_exact: bool = False
+    """Whether the graph holds the module without any rounding, as it does for the zoo."""
 
 
 @dataclass(frozen=True)

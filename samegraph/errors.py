@@ -7,6 +7,10 @@ class UsageError(ValueError):
     """Bad flags or input. The command exits with 2."""
 
 
+class BadModel(UsageError):
+    """A model that contradicts itself, or the shapes that it was given."""
+
+
 class ModelFailure(RuntimeError):
     """The export or the reference failed. That is no backend's fault, and ends the run."""
 
@@ -33,6 +37,12 @@ class NotInstalled(Unavailable):
     """Nothing is broken, but the environment has yet to be made, and cannot be made now."""
 
 
+class BadSource(Failure):
+    """A `BadModel` on its way from the reference's worker. It is never a row's status."""
+
+    status = "bad_model"
+
+
 class OutOfMemory(Failure):
     status = "out_of_memory"
 
@@ -49,7 +59,7 @@ class Inconclusive(Failure):
 
 FAILURES = {
     kind.status: kind
-    for kind in (Failure, Unsupported, Unavailable, OutOfMemory, Timeout, Inconclusive)
+    for kind in (Failure, Unsupported, Unavailable, OutOfMemory, Timeout, Inconclusive, BadSource)
 }
 
 

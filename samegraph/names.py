@@ -14,3 +14,8 @@ def choose(what: str, typed: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(name, names, n=1)
     hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"
     raise UsageError(f"unknown {what} {typed!r}; {hint}")
+
+
+def printable(text: str) -> str:
+    """Names from a user's file must not be able to steer the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

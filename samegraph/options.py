@@ -41,7 +41,15 @@ class DoctorOptions(InterpreterOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    model: str = _flag("a network of the zoo; see `list models`", metavar="NAME")
+    model: str = _flag(
+        "a name from `list models`, FILE.onnx, FILE.py:FACTORY, torchvision:NAME, timm:NAME,"
+        " hf:REPO or hf:REPO/FILE.onnx",
+        metavar="MODEL",
+    )
+    batch_size: int | None = _number("(default: the model's own, else 2)")
+    shape: tuple[str, ...] = _flag(
+        "of an input, or the size of a free dimension", (), nargs="+", metavar="NAME=1x128"
+    )
     seed: int = _number("for weights, inputs and the order of rounds (default: 0)", 0)
 
 
@@ -51,8 +59,9 @@ class ExportOptions(InterpreterOptions, ModelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class VerifyOptions(DoctorOptions, ModelOptions):
-    batch_size: int | None = _number("(default: the model's own for the device)")
+class GateOptions(DoctorOptions, ModelOptions):
+    inputs: str | None = _path("recorded inputs: npz, npy, or an ONNX test_data_set folder")
+    expect: str | None = _path("the outputs that those inputs must give, by name")
     mode: str | None = _flag("infer or train (default: both)", None, type=str)
     precision: str = _flag("fp32, with TF32 off (default: fp32)", "fp32")
     threads: int | None = _number("for every backend (default: the usable physical cores)")
@@ -65,10 +74,16 @@ class VerifyOptions(DoctorOptions, ModelOptions):
     )
     json: str | None = _path("write the results, with every sample")
     csv: str | None = _path("write the results, one line per backend and phase")
+    reproducers: str | None = _path("the folder for failing nodes (default: with the logs)")
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(VerifyOptions):
+class VerifyOptions(GateOptions):
+    against: str | None = _path("compare the model with this ONNX file, instead of backends")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(GateOptions):
     rounds: int | None = _number("of timing (default: 24 for fast steps, down to 9 for slow ones)")
     repeats: int = _number("time this often, each in fresh workers (default: 1)", 1)
     no_verify: bool = _flag("skip the parity gate; results are marked unverified", False)

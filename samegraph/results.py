@@ -14,10 +14,18 @@ class Parity:
     """pass, fail, inconclusive or skipped."""
     first_bad_node: str | None = None
     part: str | None = None
-    """The check that did not pass: source, nodes, program, optimizer, dropout or power."""
+    """The check that did not pass: source, expect, nodes, program, optimizer, dropout, power or
+    against."""
     direction: str | None = None
     """What is wrong at that node: forward, backward or update."""
     detail: str | None = None
+    error: float | None = None
+    """Of the first tensor that was wrong; None also if it is not finite."""
+    allowed: float | None = None
+    node: dict[str, Any] | None = None
+    """The bad node's `op` and `attributes`, and its `inputs` and `outputs` as name, type, shape."""
+    reproducer: str | None = None
+    """The folder with that node alone as an ONNX file."""
     margins: dict[str, dict[str, float]] = field(default_factory=dict)
     """For each check that passed, the error that came closest to its bound, and that bound."""
     cached: bool = False
@@ -66,6 +74,7 @@ class Row:
     threads: int
     optimizer: str | None = None
     weight_decay: float | None = None
+    loss: str | None = None
     seed: int = 0
     baseline: str | None = None
     named: bool = True
@@ -78,9 +87,20 @@ class Row:
     phases: dict[str, Phase] | None = None
     """None when nothing was to be timed."""
 
+    @property
+    def problem(self) -> str | None:
+        """Why it does not count as a success."""
+        if self.status != "ok":
+            return f"{self.status}: {self.reason}"
+        if self.phases is None and self.parity.verdict != "pass":
+            return f"unverified: {self.parity.detail}"
+        return None
 
-@dataclass(kw_only=True)
+
+@dataclass(kw_only=True, repr=False)
 class Results:
+    """True if all is well. Its `str` is the command's table."""
+
     environment: dict[str, Any]
     rows: list[Row] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -89,5 +109,29 @@ class Results:
     @property
     def ok(self) -> bool:
         """Whether the command would exit with 0."""
-        counted = [row for row in self.rows if row.named or row.status not in _EXCUSABLE]
-        return bool(counted) and not self.interrupted and all(r.status == "ok" for r in counted)
+        counted = self._counted()
+        return bool(counted) and not self.interrupted and not any(row.problem for row in counted)
+
+    def assert_ok(self) -> None:
+        """Raise `AssertionError` with the whole report, unless all is well."""
+        __tracebackhide__ = True  # from pytest
+        if not self.ok:
+            raise AssertionError(f"{self!r}\n\n{self}")
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        from samegraph.reports.table import render
+
+        return render(self)
+
+    def __repr__(self) -> str:
+        """One line, which is as much as pytest shows."""
+        for row in self._counted() or self.rows:
+            if row.problem:
+                return f"<Results: {row.label} ({row.mode}) {row.problem}>"
+        return f"<Results: {len(self.rows)} rows, {'ok' if self.ok else 'not finished'}>"
+
+    def _counted(self) -> list[Row]:
+        return [row for row in self.rows if row.named or row.status not in _EXCUSABLE]

@@ -1,45 +1,107 @@
-"""Exports a network as a standard ONNX file with a free batch dimension."""
+"""Exports a module as a standard ONNX file that keeps what training needs."""
 
 import ast
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 import torch
 from onnx_ir.passes import common
 from torch import nn
 
-from samegraph.graph.folding import fold
+from samegraph.contracts import BoundModule
+from samegraph.errors import BadModel, summary
+from samegraph.graph.model import TensorType
+from samegraph.graph.shapes import spelt
 
-from .catalogue import NETWORKS
-from .modules import seeded
+from .binding import Loaded
+from .folding import fold, set_dropout
 
 _OPSET = 20
+_PREFIX = "network."
+_LARGEST_SINGLE_FILE = 1_500_000_000
 
 
-def export(name: str, seed: int, path: Path) -> None:
-    network = seeded(name, seed)
-    # Dropout is exported only while it trains. Folding switches it off again.
-    for layer in network.modules():
+class _Flat(nn.Module):
+    def __init__(self, bound: BoundModule) -> None:
+        super().__init__()
+        self.network, self._call = bound.network, bound.call
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(self._call(*inputs))
+
+
+def export_network(loaded: Loaded, name: str, path: Path) -> None:
+    """One of the zoo's, with a free batch dimension."""
+    model = _exported(loaded, loaded.examples(), ["logits"], dynamic_shapes=(({0: "batch"},),))
+    fold(model)
+    _save(model, name, path)
+
+
+def export_module(loaded: Loaded, types: dict[str, TensorType], path: Path) -> list[str]:
+    """A user's, at fixed shapes, which any module can be traced at. Gives the names that train."""
+    examples = loaded.examples()
+    inputs = {
+        name: examples[name]
+        if name in examples and examples[name].shape == kind.shape and examples[name].any()
+        else torch.ones(kind.shape, dtype=getattr(torch, kind.dtype))
+        for name, kind in types.items()
+    }
+    inputs = {
+        name: x.detach().to(getattr(torch, types[name].dtype), copy=True)
+        for name, x in inputs.items()
+    }
+    loaded.network.eval()
+    try:
+        with torch.no_grad():
+            outputs = loaded.outputs(list(inputs), list(inputs.values()))
+    except Exception as error:
+        shapes = ", ".join(f"{name}={spelt(kind.shape)}" for name, kind in types.items())
+        raise BadModel(f"it does not run on {shapes}: {summary(error)}") from error
+    if not outputs:
+        raise BadModel("it returns no tensors")
+    model = _exported(loaded, inputs, [f"{x}_out" if x in inputs else x for x in outputs])
+    set_dropout(model, training=False)
+    _save(model, type(loaded.network).__name__, path)
+    parameters = loaded.network.named_parameters(remove_duplicate=False)
+    return [name for name, parameter in parameters if parameter.requires_grad]
+
+
+def _exported(
+    loaded: Loaded, inputs: dict[str, torch.Tensor], outputs: list[str], **settings: Any
+) -> ir.Model:
+    flat = _Flat(loaded.bound(list(inputs))).eval()
+    # Dropout is exported only while it trains. The file has it switched off again.
+    for layer in flat.modules():
         if isinstance(layer, nn.Dropout):
             layer.train()
     model = torch.onnx.export(
-        network,
-        (torch.zeros(2, *NETWORKS[name].input_shape),),
-        input_names=["input"],
-        output_names=["logits"],
-        dynamic_shapes=({0: "batch"},),
+        flat,
+        tuple(inputs.values()),
+        input_names=list(inputs),
+        output_names=outputs,
         opset_version=_OPSET,
         dynamo=True,
         optimize=False,  # it would fold batch norm into the convolutions
         verbose=False,
+        **settings,
     ).model
-    fold(model)
+    flat.eval()
+    for value in list(model.graph.initializers.values()):
+        value.name = value.name.removeprefix(_PREFIX)
+    return model
+
+
+def _save(model: ir.Model, name: str, path: Path) -> None:
+    common.RemoveUnusedNodesPass()(model)
     _name_after_modules(model)
     # The exporter's notes hold stack traces, with the paths of this machine.
     common.ClearMetadataAndDocStringPass()(model)
     model.graph.name = name
-    ir.save(model, path, format="protobuf")
+    size = sum(value.const_value.nbytes for value in model.graph.initializers.values())
+    beside = f"{path.name}.data" if size > _LARGEST_SINGLE_FILE else None
+    ir.save(model, path, format="protobuf", external_data=beside)
 
 
 def _name_after_modules(model: ir.Model) -> None:
@@ -47,7 +109,7 @@ def _name_after_modules(model: ir.Model) -> None:
     seen: Counter[str] = Counter()
     for node in model.graph:
         scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
-        module = scopes[-2] if len(scopes) > 2 else ""
+        module = f"{scopes[-2]}.".removeprefix(_PREFIX).rstrip(".") if len(scopes) > 2 else ""
         name = f"{module}/{node.op_type}".lstrip("/")
         seen[name] += 1
         node.name = name if seen[name] == 1 else f"{name}_{seen[name]}"

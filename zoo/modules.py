@@ -20,13 +20,13 @@ def build(name: str) -> nn.Module:
 
 
 @torch.no_grad()
-def seeded(name: str, seed: int) -> nn.Module:
-    """The network with weights under which its outputs depend on its inputs.
+def seeded(network: nn.Module, sample_shape: tuple[int, ...], seed: int) -> nn.Module:
+    """Gives the network weights under which its outputs depend on its inputs.
 
     Default initialisations shrink the signal until any converter would pass a comparison.
     The numbers come from NumPy, so that they do not change with the PyTorch release.
     """
-    network, random = build(name), np.random.default_rng(seed)
+    random = np.random.default_rng(seed)
 
     def draw(tensor: torch.Tensor, deviation: float, mean: float = 0) -> None:
         values = random.standard_normal(tuple(tensor.shape), dtype=np.float32)
@@ -37,9 +37,9 @@ def seeded(name: str, seed: int) -> nn.Module:
             draw(layer.weight, 0.1, mean=1)
         elif isinstance(layer, nn.Conv2d | nn.Linear):
             draw(layer.weight, math.sqrt(2 / layer.weight[0].numel()))
-        if getattr(layer, "bias", None) is not None:
+        if isinstance(getattr(layer, "bias", None), torch.Tensor):
             draw(layer.bias, 0.1)
-    batch = random.standard_normal((_CALIBRATION_BATCH, *NETWORKS[name].input_shape))
+    batch = random.standard_normal((_CALIBRATION_BATCH, *sample_shape))
     # In float64, so that every machine rounds to the same float32.
     _calibrate(network.double().eval(), torch.from_numpy(batch))
     return network.float()
@@ -59,5 +59,5 @@ def _calibrate(network: nn.Module, batch: torch.Tensor) -> None:
     for hook in hooks:
         hook.remove()
     # Large logits saturate the softmax, and the gradients become slow denormals.
-    head = [layer for layer in network.modules() if isinstance(layer, nn.Linear)][-1]
+    head = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
     head.weight.mul_(2.0 ** -round(math.log2(logits.std().item())))

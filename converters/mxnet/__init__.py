@@ -10,7 +10,7 @@ from .table import OPERATORS
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    OPERATORS.require(graph)
+    graph = OPERATORS.lower(graph)
     names = {name: f"leaf{index}" for index, name in enumerate((*graph.inputs, *graph.weights))}
     leaves = {
         name: sym.var(handle, shape=graph.types[name].shape or (1,), dtype=graph.types[name].dtype)

@@ -14,7 +14,7 @@ _IR_VERSION = 8
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    OPERATORS.require(graph)
+    graph = OPERATORS.lower(graph)
     model = helper.make_model(
         onnx.GraphProto(name="samegraph"),
         opset_imports=[helper.make_opsetid("", _OPSET)],
@@ -28,7 +28,7 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
         if name not in inputs:
             model.graph.initializer.append(numpy_helper.from_array(array, name))
     for node in graph.nodes:
-        _append(model.graph, node, OPERATORS.apply(node, list(node.inputs)))
+        _append(model.graph, node, OPERATORS.apply(node, list(node.inputs), graph.types))
     return Program(graph, model.SerializeToString(), {name: name for name in inputs})
 
 

@@ -1,12 +1,14 @@
 """PyTorch runs the source module where there is one, and else code generated from the graph."""
 
+from dataclasses import replace
+
 import torch
 from torch import fx, nn
 
 from samegraph.contracts import Program, Source, Target
 from samegraph.graph.model import Graph
 
-from . import dense, spatial, tensors  # noqa: F401 (they register their operators)
+from . import dense, elementwise, norms, recurrent, spatial, tensors  # noqa: F401 (they register)
 from .source import SourceNetwork
 from .table import OPERATORS
 
@@ -14,36 +16,62 @@ _DTYPES = {"fp32": torch.float32, "fp64": torch.float64}
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    OPERATORS.require(graph)
-    if source is None:
-        names = {name: f"weight{index}" for index, name in enumerate(graph.weights)}
-        module = _generated(graph, names)
+    if source is None or source.module is None:
+        names = {name: f"weight{index}" for index, name in enumerate(graph.state)}
+        module = _generated(OPERATORS.lower(graph), names, _DTYPES[target.precision])
     else:
         names = {name: f"network.{name}" for name in graph.state}
-        module = SourceNetwork(source(), graph)
+        module = SourceNetwork(source.module(graph.model_inputs), graph)
     module.to(target.device, _DTYPES[target.precision])
     # oneDNN is faster channels-last. cuDNN is so only with tensor cores, which fp32 rules out.
     channels_last = target.device == "cpu" and target.precision == "fp32"
+    channels_last &= any(len(node.attributes["kernel"]) == 2 for node in graph.nodes_of("Conv"))
     if channels_last:
-        module.to(memory_format=torch.channels_last)
+        _set_format(module, torch.channels_last)
+        if source and source.module and not source.is_exact and not _runs(module, graph):
+            _set_format(module, torch.contiguous_format)
+            channels_last = False
     stored = module.state_dict(keep_vars=True)
     handles = {name: stored[attribute] for name, attribute in names.items()}
     return Program(graph, module, handles, data_format="nhwc" if channels_last else "nchw")
 
 
-def _generated(graph: Graph, names: dict[str, str]) -> nn.Module:
+def _set_format(module: nn.Module, memory_format: torch.memory_format) -> None:
+    for tensor in (*module.parameters(), *module.buffers()):
+        if tensor.dim() == 4:
+            tensor.data = tensor.data.to(memory_format=memory_format)
+
+
+def _runs(module: nn.Module, graph: Graph) -> bool:
+    """A user's module may `view` its images, which fails channels-last."""
+    kinds = [graph.types[name] for name in graph.inputs]
+    zeros = [torch.zeros(kind.shape, dtype=getattr(torch, kind.dtype)) for kind in kinds]
+    try:
+        with torch.no_grad():
+            module(*(x.to(memory_format=torch.channels_last) if x.dim() == 4 else x for x in zeros))
+    except RuntimeError:
+        return False
+    return True
+
+
+def _generated(graph: Graph, names: dict[str, str], dtype: torch.dtype) -> nn.Module:
     """Straight-line code with one call per node."""
     holder, code = nn.Module(), fx.Graph()
     tracer = fx.proxy.GraphAppendingTracer(code)
     leaves = {name: code.placeholder(f"input{index}") for index, name in enumerate(graph.inputs)}
     parameters = set(graph.parameters)
-    for name, attribute in names.items():
-        tensor = torch.tensor(graph.weights[name])
+    for index, (name, array) in enumerate(graph.weights.items()):
+        attribute, tensor = names.get(name, f"constant{index}"), torch.from_numpy(array.copy())
         if name in parameters:
             holder.register_parameter(attribute, nn.Parameter(tensor))
         else:
             holder.register_buffer(attribute, tensor)
         leaves[name] = code.get_attr(attribute)
-    outputs = OPERATORS.evaluate(graph, {k: fx.Proxy(leaf, tracer) for k, leaf in leaves.items()})
-    code.output(tuple(output.node for output in outputs))
+    floating = {"dtype": str(dtype).removeprefix("torch.")}
+    nodes = (
+        replace(node, attributes=floating) if node.attributes == {"dtype": "float32"} else node
+        for node in graph.nodes
+    )
+    proxies = {name: fx.Proxy(leaf, tracer) for name, leaf in leaves.items()}
+    code.output(tuple(output.node for output in OPERATORS.evaluate(graph, proxies, nodes)))
     return fx.GraphModule(holder, code)

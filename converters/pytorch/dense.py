@@ -1,19 +1,17 @@
-"""Dense layers, activations and the loss."""
+"""Matrix products, dropout and the loss."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from .table import OPERATORS
 
+OPERATORS.register("MatMul")(torch.matmul)
+
 
 @OPERATORS.register("Gemm")
 def gemm(x: Tensor, w: Tensor, b: Tensor | None = None, *, transpose_b: bool) -> Tensor:
     return functional.linear(x, w if transpose_b else w.t(), b)
-
-
-@OPERATORS.register("Relu")
-def relu(x: Tensor) -> Tensor:
-    return x.relu()
 
 
 @OPERATORS.register("Dropout")

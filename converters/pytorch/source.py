@@ -3,30 +3,44 @@
 import torch
 from torch import nn
 
-from samegraph.errors import Failure
+from samegraph.contracts import BoundModule
+from samegraph.errors import Failure, Unsupported
+from samegraph.graph.loss import loss_nodes
 from samegraph.graph.model import Graph
 
 from .table import OPERATORS
 
 
 class SourceNetwork(nn.Module):
-    def __init__(self, network: nn.Module, graph: Graph) -> None:
+    """Only batch norm and `nn.Dropout` change with the mode, just as in the exported graph."""
+
+    def __init__(self, bound: BoundModule, graph: Graph) -> None:
         super().__init__()
-        self.network = network.train(graph.training)
-        self._loss = graph.nodes[-1] if graph.training else None
-        dropouts = [layer for layer in network.modules() if isinstance(layer, nn.Dropout)]
-        ratios = [node.attributes["ratio"] for node in graph.nodes_of("Dropout")]
+        self.network, self._call, self._graph = bound.network.eval(), bound.call, graph
+        self._loss_nodes = loss_nodes(graph)
+        expected = sorted(node.attributes["ratio"] for node in graph.nodes_of("Dropout"))
+        for layer in self.network.modules():
+            if isinstance(layer, nn.Dropout):
+                layer.train(bool(expected))
+            elif isinstance(layer, nn.modules.batchnorm._BatchNorm):
+                layer.training = graph.training
+            elif isinstance(layer, nn.RNNBase):
+                layer.training, layer.dropout = graph.training, 0.0  # cuDNN's backward needs it
         # Parity runs without dropout, so it would not see this difference.
-        if ratios and sorted(ratios) != sorted(layer.p for layer in dropouts if layer.p):
+        ratios = {layer.p for layer in self.network.modules() if isinstance(layer, nn.Dropout)}
+        if any(all(abs(ratio - own) > 1e-6 for own in ratios) for ratio in expected):
             raise Failure("the graph's dropout differs from the source module's")
-        for layer in dropouts:
-            layer.train(bool(ratios))
-        stored = network.state_dict()
+        stored = self.network.state_dict()
         for name in graph.state:
+            if name not in stored:
+                raise Unsupported(f"the module has no weight {name}: it may reuse a batch norm")
+        for name in graph.weights.keys() & stored.keys():
             stored[name].copy_(torch.tensor(graph.weights[name]))
 
-    def forward(self, images: torch.Tensor, *labels: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        logits = self.network(images)
-        if self._loss is None:
-            return (logits,)
-        return logits, OPERATORS.apply(self._loss, [logits, *labels])
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        graph = self._graph
+        outputs = self._call(*inputs[: len(inputs) - len(graph.targets)])
+        if not graph.training:
+            return tuple(outputs)
+        values = dict(zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=False))
+        return tuple(OPERATORS.evaluate(graph, values, self._loss_nodes))

@@ -1,4 +1,4 @@
-"""Convolution, pooling and batch norm."""
+"""Convolution, pooling and resizing."""
 
 import math
 from typing import Any
@@ -6,14 +6,11 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
+from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints, halves
 
 from .table import OPERATORS
-
-
-def _padded(x: Tensor, pads: Ints, value: float) -> Tensor:
-    top, left, bottom, right = pads
-    return functional.pad(x, (left, right, top, bottom), value=value)
+from .tensors import padded
 
 
 @OPERATORS.register("Conv")
@@ -30,21 +27,48 @@ def conv(
 ) -> Tensor:
     starts, ends = halves(pads)
     if starts != ends:
-        x, starts = _padded(x, pads, 0), (0, 0)
-    return functional.conv2d(x, w, b, strides, starts, dilations, groups)
+        x, starts = padded(x, pads), (0,) * len(starts)
+    return getattr(functional, f"conv{len(starts)}d")(x, w, b, strides, starts, dilations, groups)
+
+
+@OPERATORS.register("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    b: Tensor | None = None,
+    *,
+    strides: Ints,
+    pads: Ints,
+    dilations: Ints,
+    output_padding: Ints,
+    groups: int,
+    **_: Any,
+) -> Tensor:
+    function = getattr(functional, f"conv_transpose{len(strides)}d")
+    return function(x, w, b, strides, halves(pads)[0], output_padding, groups, dilations)
+
+
+def _pool_pads_natively(kernel: Ints, pads: Ints) -> bool:
+    starts, ends = halves(pads)
+    return starts == ends and all(2 * pad <= size for pad, size in zip(starts, kernel, strict=True))
 
 
 @OPERATORS.register("MaxPool")
 def max_pool(x: Tensor, *, kernel: Ints, strides: Ints, pads: Ints) -> Tensor:
-    starts, ends = halves(pads)
-    if starts != ends or any(2 * pad > size for pad, size in zip(starts, kernel, strict=True)):
-        x, starts = _padded(x, pads, -math.inf), (0, 0)
-    return functional.max_pool2d(x, kernel, strides, starts)
+    if not _pool_pads_natively(kernel, pads):
+        x, pads = padded(x, pads, -math.inf), (0,) * len(pads)
+    return getattr(functional, f"max_pool{len(kernel)}d")(x, kernel, strides, halves(pads)[0])
 
 
-@OPERATORS.register("AveragePool")
-def average_pool(x: Tensor, *, kernel: Ints, strides: Ints) -> Tensor:
-    return functional.avg_pool2d(x, kernel, strides)
+def _averages_natively(x: TensorType, *, kernel: Ints, pads: Ints, **_: Any) -> bool:
+    fits = all(size >= span for size, span in zip(x.shape[2:], kernel, strict=True))
+    return _pool_pads_natively(kernel, pads) and (fits or len(kernel) == 2)
+
+
+@OPERATORS.register("AveragePool", when=_averages_natively)
+def average_pool(x: Tensor, *, kernel: Ints, strides: Ints, pads: Ints, count_pads: bool) -> Tensor:
+    function = getattr(functional, f"avg_pool{len(kernel)}d")
+    return function(x, kernel, strides, halves(pads)[0], False, count_pads)
 
 
 @OPERATORS.register("GlobalAveragePool")
@@ -52,16 +76,8 @@ def global_average_pool(x: Tensor) -> Tensor:
     return functional.adaptive_avg_pool2d(x, 1)
 
 
-@OPERATORS.register("BatchNormalization")
-def batch_norm(
-    x: Tensor,
-    scale: Tensor,
-    shift: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    *,
-    epsilon: float,
-    momentum: float,
-    training: bool,
-) -> Tensor:
-    return functional.batch_norm(x, mean, variance, scale, shift, training, 1 - momentum, epsilon)
+@OPERATORS.register("Resize")
+def resize(x: Tensor, *, sizes: Ints, method: str) -> Tensor:
+    if method == "nearest":
+        return functional.interpolate(x, sizes, mode="nearest-exact")
+    return functional.interpolate(x, sizes, mode="bilinear", align_corners=method != "linear")

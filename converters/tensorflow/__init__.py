@@ -11,7 +11,7 @@ from .table import OPERATORS
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    OPERATORS.require(graph)
+    graph = OPERATORS.lower(graph)
     graph, layout = channels_last(graph)
     # For inference the weights are constants, which Grappler and oneDNN can fold and repack.
     trained = graph.state if graph.training else ()

@@ -5,11 +5,11 @@ from contextlib import suppress
 from samegraph.cli.display import shown_progress
 from samegraph.harness.plan import make_plan
 from samegraph.harness.run import execute, start_results
-from samegraph.options import VerifyOptions
+from samegraph.options import GateOptions
 from samegraph.reports.table import render
 
 
-def run(options: VerifyOptions) -> int:
+def run(options: GateOptions) -> int:
     plan = make_plan(options)
     results = start_results(plan)
     try:

@@ -8,8 +8,8 @@ from samegraph.contracts import Target
 from samegraph.devices import Device, find_device
 from samegraph.errors import Failure, NotInstalled, Unsupported
 from samegraph.harness.contender import start_backend
-from samegraph.harness.model_files import start_reference
 from samegraph.harness.plan import choose_backends, given_pythons
+from samegraph.harness.reference import start_reference
 from samegraph.limits import usable_cores
 from samegraph.options import DEFAULT_TIMEOUT, DoctorOptions
 from samegraph.progress import Progress

@@ -11,7 +11,7 @@ from importlib import import_module
 from samegraph import __version__
 from samegraph.cli.parsing import ListOptions, parse
 from samegraph.errors import ModelFailure, UsageError
-from samegraph.names import choose
+from samegraph.names import choose, printable
 from samegraph.options import DoctorOptions, ExportOptions, RunOptions, VerifyOptions
 
 # Name: options, module, summary.
@@ -23,7 +23,7 @@ _COMMANDS: dict[str, tuple[type, str, str]] = {
     "doctor": (DoctorOptions, "doctor", "say what each backend would use, and what is missing"),
 }
 _EXIT_CODES = """exit codes: 0 all is well; 1 a backend failed, or nothing was measured;
-            2 bad usage; 130 interrupted"""
+            2 bad usage or input; 130 interrupted"""
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -35,7 +35,7 @@ def main(arguments: list[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         return 1
     except (UsageError, ModelFailure, OSError) as error:
-        print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        print(f"error: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

@@ -29,10 +29,17 @@ class Node:
     """One operator. docs/architecture.md lists the operators and their attributes."""
 
     name: str
+    """That of the ONNX node it came from, which may have become several."""
     op: str
     inputs: tuple[str, ...]
     output: str
     attributes: dict[str, Any] = field(default_factory=dict)
+    further: tuple[str, ...] = ()
+    """Outputs after the first. Only an LSTM has one: its last cell state."""
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return (self.output, *self.further)
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,12 @@ class Graph:
     buffers: tuple[str, ...] = ()
     loss: str | None = None
     """The output to differentiate. A graph without one is an inference graph."""
+    targets: tuple[str, ...] = ()
+    """The inputs that only the loss reads."""
+    ranges: dict[str, int] = field(default_factory=dict)
+    """How many values an integer input may take, where the graph shows it."""
+    opaque: str | None = None
+    """Why the file has no canonical form. Such a graph has inputs and output names, and no more."""
 
     @property
     def training(self) -> bool:
@@ -59,8 +72,16 @@ class Graph:
         return self.parameters + self.buffers
 
     @property
-    def batch_size(self) -> int:
-        return self.types[self.inputs[0]].shape[0]
+    def model_inputs(self) -> tuple[str, ...]:
+        return tuple(name for name in self.inputs if name not in self.targets)
+
+    @property
+    def model_outputs(self) -> tuple[str, ...]:
+        return tuple(name for name in self.outputs if name != self.loss)
+
+    @property
+    def activation_count(self) -> int:
+        return sum(self.types[node.output].size for node in self.nodes)
 
     @property
     def parameter_count(self) -> int:

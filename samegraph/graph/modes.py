@@ -18,8 +18,8 @@ def for_inference(graph: Graph) -> Graph:
         else node
         for node in graph.nodes
     )
-    outputs = tuple(name for name in graph.outputs if name != graph.loss)
-    return pruned(replace(graph, nodes=nodes, outputs=outputs, loss=None))
+    graph = replace(graph, inputs=graph.model_inputs, outputs=graph.model_outputs)
+    return pruned(replace(graph, nodes=nodes, loss=None, targets=()))
 
 
 def without_dropout(graph: Graph) -> Graph:
@@ -28,12 +28,12 @@ def without_dropout(graph: Graph) -> Graph:
 
 def bypassed(graph: Graph, removed: list[Node]) -> Graph:
     """Treat the given nodes as identities. One that makes an output stays, to keep its name."""
-    removed_names = {node.name for node in removed}
+    removed_outputs = {node.output for node in removed}
     stand_ins: dict[str, str] = {}
     nodes = []
     for node in graph.nodes:
         inputs = tuple(stand_ins.get(name, name) for name in node.inputs)
-        if node.name not in removed_names:
+        if node.output not in removed_outputs:
             nodes.append(replace(node, inputs=inputs))
         elif node.output in graph.outputs:
             shape = graph.types[node.output].shape
@@ -44,16 +44,15 @@ def bypassed(graph: Graph, removed: list[Node]) -> Graph:
 
 
 def pruned(graph: Graph) -> Graph:
-    """Only what the outputs depend on."""
-    needed = set(graph.outputs)
+    """Only what the outputs depend on. Inputs stay, since the source takes them all."""
+    needed = {*graph.outputs, *graph.inputs}
     for node in reversed(graph.nodes):
-        if node.output in needed:
-            needed.update(node.inputs)
+        if needed.intersection(node.outputs):
+            needed.update(node.inputs, node.outputs)
     return replace(
         graph,
         nodes=tuple(node for node in graph.nodes if node.output in needed),
         types={name: kind for name, kind in graph.types.items() if name in needed},
-        inputs=tuple(name for name in graph.inputs if name in needed),
         weights={name: array for name, array in graph.weights.items() if name in needed},
         parameters=tuple(name for name in graph.parameters if name in needed),
         buffers=tuple(name for name in graph.buffers if name in needed),

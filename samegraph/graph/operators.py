@@ -1,43 +1,138 @@
-"""The table in which a converter keeps its operators, and the walk that applies them."""
+"""The table in which a converter keeps its operators, and the walks that apply them."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from samegraph.errors import Unsupported
-from samegraph.graph.model import Graph, Node
+from samegraph.graph.decompositions import DECOMPOSITIONS
+from samegraph.graph.model import Graph, Node, TensorType
+from samegraph.graph.sketch import Sketch
 
 Operator = TypeVar("Operator", bound=Callable[..., Any])
+Condition = Callable[..., object]
+"""Takes a node's operand types by position and its attributes by keyword."""
+
+
+@dataclass(frozen=True)
+class _Entry:
+    function: Callable[..., Any]
+    when: Condition | None
+    takes_types: bool = False
+
+    def covers(self, node: Node, types: dict[str, TensorType]) -> bool:
+        operands = (types[name] for name in node.inputs)
+        return self.when is None or bool(self.when(*operands, **node.attributes))
+
+
+def _takes_types(function: Callable[..., Any]) -> bool:
+    return inspect.isfunction(function) and "types" in inspect.signature(function).parameters
 
 
 class OperatorTable:
-    """An operator is a function: the node's inputs by position, its attributes by keyword."""
+    """An operator is a function: the node's inputs by position, its attributes by keyword.
+
+    One with a parameter named `types` also gets the types of the inputs, and last the output's.
+    """
 
     def __init__(self, framework: str) -> None:
         self._framework = framework
-        self._functions: dict[str, Callable[..., Any]] = {}
+        self._native: dict[str, _Entry] = {}
+        self._rewrites: dict[str, list[_Entry]] = {}
 
-    def register(self, op: str) -> Callable[[Operator], Operator]:
+    def register(self, op: str, when: Condition | None = None) -> Callable[[Operator], Operator]:
+        """A node that `when` turns down goes to the shared decomposition."""
+
         def add(function: Operator) -> Operator:
-            if op in self._functions:
+            if op in self._native:
                 raise ValueError(f"{op} is registered twice for {self._framework}")
-            self._functions[op] = function
+            self._native[op] = _Entry(function, when, _takes_types(function))
             return function
 
         return add
 
-    def require(self, graph: Graph) -> None:
-        if missing := sorted({node.op for node in graph.nodes} - set(self._functions)):
-            raise Unsupported(f"the {self._framework} converter has no {', '.join(missing)}")
+    def rewrite(self, op: str, when: Condition | None = None) -> Callable[[Operator], Operator]:
+        """A decomposition of this framework's own, on a sketch's tensors. It comes first."""
 
-    def apply(self, node: Node, operands: list[Any]) -> Any:
+        def add(function: Operator) -> Operator:
+            self._rewrites.setdefault(op, []).append(_Entry(function, when))
+            return function
+
+        return add
+
+    def lower(self, graph: Graph) -> Graph:
+        """The same graph in this table's operators. A refusal lists all that is missing."""
+        if graph.opaque:
+            raise Unsupported(f"only engines that read ONNX can run this file: {graph.opaque}")
+        lowered = replace(graph, types=dict(graph.types), weights=dict(graph.weights))
+        sketch, state = Sketch(graph.types), set(graph.state)
+        nodes, missing, waiting = [], set(), list(reversed(graph.nodes))
+        while waiting:
+            node = waiting.pop()
+            try:
+                if (rule := self._rule(node, lowered.types)) is None:
+                    nodes.append(node)
+                else:
+                    waiting += reversed(_expand(node, rule, lowered, state, sketch))
+            except Unsupported as error:
+                missing.add(f"{node.op} {error}".strip())
+        if missing:
+            listed = ", ".join(sorted(missing))
+            raise Unsupported(f"the {self._framework} converter has no {listed}")
+        return replace(lowered, nodes=tuple(nodes))
+
+    def _rule(self, node: Node, types: dict[str, TensorType]) -> Callable[..., Any] | None:
+        """What decomposes the node, or nothing if the framework takes it whole."""
+        for rewrite in self._rewrites.get(node.op, ()):
+            if rewrite.covers(node, types):
+                return rewrite.function
+        if node.op in self._native and self._native[node.op].covers(node, types):
+            return None
+        if node.op not in DECOMPOSITIONS:
+            operands = " and ".join(dict.fromkeys(types[name].dtype for name in node.inputs))
+            raise Unsupported(f"for these {operands} operands" if node.op in self._native else "")
+        return DECOMPOSITIONS[node.op]
+
+    def apply(self, node: Node, operands: list[Any], types: dict[str, TensorType]) -> Any:
+        entry, attributes = self._native[node.op], node.attributes
+        if entry.takes_types:
+            attributes = attributes | {"types": [types[n] for n in (*node.inputs, node.output)]}
         try:
-            return self._functions[node.op](*operands, **node.attributes)
+            return entry.function(*operands, **attributes)
         except Unsupported as error:
             raise Unsupported(f"node {node.name}: {error}") from error
 
-    def evaluate(self, graph: Graph, leaves: dict[str, Any]) -> list[Any]:
+    def evaluate(
+        self, graph: Graph, leaves: dict[str, Any], nodes: Iterable[Node] | None = None
+    ) -> list[Any]:
         """The graph's outputs, given the framework's values for its inputs and weights."""
         values = dict(leaves)
-        for node in graph.nodes:
-            values[node.output] = self.apply(node, [values[name] for name in node.inputs])
+        for node in graph.nodes if nodes is None else nodes:
+            made = self.apply(node, [values[name] for name in node.inputs], graph.types)
+            values.update(zip(node.outputs, made if node.further else [made], strict=True))
         return [values[name] for name in graph.outputs]
+
+
+def _expand(
+    node: Node, rule: Callable[..., Any], graph: Graph, state: set[str], sketch: Sketch
+) -> list[Node]:
+    """The nodes that stand for one. Their types and constants are added to the graph."""
+    sketch.node_name, sketch.stem = node.name, node.output
+    operands = [
+        sketch.weight(name, graph.weights[name], is_constant=name not in state)
+        if name in graph.weights
+        else sketch.leaf(name, graph.types[name])
+        for name in node.inputs
+    ]
+    made = rule(*operands, **node.attributes)
+    results = []
+    for name, tensor in zip(node.outputs, made if node.further else [made], strict=True):
+        assert tensor.type == graph.types[name], f"{node.op} decomposed into another type"
+        if tensor.maker and tensor not in results:
+            tensor.name = name
+        results.append(sketch.named(tensor, name))
+    drawing = sketch.draw(results)
+    graph.types.update(drawing.types)
+    graph.weights.update(drawing.weights)
+    return drawing.nodes

@@ -40,10 +40,7 @@ class Cell:
             if timing := self._setting.plan.timing:
                 self._time(timing)
             else:
-                for contender in self._contenders:
-                    contender.start()
-                    _check([contender])
-                    contender.retire()
+                self._verify()
         finally:
             for contender in self._contenders:
                 contender.close()
@@ -55,7 +52,7 @@ class Cell:
             contender
             for contender in self._contenders
             if contender.row.status != "ok"
-            or (contender.record.rounds if is_timed else contender.row.parity.verdict != "skipped")
+            or (contender.record.rounds if is_timed else contender.is_checked)
         ]
         if is_timed:
             for contender in told:
@@ -64,6 +61,18 @@ class Cell:
             fill_phases([contender.record for contender in told])
             self._warn_of_weak_numbers([contender.row for contender in told])
         return [contender.row for contender in told]
+
+    def _verify(self) -> None:
+        waiting = list(self._contenders)
+        while waiting:
+            if self._setting.plan.device.kind == "cpu":
+                admitted = self._admit(waiting)
+            else:  # what a check takes of a card is not known beforehand
+                admitted = [waiting.pop(0)]
+                admitted[0].start()
+            _check(admitted)
+            for member in admitted:
+                member.retire()
 
     def _time(self, timing: Timing) -> None:
         waiting, crowded_out = list(self._contenders), []

@@ -11,17 +11,19 @@ from samegraph.contracts import Target
 from samegraph.devices import Device
 from samegraph.errors import Failure
 from samegraph.harness.plan import Choice, Plan
+from samegraph.harness.room import estimated_bytes
+from samegraph.harness.rows import new_row, settle
 from samegraph.harness.spares import Spares
+from samegraph.harness.subject import Subject
 from samegraph.harness.verdicts import recall, remember, verdict_file
 from samegraph.measuring.clock import Samples
 from samegraph.measuring.ranking import Record
+from samegraph.parity.evidence import Evidence
 from samegraph.plugins import whole_code_digest
 from samegraph.progress import Progress
-from samegraph.results import Parity, Results, Row
+from samegraph.results import Parity, Results
 from samegraph.workers.interpreters import Launcher, Started
 from samegraph.workers.process import Worker
-
-_STATUS_OF_VERDICT = {"fail": "mismatch", "inconclusive": "inconclusive"}
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,7 @@ class Setting:
     """What the contenders of a run share."""
 
     plan: Plan
-    graph: Path
-    graph_digest: str
-    parameters: int
+    subject: Subject
     evidence: Callable[[str], Path]
     """The folder with a mode's evidence, which is gathered when it is first asked for."""
     launcher: Launcher
@@ -76,30 +76,17 @@ class Contender:
         self.card_memory: list[int] | None = None
         """The GPU's free and total bytes, once this worker had taken its share."""
         self.has_failed = self._is_abandoned = False
-        plan, trains = setting.plan, mode == "train"
-        name, _, variant = choice.name.partition("+")
-        self.row = Row(
-            model=plan.model,
-            graph=setting.graph_digest,
-            parameters=setting.parameters,
-            backend=name,
-            variant=variant or None,
-            label=choice.label,
-            mode=mode,
-            device=str(plan.device),
-            batch_size=plan.batch_size,
-            precision=plan.target.precision,
-            threads=plan.target.threads,
-            optimizer=plan.target.optimizer.name if trains else None,
-            weight_decay=plan.target.optimizer.weight_decay if trains else None,
-            seed=plan.target.seed,
-            named=choice.named,
-        )
+        self.row = new_row(setting.plan, setting.subject, choice.name, choice.label, mode)
+        self.row.named = choice.named
         self.record = Record(self.row)
 
     @property
     def is_running(self) -> bool:
         return self._worker is not None
+
+    @property
+    def is_checked(self) -> bool:
+        return self.row.parity != Parity()
 
     def start(self) -> None:
         """Start a worker, and build the program if it is to be timed."""
@@ -107,17 +94,20 @@ class Contender:
             self._details = self._start()
             if self._plan.timing:
                 self._build()
+            else:
+                self.peak_bytes = estimated_bytes(self._setting.subject.graph)
             self._record_framework()
 
     def pending_check(self) -> Callable[[], None] | None:
         """What is left of the gate once the cache has been asked. It may run in another thread."""
         plan, row = self._plan, self.row
-        if not self.is_running or plan.gate == "off" or row.parity.verdict != "skipped":
+        if not self.is_running or plan.gate == "off" or self.is_checked:
             return None
         plugins = (self.choice.backend.converter, self._engine.runner)
-        build = (plugins, whole_code_digest(*plugins), self._details)
+        identity = self._setting.subject.identity
+        build = (plugins, whole_code_digest(*plugins), self._details, identity)
         file = verdict_file(row.graph, row.mode, build, asdict(plan.device), asdict(plan.target))
-        if plan.gate == "cached" and (remembered := recall(file)):
+        if plan.gate == "cached" and identity is not None and (remembered := recall(file)):
             row.parity = remembered
             return None
         return partial(self._check, self._setting.evidence(row.mode), file)
@@ -176,7 +166,8 @@ class Contender:
         row.version, row.framework = started.details["version"], self._engine.framework.name
         details = dict(started.details)
         row.startup_seconds["import"] = details.pop("import_seconds")
-        self._call("load", graph=str(self._setting.graph), mode=row.mode, model=plan.model)
+        subject = self._setting.subject
+        self._call("load", graph=str(subject.path), mode=row.mode, handle=asdict(subject.handle))
         return details
 
     def _build(self) -> None:
@@ -191,10 +182,16 @@ class Contender:
     def _check(self, evidence: Path, verdict: Path) -> None:
         self._say("checking parity")
         with self._failure_into_row():
-            parity = self.row.parity = Parity(**self._call("check", evidence=str(evidence)))
+            parity = Parity(**self._call("check", evidence=str(evidence)))
+            settle(self.row, parity)
             remember(verdict, parity)
-            if parity.verdict != "pass":
-                self.row.status, self.row.reason = _STATUS_OF_VERDICT[parity.verdict], parity.detail
+            if parity.part == "nodes" and (folder := self._plan.reproducers):
+                from samegraph.parity.reproducer import save_reproducer  # slow to import
+
+                graph = self._setting.subject.graph
+                parity.reproducer = str(
+                    save_reproducer(self.row, graph, Evidence(evidence), folder)
+                )
             self._record_framework()
 
     def _record_framework(self) -> None:

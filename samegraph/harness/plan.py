@@ -2,9 +2,11 @@
 
 import math
 import os
+import re
 import shutil
 import subprocess
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +17,8 @@ from samegraph.errors import UsageError
 from samegraph.limits import usable_cores
 from samegraph.names import choose
 from samegraph.optimizers import OPTIMIZERS, Optimizer
-from samegraph.options import RunOptions, VerifyOptions
-from samegraph.plugins import load_plugin
+from samegraph.options import GateOptions, RunOptions, VerifyOptions
+from samegraph.origins import Origin, parse_origin
 from samegraph.workers.frameworks import ALL, BACKENDS, Backend, framework_names
 
 MODES = ("infer", "train")
@@ -40,8 +42,14 @@ class Timing:
 
 @dataclass(frozen=True)
 class Plan:
-    model: str
-    batch_size: int
+    origin: Origin
+    payload: bytes | None
+    """The module that the Python API was given."""
+    batch_size: int | None
+    shapes: dict[str, tuple[int, ...]]
+    inputs: Path | None
+    expect: Path | None
+    against: Path | None
     modes: tuple[str, ...]
     choices: list[Choice]
     device: Device
@@ -54,13 +62,15 @@ class Plan:
     timeout: float
     json: Path | None
     csv: Path | None
+    reproducers: Path | None
 
 
-def make_plan(options: VerifyOptions) -> Plan:
+def make_plan(options: GateOptions, payload: bytes | None = None) -> Plan:
     device = find_device(options.device)
-    model = choose_model(options.model)
-    network = load_plugin("zoo.catalogue").NETWORKS[model]
-    _check_whole("--batch-size", options.batch_size, 1, 2**24)
+    origin = Origin("object", options.model, "") if payload else parse_origin(options.model)
+    inputs, expect, against = _compared_files(options)
+    read = [path for path in (Path(origin.location), inputs, expect, against) if path]
+    check_batch_size(options.batch_size)
     _check_whole("--threads", options.threads, 1, 4096)
     check_seed(options.seed)
     if not 0 <= options.weight_decay < math.inf:
@@ -78,15 +88,19 @@ def make_plan(options: VerifyOptions) -> Plan:
         gate = "off" if options.no_verify else "afresh" if options.reverify else "cached"
         timing = Timing(options.rounds, options.repeats)
     json, csv = (
-        None if path is None else output_path(flag, path)
+        None if path is None else output_path(flag, path, read)
         for flag, path in (("--json", options.json), ("--csv", options.csv))
     )
     if json and json == csv:
         raise UsageError("--json and --csv name the same file")
-    own_batch = network.cpu_batch if device.kind == "cpu" else network.gpu_batch
     return Plan(
-        model=model,
-        batch_size=options.batch_size or own_batch,
+        origin=origin,
+        payload=payload,
+        batch_size=options.batch_size,
+        shapes=given_shapes(options.shape),
+        inputs=inputs,
+        expect=expect,
+        against=against,
         modes=MODES if options.mode is None else (choose("mode", options.mode, MODES),),
         choices=choose_backends(options.backends),
         device=device,
@@ -106,11 +120,42 @@ def make_plan(options: VerifyOptions) -> Plan:
         timeout=options.timeout,
         json=json,
         csv=csv,
+        reproducers=_output_folder("--reproducers", options.reproducers),
     )
 
 
-def choose_model(typed: str) -> str:
-    return choose("model", typed, load_plugin("zoo.catalogue").NETWORKS)
+def _compared_files(options: GateOptions) -> tuple[Path | None, Path | None, Path | None]:
+    other = options.against if isinstance(options, VerifyOptions) else None
+    inputs, expect, against = (
+        None if typed is None else expanded(typed).absolute()
+        for typed in (options.inputs, options.expect, other)
+    )
+    for flag, path in (("--inputs", inputs), ("--expect", expect), ("--against", against)):
+        if path and not os.path.exists(path):  # noqa: PTH110 (it does not raise for a long name)
+            raise UsageError(f"{flag}: there is no file {path}")
+    if against and (expect or options.backends != ("all",) or options.mode not in (None, "infer")):
+        raise UsageError(
+            "--against compares two files in inference, with no --backends or --expect"
+        )
+    if expect and isinstance(options, RunOptions) and options.no_verify:
+        raise UsageError("--no-verify and --expect contradict each other")
+    return inputs or (expect if expect and expect.is_dir() else None), expect, against
+
+
+def given_shapes(typed: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
+    shapes: dict[str, tuple[int, ...]] = {}
+    for item in typed:
+        name, _, sizes = item.rpartition("=")
+        if not re.fullmatch(r"[1-9]\d{0,18}([xX,][1-9]\d{0,18})*", sizes.strip(), re.A):
+            raise UsageError(f"--shape takes NAME=1x128, with sizes above zero, not {item!r}")
+        if name in shapes:
+            raise UsageError(f"--shape gives {name or 'the input'} twice")
+        shapes[name] = tuple(map(int, re.split("[xX,]", sizes)))
+    return shapes
+
+
+def check_batch_size(batch_size: int | None) -> None:
+    _check_whole("--batch-size", batch_size, 1, 2**24)
 
 
 def check_seed(seed: int) -> None:
@@ -158,7 +203,17 @@ def _is_recent_python(path: str) -> bool:
     return b"True" in done.stdout
 
 
-def output_path(flag: str, typed: str) -> Path:
+def _output_folder(flag: str, typed: str | None) -> Path | None:
+    if typed is None:
+        return None
+    path = expanded(typed).absolute()
+    nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UsageError(f"{flag}: {nearest} is not a writable folder")
+    return path
+
+
+def output_path(flag: str, typed: str, read: Iterable[Path]) -> Path:
     """Refused now, rather than after the minutes that it takes to have something to write."""
     try:
         path = expanded(typed).resolve()
@@ -167,6 +222,8 @@ def output_path(flag: str, typed: str) -> Path:
         raise UsageError(f"{flag}: cannot use {typed}: {error}") from error
     if is_special:
         raise UsageError(f"{flag}: {typed!r} is not a regular file")
+    if path.exists() and any(x.is_absolute() and x.is_file() and path.samefile(x) for x in read):
+        raise UsageError(f"{flag}: {typed} is one of the files to read")
     if not has_folder:
         raise UsageError(f"{flag}: the folder {path.parent} does not exist")
     if not os.access(path.parent, os.W_OK):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from samegraph.graph.model import Graph
 from samegraph.limits import available_memory
 
 _HEADROOM = 1.25
@@ -12,6 +13,11 @@ _CHECK_MEMORY = 2.5  # times that of the program alone
 class Occupant(Protocol):
     peak_bytes: int
     card_memory: list[int] | None
+
+
+def estimated_bytes(graph: Graph) -> int:
+    """For a program that has not been built: a framework, and weights and activations thrice."""
+    return 2**29 + 3 * 4 * (graph.parameter_count + graph.activation_count)
 
 
 def fits_one_more(running: Sequence[Occupant]) -> bool:

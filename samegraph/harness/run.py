@@ -1,20 +1,28 @@
 """Carries out a plan, and keeps whatever is finished however the run ends."""
 
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from samegraph.cache import new_log_folder, scratch_folder
-from samegraph.graph.store import graph_digest, load_graph
+from samegraph.errors import UsageError
+from samegraph.graph.model import Graph
 from samegraph.harness.cell import Cell
 from samegraph.harness.contender import Setting
-from samegraph.harness.model_files import ModelFiles, reference_batch_size
 from samegraph.harness.plan import Plan
+from samegraph.harness.reference import ReferenceWorker
 from samegraph.harness.spares import Spares
+from samegraph.harness.subject import Subject, prepare
 from samegraph.progress import Progress
 from samegraph.reports.files import write_csv, write_json
 from samegraph.reports.machine import describe_machine
 from samegraph.results import Results
 from samegraph.workers.interpreters import Launcher
+
+_ONE_SAMPLE = (
+    "A batch of {} is verified on copies of one sample, which cannot show samples being mixed up."
+    " An even batch size can."
+)
 
 
 def start_results(plan: Plan) -> Results:
@@ -23,34 +31,61 @@ def start_results(plan: Plan) -> Results:
 
 def execute(plan: Plan, results: Results, progress: Progress) -> None:
     """Fill `results` in place, so that the caller still has them after an exception."""
+    logs, packages = new_log_folder(), plan.origin.packages()
+    if plan.against:
+        packages["reference"] += ("onnxruntime",)
     launcher = Launcher(
-        plan.pythons, plan.may_install, plan.target.threads, new_log_folder(), progress
+        plan.pythons, plan.may_install, plan.target.threads, logs, progress, packages
     )
-    files = ModelFiles(plan.model, plan.target, launcher, progress)
-    with scratch_folder() as scratch, closing(Spares()) as spares:
+    reference = ReferenceWorker(plan.target, launcher, progress)
+    with scratch_folder() as scratch, closing(reference), closing(Spares()) as spares:
+        if plan.against:
+            from samegraph.harness.comparison import compare  # slow to import
+
+            results.rows.append(compare(plan, plan.against, reference, scratch))
+            _save(plan, results)
+            return
+        subject = prepare(plan, reference, scratch)
+        modes = _possible_modes(plan, subject, results)
+        plan = replace(plan, modes=modes, reproducers=plan.reproducers or logs)
 
         def evidence(mode: str) -> Path:
             if not (scratch / mode).exists():
-                files.evidence(plan.batch_size, plan.modes[plan.modes.index(mode) :], scratch)
-                files.release_worker()
+                checked = subject.gather_evidence(reference, modes[modes.index(mode) :], scratch)
+                reference.close()
+                if _has_one_sample(checked) and not _has_one_sample(subject.graph):
+                    setting.warn(_ONE_SAMPLE.format(subject.batch_size))
             return scratch / mode
 
-        try:
-            graph = files.graph(plan.batch_size)
-            if plan.gate == "afresh":
-                evidence(plan.modes[0])
-            files.release_worker()
-            identity = graph, graph_digest(graph), load_graph(graph).parameter_count
-            setting = Setting(plan, *identity, evidence, launcher, spares, progress, results)
-            if plan.gate != "off" and reference_batch_size(plan.batch_size) == 1 < plan.batch_size:
-                setting.warn(
-                    f"A batch of {plan.batch_size} is verified on copies of one sample, which"
-                    " cannot show samples being mixed up. An even batch size can."
-                )
-            for mode in plan.modes:
-                _run_cell(Cell(setting, mode), plan, results)
-        finally:
-            files.release_worker()
+        setting = Setting(plan, subject, evidence, launcher, spares, progress, results)
+        if plan.gate == "afresh":
+            evidence(modes[0])
+        reference.close()
+        for mode in modes:
+            _run_cell(Cell(setting, mode), plan, results)
+
+
+def _has_one_sample(graph: Graph) -> bool:
+    return all(graph.types[name].shape[:1] == (1,) for name in graph.model_inputs)
+
+
+def _possible_modes(plan: Plan, subject: Subject, results: Results) -> tuple[str, ...]:
+    graph = subject.graph
+    if "train" not in plan.modes:
+        return plan.modes
+    if graph.opaque:
+        obstacle = "it has no canonical graph"
+    elif not graph.training:
+        obstacle = "none of its outputs has a gradient"
+    elif plan.timing and not graph.parameters:
+        obstacle = "it has no weights to train"
+    else:
+        results.warnings += subject.notes
+        return plan.modes
+    if plan.modes == ("train",):
+        raise UsageError(f"{plan.origin.name} cannot be trained: {graph.opaque or obstacle}")
+    results.warnings.append(f"Training is left out: {obstacle}.")
+    return ("infer",)
 
 
 def _run_cell(cell: Cell, plan: Plan, results: Results) -> None:
@@ -65,7 +100,11 @@ def _run_cell(cell: Cell, plan: Plan, results: Results) -> None:
         results.rows += cell.rows()
         # An earlier run's file is worth more than that of one that stopped before any result.
         if is_whole or any(row.phases or row.parity.verdict != "skipped" for row in results.rows):
-            if plan.json:
-                write_json(results, plan.json)
-            if plan.csv:
-                write_csv(results, plan.csv)
+            _save(plan, results)
+
+
+def _save(plan: Plan, results: Results) -> None:
+    if plan.json:
+        write_json(results, plan.json)
+    if plan.csv:
+        write_csv(results, plan.csv)

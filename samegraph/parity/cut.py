@@ -1,56 +1,80 @@
 """Cuts a graph into its nodes, so that no node's error reaches another."""
 
+import operator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
-from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
+from samegraph.graph.flow import differentiable_inputs, downstream
+from samegraph.graph.model import Arrays, Graph, Node
+from samegraph.graph.sketch import Sketch
+from samegraph.parity.kinks import off_kinks
 
 _MARK = "#"
+# Compilers slow down on huge graphs, and a cut holds all its tensors several times over.
+_MOST_NODES, _MOST_ELEMENTS = 400, 30_000_000
 
 
 def original_name(name: str) -> str:
     return name.rsplit(_MARK, 1)[0]
 
 
-def cut_apart(graph: Graph, values: Arrays, seed: int) -> tuple[Graph, Arrays]:
-    """One graph of unconnected nodes, each reading the given values, and the inputs to feed it.
+def cuts(graph: Graph, values: Arrays, seed: int) -> Iterator[tuple[Graph, Arrays]]:
+    """Graphs of unconnected nodes, each reading the given values, and the inputs to feed them.
 
     For training, activations become parameters and the loss is the sum of each output times a
-    random cotangent. Any runner can then give every node's gradients, in one compilation.
+    random cotangent. Any runner can then give the gradients of hundreds of nodes at once.
     """
-    nodes, types = [], {}
+    floats = (name for name in graph.model_inputs if graph.types[name].is_float)
+    varying = downstream(graph, [*graph.parameters, *floats]) if graph.training else set()
+    random = np.random.default_rng([seed, 2])
+    for nodes in _shares(graph):
+        cut, inputs = _cut(graph, nodes, values, varying)
+        if graph.training and cut.parameters:
+            cut = with_cotangents(cut)
+            for name in cut.targets:
+                inputs[name] = np.asarray(random.standard_normal(cut.types[name].shape, np.float32))
+        yield cut, inputs
+
+
+def _shares(graph: Graph) -> Iterator[list[Node]]:
+    share: list[Node] = []
+    held = 0
+    for node in graph.nodes:
+        size = sum(graph.types[name].size for name in (*node.inputs, *node.outputs))
+        if share and (len(share) == _MOST_NODES or held + size > _MOST_ELEMENTS):
+            yield share
+            share, held = [], 0
+        share.append(node)
+        held += size
+    yield share
+
+
+def _cut(
+    graph: Graph, share: Sequence[Node], values: Arrays, varying: set[str]
+) -> tuple[Graph, Arrays]:
+    nodes, types, parameters = [], {}, []
+    buffers: list[str] = []
     inputs: Arrays = {}
     weights: Arrays = {}
-    parameters, buffers = [], []
-    for index, node in enumerate(graph.nodes):
-        operands = []
-        for position, name in enumerate(node.inputs):
-            leaf = f"{name}{_MARK}{index}.{position}"
-            operands.append(leaf)
-            kind = types[leaf] = graph.types[name]
-            is_weight = name in graph.weights
-            value = graph.weights[name] if is_weight else values[name].astype(kind.dtype)
-            if node.op == "MaxPool":
-                value = _without_ties(value)
-            if name in graph.parameters or (graph.training and kind.is_float and not is_weight):
+    for index, node in enumerate(share):
+        operands = [graph.weights.get(name, values.get(name)) for name in node.inputs]
+        leaves = tuple(f"{name}{_MARK}{index}.{place}" for place, name in enumerate(node.inputs))
+        trained = varying.intersection(differentiable_inputs(graph, node))
+        moved = off_kinks(node, [np.asarray(operand) for operand in operands])
+        for name, leaf, value in zip(node.inputs, leaves, moved, strict=True):
+            types[leaf] = graph.types[name]
+            (weights if name in trained or name in graph.weights else inputs)[leaf] = value
+            if name in trained:
                 parameters.append(leaf)
-                is_weight = True
-            elif name in graph.buffers:
-                buffers.append(leaf)
-            (weights if is_weight else inputs)[leaf] = value
-        nodes.append(replace(node, inputs=tuple(operands)))
-        types[node.output] = graph.types[node.output]
-    outputs = tuple(node.output for node in nodes)
-    cut = Graph(
-        tuple(nodes), types, tuple(inputs), outputs, weights, tuple(parameters), tuple(buffers)
-    )
-    if not graph.training:
-        return cut, inputs
-    random = np.random.default_rng([seed, 2])
-    cotangents = {name: random.standard_normal(types[name].shape, np.float32) for name in outputs}
-    cut = with_cotangents(cut)
-    return cut, inputs | {cotangent_name(name): array for name, array in cotangents.items()}
+        buffers += leaves[3:] if node.op == "BatchNormalization" else ()
+        nodes.append(replace(node, inputs=leaves))
+        types |= {name: graph.types[name] for name in node.outputs}
+    outputs = tuple(name for node in nodes for name in node.outputs)
+    state = tuple(parameters), tuple(buffers)
+    return Graph(tuple(nodes), types, tuple(inputs), outputs, weights, *state), inputs
 
 
 def cotangent_name(output: str) -> str:
@@ -58,35 +82,23 @@ def cotangent_name(output: str) -> str:
 
 
 def with_cotangents(graph: Graph) -> Graph:
-    """Add a loss whose gradient at each output is a new input of that output's shape."""
-    nodes, types = list(graph.nodes), dict(graph.types)
-
-    def add(op: str, output: str, kind: TensorType, *operands: str) -> str:
-        nodes.append(Node(output, op, operands, output))
-        types[output] = kind
-        return output
-
-    total, scalar = None, TensorType(())
-    for name in graph.outputs:
-        types[cotangent_name(name)] = types[name]
-        product = add("Mul", f"{name}{_MARK}product", types[name], name, cotangent_name(name))
-        term = add("ReduceSum", f"{name}{_MARK}term", scalar, product)
-        total = add("Add", f"{name}{_MARK}total", scalar, total, term) if total else term
+    """Add a loss whose gradient at each output that has one is a new input of that shape."""
+    sketch, varying = Sketch(graph.types), downstream(graph, graph.parameters)
+    sketch.node_name = sketch.stem = f"{_MARK}loss"
+    names, terms = [name for name in graph.outputs if name in varying], []
+    for name in names:
+        output, cotangent = (
+            sketch.leaf(x, graph.types[name]) for x in (name, cotangent_name(name))
+        )
+        terms.append((output * cotangent).reduce("ReduceSum", range(output.rank), keepdims=False))
+    total = reduce(operator.add, terms)
+    drawing, targets = sketch.draw([total]), tuple(map(cotangent_name, names))
     return replace(
         graph,
-        nodes=tuple(nodes),
-        types=types,
-        inputs=graph.inputs + tuple(map(cotangent_name, graph.outputs)),
-        outputs=(*graph.outputs, str(total)),
-        loss=total,
+        nodes=(*graph.nodes, *drawing.nodes),
+        types=graph.types | drawing.types,
+        inputs=graph.inputs + targets,
+        outputs=(*graph.outputs, total.name),
+        loss=total.name,
+        targets=targets,
     )
-
-
-def _without_ties(images: Array) -> Array:
-    """Each plane's ranks, centred on zero.
-
-    After a ReLU many values tie, and a pool may send the gradient to whichever it likes.
-    """
-    planes = images.reshape(*images.shape[:2], -1)
-    ranks = planes.argsort(kind="stable").argsort() / planes.shape[-1] - 0.5
-    return np.asarray(ranks, images.dtype).reshape(images.shape)

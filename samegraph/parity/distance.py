@@ -1,6 +1,7 @@
 """How far one tensor is from another."""
 
 import math
+from statistics import median
 
 import numpy as np
 
@@ -10,7 +11,10 @@ ROUNDOFF = 2.0**-24
 """The relative error of one rounding to float32."""
 LEAST_BOUND = 512 * ROUNDOFF
 """No bound is tighter: frameworks add up thousands of terms, each in its own order."""
+HUGE = 1e30
+"""From here on a value stands for infinity, as in an attention mask."""
 _FLOOR_SHARE = 0.1
+_VANISHING_SHARE = 1e-10  # far below any true gradient, and far above float64's rounding
 
 
 def norm(array: Array) -> float:
@@ -19,27 +23,49 @@ def norm(array: Array) -> float:
 
 
 def relative_error(actual: Array, expected: Array, floor: float = 0) -> float:
-    """The L2 norm of the difference over that of `expected`. Never NaN, which passes no test."""
+    """The L2 norm of the difference over that of `expected`. Never NaN, which passes no test.
+
+    Integers get the share that differ instead, and one is enough to exceed the least bound.
+    """
     if actual.shape != expected.shape:
         return math.inf
+    if expected.dtype.kind != "f":
+        differing = np.count_nonzero(actual != expected)
+        return float(max(differing / expected.size, 2 * LEAST_BOUND)) if differing else 0.0
     with np.errstate(all="ignore"):
-        difference = norm(actual - expected)
+        scale = norm(expected)
+        if not scale < HUGE:  # such entries must agree in kind, and must not drown the others
+            kinds = _kinds(expected)
+            if not np.array_equal(_kinds(actual), kinds):
+                return math.inf
+            actual, expected = actual[kinds == 0], expected[kinds == 0]
+            scale = norm(expected)
+        difference = norm(np.asarray(actual - expected))
     if not math.isfinite(difference):
         return math.inf
-    scale = max(norm(expected), floor)
+    scale = max(scale, floor)
     return difference / scale if scale else math.inf if difference else 0.0
 
 
-def gradient_floors(graph: Graph, gradients: Arrays) -> dict[str, float]:
-    """The least divisor for each weight's gradient, from the other weights of its node.
+def _kinds(array: Array) -> Array:
+    wide = array.astype(np.promote_types(array.dtype, np.float32), copy=False)
+    return np.select([wide >= HUGE, wide <= -HUGE, np.isnan(wide)], [1, 2, 3], 0)
 
-    A bias before batch norm has a true gradient of zero, so all that is computed is noise.
+
+def gradient_floors(graph: Graph, gradients: Arrays) -> dict[str, float]:
+    """The least divisor for each gradient whose true value may be zero, so that it is all noise.
+
+    That of a bias before batch norm comes from the other weights of its node. A bias on
+    attention's keys may have a node to itself, and takes its floor from the whole graph.
     """
-    floors = {}
+    roots = {name: math.sqrt(array.size) for name, array in gradients.items()}
+    sizes = {name: norm(array) / roots[name] for name, array in gradients.items()}
+    sizes = {name: size for name, size in sizes.items() if size < HUGE}
+    usual = median(sizes.values()) if sizes else 0
+    typical = {name: usual for name, size in sizes.items() if size < _VANISHING_SHARE * usual}
     for node in graph.nodes:
-        names = [name for name in node.inputs[1:] if name in gradients]
-        roots = {name: math.sqrt(gradients[name].size) for name in names}
+        names = [name for name in node.inputs[1:] if name in sizes]
         if len(names) > 1:
-            typical = max(norm(gradients[name]) / roots[name] for name in names)
-            floors.update({name: _FLOOR_SHARE * typical * roots[name] for name in names})
-    return floors
+            largest = max(sizes[name] for name in names)
+            typical |= {name: max(largest, typical.get(name, 0)) for name in names}
+    return {name: _FLOOR_SHARE * size * roots[name] for name, size in typical.items()}

@@ -17,7 +17,8 @@ _DEVIATIONS = 6  # a correct backend strays further once in 500 million checks
 
 
 def check_dropout(builder: Builder, graph: Graph) -> list[Finding]:
-    return [finding for node in graph.nodes_of("Dropout") for finding in _check(builder, node)]
+    distinct = {node.attributes["ratio"]: node for node in reversed(graph.nodes_of("Dropout"))}
+    return [finding for node in distinct.values() for finding in _check(builder, node)]
 
 
 def _check(builder: Builder, node: Node) -> list[Finding]:
@@ -37,13 +38,13 @@ def _check(builder: Builder, node: Node) -> list[Finding]:
 
     def share(what: str, events: np.ndarray, chance: float) -> Finding:
         allowed = _DEVIATIONS * math.sqrt(chance * (1 - chance) / events.size)
-        return Finding(node.name, "forward", what, abs(float(events.mean()) - chance), allowed)
+        return Finding(node, "forward", what, abs(float(events.mean()) - chance), allowed)
 
     scale_error = relative_error(output, kept / keep)
     mask_error = relative_error(first[GRADIENT]["ones"], output)
     return [
         share("the share kept", kept, keep),
         share("the share kept in two calls running", kept & kept_again, keep**2),
-        Finding(node.name, "forward", "the scale of what is kept", scale_error, LEAST_BOUND),
-        Finding(node.name, "backward", "the gradient's mask", mask_error, LEAST_BOUND),
+        Finding(node, "forward", "the scale of what is kept", scale_error, LEAST_BOUND),
+        Finding(node, "backward", "the gradient's mask", mask_error, LEAST_BOUND),
     ]

@@ -1,7 +1,8 @@
-"""What the reference says that a backend must produce, and its passage between workers."""
+"""What the reference says that a backend must produce, kept in a folder between workers."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from samegraph.cache import write_atomically
@@ -20,39 +21,56 @@ class Case:
     inputs: Arrays
     expected: Observation
     bounds: Bounds
+    floors: dict[str, float] = field(default_factory=dict)
+    """The least divisors of the gradients' errors."""
 
 
-@dataclass(frozen=True)
 class Evidence:
-    cases: dict[str, Case]
-    """`nodes` and `program`; neither, if the reference itself is unsound."""
-    objection: Parity | None = None
-    """Why no backend can pass, however well it agrees."""
+    """Written and read one case at a time, so that memory does not grow with the network."""
 
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
 
-def save_evidence(evidence: Evidence, folder: Path) -> None:
-    cases = {}
-    for part, case in evidence.cases.items():
-        save_graph(case.graph, folder / f"{part}.json")
-        cases[part] = {
+    def add_program(self, case: Case) -> None:
+        self._save("program", case)
+
+    def add_nodes(self, index: int, case: Case) -> None:
+        self._save(f"nodes-{index:06}", case)
+
+    def conclude(self, objection: Parity | None) -> None:
+        self._folder.mkdir(exist_ok=True)
+        write_atomically(self._folder / "objection", json.dumps(objection and asdict(objection)))
+
+    def program(self) -> Case | None:
+        path = self._folder / "program.case"
+        return self._load(path) if path.exists() else None
+
+    def nodes(self) -> Iterator[Case]:
+        return map(self._load, sorted(self._folder.glob("nodes-*.case")))
+
+    @property
+    def objection(self) -> Parity | None:
+        """Why no backend can pass, however well it agrees."""
+        plain = json.loads((self._folder / "objection").read_text(encoding="utf-8"))
+        return Parity(**plain) if plain else None
+
+    def _save(self, name: str, case: Case) -> None:
+        folder = self._folder
+        save_graph(case.graph, folder / f"{name}.json")
+        plain = {
             "inputs": save_arrays(case.inputs, folder),
             "expected": {kind: save_arrays(group, folder) for kind, group in case.expected.items()},
             "bounds": case.bounds,
+            "floors": case.floors,
         }
-    objection = evidence.objection and asdict(evidence.objection)
-    folder.mkdir(exist_ok=True)
-    write_atomically(folder / "evidence.json", json.dumps({"cases": cases, "objection": objection}))
+        write_atomically(folder / f"{name}.case", json.dumps(plain))
 
-
-def load_evidence(folder: Path) -> Evidence:
-    plain = json.loads((folder / "evidence.json").read_text(encoding="utf-8"))
-    cases = {
-        part: Case(
-            load_graph(folder / f"{part}.json"),
-            load_arrays(case["inputs"], folder),
-            {kind: load_arrays(index, folder) for kind, index in case["expected"].items()},
-            case["bounds"],
+    def _load(self, path: Path) -> Case:
+        plain = json.loads(path.read_text(encoding="utf-8"))
+        return Case(
+            load_graph(path.with_suffix(".json")),
+            load_arrays(plain["inputs"], self._folder),
+            {kind: load_arrays(index, self._folder) for kind, index in plain["expected"].items()},
+            plain["bounds"],
+            plain["floors"],
         )
-        for part, case in plain["cases"].items()
-    }
-    return Evidence(cases, plain["objection"] and Parity(**plain["objection"]))

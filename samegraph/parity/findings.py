@@ -1,16 +1,19 @@
 """Comparisons of tensors, and the verdict that they add up to."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
-from samegraph.graph.model import Graph
-from samegraph.parity.cut import original_name
-from samegraph.parity.distance import gradient_floors, relative_error
-from samegraph.parity.evidence import Bounds
+from samegraph.graph.model import Graph, Node
+from samegraph.graph.shapes import spelt
+from samegraph.parity.distance import relative_error
+from samegraph.parity.evidence import Bounds, Case
 from samegraph.parity.observation import GRADIENT, OUTPUT, Observation
 from samegraph.results import Parity
 
 _SETTING = {
-    "source": "the graph departs from its source module",
+    "source": "the graph departs from its source",
+    "expect": "the model departs from the recorded values",
     "nodes": "fed the reference's inputs",
     "program": "each node is right alone, but not the whole program",
     "optimizer": "given three gradients",
@@ -20,7 +23,7 @@ _SETTING = {
 
 @dataclass(frozen=True)
 class Finding:
-    node: str | None
+    node: Node | None
     direction: str
     what: str
     error: float
@@ -31,8 +34,9 @@ class Finding:
         return self.error <= self.allowed
 
 
-def errors_between(graph: Graph, observed: Observation, expected: Observation) -> Bounds:
-    floors = gradient_floors(graph, expected.get(GRADIENT, {}))
+def errors_between(
+    observed: Observation, expected: Observation, floors: dict[str, float]
+) -> Bounds:
     return {
         kind: {
             name: relative_error(observed[kind][name], array, floors.get(name, 0))
@@ -42,47 +46,64 @@ def errors_between(graph: Graph, observed: Observation, expected: Observation) -
     }
 
 
-def compare(
-    graph: Graph, observed: Observation, expected: Observation, bounds: Bounds
-) -> list[Finding]:
-    """In the order in which a fault spreads: forward from the first node, then back."""
-    errors = errors_between(graph, observed, expected)
+def compare(case: Case, observed: Observation, original: Graph | None = None) -> list[Finding]:
+    """In the order in which a fault spreads: forward from the first node, then back.
+
+    For nodes that were cut apart, the findings speak of those of the `original` graph.
+    """
+    errors = errors_between(observed, case.expected, case.floors)
+    originals = {node.output: node for node in original.nodes} if original else {}
     forward: list[Finding] = []
     backward: list[Finding] = []
-    for node in graph.nodes:
+    for node in case.graph.nodes:
+        whole = originals.get(node.output, node)
         for kind, group in errors.items():
-            for name in (node.output,) if kind == OUTPUT else node.inputs:
+            names = (node.outputs, whole.outputs) if kind == OUTPUT else (node.inputs, whole.inputs)
+            for name, known_as in zip(*names, strict=True):
                 if name in group:
                     direction = "backward" if kind == GRADIENT else "forward"
-                    what = (
-                        "its output" if kind == OUTPUT else f"the {kind} of {original_name(name)}"
-                    )
-                    finding = Finding(node.name, direction, what, group[name], bounds[kind][name])
+                    what = "its output" if kind == OUTPUT else f"the {kind} of {known_as}"
+                    finding = Finding(whole, direction, what, group[name], case.bounds[kind][name])
                     (backward if kind == GRADIENT else forward).append(finding)
     return forward + backward[::-1]
 
 
-def failure(part: str, findings: list[Finding]) -> Parity | None:
+def failure(part: str, findings: list[Finding], graph: Graph) -> Parity | None:
     """The verdict on the first finding that is out of bounds, if there is one."""
     failed = [finding for finding in findings if not finding.passed]
     if not failed:
         return None
-    first = failed[0]
-    place = f" at node {first.node}" if first.node else ""
-    others = len({finding.node for finding in failed}) - 1
+    first, node = failed[0], failed[0].node
+    place = f" at node {node.name}" if node else ""
+    others = len({finding.node.name for finding in failed if finding.node}) - 1
     detail = (
         f"{first.direction} is wrong{place} ({_SETTING[part]}): {first.what} is off by"
         f" {first.error:.1e}, where {first.allowed:.1e} is allowed"
     )
-    if others:
+    if others > 0:
         detail += f"; {others} more {'node fails' if others == 1 else 'nodes fail'}"
     return Parity(
         verdict="fail",
-        first_bad_node=first.node,
+        first_bad_node=node.name if node else None,
         part=part,
         direction=first.direction,
         detail=detail,
+        error=first.error if math.isfinite(first.error) else None,
+        allowed=first.allowed,
+        node=_described(node, graph) if node else None,
     )
+
+
+def _described(node: Node, graph: Graph) -> dict[str, Any]:
+    def typed(names: tuple[str, ...]) -> list[list[str]]:
+        return [[name, graph.types[name].dtype, spelt(graph.types[name].shape)] for name in names]
+
+    return {
+        "op": node.op,
+        "attributes": {name: str(value) for name, value in node.attributes.items()},
+        "inputs": typed(node.inputs),
+        "outputs": typed(node.outputs),
+    }
 
 
 def margin(findings: list[Finding]) -> dict[str, float]:

@@ -11,7 +11,7 @@ from samegraph.graph.model import Graph
 from samegraph.parity.distance import LEAST_BOUND
 from samegraph.parity.dropout import check_dropout
 from samegraph.parity.evidence import Case, Evidence
-from samegraph.parity.findings import Finding, compare, failure, margin
+from samegraph.parity.findings import Finding, compare, errors_between, failure, margin
 from samegraph.parity.observation import (
     GRADIENT,
     OUTPUT,
@@ -28,38 +28,54 @@ def judge(
     builder: Builder, graph: Graph, evidence: Evidence, program: Callable[[], Executable]
 ) -> Parity:
     """`program` gives the program to be timed for `graph`, with dropout off."""
+    if graph.opaque:
+        return _unverified(program(), evidence)
     margins: dict[str, dict[str, float]] = {}
     for part, findings in _checks(builder, graph, evidence, program):
-        if verdict := failure(part, findings):
+        if verdict := failure(part, findings, graph):
             return replace(verdict, margins=margins)
         if findings:
             margins[part] = margin(findings)
     return replace(evidence.objection or Parity(verdict="pass"), margins=margins)
 
 
+def _unverified(executable: Executable, evidence: Evidence) -> Parity:
+    """With no reference there is no bound, only the distance from another evaluation."""
+    parity, case = evidence.objection, evidence.program()
+    assert parity is not None
+    observed = observe(executable, case.inputs) if case else None
+    if case and observed:
+        error = max(errors_between(observed, case.expected, {})[OUTPUT].values())
+        parity.detail = f"{parity.detail} by {error:.1e}"
+        parity.error = error if math.isfinite(error) else None
+    return parity
+
+
 def _checks(
     builder: Builder, graph: Graph, evidence: Evidence, program: Callable[[], Executable]
 ) -> Iterator[tuple[str, list[Finding]]]:
-    if not evidence.cases:
-        return
-    nodes = evidence.cases["nodes"]
-    observed = observe(builder.build(nodes.graph), nodes.inputs)
-    findings = compare(nodes.graph, observed, nodes.expected, nodes.bounds)
-    del observed
+    # First, so that a refusal lists all that the whole graph lacks.
+    case = evidence.program()
+    executable = program() if case else None
+    findings = [
+        finding
+        for nodes in evidence.nodes()
+        for finding in compare(nodes, observe(builder.build(nodes.graph), nodes.inputs), graph)
+    ]
     # Here no error spreads, so the first node in the file comes first.
-    position = {node.name: index for index, node in enumerate(graph.nodes)}
-    yield "nodes", sorted(findings, key=lambda finding: position[str(finding.node)])
+    position = {node.output: index for index, node in enumerate(graph.nodes)}
+    yield "nodes", sorted(findings, key=lambda each: position[each.node.output] if each.node else 0)
     yield "dropout", check_dropout(builder, graph)
-    executable = program()
-    if graph.training and not executable.runner.missing_iteration:
-        yield "optimizer", check_optimizer(builder)
-    yield "program", _check_program(executable, evidence.cases["program"])
+    if case and executable:
+        if graph.training and not executable.runner.missing_iteration:
+            yield "optimizer", check_optimizer(builder)
+        yield "program", _check_program(executable, case)
 
 
 def _check_program(executable: Executable, small: Case) -> list[Finding]:
     graph = executable.graph
     case = _enlarged(small, graph)
-    findings = compare(graph, observe(executable, case.inputs), case.expected, case.bounds)
+    findings = compare(case, observe(executable, case.inputs))
     if graph.training and not executable.runner.missing_iteration:
         findings += _check_iteration(executable, case)
     return findings
@@ -78,19 +94,22 @@ def _check_iteration(executable: Executable, case: Case) -> list[Finding]:
     if has_no_update:
         stepped[GRADIENT] = executable.gradients()
     expected = {kind: case.expected[kind] for kind in stepped}
-    return compare(case.graph, stepped, expected, case.bounds) + check_step(executable, case, state)
+    return compare(replace(case, expected=expected), stepped) + check_step(executable, case, state)
 
 
 def _enlarged(case: Case, graph: Graph) -> Case:
-    times = graph.batch_size // case.graph.batch_size
+    if all(case.graph.types[name] == graph.types[name] for name in graph.inputs):
+        return case
+    small, large = (each.types[graph.inputs[0]].shape[0] for each in (case.graph, graph))
     # Training sums over the batch, and rounding grows with the root of a sum's length.
-    least = LEAST_BOUND * (math.sqrt(times) if graph.training else 1)
+    least = LEAST_BOUND * (math.sqrt(large / small) if graph.training else 1)
     return Case(
         graph,
-        repeated(case.inputs, times),
-        case.expected | {OUTPUT: repeated(case.expected[OUTPUT], times)},
+        repeated(case.inputs, small, large),
+        case.expected | {OUTPUT: repeated(case.expected[OUTPUT], small, large)},
         {
             kind: {name: max(bound, least) for name, bound in group.items()}
             for kind, group in case.bounds.items()
         },
+        case.floors,
     )

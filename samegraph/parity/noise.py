@@ -10,9 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from samegraph.executable import Builder
-from samegraph.graph.model import Arrays, Graph, Node
-from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF
-from samegraph.parity.evidence import Bounds
+from samegraph.graph.flow import differentiable_inputs
+from samegraph.graph.model import Array, Arrays, Graph, Node
+from samegraph.parity.distance import HUGE, LEAST_BOUND, ROUNDOFF
+from samegraph.parity.evidence import Bounds, Case
 from samegraph.parity.findings import errors_between
 from samegraph.parity.observation import OUTPUT, observe
 
@@ -24,50 +25,60 @@ _PROGRAM_PAIRS = 3
 _WINOGRAD_ERROR = 4e-3
 
 
-def node_bounds(builder: Builder, cut: Graph, inputs: Arrays, device: str) -> Bounds:
+def node_bounds(builder: Builder, case: Case, device: str) -> Bounds:
     """One bound per tensor: a node can be ill-conditioned, as batch norm is under a large mean."""
+    cut, inputs = case.graph, case.inputs
     executable, random = builder.build(cut), np.random.default_rng([builder.target.seed, 4])
-    values = _changeable(cut, inputs, cut.state)
-    nudged = {name: values[name] + nudge for name, nudge in _nudges(values, _NUDGE, random)}
+    # A comparison or a rounding that a nudge flips says nothing about noise.
+    smooth = {
+        name for node in cut.nodes if differentiable_inputs(cut, node) for name in node.inputs
+    }
+    leaves = inputs | {name: cut.weights[name] for name in cut.state if cut.training}
+    nudged = nudged_inputs({name: x for name, x in leaves.items() if name in smooth}, random)
     observed = observe(executable, inputs | nudged, cut.weights | nudged)
     del nudged
-    noise = errors_between(cut, observed, observe(executable, inputs))
-    if cut.loss:
-        del noise[OUTPUT][cut.loss]
+    noise = errors_between(observed, observe(executable, inputs), case.floors)
+    noise[OUTPUT].pop(str(cut.loss), None)
     inexact = {name for node in _inexact(cut, device) for name in (node.output, *node.inputs[:2])}
     return {
         kind: {
-            name: _bound(max(error, _WINOGRAD_ERROR if name in inexact else 0))
+            name: bound_for(max(error, _WINOGRAD_ERROR if name in inexact else 0))
             for name, error in group.items()
         }
         for kind, group in noise.items()
     }
 
 
-def program_bounds(builder: Builder, graph: Graph, inputs: Arrays, device: str) -> Bounds:
+def program_bounds(builder: Builder, case: Case, device: str) -> Bounds:
     """One bound per kind of tensor.
 
     A ReLU or a maximum that flips moves every gradient before it by orders of magnitude. Nudging
     both ways, and harder than rounding does, provokes the flips that a backend could meet.
     """
+    graph, inputs = case.graph, case.inputs
     executable, random = builder.build(graph), np.random.default_rng([builder.target.seed, 3])
-    plain, values = observe(executable, inputs), _changeable(graph, inputs, graph.parameters)
+    plain, values = observe(executable, inputs), _changeable(inputs)
+    if graph.training or not values:  # token ids cannot be nudged, so the weights are
+        values |= {name: graph.weights[name] for name in graph.parameters}
     bounds = dict.fromkeys(plain, LEAST_BOUND)
 
     def widen(noise: Bounds, limit: float = np.inf) -> None:
         for kind, group in noise.items():
-            bounds[kind] = max(bounds[kind], min(_bound(max(group.values(), default=0)), limit))
+            largest = max((e for name, e in group.items() if graph.types[name].is_float), default=0)
+            bounds[kind] = max(bounds[kind], min(bound_for(largest), limit))
 
     for _ in range(_PROGRAM_PAIRS):
         nudges = dict(_nudges(values, _NUDGE, random))
         for operation in (np.add, np.subtract):
-            nudged = {name: operation(values[name], nudges[name]) for name in values}
+            nudged = {name: np.asarray(operation(values[name], nudges[name])) for name in values}
+            if not graph.training:
+                executable.runner.restart({k: nudged[k] for k in nudged.keys() - inputs.keys()}, 0)
             observed = observe(executable, inputs | nudged, graph.weights | nudged)
-            widen(errors_between(graph, observed, plain))
+            widen(errors_between(observed, plain, case.floors))
     if filters := {n.inputs[1]: graph.weights[n.inputs[1]] for n in _inexact(graph, device)}:
         off = {name: filters[name] + by for name, by in _nudges(filters, _WINOGRAD_ERROR, random)}
         observed = observe(builder.build(replace(graph, weights=graph.weights | off)), inputs)
-        widen(errors_between(graph, observed, plain), limit=WIDEST_BOUND)
+        widen(errors_between(observed, plain, case.floors), limit=WIDEST_BOUND)
     return {kind: dict.fromkeys(group, bounds[kind]) for kind, group in plain.items()}
 
 
@@ -78,9 +89,20 @@ def _inexact(graph: Graph, device: str) -> list[Node]:
     return [node for node in convolutions if window.items() <= node.attributes.items()]
 
 
-def _changeable(graph: Graph, inputs: Arrays, weights: tuple[str, ...]) -> Arrays:
-    values = {name: array for name, array in inputs.items() if graph.types[name].is_float}
-    return values | {name: graph.weights[name] for name in weights if graph.training}
+def nudged_inputs(inputs: Arrays, random: np.random.Generator) -> Arrays:
+    nudges = _nudges(_changeable(inputs), _NUDGE, random)
+    return inputs | {name: np.asarray(inputs[name] + nudge) for name, nudge in nudges}
+
+
+def _changeable(arrays: Arrays) -> Arrays:
+    """Not the masks: their zeros and ones are exact, and their huge values would overflow."""
+
+    def is_mask(array: Array) -> bool:
+        low, high = array.min(), array.max()
+        is_binary = high == 1 and low in (0, 1) and np.isin(array, (0, 1)).all()
+        return bool(is_binary or not -HUGE < low <= high < HUGE)
+
+    return {k: x for k, x in arrays.items() if x.dtype == np.float32 and x.size and not is_mask(x)}
 
 
 def _nudges(
@@ -88,12 +110,12 @@ def _nudges(
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Relative changes whose deviation is `size`. Uniform ones are much the quickest to draw."""
     for name, array in values.items():
-        nudge = random.random(array.shape, np.float32)
+        nudge = np.asarray(random.random(array.shape, np.float32))
         nudge -= 0.5
         nudge *= size * 12**0.5
         nudge *= array
         yield name, nudge
 
 
-def _bound(noise: float) -> float:
+def bound_for(noise: float) -> float:
     return max(_NOISE_MULTIPLE * noise, LEAST_BOUND)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from samegraph.executable import Executable
-from samegraph.graph.model import Array, Arrays
+from samegraph.graph.model import Arrays
 
 OUTPUT, GRADIENT, STATISTIC = "output", "gradient", "running statistic"
 
@@ -28,6 +28,13 @@ def observe(executable: Executable, inputs: Arrays, weights: Arrays | None = Non
     }
 
 
+def outputs_of(executable: Executable, inputs: Arrays) -> Arrays:
+    executable.restart()
+    executable.feed(inputs)
+    (executable.runner.forward if executable.graph.training else executable.runner.inference)()
+    return executable.outputs()
+
+
 def statistic_changes(executable: Executable, state: Arrays) -> Arrays:
     """What one step added to the running statistics, as if the variance were the biased one."""
     graph, changes = executable.graph, {}
@@ -46,13 +53,13 @@ def statistic_changes(executable: Executable, state: Arrays) -> Arrays:
     return changes
 
 
-def repeated(arrays: Arrays, times: int) -> Arrays:
+def repeated(arrays: Arrays, small: int, large: int) -> Arrays:
     """A larger batch with the same statistics, mean loss and gradients.
 
     The copies are shuffled: a regular pattern would hide a backend that mixes samples up.
     """
-
-    def order(size: int) -> Array:
-        return np.random.default_rng(0).permutation(size * times) % size
-
-    return {name: each[order(len(each))] if each.ndim else each for name, each in arrays.items()}
+    order = np.random.default_rng(0).permutation(large) % small
+    return {
+        name: x.reshape(small, -1)[order].reshape(-1, *x.shape[1:]) if x.ndim else x
+        for name, x in arrays.items()
+    }

@@ -1,6 +1,7 @@
 """Evaluates the canonical graph in float64, and makes of that the evidence for the gate."""
 
 import gc
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,17 +9,15 @@ import numpy as np
 from samegraph.contracts import Source
 from samegraph.executable import Builder, Executable
 from samegraph.graph.model import Arrays, Graph
-from samegraph.parity.cut import cut_apart, original_name
-from samegraph.parity.distance import norm, relative_error
-from samegraph.parity.evidence import Case, Evidence
-from samegraph.parity.findings import compare, failure
+from samegraph.parity.cut import cuts, original_name
+from samegraph.parity.distance import gradient_floors, norm, relative_error
+from samegraph.parity.evidence import Bounds, Case, Evidence
 from samegraph.parity.noise import WIDEST_BOUND, node_bounds, program_bounds
-from samegraph.parity.observation import GRADIENT, OUTPUT, Observation, observe
+from samegraph.parity.observation import GRADIENT, OUTPUT, Observation, observe, outputs_of
 from samegraph.results import Parity
 
-_SOURCE_BOUND = 1e-9
 _LEAST_SIGNAL = 10  # another input must move the outputs by this many bounds
-_MANY_PARAMETERS = 20_000_000
+_MANY_PARAMETERS = 10_000_000
 
 
 class _TidyBuilder(Builder):
@@ -29,71 +28,88 @@ class _TidyBuilder(Builder):
         return super().build(graph, source)
 
 
-def gather_evidence(
-    builder: Builder,
-    graph: Graph,
-    source: Source | None,
-    batches: tuple[Arrays, Arrays],
-    device: str,
-) -> Evidence:
-    """`graph` is in the mode to check, without dropout. The second batch tests its power.
+class Reference:
+    def __init__(self, builder: Builder, device: str) -> None:
+        """`device` is the one that the backends will use."""
+        self.rounding = _TidyBuilder(**vars(builder))
+        self.exact = replace(self.rounding, target=replace(builder.target, precision="fp64"))
+        self._device = device
 
-    `device` is the one that the backends will use.
-    """
-    inputs, rounding = batches[0], _TidyBuilder(**vars(builder))
-    exact = replace(rounding, target=replace(builder.target, precision="fp64"))
-    whole = exact.build(graph)
-    expected, other_values = observe(whole, inputs), _outputs(whole, batches[1])
-    del whole
-    if not all(np.isfinite(array).all() for group in expected.values() for array in group.values()):
-        return Evidence({}, _inconclusive("the reference's own results are not finite"))
-    if source is not None:
-        bounds = {kind: dict.fromkeys(group, _SOURCE_BOUND) for kind, group in expected.items()}
-        findings = compare(graph, expected, observe(exact.build(graph, source), inputs), bounds)
-        if departure := failure("source", findings):
-            return Evidence({}, departure)
-    expected = _rounded(expected)
-    program = Case(graph, inputs, expected, program_bounds(rounding, graph, inputs, device))
+    def program(self, graph: Graph, inputs: Arrays) -> Case:
+        """With its results still in float64."""
+        case = self._exactly(graph, inputs)
+        return replace(case, bounds=program_bounds(self.rounding, case, self._device))
 
-    everything = replace(graph, outputs=tuple(node.output for node in graph.nodes))
-    values = inputs | _outputs(exact.build(everything), inputs)
-    cut, leaves = cut_apart(graph, values, builder.target.seed)
-    del values
-    expected = _rounded(observe(exact.build(cut), leaves))
-    if cut.loss:
-        del expected[OUTPUT][cut.loss]
-    nodes = Case(cut, leaves, expected, node_bounds(rounding, cut, leaves, device))
-    objection = _lack_of_signal(program, other_values) or _too_noisy(nodes) or _too_noisy(program)
-    return Evidence({"nodes": nodes, "program": program}, objection)
+    def gather(
+        self,
+        graph: Graph,
+        batches: tuple[Arrays, Arrays],
+        witness: Callable[[Case | None], Parity | None],
+        evidence: Evidence,
+    ) -> Parity | None:
+        """Fill `evidence`, and return what stands in the way of any pass.
+
+        `graph` is in the mode to check, without dropout. The second batch tests its power.
+        `witness` holds the reference itself to the model's source.
+        """
+        inputs, weakness = batches[0], None
+        # Without parameters nothing trains, but each node still has its inputs' gradients.
+        program = self.program(graph, inputs) if graph.parameters or not graph.training else None
+        if program and not all(np.isfinite(x).all() for x in _arrays(program.expected)):
+            return _inconclusive("the reference's own results are not finite on these inputs")
+        if departure := witness(program):
+            return departure
+        if program:
+            evidence.add_program(program := _rounded(program))
+        tensors = tuple(name for node in graph.nodes for name in node.outputs)
+        everything = self.rounding.build(replace(graph, outputs=tensors))
+        if program:
+            other = outputs_of(self.rounding.build(graph), batches[1])
+            weakness = _lack_of_signal(program, other) or _too_noisy(program.bounds)
+        values = inputs | outputs_of(everything, inputs)
+        del everything, program
+        for index, (cut, leaves) in enumerate(cuts(graph, values, self.rounding.target.seed)):
+            nodes = _rounded(self._exactly(cut, leaves))
+            nodes.expected[OUTPUT].pop(str(cut.loss), None)
+            nodes = replace(nodes, bounds=node_bounds(self.rounding, nodes, self._device))
+            evidence.add_nodes(index, nodes)
+            weakness = weakness or _too_noisy(nodes.bounds)
+        return weakness
+
+    def _exactly(self, graph: Graph, inputs: Arrays) -> Case:
+        expected = observe(self.exact.build(graph), inputs)
+        return Case(graph, inputs, expected, {}, gradient_floors(graph, expected.get(GRADIENT, {})))
 
 
-def _outputs(executable: Executable, inputs: Arrays) -> Arrays:
-    executable.restart()
-    executable.feed(inputs)
-    (executable.runner.forward if executable.graph.training else executable.runner.inference)()
-    return executable.outputs()
+def _arrays(observation: Observation) -> list[np.ndarray]:
+    return [array for group in observation.values() for array in group.values()]
 
 
-def _rounded(observation: Observation) -> Observation:
-    return {
-        kind: {name: array.astype(np.float32) for name, array in group.items()}
-        for kind, group in observation.items()
+def _rounded(case: Case) -> Case:
+    with np.errstate(over="ignore"):
+        expected = {
+            kind: {k: x.astype(np.float32) if x.dtype.kind == "f" else x for k, x in group.items()}
+            for kind, group in case.expected.items()
+        }
+    return replace(case, expected=expected)
+
+
+def _lack_of_signal(program: Case, other: Arrays) -> Parity | None:
+    expected, bounds = program.expected[OUTPUT], program.bounds[OUTPUT]
+    moved = {
+        name: relative_error(other[name], expected[name]) for name in program.graph.model_outputs
     }
-
-
-def _lack_of_signal(program: Case, other_values: Arrays) -> Parity | None:
-    for name, array in program.expected[OUTPUT].items():
-        moved = relative_error(other_values[name], array)
-        if name != program.graph.loss and moved < _LEAST_SIGNAL * program.bounds[OUTPUT][name]:
-            return _inconclusive(f"{name} hardly depends on the input (it moves by {moved:.1e})")
+    if all(error < _LEAST_SIGNAL * bounds[name] for name, error in moved.items()):
+        name = max(moved, key=moved.__getitem__)
+        return _inconclusive(f"{name} hardly depends on the input (it moves by {moved[name]:.1e})")
     gradients = program.expected.get(GRADIENT)
     if gradients is not None and not any(map(norm, gradients.values())):
         return _inconclusive("every gradient is zero")
     return None
 
 
-def _too_noisy(case: Case) -> Parity | None:
-    for kind, group in case.bounds.items():
+def _too_noisy(bounds: Bounds) -> Parity | None:
+    for kind, group in bounds.items():
         for name, bound in group.items():
             if bound > WIDEST_BOUND:
                 where = f"the {kind} of {original_name(name)}"

@@ -12,7 +12,6 @@ from samegraph.parity.cut import cotangent_name, with_cotangents
 from samegraph.parity.distance import (
     LEAST_BOUND,
     ROUNDOFF,
-    gradient_floors,
     norm,
     relative_error,
 )
@@ -94,7 +93,7 @@ def check_step(executable: Executable, case: Case, state: Arrays) -> list[Findin
     """Compare the parameters after one iteration with the reference's gradients, applied."""
     graph, optimizer = executable.graph, executable.runner.target.optimizer
     gradients = case.expected[GRADIENT]
-    floors, findings = gradient_floors(graph, gradients), []
+    floors, findings = case.floors, []
     for node in reversed(graph.nodes):
         for name in (name for name in node.inputs if name in gradients):
             weight, gradient, floor = graph.weights[name], gradients[name], floors.get(name, 0)
@@ -107,7 +106,7 @@ def check_step(executable: Executable, case: Case, state: Arrays) -> list[Findin
             expected = total_change(optimizer, STEP_LEARNING_RATE, weight, [gradient])
             scale = max(norm(expected), floor)
             rounding = 4 * ROUNDOFF * norm(weight) / scale if scale else 0
-            error = relative_error(after - weight, expected, floor)
+            error = relative_error(np.asarray(after - weight), expected, floor)
             allowed = case.bounds[GRADIENT][name] + rounding
-            findings.append(Finding(node.name, "update", f"the change to {name}", error, allowed))
+            findings.append(Finding(node, "update", f"the change to {name}", error, allowed))
     return findings

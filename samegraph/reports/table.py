@@ -4,7 +4,8 @@ import math
 import textwrap
 from collections.abc import Sequence
 
-from samegraph.results import Phase, Results, Row
+from samegraph.names import printable
+from samegraph.results import Parity, Phase, Results, Row
 
 WIDTH = 80
 _PHASES = ("inference", "forward", "backward", "iteration")
@@ -26,14 +27,16 @@ Line = str | Sequence[str]
 
 
 def render(results: Results) -> str:
+    if not results.rows:
+        return "Nothing was finished."
     is_timed = any(row.phases is not None for row in results.rows)
     sections = [
         _title(results),
         _times(results.rows) if is_timed else _verdicts(results.rows),
-        _problems(results.rows),
+        *_problems(results.rows),
         _notes(results),
     ]
-    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
 
 
 def columns(lines: Sequence[Line], alignments: str) -> list[str]:
@@ -49,10 +52,10 @@ def columns(lines: Sequence[Line], alignments: str) -> list[str]:
     ]
 
 
-def wrapped(text: str, indent: str = "  ") -> list[str]:
+def wrapped(text: str, indent: str = "  ", width: int = WIDTH) -> list[str]:
     # Paths and node names stay whole, so that they can be copied.
     return textwrap.wrap(
-        text, WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
     )
 
 
@@ -64,8 +67,14 @@ def _title(results: Results) -> list[str]:
         settings.append(f"optimiser {row.optimizer}")
     if row.weight_decay:
         settings.append(f"weight decay {row.weight_decay:g}")
+    shapes = ", ".join(
+        f"{name} {'x'.join(map(str, x)) or 'scalar'}" for name, x in row.shapes.items()
+    )
+    size = f"{row.parameters:,} parameters, " if row.parameters else ""
     return [
-        *wrapped(f"{row.model}: {row.parameters:,} parameters, {', '.join(settings)}"),
+        *wrapped(f"{row.model}: {size}{', '.join(settings)}"),
+        *wrapped(f"inputs: {shapes}" if shapes else ""),
+        *wrapped(f"loss: {row.loss}" if shapes and row.loss else ""),
         *wrapped(f"{row.device} ({hardware}), threads {row.threads}, graph {row.graph[:19]}"),
     ]
 
@@ -123,27 +132,46 @@ def _verdicts(rows: list[Row]) -> list[str]:
     lines: list[Line] = [("Backend", "Version", "Mode", "Parity", "Nodes", "Whole program")]
     for row in rows:
         margins = [row.parity.margins.get(part) for part in ("nodes", "program")]
-        verdict = row.status if row.parity.verdict == "skipped" else row.parity.verdict
+        is_told = row.parity.verdict != "skipped" or row.status == "ok"
+        verdict = row.parity.verdict if is_told else row.status
         errors = [f"{m['error']:.1e} < {m['allowed']:.1e}" if m else "" for m in margins]
         lines.append((row.label, _short(row.version), row.mode, verdict, *errors))
-    return [
-        *columns(lines, "<<<<<<"),
-        "",
-        "Each pair is the error nearest to its bound, and that bound.",
-    ]
+    legend = ["", "Each pair is the error nearest to its bound, and that bound."]
+    return columns(lines, "<<<<<<") + legend * any(row.parity.margins for row in rows)
 
 
-def _problems(rows: list[Row]) -> list[str]:
-    modes: dict[tuple[str, str], list[str]] = {}
+def _problems(rows: list[Row]) -> list[list[str]]:
+    """A paragraph for each, with the rows that have it in common."""
+    sharing: dict[tuple[str, ...], dict[str, list[str]]] = {}
     for row in rows:
-        if row.status != "ok":
-            modes.setdefault((row.label, f"{row.status}: {row.reason}"), []).append(row.mode)
+        problem = row.problem or (row.parity.detail and f"unverified: {row.parity.detail}")
+        if problem:
+            where = sharing.setdefault((problem, *_bad_node(row.parity)), {})
+            where.setdefault(row.label, []).append(row.mode)
         for phase, reason in row.missing_phases.items():
-            modes[row.label, f"not timed: {reason}"] = [phase]
+            sharing.setdefault((f"not timed: {reason}",), {})[row.label] = [phase]
+    paragraphs = []
+    for (problem, *details), where in sharing.items():
+        who = ", ".join(f"{label} ({', '.join(modes)})" for label, modes in where.items())
+        paragraphs.append([*wrapped(f"{who} {problem}"), *details])
+    return paragraphs
+
+
+def _bad_node(parity: Parity) -> list[str]:
+    if (node := parity.node) is None:
+        return []
+    attributes = ", ".join(f"{k}={x.replace(' ', '')}" for k, x in node["attributes"].items())
+    facts = [
+        ("node", parity.first_bad_node),
+        ("operator", f"{node['op']} {attributes}"),
+        *(("input", f"{name}: {dtype} {shape}") for name, dtype, shape in node["inputs"]),
+        *(("output", f"{name}: {dtype} {shape}") for name, dtype, shape in node["outputs"]),
+        ("reproducer", parity.reproducer),
+    ]
     return [
-        line
-        for (label, problem), where in modes.items()
-        for line in wrapped(f"{label} ({', '.join(where)}) {problem}")
+        f"  {'' if index else label:<12}{line}"
+        for label, fact in facts
+        for index, line in enumerate(wrapped(fact or "", "", WIDTH - 14))
     ]
 
 

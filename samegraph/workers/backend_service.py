@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.contracts import Source, Target
+from samegraph.contracts import Target
 from samegraph.devices import card_memory
 from samegraph.errors import Inconclusive, Unavailable, summary
 from samegraph.executable import Builder, Executable
@@ -24,9 +24,10 @@ from samegraph.graph.modes import for_mode, without_dropout
 from samegraph.graph.store import load_graph
 from samegraph.measuring.clock import BLOCK_MS, Samples, passes_of, time_block
 from samegraph.optimizers import Optimizer
-from samegraph.parity.evidence import load_evidence
+from samegraph.parity.evidence import Evidence
 from samegraph.parity.gate import judge
 from samegraph.plugins import load_plugin
+from samegraph.workers.subjects import Handle
 
 _WARM_UP_MS = 200
 _MAPS = Path("/proc/self/maps")
@@ -46,11 +47,6 @@ def seldom_collecting() -> Iterator[None]:
 def _peak_bytes() -> int:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak * (1 if sys.platform == "darwin" else 1024)
-
-
-def zoo_source(model: str | None) -> Source | None:
-    # The zoo imports PyTorch, so it is loaded only if a converter asks for the module.
-    return (lambda: load_plugin("zoo.modules").build(model)) if model else None
 
 
 def load_builder(
@@ -78,12 +74,13 @@ class Service:
         self._builder, details = load_builder(converter, runner, target)
         return details | {"import_seconds": time.perf_counter() - began}
 
-    def load(self, graph: str, mode: str, model: str | None) -> None:
+    def load(self, graph: str, mode: str, handle: dict[str, Any]) -> None:
         self._graph = for_mode(load_graph(Path(graph)), mode)
-        self._source = zoo_source(model)
+        self._handle = Handle.from_plain(handle)
+        self._source = self._handle.source(self._graph, self._builder.target.seed)
 
     def build(self) -> dict[str, Any]:
-        self._batch = load_plugin("data.synthetic").batch(self._graph, self._builder.target.seed)
+        self._batch = self._handle.batch(self._graph, self._builder.target.seed)
         began = time.perf_counter()
         self._timed = self._builder.build(self._graph, self._source)
         self._timed.restart()
@@ -104,7 +101,7 @@ class Service:
 
     def check(self, evidence: str) -> dict[str, Any]:
         with seldom_collecting():
-            parity = judge(self._builder, self._graph, load_evidence(Path(evidence)), self._checked)
+            parity = judge(self._builder, self._graph, Evidence(Path(evidence)), self._checked)
         return asdict(parity)
 
     def _checked(self) -> Executable:

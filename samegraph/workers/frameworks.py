@@ -64,12 +64,17 @@ _MXNET_LIBRARIES = ("libgomp.so.1", "libquadmath.so.0")
 
 _TORCH = Recipe(
     "pytorch",
-    ("torch==2.16.0", "torchvision==0.29.2", "onnx==1.24.0", "onnx-ir==1.2.0", "onnxscript==0.7.2"),
+    (
+        *("torch==2.16.0", "onnx==1.24.0", "onnx-ir==1.2.0", "onnxscript==0.7.2"),
+        # For the places that models come from, and for a second opinion on a file.
+        *("torchvision==0.29.2", "timm==1.0.32", "transformers==5.27.1", "cloudpickle==3.1.3"),
+        "onnxruntime==1.32.0",
+    ),
     newest_python=14,
 )
 PYTORCH = Framework(
     "pytorch",
-    ("torch", "torchvision"),
+    ("torch",),
     {"cpu": _TORCH, "cuda": _TORCH, "mps": _TORCH},
 )
 REFERENCE = Framework(

@@ -12,6 +12,7 @@ from typing import Any
 from samegraph.bootstrap import users_python
 from samegraph.devices import Device
 from samegraph.errors import NotInstalled, Unavailable, Unsupported
+from samegraph.origins import Origin
 from samegraph.progress import Progress
 from samegraph.workers.environments import Environment
 from samegraph.workers.frameworks import Framework
@@ -19,6 +20,7 @@ from samegraph.workers.process import Worker
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _FOR_EVERY_WORKER = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
     "NVIDIA_TF32_OVERRIDE": "0",
     "ORT_DISABLE_TELEMETRY": "1",
     "PYTORCH_ENABLE_MPS_FALLBACK": "0",
@@ -51,8 +53,16 @@ class Started:
 
 class Launcher:
     def __init__(
-        self, given: dict[str, str], may_install: bool, threads: int, logs: Path, progress: Progress
+        self,
+        given: dict[str, str],
+        may_install: bool,
+        threads: int,
+        logs: Path,
+        progress: Progress,
+        packages: dict[str, tuple[str, ...]] | None = None,
     ) -> None:
+        """`packages` are those that the model needs beside each framework; by default the zoo's."""
+        self._packages = Origin("zoo", "", "").packages() if packages is None else packages
         self._given, self._may_install, self._threads = given, may_install, threads
         self._logs, self._progress = logs, progress
         self._failed_installs: dict[str, Unavailable] = {}
@@ -94,11 +104,12 @@ class Launcher:
         if framework.name in self._given:
             yield Interpreter(self._given[framework.name], "--python")
             return
+        modules = framework.modules + self._packages.get(framework.name, ())
         sibling = self._given.get(framework.sibling or "")
-        if sibling and _has_modules(sibling, framework.modules):
+        if sibling and _has_modules(sibling, modules):
             yield Interpreter(sibling, "--python")
         for python in dict.fromkeys([users_python(), sys.executable]):
-            if _has_modules(python, framework.modules):
+            if _has_modules(python, modules):
                 yield Interpreter(python, "current")
         environment = self._environment(framework, device)
         yield Interpreter(str(environment.python), "cached", environment)

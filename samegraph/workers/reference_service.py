@@ -1,36 +1,123 @@
-"""What the reference's worker does: export a network, normalise it, and evaluate it exactly."""
+"""What the reference's worker does: fetch or export a model, and evaluate it exactly."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from samegraph.cache import replacing
-from samegraph.graph.modes import for_mode, without_dropout
-from samegraph.graph.store import load_graph, save_graph
-from samegraph.parity.evidence import save_evidence
-from samegraph.parity.reference import gather_evidence
+from samegraph.errors import BadModel, BadSource, summary
+from samegraph.graph.model import TensorType
+from samegraph.graph.modes import for_inference, for_mode, without_dropout
+from samegraph.graph.store import load_graph, save_arrays
+from samegraph.origins import Origin
+from samegraph.parity import witnesses
+from samegraph.parity.distance import relative_error
+from samegraph.parity.evidence import Evidence
+from samegraph.parity.observation import outputs_of, repeated
+from samegraph.parity.reference import Reference
 from samegraph.plugins import load_plugin
-from samegraph.workers.backend_service import load_builder, seldom_collecting, zoo_source
+from samegraph.results import Parity
+from samegraph.workers.backend_service import load_builder, seldom_collecting
+from samegraph.workers.subjects import Handle
+
+_SAME_SAMPLES = 1e-3
+
+
+@contextmanager
+def _blaming_the_model() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise BadSource(str(error) if isinstance(error, BadModel) else summary(error)) from error
 
 
 class Service:
+    _loaded: Any = None
+
     def start(self, target: dict[str, Any]) -> dict[str, Any]:
         with seldom_collecting():
             self._builder, details = load_builder("converters.pytorch", "runners.pytorch", target)
         return details
 
     def export(self, model: str, path: str) -> None:
-        with replacing(Path(path)) as draft:
-            load_plugin("zoo.export").export(model, self._builder.target.seed, draft)
+        with seldom_collecting(), replacing(Path(path)) as draft:
+            loaded = self._load(Origin("zoo", model, model))
+            load_plugin("zoo.export").export_network(loaded, model, draft)
 
-    def normalise(self, onnx_path: str, batch_size: int, path: str) -> None:
-        from samegraph.graph.from_onnx import read_onnx  # takes a second, and is seldom needed
+    def download(self, repository: str, file: str, folder: str) -> str:
+        from huggingface_hub import hf_hub_download
 
-        save_graph(read_onnx(Path(onnx_path), batch_size), Path(path))
+        with _blaming_the_model():
+            return str(hf_hub_download(repository, file, local_dir=folder))
 
-    def evaluate(self, graph: str, mode: str, model: str | None, device: str, folder: str) -> None:
+    def describe(self, origin: dict[str, str], folder: str) -> dict[str, str]:
+        """Build a user's module, and store its example inputs."""
+        with seldom_collecting(), _blaming_the_model():
+            self._loaded = self._load(Origin(**origin))
+            if foreign := {str(x.dtype) for x in self._loaded.network.parameters()} - {
+                "torch.float32"
+            }:
+                raise BadModel(f"it has {min(foreign)} weights, and only float32 is supported")
+            examples = {k: x.detach().cpu().numpy() for k, x in self._loaded.examples().items()}
+        return save_arrays(examples, Path(folder))
+
+    def export_module(
+        self, origin: dict[str, str], inputs: dict[str, list[Any]], path: str
+    ) -> list[str]:
+        types = {name: TensorType(tuple(shape), dtype) for name, (shape, dtype) in inputs.items()}
+        try:
+            with seldom_collecting():
+                self._loaded = self._loaded or self._load(Origin(**origin))
+                return list(
+                    load_plugin("zoo.export").export_module(self._loaded, types, Path(path))
+                )
+        except BadModel as error:
+            raise BadSource(str(error)) from error
+
+    def _load(self, origin: Origin) -> Any:
+        return load_plugin("zoo.sources").load(origin, self._builder.target.seed)
+
+    def samples_are_apart(self, small: str, large: str) -> bool:
+        """Whether copies of a small batch give copies of its outputs."""
+        few, many = (for_inference(load_graph(Path(path))) for path in (small, large))
+        sizes = [graph.types[graph.inputs[0]].shape[0] for graph in (few, many)]
+        inputs = load_plugin("data.synthetic").batch(few, 0)
+        expected = repeated(outputs_of(self._builder.build(few), inputs), *sizes)
+        observed = outputs_of(self._builder.build(many), repeated(inputs, *sizes))
+        return all(relative_error(observed[k], x) < _SAME_SAMPLES for k, x in expected.items())
+
+    def evaluate(
+        self, graph: str, mode: str, handle: dict[str, Any], device: str, folder: str
+    ) -> None:
+        self._loaded = None
+        subject, seed = Handle.from_plain(handle), self._builder.target.seed
         checked = without_dropout(for_mode(load_graph(Path(graph)), mode))
-        batch, seed = load_plugin("data.synthetic").batch, self._builder.target.seed
-        batches = batch(checked, seed), batch(checked, seed + 1)
-        with seldom_collecting():
-            evidence = gather_evidence(self._builder, checked, zoo_source(model), batches, device)
-        save_evidence(evidence, Path(folder))
+        batches = (
+            subject.batch(checked, seed),
+            load_plugin("data.synthetic").batch(checked, seed + 1),
+        )
+        evidence, recorded = Evidence(Path(folder)), subject.expected()
+        reference, source = Reference(self._builder, device), subject.source(checked, seed)
+        objection: Parity | None
+        if checked.opaque:
+            file = Path(str(source.file))
+            objection = witnesses.without_reference(checked, file, batches[0], recorded, evidence)
+        else:
+            witness = partial(witnesses.objection, reference, checked, batches[0], source, recorded)
+            with seldom_collecting():
+                objection = reference.gather(checked, batches, witness, evidence)
+        evidence.conclude(objection)
+
+    def compare(
+        self, graph: str, handle: dict[str, Any], files: list[str], renamed: dict[str, str]
+    ) -> dict[str, Any]:
+        from samegraph.parity.against import compare_files
+
+        inferring, seed = for_inference(load_graph(Path(graph))), self._builder.target.seed
+        first = Handle.from_plain(handle).batch(inferring, seed)
+        batches = first, load_plugin("data.synthetic").batch(inferring, seed + 1)
+        return vars(compare_files((Path(files[0]), Path(files[1])), batches, renamed, seed))

@@ -6,15 +6,17 @@ from pathlib import Path
 from samegraph.cache import new_log_folder
 from samegraph.contracts import Target
 from samegraph.devices import find_device
-from samegraph.graph.from_onnx import read_onnx
 from samegraph.graph.store import save_graph
-from samegraph.harness.model_files import start_reference
+from samegraph.harness.reference import start_reference
 from samegraph.optimizers import Optimizer
-from samegraph.parity.evidence import load_evidence
+from samegraph.origins import Origin
+from samegraph.parity.evidence import Evidence
 from samegraph.progress import Progress
+from samegraph.reading.from_onnx import read_at_batch
 from samegraph.results import Parity
 from samegraph.workers.frameworks import BACKENDS
 from samegraph.workers.interpreters import Launcher
+from samegraph.workers.subjects import Handle
 
 _THREADS = 2
 _SERVICE = str(Path(__file__).with_name("service.py"))
@@ -23,28 +25,31 @@ _SERVICE = str(Path(__file__).with_name("service.py"))
 class Specimen:
     """A network's graphs, and the reference's evidence for each mode that a test asks about."""
 
-    def __init__(self, reference, onnx_path, folder, source=None, bounds_for="cpu"):
+    def __init__(self, reference, onnx_path, folder, source=None, bounds_for="cpu", batches=(2, 6)):
         self._reference, self._folder, self._bounds_for = reference, folder, bounds_for
-        self.onnx, self.source = onnx_path, source
+        self.onnx = onnx_path
+        handle = Handle(Origin("zoo", source, source)) if source else Handle(file=str(onnx_path))
+        self.handle = asdict(handle)
         self.small, self.graph = folder / "small.json", folder / "graph.json"
-        save_graph(read_onnx(onnx_path, 2), self.small)
-        save_graph(read_onnx(onnx_path, 6), self.graph)
+        save_graph(read_at_batch(onnx_path, batches[0]), self.small)
+        save_graph(read_at_batch(onnx_path, batches[1]), self.graph)
 
     def evidence_folder(self, mode):
         folder = self._folder / mode
         if not folder.exists():
-            settings = {"mode": mode, "model": self.source, "device": self._bounds_for}
+            settings = {"mode": mode, "handle": self.handle, "device": self._bounds_for}
             self._reference.call("evaluate", graph=str(self.small), folder=str(folder), **settings)
         return folder
 
     def evidence(self, mode):
-        return load_evidence(self.evidence_folder(mode))
+        return Evidence(self.evidence_folder(mode))
 
 
 class Lab:
     def __init__(self, new_folder):
         self._new_folder = new_folder
-        self._launcher = Launcher({}, True, _THREADS, new_log_folder(), Progress())
+        packages = {"pytorch": ("torchvision",), "reference": ("torchvision", "onnxruntime")}
+        self._launcher = Launcher({}, True, _THREADS, new_log_folder(), Progress(), packages)
         self._workers = {}
 
     def specimen(self, network, reference=None, **settings):
@@ -83,7 +88,7 @@ class Lab:
 
     def loaded(self, specimen, backend, mode, **settings):
         worker = self.worker(backend, mode, **settings)
-        worker.call("load", graph=str(specimen.graph), mode=mode, model=specimen.source)
+        worker.call("load", graph=str(specimen.graph), mode=mode, handle=specimen.handle)
         return worker
 
     def judge(self, specimen, backend, mode, **settings):
@@ -91,5 +96,5 @@ class Lab:
         return Parity(**worker.call("check", evidence=str(specimen.evidence_folder(mode))))
 
     def close(self):
-        for worker in self._workers.values():
-            worker.close()
+        while self._workers:
+            self._workers.popitem()[1].close()

@@ -3,7 +3,13 @@
 import os
 import sys
 from collections import Counter
+from pathlib import Path
 
+import numpy as np
+
+from samegraph.errors import Unsupported, summary
+from samegraph.parity.evidence import Evidence
+from samegraph.parity.observation import OUTPUT, observe
 from samegraph.plugins import load_plugin
 from samegraph.workers import backend_service, reference_service
 
@@ -16,6 +22,26 @@ class Service(backend_service.Service, reference_service.Service):
 
     def imported(self):
         return sorted(sys.modules)
+
+    def conform(self, folder):
+        """Run one case, and compare entry by entry as ONNX's own runner does."""
+        case = Evidence(Path(folder)).program()
+        try:
+            observed = observe(self._builder.build(case.graph), case.inputs)
+        except Unsupported as error:
+            return f"refused: {error}"
+        except Exception as error:
+            return f"crashed: {summary(error)}"
+        for kind, group in case.expected.items():
+            for name, expected in group.items():
+                actual = observed[kind][name]
+                if actual.shape != expected.shape or (
+                    kind == OUTPUT and actual.dtype != expected.dtype
+                ):
+                    return f"wrong: {name} is {actual.dtype} {actual.shape}"
+                if not np.allclose(actual, expected, rtol=1e-3, atol=1e-5, equal_nan=True):
+                    return f"wrong: {name} is {actual.ravel()[:6]}, not {expected.ravel()[:6]}"
+        return "pass"
 
     def zoo_parameters(self, model):
         import torch

@@ -1,0 +1,46 @@
+"""Seeded random nodes through the whole gate, for more seeds than the tests have time for."""
+
+import argparse
+import sys
+import tempfile
+from contextlib import closing
+from itertools import product
+from pathlib import Path
+
+from samegraph.errors import Failure
+from samegraph.workers.frameworks import ALL
+from tests.support.lab import Lab
+from tests.support.random_nodes import FAMILIES, sheet
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backends", default=",".join(ALL))
+    parser.add_argument("--modes", default="infer,train")
+    parser.add_argument("--first", type=int, default=0, help="seed")
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("families", nargs="*", default=list(FAMILIES))
+    options, outcomes = parser.parse_args(), []
+    seeds = range(options.first, options.first + options.seeds)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Lab(lambda name: Path(tempfile.mkdtemp(dir=folder)))) as lab,
+    ):
+        for seed, family in product(seeds, options.families):
+            specimen = lab.specimen(sheet(seed, [family]), batches=(None, None))
+            for backend, mode in product(options.backends.split(","), options.modes.split(",")):
+                try:
+                    parity = lab.judge(specimen, backend, mode)
+                    trouble = parity.verdict != "pass" and f"{parity.detail} {parity.node or ''}"
+                except Failure as error:
+                    trouble = f"{error.status}: {error}"
+                    lab.close()
+                outcomes.append(not trouble)
+                if trouble:
+                    print(f"{family}, seed {seed}, {backend} ({mode}): {trouble}", flush=True)
+    print(f"{sum(outcomes)} of {len(outcomes)} pass")
+    return 0 if all(outcomes) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,114 @@
+"""Convolutions, pools and resizing."""
+
+import itertools
+import math
+import operator
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from samegraph.errors import Unsupported
+from samegraph.graph.model import Array
+from samegraph.graph.padding import Ints, halves, spans
+from samegraph.graph.resampling import Method, resampled, taps
+from samegraph.graph.sketch import Tensor, concat
+
+from .norms import by_channel
+from .table import decomposes
+
+RESIZE_METHODS = {
+    "nearest": Method("nearest", "asymmetric", "floor"),
+    "linear": Method("linear", "half_pixel"),
+    "linear_align_corners": Method("linear", "align_corners"),
+}
+
+
+def window_entries(x: Tensor, kernel: Ints, strides: Ints, dilations: Ints) -> list[Tensor]:
+    """For each place in the window, what all the windows hold there."""
+    axes = zip(x.shape[2:], spans(kernel, dilations), strides, dilations, strict=True)
+    choices = [
+        [range(start, start + size - span + 1, stride) for start in range(0, span, dilation)]
+        for size, span, stride, dilation in axes
+    ]
+    return [x.parts(dict(enumerate(ranges, 2))) for ranges in itertools.product(*choices)]
+
+
+def window_counts(counted: list[Array], kernel: Ints, strides: Ints, dilations: Ints) -> Array:
+    """How many places in each window count, given which do along each padded axis."""
+    along = [
+        np.lib.stride_tricks.sliding_window_view(flags, span)[::stride, ::dilation].sum(1)
+        for flags, span, stride, dilation in zip(
+            counted, spans(kernel, dilations), strides, dilations, strict=True
+        )
+    ]
+    return np.asarray(reduce(np.multiply.outer, along))[None, None]
+
+
+@decomposes("MaxPool")
+def max_pool(x: Tensor, *, kernel: Ints, strides: Ints, pads: Ints, dilations: Ints = ()) -> Tensor:
+    padded = x.pad(*halves(pads), value=float(np.finfo(np.float32).min))
+    entries = window_entries(padded, kernel, strides, dilations or (1,) * len(kernel))
+    return reduce(lambda a, b: a.apply("Max", b), entries)
+
+
+@decomposes("AveragePool")
+def average_pool(x: Tensor, *, kernel: Ints, strides: Ints, pads: Ints, count_pads: bool) -> Tensor:
+    ones, area = (1,) * len(kernel), math.prod(kernel)
+    if not any(pads):
+        return reduce(operator.add, window_entries(x, kernel, strides, ones)) * (1 / area)
+    window = {"kernel": kernel, "strides": strides, "pads": (0,) * len(pads), "count_pads": True}
+    means = x.pad(*halves(pads)).apply("AveragePool", **window)
+    if count_pads:
+        return means
+    sides = zip(x.shape[2:], *halves(pads), strict=True)
+    counted = [np.pad(np.ones(size), (start, end)) for size, start, end in sides]
+    return means * (area / window_counts(counted, kernel, strides, ones))
+
+
+@decomposes("Conv")
+def conv(x: Tensor, w: Tensor, *bias: Tensor, groups: int, filters: int, **window: Any) -> Tensor:
+    if groups == 1:
+        raise Unsupported(f"over {x.rank - 2} axes with this window")
+    operands = zip(x.split(groups, 1), *(each.split(groups, 0) for each in (w, *bias)), strict=True)
+    settings = {"groups": 1, "filters": filters // groups, **window}
+    return concat([x.sketch.add("Conv", *group, **settings) for group in operands], 1)
+
+
+@decomposes("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    *bias: Tensor,
+    kernel: Ints,
+    strides: Ints,
+    pads: Ints,
+    dilations: Ints,
+    output_padding: Ints,
+    groups: int,
+    filters: int,
+) -> Tensor:
+    """A plain convolution, by the mirrored filters, of the input spread out with zeros."""
+    for axis, stride in enumerate(strides, 2):
+        before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
+        if stride > 1:
+            spread = x.reshape(math.prod(before), 1, -1).pad((0, 0), (stride - 1, 0))
+            x = spread.reshape(*before[:-1], -1, *after)
+        w = w.flip(axis)
+    axes = list(zip(spans(kernel, dilations), strides, output_padding, *halves(pads), strict=True))
+    x = x.pad(
+        [span - 1 - start for span, _, _, start, _ in axes],
+        [span - stride + more - end for span, stride, more, _, end in axes],
+    )
+    w = w.reshape(groups, -1, filters // groups, math.prod(kernel)).transpose(0, 2, 1, 3)
+    window = {"kernel": kernel, "strides": (1,) * len(kernel), "pads": (0,) * len(pads)}
+    settings = {"dilations": dilations, "groups": groups, "filters": filters}
+    y = x.apply("Conv", w.reshape(filters, -1, *kernel), **window, **settings)
+    return y + by_channel(bias[0], y) if bias else y
+
+
+@decomposes("Resize")
+def resize(x: Tensor, *, sizes: Ints, method: str) -> Tensor:
+    for axis, size in enumerate(sizes, 2):
+        x = resampled(x, axis, taps(RESIZE_METHODS[method], x.shape[axis], size))
+    return x

@@ -1,0 +1,15 @@
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
+
+
+def decomposes(op: str) -> Callable[[Rule], Rule]:
+    def add(rule: Rule) -> Rule:
+        if DECOMPOSITIONS.setdefault(op, rule) is not rule:
+            raise ValueError(f"{op} has two decompositions")
+        return rule
+
+    return add

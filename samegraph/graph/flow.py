@@ -1,0 +1,32 @@
+"""Where gradients flow in a graph."""
+
+from collections.abc import Iterable
+
+from samegraph.graph.model import Graph, Node
+
+_STEPS = ("Floor", "Ceil", "Sign")
+
+
+def differentiable_inputs(graph: Graph, node: Node) -> list[str]:
+    if node.op in _STEPS or not graph.types[node.output].is_float:
+        return []
+    operands = node.inputs[:3] if node.op == "BatchNormalization" else node.inputs
+    return [name for name in operands if graph.types[name].is_float]
+
+
+def downstream(graph: Graph, sources: Iterable[str]) -> set[str]:
+    """The sources, and the tensors that have a gradient with respect to one of them."""
+    reached = set(sources)
+    for node in graph.nodes:
+        if reached.intersection(differentiable_inputs(graph, node)):
+            reached.update(node.outputs)
+    return reached
+
+
+def upstream(graph: Graph, output: str) -> set[str]:
+    """The tensors with respect to which the output has a gradient."""
+    reached = {output}
+    for node in reversed(graph.nodes):
+        if reached.intersection(node.outputs):
+            reached.update(differentiable_inputs(graph, node))
+    return reached

@@ -1,0 +1,185 @@
+"""The type of each canonical operator's result."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from samegraph.errors import BadModel
+from samegraph.graph.model import TensorType
+from samegraph.graph.padding import Ints, halves, spans
+
+Shape = tuple[int, ...]
+
+MOST_ELEMENTS = 2**32
+"""In one tensor: several times the largest embedding table of today's language models."""
+MOST_AXES = 16
+GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+COMPARISONS = ("Equal", "Less", "LessOrEqual")
+BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "And", "Or", "Where", *COMPARISONS)
+REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
+
+
+def spelt(shape: Sequence[object]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def check_size(what: str, shape: Ints) -> None:
+    if len(shape) > MOST_AXES:
+        raise BadModel(f"{what} has {len(shape)} axes, and the limit is {MOST_AXES}")
+    if any(size < 0 for size in shape):
+        raise BadModel(f"{what} has the impossible shape {spelt(shape)}")
+    if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
+        raise BadModel(
+            f"{what} has the shape {spelt(shape)}, above the limit of {MOST_ELEMENTS:,} elements"
+        )
+
+
+def result_type(op: str, operands: Sequence[TensorType], attributes: dict[str, Any]) -> TensorType:
+    """Raises `BadModel` for operands that do not fit together."""
+    shapes = [kind.shape for kind in operands]
+    alike = operands[1:] if op == "Where" else operands
+    if op not in ("Gather", "SoftmaxCrossEntropyLoss") and len({kind.dtype for kind in alike}) > 1:
+        raise BadModel(f"it mixes {' and '.join(sorted({kind.dtype for kind in alike}))}")
+    try:
+        shape = _SHAPES[op](*shapes, **attributes) if op in _SHAPES else shapes[0]
+    except ValueError as error:
+        raise BadModel(f"its shapes do not fit: {', '.join(map(spelt, shapes))}") from error
+    check_size("its result", shape)
+    result = TensorType(tuple(map(int, shape)), alike[0].dtype)
+    if op in (*COMPARISONS, "IsNaN"):
+        return replace(result, dtype="bool")
+    return replace(
+        result, dtype="int64" if op == "ArgMax" else attributes.get("dtype", result.dtype)
+    )
+
+
+def _require(condition: bool) -> None:
+    if not condition:
+        raise ValueError
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
+    sizes = [set(column) - {1} or {1} for column in columns]
+    _require(all(len(choices) == 1 for choices in sizes))
+    return tuple(choices.pop() for choices in sizes)
+
+
+def _reduced(x: Shape, *, axes: Ints, keepdims: bool) -> Shape:
+    kept = [(axis, size) for axis, size in enumerate(x) if keepdims or axis not in axes]
+    return tuple(1 if axis in axes else size for axis, size in kept)
+
+
+def _reshaped(x: Shape, *, shape: Shape) -> Shape:
+    _require(math.prod(x) == math.prod(shape))
+    return shape
+
+
+def _expanded(x: Shape, *, shape: Shape) -> Shape:
+    _require(len(x) == len(shape) and broadcast(x, shape) == shape)
+    return shape
+
+
+def _transposed(x: Shape, *, perm: Ints) -> Shape:
+    _require(sorted(perm) == list(range(len(x))))
+    return tuple(x[axis] for axis in perm)
+
+
+def _joined(*parts: Shape, axis: int) -> Shape:
+    _require(len({(len(part), part[:axis], part[axis + 1 :]) for part in parts}) == 1)
+    return (*parts[0][:axis], sum(part[axis] for part in parts), *parts[0][axis + 1 :])
+
+
+def _sliced(x: Shape, *, starts: Ints, ends: Ints, steps: Ints) -> Shape:
+    return tuple(len(range(*bounds)) for bounds in zip(starts, ends, steps, strict=True))
+
+
+def _padded(x: Shape, *, pads: Ints, **_: Any) -> Shape:
+    return tuple(map(sum, zip(x, *halves(pads), strict=True)))
+
+
+def _product(a: Shape, b: Shape) -> Shape:
+    _require(a[-1] == b[-2])
+    return (*broadcast(a[:-2], b[:-2]), a[-2], b[-1])
+
+
+def _dense(x: Shape, w: Shape, *bias: Shape, transpose_b: bool) -> Shape:
+    _require(len(x) == len(w) == 2)
+    return _product(x, w[::-1] if transpose_b else w)
+
+
+def _windows(
+    x: Shape, *, kernel: Ints, strides: Ints, pads: Ints, dilations: Ints = (), **_: Any
+) -> Shape:
+    window = spans(kernel, dilations) if dilations else kernel
+    axes = zip(_padded(x[2:], pads=pads), window, strides, strict=True)
+    sizes = [(size - span) // stride + 1 for size, span, stride in axes]
+    _require(min(sizes) > 0)
+    return (*x[:2], *sizes)
+
+
+def _convolved(x: Shape, w: Shape, *bias: Shape, groups: int, filters: int, **rest: Any) -> Shape:
+    _require(x[1] == w[1] * groups and filters % groups == 0 and bias in ((), ((filters,),)))
+    return (x[0], filters, *_windows(x, **rest)[2:])
+
+
+def _deconvolved(
+    x: Shape,
+    w: Shape,
+    *bias: Shape,
+    kernel: Ints,
+    strides: Ints,
+    pads: Ints,
+    dilations: Ints,
+    output_padding: Ints,
+    groups: int,
+    filters: int,
+) -> Shape:
+    _require(x[1] == w[0] and x[1] % groups == 0 and bias in ((), ((filters,),)))
+    axes = zip(x[2:], strides, spans(kernel, dilations), output_padding, *halves(pads), strict=True)
+    sizes = [(size - 1) * step + span + more - a - b for size, step, span, more, a, b in axes]
+    return (x[0], filters, *sizes)
+
+
+def _per_channel(x: Shape, *weights: Shape, **attributes: Any) -> Shape:
+    _require(set(weights) == {x[1:2]} and x[1] % attributes.get("groups", 1) == 0)
+    return x
+
+
+def _recurrent(gates: int) -> Callable[..., Shape]:
+    def sequence(x: Shape, w: Shape, r: Shape, b: Shape, *states: Shape, **_: Any) -> Shape:
+        (steps, batch, width), (directions, _rows, hidden) = x, r
+        rows = gates * hidden
+        _require((w, r[1], b) == ((directions, rows, width), rows, (directions, 2 * rows)))
+        _require(set(states) == {(directions, batch, hidden)})
+        return (steps, directions, batch, hidden)
+
+    return sequence
+
+
+_SHAPES: dict[str, Callable[..., Shape]] = {
+    **dict.fromkeys(BROADCASTING, broadcast),
+    **dict.fromkeys(REDUCTIONS, _reduced),
+    **{op: _recurrent(gates) for op, gates in GATES.items()},
+    "ArgMax": lambda x, *, axis: _reduced(x, axes=(axis,), keepdims=True),
+    "AveragePool": _windows,
+    "BatchNormalization": _per_channel,
+    "Concat": _joined,
+    "Conv": _convolved,
+    "ConvTranspose": _deconvolved,
+    "Expand": _expanded,
+    "Gather": lambda x, indices, *, axis: (*x[:axis], *indices, *x[axis + 1 :]),
+    "Gemm": _dense,
+    "GlobalAveragePool": lambda x: (*x[:2], 1, 1),
+    "GroupNormalization": _per_channel,
+    "MatMul": _product,
+    "MaxPool": _windows,
+    "Pad": _padded,
+    "Reshape": _reshaped,
+    "Resize": lambda x, *, sizes, **_: (*x[:2], *sizes),
+    "Slice": _sliced,
+    "SoftmaxCrossEntropyLoss": lambda logits, labels: (),
+    "Transpose": _transposed,
+}

@@ -1,0 +1,244 @@
+"""Writes canonical nodes as expressions on typed tensors, folding those that are constant."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from samegraph.errors import BadModel, Unsupported
+from samegraph.graph.constants import FOLDED
+from samegraph.graph.model import Array, Arrays, Node, TensorType
+from samegraph.graph.padding import Ints
+from samegraph.graph.shapes import Shape, result_type, spelt
+
+_LARGEST_FOLDED = 2**24
+_FOLDING_BUDGET = 2**29  # elements in all, so that a small file cannot fill the memory
+
+
+@dataclass(eq=False)
+class Step:
+    node_name: str
+    op: str
+    operands: list["Tensor"]
+    attributes: dict[str, Any]
+    results: list["Tensor"] = field(default_factory=list)
+
+
+@dataclass(eq=False, repr=False)
+class Tensor:
+    sketch: "Sketch"
+    name: str
+    shape: Shape
+    dtype: str
+    value: Array | None = None
+    """What a weight or a constant holds."""
+    is_constant: bool = False
+    """False for a weight that training changes, which must not be folded."""
+    maker: Step | None = None
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.shape, self.dtype)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def axis(self, given: int, rank: int | None = None) -> int:
+        rank = self.rank if rank is None else rank
+        if not -rank <= given < rank:
+            raise BadModel(f"axis {given} is outside a tensor of shape {spelt(self.shape)}")
+        return int(given) % rank
+
+    def static(self) -> Array:
+        """Its value, which must follow from the file alone."""
+        if self.value is not None:
+            return self.value
+        if self.maker is None or self.maker.op not in FOLDED or self.size > _LARGEST_FOLDED:
+            raise Unsupported(f"it needs the value of {self.name}, which is known only at run time")
+        operands = [operand.static() for operand in self.maker.operands]
+        return _fold(self.maker.op, operands, self.maker.attributes, self.dtype)
+
+    def ints(self) -> list[int]:
+        return [int(number) for number in self.static().reshape(-1)]
+
+    def apply(self, op: str, *others: "Operand", **attributes: Any) -> "Tensor":
+        return self.sketch.add(op, self, *others, **attributes)
+
+    def __add__(self, other: "Operand") -> "Tensor":
+        return self.apply("Add", other)
+
+    def __sub__(self, other: "Operand") -> "Tensor":
+        return self.apply("Sub", other)
+
+    def __mul__(self, other: "Operand") -> "Tensor":
+        return self if isinstance(other, int | float) and other == 1 else self.apply("Mul", other)
+
+    def __truediv__(self, other: "Operand") -> "Tensor":
+        return self.apply("Div", other)
+
+    def __neg__(self) -> "Tensor":
+        return self.apply("Neg")
+
+    def where(self, if_true: "Operand", if_false: "Operand") -> "Tensor":
+        return self.apply("Where", if_true, if_false)
+
+    def cast(self, dtype: str) -> "Tensor":
+        return self if dtype == self.dtype else self.apply("Cast", dtype=dtype)
+
+    def reshape(self, *shape: int) -> "Tensor":
+        if -1 in shape and (known := -math.prod(shape)) > 0:
+            shape = tuple(self.size // known if size == -1 else size for size in shape)
+        return self if shape == self.shape else self.apply("Reshape", shape=shape)
+
+    def transpose(self, *perm: int) -> "Tensor":
+        return self if perm == tuple(range(self.rank)) else self.apply("Transpose", perm=perm)
+
+    def expand(self, *shape: int) -> "Tensor":
+        aligned = self.reshape(*(1,) * (len(shape) - self.rank), *self.shape)
+        return aligned if shape == aligned.shape else aligned.apply("Expand", shape=shape)
+
+    def reduce(self, op: str, axes: Iterable[int], keepdims: bool = True) -> "Tensor":
+        chosen = tuple(sorted({self.axis(axis) for axis in axes}))
+        return self.apply(op, axes=chosen, keepdims=keepdims) if chosen else self
+
+    def take(self, indices: "Tensor | Array", axis: int) -> "Tensor":
+        if not isinstance(indices, Tensor):
+            indices = self.sketch.constant(indices, "int64")
+        return self.apply("Gather", indices, axis=axis)
+
+    def part(self, axis: int, start: int, end: int, step: int = 1) -> "Tensor":
+        return self.parts({axis: range(start, end, step)})
+
+    def parts(self, ranges: dict[int, range]) -> "Tensor":
+        kept = [ranges.get(axis, range(size)) for axis, size in enumerate(self.shape)]
+        if kept == [range(size) for size in self.shape]:
+            return self
+        return self.apply(
+            "Slice",
+            starts=tuple(each.start for each in kept),
+            ends=tuple(each[-1] + 1 if each else each.start for each in kept),
+            steps=tuple(each.step if len(each) > 1 else 1 for each in kept),
+        )
+
+    def split(self, count: int, axis: int) -> list["Tensor"]:
+        size = self.shape[axis] // count
+        return [self.part(axis, index * size, (index + 1) * size) for index in range(count)]
+
+    def flip(self, axis: int) -> "Tensor":
+        size = self.shape[axis]
+        return self.take(np.arange(size)[::-1], axis) if size > 1 else self
+
+    def pad(self, starts: Ints, ends: Ints, value: float = 0, mode: str = "constant") -> "Tensor":
+        """The last axes, as many as are given. A negative pad crops."""
+        starts, ends = ((0,) * (self.rank - len(side)) + tuple(side) for side in (starts, ends))
+        if mode == "constant" and min(starts + ends) < 0 < max(starts + ends):
+            # Padding first, since a crop may reach into the other side's padding.
+            widened = self.pad(*([max(pad, 0) for pad in side] for side in (starts, ends)), value)
+            return widened.pad(*([min(pad, 0) for pad in side] for side in (starts, ends)))
+        sides = enumerate(zip(self.shape, starts, ends, strict=True))
+        cropped = self.parts({axis: range(max(-a, 0), n - max(-b, 0)) for axis, (n, a, b) in sides})
+        pads = tuple(max(pad, 0) for pad in (*starts, *ends))
+        return cropped.apply("Pad", pads=pads, mode=mode, value=value) if any(pads) else cropped
+
+
+Operand = Tensor | float | Array
+
+
+def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    first, *rest = [part for part in parts if part.size] or parts
+    return first.apply("Concat", *rest, axis=axis) if rest else first
+
+
+def _fold(op: str, operands: list[Array], attributes: dict[str, Any], dtype: str) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(FOLDED[op](*operands, **attributes), dtype)
+
+
+@dataclass(frozen=True)
+class Drawing:
+    nodes: list[Node]
+    types: dict[str, TensorType]
+    weights: Arrays
+
+
+class Sketch:
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._steps: list[Step] = []
+        self._taken, self._made = set(taken), 0
+        self._budget = _FOLDING_BUDGET
+        self.node_name = self.stem = ""
+        """What the next nodes are called, and how their tensors' names begin."""
+
+    def fresh_name(self, wanted: str | None = None) -> str:
+        name = wanted
+        while name is None or name in self._taken:
+            self._made += 1
+            name = f"{wanted or self.stem}~{self._made}"
+        self._taken.add(name)
+        return name
+
+    def leaf(self, name: str, kind: TensorType) -> Tensor:
+        return Tensor(self, name, kind.shape, kind.dtype)
+
+    def weight(self, name: str, value: Array, is_constant: bool) -> Tensor:
+        return Tensor(self, name, value.shape, value.dtype.name, value, is_constant)
+
+    def constant(self, value: Any, dtype: str | None = None) -> Tensor:
+        return self.weight(self.fresh_name(), np.asarray(value, dtype), is_constant=True)
+
+    def full(self, shape: Ints, value: Any, dtype: str) -> Tensor:
+        return self.constant(value, dtype).expand(*shape)
+
+    def add(self, op: str, *given: Operand, **attributes: Any) -> Tensor:
+        """A number or an array takes the type of the last tensor beside it."""
+        dtype = [each.dtype for each in given if isinstance(each, Tensor)][-1]
+        operands = [x if isinstance(x, Tensor) else self.constant(x, dtype) for x in given]
+        kind = result_type(op, [operand.type for operand in operands], attributes)
+        if not kind.size:
+            return self.constant(np.empty(kind.shape, kind.dtype))
+        is_small = kind.size <= min(_LARGEST_FOLDED, self._budget)
+        if op in FOLDED and is_small and all(operand.is_constant for operand in operands):
+            self._budget -= kind.size
+            return self.constant(_fold(op, [x.static() for x in operands], attributes, kind.dtype))
+        self._steps.append(Step(self.node_name, op, operands, attributes))
+        return self.further(self._steps[-1], kind)
+
+    def further(self, step: Step, kind: TensorType) -> Tensor:
+        step.results.append(Tensor(self, self.fresh_name(), kind.shape, kind.dtype, maker=step))
+        return step.results[-1]
+
+    def named(self, tensor: Tensor, name: str) -> Tensor:
+        """A node's output of this name that holds the tensor's values."""
+        if tensor.name == name:
+            return tensor
+        self._steps.append(Step(self.node_name, "Reshape", [tensor], {"shape": tensor.shape}))
+        copy = self.further(self._steps[-1], tensor.type)
+        copy.name = name
+        return copy
+
+    def draw(self, outputs: Sequence[Tensor]) -> Drawing:
+        """The nodes since the last drawing that the outputs depend on."""
+        needed, steps = dict.fromkeys(outputs), []
+        while self._steps:
+            step = self._steps.pop()
+            if any(result in needed for result in step.results):
+                needed.update(dict.fromkeys([*step.results, *reversed(step.operands)]))
+                steps.append(step)
+        nodes = []
+        for step in reversed(steps):
+            first, *further = (result.name for result in step.results)
+            inputs = tuple(operand.name for operand in step.operands)
+            nodes.append(Node(step.node_name, step.op, inputs, first, step.attributes, (*further,)))
+        tensors = list(reversed(needed))
+        return Drawing(
+            nodes,
+            {tensor.name: tensor.type for tensor in tensors},
+            {tensor.name: tensor.value for tensor in tensors if tensor.value is not None},
+        )

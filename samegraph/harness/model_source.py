@@ -1,0 +1,113 @@
+"""Gets a model as an ONNX file, by opening, downloading or exporting it."""
+
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from samegraph.cache import cache_folder
+from samegraph.errors import BadModel, UsageError
+from samegraph.graph.model import Arrays
+from samegraph.graph.store import load_arrays
+from samegraph.harness.reference import ReferenceWorker
+from samegraph.harness.zoo_files import ZooFiles
+from samegraph.origins import Origin
+from samegraph.reading.file import OnnxFile, external_locations, open_onnx
+from samegraph.reading.inputs import Declared, Inputs, Request, declared_inputs
+
+
+class ModelSource:
+    """Only the zoo's exports are cached: a user's module may depend on anything."""
+
+    def __init__(self, origin: Origin, reference: ReferenceWorker, scratch: Path) -> None:
+        self.origin, self._reference, self._scratch = origin, reference, scratch
+        self.needs_export = origin.is_module and origin.kind != "zoo"
+
+    @cached_property
+    def _file(self) -> OnnxFile:
+        if self.origin.kind == "zoo":
+            return open_onnx(ZooFiles(self.origin.name, self._reference).onnx())
+        if self.origin.kind == "onnx":
+            return open_onnx(Path(self.origin.location))
+        path = self._download(self.origin.member)
+        for location in external_locations(path):
+            self._download(str(Path(self.origin.member).parent / location))
+        return open_onnx(path)
+
+    def _download(self, file: str) -> Path:
+        repository = self.origin.location
+        places = {"repository": repository, "folder": str(cache_folder("downloads") / repository)}
+        return Path(self._reference.call(f"Downloading {file}", "download", file=file, **places))
+
+    @cached_property
+    def examples(self) -> Arrays:
+        """The inputs that came with a module."""
+        if not self.needs_export:
+            return {}
+        arguments = {"origin": asdict(self.origin), "folder": str(self._scratch)}
+        index = self._reference.call(f"Loading {self.origin.name}", "describe", **arguments)
+        return load_arrays(index, self._scratch)
+
+    def declared(self, request: Request, given: Arrays) -> dict[str, Declared]:
+        """A module that came without examples has the inputs that the flags speak of."""
+        if not self.needs_export:
+            try:
+                return declared_inputs(self._file.model.graph)
+            except BadModel as error:
+                raise BadModel(f"{self.origin.name}: {error}") from error
+        examples = (
+            self.examples
+            or given
+            or {
+                name or "input": np.broadcast_to(np.float32(0), (1,) * len(shape))
+                for name, shape in request.shapes.items()
+            }
+        )
+        if not examples:
+            raise UsageError(
+                f"{self.origin.name} has no example inputs: return them with the module, or add"
+                " --shape 2x3x224x224 or --inputs"
+            )
+        firsts = [array.shape[0] for array in examples.values() if array.ndim]
+        return {
+            name: Declared(
+                tuple(
+                    "batch"
+                    if axis == 0 and size == firsts[0]
+                    else f"{_alike(name, examples)}[{axis}]"
+                    for axis, size in enumerate(array.shape)
+                ),
+                "float32" if array.dtype.kind == "f" else array.dtype.name,
+                array.shape,
+            )
+            for name, array in examples.items()
+        }
+
+    def onnx(self, inputs: Inputs, name: str) -> tuple[OnnxFile, list[str] | None]:
+        """The file, and for a module the names of the weights that train."""
+        if not self.needs_export:
+            return self._file, None
+        types = {key: (kind.shape, kind.dtype) for key, kind in inputs.types.items()}
+        path, doing = self._scratch / name, f"Exporting {self.origin.name}"
+        trained = self._reference.call(
+            doing, "export_module", origin=asdict(self.origin), inputs=types, path=str(path)
+        )
+        return open_onnx(path), trained
+
+
+def _alike(name: str, examples: Arrays) -> str:
+    """Token ids and their mask have one shape, and keep it when one of them is given another."""
+    is_whole = {key for key, array in examples.items() if array.dtype.kind != "f"}
+    same = (
+        key for key in examples if key in is_whole and examples[key].shape == examples[name].shape
+    )
+    return next(same) if name in is_whole else name
+
+
+def stored_origin(origin: Origin, payload: bytes | None, scratch: Path) -> Origin:
+    """A module that the Python API was given reaches the workers through a file."""
+    if payload is None:
+        return origin
+    (scratch / "module").write_bytes(payload)
+    return replace(origin, location=str(scratch / "module"))

@@ -1,0 +1,175 @@
+"""Makes a user's model ready, with the shapes and recorded values that they gave."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from samegraph.cache import file_digest
+from samegraph.errors import UsageError
+from samegraph.graph.model import Arrays, Graph
+from samegraph.graph.shapes import spelt
+from samegraph.graph.store import save_arrays, save_graph
+from samegraph.harness.model_source import ModelSource, stored_origin
+from samegraph.harness.plan import Plan
+from samegraph.harness.reference import ReferenceWorker
+from samegraph.harness.subject import Subject, default_batch, reference_batch_size
+from samegraph.limits import available_memory
+from samegraph.reading.file import OnnxFile
+from samegraph.reading.from_onnx import read_onnx
+from samegraph.reading.inputs import Inputs, Request, resolve
+from samegraph.reading.recorded import as_type, by_name, has_outputs, read_recording
+from samegraph.workers.subjects import Handle
+
+_MANY_ACTIVATIONS = 100_000_000
+"""Beyond it, the reference looks for a smaller batch that stands for the timed one."""
+
+
+class OwnModel:
+    def __init__(self, plan: Plan, reference: ReferenceWorker, scratch: Path) -> None:
+        self._plan, self._reference, self._scratch = plan, reference, scratch
+        # The recordings come first, since a module takes a while to load.
+        recording = read_recording("--inputs", plan.inputs, "input") if plan.inputs else []
+        expect = plan.expect or (plan.inputs if plan.inputs and has_outputs(plan.inputs) else None)
+        self._outputs = read_recording("--expect", expect, "output") if expect else []
+        source = self._source = ModelSource(
+            stored_origin(plan.origin, plan.payload, scratch), reference, scratch
+        )
+        request = Request(plan.batch_size, plan.shapes)
+        named = {each.name or f"input_{n}": each.array for n, each in enumerate(recording)}
+        self._declared = source.declared(request, named)
+        self._given = by_name("--inputs", recording, self._declared, "input") if recording else {}
+        missing = [name for name in self._declared if name not in self._given]
+        if self._outputs and missing and (plan.inputs or not source.examples):
+            raise UsageError(f"--expect needs the inputs that gave it; {missing[0]} is missing")
+        for name, array in self._given.items():
+            if plan.shapes.get(name, array.shape) != array.shape:
+                raise UsageError(f"--inputs has {name} as {spelt(array.shape)}, unlike --shape")
+        shapes = plan.shapes | {name: array.shape for name, array in self._given.items()}
+        is_default = plan.origin.kind == "zoo" and not shapes and not plan.batch_size
+        self._inputs = resolve(
+            self._declared, Request(default_batch(plan) if is_default else plan.batch_size, shapes)
+        )
+
+    def subject(self) -> Subject:
+        inputs = self._inputs
+        file, graph, path = self._read(inputs)
+        self.file, self._graph, self._path = file, graph, path
+        fed = {
+            name: as_type(name, array, graph.types[name].dtype, graph.ranges.get(name))
+            for name, array in (self._usable_examples() | self._given).items()
+        }
+        self._handle = Handle(
+            self._source.origin,
+            None if self._plan.origin.kind == "zoo" else str(file.path),
+            str(self._scratch),
+            save_arrays(fed, self._scratch),
+            save_arrays(self._expected(graph), self._scratch),
+        )
+        is_code = self._plan.origin.kind in ("python", "object")
+        recorded = self._handle.inputs, self._handle.outputs
+        return Subject(
+            path,
+            inputs.batch_size,
+            self._handle,
+            self._for_reference,
+            identity=None if is_code else (file_digest(file.path), *recorded),
+            shapes={name: list(kind.shape) for name, kind in inputs.types.items()},
+            notes=[] if self._plan.origin.is_module else _notes_on_batch_norm(graph),
+        )
+
+    def _read(self, inputs: Inputs) -> tuple[OnnxFile, Graph, Path]:
+        for name, kind in inputs.types.items():
+            if kind.size * np.dtype(kind.dtype).itemsize > available_memory():
+                raise UsageError(f"the input {name}, {spelt(kind.shape)}, does not fit in memory")
+        stem = f"batch-{inputs.batch_size}"
+        file, trained = self._source.onnx(inputs, f"{stem}.onnx")
+        self._reference.progress.step(f"Normalising {self._plan.origin.name}")
+        graph = read_onnx(file, inputs, trained)
+        if graph.opaque:  # nothing else would tell two such files apart
+            digests = [
+                file_digest(file.path.parent / x) for x in (file.path.name, *file.external_files)
+            ]
+            graph = replace(
+                graph, weights={"files": np.frombuffer("".join(digests).encode(), np.uint8)}
+            )
+        save_graph(graph, self._scratch / f"{stem}.json")
+        return file, graph, self._scratch / f"{stem}.json"
+
+    def _usable_examples(self) -> Arrays:
+        """Those that are all zeros or ones only show a shape, unless outputs were recorded."""
+        examples = self._source.examples
+        usable = {}
+        for name, kind in self._inputs.types.items():
+            array = examples.get(name)
+            if array is None or not array.size or array.shape[1:] != kind.shape[1:]:
+                continue
+            is_telling = array.min() != array.max() or not array.ndim or self._outputs
+            if is_telling:
+                usable[name] = array[np.arange(kind.shape[0]) % len(array)] if array.ndim else array
+        return usable
+
+    def _expected(self, graph: Graph) -> Arrays:
+        expected = by_name("--expect", self._outputs, graph.model_outputs, "output")
+        for name, array in expected.items():
+            if name in graph.types and array.shape != graph.types[name].shape:
+                shapes = (
+                    f"{spelt(array.shape)}, and the model gives {spelt(graph.types[name].shape)}"
+                )
+                raise UsageError(f"--expect: {name} is recorded as {shapes}")
+        return expected
+
+    def _for_reference(self) -> tuple[Path, Handle]:
+        inputs, whole = self._inputs, (self._path, self._handle)
+        small = reference_batch_size(inputs.batch_size)
+        is_heavy = self._graph.activation_count > _MANY_ACTIVATIONS and small < inputs.batch_size
+        if not (is_heavy and inputs.has_free_batch) or self._given or self._outputs:
+            return whole
+        shapes = {name: (small, *kind.shape[1:]) for name, kind in inputs.types.items()}
+        try:
+            file, graph, path = self._read(resolve(self._declared, Request(small, shapes)))
+        except UsageError:
+            return whole
+        doing, graphs = (
+            "Looking for a smaller batch",
+            {"small": str(path), "large": str(self._path)},
+        )
+        if not (
+            _grows_by_batch(graph, self._graph, small, inputs.batch_size)
+            and self._reference.call(doing, "samples_are_apart", **graphs)
+        ):
+            return whole
+        fed = {name: x[:small] for name, x in self._usable_examples().items()}
+        fed = {name: x.astype(graph.types[name].dtype) for name, x in fed.items()}
+        index = save_arrays(fed, self._scratch)
+        return path, replace(self._handle, file=self._handle.file and str(file.path), inputs=index)
+
+
+def _grows_by_batch(few: Graph, many: Graph, small: int, large: int) -> bool:
+    """Whether the two have the same nodes, and every input and output has its samples first."""
+    if [node.output for node in few.nodes_of("BatchNormalization")] != [
+        node.output for node in many.nodes_of("BatchNormalization")
+    ] or (few.parameters, few.inputs) != (many.parameters, many.inputs):
+        return False
+    shapes = [
+        (few.types[x].shape, many.types[x].shape) for x in few.model_inputs + few.model_outputs
+    ]
+    return all(a[:1] == (small,) and b == (large, *a[1:]) for a, b in shapes)
+
+
+def _notes_on_batch_norm(graph: Graph) -> list[str]:
+    biased = [node for node in graph.nodes_of("Conv") if len(node.inputs) == 3]
+    norms = ("BatchNormalization", "GroupNormalization", "LayerNormalization")
+    if not biased or any(node.op in norms for node in graph.nodes):
+        return []
+    # The names that PyTorch's two exporters give the weights that they fold.
+    is_certain = any(
+        node.inputs[2].startswith("onnx::Conv") or node.inputs[2].endswith("weight_bias")
+        for node in biased
+    )
+    if is_certain:
+        return ["The file's batch norm was folded into its convolutions, so it trains without any."]
+    return [
+        "The file has no batch norm. If the network had any, it was folded away, and training"
+        " here does without it."
+    ]

@@ -1,0 +1,43 @@
+"""The parent's handle on the reference's worker, which it starts only once it is needed."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from samegraph.contracts import Target
+from samegraph.devices import find_device
+from samegraph.errors import BadModel, BadSource, Failure, ModelFailure
+from samegraph.optimizers import Optimizer
+from samegraph.progress import Progress
+from samegraph.workers.frameworks import REFERENCE
+from samegraph.workers.interpreters import Launcher, Started
+
+_TIMEOUT = 3600.0  # not the user's: that is set with a backend's step in mind
+
+
+def start_reference(launcher: Launcher, target: Target) -> Started:
+    service = "workers.reference_service"
+    on_cpu = asdict(replace(target, device="cpu", optimizer=Optimizer("none")))
+    return launcher.start(
+        REFERENCE, find_device("cpu"), service, "reference", _TIMEOUT, target=on_cpu
+    )
+
+
+class ReferenceWorker:
+    def __init__(self, target: Target, launcher: Launcher, progress: Progress) -> None:
+        self.target, self.progress, self._launcher = target, progress, launcher
+        self._started: Started | None = None
+
+    def call(self, doing: str, method: str, **arguments: Any) -> Any:
+        try:
+            self._started = self._started or start_reference(self._launcher, self.target)
+            self.progress.step(doing)
+            return self._started.worker.call(method, **arguments)
+        except Failure as error:
+            kind = BadModel if isinstance(error, BadSource) else ModelFailure
+            raise kind(f"{doing[0].lower()}{doing[1:]} failed: {error}") from error
+
+    def close(self) -> None:
+        """A later call starts another."""
+        if self._started is not None:
+            self._started.worker.close()
+            self._started = None

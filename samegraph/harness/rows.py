@@ -1,0 +1,37 @@
+"""A row of the results, before anything has been measured."""
+
+from samegraph.graph.loss import describe_loss
+from samegraph.harness.plan import Plan
+from samegraph.harness.subject import Subject
+from samegraph.results import Parity, Row
+
+_STATUS_OF_VERDICT = {"fail": "mismatch", "inconclusive": "inconclusive"}
+
+
+def new_row(plan: Plan, subject: Subject, backend: str, label: str, mode: str) -> Row:
+    name, _, variant = backend.partition("+")
+    trains, target = mode == "train", plan.target
+    return Row(
+        model=plan.origin.name,
+        graph=subject.digest,
+        parameters=subject.graph.parameter_count,
+        backend=name,
+        variant=variant or None,
+        label=label,
+        mode=mode,
+        device=str(plan.device),
+        batch_size=subject.batch_size,
+        shapes=subject.shapes,
+        precision=target.precision,
+        threads=target.threads,
+        optimizer=target.optimizer.name if trains else None,
+        weight_decay=target.optimizer.weight_decay if trains else None,
+        loss=describe_loss(subject.graph) if trains else None,
+        seed=target.seed,
+    )
+
+
+def settle(row: Row, parity: Parity) -> None:
+    row.parity = parity
+    if parity.verdict in _STATUS_OF_VERDICT:
+        row.status, row.reason = _STATUS_OF_VERDICT[parity.verdict], parity.detail

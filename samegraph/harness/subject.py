@@ -1,0 +1,76 @@
+"""The model of a run, made ready: its graph at the chosen shapes, and the gate's evidence."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from samegraph.graph.model import Graph
+from samegraph.graph.store import graph_digest, load_graph
+from samegraph.harness.plan import Plan
+from samegraph.harness.reference import ReferenceWorker
+from samegraph.harness.zoo_files import ZooFiles
+from samegraph.plugins import load_plugin
+from samegraph.workers.subjects import Handle
+
+
+def reference_batch_size(batch_size: int) -> int:
+    """A small batch that can be repeated up to the timed one."""
+    return next((size for size in (2, 3, 5, 7, 11, 13) if batch_size % size == 0), 1)
+
+
+@dataclass
+class Subject:
+    path: Path
+    """Of the graph that is timed."""
+    batch_size: int
+    handle: Handle
+    for_reference: Callable[[], tuple[Path, Handle]]
+    """The graph that the reference evaluates, which may have a smaller batch."""
+    identity: object
+    """What a verdict depends on beside the graph; nothing, if that cannot be told."""
+    shapes: dict[str, list[int]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return load_graph(self.path)
+
+    @cached_property
+    def digest(self) -> str:
+        return graph_digest(self.path)
+
+    def gather_evidence(
+        self, reference: ReferenceWorker, modes: Sequence[str], folder: Path
+    ) -> Graph:
+        """Leave each mode's in a subfolder of that name. Returns the graph that was evaluated."""
+        path, handle = self.for_reference()
+        for mode in modes:
+            reference.call(
+                f"Evaluating the float64 reference ({mode})",
+                "evaluate",
+                graph=str(path),
+                mode=mode,
+                handle=asdict(handle),
+                device=reference.target.device,
+                folder=str(folder / mode),
+            )
+        return load_graph(path)
+
+
+def prepare(plan: Plan, reference: ReferenceWorker, scratch: Path) -> Subject:
+    if plan.origin.kind != "zoo" or plan.shapes or plan.inputs or plan.expect:
+        from samegraph.harness.own_model import OwnModel  # slow to import
+
+        return OwnModel(plan, reference, scratch).subject()
+    files, handle = ZooFiles(plan.origin.name, reference), Handle(plan.origin)
+    batch_size = plan.batch_size or default_batch(plan)
+    small = reference_batch_size(batch_size)
+    return Subject(
+        files.graph(batch_size), batch_size, handle, lambda: (files.graph(small), handle), ()
+    )
+
+
+def default_batch(plan: Plan) -> int:
+    network = load_plugin("zoo.catalogue").NETWORKS[plan.origin.name]
+    return int(network.cpu_batch if plan.device.kind == "cpu" else network.gpu_batch)

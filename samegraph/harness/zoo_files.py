@@ -1,0 +1,49 @@
+"""The cached ONNX file and graphs of one of the zoo's networks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from samegraph.cache import cache_folder, fingerprint, is_sealed, locked, seal
+from samegraph.graph.store import has_sound_weights, save_graph
+from samegraph.harness.reference import ReferenceWorker
+from samegraph.plugins import code_digest
+
+
+class ZooFiles:
+    def __init__(self, model: str, reference: ReferenceWorker) -> None:
+        self._model, self._reference = model, reference
+        key = fingerprint(reference.target.seed, code_digest("zoo", "graph", "reading"))
+        self._folder = cache_folder("models") / f"{model}-{key}"
+
+    def onnx(self) -> Path:
+        with self._locked():
+            return self._onnx()
+
+    def _onnx(self) -> Path:
+        path, model = self._folder / "model.onnx", self._model
+        if not is_sealed(path):
+            self._reference.call(f"Exporting {model}", "export", model=model, path=str(path))
+            seal(path)
+        return path
+
+    def graph(self, batch_size: int) -> Path:
+        path = self._folder / f"batch-{batch_size}.json"
+        with self._locked():
+            if not (is_sealed(path) and has_sound_weights(path)):
+                from samegraph.reading.from_onnx import read_at_batch  # slow, and seldom needed
+
+                exported = self._onnx()
+                self._reference.progress.step(f"Normalising {self._model} at batch {batch_size}")
+                save_graph(read_at_batch(exported, batch_size), path)
+                seal(path)
+        return path
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self._folder.mkdir(exist_ok=True)
+        waiting = f"Waiting for another run to export {self._model}"
+        with locked(self._folder / "lock", lambda: self._reference.progress.step(waiting)):
+            for left_by_a_kill in self._folder.rglob("*.partial"):
+                left_by_a_kill.unlink()
+            yield

@@ -1,0 +1,47 @@
+"""Evaluates an ONNX file as it is, by engines that know nothing of the canonical graph."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from samegraph.graph.model import Arrays
+
+Engine = Callable[[Path, Arrays, Sequence[str]], Arrays]
+"""Gives the named tensors, which need not be outputs."""
+
+
+def _onnxruntime(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
+    import onnx
+    import onnxruntime as ort
+
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    declared = {value.name for value in model.graph.output}
+    model.graph.output.extend(onnx.ValueInfoProto(name=x) for x in names if x not in declared)
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = False
+    source: bytes | str = str(path)
+    if not declared.issuperset(names):
+        source, key = model.SerializeToString(), "model_external_initializers_file_folder_path"
+        options.add_session_config_entry(f"session.{key}", str(path.parent))
+    del model
+    ort.disable_telemetry_events()
+    session = ort.InferenceSession(source, options, ["CPUExecutionProvider"])
+    values = session.run(list(names), {name: np.array(x) for name, x in inputs.items()})
+    return {name: x for name, x in zip(names, values, strict=True) if isinstance(x, np.ndarray)}
+
+
+def _onnx_reference(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
+    import onnx
+    from onnx.reference import ReferenceEvaluator
+
+    values = ReferenceEvaluator(onnx.load(path, format="protobuf")).run(list(names), inputs)
+    return {name: np.asarray(x) for name, x in zip(names, values, strict=True)}
+
+
+# Each has had faults of its own, so where the first objects, the second is asked.
+ENGINES: dict[str, Engine] = {
+    "ONNX Runtime without optimisations": _onnxruntime,
+    "ONNX's reference evaluator": _onnx_reference,
+}

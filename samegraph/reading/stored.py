@@ -1,0 +1,85 @@
+"""The tensors that an ONNX file stores, in itself or in files beside it."""
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from samegraph.errors import BadModel, Unsupported
+from samegraph.graph.model import Array
+from samegraph.graph.shapes import check_size, spelt
+
+
+def plain_dtype(element_type: int) -> np.dtype | None:
+    """Nothing for strings, and for the narrow types that NumPy lacks."""
+    try:
+        dtype: np.dtype = helper.tensor_dtype_to_np_dtype(element_type)
+    except KeyError:
+        return None
+    return dtype if dtype.kind in "biuf" and dtype.isbuiltin == 1 else None
+
+
+def check_tensor(tensor: onnx.TensorProto, model: Path) -> str | None:
+    """Raises `BadModel` unless its data is all there. Returns its external file, if it has one."""
+    what, dtype = f"the tensor {tensor.name}".strip(), plain_dtype(tensor.data_type)
+    check_size(what, tensor.dims)
+    count = math.prod(tensor.dims)
+    needed = count * dtype.itemsize if dtype else 0
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        location, offset, length = _place(tensor)
+        file = _beside(model, location)
+        if (length or needed) < needed or file.stat().st_size < offset + (length or needed):
+            raise BadModel(f"its external data {location} is truncated: {what} is not all there")
+        return location
+    if dtype:
+        values = getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))
+        if len(values) != count and len(tensor.raw_data) != needed:
+            raise BadModel(f"the data of {what} does not match its shape, {spelt(tensor.dims)}")
+    return None
+
+
+def _place(tensor: onnx.TensorProto) -> tuple[str, int, int]:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    numbers = [entries.get(key, "0") for key in ("offset", "length")]
+    texts = [entries.get("location"), *numbers]
+    if not all(text and isinstance(text, str) and "\0" not in text for text in texts) or not all(
+        number.isdecimal() and len(number) < 20 for number in numbers
+    ):
+        raise BadModel(f"it does not say properly where the data of {tensor.name} lies")
+    return entries["location"], int(numbers[0]), int(numbers[1])
+
+
+def is_inside(location: str) -> bool:
+    return not Path(location).is_absolute() and ".." not in Path(location).parts
+
+
+def _beside(model: Path, location: str) -> Path:
+    file = model.parent / location
+    # A download cache links both the model and its data to one folder elsewhere.
+    homes = (model.parent.resolve(), model.resolve().parent)
+    if not (
+        is_inside(location) and any(Path(os.path.realpath(file)).is_relative_to(h) for h in homes)
+    ):
+        raise BadModel(f"its external data {location} lies outside the model's folder")
+    if not os.path.isfile(file):  # noqa: PTH113 (it does not raise for an overlong name)
+        raise BadModel(f"its external data {location} is missing from {model.parent.absolute()}")
+    return file
+
+
+def array_of(tensor: onnx.TensorProto, model: Path) -> Array:
+    """External data is mapped, not loaded."""
+    dtype, shape = plain_dtype(tensor.data_type), tuple(tensor.dims)
+    if dtype is None:
+        raise Unsupported(f"the type of the tensor {tensor.name} is not supported")
+    if not math.prod(shape):
+        return np.empty(shape, dtype)
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return np.asarray(numpy_helper.to_array(tensor))
+    location, offset, _ = _place(tensor)
+    count, file = math.prod(shape), model.parent / location
+    if count < 2**20:  # each map holds a file open
+        return np.fromfile(file, dtype, count, offset=offset).reshape(shape)
+    return np.asarray(np.memmap(file, dtype, "r", offset, shape))

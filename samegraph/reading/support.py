@@ -1,0 +1,29 @@
+"""The element types that each canonical operator takes, and so every converter must."""
+
+from samegraph.errors import Unsupported
+from samegraph.graph.model import Graph
+
+_MOVING = ("Cast", "Concat", "Expand", "Gather", "Reshape", "Slice", "Transpose", "Where", "Equal")
+_COUNTING = (
+    *("Abs", "Add", "ArgMax", "CumSum", "Div", "Less", "LessOrEqual", "Max", "Min", "Mul", "Neg"),
+    *("Pad", "ReduceMax", "ReduceMin", "ReduceSum", "Sub"),
+)
+_OPERATORS_OF = {
+    "int64": {*_MOVING, *_COUNTING},
+    "int32": {*_MOVING, *_COUNTING},
+    "bool": {*_MOVING, "And", "Or", "Not"},
+    "uint8": {"Cast", "Reshape", "Transpose"},
+}
+
+
+def check_types(graph: Graph) -> None:
+    for node in graph.nodes:
+        kinds = [graph.types[name] for name in node.inputs]
+        for kind in [*kinds, graph.types[node.output]] if node.op == "Cast" else kinds:
+            if kind.dtype != "float32" and node.op not in _OPERATORS_OF.get(kind.dtype, ()):
+                raise Unsupported(f"node {node.name}: {node.op} in {kind.dtype} is not supported")
+        if not all(kind.size for kind in kinds):
+            raise Unsupported(f"node {node.name}: empty tensors are not supported")
+    for name in graph.inputs:
+        if (dtype := graph.types[name].dtype) not in ("float32", *_OPERATORS_OF):
+            raise Unsupported(f"the input {name} is {dtype}, which is not supported")

@@ -1,0 +1,46 @@
+"""What a worker is told of the model, beside its graph."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from samegraph.contracts import BoundModule, Source
+from samegraph.graph.model import Arrays, Graph
+from samegraph.graph.store import load_arrays
+from samegraph.origins import Origin
+from samegraph.plugins import load_plugin
+
+
+@dataclass(frozen=True)
+class Handle:
+    origin: Origin | None = None
+    file: str | None = None
+    """The model as ONNX, unless it is the zoo's."""
+    folder: str = ""
+    inputs: dict[str, str] = field(default_factory=dict)
+    """The index of the given inputs that are stored in `folder`."""
+    outputs: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Handle":
+        return replace(cls(**plain), origin=plain["origin"] and Origin(**plain["origin"]))
+
+    def batch(self, graph: Graph, seed: int) -> Arrays:
+        drawn: Arrays = load_plugin("data.synthetic").batch(graph, seed)
+        given = load_arrays(self.inputs, Path(self.folder))
+        return drawn | {name: x for name, x in given.items() if x.shape == drawn[name].shape}
+
+    def expected(self) -> Arrays:
+        return load_arrays(self.outputs, Path(self.folder))
+
+    def source(self, graph: Graph, seed: int) -> Source:
+        if (origin := self.origin) is None or not origin.is_module:
+            return Source(file=self.file)
+
+        # This imports PyTorch, so it is called only if a converter asks for the module.
+        def module(names: Any) -> BoundModule:
+            loaded = load_plugin("zoo.sources").load(origin, seed, needs_weights=bool(graph.opaque))
+            bound: BoundModule = loaded.bound(names)
+            return bound
+
+        return Source(module, self.file, is_exact=origin.kind == "zoo")
