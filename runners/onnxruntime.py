@@ -1,16 +1,21 @@
-"""Runs a serialised ONNX model for inference."""
+"""Runs an ONNX model for inference: a serialised one, or the path of a user's file."""
 
+import re
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from samegraph.contracts import Program, Runner, Target
-from samegraph.errors import Unavailable
+from samegraph.errors import Unavailable, Unsupported
 from samegraph.graph.model import Array, Arrays
 
 _CUDA = "CUDAExecutionProvider"
 _ERRORS_ONLY = 3
+_REFUSALS = (errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.NotImplemented)
+_PREAMBLE = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:)?")
+_SOURCE_LINE = re.compile(r"\S+\.(cc|h):\d+ .*?\)( const)? (?=[A-Z])")
 
 
 def configure(target: Target) -> dict[str, Any]:
@@ -33,7 +38,9 @@ def create(program: Program, target: Target) -> Runner:
     return InferenceRunner(program, target)
 
 
-def open_session(model: bytes, target: Target, options: ort.SessionOptions) -> ort.InferenceSession:
+def open_session(
+    model: bytes | str, target: Target, options: ort.SessionOptions
+) -> ort.InferenceSession:
     options.intra_op_num_threads = target.threads
     options.inter_op_num_threads = 1
     providers: list[Any] = ["CPUExecutionProvider"]
@@ -53,13 +60,33 @@ def on_device(array: Array, device: str) -> ort.OrtValue:
     return ort.OrtValue.ortvalue_from_numpy(np.array(array, order="C"), device, 0)
 
 
+def _open_file(path: str, target: Target) -> ort.InferenceSession:
+    try:
+        session = open_session(path, target, ort.SessionOptions())
+    except _REFUSALS as error:
+        reason = _SOURCE_LINE.sub("", _PREAMBLE.sub("", " ".join(str(error).split()))).strip()
+        if re.search("bad_alloc|[Ff]ailed to allocate|out of memory", reason):
+            raise
+        raise Unsupported(f"ONNX Runtime cannot load the file: {reason[:300]}") from error
+    for output in session.get_outputs():
+        if not output.type.startswith("tensor") or output.type == "tensor(string)":
+            raise Unsupported(f"the output {output.name} is a {output.type}, not an array")
+    return session
+
+
 class InferenceRunner(Runner):
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
-        self._session = open_session(program.native, target, ort.SessionOptions())
+        if isinstance(program.native, str):
+            self._session = _open_file(program.native, target)
+        else:
+            self._session = open_session(program.native, target, ort.SessionOptions())
         self._binding = self._session.io_binding()
+        self._bind_outputs()
+
+    def _bind_outputs(self) -> None:
         for name in self.graph.outputs:
-            self._binding.bind_output(name, target.device)
+            self._binding.bind_output(name, self.target.device)
 
     def feed(self, inputs: Arrays) -> None:
         self._inputs = {
@@ -69,6 +96,8 @@ class InferenceRunner(Runner):
             self._binding.bind_ortvalue_input(name, value)
 
     def inference(self) -> None:
+        if self.graph.opaque:  # a binding keeps the last call's arrays, whose shapes may not fit
+            self._bind_outputs()
         self._session.run_with_iobinding(self._binding)
 
     def synchronize(self) -> None:

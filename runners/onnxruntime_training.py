@@ -51,7 +51,7 @@ class TrainingRunner(Runner):
         self.biased_running_variance = target.device == "cpu"  # cuDNN's is unbiased
         if target.optimizer.name not in _OPTIMIZERS:
             self.missing_iteration = f"ONNX Runtime has no {target.optimizer.name} optimiser"
-        graph, device = self.graph, _device(target)
+        graph, names, device = self.graph, program.handles, _device(target)
         if target.device == "cuda" and (graph.nodes_of("MaxPool") or graph.nodes_of("AveragePool")):
             self.caveat = (
                 "ONNX Runtime has no CUDA kernel for a pool's gradient, so backward and iteration"
@@ -59,8 +59,8 @@ class TrainingRunner(Runner):
             )
 
         settings = core.OrtModuleGraphBuilderConfiguration()
-        settings.initializer_names = list(graph.state)
-        settings.initializer_names_to_train = list(graph.parameters)
+        settings.initializer_names = [names[name] for name in graph.state]
+        settings.initializer_names_to_train = [names[name] for name in graph.parameters]
         settings.build_gradient_graph = True
         builder = core.OrtModuleGraphBuilder()
         builder.initialize(program.native, settings)
@@ -74,12 +74,14 @@ class TrainingRunner(Runner):
         options.add_session_config_entry("session.disable_prepacking", "1")
         self._session = open_session(builder.get_gradient_model(), target, options)
         self._fence = self._session.io_binding()
-        self._feed_names = [value.name for value in self._session.get_inputs()]
+        feeds = [value.name for value in self._session.get_inputs()]
+        in_graph = {handle: name for name, handle in names.items()}
+        self._feed_names = [in_graph[handle] for handle in feeds]
         self._agent = core.TrainingAgent(
             self._session._sess,
-            self._feed_names,
+            feeds,
             [device] * len(graph.outputs),
-            [f"{name}_grad" for name in graph.parameters],
+            [f"{names[name]}_grad" for name in graph.parameters],
             [device] * len(graph.parameters),
             0,
         )

@@ -1,10 +1,15 @@
+"""One table for inference, and one for the operators that the gradient builder gets right."""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from samegraph.graph.model import Array
-from samegraph.graph.operators import OperatorTable
+from samegraph.graph.operators import Condition, Operator, OperatorTable
 
-OPERATORS = OperatorTable("ONNX Runtime")
+INFERENCE = OperatorTable("ONNX Runtime")
+TRAINING = OperatorTable("ONNX Runtime training")
+MICROSOFT = "com.microsoft"
 
 
 @dataclass(frozen=True)
@@ -12,8 +17,17 @@ class Call:
     """What an operator returns: an ONNX node that has yet to be given its names."""
 
     op_type: str
-    operands: tuple[str | Array, ...]
-    """Tensors by name, or constants by value."""
+    operands: tuple[str | Array | None, ...]
+    """Tensors by name, constants by value, and None for one that is left out."""
     attributes: dict[str, Any] = field(default_factory=dict)
     saved_outputs: int = 0
-    """Further outputs, which only the gradient reads."""
+    """Outputs after the first that the graph does not read, though the gradient may."""
+    domain: str = ""
+
+
+def in_both(op: str, when: Condition | None = None) -> Callable[[Operator], Operator]:
+    return lambda function: TRAINING.register(op, when)(INFERENCE.register(op, when)(function))
+
+
+def unchanged(op_type: str) -> Callable[..., Call]:
+    return lambda *operands, **attributes: Call(op_type, operands, attributes)

@@ -1,0 +1,49 @@
+"""Convolution, pooling and resizing."""
+
+from typing import Any
+
+import numpy as np
+
+from samegraph.graph.decompositions.spatial import RESIZE_METHODS
+from samegraph.graph.model import TensorType
+from samegraph.graph.padding import Ints
+
+from .table import INFERENCE, Call, in_both, unchanged
+
+in_both("GlobalAveragePool")(unchanged("GlobalAveragePool"))
+
+
+@in_both("Conv")
+def conv(*operands: str, kernel: Ints, groups: int, filters: int, **window: Ints) -> Call:
+    return Call("Conv", operands, {"kernel_shape": kernel, "group": groups, **window})
+
+
+@INFERENCE.register("ConvTranspose")
+def conv_transpose(*operands: str, kernel: Ints, groups: int, filters: int, **window: Ints) -> Call:
+    return Call("ConvTranspose", operands, {"kernel_shape": kernel, "group": groups, **window})
+
+
+def _pads_fit(x: TensorType, *, kernel: Ints, pads: Ints, **_: Any) -> bool:
+    return all(pad < size for pad, size in zip(pads, (*kernel, *kernel), strict=True))
+
+
+@in_both("MaxPool", when=_pads_fit)
+def max_pool(x: str, *, kernel: Ints, **window: Ints) -> Call:
+    return Call("MaxPool", (x,), {"kernel_shape": kernel, **window})
+
+
+@in_both("AveragePool", when=_pads_fit)
+def average_pool(x: str, *, kernel: Ints, count_pads: bool, **window: Ints) -> Call:
+    attributes = {"kernel_shape": kernel, "count_include_pad": int(count_pads), **window}
+    return Call("AveragePool", (x,), attributes)
+
+
+@INFERENCE.register("Resize")
+def resize(x: str, *, sizes: Ints, method: str, types: list[TensorType]) -> Call:
+    chosen = RESIZE_METHODS[method]
+    attributes = {
+        "mode": chosen.mode,
+        "coordinate_transformation_mode": chosen.coordinates,
+        "nearest_mode": chosen.rounding,
+    }
+    return Call("Resize", (x, None, None, np.array(types[-1].shape, np.int64)), attributes)
