@@ -38,13 +38,20 @@ class MXNetRunner(Runner):
         handles = program.handles
         trained = self.graph.parameters if self.graph.training else ()
         requests = dict.fromkeys(program.native.list_arguments(), "null")
-        requests.update({handles[name]: "write" for name in trained})
+        requests.update({handles[name]: "write" for name in trained if handles[name] in requests})
         # Without gradients, binding also fuses convolutions with what follows them.
-        self._executor = program.native.simple_bind(mx.gpu(0) if on_cuda else mx.cpu(), requests)
+        self._context = mx.gpu(0) if on_cuda else mx.cpu()
+        self._executor = program.native.simple_bind(self._context, requests)
         bound = {**self._executor.arg_dict, **self._executor.aux_dict}
-        self._arrays = {name: bound[handle] for name, handle in handles.items()}
-        self._gradients = [self._executor.grad_dict[handles[name]] for name in trained]
+        self._arrays = {name: self._found(name, bound) for name in handles}
+        self._gradients = [self._found(name, self._executor.grad_dict) for name in trained]
         self._assign(self.graph.weights)
+
+    def _found(self, name: str, bound: dict[str, mx.nd.NDArray]) -> mx.nd.NDArray:
+        """A symbol knows only the variables that its outputs read. The others get zeros."""
+        if (handle := self.program.handles[name]) in bound:
+            return bound[handle]
+        return mx.nd.zeros(self.graph.types[name].shape or (1,), self._context)
 
     def _assign(self, arrays: Arrays) -> None:
         for name, array in arrays.items():
@@ -88,9 +95,10 @@ class MXNetRunner(Runner):
     def _to_host(self, names: Iterable[str], arrays: Iterable[mx.nd.NDArray]) -> Arrays:
         self.synchronize()  # backward writes the running statistics without telling the engine
         copies = {name: array.asnumpy() for name, array in zip(names, arrays, strict=True)}
-        # MXNet's scalars have the shape (1,).
+        # MXNet's scalars have the shape (1,), and its booleans are numbers.
+        types = self.graph.types
         return {
-            name: array if self.graph.types[name].shape else array.reshape(())
+            name: array.reshape(types[name].shape).astype(types[name].dtype, copy=False)
             for name, array in copies.items()
         }
 

@@ -1,22 +1,37 @@
-"""Dense layers, activations and the loss."""
+"""Matrix products, dropout and the loss."""
 
 from mxnet import sym
 from mxnet.symbol import Symbol
 
+from samegraph.graph.model import TensorType
+
+from .storage import expanded
 from .table import OPERATORS
+
+
+@OPERATORS.register("FullyConnected")
+def fully_connected(
+    x: Symbol, w: Symbol, b: Symbol | None = None, *, turns_weight: bool, types: list[TensorType]
+) -> Symbol:
+    w, width = sym.transpose(w) if turns_weight else w, types[-1].shape[-1]
+    return sym.FullyConnected(x, w, b, num_hidden=width, no_bias=b is None, flatten=False)
 
 
 @OPERATORS.register("Gemm")
 def gemm(x: Symbol, w: Symbol, b: Symbol | None = None, *, transpose_b: bool) -> Symbol:
-    w = w if transpose_b else sym.transpose(w)
-    _, (shape,), _ = w.infer_shape()
-    return sym.FullyConnected(x, w, b, num_hidden=shape[0], no_bias=b is None)
+    y = sym.dot(x, w, transpose_b=transpose_b)
+    return y if b is None else sym.broadcast_add(y, b)
 
 
-@OPERATORS.register("Relu")
-def relu(x: Symbol) -> Symbol:
-    # Unlike `sym.relu`, this one runs on oneDNN and fuses into a convolution.
-    return sym.Activation(x, act_type="relu")
+@OPERATORS.register("MatMul")
+def matrix_product(a: Symbol, b: Symbol, *, types: list[TensorType]) -> Symbol:
+    left, right, result = (kind.shape for kind in types)
+    if len(right) == 2:
+        return sym.dot(a, b)
+    batch = result[:-2]
+    return sym.batch_dot(
+        expanded(a, left, batch + left[-2:]), expanded(b, right, batch + right[-2:])
+    )
 
 
 @OPERATORS.register("Dropout")

@@ -1,16 +1,51 @@
-"""Arithmetic and changes of shape."""
+"""Changes of shape, indexing and padding."""
 
 from mxnet import sym
 from mxnet.symbol import Symbol
 
+from samegraph.graph.model import TensorType
+from samegraph.graph.padding import Ints, halves
+
+from .storage import expanded, reshaped, stored_shape
 from .table import OPERATORS
 
-OPERATORS.register("Add")(sym.elemwise_add)
-OPERATORS.register("Mul")(sym.elemwise_mul)
-OPERATORS.register("ReduceSum")(sym.sum)
-OPERATORS.register("Reshape")(sym.reshape)
+OPERATORS.register("Reshape")(lambda x, shape: sym.reshape(x, stored_shape(shape)))
+OPERATORS.register("Transpose")(lambda x, perm: sym.transpose(x, tuple(perm)))
+OPERATORS.register("Concat")(lambda *parts, axis: sym.concat(*parts, dim=axis))
 
 
-@OPERATORS.register("Concat")
-def concat(*parts: Symbol, axis: int) -> Symbol:
-    return sym.concat(*parts, dim=axis)
+@OPERATORS.register("Expand")
+def expand(x: Symbol, *, shape: Ints, types: list[TensorType]) -> Symbol:
+    return expanded(x, types[0].shape, shape)
+
+
+@OPERATORS.register("Slice")
+def slice_of(x: Symbol, *, starts: Ints, ends: Ints, steps: Ints) -> Symbol:
+    # oneDNN takes only a slice that names no steps.
+    return sym.slice(x, tuple(starts), tuple(ends), tuple(steps) if max(steps) > 1 else None)
+
+
+@OPERATORS.register("Gather")
+def gather(x: Symbol, indices: Symbol, *, axis: int, types: list[TensorType]) -> Symbol:
+    whole, chosen, result = (kind.shape for kind in types)
+    taken = (*whole[:axis], *stored_shape(chosen), *whole[axis + 1 :])
+    return reshaped(sym.take(x, indices, axis, mode="wrap"), taken, result)
+
+
+def padded(x: Symbol, pads: Ints, value: float, mode: str = "constant") -> Symbol:
+    """The pads are those of the axes after the channels."""
+    widths = (width for pair in zip(*halves(pads), strict=True) for width in pair)
+    return sym.pad(x, mode=mode, pad_width=(0, 0, 0, 0, *widths), constant_value=value)
+
+
+def _pads_natively(x: TensorType, *, pads: Ints, mode: str, value: float) -> bool:
+    widest = list(map(max, *halves(pads)))
+    fits = all(width < size for width, size in zip(widest, x.shape, strict=True))
+    has_mode = mode in ("constant", "edge") or (mode == "reflect" and fits)
+    return x.is_float and has_mode and len(widest) in (4, 5) and not any(widest[:2])
+
+
+@OPERATORS.register("Pad", when=_pads_natively)
+def pad(x: Symbol, *, pads: Ints, mode: str, value: float) -> Symbol:
+    starts, ends = halves(pads)
+    return padded(x, starts[2:] + ends[2:], value, mode)

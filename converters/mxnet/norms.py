@@ -1,0 +1,33 @@
+"""Normalisations and softmax."""
+
+from mxnet import sym
+from mxnet.symbol import Symbol
+
+from .table import OPERATORS
+
+OPERATORS.register("Softmax")(sym.softmax)
+OPERATORS.register("LogSoftmax")(sym.log_softmax)
+
+
+@OPERATORS.register("BatchNormalization")
+def batch_norm(*operands: Symbol, epsilon: float, momentum: float, training: bool) -> Symbol:
+    # The mode is left to `forward`, because `use_global_stats` would turn cuDNN off.
+    return sym.BatchNorm(*operands, eps=epsilon, momentum=momentum, fix_gamma=False)
+
+
+@OPERATORS.register("LayerNormalization")
+def layer_norm(x: Symbol, scale: Symbol, shift: Symbol, *, epsilon: float) -> Symbol:
+    return sym.LayerNorm(x, scale, shift, eps=epsilon)
+
+
+@OPERATORS.register("GroupNormalization")
+def group_norm(x: Symbol, scale: Symbol, shift: Symbol, *, groups: int, epsilon: float) -> Symbol:
+    # The kernel's own scale and shift are by group, and ours are by channel.
+    y = sym.GroupNorm(x, sym.ones(groups), sym.zeros(groups), num_groups=groups, eps=epsilon)
+    scale, shift = (sym.reshape(weight, (1, -1, 1, 1)) for weight in (scale, shift))
+    return sym.broadcast_add(sym.broadcast_mul(y, scale), shift)
+
+
+@OPERATORS.register("LRN", when=lambda x, size, **_: size % 2)
+def local_response(x: Symbol, *, size: int, alpha: float, beta: float, bias: float) -> Symbol:
+    return sym.LRN(x, nsize=size, alpha=alpha, beta=beta, knorm=bias)

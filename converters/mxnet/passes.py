@@ -1,0 +1,108 @@
+"""Choices of kernel that depend on more than one node's types. They follow the lowering."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from samegraph.graph.layout import Layout
+from samegraph.graph.model import Graph, Node
+
+from .elementwise import ARITHMETIC
+
+
+def with_scalars(graph: Graph) -> Graph:
+    """Arithmetic with one constant number has kernels much faster than those that broadcast."""
+    state = set(graph.state)
+    numbers = {
+        name: array.item()
+        for name, array in graph.weights.items()
+        if array.size == 1 and array.dtype == np.float32 and name not in state
+    }
+
+    def specialised(node: Node) -> Node:
+        for place in (1, 0) if node.op in ARITHMETIC else ():
+            constant, x = node.inputs[place], node.inputs[1 - place]
+            if constant in numbers and graph.types[x] == graph.types[node.output]:
+                attributes = {"op": node.op, "number": numbers[constant], "is_first": place == 0}
+                return replace(node, op="WithScalar", inputs=(x,), attributes=attributes)
+        return node
+
+    return replace(graph, nodes=tuple(map(specialised, graph.nodes)))
+
+
+def with_shared_ties(graph: Graph) -> Graph:
+    """Only training pays for dividing a gradient among tied extremes."""
+    nodes = (
+        replace(node, attributes=node.attributes | {"shares_ties": True})
+        if graph.training and node.op in ("ReduceMax", "ReduceMin")
+        else node
+        for node in graph.nodes
+    )
+    return replace(graph, nodes=tuple(nodes))
+
+
+def with_dense_layers(graph: Graph) -> tuple[Graph, Layout]:
+    """Products by weights become FullyConnected, and the weights are stored as that wants them.
+
+    Other products cannot: in inference the kernel keeps the first weights that it sees.
+    """
+    fixed = _independent_of_inputs(graph)
+    makers = {node.output: node for node in graph.nodes}
+    nodes = [_dense_layer(node, graph, fixed, makers) for node in graph.nodes]
+    uses = Counter(name for node in nodes for name in node.inputs) + Counter(graph.outputs)
+    turns = Counter(node.inputs[1] for node in nodes if node.attributes.get("turns_weight"))
+    turned = {name for name in turns if name in graph.weights and turns[name] == uses[name]}
+    nodes = [
+        replace(node, attributes={"turns_weight": False})
+        if node.op == "FullyConnected" and node.inputs[1] in turned
+        else node
+        for node in _with_biases(nodes, graph, fixed, uses)
+    ]
+    layout = Layout(dict.fromkeys(turned, (1, 0)))
+    weights = layout.store(graph.weights)
+    types = graph.types | {n: replace(graph.types[n], shape=weights[n].shape) for n in turned}
+    return replace(graph, nodes=tuple(nodes), types=types, weights=weights), layout
+
+
+def _independent_of_inputs(graph: Graph) -> set[str]:
+    fixed = set(graph.weights)
+    for node in graph.nodes:
+        if fixed.issuperset(node.inputs):
+            fixed.update(node.outputs)
+    return fixed
+
+
+def _dense_layer(node: Node, graph: Graph, fixed: set[str], makers: dict[str, Node]) -> Node:
+    if node.op not in ("Gemm", "MatMul") or not fixed.issuperset(node.inputs[1:]):
+        return node
+    x, w, *bias = node.inputs
+    if len(graph.types[w].shape) != 2:
+        return node
+    turns = not node.attributes.get("transpose_b")
+    if (
+        w in makers
+        and makers[w].op == "Transpose"
+        and tuple(makers[w].attributes["perm"]) == (1, 0)
+    ):
+        w, turns = makers[w].inputs[0], not turns
+    return Node(node.name, "FullyConnected", (x, w, *bias), node.output, {"turns_weight": turns})
+
+
+def _with_biases(
+    nodes: list[Node], graph: Graph, fixed: set[str], uses: Counter[str]
+) -> list[Node]:
+    """A layer takes over the addition that follows it. The bare one is left with no reader."""
+    bare = {
+        node.output: node
+        for node in nodes
+        if node.op == "FullyConnected" and len(node.inputs) == 2 and uses[node.output] == 1
+    }
+
+    def fused(node: Node) -> Node:
+        for y, bias in (node.inputs, node.inputs[::-1]) if node.op == "Add" else ():
+            if y in bare and bias in fixed and graph.types[bias].shape == graph.types[y].shape[-1:]:
+                return replace(bare[y], inputs=(*bare[y].inputs, bias), output=node.output)
+        return node
+
+    return list(map(fused, nodes))
