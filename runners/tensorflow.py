@@ -1,4 +1,7 @@
-"""Runs a traceable function from the graph's inputs to its outputs, each phase a `tf.function`."""
+"""Runs a traceable function from the graph's inputs to its outputs, each phase a `tf.function`.
+
+The function's gradients must be dense.
+"""
 
 import os
 from collections.abc import Callable, Iterable
@@ -72,11 +75,15 @@ class TensorFlowRunner(Runner):
     def _train_step(self, *inputs: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
         with tf.GradientTape() as tape:
             outputs = self.program.native(*inputs)
-        gradients = tape.gradient(outputs[self._loss_index], self._parameters)
+        gradients = self._differentiate(tape, outputs)
         if self.target.optimizer.name == "none":
             return outputs, gradients  # or Grappler would drop the backward pass
         self._update.apply(gradients)
         return outputs, []
+
+    def _differentiate(self, tape: tf.GradientTape, outputs: list[tf.Tensor]) -> list[tf.Tensor]:
+        loss = outputs[self._loss_index]
+        return list(tape.gradient(loss, self._parameters, unconnected_gradients="zero"))
 
     def feed(self, inputs: Arrays) -> None:
         with tf.device(self._device):
@@ -95,7 +102,7 @@ class TensorFlowRunner(Runner):
             self._outputs = self._network(*self._inputs)
 
     def backward(self) -> None:
-        self._gradients = self._tape.gradient(self._outputs[self._loss_index], self._parameters)
+        self._gradients = self._differentiate(self._tape, self._outputs)
 
     def iteration(self) -> None:
         self._outputs, self._gradients = self._step(*self._inputs)
@@ -107,7 +114,8 @@ class TensorFlowRunner(Runner):
 
     def outputs(self) -> Arrays:
         for output in self._outputs:
-            if not output.backing_device.endswith(self._device):
+            # TensorFlow keeps int32 on the host, and lacks some GPU kernels for other integers.
+            if output.dtype.is_floating and not output.backing_device.endswith(self._device):
                 raise Unavailable(f"TensorFlow ran on {output.backing_device} instead")
         return _to_host(self.graph.outputs, self._outputs)
 

@@ -6,7 +6,7 @@ from samegraph.contracts import Program, Source, Target
 from samegraph.graph.layout import channels_last
 from samegraph.graph.model import Graph
 
-from . import dense, spatial, tensors  # noqa: F401 (they register their operators)
+from . import convolutions, dense, elementwise, norms, pools, recurrent, tensors  # noqa: F401
 from .table import OPERATORS
 
 
@@ -15,10 +15,10 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     graph, layout = channels_last(graph)
     # For inference the weights are constants, which Grappler and oneDNN can fold and repack.
     trained = graph.state if graph.training else ()
+    parameters = set(graph.parameters)
     with tf.device("/GPU:0" if target.device == "cuda" else "/CPU:0"):
         variables = {
-            name: tf.Variable(graph.weights[name], trainable=name in graph.parameters)
-            for name in trained
+            name: tf.Variable(graph.weights[name], trainable=name in parameters) for name in trained
         }
 
     def network(*inputs: tf.Tensor) -> list[tf.Tensor]:

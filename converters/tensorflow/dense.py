@@ -1,10 +1,17 @@
-"""Dense layers, activations and the loss."""
+"""Matrix products, dropout and the loss."""
 
 import tensorflow as tf
 
 from .table import OPERATORS
 
-OPERATORS.register("Relu")(tf.nn.relu)
+
+@OPERATORS.register("MatMul")
+def matmul(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    if len(a.shape) == 2 or len(b.shape) > 2:
+        return tf.matmul(a, b)
+    # As one product, or the gradient of the weight would be made for each sample and then summed.
+    rows = tf.matmul(tf.reshape(a, (-1, a.shape[-1])), b)
+    return tf.reshape(rows, (*a.shape[:-1], b.shape[-1]))
 
 
 @OPERATORS.register("Gemm")

@@ -1,0 +1,34 @@
+"""The padding of a window that slides over channels-last images."""
+
+import tensorflow as tf
+
+from samegraph.graph.padding import Ints, halves, same_pads, used_pads
+
+Padding = str | list[list[int]]
+
+
+def widths(pads: Ints) -> list[list[int]]:
+    return [[0, 0], *map(list, zip(*halves(pads), strict=True)), [0, 0]]
+
+
+def padding_of(sizes: Ints, window: Ints, strides: Ints, pads: Ints) -> Padding:
+    """By name wherever that means the same: more of the fast kernels take it."""
+    pads = used_pads(sizes, window, strides, pads)
+    if not any(pads):
+        return "VALID"
+    outputs_match = all(
+        (size + start + end - span) // stride + 1 == -(-size // stride)
+        for size, start, end, span, stride in zip(
+            sizes, *halves(pads), window, strides, strict=True
+        )
+    )
+    if outputs_match and pads == same_pads(sizes, window, strides):
+        return "SAME"
+    return widths(pads)
+
+
+def with_named_padding(x: tf.Tensor, padding: Padding, value: float = 0) -> tuple[tf.Tensor, str]:
+    """For the kernels that take no other."""
+    if isinstance(padding, str):
+        return x, padding
+    return tf.pad(x, padding, constant_values=value), "VALID"
