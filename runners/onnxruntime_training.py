@@ -30,7 +30,8 @@ def configure(target: Target) -> dict[str, Any]:
 
 
 def create(program: Program, target: Target) -> Runner:
-    return TrainingRunner(program, target)
+    # A share of the gate's nodes may have nothing to train.
+    return (TrainingRunner if program.graph.training else inference.create)(program, target)
 
 
 def _vector(values: Iterable[ort.OrtValue]) -> core.OrtValueVector:
@@ -85,12 +86,13 @@ class TrainingRunner(Runner):
             [device] * len(graph.parameters),
             0,
         )
+        unseeded = set(built.output_grad_indices_non_differentiable)
         self._seeds = [
             on_device(
                 np.full(graph.types[name].shape, name == graph.loss, np.float32), target.device
             )
             for index, name in enumerate(graph.outputs)
-            if index not in built.output_grad_indices_non_differentiable
+            if index not in unseeded
         ]
         self._seed_vector = _vector(self._seeds)
         self._values: dict[str, ort.OrtValue] = {}

@@ -1,24 +1,37 @@
 """Arithmetic, logic and activations."""
 
+import math
+
 import numpy as np
 
+from samegraph.graph.model import TensorType
+from samegraph.graph.shapes import broadcast
 from samegraph.graph.sketch import Tensor
 
-from .table import INFERENCE, TRAINING, Call, in_both, unchanged
+from .table import INFERENCE, MICROSOFT, TRAINING, Call, in_both, settled, unchanged
 from .writer import element_type
 
 _IN_BOTH = (
-    *("Abs", "Add", "And", "Ceil", "Cos", "Div", "Equal", "Erf", "Exp", "Floor", "IsNaN"),
-    *("LeakyRelu", "Less", "LessOrEqual", "Log", "Mul", "Neg", "Not", "Or", "Pow", "Relu"),
-    *("Sigmoid", "Sign", "Sin", "Sqrt", "Sub", "Tanh", "Where"),
+    *("Abs", "Add", "And", "Ceil", "Cos", "Div", "Equal", "Erf", "Exp", "Floor", "IsNaN", "Less"),
+    *("LessOrEqual", "Log", "Max", "Min", "Mul", "Neg", "Not", "Or", "Relu", "Sigmoid", "Sign"),
+    *("Sin", "Sqrt", "Sub", "Tanh", "Where"),
 )
 for _op in _IN_BOTH:
     in_both(_op)(unchanged(_op))
-for _op in ("Elu", "Gelu", "HardSigmoid", "HardSwish", "Max", "Min", "Softplus"):
+for _op in ("Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Pow", "Softplus"):
     INFERENCE.register(_op)(unchanged(_op))
+for _op in ("Pow", "Where"):
+    TRAINING.register(f"Settled{_op}")(unchanged(_op))
+# The gradient kernel tells the two sides apart by the sign of the output.
+TRAINING.register("LeakyRelu", when=lambda x, alpha: alpha >= 0)(unchanged("LeakyRelu"))
 
 
-@INFERENCE.register("Clip")
+@TRAINING.register("Gelu")
+def gelu(x: str, *, approximate: str) -> Call:
+    return Call("FastGelu" if approximate == "tanh" else "Gelu", (x,), domain=MICROSOFT)
+
+
+@in_both("Clip")
 def clip(x: str, *, low: float, high: float) -> Call:
     return Call("Clip", (x, np.array(low, np.float32), np.array(high, np.float32)))
 
@@ -28,7 +41,39 @@ def cast(x: str, *, dtype: str) -> Call:
     return Call("Cast", (x,), {"to": element_type(dtype)})
 
 
-@INFERENCE.rewrite("Where", when=lambda condition, a, b: a.dtype == "bool")
-@TRAINING.rewrite("Where", when=lambda condition, a, b: a.dtype == "bool")
+def _chooses_flags(condition: TensorType, a: TensorType, b: TensorType) -> bool:
+    return a.dtype == "bool"
+
+
+@INFERENCE.rewrite("Where", when=_chooses_flags)
+@TRAINING.rewrite("Where", when=_chooses_flags)
 def choose_flags(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return condition.apply("And", a).apply("Or", condition.apply("Not").apply("And", b))
+
+
+@TRAINING.rewrite("Where", when=lambda condition, a, b: a.is_float)
+def choose(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """The gradient of Where is not summed over the axes that it broadcasts."""
+    shape = broadcast(condition.shape, a.shape, b.shape)
+    return settled(condition.where(*(x if x.is_constant else x.expand(*shape) for x in (a, b))))
+
+
+@TRAINING.rewrite("Pow")
+def power(base: Tensor, exponent: Tensor) -> Tensor:
+    """Pow has a gradient only for a base of the result's shape, and at 0 ** 0 that is NaN."""
+    if exponent.is_constant and exponent.static().all():
+        return settled(base.expand(*broadcast(base.shape, exponent.shape)).apply("Pow", exponent))
+    is_zero = base.apply("Equal", 0)
+    magnitude = (is_zero.where(1, base.apply("Abs")).apply("Log") * exponent).apply("Exp")
+    signed = magnitude * base.apply("Less", 0).where(_power_of_minus_one(exponent), 1)
+    return is_zero.where(_power_of_zero(base, exponent), signed)
+
+
+def _power_of_minus_one(exponent: Tensor) -> Tensor:
+    is_whole, is_even = (x.apply("Floor").apply("Equal", x) for x in (exponent, exponent * 0.5))
+    return is_whole.where(is_even.cast("float32") * 2 - 1, math.nan)
+
+
+def _power_of_zero(zero: Tensor, exponent: Tensor) -> Tensor:
+    flat = exponent.apply("Less", 0).where(math.inf, exponent.apply("Equal", 0).cast("float32"))
+    return exponent.apply("Equal", 1).where(zero, flat)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .table import INFERENCE, Call, in_both, unchanged
+from .table import INFERENCE, TRAINING, Call, in_both, unchanged
 
 in_both("Softmax")(unchanged("Softmax"))
 in_both("LogSoftmax")(unchanged("LogSoftmax"))
@@ -13,6 +13,11 @@ INFERENCE.register("LayerNormalization")(unchanged("LayerNormalization"))
 def batch_norm(*operands: str, training: bool, **attributes: Any) -> Call:
     # Always in inference form: the gradient builder switches it to batch statistics.
     return Call("BatchNormalization", operands, attributes)
+
+
+@TRAINING.register("LayerNormalization")
+def layer_norm(*operands: str, epsilon: float) -> Call:
+    return Call("LayerNormalization", operands, {"axis": -1, "epsilon": epsilon}, saved_outputs=2)
 
 
 @INFERENCE.register("GroupNormalization")

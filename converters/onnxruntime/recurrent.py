@@ -1,10 +1,11 @@
 """Recurrent layers."""
 
+from dataclasses import replace
 from typing import Any
 
 from samegraph.graph.model import TensorType
 
-from .table import INFERENCE, Call
+from .table import INFERENCE, TRAINING, Call
 
 
 def _layer(
@@ -28,3 +29,17 @@ def gru(*operands: str, linear_before_reset: bool, types: list[TensorType]) -> C
 @INFERENCE.register("LSTM")
 def lstm(*operands: str, cell: bool, types: list[TensorType]) -> Call:
     return _layer("LSTM", operands, types[-1], saved=int(cell))
+
+
+def _runs_one_way(x: TensorType, w: TensorType, *_: TensorType, **__: Any) -> bool:
+    return w.shape[0] == 1
+
+
+TRAINING.register("GRU", when=_runs_one_way)(gru)
+
+
+@TRAINING.register("LSTM", when=_runs_one_way)
+def trained_lstm(*operands: str, cell: bool, types: list[TensorType]) -> Call:
+    # The gradient builder counts on all eight inputs, the last being the peepholes.
+    call = _layer("LSTM", operands, types[-1], saved=1 if cell else 2)
+    return replace(call, operands=(*call.operands, None))

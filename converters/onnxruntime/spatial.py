@@ -7,8 +7,9 @@ import numpy as np
 from samegraph.graph.decompositions.spatial import RESIZE_METHODS
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints
+from samegraph.graph.sketch import Tensor
 
-from .table import INFERENCE, Call, in_both, unchanged
+from .table import INFERENCE, TRAINING, Call, in_both, unchanged
 
 in_both("GlobalAveragePool")(unchanged("GlobalAveragePool"))
 
@@ -32,10 +33,25 @@ def max_pool(x: str, *, kernel: Ints, **window: Ints) -> Call:
     return Call("MaxPool", (x,), {"kernel_shape": kernel, **window})
 
 
-@in_both("AveragePool", when=_pads_fit)
+@INFERENCE.register("AveragePool", when=_pads_fit)
+@TRAINING.register("AveragePool", when=lambda x, pads, **_: not any(pads))
 def average_pool(x: str, *, kernel: Ints, count_pads: bool, **window: Ints) -> Call:
     attributes = {"kernel_shape": kernel, "count_include_pad": int(count_pads), **window}
     return Call("AveragePool", (x,), attributes)
+
+
+@TRAINING.rewrite("AveragePool", when=lambda x, pads, **_: len(x.shape) == 5 and not any(pads))
+def average_volumes(x: Tensor, *, kernel: Ints, strides: Ints, **_: Any) -> Tensor:
+    """Over each plane and then over the depth, since the gradient in three axes is wrong."""
+    batch, channels, depth, *plane = x.shape
+    planes = _average_images(x.reshape(batch, -1, *plane), kernel[1:], strides[1:])
+    columns = planes.reshape(batch, channels, depth, -1)
+    means = _average_images(columns, (kernel[0], 1), (strides[0], 1))
+    return means.reshape(*means.shape[:3], *planes.shape[2:])
+
+
+def _average_images(x: Tensor, kernel: Ints, strides: Ints) -> Tensor:
+    return x.apply("AveragePool", kernel=kernel, strides=strides, pads=(0,) * 4, count_pads=True)
 
 
 @INFERENCE.register("Resize")

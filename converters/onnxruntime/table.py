@@ -6,6 +6,7 @@ from typing import Any
 
 from samegraph.graph.model import Array
 from samegraph.graph.operators import Condition, Operator, OperatorTable
+from samegraph.graph.sketch import Tensor
 
 INFERENCE = OperatorTable("ONNX Runtime")
 TRAINING = OperatorTable("ONNX Runtime training")
@@ -31,3 +32,10 @@ def in_both(op: str, when: Condition | None = None) -> Callable[[Operator], Oper
 
 def unchanged(op_type: str) -> Callable[..., Call]:
     return lambda *operands, **attributes: Call(op_type, operands, attributes)
+
+
+def settled(tensor: Tensor) -> Tensor:
+    """Renames the operator that a rewrite ends in, which would else be rewritten for ever."""
+    if tensor.maker:
+        tensor.maker.op = f"Settled{tensor.maker.op}"
+    return tensor

@@ -1,5 +1,6 @@
 """Changes of shape, indexing and reductions."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from samegraph.graph.model import Array, TensorType
 from samegraph.graph.padding import Ints
 from samegraph.graph.shapes import REDUCTIONS
+from samegraph.graph.sketch import Tensor
 
 from .table import INFERENCE, TRAINING, Call, in_both, unchanged
 
@@ -29,6 +31,20 @@ def _reduction(op: str) -> Callable[..., Call]:
 for _op in REDUCTIONS:
     INFERENCE.register(_op)(_reduction(_op))
 TRAINING.register("ReduceSum")(_reduction("ReduceSum"))
+for _op in ("ReduceMean", "ReduceMax"):
+    TRAINING.register(_op)(unchanged(_op))
+
+
+@TRAINING.rewrite("ReduceMax", when=lambda x, **_: x.is_float)
+def pick_largest(x: Tensor, *, axes: Ints, keepdims: bool) -> Tensor:
+    """ReduceMax has no gradient. This way the first of several equal values gets all of it."""
+    others = [axis for axis in range(x.rank) if axis not in axes]
+    width = math.prod(x.shape[axis] for axis in axes)
+    rows = x.transpose(*others, *axes).reshape(-1, width)
+    places = rows.apply("ArgMax", axis=1) + np.arange(0, x.size, width)[:, None]
+    kept = range(x.rank) if keepdims else others
+    shape = (1 if axis in axes else x.shape[axis] for axis in kept)
+    return rows.reshape(-1).take(places, 0).reshape(*shape)
 
 
 @in_both("Slice")
@@ -37,5 +53,6 @@ def slice_of(x: str, *, starts: Ints, ends: Ints, steps: Ints) -> Call:
 
 
 @INFERENCE.register("Pad")
+@TRAINING.register("Pad", when=lambda x, mode, **_: mode == "constant")
 def pad(x: str, *, pads: Ints, mode: str, value: float, types: list[TensorType]) -> Call:
     return Call("Pad", (x, _ints(pads), np.array(value, types[0].dtype)), {"mode": mode})
