@@ -1,7 +1,12 @@
-"""Runs a symbol through a bound executor. Handles are the names of the symbol's variables."""
+"""Runs a symbol through a bound executor.
+
+A program is the symbol and whether MXNet may fuse its operators. Handles name its variables.
+"""
 
 import math
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,6 +19,8 @@ from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, O
 vars(np).setdefault("bool", np.bool_)  # NumPy 1.24 removed it, and MXNet's import needs it
 
 import mxnet as mx  # noqa: E402
+
+_FUSION = "MXNET_SUBGRAPH_BACKEND"
 
 
 def configure(target: Target) -> dict[str, Any]:
@@ -30,18 +37,32 @@ def create(program: Program, target: Target) -> Runner:
     return MXNetRunner(program, target)
 
 
+@contextmanager
+def _without_fusion() -> Iterator[None]:
+    before = os.environ.get(_FUSION)
+    os.environ[_FUSION] = "NONE"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[_FUSION]
+        else:
+            os.environ[_FUSION] = before
+
+
 class MXNetRunner(Runner):
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
         on_cuda = target.device == "cuda"
         self.biased_running_variance = not on_cuda  # cuDNN's is unbiased
-        handles = program.handles
+        (symbol, may_fuse), handles = program.native, program.handles
         trained = self.graph.parameters if self.graph.training else ()
-        requests = dict.fromkeys(program.native.list_arguments(), "null")
+        requests = dict.fromkeys(symbol.list_arguments(), "null")
         requests.update({handles[name]: "write" for name in trained if handles[name] in requests})
-        # Without gradients, binding also fuses convolutions with what follows them.
         self._context = mx.gpu(0) if on_cuda else mx.cpu()
-        self._executor = program.native.simple_bind(self._context, requests)
+        # Without gradients, binding also fuses convolutions with what follows them.
+        with nullcontext() if may_fuse else _without_fusion():
+            self._executor = symbol.simple_bind(self._context, requests)
         bound = {**self._executor.arg_dict, **self._executor.aux_dict}
         self._arrays = {name: self._found(name, bound) for name in handles}
         self._gradients = [self._found(name, self._executor.grad_dict) for name in trained]
@@ -51,15 +72,18 @@ class MXNetRunner(Runner):
         """A symbol knows only the variables that its outputs read. The others get zeros."""
         if (handle := self.program.handles[name]) in bound:
             return bound[handle]
-        return mx.nd.zeros(self.graph.types[name].shape or (1,), self._context)
+        return mx.nd.zeros(self.graph.types[name].size or 1, self._context)
 
     def _assign(self, arrays: Arrays) -> None:
         for name, array in arrays.items():
-            self._arrays[name][:] = array.reshape(self._arrays[name].shape)
+            target = self._arrays[name]
+            # Unlike an assignment, a copy also takes filters that oneDNN has since reordered.
+            mx.nd.array(array.reshape(target.shape), dtype=target.dtype).copyto(target)
         self.synchronize()
 
     def feed(self, inputs: Arrays) -> None:
-        self._assign(inputs)
+        # No node reads an empty input, and MXNet cannot hold one.
+        self._assign({name: array for name, array in inputs.items() if array.size})
 
     def restart(self, weights: Arrays, learning_rate: float) -> None:
         self._assign(weights)
@@ -95,7 +119,7 @@ class MXNetRunner(Runner):
     def _to_host(self, names: Iterable[str], arrays: Iterable[mx.nd.NDArray]) -> Arrays:
         self.synchronize()  # backward writes the running statistics without telling the engine
         copies = {name: array.asnumpy() for name, array in zip(names, arrays, strict=True)}
-        # MXNet's scalars have the shape (1,), and its booleans are numbers.
+        # The converter keeps some tensors flat, and booleans as numbers.
         types = self.graph.types
         return {
             name: array.reshape(types[name].shape).astype(types[name].dtype, copy=False)

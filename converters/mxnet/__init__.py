@@ -7,7 +7,7 @@ from samegraph.contracts import Program, Source, Target
 from samegraph.graph.model import Graph
 
 from . import dense, elementwise, norms, ranks, recurrent, reductions, spatial, tensors  # noqa: F401
-from .passes import with_dense_layers, with_scalars, with_shared_ties
+from .passes import may_fuse, with_dense_layers, with_scalars, with_shared_ties
 from .storage import check_storable, stored_dtype, stored_shape
 from .table import OPERATORS
 
@@ -24,7 +24,7 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
             sym.make_loss(output) if name == graph.loss else sym.stop_gradient(output)
             for name, output in zip(graph.outputs, outputs, strict=True)
         ]
-    return Program(graph, sym.Group(outputs), names, layout)
+    return Program(graph, (sym.Group(outputs), may_fuse(graph)), names, layout)
 
 
 def _variable(graph: Graph, name: str, handle: str) -> Symbol:

@@ -65,6 +65,13 @@ def with_dense_layers(graph: Graph) -> tuple[Graph, Layout]:
     return replace(graph, nodes=tuple(nodes), types=types, weights=weights), layout
 
 
+def may_fuse(graph: Graph) -> bool:
+    """A fused convolution, too, keeps the first filters and batch norm scales that it sees."""
+    fixed = _independent_of_inputs(graph)
+    layers = (*graph.nodes_of("Conv"), *graph.nodes_of("BatchNormalization"))
+    return all(fixed.issuperset(node.inputs[1:]) for node in layers)
+
+
 def _independent_of_inputs(graph: Graph) -> set[str]:
     fixed = set(graph.weights)
     for node in graph.nodes:

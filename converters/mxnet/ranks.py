@@ -7,11 +7,12 @@ from typing import Any
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints
 from samegraph.graph.shapes import BROADCASTING, broadcast
-from samegraph.graph.sketch import Tensor
+from samegraph.graph.sketch import Tensor, concat
 
+from .storage import MOST_STORED_AXES
 from .table import OPERATORS
 
-_MOST_AXES, _MOST_TRANSPOSED = 5, 6
+_MOST_AXES = 5
 
 
 def _is_deep(*operands: TensorType, **_: Any) -> bool:
@@ -44,7 +45,12 @@ def expand(x: Tensor, *, shape: Ints) -> Tensor:
     return x
 
 
-@OPERATORS.rewrite("Transpose", when=lambda x, perm: len(perm) > _MOST_TRANSPOSED)
+@OPERATORS.rewrite("Concat", when=_is_deep)
+def joined(*parts: Tensor, axis: int) -> Tensor:
+    return _restored(concat([_around(part, axis) for part in parts], 1), parts[0], axis)
+
+
+@OPERATORS.rewrite("Transpose", when=lambda x, perm: len(perm) > MOST_STORED_AXES)
 def transpose(x: Tensor, *, perm: Ints) -> Tensor:
     """Each axis in turn moves to the end."""
     order, y = list(range(x.rank)), x
@@ -60,6 +66,22 @@ def matrix_product(a: Tensor, b: Tensor) -> Tensor:
     batch = broadcast(a.shape[:-2], b.shape[:-2])
     left, right = (x.expand(*batch, *x.shape[-2:]).reshape(-1, *x.shape[-2:]) for x in (a, b))
     return left.apply("MatMul", right).reshape(*batch, a.shape[-2], b.shape[-1])
+
+
+@OPERATORS.rewrite("Gather", when=lambda x, at, axis: len(x.shape + at.shape) > MOST_STORED_AXES)
+def gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    taken = _around(x, axis).take(indices.reshape(-1), 1)
+    return taken.reshape(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+
+
+@OPERATORS.rewrite("LayerNormalization", when=_is_deep)
+def layer_norm(x: Tensor, *weights: Tensor, epsilon: float) -> Tensor:
+    rows = x.reshape(-1, x.shape[-1])
+    return rows.apply("LayerNormalization", *weights, epsilon=epsilon).reshape(*x.shape)
+
+
+def _along_axis(op: str) -> Callable[..., Tensor]:
+    return lambda x, axis: _restored(_around(x, axis).apply(op, axis=1), x, axis)
 
 
 def _reduction(op: str) -> Callable[..., Tensor]:
@@ -80,6 +102,8 @@ def _broadcasting(op: str) -> Callable[..., Tensor]:
     return flattened
 
 
+for _op in ("ArgMax", "CumSum", "LogSoftmax", "Softmax"):
+    OPERATORS.rewrite(_op, when=_is_deep)(_along_axis(_op))
 for _op in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"):
     OPERATORS.rewrite(_op, when=_is_deep)(_reduction(_op))
 for _op in BROADCASTING:

@@ -44,6 +44,6 @@ OPERATORS.register("ReduceMin")(_extreme(sym.min))
 
 
 @OPERATORS.register("ArgMax", when=lambda x, axis: x.shape[axis] <= _EXACT_IN_FLOAT32)
-def arg_max(x: Symbol, *, axis: int, types: list[TensorType]) -> Symbol:
+def arg_max(x: Symbol, *, axis: int) -> Symbol:
     # The kernel gives positions in the type of its input.
     return sym.stop_gradient(sym.cast(sym.argmax(x, axis, keepdims=True), "int64"))

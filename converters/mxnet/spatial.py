@@ -47,7 +47,11 @@ def conv(
     )
 
 
-@OPERATORS.register("ConvTranspose")
+def _transposes_natively(*_: TensorType, dilations: Ints, **__: object) -> bool:
+    return len(dilations) == 2 or max(dilations) == 1
+
+
+@OPERATORS.register("ConvTranspose", when=_transposes_natively)
 def conv_transpose(
     x: Symbol,
     w: Symbol,

@@ -1,4 +1,9 @@
-"""How MXNet holds a tensor: a scalar has the shape (1,), and a boolean is a float32 0 or 1."""
+"""How MXNet holds a tensor.
+
+A boolean is a float32 0 or 1. A scalar is flat, and so is a tensor with too many axes for oneDNN.
+"""
+
+import math
 
 from mxnet import sym
 from mxnet.symbol import Symbol
@@ -7,12 +12,13 @@ from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 from samegraph.graph.padding import Ints
 
+MOST_STORED_AXES = 6
 _DTYPES = ("bool", "float16", "float32", "float64", "int8", "int32", "int64", "uint8")
 _MOST_ELEMENTS = 2**31 - 2  # its wheels index with 32 bits
 
 
 def stored_shape(shape: Ints) -> tuple[int, ...]:
-    return tuple(shape) or (1,)
+    return tuple(shape) if 0 < len(shape) <= MOST_STORED_AXES else (math.prod(shape),)
 
 
 def stored_dtype(dtype: str) -> str:
@@ -20,11 +26,11 @@ def stored_dtype(dtype: str) -> str:
 
 
 def check_storable(graph: Graph) -> None:
-    for name in (*graph.inputs, *graph.outputs):
+    for name in graph.outputs:
         if (dtype := graph.types[name].dtype) not in _DTYPES:
             raise Unsupported(f"MXNet has no {dtype}, which is the type of {name}")
         if not graph.types[name].size:
-            raise Unsupported(f"MXNet cannot hold the empty tensor {name}")
+            raise Unsupported(f"MXNet cannot hold the empty output {name}")
     for name, kind in graph.types.items():
         if kind.size > _MOST_ELEMENTS:
             raise Unsupported(f"{name} is above MXNet's limit of {_MOST_ELEMENTS:,} elements")

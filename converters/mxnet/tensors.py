@@ -20,9 +20,16 @@ def expand(x: Symbol, *, shape: Ints, types: list[TensorType]) -> Symbol:
 
 
 @OPERATORS.register("Slice")
-def slice_of(x: Symbol, *, starts: Ints, ends: Ints, steps: Ints) -> Symbol:
-    # oneDNN takes only a slice that names no steps.
-    return sym.slice(x, tuple(starts), tuple(ends), tuple(steps) if max(steps) > 1 else None)
+def slice_of(
+    x: Symbol, *, starts: Ints, ends: Ints, steps: Ints, types: list[TensorType]
+) -> Symbol:
+    if len(steps) < 4 or max(steps) > 1:
+        return sym.slice(x, tuple(starts), tuple(ends), tuple(steps))
+    # That would go to oneDNN, which cannot cut through the blocks of a convolution's result.
+    for axis, (start, end) in enumerate(zip(starts, ends, strict=True)):
+        if end - start < types[0].shape[axis]:
+            x = sym.slice_axis(x, axis, start, end)
+    return x
 
 
 @OPERATORS.register("Gather")
