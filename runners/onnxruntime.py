@@ -13,9 +13,15 @@ from samegraph.graph.model import Array, Arrays
 
 _CUDA = "CUDAExecutionProvider"
 _ERRORS_ONLY = 3
-_REFUSALS = (errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.NotImplemented)
+_REFUSALS = (
+    errors.Fail,
+    errors.InvalidArgument,
+    errors.InvalidGraph,
+    errors.NotImplemented,
+    errors.RuntimeException,
+)
 _PREAMBLE = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:)?")
-_SOURCE_LINE = re.compile(r"\S+\.(cc|h):\d+ .*?\)( const)? (?=[A-Z])")
+_SOURCE_LINE = re.compile(r"\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)?( \[with .*?\])? ")
 
 
 def configure(target: Target) -> dict[str, Any]:

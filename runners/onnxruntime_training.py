@@ -26,7 +26,16 @@ _OPTIMIZERS = ("none", "sgd", "adam")
 def configure(target: Target) -> dict[str, Any]:
     if not hasattr(core, "TrainingAgent"):
         raise Unavailable(f"this build of ONNX Runtime {ort.__version__} does not train")
+    for op in ("Ceil", "Floor", "Sign"):  # the gradient builder would fail at these, not stop
+        zeros = [_step("Shape", "I(0)", "shape"), _step("ConstantOfShape", "shape", "GI(0)")]
+        core.register_gradient_definition(f"::{op}", zeros)
     return inference.configure(target)
+
+
+def _step(op: str, operand: str, result: str) -> core.GradientNodeDefinition:
+    step = core.GradientNodeDefinition()
+    step.op_type, step.domain, step.inputs, step.outputs = op, "", [operand], [result]
+    return step
 
 
 def create(program: Program, target: Target) -> Runner:

@@ -1,6 +1,8 @@
 """Arithmetic, logic and activations."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +26,21 @@ for _op in ("Pow", "Where"):
     TRAINING.register(f"Settled{_op}")(unchanged(_op))
 # The gradient kernel tells the two sides apart by the sign of the output.
 TRAINING.register("LeakyRelu", when=lambda x, alpha: alpha >= 0)(unchanged("LeakyRelu"))
+
+
+def _on_vectors(op: str) -> Callable[..., Tensor]:
+    def rule(*scalars: Tensor, **attributes: Any) -> Tensor:
+        first, *rest = (scalar.reshape(1) for scalar in scalars)
+        return first.apply(op, *rest, **attributes).reshape()
+
+    return rule
+
+
+# These refuse scalars, or give them a gradient with one axis.
+for _op in ("Cos", "Erf", "Gelu", "Pow", "Sqrt", "Where"):
+    TRAINING.rewrite(_op, when=lambda *kinds, **_: not any(kind.shape for kind in kinds))(
+        _on_vectors(_op)
+    )
 
 
 @TRAINING.register("Gelu")

@@ -33,6 +33,7 @@ for _op in REDUCTIONS:
 TRAINING.register("ReduceSum")(_reduction("ReduceSum"))
 for _op in ("ReduceMean", "ReduceMax"):
     TRAINING.register(_op)(unchanged(_op))
+TRAINING.register("ReduceMin", when=lambda x, **_: not x.is_float)(unchanged("ReduceMin"))
 
 
 @TRAINING.rewrite("ReduceMax", when=lambda x, **_: x.is_float)
@@ -45,6 +46,12 @@ def pick_largest(x: Tensor, *, axes: Ints, keepdims: bool) -> Tensor:
     kept = range(x.rank) if keepdims else others
     shape = (1 if axis in axes else x.shape[axis] for axis in kept)
     return rows.reshape(-1).take(places, 0).reshape(*shape)
+
+
+@TRAINING.rewrite("ArgMax", when=lambda x, axis: x.dtype == "int64")
+def find_largest(x: Tensor, *, axis: int) -> Tensor:
+    is_largest = x.apply("Equal", x.reduce("ReduceMax", [axis]))
+    return is_largest.cast("int32").apply("ArgMax", axis=axis)
 
 
 @in_both("Slice")

@@ -1,0 +1,75 @@
+"""Passes that steer a lowered training graph round faults of the runtime that span nodes."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from samegraph.graph.flow import differentiable_inputs, downstream
+from samegraph.graph.model import Graph, Node
+from samegraph.graph.sketch import Sketch, Tensor
+
+_NEVER_IN_PLACE = ("Conv", "Gemm", "MatMul")
+_GIVE_EVERY_GRADIENT = ("BatchNormalization", "Concat", "LayerNormalization")
+
+
+def with_own_outputs(graph: Graph) -> Graph:
+    """Copies the outputs that nodes read too, which the runtime may leave in memory it frees."""
+    at_risk = {name for node in graph.nodes for name in node.inputs}
+    at_risk -= {node.output for node in graph.nodes if node.op in _NEVER_IN_PLACE}
+    fresh_name = Sketch(graph.types).fresh_name
+    copies = {name: fresh_name(name) for name in graph.outputs if name in at_risk}
+    nodes = (
+        Node(copy, "Reshape", (name,), copy, {"shape": graph.types[name].shape})
+        for name, copy in copies.items()
+    )
+    return replace(
+        graph,
+        nodes=(*graph.nodes, *nodes),
+        types=graph.types | {copy: graph.types[name] for name, copy in copies.items()},
+        outputs=tuple(copies.get(name, name) for name in graph.outputs),
+    )
+
+
+def without_stray_gradients(graph: Graph) -> Graph:
+    """Some gradient kernels serve operands that need none, and two for one tensor are an error.
+
+    Such operands get a zero added that depends on a parameter, so that their gradients are summed.
+    """
+    strays = _strays(graph)
+    if not strays:
+        return graph
+    sketch = Sketch(graph.types)
+    sketch.node_name = sketch.stem = "zero"
+    zero = _varying_zero(graph, sketch)
+    drawing = sketch.draw([zero])
+    nodes, types = drawing.nodes, graph.types | drawing.types
+    for node in graph.nodes:
+        if node.op in _GIVE_EVERY_GRADIENT:
+            sums = {x: sketch.fresh_name(x) for x in node.inputs if x in strays}
+            nodes += [Node(node.name, "Add", (x, zero.name), total) for x, total in sums.items()]
+            types |= {total: types[x] for x, total in sums.items()}
+            node = replace(node, inputs=tuple(sums.get(x, x) for x in node.inputs))
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes), types=types, weights=graph.weights | drawing.weights)
+
+
+def _strays(graph: Graph) -> set[str]:
+    """Any two of one type count, since the runtime merges tensors that are equal."""
+    varying = downstream(graph, graph.parameters)
+    fixed = [
+        name
+        for node in graph.nodes
+        if node.op in _GIVE_EVERY_GRADIENT and node.output in varying
+        for name in differentiable_inputs(graph, node)
+        if name not in varying
+    ]
+    counts = Counter(graph.types[name] for name in fixed)
+    return {name for name in fixed if counts[graph.types[name]] > 1}
+
+
+def _varying_zero(graph: Graph, sketch: Sketch) -> Tensor:
+    smallest = min(graph.parameters, key=lambda name: graph.types[name].size)
+    values = sketch.leaf(smallest, graph.types[smallest]).reshape(-1)
+    zeros = sketch.constant(np.zeros(values.shape, bool)).where(values, 0)
+    return zeros.reduce("ReduceSum", [0], keepdims=False)
