@@ -6,7 +6,16 @@ from samegraph.contracts import Program, Source, Target
 from samegraph.graph.layout import channels_last
 from samegraph.graph.model import Graph
 
-from . import convolutions, dense, elementwise, norms, pools, recurrent, tensors  # noqa: F401
+from . import (  # noqa: F401 (they register their operators)
+    broadcasting,
+    convolutions,
+    dense,
+    elementwise,
+    norms,
+    pools,
+    recurrent,
+    tensors,
+)
 from .table import OPERATORS
 
 

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints, halves, spans
+from samegraph.graph.sketch import Tensor
 
 from .table import OPERATORS
 from .windows import padding_of, with_named_padding
@@ -13,6 +15,23 @@ from .windows import padding_of, with_named_padding
 
 def _biased(y: tf.Tensor, b: tf.Tensor | None) -> tf.Tensor:
     return y if b is None else tf.nn.bias_add(y, b)
+
+
+def _confuses_conv3d(*_: TensorType, dilations: Ints, **__: Any) -> bool:
+    """Its shape inference swaps the dilations of the last two axes."""
+    return len(dilations) == 3 and dilations[1] != dilations[2]
+
+
+@OPERATORS.rewrite("Conv", when=_confuses_conv3d)
+def undilated(
+    x: Tensor, w: Tensor, *bias: Tensor, kernel: Ints, dilations: Ints, **rest: Any
+) -> Tensor:
+    """The filters get zeros in their gaps."""
+    window, w = spans(kernel, dilations), w.pad((0, 0, 0), (1, 1, 1))
+    for axis, (span, step) in enumerate(zip(window, dilations, strict=True), 2):
+        places = np.arange(span)
+        w = w.take(np.where(places % step, -1, places // step), axis)
+    return x.apply("Conv", w, *bias, kernel=window, dilations=(1, 1, 1), **rest)
 
 
 @OPERATORS.register("Conv", when=lambda *_, kernel, groups, **__: len(kernel) == 2 or groups == 1)
@@ -26,7 +45,6 @@ def conv(
     pads: Ints,
     dilations: Ints,
     groups: int,
-    types: list[TensorType],
     **_: Any,
 ) -> tf.Tensor:
     window = spans(kernel, dilations)
@@ -47,7 +65,11 @@ def conv(
     return _biased(tf.nn.conv2d(x, w, strides, padding, dilations=dilations), b)
 
 
-@OPERATORS.register("ConvTranspose", when=lambda *_, groups, **__: groups == 1)
+def _transposes_natively(*_: TensorType, groups: int, dilations: Ints, **__: Any) -> bool:
+    return groups == 1 and not _confuses_conv3d(dilations=dilations)
+
+
+@OPERATORS.register("ConvTranspose", when=_transposes_natively)
 def conv_transpose(
     x: tf.Tensor,
     w: tf.Tensor,

@@ -1,64 +1,45 @@
 """Arithmetic, logic and activations."""
 
-import itertools
-from typing import Any
-
 import tensorflow as tf
-
-from samegraph.graph.model import TensorType
 
 from .table import OPERATORS
 
-_UNARY = {
+_PLAIN = {
     "Abs": tf.abs,
+    "And": tf.logical_and,
     "Cast": tf.cast,
     "Ceil": tf.math.ceil,
     "Cos": tf.cos,
+    "Equal": tf.equal,
     "Erf": tf.math.erf,
     "Exp": tf.exp,
     "Floor": tf.floor,
     "IsNaN": tf.math.is_nan,
+    "Less": tf.less,
+    "LessOrEqual": tf.less_equal,
     "Log": tf.math.log,
+    "Max": tf.maximum,
+    "Min": tf.minimum,
+    "Mul": tf.multiply,
     "Neg": tf.negative,
     "Not": tf.logical_not,
+    "Or": tf.logical_or,
+    "Pow": tf.pow,
     "Relu": tf.nn.relu,
     "Sigmoid": tf.sigmoid,
     "Sign": tf.sign,
     "Sin": tf.sin,
     "Softplus": tf.nn.softplus,
     "Sqrt": tf.sqrt,
-    "Tanh": tf.tanh,
-}
-_BROADCASTING = {
-    "Add": tf.add,
-    "And": tf.logical_and,
-    "Equal": tf.equal,
-    "Less": tf.less,
-    "LessOrEqual": tf.less_equal,
-    "Max": tf.maximum,
-    "Min": tf.minimum,
-    "Mul": tf.multiply,
-    "Or": tf.logical_or,
-    "Pow": tf.pow,
     "Sub": tf.subtract,
+    "Tanh": tf.tanh,
     "Where": tf.where,
 }
-
-
-def broadcasts(*operands: TensorType, **_: Any) -> bool:
-    """The kernels merge neighbouring axes that broadcast alike, and then take five at most."""
-    columns = itertools.zip_longest(*(kind.shape[::-1] for kind in operands), fillvalue=1)
-    patterns = ([size == 1 for size in column] for column in columns if max(column) > 1)
-    return len(list(itertools.groupby(patterns))) <= 5
-
-
-for _op, _function in _UNARY.items():
+for _op, _function in _PLAIN.items():
     OPERATORS.register(_op)(_function)
-for _op, _function in _BROADCASTING.items():
-    OPERATORS.register(_op, when=broadcasts)(_function)
 
 
-@OPERATORS.register("Div", when=broadcasts)
+@OPERATORS.register("Div")
 def divide(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     return tf.realdiv(a, b) if a.dtype.is_floating else tf.truncatediv(a, b)
 

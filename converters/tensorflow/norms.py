@@ -1,11 +1,22 @@
 """Normalisations, of channels-last images, and softmax."""
 
+import math
+
 import tensorflow as tf
 
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints
+from samegraph.graph.sketch import Tensor
 
 from .table import OPERATORS
+
+
+@OPERATORS.rewrite("Softmax", when=lambda x, axis: len(x.shape) > 5)
+def softmax_of_fewer_axes(x: Tensor, *, axis: int) -> Tensor:
+    """oneDNN's takes five at most."""
+    merged = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+    return merged.apply("Softmax", axis=1).reshape(*x.shape)
+
 
 OPERATORS.register("Softmax")(tf.nn.softmax)
 OPERATORS.register("LogSoftmax")(tf.nn.log_softmax)

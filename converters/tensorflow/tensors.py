@@ -8,15 +8,12 @@ import tensorflow as tf
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints, halves
 
-from .elementwise import broadcasts
 from .table import OPERATORS
 
 OPERATORS.register("Reshape")(tf.reshape)
 OPERATORS.register("Transpose")(tf.transpose)
 OPERATORS.register("CumSum")(tf.cumsum)
-OPERATORS.register("Expand", when=lambda x, shape: broadcasts(x, TensorType(shape)))(
-    tf.broadcast_to
-)
+OPERATORS.register("Expand")(tf.broadcast_to)
 
 
 def _reduction(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
@@ -58,4 +55,8 @@ def _pads_natively(x: TensorType, *, pads: Ints, mode: str, **_: Any) -> bool:
 @OPERATORS.register("Pad", when=_pads_natively)
 def pad(x: tf.Tensor, *, pads: Ints, mode: str, value: float) -> tf.Tensor:
     widths = list(zip(*halves(pads), strict=True))
-    return tf.pad(x, widths, mode, x.dtype.as_numpy_dtype(value) if value else 0)
+    if mode == "constant" and (value or any(widths[0] + widths[-1])):
+        # A plain Pad is fused into a convolution even if it widens the batch or the channels.
+        filling = x.dtype.as_numpy_dtype(value)
+        return tf.raw_ops.PadV2(input=x, paddings=widths, constant_values=filling)
+    return tf.pad(x, widths, mode)
