@@ -11,7 +11,8 @@ from samegraph.cache import replacing, scratch_folder, write_atomically
 from samegraph.cli.main import main
 from samegraph.contracts import Target
 from samegraph.errors import Unavailable
-from samegraph.harness import model_files
+from samegraph.harness import reference
+from samegraph.harness.zoo_files import ZooFiles
 from samegraph.progress import Progress
 from samegraph.workers.environments import Environment, find_uv
 from samegraph.workers.frameworks import Recipe
@@ -92,8 +93,8 @@ def test_exports_survive_a_kill_and_each_other(cache, tmp_path):
 
 def test_damaged_files_are_made_again(empty_cache, lab, monkeypatch):
     borrowed = SimpleNamespace(worker=lab.reference())
-    monkeypatch.setattr(model_files, "start_reference", lambda *_: borrowed)
-    files = model_files.ModelFiles("mlp_small", Target(), None, Progress())
+    monkeypatch.setattr(reference, "start_reference", lambda *_: borrowed)
+    files = ZooFiles("mlp_small", reference.ReferenceWorker(Target(), None, Progress()))
     graph = files.graph(2)
     whole = {path: path.read_bytes() for path in graph.parent.rglob("*.*")}
     tensor = max(graph.parent.glob("tensors/*"), key=lambda path: path.stat().st_size)

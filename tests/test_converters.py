@@ -1,76 +1,52 @@
-"""Each operator's awkward cases, through the whole gate on every real framework."""
+"""The operators on every real framework: ONNX's own cases, and random nodes through the gate."""
 
-from functools import cache
-
-import numpy as np
 import pytest
-from onnx.reference import ReferenceEvaluator
 
-from samegraph.parity.observation import OUTPUT
 from samegraph.workers.frameworks import ALL
-from tests.support.networks import Network, every_kind
+from tests.support.networks import Network
+from tests.support.node_cases import onnx_cases, outcomes, prepared
+from tests.support.random_nodes import sheet
 
 
-def images():
-    return Network(4, 9, 8)
-
-
-def max_pool(kernel, stride, **attributes):
-    return images().add("MaxPool", kernel_shape=[kernel] * 2, strides=[stride] * 2, **attributes)
-
-
-def branches():
-    network = images()
-    left = network.conv(3, 4, 1, 1).add("Relu").last
+def wired():
+    """Branches, a weight used twice, an output that is read again, and awkward names."""
+    network = Network(4, 9, 8)
+    left = network.conv(3, 4, 1, 1, name="a/b: c").add("Relu").last
     network.add("MaxPool", on="input", kernel_shape=[3, 3], pads=[1] * 4)
-    return network.add("Concat", left, axis=-3).add("Concat", network.last, axis=2)
-
-
-def dense():
-    network = Network(6)
+    network.add("Concat", left, axis=-3).add("Concat", network.last, axis=2)
+    network.add("Mul", network.weight(7, 1, 1)).conv(6, 7, 3, 3, strides=[2, 2]).batch_norm(6)
+    network.add("ReduceMean", network.stored([2, 3]), keepdims=0).expose()
     shared = network.weight(6, 6)
-    network.add("Gemm", shared).add("Relu").add("Gemm", shared, network.weight(6), transB=1)
-    return network.add("Mul", "input")
-
-
-CASES = {
-    "conv, strided": images().conv(6, 4, 3, 3, strides=[2, 2], pads=[1] * 4),
-    "conv, uneven": images().conv(6, 4, 3, 2, strides=[1, 2], pads=[2, 0, 1, 1], bias=False),
-    "conv, same lower": images().conv(6, 4, 3, 3, strides=[2, 2], auto_pad="SAME_LOWER"),
-    "conv, dilated": images().conv(6, 4, 3, 3, dilations=[2, 2], pads=[2] * 4),
-    "conv, grouped": images().conv(6, 2, 3, 3, group=2),
-    "conv, depthwise": images().conv(4, 1, 3, 3, group=4, pads=[1] * 4),
-    "max pool, padded": max_pool(3, 2, pads=[1] * 4),
-    "max pool, ceil": max_pool(2, 2, ceil_mode=1),
-    "max pool, ceil into the padding": max_pool(2, 2, pads=[1] * 4, ceil_mode=1),
-    "average pool": images().add("AveragePool", kernel_shape=[3, 2], strides=[2, 2]),
-    "global average pool": images().add("GlobalAveragePool"),
-    "batch norm": images().conv(6, 4, 1, 1).batch_norm(6, epsilon=1e-2, momentum=0.7),
-    "branches": branches(),
-    "dense, one weight used twice": dense(),
-}
-NETWORKS = {name: network.classify() for name, network in CASES.items()} | {"all": every_kind()}
+    network.add("Gemm", shared, name="größe 0").add("Relu").expose()
+    return network.add("Gemm", shared, network.weight(6), transB=1).classify()
 
 
 @pytest.fixture(scope="module")
-def specimen_of(lab):
-    return cache(lambda case: lab.specimen(NETWORKS[case]))
+def specimens(lab):
+    return {"random": lab.specimen(sheet(0), batches=(None, None)), "wired": lab.specimen(wired())}
 
 
-@pytest.mark.parametrize("case", NETWORKS)
-def test_the_reference_means_what_onnx_means(specimen_of, case):
-    specimen = specimen_of(case)
-    program = specimen.evidence("infer").cases["program"]
-    (expected,) = ReferenceEvaluator(str(specimen.onnx)).run(None, program.inputs)
-    np.testing.assert_allclose(program.expected[OUTPUT]["head:0"], expected, atol=2e-5)
-
-
-@pytest.mark.parametrize("case", NETWORKS)
+@pytest.mark.parametrize("network", ["random", "wired"])
 @pytest.mark.parametrize("mode", ["infer", "train"])
 @pytest.mark.parametrize("backend", ALL)
-def test_parity(lab, specimen_of, backend, mode, case):
-    parity = lab.judge(specimen_of(case), backend, mode)
+def test_parity(lab, specimens, backend, mode, network):
+    parity = lab.judge(specimens[network], backend, mode)
     assert parity.verdict == "pass", parity.detail
+
+
+@pytest.fixture(scope="module")
+def node_cases(tmp_path_factory):
+    """Every fifth, and each operator's first. `make measure-operators` runs them all."""
+    folder = tmp_path_factory.mktemp("cases")
+    return [prepared(case, folder) for cases in onnx_cases().values() for case in cases[::5]]
+
+
+@pytest.mark.parametrize("backend", ALL)
+def test_onnxs_own_cases(lab, node_cases, backend):
+    readable = [case for case in node_cases if case.folder]
+    assert len(readable) > 150
+    found = outcomes(lab, backend, readable)
+    assert {name: outcome for name, outcome in found.items() if outcome != "pass"} == {}
 
 
 @pytest.mark.parametrize("mode", ["infer", "train"])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from samegraph.harness.model_files import reference_batch_size
+from samegraph.harness.subject import reference_batch_size
 from samegraph.optimizers import Optimizer
 from samegraph.parity.distance import relative_error
 from samegraph.workers.frameworks import ALL

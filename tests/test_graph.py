@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 from samegraph.errors import Unsupported
-from samegraph.graph.from_onnx import read_onnx
 from samegraph.graph.layout import channels_last
 from samegraph.graph.model import Node
 from samegraph.graph.modes import for_inference
 from samegraph.graph.operators import OperatorTable
 from samegraph.graph.store import graph_digest, load_graph, save_graph
+from samegraph.reading.from_onnx import read_at_batch
 from tests.support.networks import Network, every_kind
 
 
 @pytest.fixture
 def read(tmp_path):
-    return lambda network: read_onnx(network.save(tmp_path / "network.onnx"), 3)
+    return lambda network: read_at_batch(network.save(tmp_path / "network.onnx"), 3)
 
 
 @pytest.fixture
@@ -39,14 +39,13 @@ def test_auto_pad_with_a_stride(read, rule, pads):
 
 
 def test_missing_operators_are_listed_together(read):
-    with pytest.raises(Unsupported, match="no Softsign, Tanh"):
-        read(Network(4).add("Tanh").add("Softsign").classify())
+    assert "no Acos, Tan" in read(Network(4).add("Tan").add("Acos").classify()).opaque
 
 
 def test_a_refusal_names_its_node(read):
-    network = Network(1, 4, 4).add("AveragePool", kernel_shape=[3, 3], pads=[1] * 4, name="blur")
-    with pytest.raises(Unsupported, match=r"node blur .*padded"):
-        read(network.classify())
+    network = Network(4)
+    network.add("Mod", network.weight(4), fmod=1, name="rest")
+    assert read(network.classify()).opaque == "node rest (Mod): only integers are supported"
 
 
 def test_training_keeps_batch_norm_and_dropout_and_has_the_loss(graph):
@@ -93,8 +92,8 @@ def test_the_digest_follows_structure_and_weights(graph, tmp_path):
 def test_an_operator_table_fails_loudly(graph):
     table = OperatorTable("toy")
     table.register("Relu")(abs)
-    assert table.apply(Node("n", "Relu", ("x",), "y"), [-2]) == 2
+    assert table.apply(Node("n", "Relu", ("x",), "y"), [-2], {}) == 2
     with pytest.raises(ValueError, match="Relu is registered twice"):
         table.register("Relu")(abs)
     with pytest.raises(Unsupported, match="toy converter has no Add, BatchNormalization, Conv"):
-        table.require(graph)
+        table.lower(graph)

@@ -4,7 +4,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from samegraph.cli.main import main
-from samegraph.graph.from_onnx import read_onnx
+from samegraph.reading.from_onnx import read_at_batch
 from samegraph.workers.frameworks import ALL
 from samegraph.zoo.catalogue import NETWORKS
 from tests.support.commands import ROOT
@@ -38,7 +38,7 @@ def test_googlenet_infers_alike_everywhere(lab, tmp_path):
 )
 def test_the_export_keeps_what_training_needs(lab, tmp_path, model, op, count):
     lab.reference().call("export", model=model, path=str(tmp_path / "model.onnx"))
-    graph = read_onnx(tmp_path / "model.onnx", 2)
+    graph = read_at_batch(tmp_path / "model.onnx", 2)
     assert len(graph.nodes_of(op)) == count
     assert graph.parameter_count == PARAMETERS[model]
 

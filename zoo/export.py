@@ -16,7 +16,7 @@ from samegraph.graph.model import TensorType
 from samegraph.graph.shapes import spelt
 
 from .binding import Loaded
-from .folding import fold, set_dropout
+from .folding import fold
 
 _OPSET = 20
 _PREFIX = "network."
@@ -35,7 +35,6 @@ class _Flat(nn.Module):
 def export_network(loaded: Loaded, name: str, path: Path) -> None:
     """One of the zoo's, with a free batch dimension."""
     model = _exported(loaded, loaded.examples(), ["logits"], dynamic_shapes=(({0: "batch"},),))
-    fold(model)
     _save(model, name, path)
 
 
@@ -62,7 +61,6 @@ def export_module(loaded: Loaded, types: dict[str, TensorType], path: Path) -> l
     if not outputs:
         raise BadModel("it returns no tensors")
     model = _exported(loaded, inputs, [f"{x}_out" if x in inputs else x for x in outputs])
-    set_dropout(model, training=False)
     _save(model, type(loaded.network).__name__, path)
     parameters = loaded.network.named_parameters(remove_duplicate=False)
     return [name for name, parameter in parameters if parameter.requires_grad]
@@ -94,7 +92,7 @@ def _exported(
 
 
 def _save(model: ir.Model, name: str, path: Path) -> None:
-    common.RemoveUnusedNodesPass()(model)
+    fold(model)
     _name_after_modules(model)
     # The exporter's notes hold stack traces, with the paths of this machine.
     common.ClearMetadataAndDocStringPass()(model)

@@ -7,38 +7,38 @@ from onnxscript import optimizer
 
 
 def fold(model: ir.Model) -> None:
-    weights = weight_names(model)
+    weights = _weight_names(model)
 
     def keeps_weights(node: ir.Node) -> bool | None:
         return False if any(value and value.name in weights for value in node.inputs) else None
 
     # The folder deletes a Dropout that is switched off.
-    set_dropout(model, training=True)
+    _set_dropout(model, training=True)
     optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=keeps_weights)
-    set_dropout(model, training=False)
+    _set_dropout(model, training=False)
     for node in model.graph:
         if node.op_type == "Conv" and len(node.inputs) == 3:
             bias = node.inputs[2]
-            values = constant(bias)
+            values = _constant(bias)
             # PyTorch's exporter gives a convolution without a bias one made of zeros.
             if values is not None and bias.name not in weights and not values.any():
                 node.resize_inputs(2)
     common.RemoveUnusedNodesPass()(model)
 
 
-def weight_names(model: ir.Model) -> set[str]:
+def _weight_names(model: ir.Model) -> set[str]:
     """The float tensors stored in the file, as opposed to those that folding makes."""
     return {
         name for name, value in model.graph.initializers.items() if value.dtype.is_floating_point()
     }
 
 
-def constant(value: ir.Value | None) -> np.ndarray | None:
+def _constant(value: ir.Value | None) -> np.ndarray | None:
     tensor = None if value is None else ir.convenience.get_const_tensor(value)
     return None if tensor is None else np.asarray(tensor.numpy())
 
 
-def set_dropout(model: ir.Model, training: bool) -> None:
+def _set_dropout(model: ir.Model, training: bool) -> None:
     for node in model.graph:
         if node.op_type == "Dropout":
             switch = ir.node("Constant", [], {"value": ir.tensor(np.array(training))})

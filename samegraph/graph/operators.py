@@ -74,7 +74,7 @@ class OperatorTable:
                 if (rule := self._rule(node, lowered.types)) is None:
                     nodes.append(node)
                 else:
-                    waiting += reversed(_expand(node, rule, lowered, state, sketch))
+                    waiting += reversed(expand(node, rule, lowered, state, sketch))
             except Unsupported as error:
                 missing.add(f"{node.op} {error}".strip())
         if missing:
@@ -114,7 +114,7 @@ class OperatorTable:
         return [values[name] for name in graph.outputs]
 
 
-def _expand(
+def expand(
     node: Node, rule: Callable[..., Any], graph: Graph, state: set[str], sketch: Sketch
 ) -> list[Node]:
     """The nodes that stand for one. Their types and constants are added to the graph."""

@@ -140,8 +140,8 @@ class Tensor:
         starts, ends = ((0,) * (self.rank - len(side)) + tuple(side) for side in (starts, ends))
         if mode == "constant" and min(starts + ends) < 0 < max(starts + ends):
             # Padding first, since a crop may reach into the other side's padding.
-            widened = self.pad(*([max(pad, 0) for pad in side] for side in (starts, ends)), value)
-            return widened.pad(*([min(pad, 0) for pad in side] for side in (starts, ends)))
+            widened = self.pad([max(x, 0) for x in starts], [max(x, 0) for x in ends], value)
+            return widened.pad([min(x, 0) for x in starts], [min(x, 0) for x in ends])
         sides = enumerate(zip(self.shape, starts, ends, strict=True))
         cropped = self.parts({axis: range(max(-a, 0), n - max(-b, 0)) for axis, (n, a, b) in sides})
         pads = tuple(max(pad, 0) for pad in (*starts, *ends))

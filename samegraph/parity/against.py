@@ -14,10 +14,20 @@ from samegraph.graph.shapes import spelt
 from samegraph.parity.distance import HUGE, LEAST_BOUND, norm, relative_error
 from samegraph.parity.engines import ENGINES
 from samegraph.parity.noise import bound_for, nudged_inputs
-from samegraph.reading.file import in_order, node_name
+from samegraph.reading.file import has_body, in_order, node_name
 from samegraph.results import Parity
 
-_RESEMBLES = 0.7  # unrelated tensors of one size are about 1.4 apart
+_ALIKE, _CLOSE = 0.7, 0.05  # unrelated tensors of one size are about 1.4 apart
+_LONGEST_REWRITE = 8  # nodes
+
+
+@dataclass(frozen=True)
+class _Suspect:
+    node: onnx.NodeProto
+    tensor: str
+    error: float
+    likeness: str
+    """The model's tensor that is nearest to it."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +42,9 @@ def _trace(path: Path, inputs: Arrays, is_whole: bool) -> _Trace:
     graph = onnx.load(path, format="protobuf", load_external_data=False).graph
     outputs, reached, nodes = [value.name for value in graph.output], set(inputs), []
     for node in in_order(graph):
-        has_body = any(attribute.HasField("g") for attribute in node.attribute)
-        if has_body or (reached.intersection(node.input) and node.op_type not in ("Shape", "Size")):
+        if has_body(node) or (
+            reached.intersection(node.input) and node.op_type not in ("Shape", "Size")
+        ):
             reached.update(node.output)
             nodes.append(node)
     inner = [name for node in nodes if is_whole for name in node.output if name]
@@ -85,45 +96,40 @@ def _inconclusive(detail: str) -> Parity:
 
 
 def _departure(ours: _Trace, theirs: _Trace, wrong: dict[str, float], allowed: float) -> Parity:
-    """The first node on the way to a wrong output that resembles a tensor of ours, but is not it.
-
-    An optimiser makes tensors that the model lacks, so those with no likeness are passed over.
-    """
-    nearest = _Likenesses(ours.values)
-    suspects, leading = [], set(wrong)
-    for node in reversed(theirs.nodes):
-        for name in leading.intersection(node.output, theirs.values):
-            error, like = nearest.of(theirs.values[name])
-            if error > allowed or name in wrong:
-                leading.update(node.input)
-                suspects.append((node, name, error, like))
-    suspects.reverse()
     name, error = next(iter(wrong.items()))
     detail = f"its output {name} is off by {error:.1e}, where {allowed:.1e} is allowed"
-    if not suspects:
-        return Parity(verdict="fail", part="against", detail=detail, allowed=allowed)
-    alike = [each for each in suspects if allowed < each[2] < _RESEMBLES]
-    # A likeness far downstream says less than the place where the trail was first lost.
-    is_close = alike and suspects.index(alike[0]) < 12 and not _lost_at_name(suspects[0], ours)
-    node, name, error, like = alike[0] if is_close else suspects[0]
-    how = f"is off from {like} by {error:.1e}" if allowed < error < _RESEMBLES else "is unlike any"
-    return Parity(
-        verdict="fail",
-        first_bad_node=node_name(node),
-        part="against",
-        direction="forward",
-        detail=f"the other file departs at node {node_name(node)}: {name} {how}"
-        f"{'' if allowed < error < _RESEMBLES else ' tensor of the model'}; {detail}",
-        error=error if math.isfinite(error) else None,
-        allowed=allowed,
-        node=_described(node, theirs.values),
-    )
+    parity = Parity(verdict="fail", part="against", detail=detail, allowed=allowed)
+    if suspects := _suspects(ours, theirs, set(wrong), allowed):
+        first = _culprit(suspects, ours, allowed)
+        how = "is unlike any tensor of the model"
+        if allowed < first.error < _ALIKE:
+            how, parity.error = f"is off from {first.likeness} by {first.error:.1e}", first.error
+        parity.first_bad_node, parity.direction = node_name(first.node), "forward"
+        parity.node = _described(first.node, theirs.values)
+        place = f"at node {parity.first_bad_node}: {first.tensor} {how}"
+        parity.detail = f"the other file departs {place}; {detail}"
+    return parity
 
 
-def _lost_at_name(suspect: tuple[onnx.NodeProto, str, float, str], ours: _Trace) -> bool:
-    """Whether the model has the same operator making a tensor of the same name."""
-    node, name = suspect[:2]
-    return any(own.op_type == node.op_type and name in own.output for own in ours.nodes)
+def _suspects(ours: _Trace, theirs: _Trace, wrong: set[str], allowed: float) -> list[_Suspect]:
+    """The nodes between the wrong outputs and the last tensors that the model has too."""
+    nearest, suspects, leading = _Likenesses(ours.values), [], set(wrong)
+    for node in reversed(theirs.nodes):
+        for name in sorted(leading.intersection(node.output, theirs.values)):
+            error, likeness = nearest.of(theirs.values[name])
+            if error > allowed or name in wrong:
+                leading.update(node.input)
+                suspects.append(_Suspect(node, name, error, likeness))
+    return suspects[::-1]
+
+
+def _culprit(suspects: list[_Suspect], ours: _Trace, allowed: float) -> _Suspect:
+    """A rewrite makes tensors that the model lacks, so a near miss soon after says more."""
+    namesakes = {(node.op_type, name) for node in ours.nodes for name in node.output}
+    for each in suspects[:_LONGEST_REWRITE]:
+        if allowed < each.error < _CLOSE or (each.node.op_type, each.tensor) in namesakes:
+            return each
+    return suspects[0]
 
 
 class _Likenesses:

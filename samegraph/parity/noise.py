@@ -1,7 +1,8 @@
 """How much rounding a check must forgive.
 
 Noise is the distance between float32 runs whose values differ by a few roundings. Their distance
-from float64 would not do: a fault in the framework that makes them would widen its own bounds.
+from float64 counts only for the whole program, and only so far: a fault in the framework that
+makes them would otherwise widen its own bounds.
 """
 
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ _NOISE_MULTIPLE = 5
 _NUDGE = 8 * ROUNDOFF
 _PROGRAM_PAIRS = 3
 _WINOGRAD_ERROR = 4e-3
+_WIDEST_FOR_BIAS = 1e-3
 
 
 def node_bounds(builder: Builder, case: Case, device: str) -> Bounds:
@@ -67,6 +69,8 @@ def program_bounds(builder: Builder, case: Case, device: str) -> Bounds:
             largest = max((e for name, e in group.items() if graph.types[name].is_float), default=0)
             bounds[kind] = max(bounds[kind], min(bound_for(largest), limit))
 
+    # A long sum, such as a softmax over a vocabulary, loses its small terms alike in every run.
+    widen(errors_between(plain, case.expected, case.floors), limit=_WIDEST_FOR_BIAS)
     for _ in range(_PROGRAM_PAIRS):
         nudges = dict(_nudges(values, _NUDGE, random))
         for operation in (np.add, np.subtract):

@@ -114,6 +114,10 @@ def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
             yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
 
 
+def has_body(node: onnx.NodeProto) -> bool:
+    return any(attribute.HasField("g") for attribute in node.attribute)
+
+
 def node_name(node: onnx.NodeProto) -> str:
     """A node without a name goes by its operator and its output."""
     return str(node.name or f"{node.op_type}({next(filter(None, node.output), '')})")

@@ -15,7 +15,14 @@ from samegraph.errors import BadModel, Unsupported, summary
 from samegraph.graph.loss import with_loss
 from samegraph.graph.model import Graph
 from samegraph.graph.sketch import Sketch, Tensor
-from samegraph.reading.file import OnnxFile, check_node_count, in_order, node_name, open_onnx
+from samegraph.reading.file import (
+    OnnxFile,
+    check_node_count,
+    has_body,
+    in_order,
+    node_name,
+    open_onnx,
+)
 from samegraph.reading.inputs import Inputs, Request, declared_inputs, index_ranges, resolve
 from samegraph.reading.numbers import as_written
 from samegraph.reading.operators import READERS
@@ -82,8 +89,9 @@ class _Reading:
         proto = self._proto = _inlined(file.model)
         self._needed = {value.name for value in proto.output}
         self._nodes: list[onnx.NodeProto] = []
+        has_control_flow = any(map(has_body, proto.node))  # a body may read any tensor
         for node in reversed(in_order(proto)):
-            if self._needed.intersection(node.output):
+            if has_control_flow or self._needed.intersection(node.output):
                 self._needed.update(filter(None, node.input))
                 self._nodes.append(node)
         self._nodes.reverse()
@@ -159,7 +167,8 @@ class _Reading:
                 f"node {name} ({node.op_type}) is malformed: {summary(error)}"
             ) from error
         for output, tensor in zip(node.output, results, strict=False):
-            if output and tensor.maker and tensor.name.startswith(f"{self._sketch.stem}~"):
+            is_new = isinstance(tensor, Tensor) and tensor.name.startswith(f"{self._sketch.stem}~")
+            if output and is_new and tensor.maker:
                 tensor.name = output
             self._tensors[output] = tensor
 

@@ -11,7 +11,7 @@ class Network:
     def __init__(self, *sample_shape):
         self.last = "input"
         self._shape = ("batch", *sample_shape)
-        self._nodes, self._stored = [], []
+        self._nodes, self._stored, self._exposed = [], [], []
         self._random = np.random.default_rng(0)
 
     def stored(self, values):
@@ -34,6 +34,10 @@ class Network:
         self._nodes.append(helper.make_node(op, inputs, [self.last], name, **attributes))
         return self
 
+    def expose(self):
+        self._exposed.append(self.last)
+        return self
+
     def conv(self, filters, channels, *kernel, bias=True, **attributes):
         weights = [self.weight(filters, channels, *kernel), *([self.weight(filters)] * bias)]
         return self.add("Conv", *weights, **attributes)
@@ -44,7 +48,7 @@ class Network:
 
     def classify(self):
         self.add("Flatten")
-        width = self._model(opset=22).graph.output[0].type.tensor_type.shape.dim[1].dim_value
+        width = self._model(opset=22).graph.output[-1].type.tensor_type.shape.dim[1].dim_value
         weight = self.weight(5, width, deviation=width**-0.5)
         return self.add("Gemm", weight, self.weight(5), transB=1, name="head")
 
@@ -57,11 +61,15 @@ class Network:
             self._nodes,
             "network",
             [helper.make_tensor_value_info("input", TensorProto.FLOAT, self._shape)],
-            [helper.make_tensor_value_info(self.last, TensorProto.FLOAT, None)],
+            [
+                helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
+                for name in (*self._exposed, self.last)
+            ],
             self._stored,
         )
         opsets = [helper.make_opsetid("", opset)]
-        return shape_inference.infer_shapes(helper.make_model(graph, opset_imports=opsets))
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+        return shape_inference.infer_shapes(model)
 
 
 def every_kind():

@@ -33,8 +33,8 @@ def _with_scaled_operand(graph, node, position, keep_value):
     constants = {"factor": np.full_like(value, 1.001), "offset": offset}
     inputs = (*node.inputs[:position], "planted", *node.inputs[position + 1 :])
     changed = [
-        Node("scaled", "Mul", (name, "factor"), "scaled"),
-        Node("planted", "Add", ("scaled", "offset"), "planted"),
+        Node(node.name, "Mul", (name, "factor"), "scaled"),
+        Node(node.name, "Add", ("scaled", "offset"), "planted"),
         replace(node, inputs=inputs),
     ]
     return replace(

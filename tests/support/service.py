@@ -43,6 +43,26 @@ class Service(backend_service.Service, reference_service.Service):
                     return f"wrong: {name} is {actual.ravel()[:6]}, not {expected.ravel()[:6]}"
         return "pass"
 
+    def converted_operators(self, folder):
+        graph = Evidence(Path(folder)).program().graph
+        program = self._builder.converter.convert(graph, self._builder.target, None)
+        if hasattr(program.native, "code"):  # PyTorch's program keeps the graph as it came
+            return [
+                getattr(node.target, "__name__", "").title() for node in program.native.graph.nodes
+            ]
+        return [node.op for node in program.graph.nodes]
+
+    def optimise(self, original, result):
+        import onnxruntime as ort
+
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.optimized_model_filepath = result
+        ort.InferenceSession(original, options, ["CPUExecutionProvider"])
+
+    def interpreter(self):
+        return sys.executable
+
     def zoo_parameters(self, model):
         import torch
 

@@ -7,6 +7,7 @@ from . import (  # noqa: F401 (they register their readers)
     recurrent,
     reductions,
     resizing,
+    sequences,
     spatial,
     tensors,
 )
