@@ -34,7 +34,7 @@ def main() -> int:
                     trouble = parity.verdict != "pass" and f"{parity.detail} {parity.node or ''}"
                 except Failure as error:
                     trouble = f"{error.status}: {error}"
-                    lab.close()
+                    lab.dismiss_backends()
                 outcomes.append(not trouble)
                 if trouble:
                     print(f"{family}, seed {seed}, {backend} ({mode}): {trouble}", flush=True)

@@ -1,16 +1,14 @@
 """The Python API. Keyword arguments are the command's flags, with underscores."""
 
-import copy
-import json
 import os
 import sys
 from collections.abc import Mapping
 from dataclasses import fields
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
-from samegraph.errors import UsageError, summary
+from samegraph.errors import UsageError
+from samegraph.harness.packing import packed
 from samegraph.harness.plan import make_plan
 from samegraph.harness.run import execute, start_results
 from samegraph.options import GateOptions, RunOptions, VerifyOptions
@@ -60,30 +58,12 @@ def _spelt(value: Any) -> str:
     return "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
-def _packed(module: Any, example_inputs: Any) -> bytes:
-    """A copy on the CPU for the workers, after a line that tells them where its classes are."""
-    import cloudpickle
-    import torch
-
-    def on_cpu(tensor: Any) -> Any:
-        return tensor.detach().cpu()
-
-    try:
-        examples = torch.utils._pytree.tree_map_only(torch.Tensor, on_cpu, example_inputs)
-        is_on_cpu = all(x.device.type == "cpu" for x in (*module.parameters(), *module.buffers()))
-        packed = cloudpickle.dumps((module if is_on_cpu else copy.deepcopy(module).cpu(), examples))
-    except Exception as error:
-        raise UsageError(f"the module cannot be sent to a worker: {summary(error)}") from error
-    folders = [str(Path(folder).absolute()) for folder in sys.path]
-    return f"{json.dumps(folders)}\n".encode() + bytes(packed)
-
-
 def _execute(
     kind: type[GateOptions], model: Any, examples: Any, options: dict[str, Any]
 ) -> Results:
     payload = None
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
-        payload, model = _packed(model, examples), type(model).__name__
+        payload, model = packed(model, examples), type(model).__name__
     elif examples is not None:
         raise UsageError("example_inputs go with a PyTorch module; give others as inputs=PATH")
     flags = {

@@ -65,3 +65,10 @@ def test_the_command(path, tmp_path):
     results = samegraph.verify(path, against=tmp_path / "again.onnx", device="cpu")
     assert not results.ok
     assert "the other file departs at node second" in " ".join(str(results).split())
+
+
+def test_a_lost_output_fails(lab, tmp_path):
+    path = every_kind().expose().add("Tanh").save(tmp_path / "net.onnx")
+    model = onnx.load(path)
+    model.graph.output.pop()
+    assert "the other file gives head:0, and" in compared(lab, path, model)["detail"]

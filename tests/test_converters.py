@@ -3,6 +3,7 @@
 import pytest
 
 from samegraph.workers.frameworks import ALL
+from tests.support.fusions import fusions
 from tests.support.networks import Network
 from tests.support.node_cases import onnx_cases, outcomes, prepared
 from tests.support.random_nodes import sheet
@@ -23,10 +24,14 @@ def wired():
 
 @pytest.fixture(scope="module")
 def specimens(lab):
-    return {"random": lab.specimen(sheet(0), batches=(None, None)), "wired": lab.specimen(wired())}
+    return {
+        "random": lab.specimen(sheet(0), batches=(None, None)),
+        "fusions": lab.specimen(fusions(), batches=(None, None)),
+        "wired": lab.specimen(wired()),
+    }
 
 
-@pytest.mark.parametrize("network", ["random", "wired"])
+@pytest.mark.parametrize("network", ["random", "fusions", "wired"])
 @pytest.mark.parametrize("mode", ["infer", "train"])
 @pytest.mark.parametrize("backend", ALL)
 def test_parity(lab, specimens, backend, mode, network):

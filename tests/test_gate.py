@@ -99,6 +99,8 @@ def test_a_graph_that_departs_from_its_source_fails_every_backend(lab):
         ([1, 0], [0, 0], 100, 0.01),
         ([np.nan, 4], [3, 4], 0, np.inf),
         ([3], [3, 3], 0, np.inf),
+        ([-np.inf, 3, 5], [-3e38, 3, 4], 0, 0.2),
+        ([0, 3, 4], [-np.inf, 3, 4], 0, np.inf),
     ],
 )
 def test_relative_error(actual, expected, floor, error):
@@ -108,3 +110,12 @@ def test_relative_error(actual, expected, floor, error):
 @pytest.mark.parametrize(("timed", "small"), [(1, 1), (2, 2), (9, 3), (11, 11), (17, 1), (128, 2)])
 def test_the_reference_batch_divides_the_timed_one(timed, small):
     assert reference_batch_size(timed) == small
+
+
+def test_a_fault_in_a_twin_of_an_earlier_node(lab):
+    network = Network(8, 40, 40).conv(8, 8, 3, 3, pads=[1] * 4)
+    specimen = lab.specimen(network.conv(8, 8, 3, 3, pads=[1] * 4, name="twin"))
+    (nodes,) = specimen.evidence("train").nodes()
+    assert nodes.graph.types["twin:0"].shape == (2, 8, 8, 8)
+    parity = lab.judge(specimen, "onnxruntime+weight-gradient", "train")
+    assert place(parity) == ("fail", "nodes", "twin", "backward")

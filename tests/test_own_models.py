@@ -145,6 +145,7 @@ def test_a_smaller_batch_serves_only_where_samples_stay_apart(
 
 
 PROJECT = """
+import numpy as np
 import torch
 from torch import nn
 
@@ -157,8 +158,12 @@ class Tagger(nn.Module):
         super().__init__()
         self.reader, self.picture = Reader(WORDS), nn.Conv2d(3, 4, 3, bias=False)
         self.norm, self.drop, self.head = nn.BatchNorm2d(4), nn.Dropout(0.1), nn.Linear(24, 3)
+        self.frozen, self.noise = nn.Linear(4, 4), torch.tensor(np.random.randn(4)).float()
 
     def forward(self, tokens, image, scale=1.0):
+        image -= 0.5
+        with torch.no_grad():
+            image = self.frozen(image) + self.noise
         seen = self.norm(self.picture(image)).view(len(image), -1)
         joined = torch.cat([self.reader(tokens), seen], 1)
         return {"tags": self.head(self.drop(joined)) * scale, "best": joined.argmax(1)}
@@ -204,10 +209,9 @@ def test_a_factory_that_fails_is_bad_input(tmp_path, capsys):
 SCRIPT = """
 import json, sys, torch, samegraph
 
-class Own(torch.nn.Linear):
-    def forward(self, x):
-        return super().forward(x).tanh()
+from own import Own
 
+Own.forward = lambda self, x: torch.nn.Linear.forward(self, x).tanh()  # unlike the file
 module = Own(4, 3)
 before = module.weight.clone()
 options = {"backends": "onnxruntime", "device": "cpu", "mode": "train"}
@@ -218,11 +222,12 @@ print(json.dumps([(row.model, row.batch_size, row.parameters) for row in results
 """
 
 
-def test_a_module_from_python(lab):
+def test_a_module_from_python(lab, tmp_path):
     """In a Python that has PyTorch, with this one's packages behind its own."""
     python = lab.worker("pytorch", "infer").call("interpreter")
     own = [folder for folder in sys.path if Path(folder).name == "site-packages"]
-    script = f"import sys; sys.path += {[str(ROOT), *own]}\n{SCRIPT}"
+    (tmp_path / "own.py").write_text("import torch\nclass Own(torch.nn.Linear): forward = None")
+    script = f"import sys; sys.path += {[str(ROOT), str(tmp_path), *own]}\n{SCRIPT}"
     done = bench("-c", script, command=[python])
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == [["Own", 5, 15]]

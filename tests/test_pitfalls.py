@@ -82,6 +82,14 @@ CASES = {
     "Clip at opset 7": ("Clip", [-2, 0.5, 3], [], {"max": 1.0}, 7, [-2, 0.5, 1]),
     "Unsqueeze at opset 7": ("Unsqueeze", [1, 2], [], {"axes": [1]}, 7, [[1], [2]]),
     "ReduceSum at opset 7": ("ReduceSum", [[1, 2], [3, 4]], [], {"axes": [0]}, 7, [[4, 6]]),
+    "nearest at a third": (
+        *("Resize", counting(9), ["", [1 / 3]]),
+        *({"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}, 13, [1, 4, 7]),
+    ),
+    "a size by a scale that float32 rounds down": (
+        *("Resize", np.ones(30), ["", [0.7]], {}, 13, np.ones(21)),
+    ),
+    "nearest at opset 10": ("Resize", counting(4), [[0.75]], {}, 10, [1, 3, 4]),
     "Resize at opset 10": ("Resize", [[1, 3]], [[1, 2]], {"mode": "linear"}, 10, [[1, 2, 3, 3]]),
 }
 

@@ -100,7 +100,7 @@ def test_what_trains(tmp_path):
     ("network", "loss"),
     [
         (Network(4).classify(), CROSS_ENTROPY),
-        (Network(4).classify().add("Softmax"), SQUARED_ERROR),
+        (Network(4).classify().add("Softmax").add("Identity"), SQUARED_ERROR),
         (Network(2, 4, 4).conv(2, 2, 1, 1), SQUARED_ERROR),
         (Network(4).add("Floor"), None),
     ],
@@ -132,3 +132,68 @@ def test_recordings(tmp_path, form):
         onnx.save_tensor(onnx.numpy_helper.from_array(array), folder / f"input_{index}.pb")
     recording = read_recording("--inputs", folder if form == "folder" else tmp_path / form, "input")
     np.testing.assert_equal(by_name("--inputs", recording, ["a", "b"], "input"), arrays)
+
+
+def test_named_and_unnamed_arrays_in_one_npz(tmp_path):
+    np.savez(tmp_path / "x.npz", [1], b=[2])
+    found = by_name(
+        "--inputs", read_recording("--inputs", tmp_path / "x.npz", "input"), "ab", "input"
+    )
+    assert (found["a"], found["b"]) == (1, 2)
+
+
+def parsed(tmp_path, text, opset=20):
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]>'
+    onnx.save(onnx.parser.parse_model(header + text), tmp_path / "m")
+    return read_at_batch(tmp_path / "m", None)
+
+
+NORM = "<float[2] s = {1, 1}, float[2] m = {0, 0}>"
+
+
+@pytest.mark.parametrize(
+    ("text", "opset", "reason"),
+    [
+        (
+            f"g (float[2, 2] x) => (float[2, 2] y) {NORM}"
+            "{ y, a, b, c, d = BatchNormalization(x, s, m, m, s) }",
+            13,
+            "from before opset 14",
+        ),
+        (
+            f"g (float16[2, 2] x) => (float16[2, 2] y) {NORM}"
+            "{ y = BatchNormalization(x, s, m, m, s) }",
+            15,
+            "mixed precision",
+        ),
+        (
+            "g (int32[2] x) => (int32[4] y) <float[1] s = {2}>"
+            '{ y = Resize <mode = "linear"> (x, , s) }',
+            13,
+            "interpolating int32",
+        ),
+        (
+            "g (float[2] x) => (float[2] y) { y = own.Leaky(x) }"
+            '<domain: "own", opset_import: ["": 20]> Leaky <slope: float = 0.5> (a) => (b)'
+            "{ b = LeakyRelu <alpha: float = @slope> (a) }",
+            20,
+            "default attributes",
+        ),
+        (
+            "g (float[4] x, int64[1] a0) => (float[4] y) {"
+            + " ".join(f"a{n + 1} = Add(a{n}, a{n})" for n in range(1200))
+            + " y = Reshape(x, a1200) }",
+            20,
+            "known only at run time",
+        ),
+    ],
+    ids=["old training form", "half", "integers", "function", "long chain"],
+)
+def test_what_would_be_misread_has_no_canonical_graph(tmp_path, text, opset, reason):
+    assert reason in parsed(tmp_path, text, opset).opaque
+
+
+def test_equal_weights_that_were_stored_once_train_apart(tmp_path):
+    body = "{ t = Identity(s) h = Mul(x, s) y = Mul(h, t) }"
+    graph = parsed(tmp_path, f"g (float[2, 2] x) => (float[2, 2] y) {NORM} {body}")
+    assert graph.parameter_count == 4

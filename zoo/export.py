@@ -11,7 +11,7 @@ from onnx_ir.passes import common
 from torch import nn
 
 from samegraph.contracts import BoundModule
-from samegraph.errors import BadModel, summary
+from samegraph.errors import BadModel, Failure, summary
 from samegraph.graph.model import TensorType
 from samegraph.graph.shapes import spelt
 
@@ -53,17 +53,31 @@ def export_module(loaded: Loaded, types: dict[str, TensorType], path: Path) -> l
     }
     loaded.network.eval()
     try:
-        with torch.no_grad():
-            outputs = loaded.outputs(list(inputs), list(inputs.values()))
+        outputs = loaded.outputs(list(inputs), [x.clone() for x in inputs.values()])
     except Exception as error:
         shapes = ", ".join(f"{name}={spelt(kind.shape)}" for name, kind in types.items())
         raise BadModel(f"it does not run on {shapes}: {summary(error)}") from error
     if not outputs:
         raise BadModel("it returns no tensors")
-    model = _exported(loaded, inputs, [f"{x}_out" if x in inputs else x for x in outputs])
+    reached, names = _with_gradients(outputs), [f"{x}_out" if x in inputs else x for x in outputs]
+    del outputs
+    try:
+        model = _exported(loaded, inputs, names)
+    except torch.onnx.OnnxExporterError as error:  # its own text is only advice on reporting it
+        raise Failure(f"PyTorch cannot export it: {summary(error.__cause__ or error)}") from error
     _save(model, type(loaded.network).__name__, path)
     parameters = loaded.network.named_parameters(remove_duplicate=False)
-    return [name for name, parameter in parameters if parameter.requires_grad]
+    return [name for name, parameter in parameters if id(parameter) in reached]
+
+
+def _with_gradients(outputs: dict[str, torch.Tensor]) -> set[int]:
+    """The leaves that autograd reaches. ONNX knows nothing of `no_grad` and `detach`."""
+    seen, waiting = set(), [output.grad_fn for output in outputs.values()]
+    while waiting:
+        if (step := waiting.pop()) is not None and step not in seen:
+            seen.add(step)
+            waiting += [earlier for earlier, _ in step.next_functions]
+    return {id(step.variable) for step in seen if hasattr(step, "variable")}
 
 
 def _exported(

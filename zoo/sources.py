@@ -1,13 +1,17 @@
 """Builds the PyTorch module of a model, wherever it comes from."""
 
+import copy
 import difflib
 import json
+import random
 import sys
 from collections.abc import Iterable
 from importlib import import_module, util
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -19,11 +23,13 @@ from .catalogue import NETWORKS
 from .modules import build, seeded
 
 _TOKENS = 128
+_handed_out: WeakSet[nn.Module] = WeakSet()
 
 
 def load(origin: Origin, seed: int, needs_weights: bool = True) -> Loaded:
     """Weights that are not the model's own are drawn only if they are needed."""
-    torch.manual_seed(seed)
+    for set_seed in (torch.manual_seed, np.random.seed, random.seed):
+        set_seed(seed)
     if origin.kind not in _UNTRAINED:
         return _WITH_WEIGHTS[origin.kind](origin)
     network, shape, is_trained = _UNTRAINED[origin.kind](origin.location)
@@ -126,6 +132,9 @@ def _from_python(origin: Origin) -> Loaded:
     if not isinstance(network, nn.Module):
         wanted = "an nn.Module, or a module and its example inputs"
         raise BadModel(f"{origin.member} must give {wanted}, not {type(made).__name__}")
+    # Two programs must not share a module: the gate's switches its dropout off.
+    network = copy.deepcopy(network) if network in _handed_out else network
+    _handed_out.add(network)
     return Loaded(network, example)
 
 

@@ -18,6 +18,7 @@ class SourceNetwork(nn.Module):
         super().__init__()
         self.network, self._call, self._graph = bound.network.eval(), bound.call, graph
         self._loss_nodes = loss_nodes(graph)
+        self._changes_inputs: bool | None = None
         expected = sorted(node.attributes["ratio"] for node in graph.nodes_of("Dropout"))
         for layer in self.network.modules():
             if isinstance(layer, nn.Dropout):
@@ -39,7 +40,14 @@ class SourceNetwork(nn.Module):
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         graph = self._graph
-        outputs = self._call(*inputs[: len(inputs) - len(graph.targets)])
+        given = inputs[: len(inputs) - len(graph.targets)]
+        if self._changes_inputs is False:
+            outputs = self._call(*given)
+        else:  # a module that works in place would get other inputs on each call
+            with torch.inference_mode(False):
+                copies = [x.clone() for x in given]
+            outputs = self._call(*copies)
+            self._changes_inputs = any(x._version for x in copies)
         if not graph.training:
             return tuple(outputs)
         values = dict(zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=False))

@@ -47,9 +47,12 @@ def with_loss(graph: Graph) -> Graph:
 
 
 def _are_logits(graph: Graph, output: Tensor) -> bool:
-    is_probability = any(node.output == output.name for node in graph.nodes_of("Softmax"))
+    makers = {name: node for node in graph.nodes for name in node.outputs}
+    last = makers[output.name]
+    while last.op == "Reshape" and last.inputs[0] in makers:
+        last = makers[last.inputs[0]]
     has_classes = output.rank == 2 or (output.rank == 3 and output.name == "logits")
-    return has_classes and output.shape[-1] > 1 and not is_probability
+    return has_classes and output.shape[-1] > 1 and last.op != "Softmax"
 
 
 def _squared_error(output: Tensor, target: Tensor) -> Tensor:

@@ -56,7 +56,7 @@ class Graph:
     loss: str | None = None
     """The output to differentiate. A graph without one is an inference graph."""
     targets: tuple[str, ...] = ()
-    """The inputs that only the loss reads."""
+    """The last inputs, which only the loss reads."""
     ranges: dict[str, int] = field(default_factory=dict)
     """How many values an integer input may take, where the graph shows it."""
     opaque: str | None = None
@@ -73,7 +73,7 @@ class Graph:
 
     @property
     def model_inputs(self) -> tuple[str, ...]:
-        return tuple(name for name in self.inputs if name not in self.targets)
+        return self.inputs[: len(self.inputs) - len(self.targets)]
 
     @property
     def model_outputs(self) -> tuple[str, ...]:

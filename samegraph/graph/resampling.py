@@ -9,6 +9,8 @@ from samegraph.errors import Unsupported
 from samegraph.graph.model import Array
 from samegraph.graph.sketch import Tensor
 
+_MOST_TAPS = 2**24
+
 
 @dataclass(frozen=True)
 class Method:
@@ -27,12 +29,16 @@ Taps = tuple[Array, Array]
 
 def taps(method: Method, size: int, new_size: int, scale: float | None = None) -> Taps:
     scale = new_size / size if scale is None else scale
-    # Rounded, so that a position that is whole on paper is whole here.
-    centres = _centres(method.coordinates, size, new_size, scale).round(9)[:, None]
+    if new_size * 4 / min(scale if method.antialias else 1, 1) > _MOST_TAPS:
+        raise Unsupported("so long an axis is not supported")
+    # Which position is nearest is decided in float32, as the engines decide it.
+    index = np.arange(new_size, dtype=np.float32 if method.mode == "nearest" else np.float64)
+    centres = _centres(method.coordinates, size, index, scale).astype(float).round(9)[:, None]
     if method.mode == "nearest":
         nearest = {
             "floor": np.floor(centres),
             "ceil": np.ceil(centres),
+            "simple": np.ceil(centres) if scale < 1 else np.floor(centres),  # until opset 11
             "round_prefer_floor": np.ceil(centres - 0.5),
             "round_prefer_ceil": np.floor(centres + 0.5),
         }[method.rounding]
@@ -51,8 +57,8 @@ def taps(method: Method, size: int, new_size: int, scale: float | None = None) -
     return positions.clip(0, size - 1).astype(np.int64), weights / weights.sum(1, keepdims=True)
 
 
-def _centres(coordinates: str, size: int, new_size: int, scale: float) -> Array:
-    index, exact_size = np.arange(new_size, dtype=float), scale * size
+def _centres(coordinates: str, size: int, index: Array, scale: float) -> Array:
+    new_size, exact_size = len(index), scale * size
     halfway = (index + 0.5) / scale - 0.5
     match coordinates:
         case "half_pixel":
@@ -84,5 +90,7 @@ def resampled(x: Tensor, axis: int, chosen: Taps) -> Tensor:
             return x
     if positions.shape[1] == 1:
         return x.take(positions[:, 0], axis)
+    if not x.type.is_float:
+        raise Unsupported(f"interpolating {x.dtype} is not supported")
     spread = weights.reshape(*weights.shape, *(1,) * (x.rank - axis - 1))
     return (x.take(positions, axis) * spread).reduce("ReduceSum", [axis + 1], keepdims=False)

@@ -14,7 +14,7 @@ from samegraph.graph.padding import Ints
 from samegraph.graph.shapes import Shape, result_type, spelt
 
 _LARGEST_FOLDED = 2**24
-_FOLDING_BUDGET = 2**29  # elements in all, so that a small file cannot fill the memory
+_FOLDING_BUDGET = 2**28  # elements in all, so that a small file cannot fill the memory
 
 
 @dataclass(eq=False)
@@ -58,12 +58,21 @@ class Tensor:
 
     def static(self) -> Array:
         """Its value, which must follow from the file alone."""
-        if self.value is not None:
-            return self.value
-        if self.maker is None or self.maker.op not in FOLDED or self.size > _LARGEST_FOLDED:
-            raise Unsupported(f"it needs the value of {self.name}, which is known only at run time")
-        operands = [operand.static() for operand in self.maker.operands]
-        return _fold(self.maker.op, operands, self.maker.attributes, self.dtype)
+        values: dict[Tensor, Array] = {}
+        waiting = [self]
+        while waiting:
+            tensor, step = waiting[-1], waiting[-1].maker
+            if tensor.value is not None or tensor in values:
+                values.setdefault(waiting.pop(), np.asarray(tensor.value))
+            elif step is None or step.op not in FOLDED or tensor.size > _LARGEST_FOLDED:
+                raise Unsupported(f"it needs the value of {self.name}, known only at run time")
+            elif unknown := [operand for operand in step.operands if operand not in values]:
+                waiting += unknown
+            else:
+                self.sketch.spend(tensor.size)
+                operands = [values[operand] for operand in step.operands]
+                values[tensor] = _fold(step.op, operands, step.attributes, tensor.dtype)
+        return values[self]
 
     def ints(self) -> list[int]:
         return [int(number) for number in self.static().reshape(-1)]
@@ -133,6 +142,7 @@ class Tensor:
 
     def flip(self, axis: int) -> "Tensor":
         size = self.shape[axis]
+        self.sketch.spend(size)
         return self.take(np.arange(size)[::-1], axis) if size > 1 else self
 
     def pad(self, starts: Ints, ends: Ints, value: float = 0, mode: str = "constant") -> "Tensor":
@@ -183,6 +193,11 @@ class Sketch:
             name = f"{wanted or self.stem}~{self._made}"
         self._taken.add(name)
         return name
+
+    def spend(self, elements: int) -> None:
+        if elements > min(_LARGEST_FOLDED, self._budget):
+            raise Unsupported("the constants that it would take are too large")
+        self._budget -= elements
 
     def leaf(self, name: str, kind: TensorType) -> Tensor:
         return Tensor(self, name, kind.shape, kind.dtype)

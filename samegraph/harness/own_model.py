@@ -7,8 +7,8 @@ import numpy as np
 
 from samegraph.cache import file_digest
 from samegraph.errors import UsageError
-from samegraph.graph.model import Arrays, Graph
-from samegraph.graph.shapes import spelt
+from samegraph.graph.model import Array, Arrays, Graph
+from samegraph.graph.shapes import GATES, spelt
 from samegraph.graph.store import save_arrays, save_graph
 from samegraph.harness.model_source import ModelSource, stored_origin
 from samegraph.harness.plan import Plan
@@ -28,6 +28,7 @@ _MANY_ACTIVATIONS = 100_000_000
 class OwnModel:
     def __init__(self, plan: Plan, reference: ReferenceWorker, scratch: Path) -> None:
         self._plan, self._reference, self._scratch = plan, reference, scratch
+        self._is_code = plan.origin.kind in ("python", "object")
         # The recordings come first, since a module takes a while to load.
         recording = read_recording("--inputs", plan.inputs, "input") if plan.inputs else []
         expect = plan.expect or (plan.inputs if plan.inputs and has_outputs(plan.inputs) else None)
@@ -40,7 +41,7 @@ class OwnModel:
         self._declared = source.declared(request, named)
         self._given = by_name("--inputs", recording, self._declared, "input") if recording else {}
         missing = [name for name in self._declared if name not in self._given]
-        if self._outputs and missing and (plan.inputs or not source.examples):
+        if self._outputs and missing and (plan.inputs or not (self._is_code and source.examples)):
             raise UsageError(f"--expect needs the inputs that gave it; {missing[0]} is missing")
         for name, array in self._given.items():
             if plan.shapes.get(name, array.shape) != array.shape:
@@ -66,16 +67,16 @@ class OwnModel:
             save_arrays(fed, self._scratch),
             save_arrays(self._expected(graph), self._scratch),
         )
-        is_code = self._plan.origin.kind in ("python", "object")
         recorded = self._handle.inputs, self._handle.outputs
         return Subject(
             path,
             inputs.batch_size,
             self._handle,
             self._for_reference,
-            identity=None if is_code else (file_digest(file.path), *recorded),
+            identity=None if self._is_code else (file_digest(file.path), *recorded),
             shapes={name: list(kind.shape) for name, kind in inputs.types.items()},
-            notes=[] if self._plan.origin.is_module else _notes_on_batch_norm(graph),
+            warnings=_notes_on_samples(graph, inputs.batch_size),
+            training_warnings=[] if self._plan.origin.is_module else _notes_on_batch_norm(graph),
         )
 
     def _read(self, inputs: Inputs) -> tuple[OnnxFile, Graph, Path]:
@@ -106,7 +107,7 @@ class OwnModel:
                 continue
             is_telling = array.min() != array.max() or not array.ndim or self._outputs
             if is_telling:
-                usable[name] = array[np.arange(kind.shape[0]) % len(array)] if array.ndim else array
+                usable[name] = _resized(array, kind.shape[0]) if array.ndim else array
         return usable
 
     def _expected(self, graph: Graph) -> Arrays:
@@ -143,6 +144,23 @@ class OwnModel:
         fed = {name: x.astype(graph.types[name].dtype) for name, x in fed.items()}
         index = save_arrays(fed, self._scratch)
         return path, replace(self._handle, file=self._handle.file and str(file.path), inputs=index)
+
+
+def _resized(example: Array, batch_size: int) -> Array:
+    """Further samples hold the example's values, which suit the model, in another order."""
+    rows = example.reshape(len(example), -1)[np.arange(batch_size) % len(example)]
+    rows[len(example) :] = np.random.default_rng(0).permuted(rows[len(example) :], axis=1)
+    return rows.reshape(batch_size, *example.shape[1:])
+
+
+def _notes_on_samples(graph: Graph, batch_size: int) -> list[str]:
+    batches = {graph.types[x.inputs[0]].shape[1] for x in graph.nodes if x.op in GATES}
+    if all(size % batch_size == 0 for size in batches):
+        return []
+    return [
+        f"The batch is taken to be {batch_size}, but a recurrent layer sees {min(batches)}. If time"
+        " is the first axis, samples per second are really steps per second."
+    ]
 
 
 def _grows_by_batch(few: Graph, many: Graph, small: int, large: int) -> bool:

@@ -46,6 +46,7 @@ def execute(plan: Plan, results: Results, progress: Progress) -> None:
             _save(plan, results)
             return
         subject = prepare(plan, reference, scratch)
+        results.warnings += subject.warnings
         modes = _possible_modes(plan, subject, results)
         plan = replace(plan, modes=modes, reproducers=plan.reproducers or logs)
 
@@ -77,10 +78,10 @@ def _possible_modes(plan: Plan, subject: Subject, results: Results) -> tuple[str
         obstacle = "it has no canonical graph"
     elif not graph.training:
         obstacle = "none of its outputs has a gradient"
-    elif plan.timing and not graph.parameters:
+    elif not graph.parameters and (plan.timing or plan.origin.is_module):
         obstacle = "it has no weights to train"
     else:
-        results.warnings += subject.notes
+        results.warnings += subject.training_warnings
         return plan.modes
     if plan.modes == ("train",):
         raise UsageError(f"{plan.origin.name} cannot be trained: {graph.opaque or obstacle}")

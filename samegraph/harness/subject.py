@@ -30,7 +30,8 @@ class Subject:
     identity: object
     """What a verdict depends on beside the graph; nothing, if that cannot be told."""
     shapes: dict[str, list[int]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    training_warnings: list[str] = field(default_factory=list)
 
     @cached_property
     def graph(self) -> Graph:

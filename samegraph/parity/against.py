@@ -14,7 +14,7 @@ from samegraph.graph.shapes import spelt
 from samegraph.parity.distance import HUGE, LEAST_BOUND, norm, relative_error
 from samegraph.parity.engines import ENGINES
 from samegraph.parity.noise import bound_for, nudged_inputs
-from samegraph.reading.file import has_body, in_order, node_name
+from samegraph.reading.file import bodies_of, in_order, node_name
 from samegraph.results import Parity
 
 _ALIKE, _CLOSE = 0.7, 0.05  # unrelated tensors of one size are about 1.4 apart
@@ -42,7 +42,7 @@ def _trace(path: Path, inputs: Arrays, is_whole: bool) -> _Trace:
     graph = onnx.load(path, format="protobuf", load_external_data=False).graph
     outputs, reached, nodes = [value.name for value in graph.output], set(inputs), []
     for node in in_order(graph):
-        if has_body(node) or (
+        if bodies_of(node) or (
             reached.intersection(node.input) and node.op_type not in ("Shape", "Size")
         ):
             reached.update(node.output)
@@ -66,12 +66,12 @@ def compare_files(
         {renamed[name]: x for name, x in batches[0].items() if name in renamed},
     )
     ours, theirs = _trace(paths[0], inputs, False), _trace(paths[1], others, False)
-    if len(ours.outputs) != len(theirs.outputs) and not set(theirs.outputs) <= set(ours.outputs):
-        counts = f"{len(theirs.outputs)} outputs, and the model {len(ours.outputs)}"
-        return Parity(verdict="fail", part="against", detail=f"the other file has {counts}")
-    by_name = set(theirs.outputs) <= set(ours.outputs)
-    pairs = dict(zip(theirs.outputs, theirs.outputs if by_name else ours.outputs, strict=True))
-    pairs = {other: own for other, own in pairs.items() if own in ours.values}
+    by_name = set(ours.outputs) <= set(theirs.outputs)
+    if len(ours.outputs) != len(theirs.outputs) and not by_name:
+        both = f"gives {', '.join(theirs.outputs)}, and the model {', '.join(ours.outputs)}"
+        return Parity(verdict="fail", part="against", detail=f"the other file {both}")
+    paired = zip(ours.outputs if by_name else theirs.outputs, ours.outputs, strict=True)
+    pairs = {other: own for other, own in paired if own in ours.values}
     if not all(np.isfinite(ours.values[name]).all() for name in pairs.values()):
         return _inconclusive("the model's own outputs are not finite on these inputs")
 

@@ -8,13 +8,15 @@ from functools import reduce
 import numpy as np
 
 from samegraph.graph.flow import differentiable_inputs, downstream
-from samegraph.graph.model import Arrays, Graph, Node
+from samegraph.graph.model import Arrays, Graph, Node, TensorType
 from samegraph.graph.sketch import Sketch
 from samegraph.parity.kinks import off_kinks
+from samegraph.parity.twins import checked_types, corner
 
 _MARK = "#"
 # Compilers slow down on huge graphs, and a cut holds all its tensors several times over.
 _MOST_NODES, _MOST_ELEMENTS = 400, 30_000_000
+_Sized = dict[str, list[TensorType]]
 
 
 def original_name(name: str) -> str:
@@ -30,8 +32,9 @@ def cuts(graph: Graph, values: Arrays, seed: int) -> Iterator[tuple[Graph, Array
     floats = (name for name in graph.model_inputs if graph.types[name].is_float)
     varying = downstream(graph, [*graph.parameters, *floats]) if graph.training else set()
     random = np.random.default_rng([seed, 2])
-    for nodes in _shares(graph):
-        cut, inputs = _cut(graph, nodes, values, varying)
+    sized = checked_types(graph)
+    for nodes in _shares(graph, sized):
+        cut, inputs = _cut(graph, nodes, sized, values, varying)
         if graph.training and cut.parameters:
             cut = with_cotangents(cut)
             for name in cut.targets:
@@ -39,11 +42,11 @@ def cuts(graph: Graph, values: Arrays, seed: int) -> Iterator[tuple[Graph, Array
         yield cut, inputs
 
 
-def _shares(graph: Graph) -> Iterator[list[Node]]:
+def _shares(graph: Graph, sized: _Sized) -> Iterator[list[Node]]:
     share: list[Node] = []
     held = 0
     for node in graph.nodes:
-        size = sum(graph.types[name].size for name in (*node.inputs, *node.outputs))
+        size = sum(kind.size for kind in sized[node.output])
         if share and (len(share) == _MOST_NODES or held + size > _MOST_ELEMENTS):
             yield share
             share, held = [], 0
@@ -53,25 +56,25 @@ def _shares(graph: Graph) -> Iterator[list[Node]]:
 
 
 def _cut(
-    graph: Graph, share: Sequence[Node], values: Arrays, varying: set[str]
+    graph: Graph, share: Sequence[Node], sized: _Sized, values: Arrays, varying: set[str]
 ) -> tuple[Graph, Arrays]:
-    nodes, types, parameters = [], {}, []
+    nodes, parameters = [], []
+    types: dict[str, TensorType] = {}
     buffers: list[str] = []
     inputs: Arrays = {}
     weights: Arrays = {}
     for index, node in enumerate(share):
-        operands = [graph.weights.get(name, values.get(name)) for name in node.inputs]
         leaves = tuple(f"{name}{_MARK}{index}.{place}" for place, name in enumerate(node.inputs))
         trained = varying.intersection(differentiable_inputs(graph, node))
-        moved = off_kinks(node, [np.asarray(operand) for operand in operands])
+        types |= dict(zip((*leaves, *node.outputs), sized[node.output], strict=True))
+        whole = [graph.weights[x] if x in graph.weights else values[x] for x in node.inputs]
+        moved = off_kinks(node, list(map(corner, whole, sized[node.output])))
         for name, leaf, value in zip(node.inputs, leaves, moved, strict=True):
-            types[leaf] = graph.types[name]
             (weights if name in trained or name in graph.weights else inputs)[leaf] = value
             if name in trained:
                 parameters.append(leaf)
         buffers += leaves[3:] if node.op == "BatchNormalization" else ()
         nodes.append(replace(node, inputs=leaves))
-        types |= {name: graph.types[name] for name in node.outputs}
     outputs = tuple(name for node in nodes for name in node.outputs)
     state = tuple(parameters), tuple(buffers)
     return Graph(tuple(nodes), types, tuple(inputs), outputs, weights, *state), inputs

@@ -58,7 +58,7 @@ class Reference:
         if program and not all(np.isfinite(x).all() for x in _arrays(program.expected)):
             return _inconclusive("the reference's own results are not finite on these inputs")
         if departure := witness(program):
-            return departure
+            return (program and _too_noisy(program.bounds)) or departure
         if program:
             evidence.add_program(program := _rounded(program))
         tensors = tuple(name for node in graph.nodes for name in node.outputs)

@@ -100,9 +100,8 @@ def check_node_count(count: int) -> None:
 def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
     for node in graph.node:
-        for attribute in node.attribute:
-            for inner in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from _graphs(inner)
+        for body in bodies_of(node):
+            yield from _graphs(body)
 
 
 def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
@@ -111,11 +110,11 @@ def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
         yield from (sparse.values, sparse.indices)
     for node in graph.node:
         for attribute in node.attribute:
-            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+            yield from [attribute.t] * attribute.HasField("t") + list(attribute.tensors)
 
 
-def has_body(node: onnx.NodeProto) -> bool:
-    return any(attribute.HasField("g") for attribute in node.attribute)
+def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [g for each in node.attribute for g in [each.g] * each.HasField("g") + list(each.graphs)]
 
 
 def node_name(node: onnx.NodeProto) -> str:

@@ -9,20 +9,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, inliner
+from onnx import helper
 
 from samegraph.errors import BadModel, Unsupported, summary
 from samegraph.graph.loss import with_loss
 from samegraph.graph.model import Graph
 from samegraph.graph.sketch import Sketch, Tensor
-from samegraph.reading.file import (
-    OnnxFile,
-    check_node_count,
-    has_body,
-    in_order,
-    node_name,
-    open_onnx,
-)
+from samegraph.reading.file import OnnxFile, bodies_of, in_order, node_name, open_onnx
+from samegraph.reading.functions import inlined
 from samegraph.reading.inputs import Inputs, Request, declared_inputs, index_ranges, resolve
 from samegraph.reading.numbers import as_written
 from samegraph.reading.operators import READERS
@@ -64,32 +58,13 @@ def _is_tensor(value: onnx.ValueInfoProto) -> bool:
     return value.type.WhichOneof("value") in ("tensor_type", None)
 
 
-def _inlined(model: onnx.ModelProto) -> onnx.GraphProto:
-    if not model.functions:
-        return model.graph
-    bodies, sizes = {(f.domain, f.name): f.node for f in model.functions}, dict[Any, int]()
-
-    def size(nodes: Any, depth: int) -> int:
-        if depth > 100:
-            raise BadModel("its functions call one another without end")
-        for key in {(node.domain, node.op_type) for node in nodes} & set(bodies) - set(sizes):
-            sizes[key] = size(bodies[key], depth + 1)
-        return sum(sizes.get((node.domain, node.op_type), 1) for node in nodes)
-
-    check_node_count(size(model.graph.node, 0))
-    try:
-        return inliner.inline_local_functions(model).graph
-    except Exception as error:
-        raise Unsupported(f"its functions cannot be inlined ({summary(error)})") from error
-
-
 class _Reading:
     def __init__(self, file: OnnxFile, inputs: Inputs, trained: Collection[str] | None) -> None:
         self._file, self._inputs = file, inputs
-        proto = self._proto = _inlined(file.model)
+        proto = self._proto = inlined(file.model)
         self._needed = {value.name for value in proto.output}
         self._nodes: list[onnx.NodeProto] = []
-        has_control_flow = any(map(has_body, proto.node))  # a body may read any tensor
+        has_control_flow = any(map(bodies_of, proto.node))  # a body may read any tensor
         for node in reversed(in_order(proto)):
             if has_control_flow or self._needed.intersection(node.output):
                 self._needed.update(filter(None, node.input))
@@ -108,6 +83,8 @@ class _Reading:
             self._tensors[name] = self._sketch.weight(name, array, is_constant=not is_trained)
         self._stored = {tensor.name for tensor in stored}
         self._parameters = {name for name in self._stored if not self._tensors[name].is_constant}
+        # PyTorch's older exporter stores equal weights once, and names the others by Identity.
+        self._copied = set(self._parameters) if trained is None else set()
         self._literal = self._stored | {n.output[0] for n in self._nodes if n.op_type == "Constant"}
         self._baked_batch: str | None = None
 
@@ -130,11 +107,13 @@ class _Reading:
             self._check_output_batches()
         except BadModel as error:
             raise BadModel(self._baked_batch or str(error)) from error
-        outputs = []
+        outputs, makers = [], {name: node for node in self._nodes for name in node.output}
         for name in bare.outputs:
             if name in self._inputs.types or name in self._stored:
                 raise Unsupported(f"its output {name} is not computed by any node")
-            self._sketch.node_name = next(node_name(n) for n in self._nodes if name in n.output)
+            if not isinstance(self._tensors[name], Tensor):
+                raise Unsupported(f"its output {name} is a sequence")
+            self._sketch.node_name = node_name(makers[name])
             outputs.append(self._sketch.named(self._tensors[name], name))
         drawing = self._sketch.draw(outputs)
         graph = replace(
@@ -157,6 +136,11 @@ class _Reading:
             if node.op_type == "Reshape" and node.input[1] in self._literal:
                 self._note_baked_batch(name, *(self._tensors[x] for x in node.input))
             made = self._call(READERS[node.op_type], node, operands)
+            if node.op_type == "Identity" and node.input[0] in self._copied:
+                made = self._sketch.weight(
+                    self._sketch.fresh_name(node.output[0]), made.value, False
+                )
+                self._parameters.add(made.name)
             results = [made] if isinstance(made, Tensor) else made
             if unmade := self._needed.intersection(node.output[len(results) :]):
                 raise Unsupported(f"its output {min(unmade)} is not supported")
@@ -178,7 +162,7 @@ class _Reading:
         if not takes_any and (unknown := set(attributes) - accepted):
             raise Unsupported(f"its attribute {min(unknown)} is not supported")
         count = len(node.output)
-        if node.op_type != "Split":
+        if node.op_type == "LSTM":  # its cell state is made only for those who read it
             count = max(n + 1 for n, name in enumerate(node.output) if name in self._needed)
         context = {"opset": self._file.opset, "sketch": self._sketch, "output_count": count}
         return reader(*operands, **attributes | {k: context[k] for k in accepted & set(context)})
@@ -206,10 +190,22 @@ class _Reading:
             )
 
     def _check_output_batches(self) -> None:
-        for value in self._proto.output if self._baked_batch else ():
-            dims, shape = value.type.tensor_type.shape.dim, self._tensors[value.name].shape
-            if dims and dims[0].dim_param and shape[:1] != (self._inputs.batch_size,):
-                raise BadModel(self._baked_batch)
+        if not self._baked_batch:
+            return
+        given = _named_sizes(self._proto.input, self._tensors)
+        made = _named_sizes(self._proto.output, self._tensors)
+        if any(made.get(name, size) != size for name, size in given.items()):
+            raise BadModel(self._baked_batch)
+
+
+def _named_sizes(values: Any, tensors: dict[str, Tensor]) -> dict[str, int]:
+    return {
+        dim.dim_param: size
+        for value in values
+        if isinstance(tensor := tensors.get(value.name), Tensor)
+        for dim, size in zip(value.type.tensor_type.shape.dim, tensor.shape, strict=False)
+        if dim.dim_param
+    }
 
 
 @cache

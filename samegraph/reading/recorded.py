@@ -3,16 +3,14 @@
 import math
 import re
 import zipfile
-import zlib
 from collections.abc import Collection
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
-from samegraph.errors import Unsupported, UsageError
+from samegraph.errors import UsageError
 from samegraph.graph.model import Array, Arrays
 from samegraph.graph.shapes import check_size
 from samegraph.limits import available_memory
@@ -47,14 +45,7 @@ def read_recording(flag: str, path: Path, kind: str) -> Recording:
         raise ValueError("it is not an npz, npy or pb file" if head else "it is empty")
     except OSError as error:
         raise UsageError(f"{flag}: cannot read {path}: {error.strerror or error}") from error
-    except (
-        ValueError,
-        EOFError,
-        zipfile.BadZipFile,
-        zlib.error,
-        DecodeError,
-        Unsupported,
-    ) as error:
+    except Exception as error:  # zipfile, NumPy and protobuf each have many ways to refuse
         raise UsageError(f"{flag}: cannot read {path}: {error}") from error
 
 
@@ -126,7 +117,8 @@ def by_name(flag: str, recording: Recording, names: Collection[str], kind: str) 
     if len(recording) > len(names) or (kind == "input" and len(recording) < len(names)):
         count = f"{len(recording)} unnamed array{'s' * (len(recording) > 1)}"
         raise UsageError(f"{flag} holds {count}, which does not suit the model: {known}")
-    return dict(zip(names, (each.array for each in recording), strict=False))
+    rest = (each.array for each in recording if each.name not in named)
+    return named | dict(zip((name for name in names if name not in named), rest, strict=False))
 
 
 def as_type(name: str, array: Array, dtype: str, count: int | None) -> Array:

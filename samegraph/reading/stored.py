@@ -36,7 +36,9 @@ def check_tensor(tensor: onnx.TensorProto, model: Path) -> str | None:
         return location
     if dtype:
         values = getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))
-        if len(values) != count and len(tensor.raw_data) != needed:
+        is_raw = tensor.HasField("raw_data")
+        is_whole = len(tensor.raw_data) == needed if is_raw else len(values) == count
+        if not is_whole or tensor.HasField("segment"):
             raise BadModel(f"the data of {what} does not match its shape, {spelt(tensor.dims)}")
     return None
 
@@ -79,7 +81,7 @@ def array_of(tensor: onnx.TensorProto, model: Path) -> Array:
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
         return np.asarray(numpy_helper.to_array(tensor))
     location, offset, _ = _place(tensor)
-    count, file = math.prod(shape), model.parent / location
+    count, file = math.prod(shape), _beside(model, location)
     if count < 2**20:  # each map holds a file open
         return np.fromfile(file, dtype, count, offset=offset).reshape(shape)
     return np.asarray(np.memmap(file, dtype, "r", offset, shape))

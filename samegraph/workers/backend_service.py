@@ -60,6 +60,7 @@ def load_builder(
     except Exception as error:
         raise Unavailable(f"the framework does not import ({summary(error)})") from error
     details = runner_module.configure(settings)
+    gc.freeze()  # so that no later collection walks the framework
     details |= {"python": platform.python_version(), "numpy": np.__version__}
     return Builder(converter_module, runner_module, settings), details
 

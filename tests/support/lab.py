@@ -95,6 +95,10 @@ class Lab:
         worker = self.loaded(specimen, backend, mode, **settings)
         return Parity(**worker.call("check", evidence=str(specimen.evidence_folder(mode))))
 
+    def dismiss_backends(self):
+        for key in set(self._workers) - {"reference"}:
+            self._workers.pop(key).close()
+
     def close(self):
         while self._workers:
             self._workers.popitem()[1].close()

@@ -57,7 +57,7 @@ def prepared(case, parent):
         for count in (len(inputs), 1, 0):
             fed = dict(list(inputs.items())[:count])
             graph = _read(case.model, fed, inputs, folder / "model.onnx")
-            if "only at run time" not in (graph.opaque or ""):
+            if "known only at run time" not in (graph.opaque or ""):
                 break
     except BadModel as error:
         return NodeCase(case.name, op, None, str(error))

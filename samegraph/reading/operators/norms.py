@@ -12,6 +12,11 @@ def _as_images(x: Tensor) -> Tensor:
     return x if x.rank == 4 else x.reshape(*x.shape[:2], 1, -1)
 
 
+def _require_one_type(*operands: Tensor) -> None:
+    if len({operand.dtype for operand in operands}) > 1:
+        raise Unsupported("mixed precision is not supported")
+
+
 @reads("BatchNormalization")
 def batch_norm(
     x: Tensor,
@@ -29,6 +34,7 @@ def batch_norm(
 ) -> Tensor | list[Tensor]:
     if not spatial or (opset < 14 and output_count > 1):
         raise Unsupported("this form from before opset 14 is not supported")
+    _require_one_type(x, scale, mean)
     if not training_mode and mean.value is not None and variance.value is not None:
         settings = {"epsilon": epsilon, "momentum": momentum, "training": True}
         y = _as_images(x).apply("BatchNormalization", scale, shift, mean, variance, **settings)
@@ -70,6 +76,7 @@ def layer_norm(
 def rms_norm(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
+    _require_one_type(x, scale)
     power = (x * x).reduce("ReduceMean", range(x.axis(axis), x.rank))
     return x / (power + epsilon).apply("Sqrt") * scale
 

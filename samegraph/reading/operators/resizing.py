@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from samegraph.errors import BadModel
 from samegraph.graph.decompositions.spatial import RESIZE_METHODS
 from samegraph.graph.padding import Ints
@@ -12,15 +14,13 @@ from samegraph.graph.sketch import Tensor
 
 from .table import reads
 
-_LONGEST_AXIS = 2**24
-
 
 @reads("Upsample")
 def upsample(
     x: Tensor, given: Tensor | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()
 ) -> Tensor:
     factors = scales if given is None else given.static().tolist()
-    method = Method(mode.replace("bilinear", "linear"), "asymmetric", "floor")
+    method = Method(mode.replace("bilinear", "linear"), "asymmetric", "simple")
     return _resized(x, method, _by_scale(x, range(x.rank), factors))
 
 
@@ -61,7 +61,9 @@ def resize(
 
 def _by_scale(x: Tensor, axes: Ints, scales: Sequence[float]) -> dict[int, tuple[int, float]]:
     pairs = zip(axes, scales, strict=True)
-    return {axis: (math.floor(x.shape[axis] * scale), scale) for axis, scale in pairs}
+    return {
+        axis: (int(np.float32(x.shape[axis]) * np.float32(scale)), scale) for axis, scale in pairs
+    }
 
 
 def _resized(x: Tensor, method: Method, wanted: dict[int, tuple[int, float]]) -> Tensor:
@@ -69,8 +71,8 @@ def _resized(x: Tensor, method: Method, wanted: dict[int, tuple[int, float]]) ->
     changed = {axis: each for axis, each in wanted.items() if each[1] != 1}
     shape = [changed.get(axis, (size,))[0] for axis, size in enumerate(x.shape)]
     check_size("its result", shape)
-    if not all(0 < size <= _LONGEST_AXIS for size, _ in changed.values()):
-        raise BadModel(f"it resizes an axis beyond the limits of 1 and {_LONGEST_AXIS:,}")
+    if not all(shape):
+        raise BadModel("it resizes an axis to nothing")
     along = {axis: taps(method, x.shape[axis], *each) for axis, each in changed.items()}
     if x.rank == 4 and x.type.is_float and along and set(along) <= {2, 3}:
         # Frameworks round a nearest position in their own ways, unless the factor is whole.

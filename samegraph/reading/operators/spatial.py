@@ -76,6 +76,8 @@ def _window(
         stated = reach = same_pads(sizes, spans(size, gap), step, upper=auto_pad == "SAME_UPPER")
     elif auto_pad == "VALID":
         stated = reach = (0,) * len(stated)
+        if ceil_mode and any(ceil_mode_pads(sizes, spans(size, gap), step, stated)):
+            raise Unsupported("ONNX and ONNX Runtime disagree on VALID with ceil_mode")
     elif ceil_mode:
         reach = ceil_mode_pads(sizes, spans(size, gap), step, stated)
     return _Window(size, step, gap, stated, reach)

@@ -13,7 +13,7 @@ from samegraph.graph.sketch import Sketch, Tensor, concat
 
 from .table import listed, reads
 
-_LONGEST_RANGE = 2**26
+_LONGEST_RANGE = 2**24
 
 
 @reads("Constant")
@@ -39,6 +39,7 @@ def number_range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int
     count = max(math.ceil((end - first) / step), 0)
     if count > _LONGEST_RANGE:
         raise BadModel(f"it counts {count:,} numbers, and the limit is {_LONGEST_RANGE:,}")
+    start.sketch.spend(count)
     return start.sketch.constant(first + step * np.arange(count), start.dtype)
 
 
@@ -70,7 +71,7 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 @reads("Squeeze")
 def squeeze(x: Tensor, given: Tensor | None = None, *, axes: Ints | None = None) -> Tensor:
     chosen = listed(given, axes)
-    if chosen is None:
+    if not chosen:
         return x.reshape(*(size for size in x.shape if size != 1))
     dropped = {x.axis(axis) for axis in chosen}
     return x.reshape(*(size for axis, size in enumerate(x.shape) if axis not in dropped))
