@@ -32,7 +32,12 @@ def load(origin: Origin, seed: int, needs_weights: bool = True) -> Loaded:
         set_seed(seed)
     if origin.kind not in _UNTRAINED:
         return _WITH_WEIGHTS[origin.kind](origin)
-    network, shape, is_trained = _UNTRAINED[origin.kind](origin.location)
+    if origin.kind == "zoo" and not needs_weights:  # a constructor's initialisation takes seconds
+        with torch.device("meta"):
+            network, shape, is_trained = _from_zoo(origin.location)
+        network.to_empty(device="cpu")
+    else:
+        network, shape, is_trained = _UNTRAINED[origin.kind](origin.location)
     if needs_weights and not is_trained:
         seeded(network, shape, seed)
     return Loaded(network, {"input": torch.zeros(2, *shape)}, is_positional=True)

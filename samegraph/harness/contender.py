@@ -165,7 +165,9 @@ class Contender:
             self._setting.warn(f"{row.label} ran in its cached environment, because {reason}")
         row.version, row.framework = started.details["version"], self._engine.framework.name
         details = dict(started.details)
-        row.startup_seconds["import"] = details.pop("import_seconds")
+        seconds = details.pop("import_seconds")
+        if plan.timing:
+            row.startup_seconds["import"] = seconds
         subject = self._setting.subject
         self._call("load", graph=str(subject.path), mode=row.mode, handle=asdict(subject.handle))
         return details

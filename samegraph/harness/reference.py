@@ -1,5 +1,6 @@
 """The parent's handle on the reference's worker, which it starts only once it is needed."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -26,8 +27,11 @@ class ReferenceWorker:
     def __init__(self, target: Target, launcher: Launcher, progress: Progress) -> None:
         self.target, self.progress, self._launcher = target, progress, launcher
         self._started: Started | None = None
+        self.meanwhile: Callable[[], None] = lambda: None
+        """Called before each piece of work, for what can be done beside it."""
 
     def call(self, doing: str, method: str, **arguments: Any) -> Any:
+        self.meanwhile()
         try:
             self._started = self._started or start_reference(self._launcher, self.target)
             self.progress.step(doing)

@@ -2,13 +2,14 @@
 
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from samegraph.cache import new_log_folder, scratch_folder
 from samegraph.errors import UsageError
 from samegraph.graph.model import Graph
 from samegraph.harness.cell import Cell
-from samegraph.harness.contender import Setting
+from samegraph.harness.contender import Setting, start_backend
 from samegraph.harness.plan import Plan
 from samegraph.harness.reference import ReferenceWorker
 from samegraph.harness.spares import Spares
@@ -34,9 +35,15 @@ def execute(plan: Plan, results: Results, progress: Progress) -> None:
     logs, packages = new_log_folder(), plan.origin.packages()
     if plan.against:
         packages["reference"] += ("onnxruntime",)
-    launcher = Launcher(
-        plan.pythons, plan.may_install, plan.target.threads, logs, progress, packages
+    new_launcher = partial(
+        Launcher,
+        plan.pythons,
+        threads=plan.target.threads,
+        logs=logs,
+        packages=packages,
+        is_timed=plan.timing is not None,
     )
+    launcher = new_launcher(may_install=plan.may_install, progress=progress)
     reference = ReferenceWorker(plan.target, launcher, progress)
     with scratch_folder() as scratch, closing(reference), closing(Spares()) as spares:
         if plan.against:
@@ -45,6 +52,11 @@ def execute(plan: Plan, results: Results, progress: Progress) -> None:
             results.rows.append(compare(plan, plan.against, reference, scratch))
             _save(plan, results)
             return
+        if plan.timing is None and plan.device.kind == "cpu":  # else an import's time is reported
+            quiet = new_launcher(may_install=False, progress=Progress())
+            settings = plan.modes[0], plan.device, plan.target, plan.timeout
+            starts = {c.label: partial(start_backend, quiet, c, *settings) for c in plan.choices}
+            reference.meanwhile = partial(spares.start_ahead, starts)
         subject = prepare(plan, reference, scratch)
         results.warnings += subject.warnings
         modes = _possible_modes(plan, subject, results)

@@ -64,8 +64,9 @@ class Reference:
         tensors = tuple(name for node in graph.nodes for name in node.outputs)
         everything = self.rounding.build(replace(graph, outputs=tensors))
         if program:
-            other = outputs_of(self.rounding.build(graph), batches[1])
+            other = outputs_of(everything, batches[1])
             weakness = _lack_of_signal(program, other) or _too_noisy(program.bounds)
+            del other
         values = inputs | outputs_of(everything, inputs)
         del everything, program
         for index, (cut, leaves) in enumerate(cuts(graph, values, self.rounding.target.seed)):

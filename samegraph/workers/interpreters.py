@@ -25,6 +25,8 @@ _FOR_EVERY_WORKER = {
     "ORT_DISABLE_TELEMETRY": "1",
     "PYTORCH_ENABLE_MPS_FALLBACK": "0",
 }
+# Checks run side by side, and threads that spin would take each other's cores.
+_SLEEP_WHEN_IDLE = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0"}
 _PROBE = """
 import importlib.util, pathlib, sys
 for module in sys.argv[1:]:
@@ -60,9 +62,11 @@ class Launcher:
         logs: Path,
         progress: Progress,
         packages: dict[str, tuple[str, ...]] | None = None,
+        is_timed: bool = True,
     ) -> None:
         """`packages` are those that the model needs beside each framework; by default the zoo's."""
         self._packages = Origin("zoo", "", "").packages() if packages is None else packages
+        self._waiting = {} if is_timed else _SLEEP_WHEN_IDLE
         self._given, self._may_install, self._threads = given, may_install, threads
         self._logs, self._progress = logs, progress
         self._failed_installs: dict[str, Unavailable] = {}
@@ -141,7 +145,7 @@ class Launcher:
     def _variables(
         self, framework: Framework, device: Device, interpreter: Interpreter
     ) -> dict[str, str]:
-        variables = {**framework.variables, **os.environ, **_FOR_EVERY_WORKER}
+        variables = {**self._waiting, **framework.variables, **os.environ, **_FOR_EVERY_WORKER}
         variables |= dict.fromkeys(_THREAD_VARIABLES, str(self._threads))
         variables["CUDA_VISIBLE_DEVICES"] = device.cuda_visible_devices()
         if interpreter.environment is not None:

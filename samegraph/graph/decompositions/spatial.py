@@ -75,6 +75,15 @@ def conv(x: Tensor, w: Tensor, *bias: Tensor, groups: int, filters: int, **windo
     return concat([x.sketch.add("Conv", *group, **settings) for group in operands], 1)
 
 
+def _spread(x: Tensor, axis: int, step: int) -> Tensor:
+    """With zeros between the entries along one axis, so that they lie `step` apart."""
+    if step == 1:
+        return x
+    before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
+    rows = x.reshape(math.prod(before), 1, -1).pad((0, 0), (step - 1, 0))
+    return rows.reshape(*before[:-1], -1, *after).part(axis, 0, (before[-1] - 1) * step + 1)
+
+
 @decomposes("ConvTranspose")
 def conv_transpose(
     x: Tensor,
@@ -90,15 +99,11 @@ def conv_transpose(
 ) -> Tensor:
     """A plain convolution, by the mirrored filters, of the input spread out with zeros."""
     for axis, stride in enumerate(strides, 2):
-        before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
-        if stride > 1:
-            spread = x.reshape(math.prod(before), 1, -1).pad((0, 0), (stride - 1, 0))
-            x = spread.reshape(*before[:-1], -1, *after)
-        w = w.flip(axis)
-    axes = list(zip(spans(kernel, dilations), strides, output_padding, *halves(pads), strict=True))
+        x, w = _spread(x, axis, stride), w.flip(axis)
+    axes = list(zip(spans(kernel, dilations), output_padding, *halves(pads), strict=True))
     x = x.pad(
-        [span - 1 - start for span, _, _, start, _ in axes],
-        [span - stride + more - end for span, stride, more, _, end in axes],
+        [span - 1 - start for span, _, start, _ in axes],
+        [span - 1 + more - end for span, more, _, end in axes],
     )
     w = w.reshape(groups, -1, filters // groups, math.prod(kernel)).transpose(0, 2, 1, 3)
     window = {"kernel": kernel, "strides": (1,) * len(kernel), "pads": (0,) * len(pads)}
