@@ -13,7 +13,9 @@ from .table import OPERATORS
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    graph = OPERATORS.lower(graph)
+    # oneDNN's Deconvolution can write through a null pointer in backward.
+    crashes = graph.training and target.device == "cpu"
+    graph = OPERATORS.lower(graph, avoided=["ConvTranspose"] if crashes else [])
     check_storable(graph)
     graph, layout = with_dense_layers(with_shared_ties(with_scalars(graph)))
     names = {name: f"leaf{index}" for index, name in enumerate((*graph.inputs, *graph.weights))}

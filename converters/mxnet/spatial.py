@@ -47,15 +47,9 @@ def conv(
     )
 
 
-def _transposes_natively(
-    x: TensorType, *_: TensorType, dilations: Ints, groups: int, filters: int, **__: object
-) -> bool:
-    # oneDNN's backward fails on a group that turns many channels into one.
-    narrows_to_one = filters == groups < x.shape[1]
-    return not narrows_to_one and (len(dilations) == 2 or max(dilations) == 1)
-
-
-@OPERATORS.register("ConvTranspose", when=_transposes_natively)
+@OPERATORS.register(
+    "ConvTranspose", when=lambda *_, dilations, **__: len(dilations) == 2 or max(dilations) == 1
+)
 def conv_transpose(
     x: Symbol,
     w: Symbol,

@@ -1,7 +1,7 @@
 """The table in which a converter keeps its operators, and the walks that apply them."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -61,8 +61,11 @@ class OperatorTable:
 
         return add
 
-    def lower(self, graph: Graph) -> Graph:
-        """The same graph in this table's operators. A refusal lists all that is missing."""
+    def lower(self, graph: Graph, avoided: Collection[str] = ()) -> Graph:
+        """The same graph in this table's operators. A refusal lists all that is missing.
+
+        The `avoided` operators are decomposed even where the framework has them.
+        """
         if graph.opaque:
             raise Unsupported(f"only engines that read ONNX can run this file: {graph.opaque}")
         lowered = replace(graph, types=dict(graph.types), weights=dict(graph.weights))
@@ -71,7 +74,9 @@ class OperatorTable:
         while waiting:
             node = waiting.pop()
             try:
-                if (rule := self._rule(node, lowered.types)) is None:
+                is_avoided = node.op in avoided
+                rule = DECOMPOSITIONS[node.op] if is_avoided else self._rule(node, lowered.types)
+                if rule is None:
                     nodes.append(node)
                 else:
                     waiting += reversed(expand(node, rule, lowered, state, sketch))
