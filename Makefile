@@ -5,7 +5,7 @@ WITH = $(PYTHON) -m samegraph.bootstrap
 .PHONY: test test-gpu lint format
 
 test:
-	$(WITH) test pytest
+	$(WITH) test pytest -n 2 --dist loadfile
 
 test-gpu:
 	$(WITH) test pytest -m gpu

@@ -37,4 +37,8 @@ def lstm() -> tuple[nn.Module, torch.Tensor]:
 
 
 def transformer() -> tuple[nn.Module, torch.Tensor]:
-    return _Transformer(), torch.zeros(2, _TOKENS, dtype=torch.int64)
+    network = _Transformer()
+    for name, parameter in network.named_parameters():
+        if name.endswith("bias"):  # attention's start at zero, and dropping those is no fault
+            nn.init.normal_(parameter, std=0.1)
+    return network, torch.zeros(2, _TOKENS, dtype=torch.int64)

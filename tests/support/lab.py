@@ -49,7 +49,8 @@ class Lab:
     def __init__(self, new_folder):
         self._new_folder = new_folder
         packages = {"pytorch": ("torchvision",), "reference": ("torchvision", "onnxruntime")}
-        self._launcher = Launcher({}, True, _THREADS, new_log_folder(), Progress(), packages)
+        logs = new_log_folder()
+        self._launcher = Launcher({}, True, _THREADS, logs, Progress(), packages, is_timed=False)
         self._workers = {}
 
     def specimen(self, network, reference=None, **settings):
