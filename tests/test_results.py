@@ -69,16 +69,15 @@ def test_a_bad_file_gets_its_cause(tmp_path, text, cause):
     ],
 )
 def test_when_a_run_is_ok(statuses, named, is_ok):
-    assert (
-        Results(environment={}, rows=[row("b", status=s, named=named) for s in statuses]).ok
-        == is_ok
-    )
+    rows = [row("b", status=status, named=named, phases={}) for status in statuses]
+    assert Results(environment={}, rows=rows).ok == is_ok
 
 
 def test_the_public_api():
     types, functions = {"Parity", "Phase", "Results", "Row"}, {"benchmark", "verify"}
     assert set(samegraph.__all__) == types | functions | {"load_results"}
     for name in functions:
-        assert list(inspect.signature(getattr(samegraph, name)).parameters) == ["model", "options"]
+        parameters = inspect.signature(getattr(samegraph, name)).parameters
+        assert list(parameters) == ["model", "example_inputs", "options"]
     names = {field.name for field in fields(samegraph.Results)}
     assert names >= {"environment", "rows", "warnings", "interrupted"}

@@ -62,10 +62,13 @@ def gradient_floors(graph: Graph, gradients: Arrays) -> dict[str, float]:
     sizes = {name: norm(array) / roots[name] for name, array in gradients.items()}
     sizes = {name: size for name, size in sizes.items() if size < HUGE}
     usual = median(sizes.values()) if sizes else 0
-    typical = {name: usual for name, size in sizes.items() if size < _VANISHING_SHARE * usual}
+    vanishing = {name for name, size in sizes.items() if size < _VANISHING_SHARE * usual}
+    typical = dict.fromkeys(vanishing, usual)
     for node in graph.nodes:
         names = [name for name in node.inputs[1:] if name in sizes]
         if len(names) > 1:
             largest = max(sizes[name] for name in names)
             typical |= {name: max(largest, typical.get(name, 0)) for name in names}
-    return {name: _FLOOR_SHARE * size * roots[name] for name, size in typical.items()}
+    # One that is all noise would else set the bound of every other, and come nearest to it.
+    shares = {name: 1 if name in vanishing else _FLOOR_SHARE for name in typical}
+    return {name: shares[name] * size * roots[name] for name, size in typical.items()}
