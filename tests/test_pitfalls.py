@@ -152,3 +152,12 @@ def test_a_depthwise_convolution_is_one_operator(lab, tmp_path, backend, mode):
     )
     operators = lab.worker(backend, mode).call("converted_operators", folder=str(tmp_path))
     assert sum("Conv" in op for op in operators) == 1
+
+
+def test_onnx_runtime_trains_a_grouped_volume_one_group_at_a_time(lab, tmp_path):
+    """Whole, its gradient writes past a buffer, and the worker dies only now and then."""
+    x, filters = np.ones((2, 4, 5, 5, 5)), np.ones((4, 2, 3, 3, 3))
+    graph = one_node(tmp_path, "Conv", x, [filters], {"group": 2}, 20)
+    Evidence(tmp_path).add_program(Case(graph, {}, {}, {}))
+    operators = lab.worker("onnxruntime", "train").call("converted_operators", folder=str(tmp_path))
+    assert operators.count("Conv") == 2

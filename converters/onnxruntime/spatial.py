@@ -14,7 +14,9 @@ from .table import INFERENCE, TRAINING, Call, in_both, unchanged
 in_both("GlobalAveragePool")(unchanged("GlobalAveragePool"))
 
 
-@in_both("Conv")
+@INFERENCE.register("Conv")
+# With groups in three axes, the gradient kernel clears memory past the end of its result.
+@TRAINING.register("Conv", when=lambda *_, kernel, groups, **__: groups == 1 or len(kernel) == 2)
 def conv(*operands: str, kernel: Ints, groups: int, filters: int, **window: Ints) -> Call:
     return Call("Conv", operands, {"kernel_shape": kernel, "group": groups, **window})
 
