@@ -20,6 +20,7 @@ vars(np).setdefault("bool", np.bool_)  # NumPy 1.24 removed it, and MXNet's impo
 
 import mxnet as mx  # noqa: E402
 
+PROFILER = "runners.profilers.mxnet"
 _FUSION = "MXNET_SUBGRAPH_BACKEND"
 
 
@@ -62,10 +63,10 @@ class MXNetRunner(Runner):
         self._context = mx.gpu(0) if on_cuda else mx.cpu()
         # Without gradients, binding also fuses convolutions with what follows them.
         with nullcontext() if may_fuse else _without_fusion():
-            self._executor = symbol.simple_bind(self._context, requests)
-        bound = {**self._executor.arg_dict, **self._executor.aux_dict}
+            self.executor = symbol.simple_bind(self._context, requests)
+        bound = {**self.executor.arg_dict, **self.executor.aux_dict}
         self._arrays = {name: self._found(name, bound) for name in handles}
-        self._gradients = [self._found(name, self._executor.grad_dict) for name in trained]
+        self._gradients = [self._found(name, self.executor.grad_dict) for name in trained]
         self._assign(self.graph.weights)
 
     def _found(self, name: str, bound: dict[str, mx.nd.NDArray]) -> mx.nd.NDArray:
@@ -91,13 +92,13 @@ class MXNetRunner(Runner):
         self._update = _Update(self.target.optimizer, parameters, self._gradients, learning_rate)
 
     def inference(self) -> None:
-        self._executor.forward(is_train=False)
+        self.executor.forward(is_train=False)
 
     def forward(self) -> None:
-        self._executor.forward(is_train=True)
+        self.executor.forward(is_train=True)
 
     def backward(self) -> None:
-        self._executor.backward()
+        self.executor.backward()
 
     def iteration(self) -> None:
         self.forward()
@@ -108,7 +109,7 @@ class MXNetRunner(Runner):
         mx.nd.waitall()  # MXNet is asynchronous on the CPU too
 
     def outputs(self) -> Arrays:
-        return self._to_host(self.graph.outputs, self._executor.outputs)
+        return self._to_host(self.graph.outputs, self.executor.outputs)
 
     def gradients(self) -> Arrays:
         return self._to_host(self.graph.parameters, self._gradients)

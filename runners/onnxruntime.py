@@ -1,6 +1,7 @@
 """Runs an ONNX model for inference: a serialised one, or the path of a user's file."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from samegraph.contracts import Program, Runner, Target
 from samegraph.errors import Unavailable, Unsupported
 from samegraph.graph.model import Array, Arrays
 
+PROFILER = "runners.profilers.onnxruntime"
 _CUDA = "CUDAExecutionProvider"
 _ERRORS_ONLY = 3
 _REFUSALS = (
@@ -22,6 +24,9 @@ _REFUSALS = (
 )
 _PREAMBLE = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:)?")
 _SOURCE_LINE = re.compile(r"\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)?( \[with .*?\])? ")
+
+Opener = Callable[[bytes | str, Target, ort.SessionOptions], ort.InferenceSession]
+"""`open_session`, or the profiler's stand-in for it."""
 
 
 def configure(target: Target) -> dict[str, Any]:
@@ -66,9 +71,9 @@ def on_device(array: Array, device: str) -> ort.OrtValue:
     return ort.OrtValue.ortvalue_from_numpy(np.array(array, order="C"), device, 0)
 
 
-def _open_file(path: str, target: Target) -> ort.InferenceSession:
+def _open_file(path: str, target: Target, opener: Opener) -> ort.InferenceSession:
     try:
-        session = open_session(path, target, ort.SessionOptions())
+        session = opener(path, target, ort.SessionOptions())
     except _REFUSALS as error:
         reason = _SOURCE_LINE.sub("", _PREAMBLE.sub("", " ".join(str(error).split()))).strip()
         if re.search("bad_alloc|[Ff]ailed to allocate|out of memory", reason):
@@ -81,12 +86,12 @@ def _open_file(path: str, target: Target) -> ort.InferenceSession:
 
 
 class InferenceRunner(Runner):
-    def __init__(self, program: Program, target: Target) -> None:
+    def __init__(self, program: Program, target: Target, opener: Opener = open_session) -> None:
         super().__init__(program, target)
         if isinstance(program.native, str):
-            self._session = _open_file(program.native, target)
+            self._session = _open_file(program.native, target, opener)
         else:
-            self._session = open_session(program.native, target, ort.SessionOptions())
+            self._session = opener(program.native, target, ort.SessionOptions())
         self._binding = self._session.io_binding()
         self._bind_outputs()
 

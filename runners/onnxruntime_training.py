@@ -18,8 +18,9 @@ from samegraph.graph.model import Arrays
 from samegraph.optimizers import ADAM_BETAS, EPSILON
 
 from . import onnxruntime as inference
-from .onnxruntime import on_device, open_session
+from .onnxruntime import Opener, on_device, open_session
 
+PROFILER = "runners.profilers.onnxruntime_training"
 _OPTIMIZERS = ("none", "sgd", "adam")
 
 
@@ -56,7 +57,7 @@ def _device(target: Target) -> core.OrtDevice:
 
 
 class TrainingRunner(Runner):
-    def __init__(self, program: Program, target: Target) -> None:
+    def __init__(self, program: Program, target: Target, opener: Opener = open_session) -> None:
         super().__init__(program, target)
         self.biased_running_variance = target.device == "cpu"  # cuDNN's is unbiased
         if target.optimizer.name not in _OPTIMIZERS:
@@ -82,7 +83,7 @@ class TrainingRunner(Runner):
         options.enable_mem_pattern = options.enable_mem_reuse = False
         options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
         options.add_session_config_entry("session.disable_prepacking", "1")
-        self._session = open_session(builder.get_gradient_model(), target, options)
+        self._session = opener(builder.get_gradient_model(), target, options)
         self._fence = self._session.io_binding()
         feeds = [value.name for value in self._session.get_inputs()]
         in_graph = {handle: name for name, handle in names.items()}
@@ -107,7 +108,7 @@ class TrainingRunner(Runner):
         self._values: dict[str, ort.OrtValue] = {}
         self._update: _Update | None = None
         if target.optimizer.name in ("sgd", "adam"):
-            self._update = _Update(len(graph.parameters), target)
+            self._update = _Update(len(graph.parameters), target, opener)
 
     def _assign(self, arrays: Arrays) -> None:
         for name, array in arrays.items():
@@ -159,7 +160,7 @@ class TrainingRunner(Runner):
 class _Update:
     """A session of ONNX Runtime's optimiser kernels, which write to their inputs in place."""
 
-    def __init__(self, count: int, target: Target) -> None:
+    def __init__(self, count: int, target: Target, opener: Opener) -> None:
         self._target = target
         self._is_adam = target.optimizer.name == "adam"
         kept = ("weight", "step", "first", "second") if self._is_adam else ("weight",)
@@ -185,7 +186,7 @@ class _Update:
         options = ort.SessionOptions()
         # Its idle threads must not compete with those of the next forward pass.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = open_session(model.SerializeToString(), target, options)
+        self._session = opener(model.SerializeToString(), target, options)
         self._run_options, self._devices = ort.RunOptions(), [_device(target)]
 
     def _nodes(self, index: int) -> list[Any]:

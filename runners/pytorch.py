@@ -11,6 +11,8 @@ from samegraph.errors import Unavailable
 from samegraph.graph.model import Arrays
 from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
 
+PROFILER = "runners.profilers.pytorch"
+
 
 def configure(target: Target) -> dict[str, Any]:
     if target.device == "cuda" and not torch.cuda.is_available():

@@ -15,6 +15,8 @@ from samegraph.errors import Unavailable
 from samegraph.graph.model import Arrays
 from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
 
+PROFILER = "runners.profilers.tensorflow"
+
 
 def configure(target: Target) -> dict[str, Any]:
     on_cuda = target.device == "cuda"
@@ -78,7 +80,8 @@ class TensorFlowRunner(Runner):
         gradients = self._differentiate(tape, outputs)
         if self.target.optimizer.name == "none":
             return outputs, gradients  # or Grappler would drop the backward pass
-        self._update.apply(gradients)
+        with tf.name_scope("update"):
+            self._update.apply(gradients)
         return outputs, []
 
     def _differentiate(self, tape: tf.GradientTape, outputs: list[tf.Tensor]) -> list[tf.Tensor]:

@@ -114,13 +114,43 @@ class Runner(ABC):
         raise Unsupported(_ONLY_INFERS)
 
 
+@dataclass(frozen=True)
+class Event:
+    """One run of one of a framework's operators, by its profiler's clock."""
+
+    name: str
+    start_ms: float
+    ms: float
+    part: str = "forward"
+    nodes: tuple[str, ...] = ()
+    """By name. Those that the canonical graph lacks are dropped later."""
+
+
+class Profiler(ABC):
+    """Makes a runner like the timed one, and watches it. `graph` is the canonical one."""
+
+    runner: Runner
+    note: str | None = None
+    """How these times differ from those of the timed program."""
+
+    def __init__(self, graph: Graph, program: Program, target: Target) -> None:
+        self.graph, self.program, self.target = graph, program, target
+
+    @abstractmethod
+    def record(self, step: Callable[[], None], count: int) -> list[list[Event]]:
+        """The events of `count` steps, none inside another. Other steps may be run before them."""
+
+
 class ConverterModule(Protocol):
     def convert(self, graph: Graph, target: Target, source: Source | None) -> Program:
         """Raise `Unsupported` for a graph that the framework cannot express."""
 
 
 class RunnerModule(Protocol):
-    """Imported before its converter, so it may prepare the framework's import."""
+    """Imported before its converter, so it may prepare the framework's import.
+
+    It may have a `PROFILER`: the plug-in whose `create(graph, program, target)` gives a `Profiler`.
+    """
 
     def configure(self, target: Target) -> dict[str, Any]:
         """Set the framework up and describe it: `version`, `blas` and whatever else matters.

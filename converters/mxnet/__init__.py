@@ -1,10 +1,12 @@
 """MXNet gets a symbol. It stays NCHW: oneDNN keeps its own blocked layout between operators."""
 
 from mxnet import sym
+from mxnet.name import Prefix
 from mxnet.symbol import Symbol
 
 from samegraph.contracts import Program, Source, Target
 from samegraph.graph.model import Graph
+from samegraph.graph.tags import tag
 
 from . import dense, elementwise, norms, ranks, recurrent, reductions, spatial, tensors  # noqa: F401
 from .passes import may_fuse, with_dense_layers, with_scalars, with_shared_ties
@@ -20,7 +22,7 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     graph, layout = with_dense_layers(with_shared_ties(with_scalars(graph)))
     names = {name: f"leaf{index}" for index, name in enumerate((*graph.inputs, *graph.weights))}
     leaves = {name: _variable(graph, name, handle) for name, handle in names.items()}
-    outputs = OPERATORS.evaluate(graph, leaves)
+    outputs = OPERATORS.evaluate(graph, leaves, scope=lambda index, _: Prefix(tag(index)))
     if graph.training:
         outputs = [
             sym.make_loss(output) if name == graph.loss else sym.stop_gradient(output)

@@ -1,12 +1,15 @@
 """PyTorch runs the source module where there is one, and else code generated from the graph."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 
 import torch
 from torch import fx, nn
 
 from samegraph.contracts import Program, Source, Target
-from samegraph.graph.model import Graph
+from samegraph.graph.model import Graph, Node
 
 from . import dense, elementwise, norms, recurrent, spatial, tensors  # noqa: F401 (they register)
 from .source import SourceNetwork
@@ -73,5 +76,14 @@ def _generated(graph: Graph, names: dict[str, str], dtype: torch.dtype) -> nn.Mo
         for node in graph.nodes
     )
     proxies = {name: fx.Proxy(leaf, tracer) for name, leaf in leaves.items()}
-    code.output(tuple(output.node for output in OPERATORS.evaluate(graph, proxies, nodes)))
+    outputs = OPERATORS.evaluate(graph, proxies, nodes, lambda _, node: _labelling(code, node))
+    code.output(tuple(output.node for output in outputs))
     return fx.GraphModule(holder, code)
+
+
+@contextmanager
+def _labelling(code: fx.Graph, node: Node) -> Iterator[None]:
+    before = len(code.nodes)
+    yield
+    for call in islice(reversed(code.nodes), len(code.nodes) - before):
+        call.meta["node"] = node.name

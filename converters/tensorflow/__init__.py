@@ -5,6 +5,7 @@ import tensorflow as tf
 from samegraph.contracts import Program, Source, Target
 from samegraph.graph.layout import channels_last
 from samegraph.graph.model import Graph
+from samegraph.graph.tags import tag
 
 from . import (  # noqa: F401 (they register their operators)
     broadcasting,
@@ -34,6 +35,6 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
         leaves = dict(zip(graph.inputs, inputs, strict=True))
         for name, array in graph.weights.items():
             leaves[name] = variables[name] if name in variables else tf.constant(array)
-        return OPERATORS.evaluate(graph, leaves)
+        return OPERATORS.evaluate(graph, leaves, scope=lambda index, _: tf.name_scope(tag(index)))
 
     return Program(graph, network, variables, layout, data_format="nhwc")

@@ -23,6 +23,7 @@ def max_pool(x: tf.Tensor, *, kernel: Ints, strides: Ints, pads: Ints) -> tf.Ten
     )
     window = {"ksize": (1, *kernel, 1), "strides": (1, *strides, 1), "padding": padding}
     forward, backward = _MAX_POOLS[len(kernel)]
+    scope = tf.get_current_name_scope()  # a custom gradient would lose it, and the profiler with it
 
     def pool(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
         y = forward(input=x, **window)
@@ -30,8 +31,11 @@ def max_pool(x: tf.Tensor, *, kernel: Ints, strides: Ints, pads: Ints) -> tf.Ten
         def gradient(dy: tf.Tensor) -> tf.Tensor:
             # oneDNN takes the gradient only if the pool is in the same graph, which in a backward
             # pass of its own it is not. In a whole step, Grappler merges the two pools again.
-            pooled = forward(input=x, **window) if "CPU" in y.device else y
-            return backward(orig_input=x, orig_output=pooled, grad=dy, **window)
+            with tf.name_scope(scope):
+                pooled = forward(input=x, **window) if "CPU" in y.device else y
+                return backward(
+                    orig_input=x, orig_output=pooled, grad=dy, **window, name="gradient"
+                )
 
         return y, gradient
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -13,6 +14,8 @@ from samegraph.graph.sketch import Sketch
 Operator = TypeVar("Operator", bound=Callable[..., Any])
 Condition = Callable[..., object]
 """Takes a node's operand types by position and its attributes by keyword."""
+Scope = Callable[[int, Node], AbstractContextManager[Any]]
+"""Takes a node and its place, and labels what the framework makes meanwhile, for its profiler."""
 
 
 @dataclass(frozen=True)
@@ -109,12 +112,17 @@ class OperatorTable:
             raise Unsupported(f"node {node.name}: {error}") from error
 
     def evaluate(
-        self, graph: Graph, leaves: dict[str, Any], nodes: Iterable[Node] | None = None
+        self,
+        graph: Graph,
+        leaves: dict[str, Any],
+        nodes: Iterable[Node] | None = None,
+        scope: Scope | None = None,
     ) -> list[Any]:
         """The graph's outputs, given the framework's values for its inputs and weights."""
         values = dict(leaves)
-        for node in graph.nodes if nodes is None else nodes:
-            made = self.apply(node, [values[name] for name in node.inputs], graph.types)
+        for index, node in enumerate(graph.nodes if nodes is None else nodes):
+            with scope(index, node) if scope else nullcontext():
+                made = self.apply(node, [values[name] for name in node.inputs], graph.types)
             values.update(zip(node.outputs, made if node.further else [made], strict=True))
         return [values[name] for name in graph.outputs]
 
