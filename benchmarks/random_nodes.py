@@ -19,6 +19,8 @@ def main() -> int:
     parser.add_argument("--modes", default="infer,train")
     parser.add_argument("--first", type=int, default=0, help="seed")
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--from-graph", action="store_true", help="no backend reads the file")
+    parser.add_argument("--integer-bits", type=int, default=64, help="that the values may need")
     parser.add_argument("families", nargs="*", default=list(FAMILIES))
     options, outcomes = parser.parse_args(), []
     seeds = range(options.first, options.first + options.seeds)
@@ -27,10 +29,11 @@ def main() -> int:
         closing(Lab(lambda name: Path(tempfile.mkdtemp(dir=folder)))) as lab,
     ):
         for seed, family in product(seeds, options.families):
-            specimen = lab.specimen(sheet(seed, [family]), batches=(None, None))
+            network = sheet(seed, [family], options.integer_bits)
+            specimen = lab.specimen(network, batches=(None, None))
             for backend, mode in product(options.backends.split(","), options.modes.split(",")):
                 try:
-                    parity = lab.judge(specimen, backend, mode)
+                    parity = lab.judge(specimen, backend, mode, from_graph=options.from_graph)
                     trouble = parity.verdict != "pass" and f"{parity.detail} {parity.node or ''}"
                 except Failure as error:
                     trouble = f"{error.status}: {error}"

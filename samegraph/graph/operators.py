@@ -41,6 +41,13 @@ class OperatorTable:
         self._native: dict[str, _Entry] = {}
         self._rewrites: dict[str, list[_Entry]] = {}
 
+    def copy_for(self, framework: str) -> "OperatorTable":
+        """A table to add to, for a framework that reads the same format."""
+        table = OperatorTable(framework)
+        table._native = dict(self._native)
+        table._rewrites = {op: list(entries) for op, entries in self._rewrites.items()}
+        return table
+
     def register(self, op: str, when: Condition | None = None) -> Callable[[Operator], Operator]:
         """A node that `when` turns down goes to the shared decomposition."""
 

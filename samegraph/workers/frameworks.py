@@ -147,6 +147,11 @@ ONNXRUNTIME_TRAINING = Framework(
     },
     sibling="onnxruntime",
 )
+OPENVINO = Framework(
+    "openvino",
+    ("openvino", "onnx"),
+    {"cpu": Recipe("openvino", ("openvino==2026.5.0", "onnx==1.24.0"), newest_python=14)},
+)
 
 
 def _both_modes(framework: Framework) -> Backend:
@@ -165,6 +170,7 @@ BACKENDS = {
             "train": Engine(ONNXRUNTIME_TRAINING, "runners.onnxruntime_training"),
         },
     ),
+    "openvino": Backend("converters.openvino", {"infer": Engine(OPENVINO, "runners.openvino")}),
 }
 ALL = ("pytorch", "tensorflow", "mxnet", "onnxruntime")
 

@@ -87,9 +87,11 @@ class Lab:
             self._workers[key] = started.worker
         return self._workers[key]
 
-    def loaded(self, specimen, backend, mode, **settings):
+    def loaded(self, specimen, backend, mode, from_graph=False, **settings):
+        """`from_graph` keeps the file from a backend that would read it itself."""
         worker = self.worker(backend, mode, **settings)
-        worker.call("load", graph=str(specimen.graph), mode=mode, handle=specimen.handle)
+        handle = asdict(Handle()) if from_graph else specimen.handle
+        worker.call("load", graph=str(specimen.graph), mode=mode, handle=handle)
         return worker
 
     def judge(self, specimen, backend, mode, **settings):

@@ -8,7 +8,8 @@ from onnx import TensorProto, helper, numpy_helper
 class Sheet:
     """Each node has inputs of its own, and its outputs are the file's."""
 
-    def __init__(self, seed, opset=22):
+    def __init__(self, seed, opset=22, integer_bits=64):
+        self.large_integer = 2 ** min(40, integer_bits - 2) + 1
         self.random, self._opset = np.random.default_rng(seed), opset
         self._nodes, self._inputs, self._stored, self._outputs = [], [], [], []
 
@@ -201,7 +202,7 @@ def arithmetic(s):
     s.add("Mul", s.inner("Cast", condition, to=TensorProto.FLOAT), s.input(*shape))
     for op in ("Add", "Mul", "Div", "Mod", "Max", "Equal", "LessOrEqual"):
         s.add(op, s.integers(*shape), s.stored(s.pick(-3, 2, 4)))
-    s.add("Add", s.integers(*shape), s.stored(2**40 + 1))
+    s.add("Add", s.integers(*shape), s.stored(s.large_integer))
     rows, inner, columns = s.numbers(3, 1, 6)
     for left, right in [([], []), ([2, 3], []), ([2, 3], [2, 3]), ([2, 1], [3]), ([], [2])]:
         s.add(
@@ -318,8 +319,8 @@ FAMILIES = {
 }
 
 
-def sheet(seed, families=tuple(FAMILIES)):
-    made = Sheet(seed)
+def sheet(seed, families=tuple(FAMILIES), integer_bits=64):
+    made = Sheet(seed, integer_bits=integer_bits)
     for family in families:
         FAMILIES[family](made)
     return made

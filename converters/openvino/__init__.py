@@ -1,0 +1,17 @@
+"""OpenVINO reads ONNX itself: a user's own file, or else the graph written as ONNX again."""
+
+from samegraph.contracts import Program, Source, Target
+from samegraph.graph.model import Graph
+
+from ..onnxruntime.writer import serialised
+from .rewrites import OPERATORS
+
+_OPSET = 21
+
+
+def convert(graph: Graph, target: Target, source: Source | None) -> Program:
+    if source and source.file:
+        return Program(graph, source.file, {})
+    graph = OPERATORS.lower(graph)
+    names = {name: name for name in graph.types}
+    return Program(graph, serialised(graph, OPERATORS, _OPSET, names), names)

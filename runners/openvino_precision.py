@@ -1,0 +1,69 @@
+"""Holds OpenVINO to a model's element types, which it would narrow without a word."""
+
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from samegraph.errors import Unsupported
+from samegraph.graph.model import Array, Arrays
+
+FULL_PRECISION: dict[str, Any] = {
+    "INFERENCE_PRECISION_HINT": ov.Type.f32,
+    "KV_CACHE_PRECISION": ov.Type.f32,
+    "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+}
+_AS_INT32 = "OpenVINO computes int64 as int32"
+_NUMPY_TYPES = {"boolean", "f16", "f32", "f64"} | {
+    f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)
+}
+_HALF_TYPES = ("bf16", "f16")
+_ONLY_STORE = ("Const", "Constant", "Convert", "Input", "Output", "Reorder")
+_PASS_VALUES_ON = ("Concat", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+_TAKE_BOUNDS = ("Slice", "StridedSlice")
+
+
+def check_model(model: ov.Model) -> None:
+    for port in (*model.inputs, *model.outputs):
+        if (kind := port.element_type.get_type_name()) not in _NUMPY_TYPES:
+            raise Unsupported(f"{port.any_name} is of type {kind}, not an array of plain numbers")
+    for node in model.get_ordered_ops():
+        kinds = [port.get_element_type() for port in node.outputs()]
+        if ov.Type.f64 in kinds and node.get_type_name() not in _ONLY_STORE:
+            raise Unsupported(f"OpenVINO computes float64 as float32, as in {node.friendly_name}")
+        is_long_constant = node.get_type_name() == "Constant" and kinds == [ov.Type.i64]
+        if is_long_constant and _exceeds_int32(node.data) and (reader := _exact_reader(node)):
+            raise Unsupported(f"{_AS_INT32}, and {reader} reads a constant that does not fit")
+
+
+def check_compiled(compiled: ov.CompiledModel) -> None:
+    """The settings are only hints, so ask what became of them, and of each kernel."""
+    for setting, wanted in FULL_PRECISION.items():
+        if (found := compiled.get_property(setting)) != wanted:
+            raise Unsupported(f"OpenVINO would lower the precision: its {setting} is {found}")
+    for node in compiled.get_runtime_model().get_ordered_ops():
+        layer, kind = (node.rt_info[key].astype(str) for key in ("layerType", "runtimePrecision"))
+        if kind in _HALF_TYPES and layer not in _ONLY_STORE:
+            raise Unsupported(f"OpenVINO would compute {node.friendly_name} in {kind}")
+
+
+def check_inputs(inputs: Arrays) -> None:
+    for name, array in inputs.items():
+        if array.dtype.kind in "iu" and _exceeds_int32(array):
+            raise Unsupported(f"{_AS_INT32}, and the input {name} does not fit")
+
+
+def _exceeds_int32(array: Array) -> bool:
+    return not np.array_equal(array, array.astype(np.int32))
+
+
+def _exact_reader(node: ov.Node) -> str | None:
+    """A node that needs these very values. A slice's bounds can be clamped, and often are huge."""
+    for use in node.output(0).get_target_inputs():
+        reader = use.get_node()
+        if reader.get_type_name() in _PASS_VALUES_ON:
+            if further := _exact_reader(reader):
+                return further
+        elif reader.get_type_name() not in _TAKE_BOUNDS or use.get_index() == 0:
+            return str(reader.friendly_name)
+    return None
