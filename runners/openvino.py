@@ -15,13 +15,24 @@ from samegraph.graph.model import Arrays, Graph
 # Importing this tool reports the import, and older releases ignore the variable that forbids it.
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
 
-import openvino as ov
+import openvino as ov  # noqa: E402
 
-from .openvino_precision import FULL_PRECISION, check_compiled, check_inputs, check_model
+from . import openvino_precision as precision  # noqa: E402
 
 _DEVICE = "CPU"
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|(failed to|cannot) allocate|out of memory", re.I)
-_SOURCE_LINE = re.compile(r"(Exception from|Check '.*?' failed at) \S+:\d+:")
+_REFUSALS = (
+    RuntimeError,
+    ov.frontend.GeneralFailure,
+    ov.frontend.NotImplementedFailure,
+    ov.frontend.OpConversionFailure,
+    ov.frontend.OpValidationFailure,
+)
+_BOILERPLATE = re.compile(
+    r"(Exception from|Check '.*?' failed at) \S+:\d+:|FrontEnd API failed with \w+:"
+    r"|Model wasn't fully converted.*|-- \S+ with a message:|Summary:[\s\S]*"
+    r"|While validating (ONNX )?node| '\w+::.*' with friendly_name"
+)
 _UNKNOWN_OPERATORS = re.compile(r"No conversion rule found for operations: (.*)")
 
 
@@ -36,7 +47,7 @@ def create(program: Program, target: Target) -> Runner:
 
 
 def _settings(target: Target) -> dict[str, Any]:
-    return FULL_PRECISION | {
+    return precision.FULL_PRECISION | {
         "PERFORMANCE_HINT": "LATENCY",
         "NUM_STREAMS": 1,
         "INFERENCE_NUM_THREADS": target.threads,
@@ -51,7 +62,7 @@ def _refusal(action: str, error: Exception) -> Exception:
     if _OUT_OF_MEMORY.search(str(error)):
         return MemoryError(str(error))
     unknown = _UNKNOWN_OPERATORS.search(str(error))
-    reason = f"it has no {unknown[1]}" if unknown else _SOURCE_LINE.sub("", str(error))
+    reason = f"it has no {unknown[1]}" if unknown else _BOILERPLATE.sub("", str(error))
     return Unsupported(f"OpenVINO cannot {action} the model: {' '.join(reason.split())[:300]}")
 
 
@@ -59,25 +70,31 @@ def _refusal(action: str, error: Exception) -> Exception:
 def _refusing(action: str) -> Iterator[None]:
     try:
         yield
-    except Unsupported:
-        raise
-    except RuntimeError as error:
+    except _REFUSALS as error:
         raise _refusal(action, error) from error
 
 
-def _fix_shapes(model: ov.Model, graph: Graph) -> None:
-    shapes = {
-        port: ov.PartialShape(list(graph.types[name].shape))
-        for name, port in _by_name(model.inputs, graph.inputs).items()
-    }
-    if any(port.partial_shape != shape for port, shape in shapes.items()):
-        model.reshape(shapes)
+def _input_names(model: ov.Model, graph: Graph) -> list[str]:
+    """By port. Their order is the file's, but an input that goes into a dropout loses its name."""
+    if len(model.inputs) == len(graph.inputs):
+        return list(graph.inputs)
+    names = [name for port in model.inputs for name in graph.inputs if name in port.names]
+    if len(names) != len(model.inputs):
+        raise Unsupported("OpenVINO finds other inputs in the model than it declares")
+    return names
 
 
-def _by_name(ports: list[Any], names: tuple[str, ...]) -> dict[str, Any]:
-    """A port may have several names, and an input that nothing reads may have no port."""
-    known = {name: port for port in ports for name in port.names}
-    return {name: known[name] for name in names if name in known}
+def _fix_shapes(model: ov.Model, shapes: list[tuple[int, ...]]) -> None:
+    fixed = [ov.PartialShape(list(shape)) for shape in shapes]
+    if [port.partial_shape for port in model.inputs] != fixed:
+        model.reshape(dict(enumerate(fixed)))
+
+
+def _output_places(model: ov.Model, graph: Graph) -> dict[str, int]:
+    places = {name: place for place, port in enumerate(model.outputs) for name in port.names}
+    if lost := [name for name in graph.outputs if name not in places]:
+        raise Unsupported(f"OpenVINO drops the output {lost[0]}")
+    return {name: places[name] for name in graph.outputs}
 
 
 class InferenceRunner(Runner):
@@ -86,23 +103,22 @@ class InferenceRunner(Runner):
         core = ov.Core()
         with _refusing("read"):
             model = core.read_model(program.native)
-            _fix_shapes(model, self.graph)
-        check_model(model)
+        self._inputs = _input_names(model, self.graph)
+        self._outputs = _output_places(model, self.graph)
+        with _refusing("fix the shapes of"):
+            _fix_shapes(model, [self.graph.types[name].shape for name in self._inputs])
+        precision.check_model(model)
         with _refusing("compile"):
             self.compiled = core.compile_model(model, _DEVICE, _settings(target))
             self._request = self.compiled.create_infer_request()
-        check_compiled(self.compiled)
-        self._inputs = _by_name(self.compiled.inputs, self.graph.inputs)
-        self._outputs = _by_name(self.compiled.outputs, self.graph.outputs)
-        if lost := [name for name in self.graph.outputs if name not in self._outputs]:
-            raise Unsupported(f"OpenVINO drops the output {lost[0]}")
+        precision.check_compiled(self.compiled, model)
         if (threads := self.compiled.get_property("INFERENCE_NUM_THREADS")) != target.threads:
             self.caveat = f"OpenVINO takes {threads} of the {target.threads} threads asked for"
 
     def feed(self, inputs: Arrays) -> None:
-        check_inputs(inputs)
-        for name, port in self._inputs.items():
-            self._request.get_tensor(port).data[...] = inputs[name]
+        precision.check_inputs(inputs)
+        for place, name in enumerate(self._inputs):
+            self._request.get_input_tensor(place).data[...] = inputs[name]
 
     def inference(self) -> None:
         try:
@@ -114,5 +130,5 @@ class InferenceRunner(Runner):
         """`infer` returns when it has finished."""
 
     def outputs(self) -> Arrays:
-        tensors = {name: self._request.get_tensor(port) for name, port in self._outputs.items()}
-        return {name: np.array(tensor.data) for name, tensor in tensors.items()}
+        tensors = self._request.output_tensors
+        return {name: np.array(tensors[place].data) for name, place in self._outputs.items()}

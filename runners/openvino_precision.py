@@ -17,7 +17,7 @@ _AS_INT32 = "OpenVINO computes int64 as int32"
 _NUMPY_TYPES = {"boolean", "f16", "f32", "f64"} | {
     f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)
 }
-_HALF_TYPES = ("bf16", "f16")
+_HALF_TYPES = {"bf16", "f16"}
 _ONLY_STORE = ("Const", "Constant", "Convert", "Input", "Output", "Reorder")
 _PASS_VALUES_ON = ("Concat", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _TAKE_BOUNDS = ("Slice", "StridedSlice")
@@ -36,14 +36,16 @@ def check_model(model: ov.Model) -> None:
             raise Unsupported(f"{_AS_INT32}, and {reader} reads a constant that does not fit")
 
 
-def check_compiled(compiled: ov.CompiledModel) -> None:
+def check_compiled(compiled: ov.CompiledModel, model: ov.Model) -> None:
     """The settings are only hints, so ask what became of them, and of each kernel."""
     for setting, wanted in FULL_PRECISION.items():
         if (found := compiled.get_property(setting)) != wanted:
             raise Unsupported(f"OpenVINO would lower the precision: its {setting} is {found}")
+    computed = (node for node in model.get_ops() if node.get_type_name() != "Constant")
+    own = {port.element_type.get_type_name() for node in computed for port in node.outputs()}
     for node in compiled.get_runtime_model().get_ordered_ops():
         layer, kind = (node.rt_info[key].astype(str) for key in ("layerType", "runtimePrecision"))
-        if kind in _HALF_TYPES and layer not in _ONLY_STORE:
+        if kind in _HALF_TYPES - own and layer not in _ONLY_STORE:
             raise Unsupported(f"OpenVINO would compute {node.friendly_name} in {kind}")
 
 

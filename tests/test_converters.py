@@ -2,11 +2,13 @@
 
 import pytest
 
-from samegraph.workers.frameworks import ALL
+from samegraph.workers.frameworks import ALL, BACKENDS
 from tests.support.fusions import fusions
 from tests.support.networks import Network
 from tests.support.node_cases import onnx_cases, outcomes, prepared
 from tests.support.random_nodes import sheet
+
+INFERRING = [name for name, backend in BACKENDS.items() if "infer" in backend.engines]
 
 
 def wired():
@@ -39,6 +41,20 @@ def test_parity(lab, specimens, backend, mode, network):
     assert parity.verdict == "pass", parity.detail
 
 
+@pytest.mark.parametrize("from_graph", [False, True])
+@pytest.mark.parametrize("network", ["fusions", "wired"])
+def test_openvino_parity(lab, specimens, network, from_graph):
+    parity = lab.judge(specimens[network], "openvino", "infer", from_graph=from_graph)
+    assert parity.verdict == "pass", parity.detail
+
+
+def test_openvino_parity_on_random_nodes(lab):
+    """From the graph, since its own reading of some of these pools and resizes is wrong."""
+    specimen = lab.specimen(sheet(0, integer_bits=32), batches=(None, None))
+    parity = lab.judge(specimen, "openvino", "infer", from_graph=True)
+    assert parity.verdict == "pass", parity.detail
+
+
 @pytest.fixture(scope="module")
 def node_cases(tmp_path_factory):
     """Every fifth, and each operator's first. `make measure-operators` runs them all."""
@@ -46,7 +62,7 @@ def node_cases(tmp_path_factory):
     return [prepared(case, folder) for cases in onnx_cases().values() for case in cases[::5]]
 
 
-@pytest.mark.parametrize("backend", ALL)
+@pytest.mark.parametrize("backend", INFERRING)
 def test_onnxs_own_cases(lab, node_cases, backend):
     readable = [case for case in node_cases if case.folder]
     assert len(readable) > 150
@@ -54,12 +70,14 @@ def test_onnxs_own_cases(lab, node_cases, backend):
     assert {name: outcome for name, outcome in found.items() if outcome != "pass"} == {}
 
 
-@pytest.mark.parametrize("mode", ["infer", "train"])
-@pytest.mark.parametrize("backend", ["tensorflow", "mxnet", "onnxruntime"])
+@pytest.mark.parametrize(
+    ("backend", "mode"),
+    [(name, mode) for name, each in BACKENDS.items() if name != "pytorch" for mode in each.engines],
+)
 def test_no_backend_borrows_another_framework(lab, specimen, backend, mode):
     worker = lab.loaded(specimen, backend, mode)
     worker.call("build")
-    assert {"torch", "jax", *ALL} & set(worker.call("imported")) == {backend}
+    assert {"torch", "jax", *INFERRING} & set(worker.call("imported")) == {backend}
 
 
 def count(operators, word):

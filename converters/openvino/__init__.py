@@ -4,7 +4,8 @@ from samegraph.contracts import Program, Source, Target
 from samegraph.graph.model import Graph
 
 from ..onnxruntime.writer import serialised
-from .rewrites import OPERATORS
+from . import integers  # noqa: F401 (it registers)
+from .table import OPERATORS
 
 _OPSET = 21
 

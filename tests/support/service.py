@@ -4,6 +4,7 @@ import os
 import sys
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -69,6 +70,26 @@ class Service(backend_service.Service, reference_service.Service):
         with torch.device("meta"):
             network = load_plugin("zoo.modules").build(model)
         return sum(parameter.numel() for parameter in network.parameters())
+
+    def outputs_for(self, batches):
+        """Each batch runs twice, and no output is looked at until all have run."""
+        executable, results = self._builder.build(self._graph, self._source), []
+        for batch in batches:
+            kinds = self._graph.types
+            executable.feed({name: np.array(x, kinds[name].dtype) for name, x in batch.items()})
+            executable.runner.inference()
+            executable.runner.inference()
+            results.append(executable.outputs())
+        return [{name: [x.dtype.name, x.tolist()] for name, x in each.items()} for each in results]
+
+    def openvino_settings(self, names, overrides):
+        """What the compiled model says of itself, had the runner asked for `overrides` too."""
+        runner = self._builder.runner
+        settings = runner._settings(self._builder.target) | overrides
+        with mock.patch.object(runner, "_settings", return_value=settings):
+            compiled = self._builder.build(self._graph, self._source).runner.compiled
+        is_static = all(port.partial_shape.is_static for port in compiled.inputs)
+        return {name: str(compiled.get_property(name)) for name in names} | {"static": is_static}
 
     def tensorflow_operators(self, phase):
         """The operators that a phase runs, after Grappler and oneDNN have had their way."""
