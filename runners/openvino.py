@@ -19,6 +19,7 @@ import openvino as ov  # noqa: E402
 
 from . import openvino_precision as precision  # noqa: E402
 
+PROFILER = "runners.profilers.openvino"
 _DEVICE = "CPU"
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|(failed to|cannot) allocate|out of memory", re.I)
 _REFUSALS = (
@@ -98,6 +99,9 @@ def _output_places(model: ov.Model, graph: Graph) -> dict[str, int]:
 
 
 class InferenceRunner(Runner):
+    counts_time = False
+    """Whether OpenVINO times each operator."""
+
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
         core = ov.Core()
@@ -109,7 +113,8 @@ class InferenceRunner(Runner):
             _fix_shapes(model, [self.graph.types[name].shape for name in self._inputs])
         precision.check_model(model)
         with _refusing("compile"):
-            self.compiled = core.compile_model(model, _DEVICE, _settings(target))
+            settings = _settings(target) | {"PERF_COUNT": self.counts_time}
+            self.compiled = core.compile_model(model, _DEVICE, settings)
             self._request = self.compiled.create_infer_request()
         precision.check_compiled(self.compiled, model)
         if (threads := self.compiled.get_property("INFERENCE_NUM_THREADS")) != target.threads:

@@ -60,7 +60,10 @@ class MXNetProfiler(Profiler):
                 elif "_backward" in name:
                     part = "backward"
                 nodes = self._nodes(fused.get(name.rpartition("_output")[0], name))
-                events[index] = replace(event, part=part, nodes=nodes)
+                is_own = (
+                    event.name == "Reorder"
+                )  # of weights, which an operator leaves to the engine
+                events[index] = replace(event, part=part, nodes=() if is_own else nodes)
         return steps
 
     def _traced(self, step: Callable[[], None], count: int) -> list[dict[str, Any]]:

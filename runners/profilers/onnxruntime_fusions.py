@@ -4,7 +4,6 @@ A kernel keeps a node's name, or extends it, or makes a tensor that the graph kn
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 
 import onnx
@@ -12,6 +11,8 @@ import onnx
 from samegraph.contracts import Event, Program
 from samegraph.graph.model import Node
 from samegraph.measuring.placing import PRODUCTS, Wiring
+
+from .onnx_names import nodes_by_onnx_name
 
 _BLOCKED = re.compile(r"(.*?)(_bn|_mul)?_nchwc(_token_\d+)?")
 _MOVES = re.compile("Reorder(In|Out)put|Memcpy.*|Reshape|Transpose|Squeeze|Unsqueeze|Cast|Identity")
@@ -58,14 +59,8 @@ class _Origins:
     def __init__(self, program: Program) -> None:
         self._wiring = Wiring(program.graph)
         self._tensors = {handle: name for name, handle in program.handles.items()}
-        self._named: dict[str, list[Node]] = defaultdict(list)
+        self._named = nodes_by_onnx_name(program)
         self._claimed: set[str] = set()
-        if isinstance(program.native, str):
-            for node in program.graph.nodes:
-                self._named[node.name].append(node)
-        else:
-            for written in onnx.ModelProto.FromString(program.native).graph.node:
-                self._named[written.name] = self._makers(written.output[:1])
 
     def tensor(self, handle: str) -> str:
         return self._tensors.get(handle, handle)

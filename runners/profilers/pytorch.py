@@ -18,7 +18,7 @@ from samegraph.graph.model import Graph
 
 from ..pytorch import PyTorchRunner
 from .pytorch_source import Call, place_calls
-from .timeline import LAUNCH_TIMES, by_step
+from .timeline import DEVICE_TIMES, LAUNCH_TIMES, by_step
 
 _STEP = "samegraph step"
 _LABEL = "samegraph label "
@@ -54,7 +54,7 @@ class PyTorchProfiler(Profiler):
         operators = _operators(plain.events())
         on_card = on_cuda and any(operator.device_time_total for operator in operators)
         if on_card:
-            self.note = "Times are those of the GPU's kernels; work on the host is left out."
+            self.note = DEVICE_TIMES
         elif self.target.device != "cpu":
             self.note = LAUNCH_TIMES
         starts = [x.time_range.start / 1e3 for x in _on_host(plain.events()) if x.name == _STEP]

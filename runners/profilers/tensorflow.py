@@ -21,7 +21,7 @@ from samegraph.graph.tags import tagged
 from samegraph.measuring.placing import PRODUCTS, Wiring
 
 from ..tensorflow import TensorFlowRunner
-from .timeline import LAUNCH_TIMES, by_step
+from .timeline import DEVICE_TIMES, LAUNCH_TIMES, by_step
 
 _STEP = "samegraph step"
 _CHEAP_OPERATORS_TOO = 3
@@ -49,7 +49,7 @@ class TensorFlowProfiler(Profiler):
         cards = [plane for plane in planes if plane.name.startswith("/device:GPU")]
         if on_card := [event for plane in cards for event in _events(plane, named_by="tf_op")]:
             steps = [_summed(events) for events in by_step(on_card, starts)]
-            self.note = "Times are those of the GPU's kernels; work on the host is left out."
+            self.note = DEVICE_TIMES
         elif self.target.device == "cuda":
             self.note = LAUNCH_TIMES
         nodes = _placed({event.name for events in steps for event in events}, self.program.graph)

@@ -1,10 +1,11 @@
-"""Sorts a profiler's events into steps."""
+"""Sorts a profiler's events into steps, and says what their times mean on a GPU."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
 
 from samegraph.contracts import Event
 
+DEVICE_TIMES = "Times are those of the GPU's kernels; work on the host is left out."
 LAUNCH_TIMES = "These are the times that the host took to launch each operator, not the GPU's."
 
 

@@ -6,7 +6,7 @@ from samegraph.graph.model import Graph, Node
 from samegraph.graph.shapes import GATES
 
 PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *GATES)
-_MOVES = ("Reshape", "Transpose", "Expand", "Slice", "Cast")
+MOVES = ("Reshape", "Transpose", "Expand", "Slice", "Cast")
 
 
 def heft(node: Node, graph: Graph) -> tuple[int, int]:
@@ -15,7 +15,7 @@ def heft(node: Node, graph: Graph) -> tuple[int, int]:
         return 4, graph.types[node.output].size * graph.types[node.inputs[0]].size
     if any(word in node.op for word in ("Normalization", "Pool", "Softmax")):
         return 3, 0
-    return (0 if node.op == "Reshape" else 1 if node.op in _MOVES else 2), 0
+    return (0 if node.op == "Reshape" else 1 if node.op in MOVES else 2), 0
 
 
 class Wiring:

@@ -3,12 +3,14 @@
 import os
 import sys
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
 from samegraph.errors import Unsupported, summary
+from samegraph.measuring.profiling import take_profile
 from samegraph.parity.evidence import Evidence
 from samegraph.parity.observation import OUTPUT, observe
 from samegraph.plugins import load_plugin
@@ -60,6 +62,10 @@ class Service(backend_service.Service, reference_service.Service):
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
         options.optimized_model_filepath = result
         ort.InferenceSession(original, options, ["CPUExecutionProvider"])
+
+    def operator_times(self):
+        batch = self._handle.batch(self._graph, 0)
+        return asdict(take_profile(self._builder, self._graph, self._source, batch))
 
     def interpreter(self):
         return sys.executable
