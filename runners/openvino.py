@@ -53,7 +53,7 @@ def _settings(target: Target) -> dict[str, Any]:
         "INFERENCE_NUM_THREADS": target.threads,
         # Or it would take no more threads than there are physical cores.
         "ENABLE_HYPER_THREADING": True,
-        # Every process would pin itself to the same first cores, whatever else runs there.
+        # A process knows nothing of the cores that other workers pin themselves to.
         "ENABLE_CPU_PINNING": False,
     }
 
