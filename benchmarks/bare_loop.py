@@ -11,13 +11,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from samegraph.cache import new_log_folder, scratch_folder
-from samegraph.harness.contender import start_backend
-from samegraph.harness.plan import Choice, Plan, make_plan
+from samegraph.harness.plan import Choice, Plan
+from samegraph.harness.planning import make_plans
 from samegraph.harness.reference import ReferenceWorker
+from samegraph.harness.setting import start_backend
 from samegraph.harness.subject import Subject, prepare
 from samegraph.measuring.statistics import paired_ratio, time_of
 from samegraph.options import RunOptions
 from samegraph.progress import Progress
+from samegraph.workers.frameworks import ALL
 from samegraph.workers.interpreters import Launcher
 from samegraph.workers.process import Worker
 
@@ -68,7 +70,7 @@ def main() -> None:
     parser.add_argument("--mode")
     parser.add_argument("--rounds", type=int, default=60)
     options = parser.parse_args()
-    plan = make_plan(RunOptions(model=options.model, mode=options.mode))
+    (plan,) = make_plans(RunOptions(model=(options.model,), mode=options.mode, backends=ALL))
     launcher = Launcher({}, True, plan.target.threads, new_log_folder(), Progress())
     reference = ReferenceWorker(plan.target, launcher, Progress())
     with scratch_folder() as scratch, closing(reference):

@@ -8,9 +8,12 @@ from pathlib import Path
 from statistics import median
 
 from samegraph.bootstrap import users_python
+from samegraph.workers.frameworks import ALL
 
 _BENCH = Path(__file__).resolve().parent.parent / "bench.py"
-_MAIN = "--model googlenet --backends all"
+_MAIN = (
+    f"--model googlenet --backends {','.join(ALL)}"  # `all` would take in OpenVINO, if it is there
+)
 
 
 def _run(flags: str, expected_code: int = 0) -> tuple[float, str]:

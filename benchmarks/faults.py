@@ -15,12 +15,13 @@ import samegraph
 from benchmarks.fault_worker import FAULTS
 from samegraph.cache import new_log_folder, scratch_folder
 from samegraph.graph.modes import for_mode
-from samegraph.harness.contender import start_backend
-from samegraph.harness.plan import make_plan
+from samegraph.harness.planning import make_plans
 from samegraph.harness.reference import ReferenceWorker
+from samegraph.harness.setting import start_backend
 from samegraph.harness.subject import prepare
 from samegraph.options import VerifyOptions
 from samegraph.progress import Progress
+from samegraph.workers.frameworks import ALL
 from samegraph.workers.interpreters import Launcher
 
 _HERE = Path(__file__).parent
@@ -35,7 +36,10 @@ _PLACES = {"lstm": 2, "transformer": 2}  # for each kind; the large networks get
 
 def _planted(network: str, shuffler: random.Random) -> Iterator[dict[str, Any]]:
     """Each kind that suits the network, at random nodes, on each backend in turn."""
-    plan = make_plan(VerifyOptions(model=_NETWORKS[network], batch_size=2, device="cpu"))
+    options = VerifyOptions(
+        model=(_NETWORKS[network],), batch_size=(2,), backends=ALL, device="cpu"
+    )
+    (plan,) = make_plans(options)
     launcher = Launcher({}, True, plan.target.threads, new_log_folder(), Progress())
     choices = itertools.cycle(plan.choices)
     with scratch_folder() as scratch:
@@ -102,7 +106,9 @@ def _false_alarms(networks: list[str], seeds: range) -> bool:
         rows = [
             row
             for seed in seeds
-            for row in samegraph.verify(_NETWORKS[network], seed=seed, batch_size=2).rows
+            for row in samegraph.verify(
+                _NETWORKS[network], seed=seed, batch_size=2, backends=ALL
+            ).rows
         ]
         alarms = [row for row in rows if row.problem]
         for row in alarms:

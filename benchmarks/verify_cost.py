@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from samegraph.cache import cache_folder
+from samegraph.workers.frameworks import ALL
 from tests.support.networks import Network
 
 _BENCH = Path(__file__).resolve().parent.parent / "bench.py"
@@ -29,6 +30,7 @@ def _measure(label: str, model: str, folder: Path) -> None:
     cache = Path(tempfile.mkdtemp(dir=folder))
     (cache / "environments").symlink_to(cache_folder("environments"))
     command = [sys.executable, str(_BENCH), "verify", "--model", model, "--device", "cpu"]
+    command += ["--backends", *ALL]
     variables, began, peak = os.environ | {"SAMEGRAPH_CACHE": str(cache)}, time.perf_counter(), 0
     with subprocess.Popen(command, env=variables, stdout=sys.stderr) as running:
         parent = psutil.Process(running.pid)

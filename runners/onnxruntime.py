@@ -60,6 +60,7 @@ def open_session(
         providers.insert(0, (_CUDA, settings))
     session = ort.InferenceSession(model, options, providers)
     session.disable_fallback()
+    session._model_bytes = None  # a copy of the weights, which only the fallback would read
     # It drops a provider whose libraries do not load, and goes on without an error.
     if target.device == "cuda" and _CUDA not in session.get_providers():
         raise Unavailable("ONNX Runtime could not start CUDA, and fell back to the CPU")

@@ -89,6 +89,13 @@ class PyTorchRunner(Runner):
         elif self.target.device == "mps":
             torch.mps.synchronize()
 
+    def allocator_peak(self) -> int | None:
+        return int(torch.cuda.max_memory_allocated()) if self.target.device == "cuda" else None
+
+    def reset_allocator_peak(self) -> None:
+        if self.target.device == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+
     def outputs(self) -> Arrays:
         return _to_host(self.graph.outputs, self._outputs)
 

@@ -115,6 +115,15 @@ class TensorFlowRunner(Runner):
             with tf.device(self._device):
                 tf.raw_ops.SyncDevice()
 
+    def allocator_peak(self) -> int | None:
+        if self.target.device != "cuda":
+            return None
+        return int(tf.config.experimental.get_memory_info(self._device)["peak"])
+
+    def reset_allocator_peak(self) -> None:
+        if self.target.device == "cuda":
+            tf.config.experimental.reset_memory_stats(self._device)
+
     def outputs(self) -> Arrays:
         for output in self._outputs:
             # TensorFlow keeps int32 on the host, and lacks some GPU kernels for other integers.

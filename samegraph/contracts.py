@@ -89,6 +89,13 @@ class Runner(ABC):
     def outputs(self) -> Arrays:
         """Copies of the outputs of the last inference, forward or iteration."""
 
+    def allocator_peak(self) -> int | None:
+        """The most bytes that its tensors have taken on a GPU, if the framework counts them."""
+        return None
+
+    def reset_allocator_peak(self) -> None:
+        return
+
     def inference(self) -> None:
         raise Unsupported("this runner only trains")
 

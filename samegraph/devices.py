@@ -8,6 +8,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from uuid import UUID
 
 from samegraph.errors import UsageError
 from samegraph.names import choose
@@ -22,6 +23,7 @@ class Device:
     index: int | None = None
     capability: tuple[int, int] | None = None
     memory_bytes: int | None = None
+    uuid: str | None = None
 
     def __str__(self) -> str:
         return self.kind if self.index is None else f"{self.kind}:{self.index}"
@@ -92,7 +94,11 @@ def _cuda_device(driver: ctypes.CDLL, index: int) -> Device:
     driver.cuDeviceGetAttribute(ctypes.pointer(major), _CAPABILITY_MAJOR, handle)
     driver.cuDeviceGetAttribute(ctypes.pointer(minor), _CAPABILITY_MINOR, handle)
     driver.cuDeviceTotalMem_v2(ctypes.pointer(memory), handle)
-    return Device("cuda", name.value.decode(), index, (major.value, minor.value), memory.value)
+    identity = ctypes.create_string_buffer(16)
+    has_uuid = not driver.cuDeviceGetUuid(identity, handle)
+    uuid = f"GPU-{UUID(bytes=identity.raw)}" if has_uuid else None
+    capability = major.value, minor.value
+    return Device("cuda", name.value.decode(), index, capability, memory.value, uuid)
 
 
 def _apple_gpus() -> list[Device]:

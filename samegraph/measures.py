@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 @dataclass(kw_only=True)
 class Percentile:
     ms: float
-    ci_ms: list[float]
+    ci_ms: list[float | None]
+    """The upper end is None where the rounds disagree too much to give one."""
 
 
 @dataclass(kw_only=True)
@@ -62,6 +63,14 @@ class Energy:
 
 
 @dataclass(kw_only=True)
+class Trial:
+    rate: float
+    """Samples per second: a server's load, or else what LoadGen was told to expect."""
+    valid: bool
+    p99_ms: float | None
+
+
+@dataclass(kw_only=True)
 class Scenario:
     """One of MLPerf's, as LoadGen judged it."""
 
@@ -72,7 +81,7 @@ class Scenario:
     unit: str
     valid: bool
     latency_bound_ms: float | None = None
-    trials: list[dict[str, float | bool | None]] = field(default_factory=list)
+    trials: list[Trial] = field(default_factory=list)
     logs: str | None = None
 
 

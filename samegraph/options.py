@@ -1,11 +1,13 @@
 """The options of the commands and of the Python API, as dataclasses that argparse reads."""
 
+from argparse import ArgumentTypeError
 from dataclasses import MISSING, dataclass, field
 from typing import Any
 
 from samegraph.optimizers import OPTIMIZERS
 
 DEFAULT_TIMEOUT = 600.0
+SCENARIOS = ("single-stream", "multi-stream", "server", "offline")
 
 
 def _flag(help: str, default: Any = MISSING, **metadata: Any) -> Any:
@@ -18,6 +20,21 @@ def _number(help: str, default: int | None = None) -> Any:
 
 def _path(help: str, default: Any = None) -> Any:
     return _flag(help, default, type=str, metavar="PATH")
+
+
+def _whole_numbers(typed: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(word) for word in typed.split(","))
+    except ValueError:
+        raise ArgumentTypeError(f"takes whole numbers such as 1,8,32, not {typed!r}") from None
+
+
+def _numbers(help: str) -> Any:
+    return _flag(help, (), type=_whole_numbers, metavar="N[,N]")
+
+
+def _amount(help: str, metavar: str, default: float | None = None) -> Any:
+    return _flag(help, default, type=float, metavar=metavar)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,14 +56,14 @@ class DoctorOptions(InterpreterOptions):
     device: str | None = _flag("cpu, cuda:N or mps (default: cuda:0, else cpu)", None, type=str)
 
 
+_MODELS = (
+    "a name from `list models`, FILE.onnx, FILE.py:FACTORY, torchvision:NAME, timm:NAME,"
+    " hf:REPO or hf:REPO/FILE.onnx"
+)
+
+
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions:
-    model: str = _flag(
-        "a name from `list models`, FILE.onnx, FILE.py:FACTORY, torchvision:NAME, timm:NAME,"
-        " hf:REPO or hf:REPO/FILE.onnx",
-        metavar="MODEL",
-    )
-    batch_size: int | None = _number("(default: the model's own, else 2)")
+class InputOptions:
     shape: tuple[str, ...] = _flag(
         "of an input, or the size of a free dimension", (), nargs="+", metavar="NAME=1x128"
     )
@@ -54,37 +71,114 @@ class ModelOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportOptions(InterpreterOptions, ModelOptions):
+class ExportOptions(InterpreterOptions, InputOptions):
+    model: str = _flag(_MODELS, metavar="MODEL")
+    batch_size: int | None = _number("(default: the model's own, else 2)")
     output: str = _path("the ONNX file to write", MISSING)
 
 
 @dataclass(frozen=True, kw_only=True)
-class GateOptions(DoctorOptions, ModelOptions):
+class SweepOptions:
+    model: tuple[str, ...] = _flag(
+        f"{_MODELS}; several, all, or a family such as cnn make a sweep",
+        (),
+        nargs="+",
+        metavar="MODEL",
+    )
+    batch_size: tuple[int, ...] = _numbers("(default: the model's own, else 2; for latency, 1)")
+    threads: tuple[int, ...] = _numbers("for every backend (default: the usable physical cores)")
+    precision: tuple[str, ...] = _flag("fp32, with TF32 off", ("fp32",), nargs="+", metavar="NAME")
+    study: str | None = _path("a TOML file with these options, for one sweep or several")
+    dry_run: bool = _flag("list the cells, and run nothing", False)
+    resume: bool = _flag("keep the finished cells of the --json file, and run the rest", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GateOptions(DoctorOptions, InputOptions, SweepOptions):
     inputs: str | None = _path("recorded inputs: npz, npy, or an ONNX test_data_set folder")
     expect: str | None = _path("the outputs that those inputs must give, by name")
-    mode: str | None = _flag("infer or train (default: both)", None, type=str)
-    precision: str = _flag("fp32, with TF32 off (default: fp32)", "fp32")
-    threads: int | None = _number("for every backend (default: the usable physical cores)")
-    optimizer: str = _flag(f"{', '.join(OPTIMIZERS)} (default: sgd)", "sgd", metavar="NAME")
-    weight_decay: float = _flag("decoupled for adam, else L2 (default: 0)", 0.0, metavar="X")
-    timeout: float = _flag(
+    timeout: float = _amount(
         f"the longest that a worker may take over one step (default: {DEFAULT_TIMEOUT:g})",
+        "SECONDS",
         DEFAULT_TIMEOUT,
-        metavar="SECONDS",
     )
     json: str | None = _path("write the results, with every sample")
     csv: str | None = _path("write the results, one line per backend and phase")
+    html: str | None = _path("write the results as one page, with plots")
     reproducers: str | None = _path("the folder for failing nodes (default: with the logs)")
 
 
 @dataclass(frozen=True, kw_only=True)
-class VerifyOptions(GateOptions):
+class TrainingOptions:
+    mode: str | None = _flag("infer or train (default: both)", None, type=str)
+    optimizer: str = _flag(f"{', '.join(OPTIMIZERS)} (default: sgd)", "sgd", metavar="NAME")
+    weight_decay: float = _amount("decoupled for adam, else L2 (default: 0)", "X", 0.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyOptions(TrainingOptions, GateOptions):
     against: str | None = _path("compare the model with this ONNX file, instead of backends")
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(GateOptions):
+class TimingOptions(GateOptions):
     rounds: int | None = _number("of timing (default: 24 for fast steps, down to 9 for slow ones)")
     repeats: int = _number("time this often, each in fresh workers (default: 1)", 1)
     no_verify: bool = _flag("skip the parity gate; results are marked unverified", False)
     reverify: bool = _flag("run the parity gate even where a verdict is cached", False)
+    memory: bool = _flag("measure peak memory too, in workers of its own", False)
+    max_batch: bool = _flag("find the largest batch that fits, too", False)
+    memory_limit: str | None = _flag(
+        "the most that a worker may hold, such as 4GB (for --max-batch: half of what is free)",
+        None,
+        type=str,
+        metavar="SIZE",
+    )
+    energy: bool = _flag("measure power and energy too, where they can be read", False)
+    duration: float = _amount(
+        "of a power reading, and the least of a scenario (default: 10)", "SECONDS", 10.0
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(TrainingOptions, TimingOptions):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class LatencyOptions(TimingOptions):
+    samples: int | None = _number("the fewest calls to time on each backend; p99 takes 368 or more")
+    transfers: bool = _flag("time the copies of inputs from and outputs to the host too", False)
+    scenario: str | None = _flag(f"MLPerf's {', '.join(SCENARIOS)}", None, type=str, metavar="NAME")
+    latency_bound: float | None = _amount("that 99%% of a server's queries must meet", "MS")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfileOptions(RunOptions):
+    trace: str | None = _path("write the operators' timeline, for Perfetto")
+    top: int = _number("how many of the slowest nodes to show (default: 15)", 15)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportOptions:
+    files: tuple[str, ...] = _flag("that --json wrote", args=["files"], nargs="+", metavar="FILE")
+    html: str | None = _path("write one page, with plots")
+    markdown: str | None = _path("write the tables as Markdown")
+    csv: str | None = _path("write one line per backend and phase")
+    svg: str | None = _path("write the plots of throughput against latency as one picture")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions:
+    old: str = _flag("results that --json wrote", args=["old"])
+    new: str = _flag("the results to hold against those", args=["new"])
+    threshold: str = _flag(
+        "exit with 1 if a cell is surely slower by more (default: 10%%)", "10%", metavar="PERCENT"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListOptions:
+    what: str | None = _flag(
+        "models, backends or devices (default: all three)", None, args=["what"], nargs="?", type=str
+    )

@@ -40,6 +40,22 @@ class Origin:
         return {"reference": ("onnxruntime", *("huggingface_hub",) * (self.kind == "hub"))}
 
 
+def parse_origins(typed: tuple[str, ...]) -> list[Origin]:
+    """Commas part the models, but for those in the name of a file that exists."""
+    networks = load_plugin("zoo.catalogue").NETWORKS
+    origins: list[Origin] = []
+    groups = {"all": list(networks)}
+    for name, network in networks.items():
+        groups.setdefault(network.family, []).append(name)
+    for item in typed:
+        is_file = any(x and os.path.lexists(expanded(x)) for x in (item, item.rpartition(":")[0]))
+        for word in filter(str.strip, [item] if is_file else item.split(",")):
+            origins += map(parse_origin, groups.get(word.strip().lower(), [word]))
+    if not origins:
+        raise UsageError("--model is missing; `list models` shows some")
+    return list(dict.fromkeys(origins))
+
+
 def parse_origin(typed: str) -> Origin:
     typed = typed.strip()
     prefix, colon, rest = typed.partition(":")

@@ -5,6 +5,9 @@ from contextlib import contextmanager
 
 
 class Progress:
+    def cell(self, number: int, total: int, name: str, seconds_left: float | None) -> None:
+        """A sweep has come to its next cell."""
+
     def step(self, text: str) -> None:
         """A new piece of work has begun."""
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from samegraph.measures import BatchSearch, Energy, Memory, Percentile, Profile, Scenario
+
 FORMAT = 1
 # Under `all` these say that a backend cannot serve, which is nobody's fault.
 _EXCUSABLE = ("unsupported", "unavailable")
@@ -28,6 +30,8 @@ class Parity:
     """The folder with that node alone as an ONNX file."""
     margins: dict[str, dict[str, float]] = field(default_factory=dict)
     """For each check that passed, the error that came closest to its bound, and that bound."""
+    node_shares: dict[str, float] = field(default_factory=dict)
+    """For each node checked alone, its worst error as a share of the error allowed."""
     cached: bool = False
 
 
@@ -46,6 +50,9 @@ class Phase:
     tied: bool = False
     samples_per_second: float
     batches_per_second: float | None = None
+    flops_per_second: float | None = None
+    percentiles: dict[str, Percentile | None] | None = None
+    """From `latency`. One with too few samples behind it is None."""
     derived: bool = False
     samples_ms: list[list[float]]
     """Every sample, in one list per round."""
@@ -58,6 +65,9 @@ class Row:
     model: str
     graph: str
     parameters: int
+    layers: int | None = None
+    flops: dict[str, int] = field(default_factory=dict)
+    """Of one batch, by phase."""
     backend: str
     variant: str | None = None
     version: str | None = None
@@ -76,6 +86,10 @@ class Row:
     weight_decay: float | None = None
     loss: str | None = None
     seed: int = 0
+    transfers: bool = False
+    """Whether copies from and to the host are inside the clock."""
+    cell: str | None = None
+    """Identifies what was asked for. The rows that share it were compared with each other."""
     baseline: str | None = None
     named: bool = True
     """False if it was only asked for through `all`."""
@@ -86,6 +100,14 @@ class Row:
     missing_phases: dict[str, str] = field(default_factory=dict)
     phases: dict[str, Phase] | None = None
     """None when nothing was to be timed."""
+    yardstick_ms: list[float] = field(default_factory=list)
+    """For each round, the time of a fixed piece of work that no framework has a part in."""
+    matmul_flops_per_second: float | None = None
+    memory: Memory | None = None
+    max_batch: BatchSearch | None = None
+    energy: Energy | None = None
+    scenario: Scenario | None = None
+    profile: Profile | None = None
 
     @property
     def problem(self) -> str | None:
@@ -105,12 +127,17 @@ class Results:
     rows: list[Row] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     interrupted: bool = False
+    is_sweep: bool = False
+    finished_cells: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    """Why cells of a sweep have no rows."""
 
     @property
     def ok(self) -> bool:
         """Whether the command would exit with 0."""
         counted = self._counted()
-        return bool(counted) and not self.interrupted and not any(row.problem for row in counted)
+        is_whole = bool(counted) and not self.interrupted and not self.errors
+        return is_whole and not any(row.problem for row in counted)
 
     def assert_ok(self) -> None:
         """Raise `AssertionError` with the whole report, unless all is well."""
@@ -122,7 +149,7 @@ class Results:
         return self.ok
 
     def __str__(self) -> str:
-        from samegraph.reports.table import render
+        from samegraph.reports.text import render
 
         return render(self)
 
@@ -131,7 +158,14 @@ class Results:
         for row in self._counted() or self.rows:
             if row.problem:
                 return f"<Results: {row.label} ({row.mode}) {row.problem}>"
+        if self.errors:
+            return f"<Results: {self.errors[0]}>"
         return f"<Results: {len(self.rows)} rows, {'ok' if self.ok else 'not finished'}>"
 
     def _counted(self) -> list[Row]:
-        return [row for row in self.rows if row.named or row.status not in _EXCUSABLE]
+        return [
+            row
+            for row in self.rows
+            if (row.named or row.status not in _EXCUSABLE)
+            and not (self.is_sweep and row.status == "out_of_memory")
+        ]

@@ -1,7 +1,8 @@
 import pytest
 
 from samegraph.cache import cache_folder
-from samegraph.workers.frameworks import BACKENDS
+from samegraph.harness import planning
+from samegraph.workers.frameworks import ALL, BACKENDS
 from tests.support.lab import Lab
 from tests.support.networks import every_kind
 from tests.support.planted import planted_backends
@@ -15,6 +16,14 @@ def cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SAMEGRAPH_CACHE", str(folder))
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def all_means_four():
+    """Or it would depend on whether an earlier test had installed OpenVINO."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(planning, "backends_at_hand", lambda *_: ALL)
+        yield
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ QUICK = {"backends": "onnxruntime", "mode": "infer", "rounds": 1, "device": "cpu
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     files = ("--json", folder / "r.json", "--csv", folder / "r.csv")
-    done = bench("--model", "lenet", "--backends", "all", "--device", "cpu", "--rounds", 6, *files)
+    done = bench("--model", "lenet", "--backends", *ALL, "--device", "cpu", "--rounds", 6, *files)
     assert done.returncode == 0, done.stdout + done.stderr
     with (folder / "r.csv").open(newline="") as file:
         lines = list(csv.DictReader(file))

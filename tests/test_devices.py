@@ -29,6 +29,9 @@ class Driver:
     def cuDeviceTotalMem_v2(self, size, handle):
         size[0] = 2**34
 
+    def cuDeviceGetUuid(self, identity, handle):
+        identity.raw = bytes(range(handle.value, handle.value + 16))
+
     def cuMemGetInfo_v2(self, free, total):
         free[0], total[0] = 2**32, 2**34
 
@@ -53,7 +56,8 @@ def test_without_a_driver_the_default_is_the_cpu(monkeypatch):
 
 def test_cards_are_found_and_numbered(two_cards):
     assert str(devices.find_device(None)) == str(devices.find_device("CUDA")) == "cuda:0"
-    assert devices.find_device("cuda:1") == devices.Device("cuda", "H100", 1, (9, 0), 2**34)
+    uuid = "GPU-01020304-0506-0708-090a-0b0c0d0e0f10"
+    assert devices.find_device("cuda:1") == devices.Device("cuda", "H100", 1, (9, 0), 2**34, uuid)
     with pytest.raises(UsageError, match="this machine has cuda:0, cuda:1"):
         devices.find_device("cuda:2")
 

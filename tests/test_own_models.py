@@ -15,7 +15,7 @@ import samegraph
 from samegraph.cli.main import main
 from samegraph.graph.store import load_graph
 from samegraph.harness import own_model, reference
-from samegraph.harness.plan import make_plan
+from samegraph.harness.planning import make_plans
 from samegraph.options import VerifyOptions
 from samegraph.progress import Progress
 from tests.support.commands import ROOT, bench
@@ -138,9 +138,9 @@ def test_a_smaller_batch_serves_only_where_samples_stay_apart(
         reference, "start_reference", lambda *_: SimpleNamespace(worker=lab.reference())
     )
     path = Network(4).add("Softmax", axis=axis).classify().save(tmp_path / "net.onnx")
-    plan = make_plan(VerifyOptions(model=str(path), batch_size=6))
+    (plan,) = make_plans(VerifyOptions(model=(str(path),), batch_size=(6,)))
     worker = reference.ReferenceWorker(plan.target, None, Progress())
-    graph, _ = own_model.OwnModel(plan, worker, tmp_path).subject().for_reference()
+    graph, _ = own_model.OwnModel(plan, worker, tmp_path).subject().for_reference
     assert load_graph(graph).types["input"].shape == (2 if is_smaller else 6, 4)
 
 

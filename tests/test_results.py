@@ -9,7 +9,7 @@ import pytest
 
 import samegraph
 from samegraph.reports.files import write_json
-from samegraph.reports.table import render
+from samegraph.reports.text import render
 from samegraph.results import Results
 from tests.support.rows import row
 
@@ -24,9 +24,11 @@ def contains(whole, part):
     return whole == part
 
 
-def test_format_1_opens_whole(tmp_path):
-    write_json(samegraph.load_results(SAMPLE), tmp_path / "again.json")
-    assert contains(*(json.loads(path.read_text()) for path in (tmp_path / "again.json", SAMPLE)))
+@pytest.mark.parametrize("kind", ["", "-latency", "-profile"])
+def test_format_1_opens_whole(tmp_path, kind):
+    sample = SAMPLE.with_stem(SAMPLE.stem + kind)
+    write_json(samegraph.load_results(sample), tmp_path / "again.json")
+    assert contains(*(json.loads(path.read_text()) for path in (tmp_path / "again.json", sample)))
 
 
 def test_the_table_of_the_sample():
@@ -37,9 +39,49 @@ def test_the_table_of_the_sample():
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_again_by_another_program(tmp_path, encoding):
     plain = json.loads(SAMPLE.read_text())
-    plain["results"][0]["added_by_a_later_release"] = 1
     (tmp_path / "r.json").write_text(json.dumps(plain, indent=2), encoding, newline="\r\n")
     assert samegraph.load_results(tmp_path / "r.json") == samegraph.load_results(SAMPLE)
+
+
+def shouted(plain):
+    if isinstance(plain, list):
+        return [*map(shouted, plain)]
+    if not isinstance(plain, dict):
+        return plain
+    ours = ("mode", "status", "verdict", "backend", "device")
+    return {k.upper(): x.upper() if k in ours else shouted(x) for k, x in plain.items()}
+
+
+def test_letter_case_changes_nothing_that_is_shown(tmp_path):
+    (tmp_path / "r.json").write_text(json.dumps(shouted(json.loads(SAMPLE.read_text()))))
+    assert str(samegraph.load_results(tmp_path / "r.json")) == str(samegraph.load_results(SAMPLE))
+
+
+def test_a_key_of_a_later_release_is_named_and_passed_over(tmp_path):
+    plain = json.loads(SAMPLE.read_text())
+    plain["results"][0]["added_later"] = 1
+    (tmp_path / "r.json").write_text(json.dumps(plain))
+    results = samegraph.load_results(tmp_path / "r.json")
+    assert results.rows == samegraph.load_results(SAMPLE).rows
+    assert "'added_later'" in results.warnings[-1]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"median_ms"', '"medain_ms"', "lacks the key 'median_ms', but has 'medain_ms'"),
+        ('"batch_size": 64', '"batch_size": "64"', "batch_size must be a whole number"),
+        ('"batch_size": 64', '"batch_size": 0', "batch_size must be above zero"),
+        ('"samples_ms": [[', '"samples_ms": [[NaN, ', r"samples_ms\[0\]\[0\] must be a number"),
+        ('"ci_ms": [', '"ci_ms": [1, ', "a broken interval"),
+        ('"mode": "infer"', '"mode": "both"', "mode is 'both'"),
+    ],
+)
+def test_a_wrong_value_is_named(tmp_path, old, new, cause):
+    text = json.dumps(json.loads(SAMPLE.read_text()))
+    (tmp_path / "r.json").write_text(text.replace(old, new, 1))
+    with pytest.raises(ValueError, match=cause):
+        samegraph.load_results(tmp_path / "r.json")
 
 
 @pytest.mark.parametrize(

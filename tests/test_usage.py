@@ -6,7 +6,7 @@ import pytest
 
 import samegraph
 from samegraph.cli.main import main
-from samegraph.harness.plan import choose_backends
+from samegraph.harness.flags import choose_backends
 from tests.support.commands import bench
 
 
@@ -18,7 +18,7 @@ from tests.support.commands import bench
         ("--model lenet --backends tensorflo", "did you mean 'tensorflow'?"),
         ("--model lenet --backends ,", "names no backend"),
         ("--model lenet --batch-size 0", "--batch-size must be"),
-        ("--model lenet --batch-size four", "--batch-size: invalid int"),
+        ("--model lenet --batch-size four", "--batch-size: takes whole numbers"),
         ("--model lenet --bach-size 4", "did you mean --batch-size?"),
         ("--model lenet --device gpu", "unknown device 'gpu'"),
         ("--model lenet --device cuda:x", "bad device"),
@@ -39,10 +39,26 @@ from tests.support.commands import bench
         ("--model lenet --python mxnet=missing/python", "not an executable"),
         ("--model lenet --python mxnet=~nobody9/python", "not an executable"),
         ("--model lenet --python mxnet=true", "not Python 3.11 or newer"),
-        ("--model lenet extra", "unexpected argument 'extra'"),
+        ("--model lenet --seed 1 extra", "unexpected argument 'extra'"),
         ("verfy --model lenet", "did you mean 'verify'?"),
         ("verify --model lenet --rounds 3", "unknown flag --rounds"),
         ("export --model lenet", "--output"),
+        ("--model lenet --batch-size 1,0", "--batch-size must be"),
+        ("--model lenet,vgg", "unknown model 'vgg'"),
+        ("--model lenet --shape a=1,2 b=1,2,3", "equally long"),
+        ("--model lenet --resume", "--resume needs --json"),
+        ("--model lenet --memory-limit 4", "a size such as 4GB"),
+        ("--model lenet --max-batch --batch-size 1,2", "starts from one"),
+        ("--model lenet --duration 0", "--duration must be"),
+        ("--study missing.toml", "cannot read"),
+        ("latency --model lenet --mode train", "unknown flag --mode"),
+        ("latency --model lenet --scenario sever", "did you mean 'server'?"),
+        ("latency --model lenet --scenario server", "need each other"),
+        ("latency --model lenet --scenario single-stream --batch-size 2", "one sample at a time"),
+        ("report", "required"),
+        ("report missing.json", "cannot read"),
+        ("compare a.json", "required"),
+        ("compare a.json b.json --threshold 0.1", "write 10% or 0.1%"),
         ("list modles", "did you mean 'models'?"),
     ],
 )
@@ -63,9 +79,9 @@ def test_bad_usage_is_one_line_and_starts_nothing(
     ("options", "message"),
     [
         ({"rounds": 0}, "--rounds must be"),
-        ({"rounds": 2.5}, "rounds takes int"),
-        ({"seed": None}, "seed takes int"),
-        ({"timeout": "5"}, "timeout takes float"),
+        ({"rounds": 2.5}, "rounds takes a whole number"),
+        ({"seed": None}, "seed takes a whole number"),
+        ({"timeout": "5"}, "timeout takes a number"),
         ({"backends": 3}, "backends takes"),
         ({"round": 3}, "unknown option 'round'"),
     ],

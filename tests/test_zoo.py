@@ -17,6 +17,7 @@ PARAMETERS = {
     "resnet50": 25_557_032,
     "lenet": 431_080,
     "mlp_small": 673_312,
+    "rnn_small": 1_060_896,
 }
 
 

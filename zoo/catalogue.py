@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class Network:
     factory: str
     """`module:callable`; a module with a leading dot is in this folder."""
+    family: str
     source: str
     input_shape: tuple[int, ...]
     """Of one sample."""
@@ -17,14 +18,16 @@ class Network:
 
 
 _IMAGENET = (3, 224, 224)
+_TORCHVISION = ("cnn", "torchvision", _IMAGENET)
 
 NETWORKS = {
     "googlenet": Network(
-        ".googlenet:GoogLeNet", "convnet-benchmarks", _IMAGENET, 6_998_552, 4, 128
+        ".googlenet:GoogLeNet", "cnn", "convnet-benchmarks", _IMAGENET, 6_998_552, 4, 128
     ),
-    "alexnet": Network("torchvision.models:alexnet", "torchvision", _IMAGENET, 61_100_840, 8, 128),
-    "vgg16": Network("torchvision.models:vgg16", "torchvision", _IMAGENET, 138_357_544, 2, 32),
-    "resnet50": Network("torchvision.models:resnet50", "torchvision", _IMAGENET, 25_557_032, 4, 32),
-    "lenet": Network(".small:lenet", "Caffe", (1, 28, 28), 431_080, 64, 256),
-    "mlp_small": Network(".small:mlp_small", "dl4j-benchmark", (256,), 673_312, 64, 256),
+    "alexnet": Network("torchvision.models:alexnet", *_TORCHVISION, 61_100_840, 8, 128),
+    "vgg16": Network("torchvision.models:vgg16", *_TORCHVISION, 138_357_544, 2, 32),
+    "resnet50": Network("torchvision.models:resnet50", *_TORCHVISION, 25_557_032, 4, 32),
+    "lenet": Network(".small:lenet", "cnn", "Caffe", (1, 28, 28), 431_080, 64, 256),
+    "mlp_small": Network(".small:mlp_small", "mlp", "dl4j-benchmark", (256,), 673_312, 64, 256),
+    "rnn_small": Network(".small:SmallRnn", "rnn", "dl4j-benchmark", (128, 256), 1_060_896, 8, 64),
 }

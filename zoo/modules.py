@@ -37,6 +37,9 @@ def seeded(network: nn.Module, sample_shape: tuple[int, ...], seed: int) -> nn.M
             draw(layer.weight, 0.1, mean=1)
         elif isinstance(layer, nn.Conv2d | nn.Linear):
             draw(layer.weight, math.sqrt(2 / layer.weight[0].numel()))
+        elif isinstance(layer, nn.RNNBase):
+            for weight in layer.parameters():
+                draw(weight, math.sqrt(1 / layer.hidden_size))
         if isinstance(getattr(layer, "bias", None), torch.Tensor):
             draw(layer.bias, 0.1)
     batch = random.standard_normal((_CALIBRATION_BATCH, *sample_shape))

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 
+import torch
 from torch import nn
 
 
@@ -27,3 +28,13 @@ def mlp_small() -> nn.Module:
         layers[f"relu{number}"] = nn.ReLU(inplace=True)
     layers["fc4"] = nn.Linear(512, 32)
     return nn.Sequential(layers)
+
+
+class SmallRnn(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(256, 256, num_layers=2, batch_first=True)
+        self.fc = nn.Linear(256, 32)
+
+    def forward(self, steps: torch.Tensor) -> torch.Tensor:
+        return self.fc(self.lstm(steps)[0])

@@ -1,5 +1,6 @@
 """Progress on standard error: one live line in a terminal, a line per step elsewhere."""
 
+import math
 import sys
 import threading
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from rich import progress as widgets
 from rich.console import Console
 from rich.table import Column
 
+from samegraph.names import printable
 from samegraph.progress import Progress
 
 _FRAME_SECONDS = 0.2
@@ -27,9 +29,20 @@ def shown_progress() -> Iterator[Progress]:
         live.close()
 
 
+def _position(number: int, total: int, seconds_left: float | None) -> str:
+    if seconds_left is None:
+        return f"{number}/{total}"
+    hours, minutes = divmod(math.ceil(seconds_left / 60), 60)
+    return f"{number}/{total}, about {f'{hours} h ' * bool(hours)}{minutes} min left"
+
+
 class _Lines(Progress):
+    def cell(self, number: int, total: int, name: str, seconds_left: float | None) -> None:
+        self.step(f"Cell {_position(number, total, seconds_left)}: {name}")
+
     def step(self, text: str) -> None:
-        print(f"{text}\n", end="", file=sys.stderr, flush=True)  # one write, as threads share it
+        # One write, as threads share the stream.
+        print(f"{printable(text)}\n", end="", file=sys.stderr, flush=True)
 
     @contextmanager
     def measuring(self, text: str, rounds: int) -> Iterator[None]:
@@ -52,6 +65,7 @@ class _Live(Progress):
             expand=True,
         )
         self._text = "Starting"
+        self._sweep = self._bar.add_task("", visible=False)
         self._task = self._bar.add_task(self._text, total=None)
         self._may_animate, self._replacing = threading.Lock(), threading.Lock()
         self._closed = threading.Event()
@@ -66,9 +80,15 @@ class _Live(Progress):
 
     def _show(self, text: str, total: int | None) -> None:
         with self._replacing:
-            self._text = text
+            self._text = printable(text)
             self._bar.remove_task(self._task)
-            self._task = self._bar.add_task(text, total=total)
+            self._task = self._bar.add_task(self._text, total=total)
+
+    def cell(self, number: int, total: int, name: str, seconds_left: float | None) -> None:
+        text = printable(f"{_position(number, total, seconds_left)}: {name}")
+        self._bar.update(
+            self._sweep, description=text, total=total, completed=number - 1, visible=True
+        )
 
     def step(self, text: str) -> None:
         self._show(text, None)

@@ -7,15 +7,15 @@ from samegraph.cache import cache_root, new_log_folder
 from samegraph.contracts import Target
 from samegraph.devices import Device, find_device
 from samegraph.errors import Failure, NotInstalled, Unsupported
-from samegraph.harness.contender import start_backend
-from samegraph.harness.plan import choose_backends, given_pythons
+from samegraph.harness.flags import choose_backends, given_pythons
 from samegraph.harness.reference import start_reference
+from samegraph.harness.setting import start_backend
 from samegraph.limits import usable_cores
 from samegraph.options import DEFAULT_TIMEOUT, DoctorOptions
 from samegraph.progress import Progress
-from samegraph.reports.table import wrapped
+from samegraph.reports.text import wrapped
 from samegraph.workers.environments import Environment, find_uv
-from samegraph.workers.frameworks import REFERENCE, Framework
+from samegraph.workers.frameworks import BACKENDS, REFERENCE, Framework
 from samegraph.workers.interpreters import Launcher, Started
 
 _ORIGINS = {
@@ -26,7 +26,7 @@ _ORIGINS = {
 
 
 def run(options: DoctorOptions) -> int:
-    device, choices = find_device(options.device), choose_backends(options.backends)
+    device, choices = find_device(options.device), choose_backends(options.backends, BACKENDS)
     target = Target(device.kind, usable_cores())
     launcher = Launcher(
         given_pythons(options.python), False, target.threads, new_log_folder(), Progress()

@@ -9,14 +9,14 @@ from samegraph.cache import new_log_folder, replacing, scratch_folder
 from samegraph.cli.display import shown_progress
 from samegraph.contracts import Target
 from samegraph.errors import UsageError
-from samegraph.harness.model_source import ModelSource
-from samegraph.harness.plan import (
+from samegraph.harness.flags import (
     check_batch_size,
     check_seed,
     given_pythons,
     given_shapes,
     output_path,
 )
+from samegraph.harness.model_source import ModelSource
 from samegraph.harness.reference import ReferenceWorker
 from samegraph.limits import usable_cores
 from samegraph.options import ExportOptions
@@ -31,7 +31,10 @@ def run(options: ExportOptions) -> int:
     output = output_path("--output", options.output, [Path(origin.location)])
     check_seed(options.seed)
     check_batch_size(options.batch_size)
-    request = Request(options.batch_size, given_shapes(options.shape))
+    shapes, *further = given_shapes(options.shape)
+    if further:
+        raise UsageError("--shape: export takes one shape for each input, such as 2x3x224x224")
+    request = Request(options.batch_size, shapes)
     pythons, target = (
         given_pythons(options.python),
         Target(threads=usable_cores(), seed=options.seed),

@@ -1,10 +1,11 @@
 """The `list` command."""
 
-from samegraph.cli.parsing import ListOptions
 from samegraph.devices import all_devices
 from samegraph.names import choose
+from samegraph.options import ListOptions
 from samegraph.plugins import load_plugin
-from samegraph.reports.table import Line, columns
+from samegraph.reports.tables import Line
+from samegraph.reports.text import columns
 from samegraph.workers.frameworks import BACKENDS
 
 
@@ -16,12 +17,15 @@ def run(options: ListOptions) -> int:
 
 
 def _models() -> list[str]:
-    lines: list[Line] = [("Model", "Input", "Parameters", "CPU batch", "GPU batch", "Source")]
+    lines: list[Line] = [
+        ("Model", "Family", "Input", "Parameters", "CPU batch", "GPU batch", "Source")
+    ]
     for name, network in load_plugin("zoo.catalogue").NETWORKS.items():
         shape = "x".join(map(str, network.input_shape))
         counts = (network.parameters, network.cpu_batch, network.gpu_batch)
-        lines.append((name, shape, *(f"{count:,}" for count in counts), network.source))
-    return columns(lines, "<<>>><")
+        figures = (f"{count:,}" for count in counts)
+        lines.append((name, network.family, shape, *figures, network.source))
+    return columns(lines, "<<<>>><")
 
 
 def _backends() -> list[str]:

@@ -8,19 +8,22 @@ import os
 import sys
 from importlib import import_module
 
-from samegraph import __version__
-from samegraph.cli.parsing import ListOptions, parse
+from samegraph import __version__, options
+from samegraph.cli.parsing import parse
 from samegraph.errors import ModelFailure, UsageError
 from samegraph.names import choose, printable
-from samegraph.options import DoctorOptions, ExportOptions, RunOptions, VerifyOptions
 
 # Name: options, module, summary.
 _COMMANDS: dict[str, tuple[type, str, str]] = {
-    "run": (RunOptions, "benchmark", "verify a model on each backend, then time it (the default)"),
-    "verify": (VerifyOptions, "benchmark", "run the parity gate alone"),
-    "export": (ExportOptions, "export", "write a model as an ONNX file"),
-    "list": (ListOptions, "listing", "show the models, backends and devices"),
-    "doctor": (DoctorOptions, "doctor", "say what each backend would use, and what is missing"),
+    "run": (options.RunOptions, "benchmark", "verify a model on each backend, then time it"),
+    "verify": (options.VerifyOptions, "benchmark", "run the parity gate alone"),
+    "latency": (options.LatencyOptions, "benchmark", "inference's percentiles and cold start"),
+    "profile": (options.ProfileOptions, "benchmark", "time per operator, side by side"),
+    "report": (options.ReportOptions, "report", "turn result files into a page, Markdown or CSV"),
+    "compare": (options.CompareOptions, "compare", "say what changed between two result files"),
+    "export": (options.ExportOptions, "export", "write a model as an ONNX file"),
+    "list": (options.ListOptions, "listing", "show the models, backends and devices"),
+    "doctor": (options.DoctorOptions, "doctor", "say what each backend would use, or lacks"),
 }
 _EXIT_CODES = """exit codes: 0 all is well; 1 a backend failed, or nothing was measured;
             2 bad usage or input; 130 interrupted"""
@@ -62,8 +65,9 @@ def _dispatch(arguments: list[str]) -> int:
         name, flags = choose("command", arguments[0], _COMMANDS), arguments[1:]
     options_class, module, summary = _COMMANDS[name]
     if flags is arguments:
-        listed = "\n".join(f"  {command:8}{about[2]}" for command, about in _COMMANDS.items())
-        options = parse(options_class, flags, "[COMMAND]", f"commands:\n{listed}", _EXIT_CODES)
-    else:
-        options = parse(options_class, flags, name, summary, _EXIT_CODES)
-    return int(import_module(f"samegraph.cli.{module}").run(options))
+        listed = "\n".join(f"  {command:9}{about[2]}" for command, about in _COMMANDS.items())
+        name, summary = "[COMMAND]", f"commands (the default is run):\n{listed}"
+    given = parse(options_class, flags, name, summary, _EXIT_CODES)
+    run = import_module(f"samegraph.cli.{module}").run
+    may_have_study = issubclass(options_class, options.SweepOptions)
+    return int(run(options_class, given) if may_have_study else run(options_class(**given)))

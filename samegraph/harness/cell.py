@@ -2,17 +2,28 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from functools import partial
 
 from samegraph.errors import OutOfMemory
-from samegraph.harness.contender import Contender, Setting
+from samegraph.harness.contender import Contender
+from samegraph.harness.energy_pass import measure_energy, warn_of_strangers
 from samegraph.harness.plan import Timing
 from samegraph.harness.room import checks_at_once, fits_one_more
+from samegraph.harness.scenario_pass import run_scenario
+from samegraph.harness.setting import Setting
+from samegraph.measures import Profile
+from samegraph.measuring.percentiles import percentiles
 from samegraph.measuring.ranking import fill_phases
-from samegraph.measuring.rounds import default_rounds, run_round
+from samegraph.measuring.rounds import calls_per_block, default_rounds, run_round
 from samegraph.measuring.statistics import LEAST_ROUNDS_FOR_INTERVAL
+from samegraph.reports.decoding import decoded
 from samegraph.results import Row
+from samegraph.workers.yardstick import Yardstick
 
+CUT_SHORT = "were cut short, before the check that outputs and weights had stayed finite."
 _NOISY_WIDTH = 0.2
+_GPU_MATMUL_SIDE = 4096
 
 
 def _check(members: list[Contender]) -> None:
@@ -28,12 +39,20 @@ def _check(members: list[Contender]) -> None:
             raise
 
 
+def _profile(member: Contender) -> None:
+    member.say("profiling")
+    member.row.profile = decoded(Profile, member.call("profile"), "profile", [])
+
+
 class Cell:
     def __init__(self, setting: Setting, mode: str) -> None:
         self._setting, self._mode = setting, mode
-        self._contenders = [Contender(setting, choice, mode) for choice in setting.plan.choices]
+        self._contenders = [
+            Contender(setting, choice, mode) for choice in setting.plan.choices_for(mode)
+        ]
         self._shuffler = random.Random(setting.plan.target.seed)
         self._turns = 0
+        self._matmul_rate: float | None = None
 
     def run(self) -> None:
         try:
@@ -47,7 +66,8 @@ class Cell:
 
     def rows(self) -> list[Row]:
         """Those with something to tell, which after an interruption may not be all."""
-        is_timed = self._setting.plan.timing is not None
+        timing = self._setting.plan.timing
+        is_timed = timing is not None
         told = [
             contender
             for contender in self._contenders
@@ -60,6 +80,12 @@ class Cell:
                     contender.record.rounds.clear()
             fill_phases([contender.record for contender in told])
             self._warn_of_weak_numbers([contender.row for contender in told])
+        for contender in told:
+            contender.row.matmul_flops_per_second = self._matmul_rate
+            for phase in (contender.row.phases or {}).values():
+                phase.percentiles = (
+                    percentiles(phase.samples_ms) if timing and timing.latency else None
+                )
         return [contender.row for contender in told]
 
     def _verify(self) -> None:
@@ -75,7 +101,10 @@ class Cell:
                 member.retire()
 
     def _time(self, timing: Timing) -> None:
-        waiting, crowded_out = list(self._contenders), []
+        warn_of_strangers(self._setting)
+        for contender in self._contenders * timing.memory:
+            contender.measure_memory(timing.max_batch)
+        waiting, crowded_out = [x for x in self._contenders if not x.has_failed], []
         while waiting:
             admitted = self._admit(waiting)
             had_company = [member for member in admitted if member.is_running]
@@ -87,6 +116,7 @@ class Cell:
             ]
         for failed in crowded_out:
             alone = Contender(self._setting, failed.choice, self._mode)
+            alone.row.memory, alone.row.max_batch = failed.row.memory, failed.row.max_batch
             self._contenders[self._contenders.index(failed)] = alone
             alone.start()
             self._take_turn([alone], timing)
@@ -105,7 +135,7 @@ class Cell:
 
     def _take_turn(self, admitted: list[Contender], timing: Timing) -> None:
         self._turns += 1
-        progress, rounds = self._setting.progress, timing.rounds
+        rounds = timing.rounds
         for repeat in range(timing.repeats):
             for member in admitted:
                 member.record.turn, member.record.processes = self._turns, repeat + 1
@@ -118,20 +148,59 @@ class Cell:
             if not group:
                 return
             rounds = rounds or default_rounds(group)
-            try:
-                with progress.measuring(f"Timing {rounds} rounds ({self._mode})", rounds):
-                    for _ in range(rounds):
-                        run_round(group, self._shuffler)
-                        progress.round_done()
+            if latency := timing.latency:
                 for member in group:
-                    member.finish()
-            except KeyboardInterrupt:
-                if any(member.record.rounds for member in group):
-                    self._setting.warn(
-                        f"The {self._mode} rounds were cut short, before the check that outputs"
-                        " and weights had stayed finite."
-                    )
-                raise
+                    step_ms, total = max(member.step_ms.values()), rounds * timing.repeats
+                    member.least_calls = calls_per_block(latency.samples, total, step_ms)
+            self._run_rounds(group, rounds)
+            if repeat == timing.repeats - 1:
+                self._measure_further(group, timing)
+            for member in group:
+                member.retire()
+
+    def _run_rounds(self, group: list[Contender], rounds: int) -> None:
+        progress, plan = self._setting.progress, self._setting.plan
+        log = self._setting.launcher.logs / "yardstick.log"
+        try:
+            with (
+                closing(Yardstick(plan.target.threads, log)) as yardstick,
+                progress.measuring(f"Timing {rounds} rounds ({self._mode})", rounds),
+            ):
+                for _ in range(rounds):
+                    run_round(group, self._shuffler)
+                    measured = yardstick.measure()
+                    for member in group:
+                        member.row.yardstick_ms += measured
+                    progress.round_done()
+            for member in group:
+                member.finish()
+        except KeyboardInterrupt:
+            if any(member.record.rounds for member in group):
+                self._setting.warn(f"The {self._mode} rounds {CUT_SHORT}")
+            raise
+        if plan.device.kind == "cpu" and (times := group[0].row.yardstick_ms):
+            self._matmul_rate = max(1000 * yardstick.flops / min(times), self._matmul_rate or 0)
+
+    def _measure_further(self, group: list[Contender], timing: Timing) -> None:
+        setting, latency = self._setting, timing.latency
+        for member in group:
+            if timing.energy:
+                member.afterwards(
+                    "energy", partial(measure_energy, setting, member, timing.seconds)
+                )
+            if latency and latency.scenario:
+                scenario = partial(run_scenario, setting, member, latency, timing.seconds)
+                member.afterwards("scenario", scenario)
+            if timing.profile:
+                member.afterwards("profile", partial(_profile, member))
+            engines = member.choice.backend.engines
+            if setting.plan.device.kind != "cpu" and engines[self._mode] == engines["infer"]:
+                member.afterwards("matrix product", partial(self._multiply, member))
+
+    def _multiply(self, member: Contender) -> None:
+        with suppress(OutOfMemory):
+            rate = member.call("matmul_rate", side=_GPU_MATMUL_SIDE)
+            self._matmul_rate = max(rate, self._matmul_rate or 0)
 
     def _warn_of_weak_numbers(self, rows: list[Row]) -> None:
         phases = [phase for row in rows for phase in (row.phases or {}).values()]

@@ -2,76 +2,34 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from samegraph.contracts import Target
-from samegraph.devices import Device
-from samegraph.errors import Failure
-from samegraph.harness.plan import Choice, Plan
+from samegraph.errors import Failure, OutOfMemory, Unsupported
+from samegraph.harness.memory_pass import MemoryPass
+from samegraph.harness.plan import Choice
 from samegraph.harness.room import estimated_bytes
 from samegraph.harness.rows import new_row, settle
-from samegraph.harness.spares import Spares
-from samegraph.harness.subject import Subject
+from samegraph.harness.setting import Setting, start_backend
 from samegraph.harness.verdicts import recall, remember, verdict_file
 from samegraph.measuring.clock import Samples
 from samegraph.measuring.ranking import Record
 from samegraph.parity.evidence import Evidence
 from samegraph.plugins import whole_code_digest
-from samegraph.progress import Progress
-from samegraph.results import Parity, Results
-from samegraph.workers.interpreters import Launcher, Started
+from samegraph.results import Parity
+from samegraph.workers.frameworks import Engine
 from samegraph.workers.process import Worker
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What the contenders of a run share."""
-
-    plan: Plan
-    subject: Subject
-    evidence: Callable[[str], Path]
-    """The folder with a mode's evidence, which is gathered when it is first asked for."""
-    launcher: Launcher
-    spares: Spares
-    progress: Progress
-    results: Results
-
-    def warn(self, warning: str) -> None:
-        if warning not in self.results.warnings:
-            self.results.warnings.append(warning)
-
-
-def start_backend(
-    launcher: Launcher,
-    choice: Choice,
-    mode: str,
-    device: Device,
-    target: Target,
-    timeout: float,
-    service: str = "workers.backend_service",
-) -> Started:
-    engine = choice.backend.engines[mode]
-    return launcher.start(
-        engine.framework,
-        device,
-        service,
-        choice.label,
-        timeout,
-        converter=choice.backend.converter,
-        runner=engine.runner,
-        target=asdict(target),
-    )
 
 
 class Contender:
     def __init__(self, setting: Setting, choice: Choice, mode: str) -> None:
         self._setting, self._plan, self.choice = setting, setting.plan, choice
-        self._engine = choice.backend.engines[mode]
         self._worker: Worker | None = None
         self.step_ms: dict[tuple[str, ...], float] = {}
+        self.least_calls = 1
+        """In each block."""
         self.peak_bytes = 0
         self.card_memory: list[int] | None = None
         """The GPU's free and total bytes, once this worker had taken its share."""
@@ -87,6 +45,21 @@ class Contender:
     @property
     def is_checked(self) -> bool:
         return self.row.parity != Parity()
+
+    @property
+    def interpreter(self) -> str:
+        return str(self._details["interpreter"])
+
+    @property
+    def _engine(self) -> Engine:
+        return self.choice.backend.engines[self.row.mode]
+
+    def measure_memory(self, searches: bool) -> None:
+        memory = MemoryPass(self._setting, self.choice, self.row.mode)
+        with self._failure_into_row():
+            self.row.memory = memory.measure(self._setting.subject)
+        if searches and self.row.status in ("ok", OutOfMemory.status):
+            self.row.max_batch = memory.search(self.row.memory)
 
     def start(self) -> None:
         """Start a worker, and build the program if it is to be timed."""
@@ -115,7 +88,7 @@ class Contender:
     def warm_up(self) -> None:
         if self.is_running:
             with self._failure_into_row():
-                self.step_ms = {tuple(phases): step for phases, step in self._call("warm_up")}
+                self.step_ms = {tuple(phases): step for phases, step in self.call("warm_up")}
 
     def abandon(self) -> None:
         """End the call that another thread is waiting in, without blaming the backend."""
@@ -127,25 +100,41 @@ class Contender:
         samples: Samples = {}
         if self.is_running:
             with self._failure_into_row():
-                samples = self._call("block", phases=phases, step_ms=self.step_ms[phases])
+                step_ms, calls = self.step_ms[phases], self.least_calls
+                samples = self.call(
+                    "block", calls * step_ms / 1000, phases=phases, step_ms=step_ms, calls=calls
+                )
         return samples
 
     def finish(self) -> None:
         if self.is_running:
             with self._failure_into_row():
-                self._call("finish")
-        self.retire()
+                self.call("finish")
+
+    def afterwards(self, what: str, measure: Callable[[], None]) -> None:
+        """A further measurement, whose failure must not cost the times."""
+        if not (self.is_running and self.row.status == "ok"):
+            return
+        try:
+            measure()
+        except Unsupported as error:
+            self.row.missing_phases[what] = str(error)
+        except Failure as error:
+            self.close()
+            where = f"{self._plan}, {self.row.label} ({self.row.mode})"
+            self._setting.results.errors.append(f"{where}: the {what} failed: {error}")
 
     def retire(self) -> None:
         """Close the worker, unless it can serve the next mode."""
         plan = self._plan
         later = plan.modes[plan.modes.index(self.row.mode) + 1 :]
-        is_wanted = bool(later) and self.choice.backend.engines[later[0]] == self._engine
+        engines = self.choice.backend.engines
+        is_wanted = bool(later) and self.is_running and engines.get(later[0]) == self._engine
         # Frameworks keep a card's memory, and --repeats promises fresh workers.
         is_allowed = plan.device.kind == "cpu" and not (plan.timing and plan.timing.repeats > 1)
-        if self.is_running and is_wanted and is_allowed and self.row.status == "ok":
+        if is_wanted and is_allowed and self.row.status == "ok":
             with self._failure_into_row():
-                self._setting.spares.keep(self.row.label, self._started, self._call("unload"))
+                self._setting.spares.keep(self.row.label, self._started, self.call("unload"))
                 self._worker = None
         self.close()
 
@@ -156,7 +145,7 @@ class Contender:
 
     def _start(self) -> dict[str, Any]:
         plan, row = self._plan, self.row
-        self._say("starting")
+        self.say("starting")
         started = self._started = self._setting.spares.take(row.label) or start_backend(
             self._setting.launcher, self.choice, row.mode, plan.device, plan.target, plan.timeout
         )
@@ -169,12 +158,12 @@ class Contender:
         if plan.timing:
             row.startup_seconds["import"] = seconds
         subject = self._setting.subject
-        self._call("load", graph=str(subject.path), mode=row.mode, handle=asdict(subject.handle))
+        self.call("load", graph=str(subject.path), mode=row.mode, handle=asdict(subject.handle))
         return details
 
     def _build(self) -> None:
-        self._say("converting")
-        built = self._call("build")
+        self.say("converting")
+        built = self.call("build", transfers=self.row.transfers)
         self.row.startup_seconds |= built["seconds"]
         self.row.data_format, self.row.missing_phases = built["data_format"], built["missing"]
         self.peak_bytes, self.card_memory = built["peak_bytes"], built["card_memory"]
@@ -182,9 +171,9 @@ class Contender:
             self._setting.warn(f"{self.row.label} ({self.row.mode}): {built['caveat']}")
 
     def _check(self, evidence: Path, verdict: Path) -> None:
-        self._say("checking parity")
+        self.say("checking parity")
         with self._failure_into_row():
-            parity = Parity(**self._call("check", evidence=str(evidence)))
+            parity = Parity(**self.call("check", evidence=str(evidence)))
             settle(self.row, parity)
             remember(verdict, parity)
             if parity.part == "nodes" and (folder := self._plan.reproducers):
@@ -197,15 +186,18 @@ class Contender:
             self._record_framework()
 
     def _record_framework(self) -> None:
-        described = self._details | self._call("cuda_libraries")
-        self._setting.results.environment["frameworks"][self.row.framework] = described
+        described = self._details | self.call("cuda_libraries")
+        known = self._setting.results.environment.setdefault("frameworks", {})
+        if (earlier := known.get(self.row.framework, described).get("version")) != self.row.version:
+            self._setting.warn(f"Earlier cells ran {self.row.framework} {earlier}.")
+        known[self.row.framework] = described
 
-    def _say(self, doing: str) -> None:
+    def say(self, doing: str) -> None:
         self._setting.progress.step(f"{self.row.label} ({self.row.mode}): {doing}")
 
-    def _call(self, method: str, **arguments: Any) -> Any:
+    def call(self, method: str, expected_seconds: float = 0, /, **arguments: Any) -> Any:
         assert self._worker is not None
-        return self._worker.call(method, **arguments)
+        return self._worker.call(method, expected_seconds, **arguments)
 
     @contextmanager
     def _failure_into_row(self) -> Iterator[None]:

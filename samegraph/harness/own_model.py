@@ -13,7 +13,7 @@ from samegraph.graph.store import save_arrays, save_graph
 from samegraph.harness.model_source import ModelSource, stored_origin
 from samegraph.harness.plan import Plan
 from samegraph.harness.reference import ReferenceWorker
-from samegraph.harness.subject import Subject, default_batch, reference_batch_size
+from samegraph.harness.subject import Subject, reference_batch_size, usual_batch
 from samegraph.limits import available_memory
 from samegraph.reading.file import OnnxFile
 from samegraph.reading.from_onnx import read_onnx
@@ -47,10 +47,7 @@ class OwnModel:
             if plan.shapes.get(name, array.shape) != array.shape:
                 raise UsageError(f"--inputs has {name} as {spelt(array.shape)}, unlike --shape")
         shapes = plan.shapes | {name: array.shape for name, array in self._given.items()}
-        is_default = plan.origin.kind == "zoo" and not shapes and not plan.batch_size
-        self._inputs = resolve(
-            self._declared, Request(default_batch(plan) if is_default else plan.batch_size, shapes)
-        )
+        self._inputs = resolve(self._declared, Request(plan.batch_size, shapes, usual_batch(plan)))
 
     def subject(self) -> Subject:
         inputs = self._inputs

@@ -1,6 +1,7 @@
 """A row of the results, before anything has been measured."""
 
 from samegraph.graph.loss import describe_loss
+from samegraph.graph.work import flops, layer_count
 from samegraph.harness.plan import Plan
 from samegraph.harness.subject import Subject
 from samegraph.results import Parity, Row
@@ -10,11 +11,14 @@ _STATUS_OF_VERDICT = {"fail": "mismatch", "inconclusive": "inconclusive"}
 
 def new_row(plan: Plan, subject: Subject, backend: str, label: str, mode: str) -> Row:
     name, _, variant = backend.partition("+")
-    trains, target = mode == "train", plan.target
+    trains, target, graph = mode == "train", plan.target, subject.graph
+    latency = plan.timing.latency if plan.timing else None
     return Row(
         model=plan.origin.name,
         graph=subject.digest,
-        parameters=subject.graph.parameter_count,
+        parameters=graph.parameter_count,
+        layers=None if graph.opaque else layer_count(graph),
+        flops={} if graph.opaque else flops(graph, mode),
         backend=name,
         variant=variant or None,
         label=label,
@@ -26,8 +30,9 @@ def new_row(plan: Plan, subject: Subject, backend: str, label: str, mode: str) -
         threads=target.threads,
         optimizer=target.optimizer.name if trains else None,
         weight_decay=target.optimizer.weight_decay if trains else None,
-        loss=describe_loss(subject.graph) if trains else None,
+        loss=describe_loss(graph) if trains else None,
         seed=target.seed,
+        transfers=bool(latency and latency.transfers),
     )
 
 

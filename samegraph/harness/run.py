@@ -1,23 +1,24 @@
-"""Carries out a plan, and keeps whatever is finished however the run ends."""
+"""Carries out one plan: makes its model ready, and runs a cell for each mode."""
 
-from contextlib import closing
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from samegraph.cache import new_log_folder, scratch_folder
+from samegraph.cache import fingerprint, scratch_folder
 from samegraph.errors import UsageError
 from samegraph.graph.model import Graph
+from samegraph.graph.store import graph_digest, load_graph
 from samegraph.harness.cell import Cell
-from samegraph.harness.contender import Setting, start_backend
 from samegraph.harness.plan import Plan
 from samegraph.harness.reference import ReferenceWorker
+from samegraph.harness.setting import Setting, start_backend
 from samegraph.harness.spares import Spares
 from samegraph.harness.subject import Subject, prepare
 from samegraph.progress import Progress
-from samegraph.reports.files import write_csv, write_json
-from samegraph.reports.machine import describe_machine
-from samegraph.results import Results
+from samegraph.results import Results, Row
 from samegraph.workers.interpreters import Launcher
 
 _ONE_SAMPLE = (
@@ -25,67 +26,126 @@ _ONE_SAMPLE = (
     " An even batch size can."
 )
 
+Keep = Callable[[str, list[Row], bool], None]
+"""Takes a mode, its rows, and whether it ran to its end."""
 
-def start_results(plan: Plan) -> Results:
-    return Results(environment=describe_machine(plan.device, plan.target.threads))
 
-
-def execute(plan: Plan, results: Results, progress: Progress) -> None:
-    """Fill `results` in place, so that the caller still has them after an exception."""
-    logs, packages = new_log_folder(), plan.origin.packages()
-    if plan.against:
-        packages["reference"] += ("onnxruntime",)
-    new_launcher = partial(
-        Launcher,
-        plan.pythons,
-        threads=plan.target.threads,
-        logs=logs,
-        packages=packages,
-        is_timed=plan.timing is not None,
-    )
-    launcher = new_launcher(may_install=plan.may_install, progress=progress)
-    reference = ReferenceWorker(plan.target, launcher, progress)
-    with scratch_folder() as scratch, closing(reference), closing(Spares()) as spares:
+class Run:
+    def __init__(self, plan: Plan, results: Results, progress: Progress, logs: Path) -> None:
+        self._plan, self._results, self._progress = plan, results, progress
+        packages = plan.origin.packages()
         if plan.against:
-            from samegraph.harness.comparison import compare  # slow to import
+            packages["reference"] += ("onnxruntime",)
+        self._new_launcher = partial(
+            Launcher,
+            plan.pythons,
+            threads=plan.target.threads,
+            logs=logs,
+            packages=packages,
+            is_timed=plan.timing is not None,
+        )
+        self._launcher = self._new_launcher(may_install=plan.may_install, progress=progress)
+        self._reference = ReferenceWorker(plan.target, self._launcher, progress)
 
-            results.rows.append(compare(plan, plan.against, reference, scratch))
-            _save(plan, results)
-            return
-        if plan.timing is None and plan.device.kind == "cpu":  # else an import's time is reported
-            quiet = new_launcher(may_install=False, progress=Progress())
-            settings = plan.modes[0], plan.device, plan.target, plan.timeout
-            starts = {c.label: partial(start_backend, quiet, c, *settings) for c in plan.choices}
-            reference.meanwhile = partial(spares.start_ahead, starts)
-        subject = prepare(plan, reference, scratch)
-        results.warnings += subject.warnings
-        modes = _possible_modes(plan, subject, results)
-        plan = replace(plan, modes=modes, reproducers=plan.reproducers or logs)
+    def execute(self, wanted: list[str], shelf: Path, keep: Keep) -> None:
+        """`shelf` holds the latest evidence, which often serves the next batch size too."""
+        plan, reference = self._plan, self._reference
+        with scratch_folder() as scratch, closing(reference), closing(Spares()) as spares:
+            if plan.against:
+                from samegraph.harness.comparison import compare  # slow to import
 
-        def evidence(mode: str) -> Path:
-            if not (scratch / mode).exists():
-                checked = subject.gather_evidence(reference, modes[modes.index(mode) :], scratch)
-                reference.close()
-                if _has_one_sample(checked) and not _has_one_sample(subject.graph):
-                    setting.warn(_ONE_SAMPLE.format(subject.batch_size))
-            return scratch / mode
+                keep("infer", [compare(plan, plan.against, reference, scratch)], True)
+                return
+            if plan.timing is None and plan.device.kind == "cpu":  # else imports are timed
+                reference.meanwhile = partial(self._start_ahead, spares, wanted[0])
+            subject = prepare(plan, reference, scratch)
+            obstacle = _obstacle_to_training(plan, subject.graph) if "train" in wanted else None
+            modes = [mode for mode in wanted if mode == "infer" or not obstacle]
+            evidence = _Evidence(subject, reference, modes, shelf)
+            setting = Setting(
+                replace(plan, reproducers=plan.reproducers or self._launcher.logs),
+                subject,
+                lambda mode: evidence.folder(mode, setting.warn),
+                partial(self._resized, subject),
+                self._launcher,
+                spares,
+                self._progress,
+                self._results,
+            )
+            for warning in subject.warnings + subject.training_warnings * ("train" in modes):
+                setting.warn(
+                    f"{plan.origin.name}: {warning}" if self._results.is_sweep else warning
+                )
+            if obstacle:
+                setting.warn(f"Training is left out: {obstacle}.")
+            if plan.gate == "afresh" and modes:
+                setting.evidence(modes[0])
+            reference.close()
+            for mode in modes:
+                cell, is_whole = Cell(setting, mode), False
+                try:
+                    cell.run()
+                    is_whole = True
+                finally:
+                    keep(mode, cell.rows(), is_whole)
+            if obstacle:
+                keep("train", [], True)
 
-        setting = Setting(plan, subject, evidence, launcher, spares, progress, results)
-        if plan.gate == "afresh":
-            evidence(modes[0])
-        reference.close()
-        for mode in modes:
-            _run_cell(Cell(setting, mode), plan, results)
+    def _start_ahead(self, spares: Spares, mode: str) -> None:
+        plan, quiet = self._plan, self._new_launcher(may_install=False, progress=Progress())
+        settings = mode, plan.device, plan.target, plan.timeout
+        spares.start_ahead(
+            {x.label: partial(start_backend, quiet, x, *settings) for x in plan.choices_for(mode)}
+        )
+
+    @contextmanager
+    def _resized(self, original: Subject, batch_size: int) -> Iterator[Subject]:
+        shapes = {
+            name: (batch_size, *shape[1:])
+            if name in ("", *original.shapes) and shape[0] == original.batch_size
+            else shape
+            for name, shape in self._plan.shapes.items()
+        }
+        with scratch_folder() as scratch:
+            with closing(self._reference):
+                plan = replace(self._plan, batch_size=batch_size, shapes=shapes)
+                subject = prepare(plan, self._reference, scratch)
+            yield subject
+
+
+class _Evidence:
+    def __init__(
+        self, subject: Subject, reference: ReferenceWorker, modes: list[str], shelf: Path
+    ) -> None:
+        self._subject, self._reference, self._modes, self._shelf = subject, reference, modes, shelf
+        self._folder: Path | None = None
+
+    def folder(self, mode: str, warn: Callable[[str], None]) -> Path:
+        if self._folder is None:
+            with closing(self._reference):
+                self._folder = self._gathered(self._modes[self._modes.index(mode) :], warn)
+        return self._folder / mode
+
+    def _gathered(self, modes: list[str], warn: Callable[[str], None]) -> Path:
+        subject, target = self._subject, self._reference.target
+        path, _ = subject.for_reference
+        if _has_one_sample(load_graph(path)) and not _has_one_sample(subject.graph):
+            warn(_ONE_SAMPLE.format(subject.batch_size))
+        key = fingerprint(graph_digest(path), subject.identity, modes, target.seed)
+        folder = self._shelf / key
+        if subject.identity is None or not (folder / "whole").exists():
+            shutil.rmtree(self._shelf, ignore_errors=True)
+            folder.mkdir(parents=True)
+            subject.gather_evidence(self._reference, modes, folder)
+            (folder / "whole").touch()
+        return folder
 
 
 def _has_one_sample(graph: Graph) -> bool:
     return all(graph.types[name].shape[:1] == (1,) for name in graph.model_inputs)
 
 
-def _possible_modes(plan: Plan, subject: Subject, results: Results) -> tuple[str, ...]:
-    graph = subject.graph
-    if "train" not in plan.modes:
-        return plan.modes
+def _obstacle_to_training(plan: Plan, graph: Graph) -> str | None:
     if graph.opaque:
         obstacle = "it has no canonical graph"
     elif not graph.training:
@@ -93,31 +153,7 @@ def _possible_modes(plan: Plan, subject: Subject, results: Results) -> tuple[str
     elif not graph.parameters and (plan.timing or plan.origin.is_module):
         obstacle = "it has no weights to train"
     else:
-        results.warnings += subject.training_warnings
-        return plan.modes
+        return None
     if plan.modes == ("train",):
         raise UsageError(f"{plan.origin.name} cannot be trained: {graph.opaque or obstacle}")
-    results.warnings.append(f"Training is left out: {obstacle}.")
-    return ("infer",)
-
-
-def _run_cell(cell: Cell, plan: Plan, results: Results) -> None:
-    is_whole = False
-    try:
-        cell.run()
-        is_whole = True
-    except KeyboardInterrupt:
-        results.interrupted = True
-        raise
-    finally:
-        results.rows += cell.rows()
-        # An earlier run's file is worth more than that of one that stopped before any result.
-        if is_whole or any(row.phases or row.parity.verdict != "skipped" for row in results.rows):
-            _save(plan, results)
-
-
-def _save(plan: Plan, results: Results) -> None:
-    if plan.json:
-        write_json(results, plan.json)
-    if plan.csv:
-        write_csv(results, plan.csv)
+    return obstacle

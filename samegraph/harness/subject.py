@@ -10,6 +10,7 @@ from samegraph.graph.store import graph_digest, load_graph
 from samegraph.harness.plan import Plan
 from samegraph.harness.reference import ReferenceWorker
 from samegraph.harness.zoo_files import ZooFiles
+from samegraph.measuring.scenarios import MULTI_STREAM_SAMPLES
 from samegraph.plugins import load_plugin
 from samegraph.workers.subjects import Handle
 
@@ -25,8 +26,7 @@ class Subject:
     """Of the graph that is timed."""
     batch_size: int
     handle: Handle
-    for_reference: Callable[[], tuple[Path, Handle]]
-    """The graph that the reference evaluates, which may have a smaller batch."""
+    shrink: Callable[[], tuple[Path, Handle]]
     identity: object
     """What a verdict depends on beside the graph; nothing, if that cannot be told."""
     shapes: dict[str, list[int]] = field(default_factory=dict)
@@ -41,11 +41,16 @@ class Subject:
     def digest(self) -> str:
         return graph_digest(self.path)
 
+    @cached_property
+    def for_reference(self) -> tuple[Path, Handle]:
+        """The graph that the reference evaluates, which may have a smaller batch."""
+        return self.shrink()
+
     def gather_evidence(
         self, reference: ReferenceWorker, modes: Sequence[str], folder: Path
-    ) -> Graph:
-        """Leave each mode's in a subfolder of that name. Returns the graph that was evaluated."""
-        path, handle = self.for_reference()
+    ) -> None:
+        """Leave each mode's in a subfolder of that name."""
+        path, handle = self.for_reference
         for mode in modes:
             reference.call(
                 f"Evaluating the float64 reference ({mode})",
@@ -56,7 +61,6 @@ class Subject:
                 device=reference.target.device,
                 folder=str(folder / mode),
             )
-        return load_graph(path)
 
 
 def prepare(plan: Plan, reference: ReferenceWorker, scratch: Path) -> Subject:
@@ -65,13 +69,17 @@ def prepare(plan: Plan, reference: ReferenceWorker, scratch: Path) -> Subject:
 
         return OwnModel(plan, reference, scratch).subject()
     files, handle = ZooFiles(plan.origin.name, reference), Handle(plan.origin)
-    batch_size = plan.batch_size or default_batch(plan)
+    batch_size = plan.batch_size or usual_batch(plan) or 1
     small = reference_batch_size(batch_size)
     return Subject(
         files.graph(batch_size), batch_size, handle, lambda: (files.graph(small), handle), ()
     )
 
 
-def default_batch(plan: Plan) -> int:
+def usual_batch(plan: Plan) -> int | None:
+    if plan.timing and (latency := plan.timing.latency):
+        return MULTI_STREAM_SAMPLES if latency.scenario == "multi-stream" else 1
+    if plan.origin.kind != "zoo":
+        return None
     network = load_plugin("zoo.catalogue").NETWORKS[plan.origin.name]
     return int(network.cpu_batch if plan.device.kind == "cpu" else network.gpu_batch)

@@ -24,8 +24,9 @@ def time_block(
     least_ms: float = BLOCK_MS,
     drop_first: bool = False,
     now_ns: Callable[[], int] = time.perf_counter_ns,
+    least_calls: int = 1,
 ) -> Samples:
-    """Repeat the phases for at least `least_ms`, and at least once."""
+    """Repeat the phases for at least `least_ms`, and at least `least_calls` times."""
     calls, synchronize = [getattr(runner, phase) for phase in phases], runner.synchronize
     if drop_first:  # it would time the caches that the previous worker left cold
         for call in calls:
@@ -39,7 +40,7 @@ def time_block(
             call()
             synchronize()
             durations.append(now_ns() - start)
-        if now_ns() >= deadline:
+        if now_ns() >= deadline and len(samples[0]) >= least_calls:
             return {
                 phase: [duration / 1e6 for duration in durations]
                 for phase, durations in zip(phases, samples, strict=True)

@@ -37,6 +37,7 @@ def _phase(record: Record, name: str, ranked: list[Record]) -> Phase:
         ci_ms=time.interval,
         samples_per_second=1000 * record.row.batch_size / time.value,
         batches_per_second=1000 / time.value,
+        flops_per_second=1000 * record.row.flops.get(name, 0) / time.value or None,
         samples_ms=record.rounds[name],
     )
     if record.row.status != "ok":

@@ -11,6 +11,7 @@ from samegraph.measuring.ranking import Record
 _FEWEST_ROUNDS, _MOST_ROUNDS = 9, 24
 _FAST_MS = 50
 _BUDGET_MS_PER_PASS = 9_000
+_LATENCY_SAMPLES, _LATENCY_BUDGET_MS = 400, 3_000  # for each backend; p99 takes 368
 
 
 class Timed(Protocol):
@@ -29,6 +30,11 @@ def default_rounds(group: Sequence[Timed]) -> int:
         return _MOST_ROUNDS
     budget_ms = _BUDGET_MS_PER_PASS * max(len(member.step_ms) for member in group)
     return max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, int(budget_ms / round_ms)))
+
+
+def calls_per_block(samples: int | None, rounds: int, step_ms: float) -> int:
+    """For percentiles: the `samples` asked for, or else enough for p99 if that is quick."""
+    return math.ceil((samples or min(_LATENCY_SAMPLES, _LATENCY_BUDGET_MS / step_ms)) / rounds)
 
 
 def _block_ms(step_ms: float) -> float:

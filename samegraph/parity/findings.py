@@ -19,6 +19,7 @@ _SETTING = {
     "optimizer": "given three gradients",
     "dropout": "by its statistics",
 }
+_BEYOND_ALL_BOUNDS = 1e9  # stands in for an error that is not finite, which JSON cannot hold
 
 
 @dataclass(frozen=True)
@@ -109,3 +110,13 @@ def _described(node: Node, graph: Graph) -> dict[str, Any]:
 def margin(findings: list[Finding]) -> dict[str, float]:
     closest = max(findings, key=lambda finding: finding.error / finding.allowed)
     return {"error": closest.error, "allowed": closest.allowed}
+
+
+def node_shares(findings: list[Finding]) -> dict[str, float]:
+    shares: dict[str, float] = {}
+    for finding in findings:
+        if finding.node:
+            share = finding.error / finding.allowed
+            share = float(f"{share:.3g}") if share < _BEYOND_ALL_BOUNDS else _BEYOND_ALL_BOUNDS
+            shares[finding.node.name] = max(share, shares.get(finding.node.name, 0))
+    return shares

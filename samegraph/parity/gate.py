@@ -11,7 +11,7 @@ from samegraph.graph.model import Graph
 from samegraph.parity.distance import LEAST_BOUND
 from samegraph.parity.dropout import check_dropout
 from samegraph.parity.evidence import Case, Evidence
-from samegraph.parity.findings import Finding, compare, errors_between, failure, margin
+from samegraph.parity.findings import Finding, compare, errors_between, failure, margin, node_shares
 from samegraph.parity.observation import (
     GRADIENT,
     OUTPUT,
@@ -31,12 +31,17 @@ def judge(
     if graph.opaque:
         return _unverified(program(), evidence)
     margins: dict[str, dict[str, float]] = {}
+    shares: dict[str, float] = {}
     for part, findings in _checks(builder, graph, evidence, program):
+        if part == "nodes":
+            shares = node_shares(findings)
         if verdict := failure(part, findings, graph):
-            return replace(verdict, margins=margins)
+            return replace(verdict, margins=margins, node_shares=shares)
         if findings:
             margins[part] = margin(findings)
-    return replace(evidence.objection or Parity(verdict="pass"), margins=margins)
+    return replace(
+        evidence.objection or Parity(verdict="pass"), margins=margins, node_shares=shares
+    )
 
 
 def _unverified(executable: Executable, evidence: Evidence) -> Parity:

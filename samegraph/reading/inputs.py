@@ -37,6 +37,8 @@ class Request:
     batch_size: int | None = None
     shapes: dict[str, Shape] = field(default_factory=dict)
     """By the name of an input or of a free dimension; the only input may go by none."""
+    usual_batch: int | None = None
+    """For a free batch that nothing else gives a size."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,8 @@ def resolve(declared: dict[str, Declared], request: Request) -> Inputs:
     if len(stated) > 1:
         both = " and ".join(sorted(map(str, stated)))
         raise UsageError(f"the flags and inputs give different batch sizes: {both}")
-    if stated:
-        sizes |= dict.fromkeys(batch_names, int(stated.pop() or 0))
+    if batch_size := next(iter(stated), request.usual_batch):
+        sizes |= dict.fromkeys(batch_names, batch_size)
     types = {}
     for name, each in declared.items():
         if name not in whole and each.dims is None:
@@ -133,7 +135,8 @@ def _requested(
             if dims is not None and (
                 len(dims) != len(shape) or any(isinstance(d, int) and d != n for d, n in pairs)
             ):
-                raise UsageError(f"the input {name} takes {spelt(dims)}, not {spelt(shape)}")
+                hint = " (commas make a sweep: write 1x128)" * (len(shape) == 1 < len(dims))
+                raise UsageError(f"the input {name} takes {spelt(dims)}, not {spelt(shape)}{hint}")
             for dim, size in pairs:
                 is_new_batch = dim == _batch_name(declared[name]) and dim in sizes
                 if isinstance(dim, str) and sizes.setdefault(dim, size) != size and is_new_batch:

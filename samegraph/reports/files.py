@@ -1,134 +1,133 @@
-"""Results as JSON, which can be loaded again, and as CSV."""
+"""Results as JSON, written and read again."""
 
-import csv
-import io
 import json
 import os
-from dataclasses import asdict, fields
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from samegraph.cache import write_atomically
 from samegraph.errors import UsageError
-from samegraph.results import FORMAT, Parity, Phase, Results, Row
+from samegraph.reports.decoding import decoded
+from samegraph.results import FORMAT, Phase, Results, Row
+from samegraph.text_files import check_format, read_text
 
-_Record = TypeVar("_Record", Parity, Phase, Row)
+_MODES, _VERDICTS = ("infer", "train"), ("pass", "fail", "inconclusive", "skipped")
+_ENVIRONMENT = {
+    "cores": dict[str, int | None],
+    "gpu": dict[str, Any] | None,
+    "memory_bytes": int,
+    "frameworks": dict[str, dict[str, Any]],
+}
 
-_ROW_COLUMNS = (
-    *("model", "graph", "parameters", "backend", "variant", "label", "version", "mode", "device"),
-    *("batch_size", "precision", "data_format", "threads", "optimizer", "weight_decay", "seed"),
-    *("status", "reason"),
-)
-_PHASE_COLUMNS = (
-    *("phase", "median_ms", "ci_low_ms", "ci_high_ms", "baseline", "ratio", "ratio_low"),
-    *(
-        "ratio_high",
-        "rank",
-        "tied",
-        "samples_per_second",
-        "batches_per_second",
-        "derived",
-        "rounds",
-    ),
-)
-_STARTUP = ("import", "conversion", "first_call")
+
+@dataclass(kw_only=True)
+class _File:
+    format: int
+    environment: dict[str, Any]
+    interrupted: bool = False
+    is_sweep: bool = False
+    finished_cells: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    results: list[Row]
 
 
 def write_json(results: Results, path: Path) -> None:
-    rows = [asdict(row) for row in results.rows]
-    plain = {
-        "format": FORMAT,
-        "environment": results.environment,
-        "interrupted": results.interrupted,
-        "warnings": results.warnings,
-        "results": [
-            {key: value for key, value in row.items() if key != "phases" or value is not None}
-            for row in rows
-        ],
-    }
-    write_atomically(path, json.dumps(plain, allow_nan=False) + "\n")
+    shared = {name: value for name, value in vars(results).items() if name != "rows"}
+    file = _File(format=FORMAT, results=results.rows, **shared)
+    write_atomically(path, json.dumps(file, default=_plain, allow_nan=False) + "\n")
+
+
+def _plain(record: Any) -> dict[str, Any]:
+    return {key: x for key, x in vars(record).items() if key != "phases" or x is not None}
 
 
 def load_results(path: str | os.PathLike[str]) -> Results:
-    """Read a file that `--json` wrote. Raises `ValueError`, with the cause, for any other."""
+    """Read a file that `--json` wrote. Raises `ValueError`, with the cause, for any other.
+
+    A later release may add keys without raising the format, so those only get a warning.
+    """
+    results, unknown = read_results(Path(path))
+    if unknown:
+        listed = ", ".join(map(repr, unknown[:10]))
+        results.warnings.append(f"{Path(path).name} has keys that were not understood: {listed}.")
+    return results
+
+
+def read_results(path: Path) -> tuple[Results, list[str]]:
+    """With the keys that were not understood."""
+    text = read_text(path)
     try:
-        plain = json.loads(Path(path).read_bytes())
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
-    except ValueError as error:
+        plain = json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not JSON: {error}") from error
-    if not isinstance(plain, dict) or "format" not in plain:
+    plain = {key.lower(): x for key, x in plain.items()} if isinstance(plain, dict) else {}
+    if "format" not in plain:
         raise UsageError(f"{path} is not a samegraph results file: it has no 'format'")
-    if plain["format"] != FORMAT:
-        raise UsageError(
-            f"{path} has format {plain['format']!r}, and this samegraph reads format {FORMAT}"
-        )
+    check_format(str(path), plain["format"], FORMAT)
+    unknown: list[str] = []
     try:
-        return Results(
-            environment=plain["environment"],
-            rows=[_row(row) for row in plain["results"]],
-            warnings=plain.get("warnings", []),
-            interrupted=plain.get("interrupted", False),
-        )
-    except KeyError as error:
-        raise UsageError(f"{path} lacks the key {error}") from error
-    except (TypeError, AttributeError) as error:
-        raise UsageError(f"{path} is not a valid results file: {error}") from error
+        file = vars(decoded(_File, plain, "file", unknown))
+        environment = file["environment"] = _lowered(file["environment"])
+        for name in _ENVIRONMENT.keys() & environment.keys():
+            decoded(_ENVIRONMENT[name], environment[name], f"file.environment.{name}", unknown)
+        for index, row in enumerate(file["results"]):
+            _settle(row, f"file.results[{index}]")
+    except UsageError as error:
+        raise UsageError(f"{path}: {str(error).removeprefix('file.')}") from error
+    del file["format"]
+    return Results(rows=file.pop("results"), **file), list(dict.fromkeys(unknown))
 
 
-def _row(plain: dict[str, Any]) -> Row:
-    row = _known_fields(Row, plain)
+def _lowered(plain: Any) -> Any:
+    """Every key but the names of environment variables."""
+    if not isinstance(plain, dict):
+        return plain
+    return {k.lower(): x if k.lower() == "variables" else _lowered(x) for k, x in plain.items()}
+
+
+def _settle(row: Row, where: str) -> None:
+    """Bring the names that are ours into lower case, and refuse what no run could have given."""
+    for name in ("backend", "variant", "framework", "mode", "device", "precision", "optimizer"):
+        setattr(row, name, (value := getattr(row, name)) and value.lower())
+    row.status, row.parity.verdict = row.status.lower(), row.parity.verdict.lower()
     row.label = row.label or row.backend
-    row.parity = _known_fields(Parity, plain["parity"])
+    row.flops, row.startup_seconds = _lowered(row.flops), _lowered(row.startup_seconds)
+    row.missing_phases, row.parity.margins = (
+        _lowered(row.missing_phases),
+        _lowered(row.parity.margins),
+    )
     if row.phases is not None:
-        row.phases = {name: _known_fields(Phase, phase) for name, phase in plain["phases"].items()}
-    return row
-
-
-def _known_fields(kind: type[_Record], plain: dict[str, Any]) -> _Record:
-    """A later release may add fields without raising the format."""
-    names = {field.name for field in fields(kind)}
-    return kind(**{key: value for key, value in plain.items() if key in names})
-
-
-def write_csv(results: Results, path: Path) -> None:
-    lines = [
-        {
-            **{name: getattr(row, name) for name in _ROW_COLUMNS},
-            "parity": row.parity.verdict,
-            "first_bad_node": row.parity.first_bad_node,
-            **dict.fromkeys(_PHASE_COLUMNS),
-            **phase,
-            **{f"{name}_seconds": row.startup_seconds.get(name) for name in _STARTUP},
-            **_environment_columns(results.environment, row),
-        }
-        for row in results.rows
-        for phase in _phase_columns(row) or [{}]
-    ]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(lines[0]))
-    writer.writeheader()
-    writer.writerows(lines)
-    write_atomically(path, text.getvalue())
-
-
-def _phase_columns(row: Row) -> list[dict[str, Any]]:
-    lines = []
-    for name, phase in (row.phases or {}).items():
-        columns = {key: value for key, value in vars(phase).items() if key in _PHASE_COLUMNS}
-        columns["ci_low_ms"], columns["ci_high_ms"] = phase.ci_ms or (None, None)
-        columns["ratio_low"], columns["ratio_high"] = phase.ratio_ci or (None, None)
-        lines.append(columns | {"phase": name, "rounds": len(phase.samples_ms)})
-    return lines + [{"phase": name, "reason": why} for name, why in row.missing_phases.items()]
-
-
-def _environment_columns(environment: dict[str, Any], row: Row) -> dict[str, Any]:
-    framework = environment["frameworks"].get(row.framework, {})
-    return {
-        **{name: environment[name] for name in ("date", "os", "cpu")},
-        "cores": environment["cores"]["usable"],
-        "gpu": environment["gpu"] and environment["gpu"]["name"],
-        "driver": environment["driver"],
-        **{name: framework.get(name) for name in ("cuda", "cudnn", "blas", "python")},
-        **{name: environment[name] for name in ("samegraph", "commit")},
+        row.phases = _lowered(row.phases)
+    faults = {
+        f"mode is {row.mode!r}": row.mode not in _MODES,
+        f"parity.verdict is {row.parity.verdict!r}": row.parity.verdict not in _VERDICTS,
+        "batch_size must be above zero": row.batch_size < 1,
+        "yardstick_ms must be above zero": min(row.yardstick_ms, default=1) <= 0,
+        "parity.margins need an error and what is allowed": any(
+            not {"error", "allowed"} <= set(margin) for margin in row.parity.margins.values()
+        ),
     }
+    for name, phase in (row.phases or {}).items():
+        phase.percentiles = _lowered(phase.percentiles)
+        faults[f"phases.{name} has a time of zero, or a broken interval"] = not _is_sound(phase)
+    for fault in (fault for fault, is_there in faults.items() if is_there):
+        raise UsageError(f"{where}.{fault}")
+    if (node := row.parity.node) is not None:
+        node = row.parity.node = {key.lower(): value for key, value in node.items()}
+        described = {"op": str, "attributes": dict[str, str], "inputs": list[list[str]]}
+        for key, kind in (described | {"outputs": list[list[str]]}).items():
+            decoded(kind, node.get(key), f"{where}.parity.node.{key}", [])
+        if any(len(tensor) != 3 for tensor in node["inputs"] + node["outputs"]):
+            raise UsageError(f"{where}.parity.node must give each tensor's name, type and shape")
+
+
+def _is_sound(phase: Phase) -> bool:
+    percentiles = [each for each in (phase.percentiles or {}).values() if each]
+    intervals = [x for x in (phase.ci_ms, phase.ratio_ci) if x is not None]
+    intervals += [[each.ms if x is None else x for x in each.ci_ms] for each in percentiles]
+    values = [phase.median_ms, phase.samples_per_second, 1 if phase.ratio is None else phase.ratio]
+    lists = [values + [each.ms for each in percentiles], *intervals, *phase.samples_ms]
+    has_ends = all(len(interval) == 2 for interval in intervals)
+    return bool(phase.samples_ms) and has_ends and all(x and min(x) > 0 for x in lists)

@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy
 import psutil
 
 import samegraph
@@ -40,7 +41,25 @@ def describe_machine(device: Device, threads: int) -> dict[str, Any]:
         "python": platform.python_version(),
         "samegraph": samegraph.__version__,
         "commit": _commit(),
+        "yardstick": f"numpy {numpy.__version__}",
         "frameworks": {},
+    }
+
+
+def machine_differences(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+    """In the hardware, as far as results record it."""
+    ours, theirs = _hardware(first), _hardware(second)
+    return [
+        f"{name} {ours[name]} and {theirs[name]}" for name in ours if ours[name] != theirs[name]
+    ]
+
+
+def _hardware(environment: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "CPU": environment.get("cpu"),
+        "cores": environment.get("cores", {}).get("usable"),
+        "GiB of memory": round(environment.get("memory_bytes", 0) / 2**30),
+        "GPU": (environment.get("gpu") or {}).get("name"),
     }
 
 

@@ -4,12 +4,13 @@ import ctypes
 import gc
 import platform
 import re
-import resource
 import sys
+import sysconfig
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -23,6 +24,10 @@ from samegraph.executable import Builder, Executable
 from samegraph.graph.modes import for_mode, without_dropout
 from samegraph.graph.store import load_graph
 from samegraph.measuring.clock import BLOCK_MS, Samples, passes_of, time_block
+from samegraph.measuring.matmul import matmul_rate
+from samegraph.measuring.resident import peak_resident_bytes
+from samegraph.measuring.scenarios import run_trial
+from samegraph.measuring.transfers import RoundTrip
 from samegraph.optimizers import Optimizer
 from samegraph.parity.evidence import Evidence
 from samegraph.parity.gate import judge
@@ -42,11 +47,6 @@ def seldom_collecting() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*thresholds)
-
-
-def _peak_bytes() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak * (1 if sys.platform == "darwin" else 1024)
 
 
 def load_builder(
@@ -80,20 +80,21 @@ class Service:
         self._handle = Handle.from_plain(handle)
         self._source = self._handle.source(self._graph, self._builder.target.seed)
 
-    def build(self) -> dict[str, Any]:
+    def build(self, transfers: bool = False) -> dict[str, Any]:
         self._batch = self._handle.batch(self._graph, self._builder.target.seed)
         began = time.perf_counter()
         self._timed = self._builder.build(self._graph, self._source)
         self._timed.restart()
         self._timed.feed(self._batch)
         built = time.perf_counter()
-        runner = self._runner = self._timed.runner
+        runner = self._timed.runner
+        self._runner = RoundTrip(self._timed, self._batch) if transfers else runner
         for phases in passes_of(runner):
-            time_block(runner, phases, least_ms=0)
+            time_block(self._runner, phases, least_ms=0)
         seconds = {"conversion": built - began, "first_call": time.perf_counter() - built}
         return {
             "seconds": seconds,
-            "peak_bytes": _peak_bytes(),
+            "peak_bytes": peak_resident_bytes(),
             "card_memory": card_memory() if self._builder.target.device == "cuda" else None,
             "caveat": runner.caveat,
             "data_format": runner.program.data_format,
@@ -121,8 +122,44 @@ class Service:
             steps.append((phases, sum(map(median, samples.values()))))
         return steps
 
-    def block(self, phases: list[str], step_ms: float) -> Samples:
-        return time_block(self._runner, phases, drop_first=step_ms < BLOCK_MS)
+    def block(self, phases: list[str], step_ms: float, calls: int = 1) -> Samples:
+        return time_block(self._runner, phases, drop_first=step_ms < BLOCK_MS, least_calls=calls)
+
+    def sustain(self, phases: list[str], seconds: float) -> tuple[int, float]:
+        """Run without pause, and tell how many steps that made in how many seconds."""
+        began = time.perf_counter()
+        samples = time_block(self._runner, phases, 1000 * seconds)
+        return len(samples[phases[0]]), time.perf_counter() - began
+
+    def matmul_rate(self, side: int) -> float:
+        return matmul_rate(self._builder, side)
+
+    def lacks(self, module: str) -> str | None:
+        """If the module is missing, the build of Python to install it for."""
+        return None if find_spec(module) else f"{sysconfig.get_config_var('SOABI')}"
+
+    def look_in(self, folder: str) -> None:
+        sys.path.append(folder)
+
+    def round_trip_ms(self) -> float:
+        assert self._timed is not None
+        trip = RoundTrip(self._timed, self._batch)
+        return median(
+            time_block(trip, ["inference"], _WARM_UP_MS, True, least_calls=3)["inference"]
+        )
+
+    def scenario_trial(self, folder: str, batch_size: int, **trial: Any) -> dict[str, Any]:
+        assert self._timed is not None
+        step = RoundTrip(self._timed, self._batch).inference
+        return run_trial(step, batch_size, Path(folder), **trial)
+
+    def profile(self) -> dict[str, Any]:
+        """This ends the timed program, so that there are never two in memory."""
+        from samegraph.measuring.profiling import take_profile
+
+        del self._timed, self._runner
+        gc.collect()
+        return asdict(take_profile(self._builder, self._graph, self._source, self._batch))
 
     def finish(self) -> None:
         assert self._timed is not None
@@ -137,7 +174,7 @@ class Service:
         vars(self).clear()
         self._builder = builder
         gc.collect()
-        return _peak_bytes()
+        return peak_resident_bytes()
 
     def cuda_libraries(self) -> dict[str, int | None]:
         """The versions that this process has loaded, which may not be those it was built for."""

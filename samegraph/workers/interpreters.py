@@ -15,7 +15,7 @@ from samegraph.errors import NotInstalled, Unavailable, Unsupported
 from samegraph.origins import Origin
 from samegraph.progress import Progress
 from samegraph.workers.environments import Environment
-from samegraph.workers.frameworks import Framework
+from samegraph.workers.frameworks import ALL, BACKENDS, Framework
 from samegraph.workers.process import Worker
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -69,7 +69,7 @@ class Launcher:
         self._packages = Origin("zoo", "", "").packages() if packages is None else packages
         self._waiting = {} if is_timed else _SLEEP_WHEN_IDLE
         self._given, self._may_install, self._threads = given, may_install, threads
-        self._logs, self._progress = logs, progress
+        self.logs, self._progress = logs, progress
         self._failed_installs: dict[str, Unavailable] = {}
 
     def start(
@@ -86,7 +86,7 @@ class Launcher:
         try:
             for interpreter in self._candidates(framework, device):
                 variables = self._variables(framework, device, interpreter)
-                log = self._logs / f"{log_name}.log"
+                log = self.logs / f"{log_name}.log"
                 worker = Worker(interpreter.python, service, variables, log, timeout)
                 try:
                     details = worker.call("start", **arguments)
@@ -137,7 +137,7 @@ class Launcher:
             )
         if recipe.name not in self._failed_installs:
             try:
-                environment.install(self._progress, self._logs / f"install-{recipe.name}.log")
+                environment.install(self._progress, self.logs / f"install-{recipe.name}.log")
                 return environment
             except Unavailable as error:
                 self._failed_installs[recipe.name] = error
@@ -147,7 +147,7 @@ class Launcher:
         self, framework: Framework, device: Device, interpreter: Interpreter
     ) -> dict[str, str]:
         variables = {**self._waiting, **framework.variables, **os.environ, **_FOR_EVERY_WORKER}
-        variables |= dict.fromkeys(_THREAD_VARIABLES, str(self._threads))
+        variables |= thread_variables(self._threads)
         variables["CUDA_VISIBLE_DEVICES"] = device.cuda_visible_devices()
         if interpreter.environment is not None:
             for name in ("PYTHONPATH", "PYTHONHOME"):
@@ -156,6 +156,28 @@ class Launcher:
             if path := os.pathsep.join(str(folder) for folder in folders if folder):
                 variables["LD_LIBRARY_PATH"] = path
         return variables
+
+
+def thread_variables(threads: int) -> dict[str, str]:
+    return dict.fromkeys(_THREAD_VARIABLES, str(threads))
+
+
+def backends_at_hand(device: Device, given: dict[str, str]) -> Iterator[str]:
+    """What `all` means: the first four, and any other whose framework needs no install."""
+    yield from ALL
+    for name, backend in BACKENDS.items():
+        frameworks = (engine.framework for engine in backend.engines.values())
+        is_other = name not in ALL and "+" not in name
+        if is_other and all(_is_installed(each, device, given) for each in frameworks):
+            yield name
+
+
+def _is_installed(framework: Framework, device: Device, given: dict[str, str]) -> bool:
+    if device.kind not in framework.recipes:
+        return False
+    if framework.name in given or Environment(framework.recipes[device.kind]).is_ready():
+        return True
+    return any(_has_modules(x, framework.modules) for x in {users_python(), sys.executable})
 
 
 @cache

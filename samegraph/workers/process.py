@@ -13,6 +13,7 @@ from samegraph.limits import out_of_memory_kills
 from samegraph.workers.lifeline import tied_process
 
 _ENTRY = Path(__file__).with_name("entry.py")
+_LONGEST_WAIT = 2e6  # seconds: the system call takes milliseconds in 32 bits
 
 
 class Worker:
@@ -35,14 +36,21 @@ class Worker:
                 self.close()
                 raise Unavailable(f"cannot run {python}: {error.strerror}") from error
 
-    def call(self, method: str, **arguments: Any) -> Any:
-        """Block until the worker answers. Raises a `Failure` that names the cause."""
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def call(self, method: str, expected_seconds: float = 0, /, **arguments: Any) -> Any:
+        """Block until the worker answers. Raises a `Failure` that names the cause.
+
+        The timeout starts once a call that is meant to be long has had its `expected_seconds`.
+        """
         self._process.send_signal(signal.SIGCONT)
         try:
             self._channel.send_bytes(
                 json.dumps({"method": method, "arguments": arguments}).encode()
             )
-            if not self._channel.poll(self._timeout):
+            if not self._channel.poll(min(self._timeout + expected_seconds, _LONGEST_WAIT)):
                 raise Timeout(f"no answer within {self._timeout:g} s; see {self._log}")
             reply = json.loads(self._channel.recv_bytes())
         except (EOFError, ConnectionError):

@@ -9,6 +9,7 @@ import signal
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from samegraph.graph.model import Node
 from samegraph.plugins import load_plugin
 from samegraph.workers.frameworks import ALL, BACKENDS, Backend, Engine
 
-SLOWDOWN = 1.1
 _PHASES = ("inference", "forward", "backward", "iteration")
 _CALLS_BEFORE_A_FAULT = 3  # past the first call, so that the fault comes once all looks well
 
@@ -93,13 +93,13 @@ def _wrap(runner, phases, wrapper):
         setattr(runner, phase, wrapper(getattr(runner, phase)))
 
 
-def _slow(runner):
+def _slow(factor, runner):
     def slowed(call):
         def phase():
             start = time.perf_counter()
             call()
             runner.synchronize()
-            end = start + SLOWDOWN * (time.perf_counter() - start)
+            end = start + factor * (time.perf_counter() - start)
             while time.perf_counter() < end:
                 pass
 
@@ -124,6 +124,11 @@ def _segfault_in_rounds(runner):
     """Each call wakes the worker: to name its libraries, to warm up, and then once per block."""
     wakings = iter(range(3))
     signal.signal(signal.SIGCONT, lambda *_: _segfault() if next(wakings, None) is None else None)
+
+
+def _exception_in_loadgen(runner):
+    inference = runner.inference
+    runner.inference = lambda: {}["planted"] if "mlperf_loadgen" in sys.modules else inference()
 
 
 def _hang():
@@ -161,13 +166,15 @@ def _not_finite(runner):
 
 
 _RUNNER_FAULTS = {
-    "slow": _slow,
+    "slow": partial(_slow, 1.1),
+    "slower": partial(_slow, 1.3),
     "segfault": _later(_segfault),
     "segfault-in-rounds": _segfault_in_rounds,
     "killed": _later(lambda: os.kill(os.getpid(), signal.SIGKILL)),
     "exit": _later(lambda: os._exit(3)),
     "allocation": _later(lambda: np.empty(2**60, np.uint8)),
     "exception": _later(lambda: {}["planted"]),
+    "exception-in-loadgen": _exception_in_loadgen,
     "hang": _later(_hang),
     "hang-in-training": _later(_hang, ["iteration"]),
     "hang-in-the-gate": lambda runner: setattr(runner, "outputs", _hang),

@@ -1,0 +1,32 @@
+"""The `report` command."""
+
+from samegraph.cache import expanded
+from samegraph.errors import UsageError
+from samegraph.harness.flags import output_paths
+from samegraph.names import printable
+from samegraph.options import ReportOptions
+from samegraph.reports.files import load_results
+from samegraph.reports.markdown import write_markdown
+from samegraph.reports.merging import NOT_ACROSS, merged, part_title
+from samegraph.reports.page import write_page, write_picture
+from samegraph.reports.spreadsheet import write_csv
+from samegraph.reports.text import render
+
+# The picture comes first, since it alone can be refused.
+_WRITERS = {"svg": write_picture, "html": write_page, "markdown": write_markdown, "csv": write_csv}
+
+
+def run(options: ReportOptions) -> int:
+    files = list(dict.fromkeys(expanded(typed).resolve() for typed in options.files))
+    outputs = output_paths({name: getattr(options, name) for name in _WRITERS}, files)
+    runs = [results for results in map(load_results, files) if results.rows]
+    if not runs:
+        raise UsageError("the files hold no results")
+    for name, path in outputs.items():
+        _WRITERS[name](runs, path)
+        print(printable(f"Wrote {path}"))
+    if not outputs:
+        parts = merged(runs)
+        blocks = [f"== {printable(part_title(part))} ==\n\n{render(part)}" for part in parts]
+        print("\n\n".join([NOT_ACROSS] * (len(parts) > 1) + blocks))
+    return 0

@@ -1,0 +1,170 @@
+"""Checks the options and lays out the sweep, before anything is installed or started."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+from samegraph.cache import expanded
+from samegraph.contracts import Target
+from samegraph.devices import find_device
+from samegraph.errors import UsageError
+from samegraph.harness import flags
+from samegraph.harness.plan import MODES, Latency, Plan, Study, Timing
+from samegraph.limits import usable_cores
+from samegraph.names import choose
+from samegraph.optimizers import OPTIMIZERS, Optimizer
+from samegraph.options import (
+    SCENARIOS,
+    GateOptions,
+    LatencyOptions,
+    ProfileOptions,
+    TimingOptions,
+    TrainingOptions,
+    VerifyOptions,
+)
+from samegraph.origins import Origin, parse_origins
+from samegraph.workers.interpreters import backends_at_hand
+
+_MOST_PLANS = 100_000
+
+
+def make_study(sweeps: Sequence[GateOptions], payload: bytes | None = None) -> Study:
+    """The sweeps agree on the files to write."""
+    plans = [plan for options in sweeps for plan in make_plans(options, payload)]
+    options, read = sweeps[0], {path for plan in plans for path in plan.files}
+    read |= {expanded(options.study).absolute()} if options.study else set()
+    typed = {name: getattr(options, name, None) for name in ("json", "csv", "html", "trace")}
+    if options.resume and options.json is None:
+        raise UsageError("--resume needs --json, the file that holds the finished cells")
+    return Study(plans, flags.output_paths(typed, list(read)), options.resume)
+
+
+def make_plans(options: GateOptions, payload: bytes | None = None) -> list[Plan]:
+    device = find_device(options.device)
+    origins = [Origin("object", options.model[0], "")] if payload else parse_origins(options.model)
+    if options.study:
+        origins = [_named_from(expanded(options.study).absolute().parent, x) for x in origins]
+    inputs, expect, against = _compared_files(options)
+    for batch_size in options.batch_size:
+        flags.check_batch_size(batch_size)
+    for threads in options.threads:
+        flags.check_whole("--threads", threads, 1, 4096)
+    flags.check_seed(options.seed)
+    flags.check_positive("--timeout", options.timeout, 1e6)
+    typed_precisions = flags.listed(options.precision) or [""]
+    precisions = [choose("precision", word, ["fp32"]) for word in typed_precisions]
+    modes, optimizer = _training(options)
+    pythons = flags.given_pythons(options.python)
+    choices = flags.choose_backends(options.backends, backends_at_hand(device, pythons))
+    if len(modes) > 1:
+        modes = tuple(x for x in modes if any(x in choice.backend.engines for choice in choices))
+    gate, timing = "afresh", None
+    if isinstance(options, TimingOptions):
+        gate = "off" if options.no_verify else "afresh" if options.reverify else "cached"
+        timing = _timing(options)
+    reproducers = flags.output_folder("--reproducers", options.reproducers)
+    shape_sets, thread_counts = flags.given_shapes(options.shape), options.threads
+    axes = origins, shape_sets, precisions, thread_counts or [usable_cores()]
+    if math.prod(map(len, axes)) * max(1, len(options.batch_size)) > _MOST_PLANS:
+        raise UsageError(f"the lists make more than {_MOST_PLANS:,} cells")
+    return [
+        Plan(
+            origin=origin,
+            payload=payload,
+            batch_size=batch_size,
+            shapes=shapes,
+            inputs=inputs,
+            expect=expect,
+            against=against,
+            modes=("infer",) if against else modes,
+            choices=choices,
+            device=device,
+            target=Target(device.kind, threads, precision, options.seed, optimizer),
+            gate=gate,
+            timing=timing,
+            pythons=pythons,
+            may_install=not options.no_install,
+            timeout=options.timeout,
+            reproducers=reproducers,
+        )
+        for origin, shapes, precision, threads in product(*axes)
+        for batch_size in options.batch_size or [None]
+    ]
+
+
+def _named_from(folder: Path, origin: Origin) -> Origin:
+    """So that a study's results have the same names wherever it lies, and is run from."""
+    if origin.kind not in ("onnx", "python"):
+        return origin
+    name = os.path.relpath(origin.location, folder)
+    return replace(origin, name=f"{name}:{origin.member}" if origin.member else name)
+
+
+def _training(options: GateOptions) -> tuple[tuple[str, ...], Optimizer]:
+    if not isinstance(options, TrainingOptions):
+        return ("infer",), Optimizer()
+    if not 0 <= options.weight_decay < math.inf:
+        raise UsageError(f"--weight-decay must be zero or more, not {options.weight_decay}")
+    name = choose("optimizer", options.optimizer, OPTIMIZERS)
+    modes = MODES if options.mode is None else (choose("mode", options.mode, MODES),)
+    return modes, Optimizer(name, float(options.weight_decay))
+
+
+def _timing(options: TimingOptions) -> Timing:
+    flags.check_whole("--rounds", options.rounds, 1, 100_000)
+    flags.check_whole("--repeats", options.repeats, 1, 1000)
+    flags.check_positive("--duration", options.duration, 86_400)
+    if options.no_verify and options.reverify:
+        raise UsageError("--no-verify and --reverify contradict each other")
+    if options.max_batch and (options.inputs or options.expect):
+        raise UsageError("--max-batch varies the batch, which --inputs and --expect fix")
+    if options.max_batch and len(options.batch_size) > 1:
+        raise UsageError("--max-batch starts from one --batch-size")
+    if isinstance(options, ProfileOptions):
+        flags.check_whole("--top", options.top, 0, 1_000_000)
+    limit = options.memory_limit
+    return Timing(
+        options.rounds,
+        options.repeats,
+        float(options.duration),
+        _latency(options) if isinstance(options, LatencyOptions) else None,
+        memory=options.memory or options.max_batch or limit is not None,
+        max_batch=options.max_batch,
+        memory_limit=None if limit is None else flags.given_bytes("--memory-limit", limit),
+        energy=options.energy,
+        profile=isinstance(options, ProfileOptions),
+    )
+
+
+def _latency(options: LatencyOptions) -> Latency:
+    flags.check_whole("--samples", options.samples, 1, 10_000_000)
+    flags.check_positive("--latency-bound", options.latency_bound, 1e7)
+    typed = options.scenario
+    scenario = None if typed is None else choose("scenario", typed.replace("_", "-"), SCENARIOS)
+    if (scenario == "server") != (options.latency_bound is not None):
+        raise UsageError("--scenario server and --latency-bound MS need each other")
+    if scenario == "single-stream" and set(options.batch_size) - {1}:
+        raise UsageError("--scenario single-stream sends one sample at a time: drop --batch-size")
+    return Latency(options.samples, options.transfers, scenario, options.latency_bound)
+
+
+def _compared_files(options: GateOptions) -> tuple[Path | None, Path | None, Path | None]:
+    other = options.against if isinstance(options, VerifyOptions) else None
+    inputs, expect, against = (
+        None if typed is None else expanded(typed).absolute()
+        for typed in (options.inputs, options.expect, other)
+    )
+    for flag, path in (("--inputs", inputs), ("--expect", expect), ("--against", against)):
+        if path and not os.path.exists(path):  # noqa: PTH110 (it does not raise for a long name)
+            raise UsageError(f"{flag}: there is no file {path}")
+    trains = getattr(options, "mode", None) not in (None, "infer")
+    if against and (expect or options.backends != ("all",) or trains):
+        raise UsageError(
+            "--against compares two files in inference, with no --backends or --expect"
+        )
+    if expect and isinstance(options, TimingOptions) and options.no_verify:
+        raise UsageError("--no-verify and --expect contradict each other")
+    return inputs or (expect if expect and expect.is_dir() else None), expect, against

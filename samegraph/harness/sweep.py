@@ -1,0 +1,149 @@
+"""Carries out a study cell by cell, and keeps whatever is finished however it ends."""
+
+import time
+from dataclasses import replace
+from functools import partial
+
+from samegraph.cache import new_log_folder, scratch_folder
+from samegraph.errors import ModelFailure, UsageError
+from samegraph.harness.cell import CUT_SHORT
+from samegraph.harness.plan import Plan, Study
+from samegraph.harness.run import Run
+from samegraph.progress import Progress
+from samegraph.reports.files import read_results, write_json
+from samegraph.reports.machine import describe_machine, machine_differences
+from samegraph.reports.spreadsheet import write_csv
+from samegraph.results import Results, Row
+
+
+def start_results(study: Study) -> Results:
+    """Empty, or under `--resume` with the finished cells of the earlier run."""
+    first = study.plans[0]
+    environment = describe_machine(first.device, first.target.threads)
+    results = Results(environment=environment, is_sweep=len(study.plans) > 1)
+    if not (study.resume and (path := study.outputs["json"]).exists()):
+        return results
+    earlier, unknown = read_results(path)
+    if unknown:
+        raise UsageError(f"--resume: {path} has the key {unknown[0]!r}, which would be lost")
+    if differences := machine_differences(earlier.environment, environment):
+        raise UsageError(f"--resume: {path} comes from another machine ({differences[0]})")
+    cells = study.cells()
+    for row in (row for row in earlier.rows if row.cell not in cells):
+        raise UsageError(
+            f"--resume: {path} holds {row.model} at batch {row.batch_size} ({row.mode}), which"
+            " these options or files do not give; use the earlier ones, or another --json"
+        )
+    results.finished_cells = [key for key in earlier.finished_cells if key in cells]
+    results.rows = [row for row in earlier.rows if row.cell in set(results.finished_cells)]
+    results.environment = earlier.environment
+    results.warnings = [text for text in earlier.warnings if not text.endswith(CUT_SHORT)]
+    for name in ("samegraph", "commit", "os"):
+        if earlier.environment.get(name) != environment[name]:
+            results.warnings.append(f"Later cells ran with another {name}: {environment[name]}.")
+    return results
+
+
+def execute(study: Study, results: Results, progress: Progress) -> None:
+    """Fill `results` in place, so that the caller still has them after an exception.
+
+    A model that fails costs a sweep only its own cells. The error is raised at the end.
+    """
+    sweep = _Sweep(study, results, progress)
+    try:
+        sweep.run()
+    except KeyboardInterrupt:
+        results.interrupted = True
+        raise
+    except BaseException:
+        results.interrupted = sweep.has_cells_left and bool(results.rows)
+        raise
+    finally:
+        sweep.save(is_last=True)
+
+
+def _share_matmul_rate(rows: list[Row], threads: int) -> None:
+    """The best that the run has seen, so that the shares of its cells can be compared."""
+    alike = [row for row in rows if row.threads == threads]
+    best = max((row.matmul_flops_per_second or 0 for row in alike), default=0)
+    for row in alike:
+        row.matmul_flops_per_second = best or None
+
+
+class _Sweep:
+    def __init__(self, study: Study, results: Results, progress: Progress) -> None:
+        self._study, self._results, self._progress = study, results, progress
+        self._cells, self._began = study.cells(), time.monotonic()
+        self._errors_before = 0
+        self._done_before = self._done = len(results.finished_cells)
+
+    @property
+    def has_cells_left(self) -> bool:
+        return self._done < len(self._cells)
+
+    def run(self) -> None:
+        finished, logs = set(self._results.finished_cells), new_log_folder()
+        waiting: dict[int, tuple[Plan, dict[str, str]]] = {}
+        for key, (plan, mode) in self._cells.items():
+            if key not in finished:
+                waiting.setdefault(id(plan), (plan, {}))[1][mode] = key
+        failures: list[Exception] = []
+        with scratch_folder() as scratch:
+            for plan, keys in waiting.values():
+                done, self._errors_before = self._done, len(self._results.errors)
+                self._announce(plan)
+                try:
+                    run = Run(plan, self._results, self._progress, logs)
+                    run.execute(list(keys), scratch / "evidence", partial(self._keep, plan, keys))
+                except (UsageError, ModelFailure) as error:
+                    if not self._results.is_sweep:
+                        raise
+                    failures.append(error)
+                    self._results.errors.append(f"{plan}: {error}")
+                self._done = done + len(keys)
+        if failures:
+            kind = UsageError if any(isinstance(x, UsageError) for x in failures) else ModelFailure
+            raise kind(f"{len(failures)} of the sweep's {len(waiting)} runs failed: {failures[0]}")
+
+    def _announce(self, plan: Plan) -> None:
+        if self._results.is_sweep and self.has_cells_left:
+            timed, left = self._done - self._done_before, len(self._cells) - self._done
+            seconds_left = (time.monotonic() - self._began) * left / timed if timed else None
+            self._progress.cell(self._done + 1, len(self._cells), str(plan), seconds_left)
+
+    def _keep(
+        self, plan: Plan, keys: dict[str, str], mode: str, rows: list[Row], is_whole: bool
+    ) -> None:
+        for row in rows:
+            row.cell = keys[mode]
+        self._results.rows += rows
+        _share_matmul_rate(self._results.rows, plan.target.threads)
+        if is_whole:
+            if len(self._results.errors) == self._errors_before:  # else `--resume` tries it again
+                self._results.finished_cells.append(keys[mode])
+            self._errors_before = len(self._results.errors)
+            self._done += 1
+            self.save(is_last=False)
+            if mode != list(keys)[-1]:
+                self._announce(plan)
+
+    def save(self, is_last: bool) -> None:
+        results, outputs = self._results, self._study.outputs
+        # An earlier run's file is worth more than that of one that stopped before any result.
+        has_findings = any(row.phases or row.parity.verdict != "skipped" for row in results.rows)
+        if not (results.rows and (results.finished_cells or has_findings)):
+            return
+        if not is_last:  # so that the file of a run that gets killed does not pass for whole
+            results = replace(results, interrupted=self.has_cells_left)
+        if "json" in outputs:
+            write_json(results, outputs["json"])
+        if "csv" in outputs:
+            write_csv([results], outputs["csv"])
+        if is_last and "html" in outputs:
+            from samegraph.reports.page import write_page
+
+            write_page([results], outputs["html"])
+        if is_last and "trace" in outputs:
+            from samegraph.reports.profiles import write_trace
+
+            write_trace(results, outputs["trace"])

@@ -1,0 +1,125 @@
+"""One trial of an MLPerf scenario, in a worker. LoadGen sends the queries and judges the result."""
+
+import json
+import math
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any
+
+MULTI_STREAM_SAMPLES = 8
+_SCENARIOS = {
+    "single-stream": "SingleStream",
+    "multi-stream": "MultiStream",
+    "server": "Server",
+    "offline": "Offline",
+}
+# What LoadGen's early stopping needs before it will vouch for a p90 or a p99.
+LEAST_QUERIES = {"single-stream": 64, "multi-stream": 662, "server": 662, "offline": 1}
+_LIBRARY_SIZE = 1024
+_PREFIX = ":::MLLOG "
+
+
+def run_trial(
+    step: Callable[[], None],
+    batch_size: int,
+    folder: Path,
+    scenario: str,
+    seconds: float,
+    rate: float,
+    bound_ms: float | None,
+    queries: int,
+) -> dict[str, Any]:
+    """LoadGen's log, by key. `rate` is samples per second: a server's load, or else a guess."""
+    import mlperf_loadgen as loadgen
+
+    logs = loadgen.LogSettings()
+    logs.enable_trace = False
+    logs.log_output.outdir = str(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    system = _System(loadgen, step, batch_size)
+    receive = system.enqueue if scenario == "server" else system.answer
+    sut = loadgen.ConstructSUT(receive, lambda: None)
+    library = loadgen.ConstructQSL(_LIBRARY_SIZE, _LIBRARY_SIZE, lambda _: None, lambda _: None)
+    settings = _settings(loadgen, scenario, seconds, rate, bound_ms, batch_size)
+    settings.min_query_count = queries
+
+    def run() -> None:
+        try:
+            # By itself it would obey any audit.config in the current folder.
+            loadgen.StartTestWithLogSettings(sut, library, settings, logs, os.devnull)
+        finally:
+            system.waiting.put(None)
+
+    if scenario == "server":
+        sender = Thread(target=run)
+        sender.start()
+        system.serve()
+        sender.join()
+    else:
+        run()
+    loadgen.DestroyQSL(library)
+    loadgen.DestroySUT(sut)
+    if system.error:
+        raise system.error
+    lines = (folder / "mlperf_log_detail.txt").read_text(errors="replace").splitlines()
+    entries = (json.loads(line[len(_PREFIX) :]) for line in lines if _is_result(line))
+    return {entry["key"]: entry["value"] for entry in entries}
+
+
+def _is_result(line: str) -> bool:
+    return line.startswith((f'{_PREFIX}{{"key": "result_', f'{_PREFIX}{{"key": "early_stopping_l'))
+
+
+def _settings(
+    loadgen: Any, scenario: str, seconds: float, rate: float, bound_ms: float | None, batch: int
+) -> Any:
+    settings = loadgen.TestSettings()
+    settings.scenario = getattr(loadgen.TestScenario, _SCENARIOS[scenario])
+    settings.mode = loadgen.TestMode.PerformanceOnly
+    settings.min_duration_ms = math.ceil(1000 * seconds)
+    settings.single_stream_expected_latency_ns = 1e9 / rate
+    settings.multi_stream_samples_per_query = MULTI_STREAM_SAMPLES
+    settings.multi_stream_expected_latency_ns = 1e9 * MULTI_STREAM_SAMPLES / rate
+    settings.offline_expected_qps = settings.server_target_qps = rate
+    if bound_ms is not None:
+        settings.server_target_latency_ns = math.ceil(1e6 * bound_ms)
+        # So long a queue is far past the bound, and the rest of the trial would tell no more.
+        settings.server_max_async_queries = math.ceil(20 * rate * bound_ms / 1000) + 20 * batch
+    return settings
+
+
+class _System:
+    """Shapes are fixed, so a batch that is not full costs as much as one that is."""
+
+    def __init__(self, loadgen: Any, step: Callable[[], None], batch_size: int) -> None:
+        self._loadgen, self._step, self._batch_size = loadgen, step, batch_size
+        self.waiting: SimpleQueue[Any] = SimpleQueue()
+        self.error: Exception | None = None
+
+    def answer(self, samples: Sequence[Any]) -> None:
+        for start in range(0, len(samples), self._batch_size):
+            try:
+                if self.error is None:
+                    self._step()
+            except Exception as error:  # LoadGen would wait for its answers for ever
+                self.error = error
+            batch = samples[start : start + self._batch_size]
+            answers = [self._loadgen.QuerySampleResponse(sample.id, 0, 0) for sample in batch]
+            self._loadgen.QuerySamplesComplete(answers)
+
+    def enqueue(self, samples: Sequence[Any]) -> None:
+        for sample in samples:
+            self.waiting.put(sample)
+
+    def serve(self) -> None:
+        """Take whatever is waiting, up to a batch, without waiting for more."""
+        is_over = False
+        while not is_over:
+            batch = [self.waiting.get()]
+            while len(batch) < self._batch_size and not self.waiting.empty():
+                batch.append(self.waiting.get())
+            is_over = batch[-1] is None
+            self.answer([sample for sample in batch if sample is not None])

@@ -1,0 +1,123 @@
+"""What changed between two runs, cell by cell."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from statistics import median
+
+from samegraph.measuring.drift import UNKNOWN_DRIFT, ratio_across_runs
+from samegraph.measuring.statistics import Estimate
+from samegraph.reports.figures import figure
+from samegraph.reports.grouping import described, settings, varying
+from samegraph.reports.machine import machine_differences
+from samegraph.reports.tables import Line, Table
+from samegraph.results import Results, Row
+
+
+@dataclass(frozen=True)
+class Change:
+    old: Row
+    new: Row
+    phase: str
+    ratio: Estimate
+    drift: float | None
+    """The new yardstick over the old, where they can be compared."""
+
+    def is_past(self, threshold: float) -> bool:
+        return self.ratio.interval is not None and self.ratio.interval[0] > 1 + threshold
+
+    def verdict(self, threshold: float) -> str:
+        if self.ratio.interval is None:
+            return "too few rounds"
+        if self.ratio.interval[0] > 1:
+            return "SLOWER" if self.is_past(threshold) else "slower"
+        return "faster" if self.ratio.interval[1] < 1 else "no detectable change"
+
+
+@dataclass
+class Changes:
+    found: list[Change] = field(default_factory=list)
+    broken: list[str] = field(default_factory=list)
+    """What was timed before, and fails now."""
+    notes: list[str] = field(default_factory=list)
+
+    def table(self, threshold: float) -> Table:
+        lines: list[Line] = []
+        differing = varying([change.new for change in self.found])
+        names = [name for name in settings(self.found[0].new) if name in (*differing, "batch")]
+        by_heading: dict[str, list[Line]] = {}
+        for change in self.found:
+            heading = f"{change.new.model}, {described(change.new, names)}, {change.phase}"
+            times = [(row.phases or {})[change.phase].median_ms for row in (change.old, change.new)]
+            interval = " to ".join(f"{end - 1:+.0%}" for end in change.ratio.interval or ())
+            cells = *map(figure, times), f"{change.ratio.value - 1:+.0%}", interval
+            line = (f"  {change.new.label}", *cells, change.verdict(threshold))
+            by_heading.setdefault(heading, []).append(line)
+        for heading, own in by_heading.items():
+            lines += [heading, *own]
+        header = ("", "Old ms", "New ms", "Change", "95% interval", "")
+        return Table("Changes", header, "<>>>><", lines)
+
+
+def changes_between(old: Results, new: Results) -> Changes:
+    changes, before, after = Changes(), _by_identity(old), _by_identity(new)
+    if differences := machine_differences(old.environment, new.environment):
+        changes.notes.append(f"The machines differ: {'; '.join(differences)}.")
+    is_same_yardstick = old.environment.get("yardstick") == new.environment.get("yardstick")
+    may_use_yardstick = is_same_yardstick and not differences
+    for key, row in before.items():
+        if key in after:
+            _add(changes, row, after[key], may_use_yardstick and row.device == "cpu")
+    for name, own, other in (("old", before, after), ("new", after, before)):
+        if alone := [_named(row) for key, row in own.items() if key not in other]:
+            more = f", and {len(alone) - 5} more" * (len(alone) > 5)
+            changes.notes.append(f"Only in the {name} run: {'; '.join(alone[:5])}{more}.")
+    if drifts := [change.drift for change in changes.found if change.drift]:
+        span = " to ".join(dict.fromkeys(f"{x - 1:+.0%}" for x in (min(drifts), max(drifts))))
+        changes.notes.append(f"The machine's own time changed by {span}; intervals allow for that.")
+    if len(drifts) < len(changes.found):
+        changes.notes.append(
+            f"Where drift could not be measured, intervals allow {UNKNOWN_DRIFT - 1:.0%} for it."
+        )
+    changes.broken += new.errors + ["the new run did not finish"] * new.interrupted
+    changes.notes = list(dict.fromkeys(changes.notes))
+    return changes
+
+
+def _by_identity(results: Results) -> dict[tuple[object, ...], Row]:
+    rows, seen = {}, Counter[tuple[str, ...]]()
+    for row in results.rows:
+        kind = row.device.partition(":")[0]
+        words = row.model, row.label, row.mode, kind, *settings(row).values()
+        key = tuple(word.lower() for word in words)
+        seen[key] += 1
+        rows[*key, seen[key]] = row
+    return rows
+
+
+def _named(row: Row) -> str:
+    return f"{row.model}, {described(row, ('batch', 'threads'))}, {row.label} ({row.mode})"
+
+
+def _add(changes: Changes, old: Row, new: Row, may_use_yardstick: bool) -> None:
+    if old.status != "ok":
+        changes.notes.append(f"Not compared: {_named(old)} was {old.status}.")
+        return
+    if new.status != "ok":
+        changes.broken.append(f"{_named(new)} is now {new.problem}")
+        return
+    if old.graph != new.graph:
+        changes.notes.append(f"The graphs of {new.model} differ: it is not the same network.")
+    if old.version != new.version:
+        changes.notes.append(f"{new.label} ({new.mode}) went from {old.version} to {new.version}.")
+    if "skipped" in (old.parity.verdict, new.parity.verdict):
+        changes.notes.append("UNVERIFIED: the parity gate was skipped in one run or both.")
+    for name, before in (old.phases or {}).items():
+        if (after := (new.phases or {}).get(name)) is None:
+            changes.notes.append(f"Only in the old run: the {name} of {_named(old)}.")
+            continue
+        pairs = (after.samples_ms, new.yardstick_ms), (before.samples_ms, old.yardstick_ms)
+        is_known = may_use_yardstick and all(len(rounds) == len(each) for rounds, each in pairs)
+        yardsticks = (new.yardstick_ms, old.yardstick_ms) if is_known else None
+        drift = median(new.yardstick_ms) / median(old.yardstick_ms) if is_known else None
+        ratio = ratio_across_runs(after.samples_ms, before.samples_ms, yardsticks)
+        changes.found.append(Change(old, new, name, ratio, drift))

@@ -1,0 +1,79 @@
+"""Sorts rows into their cells, and names each cell by what sets it apart."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from samegraph.results import Row
+
+_Key = TypeVar("_Key", bound=Hashable)
+STEP_PHASES = ("inference", "iteration")
+
+
+@dataclass(frozen=True)
+class Group:
+    """Rows that were measured together, and so may be compared."""
+
+    label: str
+    """Empty for a model's only size."""
+    mode: str
+    rows: list[Row]
+
+    def heading(self, what: str) -> str:
+        return ", ".join(filter(None, (what, self.label)))
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], _Key]) -> dict[_Key, list[Row]]:
+    groups: dict[_Key, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
+
+
+def settings(row: Row) -> dict[str, str]:
+    """In words. The shapes have N for the batch, so that they do not change with it."""
+    shapes = [
+        f"{name} {'x'.join(_sizes(shape, row.batch_size)) or 'scalar'}"
+        for name, shape in row.shapes.items()
+    ]
+    return {
+        "batch": f"batch {row.batch_size}",
+        "shapes": ", ".join(shapes),
+        "precision": row.precision,
+        "threads": f"threads {row.threads}",
+        "transfers": "with host transfers" if row.transfers else "",
+        "optimizer": f"optimiser {row.optimizer}" if row.optimizer else "",
+        "decay": f"weight decay {row.weight_decay:g}" if row.weight_decay else "",
+    }
+
+
+def _sizes(shape: list[int], batch_size: int) -> list[str]:
+    return [
+        "N" if not axis and size == batch_size else str(size) for axis, size in enumerate(shape)
+    ]
+
+
+def varying(rows: list[Row]) -> list[str]:
+    """The settings that differ among a model's rows of one mode."""
+    modes = [[settings(row) for row in same] for same in grouped(rows, lambda x: x.mode).values()]
+    every = [each for mode in modes for each in mode]
+    return [
+        name
+        for name in every[0]
+        if any(
+            len({each[name] for each in among}) > 1
+            for among in (modes if name in ("optimizer", "decay") else [every])
+        )
+    ]
+
+
+def described(row: Row, names: Iterable[str]) -> str:
+    words = settings(row)
+    return ", ".join(words[name] for name in names if words[name])
+
+
+def groups_of(rows: list[Row]) -> list[Group]:
+    """For the rows of one model."""
+    names = varying(rows)
+    cells = grouped(rows, lambda row: (row.cell, row.mode, described(row, names)))
+    return [Group(label, mode, same) for (_, mode, label), same in cells.items()]

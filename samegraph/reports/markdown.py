@@ -1,0 +1,57 @@
+"""Results as Markdown."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from samegraph.cache import write_atomically
+from samegraph.names import printable
+from samegraph.reports.merging import NOT_ACROSS, environment_table, merged, part_title
+from samegraph.reports.sections import notes, sections
+from samegraph.reports.tables import Table
+from samegraph.results import Results
+
+# The last two keep an address from turning into a link.
+_MARKUP = re.compile(r"[\\`*_\[\]<>|#&~$@]|:(?=//)|(?<=www)\.", re.I)
+
+
+def write_markdown(runs: Sequence[Results], path: Path) -> None:
+    parts = merged(runs)
+    blocks = ["# samegraph results", *[NOT_ACROSS] * (len(parts) > 1)]
+    write_atomically(path, "\n\n".join([*blocks, *(x for p in parts for x in _blocks(p))]) + "\n")
+
+
+def _blocks(results: Results) -> Iterator[str]:
+    yield f"## {_escaped(part_title(results))}"
+    for section in sections(results):
+        yield f"### {_escaped(section.model)}"
+        yield _listed(section.facts)
+        for table in section.tables:
+            yield _table(table)
+            yield from [_escaped(table.legend)] if table.legend else []
+        for problem in section.problems:
+            yield _escaped(problem.text)
+            yield from [_listed([": ".join(x) for x in problem.facts])] if problem.facts else []
+    yield "### Notes and environment"
+    yield _listed(notes(results))
+    yield _table(environment_table(results.environment))
+
+
+def _listed(items: list[str]) -> str:
+    return "\n".join(f"- {_escaped(item)}" for item in items if item)
+
+
+def _table(table: Table) -> str:
+    rule = ["---:" if side == ">" else "---" for side in table.alignments]
+    place = table.alignments.index("<")
+    lines = [[*map(_escaped, table.header)], rule]
+    for line in table.lines:
+        if isinstance(line, str):
+            lines.append([f"**{_escaped(line)}**" * (x == place) for x in range(len(rule))])
+        else:
+            lines.append([*map(_escaped, line)])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text.strip()))

@@ -1,0 +1,77 @@
+"""Brings result files together. A rank never reaches beyond the cell that it was measured in."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from samegraph.reports.grouping import settings
+from samegraph.reports.machine import machine_differences
+from samegraph.reports.sections import hardware
+from samegraph.reports.tables import Table
+from samegraph.results import Results
+
+NOT_ACROSS = "Each part below was measured by itself. Nothing is ranked across parts."
+
+
+def merged(runs: Sequence[Results]) -> list[Results]:
+    """Runs on like machines and releases become one, where none repeats a cell of another."""
+    parts: list[tuple[Results, set[tuple[str, ...]]]] = []
+    for run in runs:
+        cells = {(row.model, row.mode, *settings(row).values()) for row in run.rows}
+        for index, (part, taken) in enumerate(parts):
+            if taken.isdisjoint(cells) and _are_alike(part.environment, run.environment):
+                parts[index] = _joined(part, run), taken | cells
+                break
+        else:
+            parts.append((run, cells))
+    return [part for part, _ in parts]
+
+
+def _are_alike(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    ours, theirs = (each.get("frameworks", {}) for each in (first, second))
+    is_same_software = all(
+        first.get(key) == second.get(key) for key in ("os", "samegraph", "commit")
+    )
+    is_same_software &= all(
+        ours[x].get("version") == theirs[x].get("version") for x in ours if x in theirs
+    )
+    return is_same_software and not machine_differences(first, second)
+
+
+def _joined(first: Results, second: Results) -> Results:
+    ours, theirs = first.environment, second.environment
+    frameworks = theirs.get("frameworks", {}) | ours.get("frameworks", {})
+    dates = f"{ours.get('date')}, {theirs.get('date')}"
+    return replace(
+        first,
+        environment=ours | {"frameworks": frameworks, "date": dates},
+        rows=first.rows + second.rows,
+        warnings=list(dict.fromkeys(first.warnings + second.warnings)),
+        errors=first.errors + second.errors,
+        interrupted=first.interrupted or second.interrupted,
+        is_sweep=first.is_sweep or second.is_sweep,
+    )
+
+
+def part_title(results: Results) -> str:
+    environment = results.environment
+    cores = environment.get("cores", {}).get("usable")
+    size = f", {cores} cores" if cores and not environment.get("gpu") else ""
+    return f"{hardware(environment)}{size}, {str(environment.get('date', 'undated'))[:25]}"
+
+
+def environment_table(environment: dict[str, Any]) -> Table:
+    """Without the interpreters' paths, since a report is passed around."""
+    plain = {key: value for key, value in environment.items() if key != "frameworks"}
+    for name, details in environment.get("frameworks", {}).items():
+        plain[name] = {k: x for k, x in details.items() if k not in ("interpreter", "origin")}
+    lines = [(key, text) for key, value in plain.items() if (text := _spelt(value))]
+    return Table("Environment", ("Environment", ""), "<<", [*lines])
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {text}" for key, x in value.items() if (text := _spelt(x)))
+    return (
+        "" if value is None else f"{value:,}" if type(value) is int and value > 1e6 else str(value)
+    )

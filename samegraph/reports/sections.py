@@ -1,0 +1,129 @@
+"""What a report says of each model, in whatever format it is shown."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from samegraph.reports.figures import figure, flop_count
+from samegraph.reports.grouping import Group, described, grouped, groups_of, settings, varying
+from samegraph.reports.profiles import profile_tables
+from samegraph.reports.tables import Table, tables_of
+from samegraph.results import Parity, Results, Row
+
+Facts = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Problem:
+    text: str
+    facts: Facts
+
+
+@dataclass(frozen=True)
+class Section:
+    model: str
+    facts: list[str]
+    groups: list[Group]
+    tables: list[Table]
+    problems: list[Problem]
+
+
+def sections(results: Results, top: int = 15) -> list[Section]:
+    found = []
+    for model, rows in grouped(results.rows, lambda row: row.model).items():
+        groups = groups_of(rows)
+        tables = tables_of(groups) + [x for group in groups for x in profile_tables(group, top)]
+        facts, problems = _facts(rows, results.environment), _problems(groups, results.is_sweep)
+        found.append(Section(model, facts, groups, tables, problems))
+    return found
+
+
+def hardware(environment: dict[str, Any]) -> str:
+    return str((environment.get("gpu") or {}).get("name") or environment.get("cpu") or "unknown")
+
+
+def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
+    row = next((row for row in rows if row.mode == "train"), rows[-1])
+    differing = varying(rows)
+    shared = [name for name in settings(row) if name not in differing]
+    size = [f"{row.parameters:,} parameters"] * bool(row.parameters)
+    size.append(described(row, (name for name in shared if name not in ("shapes", "threads"))))
+    work = [f"{row.layers:,} layers with weights"] if row.layers else []
+    if (forward := row.flops.get("forward") or row.flops.get("inference")) and "shapes" in shared:
+        work.append(f"{flop_count(forward / row.batch_size)} per sample forward")
+    where = [f"{row.device} ({hardware(environment)})", described(row, {"threads"} & {*shared})]
+    where += [f"graph {row.graph[:19]}"] * (len({row.graph for row in rows}) == 1)
+    shapes = described(row, {"shapes"} & {*shared})
+    inputs = [f"inputs: {shapes}"] * bool(shapes) + [f"loss: {row.loss}"] * bool(
+        row.shapes and row.loss
+    )
+    first, *rest = (", ".join(filter(None, words)) for words in (size, work, where))
+    return [first, *inputs, *filter(None, rest)]
+
+
+def _problems(groups: list[Group], is_sweep: bool) -> list[Problem]:
+    """Each once, with the rows that have it in common."""
+    sharing: dict[tuple[str, Facts], dict[str, list[str]]] = {}
+
+    def add(row: Row, when: str, text: str, facts: Facts = ()) -> None:
+        sharing.setdefault((text, facts), {}).setdefault(row.label, []).append(when)
+
+    for group in groups:
+        for row in group.rows:
+            when = " at ".join(filter(None, (row.mode, group.label)))
+            problem = row.problem or (row.parity.detail and f"unverified: {row.parity.detail}")
+            if problem and not (is_sweep and row.status == "out_of_memory"):
+                add(row, when, problem, _bad_node(row.parity))
+            for phase, reason in row.missing_phases.items():
+                add(row, phase, f"not timed: {reason}")
+            if row.max_batch and row.max_batch.reason:
+                add(row, when, f"ended its search for the largest batch {row.max_batch.reason}")
+    problems = []
+    for (text, facts), where in sharing.items():
+        who = ", ".join(f"{k} ({', '.join(dict.fromkeys(when))})" for k, when in where.items())
+        problems.append(Problem(f"{who} {text}", facts))
+    return problems
+
+
+def _bad_node(parity: Parity) -> Facts:
+    if (node := parity.node) is None:
+        return ()
+    attributes = ", ".join(f"{k}={x.replace(' ', '')}" for k, x in node["attributes"].items())
+    facts = [
+        ("node", parity.first_bad_node),
+        ("operator", f"{node['op']} {attributes}"),
+        *(("input", f"{name}: {dtype} {shape}") for name, dtype, shape in node["inputs"]),
+        *(("output", f"{name}: {dtype} {shape}") for name, dtype, shape in node["outputs"]),
+        ("reproducer", parity.reproducer),
+    ]
+    return tuple((label, fact) for label, fact in facts if fact)
+
+
+def notes(results: Results) -> list[str]:
+    timed = [row for row in results.rows if row.phases]
+    found = []
+    if timed:
+        phases = [phase for row in timed for phase in (row.phases or {}).values()]
+        rounds = sorted({len(phase.samples_ms) for phase in phases})
+        baselines = dict.fromkeys(phase.baseline for phase in phases if phase.baseline)
+        counts = (
+            " or ".join(map(str, rounds)) if len(rounds) < 3 else f"{rounds[0]} to {rounds[-1]}"
+        )
+        found.append(f"Medians of {counts} rounds; ± spans the 95% interval; = marks a tie.")
+        if baselines:
+            found.append(f"Ratio is time over that of {' or '.join(baselines)}: lower is faster.")
+    if rates := [x for row in timed if row.flops and (x := row.matmul_flops_per_second)]:
+        span = " to ".join(dict.fromkeys(figure(x, 1e9) for x in (min(rates), max(rates))))
+        found.append(f"Matmul is the device's rate on one large matrix product: {span} GFLOP/s.")
+    if any(row.memory for row in results.rows):
+        found.append("Memory is the peak above the idle worker, while running and while loading.")
+    searches = [row.max_batch for row in results.rows if row.max_batch]
+    if limits := [search.limit_bytes for search in searches if search.limit_bytes]:
+        span = " to ".join(dict.fromkeys(figure(x, 1e9) for x in (min(limits), max(limits))))
+        found.append(f"Max batch is the largest seen to fit in {span} GB, to within 3%.")
+    if any(row.parity.verdict == "skipped" for row in timed):
+        found.append("UNVERIFIED: the parity gate was skipped.")
+    found += [f"Warning: {warning}" for warning in results.warnings]
+    found += [f"Error: {error}" for error in results.errors]
+    if results.interrupted:
+        found.append("Interrupted: this is what had been finished.")
+    return found

@@ -1,0 +1,109 @@
+"""Results as CSV: one line for each backend and phase."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from samegraph.cache import write_atomically
+from samegraph.measures import Memory, Power
+from samegraph.measuring.percentiles import SHARES
+from samegraph.names import printable
+from samegraph.results import Phase, Results, Row
+
+_ROW_COLUMNS = (
+    *("model", "graph", "parameters", "backend", "variant", "label", "version", "mode", "device"),
+    *("batch_size", "precision", "data_format", "threads", "optimizer", "weight_decay", "seed"),
+    *("status", "reason"),
+)
+_PHASE_COLUMNS = (
+    *("phase", "median_ms", "ci_low_ms", "ci_high_ms", "baseline", "ratio", "ratio_low"),
+    *("ratio_high", "rank", "tied", "samples_per_second", "batches_per_second", "derived"),
+    *("rounds", "flops", "flops_per_second"),
+    *(f"{name}{end}_ms" for name in SHARES for end in ("", "_low", "_high")),
+)
+_STARTUP = ("import", "conversion", "first_call")
+
+
+def write_csv(runs: Sequence[Results], path: Path) -> None:
+    lines = [
+        {
+            **{name: getattr(row, name) for name in _ROW_COLUMNS},
+            "parity": row.parity.verdict,
+            "first_bad_node": row.parity.first_bad_node,
+            **dict.fromkeys(_PHASE_COLUMNS),
+            **phase,
+            **{f"{name}_seconds": row.startup_seconds.get(name) for name in _STARTUP},
+            **_further_columns(row),
+            **_environment_columns(results.environment, row),
+        }
+        for results in runs
+        for row in results.rows
+        for phase in _phase_columns(row) or [{}]
+    ]
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(lines[0])
+    writer.writerows([_inert(value) for value in line.values()] for line in lines)
+    write_atomically(path, text.getvalue())
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that looks like a formula."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    # Where the separator is a semicolon, a spreadsheet splits there even inside our quotes.
+    parts = (f"'{x}" if x.lstrip(' "')[:1] in tuple("=+-@") else x for x in text.split(";"))
+    return ";".join(parts)
+
+
+def _phase_columns(row: Row) -> list[dict[str, Any]]:
+    lines = [
+        _measured(phase) | {"phase": name, "flops": row.flops.get(name)}
+        for name, phase in (row.phases or {}).items()
+    ]
+    return lines + [{"phase": name, "reason": why} for name, why in row.missing_phases.items()]
+
+
+def _measured(phase: Phase) -> dict[str, Any]:
+    columns = {key: value for key, value in vars(phase).items() if key in _PHASE_COLUMNS}
+    columns["ci_low_ms"], columns["ci_high_ms"] = phase.ci_ms or (None, None)
+    columns["ratio_low"], columns["ratio_high"] = phase.ratio_ci or (None, None)
+    for name in SHARES:
+        if each := (phase.percentiles or {}).get(name):
+            columns[f"{name}_ms"] = each.ms
+            columns[f"{name}_low_ms"], columns[f"{name}_high_ms"] = each.ci_ms
+    return columns | {"rounds": len(phase.samples_ms)}
+
+
+def _further_columns(row: Row) -> dict[str, Any]:
+    energy, scenario = row.energy, row.scenario
+    powers = {name: getattr(energy, name, None) or Power() for name in ("gpu", "cpu")}
+    return {
+        "shapes": " ".join(f"{k}={'x'.join(map(str, x))}" for k, x in row.shapes.items()),
+        "transfers": row.transfers,
+        "layers": row.layers,
+        "matmul_flops_per_second": row.matmul_flops_per_second,
+        **vars(row.memory or Memory()),
+        "max_batch": row.max_batch and row.max_batch.largest,
+        **{f"{name}_watts": power.watts for name, power in powers.items()},
+        **{f"{name}_joules_per_sample": power.joules_per_sample for name, power in powers.items()},
+        "scenario": scenario and scenario.name,
+        **{
+            f"scenario_{name}": getattr(scenario, name, None) for name in ("value", "unit", "valid")
+        },
+    }
+
+
+def _environment_columns(environment: dict[str, Any], row: Row) -> dict[str, Any]:
+    framework = environment.get("frameworks", {}).get(row.framework, {})
+    return {
+        **{name: environment.get(name) for name in ("date", "os", "cpu")},
+        "cores": environment.get("cores", {}).get("usable"),
+        "gpu": (environment.get("gpu") or {}).get("name"),
+        "driver": environment.get("driver"),
+        **{name: framework.get(name) for name in ("cuda", "cudnn", "blas", "python")},
+        **{name: environment.get(name) for name in ("samegraph", "commit")},
+    }

@@ -1,0 +1,53 @@
+"""Results as plain text that fits 80 columns, and reads the same in a pipe."""
+
+import textwrap
+from collections.abc import Sequence
+
+from samegraph.names import printable
+from samegraph.reports.sections import Problem, notes, sections
+from samegraph.reports.tables import WIDTH, Line, Table
+from samegraph.results import Results
+
+
+def render(results: Results, top: int = 15) -> str:
+    """`top` is how many nodes a profile shows."""
+    paragraphs = [] if results.rows else [["Nothing was finished."]]
+    for section in sections(results, top):
+        facts = [f"{section.model}: {section.facts[0]}", *section.facts[1:]]
+        paragraphs.append([line for fact in facts for line in wrapped(fact)])
+        paragraphs += [*map(table_lines, section.tables), *map(_problem, section.problems)]
+    paragraphs.append([line for note in notes(results) for line in wrapped(note)])
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
+
+
+def table_lines(table: Table) -> list[str]:
+    return columns([table.header, *table.lines], table.alignments) + wrapped(table.legend)
+
+
+def columns(lines: Sequence[Line], alignments: str) -> list[str]:
+    """Align the lines that are cells, `<` or `>` each; a string is a heading and stays as it is."""
+    shown = [line if isinstance(line, str) else [*map(printable, line)] for line in lines]
+    cells = [line for line in shown if not isinstance(line, str)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    gap = "  " if sum(widths) + 2 * (len(widths) - 1) <= WIDTH else " "
+    return [
+        line
+        if isinstance(line, str)
+        else gap.join(map("{:{}{}}".format, line, alignments, widths)).rstrip()
+        for line in shown
+    ]
+
+
+def wrapped(text: str, indent: str = "  ", width: int = WIDTH) -> list[str]:
+    # Paths and node names stay whole, so that they can be copied.
+    return textwrap.wrap(
+        text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def _problem(problem: Problem) -> list[str]:
+    return wrapped(problem.text) + [
+        f"  {'' if index else label:<12}{line}"
+        for label, fact in problem.facts
+        for index, line in enumerate(wrapped(fact, "", WIDTH - 14))
+    ]
