@@ -32,13 +32,9 @@ def grouped(rows: Iterable[Row], key: Callable[[Row], _Key]) -> dict[_Key, list[
 
 def settings(row: Row) -> dict[str, str]:
     """In words. The shapes have N for the batch, so that they do not change with it."""
-    shapes = [
-        f"{name} {'x'.join(_sizes(shape, row.batch_size)) or 'scalar'}"
-        for name, shape in row.shapes.items()
-    ]
     return {
         "batch": f"batch {row.batch_size}",
-        "shapes": ", ".join(shapes),
+        "shapes": spelt_shapes(row, "N"),
         "precision": row.precision,
         "threads": f"threads {row.threads}",
         "transfers": "with host transfers" if row.transfers else "",
@@ -47,10 +43,12 @@ def settings(row: Row) -> dict[str, str]:
     }
 
 
-def _sizes(shape: list[int], batch_size: int) -> list[str]:
-    return [
-        "N" if not axis and size == batch_size else str(size) for axis, size in enumerate(shape)
-    ]
+def spelt_shapes(row: Row, batch: str) -> str:
+    def spelt(shape: list[int]) -> str:
+        is_batch = shape[:1] == [row.batch_size]
+        return "x".join([batch] * is_batch + [*map(str, shape[is_batch:])]) or "scalar"
+
+    return ", ".join(f"{name} {spelt(shape)}" for name, shape in row.shapes.items())
 
 
 def varying(rows: list[Row]) -> list[str]:

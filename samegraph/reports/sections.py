@@ -4,7 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from samegraph.reports.figures import figure, flop_count
-from samegraph.reports.grouping import Group, described, grouped, groups_of, settings, varying
+from samegraph.reports.grouping import (
+    Group,
+    described,
+    grouped,
+    groups_of,
+    settings,
+    spelt_shapes,
+    varying,
+)
 from samegraph.reports.profiles import profile_tables
 from samegraph.reports.tables import Table, tables_of
 from samegraph.results import Parity, Results, Row
@@ -52,7 +60,8 @@ def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
         work.append(f"{flop_count(forward / row.batch_size)} per sample forward")
     where = [f"{row.device} ({hardware(environment)})", described(row, {"threads"} & {*shared})]
     where += [f"graph {row.graph[:19]}"] * (len({row.graph for row in rows}) == 1)
-    shapes = described(row, {"shapes"} & {*shared})
+    batch = str(row.batch_size) if "batch" in shared else "N"
+    shapes = spelt_shapes(row, batch) if "shapes" in shared else ""
     inputs = [f"inputs: {shapes}"] * bool(shapes) + [f"loss: {row.loss}"] * bool(
         row.shapes and row.loss
     )
