@@ -1,7 +1,9 @@
 """The parent's handle on the reference's worker, which it starts only once it is needed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
+from threading import Thread
 from typing import Any
 
 from samegraph.contracts import Target
@@ -27,11 +29,36 @@ class ReferenceWorker:
     def __init__(self, target: Target, launcher: Launcher, progress: Progress) -> None:
         self.target, self.progress, self._launcher = target, progress, launcher
         self._started: Started | None = None
+        self._starter: Thread | None = None
+        self._has_worked = False
         self.meanwhile: Callable[[], None] = lambda: None
         """Called before each piece of work, for what can be done beside it."""
 
+    @contextmanager
+    def starting(self, launcher: Launcher) -> Iterator[None]:
+        """Import PyTorch beside other work. A failure is left for the first call to explain."""
+
+        def start() -> None:
+            with suppress(Failure):
+                self._started = start_reference(launcher, self.target)
+
+        self._starter = Thread(target=start, daemon=True)
+        self._starter.start()
+        try:
+            yield
+        finally:
+            self._starter.join()
+
+    def rest(self) -> None:
+        """Close a worker that has worked, and so may hold much memory."""
+        if self._has_worked:
+            self.close()
+
     def call(self, doing: str, method: str, **arguments: Any) -> Any:
         self.meanwhile()
+        if self._starter:
+            self._starter.join()
+        self._has_worked = True
         try:
             self._started = self._started or start_reference(self._launcher, self.target)
             self.progress.step(doing)

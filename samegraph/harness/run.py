@@ -58,7 +58,7 @@ class Run:
                 return
             if plan.timing is None and plan.device.kind == "cpu":  # else imports are timed
                 reference.meanwhile = partial(self._start_ahead, spares, wanted[0])
-            subject = prepare(plan, reference, scratch)
+            subject = self._prepare(scratch)
             obstacle = _obstacle_to_training(plan, subject.graph) if "train" in wanted else None
             modes = [mode for mode in wanted if mode == "infer" or not obstacle]
             evidence = _Evidence(subject, reference, modes, shelf)
@@ -80,7 +80,7 @@ class Run:
                 setting.warn(f"Training is left out: {obstacle}.")
             if plan.gate == "afresh" and modes:
                 setting.evidence(modes[0])
-            reference.close()
+            reference.rest()
             for mode in modes:
                 cell, is_whole = Cell(setting, mode), False
                 try:
@@ -90,6 +90,14 @@ class Run:
                     keep(mode, cell.rows(), is_whole)
             if obstacle:
                 keep("train", [], True)
+
+    def _prepare(self, scratch: Path) -> Subject:
+        plan = self._plan
+        if plan.origin.kind != "onnx" or plan.timing is None or plan.gate == "off":
+            return prepare(plan, self._reference, scratch)
+        # Reading a file takes one core, and once the backends start nothing else may run.
+        with self._reference.starting(self._new_launcher(may_install=False, progress=Progress())):
+            return prepare(plan, self._reference, scratch)
 
     def _start_ahead(self, spares: Spares, mode: str) -> None:
         plan, quiet = self._plan, self._new_launcher(may_install=False, progress=Progress())
