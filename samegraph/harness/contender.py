@@ -22,6 +22,8 @@ from samegraph.results import Parity
 from samegraph.workers.frameworks import Engine
 from samegraph.workers.process import Worker
 
+_TRACING_SECONDS_PER_NODE = 0.1
+
 
 class Contender:
     def __init__(self, setting: Setting, choice: Choice, mode: str) -> None:
@@ -53,6 +55,11 @@ class Contender:
     @property
     def _engine(self) -> Engine:
         return self.choice.backend.engines[self.row.mode]
+
+    @property
+    def _tracing_seconds(self) -> float:
+        """What TensorFlow may take to trace and optimise the graph, which is no hang."""
+        return _TRACING_SECONDS_PER_NODE * len(self._setting.subject.graph.nodes)
 
     def measure_memory(self, searches: bool) -> None:
         memory = MemoryPass(self._setting, self.choice, self.row.mode)
@@ -163,7 +170,7 @@ class Contender:
 
     def _build(self) -> None:
         self.say("converting")
-        built = self.call("build", transfers=self.row.transfers)
+        built = self.call("build", self._tracing_seconds, transfers=self.row.transfers)
         self.row.startup_seconds |= built["seconds"]
         self.row.data_format, self.row.missing_phases = built["data_format"], built["missing"]
         self.peak_bytes, self.card_memory = built["peak_bytes"], built["card_memory"]
@@ -173,7 +180,7 @@ class Contender:
     def _check(self, evidence: Path, verdict: Path) -> None:
         self.say("checking parity")
         with self._failure_into_row():
-            parity = Parity(**self.call("check", evidence=str(evidence)))
+            parity = Parity(**self.call("check", self._tracing_seconds, evidence=str(evidence)))
             settle(self.row, parity)
             remember(verdict, parity)
             if parity.part == "nodes" and (folder := self._plan.reproducers):
