@@ -83,12 +83,15 @@ class Plan:
         is_only = len(self.modes) == 1
         return [x for x in self.choices if mode in x.backend.engines or (x.named and is_only)]
 
-    def cell(self, mode: str) -> str:
-        """Changes with whatever would make the cell another measurement."""
+    def cell(self, mode: str, is_stored: bool = True) -> str:
+        """Changes with whatever would make the cell another measurement.
+
+        Files are read only for a key that `is_stored`: within one run, their paths tell as much.
+        """
         named = [choice.label for choice in self.choices if choice.named]
         backends = named, len(named) < len(self.choices), self.pythons
-        contents = [_contents(path) for path in self.files]
-        if self.origin.kind == "onnx":
+        contents = [*map(_contents if is_stored else str, self.files)]
+        if is_stored and self.origin.kind == "onnx":
             contents += _external_data(Path(self.origin.location), contents[0])
         sizes = self.batch_size, self.shapes
         how = str(self.device), asdict(self.target), self.gate == "off"
@@ -141,5 +144,5 @@ class Study:
         cells: dict[str, tuple[Plan, str]] = {}
         for plan in self.plans:
             for mode in plan.modes:
-                cells.setdefault(plan.cell(mode), (plan, mode))
+                cells.setdefault(plan.cell(mode, "json" in self.outputs), (plan, mode))
         return cells
