@@ -7,7 +7,7 @@ more between two runs than the difference that is looked for.
 import argparse
 import random
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from samegraph.cache import new_log_folder, scratch_folder
@@ -19,7 +19,7 @@ from samegraph.harness.subject import Subject, prepare
 from samegraph.measuring.statistics import paired_ratio, time_of
 from samegraph.options import RunOptions
 from samegraph.progress import Progress
-from samegraph.workers.frameworks import ALL
+from samegraph.workers.backends import ALL
 from samegraph.workers.interpreters import Launcher
 from samegraph.workers.process import Worker
 
@@ -37,7 +37,7 @@ class _Subject:
 def _prepare(launcher: Launcher, plan: Plan, choice: Choice, mode: str, model: Subject) -> _Subject:
     settings = plan.device, plan.target, plan.timeout, _SERVICE
     worker = start_backend(launcher, choice, mode, *settings).worker
-    worker.call("load", graph=str(model.path), mode=mode, handle=asdict(model.handle))
+    model.load_into(worker, mode)
     worker.call("build")
     return _Subject(choice.name, worker, worker.call("warm_up"))
 

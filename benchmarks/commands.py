@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from samegraph.bootstrap import users_python
-from samegraph.workers.frameworks import ALL
+from samegraph.workers.backends import ALL
 
 _BENCH = Path(__file__).resolve().parent.parent / "bench.py"
 _MAIN = (

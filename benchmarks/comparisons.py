@@ -5,7 +5,7 @@ from statistics import median
 
 import samegraph
 from samegraph.reports.changes import changes_between
-from samegraph.workers.frameworks import BACKENDS
+from samegraph.workers.backends import BACKENDS
 from tests.support.planted import planted_backends
 
 _THRESHOLD = 0.1

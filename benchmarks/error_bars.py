@@ -7,7 +7,7 @@ import argparse
 from statistics import median
 
 import samegraph
-from samegraph.workers.frameworks import ALL, BACKENDS
+from samegraph.workers.backends import ALL, BACKENDS
 from tests.support.planted import planted_backends
 
 

@@ -21,7 +21,7 @@ from samegraph.harness.setting import start_backend
 from samegraph.harness.subject import prepare
 from samegraph.options import VerifyOptions
 from samegraph.progress import Progress
-from samegraph.workers.frameworks import ALL
+from samegraph.workers.backends import ALL
 from samegraph.workers.interpreters import Launcher
 
 _HERE = Path(__file__).parent

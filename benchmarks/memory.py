@@ -13,7 +13,7 @@ from samegraph.harness.reference import ReferenceWorker
 from samegraph.harness.subject import prepare
 from samegraph.options import RunOptions
 from samegraph.progress import Progress
-from samegraph.workers.frameworks import BACKENDS
+from samegraph.workers.backends import ALL
 from samegraph.workers.interpreters import Launcher
 
 _MODELS, _BATCH = ("mlp_small", "vgg16"), 2
@@ -46,7 +46,9 @@ def _rows(model: str, backend: str) -> list[samegraph.Row]:
 
 def main() -> None:
     graphs = [_graph(model) for model in _MODELS]
-    tiny, large = ([row for name in BACKENDS for row in _rows(model, name)] for model in _MODELS)
+    tiny, large = (
+        [row for name in (*ALL, "openvino") for row in _rows(model, name)] for model in _MODELS
+    )
     print("| Backend | Mode | Tiny, MB | VGG-16, MB | Difference | Predicted | Ratio |")
     for few, many in zip(tiny, large, strict=True):
         low, high = ((row.memory and row.memory.host_bytes) or 0 for row in (few, many))

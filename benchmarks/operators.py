@@ -7,7 +7,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from samegraph.workers.frameworks import BACKENDS
+from samegraph.workers.backends import BACKENDS
 from tests.support.lab import Lab
 from tests.support.node_cases import onnx_cases, outcomes, prepared
 

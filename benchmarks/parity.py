@@ -8,7 +8,7 @@ from pathlib import Path
 
 import samegraph
 from samegraph.plugins import load_plugin
-from samegraph.workers.frameworks import ALL
+from samegraph.workers.backends import ALL
 
 
 def _matrix(models: list[str]) -> bool:

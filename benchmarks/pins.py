@@ -4,8 +4,9 @@ import os
 import subprocess
 import sys
 
+from samegraph.workers.backends import BACKENDS
 from samegraph.workers.environments import find_uv
-from samegraph.workers.frameworks import BACKENDS, Recipe
+from samegraph.workers.frameworks import Recipe
 
 _OLDEST_PYTHON = 11
 

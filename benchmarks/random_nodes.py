@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 
 from samegraph.errors import Failure
-from samegraph.workers.frameworks import ALL
+from samegraph.workers.backends import ALL
 from tests.support.lab import Lab
 from tests.support.random_nodes import FAMILIES, sheet
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from samegraph.cache import cache_folder
-from samegraph.workers.frameworks import ALL
+from samegraph.workers.backends import ALL
 from tests.support.networks import Network
 
 _BENCH = Path(__file__).resolve().parent.parent / "bench.py"

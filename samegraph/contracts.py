@@ -31,6 +31,8 @@ class Source:
     """The ONNX file, unless it is the zoo's."""
     is_exact: bool = False
     """Whether the graph holds the module without any rounding, as it does for the zoo."""
+    graph: Graph | None = None
+    """The graph in float32 and with no batch norm folded, whose weights are the module's."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Target:
     precision: str = "fp32"
     seed: int = 0
     optimizer: Optimizer = field(default_factory=Optimizer)
+    data_format: str = "auto"
+    """By the time that a converter sees it, nchw or nhwc."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,10 @@ class Runner(ABC):
     """Why there is no `iteration`, when the framework lacks the optimiser."""
     caveat: str | None = None
     """What a reader of this program's times must know."""
+    compiles = False
+    """Whether first calls run a compiler, whose time is then reported."""
+    loss_scale = 1.0
+    """For training in fp16, where `restart` sets dynamic loss scaling to start from it."""
 
     def __init__(self, program: Program, target: Target) -> None:
         self.program = program
@@ -113,7 +121,10 @@ class Runner(ABC):
         raise Unsupported(_ONLY_INFERS)
 
     def gradients(self) -> Arrays:
-        """Copies of the parameters' gradients, after backward or an iteration with no optimiser."""
+        """Copies of the parameters' gradients, after backward or an iteration with no optimiser.
+
+        They are without the loss scale.
+        """
         raise Unsupported(_ONLY_INFERS)
 
     def state(self) -> Arrays:
@@ -149,6 +160,12 @@ class Profiler(ABC):
 
 
 class ConverterModule(Protocol):
+    """It may have `data_formats(graph, target)`: its layouts, the usual first. Else it has nchw.
+
+    For inference, batch norm comes folded. For fp64 the graph comes in float64, and for fp16 and
+    bf16 in float32, to be passed through `mixed` last.
+    """
+
     def convert(self, graph: Graph, target: Target, source: Source | None) -> Program:
         """Raise `Unsupported` for a graph that the framework cannot express."""
 

@@ -1,10 +1,19 @@
 """A converter and a runner wired together, and seen in the canonical graph's terms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from samegraph.contracts import ConverterModule, Runner, RunnerModule, Source, Target
+import numpy as np
+
+from samegraph.contracts import ConverterModule, Program, Runner, RunnerModule, Source, Target
+from samegraph.errors import Unsupported
+from samegraph.graph.folding import with_norms_folded
 from samegraph.graph.model import Arrays, Graph
+from samegraph.graph.precision import widened
 from samegraph.optimizers import TIMING_LEARNING_RATE
+from samegraph.precisions import changes_types
+
+_LOSS_SCALES = [2.0**power for power in range(16, -9, -4)]
+_LOSS_SCALE_MARGIN = 4  # for other dropout masks, and weights that move
 
 
 class Executable:
@@ -18,8 +27,25 @@ class Executable:
         self.runner = runner
         self._layout = runner.program.layout
 
+    def prepare(self, inputs: Arrays, weights: Arrays | None = None) -> None:
+        """Make ready for a first step on this batch."""
+        self.feed(inputs)
+        if self.graph.training and self.runner.target.precision == "fp16":
+            self._fit_loss_scale(weights)
+        self.restart(weights)
+
+    def _fit_loss_scale(self, weights: Arrays | None) -> None:
+        """Where dynamic scaling would settle. Until then it skips updates, which is faster."""
+        for self.runner.loss_scale in _LOSS_SCALES:
+            self.restart(weights)
+            self.runner.forward()
+            self.runner.backward()
+            if all(np.isfinite(array).all() for array in self.runner.gradients().values()):
+                break
+        self.runner.loss_scale /= _LOSS_SCALE_MARGIN
+
     def feed(self, inputs: Arrays) -> None:
-        self.runner.feed(self._layout.store({name: inputs[name] for name in self.graph.inputs}))
+        self.runner.feed(self._stored({name: inputs[name] for name in self.graph.inputs}))
 
     def restart(
         self, weights: Arrays | None = None, learning_rate: float = TIMING_LEARNING_RATE
@@ -28,7 +54,12 @@ class Executable:
         if self.graph.training:
             chosen = self.graph.weights if weights is None else weights
             state = {name: chosen[name] for name in self.graph.state}
-            self.runner.restart(self._layout.store(state), learning_rate)
+            self.runner.restart(self._stored(state), learning_rate)
+
+    def _stored(self, arrays: Arrays) -> Arrays:
+        if self.runner.target.precision == "fp64":
+            arrays = {k: x.astype(float) if x.dtype.kind == "f" else x for k, x in arrays.items()}
+        return self._layout.store(arrays)
 
     def outputs(self) -> Arrays:
         return self._layout.restore(self.runner.outputs())
@@ -46,6 +77,27 @@ class Builder:
     runner: RunnerModule
     target: Target
 
+    def data_formats(self, graph: Graph) -> tuple[str, ...]:
+        """Those that the backend has for this graph, the usual one first."""
+        offer = getattr(self.converter, "data_formats", None)
+        return tuple(offer(graph, self.target)) if offer else ("nchw",)
+
+    def in_format(self, data_format: str) -> "Builder":
+        return replace(self, target=replace(self.target, data_format=data_format))
+
     def build(self, graph: Graph, source: Source | None = None) -> Executable:
-        program = self.converter.convert(graph, self.target, source)
-        return Executable(graph, self.runner.create(program, self.target))
+        return Executable(graph, self.runner.create(self.convert(graph, source), self.target))
+
+    def convert(self, graph: Graph, source: Source | None = None) -> Program:
+        target, source = self.target, source and replace(source, graph=graph)
+        if source and changes_types(target.precision):
+            if graph.opaque:
+                raise Unsupported(f"the file can only run as it is, not in {target.precision}")
+            source = replace(source, file=None)
+        if target.data_format == "auto":
+            target = replace(target, data_format=self.data_formats(graph)[0])
+        return self.converter.convert(self._prepared(graph), target, source)
+
+    def _prepared(self, graph: Graph) -> Graph:
+        """What every backend is given alike."""
+        return with_norms_folded(widened(graph) if self.target.precision == "fp64" else graph)

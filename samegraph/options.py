@@ -5,8 +5,10 @@ from dataclasses import MISSING, dataclass, field
 from typing import Any
 
 from samegraph.optimizers import OPTIMIZERS
+from samegraph.precisions import BITS
 
 DEFAULT_TIMEOUT = 600.0
+DATA_FORMATS = ("auto", "nchw", "nhwc")
 SCENARIOS = ("single-stream", "multi-stream", "server", "offline")
 
 
@@ -87,7 +89,12 @@ class SweepOptions:
     )
     batch_size: tuple[int, ...] = _numbers("(default: the model's own, else 2; for latency, 1)")
     threads: tuple[int, ...] = _numbers("for every backend (default: the usable physical cores)")
-    precision: tuple[str, ...] = _flag("fp32, with TF32 off", ("fp32",), nargs="+", metavar="NAME")
+    precision: tuple[str, ...] = _flag(
+        f"{', '.join(BITS)} (default: fp32)", ("fp32",), nargs="+", metavar="NAME"
+    )
+    data_format: str = _flag(
+        "auto, nchw or nhwc (default: auto, the faster)", "auto", metavar="NAME"
+    )
     study: str | None = _path("a TOML file with these options, for one sweep or several")
     dry_run: bool = _flag("list the cells, and run nothing", False)
     resume: bool = _flag("keep the finished cells of the --json file, and run the rest", False)

@@ -32,6 +32,8 @@ class Parity:
     """For each check that passed, the error that came closest to its bound, and that bound."""
     node_shares: dict[str, float] = field(default_factory=dict)
     """For each node checked alone, its worst error as a share of the error allowed."""
+    by_size_alone: list[str] = field(default_factory=list)
+    """The checks in which a narrow precision's rounding left only the size to compare."""
     cached: bool = False
 
 
@@ -81,6 +83,8 @@ class Row:
     shapes: dict[str, list[int]] = field(default_factory=dict)
     precision: str
     data_format: str | None = None
+    data_format_ms: dict[str, float] = field(default_factory=dict)
+    """The time of a step in each layout, in the trial that chose between them."""
     threads: int
     optimizer: str | None = None
     weight_decay: float | None = None

@@ -2,7 +2,7 @@ import pytest
 
 from samegraph.cache import cache_folder
 from samegraph.harness import planning
-from samegraph.workers.frameworks import ALL, BACKENDS
+from samegraph.workers.backends import ALL, BACKENDS
 from tests.support.lab import Lab
 from tests.support.networks import every_kind
 from tests.support.planted import planted_backends

@@ -10,7 +10,7 @@ import pytest
 import samegraph
 from samegraph.cli.main import main
 from samegraph.harness import room, spares
-from samegraph.workers.frameworks import ALL
+from samegraph.workers.backends import ALL
 from tests.support.commands import bench
 
 PHASES = {"infer": ["inference"], "train": ["forward", "backward", "iteration"]}

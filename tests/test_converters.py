@@ -2,13 +2,13 @@
 
 import pytest
 
-from samegraph.workers.frameworks import ALL, BACKENDS
+from samegraph.workers.backends import ALL, BACKENDS
 from tests.support.fusions import fusions
 from tests.support.networks import Network
 from tests.support.node_cases import onnx_cases, outcomes, prepared
 from tests.support.random_nodes import sheet
 
-INFERRING = [name for name, backend in BACKENDS.items() if "infer" in backend.engines]
+INFERRING = [*ALL, "openvino"]
 
 
 def wired():
@@ -72,7 +72,7 @@ def test_onnxs_own_cases(lab, node_cases, backend):
 
 @pytest.mark.parametrize(
     ("backend", "mode"),
-    [(name, mode) for name, each in BACKENDS.items() if name != "pytorch" for mode in each.engines],
+    [(name, mode) for name in INFERRING[1:] for mode in BACKENDS[name].engines],
 )
 def test_no_backend_borrows_another_framework(lab, specimen, backend, mode):
     worker = lab.loaded(specimen, backend, mode)

@@ -8,7 +8,7 @@ import samegraph
 from samegraph import devices, limits
 from samegraph.errors import Unavailable, UsageError
 from samegraph.harness import room
-from samegraph.workers.frameworks import ALL, BACKENDS
+from samegraph.workers.backends import ALL, BACKENDS
 
 
 class Driver:

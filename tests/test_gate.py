@@ -6,7 +6,7 @@ import pytest
 from samegraph.harness.subject import reference_batch_size
 from samegraph.optimizers import Optimizer
 from samegraph.parity.distance import relative_error
-from samegraph.workers.frameworks import ALL
+from samegraph.workers.backends import ALL
 from tests.support.networks import Network, every_kind
 
 pytestmark = pytest.mark.usefixtures("planted")

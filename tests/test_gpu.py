@@ -6,7 +6,7 @@ import samegraph
 from samegraph.devices import all_devices
 from samegraph.errors import NotInstalled, Unsupported
 from samegraph.optimizers import OPTIMIZERS, Optimizer
-from samegraph.workers.frameworks import ALL
+from samegraph.workers.backends import ALL
 
 pytestmark = pytest.mark.gpu
 BACKENDS_ON = [*(("cuda", backend) for backend in ALL), ("mps", "pytorch")]

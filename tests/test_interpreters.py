@@ -8,7 +8,8 @@ import pytest
 import samegraph
 from samegraph.bootstrap import USERS_PYTHON
 from samegraph.cli.main import main
-from samegraph.workers.frameworks import BACKENDS, Engine, Framework, Recipe
+from samegraph.workers.backends import BACKENDS, Engine
+from samegraph.workers.frameworks import Framework, Recipe
 
 QUICK = {"mode": "infer", "rounds": 1, "no_verify": True, "device": "cpu"}
 

@@ -3,7 +3,7 @@ import pytest
 
 from samegraph.optimizers import OPTIMIZERS, Optimizer
 from samegraph.parity.updates import total_change
-from samegraph.workers.frameworks import ALL
+from samegraph.workers.backends import ALL
 
 
 # A weight of 1, a rate of 0.1, and gradients of 2 and then -1.

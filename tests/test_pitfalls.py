@@ -13,7 +13,7 @@ from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC
 from samegraph.reading.file import open_onnx
 from samegraph.reading.from_onnx import read_onnx
 from samegraph.reading.inputs import Inputs
-from samegraph.workers.frameworks import ALL
+from samegraph.workers.backends import ALL
 from tests.support.random_nodes import Sheet
 
 

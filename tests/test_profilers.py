@@ -15,7 +15,7 @@ from samegraph.measuring.profiling import kernels_of, take_profile
 from samegraph.optimizers import Optimizer
 from samegraph.origins import Origin
 from samegraph.reading.from_onnx import read_at_batch
-from samegraph.workers.frameworks import ALL, BACKENDS
+from samegraph.workers.backends import ALL
 from samegraph.workers.subjects import Handle
 from tests.support.networks import Network
 
@@ -82,7 +82,7 @@ def check_placing(profile, parts):
     assert not any(kernel.nodes for kernel in profile.kernels if "Reorder" in kernel.name)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", [*ALL, "openvino"])
 def test_inference_is_placed_with_its_fusions(lab, branches, backend):
     profile = profile_of(lab.loaded(branches, backend, "infer", from_graph=True))
     check_placing(profile, ["forward"])

@@ -5,7 +5,7 @@ from onnx.reference import ReferenceEvaluator
 
 from samegraph.cli.main import main
 from samegraph.reading.from_onnx import read_at_batch
-from samegraph.workers.frameworks import ALL
+from samegraph.workers.backends import ALL
 from samegraph.zoo.catalogue import NETWORKS
 from tests.support.commands import ROOT
 from tests.support.lab import Specimen
@@ -15,6 +15,7 @@ PARAMETERS = {
     "alexnet": 61_100_840,
     "vgg16": 138_357_544,
     "resnet50": 25_557_032,
+    "mobilenet_v2": 3_504_872,
     "lenet": 431_080,
     "mlp_small": 673_312,
     "rnn_small": 1_060_896,

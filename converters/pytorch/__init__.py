@@ -10,6 +10,7 @@ from torch import fx, nn
 
 from samegraph.contracts import Program, Source, Target
 from samegraph.graph.model import Graph, Node
+from samegraph.precisions import is_narrow
 
 from . import dense, elementwise, norms, recurrent, spatial, tensors  # noqa: F401 (they register)
 from .source import SourceNetwork
@@ -18,17 +19,24 @@ from .table import OPERATORS
 _DTYPES = {"fp32": torch.float32, "fp64": torch.float64}
 
 
+def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
+    if not any(len(node.attributes["kernel"]) == 2 for node in graph.nodes_of("Conv")):
+        return ("nchw",)
+    # oneDNN is faster channels-last. cuDNN is so only with tensor cores.
+    is_last = target.precision == "fp32" if target.device == "cpu" else is_narrow(target.precision)
+    return ("nhwc", "nchw") if is_last else ("nchw", "nhwc")
+
+
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     if source is None or source.module is None:
         names = {name: f"weight{index}" for index, name in enumerate(graph.state)}
         module = _generated(OPERATORS.lower(graph), names, _DTYPES[target.precision])
     else:
+        graph = source.graph or graph
         names = {name: f"network.{name}" for name in graph.state}
         module = SourceNetwork(source.module(graph.model_inputs), graph)
     module.to(target.device, _DTYPES[target.precision])
-    # oneDNN is faster channels-last. cuDNN is so only with tensor cores, which fp32 rules out.
-    channels_last = target.device == "cpu" and target.precision == "fp32"
-    channels_last &= any(len(node.attributes["kernel"]) == 2 for node in graph.nodes_of("Conv"))
+    channels_last = target.data_format == "nhwc"
     if channels_last:
         _set_format(module, torch.channels_last)
         if source and source.module and not source.is_exact and not _runs(module, graph):

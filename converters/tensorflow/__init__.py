@@ -20,6 +20,10 @@ from . import (  # noqa: F401 (they register their operators)
 from .table import OPERATORS
 
 
+def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
+    return ("nhwc",)
+
+
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     graph = OPERATORS.lower(graph)
     graph, layout = channels_last(graph)

@@ -14,8 +14,9 @@ from samegraph.limits import usable_cores
 from samegraph.options import DEFAULT_TIMEOUT, DoctorOptions
 from samegraph.progress import Progress
 from samegraph.reports.text import wrapped
+from samegraph.workers.backends import BACKENDS
 from samegraph.workers.environments import Environment, find_uv
-from samegraph.workers.frameworks import BACKENDS, REFERENCE, Framework
+from samegraph.workers.frameworks import REFERENCE, Framework
 from samegraph.workers.interpreters import Launcher, Started
 
 _ORIGINS = {

@@ -6,7 +6,7 @@ from samegraph.options import ListOptions
 from samegraph.plugins import load_plugin
 from samegraph.reports.tables import Line
 from samegraph.reports.text import columns
-from samegraph.workers.frameworks import BACKENDS
+from samegraph.workers.backends import BACKENDS
 
 
 def run(options: ListOptions) -> int:

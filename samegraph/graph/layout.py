@@ -64,6 +64,11 @@ def channels_last(graph: Graph) -> tuple[Graph, Layout]:
     ), layout
 
 
+def has_images(graph: Graph) -> bool:
+    """Whether the layout can matter."""
+    return any(node.op in _SPATIAL for node in graph.nodes)
+
+
 def _canonical(rank: int) -> Order:
     return tuple(range(rank))
 

@@ -21,7 +21,7 @@ class TensorType:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.startswith("float")
+        return "float" in self.dtype
 
 
 @dataclass(frozen=True)

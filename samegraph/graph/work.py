@@ -8,13 +8,13 @@ from samegraph.graph.model import Graph, Node
 from samegraph.graph.modes import for_inference
 from samegraph.graph.shapes import GATES
 
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *GATES)
+PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *GATES)
 
 
 def layer_count(graph: Graph) -> int:
     """Those products that have weights."""
     computed = _reached(graph, graph.inputs)
-    return sum(x.op in _PRODUCTS and not computed.issuperset(x.inputs[:2]) for x in graph.nodes)
+    return sum(x.op in PRODUCTS and not computed.issuperset(x.inputs[:2]) for x in graph.nodes)
 
 
 def flops(graph: Graph, mode: str) -> dict[str, int]:
@@ -31,7 +31,7 @@ def flops(graph: Graph, mode: str) -> dict[str, int]:
 
 
 def _products(node: Node, graph: Graph) -> list[tuple[int, tuple[str, ...]]]:
-    if node.op not in _PRODUCTS:
+    if node.op not in PRODUCTS:
         return []
     x, w, result = (graph.types[name] for name in (*node.inputs[:2], node.output))
     if node.op in GATES:

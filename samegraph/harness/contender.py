@@ -1,25 +1,28 @@
 """One backend in one mode: its worker, and the row that tells what became of it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
+from contextlib import closing, contextmanager
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from samegraph.errors import Failure, OutOfMemory, Unsupported
+from samegraph.harness.layout_trials import recall_trial, remember_trial, trial_file
 from samegraph.harness.memory_pass import MemoryPass
 from samegraph.harness.plan import Choice
 from samegraph.harness.room import estimated_bytes
 from samegraph.harness.rows import new_row, settle
 from samegraph.harness.setting import Setting, start_backend
 from samegraph.harness.verdicts import recall, remember, verdict_file
+from samegraph.limits import available_memory
 from samegraph.measuring.clock import Samples
 from samegraph.measuring.ranking import Record
 from samegraph.parity.evidence import Evidence
 from samegraph.plugins import whole_code_digest
+from samegraph.precisions import is_narrow
 from samegraph.results import Parity
-from samegraph.workers.frameworks import Engine
+from samegraph.workers.backends import Engine
 from samegraph.workers.process import Worker
 
 _TRACING_SECONDS_PER_NODE = 0.1
@@ -29,6 +32,7 @@ class Contender:
     def __init__(self, setting: Setting, choice: Choice, mode: str) -> None:
         self._setting, self._plan, self.choice = setting, setting.plan, choice
         self._worker: Worker | None = None
+        self._helper: Worker | None = None
         self.step_ms: dict[tuple[str, ...], float] = {}
         self.least_calls = 1
         """In each block."""
@@ -83,14 +87,24 @@ class Contender:
         plan, row = self._plan, self.row
         if not self.is_running or plan.gate == "off" or self.is_checked:
             return None
-        plugins = (self.choice.backend.converter, self._engine.runner)
-        identity = self._setting.subject.identity
-        build = (plugins, whole_code_digest(*plugins), self._details, identity)
-        file = verdict_file(row.graph, row.mode, build, asdict(plan.device), asdict(plan.target))
-        if plan.gate == "cached" and identity is not None and (remembered := recall(file)):
+        file = verdict_file(*self._program_key(), self._formats[0])
+        is_known = plan.gate == "cached" and self._setting.subject.identity is not None
+        if is_known and (remembered := recall(file)):
             row.parity = remembered
             return None
         return partial(self._check, self._setting.evidence(row.mode), file)
+
+    def _program_key(self) -> tuple[object, ...]:
+        """All that the program depends on, but for its layout."""
+        plan, row = self._plan, self.row
+        plugins = (self.choice.backend.converter, self._engine.runner)
+        build = (
+            plugins,
+            whole_code_digest(*plugins),
+            self._details,
+            self._setting.subject.identity,
+        )
+        return row.graph, row.mode, build, asdict(plan.device), asdict(plan.target)
 
     def warm_up(self) -> None:
         if self.is_running:
@@ -100,7 +114,7 @@ class Contender:
     def abandon(self) -> None:
         """End the call that another thread is waiting in, without blaming the backend."""
         self._is_abandoned = True
-        if worker := self._worker:
+        for worker in filter(None, (self._worker, self._helper)):
             worker.kill()
 
     def block(self, phases: tuple[str, ...]) -> Samples:
@@ -164,13 +178,31 @@ class Contender:
         seconds = details.pop("import_seconds")
         if plan.timing:
             row.startup_seconds["import"] = seconds
-        subject = self._setting.subject
-        self.call("load", graph=str(subject.path), mode=row.mode, handle=asdict(subject.handle))
+        self._formats: list[str] = self._setting.subject.load_into(started.worker, row.mode)
         return details
 
     def _build(self) -> None:
-        self.say("converting")
-        built = self.call("build", self._tracing_seconds, transfers=self.row.transfers)
+        row, trial = self.row, trial_file(*self._program_key())
+        if len(self._formats) > 1 and (times := recall_trial(trial, self._formats)):
+            row.data_format_ms, self._formats = times, [min(times, key=times.__getitem__)]
+        self.say("converting" if len(self._formats) == 1 else "converting, in each layout")
+        built = self.call(
+            "build",
+            self._tracing_seconds * len(self._formats),
+            transfers=row.transfers,
+            formats=self._formats,
+            free_bytes=available_memory(),
+        )
+        is_cold = built["chosen"] == self._formats[0]
+        self._formats = [built["chosen"]]
+        if times := built["data_format_ms"]:
+            row.data_format_ms = times
+            remember_trial(trial, times)
+        if not is_cold and self._plan.timing and self._plan.timing.latency:
+            self.close()  # the other layout has done part of what a cold start must do
+            self._details, self._formats = self._start(), [built["chosen"]]
+            self._build()
+            return
         self.row.startup_seconds |= built["seconds"]
         self.row.data_format, self.row.missing_phases = built["data_format"], built["missing"]
         self.peak_bytes, self.card_memory = built["peak_bytes"], built["card_memory"]
@@ -180,7 +212,10 @@ class Contender:
     def _check(self, evidence: Path, verdict: Path) -> None:
         self.say("checking parity")
         with self._failure_into_row():
-            parity = Parity(**self.call("check", self._tracing_seconds, evidence=str(evidence)))
+            precision, parity = "fp32", self._failure_in_fp32(evidence)
+            if parity is None:
+                precision = self._plan.target.precision
+                parity = Parity(**self.call("check", self._tracing_seconds, evidence=str(evidence)))
             settle(self.row, parity)
             remember(verdict, parity)
             if parity.part == "nodes" and (folder := self._plan.reproducers):
@@ -188,9 +223,24 @@ class Contender:
 
                 graph = self._setting.subject.graph
                 parity.reproducer = str(
-                    save_reproducer(self.row, graph, Evidence(evidence), folder)
+                    save_reproducer(self.row, graph, Evidence(evidence, precision), folder)
                 )
             self._record_framework()
+
+    def _failure_in_fp32(self, evidence: Path) -> Parity | None:
+        """A narrow precision's bounds would let small faults of the converter through."""
+        plan, mode = self._plan, self.row.mode
+        if not is_narrow(plan.target.precision) or self._setting.subject.graph.opaque:
+            return None
+        exact = replace(plan.target, precision="fp32")
+        settings = mode, plan.device, exact, plan.timeout
+        self._helper = start_backend(self._setting.launcher, self.choice, *settings).worker
+        with closing(self._helper) as worker:
+            self._setting.subject.load_into(worker, mode, self._formats[0])
+            parity = Parity(**worker.call("check", self._tracing_seconds, evidence=str(evidence)))
+        if parity.verdict != "fail":
+            return None
+        return replace(parity, detail=f"in fp32, {parity.detail}")
 
     def _record_framework(self) -> None:
         described = self._details | self.call("cuda_libraries")

@@ -13,7 +13,7 @@ from samegraph.cache import expanded
 from samegraph.errors import UsageError
 from samegraph.harness.plan import Choice, Shapes
 from samegraph.names import choose
-from samegraph.workers.frameworks import ALL, BACKENDS, framework_names
+from samegraph.workers.backends import ALL, BACKENDS, framework_names
 
 _SIZES = r"[1-9]\d{0,18}([xX][1-9]\d{0,18})*"
 

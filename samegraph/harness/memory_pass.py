@@ -1,7 +1,6 @@
 """Peak memory and the largest batch. Each reading has a worker of its own, which is never timed."""
 
 from contextlib import closing, suppress
-from dataclasses import asdict
 
 import psutil
 
@@ -59,8 +58,7 @@ class MemoryPass:
             watch = _Watch(worker, limit, card)
             try:
                 with sampling(watch.look, _WATCH_SECONDS):
-                    handle = asdict(subject.handle)
-                    worker.call("load", graph=str(subject.path), mode=mode, handle=handle)
+                    subject.load_into(worker, mode)
                     memory = Memory(**worker.call("measure"))
             except Failure:
                 if watch.has_killed:

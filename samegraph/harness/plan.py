@@ -9,7 +9,7 @@ from samegraph.cache import file_digest, fingerprint
 from samegraph.contracts import Target
 from samegraph.devices import Device
 from samegraph.origins import Origin
-from samegraph.workers.frameworks import Backend
+from samegraph.workers.backends import Backend
 
 MODES = ("infer", "train")
 

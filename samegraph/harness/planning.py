@@ -17,6 +17,7 @@ from samegraph.limits import usable_cores
 from samegraph.names import choose
 from samegraph.optimizers import OPTIMIZERS, Optimizer
 from samegraph.options import (
+    DATA_FORMATS,
     SCENARIOS,
     GateOptions,
     LatencyOptions,
@@ -26,6 +27,7 @@ from samegraph.options import (
     VerifyOptions,
 )
 from samegraph.origins import Origin, parse_origins
+from samegraph.precisions import BITS
 from samegraph.workers.interpreters import backends_at_hand
 
 _MOST_PLANS = 100_000
@@ -55,7 +57,10 @@ def make_plans(options: GateOptions, payload: bytes | None = None) -> list[Plan]
     flags.check_seed(options.seed)
     flags.check_positive("--timeout", options.timeout, 1e6)
     typed_precisions = flags.listed(options.precision) or [""]
-    precisions = [choose("precision", word, ["fp32"]) for word in typed_precisions]
+    precisions = [choose("precision", word, BITS) for word in typed_precisions]
+    data_format = choose("data format", options.data_format, DATA_FORMATS)
+    if against and (precisions != ["fp32"] or data_format != "auto"):
+        raise UsageError("--against runs two files as they are, with no --precision or layout")
     modes, optimizer = _training(options)
     pythons = flags.given_pythons(options.python)
     choices = flags.choose_backends(options.backends, backends_at_hand(device, pythons))
@@ -82,7 +87,7 @@ def make_plans(options: GateOptions, payload: bytes | None = None) -> list[Plan]
             modes=("infer",) if against else modes,
             choices=choices,
             device=device,
-            target=Target(device.kind, threads, precision, options.seed, optimizer),
+            target=Target(device.kind, threads, precision, options.seed, optimizer, data_format),
             gate=gate,
             timing=timing,
             pythons=pythons,

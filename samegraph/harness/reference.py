@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from threading import Thread
 from typing import Any
 
@@ -19,7 +19,7 @@ _TIMEOUT = 3600.0  # not the user's: that is set with a backend's step in mind
 
 def start_reference(launcher: Launcher, target: Target) -> Started:
     service = "workers.reference_service"
-    on_cpu = asdict(replace(target, device="cpu", optimizer=Optimizer("none")))
+    on_cpu = asdict(Target("cpu", target.threads, seed=target.seed, optimizer=Optimizer("none")))
     return launcher.start(
         REFERENCE, find_device("cpu"), service, "reference", _TIMEOUT, target=on_cpu
     )

@@ -139,7 +139,9 @@ class _Evidence:
         path, _ = subject.for_reference
         if _has_one_sample(load_graph(path)) and not _has_one_sample(subject.graph):
             warn(_ONE_SAMPLE.format(subject.batch_size))
-        key = fingerprint(graph_digest(path), subject.identity, modes, target.seed)
+        key = fingerprint(
+            graph_digest(path), subject.identity, modes, target.seed, target.precision
+        )
         folder = self._shelf / key
         if subject.identity is None or not (folder / "whole").exists():
             shutil.rmtree(self._shelf, ignore_errors=True)

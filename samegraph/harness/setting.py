@@ -45,6 +45,8 @@ def start_backend(
 ) -> Started:
     if mode not in choice.backend.engines:
         raise Unsupported(f"the {choice.name} backend only infers")
+    if device.kind not in choice.backend.devices(mode):
+        raise Unsupported(f"the {choice.name} backend does not run on {device.kind}")
     engine = choice.backend.engines[mode]
     return launcher.start(
         engine.framework,
@@ -52,6 +54,7 @@ def start_backend(
         service,
         choice.label,
         timeout,
+        allows_tf32=target.precision == "tf32",
         converter=choice.backend.converter,
         runner=engine.runner,
         target=asdict(target),

@@ -12,6 +12,7 @@ from samegraph.harness.reference import ReferenceWorker
 from samegraph.harness.zoo_files import ZooFiles
 from samegraph.measuring.scenarios import MULTI_STREAM_SAMPLES
 from samegraph.plugins import load_plugin
+from samegraph.workers.process import Worker
 from samegraph.workers.subjects import Handle
 
 
@@ -46,6 +47,11 @@ class Subject:
         """The graph that the reference evaluates, which may have a smaller batch."""
         return self.shrink()
 
+    def load_into(self, worker: Worker, mode: str, preferred: str | None = None) -> list[str]:
+        """Tells the layouts that are in question, with the `preferred` one first if it is."""
+        graph, handle = str(self.path), asdict(self.handle)
+        return list(worker.call("load", graph=graph, mode=mode, handle=handle, preferred=preferred))
+
     def gather_evidence(
         self, reference: ReferenceWorker, modes: Sequence[str], folder: Path
     ) -> None:
@@ -60,6 +66,7 @@ class Subject:
                 handle=asdict(handle),
                 device=reference.target.device,
                 folder=str(folder / mode),
+                precision=reference.target.precision,
             )
 
 

@@ -25,12 +25,11 @@ def take_profile(builder: Builder, graph: Graph, source: Source | None, batch: A
     plugin = getattr(builder.runner, "PROFILER", None)
     if plugin is None:
         raise Unsupported("this runner has no profiler")
-    program = builder.converter.convert(graph, builder.target, source)
+    program = builder.convert(graph, source)
     profiler: Profiler = load_plugin(plugin).create(graph, program, builder.target)
     runner = profiler.runner
     executable = Executable(graph, runner)
-    executable.restart()
-    executable.feed(batch)
+    executable.prepare(batch)
     phases = passes_of(runner)[-1]
     durations: list[float] = []
 

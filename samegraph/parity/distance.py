@@ -11,6 +11,8 @@ ROUNDOFF = 2.0**-24
 """The relative error of one rounding to float32."""
 LEAST_BOUND = 512 * ROUNDOFF
 """No bound is tighter: frameworks add up thousands of terms, each in its own order."""
+WIDEST_BOUND = 0.5
+"""Beyond it a check has no power: at 1, a gradient of zeros would pass."""
 HUGE = 1e30
 """From here on a value stands for infinity, as in an attention mask."""
 _FLOOR_SHARE = 0.1

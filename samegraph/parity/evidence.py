@@ -28,14 +28,16 @@ class Case:
 class Evidence:
     """Written and read one case at a time, so that memory does not grow with the network."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, precision: str = "fp32") -> None:
+        """Cases are read with the bounds of that precision."""
+        self._folder, self.precision = folder, precision
 
-    def add_program(self, case: Case) -> None:
-        self._save("program", case)
+    def add_program(self, case: Case, bounds: Bounds | None = None) -> None:
+        """The case has the bounds of fp32, and `bounds` are those of another precision."""
+        self._save("program", case, bounds)
 
-    def add_nodes(self, index: int, case: Case) -> None:
-        self._save(f"nodes-{index:06}", case)
+    def add_nodes(self, index: int, case: Case, bounds: Bounds | None = None) -> None:
+        self._save(f"nodes-{index:06}", case, bounds)
 
     def conclude(self, objection: Parity | None) -> None:
         self._folder.mkdir(exist_ok=True)
@@ -54,13 +56,13 @@ class Evidence:
         plain = json.loads((self._folder / "objection").read_text(encoding="utf-8"))
         return Parity(**plain) if plain else None
 
-    def _save(self, name: str, case: Case) -> None:
+    def _save(self, name: str, case: Case, bounds: Bounds | None) -> None:
         folder = self._folder
         save_graph(case.graph, folder / f"{name}.json")
         plain = {
             "inputs": save_arrays(case.inputs, folder),
             "expected": {kind: save_arrays(group, folder) for kind, group in case.expected.items()},
-            "bounds": case.bounds,
+            "bounds": {self.precision: bounds, "fp32": case.bounds},
             "floors": case.floors,
         }
         write_atomically(folder / f"{name}.case", json.dumps(plain))
@@ -71,6 +73,6 @@ class Evidence:
             load_graph(path.with_suffix(".json")),
             load_arrays(plain["inputs"], self._folder),
             {kind: load_arrays(index, self._folder) for kind, index in plain["expected"].items()},
-            plain["bounds"],
+            plain["bounds"][self.precision],
             plain["floors"],
         )

@@ -1,12 +1,12 @@
 """Comparisons of tensors, and the verdict that they add up to."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from samegraph.graph.model import Graph, Node
+from samegraph.graph.model import Array, Graph, Node
 from samegraph.graph.shapes import spelt
-from samegraph.parity.distance import relative_error
+from samegraph.parity.distance import WIDEST_BOUND, norm, relative_error
 from samegraph.parity.evidence import Bounds, Case
 from samegraph.parity.observation import GRADIENT, OUTPUT, Observation
 from samegraph.results import Parity
@@ -29,6 +29,8 @@ class Finding:
     what: str
     error: float
     allowed: float
+    norms: tuple[float, float] | None = None
+    """Of the tensor and of the right one, where the bound is too wide to tell anything."""
 
     @property
     def passed(self) -> bool:
@@ -65,8 +67,32 @@ def compare(case: Case, observed: Observation, original: Graph | None = None) ->
                     direction = "backward" if kind == GRADIENT else "forward"
                     what = "its output" if kind == OUTPUT else f"the {kind} of {known_as}"
                     finding = Finding(whole, direction, what, group[name], case.bounds[kind][name])
+                    finding = with_norms(finding, observed[kind][name], case.expected[kind][name])
                     (backward if kind == GRADIENT else forward).append(finding)
     return forward + backward[::-1]
+
+
+def with_norms(finding: Finding, actual: Array, expected: Array) -> Finding:
+    if finding.allowed <= WIDEST_BOUND:
+        return finding
+    return replace(finding, norms=(norm(actual), norm(expected)))
+
+
+def by_size_where_blind(findings: list[Finding]) -> tuple[list[Finding], list[str]]:
+    """A narrow precision can drown tensors in rounding. They must then have the right size, taken
+    together. Also gives the directions in which that is all that could be asked.
+    """
+    blind: dict[str, list[tuple[float, float]]] = {}
+    for finding in findings:
+        if finding.norms:
+            blind.setdefault(finding.direction, []).append(finding.norms)
+    kept = [finding for finding in findings if not finding.norms]
+    for direction, norms in blind.items():
+        actual, expected = (math.hypot(*side) for side in zip(*norms, strict=True))
+        is_comparable = 0 < actual < math.inf and expected
+        error = abs(math.log2(actual / expected)) if is_comparable else math.inf
+        kept.append(Finding(None, direction, "the size of the results, in doublings,", error, 1))
+    return kept, list(blind)
 
 
 def failure(part: str, findings: list[Finding], graph: Graph) -> Parity | None:

@@ -11,7 +11,15 @@ from samegraph.graph.model import Graph
 from samegraph.parity.distance import LEAST_BOUND
 from samegraph.parity.dropout import check_dropout
 from samegraph.parity.evidence import Case, Evidence
-from samegraph.parity.findings import Finding, compare, errors_between, failure, margin, node_shares
+from samegraph.parity.findings import (
+    Finding,
+    by_size_where_blind,
+    compare,
+    errors_between,
+    failure,
+    margin,
+    node_shares,
+)
 from samegraph.parity.observation import (
     GRADIENT,
     OUTPUT,
@@ -21,6 +29,7 @@ from samegraph.parity.observation import (
     statistic_changes,
 )
 from samegraph.parity.updates import STEP_LEARNING_RATE, check_optimizer, check_step
+from samegraph.precisions import is_narrow
 from samegraph.results import Parity
 
 
@@ -32,16 +41,19 @@ def judge(
         return _unverified(program(), evidence)
     margins: dict[str, dict[str, float]] = {}
     shares: dict[str, float] = {}
+    doubts: list[str] = []
     for part, findings in _checks(builder, graph, evidence, program):
+        if is_narrow(evidence.precision):
+            findings, blind = by_size_where_blind(findings)
+            doubts += [f"{part} ({direction})" for direction in blind]
         if part == "nodes":
             shares = node_shares(findings)
         if verdict := failure(part, findings, graph):
             return replace(verdict, margins=margins, node_shares=shares)
         if findings:
             margins[part] = margin(findings)
-    return replace(
-        evidence.objection or Parity(verdict="pass"), margins=margins, node_shares=shares
-    )
+    passed = Parity(verdict="pass", by_size_alone=doubts)
+    return replace(evidence.objection or passed, margins=margins, node_shares=shares)
 
 
 def _unverified(executable: Executable, evidence: Evidence) -> Parity:
@@ -79,7 +91,7 @@ def _checks(
 
 def _check_program(executable: Executable, small: Case) -> list[Finding]:
     graph = executable.graph
-    case = _enlarged(small, graph)
+    case = _enlarged(small, graph, executable.runner.target.precision)
     findings = compare(case, observe(executable, case.inputs))
     if graph.training and not executable.runner.missing_iteration:
         findings += _check_iteration(executable, case)
@@ -90,8 +102,10 @@ def _check_iteration(executable: Executable, case: Case) -> list[Finding]:
     # With no update to show for it, only its gradients prove that the step ran backward.
     has_no_update = executable.runner.target.optimizer.name == "none"
     if has_no_update:  # so those of the pass before must not be left standing
+        scale = executable.runner.loss_scale
         observe(executable, {name: np.zeros_like(array) for name, array in case.inputs.items()})
         executable.feed(case.inputs)
+        executable.runner.loss_scale = scale
     executable.restart(learning_rate=STEP_LEARNING_RATE)
     executable.runner.iteration()
     state = executable.state()
@@ -102,12 +116,13 @@ def _check_iteration(executable: Executable, case: Case) -> list[Finding]:
     return compare(replace(case, expected=expected), stepped) + check_step(executable, case, state)
 
 
-def _enlarged(case: Case, graph: Graph) -> Case:
+def _enlarged(case: Case, graph: Graph, precision: str) -> Case:
     if all(case.graph.types[name] == graph.types[name] for name in graph.inputs):
         return case
     small, large = (each.types[graph.inputs[0]].shape[0] for each in (case.graph, graph))
     # Training sums over the batch, and rounding grows with the root of a sum's length.
     least = LEAST_BOUND * (math.sqrt(large / small) if graph.training else 1)
+    least *= precision != "fp64"
     return Case(
         graph,
         repeated(case.inputs, small, large),

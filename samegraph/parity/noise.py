@@ -13,21 +13,22 @@ import numpy as np
 from samegraph.executable import Builder
 from samegraph.graph.flow import differentiable_inputs
 from samegraph.graph.model import Array, Arrays, Graph, Node
-from samegraph.parity.distance import HUGE, LEAST_BOUND, ROUNDOFF
+from samegraph.parity.distance import HUGE, LEAST_BOUND, ROUNDOFF, WIDEST_BOUND
 from samegraph.parity.evidence import Bounds, Case
 from samegraph.parity.findings import errors_between
 from samegraph.parity.observation import OUTPUT, observe
+from samegraph.precisions import is_narrow, roundoff
 
-WIDEST_BOUND = 0.5
-"""Beyond it a check has no power: at 1, a gradient of zeros would pass."""
 _NOISE_MULTIPLE = 5
 _NUDGE = 8 * ROUNDOFF
+_NARROW_NUDGE, _NARROW_ROUNDINGS = 0.5, 8
+_FLOAT64_SHARE = 2.0**-15
 _PROGRAM_PAIRS = 3
 _WINOGRAD_ERROR = 4e-3
 _WIDEST_FOR_BIAS = 1e-3
 
 
-def node_bounds(builder: Builder, case: Case, device: str) -> Bounds:
+def node_bounds(builder: Builder, case: Case, device: str, precision: str = "fp32") -> Bounds:
     """One bound per tensor: a node can be ill-conditioned, as batch norm is under a large mean."""
     cut, inputs = case.graph, case.inputs
     executable, random = builder.build(cut), np.random.default_rng([builder.target.seed, 4])
@@ -36,7 +37,8 @@ def node_bounds(builder: Builder, case: Case, device: str) -> Bounds:
         name for node in cut.nodes if differentiable_inputs(cut, node) for name in node.inputs
     }
     leaves = inputs | {name: cut.weights[name] for name in cut.state if cut.training}
-    nudged = nudged_inputs({name: x for name, x in leaves.items() if name in smooth}, random)
+    size, least = _nudge_and_least_bound(precision)
+    nudged = nudged_inputs({name: x for name, x in leaves.items() if name in smooth}, random, size)
     observed = observe(executable, inputs | nudged, cut.weights | nudged)
     del nudged
     noise = errors_between(observed, observe(executable, inputs), case.floors)
@@ -44,14 +46,14 @@ def node_bounds(builder: Builder, case: Case, device: str) -> Bounds:
     inexact = {name for node in _inexact(cut, device) for name in (node.output, *node.inputs[:2])}
     return {
         kind: {
-            name: bound_for(max(error, _WINOGRAD_ERROR if name in inexact else 0))
+            name: bound_for(max(error, _WINOGRAD_ERROR if name in inexact else 0), least)
             for name, error in group.items()
         }
         for kind, group in noise.items()
     }
 
 
-def program_bounds(builder: Builder, case: Case, device: str) -> Bounds:
+def program_bounds(builder: Builder, case: Case, device: str, precision: str = "fp32") -> Bounds:
     """One bound per kind of tensor.
 
     A ReLU or a maximum that flips moves every gradient before it by orders of magnitude. Nudging
@@ -60,9 +62,11 @@ def program_bounds(builder: Builder, case: Case, device: str) -> Bounds:
     graph, inputs = case.graph, case.inputs
     executable, random = builder.build(graph), np.random.default_rng([builder.target.seed, 3])
     plain, values = observe(executable, inputs), _changeable(inputs)
-    if graph.training or not values:  # token ids cannot be nudged, so the weights are
+    size, least = _nudge_and_least_bound(precision)
+    # Token ids cannot be nudged. In a narrow precision, weights stand for each layer's rounding.
+    if graph.training or not values or is_narrow(precision):
         values |= {name: graph.weights[name] for name in graph.parameters}
-    bounds = dict.fromkeys(plain, LEAST_BOUND)
+    bounds = dict.fromkeys(plain, least)
 
     def widen(noise: Bounds, limit: float = np.inf) -> None:
         for kind, group in noise.items():
@@ -72,7 +76,7 @@ def program_bounds(builder: Builder, case: Case, device: str) -> Bounds:
     # A long sum, such as a softmax over a vocabulary, loses its small terms alike in every run.
     widen(errors_between(plain, case.expected, case.floors), limit=_WIDEST_FOR_BIAS)
     for _ in range(_PROGRAM_PAIRS):
-        nudges = dict(_nudges(values, _NUDGE, random))
+        nudges = dict(_nudges(values, size, random))
         for operation in (np.add, np.subtract):
             nudged = {name: np.asarray(operation(values[name], nudges[name])) for name in values}
             if not graph.training:
@@ -93,8 +97,22 @@ def _inexact(graph: Graph, device: str) -> list[Node]:
     return [node for node in convolutions if window.items() <= node.attributes.items()]
 
 
-def nudged_inputs(inputs: Arrays, random: np.random.Generator) -> Arrays:
-    nudges = _nudges(_changeable(inputs), _NUDGE, random)
+def float64_bounds(float32_bounds: Bounds) -> Bounds:
+    """They follow the network's conditioning, and the least is far below one float32 rounding."""
+    return {
+        kind: {name: bound * _FLOAT64_SHARE for name, bound in group.items()}
+        for kind, group in float32_bounds.items()
+    }
+
+
+def _nudge_and_least_bound(precision: str) -> tuple[float, float]:
+    if is_narrow(precision):  # operands are rounded once, and sums are kept in float32
+        return _NARROW_NUDGE * roundoff(precision), _NARROW_ROUNDINGS * roundoff(precision)
+    return _NUDGE, LEAST_BOUND
+
+
+def nudged_inputs(inputs: Arrays, random: np.random.Generator, size: float = _NUDGE) -> Arrays:
+    nudges = _nudges(_changeable(inputs), size, random)
     return inputs | {name: np.asarray(inputs[name] + nudge) for name, nudge in nudges}
 
 
@@ -121,5 +139,5 @@ def _nudges(
         yield name, nudge
 
 
-def bound_for(noise: float) -> float:
-    return max(_NOISE_MULTIPLE * noise, LEAST_BOUND)
+def bound_for(noise: float, least: float = LEAST_BOUND) -> float:
+    return max(_NOISE_MULTIPLE * noise, least)

@@ -12,8 +12,7 @@ Observation = dict[str, Arrays]
 
 
 def observe(executable: Executable, inputs: Arrays, weights: Arrays | None = None) -> Observation:
-    executable.restart(weights)
-    executable.feed(inputs)
+    executable.prepare(inputs, weights)
     if not executable.graph.training:
         executable.runner.inference()
         return {OUTPUT: executable.outputs()}

@@ -10,17 +10,23 @@ from samegraph.contracts import Source
 from samegraph.executable import Builder, Executable
 from samegraph.graph.model import Arrays, Graph
 from samegraph.parity.cut import cuts, original_name
-from samegraph.parity.distance import gradient_floors, norm, relative_error
+from samegraph.parity.distance import WIDEST_BOUND, gradient_floors, norm, relative_error
 from samegraph.parity.evidence import Bounds, Case, Evidence
-from samegraph.parity.noise import WIDEST_BOUND, node_bounds, program_bounds
+from samegraph.parity.noise import float64_bounds, node_bounds, program_bounds
 from samegraph.parity.observation import GRADIENT, OUTPUT, Observation, observe, outputs_of
+from samegraph.precisions import is_narrow
 from samegraph.results import Parity
 
 _LEAST_SIGNAL = 10  # another input must move the outputs by this many bounds
 _MANY_PARAMETERS = 10_000_000
 
 
-class _TidyBuilder(Builder):
+class ReferenceBuilder(Builder):
+    """Runs a graph just as it is."""
+
+    def _prepared(self, graph: Graph) -> Graph:
+        return graph
+
     def build(self, graph: Graph, source: Source | None = None) -> Executable:
         # Earlier programs hang in reference cycles, each with a copy of the weights.
         if graph.parameter_count > _MANY_PARAMETERS:
@@ -31,7 +37,7 @@ class _TidyBuilder(Builder):
 class Reference:
     def __init__(self, builder: Builder, device: str) -> None:
         """`device` is the one that the backends will use."""
-        self.rounding = _TidyBuilder(**vars(builder))
+        self.rounding = ReferenceBuilder(**vars(builder))
         self.exact = replace(self.rounding, target=replace(builder.target, precision="fp64"))
         self._device = device
 
@@ -59,8 +65,11 @@ class Reference:
             return _inconclusive("the reference's own results are not finite on these inputs")
         if departure := witness(program):
             return (program and _too_noisy(program.bounds)) or departure
+        # Only float64 backends need all its digits.
+        kept = (lambda case: case) if evidence.precision == "fp64" else _rounded
         if program:
-            evidence.add_program(program := _rounded(program))
+            program = kept(program)
+            evidence.add_program(program, self._other_bounds(program_bounds, program, evidence))
         tensors = tuple(name for node in graph.nodes for name in node.outputs)
         everything = self.rounding.build(replace(graph, outputs=tensors))
         if program:
@@ -70,12 +79,19 @@ class Reference:
         values = inputs | outputs_of(everything, inputs)
         del everything, program
         for index, (cut, leaves) in enumerate(cuts(graph, values, self.rounding.target.seed)):
-            nodes = _rounded(self._exactly(cut, leaves))
+            nodes = kept(self._exactly(cut, leaves))
             nodes.expected[OUTPUT].pop(str(cut.loss), None)
             nodes = replace(nodes, bounds=node_bounds(self.rounding, nodes, self._device))
-            evidence.add_nodes(index, nodes)
+            evidence.add_nodes(index, nodes, self._other_bounds(node_bounds, nodes, evidence))
             weakness = weakness or _too_noisy(nodes.bounds)
         return weakness
+
+    def _other_bounds(
+        self, measure: Callable[[Builder, Case, str, str], Bounds], case: Case, evidence: Evidence
+    ) -> Bounds | None:
+        if is_narrow(evidence.precision):
+            return measure(self.rounding, case, self._device, evidence.precision)
+        return float64_bounds(case.bounds) if evidence.precision == "fp64" else None
 
     def _exactly(self, graph: Graph, inputs: Arrays) -> Case:
         expected = observe(self.exact.build(graph), inputs)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from samegraph.parity.distance import (
     relative_error,
 )
 from samegraph.parity.evidence import Case
-from samegraph.parity.findings import Finding
+from samegraph.parity.findings import Finding, with_norms
 from samegraph.parity.observation import GRADIENT
 
 STEP_LEARNING_RATE = 1.0
@@ -106,7 +107,9 @@ def check_step(executable: Executable, case: Case, state: Arrays) -> list[Findin
             expected = total_change(optimizer, STEP_LEARNING_RATE, weight, [gradient])
             scale = max(norm(expected), floor)
             rounding = 4 * ROUNDOFF * norm(weight) / scale if scale else 0
-            error = relative_error(np.asarray(after - weight), expected, floor)
-            allowed = case.bounds[GRADIENT][name] + rounding
-            findings.append(Finding(node, "update", f"the change to {name}", error, allowed))
+            change, bound = np.asarray(after - weight), case.bounds[GRADIENT][name]
+            error = relative_error(change, expected, floor)
+            finding = Finding(node, "update", f"the change to {name}", error, bound)
+            finding = with_norms(finding, change, expected)
+            findings.append(replace(finding, allowed=bound + rounding))
     return findings

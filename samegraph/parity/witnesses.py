@@ -95,6 +95,6 @@ def without_reference(
         expected = recorded or engine(path, inputs, graph.outputs)
     except Exception as error:
         return Parity(detail=f"{reason}; nor does {other} run it ({summary(error)})")
-    evidence.add_program(Case(graph, inputs, {OUTPUT: expected}, {}))
+    evidence.add_program(Case(graph, inputs, {OUTPUT: expected}, {}), {})
     other = "the recorded values" if recorded else other
     return Parity(detail=f"{reason}. Its outputs differ from those of {other}")

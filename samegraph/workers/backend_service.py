@@ -17,21 +17,25 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.contracts import Target
+from samegraph.contracts import Runner, Target
 from samegraph.devices import card_memory
-from samegraph.errors import Inconclusive, Unavailable, summary
+from samegraph.errors import Inconclusive, Unavailable, Unsupported, summary
 from samegraph.executable import Builder, Executable
+from samegraph.graph.layout import has_images
 from samegraph.graph.modes import for_mode, without_dropout
 from samegraph.graph.store import load_graph
 from samegraph.measuring.clock import BLOCK_MS, Samples, passes_of, time_block
+from samegraph.measuring.heap import is_adjustable, keep_freed_memory, release_freed_memory
 from samegraph.measuring.matmul import matmul_rate
 from samegraph.measuring.resident import peak_resident_bytes
 from samegraph.measuring.scenarios import run_trial
 from samegraph.measuring.transfers import RoundTrip
 from samegraph.optimizers import Optimizer
+from samegraph.parity.arithmetic import check_arithmetic
 from samegraph.parity.evidence import Evidence
 from samegraph.parity.gate import judge
 from samegraph.plugins import load_plugin
+from samegraph.workers.programs import Ready, candidate_formats, fastest, make_ready
 from samegraph.workers.subjects import Handle
 
 _WARM_UP_MS = 200
@@ -62,6 +66,7 @@ def load_builder(
     details = runner_module.configure(settings)
     gc.freeze()  # so that no later collection walks the framework
     details |= {"python": platform.python_version(), "numpy": np.__version__}
+    details["keeps_freed_memory"] = is_adjustable()
     return Builder(converter_module, runner_module, settings), details
 
 
@@ -72,52 +77,77 @@ class Service:
 
     def start(self, converter: str, runner: str, target: dict[str, Any]) -> dict[str, Any]:
         began = time.perf_counter()
-        self._builder, details = load_builder(converter, runner, target)
+        self._asked, details = load_builder(converter, runner, target)
+        self._builder = self._asked
         return details | {"import_seconds": time.perf_counter() - began}
 
-    def load(self, graph: str, mode: str, handle: dict[str, Any]) -> None:
+    def load(
+        self, graph: str, mode: str, handle: dict[str, Any], preferred: str | None = None
+    ) -> list[str]:
+        """Tells the layouts in question. The first is used, unless `build` finds a faster one."""
         self._graph = for_mode(load_graph(Path(graph)), mode)
         self._handle = Handle.from_plain(handle)
-        self._source = self._handle.source(self._graph, self._builder.target.seed)
+        self._source = self._handle.source(self._graph, self._asked.target.seed)
+        self._formats = candidate_formats(self._asked, self._graph)
+        self._formats.sort(key=lambda name: name != preferred)
+        self._builder = self._asked.in_format(self._formats[0])
+        check_arithmetic(self._builder, self._graph)
+        return self._formats
 
-    def build(self, transfers: bool = False) -> dict[str, Any]:
+    def build(
+        self, transfers: bool = False, formats: list[str] | None = None, free_bytes: int = 0
+    ) -> dict[str, Any]:
+        """Several `formats` are raced: side by side, if `free_bytes` allows."""
         self._batch = self._handle.batch(self._graph, self._builder.target.seed)
-        began = time.perf_counter()
-        self._timed = self._builder.build(self._graph, self._source)
-        self._timed.restart()
-        self._timed.feed(self._batch)
-        built = time.perf_counter()
-        runner = self._timed.runner
-        self._runner = RoundTrip(self._timed, self._batch) if transfers else runner
-        for phases in passes_of(runner):
-            time_block(self._runner, phases, least_ms=0)
-        seconds = {"conversion": built - began, "first_call": time.perf_counter() - built}
+
+        def wrap(executable: Executable) -> Runner:
+            return RoundTrip(executable, self._batch) if transfers else executable.runner
+
+        def make(data_format: str) -> Ready:
+            builder = self._asked.in_format(data_format)
+            return make_ready(builder, self._graph, self._source, self._batch, wrap, self._passes)
+
+        with seldom_collecting():
+            ready, times = fastest(formats or self._formats[:1], make, free_bytes)
+        self._builder, self._timed, self._runner = ready.builder, ready.executable, ready.runner
+        runner = self._as_asked(self._timed).runner
         return {
-            "seconds": seconds,
+            "seconds": ready.seconds,
             "peak_bytes": peak_resident_bytes(),
             "card_memory": card_memory() if self._builder.target.device == "cuda" else None,
             "caveat": runner.caveat,
             "data_format": runner.program.data_format,
+            "chosen": self._builder.target.data_format,
+            "data_format_ms": times,
             "missing": {"iteration": runner.missing_iteration} if runner.missing_iteration else {},
         }
 
+    def _passes(self, runner: Runner) -> list[list[str]]:
+        return passes_of(runner)
+
+    def _as_asked(self, executable: Executable) -> Executable:
+        asked, made = self._asked.target.data_format, executable.runner.program.data_format
+        if asked not in ("auto", made) and has_images(self._graph):
+            raise Unsupported(f"this model only runs in {made}")
+        return executable
+
     def check(self, evidence: str) -> dict[str, Any]:
+        cases = Evidence(Path(evidence), self._builder.target.precision)
         with seldom_collecting():
-            parity = judge(self._builder, self._graph, Evidence(Path(evidence)), self._checked)
-        return asdict(parity)
+            return asdict(judge(self._builder, self._graph, cases, self._checked))
 
     def _checked(self) -> Executable:
         if self._timed is not None and not self._graph.nodes_of("Dropout"):
             return self._timed
-        return self._builder.build(without_dropout(self._graph), self._source)
+        return self._as_asked(self._builder.build(without_dropout(self._graph), self._source))
 
     def warm_up(self) -> list[tuple[list[str], float]]:
         assert self._timed is not None
         gc.collect()
-        self._timed.restart()
-        self._timed.feed(self._batch)
+        keep_freed_memory()
+        self._timed.prepare(self._batch)
         steps = []
-        for phases in passes_of(self._runner):
+        for phases in self._passes(self._runner):
             samples = time_block(self._runner, phases, _WARM_UP_MS)
             steps.append((phases, sum(map(median, samples.values()))))
         return steps
@@ -170,10 +200,11 @@ class Service:
 
     def unload(self) -> int:
         """Forget the program, and tell the most memory that this process has held."""
-        builder = self._builder
+        asked = self._asked
         vars(self).clear()
-        self._builder = builder
+        self._asked = self._builder = asked
         gc.collect()
+        release_freed_memory()
         return peak_resident_bytes()
 
     def cuda_libraries(self) -> dict[str, int | None]:

@@ -1,6 +1,6 @@
-"""The backends, the frameworks they run on, and the tested pins that install those."""
+"""The frameworks, and the tested pins that install them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -30,26 +30,6 @@ class Framework:
     """A framework whose `--python` serves this one too, if it has the modules."""
 
 
-@dataclass(frozen=True)
-class Engine:
-    framework: Framework
-    runner: str
-
-
-@dataclass(frozen=True)
-class Backend:
-    """A converter, and a runner for each mode. Plug-ins are as `load_plugin` takes them."""
-
-    converter: str
-    engines: dict[str, Engine]
-
-    def modes_by_framework(self) -> list[tuple[Framework, list[str]]]:
-        grouped: dict[str, tuple[Framework, list[str]]] = {}
-        for mode, engine in self.engines.items():
-            grouped.setdefault(engine.framework.name, (engine.framework, []))[1].append(mode)
-        return list(grouped.values())
-
-
 _CUDA_11 = (
     "nvidia-cublas-cu11==11.11.3.6",
     "nvidia-cuda-nvrtc-cu11==11.8.89",
@@ -60,6 +40,7 @@ _CUDA_11 = (
 )
 _X86_LINUX = "sys_platform == 'linux' and platform_machine == 'x86_64'"
 _NOT_X86_LINUX = "sys_platform != 'linux' or platform_machine != 'x86_64'"
+_KERAS = "keras==3.16.0"
 _MXNET_LIBRARIES = ("libgomp.so.1", "libquadmath.so.0")
 
 _TORCH = Recipe(
@@ -68,7 +49,7 @@ _TORCH = Recipe(
         *("torch==2.16.0", "onnx==1.24.0", "onnx-ir==1.2.0", "onnxscript==0.7.2"),
         # For the places that models come from, and for a second opinion on a file.
         *("torchvision==0.29.2", "timm==1.0.32", "transformers==5.27.1", "cloudpickle==3.1.3"),
-        "onnxruntime==1.32.0",
+        *("onnxruntime==1.32.0", "onnx2torch==1.5.15", _KERAS),
     ),
     newest_python=14,
 )
@@ -86,10 +67,14 @@ TENSORFLOW = Framework(
     {
         "cpu": Recipe(
             "tensorflow",
-            (f"tensorflow-cpu==2.22.0; {_X86_LINUX}", f"tensorflow==2.22.0; {_NOT_X86_LINUX}"),
+            (
+                f"tensorflow-cpu==2.22.0; {_X86_LINUX}",
+                f"tensorflow==2.22.0; {_NOT_X86_LINUX}",
+                _KERAS,
+            ),
             newest_python=13,
         ),
-        "cuda": Recipe("tensorflow-cuda", ("tensorflow[and-cuda]==2.22.0",), newest_python=13),
+        "cuda": Recipe("tensorflow-cuda", ("tensorflow[and-cuda]==2.22.0", _KERAS), 13),
     },
     # By itself TensorFlow turns oneDNN on only for some processors.
     {"TF_ENABLE_ONEDNN_OPTS": "1"},
@@ -129,6 +114,12 @@ ONNXRUNTIME = Framework(
         ),
     },
 )
+TENSORRT = replace(
+    ONNXRUNTIME,
+    name="onnxruntime-tensorrt",
+    recipes={"cuda": ONNXRUNTIME.recipes["cuda"]},
+    sibling="onnxruntime",
+)
 _BESIDE_TRAINING = ("onnx==1.16.2", "numpy==1.26.4")
 ONNXRUNTIME_TRAINING = Framework(
     "onnxruntime-training",
@@ -152,29 +143,42 @@ OPENVINO = Framework(
     ("openvino", "onnx"),
     {"cpu": Recipe("openvino", ("openvino==2026.5.0", "onnx==1.24.0"), newest_python=14)},
 )
+_BESIDE_JAX = ("optax==0.2.9", _KERAS)
+JAX = Framework(
+    "jax",
+    ("jax", "optax"),
+    {
+        "cpu": Recipe("jax", ("jax==0.10.2", *_BESIDE_JAX), newest_python=14),
+        "cuda": Recipe("jax-cuda", ("jax[cuda13]==0.10.2", *_BESIDE_JAX), newest_python=14),
+    },
+    {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+)
 
 
-def _both_modes(framework: Framework) -> Backend:
-    engine = Engine(framework, f"runners.{framework.name}")
-    return Backend(f"converters.{framework.name}", {"infer": engine, "train": engine})
+def _under_keras(framework: Framework, name: str) -> Framework:
+    """It shares that framework's environments. `name` is Keras's for it."""
+    variables = framework.variables | {"KERAS_BACKEND": name}
+    return Framework(f"keras-{name}", (name, "keras"), framework.recipes, variables, framework.name)
 
 
-BACKENDS = {
-    "pytorch": _both_modes(PYTORCH),
-    "tensorflow": _both_modes(TENSORFLOW),
-    "mxnet": _both_modes(MXNET),
-    "onnxruntime": Backend(
-        "converters.onnxruntime",
-        {
-            "infer": Engine(ONNXRUNTIME, "runners.onnxruntime"),
-            "train": Engine(ONNXRUNTIME_TRAINING, "runners.onnxruntime_training"),
-        },
-    ),
-    "openvino": Backend("converters.openvino", {"infer": Engine(OPENVINO, "runners.openvino")}),
-}
-ALL = ("pytorch", "tensorflow", "mxnet", "onnxruntime")
-
-
-def framework_names() -> list[str]:
-    engines = (engine for backend in BACKENDS.values() for engine in backend.engines.values())
-    return [*dict.fromkeys(engine.framework.name for engine in engines), REFERENCE.name]
+KERAS_TENSORFLOW = _under_keras(TENSORFLOW, "tensorflow")
+KERAS_JAX = _under_keras(JAX, "jax")
+KERAS_TORCH = _under_keras(PYTORCH, "torch")
+ONNX2TORCH = replace(
+    PYTORCH, name="onnx2torch", modules=("torch", "onnx", "onnx2torch"), sibling="pytorch"
+)
+ONNX_TF = Framework(
+    "onnx-tf",
+    ("tensorflow", "onnx", "onnx_tf"),
+    {
+        "cpu": Recipe(
+            "onnx-tf",
+            (
+                *("onnx-tf==1.10.0", "tensorflow-cpu==2.14.1", "onnx==1.14.1", "numpy==1.26.4"),
+                *("tensorflow-probability==0.22.1", "setuptools==84.2.1"),
+            ),
+            newest_python=11,
+        )
+    },
+    TENSORFLOW.variables,
+)

@@ -14,18 +14,19 @@ from samegraph.devices import Device
 from samegraph.errors import NotInstalled, Unavailable, Unsupported
 from samegraph.origins import Origin
 from samegraph.progress import Progress
+from samegraph.workers.backends import ALL, BACKENDS
 from samegraph.workers.environments import Environment
-from samegraph.workers.frameworks import ALL, BACKENDS, Framework
+from samegraph.workers.frameworks import Framework
 from samegraph.workers.process import Worker
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _FOR_EVERY_WORKER = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
-    "NVIDIA_TF32_OVERRIDE": "0",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "PYTORCH_ENABLE_MPS_FALLBACK": "0",
 }
+_TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"
 # Checks run side by side, and threads that spin would take each other's cores.
 _SLEEP_WHEN_IDLE = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0"}
 _PROBE = """
@@ -79,6 +80,7 @@ class Launcher:
         service: str,
         log_name: str,
         timeout: float,
+        allows_tf32: bool = False,
         **arguments: Any,
     ) -> Started:
         """A worker in the first Python whose build of the framework can use the device."""
@@ -86,6 +88,8 @@ class Launcher:
         try:
             for interpreter in self._candidates(framework, device):
                 variables = self._variables(framework, device, interpreter)
+                variables.pop(_TF32_SWITCH, None)
+                variables |= {} if allows_tf32 else {_TF32_SWITCH: "0"}
                 log = self.logs / f"{log_name}.log"
                 worker = Worker(interpreter.python, service, variables, log, timeout)
                 try:
@@ -104,8 +108,6 @@ class Launcher:
         raise Unavailable("; ".join(passed_over))
 
     def _candidates(self, framework: Framework, device: Device) -> Iterator[Interpreter]:
-        if device.kind not in framework.recipes:
-            raise Unsupported(f"the {framework.name} backend does not run on {device.kind}")
         if framework.name in self._given:
             yield Interpreter(self._given[framework.name], "--python")
             return

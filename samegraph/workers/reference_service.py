@@ -8,6 +8,7 @@ from typing import Any
 
 from samegraph.cache import replacing
 from samegraph.errors import BadModel, BadSource, summary
+from samegraph.executable import Builder
 from samegraph.graph.model import TensorType
 from samegraph.graph.modes import for_inference, for_mode, without_dropout
 from samegraph.graph.store import load_graph, save_arrays
@@ -16,7 +17,7 @@ from samegraph.parity import witnesses
 from samegraph.parity.distance import relative_error
 from samegraph.parity.evidence import Evidence
 from samegraph.parity.observation import outputs_of, repeated
-from samegraph.parity.reference import Reference
+from samegraph.parity.reference import Reference, ReferenceBuilder
 from samegraph.plugins import load_plugin
 from samegraph.results import Parity
 from samegraph.workers.backend_service import load_builder, seldom_collecting
@@ -40,7 +41,8 @@ class Service:
 
     def start(self, target: dict[str, Any]) -> dict[str, Any]:
         with seldom_collecting():
-            self._builder, details = load_builder("converters.pytorch", "runners.pytorch", target)
+            builder, details = load_builder("converters.pytorch", "runners.pytorch", target)
+        self._builder: Builder = ReferenceBuilder(**vars(builder))
         return details
 
     def export(self, model: str, path: str) -> None:
@@ -91,8 +93,15 @@ class Service:
         return all(relative_error(observed[k], x) < _SAME_SAMPLES for k, x in expected.items())
 
     def evaluate(
-        self, graph: str, mode: str, handle: dict[str, Any], device: str, folder: str
+        self,
+        graph: str,
+        mode: str,
+        handle: dict[str, Any],
+        device: str,
+        folder: str,
+        precision: str = "fp32",
     ) -> None:
+        """`device` and `precision` are those that the backends will use."""
         self._loaded = None
         subject, seed = Handle.from_plain(handle), self._builder.target.seed
         checked = without_dropout(for_mode(load_graph(Path(graph)), mode))
@@ -100,7 +109,7 @@ class Service:
             subject.batch(checked, seed),
             load_plugin("data.synthetic").batch(checked, seed + 1),
         )
-        evidence, recorded = Evidence(Path(folder)), subject.expected()
+        evidence, recorded = Evidence(Path(folder), precision), subject.expected()
         reference, source = Reference(self._builder, device), subject.source(checked, seed)
         objection: Parity | None
         if checked.opaque:

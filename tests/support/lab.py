@@ -14,7 +14,7 @@ from samegraph.parity.evidence import Evidence
 from samegraph.progress import Progress
 from samegraph.reading.from_onnx import read_at_batch
 from samegraph.results import Parity
-from samegraph.workers.frameworks import BACKENDS
+from samegraph.workers.backends import BACKENDS
 from samegraph.workers.interpreters import Launcher
 from samegraph.workers.subjects import Handle
 
@@ -34,11 +34,12 @@ class Specimen:
         save_graph(read_at_batch(onnx_path, batches[0]), self.small)
         save_graph(read_at_batch(onnx_path, batches[1]), self.graph)
 
-    def evidence_folder(self, mode):
-        folder = self._folder / mode
+    def evidence_folder(self, mode, precision="fp32"):
+        folder = self._folder / (mode if precision == "fp32" else f"{mode}-{precision}")
         if not folder.exists():
             settings = {"mode": mode, "handle": self.handle, "device": self._bounds_for}
-            self._reference.call("evaluate", graph=str(self.small), folder=str(folder), **settings)
+            settings |= {"folder": str(folder), "precision": precision}
+            self._reference.call("evaluate", graph=str(self.small), **settings)
         return folder
 
     def evidence(self, mode):
@@ -69,21 +70,25 @@ class Lab:
             self._workers["reference"] = started.worker
         return self._workers["reference"]
 
-    def worker(self, backend, mode, optimizer=None, device="cpu"):
-        """The framework's worker, set up afresh for this backend."""
+    def worker(self, backend, mode, optimizer=None, device="cpu", **settings):
+        """The framework's worker, set up afresh for this backend. `settings` are the target's."""
         engine, found = BACKENDS[backend].engines[mode], find_device(device)
-        target = Target(found.kind, _THREADS, optimizer=optimizer or Optimizer())
+        target = Target(found.kind, _THREADS, optimizer=optimizer or Optimizer(), **settings)
         arguments = {
             "converter": BACKENDS[backend].converter,
             "runner": engine.runner,
             "target": asdict(target),
             "variables": engine.framework.variables,
         }
-        key = f"{engine.framework.name}-{found.kind}"
+        # JAX cannot go back to 32 bits, and CUDA's libraries read their TF32 switch once.
+        apart = target.precision if target.precision in ("fp64", "tf32") else ""
+        key = f"{engine.framework.name}-{found.kind}{apart}"
         if key in self._workers:
             self._workers[key].call("start", **arguments)
         else:
-            started = self._launcher.start(engine.framework, found, _SERVICE, key, 300, **arguments)
+            started = self._launcher.start(
+                engine.framework, found, _SERVICE, key, 300, apart == "tf32", **arguments
+            )
             self._workers[key] = started.worker
         return self._workers[key]
 
@@ -96,7 +101,8 @@ class Lab:
 
     def judge(self, specimen, backend, mode, **settings):
         worker = self.loaded(specimen, backend, mode, **settings)
-        return Parity(**worker.call("check", evidence=str(specimen.evidence_folder(mode))))
+        evidence = specimen.evidence_folder(mode, settings.get("precision", "fp32"))
+        return Parity(**worker.call("check", evidence=str(evidence)))
 
     def dismiss_backends(self):
         for key in set(self._workers) - {"reference"}:

@@ -15,7 +15,7 @@ import numpy as np
 
 from samegraph.graph.model import Node
 from samegraph.plugins import load_plugin
-from samegraph.workers.frameworks import ALL, BACKENDS, Backend, Engine
+from samegraph.workers.backends import ALL, BACKENDS, Backend, Engine
 
 _PHASES = ("inference", "forward", "backward", "iteration")
 _CALLS_BEFORE_A_FAULT = 3  # past the first call, so that the fault comes once all looks well
@@ -189,6 +189,11 @@ _RUNNER_FAULTS = {
 
 def configure(target):
     return load_plugin(os.environ["PLANTED_RUNNER"]).configure(target)
+
+
+def data_formats(graph, target):
+    offer = getattr(load_plugin(os.environ["PLANTED_CONVERTER"]), "data_formats", None)
+    return offer(graph, target)[:1] if offer else ("nchw",)
 
 
 def convert(graph, target, source):

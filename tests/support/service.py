@@ -48,7 +48,7 @@ class Service(backend_service.Service, reference_service.Service):
 
     def converted_operators(self, folder):
         graph = Evidence(Path(folder)).program().graph
-        program = self._builder.converter.convert(graph, self._builder.target, None)
+        program = self._builder.convert(graph)
         if hasattr(program.native, "code"):  # PyTorch's program keeps the graph as it came
             return [
                 getattr(node.target, "__name__", "").title() for node in program.native.graph.nodes

@@ -1,0 +1,48 @@
+"""Folds batch norm into the convolution before it, as whoever deploys a network does."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from samegraph.graph.model import Arrays, Graph, Node
+from samegraph.graph.modes import pruned
+
+
+def with_norms_folded(graph: Graph) -> Graph:
+    """The convolution takes over the norm's output, and its shift's name for a bias."""
+    pairs = foldable_pairs(graph)
+    if not pairs:
+        return graph
+    weights, folded = dict(graph.weights), {}
+    for conv, norm in pairs:
+        weights |= _folded_weights(conv, norm, graph.weights)
+        inputs = (*conv.inputs[:2], norm.inputs[2])
+        folded[norm.output] = replace(conv, inputs=inputs, output=norm.output)
+    nodes = tuple(folded.get(node.output, node) for node in graph.nodes)
+    return pruned(replace(graph, nodes=nodes, weights=weights))
+
+
+def foldable_pairs(graph: Graph) -> list[tuple[Node, Node]]:
+    """Each convolution and batch norm whose tensors in between, and weights, nothing else reads."""
+    uses = Counter(name for node in graph.nodes for name in node.inputs) + Counter(graph.outputs)
+    convolutions = {node.output: node for node in graph.nodes_of("Conv")}
+    return [
+        (conv, norm)
+        for norm in graph.nodes_of("BatchNormalization")
+        if not norm.attributes["training"]
+        and (conv := convolutions.get(norm.inputs[0]))
+        and all(name in graph.weights for name in conv.inputs[1:] + norm.inputs[1:])
+        and uses[conv.output] == uses[conv.inputs[1]] == uses[norm.inputs[2]] == 1
+    ]
+
+
+def _folded_weights(conv: Node, norm: Node, weights: Arrays) -> Arrays:
+    scale, shift, mean, variance = (weights[name].astype(np.float64) for name in norm.inputs[1:])
+    filters, *bias = (weights[name] for name in conv.inputs[1:])
+    factor = scale / np.sqrt(variance + norm.attributes["epsilon"])
+    by_filter = factor.astype(filters.dtype).reshape(-1, *(1,) * (filters.ndim - 1))
+    return {
+        conv.inputs[1]: filters * by_filter,
+        norm.inputs[2]: (shift + factor * (sum(bias) - mean)).astype(filters.dtype),
+    }

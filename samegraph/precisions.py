@@ -1,0 +1,18 @@
+"""The precisions that a run can ask for. docs/precision.md says what each computes in what."""
+
+BITS = {"fp32": 24, "tf32": 11, "fp16": 11, "bf16": 8, "fp64": 53}
+"""Of the significand, in the operands of convolutions and matrix products."""
+HALF_TYPES = {"fp16": "float16", "bf16": "bfloat16"}
+
+
+def roundoff(precision: str) -> float:
+    """The largest relative error of one rounding."""
+    return 2.0 ** -BITS[precision]
+
+
+def is_narrow(precision: str) -> bool:
+    return BITS[precision] < BITS["fp32"]
+
+
+def changes_types(precision: str) -> bool:
+    return precision not in ("fp32", "tf32")

@@ -1,0 +1,82 @@
+"""The backends: which converter and runner each is, in which framework."""
+
+from dataclasses import dataclass
+
+from samegraph.workers import frameworks
+from samegraph.workers.frameworks import Framework
+
+
+@dataclass(frozen=True)
+class Engine:
+    framework: Framework
+    runner: str
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A converter, and a runner for each mode. Plug-ins are as `load_plugin` takes them."""
+
+    converter: str
+    engines: dict[str, Engine]
+    only_on: str | None = None
+    """One kind of device, where the framework has more."""
+
+    def devices(self, mode: str) -> list[str]:
+        kinds = self.engines[mode].framework.recipes
+        return [kind for kind in kinds if self.only_on in (None, kind)]
+
+    def modes_by_framework(self) -> list[tuple[Framework, list[str]]]:
+        grouped: dict[str, tuple[Framework, list[str]]] = {}
+        for mode, engine in self.engines.items():
+            grouped.setdefault(engine.framework.name, (engine.framework, []))[1].append(mode)
+        return list(grouped.values())
+
+
+def _training(
+    framework: Framework, converter: str, runner: str, only_on: str | None = None
+) -> Backend:
+    engine = Engine(framework, f"runners.{runner}")
+    return Backend(f"converters.{converter}", {"infer": engine, "train": engine}, only_on)
+
+
+def _inferring(
+    framework: Framework, converter: str, runner: str, only_on: str | None = None
+) -> Backend:
+    engine = Engine(framework, f"runners.{runner}")
+    return Backend(f"converters.{converter}", {"infer": engine}, only_on)
+
+
+BACKENDS = {
+    "pytorch": _training(frameworks.PYTORCH, "pytorch", "pytorch"),
+    "pytorch+graph": _training(frameworks.PYTORCH, "pytorch.from_graph", "pytorch"),
+    "pytorch+compile": _training(frameworks.PYTORCH, "pytorch", "pytorch_compile"),
+    "pytorch+cudagraphs": _training(frameworks.PYTORCH, "pytorch", "pytorch_cudagraphs", "cuda"),
+    "pytorch+onnx2torch": _training(frameworks.ONNX2TORCH, "onnx2torch", "pytorch"),
+    "tensorflow": _training(frameworks.TENSORFLOW, "tensorflow", "tensorflow"),
+    "tensorflow+xla": _training(frameworks.TENSORFLOW, "tensorflow.for_xla", "tensorflow_xla"),
+    "tensorflow+onnx-tf": _inferring(frameworks.ONNX_TF, "onnx_tf", "tensorflow"),
+    "mxnet": _training(frameworks.MXNET, "mxnet", "mxnet"),
+    "mxnet+cudagraphs": _inferring(frameworks.MXNET, "mxnet", "mxnet_cudagraphs", "cuda"),
+    "onnxruntime": Backend(
+        "converters.onnxruntime",
+        {
+            "infer": Engine(frameworks.ONNXRUNTIME, "runners.onnxruntime"),
+            "train": Engine(frameworks.ONNXRUNTIME_TRAINING, "runners.onnxruntime_training"),
+        },
+    ),
+    "onnxruntime+cudagraphs": _inferring(
+        frameworks.ONNXRUNTIME, "onnxruntime", "onnxruntime_cudagraphs", "cuda"
+    ),
+    "onnxruntime+tensorrt": _inferring(frameworks.TENSORRT, "onnxruntime", "onnxruntime_tensorrt"),
+    "openvino": _inferring(frameworks.OPENVINO, "openvino", "openvino"),
+    "jax": _training(frameworks.JAX, "jax", "jax"),
+    "keras+tensorflow": _training(frameworks.KERAS_TENSORFLOW, "keras", "keras"),
+    "keras+jax": _training(frameworks.KERAS_JAX, "keras", "keras"),
+    "keras+torch": _training(frameworks.KERAS_TORCH, "keras", "keras"),
+}
+ALL = ("pytorch", "tensorflow", "mxnet", "onnxruntime")
+
+
+def framework_names() -> list[str]:
+    engines = (engine for backend in BACKENDS.values() for engine in backend.engines.values())
+    return [*dict.fromkeys(engine.framework.name for engine in engines), frameworks.REFERENCE.name]

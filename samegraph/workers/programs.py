@@ -1,0 +1,97 @@
+"""Builds the program that a worker times, in the faster of its layouts."""
+
+import gc
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from samegraph.contracts import Runner, Source
+from samegraph.errors import Unsupported
+from samegraph.executable import Builder, Executable
+from samegraph.graph.layout import has_images
+from samegraph.graph.model import Arrays, Graph
+from samegraph.measuring.clock import time_block
+from samegraph.measuring.layouts import race
+from samegraph.measuring.resident import peak_resident_bytes
+
+
+@dataclass(frozen=True)
+class Ready:
+    """A program that has had its first calls."""
+
+    builder: Builder
+    executable: Executable
+    runner: Runner
+    """What is timed: the executable's own runner, or one around it."""
+    seconds: dict[str, float]
+
+
+def candidate_formats(builder: Builder, graph: Graph) -> list[str]:
+    """Of those that the backend has, the ones that were asked for and make a difference."""
+    offered, asked = builder.data_formats(graph), builder.target.data_format
+    if not has_images(graph):
+        return [offered[0]]
+    if asked != "auto" and asked not in offered:
+        raise Unsupported(f"on {builder.target.device} it has no {asked}, only {offered[0]}")
+    return list(offered) if asked == "auto" else [asked]
+
+
+def make_ready(
+    builder: Builder,
+    graph: Graph,
+    source: Source,
+    batch: Arrays,
+    wrap: Callable[[Executable], Runner],
+    passes: Callable[[Runner], list[list[str]]],
+) -> Ready:
+    began = time.perf_counter()
+    executable = builder.build(graph, source)
+    executable.restart()
+    executable.feed(batch)
+    seconds, runner = {"conversion": time.perf_counter() - began}, wrap(executable)
+
+    def call_each_once() -> float:
+        began = time.perf_counter()
+        for phases in passes(runner):
+            time_block(runner, phases, least_ms=0)
+        return time.perf_counter() - began
+
+    seconds["first_call"] = call_each_once()
+    if executable.runner.compiles:
+        seconds["compilation"] = max(0, seconds["first_call"] - call_each_once())
+    return Ready(builder, executable, runner, seconds)
+
+
+def fastest(
+    formats: list[str], make: Callable[[str], Ready], free_bytes: int
+) -> tuple[Ready, dict[str, float]]:
+    """The winner, and the time of each layout that ran. The usual one comes first."""
+    before = peak_resident_bytes()
+    ready = {formats[0]: make(formats[0])}
+    fit_together = len(formats) * (peak_resident_bytes() - before) < free_bytes / 2
+    times: dict[str, float] = {}
+    for name in formats[1:]:
+        if not fit_together and ready:
+            times |= _race(ready)
+            ready.clear()
+            gc.collect()
+        try:
+            ready[name] = make(name)
+        except Exception:  # a layout that nobody asked for must not cost the row
+            traceback.print_exc()
+            continue
+        if ready[name].executable.runner.program.data_format != name:
+            del ready[name]
+    if times or len(ready) > 1:
+        times |= _race(ready)
+    winner = min(times, key=times.__getitem__, default=formats[0])
+    kept = ready.get(winner)
+    ready.clear()
+    if times:
+        gc.collect()
+    return kept or make(winner), times
+
+
+def _race(ready: dict[str, Ready]) -> dict[str, float]:
+    return race({name: each.executable.runner for name, each in ready.items()}) if ready else {}
