@@ -1,6 +1,7 @@
 """Finds the plug-ins by name, so that the harness never imports one directly."""
 
 import hashlib
+import os
 import sys
 from functools import cache
 from importlib import import_module, util
@@ -14,11 +15,19 @@ def load_plugin(reference: str) -> Any:
     """Import `folder.module` from within samegraph, or a Python file by its path."""
     if not reference.endswith(".py"):
         return import_module(f"samegraph.{reference}")
-    spec = util.spec_from_file_location(f"samegraph_plugin_{Path(reference).stem}", reference)
+    # By its whole path, since two packages may each have a `worker.py`.
+    name = f"samegraph_plugin_{hashlib.sha256(os.fsencode(reference)).hexdigest()[:12]}"
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = util.spec_from_file_location(name, reference)
     if spec is None or spec.loader is None:
         raise ImportError(f"cannot load {reference}")
-    module = sys.modules[spec.name] = util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    module = sys.modules[name] = util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
     return module
 
 
@@ -39,6 +48,7 @@ def whole_code_digest(*references: str) -> str:
 
 def _source_files(reference: str) -> list[Path]:
     if reference.endswith(".py"):
-        return [Path(reference)]
+        file = Path(reference)
+        return sorted(file.parent.rglob("*.py")) if file.name == "__init__.py" else [file]
     package = import_module(f"samegraph.{reference}".rstrip("."))
     return sorted(Path(package.__path__[0]).rglob("*.py"))

@@ -14,10 +14,10 @@ from samegraph.limits import usable_cores
 from samegraph.options import DEFAULT_TIMEOUT, DoctorOptions
 from samegraph.progress import Progress
 from samegraph.reports.text import wrapped
-from samegraph.workers.backends import BACKENDS
 from samegraph.workers.environments import Environment, find_uv
 from samegraph.workers.frameworks import REFERENCE, Framework
 from samegraph.workers.interpreters import Launcher, Started
+from samegraph.workers.registry import broken_backends, sound_backends
 
 _ORIGINS = {
     "--python": "the Python given with --python",
@@ -27,7 +27,9 @@ _ORIGINS = {
 
 
 def run(options: DoctorOptions) -> int:
-    device, choices = find_device(options.device), choose_backends(options.backends, BACKENDS)
+    without_variants = (name for name, _ in sound_backends() if "+" not in name)
+    device = find_device(options.device)
+    choices = choose_backends(options.backends, without_variants)
     target = Target(device.kind, usable_cores())
     launcher = Launcher(
         given_pythons(options.python), False, target.threads, new_log_folder(), Progress()
@@ -42,6 +44,8 @@ def run(options: DoctorOptions) -> int:
             )
             title = f"{choice.label} ({', '.join(modes)})"
             sound.append(_examine(title, framework, device, start, options, choice.named))
+    for problem in broken_backends():
+        print("", *wrapped(f"Warning: {problem}"), sep="\n")
     return 0 if all(sound) else 1
 
 

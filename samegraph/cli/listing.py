@@ -5,8 +5,8 @@ from samegraph.names import choose
 from samegraph.options import ListOptions
 from samegraph.plugins import load_plugin
 from samegraph.reports.tables import Line
-from samegraph.reports.text import columns
-from samegraph.workers.backends import BACKENDS
+from samegraph.reports.text import columns, wrapped
+from samegraph.workers.registry import broken_backends, sound_backends
 
 
 def run(options: ListOptions) -> int:
@@ -30,11 +30,14 @@ def _models() -> list[str]:
 
 def _backends() -> list[str]:
     lines: list[Line] = [("Backend", "Modes", "Devices", "Installs, if missing")]
-    for name, backend in BACKENDS.items():
+    for name, backend in sound_backends():
         for framework, modes in backend.modes_by_framework():
-            package = framework.recipes["cpu"].packages[0].partition(";")[0]
-            lines.append((name, ", ".join(modes), ", ".join(framework.recipes), package))
-    return columns(lines, "<<<<")
+            devices = backend.devices(modes[0])
+            package = framework.recipes[devices[0]].packages[0].partition(";")[0]
+            # The releases are left to `doctor`, so that the lines fit.
+            lines.append((name, ", ".join(modes), ", ".join(devices), package.partition("=")[0]))
+    broken = (line for problem in broken_backends() for line in wrapped(f"Warning: {problem}"))
+    return [*columns(lines, "<<<<"), *broken]
 
 
 def _devices() -> list[str]:

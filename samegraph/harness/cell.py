@@ -178,7 +178,8 @@ class Cell:
             if any(member.record.rounds for member in group):
                 self._setting.warn(f"The {self._mode} rounds {CUT_SHORT}")
             raise
-        if plan.device.kind == "cpu" and (times := group[0].row.yardstick_ms):
+        is_like_yardstick = plan.device.kind == "cpu" and plan.target.precision == "fp32"
+        if is_like_yardstick and (times := group[0].row.yardstick_ms):
             self._matmul_rate = max(1000 * yardstick.flops / min(times), self._matmul_rate or 0)
 
     def _measure_further(self, group: list[Contender], timing: Timing) -> None:

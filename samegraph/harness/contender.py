@@ -1,38 +1,34 @@
 """One backend in one mode: its worker, and the row that tells what became of it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import asdict, replace
+from contextlib import contextmanager
+from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from samegraph.errors import Failure, OutOfMemory, Unsupported
+from samegraph.harness.checking import Check
 from samegraph.harness.layout_trials import recall_trial, remember_trial, trial_file
 from samegraph.harness.memory_pass import MemoryPass
 from samegraph.harness.plan import Choice
 from samegraph.harness.room import estimated_bytes
-from samegraph.harness.rows import new_row, settle
+from samegraph.harness.rows import new_row
 from samegraph.harness.setting import Setting, start_backend
-from samegraph.harness.verdicts import recall, remember, verdict_file
+from samegraph.harness.verdicts import recall, verdict_file
 from samegraph.limits import available_memory
 from samegraph.measuring.clock import Samples
 from samegraph.measuring.ranking import Record
-from samegraph.parity.evidence import Evidence
 from samegraph.plugins import whole_code_digest
-from samegraph.precisions import is_narrow
 from samegraph.results import Parity
 from samegraph.workers.backends import Engine
 from samegraph.workers.process import Worker
-
-_TRACING_SECONDS_PER_NODE = 0.1
 
 
 class Contender:
     def __init__(self, setting: Setting, choice: Choice, mode: str) -> None:
         self._setting, self._plan, self.choice = setting, setting.plan, choice
         self._worker: Worker | None = None
-        self._helper: Worker | None = None
+        self._check: Check | None = None
         self.step_ms: dict[tuple[str, ...], float] = {}
         self.least_calls = 1
         """In each block."""
@@ -60,11 +56,6 @@ class Contender:
     def _engine(self) -> Engine:
         return self.choice.backend.engines[self.row.mode]
 
-    @property
-    def _tracing_seconds(self) -> float:
-        """What TensorFlow may take to trace and optimise the graph, which is no hang."""
-        return _TRACING_SECONDS_PER_NODE * len(self._setting.subject.graph.nodes)
-
     def measure_memory(self, searches: bool) -> None:
         memory = MemoryPass(self._setting, self.choice, self.row.mode)
         with self._failure_into_row():
@@ -77,7 +68,11 @@ class Contender:
         with self._failure_into_row():
             self._details = self._start()
             if self._plan.timing:
+                usual, is_first = self._formats[0], self.row.data_format is None
                 self._build()
+                if self.row.memory and is_first and self._formats[0] != usual:
+                    memory = MemoryPass(self._setting, self.choice, self.row.mode)
+                    self.row.memory = memory.measure(self._setting.subject, self._formats[0])
             else:
                 self.peak_bytes = estimated_bytes(self._setting.subject.graph)
             self._record_framework()
@@ -92,7 +87,8 @@ class Contender:
         if is_known and (remembered := recall(file)):
             row.parity = remembered
             return None
-        return partial(self._check, self._setting.evidence(row.mode), file)
+        self._check = Check(self._setting, self.choice, row, file)
+        return partial(self._run_check, self._check)
 
     def _program_key(self) -> tuple[object, ...]:
         """All that the program depends on, but for its layout."""
@@ -114,8 +110,10 @@ class Contender:
     def abandon(self) -> None:
         """End the call that another thread is waiting in, without blaming the backend."""
         self._is_abandoned = True
-        for worker in filter(None, (self._worker, self._helper)):
+        if worker := self._worker:
             worker.kill()
+        if self._check:
+            self._check.abandon()
 
     def block(self, phases: tuple[str, ...]) -> Samples:
         samples: Samples = {}
@@ -188,7 +186,7 @@ class Contender:
         self.say("converting" if len(self._formats) == 1 else "converting, in each layout")
         built = self.call(
             "build",
-            self._tracing_seconds * len(self._formats),
+            self._setting.subject.tracing_seconds * len(self._formats),
             transfers=row.transfers,
             formats=self._formats,
             free_bytes=available_memory(),
@@ -209,38 +207,12 @@ class Contender:
         if built["caveat"]:
             self._setting.warn(f"{self.row.label} ({self.row.mode}): {built['caveat']}")
 
-    def _check(self, evidence: Path, verdict: Path) -> None:
+    def _run_check(self, check: Check) -> None:
         self.say("checking parity")
         with self._failure_into_row():
-            precision, parity = "fp32", self._failure_in_fp32(evidence)
-            if parity is None:
-                precision = self._plan.target.precision
-                parity = Parity(**self.call("check", self._tracing_seconds, evidence=str(evidence)))
-            settle(self.row, parity)
-            remember(verdict, parity)
-            if parity.part == "nodes" and (folder := self._plan.reproducers):
-                from samegraph.parity.reproducer import save_reproducer  # slow to import
-
-                graph = self._setting.subject.graph
-                parity.reproducer = str(
-                    save_reproducer(self.row, graph, Evidence(evidence, precision), folder)
-                )
+            assert self._worker is not None
+            check.run(self._worker, self._formats[0])
             self._record_framework()
-
-    def _failure_in_fp32(self, evidence: Path) -> Parity | None:
-        """A narrow precision's bounds would let small faults of the converter through."""
-        plan, mode = self._plan, self.row.mode
-        if not is_narrow(plan.target.precision) or self._setting.subject.graph.opaque:
-            return None
-        exact = replace(plan.target, precision="fp32")
-        settings = mode, plan.device, exact, plan.timeout
-        self._helper = start_backend(self._setting.launcher, self.choice, *settings).worker
-        with closing(self._helper) as worker:
-            self._setting.subject.load_into(worker, mode, self._formats[0])
-            parity = Parity(**worker.call("check", self._tracing_seconds, evidence=str(evidence)))
-        if parity.verdict != "fail":
-            return None
-        return replace(parity, detail=f"in fp32, {parity.detail}")
 
     def _record_framework(self) -> None:
         described = self._details | self.call("cuda_libraries")

@@ -13,7 +13,8 @@ from samegraph.cache import expanded
 from samegraph.errors import UsageError
 from samegraph.harness.plan import Choice, Shapes
 from samegraph.names import choose
-from samegraph.workers.backends import ALL, BACKENDS, framework_names
+from samegraph.workers.backends import ALL
+from samegraph.workers.registry import backend_names, find_backend, framework_names
 
 _SIZES = r"[1-9]\d{0,18}([xX][1-9]\d{0,18})*"
 
@@ -60,14 +61,14 @@ def choose_backends(typed: tuple[str, ...], everything: Iterable[str] = ALL) -> 
     words = listed(typed)
     if not words:
         raise UsageError("--backends names no backend")
-    names = [choose("backend", word, [*BACKENDS, "all"]) for word in words]
+    names = [choose("backend", word, [*backend_names(), "all"]) for word in words]
     choices, seen = [], Counter[str]()
     for word in names:
         unnamed = (name for name in everything if name not in names and not seen[name])
         for name in list(unnamed) if word == "all" else [word]:
             seen[name] += 1
             label = name if seen[name] == 1 else f"{name}#{seen[name]}"
-            choices.append(Choice(name, label, BACKENDS[name], named=word != "all"))
+            choices.append(Choice(name, label, find_backend(name), named=word != "all"))
     return choices
 
 

@@ -46,7 +46,7 @@ class MemoryPass:
         if timing.max_batch and not self._limit:
             self._limit = int(_DEFAULT_SHARE * available_memory())
 
-    def measure(self, subject: Subject) -> Memory:
+    def measure(self, subject: Subject, data_format: str | None = None) -> Memory:
         """Raises `OutOfMemory` also for a worker that passes the limit."""
         plan, limit, mode = self._setting.plan, self._limit, self._mode
         doing = f"{self._choice.label} ({mode}): measuring memory at batch {subject.batch_size}"
@@ -58,7 +58,7 @@ class MemoryPass:
             watch = _Watch(worker, limit, card)
             try:
                 with sampling(watch.look, _WATCH_SECONDS):
-                    subject.load_into(worker, mode)
+                    subject.load_into(worker, mode, data_format)
                     memory = Memory(**worker.call("measure"))
             except Failure:
                 if watch.has_killed:

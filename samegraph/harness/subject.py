@@ -15,6 +15,8 @@ from samegraph.plugins import load_plugin
 from samegraph.workers.process import Worker
 from samegraph.workers.subjects import Handle
 
+_TRACING_SECONDS_PER_NODE = 0.1
+
 
 def reference_batch_size(batch_size: int) -> int:
     """A small batch that can be repeated up to the timed one."""
@@ -41,6 +43,11 @@ class Subject:
     @cached_property
     def digest(self) -> str:
         return graph_digest(self.path)
+
+    @property
+    def tracing_seconds(self) -> float:
+        """What a framework may take to trace and optimise the graph, which is no hang."""
+        return _TRACING_SECONDS_PER_NODE * len(self.graph.nodes)
 
     @cached_property
     def for_reference(self) -> tuple[Path, Handle]:

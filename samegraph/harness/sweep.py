@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from samegraph.cache import new_log_folder, scratch_folder
+from samegraph.contracts import Target
 from samegraph.errors import ModelFailure, UsageError
 from samegraph.harness.cell import CUT_SHORT
 from samegraph.harness.plan import Plan, Study
@@ -20,6 +21,7 @@ def start_results(study: Study) -> Results:
     """Empty, or under `--resume` with the finished cells of the earlier run."""
     first = study.plans[0]
     environment = describe_machine(first.device, first.target.threads)
+    environment["tf32"] = any(plan.target.precision == "tf32" for plan in study.plans)
     results = Results(environment=environment, is_sweep=len(study.plans) > 1)
     if not (study.resume and (path := study.outputs["json"]).exists()):
         return results
@@ -62,9 +64,11 @@ def execute(study: Study, results: Results, progress: Progress) -> None:
         sweep.save(is_last=True)
 
 
-def _share_matmul_rate(rows: list[Row], threads: int) -> None:
+def _share_matmul_rate(rows: list[Row], target: Target) -> None:
     """The best that the run has seen, so that the shares of its cells can be compared."""
-    alike = [row for row in rows if row.threads == threads]
+    alike = [
+        row for row in rows if (row.threads, row.precision) == (target.threads, target.precision)
+    ]
     best = max((row.matmul_flops_per_second or 0 for row in alike), default=0)
     for row in alike:
         row.matmul_flops_per_second = best or None
@@ -117,7 +121,7 @@ class _Sweep:
         for row in rows:
             row.cell = keys[mode]
         self._results.rows += rows
-        _share_matmul_rate(self._results.rows, plan.target.threads)
+        _share_matmul_rate(self._results.rows, plan.target)
         if is_whole:
             if len(self._results.errors) == self._errors_before:  # else `--resume` tries it again
                 self._results.finished_cells.append(keys[mode])

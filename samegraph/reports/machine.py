@@ -37,7 +37,6 @@ def describe_machine(device: Device, threads: int) -> dict[str, Any]:
         "gpu": None if device.kind == "cpu" else gpu,
         "driver": _nvidia_driver() if device.kind == "cuda" else None,
         "threads": threads,
-        "tf32": False,
         "python": platform.python_version(),
         "samegraph": samegraph.__version__,
         "commit": _commit(),

@@ -18,6 +18,7 @@ from samegraph.reports.tables import Table, tables_of
 from samegraph.results import Parity, Results, Row
 
 Facts = tuple[tuple[str, str], ...]
+_BY_SIZE = "passed in fp32; in {}, rounding left only the size of some tensors to check in: {}"
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ def _problems(groups: list[Group], is_sweep: bool) -> list[Problem]:
             problem = row.problem or (row.parity.detail and f"unverified: {row.parity.detail}")
             if problem and not (is_sweep and row.status == "out_of_memory"):
                 add(row, when, problem, _bad_node(row.parity))
+            if parts := row.parity.by_size_alone:
+                add(row, when, _BY_SIZE.format(row.precision, ", ".join(parts)))
             for phase, reason in row.missing_phases.items():
                 add(row, phase, f"not timed: {reason}")
             if row.max_batch and row.max_batch.reason:

@@ -23,7 +23,7 @@ _PHASE_COLUMNS = (
     *("rounds", "flops", "flops_per_second"),
     *(f"{name}{end}_ms" for name in SHARES for end in ("", "_low", "_high")),
 )
-_STARTUP = ("import", "conversion", "first_call")
+_STARTUP = ("import", "conversion", "first_call", "compilation")
 
 
 def write_csv(runs: Sequence[Results], path: Path) -> None:

@@ -24,12 +24,14 @@ class Table:
     alignments: str
     lines: list[Line]
     legend: str = ""
+    dispensable: Sequence[str] = ()
+    """The columns that text may leave out to fit its width, the least needed first."""
 
 
 def tables_of(groups: list[Group]) -> list[Table]:
     if all(row.phases is None for group in groups for row in group.rows):
         return [_verdicts(groups)]
-    makers = (_times, _percentiles, _cold_starts, _scenarios, _resources, _energies)
+    makers = (_times, _programs, _percentiles, _cold_starts, _scenarios, _resources, _energies)
     return [table for make in makers if (table := make(groups)).lines]
 
 
@@ -57,7 +59,8 @@ def _times(groups: list[Group]) -> Table:
                 lines += [group.heading(name) + apart, *cells] if cells else []
     header = ("", "Backend", "Version", "Parity", "ms", "", "Ratio", "", "Samples/s", "Batches/s")
     has_marks = any(row.status == "out_of_memory" for group in groups for row in group.rows)
-    return Table("Times", header, "><<<><><>>", lines, "OOM: out of memory." * has_marks)
+    legend = "OOM: out of memory." * has_marks
+    return Table("Times", header, "><<<><><>>", lines, legend, ("Batches/s", "Version"))
 
 
 def _time_cells(row: Row, phase: Phase) -> list[str]:
@@ -104,6 +107,18 @@ def _table(
         [line if isinstance(line, str) else [line[index] for index in kept] for line in lines],
         legend,
     )
+
+
+def _programs(groups: list[Group]) -> Table:
+    def cells_of(row: Row) -> list[str] | None:
+        tried, compiling = dict(row.data_format_ms), row.startup_seconds.get("compilation")
+        if row.status != "ok" or not (tried or compiling):
+            return None
+        kept = tried.pop(row.data_format or "", None)
+        others = ", ".join(f"{name} took {ms / kept:.2f}x" for name, ms in tried.items() if kept)
+        return [(row.data_format or "") * bool(kept), others, figure(compiling)]
+
+    return _table("Program", ("Layout", "In a brief trial", "Compiling, s"), groups, cells_of)
 
 
 def _latency(row: Row) -> Phase | None:
@@ -214,4 +229,4 @@ def _verdicts(groups: list[Group]) -> Table:
     has_margins = any(row.parity.margins for group in groups for row in group.rows)
     legend = "Each pair is the error nearest to its bound, and that bound." * has_margins
     header = ("Backend", "Version", "Mode", "Parity", "Nodes", "Whole program")
-    return Table("Parity", header, "<<<<<<", lines, legend)
+    return Table("Parity", header, "<<<<<<", lines, legend, ("Version",))

@@ -21,7 +21,17 @@ def render(results: Results, top: int = 15) -> str:
 
 
 def table_lines(table: Table) -> list[str]:
-    return columns([table.header, *table.lines], table.alignments) + wrapped(table.legend)
+    lines = [table.header, *table.lines]
+    for count in range(len(table.dispensable) + 1):
+        kept = [n for n, name in enumerate(table.header) if name not in table.dispensable[:count]]
+        shown = columns(
+            [line if isinstance(line, str) else [line[n] for n in kept] for line in lines],
+            "".join(table.alignments[n] for n in kept),
+        )
+        cells = (text for text, line in zip(shown, lines, strict=True) if text is not line)
+        if max(map(len, cells)) <= WIDTH:
+            break
+    return shown + wrapped(table.legend)
 
 
 def columns(lines: Sequence[Line], alignments: str) -> list[str]:

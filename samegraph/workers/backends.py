@@ -75,8 +75,3 @@ BACKENDS = {
     "keras+torch": _training(frameworks.KERAS_TORCH, "keras", "keras"),
 }
 ALL = ("pytorch", "tensorflow", "mxnet", "onnxruntime")
-
-
-def framework_names() -> list[str]:
-    engines = (engine for backend in BACKENDS.values() for engine in backend.engines.values())
-    return [*dict.fromkeys(engine.framework.name for engine in engines), frameworks.REFERENCE.name]

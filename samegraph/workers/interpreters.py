@@ -14,10 +14,11 @@ from samegraph.devices import Device
 from samegraph.errors import NotInstalled, Unavailable, Unsupported
 from samegraph.origins import Origin
 from samegraph.progress import Progress
-from samegraph.workers.backends import ALL, BACKENDS
+from samegraph.workers.backends import ALL
 from samegraph.workers.environments import Environment
 from samegraph.workers.frameworks import Framework
 from samegraph.workers.process import Worker
+from samegraph.workers.registry import sound_backends
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _FOR_EVERY_WORKER = {
@@ -167,7 +168,7 @@ def thread_variables(threads: int) -> dict[str, str]:
 def backends_at_hand(device: Device, given: dict[str, str]) -> Iterator[str]:
     """What `all` means: the first four, and any other whose framework needs no install."""
     yield from ALL
-    for name, backend in BACKENDS.items():
+    for name, backend in sound_backends():
         frameworks = (engine.framework for engine in backend.engines.values())
         is_other = name not in ALL and "+" not in name
         if is_other and all(_is_installed(each, device, given) for each in frameworks):

@@ -1,0 +1,61 @@
+"""All that a backend from another package imports. docs/extending.md shows one."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from samegraph.contracts import Program, Runner, Source, Target
+from samegraph.errors import Unavailable, Unsupported
+from samegraph.graph.layout import channels_last
+from samegraph.graph.model import Graph, Node
+from samegraph.graph.operators import OperatorTable
+from samegraph.graph.precision import mixed
+from samegraph.workers.backends import Backend, Engine
+from samegraph.workers.frameworks import Framework, Recipe
+
+__all__ = [
+    "Graph",
+    "Node",
+    "OperatorTable",
+    "Program",
+    "Runner",
+    "Source",
+    "Target",
+    "Unavailable",
+    "Unsupported",
+    "backend",
+    "channels_last",
+    "mixed",
+]
+
+
+def backend(
+    worker: str | os.PathLike[str],
+    *,
+    framework: str,
+    packages: Mapping[str, Sequence[str]],
+    trains: bool = False,
+    newest_python: int = 14,
+) -> Backend:
+    """What an entry point of the group `samegraph.backends` names.
+
+    `worker` is the Python file, or package's folder, with `configure`, `convert` and `create`.
+    `framework` is the module that a Python must have to serve as it is. `packages` has the pins
+    that install it, for each kind of device that it runs on: cpu, cuda or mps.
+    """
+    path = Path(worker).absolute()
+    path = path / "__init__.py" if path.is_dir() else path
+    if path.suffix != ".py" or not path.is_file():
+        raise ValueError(f"{path} is not a Python file")
+    if not all(part.isidentifier() for part in framework.split(".")):
+        raise ValueError(f"`framework` is the name of a module, which {framework!r} is not")
+    if not packages or not {"cpu", "cuda", "mps"}.issuperset(packages):
+        raise ValueError("`packages` must have cpu, cuda or mps as its keys")
+    if any(isinstance(pins, str) or not pins for pins in packages.values()):
+        raise ValueError("`packages` must have a list of pins for each device")
+    recipes = {
+        kind: Recipe(f"{framework}-{kind}", (*pins, "numpy"), newest_python)
+        for kind, pins in packages.items()
+    }
+    engine = Engine(Framework(framework.lower(), (framework, "numpy"), recipes), str(path))
+    return Backend(str(path), dict.fromkeys(["infer", "train"][: 1 + trains], engine))

@@ -1,0 +1,56 @@
+"""Puts one backend's worker through the gate."""
+
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from samegraph.harness.plan import Choice
+from samegraph.harness.rows import settle
+from samegraph.harness.setting import Setting, start_backend
+from samegraph.harness.verdicts import remember
+from samegraph.parity.evidence import Evidence
+from samegraph.precisions import is_narrow
+from samegraph.results import Parity, Row
+from samegraph.workers.process import Worker
+
+
+class Check:
+    def __init__(self, setting: Setting, choice: Choice, row: Row, verdict_file: Path) -> None:
+        self._setting, self._choice, self._row = setting, choice, row
+        self._verdict_file, self._evidence = verdict_file, setting.evidence(row.mode)
+        self._fp32_worker: Worker | None = None
+
+    def run(self, worker: Worker, data_format: str) -> None:
+        """Settles the row. It may run in another thread."""
+        precision, parity = "fp32", self._failure_in_fp32(data_format)
+        if parity is None:
+            precision, parity = self._row.precision, self._ask(worker)
+        settle(self._row, parity)
+        remember(self._verdict_file, parity)
+        if parity.part == "nodes" and (folder := self._setting.plan.reproducers):
+            from samegraph.parity.reproducer import save_reproducer  # slow to import
+
+            graph, evidence = self._setting.subject.graph, Evidence(self._evidence, precision)
+            parity.reproducer = str(save_reproducer(self._row, graph, evidence, folder))
+
+    def abandon(self) -> None:
+        if self._fp32_worker:
+            self._fp32_worker.kill()
+
+    def _ask(self, worker: Worker) -> Parity:
+        seconds = self._setting.subject.tracing_seconds
+        return Parity(**worker.call("check", seconds, evidence=str(self._evidence)))
+
+    def _failure_in_fp32(self, data_format: str) -> Parity | None:
+        """A narrow precision's bounds would let small faults of the converter through."""
+        setting, plan, mode = self._setting, self._setting.plan, self._row.mode
+        if not is_narrow(plan.target.precision) or setting.subject.graph.opaque:
+            return None
+        settings = mode, plan.device, replace(plan.target, precision="fp32"), plan.timeout
+        self._fp32_worker = start_backend(setting.launcher, self._choice, *settings).worker
+        with closing(self._fp32_worker) as worker:
+            setting.subject.load_into(worker, mode, data_format)
+            parity = self._ask(worker)
+        if parity.verdict != "fail":
+            return None
+        return replace(parity, detail=f"in fp32, {parity.detail}")
