@@ -4,14 +4,18 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 
 from samegraph.contracts import Program, Runner, Target
-from samegraph.errors import Unavailable
-from samegraph.graph.model import Arrays
+from samegraph.errors import Unavailable, Unsupported, summary
+from samegraph.graph.model import Array, Arrays
+from samegraph.graph.shapes import GATES
 from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+from samegraph.precisions import HALF_TYPES, changes_types
 
 PROFILER = "runners.profilers.pytorch"
+_ABOUT_A_TYPE = re.compile("half|bfloat16|double|primitive descriptor", re.IGNORECASE)
 
 
 def configure(target: Target) -> dict[str, Any]:
@@ -22,7 +26,12 @@ def configure(target: Target) -> dict[str, Any]:
     torch.set_num_threads(target.threads)
     torch.manual_seed(target.seed)
     # Not the newer `fp32_precision`, after which `torch.export` refuses to run.
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    is_tf32 = target.precision == "tf32"
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = is_tf32
+    # Its LSTM would be chosen for a float32 input, and fail once autocast has rounded that.
+    torch.backends.mkldnn.enabled = not _is_emulated(target)
+    # The transformer's fused layer escapes autocast, and steps aside by itself only on CUDA.
+    torch.backends.mha.set_fastpath_enabled(target.precision not in HALF_TYPES)
     torch.backends.cudnn.benchmark = True
     build = torch.__config__.show()
     blas, onednn = re.search(r"BLAS_INFO=(\w+)", build), re.search(r"(?:DNN) v([\d.]+)", build)
@@ -34,6 +43,15 @@ def configure(target: Target) -> dict[str, Any]:
     }
 
 
+def _is_emulated(target: Target) -> bool:
+    """Whether oneDNN has no kernels for this half precision on this processor."""
+    if target.device != "cpu" or target.precision not in HALF_TYPES:
+        return False
+    if not torch.backends.mkldnn.is_available():
+        return True
+    return not getattr(torch.ops.mkldnn, f"_is_mkldnn_{target.precision}_supported")()
+
+
 def create(program: Program, target: Target) -> Runner:
     return PyTorchRunner(program, target)
 
@@ -42,46 +60,103 @@ class PyTorchRunner(Runner):
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
         self._module = program.native
-        self._parameters = [program.handles[name] for name in self.graph.parameters]
+        trained = self.graph.parameters if self.graph.training else ()
+        self._parameters = [program.handles[name] for name in trained]
         self._loss_index = self.graph.outputs.index(self.graph.loss) if self.graph.loss else 0
         self._inputs: list[torch.Tensor] = []
         self._outputs: tuple[torch.Tensor, ...] = ()
         self._optimizer: torch.optim.Optimizer | None = None
+        half = HALF_TYPES.get(target.precision)
+        self._half = getattr(torch, half) if half else None
+        self._scaler = torch.amp.GradScaler(target.device) if half == "float16" else None
+        if _is_emulated(target):
+            self.caveat = f"PyTorch only emulates {target.precision} on this processor, slowly"
+        if self._half is torch.bfloat16 and target.device == "cuda":
+            self._check_recurrent_layers()
+
+    def _check_recurrent_layers(self) -> None:
+        if any(node.op in GATES for node in self.graph.nodes):
+            with torch.autocast("cuda", self._half):
+                made, _ = torch.nn.LSTM(8, 8, device="cuda")(torch.ones(1, 1, 8, device="cuda"))
+            if made.dtype is torch.float16:
+                raise Unsupported("asked for bf16, autocast runs cuDNN's recurrent layers in fp16")
 
     def feed(self, inputs: Arrays) -> None:
-        self._inputs = [self._on_device(torch.tensor(inputs[name])) for name in self.graph.inputs]
+        self._inputs = [self._on_device(inputs[name]) for name in self.graph.inputs]
 
-    def _on_device(self, tensor: torch.Tensor) -> torch.Tensor:
-        if self.target.precision == "fp64" and tensor.is_floating_point():
-            tensor = tensor.double()
-        if self.program.data_format == "nhwc" and tensor.dim() == 4:
-            tensor = tensor.contiguous(memory_format=torch.channels_last)
-        return tensor.to(self.target.device)
+    def _on_device(self, array: Array) -> torch.Tensor:
+        """Always with the same strides, which compiled code counts on."""
+        given = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        is_wide = self.target.precision == "fp64" and given.is_floating_point()
+        is_last = self.program.data_format == "nhwc" and given.dim() == 4
+        return torch.empty(
+            given.shape,
+            dtype=torch.float64 if is_wide else given.dtype,
+            device=self.target.device,
+            memory_format=torch.channels_last if is_last else torch.contiguous_format,
+        ).copy_(given)
 
     def restart(self, weights: Arrays, learning_rate: float) -> None:
         with torch.no_grad():
             for name, array in weights.items():
                 self.program.handles[name].copy_(torch.tensor(array))
-        self._module.zero_grad()
-        self._optimizer = _optimizer(self.target.optimizer, self._parameters, learning_rate)
+        self.program.native.zero_grad()
+        if self.graph.training:
+            self._optimizer = self._new_optimizer(learning_rate)
+        if self._scaler is not None:
+            start = {"scale": self.loss_scale, "_growth_tracker": 0}
+            self._scaler.load_state_dict(self._scaler.state_dict() | start)
+
+    def _new_optimizer(self, learning_rate: float) -> torch.optim.Optimizer | None:
+        return make_optimizer(self.target.optimizer, self._parameters, learning_rate)
 
     def inference(self) -> None:
         with torch.inference_mode():
-            self._outputs = self._module(*self._inputs)
+            self._run()
 
     def forward(self) -> None:
-        self._outputs = self._module(*self._inputs)
+        self._run()
+
+    def _run(self) -> None:
+        try:
+            if self._half is None:
+                self._outputs = self._module(*self._inputs)
+                return
+            with torch.autocast(self.target.device, self._half):
+                outputs = self._module(*self._inputs)
+            self._outputs = tuple(x.float() if x.dtype is self._half else x for x in outputs)
+        except RuntimeError as error:
+            self._blame_the_precision(error)
+            raise
 
     def backward(self) -> None:
         for parameter in self._parameters:
             parameter.grad = None
-        self._outputs[self._loss_index].backward()
+        loss = self._outputs[self._loss_index]
+        try:
+            (loss if self._scaler is None else self._scaler.scale(loss)).backward()
+        except RuntimeError as error:
+            self._blame_the_precision(error)
+            raise
+
+    def _blame_the_precision(self, error: RuntimeError) -> None:
+        precision = self.target.precision
+        if changes_types(precision) and _ABOUT_A_TYPE.search(str(error)):
+            raise Unsupported(f"PyTorch cannot run it in {precision} ({summary(error)})") from error
 
     def iteration(self) -> None:
         self.forward()
         self.backward()
-        if self._optimizer is not None:
+        self._update()
+
+    def _update(self) -> None:
+        if self._optimizer is None:
+            return
+        if self._scaler is None:
             self._optimizer.step()
+        else:
+            self._scaler.step(self._optimizer)
+            self._scaler.update()
 
     def synchronize(self) -> None:
         if self.target.device == "cuda":
@@ -100,7 +175,11 @@ class PyTorchRunner(Runner):
         return _to_host(self.graph.outputs, self._outputs)
 
     def gradients(self) -> Arrays:
-        return _to_host(self.graph.parameters, (parameter.grad for parameter in self._parameters))
+        gradients = (parameter.grad for parameter in self._parameters)
+        if self._scaler is not None:
+            scale = self._scaler.get_scale()
+            gradients = (gradient / scale for gradient in gradients)
+        return _to_host(self.graph.parameters, gradients)
 
     def state(self) -> Arrays:
         return _to_host(self.graph.state, (self.program.handles[name] for name in self.graph.state))
@@ -113,7 +192,7 @@ def _to_host(names: Iterable[str], tensors: Iterable[torch.Tensor]) -> Arrays:
     }
 
 
-def _optimizer(
+def make_optimizer(
     chosen: Optimizer, parameters: list[torch.Tensor], learning_rate: float
 ) -> torch.optim.Optimizer | None:
     shared = {"params": parameters, "lr": learning_rate, "weight_decay": chosen.weight_decay}

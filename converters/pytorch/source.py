@@ -1,36 +1,71 @@
 """The module that a graph was exported from, with that graph's weights, mode and loss."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import torch
 from torch import nn
 
-from samegraph.contracts import BoundModule
+from samegraph.contracts import BoundModule, Program, Source, Target
 from samegraph.errors import Failure, Unsupported
 from samegraph.graph.loss import loss_nodes
 from samegraph.graph.model import Graph
 
+from .folded import unfold
+from .generated import generated
+from .placing import master_type, place, set_format
 from .table import OPERATORS
+from .trials import trial_outputs
+
+
+def source_program(graph: Graph, target: Target, source: Source) -> Program:
+    assert source.module is not None
+    graph, data_format = source.graph or graph, target.data_format
+    module = SourceNetwork(source.module(graph.model_inputs), graph, master_type(target))
+    place(module, target)
+    program = Program(graph, module, {}, data_format=data_format)
+    # A user's module may `view` its images, which fails channels-last.
+    if data_format == "nhwc" and not source.is_exact and trial_outputs(program, target) is None:
+        set_format(module, data_format := "nchw")
+    stored = module.network.state_dict(keep_vars=True)
+    handles = {name: stored[name] for name in graph.state}
+    return replace(program, handles=handles, data_format=data_format)
 
 
 class SourceNetwork(nn.Module):
     """Only batch norm and `nn.Dropout` change with the mode, just as in the exported graph."""
 
-    def __init__(self, bound: BoundModule, graph: Graph) -> None:
+    def __init__(self, bound: BoundModule, graph: Graph, floating: torch.dtype) -> None:
         super().__init__()
         self.network, self._call, self._graph = bound.network.eval(), bound.call, graph
-        self._loss_nodes = loss_nodes(graph)
+        self._input_count = len(graph.model_inputs)
         self._changes_inputs: bool | None = None
+        self.loss = generated(_loss_graph(graph), OPERATORS, floating) if graph.training else None
+        self._set_mode()
+        # A user's factory may give a module that an earlier program has changed.
+        self.network.to(floating)
+        self.restore()
+
+    def _set_mode(self) -> None:
+        graph = self._graph
         expected = sorted(node.attributes["ratio"] for node in graph.nodes_of("Dropout"))
         for layer in self.network.modules():
             if isinstance(layer, nn.Dropout):
                 layer.train(bool(expected))
-            elif isinstance(layer, nn.modules.batchnorm._BatchNorm):
-                layer.training = graph.training
             elif isinstance(layer, nn.RNNBase):
                 layer.training, layer.dropout = graph.training, 0.0  # cuDNN's backward needs it
         # Parity runs without dropout, so it would not see this difference.
         ratios = {layer.p for layer in self.network.modules() if isinstance(layer, nn.Dropout)}
         if any(all(abs(ratio - own) > 1e-6 for own in ratios) for ratio in expected):
             raise Failure("the graph's dropout differs from the source module's")
+
+    def restore(self) -> None:
+        """Every batch norm at work, and every weight as the graph has it."""
+        graph = self._graph
+        unfold(self.network)
+        for layer in self.network.modules():
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+                layer.training = graph.training
         stored = self.network.state_dict()
         for name in graph.state:
             if name not in stored:
@@ -39,16 +74,22 @@ class SourceNetwork(nn.Module):
             stored[name].copy_(torch.tensor(graph.weights[name]))
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        graph = self._graph
-        given = inputs[: len(inputs) - len(graph.targets)]
-        if self._changes_inputs is False:
-            outputs = self._call(*given)
-        else:  # a module that works in place would get other inputs on each call
-            with torch.inference_mode(False):
-                copies = [x.clone() for x in given]
-            outputs = self._call(*copies)
-            self._changes_inputs = any(x._version for x in copies)
-        if not graph.training:
+        outputs = self._model_outputs(inputs[: self._input_count])
+        if self.loss is None:
             return tuple(outputs)
-        values = dict(zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=False))
-        return tuple(OPERATORS.evaluate(graph, values, self._loss_nodes))
+        return tuple(self.loss(*outputs, *inputs[self._input_count :]))
+
+    def _model_outputs(self, given: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        """A module that works in place would get other inputs on each call. The first tells."""
+        if self._changes_inputs is not None:
+            return self._call(*([x.clone() for x in given] if self._changes_inputs else given))
+        with torch.inference_mode(False):
+            copies = [x.clone() for x in given]
+        outputs = self._call(*copies)
+        self._changes_inputs = any(x._version for x in copies)
+        return outputs
+
+
+def _loss_graph(graph: Graph) -> Graph:
+    inputs = graph.model_outputs + graph.targets
+    return Graph(tuple(loss_nodes(graph)), graph.types, inputs, graph.outputs)

@@ -83,7 +83,8 @@ class PyTorchProfiler(Profiler):
     def _forward_nodes(self, operators: list[Any]) -> list[tuple[str, ...]]:
         labels = [_enclosing(operator, _LABEL) for operator in operators]
         if self._is_generated:
-            return [() if label is None else (label,) for label in labels]
+            covered = _covered_nodes(self.graph, self.program.graph)
+            return [() if label is None else covered[label] for label in labels]
         calls = [
             Call(operator.name, label, operator.input_shapes)
             for operator, label in zip(operators, labels, strict=True)
@@ -102,6 +103,20 @@ class PyTorchProfiler(Profiler):
             self.note = "The module ran other operators from step to step, so few could be placed."
             return events
         return [replace(x, nodes=place.nodes) for x, place in zip(events, places, strict=True)]
+
+
+def _covered_nodes(canonical: Graph, converted: Graph) -> dict[str, tuple[str, ...]]:
+    """By a converted node's output: its own name, and those of the nodes that it has absorbed."""
+    makers = {name: node for node in canonical.nodes for name in node.outputs}
+    covered = {}
+    for node in converted.nodes:
+        names, waiting = [node.name], list(node.outputs)
+        while waiting:
+            if maker := makers.get(waiting.pop()):
+                names.append(maker.name)
+                waiting += [name for name in maker.inputs if name not in converted.types]
+        covered[node.output] = tuple(dict.fromkeys(names))
+    return covered
 
 
 def _on_host(records: list[Any]) -> list[Any]:
@@ -147,9 +162,9 @@ def _event(operator: Any, on_card: bool) -> Event:
 
 class _LabellingInterpreter(fx.Interpreter):
     def run_node(self, call: fx.Node) -> Any:
-        if "node" not in call.meta:
+        if "makes" not in call.meta:
             return super().run_node(call)
-        with record_function(_LABEL + call.meta["node"]):
+        with record_function(_LABEL + call.meta["makes"]):
             return super().run_node(call)
 
 

@@ -16,6 +16,7 @@ _FOLLOWERS = {
     *("AveragePool", "GlobalAveragePool", "MaxPool"),
     *("Concat", "Expand", "Pad", "Reshape", "Slice", "Transpose"),
 }
+_REARRANGING = ("Concat", "Reshape", "Slice", "Transpose")
 _LARGEST_IN_HALF = 1e4  # leaves room below float16's largest number
 
 
@@ -51,6 +52,22 @@ def mixed(graph: Graph, precision: str, in_float32: Collection[str] = ()) -> Gra
     for node in graph.nodes:
         mixer.add(node)
     return replace(graph, nodes=tuple(mixer.nodes), types=mixer.types)
+
+
+def product_weights(graph: Graph, products: Collection[str] = PRODUCTS) -> set[str]:
+    """The weights that only products read, as an operand or a bias, however they are rearranged.
+
+    Inference can keep these in half precision, and round nothing that a product would not.
+    """
+    multiplied = {node.output for node in graph.nodes_of("MatMul")}
+    otherwise_read = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        is_bias = node.op == "Add" and not multiplied.isdisjoint(node.inputs)
+        is_bias = is_bias and any(len(graph.types[x].shape) == 1 for x in node.inputs)
+        leads_to_products = node.op in _REARRANGING and node.output not in otherwise_read
+        if not (node.op in products or is_bias or leads_to_products):
+            otherwise_read.update(node.inputs)
+    return {name for name in graph.weights if graph.types[name].is_float} - otherwise_read
 
 
 class _Mixer:

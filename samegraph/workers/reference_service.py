@@ -41,7 +41,7 @@ class Service:
 
     def start(self, target: dict[str, Any]) -> dict[str, Any]:
         with seldom_collecting():
-            builder, details = load_builder("converters.pytorch", "runners.pytorch", target)
+            builder, details = load_builder("converters.pytorch.plain", "runners.pytorch", target)
         self._builder: Builder = ReferenceBuilder(**vars(builder))
         return details
 

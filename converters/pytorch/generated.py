@@ -1,0 +1,60 @@
+"""Writes a lowered graph as a module of straight-line code."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
+
+import torch
+from torch import fx, nn
+
+from samegraph.contracts import Program, Target
+from samegraph.graph.model import Graph, Node
+from samegraph.graph.operators import OperatorTable
+
+from .placing import master_type, place
+
+
+def generated_program(graph: Graph, table: OperatorTable, target: Target) -> Program:
+    """Every weight that a node reads has a handle."""
+    module = generated(graph, table, master_type(target))
+    place(module, target)
+    stored = module.state_dict(keep_vars=True)
+    handles = {name: stored[attribute] for name, attribute in _attributes(graph).items()}
+    return Program(graph, module, handles, data_format=target.data_format)
+
+
+def _attributes(graph: Graph) -> dict[str, str]:
+    return {name: f"weight{index}" for index, name in enumerate(graph.weights)}
+
+
+def generated(graph: Graph, table: OperatorTable, floating: torch.dtype) -> nn.Module:
+    """`floating` is what float32 stands for."""
+    holder, code = nn.Module(), fx.Graph()
+    tracer = fx.proxy.GraphAppendingTracer(code)
+    leaves = {name: code.placeholder(f"input{index}") for index, name in enumerate(graph.inputs)}
+    parameters = set(graph.parameters)
+    for name, attribute in _attributes(graph).items():
+        tensor = torch.from_numpy(graph.weights[name].copy())
+        if name in parameters:
+            holder.register_parameter(attribute, nn.Parameter(tensor))
+        else:
+            holder.register_buffer(attribute, tensor)
+        leaves[name] = code.get_attr(attribute)
+    to_floating = {"dtype": str(floating).removeprefix("torch.")}
+    nodes = (
+        replace(node, attributes=to_floating) if node.attributes == {"dtype": "float32"} else node
+        for node in graph.nodes
+    )
+    proxies = {name: fx.Proxy(leaf, tracer) for name, leaf in leaves.items()}
+    outputs = table.evaluate(graph, proxies, nodes, lambda _, node: _labelling(code, node))
+    code.output(tuple(output.node for output in outputs))
+    return fx.GraphModule(holder, code)
+
+
+@contextmanager
+def _labelling(code: fx.Graph, node: Node) -> Iterator[None]:
+    before = len(code.nodes)
+    yield
+    for call in islice(reversed(code.nodes), len(code.nodes) - before):
+        call.meta["makes"] = node.output

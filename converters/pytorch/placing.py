@@ -1,0 +1,60 @@
+"""Puts a module on its device, in its precision and layout."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import nn
+
+from samegraph.contracts import Target
+from samegraph.errors import Unsupported
+from samegraph.graph.model import Graph
+from samegraph.precisions import HALF_TYPES, is_narrow
+
+_AMPERE = 8
+
+
+def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
+    if not any(len(node.attributes["kernel"]) == 2 for node in graph.nodes_of("Conv")):
+        return ("nchw",)
+    # oneDNN is faster channels-last. cuDNN is so only with tensor cores.
+    is_last = target.precision != "fp64" if target.device == "cpu" else is_narrow(target.precision)
+    return ("nhwc", "nchw") if is_last else ("nchw", "nhwc")
+
+
+def master_type(target: Target) -> torch.dtype:
+    """That of inputs, outputs and the weights that train."""
+    return torch.float64 if target.precision == "fp64" else torch.float32
+
+
+def place(module: nn.Module, target: Target) -> None:
+    _check_precision(target)
+    module.to(target.device, master_type(target))
+    set_format(module, target.data_format)
+
+
+def _check_precision(target: Target) -> None:
+    device, precision = target.device, target.precision
+    if precision == "tf32" and device != "cuda":
+        raise Unsupported("tf32 exists only on CUDA")
+    if precision == "fp64" and device == "mps":
+        raise Unsupported("Apple's GPU has no float64")
+    needs_ampere = device == "cuda" and precision in ("tf32", "bf16")
+    if needs_ampere and torch.cuda.get_device_capability()[0] < _AMPERE:
+        raise Unsupported(f"{precision} needs a card of compute capability {_AMPERE}.0 or more")
+
+
+def set_format(module: nn.Module, data_format: str) -> None:
+    for tensor in (*module.parameters(), *module.buffers()):
+        tensor.data = in_format(tensor.data, data_format)
+
+
+def in_format(tensor: torch.Tensor, data_format: str) -> torch.Tensor:
+    order = torch.channels_last if data_format == "nhwc" else torch.contiguous_format
+    return tensor.to(memory_format=order) if tensor.dim() == 4 else tensor
+
+
+def store_in_half(weights: Iterable[torch.Tensor], target: Target) -> None:
+    """For inference in fp16 or bf16, where autocast would else round them again at each call."""
+    if target.precision in HALF_TYPES:
+        for weight in weights:
+            weight.data = weight.data.to(getattr(torch, HALF_TYPES[target.precision]))
