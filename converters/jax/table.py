@@ -1,0 +1,3 @@
+from samegraph.graph.operators import OperatorTable
+
+OPERATORS = OperatorTable("JAX")

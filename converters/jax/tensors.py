@@ -1,0 +1,36 @@
+"""Changes of shape, indexing and reductions."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from samegraph.graph.padding import Ints, halves
+
+from .table import OPERATORS
+
+# As methods, so that NumPy rearranges a frozen weight once.
+OPERATORS.register("Reshape")(lambda x, shape: x.reshape(shape))
+OPERATORS.register("Transpose")(lambda x, perm: x.transpose(perm))
+OPERATORS.register("Expand")(lambda x, shape: jnp.broadcast_to(x, shape))
+OPERATORS.register("Concat")(lambda *parts, axis: jnp.concatenate(parts, axis))
+OPERATORS.register("Slice")(lambda x, starts, ends, steps: lax.slice(x, starts, ends, steps))
+OPERATORS.register("Gather")(lambda x, indices, axis: jnp.take(x, indices, axis, mode="wrap"))
+OPERATORS.register("ArgMax")(lambda x, axis: jnp.argmax(x, axis, keepdims=True))
+OPERATORS.register("CumSum")(lambda x, axis: lax.cumsum(x, axis))
+
+
+def _reduction(function: Callable[..., Array]) -> Callable[..., Array]:
+    """JAX would widen a sum of int32."""
+    return lambda x, axes, keepdims: function(x, axes, keepdims=keepdims).astype(x.dtype)
+
+
+for _kind in ("Sum", "Mean", "Max", "Min", "Prod"):
+    OPERATORS.register(f"Reduce{_kind}")(_reduction(getattr(jnp, _kind.lower())))
+
+
+@OPERATORS.register("Pad")
+def pad(x: Array, *, pads: Ints, mode: str, value: float) -> Array:
+    filling = {"constant_values": np.array(value, x.dtype)} if mode == "constant" else {}
+    return jnp.pad(x, list(zip(*halves(pads), strict=True)), mode, **filling)

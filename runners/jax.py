@@ -1,0 +1,234 @@
+"""Runs a pure function from weights, inputs and a random key to outputs and new buffers.
+
+Each phase is one compiled program. The program's handles are the weights that the function takes.
+"""
+
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from samegraph.contracts import Program, Runner, Target
+from samegraph.errors import Unavailable, summary
+from samegraph.graph.model import Arrays
+from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+
+Weights = dict[str, Array]
+_BLAS = {"cpu": "XLA", "cuda": "cuBLAS", "mps": "MLX"}
+_STEPS_BEFORE_DOUBLING = 2000
+
+
+def configure(target: Target) -> dict[str, Any]:
+    os.environ["PJRT_NPROC"] = str(target.threads)  # XLA sizes its thread pools by it
+    jax.config.update("jax_platforms", target.device)  # so there is no other to fall back to
+    # Without it, int64 would quietly be int32. Every other tensor keeps the graph's type.
+    jax.config.update("jax_enable_x64", True)
+    # On another thread a step could not reuse the memory of the step before.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax.config.update("jax_enable_compilation_cache", False)  # it would hide the compile time
+    bars_tf32 = target.device == "cuda" and target.precision == "fp32"
+    jax.config.update("jax_default_matmul_precision", "highest" if bars_tf32 else None)
+    try:
+        jax.devices(target.device)
+    except (RuntimeError, AssertionError) as error:
+        problem = f"JAX {jax.__version__} cannot use {target.device} here ({summary(error)})"
+        raise Unavailable(problem) from error
+    return {"version": jax.__version__, "blas": _BLAS[target.device], "optax": optax.__version__}
+
+
+def create(program: Program, target: Target) -> Runner:
+    return (JaxTrainer if program.graph.training else JaxInferrer)(program, target)
+
+
+class JaxRunner(Runner):
+    compiles = True
+    biased_running_variance = True
+
+    def __init__(self, program: Program, target: Target) -> None:
+        super().__init__(program, target)
+        self._inputs: list[Array] = []
+        self._outputs: list[Array] = []
+        self._awaited: Any = None
+        self._peak_before = 0
+
+    def feed(self, inputs: Arrays) -> None:
+        self._awaited = self._inputs = jax.device_put([inputs[name] for name in self.graph.inputs])
+
+    def synchronize(self) -> None:
+        jax.block_until_ready(self._awaited)
+
+    def outputs(self) -> Arrays:
+        return _to_host(self.graph.outputs, self._outputs)
+
+    def allocator_peak(self) -> int | None:
+        return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+
+
+class JaxInferrer(JaxRunner):
+    def __init__(self, program: Program, target: Target) -> None:
+        super().__init__(program, target)
+        self._weights = jax.device_put(program.handles)
+        self._infer = jax.jit(lambda weights, inputs: program.native(weights, inputs, None)[0])
+
+    def inference(self) -> None:
+        self._awaited = self._outputs = self._infer(self._weights, self._inputs)
+
+    def compiled_step(self) -> Any:
+        return self._infer.lower(self._weights, self._inputs).compile()
+
+
+class _Running(NamedTuple):
+    """What a forward pass changes."""
+
+    buffers: Weights
+    key: Array
+
+
+class _Learnt(NamedTuple):
+    """What an update changes."""
+
+    parameters: Weights
+    memory: Any
+    loss_scale: Array
+    finite_steps: Array
+
+
+class JaxTrainer(JaxRunner):
+    def __init__(self, program: Program, target: Target) -> None:
+        super().__init__(program, target)
+        self._loss_index = self.graph.outputs.index(self.graph.loss)
+        self._dtype = self.graph.types[self.graph.outputs[self._loss_index]].dtype
+        self._is_scaled = target.precision == "fp16"
+        self._running = _Running({}, jax.random.key(target.seed))
+        self._gradients: Weights = {}
+        self._kept: list[Array] = []
+        self._first_memory = jax.jit(_optimizer(target.optimizer, 0).init)
+        # What is donated is updated in place.
+        self._forward = jax.jit(self._forward_pass, donate_argnames="running")
+        self._backward = jax.jit(self._backward_pass)
+        self._iterate = jax.jit(self._step, donate_argnames=("learnt", "running"))
+
+    def restart(self, weights: Arrays, learning_rate: float) -> None:
+        parameters, buffers = (
+            # Copies, since on the CPU JAX may use the array's own memory.
+            jax.device_put({name: np.array(weights[name], order="C") for name in names})
+            for names in (self.graph.parameters, self.graph.buffers)
+        )
+        self._rate, scale = jax.device_put(
+            [*np.array([learning_rate, self.loss_scale], self._dtype)]
+        )
+        memory = self._first_memory(parameters)
+        self._learnt = _Learnt(parameters, memory, scale, jax.device_put(np.int32(0)))
+        self._running = _Running(buffers, self._running.key)
+        self._awaited = self._learnt, self._running
+
+    def forward(self) -> None:
+        self._awaited = self._kept = []  # or two passes' worth would be held at once
+        self._awaited = self._outputs, self._running, self._kept = self._forward(
+            self._learnt.parameters, self._running, self._inputs
+        )
+
+    def backward(self) -> None:
+        self._awaited = self._gradients = {}
+        self._awaited = self._gradients = self._backward(
+            self._learnt.parameters, self._inputs, self._kept, self._learnt.loss_scale
+        )
+        self._kept = []
+
+    def iteration(self) -> None:
+        self._awaited = self._gradients = {}
+        self._awaited = self._outputs, self._learnt, self._running, self._gradients = self._iterate(
+            self._learnt, self._running, self._inputs, self._rate
+        )
+
+    def compiled_step(self) -> Any:
+        return self._iterate.lower(self._learnt, self._running, self._inputs, self._rate).compile()
+
+    def gradients(self) -> Arrays:
+        return _to_host(self._gradients, self._gradients.values())
+
+    def state(self) -> Arrays:
+        state = self._learnt.parameters | self._running.buffers
+        return _to_host(state, state.values())
+
+    def _differentiable(self, parameters: Weights, running: _Running, inputs: list[Array]) -> Any:
+        """The outputs, what they leave running, and the function from the loss to the gradients."""
+        key, used = jax.random.split(running.key) if self._is_random else (running.key, None)
+
+        def loss_of(parameters: Weights) -> tuple[Array, Any]:
+            outputs, buffers = self.program.native(parameters | running.buffers, inputs, used)
+            return outputs[self._loss_index].sum(), (outputs, _Running(buffers, key))
+
+        _, pull_back, made = jax.vjp(loss_of, parameters, has_aux=True)
+        return *made, pull_back
+
+    @property
+    def _is_random(self) -> bool:
+        return bool(self.graph.nodes_of("Dropout"))
+
+    def _forward_pass(self, parameters: Weights, running: _Running, inputs: list[Array]) -> Any:
+        outputs, running, pull_back = self._differentiable(parameters, running, inputs)
+        # An argument that came back as a result would be copied, so backward is given it again.
+        given = {id(x): place for place, x in enumerate(jax.tree.leaves((parameters, inputs)))}
+        needed, self._pull_back_structure = jax.tree.flatten(pull_back)
+        self._argument_places = [given.get(id(x)) for x in needed]
+        return outputs, running, [x for x in needed if id(x) not in given]
+
+    def _backward_pass(
+        self, parameters: Weights, inputs: list[Array], kept: list[Array], scale: Array
+    ) -> Weights:
+        given, rest = jax.tree.leaves((parameters, inputs)), iter(kept)
+        needed = [next(rest) if place is None else given[place] for place in self._argument_places]
+        return self._pulled_back(jax.tree.unflatten(self._pull_back_structure, needed), scale)
+
+    def _pulled_back(self, pull_back: Any, scale: Array) -> Weights:
+        if not self._is_scaled:
+            return dict(pull_back(jnp.ones_like(scale))[0])
+        return {name: gradient / scale for name, gradient in pull_back(scale)[0].items()}
+
+    def _step(self, learnt: _Learnt, running: _Running, inputs: list[Array], rate: Array) -> Any:
+        outputs, running, pull_back = self._differentiable(learnt.parameters, running, inputs)
+        gradients = self._pulled_back(pull_back, learnt.loss_scale)
+        if self.target.optimizer.name == "none":
+            return outputs, learnt, running, gradients  # or XLA would drop the backward pass
+        with jax.named_scope("update"):
+            optimizer = _optimizer(self.target.optimizer, rate)
+            changes, memory = optimizer.update(gradients, learnt.memory, learnt.parameters)
+            parameters = optax.apply_updates(learnt.parameters, changes)
+            updated = learnt._replace(parameters=parameters, memory=memory)
+            if self._is_scaled:
+                updated = _unless_overflowed(updated, learnt, gradients)
+        return outputs, updated, running, {}
+
+
+def _unless_overflowed(updated: _Learnt, before: _Learnt, gradients: Weights) -> _Learnt:
+    """Dynamic loss scaling: an overflow skips the update and halves the scale."""
+    is_finite = jnp.stack([jnp.isfinite(each).all() for each in gradients.values()]).all()
+    is_due, scale = before.finite_steps + 1 == _STEPS_BEFORE_DOUBLING, before.loss_scale
+    updated = updated._replace(
+        loss_scale=jnp.where(is_due, 2 * scale, scale),
+        finite_steps=(before.finite_steps + 1) % _STEPS_BEFORE_DOUBLING,
+    )
+    skipped = before._replace(loss_scale=scale / 2, finite_steps=np.int32(0))
+    return _Learnt(*jax.tree.map(lambda a, b: jnp.where(is_finite, a, b), updated, skipped))
+
+
+def _optimizer(chosen: Optimizer, rate: Array | float) -> optax.GradientTransformation:
+    match chosen.name:
+        case "adam":
+            return optax.adamw(rate, *ADAM_BETAS, EPSILON, weight_decay=chosen.weight_decay)
+        case "rmsprop":
+            rule = optax.rmsprop(rate, RMSPROP_DECAY, EPSILON, eps_in_sqrt=False)
+        case name:
+            rule = optax.sgd(rate, MOMENTUM if chosen.slots else None, name == "nesterov")
+    decay = [optax.add_decayed_weights(chosen.weight_decay)] if chosen.weight_decay else []
+    return optax.chain(*decay, rule)
+
+
+def _to_host(names: Iterable[str], arrays: Iterable[Array]) -> Arrays:
+    return {name: np.array(array) for name, array in zip(names, arrays, strict=True)}
