@@ -14,6 +14,7 @@ from tests.support.node_cases import onnx_cases, outcomes, prepared
 _PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
 _MARKER = "<!-- `make measure-operators` writes the rest of this page. -->"
 _REASONS = "Refused for"
+_CONVERTERS = [name for name in BACKENDS if "+" not in name or name.startswith("keras+")]
 _Table = dict[str, dict[str, str]]
 """By operator, then by column."""
 
@@ -50,14 +51,14 @@ def _with_other_columns(table: _Table, written: str) -> _Table:
 
 def _write_page(table: _Table) -> None:
     introduction, _, written = _PAGE.read_text(encoding="utf-8").partition(_MARKER)
-    if not set(BACKENDS) <= set(table["All"]):
+    if not set(_CONVERTERS) <= set(table["All"]):
         table = _with_other_columns(table, written)
     _PAGE.write_text("\n".join([introduction + _MARKER, "", *_lines(table), ""]), encoding="utf-8")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backends", default=",".join(BACKENDS), help="the page keeps the rest")
+    parser.add_argument("--backends", default=",".join(_CONVERTERS), help="the page keeps the rest")
     parser.add_argument("operators", nargs="*", help="only these, and the page is left alone")
     options = parser.parse_args()
     backends = options.backends.split(",")
@@ -79,7 +80,7 @@ def main() -> int:
         if outcome.startswith(("wrong", "crashed"))
     ]
     print("\n".join([*_lines(table), *faults, f"{len(faults)} wrong or crashed"]))
-    if not faults and not options.operators:
+    if not faults and not options.operators and set(backends) <= set(_CONVERTERS):
         _write_page(table)
     return 1 if faults else 0
 

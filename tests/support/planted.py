@@ -25,12 +25,12 @@ def second_conv(graph):
     return graph.nodes_of("Conv")[1]
 
 
-def _with_scaled_operand(graph, node, position, keep_value):
-    """The operand times 1.001; if `keep_value`, less a constant, so only its gradient changes."""
+def _with_scaled_operand(graph, node, position, keep_value, excess=0.001):
+    """If `keep_value`, a constant is taken off again, so that only its gradient changes."""
     name = node.inputs[position]
     value, kind = graph.weights[name], graph.types[name]
-    offset = -0.001 * value if keep_value else np.zeros_like(value)
-    constants = {"factor": np.full_like(value, 1.001), "offset": offset}
+    offset = -excess * value if keep_value else np.zeros_like(value)
+    constants = {"factor": np.full_like(value, 1 + excess), "offset": offset}
     inputs = (*node.inputs[:position], "planted", *node.inputs[position + 1 :])
     changed = [
         Node(node.name, "Mul", (name, "factor"), "scaled"),
@@ -51,10 +51,10 @@ def _weight_gradient(graph):
     return _with_scaled_operand(graph, second_conv(graph), 1, keep_value=True)
 
 
-def _weight_value(graph):
+def _weight_value(graph, excess=0.001):
     if len(graph.nodes_of("Conv")) < 2:
         return graph
-    return _with_scaled_operand(graph, second_conv(graph), 1, keep_value=False)
+    return _with_scaled_operand(graph, second_conv(graph), 1, keep_value=False, excess=excess)
 
 
 def _changing(op, change):
@@ -81,6 +81,7 @@ _GRAPH_FAULTS = {
     "weight-gradient": _weight_gradient,
     "float32-gradient": _weight_gradient,
     "weight-value": _weight_value,
+    "one-rounding": partial(_weight_value, excess=2.0**-24),
     "wiring": _skipped_relu,
     "norm-epsilon": _setting("BatchNormalization", epsilon=1e-3),
     "norm-momentum": _setting("BatchNormalization", momentum=0.99),
@@ -187,8 +188,13 @@ _RUNNER_FAULTS = {
 }
 
 
+def _as_obeyed(target):
+    is_deaf = os.environ["PLANTED_FAULT"] == "always-fp32"
+    return replace(target, precision="fp32") if is_deaf else target
+
+
 def configure(target):
-    return load_plugin(os.environ["PLANTED_RUNNER"]).configure(target)
+    return load_plugin(os.environ["PLANTED_RUNNER"]).configure(_as_obeyed(target))
 
 
 def data_formats(graph, target):
@@ -200,11 +206,11 @@ def convert(graph, target, source):
     name = os.environ["PLANTED_FAULT"]
     if name in _GRAPH_FAULTS and not (name.startswith("float32") and target.precision == "fp64"):
         graph, source = _GRAPH_FAULTS[name](graph), None
-    return load_plugin(os.environ["PLANTED_CONVERTER"]).convert(graph, target, source)
+    return load_plugin(os.environ["PLANTED_CONVERTER"]).convert(graph, _as_obeyed(target), source)
 
 
 def create(program, target):
-    runner = load_plugin(os.environ["PLANTED_RUNNER"]).create(program, target)
+    runner = load_plugin(os.environ["PLANTED_RUNNER"]).create(program, _as_obeyed(target))
     if fault := _RUNNER_FAULTS.get(os.environ["PLANTED_FAULT"]):
         fault(runner)
     return runner
@@ -223,7 +229,7 @@ def _planted(backend, fault):
 
 
 def planted_backends():
-    faults = [*_GRAPH_FAULTS, *_RUNNER_FAULTS]
+    faults = [*_GRAPH_FAULTS, *_RUNNER_FAULTS, "always-fp32"]
     return {f"{name}+{fault}": _planted(BACKENDS[name], fault) for name in ALL for fault in faults}
 
 

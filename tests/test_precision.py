@@ -1,0 +1,64 @@
+"""`--precision`: the gate keeps its power in each, and no backend computes in another."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import samegraph
+from samegraph.contracts import Target
+from samegraph.errors import Unsupported
+from samegraph.executable import Executable
+from samegraph.graph.layout import Layout
+from samegraph.parity.findings import Finding, by_size_where_blind
+from tests.support.networks import every_kind
+
+pytestmark = pytest.mark.usefixtures("planted")
+
+
+def test_a_fault_that_bf16_would_hide_is_caught_in_fp32(lab, specimen, tmp_path):
+    faulty = "pytorch+weight-gradient"
+    assert lab.judge(specimen, faulty, "train", precision="bf16").verdict == "pass"
+    file = str(every_kind().save(tmp_path / "network.onnx"))
+    (row,) = samegraph.verify(file, backends=faulty, mode="train", precision="bf16").rows
+    assert (row.status, row.parity.first_bad_node) == ("mismatch", "second")
+    assert row.reason.startswith("in fp32, backward is wrong")
+
+
+def test_bf16s_own_bounds_catch_wrong_wiring(lab, specimen):
+    parity = lab.judge(specimen, "pytorch+wiring", "infer", precision="bf16")
+    assert (parity.verdict, parity.part, parity.first_bad_node) == ("fail", "program", "head")
+
+
+def test_fp64_fails_an_error_of_one_float32_rounding(lab, specimen):
+    parity = lab.judge(specimen, "pytorch+one-rounding", "infer", precision="fp64")
+    assert (parity.verdict, parity.first_bad_node) == ("fail", "second")
+    assert parity.error == pytest.approx(2.0**-24, rel=0.1)
+
+
+@pytest.mark.parametrize(("precision", "bits"), [("fp16", 11), ("bf16", 8)])
+def test_a_backend_that_ignores_the_precision_is_unsupported(lab, specimen, precision, bits):
+    with pytest.raises(Unsupported, match=rf"which has {bits} bits, .* to about 2\d"):
+        lab.loaded(specimen, "pytorch+always-fp32", "infer", precision=precision)
+
+
+@pytest.mark.parametrize(("size", "passes"), [(0, False), (0.4, False), (1.5, True), (3, False)])
+def test_tensors_that_rounding_drowns_are_held_to_their_size(size, passes):
+    drowned = Finding(None, "backward", "a gradient", 1.0, 4.0, norms=(size, 1.0))
+    (finding,), blind = by_size_where_blind([drowned])
+    assert (finding.passed, blind) == (passes, ["backward"])
+
+
+def test_the_loss_scale_starts_below_where_gradients_overflow():
+    def gradients():
+        return {"w": np.array(1.0 if runner.loss_scale < 1000 else np.inf)}
+
+    runner = SimpleNamespace(
+        program=SimpleNamespace(layout=Layout()),
+        target=Target(precision="fp16"),
+        gradients=gradients,
+        **dict.fromkeys(["feed", "restart", "forward", "backward"], lambda *_: None),
+    )
+    graph = SimpleNamespace(training=True, inputs=(), state=(), weights={})
+    Executable(graph, runner).prepare({})
+    assert runner.loss_scale == 256 / 4
