@@ -22,6 +22,7 @@ from samegraph.devices import card_memory
 from samegraph.errors import Inconclusive, Unavailable, Unsupported, summary
 from samegraph.executable import Builder, Executable
 from samegraph.graph.layout import has_images
+from samegraph.graph.model import Graph
 from samegraph.graph.modes import for_mode, without_dropout
 from samegraph.graph.store import load_graph
 from samegraph.measuring.clock import BLOCK_MS, Samples, passes_of, time_block
@@ -39,6 +40,7 @@ from samegraph.workers.programs import Ready, candidate_formats, fastest, make_r
 from samegraph.workers.subjects import Handle
 
 _WARM_UP_MS = 200
+_LIGHT_PARAMETERS = 50_000_000
 _MAPS = Path("/proc/self/maps")
 
 
@@ -51,6 +53,18 @@ def seldom_collecting() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*thresholds)
+
+
+@contextmanager
+def checking(graph: Graph) -> Iterator[None]:
+    """Faulting memory in is much of the gate's time. Only a light graph can afford to keep it."""
+    if not graph.training and graph.parameter_count < _LIGHT_PARAMETERS:
+        keep_freed_memory()
+    try:
+        with seldom_collecting():
+            yield
+    finally:
+        release_freed_memory()
 
 
 def load_builder(
@@ -133,7 +147,7 @@ class Service:
 
     def check(self, evidence: str) -> dict[str, Any]:
         cases = Evidence(Path(evidence), self._builder.target.precision)
-        with seldom_collecting():
+        with checking(self._graph):
             return asdict(judge(self._builder, self._graph, cases, self._checked))
 
     def _checked(self) -> Executable:

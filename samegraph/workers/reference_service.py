@@ -20,7 +20,7 @@ from samegraph.parity.observation import outputs_of, repeated
 from samegraph.parity.reference import Reference, ReferenceBuilder
 from samegraph.plugins import load_plugin
 from samegraph.results import Parity
-from samegraph.workers.backend_service import load_builder, seldom_collecting
+from samegraph.workers.backend_service import checking, load_builder, seldom_collecting
 from samegraph.workers.subjects import Handle
 
 _SAME_SAMPLES = 1e-3
@@ -117,7 +117,7 @@ class Service:
             objection = witnesses.without_reference(checked, file, batches[0], recorded, evidence)
         else:
             witness = partial(witnesses.objection, reference, checked, batches[0], source, recorded)
-            with seldom_collecting():
+            with checking(checked):
                 objection = reference.gather(checked, batches, witness, evidence)
         evidence.conclude(objection)
 
