@@ -15,7 +15,7 @@ Order = tuple[int, ...]
 """A permutation of a tensor's canonical axes."""
 
 _FILTERED = ("Conv", "ConvTranspose")
-_SPATIAL = {
+SPATIAL = {
     *_FILTERED,
     *("AveragePool", "GlobalAveragePool", "MaxPool", "Resize"),
     *("BatchNormalization", "GroupNormalization", "LRN"),
@@ -52,7 +52,16 @@ def channels_last(graph: Graph) -> tuple[Graph, Layout]:
     are made, so a Transpose remains only where the order matters, such as before a flatten.
     Tensors that neither come from a spatial operator nor lead to one stay as they are.
     """
-    rewriter = _Rewriter(graph)
+    return _rewritten(graph, moves_images=True)
+
+
+def filters_last(graph: Graph) -> tuple[Graph, Layout]:
+    """Weights as in `channels_last`, for kernels that want them so under NCHW images too."""
+    return _rewritten(graph, moves_images=False)
+
+
+def _rewritten(graph: Graph, moves_images: bool) -> tuple[Graph, Layout]:
+    rewriter = _Rewriter(graph, moves_images)
     for node in graph.nodes:
         rewriter.add(node)
     layout = Layout(
@@ -66,7 +75,7 @@ def channels_last(graph: Graph) -> tuple[Graph, Layout]:
 
 def has_images(graph: Graph) -> bool:
     """Whether the layout can matter."""
-    return any(node.op in _SPATIAL for node in graph.nodes)
+    return any(node.op in SPATIAL for node in graph.nodes)
 
 
 def _canonical(rank: int) -> Order:
@@ -105,7 +114,7 @@ def _bound_for_spatial(graph: Graph) -> set[str]:
     """The tensors that reach a spatial operator through nothing that fixes their layout."""
     bound: set[str] = set()
     for node in reversed(graph.nodes):
-        if node.op in _SPATIAL:
+        if node.op in SPATIAL:
             bound.add(node.inputs[0])
         elif node.output in bound:
             bound.update(_free_operands(node, graph.types))
@@ -136,9 +145,9 @@ def _transpose(name: str, source: str, output: str, shape: Sequence[int], perm: 
 
 
 class _Rewriter:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._bound = _bound_for_spatial(graph)
+    def __init__(self, graph: Graph, moves_images: bool) -> None:
+        self._graph, self._moves_images = graph, moves_images
+        self._bound = _bound_for_spatial(graph) if moves_images else set()
         self._outputs = set(graph.outputs)
         self._fresh_name = Sketch(graph.types).fresh_name
         self._copies: dict[tuple[str, Order], str] = {}
@@ -148,13 +157,13 @@ class _Rewriter:
 
     def add(self, node: Node) -> None:
         free = _free_operands(node, self._graph.types)
-        if node.op in _SPATIAL:
+        if node.op in SPATIAL:
             self._add_spatial(node)
         elif node.op == "Transpose":
             self._add_transpose(node)
         elif node.op in REDUCTIONS:
             self._add_reduction(node)
-        elif free and self._prefers_channels_last(node, free):
+        elif free and self._moves_images and self._prefers_channels_last(node, free):
             self._add_channels_last(node, free)
         elif node.attributes.get("transpose_b") and node.inputs[1] not in self.orders:
             self._emit(replace(node, attributes={"transpose_b": False}), {1: (1, 0)})
@@ -163,7 +172,7 @@ class _Rewriter:
 
     def _add_spatial(self, node: Node) -> None:
         rank = self._rank(node.output)
-        wanted = {0: _channels_last(rank)}
+        wanted = {0: _channels_last(rank) if self._moves_images else _canonical(rank)}
         if node.op in _FILTERED:
             wanted[1] = (*range(2, rank), 1, 0)
         self._emit(node, wanted, wanted[0])
@@ -171,6 +180,8 @@ class _Rewriter:
     def _add_transpose(self, node: Node) -> None:
         """One Transpose at most, and none where the model itself goes channels-last and back."""
         (source,), rank = node.inputs, self._rank(node.output)
+        if rank == 2 and source in self._graph.weights and source not in self.orders:
+            self._settle(source, tuple(node.attributes["perm"]))  # stored as it is read
         held = self._order(source)
         made = _channels_last(rank) if node.output in self._bound else _canonical(rank)
         perm = tuple(held.index(axis) for axis in _permuted(node.attributes["perm"], made))
