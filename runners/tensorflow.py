@@ -13,20 +13,27 @@ import tensorflow as tf
 from samegraph.contracts import Program, Runner, Target
 from samegraph.errors import Unavailable
 from samegraph.graph.model import Arrays
-from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+
+from .tensorflow_kernels import caveat_for, explained
+from .tensorflow_updates import LossScale, Update
 
 PROFILER = "runners.profilers.tensorflow"
+_GPU_LIBRARIES = {"cuda": "cuBLAS", "mps": "Metal"}
 
 
 def configure(target: Target) -> dict[str, Any]:
     on_cuda = target.device == "cuda"
-    cards = tf.config.list_physical_devices("GPU") if on_cuda else []
-    if on_cuda and not cards:
-        raise Unavailable(f"TensorFlow {tf.__version__} cannot use CUDA here")
+    # Apple's GPU is a plug-in's device, and is called GPU too.
+    is_right_build = target.device != "cpu" and tf.test.is_built_with_cuda() == on_cuda
+    cards = tf.config.list_physical_devices("GPU") if is_right_build else []
+    if target.device != "cpu" and not cards:
+        wanted = "CUDA here" if on_cuda else "Apple's GPU here, which takes tensorflow-metal"
+        raise Unavailable(f"TensorFlow {tf.__version__} cannot use {wanted}")
     tf.config.set_visible_devices(cards, "GPU")
-    for card in cards:
+    for card in cards if on_cuda else ():
         tf.config.experimental.set_memory_growth(card, True)
-    tf.config.experimental.enable_tensor_float_32_execution(False)
+    tf.config.experimental.enable_tensor_float_32_execution(target.precision == "tf32")
+    tf.debugging.disable_traceback_filtering()  # it wraps each operator that is traced
     tf.config.threading.set_intra_op_parallelism_threads(target.threads)
     # Operators that ran side by side would use more threads than the other backends get.
     tf.config.threading.set_inter_op_parallelism_threads(1)
@@ -34,7 +41,7 @@ def configure(target: Target) -> dict[str, Any]:
     cpu_kernels = "oneDNN" if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1" else "Eigen"
     return {
         "version": tf.__version__,
-        "blas": "cuBLAS" if on_cuda else cpu_kernels,
+        "blas": _GPU_LIBRARIES.get(target.device, cpu_kernels),
     }
 
 
@@ -45,26 +52,35 @@ def create(program: Program, target: Target) -> Runner:
 class TensorFlowRunner(Runner):
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
-        self._device = "GPU:0" if target.device == "cuda" else "CPU:0"
+        self._device = "CPU:0" if target.device == "cpu" else "GPU:0"
         self._inputs: list[tf.Tensor] = []
         self._outputs: list[tf.Tensor] = []
         self._gradients: list[tf.Tensor] = []
+        self._are_scaled = False
+        self._scale: LossScale | None = None
         self._tape = tf.GradientTape()
         self._network = self._compiled(program.native)
         if self.graph.loss is not None:
             self._loss_index = self.graph.outputs.index(self.graph.loss)
             self._parameters = [program.handles[name] for name in self.graph.parameters]
             with tf.device(self._device):
-                self._update = _Update(target.optimizer, self._parameters)
+                dtype = tf.float64 if target.precision == "fp64" else tf.float32
+                self._update = Update(target.optimizer, self._parameters, dtype)
+                self._scale = LossScale() if target.precision == "fp16" else None
             self._network = self._compiled(self._only_loss_differentiable)
             self._step = self._compiled(self._train_step)
+            self._backward = explained(self._differentiate)
 
     def _compiled(self, function: Callable[..., Any]) -> Any:
         def placed(*inputs: tf.Tensor) -> Any:
             with tf.device(self._device):
-                return function(*inputs)
+                results = function(*inputs)
+            if self.target.device != "cpu" and not self.compiles:
+                operations = tf.compat.v1.get_default_graph().get_operations()
+                self.caveat = caveat_for(operations, "GPU") or self.caveat
+            return results
 
-        return tf.function(placed, autograph=False)
+        return explained(tf.function(placed, autograph=False, jit_compile=self.compiles))
 
     def _only_loss_differentiable(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
         # Under a tape, a `tf.function` would differentiate every output by every input.
@@ -78,15 +94,23 @@ class TensorFlowRunner(Runner):
         with tf.GradientTape() as tape:
             outputs = self.program.native(*inputs)
         gradients = self._differentiate(tape, outputs)
-        if self.target.optimizer.name == "none":
-            return outputs, gradients  # or Grappler would drop the backward pass
+        has_update = self.target.optimizer.name != "none"
+
+        def update() -> None:
+            if has_update:
+                self._update.apply(gradients)
+
         with tf.name_scope("update"):
-            self._update.apply(gradients)
-        return outputs, []
+            if self._scale:
+                gradients = self._scale.unscaled(gradients)
+                self._scale.unless_overflowed(gradients, update)
+            else:
+                update()
+        return outputs, [] if has_update else gradients  # or Grappler would drop the backward pass
 
     def _differentiate(self, tape: tf.GradientTape, outputs: list[tf.Tensor]) -> list[tf.Tensor]:
-        loss = outputs[self._loss_index]
-        return list(tape.gradient(loss, self._parameters, unconnected_gradients="zero"))
+        loss, scale = outputs[self._loss_index], self._scale.factor.value() if self._scale else None
+        return list(tape.gradient(loss, self._parameters, scale, unconnected_gradients="zero"))
 
     def feed(self, inputs: Arrays) -> None:
         with tf.device(self._device):
@@ -96,6 +120,8 @@ class TensorFlowRunner(Runner):
         for name, array in weights.items():
             self.program.handles[name].assign(array)
         self._update.restart(learning_rate)
+        if self._scale:
+            self._scale.restart(self.loss_scale)
 
     def inference(self) -> None:
         self._outputs = self._network(*self._inputs)
@@ -105,15 +131,19 @@ class TensorFlowRunner(Runner):
             self._outputs = self._network(*self._inputs)
 
     def backward(self) -> None:
-        self._gradients = self._differentiate(self._tape, self._outputs)
+        self._gradients, self._are_scaled = self._backward(self._tape, self._outputs), True
 
     def iteration(self) -> None:
         self._outputs, self._gradients = self._step(*self._inputs)
+        self._are_scaled = False
 
     def synchronize(self) -> None:
         if self.target.device == "cuda":
             with tf.device(self._device):
                 tf.raw_ops.SyncDevice()
+        elif self.target.device == "mps":  # it has no such kernel, but runs all work in order
+            with tf.device(self._device):
+                tf.negative(0.0).numpy()
 
     def allocator_peak(self) -> int | None:
         if self.target.device != "cuda":
@@ -132,7 +162,9 @@ class TensorFlowRunner(Runner):
         return _to_host(self.graph.outputs, self._outputs)
 
     def gradients(self) -> Arrays:
-        return _to_host(self.graph.parameters, self._gradients)
+        scale = self._scale if self._are_scaled else None
+        gradients = scale.unscaled(self._gradients) if scale else self._gradients
+        return _to_host(self.graph.parameters, gradients)
 
     def state(self) -> Arrays:
         return _to_host(self.graph.state, (self.program.handles[name] for name in self.graph.state))
@@ -140,74 +172,3 @@ class TensorFlowRunner(Runner):
 
 def _to_host(names: Iterable[str], tensors: Iterable[tf.Tensor]) -> Arrays:
     return {name: np.array(tensor.numpy()) for name, tensor in zip(names, tensors, strict=True)}
-
-
-class _Update:
-    """The optimisers on TensorFlow's fused kernels, one call per parameter."""
-
-    def __init__(self, chosen: Optimizer, parameters: list[tf.Variable]) -> None:
-        self._chosen = chosen
-        self._parameters = parameters
-        self._rate = tf.Variable(0.0, trainable=False)
-        self._steps = tf.Variable(0.0, trainable=False)
-        self._slots = [
-            [tf.Variable(tf.zeros_like(parameter), trainable=False) for _ in range(chosen.slots)]
-            for parameter in parameters
-        ]
-
-    def restart(self, learning_rate: float) -> None:
-        self._rate.assign(learning_rate)
-        self._steps.assign(0)
-        for slots in self._slots:
-            for slot in slots:
-                slot.assign(tf.zeros_like(slot))
-
-    def apply(self, gradients: list[tf.Tensor]) -> None:
-        name, decay, rate = self._chosen.name, self._chosen.weight_decay, self._rate.value()
-        adaptive = self._adaptive_settings(rate) if name in ("adam", "rmsprop") else {}
-        for weight, gradient, slots in zip(self._parameters, gradients, self._slots, strict=True):
-            if decay and name == "adam":
-                tf.raw_ops.ResourceApplyGradientDescent(
-                    var=weight.handle, alpha=rate * decay, delta=weight.value()
-                )
-            elif decay:
-                gradient = gradient + decay * weight
-            if adaptive:
-                tf.raw_ops.ResourceApplyAdam(
-                    var=weight.handle,
-                    m=slots[0].handle,
-                    v=slots[1].handle,
-                    grad=gradient,
-                    **adaptive,
-                )
-            elif slots:
-                tf.raw_ops.ResourceApplyMomentum(
-                    var=weight.handle,
-                    accum=slots[0].handle,
-                    lr=rate,
-                    grad=gradient,
-                    momentum=MOMENTUM,
-                    use_nesterov=name == "nesterov",
-                )
-            else:
-                tf.raw_ops.ResourceApplyGradientDescent(
-                    var=weight.handle, alpha=rate, delta=gradient
-                )
-
-    def _adaptive_settings(self, rate: tf.Tensor) -> dict[str, Any]:
-        """TensorFlow's RMSprop has epsilon under the root; its Adam without momentum has not."""
-        if self._chosen.name == "rmsprop":
-            first, second, powers, epsilon = 0.0, RMSPROP_DECAY, (0.0, 0.0), EPSILON
-        else:
-            steps = self._steps.assign_add(1)
-            first, second = ADAM_BETAS
-            powers = (first**steps, second**steps)
-            epsilon = EPSILON * tf.sqrt(1 - powers[1])  # the kernel adds it before the correction
-        return {
-            "lr": rate,
-            "beta1": first,
-            "beta2": second,
-            "beta1_power": powers[0],
-            "beta2_power": powers[1],
-            "epsilon": epsilon,
-        }

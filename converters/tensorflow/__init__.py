@@ -1,11 +1,7 @@
-"""TensorFlow gets a channels-last function to trace, in the patterns that Grappler fuses."""
-
-import tensorflow as tf
+"""TensorFlow gets a function to trace, in the patterns that Grappler fuses."""
 
 from samegraph.contracts import Program, Source, Target
-from samegraph.graph.layout import channels_last
 from samegraph.graph.model import Graph
-from samegraph.graph.tags import tag
 
 from . import (  # noqa: F401 (they register their operators)
     broadcasting,
@@ -17,28 +13,16 @@ from . import (  # noqa: F401 (they register their operators)
     recurrent,
     tensors,
 )
+from .hardware import check_precision, kernels_for
+from .program import program_of
 from .table import OPERATORS
 
 
 def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
-    return ("nhwc",)
+    """Most of the CPU's kernels have no nchw, and oneDNN's would reorder it at each layer."""
+    return ("nhwc", "nchw") if target.device == "cuda" else ("nhwc",)
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    graph = OPERATORS.lower(graph)
-    graph, layout = channels_last(graph)
-    # For inference the weights are constants, which Grappler and oneDNN can fold and repack.
-    trained = graph.state if graph.training else ()
-    parameters = set(graph.parameters)
-    with tf.device("/GPU:0" if target.device == "cuda" else "/CPU:0"):
-        variables = {
-            name: tf.Variable(graph.weights[name], trainable=name in parameters) for name in trained
-        }
-
-    def network(*inputs: tf.Tensor) -> list[tf.Tensor]:
-        leaves = dict(zip(graph.inputs, inputs, strict=True))
-        for name, array in graph.weights.items():
-            leaves[name] = variables[name] if name in variables else tf.constant(array)
-        return OPERATORS.evaluate(graph, leaves, scope=lambda index, _: tf.name_scope(tag(index)))
-
-    return Program(graph, network, variables, layout, data_format="nhwc")
+    check_precision(target)
+    return program_of(OPERATORS.lower(graph), target, kernels_for(target))

@@ -1,4 +1,4 @@
-"""Convolutions, on channels-last images and filters whose window comes first."""
+"""Convolutions, on filters whose window comes first."""
 
 from typing import Any
 
@@ -6,15 +6,16 @@ import numpy as np
 import tensorflow as tf
 
 from samegraph.graph.model import TensorType
-from samegraph.graph.padding import Ints, halves, spans
+from samegraph.graph.padding import Ints, spans
 from samegraph.graph.sketch import Tensor
 
+from .setting import Setting
 from .table import OPERATORS
 from .windows import padding_of, with_named_padding
 
 
-def _biased(y: tf.Tensor, b: tf.Tensor | None) -> tf.Tensor:
-    return y if b is None else tf.nn.bias_add(y, b)
+def _biased(y: tf.Tensor, b: tf.Tensor | None, setting: Setting) -> tf.Tensor:
+    return y if b is None else tf.nn.bias_add(y, b, setting.format_of(2))
 
 
 def _confuses_conv3d(*_: TensorType, dilations: Ints, **__: Any) -> bool:
@@ -45,24 +46,26 @@ def conv(
     pads: Ints,
     dilations: Ints,
     groups: int,
+    setting: Setting,
     **_: Any,
 ) -> tf.Tensor:
-    window = spans(kernel, dilations)
-    padding = padding_of(x.shape[1:-1], window, strides, pads)
-    is_dilated = window != tuple(kernel)
-    dilations = dilations if is_dilated else (1,) * len(kernel)
-    if len(kernel) == 3 or is_dilated or groups > 1:
-        x, padding = with_named_padding(x, padding)
-    if len(kernel) == 3:
-        return _biased(
-            tf.nn.conv3d(x, w, (1, *strides, 1), padding, dilations=(1, *dilations, 1)), b
-        )
+    window, sizes = spans(kernel, dilations), setting.sizes(x.shape)
+    padding: Any = padding_of(sizes, window, strides, pads)
+    form, is_dilated = setting.format_of(len(kernel)), window != tuple(kernel)
+    dilations = setting.per_axis(dilations if is_dilated else (1,) * len(kernel), 1)
+    # With explicit padding, the gradients would go to Eigen, at several times oneDNN's cost.
+    if len(kernel) == 3 or is_dilated or groups > 1 or (setting.training and setting.on_onednn):
+        x, padding = with_named_padding(x, padding, setting)
+    elif not isinstance(padding, str):
+        padding = setting.widths(padding)
     # The depthwise kernel has one stride for both axes. A 1-D window has one row at any stride.
-    has_one_stride = strides[0] == strides[1] or x.shape[1] == window[0] == 1
-    if 1 < groups == x.shape[-1] and has_one_stride and not is_dilated:
-        w, stride = tf.reshape(w, (*kernel, groups, -1)), strides[1]
-        return _biased(tf.nn.depthwise_conv2d(x, w, (1, stride, stride, 1), padding), b)
-    return _biased(tf.nn.conv2d(x, w, strides, padding, dilations=dilations), b)
+    has_one_stride = strides[0] == strides[1] or setting.sizes(x.shape)[0] == window[0] == 1
+    if 1 < groups == x.shape[setting.channel_axis] and has_one_stride and not is_dilated:
+        w, steps = tf.reshape(w, (*kernel, groups, -1)), setting.per_axis((strides[1],) * 2, 1)
+        return _biased(tf.nn.depthwise_conv2d(x, w, steps, padding, form), b, setting)
+    convolve = tf.nn.conv3d if len(kernel) == 3 else tf.nn.conv2d
+    y = convolve(x, w, setting.per_axis(strides, 1), padding, form, dilations)
+    return _biased(y, b, setting)
 
 
 def _transposes_natively(*_: TensorType, groups: int, dilations: Ints, **__: Any) -> bool:
@@ -80,12 +83,15 @@ def conv_transpose(
     pads: Ints,
     dilations: Ints,
     types: list[TensorType],
+    setting: Setting,
     **_: Any,
 ) -> tf.Tensor:
-    shape = types[-1].shape
-    padding = padding_of(shape[1:-1], spans(kernel, dilations), strides, pads)
+    shape, form = types[-1].shape, setting.format_of(len(kernel))
+    padding = padding_of(setting.sizes(shape), spans(kernel, dilations), strides, pads)
     if isinstance(padding, str):
-        return _biased(tf.nn.conv_transpose(x, w, shape, strides, padding, dilations=dilations), b)
-    whole = [size + sum(widths) for size, widths in zip(shape, padding, strict=True)]
-    y = tf.nn.conv_transpose(x, w, whole, strides, "VALID", dilations=dilations)
-    return _biased(tf.slice(y, (0, *halves(pads)[0], 0), shape), b)
+        y = tf.nn.conv_transpose(x, w, shape, strides, padding, form, dilations)
+        return _biased(y, b, setting)
+    widths = setting.widths(padding)
+    whole = [size + sum(ends) for size, ends in zip(shape, widths, strict=True)]
+    y = tf.nn.conv_transpose(x, w, whole, strides, "VALID", form, dilations)
+    return _biased(tf.slice(y, [start for start, _ in widths], shape), b, setting)

@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from .setting import Setting
 from .table import OPERATORS
 
 
@@ -15,9 +16,30 @@ def matmul(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
 
 
 @OPERATORS.register("Gemm")
-def gemm(x: tf.Tensor, w: tf.Tensor, b: tf.Tensor | None = None, *, transpose_b: bool) -> tf.Tensor:
+def gemm(
+    x: tf.Tensor, w: tf.Tensor, b: tf.Tensor | None = None, *, transpose_b: bool, setting: Setting
+) -> tf.Tensor:
+    is_captured = isinstance(w, tf.Tensor) and not tf.is_symbolic_tensor(w)
+    if is_captured and setting.on_onednn and b is not None and not transpose_b:
+        return _with_packed_weight(x, w, b)
     y = tf.matmul(x, w, transpose_b=transpose_b)
     return y if b is None else tf.nn.bias_add(y, b)
+
+
+def _with_packed_weight(x: tf.Tensor, w: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """The kernel that TensorFlow picks for a constant weight, which it then packs only once."""
+    value = tf.compat.v1.AttrValue
+    attributes = {
+        "T": value(type=x.dtype.as_datatype_enum),
+        "num_args": value(i=1),
+        "fused_ops": value(list={"s": [b"BiasAdd"]}),
+        "is_filter_const": value(b=True),
+        "_kernel": value(s=b"MklNameChangeOp"),
+    }
+    operands = [tf.identity(operand) for operand in (x, w, b)]
+    graph = tf.compat.v1.get_default_graph()
+    y = graph.create_op("_MklNativeFusedMatMul", operands, name="MatMul", attrs=attributes)
+    return y.outputs[0]
 
 
 @OPERATORS.register("Dropout")

@@ -49,7 +49,8 @@ def clip(x: tf.Tensor, *, low: float, high: float) -> tf.Tensor:
     return tf.nn.relu6(x) if (low, high) == (0, 6) else tf.minimum(tf.maximum(x, low), high)
 
 
-@OPERATORS.register("Gelu")
+# It rounds its constants to float32.
+@OPERATORS.register("Gelu", when=lambda x, approximate: x.dtype != "float64")
 def gelu(x: tf.Tensor, *, approximate: str) -> tf.Tensor:
     return tf.nn.gelu(x, approximate == "tanh")
 

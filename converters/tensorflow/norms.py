@@ -1,4 +1,4 @@
-"""Normalisations, of channels-last images, and softmax."""
+"""Normalisations and softmax."""
 
 import math
 
@@ -8,6 +8,7 @@ from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints
 from samegraph.graph.sketch import Tensor
 
+from .setting import Setting
 from .table import OPERATORS
 
 
@@ -33,8 +34,10 @@ def batch_norm(
     epsilon: float,
     momentum: float,
     training: bool,
+    setting: Setting,
 ) -> tf.Tensor:
-    y, new_mean, new_variance, *_ = tf.raw_ops.FusedBatchNormV3(
+    normalise = _unfused_batch_norm if x.dtype == tf.float64 else tf.raw_ops.FusedBatchNormV3
+    y, new_mean, new_variance, *_ = normalise(
         x=x,
         scale=scale,
         offset=shift,
@@ -42,12 +45,37 @@ def batch_norm(
         variance=variance,
         epsilon=epsilon,
         exponential_avg_factor=1 - momentum if training else 1,
+        data_format=setting.format_of(2),
         is_training=training,
     )
     if training:
         mean.assign(new_mean, read_value=False)
         variance.assign(new_variance, read_value=False)
     return y
+
+
+def _unfused_batch_norm(
+    x: tf.Tensor,
+    scale: tf.Tensor,
+    offset: tf.Tensor,
+    mean: tf.Tensor,
+    variance: tf.Tensor,
+    epsilon: float,
+    exponential_avg_factor: float,
+    data_format: str,
+    is_training: bool,
+) -> tuple[tf.Tensor, ...]:
+    """Stands in for the fused kernel, which has no float64."""
+    axes = [axis for axis, letter in enumerate(data_format) if letter != "C"]
+    used = tf.nn.moments(x, axes) if is_training else (mean, variance)
+    by_channel = [-1 if letter == "C" else 1 for letter in data_format]
+    centre, spread, scale, offset = (tf.reshape(y, by_channel) for y in (*used, scale, offset))
+    count = math.prod(x.shape[axis] for axis in axes)
+    return (
+        (x - centre) * (tf.math.rsqrt(spread + epsilon) * scale) + offset,
+        mean + exponential_avg_factor * (used[0] - mean),
+        variance + exponential_avg_factor * (used[1] * (count / max(count - 1, 1)) - variance),
+    )
 
 
 def _standardised(x: tf.Tensor, axes: Ints, epsilon: float) -> tf.Tensor:
@@ -64,17 +92,28 @@ def layer_norm(x: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor, *, epsilon: flo
 
 @OPERATORS.register("GroupNormalization")
 def group_norm(
-    x: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor, *, groups: int, epsilon: float
+    x: tf.Tensor,
+    scale: tf.Tensor,
+    shift: tf.Tensor,
+    *,
+    groups: int,
+    epsilon: float,
+    setting: Setting,
 ) -> tf.Tensor:
+    if setting.data_format == "nchw":
+        y = _standardised(tf.reshape(x, (x.shape[0], groups, -1)), [2], epsilon)
+        return tf.reshape(y, x.shape) * scale[:, None, None] + shift[:, None, None]
     grouped = tf.reshape(x, (x.shape[0], -1, groups, x.shape[-1] // groups))
     return tf.reshape(_standardised(grouped, [1, 3], epsilon), x.shape) * scale + shift
 
 
 def _fits_lrn(x: TensorType, *, size: int, alpha: float, beta: float, bias: float) -> bool:
     """The window is centred, and the rest are cuDNN's limits."""
-    return size in range(3, 16, 2) and beta >= 0.01 and bias >= 1e-5
+    return x.dtype == "float32" and size in range(3, 16, 2) and beta >= 0.01 and bias >= 1e-5
 
 
 @OPERATORS.register("LRN", when=_fits_lrn)
-def local_response(x: tf.Tensor, *, size: int, alpha: float, beta: float, bias: float) -> tf.Tensor:
-    return tf.nn.local_response_normalization(x, size // 2, bias, alpha / size, beta)
+def local_response(
+    x: tf.Tensor, *, size: int, alpha: float, beta: float, bias: float, setting: Setting
+) -> tf.Tensor:
+    return setting.as_channels_last(lambda y: tf.nn.lrn(y, size // 2, bias, alpha / size, beta), x)

@@ -1,14 +1,16 @@
-"""Pooling and resizing, on channels-last images."""
+"""Pooling and resizing."""
 
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints
 
+from .setting import Setting
 from .table import OPERATORS
-from .windows import padding_of, widths, with_named_padding
+from .windows import padding_of, with_named_padding
 
 _MAX_POOLS = {
     2: (tf.raw_ops.MaxPool, tf.raw_ops.MaxPoolGrad),
@@ -16,28 +18,38 @@ _MAX_POOLS = {
 }
 
 
-@OPERATORS.register("MaxPool")
-def max_pool(x: tf.Tensor, *, kernel: Ints, strides: Ints, pads: Ints) -> tf.Tensor:
-    x, padding = with_named_padding(
-        x, padding_of(x.shape[1:-1], kernel, strides, pads), x.dtype.min
-    )
-    window = {"ksize": (1, *kernel, 1), "strides": (1, *strides, 1), "padding": padding}
+def _has_kernel(x: TensorType, **_: Any) -> bool:
+    return x.dtype != "float64" or len(x.shape) == 4
+
+
+@OPERATORS.register("MaxPool", when=_has_kernel)
+def max_pool(
+    x: tf.Tensor, *, kernel: Ints, strides: Ints, pads: Ints, setting: Setting
+) -> tf.Tensor:
+    padding = padding_of(setting.sizes(x.shape), kernel, strides, pads)
+    x, padding = with_named_padding(x, padding, setting, x.dtype.min)
+    window = {
+        "ksize": setting.per_axis(kernel, 1),
+        "strides": setting.per_axis(strides, 1),
+        "padding": padding,
+        "data_format": setting.format_of(len(kernel)),
+    }
     forward, backward = _MAX_POOLS[len(kernel)]
+    if not (setting.training and setting.on_onednn):
+        return forward(input=x, **window)
     scope = tf.get_current_name_scope()  # a custom gradient would lose it, and the profiler with it
 
     def pool(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        y = forward(input=x, **window)
-
         def gradient(dy: tf.Tensor) -> tf.Tensor:
             # oneDNN takes the gradient only if the pool is in the same graph, which in a backward
             # pass of its own it is not. In a whole step, Grappler merges the two pools again.
             with tf.name_scope(scope):
-                pooled = forward(input=x, **window) if "CPU" in y.device else y
+                pooled = forward(input=x, **window)
                 return backward(
                     orig_input=x, orig_output=pooled, grad=dy, **window, name="gradient"
                 )
 
-        return y, gradient
+        return forward(input=x, **window), gradient
 
     return tf.custom_gradient(pool)(x)
 
@@ -46,29 +58,30 @@ def _averages_natively(
     x: TensorType, *, kernel: Ints, strides: Ints, pads: Ints, count_pads: bool
 ) -> bool:
     padding = padding_of(x.shape[2:], kernel, strides, pads)
-    return count_pads or isinstance(padding, str)
+    return _has_kernel(x) and (count_pads or isinstance(padding, str))
 
 
 @OPERATORS.register("AveragePool", when=_averages_natively)
 def average_pool(
-    x: tf.Tensor, *, kernel: Ints, strides: Ints, pads: Ints, count_pads: bool
+    x: tf.Tensor, *, kernel: Ints, strides: Ints, pads: Ints, count_pads: bool, setting: Setting
 ) -> tf.Tensor:
-    padding = padding_of(x.shape[1:-1], kernel, strides, pads)
+    padding = padding_of(setting.sizes(x.shape), kernel, strides, pads)
     if count_pads and padding != "VALID":  # the kernel never counts its own padding
-        x, padding = tf.pad(x, widths(pads)), "VALID"
-    return tf.nn.avg_pool(x, kernel, strides, padding)
+        x, padding = with_named_padding(x, pads, setting)
+    return tf.nn.avg_pool(x, kernel, strides, padding, setting.format_of(len(kernel)))
 
 
 @OPERATORS.register("GlobalAveragePool")
-def global_average_pool(x: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_mean(x, (1, 2), keepdims=True)
+def global_average_pool(x: tf.Tensor, *, setting: Setting) -> tf.Tensor:
+    return tf.reduce_mean(x, setting.sizes(range(4)), keepdims=True)
 
 
-@OPERATORS.register("Resize")
-def resize(x: tf.Tensor, *, sizes: Ints, method: str) -> tf.Tensor:
-    if method == "nearest":
-        return tf.raw_ops.ResizeNearestNeighbor(images=x, size=sizes, half_pixel_centers=True)
+# The bilinear kernel gives float32 whatever it is given.
+@OPERATORS.register(
+    "Resize", when=lambda x, method, **_: method == "nearest" or x.dtype == "float32"
+)
+def resize(x: tf.Tensor, *, sizes: Ints, method: str, setting: Setting) -> tf.Tensor:
     corners = method == "linear_align_corners"
-    return tf.raw_ops.ResizeBilinear(
-        images=x, size=sizes, align_corners=corners, half_pixel_centers=not corners
-    )
+    kernel = tf.raw_ops.ResizeNearestNeighbor if method == "nearest" else tf.raw_ops.ResizeBilinear
+    grid = {"size": sizes, "align_corners": corners, "half_pixel_centers": not corners}
+    return setting.as_channels_last(lambda images: kernel(images=images, **grid), x)

@@ -36,7 +36,14 @@ def concat(*parts: tf.Tensor, axis: int) -> tf.Tensor:
 
 @OPERATORS.register("Slice", when=lambda x, **_: len(x.shape) <= 8)
 def slice_of(x: tf.Tensor, *, starts: Ints, ends: Ints, steps: Ints) -> tf.Tensor:
+    if set(steps) == {1}:  # its gradient is several times as fast
+        return tf.slice(x, starts, [end - start for start, end in zip(starts, ends, strict=True)])
     return tf.strided_slice(x, starts, ends, steps)
+
+
+@OPERATORS.register("Split")
+def split(x: tf.Tensor, *, sizes: Ints, axis: int) -> list[tf.Tensor]:
+    return list(tf.split(x, list(sizes), axis))
 
 
 @OPERATORS.register("Gather")

@@ -1,14 +1,12 @@
-"""The padding of a window that slides over channels-last images."""
+"""The padding of a window that slides over images."""
 
 import tensorflow as tf
 
 from samegraph.graph.padding import Ints, halves, same_pads, used_pads
 
-Padding = str | list[list[int]]
+from .setting import Setting
 
-
-def widths(pads: Ints) -> list[list[int]]:
-    return [[0, 0], *map(list, zip(*halves(pads), strict=True)), [0, 0]]
+Padding = str | Ints
 
 
 def padding_of(sizes: Ints, window: Ints, strides: Ints, pads: Ints) -> Padding:
@@ -24,11 +22,13 @@ def padding_of(sizes: Ints, window: Ints, strides: Ints, pads: Ints) -> Padding:
     )
     if outputs_match and pads == same_pads(sizes, window, strides):
         return "SAME"
-    return widths(pads)
+    return pads
 
 
-def with_named_padding(x: tf.Tensor, padding: Padding, value: float = 0) -> tuple[tf.Tensor, str]:
+def with_named_padding(
+    x: tf.Tensor, padding: Padding, setting: Setting, value: float = 0
+) -> tuple[tf.Tensor, str]:
     """For the kernels that take no other."""
     if isinstance(padding, str):
         return x, padding
-    return tf.pad(x, padding, constant_values=value), "VALID"
+    return tf.pad(x, setting.widths(padding), constant_values=value), "VALID"

@@ -1,0 +1,41 @@
+"""Whose kernels TensorFlow runs on a device, and which precisions those really compute in."""
+
+import tensorflow as tf
+from tensorflow.python.util import _pywrap_util_port, _pywrap_utils
+
+from samegraph.contracts import Target
+from samegraph.errors import Unsupported
+from samegraph.precisions import HALF_TYPES
+
+_AMPERE = (8, 0)
+
+
+def kernels_for(target: Target) -> str:
+    if target.device != "cpu":
+        return "GPU"
+    return "oneDNN" if _pywrap_util_port.IsMklEnabled() and target.precision != "fp64" else "Eigen"
+
+
+def check_precision(target: Target) -> None:
+    precision, device = target.precision, target.device
+    if precision == "tf32" and device != "cuda":
+        raise Unsupported("tf32 only exists on CUDA")
+    if precision == "fp64" and device == "mps":
+        raise Unsupported("Apple's GPU has no float64")
+    if precision in ("tf32", "bf16") and device == "cuda" and _capability() < _AMPERE:
+        raise Unsupported(f"below compute capability 8.0, TensorFlow runs {precision} in float32")
+    if precision in HALF_TYPES and device == "cpu" and not _onednn_has(target):
+        raise Unsupported(
+            f"oneDNN has no {precision} on this processor, and TensorFlow would emulate it"
+        )
+
+
+def _capability() -> tuple[int, ...]:
+    (card,) = tf.config.get_visible_devices("GPU")
+    return tuple(tf.config.experimental.get_device_details(card).get("compute_capability", _AMPERE))
+
+
+def _onednn_has(target: Target) -> bool:
+    ask = getattr(_pywrap_utils, "IsDataTypeSupportedByOneDNNOnThisCPU", None)  # not in 2.14
+    dtype = tf.as_dtype(HALF_TYPES[target.precision])
+    return bool(ask and kernels_for(target) == "oneDNN" and ask(dtype))

@@ -1,0 +1,95 @@
+"""Passes that put a graph, in its final layout and types, as TensorFlow's own layers would."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from samegraph.graph.constants import FOLDED
+from samegraph.graph.model import Graph, Node
+from samegraph.graph.modes import pruned
+from samegraph.graph.sketch import Sketch
+
+_MOVES = ("Cast", "Reshape", "Transpose")
+_FUSED_ACTIVATIONS = ("Elu", "Gelu", "LeakyRelu", "Relu", "Sigmoid", "Tanh")
+
+
+def with_moves_folded(graph: Graph) -> Graph:
+    """Frozen weights are cast and turned here, since Grappler leaves large ones to each call."""
+    if graph.training:
+        return graph
+    weights, nodes = dict(graph.weights), []
+    for node in graph.nodes:
+        if node.op in _MOVES and node.inputs[0] in weights and node.output not in graph.outputs:
+            weights[node.output] = FOLDED[node.op](weights[node.inputs[0]], **node.attributes)
+        else:
+            nodes.append(node)
+    return pruned(replace(graph, nodes=tuple(nodes), weights=weights))
+
+
+def with_dense_layers(graph: Graph) -> Graph:
+    """A product, its bias and its activation go over rows, with no Reshape to stop their fusion."""
+    readers, types = _readers(graph), dict(graph.types)
+    fresh_name = Sketch(types).fresh_name
+    replaced: dict[str, list[Node]] = {}
+
+    def only_reader(node: Node, *ops: str) -> list[Node]:
+        found = [] if node.output in graph.outputs else readers[node.output]
+        return found if len(found) == 1 and found[0].op in ops else []
+
+    def rows_of(name: str) -> str:
+        rows, kind = fresh_name(f"{name}:rows"), types[name]
+        types[rows] = replace(kind, shape=(kind.size // kind.shape[-1], kind.shape[-1]))
+        return rows
+
+    def reshape(owner: Node, source: str, output: str) -> Node:
+        return Node(owner.name, "Reshape", (source,), output, {"shape": types[output].shape})
+
+    for product in graph.nodes_of("MatMul"):
+        x, w = product.inputs
+        for add in only_reader(product, "Add") if len(types[w].shape) == 2 else ():
+            (bias,) = set(add.inputs) - {product.output}
+            if types[bias].shape != types[w].shape[1:]:
+                continue
+            activation = only_reader(add, *_FUSED_ACTIVATIONS)
+            rows, last = rows_of(x), (add, *activation)[-1]
+            operands, total = (rows, w, bias), rows_of(add.output)
+            nodes = [reshape(product, x, rows)]
+            nodes.append(Node(product.name, "Gemm", operands, total, {"transpose_b": False}))
+            nodes += [replace(n, inputs=(total,), output=rows_of(n.output)) for n in activation]
+            nodes.append(reshape(last, nodes[-1].output, last.output))
+            replaced |= {product.output: [], add.output: []} | {last.output: nodes}
+    return replace(_with_replaced(graph, replaced), types=types)
+
+
+def with_splits(graph: Graph) -> Graph:
+    """Slices that share out one axis become a Split, whose gradient is a single Concat."""
+    siblings: dict[tuple[str, int], list[Node]] = defaultdict(list)
+    for node in graph.nodes_of("Slice"):
+        whole, part = (graph.types[name].shape for name in (*node.inputs, node.output))
+        cut = [axis for axis, size in enumerate(whole) if part[axis] != size]
+        if len(cut) == 1 and set(node.attributes["steps"]) == {1}:
+            siblings[node.inputs[0], cut[0]].append(node)
+    replaced: dict[str, list[Node]] = {}
+    for (source, axis), slices in siblings.items():
+        spans = sorted(
+            (x.attributes["starts"][axis], x.attributes["ends"][axis], x.output) for x in slices
+        )
+        starts, ends, (first, *further) = zip(*spans, strict=True)
+        if (0, *ends) == (*starts, graph.types[source].shape[axis]):
+            attributes = {"sizes": tuple(end - start for start, end, _ in spans), "axis": axis}
+            split = Node(slices[0].name, "Split", (source,), first, attributes, tuple(further))
+            replaced |= {node.output: [] for node in slices} | {slices[0].output: [split]}
+    return _with_replaced(graph, replaced)
+
+
+def _readers(graph: Graph) -> dict[str, list[Node]]:
+    readers = defaultdict(list)
+    for node in graph.nodes:
+        for name in node.inputs:
+            readers[name].append(node)
+    return readers
+
+
+def _with_replaced(graph: Graph, replaced: dict[str, list[Node]]) -> Graph:
+    """`replaced` has what stands for a node, by that node's output."""
+    nodes = tuple(new for node in graph.nodes for new in replaced.get(node.output, [node]))
+    return replace(graph, nodes=nodes)

@@ -1,0 +1,47 @@
+"""From a lowered graph to its variables and the function that a runner traces."""
+
+import tensorflow as tf
+
+from samegraph.contracts import Program, Target
+from samegraph.graph.layout import channels_last, filters_last
+from samegraph.graph.model import Graph
+from samegraph.graph.precision import mixed
+from samegraph.graph.tags import tag
+
+from .passes import with_dense_layers, with_moves_folded, with_splits
+from .setting import Setting
+from .table import OPERATORS
+
+_LARGEST_CONSTANT = 16 * 2**20
+
+
+def program_of(graph: Graph, target: Target, kernels: str) -> Program:
+    graph, layout = (filters_last if target.data_format == "nchw" else channels_last)(graph)
+    graph = with_splits(with_moves_folded(with_dense_layers(mixed(graph, target.precision))))
+    graph = Setting(target.data_format, graph.training, kernels).given_to(graph)
+    trained = graph.state if graph.training else ()
+    parameters = set(graph.parameters)
+    with tf.device("/CPU:0" if target.device == "cpu" else "/GPU:0"):
+        variables = {
+            name: tf.Variable(graph.weights[name], trainable=name in parameters) for name in trained
+        }
+        held = {x: tf.identity(graph.weights[x]) for x in _captured(graph).difference(trained)}
+    held |= variables
+
+    def network(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        leaves = dict(zip(graph.inputs, inputs, strict=True))
+        for name, array in graph.weights.items():
+            leaves[name] = held[name] if name in held else tf.constant(array)
+        return OPERATORS.evaluate(graph, leaves, scope=lambda index, _: tf.name_scope(tag(index)))
+
+    return Program(graph, network, variables, layout, target.data_format)
+
+
+def _captured(graph: Graph) -> set[str]:
+    """Frozen weights are constants, which oneDNN packs once, but Grappler copies over and over.
+
+    So large tables and dense weights stay outside the function, where they are no slower.
+    """
+    places = {"Gather": 0, "Gemm": 1, "MatMul": 1}
+    read = (node.inputs[places[node.op]] for node in graph.nodes if node.op in places)
+    return {x for x in read if x in graph.weights and graph.weights[x].nbytes > _LARGEST_CONSTANT}

@@ -1,0 +1,57 @@
+"""What TensorFlow has no kernel for, which it would else crash on or quietly run on the CPU."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework import kernels
+
+from samegraph.errors import Unsupported
+
+_PRODUCT = re.compile("Conv|MatMul|RNN|LSTM")
+_NOT_KERNELS = re.compile("Placeholder|While|If|PartitionedCall")
+_REFUSAL = re.compile(
+    r"No (registered '\w+' )?OpKernel[^\n]*|Detected unsupported operations[^\n]*"
+    r"|Could not find device for node[^\n]*"
+)
+
+
+def explained(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except tf.errors.OpError as error:
+            if not (refusal := _REFUSAL.search(error.message)):
+                raise
+            raise Unsupported(f"TensorFlow lacks a kernel: {refusal[0][:240]}") from error
+
+    return call
+
+
+def caveat_for(operations: Iterable[tf.Operation], device: str) -> str | None:
+    """Names the arithmetic that the device has no kernel for. A product is refused."""
+    kinds = {
+        (operation.type, output.dtype)
+        for operation in operations
+        for output in operation.outputs[:1]
+        if output.dtype.is_floating and not _NOT_KERNELS.search(operation.type)
+    }
+    missing = sorted({op for op, dtype in kinds if not _has_kernel(op, dtype, device)})
+    if products := [op for op in missing if _PRODUCT.search(op)]:
+        raise Unsupported(f"TensorFlow would run {', '.join(products)} on the CPU")
+    return f"TensorFlow runs {', '.join(missing)} on the CPU." if missing else None
+
+
+@cache
+def _has_kernel(op: str, dtype: tf.DType, device: str) -> bool:
+    return any(
+        all(
+            dtype.as_datatype_enum in constraint.allowed_values.list.type
+            for constraint in kernel.constraint
+            if constraint.name == "T"
+        )
+        for kernel in kernels.get_registered_kernels_for_op(op).kernel
+        if kernel.device_type in (device, "DEFAULT")
+    )

@@ -1,0 +1,19 @@
+"""TensorFlow's runner with each phase compiled whole by XLA. Its profiler would see one kernel."""
+
+from typing import Any
+
+from samegraph.contracts import Program, Runner, Target
+
+from . import tensorflow
+
+
+def configure(target: Target) -> dict[str, Any]:
+    return tensorflow.configure(target) | {"blas": "XLA"}
+
+
+def create(program: Program, target: Target) -> Runner:
+    return _XlaRunner(program, target)
+
+
+class _XlaRunner(tensorflow.TensorFlowRunner):
+    compiles = True
