@@ -158,7 +158,8 @@ JAX = Framework(
 def _under_keras(framework: Framework, name: str) -> Framework:
     """It shares that framework's environments. `name` is Keras's for it."""
     variables = framework.variables | {"KERAS_BACKEND": name}
-    return Framework(f"keras-{name}", (name, "keras"), framework.recipes, variables, framework.name)
+    modules = (*framework.modules, "keras")
+    return Framework(f"keras-{name}", modules, framework.recipes, variables, framework.name)
 
 
 KERAS_TENSORFLOW = _under_keras(TENSORFLOW, "tensorflow")
