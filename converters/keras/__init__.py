@@ -1,0 +1,56 @@
+"""Keras gets a `keras.Model` that makes the calls to `keras.ops` that its own layers make."""
+
+from dataclasses import replace
+
+import keras
+
+from samegraph.contracts import Program, Source, Target
+from samegraph.errors import Unsupported
+from samegraph.graph.layout import Layout, channels_last
+from samegraph.graph.model import Graph
+from samegraph.graph.modes import pruned
+from samegraph.graph.precision import mixed
+
+from . import (  # noqa: F401 (they register their operators)
+    broadcasting,
+    convolutions,
+    dense,
+    elementwise,
+    norms,
+    pools,
+    recurrent,
+    tensors,
+)
+from .network import Network
+from .passes import channels_first, with_weights_prepared
+from .table import ON_TENSORFLOW, OPERATORS
+
+
+def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
+    # Without channels-first kernels for TensorFlow's CPU, Keras transposes at every layer there.
+    return ("nhwc",) if ON_TENSORFLOW and target.device == "cpu" else ("nhwc", "nchw")
+
+
+def _check_precision(device: str, precision: str) -> None:
+    if (keras.config.backend(), device, precision) == ("torch", "cpu", "fp16"):
+        raise Unsupported("on PyTorch's CPU, Keras computes float16 matrix products in float32")
+    if (device, precision) == ("mps", "fp64"):
+        raise Unsupported("Apple's GPU has no float64")
+
+
+def convert(graph: Graph, target: Target, source: Source | None) -> Program:
+    _check_precision(target.device, target.precision)
+    if not graph.training:
+        graph = replace(graph, parameters=(), buffers=())  # constants, which lowering folds
+    graph = OPERATORS.lower(graph)
+    if target.data_format == "nhwc":
+        graph, layout = channels_last(graph)
+    else:
+        graph, layout = channels_first(graph), Layout()
+    graph = with_weights_prepared(mixed(graph, target.precision))
+    if ON_TENSORFLOW:
+        graph = broadcasting.with_sums_guarded(graph)
+    if not graph.training:
+        graph = pruned(graph)
+    network = Network(graph)
+    return Program(graph, network, network.handles(), layout, target.data_format)

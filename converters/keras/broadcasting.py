@@ -1,0 +1,71 @@
+"""Sums, and the broadcasts that TensorFlow cannot make or fuses wrongly."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from keras import ops
+
+from samegraph.graph.model import Graph, TensorType
+from samegraph.graph.shapes import BROADCASTING, Shape, broadcast
+from samegraph.graph.sketch import Tensor
+
+from .table import ON_TENSORFLOW, OPERATORS
+
+MOST_AXES = 5
+"""In several of TensorFlow's kernels."""
+
+
+def _has_too_many_axes(*operands: TensorType) -> bool:
+    shapes = {kind.shape for kind in operands if kind.size > 1}
+    return ON_TENSORFLOW and len(shapes) > 1 and max(map(len, shapes)) > MOST_AXES
+
+
+def _at_full_size(op: str, *operands: Tensor) -> Tensor:
+    shape = broadcast(*(x.shape for x in operands))
+    return operands[0].sketch.add(op, *(x.expand(*shape) for x in operands))
+
+
+for _op in BROADCASTING:
+    OPERATORS.rewrite(_op, when=_has_too_many_axes)(partial(_at_full_size, _op))
+
+
+@OPERATORS.register("Expand")
+def expand(x: Any, *, shape: Shape) -> Any:
+    if ON_TENSORFLOW and len(shape) > MOST_AXES:  # one axis at a time, whose neighbours merge
+        for axis in range(1, len(shape)):
+            x = ops.broadcast_to(x, (*shape[:axis], *x.shape[axis:]))
+    return ops.broadcast_to(x, shape)
+
+
+def with_sums_guarded(graph: Graph) -> Graph:
+    """Grappler fuses a sum into a batched product even if that product must be broadcast."""
+    products: set[str] = set()
+    nodes = []
+    for node in graph.nodes:
+        reads = [name in products for name in node.inputs]
+        if node.op == "MatMul" or (node.op in ("Mul", "Div", "Reshape") and any(reads)):
+            products.add(node.output)
+        is_exposed = node.op == "Add" and any(reads)
+        nodes.append(replace(node, attributes={"products": reads}) if is_exposed else node)
+    return replace(graph, nodes=tuple(nodes))
+
+
+@OPERATORS.register("Add")
+def add(*terms: Any, types: list[TensorType], products: Any = (False, False)) -> Any:
+    if not ON_TENSORFLOW:
+        return ops.add(*terms)
+    shape = types[-1].shape
+
+    def guarded(x: Any, is_product: bool) -> Any:
+        if tuple(x.shape) == shape:
+            return x
+        if is_product:
+            return ops.broadcast_to(x, shape)
+        # It may be fused as a bias, which has one axis.
+        return ops.reshape(x, (-1,)) if set(x.shape[:-1]) == {1} else x
+
+    a, b = map(guarded, terms, products)
+    # Keras would take a channels-first bias to a kernel that Grappler fuses as channels-last.
+    total = ops.add(a, b) if len(b.shape) == 1 else a + b
+    return total if tuple(total.shape) == shape else ops.reshape(total, shape)

@@ -1,0 +1,6 @@
+import keras
+
+from samegraph.graph.operators import OperatorTable
+
+OPERATORS = OperatorTable("Keras")
+ON_TENSORFLOW = keras.config.backend() == "tensorflow"
