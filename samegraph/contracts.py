@@ -174,6 +174,7 @@ class RunnerModule(Protocol):
     """Imported before its converter, so it may prepare the framework's import.
 
     It may have a `PROFILER`: the plug-in whose `create(graph, program, target)` gives a `Profiler`.
+    If it would take too long to compile every node alone, it names a `NODE_RUNNER` for that check.
     """
 
     def configure(self, target: Target) -> dict[str, Any]:

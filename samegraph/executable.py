@@ -10,6 +10,7 @@ from samegraph.graph.folding import with_norms_folded
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.precision import widened
 from samegraph.optimizers import TIMING_LEARNING_RATE
+from samegraph.plugins import load_plugin
 from samegraph.precisions import changes_types
 
 _LOSS_SCALES = [2.0**power for power in range(16, -9, -4)]
@@ -84,6 +85,10 @@ class Builder:
 
     def in_format(self, data_format: str) -> "Builder":
         return replace(self, target=replace(self.target, data_format=data_format))
+
+    def for_lone_nodes(self) -> "Builder":
+        plugin = getattr(self.runner, "NODE_RUNNER", None)
+        return replace(self, runner=load_plugin(plugin)) if plugin else self
 
     def build(self, graph: Graph, source: Source | None = None) -> Executable:
         return Executable(graph, self.runner.create(self.convert(graph, source), self.target))

@@ -74,10 +74,11 @@ def _checks(
     # First, so that a refusal lists all that the whole graph lacks.
     case = evidence.program()
     executable = program() if case else None
+    alone = builder.for_lone_nodes()
     findings = [
         finding
         for nodes in evidence.nodes()
-        for finding in compare(nodes, observe(builder.build(nodes.graph), nodes.inputs), graph)
+        for finding in compare(nodes, observe(alone.build(nodes.graph), nodes.inputs), graph)
     ]
     # Here no error spreads, so the first node in the file comes first.
     position = {node.output: index for index, node in enumerate(graph.nodes)}
