@@ -1,12 +1,24 @@
-"""Code generated from the graph, whether or not there is a source module."""
+"""Tuned code generated from the graph, whether or not there is a source module."""
 
 from samegraph.contracts import Program, Source, Target
 from samegraph.graph.model import Graph
+from samegraph.graph.precision import product_weights
+from samegraph.graph.work import PRODUCTS
+from samegraph.precisions import HALF_TYPES
 
+from .fusions import fused
+from .gate_order import with_kernel_weights
 from .generated import generated_program
+from .in_place import in_place
 from .placing import data_formats as data_formats
+from .placing import store_in_half
 from .table import OPERATORS
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    return generated_program(OPERATORS.lower(graph), OPERATORS, target)
+    graph = fused(with_kernel_weights(OPERATORS.lower(graph)))
+    program = generated_program(in_place(graph, target.precision in HALF_TYPES), OPERATORS, target)
+    if not graph.training:
+        rounded = product_weights(graph, (*PRODUCTS, "Linear", "Recurrent"))
+        store_in_half((program.handles[name] for name in rounded), target)
+    return program
