@@ -10,7 +10,8 @@ from .source import source_program
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    if source is None or source.module is None:
+    # An export rounds a user's constants to float32, and in float64 that is another network.
+    if not (source and source.module) or (target.precision == "fp64" and not source.is_exact):
         return from_graph.convert(graph, target, source)
     program = source_program(graph, target, source)
     if not graph.training:
