@@ -86,7 +86,7 @@ class PyTorchRunner(Runner):
 
     def _on_device(self, array: Array) -> torch.Tensor:
         """Always with the same strides, which compiled code counts on."""
-        given = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        given = host_tensor(array)
         is_wide = self.target.precision == "fp64" and given.is_floating_point()
         is_last = self.program.data_format == "nhwc" and given.dim() == 4
         return torch.empty(
@@ -183,6 +183,10 @@ class PyTorchRunner(Runner):
 
     def state(self) -> Arrays:
         return _to_host(self.graph.state, (self.program.handles[name] for name in self.graph.state))
+
+
+def host_tensor(array: Array) -> torch.Tensor:
+    return torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
 
 def _to_host(names: Iterable[str], tensors: Iterable[torch.Tensor]) -> Arrays:

@@ -81,6 +81,8 @@ class SourceNetwork(nn.Module):
 
     def _model_outputs(self, given: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         """A module that works in place would get other inputs on each call. The first tells."""
+        if torch.compiler.is_compiling():  # which drops the copies that nothing changes
+            return self._call(*(x.clone() for x in given))
         if self._changes_inputs is not None:
             return self._call(*([x.clone() for x in given] if self._changes_inputs else given))
         with torch.inference_mode(False):

@@ -35,7 +35,7 @@ class PyTorchProfiler(Profiler):
     def __init__(self, graph: Graph, program: Program, target: Target) -> None:
         super().__init__(graph, program, target)
         self.runner = PyTorchRunner(program, target)
-        self._is_generated = isinstance(program.native, fx.GraphModule)
+        self._is_generated = not hasattr(program.native, "network")
 
     def record(self, step: Callable[[], None], count: int) -> list[list[Event]]:
         labelling = _labelling_calls if self._is_generated else _labelling_modules
@@ -84,7 +84,7 @@ class PyTorchProfiler(Profiler):
         labels = [_enclosing(operator, _LABEL) for operator in operators]
         if self._is_generated:
             covered = _covered_nodes(self.graph, self.program.graph)
-            return [() if label is None else covered[label] for label in labels]
+            return [covered.get(label or "", ()) for label in labels]
         calls = [
             Call(operator.name, label, operator.input_shapes)
             for operator, label in zip(operators, labels, strict=True)
@@ -169,12 +169,15 @@ class _LabellingInterpreter(fx.Interpreter):
 
 
 @contextmanager
-def _labelling_calls(module: fx.GraphModule) -> Iterator[None]:
-    module.forward = _LabellingInterpreter(module).run
+def _labelling_calls(whole: nn.Module) -> Iterator[None]:
+    modules = [module for module in whole.modules() if isinstance(module, fx.GraphModule)]
+    for module in modules:
+        module.forward = _LabellingInterpreter(module).run
     try:
         yield
     finally:
-        del module.forward
+        for module in modules:
+            del module.forward
 
 
 def _first_paths(network: nn.Module) -> dict[str, str]:

@@ -1,0 +1,160 @@
+"""The ready-made importer onnx2torch, given the graph as ONNX in the last opset that it follows.
+
+A user's own file is not passed on, since the importer refuses what exporters write today. It has
+no losses, so those are added to its module, as its users add theirs.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnx2torch
+import torch
+from torch import fx, nn
+
+from samegraph.contracts import Program, Source, Target
+from samegraph.errors import Unsupported, summary
+from samegraph.graph.decompositions import DECOMPOSITIONS
+from samegraph.graph.layout import Layout
+from samegraph.graph.loss import loss_nodes
+from samegraph.graph.model import Graph, Node
+from samegraph.graph.modes import pruned
+from samegraph.graph.shapes import REDUCTIONS
+from samegraph.graph.sketch import Tensor
+from samegraph.precisions import HALF_TYPES
+
+from .onnxruntime.table import INFERENCE, Call, settled, unchanged
+from .onnxruntime.writer import element_type, serialised
+from .pytorch.generated import generated_program
+from .pytorch.placing import data_formats as data_formats
+from .pytorch.placing import place, store_in_half
+from .pytorch.table import OPERATORS
+from .pytorch.trials import run_once
+
+_OPSET = 17
+_WRITTEN = INFERENCE.copy_for("onnx2torch")
+_WRITTEN.register("Dropout")(lambda x, ratio: Call("Dropout", (x, np.array(ratio, np.float32))))
+# The opset lacks these, so an exporter decomposes them too.
+for _op in ("Gelu", "GroupNormalization"):
+    _WRITTEN.rewrite(_op)(DECOMPOSITIONS[_op])
+_WRITTEN.rewrite("Pad", when=lambda x, mode, **_: mode == "wrap")(DECOMPOSITIONS["Pad"])
+
+
+def _with_axes_as_attribute(op: str) -> Callable[..., Tensor]:
+    _WRITTEN.register(f"Settled{op}")(unchanged(op))
+    return lambda x, **attributes: settled(x.apply(op, **attributes))
+
+
+for _op in set(REDUCTIONS) - {"ReduceSum"}:
+    _WRITTEN.rewrite(_op)(_with_axes_as_attribute(_op))
+
+_LAYERS = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "LayerNormalization")
+_ROLES = ("weight", "bias", "running_mean", "running_var")
+
+
+def convert(graph: Graph, target: Target, source: Source | None) -> Program:
+    model, losses = _parted(graph)
+    model = _WRITTEN.lower(model)
+    layers = _layers(model) if graph.training else []
+    held = {name for node in layers for name in node.inputs[1:]}
+    # Any other weight would become a buffer, with a copy for each reader, and never train.
+    passed = tuple(name for name in model.state if graph.training and name not in held)
+    imported = _imported(replace(model, inputs=model.inputs + passed)).requires_grad_(False)
+    loose = [nn.Parameter(torch.tensor(model.weights[name])) for name in passed]
+    tail = generated_program(OPERATORS.lower(losses), OPERATORS, target)
+    module = _Network(imported, loose, tail.native).train(graph.training)
+    place(module, target)
+    handles = tail.handles | dict(zip(passed, module.loose, strict=True)) | _held(imported, layers)
+    for name, tensor in handles.items():
+        tensor.requires_grad_(graph.training and name in graph.parameters)
+    if not graph.training:
+        products = (
+            x for x in imported.modules() if isinstance(x, nn.Linear | nn.modules.conv._ConvNd)
+        )
+        store_in_half((weight for layer in products for weight in layer.parameters()), target)
+    turned = [x.inputs[1] for x in layers if x.op == "Gemm" and not x.attributes["transpose_b"]]
+    layout = Layout(dict.fromkeys(turned, (1, 0)))
+    return _tried(Program(graph, module, handles, layout, target.data_format), target)
+
+
+def _parted(graph: Graph) -> tuple[Graph, Graph]:
+    """What is imported, and the losses. These read the graph's inputs and then its outputs."""
+    if graph.opaque:
+        raise Unsupported(f"only engines that read ONNX can run this file: {graph.opaque}")
+    added = {node.output for node in loss_nodes(graph) + graph.nodes_of("SoftmaxCrossEntropyLoss")}
+    after = tuple(node for node in graph.nodes if node.output in added)
+    made = tuple(name for name in graph.outputs if name not in added)
+    return (
+        pruned(replace(graph, outputs=made, loss=None)),
+        pruned(replace(graph, nodes=after, inputs=graph.inputs + made)),
+    )
+
+
+def _layers(model: Graph) -> list[Node]:
+    """The nodes that become layers of `torch.nn`, with weights that are theirs alone."""
+    readers = Counter(name for node in model.nodes for name in node.inputs)
+    state, layers = set(model.state), []
+    for node in (node for node in model.nodes if node.op in _LAYERS):
+        weights = node.inputs[1:]
+        is_own = all(x in model.weights and (readers[x] == 1 or x not in state) for x in weights)
+        if is_own and all(len(model.types[name].shape) == 1 for name in weights[1:]):
+            layers.append(node)
+        elif node.op.startswith("Conv") and not state.isdisjoint(weights):
+            raise Unsupported(f"onnx2torch cannot train {node.name}, whose weights are not its own")
+    return layers
+
+
+def _imported(model: Graph) -> fx.GraphModule:
+    """Each call is labelled with the tensor that it makes."""
+    names = {name: f"t{index}" for index, name in enumerate(model.types)}
+    written = onnx.load_from_string(serialised(model, _WRITTEN, _OPSET, names))
+    declared = {*model.inputs, *model.outputs}
+    written.graph.value_info.extend(
+        onnx.helper.make_tensor_value_info(names[name], element_type(kind.dtype), kind.shape)
+        for name, kind in model.types.items()
+        if name not in declared
+    )
+    for index, node in enumerate(written.graph.node):
+        node.name = f"node{index}"  # it makes attributes of them
+    try:
+        imported = onnx2torch.convert(written)
+    except MemoryError:
+        raise
+    except Exception as error:  # it refuses with errors of every type
+        raise Unsupported(f"onnx2torch cannot import it ({summary(error)})") from error
+    made = {f"node{index}": node.output for index, node in enumerate(model.nodes)}
+    for call in imported.graph.find_nodes(op="call_module"):
+        call.meta["makes"] = made[call.target]
+    return imported
+
+
+def _held(imported: fx.GraphModule, layers: list[Node]) -> dict[str, torch.Tensor]:
+    paths = {call.meta.get("makes"): call.target for call in imported.graph.nodes}
+    held: dict[str, torch.Tensor] = {}
+    for node in layers:
+        *_, layer = imported.get_submodule(paths[node.output]).modules()  # padding may come first
+        held |= {x: getattr(layer, role) for x, role in zip(node.inputs[1:], _ROLES, strict=False)}
+    return held
+
+
+def _tried(program: Program, target: Target) -> Program:
+    """Some of its modules refuse only when they are called."""
+    try:
+        run_once(program, target, target.precision in HALF_TYPES)
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise Unsupported(f"what onnx2torch makes of it does not run ({summary(error)})") from error
+    return program
+
+
+class _Network(nn.Module):
+    def __init__(self, imported: nn.Module, loose: list[nn.Parameter], losses: nn.Module) -> None:
+        super().__init__()
+        self.imported, self.loose, self.losses = imported, nn.ParameterList(loose), losses
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        made = self.imported(*inputs, *self.loose)
+        return tuple(self.losses(*inputs, *([made] if torch.is_tensor(made) else made)))
