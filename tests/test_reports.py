@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 from samegraph.cli.main import main
+from samegraph.measuring.drift import ratio_across_runs
 from samegraph.reports.files import write_json
 from samegraph.reports.merging import merged
 from tests.support.rows import cell, results
@@ -155,6 +156,12 @@ def test_compare(tmp_path, capsys, ms, yardstick, flags, verdict, code):
 def test_compare_says_what_else_differs(tmp_path, capsys, new, words, code):
     assert main(["compare", *saved(tmp_path, results(cell({"b": 10})), new)]) == code
     assert words in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_slow_spell_that_spares_one_round_is_no_slowdown():
+    steady = [10.0] * 12
+    ratio = ratio_across_runs([[14.0]] * 11 + [[10.0]], [[10.0]] * 12, (steady, steady))
+    assert ratio.interval == pytest.approx([1 / 1.02, 1.4 * 1.02])
 
 
 def test_the_hosts_yardstick_does_not_vouch_for_a_gpu(tmp_path):

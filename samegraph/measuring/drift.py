@@ -16,13 +16,14 @@ def ratio_across_runs(
     """`yardsticks` are the new and the old run's, round by round.
 
     Whether a program slows down with the yardstick is not known. So the interval holds both the
-    ratio as measured and the ratio in yardsticks.
+    ratio as measured and the ratio in yardsticks. It also holds that of the fastest rounds, since
+    a machine has slow spells that the yardstick hardly feels.
     """
     times = [[median(samples) for samples in rounds] for rounds in (new, old)]
     measured = _ratio(*times)
     if measured.interval is None:
         return measured
-    ends, spread = measured.interval, UNKNOWN_DRIFT
+    ends, spread = [*measured.interval, min(times[0]) / min(times[1])], UNKNOWN_DRIFT
     if yardsticks:
         relative = (
             [time / yardstick for time, yardstick in zip(*pair, strict=True)]
