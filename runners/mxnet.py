@@ -1,6 +1,7 @@
 """Runs a symbol through a bound executor.
 
 A program is the symbol and whether MXNet may fuse its operators. Handles name its variables.
+For training in fp16 it has one more, `loss_scale`, and the scaled loss is its last output.
 """
 
 import math
@@ -15,6 +16,9 @@ from samegraph.contracts import Program, Runner, Target
 from samegraph.errors import Unavailable
 from samegraph.graph.model import Arrays
 from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+from samegraph.precisions import is_narrow
+
+from .overflow import LossScale
 
 vars(np).setdefault("bool", np.bool_)  # NumPy 1.24 removed it, and MXNet's import needs it
 
@@ -22,6 +26,8 @@ import mxnet as mx  # noqa: E402
 
 PROFILER = "runners.profilers.mxnet"
 _FUSION = "MXNET_SUBGRAPH_BACKEND"
+_ROUND_SETTINGS = ("nesterov", "rmsprop", "adam")  # by more than the gate allows in fp64
+_MOST_CHECKED_AT_ONCE = 200  # MXNet's limit
 
 
 def configure(target: Target) -> dict[str, Any]:
@@ -29,6 +35,10 @@ def configure(target: Target) -> dict[str, Any]:
     on_cuda = target.device == "cuda"
     if on_cuda and not ("CUDA" in features and mx.context.num_gpus()):
         raise Unavailable(f"MXNet {mx.__version__} cannot use CUDA here")
+    # MXNet reads these at its first product. The second would round float32 operands to float16.
+    os.environ["MXNET_CUDA_ALLOW_TENSOR_CORE"] = str(int(is_narrow(target.precision)))
+    os.environ["MXNET_CUDA_TENSOR_OP_MATH_ALLOW_CONVERSION"] = "0"
+    os.environ["MXNET_RNN_USE_WEIGHT_CACHE"] = "1"  # or inference packs them anew at each call
     mx.random.seed(target.seed)
     cpu_kernels = sorted(name for name in features if name.startswith(("BLAS_", "MKLDNN")))
     return {"version": mx.__version__, "blas": "cuBLAS" if on_cuda else ", ".join(cpu_kernels)}
@@ -39,22 +49,24 @@ def create(program: Program, target: Target) -> Runner:
 
 
 @contextmanager
-def _without_fusion() -> Iterator[None]:
-    before = os.environ.get(_FUSION)
-    os.environ[_FUSION] = "NONE"
+def variable_set(name: str, value: str) -> Iterator[None]:
+    before = os.environ.get(name)
+    os.environ[name] = value
     try:
         yield
     finally:
         if before is None:
-            del os.environ[_FUSION]
+            del os.environ[name]
         else:
-            os.environ[_FUSION] = before
+            os.environ[name] = before
 
 
 class MXNetRunner(Runner):
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
         on_cuda = target.device == "cuda"
+        if target.precision == "fp64" and (name := target.optimizer.name) in _ROUND_SETTINGS:
+            self.missing_iteration = f"MXNet's {name} kernel rounds its settings to float32"
         self.biased_running_variance = not on_cuda  # cuDNN's is unbiased
         (symbol, may_fuse), handles = program.native, program.handles
         trained = self.graph.parameters if self.graph.training else ()
@@ -62,24 +74,39 @@ class MXNetRunner(Runner):
         requests.update({handles[name]: "write" for name in trained if handles[name] in requests})
         self._context = mx.gpu(0) if on_cuda else mx.cpu()
         # Without gradients, binding also fuses convolutions with what follows them.
-        with nullcontext() if may_fuse else _without_fusion():
+        with nullcontext() if may_fuse else variable_set(_FUSION, "NONE"):
             self.executor = symbol.simple_bind(self._context, requests)
         bound = {**self.executor.arg_dict, **self.executor.aux_dict}
         self._arrays = {name: self._found(name, bound) for name in handles}
         self._gradients = [self._found(name, self.executor.grad_dict) for name in trained]
+        self._averages = list(self._own_averages()) if trained else []
         self._assign(self.graph.weights)
+        self._bound_scale, self._scale = bound.get("loss_scale"), LossScale(1)
 
     def _found(self, name: str, bound: dict[str, mx.nd.NDArray]) -> mx.nd.NDArray:
         """A symbol knows only the variables that its outputs read. The others get zeros."""
         if (handle := self.program.handles[name]) in bound:
             return bound[handle]
-        return mx.nd.zeros(self.graph.types[name].size or 1, self._context)
+        dtype = "float64" if self.graph.types[name].dtype == "float64" else "float32"
+        return mx.nd.zeros(self.graph.types[name].size or 1, self._context, dtype)
+
+    def _own_averages(self) -> Iterator[tuple[mx.nd.NDArray, mx.nd.NDArray, float]]:
+        """In float64, batch norm leaves just the batch's statistics where the running ones were."""
+        for node in self.graph.nodes_of("BatchNormalization"):
+            for name in node.inputs[3:] if self.graph.types[node.output].dtype == "float64" else ():
+                latest = self._arrays[name]
+                self._arrays[name] = mx.nd.zeros_like(latest)
+                yield self._arrays[name], latest, node.attributes["momentum"]
 
     def _assign(self, arrays: Arrays) -> None:
         for name, array in arrays.items():
             target = self._arrays[name]
+            if self.graph.types[name].dtype == "bfloat16":  # which NumPy lacks
+                value = mx.nd.amp_cast(mx.nd.array(array.reshape(target.shape)), target.dtype)
+            else:
+                value = mx.nd.array(array.reshape(target.shape), dtype=target.dtype)
             # Unlike an assignment, a copy also takes filters that oneDNN has since reordered.
-            mx.nd.array(array.reshape(target.shape), dtype=target.dtype).copyto(target)
+            value.copyto(target)
         self.synchronize()
 
     def feed(self, inputs: Arrays) -> None:
@@ -90,6 +117,9 @@ class MXNetRunner(Runner):
         self._assign(weights)
         parameters = [self._arrays[name] for name in self.graph.parameters]
         self._update = _Update(self.target.optimizer, parameters, self._gradients, learning_rate)
+        if self._bound_scale is not None:
+            self._scale = LossScale(self.loss_scale)
+            self._bound_scale[:] = self.loss_scale
 
     def inference(self) -> None:
         self.executor.forward(is_train=False)
@@ -99,20 +129,36 @@ class MXNetRunner(Runner):
 
     def backward(self) -> None:
         self.executor.backward()
+        for running, latest, momentum in self._averages:
+            mx.nd.elemwise_add(momentum * running, (1 - momentum) * latest, out=running)
 
     def iteration(self) -> None:
         self.forward()
         self.backward()
-        self._update.apply()
+        if self._bound_scale is None:
+            self._update.apply()
+        elif self.target.optimizer.name != "none":
+            if is_finite := self._are_gradients_finite():
+                self._update.apply(self._scale.value)
+            if self._scale.record(is_finite):
+                self._bound_scale[:] = self._scale.value
+
+    def _are_gradients_finite(self) -> bool:
+        """It waits for the answer, as MXNet's own mixed precision does."""
+        answer = mx.nd.ones(1, self._context)
+        for start in range(0, len(self._gradients), _MOST_CHECKED_AT_ONCE):
+            some = self._gradients[start : start + _MOST_CHECKED_AT_ONCE]
+            mx.nd.multi_all_finite(*some, num_arrays=len(some), init_output=False, out=answer)
+        return bool(answer.asscalar())
 
     def synchronize(self) -> None:
         mx.nd.waitall()  # MXNet is asynchronous on the CPU too
 
     def outputs(self) -> Arrays:
-        return self._to_host(self.graph.outputs, self.executor.outputs)
+        return self._to_host(self.graph.outputs, self.executor.outputs[: len(self.graph.outputs)])
 
     def gradients(self) -> Arrays:
-        return self._to_host(self.graph.parameters, self._gradients)
+        return self._scale.removed_from(self._to_host(self.graph.parameters, self._gradients))
 
     def state(self) -> Arrays:
         return self._to_host(self.graph.state, (self._arrays[name] for name in self.graph.state))
@@ -145,8 +191,9 @@ class _Update:
             for weight, gradient in zip(parameters, gradients, strict=True)
         ]
 
-    def apply(self) -> None:
+    def apply(self, loss_scale: float = 1) -> None:
         self._steps += 1
+        self._loss_scale = loss_scale
         match self._name:
             case "sgd":
                 self._each(mx.nd.sgd_update, lr=self._rate, wd=self._decay)
@@ -165,7 +212,7 @@ class _Update:
         # The kernel's own decay reads the weight after it has changed it.
         if self._decay:
             for weight, gradient, _ in self._operands:
-                gradient += self._decay * weight
+                gradient += self._decay * self._loss_scale * weight
         self._each(mx.nd.nag_mom_update, lr=self._rate, momentum=MOMENTUM)
 
     def _adam(self) -> None:
@@ -179,5 +226,7 @@ class _Update:
         self._each(mx.nd.adam_update, lr=rate, beta1=first, beta2=second, epsilon=EPSILON * root)
 
     def _each(self, kernel: Any, **settings: float) -> None:
+        if self._loss_scale != 1:
+            settings["rescale_grad"] = 1 / self._loss_scale
         for operands in self._operands:
             kernel(*operands, out=operands[0], **settings)

@@ -5,30 +5,75 @@ from mxnet.name import Prefix
 from mxnet.symbol import Symbol
 
 from samegraph.contracts import Program, Source, Target
+from samegraph.graph.layout import Layout
 from samegraph.graph.model import Graph
 from samegraph.graph.tags import tag
+from samegraph.precisions import changes_types
 
-from . import dense, elementwise, norms, ranks, recurrent, reductions, spatial, tensors  # noqa: F401
-from .passes import may_fuse, with_dense_layers, with_scalars, with_shared_ties
+from . import dense, elementwise, norms, ranks, reductions, spatial, tensors  # noqa: F401
+from .attention import with_fused_attention
+from .editing import without_dead_nodes
+from .passes import (
+    changing_recurrences,
+    may_fuse,
+    with_dense_layers,
+    with_scalars,
+    with_shared_ties,
+)
+from .precision import NOT_IN_FLOAT64, check_precision, with_casts
+from .recurrent import with_weights_in_one
 from .storage import check_storable, stored_dtype, stored_shape
 from .table import OPERATORS
+from .transposes import with_moves_merged
+from .weights import with_constants_folded, with_parameters_packed
+
+# On CUDA the kernels ask for tensor cores whatever the type, which would narrow float32.
+_HAS_ATTENTION = (("cpu", "fp32"), ("cuda", "fp16"))
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    # oneDNN's Deconvolution can write through a null pointer in backward.
-    crashes = graph.training and target.device == "cpu"
-    graph = OPERATORS.lower(graph, avoided=["ConvTranspose"] if crashes else [])
-    check_storable(graph)
-    graph, layout = with_dense_layers(with_shared_ties(with_scalars(graph)))
+    graph = _lowered(graph, target)
+    check_precision(graph, target)
+    graph, layout = _for_kernels(graph, target)
+    graph = with_casts(graph, target.precision)
     names = {name: f"leaf{index}" for index, name in enumerate((*graph.inputs, *graph.weights))}
     leaves = {name: _variable(graph, name, handle) for name, handle in names.items()}
     outputs = OPERATORS.evaluate(graph, leaves, scope=lambda index, _: Prefix(tag(index)))
-    if graph.training:
-        outputs = [
-            sym.make_loss(output) if name == graph.loss else sym.stop_gradient(output)
-            for name, output in zip(graph.outputs, outputs, strict=True)
-        ]
+    if graph.loss:
+        outputs = _with_loss(outputs, graph.outputs.index(graph.loss), target.precision == "fp16")
     return Program(graph, (sym.Group(outputs), may_fuse(graph)), names, layout)
+
+
+def _lowered(graph: Graph, target: Target) -> Graph:
+    avoided = list(NOT_IN_FLOAT64) if target.precision == "fp64" else []
+    # oneDNN's Deconvolution can write through a null pointer in backward, and has only float32.
+    if target.device == "cpu" and (graph.training or changes_types(target.precision)):
+        avoided.append("ConvTranspose")
+    if not graph.training:
+        avoided += changing_recurrences(graph)
+    graph = OPERATORS.lower(graph, avoided)
+    check_storable(graph)
+    return graph
+
+
+def _for_kernels(graph: Graph, target: Target) -> tuple[Graph, Layout]:
+    graph = with_scalars(with_constants_folded(graph))
+    graph, layout = with_dense_layers(with_shared_ties(graph))
+    if (target.device, target.precision) in _HAS_ATTENTION:
+        graph = with_fused_attention(without_dead_nodes(graph))
+    graph = with_moves_merged(with_weights_in_one(graph))
+    if graph.training:
+        return with_parameters_packed(graph, layout)
+    return with_constants_folded(graph), layout
+
+
+def _with_loss(outputs: list[Symbol], place: int, is_scaled: bool) -> list[Symbol]:
+    """A scaled loss is one more output, after the graph's."""
+    heads = list(map(sym.stop_gradient, outputs))
+    if is_scaled:
+        return [*heads, sym.make_loss(outputs[place] * sym.var("loss_scale", shape=(1,)))]
+    heads[place] = sym.make_loss(outputs[place])
+    return heads
 
 
 def _variable(graph: Graph, name: str, handle: str) -> Symbol:

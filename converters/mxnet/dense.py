@@ -34,6 +34,10 @@ def matrix_product(a: Symbol, b: Symbol, *, types: list[TensorType]) -> Symbol:
     )
 
 
+OPERATORS.register("AttentionScores")(sym.contrib.interleaved_matmul_selfatt_qk)
+OPERATORS.register("AttentionMix")(sym.contrib.interleaved_matmul_selfatt_valatt)
+
+
 @OPERATORS.register("Dropout")
 def dropout(x: Symbol, *, ratio: float) -> Symbol:
     return sym.Dropout(x, p=ratio)

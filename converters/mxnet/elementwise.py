@@ -58,6 +58,8 @@ def _logic(kernel: Kernel) -> Kernel:
 
 
 def _converted(x: Symbol, dtype: str, wanted: str) -> Symbol:
+    if "bfloat16" in (dtype, wanted):
+        return sym.amp_cast(x, stored_dtype(wanted))
     return x if stored_dtype(dtype) == stored_dtype(wanted) else sym.cast(x, stored_dtype(wanted))
 
 

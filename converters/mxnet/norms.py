@@ -3,6 +3,8 @@
 from mxnet import sym
 from mxnet.symbol import Symbol
 
+from samegraph.graph.model import TensorType
+
 from .table import OPERATORS
 
 OPERATORS.register("Softmax")(sym.softmax)
@@ -10,7 +12,11 @@ OPERATORS.register("LogSoftmax")(sym.log_softmax)
 
 
 @OPERATORS.register("BatchNormalization")
-def batch_norm(*operands: Symbol, epsilon: float, momentum: float, training: bool) -> Symbol:
+def batch_norm(
+    *operands: Symbol, epsilon: float, momentum: float, training: bool, types: list[TensorType]
+) -> Symbol:
+    if types[0].dtype == "float64":  # the kernel would round it to float32, so the runner averages
+        momentum = 0
     # The mode is left to `forward`, because `use_global_stats` would turn cuDNN off.
     return sym.BatchNorm(*operands, eps=epsilon, momentum=momentum, fix_gamma=False)
 

@@ -3,11 +3,11 @@
 from collections import Counter
 from dataclasses import replace
 
-import numpy as np
-
 from samegraph.graph.layout import Layout
 from samegraph.graph.model import Graph, Node
+from samegraph.graph.shapes import GATES
 
+from .editing import makers_of
 from .elementwise import ARITHMETIC
 
 
@@ -17,7 +17,7 @@ def with_scalars(graph: Graph) -> Graph:
     numbers = {
         name: array.item()
         for name, array in graph.weights.items()
-        if array.size == 1 and array.dtype == np.float32 and name not in state
+        if array.size == 1 and array.dtype.kind == "f" and name not in state
     }
 
     def specialised(node: Node) -> Node:
@@ -48,7 +48,7 @@ def with_dense_layers(graph: Graph) -> tuple[Graph, Layout]:
     Other products cannot: in inference the kernel keeps the first weights that it sees.
     """
     fixed = _independent_of_inputs(graph)
-    makers = {node.output: node for node in graph.nodes}
+    makers = makers_of(graph)
     nodes = [_dense_layer(node, graph, fixed, makers) for node in graph.nodes]
     uses = Counter(name for node in nodes for name in node.inputs) + Counter(graph.outputs)
     turns = Counter(node.inputs[1] for node in nodes if node.attributes.get("turns_weight"))
@@ -67,9 +67,17 @@ def with_dense_layers(graph: Graph) -> tuple[Graph, Layout]:
 
 def may_fuse(graph: Graph) -> bool:
     """A fused convolution, too, keeps the first filters and batch norm scales that it sees."""
+    if any(kind.dtype == "float64" for kind in graph.types.values()):
+        return False  # the fused operators are oneDNN's, which lacks the type
     fixed = _independent_of_inputs(graph)
     layers = (*graph.nodes_of("Conv"), *graph.nodes_of("BatchNormalization"))
     return all(fixed.issuperset(node.inputs[1:]) for node in layers)
+
+
+def changing_recurrences(graph: Graph) -> list[str]:
+    """The kinds of recurrent layer with weights that depend on an input, and so cannot be kept."""
+    fixed = _independent_of_inputs(graph)
+    return [x.op for x in graph.nodes if x.op in GATES and not fixed.issuperset(x.inputs[1:4])]
 
 
 def _independent_of_inputs(graph: Graph) -> set[str]:

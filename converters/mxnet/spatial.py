@@ -1,22 +1,28 @@
 """Convolution, pooling and resizing."""
 
+from typing import Any
+
 import numpy as np
 from mxnet import sym
 from mxnet.symbol import Symbol
 
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints, halves
+from samegraph.graph.sketch import Tensor
 
 from .table import OPERATORS
 from .tensors import padded
 
 
-def _symmetric(x: Symbol, pads: Ints, value: float) -> tuple[Symbol, Ints]:
-    """The input and the one pad per axis that MXNet's operators take."""
+def is_even(pads: Ints) -> bool:
+    """MXNet's operators take one pad for both ends of an axis."""
     starts, ends = halves(pads)
-    if starts == ends:
-        return x, starts
-    return padded(x, pads, value), (0,) * len(starts)
+    return starts == ends
+
+
+@OPERATORS.rewrite("Conv", when=lambda *_, pads, **__: not is_even(pads))
+def pad_first(x: Tensor, *weights: Tensor, pads: Ints, **window: Any) -> Tensor:
+    return x.pad(*halves(pads)).apply("Conv", *weights, pads=(0,) * len(pads), **window)
 
 
 @OPERATORS.register("Conv")
@@ -32,14 +38,13 @@ def conv(
     groups: int,
     filters: int,
 ) -> Symbol:
-    x, pad = _symmetric(x, pads, 0)
     return sym.Convolution(
         x,
         w,
         b,
         kernel=kernel,
         stride=strides,
-        pad=pad,
+        pad=halves(pads)[0],
         dilate=dilations,
         num_group=groups,
         num_filter=filters,
@@ -80,13 +85,13 @@ def conv_transpose(
 
 @OPERATORS.register("MaxPool")
 def max_pool(x: Symbol, *, kernel: Ints, strides: Ints, pads: Ints) -> Symbol:
-    x, pad = _symmetric(x, pads, float(np.finfo(np.float32).min))
-    return sym.Pooling(x, pool_type="max", kernel=kernel, stride=strides, pad=pad)
+    if not is_even(pads):
+        x, pads = padded(x, pads, float(np.finfo(np.float32).min)), (0,) * len(pads)
+    return sym.Pooling(x, pool_type="max", kernel=kernel, stride=strides, pad=halves(pads)[0])
 
 
 def _averages_natively(x: TensorType, *, kernel: Ints, pads: Ints, **_: object) -> bool:
-    starts, ends = halves(pads)
-    return starts == ends and all(pad < size for pad, size in zip(starts, kernel, strict=True))
+    return is_even(pads) and all(pad < size for pad, size in zip(pads, kernel, strict=False))
 
 
 @OPERATORS.register("AveragePool", when=_averages_natively)

@@ -4,7 +4,9 @@ A boolean is a float32 0 or 1. A scalar is flat, and so is a tensor with too man
 """
 
 import math
+from typing import Any
 
+import numpy as np
 from mxnet import sym
 from mxnet.symbol import Symbol
 
@@ -14,6 +16,7 @@ from samegraph.graph.padding import Ints
 
 MOST_STORED_AXES = 6
 _DTYPES = ("bool", "float16", "float32", "float64", "int8", "int32", "int64", "uint8")
+_STORED_AS = {"bool": "float32", "bfloat16": np.dtype([("bfloat16", np.uint16)])}
 _MOST_ELEMENTS = 2**31 - 2  # its wheels index with 32 bits
 
 
@@ -21,8 +24,8 @@ def stored_shape(shape: Ints) -> tuple[int, ...]:
     return tuple(shape) if 0 < len(shape) <= MOST_STORED_AXES else (math.prod(shape),)
 
 
-def stored_dtype(dtype: str) -> str:
-    return "float32" if dtype == "bool" else dtype
+def stored_dtype(dtype: str) -> Any:
+    return _STORED_AS.get(dtype, dtype)
 
 
 def check_storable(graph: Graph) -> None:

@@ -1,0 +1,118 @@
+"""What MXNet computes in each precision, and the casts for the half ones."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+import mxnet as mx
+
+from samegraph.contracts import Target
+from samegraph.errors import Unsupported
+from samegraph.graph.model import Graph, Node
+from samegraph.graph.precision import mixed
+from samegraph.graph.work import PRODUCTS
+from samegraph.precisions import HALF_TYPES
+
+from .editing import makers_of, readings
+from .spatial import is_even
+from .storage import stored_dtype
+from .weights import with_constants_folded
+
+# Their kernels refuse float64, or round something to float32.
+NOT_IN_FLOAT64 = (
+    *("Clip", "Elu", "Gelu", "HardSigmoid", "LeakyRelu"),
+    *("GroupNormalization", "LRN", "Resize", "RNN"),
+)
+_AS_CANONICAL = {"FullyConnected": "Gemm", "AttentionScores": "MatMul", "AttentionMix": "MatMul"}
+_PRODUCTS_IN_BFLOAT16 = ("Conv", "FullyConnected")
+_FOLLOW_IN_BFLOAT16 = (
+    *("AveragePool", "BatchNormalization", "Concat", "GlobalAveragePool", "Reshape"),
+    *("Elu", "Gelu", "LeakyRelu", "Relu", "Sigmoid", "Tanh"),
+)
+_ORIGINAL = "as converted"
+
+
+def check_precision(graph: Graph, target: Target) -> None:
+    match target.precision, target.device:
+        case "fp16", "cpu":
+            raise Unsupported("MXNet has no float16 convolution or matrix product for the CPU")
+        case "bf16", "cuda":
+            raise Unsupported("MXNet has bfloat16 only on the CPU")
+        case "bf16", _ if graph.training:
+            raise Unsupported("MXNet computes a dense layer's gradients in float32, not bfloat16")
+        case "bf16", _ if not _has_bfloat16():
+            raise Unsupported("MXNet's oneDNN has bfloat16 only for processors with AVX-512")
+        case "fp64", _ if graph.training and graph.nodes_of("Erf"):
+            raise Unsupported(
+                "MXNet's gradient of Erf, and so of GELU, is only as exact as float32"
+            )
+
+
+@cache
+def _has_bfloat16() -> bool:
+    x = mx.nd.amp_cast(mx.nd.ones((1, 1, 1, 1)), dtype=stored_dtype("bfloat16"))
+    try:
+        mx.nd.Convolution(x, x.copy(), kernel=(1, 1), num_filter=1, no_bias=True).wait_to_read()
+    except mx.MXNetError:
+        return False
+    return True
+
+
+def with_casts(graph: Graph, precision: str) -> Graph:
+    """The shared pass decides, with each node disguised as the canonical one that acts like it."""
+    if precision not in HALF_TYPES:
+        return graph
+    disguise = _in_bfloat16(graph) if precision == "bf16" else _in_float16
+    nodes = tuple(
+        replace(node, op=disguise(node), attributes=node.attributes | {_ORIGINAL: node})
+        for node in graph.nodes
+    )
+    graph = mixed(replace(graph, nodes=nodes), precision)
+    return with_constants_folded(replace(graph, nodes=tuple(map(_revealed, graph.nodes))))
+
+
+def _revealed(node: Node) -> Node:
+    original = node.attributes.get(_ORIGINAL, node)
+    return replace(node, op=original.op, attributes=original.attributes)
+
+
+def _in_float16(node: Node) -> str:
+    if node.op == "WithScalar":
+        return str(node.attributes["op"])
+    return _AS_CANONICAL.get(node.op, node.op)
+
+
+def _in_bfloat16(graph: Graph) -> Callable[[Node], str]:
+    """Only oneDNN has the type. MXNet's own kernels refuse it, or crash."""
+    ops = {node.op for node in graph.nodes}
+    if lacking := ops.intersection(PRODUCTS).difference(_PRODUCTS_IN_BFLOAT16):
+        raise Unsupported(
+            "MXNet has bfloat16 only for convolutions and products by weights,"
+            f" and not for this model's {', '.join(sorted(lacking))}"
+        )
+    makers, read = makers_of(graph), readings(graph)
+
+    def disguise(node: Node) -> str:
+        if node.op in _PRODUCTS_IN_BFLOAT16 or _is_on_onednn(node, graph, makers, read):
+            return _AS_CANONICAL.get(node.op, node.op)
+        return "in float32"
+
+    return disguise
+
+
+def _is_on_onednn(node: Node, graph: Graph, makers: dict[str, Node], read: Counter[str]) -> bool:
+    shapes = {graph.types[name].shape for name in node.inputs}
+    if any(len(graph.types[name].shape) not in (2, 4) for name in (node.inputs[0], node.output)):
+        return False
+    match node.op:
+        case "Add":
+            return len(shapes) == 1
+        case "MaxPool":
+            return is_even(node.attributes["pads"])
+        case "Clip":  # which oneDNN has only as the end of a convolution
+            maker, bounds = makers.get(node.inputs[0]), node.attributes
+            return bool(
+                maker and maker.op == "Conv" and read[maker.output] == 1 and not bounds["low"]
+            )
+    return node.op in _FOLLOW_IN_BFLOAT16
