@@ -48,7 +48,7 @@ def create(program: Program, target: Target) -> Runner:
 
 
 def _settings(target: Target) -> dict[str, Any]:
-    return precision.FULL_PRECISION | {
+    return precision.settings(target.precision) | {
         "PERFORMANCE_HINT": "LATENCY",
         "NUM_STREAMS": 1,
         "INFERENCE_NUM_THREADS": target.threads,
@@ -116,7 +116,7 @@ class InferenceRunner(Runner):
             settings = _settings(target) | {"PERF_COUNT": self.counts_time}
             self.compiled = core.compile_model(model, _DEVICE, settings)
             self._request = self.compiled.create_infer_request()
-        precision.check_compiled(self.compiled, model)
+        precision.check_compiled(self.compiled, model, target.precision)
         if (threads := self.compiled.get_property("INFERENCE_NUM_THREADS")) != target.threads:
             self.caveat = f"OpenVINO takes {threads} of the {target.threads} threads asked for"
 

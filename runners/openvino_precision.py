@@ -1,4 +1,7 @@
-"""Holds OpenVINO to a model's element types, which it would narrow without a word."""
+"""Holds OpenVINO to the precision asked for, which it would change without a word.
+
+It drops a model's casts. Half precision is a setting, by which it places its own.
+"""
 
 from typing import Any
 
@@ -8,11 +11,12 @@ import openvino as ov
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Array, Arrays
 
-FULL_PRECISION: dict[str, Any] = {
-    "INFERENCE_PRECISION_HINT": ov.Type.f32,
-    "KV_CACHE_PRECISION": ov.Type.f32,
-    "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
-}
+_HINT = "INFERENCE_PRECISION_HINT"
+_HINTS = {"fp16": ov.Type.f16, "bf16": ov.Type.bf16}
+_PRODUCTS = (
+    *("Convolution", "Deconvolution", "FullyConnected", "MatMul", "RNNCell", "RNNSeq"),
+    "ScaledDotProductAttention",
+)
 _AS_INT32 = "OpenVINO computes int64 as int32"
 _NUMPY_TYPES = {"boolean", "f16", "f32", "f64"} | {
     f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)
@@ -21,6 +25,11 @@ _HALF_TYPES = {"bf16", "f16"}
 _ONLY_STORE = ("Const", "Constant", "Convert", "Input", "Output", "Reorder")
 _PASS_VALUES_ON = ("Concat", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _TAKE_BOUNDS = ("Slice", "StridedSlice")
+
+
+def settings(precision: str) -> dict[str, Any]:
+    kind = _HINTS.get(precision, ov.Type.f32)
+    return {_HINT: kind, "KV_CACHE_PRECISION": kind, "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
 
 
 def check_model(model: ov.Model) -> None:
@@ -36,16 +45,23 @@ def check_model(model: ov.Model) -> None:
             raise Unsupported(f"{_AS_INT32}, and {reader} reads a constant that does not fit")
 
 
-def check_compiled(compiled: ov.CompiledModel, model: ov.Model) -> None:
+def check_compiled(compiled: ov.CompiledModel, model: ov.Model, precision: str) -> None:
     """The settings are only hints, so ask what became of them, and of each kernel."""
-    for setting, wanted in FULL_PRECISION.items():
+    half = _HINTS.get(precision)
+    if half is not None and compiled.get_property(_HINT) != half:
+        raise Unsupported(f"OpenVINO has no {precision} for this processor")
+    for setting, wanted in settings(precision).items():
         if (found := compiled.get_property(setting)) != wanted:
             raise Unsupported(f"OpenVINO would lower the precision: its {setting} is {found}")
     computed = (node for node in model.get_ops() if node.get_type_name() != "Constant")
     own = {port.element_type.get_type_name() for node in computed for port in node.outputs()}
     for node in compiled.get_runtime_model().get_ordered_ops():
         layer, kind = (node.rt_info[key].astype(str) for key in ("layerType", "runtimePrecision"))
-        if kind in _HALF_TYPES - own and layer not in _ONLY_STORE:
+        if half is None:
+            is_wrong = kind in _HALF_TYPES - own and layer not in _ONLY_STORE
+        else:
+            is_wrong = layer in _PRODUCTS and kind != half.get_type_name()
+        if is_wrong:
             raise Unsupported(f"OpenVINO would compute {node.friendly_name} in {kind}")
 
 

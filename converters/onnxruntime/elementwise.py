@@ -49,8 +49,8 @@ def gelu(x: str, *, approximate: str) -> Call:
 
 
 @in_both("Clip")
-def clip(x: str, *, low: float, high: float) -> Call:
-    return Call("Clip", (x, np.array(low, np.float32), np.array(high, np.float32)))
+def clip(x: str, *, low: float, high: float, types: list[TensorType]) -> Call:
+    return Call("Clip", (x, *(np.array(bound, types[0].dtype) for bound in (low, high))))
 
 
 @in_both("Cast")

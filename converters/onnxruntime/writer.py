@@ -35,6 +35,8 @@ def serialised(graph: Graph, table: OperatorTable, opset: int, names: dict[str, 
 
 
 def element_type(dtype: str) -> int:
+    if dtype == "bfloat16":  # which NumPy lacks
+        return int(onnx.TensorProto.BFLOAT16)
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 

@@ -1,6 +1,7 @@
 """OpenVINO reads ONNX itself: a user's own file, or else the graph written as ONNX again."""
 
 from samegraph.contracts import Program, Source, Target
+from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 
 from ..onnxruntime.writer import serialised
@@ -11,6 +12,8 @@ _OPSET = 21
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
+    if target.precision == "fp64":
+        raise Unsupported("OpenVINO computes float64 as float32")
     if source and source.file:
         return Program(graph, source.file, {})
     graph = OPERATORS.lower(graph)

@@ -11,10 +11,12 @@ import onnx
 import onnxruntime as ort
 
 from samegraph.contracts import Event, Profiler, Program, Runner, Target
+from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 from samegraph.reading.file import node_name
 
-from ..onnxruntime import InferenceRunner, open_session
+from ..onnxruntime import InferenceRunner
+from ..onnxruntime_sessions import open_session
 from .onnxruntime_fusions import place_kernels
 from .timeline import LAUNCH_TIMES
 
@@ -22,6 +24,8 @@ _SUFFIX = "_kernel_time"
 
 
 def create(graph: Graph, program: Program, target: Target) -> Profiler:
+    if target.device == "mps":
+        raise Unsupported("Core ML runs the whole model as one of ONNX Runtime's nodes")
     return SessionProfiler(graph, program, target, InferenceRunner)
 
 

@@ -15,6 +15,8 @@ class Recipe:
     """What its wheels expect of Linux. Where one is missing, conda-forge's is used."""
     newest_gpu: int | None = None
     """The major compute capability beyond which its wheels hold no code."""
+    stubs: tuple[str, ...] = ()
+    """Its packages that the index has only as a script, which fetches the maker's wheel."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,10 @@ TENSORFLOW = Framework(
             newest_python=13,
         ),
         "cuda": Recipe("tensorflow-cuda", ("tensorflow[and-cuda]==2.22.0", _KERAS), 13),
+        # Apple's plug-in does not load into the later releases.
+        "mps": Recipe(
+            "tensorflow-metal", ("tensorflow==2.18.1", "tensorflow-metal==1.2.0", _KERAS), 12
+        ),
     },
     # By itself TensorFlow turns oneDNN on only for some processors.
     {"TF_ENABLE_ONEDNN_OPTS": "1"},
@@ -100,24 +106,25 @@ MXNET = Framework(
             newest_gpu=8,
         ),
     },
-    {"MXNET_CUDA_ALLOW_TENSOR_CORE": "0"},
+    # cuDNN's fastest algorithm, as in the others. By itself MXNet limits the workspace.
+    {"MXNET_CUDNN_AUTOTUNE_DEFAULT": "2"},
 )
+_ONNXRUNTIME = Recipe("onnxruntime", ("onnxruntime==1.32.0", "onnx==1.24.0"), newest_python=14)
+_ONNXRUNTIME_GPU = ("onnxruntime-gpu[cuda,cudnn]==1.32.0", "onnx==1.24.0")
 ONNXRUNTIME = Framework(
     "onnxruntime",
     ("onnxruntime", "onnx"),
     {
-        "cpu": Recipe("onnxruntime", ("onnxruntime==1.32.0", "onnx==1.24.0"), newest_python=14),
-        "cuda": Recipe(
-            "onnxruntime-cuda",
-            ("onnxruntime-gpu[cuda,cudnn]==1.32.0", "onnx==1.24.0"),
-            newest_python=14,
-        ),
+        "cpu": _ONNXRUNTIME,
+        "cuda": Recipe("onnxruntime-cuda", _ONNXRUNTIME_GPU, newest_python=14),
+        "mps": _ONNXRUNTIME,
     },
 )
-TENSORRT = replace(
-    ONNXRUNTIME,
-    name="onnxruntime-tensorrt",
-    recipes={"cuda": ONNXRUNTIME.recipes["cuda"]},
+_TENSORRT = ("tensorrt-cu13-libs==10.16.1.11",)  # the provider is linked to version 10
+TENSORRT = Framework(
+    "onnxruntime-tensorrt",
+    (*ONNXRUNTIME.modules, "tensorrt_libs"),
+    {"cuda": Recipe("onnxruntime-tensorrt", _ONNXRUNTIME_GPU + _TENSORRT, 14, stubs=_TENSORRT)},
     sibling="onnxruntime",
 )
 _BESIDE_TRAINING = ("onnx==1.16.2", "numpy==1.26.4")

@@ -12,7 +12,7 @@ import numpy as np
 from samegraph.errors import Unsupported, summary
 from samegraph.measuring.profiling import take_profile
 from samegraph.parity.evidence import Evidence
-from samegraph.parity.observation import OUTPUT, observe
+from samegraph.parity.observation import GRADIENT, OUTPUT, observe
 from samegraph.plugins import load_plugin
 from samegraph.workers import backend_service, reference_service
 
@@ -87,6 +87,25 @@ class Service(backend_service.Service, reference_service.Service):
             executable.runner.inference()
             results.append(executable.outputs())
         return [{name: [x.dtype.name, x.tolist()] for name, x in each.items()} for each in results]
+
+    def load_without_probe(self, **arguments):
+        with mock.patch.object(backend_service, "check_arithmetic"):
+            return self.load(**arguments)
+
+    def steps_around_an_overflow(self, rate):
+        """The largest change to a weight by a step that overflows, and the next step's error."""
+        executable, weights = self._builder.build(self._graph), self._graph.weights
+        batch = self._handle.batch(self._graph, 0)
+        gradients = observe(executable, batch)[GRADIENT]
+        executable.restart(learning_rate=rate)
+        distances = []
+        for inputs, taken in [({"input": np.full_like(batch["input"], np.inf)}, 0), ({}, rate)]:
+            executable.feed(batch | inputs)
+            executable.runner.iteration()
+            state = executable.state()
+            errors = [state[name] - weights[name] + taken * x for name, x in gradients.items()]
+            distances.append(float(np.max([np.abs(error).max() for error in errors])))
+        return distances
 
     def openvino_settings(self, names, overrides):
         """What the compiled model says of itself, had the runner asked for `overrides` too."""

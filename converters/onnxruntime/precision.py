@@ -1,0 +1,43 @@
+"""What ONNX Runtime computes in each precision."""
+
+from samegraph.contracts import Target
+from samegraph.errors import Unsupported
+from samegraph.graph.model import Graph
+from samegraph.graph.precision import mixed
+from samegraph.precisions import HALF_TYPES
+
+_NOT_IN_FLOAT64_ON_CPU = (
+    *("AveragePool", "Elu", "Gelu", "GroupNormalization", "HardSigmoid", "HardSwish", "LeakyRelu"),
+    *("GRU", "LRN", "LSTM", "Resize", "RNN", "Softplus"),
+)
+_NOT_IN_BFLOAT16 = ("Clip", "Elu", "GlobalAveragePool", "LeakyRelu", "MaxPool", "Pad")
+
+
+def check_precision(graph: Graph, target: Target) -> None:
+    convolves = graph.nodes_of("Conv") or graph.nodes_of("ConvTranspose")
+    match target.precision, target.device:
+        case "fp16", "cpu":
+            raise Unsupported("ONNX Runtime's CPU provider computes float16 products in float32")
+        case "bf16", "cpu":
+            raise Unsupported("ONNX Runtime's CPU provider has no bfloat16 products")
+        case "bf16" | "fp64", "mps":
+            raise Unsupported(f"Core ML has no {target.precision}")
+        case "bf16", _ if graph.training and convolves:
+            raise Unsupported("ONNX Runtime's training release has no bfloat16 convolution")
+        case "fp64", _ if graph.training:
+            raise Unsupported("ONNX Runtime has no float64 kernels for its loss and optimisers")
+        case "fp64", "cpu" if convolves:
+            raise Unsupported("ONNX Runtime's CPU provider has no float64 convolution")
+
+
+def lacking(graph: Graph, target: Target) -> tuple[str, ...]:
+    """The operators to decompose, for want of a kernel."""
+    if graph.training and target.precision in HALF_TYPES:
+        return ("GRU", "LSTM")  # they train only on the CPU, in float32
+    return _NOT_IN_FLOAT64_ON_CPU if (target.precision, target.device) == ("fp64", "cpu") else ()
+
+
+def with_casts(graph: Graph, precision: str) -> Graph:
+    # Batch norm wants its statistics in the type of its input.
+    in_float32 = ("BatchNormalization", *(_NOT_IN_BFLOAT16 if precision == "bf16" else ()))
+    return mixed(graph, precision, in_float32)
