@@ -1,6 +1,6 @@
 """Keras's steps on TensorFlow: each a `tf.function`, which on a GPU goes through XLA."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -10,12 +10,14 @@ from samegraph.errors import Unavailable
 from samegraph.graph.model import Arrays
 
 from .keras_steps import KerasRunner
+from .tensorflow_kernels import caveat_for, explained
 
 _GPU = "GPU:0"
 
 
 def configure(target: Target) -> None:
-    pass
+    if target.device == "mps":
+        raise Unavailable("Keras on TensorFlow runs on the CPU and on CUDA only")
 
 
 class Steps(KerasRunner):
@@ -23,9 +25,20 @@ class Steps(KerasRunner):
         super().__init__(program, target)
         self._on_gpu = target.device == "cuda"
         self.compiles = self._on_gpu and not self.model.has_cudnn_layers
-        traced = partial(tf.function, autograph=False, jit_compile=self.compiles)
-        self._predict = traced(lambda batch: self.model(batch))
-        self._record, self._train = traced(self._forward_step), traced(self._train_step)
+        self._predict, self._record, self._train = map(
+            self._traced, (self.model, self._forward_step, self._train_step)
+        )
+        self._differentiate = explained(self._backward_step)
+
+    def _traced(self, step: Callable[[list[tf.Tensor]], Any]) -> Callable[..., Any]:
+        def watched(batch: list[tf.Tensor]) -> Any:
+            results = step(batch)
+            if self._on_gpu and not self.compiles:
+                operations = tf.compat.v1.get_default_graph().get_operations()
+                self.caveat = caveat_for(operations, "GPU") or self.caveat
+            return results
+
+        return explained(tf.function(watched, autograph=False, jit_compile=self.compiles))
 
     def _forward_step(self, batch: list[tf.Tensor]) -> list[tf.Tensor]:
         """Only the loss has a gradient, and only by the weights."""
@@ -64,7 +77,7 @@ class Steps(KerasRunner):
             self.results = self._record(self.batch)
 
     def backward(self) -> None:
-        self.scaled_gradients = self._backward_step(self._tape, self.results[self.loss_index])
+        self.scaled_gradients = self._differentiate(self._tape, self.results[self.loss_index])
 
     def iteration(self) -> None:
         self.results, self.scaled_gradients = self._train(self.batch)

@@ -6,7 +6,7 @@ import keras
 
 from samegraph.contracts import Program, Source, Target
 from samegraph.errors import Unsupported
-from samegraph.graph.layout import Layout, channels_last
+from samegraph.graph.layout import channels_last
 from samegraph.graph.model import Graph
 from samegraph.graph.modes import pruned
 from samegraph.graph.precision import mixed
@@ -42,11 +42,8 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     _check_precision(target.device, target.precision)
     if not graph.training:
         graph = replace(graph, parameters=(), buffers=())  # constants, which lowering folds
-    graph = OPERATORS.lower(graph)
-    if target.data_format == "nhwc":
-        graph, layout = channels_last(graph)
-    else:
-        graph, layout = channels_first(graph), Layout()
+    arranged = channels_last if target.data_format == "nhwc" else channels_first
+    graph, layout = arranged(OPERATORS.lower(graph))
     graph = with_weights_prepared(mixed(graph, target.precision))
     if ON_TENSORFLOW:
         graph = broadcasting.with_sums_guarded(graph)
