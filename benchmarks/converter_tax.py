@@ -50,6 +50,7 @@ _PAIRS = {
     "tensorflow": _Pair("tensorflow", "in_tensorflow"),
     "mxnet": _Pair("mxnet", "in_gluon"),
     "jax": _Pair("jax", "in_jax"),
+    **{name: _Pair(name, "in_keras") for name in ("keras+tensorflow", "keras+jax", "keras+torch")},
     "pytorch+graph": _Pair("pytorch+graph", "pytorch", is_control=False),
     "onnx-tf": _IMPORTER,
     "onnx-tf-same-version": replace(_IMPORTER, in_others_python=True),
