@@ -49,6 +49,14 @@ def _with_axes_as_attribute(op: str) -> Callable[..., Tensor]:
 
 for _op in set(REDUCTIONS) - {"ReduceSum"}:
     _WRITTEN.rewrite(_op)(_with_axes_as_attribute(_op))
+# Unless told otherwise, the importer sums backwards. It also widens integers.
+_WRITTEN.register("SettledCumSum")(
+    lambda x, axis: Call("CumSum", (x, np.array(axis)), {"reverse": 0})
+)
+_WRITTEN.rewrite("CumSum", when=lambda x, axis: x.dtype == "int32")(
+    lambda x, axis: x.cast("int64").apply("CumSum", axis=axis).cast("int32")
+)
+_WRITTEN.rewrite("CumSum")(lambda x, axis: settled(x.apply("CumSum", axis=axis)))
 
 _LAYERS = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "LayerNormalization")
 _ROLES = ("weight", "bias", "running_mean", "running_var")
@@ -57,6 +65,7 @@ _ROLES = ("weight", "bias", "running_mean", "running_var")
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     model, losses = _parted(graph)
     model = _WRITTEN.lower(model)
+    _check_filters(model, graph.training)
     layers = _layers(model) if graph.training else []
     held = {name for node in layers for name in node.inputs[1:]}
     # Any other weight would become a buffer, with a copy for each reader, and never train.
@@ -92,18 +101,30 @@ def _parted(graph: Graph) -> tuple[Graph, Graph]:
     )
 
 
-def _layers(model: Graph) -> list[Node]:
-    """The nodes that become layers of `torch.nn`, with weights that are theirs alone."""
+def _check_filters(model: Graph, training: bool) -> None:
+    own = _own_weights(model) if training else model.weights.keys()
+    for node in model.nodes_of("Conv") + model.nodes_of("ConvTranspose"):
+        if not own >= set(node.inputs[1:]):
+            kind = "stored and, to train, not shared" if training else "stored"
+            raise Unsupported(f"onnx2torch needs the weights of {node.name} to be {kind}")
+
+
+def _own_weights(model: Graph) -> set[str]:
+    """The importer copies a weight for each reader, so one that trains may have only one."""
     readers = Counter(name for node in model.nodes for name in node.inputs)
-    state, layers = set(model.state), []
-    for node in (node for node in model.nodes if node.op in _LAYERS):
-        weights = node.inputs[1:]
-        is_own = all(x in model.weights and (readers[x] == 1 or x not in state) for x in weights)
-        if is_own and all(len(model.types[name].shape) == 1 for name in weights[1:]):
-            layers.append(node)
-        elif node.op.startswith("Conv") and not state.isdisjoint(weights):
-            raise Unsupported(f"onnx2torch cannot train {node.name}, whose weights are not its own")
-    return layers
+    return model.weights.keys() - {name for name in model.state if readers[name] > 1}
+
+
+def _layers(model: Graph) -> list[Node]:
+    """The nodes that become layers of `torch.nn`, which hold their weights."""
+    own = _own_weights(model)
+    return [
+        node
+        for node in model.nodes
+        if node.op in _LAYERS
+        and own.issuperset(node.inputs[1:])
+        and all(len(model.types[name].shape) == 1 for name in node.inputs[2:])
+    ]
 
 
 def _imported(model: Graph) -> fx.GraphModule:
@@ -146,7 +167,8 @@ def _tried(program: Program, target: Target) -> Program:
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        raise Unsupported(f"what onnx2torch makes of it does not run ({summary(error)})") from error
+        if "ZeroDivisionError" not in str(error):  # the trial's integers are all zero
+            raise Unsupported(f"onnx2torch's module does not run ({summary(error)})") from error
     return program
 
 

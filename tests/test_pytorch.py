@@ -139,6 +139,12 @@ def test_onnx2torch_trains_weights_that_it_would_copy_or_turn(lab):
     assert {"Gemm", "Tanh", "MatMul"} <= {kernel["op"] for kernel in kernels}
 
 
+def test_onnx2torch_sums_forwards(lab):
+    network = Network(6)
+    specimen = lab.specimen(network.add("CumSum", network.stored(1)))
+    passes(lab, specimen, "pytorch+onnx2torch", "infer")
+
+
 def test_a_compiled_module_is_checked_and_its_compilation_timed(lab, module):
     worker = lab.loaded(module("foldable"), "pytorch+compile", "infer")
     built = worker.call("build")
