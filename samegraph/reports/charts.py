@@ -10,7 +10,7 @@ from samegraph.reports.markup import add
 WIDTH = 520
 _INK, _FAINT, _GRID = "#1c2430", "#5b6675", "#e3e7ed"
 _LEFT, _RIGHT, _PLOT_HEIGHT = 62, 18, 220
-_LETTER = 6.4  # about the width of one, in pixels
+_LETTER = 7.0  # about the width of one in pixels, in a wide font such as DejaVu Sans
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _canvas(title: str, height: float) -> Element:
     svg = Element("svg", size | looks)
     add(svg, "title", title)
     add(svg, "rect", width=WIDTH, height=height, fill="white")
-    add(svg, "text", _cut(title, 66), x=8, y=18, fill=_INK, font_size=13, font_weight="bold")
+    add(svg, "text", _cut(title, 58), x=8, y=18, fill=_INK, font_size=13, font_weight="bold")
     return svg
 
 
