@@ -22,11 +22,20 @@ def _has_kernel(x: TensorType, **_: Any) -> bool:
     return x.dtype != "float64" or len(x.shape) == 4
 
 
+def _eigen_pads_faster(x: tf.Tensor, kernel: Ints, pads: Ints, setting: Setting) -> bool:
+    """oneDNN's pool needs a padded copy. Eigen's has a slow gradient, and one thread per sample."""
+    fits = len(kernel) == 2 and max(pads) < min(kernel) and x.dtype == tf.float32
+    is_even = x.shape[0] % setting.threads == 0
+    return fits and is_even and setting.on_onednn and not setting.training
+
+
 @OPERATORS.register("MaxPool", when=_has_kernel)
 def max_pool(
     x: tf.Tensor, *, kernel: Ints, strides: Ints, pads: Ints, setting: Setting
 ) -> tf.Tensor:
     padding = padding_of(setting.sizes(x.shape), kernel, strides, pads)
+    if not isinstance(padding, str) and _eigen_pads_faster(x, kernel, padding, setting):
+        return tf.nn.max_pool2d(x, kernel, strides, setting.widths(padding))
     x, padding = with_named_padding(x, padding, setting, x.dtype.min)
     window = {
         "ksize": setting.per_axis(kernel, 1),

@@ -18,7 +18,7 @@ _LARGEST_CONSTANT = 16 * 2**20
 def program_of(graph: Graph, target: Target, kernels: str) -> Program:
     graph, layout = (filters_last if target.data_format == "nchw" else channels_last)(graph)
     graph = with_splits(with_moves_folded(with_dense_layers(mixed(graph, target.precision))))
-    graph = Setting(target.data_format, graph.training, kernels).given_to(graph)
+    graph = Setting(target.data_format, graph.training, kernels, target.threads).given_to(graph)
     trained = graph.state if graph.training else ()
     parameters = set(graph.parameters)
     with tf.device("/CPU:0" if target.device == "cpu" else "/GPU:0"):

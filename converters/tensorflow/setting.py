@@ -20,6 +20,7 @@ class Setting:
     training: bool
     kernels: str
     """oneDNN or Eigen on the CPU, GPU, or XLA."""
+    threads: int
 
     @property
     def on_onednn(self) -> bool:
