@@ -18,6 +18,8 @@ from samegraph.errors import Unavailable, summary
 from samegraph.graph.model import Arrays
 from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
 
+PROFILER = "runners.profilers.jax"
+
 Weights = dict[str, Array]
 _BLAS = {"cpu": "XLA", "cuda": "cuBLAS", "mps": "MLX"}
 _STEPS_BEFORE_DOUBLING = 2000
@@ -41,7 +43,7 @@ def configure(target: Target) -> dict[str, Any]:
     return {"version": jax.__version__, "blas": _BLAS[target.device], "optax": optax.__version__}
 
 
-def create(program: Program, target: Target) -> Runner:
+def create(program: Program, target: Target) -> "JaxInferrer | JaxTrainer":
     return (JaxTrainer if program.graph.training else JaxInferrer)(program, target)
 
 

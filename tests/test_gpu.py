@@ -9,7 +9,7 @@ from samegraph.optimizers import OPTIMIZERS, Optimizer
 from samegraph.workers.backends import ALL
 
 pytestmark = pytest.mark.gpu
-BACKENDS_ON = [*(("cuda", backend) for backend in ALL), ("mps", "pytorch")]
+BACKENDS_ON = [*(("cuda", backend) for backend in (*ALL, "jax")), ("mps", "pytorch")]
 
 
 @pytest.fixture(params=BACKENDS_ON, ids="-".join)

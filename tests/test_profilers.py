@@ -101,6 +101,14 @@ def test_gradients_are_placed_at_their_nodes_and_updates_at_none(lab, branches, 
     assert {tuple(k.nodes) for k in profile.kernels if k.part == "update"} == {()}
 
 
+def test_xlas_fused_kernels_are_placed(lab, branches):
+    profile = profile_of(lab.loaded(branches, "jax", "train", optimizer=Optimizer("sgd")))
+    for node in ("stem", "wide", "head"):
+        assert {"convolution", "dot"} & {kernel.name for kernel in led_by(profile, node)}
+    assert led_by(profile, "wide", "backward")
+    assert {tuple(k.nodes) for k in profile.kernels if k.part == "update"} == {()}
+
+
 def test_without_its_optimiser_a_framework_shows_the_two_passes(lab, branches):
     worker = lab.loaded(branches, "onnxruntime", "train", optimizer=Optimizer("rmsprop"))
     profile = profile_of(worker)
