@@ -47,6 +47,12 @@ def test_the_faster_layout_is_kept(make, step_ms, free_bytes, winner, made):
     assert (ready.builder, times, make.made) == (winner, step_ms, made)
 
 
+def test_a_slow_spell_does_not_unseat_the_usual_layout(make, monkeypatch):
+    make.step_ms = {"nhwc": iter([9] * 5 + [1] * 9), "nchw": iter([2] * 14)}
+    monkeypatch.setattr(layouts, "time_block", lambda x, *_, **__: {"inference": [next(x.ms)]})
+    assert programs.fastest(["nhwc", "nchw"], make, 2**50)[1] == {"nhwc": 1, "nchw": 2}
+
+
 @pytest.mark.parametrize("free_bytes", [0, 2**50])
 def test_a_second_layout_that_fails_does_not_cost_the_first(make, free_bytes):
     make.step_ms = {"nhwc": 1}
