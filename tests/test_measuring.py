@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from samegraph.measuring import steal
 from samegraph.measuring.clock import time_block
 from samegraph.measuring.ranking import Record, fill_phases
 from samegraph.measuring.rounds import default_rounds, run_round
@@ -141,3 +142,14 @@ def test_an_interrupted_round_is_not_recorded():
     with pytest.raises(KeyboardInterrupt):
         run_round(group, random.Random(0))
     assert [each.record.rounds for each in group] == [{}, {}]
+
+
+@pytest.mark.parametrize(
+    ("stolen", "used", "warns"), [(3, 7, True), (0.5, 9.5, False), (0.1, 0.1, False)]
+)
+def test_time_that_the_host_withholds_is_told(monkeypatch, stolen, used, warns):
+    times = SimpleNamespace(steal=900.0, user=100.0, nice=0.0, system=0.0)
+    monkeypatch.setattr(steal.psutil, "cpu_times", lambda: times)
+    watch = steal.StealWatch()
+    times.steal, times.user = times.steal + stolen, times.user + used
+    assert bool(watch.warning()) == warns

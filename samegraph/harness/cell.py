@@ -17,6 +17,7 @@ from samegraph.measuring.percentiles import percentiles
 from samegraph.measuring.ranking import fill_phases
 from samegraph.measuring.rounds import calls_per_block, default_rounds, run_round
 from samegraph.measuring.statistics import LEAST_ROUNDS_FOR_INTERVAL
+from samegraph.measuring.steal import StealWatch
 from samegraph.reports.decoding import decoded
 from samegraph.results import Row
 from samegraph.workers.yardstick import Yardstick
@@ -166,12 +167,15 @@ class Cell:
                 closing(Yardstick(plan.target.threads, log)) as yardstick,
                 progress.measuring(f"Timing {rounds} rounds ({self._mode})", rounds),
             ):
+                watch = StealWatch()
                 for _ in range(rounds):
                     run_round(group, self._shuffler)
                     measured = yardstick.measure()
                     for member in group:
                         member.row.yardstick_ms += measured
                     progress.round_done()
+            if plan.device.kind == "cpu" and (warning := watch.warning()):
+                self._setting.warn(warning)
             for member in group:
                 member.finish()
         except KeyboardInterrupt:
