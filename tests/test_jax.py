@@ -4,7 +4,7 @@ import pytest
 
 from samegraph.optimizers import OPTIMIZERS, Optimizer
 from tests.support.networks import Network
-from tests.support.random_nodes import sheet
+from tests.support.random_nodes import Sheet, sheet
 
 
 def assert_passes(parity):
@@ -25,6 +25,14 @@ def test_parity_in_each_layout(lab, specimen, mode, data_format):
 def test_random_nodes(lab):
     """Their gradients take minutes to compile, and are left to `make measure-random_nodes`."""
     assert_passes(lab.judge(lab.specimen(sheet(0), batches=(None, None)), "jax", "infer"))
+
+
+@pytest.mark.parametrize(("mode", "batch"), [("infer", 2), ("infer", 8), ("train", 8)])
+def test_an_lstm_with_its_inputs_product_before_or_in_the_loop(lab, mode, batch):
+    made = Sheet(0)
+    weights = made.weight(2, 12, 2), made.weight(2, 12, 3), made.weight(2, 24)
+    made.add("LSTM", made.input(4, batch, 2), *weights, hidden_size=3, direction="bidirectional")
+    assert_passes(lab.judge(lab.specimen(made, batches=(None, None)), "jax", mode))
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)

@@ -64,6 +64,8 @@ def _with_settings(graph: Graph, images: Images, key: Array | None) -> Iterator[
     """Adds what the attributes lack. Batch norm's new statistics take the old ones' names."""
     for index, node in enumerate(graph.nodes):
         added: dict[str, Any] = {"images": images} if node.op in _ON_IMAGES else {}
+        if node.op in ("LSTM", "RNN"):
+            added["infers_on_cpu"] = images.on_cpu and not graph.training
         if node.op == "Dropout":
             added["key"] = jax.random.fold_in(key, index)
         further = node.inputs[3:] if node.attributes.get("training") else node.further

@@ -1,4 +1,4 @@
-"""Recurrent layers as scans. What does not depend on the step before is done outside the loop."""
+"""Recurrent layers as scans. The inputs' product is taken before the loop, where that is faster."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +15,7 @@ States = tuple[Array, ...]
 """The hidden state comes first."""
 Cell = Callable[[Array, States], States]
 """From the gates' inputs and the old states to the new states."""
+_FEWEST_ROWS_IN_LOOP = 5
 
 
 def _each_direction(run: Callable[..., Any], x: Array, *rest: Array) -> tuple[Array, Array]:
@@ -32,11 +33,22 @@ def _each_direction(run: Callable[..., Any], x: Array, *rest: Array) -> tuple[Ar
     return jnp.stack(sequences, 1), jnp.stack(lasts)
 
 
-def _additive(
-    cell: Cell, x: Array, w: Array, r: Array, bias: Array, hidden_bias: Array, first: States
-) -> Any:
+def _additive(cell: Cell, operands: tuple[Array, ...], infers_on_cpu: bool) -> tuple[Array, Array]:
     """A layer whose gates take the plain sum of the input's share and the state's."""
-    return _scanned(cell, r, matmul(x, w) + (bias + hidden_bias), first)
+
+    def run(x: Array, w: Array, r: Array, bias: Array, hidden_bias: Array, first: States) -> Any:
+        bias = bias + hidden_bias
+        if not infers_on_cpu or x.shape[1] < _FEWEST_ROWS_IN_LOOP:
+            return _scanned(cell, r, matmul(x, w) + bias, first)
+
+        def step(states: States, given: Array) -> tuple[States, Array]:
+            # XLA runs the two products side by side, which beats splitting one among its threads.
+            states = cell(jnp.matmul(given, w) + jnp.matmul(states[0], r) + bias, states)
+            return states, states[0]
+
+        return lax.scan(step, first, x)
+
+    return _each_direction(run, *operands)
 
 
 def _scan(cell: Cell, r: Array, shares: Array, first: States) -> Any:
@@ -65,9 +77,9 @@ _scanned.defvjp(_scan_keeping, _scan_gradients)
 
 
 @OPERATORS.register("RNN")
-def rnn(*operands: Array, activation: str) -> Array:
+def rnn(*operands: Array, activation: str, infers_on_cpu: bool) -> Array:
     bend = jax.nn.relu if activation == "Relu" else jnp.tanh
-    return _each_direction(partial(_additive, lambda gate, _: (bend(gate),)), *operands)[0]
+    return _additive(lambda gate, _: (bend(gate),), operands, infers_on_cpu)[0]
 
 
 def _lstm_cell(gates: Array, states: States) -> States:
@@ -77,8 +89,8 @@ def _lstm_cell(gates: Array, states: States) -> States:
 
 
 @OPERATORS.register("LSTM")
-def lstm(*operands: Array, cell: bool) -> Any:
-    sequence, last_cell = _each_direction(partial(_additive, _lstm_cell), *operands)
+def lstm(*operands: Array, cell: bool, infers_on_cpu: bool) -> Any:
+    sequence, last_cell = _additive(_lstm_cell, operands, infers_on_cpu)
     return (sequence, last_cell) if cell else sequence
 
 
