@@ -103,7 +103,7 @@ def test_gradients_are_placed_at_their_nodes_and_updates_at_none(lab, branches, 
 
 def test_xlas_fused_kernels_are_placed(lab, branches):
     profile = profile_of(lab.loaded(branches, "jax", "train", optimizer=Optimizer("sgd")))
-    for node in ("stem", "wide", "head"):
+    for node in ("stem", "narrow", "wide"):
         assert {"convolution", "dot"} & {kernel.name for kernel in led_by(profile, node)}
     assert led_by(profile, "wide", "backward")
     assert {tuple(k.nodes) for k in profile.kernels if k.part == "update"} == {()}

@@ -54,7 +54,8 @@ class JaxProfiler(Profiler):
 
     def record(self, step: Callable[[], None], count: int) -> list[list[Event]]:
         kernels = _kernels(self.runner.compiled_step().as_text(), self.program.graph)
-        starts, events = [], []
+        starts: list[float] = []
+        events: list[Event] = []
         for plane in _traced(step, count).planes:
             is_chosen = self.target.device == "cpu" or plane.name.startswith("/device:")
             for line in plane.lines:
