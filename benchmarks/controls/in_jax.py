@@ -174,7 +174,7 @@ def _initialised(shapes: Any, seed: int) -> Any:
             return np.full(weight.shape, path[-1].key in ("scale", "var"), np.float32)
         gain = 2 if weight.ndim == 4 else 1  # or activations would fade towards denormals
         deviation = math.sqrt(gain * weight.shape[-1] / weight.size)
-        return random.normal(0, deviation, weight.shape).astype(np.float32)
+        return np.asarray(random.normal(0, deviation, weight.shape), np.float32)
 
     return jax.device_put(jax.tree.map_with_path(values, shapes))
 
