@@ -12,6 +12,7 @@ from jax import Array, lax
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints, halves, spans
 
+from .broadcasting import add
 from .dense import matmul
 from .table import OPERATORS
 from .windows import Images, Window, total, unfused, widened
@@ -26,7 +27,7 @@ def _axis_names(images: Images, rank: int, filter_axes: str) -> tuple[str, str, 
 
 
 def _biased(y: Array, b: Array | None, images: Images) -> Array:
-    return y if b is None else y + images.by_channel(b, y.ndim)
+    return y if b is None else add(y, images.by_channel(b, y.ndim))
 
 
 @OPERATORS.register("Conv")

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .broadcasting import add
 from .table import OPERATORS
 
 
@@ -18,7 +19,7 @@ def matmul(a: Array, b: Array) -> Array:
 @OPERATORS.register("Gemm")
 def gemm(x: Array, w: Array, b: Array | None = None, *, transpose_b: bool) -> Array:
     y = matmul(x, w.T if transpose_b else w)
-    return y if b is None else y + b
+    return y if b is None else add(y, b)
 
 
 @OPERATORS.register("Dropout")

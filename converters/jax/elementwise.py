@@ -7,25 +7,27 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .broadcasting import add, multiply, subtract
 from .table import OPERATORS
 
 _SAME_NAME = (
-    *("Abs", "Add", "Ceil", "Cos", "Equal", "Exp", "Floor", "IsNaN", "Less", "Log", "Pow"),
+    *("Abs", "Ceil", "Cos", "Equal", "Exp", "Floor", "IsNaN", "Less", "Log", "Pow"),
     *("Sign", "Sin", "Sqrt", "Tanh", "Where"),
 )
 _OTHER_NAME = {
+    "Add": add,
     "And": jnp.logical_and,
     "Erf": lax.erf,
     "LessOrEqual": jnp.less_equal,
     "Max": jnp.maximum,
     "Min": jnp.minimum,
-    "Mul": jnp.multiply,
+    "Mul": multiply,
     "Neg": jnp.negative,
     "Not": jnp.logical_not,
     "Or": jnp.logical_or,
     "Sigmoid": jax.nn.sigmoid,
     "Softplus": jax.nn.softplus,
-    "Sub": jnp.subtract,
+    "Sub": subtract,
 }
 for _op, _function in ({op: getattr(jnp, op.lower()) for op in _SAME_NAME} | _OTHER_NAME).items():
     OPERATORS.register(_op)(_function)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .broadcasting import add
 from .dense import matmul
 from .table import OPERATORS
 
@@ -39,7 +40,7 @@ def _additive(cell: Cell, operands: tuple[Array, ...], infers_on_cpu: bool) -> t
     def run(x: Array, w: Array, r: Array, bias: Array, hidden_bias: Array, first: States) -> Any:
         bias = bias + hidden_bias
         if not infers_on_cpu or x.shape[1] < _FEWEST_ROWS_IN_LOOP:
-            return _scanned(cell, r, matmul(x, w) + bias, first)
+            return _scanned(cell, r, add(matmul(x, w), bias), first)
 
         def step(states: States, given: Array) -> tuple[States, Array]:
             # XLA runs the two products side by side, which beats splitting one among its threads.
@@ -114,6 +115,6 @@ def gru(*operands: Array, linear_before_reset: bool) -> Array:
             h = candidate + update * (h - candidate)
             return (h,), h
 
-        return lax.scan(step, first, matmul(x, w) + bias)
+        return lax.scan(step, first, add(matmul(x, w), bias))
 
     return _each_direction(run, *operands)[0]

@@ -8,12 +8,13 @@ from jax import Array, lax
 
 from samegraph.graph.padding import Ints, halves
 
+from .broadcasting import expand
 from .table import OPERATORS
 
 # As methods, so that NumPy rearranges a frozen weight once.
 OPERATORS.register("Reshape")(lambda x, shape: x.reshape(shape))
 OPERATORS.register("Transpose")(lambda x, perm: x.transpose(perm))
-OPERATORS.register("Expand")(lambda x, shape: jnp.broadcast_to(x, shape))
+OPERATORS.register("Expand")(expand)
 OPERATORS.register("Concat")(lambda *parts, axis: jnp.concatenate(parts, axis))
 OPERATORS.register("Slice")(lambda x, starts, ends, steps: lax.slice(x, starts, ends, steps))
 OPERATORS.register("Gather")(lambda x, indices, axis: jnp.take(x, indices, axis, mode="wrap"))

@@ -1,5 +1,6 @@
-"""Sums, and the broadcasts that TensorFlow cannot make or fuses wrongly."""
+"""Sums, and the broadcasts that TensorFlow cannot make or fuses wrongly, or JAX rounds badly."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from samegraph.graph.model import Graph, TensorType
 from samegraph.graph.shapes import BROADCASTING, Shape, broadcast
 from samegraph.graph.sketch import Tensor
 
-from .table import ON_TENSORFLOW, OPERATORS
+from .table import ON_JAX, ON_TENSORFLOW, OPERATORS
 
 MOST_AXES = 5
 """In several of TensorFlow's kernels."""
@@ -30,12 +31,23 @@ for _op in BROADCASTING:
     OPERATORS.rewrite(_op, when=_has_too_many_axes)(partial(_at_full_size, _op))
 
 
+def widely(function: Callable[..., Any], *operands: Any) -> Any:
+    """XLA would sum the gradient of a half-precision broadcast in that precision, and lose it."""
+    if not ON_JAX or operands[0].dtype.itemsize != 2:
+        return function(*operands)
+    return ops.cast(function(*(ops.cast(x, "float32") for x in operands)), operands[0].dtype.name)
+
+
+OPERATORS.register("Mul")(lambda a, b: widely(ops.multiply, a, b))
+OPERATORS.register("Sub")(lambda a, b: widely(ops.subtract, a, b))
+
+
 @OPERATORS.register("Expand")
 def expand(x: Any, *, shape: Shape) -> Any:
     if ON_TENSORFLOW and len(shape) > MOST_AXES:  # one axis at a time, whose neighbours merge
         for axis in range(1, len(shape)):
             x = ops.broadcast_to(x, (*shape[:axis], *x.shape[axis:]))
-    return ops.broadcast_to(x, shape)
+    return widely(partial(ops.broadcast_to, shape=shape), x)
 
 
 def with_sums_guarded(graph: Graph) -> Graph:
@@ -54,7 +66,7 @@ def with_sums_guarded(graph: Graph) -> Graph:
 @OPERATORS.register("Add")
 def add(*terms: Any, types: list[TensorType], products: Any = (False, False)) -> Any:
     if not ON_TENSORFLOW:
-        return ops.add(*terms)
+        return widely(ops.add, *terms)
     shape = types[-1].shape
 
     def guarded(x: Any, is_product: bool) -> Any:

@@ -16,12 +16,10 @@ _NAMES = {op: op.lower() for op in (*_SAME_NAME.split(), "Sqrt", "Tanh", "Where"
     "LessOrEqual": "less_equal",
     "Max": "maximum",
     "Min": "minimum",
-    "Mul": "multiply",
     "Neg": "negative",
     "Not": "logical_not",
     "Or": "logical_or",
     "Pow": "power",
-    "Sub": "subtract",
 }
 for _op, _name in _NAMES.items():
     OPERATORS.register(_op)(getattr(ops, _name))

@@ -4,3 +4,4 @@ from samegraph.graph.operators import OperatorTable
 
 OPERATORS = OperatorTable("Keras")
 ON_TENSORFLOW = keras.config.backend() == "tensorflow"
+ON_JAX = keras.config.backend() == "jax"
