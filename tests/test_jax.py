@@ -46,15 +46,6 @@ def test_training_in_other_precisions(lab, dense, precision):
     assert_passes(lab.judge(dense, "jax", "train", **settings))
 
 
-@pytest.mark.parametrize("backend", ["jax", "keras+jax"])
-def test_a_broadcasts_gradient_is_summed_in_float32(lab, backend):
-    network = Network(1, 128, 128).conv(4, 1, 3, 3)
-    for op in ("Mul", "Add", "Sub"):
-        network.add(op, network.weight(4, 1, 1, mean=1))
-    specimen = lab.specimen(network.add("GlobalAveragePool").classify())
-    assert_passes(lab.judge(specimen, backend, "train", precision="bf16"))
-
-
 def test_it_runs_alone_and_reports_compiling(lab, dense):
     worker = lab.loaded(dense, "jax", "train")
     assert "compilation" in worker.call("build")["seconds"]

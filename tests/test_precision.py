@@ -11,7 +11,7 @@ from samegraph.errors import Unsupported
 from samegraph.executable import Executable
 from samegraph.graph.layout import Layout
 from samegraph.parity.findings import Finding, by_size_where_blind
-from tests.support.networks import every_kind
+from tests.support.networks import Network, every_kind
 
 pytestmark = pytest.mark.usefixtures("planted")
 
@@ -40,6 +40,28 @@ def test_fp64_fails_an_error_of_one_float32_rounding(lab, specimen):
 def test_a_backend_that_ignores_the_precision_is_unsupported(lab, specimen, precision, bits):
     with pytest.raises(Unsupported, match=rf"which has {bits} bits, .* to about 2\d"):
         lab.loaded(specimen, "pytorch+always-fp32", "infer", precision=precision)
+
+
+@pytest.fixture(scope="module")
+def broadcasting(lab):
+    """Each small weight's gradient is a sum of many thousand terms."""
+    network = Network(1, 128, 128).conv(4, 1, 3, 3).conv(4, 1, 1, 1, group=4)
+    for op in ("Mul", "Add", "Sub"):
+        network.add(op, network.weight(4, 1, 1, mean=1))
+    network.add("Reshape", network.stored([0, -1, 4])).add("MatMul", network.weight(4, 3))
+    network.add("Add", network.weight(3)).add("ReduceMean", network.stored([1]))
+    return lab.specimen(network.classify())
+
+
+@pytest.mark.parametrize("backend", ["jax", "keras+jax", "tensorflow", "keras+tensorflow"])
+def test_a_broadcasts_gradient_is_summed_in_float32(lab, broadcasting, backend):
+    try:
+        parity = lab.judge(broadcasting, backend, "train", precision="bf16")
+    except Unsupported as error:
+        if "on this processor" not in str(error):
+            raise
+        pytest.skip(str(error))
+    assert parity.verdict == "pass", parity.detail
 
 
 @pytest.mark.parametrize(("size", "passes"), [(0, False), (0.4, False), (1.5, True), (3, False)])

@@ -31,7 +31,12 @@ def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
     return ("nhwc",) if ON_TENSORFLOW and target.device == "cpu" else ("nhwc", "nchw")
 
 
-def _check_precision(device: str, precision: str) -> None:
+def _check_precision(target: Target) -> None:
+    device, precision = target.device, target.precision
+    if ON_TENSORFLOW:
+        from ..tensorflow.hardware import check_precision
+
+        check_precision(target)
     if (keras.config.backend(), device, precision) == ("torch", "cpu", "fp16"):
         raise Unsupported("on PyTorch's CPU, Keras computes float16 matrix products in float32")
     if (device, precision) == ("mps", "fp64"):
@@ -39,7 +44,7 @@ def _check_precision(device: str, precision: str) -> None:
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    _check_precision(target.device, target.precision)
+    _check_precision(target)
     if not graph.training:
         graph = replace(graph, parameters=(), buffers=())  # constants, which lowering folds
     arranged = channels_last if target.data_format == "nhwc" else channels_first

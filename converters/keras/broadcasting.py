@@ -38,6 +38,11 @@ def widely(function: Callable[..., Any], *operands: Any) -> Any:
     return ops.cast(function(*(ops.cast(x, "float32") for x in operands)), operands[0].dtype.name)
 
 
+def biased(y: Any, b: Any) -> Any:
+    """Keras would call TensorFlow's `bias_add`, whose gradient the CPU sums in bfloat16."""
+    return y + b if ON_TENSORFLOW and y.dtype.name == "bfloat16" else widely(ops.add, y, b)
+
+
 OPERATORS.register("Mul")(lambda a, b: widely(ops.multiply, a, b))
 OPERATORS.register("Sub")(lambda a, b: widely(ops.subtract, a, b))
 
@@ -79,5 +84,5 @@ def add(*terms: Any, types: list[TensorType], products: Any = (False, False)) ->
 
     a, b = map(guarded, terms, products)
     # Keras would take a channels-first bias to a kernel that Grappler fuses as channels-last.
-    total = ops.add(a, b) if len(b.shape) == 1 else a + b
+    total = biased(a, b) if len(b.shape) == 1 else a + b
     return total if tuple(total.shape) == shape else ops.reshape(total, shape)

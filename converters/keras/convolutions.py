@@ -7,7 +7,7 @@ from keras import ops
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints, halves, same_pads, spans
 
-from .broadcasting import widely
+from .broadcasting import biased
 from .table import OPERATORS
 from .windows import LAST, around, padded, sizes_of
 
@@ -17,7 +17,7 @@ def _biased(y: Any, b: Any, data_format: str) -> Any:
         return y
     if data_format != LAST:
         b = ops.reshape(b, around((1,) * (len(y.shape) - 2), 1, -1, data_format))
-    return widely(ops.add, y, b)
+    return biased(y, b)
 
 
 @OPERATORS.register("Conv")

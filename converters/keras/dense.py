@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from .broadcasting import widely
+from .broadcasting import biased
 from .table import OPERATORS
 
 OPERATORS.register("MatMul")(ops.matmul)
@@ -14,7 +14,7 @@ OPERATORS.register("MatMul")(ops.matmul)
 @OPERATORS.register("Gemm")
 def dense(x: Any, w: Any, b: Any = None, *, transpose_b: bool) -> Any:
     y = ops.matmul(x, ops.transpose(w) if transpose_b else w)
-    return y if b is None else widely(ops.add, y, b)
+    return y if b is None else biased(y, b)
 
 
 @OPERATORS.register("Dropout")

@@ -9,13 +9,14 @@ from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints, spans
 from samegraph.graph.sketch import Tensor
 
+from .dense import biased
 from .setting import Setting
 from .table import OPERATORS
 from .windows import padding_of, with_named_padding
 
 
 def _biased(y: tf.Tensor, b: tf.Tensor | None, setting: Setting) -> tf.Tensor:
-    return y if b is None else tf.nn.bias_add(y, b, setting.format_of(2))
+    return biased(y, b, setting, setting.format_of(2))
 
 
 def _confuses_conv3d(*_: TensorType, dilations: Ints, **__: Any) -> bool:

@@ -15,6 +15,15 @@ def matmul(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     return tf.reshape(rows, (*a.shape[:-1], b.shape[-1]))
 
 
+def biased(y: tf.Tensor, b: tf.Tensor | None, setting: Setting, form: str = "NHWC") -> tf.Tensor:
+    if b is None:
+        return y
+    # On the CPU, the gradient of `bias_add` is summed in bfloat16 and soon stops growing.
+    if y.dtype == tf.bfloat16 and setting.training and setting.on_onednn:
+        return y + b
+    return tf.nn.bias_add(y, b, form)
+
+
 @OPERATORS.register("Gemm")
 def gemm(
     x: tf.Tensor, w: tf.Tensor, b: tf.Tensor | None = None, *, transpose_b: bool, setting: Setting
@@ -22,8 +31,7 @@ def gemm(
     is_captured = isinstance(w, tf.Tensor) and not tf.is_symbolic_tensor(w)
     if is_captured and setting.on_onednn and b is not None and not transpose_b:
         return _with_packed_weight(x, w, b)
-    y = tf.matmul(x, w, transpose_b=transpose_b)
-    return y if b is None else tf.nn.bias_add(y, b)
+    return biased(tf.matmul(x, w, transpose_b=transpose_b), b, setting)
 
 
 def _with_packed_weight(x: tf.Tensor, w: tf.Tensor, b: tf.Tensor) -> tf.Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from .dense import biased
 from .loops import Tensors, recurrence
 from .setting import Setting
 from .table import OPERATORS
@@ -31,10 +32,10 @@ def _each_direction(
     return [tf.stack(sequences, 1), *(tf.stack(list(each)) for each in zip(*lasts, strict=True))]
 
 
-def _shares(x: tf.Tensor, w: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+def _shares(x: tf.Tensor, w: tf.Tensor, b: tf.Tensor, setting: Setting) -> tf.Tensor:
     """The input's share of the gates, for all steps in one product."""
     rows = tf.matmul(tf.reshape(x, (-1, x.shape[-1])), tf.transpose(w))
-    return tf.reshape(tf.nn.bias_add(rows, b), (*x.shape[:-1], -1))
+    return tf.reshape(biased(rows, b, setting), (*x.shape[:-1], -1))
 
 
 def _gates(stacked: tf.Tensor, order: Sequence[int]) -> Tensors:
@@ -68,12 +69,14 @@ def rnn(x: tf.Tensor, *rest: tf.Tensor, activation: str, setting: Setting) -> tf
     def step(share: tf.Tensor, recalled: tf.Tensor, h: tf.Tensor) -> Tensors:
         return [(tf.nn.relu if activation == "Relu" else tf.tanh)(share + recalled)]
 
-    return _each_direction(partial(_looped, step), x, rest)[0]
+    return _each_direction(partial(_looped, setting, step), x, rest)[0]
 
 
-def _looped(step: Callable[..., Tensors], x: tf.Tensor, *rest: tf.Tensor) -> Tensors:
+def _looped(
+    setting: Setting, step: Callable[..., Tensors], x: tf.Tensor, *rest: tf.Tensor
+) -> Tensors:
     w, r, input_bias, hidden_bias, *first = rest
-    shares = _shares(x, w, input_bias + hidden_bias)
+    shares = _shares(x, w, input_bias + hidden_bias, setting)
     sequence, *cells = recurrence(step, shares, tf.transpose(r), first)
     return [sequence, *(states[-1] for states in cells)]
 
@@ -82,10 +85,12 @@ def _looped(step: Callable[..., Tensors], x: tf.Tensor, *rest: tf.Tensor) -> Ten
 def gru(x: tf.Tensor, *rest: tf.Tensor, linear_before_reset: bool, setting: Setting) -> tf.Tensor:
     if linear_before_reset and _has_cudnn(x, setting):
         return _each_direction(partial(_cudnn, "gru", setting.training), x, rest)[0]
-    return _each_direction(partial(_looped_gru, linear_before_reset), x, rest)[0]
+    return _each_direction(partial(_looped_gru, setting, linear_before_reset), x, rest)[0]
 
 
-def _looped_gru(linear_before_reset: bool, x: tf.Tensor, *rest: tf.Tensor) -> Tensors:
+def _looped_gru(
+    setting: Setting, linear_before_reset: bool, x: tf.Tensor, *rest: tf.Tensor
+) -> Tensors:
     w, r, input_bias, hidden_bias, first = rest
     gated = 2 * first.shape[1]
     if linear_before_reset:  # the reset gate then scales the candidate's hidden bias too
@@ -101,13 +106,13 @@ def _looped_gru(linear_before_reset: bool, x: tf.Tensor, *rest: tf.Tensor) -> Te
         candidate = tf.tanh(given[2] + memory)
         return [candidate + update * (h - candidate)]
 
-    shares = _shares(x, w, input_bias + hidden_bias)
+    shares = _shares(x, w, input_bias + hidden_bias, setting)
     return recurrence(step, shares, tf.transpose(recalling), [first], [inner])
 
 
 @OPERATORS.register("LSTM")
 def lstm(x: tf.Tensor, *rest: tf.Tensor, cell: bool, setting: Setting) -> Any:
-    run: Callable[..., Tensors] = partial(_looped, _lstm_step)
+    run: Callable[..., Tensors] = partial(_looped, setting, _lstm_step)
     if _has_cudnn(x, setting):
         run = partial(_cudnn, "lstm", setting.training)
     elif x.dtype == tf.float32 and setting.kernels != "XLA" and not setting.training:
