@@ -21,21 +21,10 @@ from samegraph.graph.model import Array
 from samegraph.optimizers import TIMING_LEARNING_RATE
 
 from . import Control
+from .stages import INCEPTION_STAGES, MOBILENET_STAGES
 
-_INCEPTIONS = (
-    ((64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64)),
-    (
-        (192, 96, 208, 16, 48, 64),
-        (160, 112, 224, 24, 64, 64),
-        (128, 128, 256, 24, 64, 64),
-        (112, 144, 288, 32, 64, 64),
-        (256, 160, 320, 32, 128, 128),
-    ),
-    ((256, 160, 320, 32, 128, 128), (384, 192, 384, 48, 128, 128)),
-)
 # Channels, blocks and the first block's stride.
 _RESNET_STAGES = ((256, 3, 1), (512, 4, 2), (1024, 6, 2), (2048, 3, 2))
-_MOBILENET_STAGES = ((24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1))
 _WIDTH, _HEADS, _HIDDEN, _LAYERS, _CLASSES = 256, 4, 1024, 4, 10
 
 
@@ -65,7 +54,7 @@ class _Residual(gluon.HybridBlock):
 
 def _googlenet() -> gluon.HybridBlock:
     net = _stack(_conv_relu(64, 7, 2), nn.MaxPool2D(3, 2, 1), _conv_relu(64, 1), _conv_relu(192, 3))
-    for stage in _INCEPTIONS:
+    for stage in INCEPTION_STAGES:
         net.add(nn.MaxPool2D(3, 2, 1))
         for wide1, reduce3, wide3, reduce5, wide5, projection in stage:
             inception = HybridConcurrent(axis=1)
@@ -100,7 +89,7 @@ def _mobilenet_v2() -> gluon.HybridBlock:
         return _stack(_conv_norm(width, 3, stride, width), RELU6(), _conv_norm(filters, 1))
 
     net, channels = _stack(_conv_norm(32, 3, 2), RELU6(), separable(32, 16, 1)), 16
-    for filters, blocks, stride in _MOBILENET_STAGES:
+    for filters, blocks, stride in MOBILENET_STAGES:
         for block in range(blocks):
             narrowing = separable(6 * channels, filters, 1 if block else stride)
             body = _stack(_conv_norm(6 * channels, 1), RELU6(), narrowing)

@@ -16,21 +16,7 @@ from samegraph.graph.model import Array
 from samegraph.optimizers import TIMING_LEARNING_RATE
 
 from . import Control
-
-# Widths: 1x1, 3x3 reduction, 3x3, 5x5 reduction, 5x5, pool projection.
-_INCEPTION_STAGES = (
-    ((64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64)),
-    (
-        (192, 96, 208, 16, 48, 64),
-        (160, 112, 224, 24, 64, 64),
-        (128, 128, 256, 24, 64, 64),
-        (112, 144, 288, 32, 64, 64),
-        (256, 160, 320, 32, 128, 128),
-    ),
-    ((256, 160, 320, 32, 128, 128), (384, 192, 384, 48, 128, 128)),
-)
-# Filters, blocks and the first block's stride.
-_MOBILENET_STAGES = ((24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1))
+from .stages import INCEPTION_STAGES, MOBILENET_STAGES
 
 
 def _googlenet(x: Any, training: bool) -> Any:
@@ -38,7 +24,7 @@ def _googlenet(x: Any, training: bool) -> Any:
         return nn.relu(nn.Conv(filters, (size, size), stride)(x))
 
     x = conv(conv(_pool(conv(x, 64, 7, 2), 2), 64), 192, 3)
-    for stage in _INCEPTION_STAGES:
+    for stage in INCEPTION_STAGES:
         x = _pool(x, 2)
         for wide1, reduce3, wide3, reduce5, wide5, projection in stage:
             branches = [
@@ -78,7 +64,7 @@ def _resnet50(x: Any, training: bool) -> Any:
 def _mobilenet_v2(x: Any, training: bool) -> Any:
     conv = _conv_with_norm(training)
     x = conv(nn.relu6(conv(nn.relu6(conv(x, 32, 3, 2)), 32, 3, groups=32)), 16)
-    for filters, blocks, stride in _MOBILENET_STAGES:
+    for filters, blocks, stride in MOBILENET_STAGES:
         for block in range(blocks):
             wide = 6 * x.shape[-1]
             y = nn.relu6(conv(nn.relu6(conv(x, wide)), wide, 3, 1 if block else stride, wide))

@@ -9,19 +9,7 @@ import numpy as np
 from keras import layers
 
 from . import Control
-
-# Widths: 1x1, 3x3 reduction, 3x3, 5x5 reduction, 5x5, pool projection.
-_INCEPTION_STAGES = (
-    ((64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64)),
-    (
-        (192, 96, 208, 16, 48, 64),
-        (160, 112, 224, 24, 64, 64),
-        (128, 128, 256, 24, 64, 64),
-        (112, 144, 288, 32, 64, 64),
-        (256, 160, 320, 32, 128, 128),
-    ),
-    ((256, 160, 320, 32, 128, 128), (384, 192, 384, 48, 128, 128)),
-)
+from .stages import INCEPTION_STAGES
 
 
 def _googlenet(x: Any) -> Any:
@@ -29,7 +17,7 @@ def _googlenet(x: Any) -> Any:
         return layers.Conv2D(filters, size, stride, "same", activation="relu")(x)
 
     x = conv(conv(layers.MaxPool2D(3, 2, "same")(conv(x, 64, 7, 2)), 64), 192, 3)
-    for stage in _INCEPTION_STAGES:
+    for stage in INCEPTION_STAGES:
         x = layers.MaxPool2D(3, 2, "same")(x)
         for wide1, reduce3, wide3, reduce5, wide5, projection in stage:
             branches = [
