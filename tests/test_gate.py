@@ -119,3 +119,12 @@ def test_a_fault_in_a_twin_of_an_earlier_node(lab):
     assert nodes.graph.types["twin:0"].shape == (2, 8, 8, 8)
     parity = lab.judge(specimen, "onnxruntime+weight-gradient", "train")
     assert place(parity) == ("fail", "nodes", "twin", "backward")
+
+
+def test_running_statistics_that_no_batch_moves_are_not_all_noise(lab):
+    network = Network(3, 8, 8)
+    for _ in range(2):  # the second gets the mean and variance that it already has
+        values = (np.full(3, value, np.float32) for value in (1, 0, 0, 1))
+        network.add("BatchNormalization", *map(network.constant, values))
+    parity = lab.judge(lab.specimen(network.classify()), "pytorch", "train")
+    assert parity.verdict == "pass", parity.detail

@@ -10,10 +10,23 @@ from samegraph.contracts import Source
 from samegraph.executable import Builder, Executable
 from samegraph.graph.model import Arrays, Graph
 from samegraph.parity.cut import cuts, original_name
-from samegraph.parity.distance import WIDEST_BOUND, gradient_floors, norm, relative_error
+from samegraph.parity.distance import (
+    WIDEST_BOUND,
+    gradient_floors,
+    norm,
+    relative_error,
+    statistic_floors,
+)
 from samegraph.parity.evidence import Bounds, Case, Evidence
 from samegraph.parity.noise import float64_bounds, node_bounds, program_bounds
-from samegraph.parity.observation import GRADIENT, OUTPUT, Observation, observe, outputs_of
+from samegraph.parity.observation import (
+    GRADIENT,
+    OUTPUT,
+    STATISTIC,
+    Observation,
+    observe,
+    outputs_of,
+)
 from samegraph.precisions import is_narrow
 from samegraph.results import Parity
 
@@ -95,7 +108,9 @@ class Reference:
 
     def _exactly(self, graph: Graph, inputs: Arrays) -> Case:
         expected = observe(self.exact.build(graph), inputs)
-        return Case(graph, inputs, expected, {}, gradient_floors(graph, expected.get(GRADIENT, {})))
+        floors = gradient_floors(graph, expected.get(GRADIENT, {}))
+        floors |= statistic_floors(graph, expected.get(STATISTIC, {}))
+        return Case(graph, inputs, expected, {}, floors)
 
 
 def _arrays(observation: Observation) -> list[np.ndarray]:
