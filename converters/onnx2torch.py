@@ -5,7 +5,6 @@ no losses, so those are added to its module, as its users add theirs.
 """
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -16,16 +15,14 @@ from torch import fx, nn
 
 from samegraph.contracts import Program, Source, Target
 from samegraph.errors import Unsupported, summary
-from samegraph.graph.decompositions import DECOMPOSITIONS
 from samegraph.graph.layout import Layout
 from samegraph.graph.loss import loss_nodes
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.modes import pruned
-from samegraph.graph.shapes import REDUCTIONS
-from samegraph.graph.sketch import Tensor
 from samegraph.precisions import HALF_TYPES
 
-from .onnxruntime.table import INFERENCE, Call, settled, unchanged
+from .onnxruntime.old_opsets import table_for
+from .onnxruntime.table import Call, settled
 from .onnxruntime.writer import element_type, serialised
 from .pytorch.generated import generated_program
 from .pytorch.placing import data_formats as data_formats
@@ -34,21 +31,8 @@ from .pytorch.table import OPERATORS
 from .pytorch.trials import run_once
 
 _OPSET = 17
-_WRITTEN = INFERENCE.copy_for("onnx2torch")
+_WRITTEN = table_for("onnx2torch", _OPSET)
 _WRITTEN.register("Dropout")(lambda x, ratio: Call("Dropout", (x, np.array(ratio, np.float32))))
-# The opset lacks these, so an exporter decomposes them too.
-for _op in ("Gelu", "GroupNormalization"):
-    _WRITTEN.rewrite(_op)(DECOMPOSITIONS[_op])
-_WRITTEN.rewrite("Pad", when=lambda x, mode, **_: mode == "wrap")(DECOMPOSITIONS["Pad"])
-
-
-def _with_axes_as_attribute(op: str) -> Callable[..., Tensor]:
-    _WRITTEN.register(f"Settled{op}")(unchanged(op))
-    return lambda x, **attributes: settled(x.apply(op, **attributes))
-
-
-for _op in set(REDUCTIONS) - {"ReduceSum"}:
-    _WRITTEN.rewrite(_op)(_with_axes_as_attribute(_op))
 # Unless told otherwise, the importer sums backwards. It also widens integers.
 _WRITTEN.register("SettledCumSum")(
     lambda x, axis: Call("CumSum", (x, np.array(axis)), {"reverse": 0})

@@ -3,7 +3,6 @@
 A user's own file is not passed on, since the importer refuses what exporters write today.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import onnx
@@ -14,29 +13,14 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from samegraph.contracts import Program, Source, Target
 from samegraph.errors import Unsupported, summary
-from samegraph.graph.decompositions import DECOMPOSITIONS
 from samegraph.graph.model import Graph
-from samegraph.graph.shapes import GATES, REDUCTIONS
-from samegraph.graph.sketch import Tensor
+from samegraph.graph.shapes import GATES
 
-from .onnxruntime.table import INFERENCE, settled, unchanged
+from .onnxruntime.old_opsets import table_for
 from .onnxruntime.writer import serialised
 
 _OPSET = 14
-_OPERATORS = INFERENCE.copy_for("onnx-tf")
-# The opset lacks these, so an exporter decomposes them too.
-for _op in ("Gelu", "GroupNormalization", "LayerNormalization"):
-    _OPERATORS.rewrite(_op)(DECOMPOSITIONS[_op])
-_OPERATORS.rewrite("Pad", when=lambda x, mode, **_: mode == "wrap")(DECOMPOSITIONS["Pad"])
-
-
-def _with_axes_as_attribute(op: str) -> Callable[..., Tensor]:
-    _OPERATORS.register(f"Settled{op}")(unchanged(op))
-    return lambda x, **attributes: settled(x.apply(op, **attributes))
-
-
-for _op in set(REDUCTIONS) - {"ReduceSum"}:
-    _OPERATORS.rewrite(_op)(_with_axes_as_attribute(_op))
+_OPERATORS = table_for("onnx-tf", _OPSET)
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
