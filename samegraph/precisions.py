@@ -1,5 +1,7 @@
 """The precisions that a run can ask for. docs/precision.md says what each computes in what."""
 
+from samegraph.errors import Unsupported
+
 BITS = {"fp32": 24, "tf32": 11, "fp16": 11, "bf16": 8, "fp64": 53}
 """Of the significand, in the operands of convolutions and matrix products."""
 HALF_TYPES = {"fp16": "float16", "bf16": "bfloat16"}
@@ -16,3 +18,10 @@ def is_narrow(precision: str) -> bool:
 
 def changes_types(precision: str) -> bool:
     return precision not in ("fp32", "tf32")
+
+
+def check_device_has(precision: str, device: str) -> None:
+    if precision == "tf32" and device != "cuda":
+        raise Unsupported("tf32 exists only on CUDA")
+    if precision == "fp64" and device == "mps":
+        raise Unsupported("Apple's GPU has no float64")

@@ -10,6 +10,7 @@ from samegraph.graph.layout import channels_last
 from samegraph.graph.model import Graph
 from samegraph.graph.modes import pruned
 from samegraph.graph.precision import mixed
+from samegraph.precisions import check_device_has
 
 from . import (  # noqa: F401 (they register their operators)
     broadcasting,
@@ -39,8 +40,7 @@ def _check_precision(target: Target) -> None:
         check_precision(target)
     if (keras.config.backend(), device, precision) == ("torch", "cpu", "fp16"):
         raise Unsupported("on PyTorch's CPU, Keras computes float16 matrix products in float32")
-    if (device, precision) == ("mps", "fp64"):
-        raise Unsupported("Apple's GPU has no float64")
+    check_device_has(precision, device)
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:

@@ -8,7 +8,7 @@ from torch import nn
 from samegraph.contracts import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
-from samegraph.precisions import HALF_TYPES, is_narrow
+from samegraph.precisions import HALF_TYPES, check_device_has, is_narrow
 
 _AMPERE = 8
 
@@ -34,10 +34,7 @@ def place(module: nn.Module, target: Target) -> None:
 
 def _check_precision(target: Target) -> None:
     device, precision = target.device, target.precision
-    if precision == "tf32" and device != "cuda":
-        raise Unsupported("tf32 exists only on CUDA")
-    if precision == "fp64" and device == "mps":
-        raise Unsupported("Apple's GPU has no float64")
+    check_device_has(precision, device)
     needs_ampere = device == "cuda" and precision in ("tf32", "bf16")
     if needs_ampere and torch.cuda.get_device_capability()[0] < _AMPERE:
         raise Unsupported(f"{precision} needs a card of compute capability {_AMPERE}.0 or more")

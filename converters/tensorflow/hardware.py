@@ -5,7 +5,7 @@ from tensorflow.python.util import _pywrap_util_port, _pywrap_utils
 
 from samegraph.contracts import Target
 from samegraph.errors import Unsupported
-from samegraph.precisions import HALF_TYPES
+from samegraph.precisions import HALF_TYPES, check_device_has
 
 _AMPERE = (8, 0)
 
@@ -18,10 +18,7 @@ def kernels_for(target: Target) -> str:
 
 def check_precision(target: Target) -> None:
     precision, device = target.precision, target.device
-    if precision == "tf32" and device != "cuda":
-        raise Unsupported("tf32 only exists on CUDA")
-    if precision == "fp64" and device == "mps":
-        raise Unsupported("Apple's GPU has no float64")
+    check_device_has(precision, device)
     if precision in ("tf32", "bf16") and device == "cuda" and _capability() < _AMPERE:
         raise Unsupported(f"below compute capability 8.0, TensorFlow runs {precision} in float32")
     if precision in HALF_TYPES and device == "cpu" and not _onednn_has(target):
