@@ -1,21 +1,11 @@
 """What the passes that rewrite a lowered graph share."""
 
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 from samegraph.graph.model import Graph, Node, TensorType
 from samegraph.graph.modes import pruned
 from samegraph.graph.sketch import Sketch, Tensor
-
-
-def readings(graph: Graph) -> Counter[str]:
-    """How often each tensor is read. To be an output counts."""
-    return Counter(name for node in graph.nodes for name in node.inputs) + Counter(graph.outputs)
-
-
-def makers_of(graph: Graph) -> dict[str, Node]:
-    return {name: node for node in graph.nodes for name in node.outputs}
 
 
 def without_dead_nodes(graph: Graph) -> Graph:

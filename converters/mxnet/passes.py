@@ -6,8 +6,8 @@ from dataclasses import replace
 from samegraph.graph.layout import Layout
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.shapes import GATES
+from samegraph.graph.wiring import makers_of
 
-from .editing import makers_of
 from .elementwise import ARITHMETIC
 
 

@@ -11,10 +11,10 @@ from samegraph.contracts import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.precision import mixed
+from samegraph.graph.wiring import makers_of, readings
 from samegraph.graph.work import PRODUCTS
 from samegraph.precisions import HALF_TYPES
 
-from .editing import makers_of, readings
 from .spatial import is_even
 from .storage import stored_dtype
 from .weights import with_constants_folded

@@ -9,9 +9,10 @@ from samegraph.graph.constants import FOLDED
 from samegraph.graph.layout import Layout
 from samegraph.graph.model import Array, Arrays, Graph, Node
 from samegraph.graph.shapes import GATES
+from samegraph.graph.wiring import makers_of, readings
 from samegraph.precisions import HALF_TYPES
 
-from .editing import makers_of, readings, without_dead_nodes
+from .editing import without_dead_nodes
 
 _MOVES = ("Concat", "Gather", "Reshape", "Slice", "Transpose")
 

@@ -1,18 +1,17 @@
 """Who makes and who reads each tensor, for the passes that tune a graph."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.modes import pruned
+from samegraph.graph.wiring import makers_of, readings
 
 
 class Links:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.makers = {name: node for node in graph.nodes for name in node.outputs}
-        self.uses = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.inputs)])
+        self.makers, self.uses = makers_of(graph), readings(graph)
         self._constants = graph.weights.keys() - set(graph.state)
 
     def maker(self, name: str, *ops: str, uses: int = 1) -> Node | None:
