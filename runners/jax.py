@@ -18,6 +18,8 @@ from samegraph.errors import Unavailable, summary
 from samegraph.graph.model import Arrays
 from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
 
+from .jax_pullback import CarriedPullback
+
 PROFILER = "runners.profilers.jax"
 
 Weights = dict[str, Array]
@@ -109,6 +111,7 @@ class JaxTrainer(JaxRunner):
         self._running = _Running({}, jax.random.key(target.seed))
         self._gradients: Weights = {}
         self._kept: list[Array] = []
+        self._carried = CarriedPullback()
         self._first_memory = jax.jit(_optimizer(target.optimizer, 0).init)
         # What is donated is updated in place.
         self._forward = jax.jit(self._forward_pass, donate_argnames="running")
@@ -175,18 +178,12 @@ class JaxTrainer(JaxRunner):
 
     def _forward_pass(self, parameters: Weights, running: _Running, inputs: list[Array]) -> Any:
         outputs, running, pull_back = self._differentiable(parameters, running, inputs)
-        # An argument that came back as a result would be copied, so backward is given it again.
-        given = {id(x): place for place, x in enumerate(jax.tree.leaves((parameters, inputs)))}
-        needed, self._pull_back_structure = jax.tree.flatten(pull_back)
-        self._argument_places = [given.get(id(x)) for x in needed]
-        return outputs, running, [x for x in needed if id(x) not in given]
+        return outputs, running, self._carried.take_apart(pull_back, (parameters, inputs))
 
     def _backward_pass(
         self, parameters: Weights, inputs: list[Array], kept: list[Array], scale: Array
     ) -> Weights:
-        given, rest = jax.tree.leaves((parameters, inputs)), iter(kept)
-        needed = [next(rest) if place is None else given[place] for place in self._argument_places]
-        return self._pulled_back(jax.tree.unflatten(self._pull_back_structure, needed), scale)
+        return self._pulled_back(self._carried.put_together(kept, (parameters, inputs)), scale)
 
     def _pulled_back(self, pull_back: Any, scale: Array) -> Weights:
         if not self._is_scaled:

@@ -9,6 +9,7 @@ import keras
 from samegraph.contracts import Program, Target
 from samegraph.graph.model import Arrays
 
+from .jax_pullback import CarriedPullback
 from .keras_steps import KerasRunner
 
 Values = list[Any]
@@ -39,6 +40,7 @@ class Steps(KerasRunner):
         self._groups = self.parameters, self.model.non_trainable_variables, own
         self._read_variables()
         self._kept: Values = []
+        self._carried = CarriedPullback()
         self._predict = jax.jit(lambda *operands: self._call(*operands)[0])
         self._record, self._pull = jax.jit(self._forward_step), jax.jit(self._backward_step)
         self._train = jax.jit(self._train_step, donate_argnums=(0, 1, 2))
@@ -66,16 +68,10 @@ class Steps(KerasRunner):
 
     def _forward_step(self, trained: Values, others: Values, batch: Values) -> Any:
         results, others, pullback = self._differentiable(trained, others, batch)
-        # An argument that came back as a result would be copied, so backward is given it again.
-        given = {id(x): place for place, x in enumerate(trained + batch)}
-        needed, self._structure = jax.tree.flatten(pullback)
-        self._places = [given.get(id(x)) for x in needed]
-        return results, others, [x for x in needed if id(x) not in given]
+        return results, others, self._carried.take_apart(pullback, trained + batch)
 
     def _backward_step(self, given: Values, kept: Values, memory: Values) -> Any:
-        rest = iter(kept)
-        needed = [next(rest) if place is None else given[place] for place in self._places]
-        return self._pulled_back(jax.tree.unflatten(self._structure, needed), memory)
+        return self._pulled_back(self._carried.put_together(kept, given), memory)
 
     def _pulled_back(self, pullback: Any, memory: Values) -> Any:
         with keras.StatelessScope(list(zip(self.update.variables, memory, strict=True))):
