@@ -10,11 +10,8 @@ from samegraph.errors import NotInstalled, Unavailable, Unsupported
 from samegraph.optimizers import Optimizer
 from samegraph.workers.backends import BACKENDS
 from tests.support import as_if_on_gpu
+from tests.support.lab import assert_passes
 from tests.support.networks import Network
-
-
-def assert_passes(parity):
-    assert parity.verdict == "pass", parity.detail
 
 
 @pytest.fixture(scope="module")

@@ -3,12 +3,9 @@
 import pytest
 
 from samegraph.optimizers import OPTIMIZERS, Optimizer
+from tests.support.lab import assert_passes
 from tests.support.networks import Network
 from tests.support.random_nodes import Sheet, sheet
-
-
-def assert_passes(parity):
-    assert parity.verdict == "pass", parity.detail
 
 
 @pytest.fixture(scope="module")

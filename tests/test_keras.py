@@ -7,15 +7,12 @@ import samegraph
 from samegraph.devices import all_devices
 from samegraph.errors import Unsupported
 from samegraph.optimizers import OPTIMIZERS, Optimizer
+from tests.support.lab import assert_passes
 from tests.support.networks import Network
 from tests.support.random_nodes import Sheet, sheet
 
 FRAMEWORKS = ["tensorflow", "jax", "torch"]
 on_each = pytest.mark.parametrize("backend", [f"keras+{name}" for name in FRAMEWORKS])
-
-
-def assert_passes(parity):
-    assert parity.verdict == "pass", parity.detail
 
 
 @pytest.fixture(scope="module")

@@ -22,6 +22,10 @@ _THREADS = 2
 _SERVICE = str(Path(__file__).with_name("service.py"))
 
 
+def assert_passes(parity):
+    assert parity.verdict == "pass", parity.detail
+
+
 class Specimen:
     """A network's graphs, and the reference's evidence for each mode that a test asks about."""
 
