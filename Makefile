@@ -2,10 +2,14 @@ PYTHON ?= python3
 # Runs a module with an extra's dependencies, in .venv if this Python lacks them.
 WITH = $(PYTHON) -m samegraph.bootstrap
 
-.PHONY: test test-gpu lint format
+.PHONY: test test-all test-gpu lint format
 
 test:
 	$(WITH) test pytest -n 2 --dist loadfile
+
+# Hours. A run that is cut short carries on where it was, for as long as the code is the same.
+test-all:
+	$(WITH) test benchmarks.matrix $(ARGS)
 
 test-gpu:
 	$(WITH) test pytest -m gpu

@@ -16,7 +16,14 @@ from jax import Array
 from samegraph.contracts import Program, Runner, Target
 from samegraph.errors import Unavailable, summary
 from samegraph.graph.model import Arrays
-from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+from samegraph.optimizers import (
+    ADAM_BETAS,
+    EPSILON,
+    MOMENTUM,
+    RMSPROP_DECAY,
+    STEPS_BEFORE_DOUBLING,
+    Optimizer,
+)
 
 from .jax_pullback import CarriedPullback
 
@@ -24,7 +31,7 @@ PROFILER = "runners.profilers.jax"
 
 Weights = dict[str, Array]
 _BLAS = {"cpu": "XLA", "cuda": "cuBLAS", "mps": "MLX"}
-_STEPS_BEFORE_DOUBLING = 2000
+_MOMENTS = {"velocity": "trace", "mean": "mu", "square": "nu"}
 
 
 def configure(target: Target) -> dict[str, Any]:
@@ -103,6 +110,8 @@ class _Learnt(NamedTuple):
 
 
 class JaxTrainer(JaxRunner):
+    clips_gradients = True
+
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
         self._loss_index = self.graph.outputs.index(self.graph.loss)
@@ -161,6 +170,24 @@ class JaxTrainer(JaxRunner):
         state = self._learnt.parameters | self._running.buffers
         return _to_host(state, state.values())
 
+    def set_learning_rate(self, rate: float) -> None:
+        self._rate = jax.device_put(np.array(rate, self._dtype))
+
+    def moments(self) -> list[Arrays]:
+        fields = (_MOMENTS[name] for name in self.target.optimizer.moments)
+        held = (optax.tree_utils.tree_get(self._learnt.memory, field) for field in fields)
+        return [_to_host(moment, moment.values()) for moment in held]
+
+    def set_moments(self, moments: list[Arrays], steps: int) -> None:
+        fields: dict[str, Any] = {
+            _MOMENTS[name]: {key: np.array(x, order="C") for key, x in moment.items()}
+            for name, moment in zip(self.target.optimizer.moments, moments, strict=True)
+        }
+        if self.target.optimizer.name == "adam":
+            fields["count"] = np.int32(steps)
+        memory = optax.tree_utils.tree_set(self._learnt.memory, **jax.device_put(fields))
+        self._learnt = self._learnt._replace(memory=memory)
+
     def _differentiable(self, parameters: Weights, running: _Running, inputs: list[Array]) -> Any:
         """The outputs, what they leave running, and the function from the loss to the gradients."""
         key, used = jax.random.split(running.key) if self._is_random else (running.key, None)
@@ -208,25 +235,27 @@ class JaxTrainer(JaxRunner):
 def _unless_overflowed(updated: _Learnt, before: _Learnt, gradients: Weights) -> _Learnt:
     """Dynamic loss scaling: an overflow skips the update and halves the scale."""
     is_finite = jnp.stack([jnp.isfinite(each).all() for each in gradients.values()]).all()
-    is_due, scale = before.finite_steps + 1 == _STEPS_BEFORE_DOUBLING, before.loss_scale
+    is_due, scale = before.finite_steps + 1 == STEPS_BEFORE_DOUBLING, before.loss_scale
     updated = updated._replace(
         loss_scale=jnp.where(is_due, 2 * scale, scale),
-        finite_steps=(before.finite_steps + 1) % _STEPS_BEFORE_DOUBLING,
+        finite_steps=(before.finite_steps + 1) % STEPS_BEFORE_DOUBLING,
     )
     skipped = before._replace(loss_scale=scale / 2, finite_steps=np.int32(0))
     return _Learnt(*jax.tree.map(lambda a, b: jnp.where(is_finite, a, b), updated, skipped))
 
 
 def _optimizer(chosen: Optimizer, rate: Array | float) -> optax.GradientTransformation:
+    clip = [optax.clip_by_global_norm(chosen.clip_norm)] if chosen.clip_norm else []
     match chosen.name:
         case "adam":
-            return optax.adamw(rate, *ADAM_BETAS, EPSILON, weight_decay=chosen.weight_decay)
+            rule = optax.adamw(rate, *ADAM_BETAS, EPSILON, weight_decay=chosen.weight_decay)
+            return optax.chain(*clip, rule)
         case "rmsprop":
             rule = optax.rmsprop(rate, RMSPROP_DECAY, EPSILON, eps_in_sqrt=False)
         case name:
             rule = optax.sgd(rate, MOMENTUM if chosen.slots else None, name == "nesterov")
     decay = [optax.add_decayed_weights(chosen.weight_decay)] if chosen.weight_decay else []
-    return optax.chain(*decay, rule)
+    return optax.chain(*clip, *decay, rule)
 
 
 def _to_host(names: Iterable[str], arrays: Iterable[Array]) -> Arrays:

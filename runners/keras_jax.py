@@ -44,6 +44,7 @@ class Steps(KerasRunner):
         self._predict = jax.jit(lambda *operands: self._call(*operands)[0])
         self._record, self._pull = jax.jit(self._forward_step), jax.jit(self._backward_step)
         self._train = jax.jit(self._train_step, donate_argnums=(0, 1, 2))
+        self._pace = jax.jit(self._rate_step, donate_argnums=0)
 
     def _read_variables(self) -> None:
         self._trained, self._others, self._memory = map(_values, self._groups)
@@ -87,6 +88,11 @@ class Steps(KerasRunner):
             self.update.apply(gradients, self._apply)
             return _values(parameters), others, _values(own), results, []
 
+    def _rate_step(self, memory: Values, rate: Any) -> Values:
+        with keras.StatelessScope(list(zip(self.update.variables, memory, strict=True))):
+            self.update.set_rate(rate)
+            return _values(self.update.variables)
+
     def _apply(self, gradients: Values) -> None:
         """Only the stateless form can skip a step whose gradients overflowed."""
         optimizer = self.update.optimizer
@@ -129,6 +135,18 @@ class Steps(KerasRunner):
     def state(self) -> Arrays:
         self._write_variables()
         return super().state()
+
+    def set_learning_rate(self, rate: float) -> None:
+        self._memory = self._pace(self._memory, rate)
+
+    def moments(self) -> list[Arrays]:
+        self._write_variables()
+        return super().moments()
+
+    def set_moments(self, moments: list[Arrays], steps: int) -> None:
+        self._write_variables()
+        super().set_moments(moments, steps)
+        self._read_variables()
 
     def allocator_peak(self) -> int | None:
         counts = jax.devices(self.target.device)[0].memory_stats()

@@ -15,7 +15,7 @@ from .keras_update import Update
 class KerasRunner(Runner):
     """The phases are Keras's `predict_step` and `train_step`, without metrics."""
 
-    biased_running_variance = True
+    biased_running_variance = clips_gradients = True
 
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
@@ -47,6 +47,20 @@ class KerasRunner(Runner):
 
     def state(self) -> Arrays:
         return _copies(self.graph.state, (self.program.handles[x].value for x in self.graph.state))
+
+    def set_learning_rate(self, rate: float) -> None:
+        self.update.set_rate(np.float64(rate))
+
+    def moments(self) -> list[Arrays]:
+        held, unit = self.update.moments()
+        return [_copies(self.graph.parameters, (x.value / unit for x in slots)) for slots in held]
+
+    def set_moments(self, moments: list[Arrays], steps: int) -> None:
+        held, unit = self.update.moments()
+        self.update.set_steps(steps)
+        for slots, moment in zip(held, moments, strict=True):
+            for name, slot in zip(self.graph.parameters, slots, strict=True):
+                slot.assign(np.array(unit * moment[name], order="C"))
 
 
 def _copies(names: Iterable[str], tensors: Iterable[Any]) -> Arrays:

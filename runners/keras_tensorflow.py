@@ -8,6 +8,7 @@ import tensorflow as tf
 from samegraph.contracts import Program, Target
 from samegraph.errors import Unavailable
 from samegraph.graph.model import Arrays
+from samegraph.optimizers import Optimizer
 
 from .keras_steps import KerasRunner
 from .tensorflow_kernels import caveat_for, explained
@@ -58,7 +59,7 @@ class Steps(KerasRunner):
         if not self.update.is_needed:
             return results, gradients
         # An embedding's gradient comes in rows that may repeat, which only a plain sum can take.
-        if self.target.optimizer.slots or self.target.optimizer.weight_decay:
+        if self.target.optimizer != Optimizer("sgd"):
             gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
         self.update.apply(gradients)
         return results, []

@@ -44,6 +44,23 @@ class Update:
         if self._is_scaled:
             self.optimizer.dynamic_scale.assign(loss_scale)
 
+    def set_rate(self, rate: Any) -> None:
+        rate = ops.convert_to_tensor(rate, self._rate.dtype)
+        if self._chosen.moments == ("velocity",):
+            for velocity in self._inner.momentums:
+                velocity.assign(velocity * (rate / self._rate))
+        self._rate.assign(rate)
+        self._inner.learning_rate = rate
+
+    def moments(self) -> tuple[list[list[keras.Variable]], float]:
+        """And what they are multiples of: Keras's velocity is the step, with the rate in it."""
+        if self._chosen.moments == ("velocity",):
+            return [self._inner.momentums], -float(self._rate.numpy())
+        return [self._inner._momentums, self._inner._velocities][-len(self._chosen.moments) :], 1
+
+    def set_steps(self, steps: int) -> None:
+        self._inner.iterations.assign(steps)
+
     def scaled(self, loss: Any) -> Any:
         return self.optimizer.scale_loss(loss)
 
@@ -53,6 +70,11 @@ class Update:
     def apply(self, gradients: list[Any], step: Callable[[list[Any]], Any] | None = None) -> None:
         """`step` stands in for the optimiser's `apply`."""
         name, decay = self._chosen.name, self._chosen.weight_decay
+        if self._chosen.clip_norm:  # Keras's own clipping would come after the decay
+            limit = self.scaled(self._chosen.clip_norm)
+            length = ops.sqrt(sum(ops.sum(ops.square(gradient)) for gradient in gradients))
+            share = limit / ops.maximum(length, limit)
+            gradients = [share * gradient for gradient in gradients]
         if decay and name != "adam":  # Keras's own decay bypasses the momentum
             factor = self.scaled(decay)
             pairs = zip(gradients, self._parameters, strict=True)

@@ -4,7 +4,6 @@ A program is the symbol and whether MXNet may fuse its operators. Handles name i
 For training in fp16 it has one more, `loss_scale`, and the scaled loss is its last output.
 """
 
-import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -15,7 +14,6 @@ import numpy as np
 from samegraph.contracts import Program, Runner, Target
 from samegraph.errors import Unavailable
 from samegraph.graph.model import Arrays
-from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
 from samegraph.precisions import is_narrow
 
 from .overflow import LossScale
@@ -23,6 +21,8 @@ from .overflow import LossScale
 vars(np).setdefault("bool", np.bool_)  # NumPy 1.24 removed it, and MXNet's import needs it
 
 import mxnet as mx  # noqa: E402
+
+from .mxnet_updates import Update  # noqa: E402
 
 PROFILER = "runners.profilers.mxnet"
 _FUSION = "MXNET_SUBGRAPH_BACKEND"
@@ -62,6 +62,8 @@ def variable_set(name: str, value: str) -> Iterator[None]:
 
 
 class MXNetRunner(Runner):
+    clips_gradients = True
+
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
         on_cuda = target.device == "cuda"
@@ -116,7 +118,7 @@ class MXNetRunner(Runner):
     def restart(self, weights: Arrays, learning_rate: float) -> None:
         self._assign(weights)
         parameters = [self._arrays[name] for name in self.graph.parameters]
-        self._update = _Update(self.target.optimizer, parameters, self._gradients, learning_rate)
+        self._update = Update(self.target.optimizer, parameters, self._gradients, learning_rate)
         if self._bound_scale is not None:
             self._scale = LossScale(self.loss_scale)
             self._bound_scale[:] = self.loss_scale
@@ -163,6 +165,20 @@ class MXNetRunner(Runner):
     def state(self) -> Arrays:
         return self._to_host(self.graph.state, (self._arrays[name] for name in self.graph.state))
 
+    def set_learning_rate(self, rate: float) -> None:
+        self._update.set_rate(rate)
+
+    def moments(self) -> list[Arrays]:
+        names, unit = self.graph.parameters, self._update.unit
+        return [self._to_host(names, (x / unit for x in slots)) for slots in self._update.moments()]
+
+    def set_moments(self, moments: list[Arrays], steps: int) -> None:
+        self._update.steps = steps
+        for slots, moment in zip(self._update.moments(), moments, strict=True):
+            for name, slot in zip(self.graph.parameters, slots, strict=True):
+                values = self._update.unit * moment[name].reshape(slot.shape)
+                mx.nd.array(values, dtype=slot.dtype).copyto(slot)
+
     def _to_host(self, names: Iterable[str], arrays: Iterable[mx.nd.NDArray]) -> Arrays:
         self.synchronize()  # backward writes the running statistics without telling the engine
         copies = {name: array.asnumpy() for name, array in zip(names, arrays, strict=True)}
@@ -172,61 +188,3 @@ class MXNetRunner(Runner):
             name: array.reshape(types[name].shape).astype(types[name].dtype, copy=False)
             for name, array in copies.items()
         }
-
-
-class _Update:
-    """The optimisers on MXNet's fused kernels. Its multi-tensor ones are slower on the CPU."""
-
-    def __init__(
-        self,
-        chosen: Optimizer,
-        parameters: list[mx.nd.NDArray],
-        gradients: list[mx.nd.NDArray],
-        learning_rate: float,
-    ) -> None:
-        self._name, self._decay, self._rate = chosen.name, chosen.weight_decay, learning_rate
-        self._steps = 0
-        self._operands = [
-            (weight, gradient, *(mx.nd.zeros_like(weight) for _ in range(chosen.slots)))
-            for weight, gradient in zip(parameters, gradients, strict=True)
-        ]
-
-    def apply(self, loss_scale: float = 1) -> None:
-        self._steps += 1
-        self._loss_scale = loss_scale
-        match self._name:
-            case "sgd":
-                self._each(mx.nd.sgd_update, lr=self._rate, wd=self._decay)
-            case "momentum":
-                self._each(mx.nd.sgd_mom_update, lr=self._rate, momentum=MOMENTUM, wd=self._decay)
-            case "nesterov":
-                self._nesterov()
-            case "rmsprop":
-                # MXNet's RMSprop has epsilon under the root; its Adam without momentum has not.
-                settings = {"beta1": 0, "beta2": RMSPROP_DECAY, "epsilon": EPSILON}
-                self._each(mx.nd.adam_update, lr=self._rate, wd=self._decay, **settings)
-            case "adam":
-                self._adam()
-
-    def _nesterov(self) -> None:
-        # The kernel's own decay reads the weight after it has changed it.
-        if self._decay:
-            for weight, gradient, _ in self._operands:
-                gradient += self._decay * self._loss_scale * weight
-        self._each(mx.nd.nag_mom_update, lr=self._rate, momentum=MOMENTUM)
-
-    def _adam(self) -> None:
-        if self._decay:
-            for weight, *_ in self._operands:
-                weight *= 1 - self._rate * self._decay
-        # The kernel leaves bias correction to its caller.
-        first, second = ADAM_BETAS
-        root = math.sqrt(1 - second**self._steps)
-        rate = self._rate * root / (1 - first**self._steps)
-        self._each(mx.nd.adam_update, lr=rate, beta1=first, beta2=second, epsilon=EPSILON * root)
-
-    def _each(self, kernel: Any, **settings: float) -> None:
-        if self._loss_scale != 1:
-            settings["rescale_grad"] = 1 / self._loss_scale
-        for operands in self._operands:
-            kernel(*operands, out=operands[0], **settings)

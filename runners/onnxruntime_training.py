@@ -48,6 +48,8 @@ def create(program: Program, target: Target) -> Runner:
 
 
 class TrainingRunner(Runner):
+    clips_gradients = True
+
     def __init__(self, program: Program, target: Target, opener: Opener = open_session) -> None:
         super().__init__(program, target)
         self.biased_running_variance = target.device == "cpu"  # cuDNN's is unbiased
@@ -161,6 +163,19 @@ class TrainingRunner(Runner):
 
     def state(self) -> Arrays:
         return self._to_host(self.graph.state, (self._values[name] for name in self.graph.state))
+
+    def set_learning_rate(self, rate: float) -> None:
+        assert self._update is not None
+        self._update.set_rate(rate)
+
+    def moments(self) -> list[Arrays]:
+        assert self._update is not None
+        return [self._to_host(self.graph.parameters, values) for values in self._update.moments()]
+
+    def set_moments(self, moments: list[Arrays], steps: int) -> None:
+        assert self._update is not None
+        names, device = self.graph.parameters, self.target.device
+        self._update.set_moments([[on_device(x[n], device) for n in names] for x in moments], steps)
 
     def _to_host(self, names: Iterable[str], values: Iterable[Any]) -> Arrays:
         self.synchronize()

@@ -67,20 +67,37 @@ class OverflowCheck:
         return bool(np.isfinite(total[0].numpy()))
 
 
+def _clipping(count: int, limit: float) -> list[Any]:
+    """The `divisor` that takes the loss scale out of the gradients, and any length too much."""
+    squares = [
+        helper.make_node("ReduceSumSquare", [f"gradient{n}"], [f"square{n}"], keepdims=0)
+        for n in range(count)
+    ]
+    return [
+        *squares,
+        helper.make_node("Sum", [node.output[0] for node in squares], ["squares"]),
+        helper.make_node("Sqrt", ["squares"], ["length"]),
+        helper.make_node("Constant", [], ["limit"], value_float=limit),
+        helper.make_node("Div", ["length", "limit"], ["excess"]),
+        helper.make_node("Max", ["excess", "loss_scale"], ["divisor"]),
+    ]
+
+
 class Update:
     """A session of ONNX Runtime's optimiser kernels, which write to their inputs in place."""
 
     def __init__(self, count: int, target: Target, opener: Opener) -> None:
         self._target = target
         self._is_adam = target.optimizer.name == "adam"
-        self._is_scaled = target.precision == "fp16"
         kept = ("weight", "step", "first", "second") if self._is_adam else ("weight",)
         self._names = [
             *("rate", "loss_scale"),
             *(f"{kind}{index}" for index in range(count) for kind in kept),
             *(f"gradient{index}" for index in range(count)),
         ]
-        nodes = [node for index in range(count) for node in self._nodes(index)]
+        nodes = _clipping(count, target.optimizer.clip_norm) if target.optimizer.clip_norm else []
+        self._divisor = "divisor" if nodes else "loss_scale" * (target.precision == "fp16")
+        nodes += [node for index in range(count) for node in self._nodes(index)]
         nodes.append(helper.make_node("Identity", ["rate"], ["done"]))  # a graph needs an output
         self._session = _session(nodes, self._names, target, opener)
         self._run_options, self._devices = ort.RunOptions(), [device_of(target)]
@@ -89,8 +106,8 @@ class Update:
         weight, gradient = f"weight{index}", f"gradient{index}"
         decay = self._target.optimizer.weight_decay
         nodes = []
-        if self._is_scaled:
-            nodes.append(helper.make_node("Div", [gradient, "loss_scale"], [f"unscaled{index}"]))
+        if self._divisor:
+            nodes.append(helper.make_node("Div", [gradient, self._divisor], [f"unscaled{index}"]))
             gradient = f"unscaled{index}"
         if self._is_adam:
             step, first, second = f"step{index}", f"first{index}", f"second{index}"
@@ -127,6 +144,17 @@ class Update:
                 self._kept += [
                     on_device(np.zeros(weight.shape(), np.float32), device) for _ in "mv"
                 ]
+
+    def set_rate(self, rate: float) -> None:
+        self._kept[0] = on_device(np.array([rate], np.float32), self._target.device)
+
+    def moments(self) -> list[list[ort.OrtValue]]:
+        """Adam's. After the two settings, each weight is kept with its step and these two."""
+        return [self._kept[4::4], self._kept[5::4]]
+
+    def set_moments(self, moments: list[list[ort.OrtValue]], steps: int) -> None:
+        self._kept[3::4] = [on_device(np.array([steps + 1], np.int64), "cpu") for _ in moments[0]]
+        self._kept[4::4], self._kept[5::4] = moments
 
     def set_loss_scale(self, scale: float) -> None:
         self._kept[1] = on_device(np.array(scale, np.float32), self._target.device)

@@ -1,8 +1,7 @@
 """Dynamic loss scaling for runners that decide on the host whether to update."""
 
 from samegraph.graph.model import Arrays
-
-_STEPS_TO_GROW = 2000
+from samegraph.optimizers import STEPS_BEFORE_DOUBLING
 
 
 class LossScale:
@@ -13,7 +12,7 @@ class LossScale:
 
     def record(self, is_finite: bool) -> bool:
         """Tells whether the value has changed."""
-        self._good_steps = (self._good_steps + 1) % _STEPS_TO_GROW if is_finite else 0
+        self._good_steps = (self._good_steps + 1) % STEPS_BEFORE_DOUBLING if is_finite else 0
         if not self._good_steps:
             self.value *= 2 if is_finite else 0.5
         return not self._good_steps

@@ -16,6 +16,11 @@ from samegraph.precisions import HALF_TYPES, changes_types
 
 PROFILER = "runners.profilers.pytorch"
 _ABOUT_A_TYPE = re.compile("half|bfloat16|double|primitive descriptor", re.IGNORECASE)
+_MOMENTS = {
+    "adam": ("exp_avg", "exp_avg_sq"),
+    "rmsprop": ("square_avg",),
+    **dict.fromkeys(("momentum", "nesterov"), ("momentum_buffer",)),
+}
 
 
 def configure(target: Target) -> dict[str, Any]:
@@ -57,6 +62,8 @@ def create(program: Program, target: Target) -> Runner:
 
 
 class PyTorchRunner(Runner):
+    clips_gradients = True
+
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
         self._module = program.native
@@ -152,6 +159,10 @@ class PyTorchRunner(Runner):
     def _update(self) -> None:
         if self._optimizer is None:
             return
+        if length := self.target.optimizer.clip_norm:
+            if self._scaler is not None:
+                self._scaler.unscale_(self._optimizer)
+            torch.nn.utils.clip_grad_norm_(self._parameters, length)
         if self._scaler is None:
             self._optimizer.step()
         else:
@@ -183,6 +194,29 @@ class PyTorchRunner(Runner):
 
     def state(self) -> Arrays:
         return _to_host(self.graph.state, (self.program.handles[name] for name in self.graph.state))
+
+    def set_learning_rate(self, rate: float) -> None:
+        assert self._optimizer is not None
+        self._optimizer.param_groups[0]["lr"] = rate
+
+    def moments(self) -> list[Arrays]:
+        assert self._optimizer is not None
+        held = [(self._optimizer.state[weight], weight) for weight in self._parameters]
+        return [
+            _to_host(self.graph.parameters, (x.get(key, 0 * weight) for x, weight in held))
+            for key in _MOMENTS[self.target.optimizer.name]
+        ]
+
+    def set_moments(self, moments: list[Arrays], steps: int) -> None:
+        assert self._optimizer is not None
+        chosen = self.target.optimizer.name
+        for name, weight in zip(self.graph.parameters, self._parameters, strict=True):
+            state = self._optimizer.state[weight]
+            counted_on = weight.device if chosen == "adam" else "cpu"
+            state["step"] = torch.tensor(float(steps), device=counted_on)
+            for key, moment in zip(_MOMENTS[chosen], moments, strict=True):
+                # The fused kernels count on the weight's own strides.
+                state[key] = torch.empty_like(weight).copy_(host_tensor(moment[name]))
 
 
 def host_tensor(array: Array) -> torch.Tensor:

@@ -50,6 +50,8 @@ def create(program: Program, target: Target) -> Runner:
 
 
 class TensorFlowRunner(Runner):
+    clips_gradients = True
+
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
         self._device = "CPU:0" if target.device == "cpu" else "GPU:0"
@@ -168,6 +170,18 @@ class TensorFlowRunner(Runner):
 
     def state(self) -> Arrays:
         return _to_host(self.graph.state, (self.program.handles[name] for name in self.graph.state))
+
+    def set_learning_rate(self, rate: float) -> None:
+        self._update.set_rate(rate)
+
+    def moments(self) -> list[Arrays]:
+        return [_to_host(self.graph.parameters, slots) for slots in self._update.moments()]
+
+    def set_moments(self, moments: list[Arrays], steps: int) -> None:
+        self._update.set_steps(steps)
+        for slots, moment in zip(self._update.moments(), moments, strict=True):
+            for name, slot in zip(self.graph.parameters, slots, strict=True):
+                slot.assign(moment[name])
 
 
 def _to_host(names: Iterable[str], tensors: Iterable[tf.Tensor]) -> Arrays:

@@ -5,9 +5,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
-
-_STEPS_BEFORE_GROWTH = 2000
+from samegraph.optimizers import (
+    ADAM_BETAS,
+    EPSILON,
+    MOMENTUM,
+    RMSPROP_DECAY,
+    STEPS_BEFORE_DOUBLING,
+    Optimizer,
+)
 
 
 class Update:
@@ -30,7 +35,19 @@ class Update:
             for slot in slots:
                 slot.assign(tf.zeros_like(slot))
 
+    def set_rate(self, rate: float) -> None:
+        self._rate.assign(rate)
+
+    def moments(self) -> list[tuple[tf.Variable, ...]]:
+        """RMSprop leaves the first of Adam's slots idle."""
+        return list(zip(*self._slots, strict=True))[-len(self._chosen.moments) :]
+
+    def set_steps(self, steps: int) -> None:
+        self._steps.assign(steps)
+
     def apply(self, gradients: list[tf.Tensor]) -> None:
+        if self._chosen.clip_norm:
+            gradients, _ = tf.clip_by_global_norm(gradients, self._chosen.clip_norm)
         name, decay, rate = self._chosen.name, self._chosen.weight_decay, self._rate.value()
         adaptive = self._adaptive_settings(rate) if name in ("adam", "rmsprop") else {}
         for weight, gradient, slots in zip(self._parameters, gradients, self._slots, strict=True):
@@ -100,6 +117,6 @@ class LossScale:
         is_finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in gradients])
         tf.cond(is_finite, update, lambda: None)
         good_steps = tf.where(is_finite, self._good_steps + 1, 0.0)
-        grows = good_steps >= _STEPS_BEFORE_GROWTH
+        grows = good_steps >= STEPS_BEFORE_DOUBLING
         self.factor.assign(self.factor * tf.where(grows, 2.0, tf.where(is_finite, 1.0, 0.5)))
         self._good_steps.assign(tf.where(grows, 0.0, good_steps))

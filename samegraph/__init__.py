@@ -5,14 +5,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from samegraph.api import benchmark, verify
+    from samegraph.api import benchmark, evaluate, train, verify
     from samegraph.reports.files import load_results
     from samegraph.results import Parity, Phase, Results, Row
 
 __version__ = "0.1.0"
-__all__ = ["Parity", "Phase", "Results", "Row", "benchmark", "load_results", "verify"]
+__all__ = [
+    "Parity",
+    "Phase",
+    "Results",
+    "Row",
+    "benchmark",
+    "evaluate",
+    "load_results",
+    "train",
+    "verify",
+]
 
-_HOMES = {"benchmark": "api", "verify": "api", "load_results": "reports.files"}
+_HOMES = dict.fromkeys(("benchmark", "evaluate", "train", "verify"), "api")
+_HOMES["load_results"] = "reports.files"
 
 # In a checkout the plug-in folders lie beside this package; an install has them inside it.
 if not (Path(__file__).parent / "zoo").is_dir():

@@ -8,7 +8,7 @@ from samegraph.harness.packing import packed
 from samegraph.harness.planning import make_study
 from samegraph.harness.sweep import execute, start_results
 from samegraph.keywords import as_flags
-from samegraph.options import GateOptions, RunOptions, VerifyOptions
+from samegraph.options import EvaluateOptions, GateOptions, RunOptions, TrainOptions, VerifyOptions
 from samegraph.progress import Progress
 from samegraph.results import Results
 from samegraph.study_file import sweeps_of
@@ -29,6 +29,16 @@ def benchmark(model: Any, example_inputs: Any = None, **options: Any) -> Results
 def verify(model: Any, example_inputs: Any = None, **options: Any) -> Results:
     """Run the parity gate alone, always afresh: `assert verify(module, torch.randn(2, 16))`."""
     return _execute(VerifyOptions, model, example_inputs, options)
+
+
+def train(model: Any, example_inputs: Any = None, **options: Any) -> Results:
+    """Train with each backend: `train("lenet", dataset="mnist").rows[0].test_accuracy`."""
+    return _execute(TrainOptions, model, example_inputs, options)
+
+
+def evaluate(model: Any = None, example_inputs: Any = None, **options: Any) -> Results:
+    """Test trained weights: `evaluate(checkpoint="runs/mxnet.safetensors", dataset="mnist")`."""
+    return _execute(EvaluateOptions, model, example_inputs, options)
 
 
 def _execute(

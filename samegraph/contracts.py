@@ -11,6 +11,7 @@ from samegraph.graph.model import Arrays, Graph
 from samegraph.optimizers import Optimizer
 
 _ONLY_INFERS = "this runner does not train"
+_KEEPS_MOMENTS = "this runner cannot save or restore its optimiser's state"
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Source:
     file: str | None = None
     """The ONNX file, unless it is the zoo's."""
     is_exact: bool = False
-    """Whether the graph holds the module without any rounding, as it does for the zoo."""
+    """Whether the graph holds the module without any rounding, as for most of the zoo."""
     graph: Graph | None = None
     """The graph in float32 and with no batch norm folded, whose weights are the module's."""
 
@@ -77,6 +78,8 @@ class Runner(ABC):
     """What a reader of this program's times must know."""
     compiles = False
     """Whether first calls run a compiler, whose time is then reported."""
+    clips_gradients = False
+    """Whether `iteration` heeds the optimiser's `clip_norm`."""
     loss_scale = 1.0
     """For training in fp16, where `restart` sets dynamic loss scaling to start from it."""
 
@@ -130,6 +133,18 @@ class Runner(ABC):
     def state(self) -> Arrays:
         """Copies of the parameters and buffers."""
         raise Unsupported(_ONLY_INFERS)
+
+    def set_learning_rate(self, rate: float) -> None:
+        """From the next iteration on. It is never zero."""
+        raise Unsupported("this runner cannot change its learning rate")
+
+    def moments(self) -> list[Arrays]:
+        """Copies of each of the optimiser's `moments`, by parameter, after an iteration."""
+        raise Unsupported(_KEEPS_MOMENTS)
+
+    def set_moments(self, moments: list[Arrays], steps: int) -> None:
+        """After `restart`: go on as if that many iterations had left these."""
+        raise Unsupported(_KEEPS_MOMENTS)
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,12 @@ class Executable:
     def state(self) -> Arrays:
         return self._layout.restore(self.runner.state())
 
+    def moments(self) -> list[Arrays]:
+        return [self._layout.restore(moment) for moment in self.runner.moments()]
+
+    def set_moments(self, moments: list[Arrays], steps: int) -> None:
+        self.runner.set_moments([self._stored(moment) for moment in moments], steps)
+
 
 @dataclass(frozen=True)
 class Builder:

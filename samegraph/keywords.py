@@ -35,6 +35,8 @@ def _as_flag(name: str, wanted: Any, given: Any) -> Any:
     value = given
     if isinstance(value, Mapping) and name in ("python", "shape"):
         value = [f"{key}={_spelt(item)}" for key, item in value.items()]
+    if name == "input_size" and value is not None:
+        value = _spelt(value)
     if wanted in (tuple[str, ...], tuple[int, ...]):
         if wanted == tuple[int, ...] and isinstance(value, str):
             value = [int(x) if x.strip().isdecimal() else x for x in value.split(",")]

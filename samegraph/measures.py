@@ -111,3 +111,54 @@ class Profile:
     """Under the profiler, which slows it down."""
     kernels: list[Kernel]
     note: str | None = None
+
+
+@dataclass(kw_only=True)
+class Score:
+    """Of one pass over some samples. Accuracies run from 0 to 1."""
+
+    samples: int
+    loss: float
+    top1: float
+    top5: float | None
+    """None with five classes or fewer."""
+    compute_seconds: float
+    data_seconds: float
+    """Spent waiting for the loader."""
+
+    @property
+    def seconds(self) -> float:
+        return self.compute_seconds + self.data_seconds
+
+
+@dataclass(kw_only=True)
+class Milestone:
+    step: int
+    train: Score
+    """Of the batches since the milestone before, as they were trained on."""
+    test: Score | None = None
+
+
+@dataclass(kw_only=True)
+class Training:
+    """It covers the whole run, however often that was resumed."""
+
+    steps_per_epoch: int
+    learning_rate: float
+    schedule: str
+    warmup_steps: int = 0
+    augment: bool = False
+    has_dropout: bool = False
+    """Each framework draws its own masks, so the losses of single steps then differ."""
+    target_accuracy: float | None = None
+    seconds_to_target: float | None = None
+    compute_seconds: float = 0
+    data_seconds: float = 0
+    samples_per_second: float | None = None
+    batches_crc: int = 0
+    """Of all batches in their order, as the backend received them."""
+    losses: list[float] = field(default_factory=list)
+    """One for each step."""
+    milestones: list[Milestone] = field(default_factory=list)
+    resumed_at: list[int] = field(default_factory=list)
+    checkpoint: str | None = None

@@ -10,12 +10,22 @@ ADAM_BETAS = (0.9, 0.999)
 EPSILON = 1e-8
 # So small that the weights stay where they are: NaNs and denormals would change the speed.
 TIMING_LEARNING_RATE = 1e-6
+STEPS_BEFORE_DOUBLING = 2000
+"""Of the loss scale, in a run without an overflow."""
 
 
 @dataclass(frozen=True)
 class Optimizer:
     name: str = "sgd"
     weight_decay: float = 0.0
+    clip_norm: float = 0.0
+    """All gradients together are scaled down to this length, before any weight decay."""
+
+    @property
+    def moments(self) -> tuple[str, ...]:
+        """What it remembers of each parameter, in the formulas' terms."""
+        adaptive = {"rmsprop": ("square",), "adam": ("mean", "square")}
+        return adaptive.get(self.name, ("velocity",) * self.slots)
 
     @property
     def slots(self) -> int:

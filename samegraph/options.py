@@ -10,6 +10,7 @@ from samegraph.precisions import BITS
 DEFAULT_TIMEOUT = 600.0
 DATA_FORMATS = ("auto", "nchw", "nhwc")
 SCENARIOS = ("single-stream", "multi-stream", "server", "offline")
+OUTPUTS = ("json", "csv", "csv_file", "html", "trace", "svg")
 
 
 def _flag(help: str, default: Any = MISSING, **metadata: Any) -> Any:
@@ -69,12 +70,21 @@ class InputOptions:
     shape: tuple[str, ...] = _flag(
         "of an input, or the size of a free dimension", (), nargs="+", metavar="NAME=1x128"
     )
+    input_size: str | None = _flag(
+        "of a sample, such as 64, 64x48 or 1x64x64 (default: the model's own)",
+        None,
+        type=str,
+        metavar="SIZE",
+    )
+    num_classes: int | None = _number("(default: the data set's, else the model's own)")
+    pretrained: bool = _flag("load the trained weights of torchvision or timm", False)
     seed: int = _number("for weights, inputs and the order of rounds (default: 0)", 0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions(InterpreterOptions, InputOptions):
-    model: str = _flag(_MODELS, metavar="MODEL")
+    model: str | None = _flag(_MODELS, None, type=str, metavar="MODEL")
+    checkpoint: str | None = _path("a safetensors file with the weights to write")
     batch_size: int | None = _number("(default: the model's own, else 2)")
     output: str = _path("the ONNX file to write", MISSING)
 
@@ -111,15 +121,22 @@ class GateOptions(DoctorOptions, InputOptions, SweepOptions):
     )
     json: str | None = _path("write the results, with every sample")
     csv: str | None = _path("write the results, one line per backend and phase")
+    csv_file: str | None = _path("add those lines to a table that other runs share")
     html: str | None = _path("write the results as one page, with plots")
+    xla: bool = _flag("run tensorflow as tensorflow+xla", False)
     reproducers: str | None = _path("the folder for failing nodes (default: with the logs)")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingOptions:
-    mode: str | None = _flag("infer or train (default: both)", None, type=str)
+class OptimizerOptions:
     optimizer: str = _flag(f"{', '.join(OPTIMIZERS)} (default: sgd)", "sgd", metavar="NAME")
     weight_decay: float = _amount("decoupled for adam, else L2 (default: 0)", "X", 0.0)
+    clip_norm: float | None = _amount("scale the gradients down to this length, together", "X")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions(OptimizerOptions):
+    mode: str | None = _flag("infer or train (default: both)", None, type=str)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,11 +145,28 @@ class VerifyOptions(TrainingOptions, GateOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TimingOptions(GateOptions):
-    rounds: int | None = _number("of timing (default: 24 for fast steps, down to 9 for slow ones)")
-    repeats: int = _number("time this often, each in fresh workers (default: 1)", 1)
+class DataOptions(GateOptions):
+    dataset: str | None = _flag(
+        "mnist, fashion-mnist, cifar10, cifar100, imagenet, folder or npz; or a path",
+        None,
+        type=str,
+        metavar="NAME",
+    )
+    data_dir: str | None = _path("where it lies (default: the first four are downloaded)")
+    augment: bool = _flag("crop and flip the training images at random", False)
+    loader_processes: int | None = _number(
+        "(default: one for each core, if there are images to decode or enlarge)"
+    )
     no_verify: bool = _flag("skip the parity gate; results are marked unverified", False)
     reverify: bool = _flag("run the parity gate even where a verdict is cached", False)
+    num_warmup_batches: int | None = _number("the fewest untimed calls of each program")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimingOptions(DataOptions):
+    rounds: int | None = _number("of timing (default: 24 for fast steps, down to 9 for slow ones)")
+    repeats: int = _number("time this often, each in fresh workers (default: 1)", 1)
+    num_batches: int | None = _number("the fewest timed calls of each phase")
     memory: bool = _flag("measure peak memory too, in workers of its own", False)
     max_batch: bool = _flag("find the largest batch that fits, too", False)
     memory_limit: str | None = _flag(
@@ -167,12 +201,36 @@ class ProfileOptions(RunOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(DataOptions):
+    checkpoint: str | None = _path("a safetensors file with the weights to take")
+    eval_samples: int | None = _number("test on this many only (default: all)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(OptimizerOptions, EvaluateOptions):
+    epochs: float | None = _amount("(default: 5, or up to 100 for --target-accuracy)", "N")
+    steps: int | None = _number("instead of --epochs")
+    target_accuracy: float | None = _amount("stop at the first test that reaches it", "0.88")
+    eval_every: int | None = _number("steps between tests (default: an epoch)")
+    learning_rate: float | None = _amount("at its peak (default: by optimiser, 0.05 for sgd)", "X")
+    lr_schedule: str = _flag(
+        "cosine, constant, linear or step (default: cosine)", "cosine", metavar="NAME"
+    )
+    warmup_steps: int | None = _number("over which the rate rises to its peak (default: 100)")
+    checkpoint_dir: str | None = _path("save each backend's state there, and resume from it")
+    checkpoint_seconds: float = _amount(
+        "between saves, beside those at each test (default: 60)", "SECONDS", 60.0
+    )
+    svg: str | None = _path("write the curves of loss and accuracy as one picture")
+
+
+@dataclass(frozen=True, kw_only=True)
 class ReportOptions:
     files: tuple[str, ...] = _flag("that --json wrote", args=["files"], nargs="+", metavar="FILE")
     html: str | None = _path("write one page, with plots")
     markdown: str | None = _path("write the tables as Markdown")
     csv: str | None = _path("write one line per backend and phase")
-    svg: str | None = _path("write the plots of throughput against latency as one picture")
+    svg: str | None = _path("write training curves and throughput against latency as one picture")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from samegraph.cache import expanded
 from samegraph.errors import UsageError
@@ -28,16 +29,82 @@ class Origin:
     location: str
     member: str = ""
     """The factory in a Python file, or the file in a repository."""
+    classes: int | None = None
+    size: tuple[int, ...] = ()
+    """Of one sample, as `resized` takes it. This and `classes` are set only if unusual."""
+    pretrained: bool = False
+
+    @property
+    def network(self) -> Any:
+        """The zoo's entry, with this input and these classes."""
+        usual = load_plugin("zoo.catalogue").NETWORKS[self.name]
+        shape, classes = resized(usual.input_shape, self.size), self.classes or usual.classes
+        loss = None if usual.loss == "binary" and classes > 1 else usual.loss
+        return replace(usual, input_shape=shape, classes=classes, loss=loss)
+
+    @property
+    def loss(self) -> str | None:
+        return self.network.loss if self.kind == "zoo" else None
+
+    @property
+    def changes(self) -> list[object]:
+        """What sets it apart from the usual model of its name."""
+        changes: list[object] = [self.classes, self.size, self.pretrained]
+        return changes if any(changes) else []
 
     @property
     def is_module(self) -> bool:
         return self.kind not in ("onnx", "hub")
 
+    @property
+    def is_adjustable(self) -> bool:
+        return self.kind in ("zoo", "torchvision", "timm")
+
+    @property
+    def has_trained_weights(self) -> bool:
+        """From a library, which also knows how they want their pixels."""
+        return self.pretrained or (self.kind == "timm" and "." in self.location)
+
     def packages(self) -> dict[str, tuple[str, ...]]:
         """What a Python needs for this model, beside its framework."""
         if self.is_module:
-            return dict.fromkeys(("pytorch", "reference"), _PACKAGES.get(self.kind, ()))
+            needed: tuple[str, ...] = _PACKAGES.get(self.kind, ())
+            if self.kind == "zoo" and self.name:
+                needed += ("timm",) * (self.network.source == "timm" or self.pretrained)
+            return dict.fromkeys(("pytorch", "reference", "loader"), needed)
         return {"reference": ("onnxruntime", *("huggingface_hub",) * (self.kind == "hub"))}
+
+
+def resized(usual: tuple[int, ...], size: tuple[int, ...]) -> tuple[int, ...]:
+    """A whole shape replaces the usual one. Less is an image's sides, or a sequence's length."""
+    if len(size) > len(usual):
+        own, given = ("x".join(map(str, shape)) for shape in (usual, size))
+        raise UsageError(f"--input-size {given} has more axes than a sample, which is {own}")
+    if len(usual) == 3 and 0 < len(size) < 3:
+        return usual[0], size[0], size[-1]
+    return (*size, *usual[len(size) :])
+
+
+def adjusted(
+    origin: Origin, classes: int | None, size: tuple[int, ...], pretrained: bool
+) -> Origin:
+    given = {"--num-classes": classes, "--input-size": size, "--pretrained": pretrained}
+    if not origin.is_adjustable:
+        for flag in filter(given.get, given):
+            raise UsageError(f"{flag} is for the zoo, torchvision and timm, not for {origin.name}")
+        return origin
+    if origin.kind == "zoo":
+        usual = origin.network
+        if classes and not usual.classes:
+            raise UsageError(f"--num-classes: {origin.name} does not classify")
+        if classes == 1 and usual.classes != 1:
+            raise UsageError(f"--num-classes: {origin.name} needs two classes or more")
+        if pretrained and not usual.trained:
+            raise UsageError(f"--pretrained: no library has weights for {origin.name}")
+        shape = resized(usual.input_shape, size)
+        size = () if shape == usual.input_shape else shape
+        classes = None if classes == usual.classes else classes
+    return replace(origin, classes=classes, size=size, pretrained=pretrained)
 
 
 def parse_origins(typed: tuple[str, ...]) -> list[Origin]:

@@ -3,7 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from samegraph.measures import BatchSearch, Energy, Memory, Percentile, Profile, Scenario
+from samegraph.measures import (
+    BatchSearch,
+    Energy,
+    Memory,
+    Percentile,
+    Profile,
+    Scenario,
+    Score,
+    Training,
+)
 
 FORMAT = 1
 # Under `all` these say that a backend cannot serve, which is nobody's fault.
@@ -88,7 +97,12 @@ class Row:
     threads: int
     optimizer: str | None = None
     weight_decay: float | None = None
+    clip_norm: float | None = None
     loss: str | None = None
+    classes: int | None = None
+    """If they are not the model's usual ones."""
+    pretrained: bool = False
+    dataset: str | None = None
     seed: int = 0
     transfers: bool = False
     """Whether copies from and to the host are inside the clock."""
@@ -112,6 +126,10 @@ class Row:
     energy: Energy | None = None
     scenario: Scenario | None = None
     profile: Profile | None = None
+    test_accuracy: float | None = None
+    """Top-1, from 0 to 1, once `train` or `evaluate` has finished."""
+    test: Score | None = None
+    training: Training | None = None
 
     @property
     def problem(self) -> str | None:

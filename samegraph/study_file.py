@@ -9,14 +9,27 @@ from typing import Any, TypeVar
 from samegraph.cache import expanded
 from samegraph.errors import UsageError
 from samegraph.keywords import as_flags
-from samegraph.options import GateOptions, LatencyOptions, ProfileOptions, VerifyOptions
+from samegraph.options import (
+    OUTPUTS,
+    GateOptions,
+    LatencyOptions,
+    ProfileOptions,
+    TrainOptions,
+    VerifyOptions,
+)
 from samegraph.text_files import check_format, read_text
 
 FORMAT = 1
 _Options = TypeVar("_Options", bound=GateOptions)
-_OF_THE_WHOLE = ("json", "csv", "html", "trace", "top", "resume", "dry_run", "device")
-_PATHS = ("inputs", "expect", "against", "json", "csv", "html", "trace", "reproducers")
-_COMMANDS = {"latency": LatencyOptions, "verify": VerifyOptions, "profile": ProfileOptions}
+_OF_THE_WHOLE = (*OUTPUTS, "top", "resume", "dry_run", "device")
+_READ = ("inputs", "expect", "against", "data_dir", "checkpoint")
+_PATHS = (*OUTPUTS, *_READ, "reproducers", "checkpoint_dir")
+_COMMANDS = {
+    "latency": LatencyOptions,
+    "verify": VerifyOptions,
+    "profile": ProfileOptions,
+    "train": TrainOptions,
+}
 
 
 def sweeps_of(kind: type[_Options], given: dict[str, Any]) -> list[_Options]:
@@ -62,6 +75,8 @@ def _options(kind: type, table: dict[str, Any], folder: Path) -> dict[str, Any]:
             raise UsageError(f"{key} is an option of the `{owners[0]}` command")
     options = as_flags(kind, table)
     options |= {name: str(folder / expanded(options[name])) for name in _PATHS if name in options}
+    if {*options.get("dataset", "")} & {*"./"}:
+        options["dataset"] = str(folder / expanded(options["dataset"]))
     if "model" in options:
         options["model"] = tuple(_beside(folder, item) for item in options["model"])
     return options

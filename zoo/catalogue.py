@@ -1,34 +1,180 @@
 """What the zoo holds. Imports no framework, so that listing it is instant."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Network:
     factory: str
-    """`module:callable`; a module with a leading dot is in this folder."""
+    """`module:callable` in `networks`. It takes a sample's shape, the classes and `settings`."""
     family: str
     source: str
-    input_shape: tuple[int, ...]
+    input_shape: Shape
     """Of one sample."""
+    classes: int
+    """0 if it does not classify."""
     parameters: int
+    flops: int
+    """Of one sample's forward pass."""
     cpu_batch: int
     gpu_batch: int
-    loss: str = "softmax cross-entropy"
+    loss: str | None = None
+    """One of `samegraph.graph.loss.LOSSES`; by default, softmax cross-entropy."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, Shape | None] = field(default_factory=lambda: {"input": None})
+    """Each with its own shape, if that is not `input_shape`."""
+    outputs: tuple[str, ...] = ("logits",)
+    takes_tokens: bool = False
+    is_exact: bool = True
+    """False if the export rounds a constant, as it does attention's scale."""
+    trained: str | None = None
+    """The weights that `--pretrained` loads."""
+    trained_on_half_range: bool = False
+    """Whether those take pixels from -1 to 1, rather than scaled by ImageNet's statistics."""
 
 
-_IMAGENET = (3, 224, 224)
-_TORCHVISION = ("cnn", "torchvision", _IMAGENET)
+_IMAGENET, _MNIST, _CIFAR = (3, 224, 224), (1, 28, 28), (3, 32, 32)
+_CONVNET, _TF, _DL4J, _KERAS = "convnet-benchmarks", "TensorFlow", "dl4j-benchmark", "Keras"
+# Counts are the parameters, the FLOPs, and the batches on a CPU and on a GPU.
+_Counts = tuple[int, int, int, int]
+
+
+def _torchvision(name: str, counts: _Counts, side: int = 224, **settings: Any) -> Network:
+    facts = "libraries:from_torchvision", "cnn", "torchvision", (3, side, side), 1000
+    # timm publishes weights for the same ResNets, and as safetensors.
+    trained = f"timm:{name}.a1_in1k" if name.startswith("resnet") else f"torchvision:{name}"
+    return Network(*facts, *counts, settings={"name": name, **settings}, trained=trained)
+
+
+def _timm(name: str, tag: str, counts: _Counts, side: int) -> Network:
+    facts = "libraries:from_timm", "cnn", "timm", (3, side, side), 1000
+    trained = f"timm:{name}.{tag}"
+    return Network(
+        *facts, *counts, settings={"name": name}, trained=trained, trained_on_half_range=True
+    )
+
+
+def _cnn(factory: str, source: str, shape: Shape, classes: int, counts: _Counts) -> Network:
+    return Network(factory, "cnn", source, shape, classes, *counts)
+
+
+def _cifar(kind: str, depth: int, counts: _Counts) -> Network:
+    paper = {"resnet": "arXiv 1512.03385", "densenet": "arXiv 1608.06993"}[kind]
+    return replace(_cnn(f"cifar:{kind}", paper, _CIFAR, 10, counts), settings={"depth": depth})
+
+
+def _keras(factory: str, family: str, shape: Shape, classes: int, counts: _Counts) -> Network:
+    return Network(factory, family, _KERAS, shape, classes, *counts)
+
+
+def _imdb(factory: str, family: str, tokens: int, counts: _Counts, **settings: Any) -> Network:
+    network = _keras(f"sequences:{factory}", family, (tokens,), 1, counts)
+    return replace(network, takes_tokens=True, settings=settings, loss="binary")
+
+
+def _vae(factory: str, shape: Shape, counts: _Counts) -> Network:
+    return replace(
+        _keras(f"embedders:{factory}", "autoencoder", shape, 0, counts),
+        loss="variational",
+        inputs={"input": None, "noise": (2,)},
+        outputs=("logits", "mean", "log_variance"),
+    )
+
+
+def _language(factory: str, source: str, classes: int, counts: _Counts, *inputs: str) -> Network:
+    facts = f"transformers:{factory}", "transformer", source, (128,), classes
+    named: dict[str, Shape | None] = dict.fromkeys(("input_ids", *inputs))
+    return Network(*facts, *counts, inputs=named, takes_tokens=True, is_exact=False)
+
+
+def _steps(kind: str, source: str, counts: _Counts) -> Network:
+    facts = "sequences:SmallRnn", "rnn", source, (128, 256), 32
+    return Network(*facts, *counts, settings={"kind": kind})
+
 
 NETWORKS = {
-    "googlenet": Network(
-        ".googlenet:GoogLeNet", "cnn", "convnet-benchmarks", _IMAGENET, 6_998_552, 4, 128
+    "googlenet": _cnn("googlenet:GoogLeNet", _CONVNET, _IMAGENET, 1000, (6_998_552, 0, 4, 128)),
+    "alexnet": _torchvision("alexnet", (61_100_840, 0, 8, 128)),
+    "alexnet_caffe": _cnn(
+        "plain:alexnet_caffe", "Caffe", (3, 227, 227), 1000, (60_965_224, 0, 8, 128)
     ),
-    "alexnet": Network("torchvision.models:alexnet", *_TORCHVISION, 61_100_840, 8, 128),
-    "vgg16": Network("torchvision.models:vgg16", *_TORCHVISION, 138_357_544, 2, 32),
-    "resnet50": Network("torchvision.models:resnet50", *_TORCHVISION, 25_557_032, 4, 32),
-    "mobilenet_v2": Network("torchvision.models:mobilenet_v2", *_TORCHVISION, 3_504_872, 8, 128),
-    "lenet": Network(".small:lenet", "cnn", "Caffe", (1, 28, 28), 431_080, 64, 256),
-    "mlp_small": Network(".small:mlp_small", "mlp", "dl4j-benchmark", (256,), 673_312, 64, 256),
-    "rnn_small": Network(".small:SmallRnn", "rnn", "dl4j-benchmark", (128, 256), 1_060_896, 8, 64),
+    "overfeat": _cnn("plain:overfeat", _CONVNET, (3, 231, 231), 1000, (145_920_872, 0, 4, 128)),
+    "vgg11": _torchvision("vgg11", (132_863_336, 0, 2, 64)),
+    "vgg16": _torchvision("vgg16", (138_357_544, 0, 2, 32)),
+    "vgg19": _torchvision("vgg19", (143_667_240, 0, 2, 32)),
+    "resnet18": _torchvision("resnet18", (11_689_512, 0, 8, 128)),
+    "resnet34": _torchvision("resnet34", (21_797_672, 0, 4, 64)),
+    "resnet50": _torchvision("resnet50", (25_557_032, 0, 4, 32)),
+    "resnet101": _torchvision("resnet101", (44_549_160, 0, 2, 32)),
+    "resnet152": _torchvision("resnet152", (60_192_808, 0, 2, 32)),
+    "resnet50_v2": _timm("resnetv2_50", "a1h_in1k", (25_549_352, 0, 4, 32), 224),
+    "inception3": replace(
+        _torchvision(
+            "inception_v3", (23_834_568, 0, 2, 32), 299, aux_logits=False, init_weights=False
+        ),
+        trained_on_half_range=True,
+    ),
+    "inception4": _timm("inception_v4", "tf_in1k", (42_679_816, 0, 2, 32), 299),
+    "nasnet_large": _timm("nasnetalarge", "tf_in1k", (88_753_150, 0, 2, 16), 331),
+    "densenet121": _torchvision("densenet121", (7_978_856, 0, 2, 32)),
+    "mobilenet_v2": _torchvision("mobilenet_v2", (3_504_872, 0, 8, 128)),
+    "efficientnet_b0": _torchvision("efficientnet_b0", (5_288_548, 0, 4, 128)),
+    "convnext_tiny": _torchvision("convnext_tiny", (28_589_128, 0, 2, 64)),
+    "resnet20": _cifar("resnet", 20, (269_722, 0, 32, 128)),
+    "resnet32": _cifar("resnet", 32, (464_154, 0, 32, 128)),
+    "resnet44": _cifar("resnet", 44, (658_586, 0, 16, 128)),
+    "resnet56": _cifar("resnet", 56, (853_018, 0, 16, 128)),
+    "resnet110": _cifar("resnet", 110, (1_727_962, 0, 8, 128)),
+    "densenet40_k12": _cifar("densenet", 40, (1_019_722, 0, 8, 64)),
+    "densenet100_k12": _cifar("densenet", 100, (6_979_642, 0, 2, 64)),
+    "lenet": _cnn("plain:lenet", "Caffe", _MNIST, 10, (431_080, 0, 64, 256)),
+    "mnist_deep": _cnn("plain:mnist_deep", _TF, _MNIST, 10, (3_274_634, 0, 50, 50)),
+    "mnist_cnn": _cnn("plain:mnist_cnn", _KERAS, _MNIST, 10, (600_810, 0, 64, 128)),
+    "cifar10_cnn": _cnn("plain:cifar10_cnn", _KERAS, _CIFAR, 10, (1_250_858, 0, 32, 32)),
+    "dl4j_alexnet": _cnn("plain:dl4j_alexnet", _DL4J, _IMAGENET, 1000, (24_400_680, 0, 8, 128)),
+    "dl4j_lenet": _cnn("plain:lenet", _DL4J, _IMAGENET, 1000, (70_753_070, 0, 4, 64)),
+    "dl4j_vgg16": _cnn("plain:dl4j_vgg16", _DL4J, _IMAGENET, 1000, (39_803_688, 0, 2, 32)),
+    "simplecnn": _cnn("plain:simplecnn", _DL4J, (3, 128, 128), 1000, (65_537_064, 0, 8, 128)),
+    "inception_resnet_v1": _cnn(
+        "faces:inception_resnet_v1", "arXiv 1602.07261", (3, 160, 160), 1000, (21_321_832, 0, 4, 32)
+    ),
+    "facenet_nn4": _cnn(
+        "faces:facenet_nn4", "arXiv 1503.03832", (3, 96, 96), 1000, (7_072_952, 0, 8, 128)
+    ),
+    "unet_small": replace(
+        _cnn("unet:UNet", "arXiv 1505.04597", (3, 128, 128), 2, (1_942_594, 0, 4, 32)),
+        loss="pixels",
+    ),
+    "imdb_cnn": _imdb("ImdbCnn", "cnn", 400, (350_751, 0, 32, 32)),
+    "mlp_small": Network("plain:mlp_small", "mlp", _DL4J, (256,), 32, 673_312, 0, 64, 256),
+    "mnist_mlp": _keras("plain:mnist_mlp", "mlp", (784,), 10, (669_706, 0, 128, 128)),
+    "reuters_mlp": _keras("plain:reuters_mlp", "mlp", (1000,), 46, (536_110, 0, 32, 32)),
+    "imdb_fasttext": _imdb("FastText", "mlp", 400, (1_000_051, 0, 32, 32)),
+    "mnist_siamese": replace(
+        _keras("embedders:Siamese", "mlp", (784,), 0, (133_504, 0, 128, 128)),
+        loss="contrastive",
+        inputs={"first": None, "second": None},
+        outputs=("distance",),
+    ),
+    "rnn_small": _steps("lstm", _DL4J, (1_060_896, 0, 8, 64)),
+    "gru_small": _steps("gru", "rnn_small with GRUs", (797_728, 0, 8, 64)),
+    "imdb_lstm": _imdb("ImdbLstm", "rnn", 80, (2_692_225, 0, 32, 32)),
+    "imdb_bilstm": _imdb("ImdbLstm", "rnn", 100, (2_659_457, 0, 32, 32), directions=2),
+    "mnist_irnn": _keras("sequences:Irnn", "rnn", (784, 1), 10, (11_310, 0, 32, 32)),
+    "mnist_hierarchical_rnn": _keras(
+        "sequences:HierarchicalRnn", "rnn", (28, 28), 10, (200_458, 0, 32, 32)
+    ),
+    "addition_rnn": _keras("sequences:AdditionRnn", "rnn", (7, 12), 12, (206_348, 0, 128, 128)),
+    "vae": _vae("vae", (784,), (404_244, 0, 100, 100)),
+    "vae_deconv": _vae("vae_deconv", _MNIST, (3_410_058, 0, 20, 100)),
+    "vit_b_16": replace(
+        _torchvision("vit_b_16", (86_567_656, 0, 2, 64)), family="transformer", is_exact=False
+    ),
+    "bert_base": _language(
+        "Bert", "arXiv 1810.04805", 2, (109_483_778, 0, 2, 32), "attention_mask", "token_type_ids"
+    ),
+    "gpt2_small": _language("Gpt2", "OpenAI", 50_257, (124_439_808, 0, 2, 16)),
 }

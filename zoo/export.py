@@ -14,6 +14,7 @@ from samegraph.contracts import BoundModule
 from samegraph.errors import BadModel, Failure, summary
 from samegraph.graph.model import TensorType
 from samegraph.graph.shapes import spelt
+from samegraph.origins import Origin
 
 from .binding import Loaded
 from .folding import fold
@@ -32,10 +33,11 @@ class _Flat(nn.Module):
         return tuple(self._call(*inputs))
 
 
-def export_network(loaded: Loaded, name: str, path: Path) -> None:
+def export_network(loaded: Loaded, origin: Origin, path: Path) -> None:
     """One of the zoo's, with a free batch dimension."""
-    model = _exported(loaded, loaded.examples(), ["logits"], dynamic_shapes=(({0: "batch"},),))
-    _save(model, name, path)
+    inputs, outputs = loaded.examples(), list(origin.network.outputs)
+    model = _exported(loaded, inputs, outputs, dynamic_shapes=(({0: "batch"},) * len(inputs),))
+    _save(model, origin.name, path)
 
 
 def export_module(loaded: Loaded, types: dict[str, TensorType], path: Path) -> list[str]:
@@ -85,9 +87,9 @@ def _exported(
 ) -> ir.Model:
     flat = _Flat(loaded.bound(list(inputs))).eval()
     # Dropout is exported only while it trains. The file has it switched off again.
-    for layer in flat.modules():
-        if isinstance(layer, nn.Dropout):
-            layer.train()
+    in_place = {layer: layer.inplace for layer in flat.modules() if isinstance(layer, nn.Dropout)}
+    for layer in in_place:
+        layer.train().inplace = False  # which would be exported as bare random numbers
     model = torch.onnx.export(
         flat,
         tuple(inputs.values()),
@@ -99,7 +101,8 @@ def _exported(
         verbose=False,
         **settings,
     ).model
-    flat.eval()
+    for layer, was_in_place in in_place.items():
+        layer.eval().inplace = was_in_place
     for value in list(model.graph.initializers.values()):
         value.name = value.name.removeprefix(_PREFIX)
     return model

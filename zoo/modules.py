@@ -1,6 +1,7 @@
 """Builds a network's PyTorch module, and gives it seeded weights."""
 
 import math
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -8,30 +9,52 @@ import numpy as np
 import torch
 from torch import nn
 
-from .catalogue import NETWORKS
+from samegraph.origins import Origin
 
 _CALIBRATION_BATCH = 4
+_NORMS = (nn.LayerNorm, nn.GroupNorm)
 
 
-def build(name: str) -> nn.Module:
-    """The architecture alone: its weights are whatever the constructor left."""
-    module, factory = NETWORKS[name].factory.split(":")
-    return getattr(import_module(module, __package__), factory)()
+def build(origin: Origin) -> nn.Module:
+    """One of the zoo's, as an architecture alone: its weights are what the constructor left."""
+    network = origin.network
+    module, name = network.factory.split(":")
+    factory = getattr(import_module(f".networks.{module}", __package__), name)
+    return factory(network.input_shape, network.classes, **network.settings)
+
+
+def examples(origin: Origin) -> dict[str, torch.Tensor]:
+    network = origin.network
+    dtype = torch.int64 if network.takes_tokens else torch.float32
+    return {
+        name: torch.ones(2, *(shape or network.input_shape), dtype=dtype)
+        for name, shape in network.inputs.items()
+    }
+
+
+class _Draws:
+    """The numbers come from NumPy, so that they do not change with the PyTorch release."""
+
+    def __init__(self, seed: int) -> None:
+        self.random = np.random.default_rng(seed)
+        self.filled: set[int] = set()
+
+    def __call__(self, tensor: torch.Tensor, deviation: float, mean: float = 0) -> None:
+        values = self.random.standard_normal(tuple(tensor.shape), dtype=np.float32)
+        tensor.copy_(torch.from_numpy(values).mul_(deviation).add_(mean))
+        self.filled.add(id(tensor))
 
 
 @torch.no_grad()
-def seeded(network: nn.Module, sample_shape: tuple[int, ...], seed: int) -> nn.Module:
-    """Gives the network weights under which its outputs depend on its inputs.
+def seeded(
+    network: nn.Module, inputs: Sequence[torch.Tensor], seed: int, draws_all: bool = False
+) -> nn.Module:
+    """Gives the network weights under which its outputs depend on inputs like these.
 
     Default initialisations shrink the signal until any converter would pass a comparison.
-    The numbers come from NumPy, so that they do not change with the PyTorch release.
+    Layers of other kinds than the usual keep theirs, unless it `draws_all`.
     """
-    random = np.random.default_rng(seed)
-
-    def draw(tensor: torch.Tensor, deviation: float, mean: float = 0) -> None:
-        values = random.standard_normal(tuple(tensor.shape), dtype=np.float32)
-        tensor.copy_(torch.from_numpy(values).mul_(deviation).add_(mean))
-
+    draw = _Draws(seed)
     for layer in network.modules():
         if isinstance(layer, nn.BatchNorm2d):
             draw(layer.weight, 0.1, mean=1)
@@ -42,13 +65,35 @@ def seeded(network: nn.Module, sample_shape: tuple[int, ...], seed: int) -> nn.M
                 draw(weight, math.sqrt(1 / layer.hidden_size))
         if isinstance(getattr(layer, "bias", None), torch.Tensor):
             draw(layer.bias, 0.1)
-    batch = random.standard_normal((_CALIBRATION_BATCH, *sample_shape))
+    for layer in network.modules() if draws_all else ():
+        _draw_the_rest(layer, draw)
+    if hasattr(network, "adjust_weights"):
+        network.adjust_weights()
     # In float64, so that every machine rounds to the same float32.
-    _calibrate(network.double().eval(), torch.from_numpy(batch))
+    _calibrate(network.double().eval(), [_batch_like(x, draw.random) for x in inputs])
     return network.float()
 
 
-def _calibrate(network: nn.Module, batch: torch.Tensor) -> None:
+def _draw_the_rest(layer: nn.Module, draw: _Draws) -> None:
+    for weight in layer.parameters(recurse=False):
+        if id(weight) in draw.filled:
+            continue
+        if isinstance(layer, nn.ConvTranspose2d):
+            draw(weight, math.sqrt(2 * math.prod(layer.stride) / weight[:, 0].numel()))
+        elif weight.dim() in (2, 3) and weight[0].numel() > 1 and len(weight) > 1:
+            draw(weight, math.sqrt(1 / weight[0].numel()))
+        else:
+            draw(weight, 0.1, mean=isinstance(layer, _NORMS))
+
+
+def _batch_like(example: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
+    shape = (_CALIBRATION_BATCH, *example.shape[1:])
+    if example.is_floating_point():
+        return torch.from_numpy(random.standard_normal(shape))
+    return torch.from_numpy(random.integers(2, size=shape))  # which suits every table and mask
+
+
+def _calibrate(network: nn.Module, inputs: list[torch.Tensor]) -> None:
     """Take running statistics from one batch, and bring the logits to about unit size."""
 
     def adopt_statistics(layer: nn.Module, inputs: Any) -> None:
@@ -58,9 +103,12 @@ def _calibrate(network: nn.Module, batch: torch.Tensor) -> None:
 
     norms = [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm2d)]
     hooks = [layer.register_forward_pre_hook(adopt_statistics) for layer in norms]
-    logits = network(batch)
+    made = network(*inputs)
     for hook in hooks:
         hook.remove()
+    logits = made[0] if isinstance(made, tuple) else made
+    # One number for each sample has too little spread to go by.
+    size = logits.std() if logits[0].numel() > 1 else logits.abs().max()
     # Large logits saturate the softmax, and the gradients become slow denormals.
     head = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
-    head.weight.mul_(2.0 ** -round(math.log2(logits.std().item())))
+    head.weight.mul_(2.0 ** -round(math.log2(size.item())))

@@ -1,11 +1,9 @@
 """Builds the PyTorch module of a model, wherever it comes from."""
 
 import copy
-import difflib
 import json
 import random
 import sys
-from collections.abc import Iterable
 from importlib import import_module, util
 from pathlib import Path
 from typing import Any
@@ -15,12 +13,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from samegraph.errors import BadModel
-from samegraph.origins import Origin
+from samegraph.errors import BadModel, summary
+from samegraph.graph.shapes import Shape, spelt
+from samegraph.origins import Origin, resized
 
 from .binding import Loaded
-from .catalogue import NETWORKS
-from .modules import build, seeded
+from .modules import build, examples, seeded
+from .networks.libraries import check_known, from_torchvision
+from .trained import load_trained, timm_file
 
 _TOKENS = 128
 _handed_out: WeakSet[nn.Module] = WeakSet()
@@ -30,51 +30,64 @@ def load(origin: Origin, seed: int, needs_weights: bool = True) -> Loaded:
     """Weights that are not the model's own are drawn only if they are needed."""
     for set_seed in (torch.manual_seed, np.random.seed, random.seed):
         set_seed(seed)
+    if origin.kind == "zoo":
+        return _from_zoo(origin, seed, needs_weights)
     if origin.kind not in _UNTRAINED:
         return _WITH_WEIGHTS[origin.kind](origin)
-    if origin.kind == "zoo" and not needs_weights:  # a constructor's initialisation takes seconds
-        with torch.device("meta"):
-            network, shape, is_trained = _from_zoo(origin.location)
-        network.to_empty(device="cpu")
-    else:
-        network, shape, is_trained = _UNTRAINED[origin.kind](origin.location)
+    network, shape, is_trained = _UNTRAINED[origin.kind](origin)
+    example = torch.zeros(2, *shape)
     if needs_weights and not is_trained:
-        seeded(network, shape, seed)
-    return Loaded(network, {"input": torch.zeros(2, *shape)}, is_positional=True)
+        seeded(network, [example], seed)
+        if origin.pretrained:
+            load_trained(network, origin.name)
+    return Loaded(network, {"input": example}, is_positional=True)
 
 
-def _from_zoo(name: str) -> tuple[nn.Module, tuple[int, ...], bool]:
-    return build(name), NETWORKS[name].input_shape, False
+def _from_zoo(origin: Origin, seed: int, needs_weights: bool) -> Loaded:
+    inputs = examples(origin)
+    try:
+        with torch.device("meta"):  # a constructor's initialisation takes seconds
+            network = build(origin)
+            if origin.size:
+                network.eval()(*examples(origin).values())
+    except (RuntimeError, ValueError) as error:
+        cause = str(error) if isinstance(error, BadModel) else summary(error)
+        shape = spelt(origin.network.input_shape)
+        raise BadModel(f"{origin.name} cannot take inputs of {shape}: {cause}") from error
+    network.to_empty(device="cpu")
+    if needs_weights:
+        for buffer in network.buffers():
+            buffer.zero_()
+        seeded(network, list(inputs.values()), seed, draws_all=True)
+        if origin.pretrained:
+            load_trained(network, origin.network.trained)
+    return Loaded(network, inputs, is_positional=True)
 
 
-def _check_known(library: str, name: str, known: Iterable[str]) -> None:
-    if name not in (names := list(known)):
-        close = difflib.get_close_matches(name, names, n=1)
-        hint = f"; did you mean {close[0]!r}?" if close else ""
-        raise BadModel(f"{library} has no classifier {name!r}{hint}")
+def _from_torchvision(origin: Origin) -> tuple[nn.Module, Shape, bool]:
+    side = 299 if origin.location == "inception_v3" else 224
+    shape = resized((3, side, side), origin.size)
+    return from_torchvision(shape, origin.classes or 1000, origin.location), shape, False
 
 
-def _from_torchvision(name: str) -> tuple[nn.Module, tuple[int, ...], bool]:
-    from torchvision import models
-
-    _check_known("torchvision", name, models.list_models(models))
-    side = 299 if name == "inception_v3" else 224
-    return models.get_model(name), (3, side, side), False
-
-
-def _from_timm(name: str) -> tuple[nn.Module, tuple[int, ...], bool]:
+def _from_timm(origin: Origin) -> tuple[nn.Module, Shape, bool]:
     """A name with a tag, such as resnet18.a1_in1k, is that of trained weights."""
     import timm
-    from huggingface_hub import hf_hub_download
 
-    is_trained = "." in name
-    _check_known("timm", name, timm.list_pretrained() if is_trained else timm.list_models())
-    settings: dict[str, Any] = {}
-    if is_trained:  # left to itself, timm would fall back to a pickle
-        file = hf_hub_download(f"timm/{name}", "model.safetensors")
-        settings = {"pretrained": True, "pretrained_cfg_overlay": {"file": file}}
+    name = origin.location
+    check_known("timm", name, timm.list_pretrained() if "." in name else timm.list_models())
+    settings: dict[str, Any] = {"num_classes": origin.classes} if origin.classes else {}
+    if is_trained := "." in name or origin.pretrained:
+        usual = timm.get_pretrained_cfg(name)
+        if not (usual and usual.hf_hub_id):
+            raise BadModel(f"timm has no trained weights for {name}")
+        file = timm_file(usual.hf_hub_id.removeprefix("timm/"))
+        settings |= {"pretrained": True, "pretrained_cfg_overlay": {"file": file}}
+    if len(origin.size) == 3:
+        settings["in_chans"] = origin.size[0]
     network = timm.create_model(name, **settings)
-    return network, tuple(network.pretrained_cfg.get("input_size", (3, 224, 224))), is_trained
+    shape = tuple(network.pretrained_cfg.get("input_size", (3, 224, 224)))
+    return network, resized(shape, origin.size), is_trained
 
 
 def _from_transformers(origin: Origin) -> Loaded:
@@ -152,5 +165,5 @@ def _from_caller(origin: Origin) -> Loaded:
         return Loaded(*cloudpickle.load(file))
 
 
-_UNTRAINED = {"zoo": _from_zoo, "torchvision": _from_torchvision, "timm": _from_timm}
+_UNTRAINED = {"torchvision": _from_torchvision, "timm": _from_timm}
 _WITH_WEIGHTS = {"hf": _from_transformers, "python": _from_python, "object": _from_caller}

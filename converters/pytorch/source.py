@@ -93,5 +93,6 @@ class SourceNetwork(nn.Module):
 
 
 def _loss_graph(graph: Graph) -> Graph:
-    inputs = graph.model_outputs + graph.targets
-    return Graph(tuple(loss_nodes(graph)), graph.types, inputs, graph.outputs)
+    inputs, nodes = graph.model_outputs + graph.targets, tuple(loss_nodes(graph))
+    constants = {x: graph.weights[x] for node in nodes for x in node.inputs if x in graph.weights}
+    return Graph(nodes, graph.types, inputs, graph.outputs, constants)

@@ -1,4 +1,4 @@
-"""The `run`, `verify`, `latency` and `profile` commands."""
+"""The commands that run backends, from `run` to `evaluate`."""
 
 from contextlib import suppress
 from typing import Any

@@ -10,10 +10,12 @@ from samegraph.cli.display import shown_progress
 from samegraph.contracts import Target
 from samegraph.errors import UsageError
 from samegraph.harness.flags import (
+    adjusted_as_asked,
     check_batch_size,
     check_seed,
     given_pythons,
     given_shapes,
+    opened_checkpoint,
     output_path,
 )
 from samegraph.harness.model_source import ModelSource
@@ -22,13 +24,20 @@ from samegraph.limits import usable_cores
 from samegraph.options import ExportOptions
 from samegraph.origins import parse_origin
 from samegraph.reading.file import OnnxFile
+from samegraph.reading.from_onnx import read_onnx
 from samegraph.reading.inputs import Inputs, Request, resolve
+from samegraph.training.exporting import with_weights
 from samegraph.workers.interpreters import Launcher
 
 
 def run(options: ExportOptions) -> int:
-    origin = parse_origin(options.model)
-    output = output_path("--output", options.output, [Path(origin.location)])
+    saved = opened_checkpoint(options.checkpoint)
+    if options.model is None and not saved:
+        raise UsageError("the following arguments are required: --model")
+    origin = parse_origin(saved.model() if options.model is None else options.model)
+    origin = adjusted_as_asked(origin, options, saved)
+    read = [Path(origin.location), *([saved.path] if saved else [])]
+    output = output_path("--output", options.output, read)
     check_seed(options.seed)
     check_batch_size(options.batch_size)
     shapes, *further = given_shapes(options.shape)
@@ -49,7 +58,11 @@ def run(options: ExportOptions) -> int:
             elif request != Request():
                 raise UsageError(f"{origin.name} is written with the shapes that it declares")
             (scratch / "export").mkdir()
-            file, _ = source.onnx(inputs, f"export/{output.name}")
+            file, trained = source.onnx(inputs, f"export/{output.name}")
+            if saved:
+                inputs = resolve(source.declared(request, {}), request)
+                graph = read_onnx(file, inputs, trained, origin.loss)
+                file = with_weights(file, graph, saved, scratch / "trained" / output.name)
         size = _copy(file, output)
     print(f"Wrote {origin.name} to {output} ({size / 1e6:,.1f} MB)")
     return 0

@@ -4,7 +4,8 @@ from samegraph.devices import all_devices
 from samegraph.names import choose
 from samegraph.options import ListOptions
 from samegraph.plugins import load_plugin
-from samegraph.reports.tables import Line
+from samegraph.reports.figures import figure
+from samegraph.reports.grid import Line
 from samegraph.reports.text import columns, wrapped
 from samegraph.workers.registry import broken_backends, sound_backends
 
@@ -17,15 +18,14 @@ def run(options: ListOptions) -> int:
 
 
 def _models() -> list[str]:
-    lines: list[Line] = [
-        ("Model", "Family", "Input", "Parameters", "CPU batch", "GPU batch", "Source")
-    ]
+    lines: list[Line] = [("Model", "Family", "Input", "Parameters", "MFLOPs", "Batch")]
     for name, network in load_plugin("zoo.catalogue").NETWORKS.items():
         shape = "x".join(map(str, network.input_shape))
-        counts = (network.parameters, network.cpu_batch, network.gpu_batch)
-        figures = (f"{count:,}" for count in counts)
-        lines.append((name, network.family, shape, *figures, network.source))
-    return columns(lines, "<<<>>><")
+        sizes = f"{network.parameters:,}", figure(network.flops, 1e6)
+        batches = f"{network.cpu_batch}, {network.gpu_batch}"
+        lines.append((name, network.family, shape, *sizes, batches))
+    legend = "MFLOPs are of one sample's forward pass. Batch is the default on a CPU, and on a GPU."
+    return [*columns(lines, "<<<>>>"), *wrapped(legend)]
 
 
 def _backends() -> list[str]:

@@ -9,6 +9,7 @@ import sys
 from importlib import import_module
 
 from samegraph import __version__, options
+from samegraph.cli.old_flags import translated
 from samegraph.cli.parsing import parse
 from samegraph.errors import ModelFailure, UsageError
 from samegraph.names import choose, printable
@@ -19,6 +20,8 @@ _COMMANDS: dict[str, tuple[type, str, str]] = {
     "verify": (options.VerifyOptions, "benchmark", "run the parity gate alone"),
     "latency": (options.LatencyOptions, "benchmark", "inference's percentiles and cold start"),
     "profile": (options.ProfileOptions, "benchmark", "time per operator, side by side"),
+    "train": (options.TrainOptions, "benchmark", "train on real data, with each backend"),
+    "evaluate": (options.EvaluateOptions, "benchmark", "the accuracy of trained weights"),
     "report": (options.ReportOptions, "report", "turn result files into a page, Markdown or CSV"),
     "compare": (options.CompareOptions, "compare", "say what changed between two result files"),
     "export": (options.ExportOptions, "export", "write a model as an ONNX file"),
@@ -60,11 +63,11 @@ def _dispatch(arguments: list[str]) -> int:
     if arguments == ["--version"]:
         print(f"samegraph {__version__}")
         return 0
-    name, flags = "run", arguments
-    if arguments and not arguments[0].startswith("-"):
-        name, flags = choose("command", arguments[0], _COMMANDS), arguments[1:]
+    is_named = bool(arguments) and not arguments[0].startswith("-")
+    typed = choose("command", arguments[0], _COMMANDS) if is_named else None
+    name, flags = translated(arguments[is_named:], typed)
     options_class, module, summary = _COMMANDS[name]
-    if flags is arguments:
+    if not is_named and name == "run":
         listed = "\n".join(f"  {command:9}{about[2]}" for command, about in _COMMANDS.items())
         name, summary = "[COMMAND]", f"commands (the default is run):\n{listed}"
     given = parse(options_class, flags, name, summary, _EXIT_CODES)

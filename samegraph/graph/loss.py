@@ -1,19 +1,46 @@
-"""The default loss, which makes a training graph of any model."""
+"""The losses, which make a training graph of any model."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 
 from samegraph.graph.flow import downstream, upstream
 from samegraph.graph.model import Graph, Node, TensorType
+from samegraph.graph.shapes import Shape
 from samegraph.graph.sketch import Sketch, Tensor
 
 CROSS_ENTROPY = "softmax cross-entropy against random labels"
 SQUARED_ERROR = "mean squared error against random targets, summed over the outputs"
+# By the name of the loss's target, which is all that a graph keeps of its kind.
+_DESCRIPTIONS = {
+    "is_positive": "binary cross-entropy against random labels",
+    "is_same": "contrastive loss with margin 1 against random labels",
+    "is_lit": "binary cross-entropy against random pixels, plus the code's KL divergence",
+}
 
 
-def with_loss(graph: Graph) -> Graph:
-    """Unchanged if no output has a gradient. Weights that get none become constants."""
+class _Targets:
+    def __init__(self, sketch: Sketch) -> None:
+        self._sketch = sketch
+        self.names: list[str] = []
+        self.ranges: dict[str, int] = {}
+
+    def new(self, name: str, kind: TensorType) -> Tensor:
+        self.names.append(self._sketch.fresh_name(name))
+        return self._sketch.leaf(self.names[-1], kind)
+
+    def labels(self, name: str, shape: Shape, classes: int) -> Tensor:
+        labels = self.new(name, TensorType(shape, "int64"))
+        self.ranges[labels.name] = classes
+        return labels
+
+
+def with_loss(graph: Graph, kind: str | None = None) -> Graph:
+    """Unchanged if no output has a gradient. Weights that get none become constants.
+
+    `kind` is one of `LOSSES`. By default, it is what the outputs look made for.
+    """
     floats = [name for name in graph.inputs if graph.types[name].is_float]
     reached = downstream(graph, [*graph.parameters, *floats])
     sketch = Sketch(graph.types)
@@ -21,26 +48,21 @@ def with_loss(graph: Graph) -> Graph:
     outputs = [sketch.leaf(name, graph.types[name]) for name in graph.outputs if name in reached]
     if not outputs:
         return graph
-    ranges = dict(graph.ranges)
-    if len(outputs) == 1 and _are_logits(graph, outputs[0]):
-        logits = outputs[0].reshape(-1, outputs[0].shape[-1])
-        targets = [sketch.leaf(sketch.fresh_name("labels"), TensorType(logits.shape[:1], "int64"))]
-        ranges[targets[0].name] = logits.shape[1]
-        loss = logits.apply("SoftmaxCrossEntropyLoss", *targets)
-    else:
-        targets = [sketch.leaf(sketch.fresh_name(f"{y.name}:target"), y.type) for y in outputs]
-        loss = reduce(operator.add, map(_squared_error, outputs, targets))
+    usual = _classes if len(outputs) == 1 and _are_logits(graph, outputs[0]) else _squared_errors
+    targets = _Targets(sketch)
+    loss = (LOSSES[kind] if kind else usual)(targets, *outputs)
     loss.name = sketch.fresh_name("loss")
-    drawing, names = sketch.draw([loss]), tuple(target.name for target in targets)
+    drawing, names = sketch.draw([loss]), tuple(targets.names)
     graph = replace(
         graph,
         nodes=(*graph.nodes, *drawing.nodes),
         types=graph.types | drawing.types,
+        weights=graph.weights | drawing.weights,
         inputs=graph.inputs + names,
         outputs=(*graph.outputs, loss.name),
         loss=loss.name,
         targets=names,
-        ranges=ranges,
+        ranges=graph.ranges | targets.ranges,
     )
     trained = upstream(graph, loss.name)
     return replace(graph, parameters=tuple(name for name in graph.parameters if name in trained))
@@ -55,9 +77,46 @@ def _are_logits(graph: Graph, output: Tensor) -> bool:
     return has_classes and output.shape[-1] > 1 and last.op != "Softmax"
 
 
-def _squared_error(output: Tensor, target: Tensor) -> Tensor:
-    error = output - target
-    return (error * error).reduce("ReduceMean", range(error.rank), keepdims=False)
+def _mean(x: Tensor) -> Tensor:
+    return x.reduce("ReduceMean", range(x.rank), keepdims=False)
+
+
+def _classes(targets: _Targets, output: Tensor) -> Tensor:
+    logits = output.reshape(-1, output.shape[-1])
+    labels = targets.labels("labels", logits.shape[:1], logits.shape[1])
+    return logits.apply("SoftmaxCrossEntropyLoss", labels)
+
+
+def _squared_errors(targets: _Targets, *outputs: Tensor) -> Tensor:
+    wanted = [targets.new(f"{y.name}:target", y.type) for y in outputs]
+    errors = (output - target for output, target in zip(outputs, wanted, strict=True))
+    return reduce(operator.add, [_mean(error * error) for error in errors])
+
+
+def _binary_entropies(targets: _Targets, name: str, logits: Tensor) -> Tensor:
+    labels = targets.labels(name, logits.shape, 2).cast(logits.dtype)
+    return logits.apply("Softplus") - logits * labels
+
+
+def _contrastive(targets: _Targets, distance: Tensor) -> Tensor:
+    is_same = targets.labels("is_same", distance.shape, 2).cast(distance.dtype)
+    lacking = (-distance + 1).apply("Relu")
+    return _mean(is_same * distance * distance + (-is_same + 1) * lacking * lacking)
+
+
+def _variational(targets: _Targets, logits: Tensor, mean: Tensor, log_variance: Tensor) -> Tensor:
+    """For one sample: the sums over its pixels and over its code."""
+    pixels = _mean(_binary_entropies(targets, "is_lit", logits))
+    code = _mean(mean * mean + log_variance.apply("Exp") - log_variance - 1)
+    return pixels * (logits.size // logits.shape[0]) + code * (mean.shape[1] / 2)
+
+
+LOSSES: dict[str, Callable[..., Tensor]] = {
+    "binary": lambda targets, logits: _mean(_binary_entropies(targets, "is_positive", logits)),
+    "pixels": lambda targets, logits: _classes(targets, logits.transpose(0, 2, 3, 1)),
+    "contrastive": _contrastive,
+    "variational": _variational,
+}
 
 
 def loss_nodes(graph: Graph) -> list[Node]:
@@ -73,4 +132,6 @@ def loss_nodes(graph: Graph) -> list[Node]:
 def describe_loss(graph: Graph) -> str | None:
     if not graph.training:
         return None
-    return CROSS_ENTROPY if graph.nodes[-1].op == "SoftmaxCrossEntropyLoss" else SQUARED_ERROR
+    if graph.nodes[-1].op == "SoftmaxCrossEntropyLoss":
+        return CROSS_ENTROPY
+    return _DESCRIPTIONS.get(graph.targets[0], SQUARED_ERROR)

@@ -1,5 +1,6 @@
 """One model, batch size and mode, on all the chosen backends."""
 
+import math
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -153,6 +154,11 @@ class Cell:
                 for member in group:
                     step_ms, total = max(member.step_ms.values()), rounds * timing.repeats
                     member.least_calls = calls_per_block(latency.samples, total, step_ms)
+            for member in group:
+                wanted = math.ceil(
+                    (self._setting.plan.least_calls or 1) / (rounds * timing.repeats)
+                )
+                member.least_calls = max(member.least_calls, wanted)
             self._run_rounds(group, rounds)
             if repeat == timing.repeats - 1:
                 self._measure_further(group, timing)

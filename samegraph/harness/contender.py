@@ -25,8 +25,11 @@ from samegraph.workers.process import Worker
 
 
 class Contender:
-    def __init__(self, setting: Setting, choice: Choice, mode: str) -> None:
+    def __init__(
+        self, setting: Setting, choice: Choice, mode: str, service: str = "workers.backend_service"
+    ) -> None:
         self._setting, self._plan, self.choice = setting, setting.plan, choice
+        self._service = service
         self._worker: Worker | None = None
         self._check: Check | None = None
         self.step_ms: dict[tuple[str, ...], float] = {}
@@ -58,14 +61,14 @@ class Contender:
 
     def measure_memory(self, searches: bool) -> None:
         memory = MemoryPass(self._setting, self.choice, self.row.mode)
-        with self._failure_into_row():
+        with self.failure_into_row():
             self.row.memory = memory.measure(self._setting.subject)
         if searches and self.row.status in ("ok", OutOfMemory.status):
             self.row.max_batch = memory.search(self.row.memory)
 
     def start(self) -> None:
         """Start a worker, and build the program if it is to be timed."""
-        with self._failure_into_row():
+        with self.failure_into_row():
             self._details = self._start()
             if self._plan.timing:
                 usual, is_first = self._formats[0], self.row.data_format is None
@@ -102,10 +105,13 @@ class Contender:
         )
         return row.graph, row.mode, build, asdict(plan.device), asdict(plan.target)
 
-    def warm_up(self) -> None:
-        if self.is_running:
-            with self._failure_into_row():
-                self.step_ms = {tuple(phases): step for phases, step in self.call("warm_up")}
+    def warm_up(self, is_needed: bool = True) -> None:
+        """Unless it `is_needed` for the length of a step, only if the user has asked for it."""
+        calls = self._plan.warm_up_calls
+        if self.is_running and (is_needed or calls):
+            with self.failure_into_row():
+                steps = self.call("warm_up", (calls or 0) * self._plan.timeout, calls=calls or 1)
+                self.step_ms = {tuple(phases): step for phases, step in steps}
 
     def abandon(self) -> None:
         """End the call that another thread is waiting in, without blaming the backend."""
@@ -118,7 +124,7 @@ class Contender:
     def block(self, phases: tuple[str, ...]) -> Samples:
         samples: Samples = {}
         if self.is_running:
-            with self._failure_into_row():
+            with self.failure_into_row():
                 step_ms, calls = self.step_ms[phases], self.least_calls
                 samples = self.call(
                     "block", calls * step_ms / 1000, phases=phases, step_ms=step_ms, calls=calls
@@ -127,7 +133,7 @@ class Contender:
 
     def finish(self) -> None:
         if self.is_running:
-            with self._failure_into_row():
+            with self.failure_into_row():
                 self.call("finish")
 
     def afterwards(self, what: str, measure: Callable[[], None]) -> None:
@@ -152,7 +158,7 @@ class Contender:
         # Frameworks keep a card's memory, and --repeats promises fresh workers.
         is_allowed = plan.device.kind == "cpu" and not (plan.timing and plan.timing.repeats > 1)
         if is_wanted and is_allowed and self.row.status == "ok":
-            with self._failure_into_row():
+            with self.failure_into_row():
                 self._setting.spares.keep(self.row.label, self._started, self.call("unload"))
                 self._worker = None
         self.close()
@@ -166,7 +172,13 @@ class Contender:
         plan, row = self._plan, self.row
         self.say("starting")
         started = self._started = self._setting.spares.take(row.label) or start_backend(
-            self._setting.launcher, self.choice, row.mode, plan.device, plan.target, plan.timeout
+            self._setting.launcher,
+            self.choice,
+            row.mode,
+            plan.device,
+            plan.target,
+            plan.timeout,
+            self._service,
         )
         self._worker = started.worker
         for reason in started.passed_over:
@@ -209,7 +221,7 @@ class Contender:
 
     def _run_check(self, check: Check) -> None:
         self.say("checking parity")
-        with self._failure_into_row():
+        with self.failure_into_row():
             assert self._worker is not None
             check.run(self._worker, self._formats[0])
             self._record_framework()
@@ -229,7 +241,7 @@ class Contender:
         return self._worker.call(method, expected_seconds, **arguments)
 
     @contextmanager
-    def _failure_into_row(self) -> Iterator[None]:
+    def failure_into_row(self) -> Iterator[None]:
         try:
             yield
         except Failure as error:

@@ -8,11 +8,14 @@ import subprocess
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from samegraph.cache import expanded
 from samegraph.errors import UsageError
 from samegraph.harness.plan import Choice, Shapes
 from samegraph.names import choose
+from samegraph.options import InputOptions
+from samegraph.origins import Origin, adjusted
 from samegraph.workers.backends import ALL
 from samegraph.workers.registry import backend_names, find_backend, framework_names
 
@@ -38,6 +41,46 @@ def given_shapes(typed: tuple[str, ...]) -> list[Shapes]:
     if any(len(shapes) not in (1, count) for shapes in lists.values()):
         raise UsageError("--shape: lists go together place by place, so they must be equally long")
     return [{name: x[place % len(x)] for name, x in lists.items()} for place in range(count)]
+
+
+def given_size(typed: str | None) -> tuple[int, ...]:
+    if typed is None:
+        return ()
+    if not re.fullmatch(_SIZES, typed.strip(), re.A):
+        raise UsageError(f"--input-size takes 64, 64x48 or 1x64x64, not {typed!r}")
+    size = tuple(map(int, re.split("[xX]", typed.strip())))
+    check_whole("--input-size", max(size), 1, 2**24)
+    return size
+
+
+def adjusted_as_asked(origin: Origin, options: InputOptions, saved: Any = None) -> Origin:
+    """What the flags leave open is as the `saved` checkpoint has it."""
+    check_whole("--num-classes", options.num_classes, 1, 2**24)
+    classes, size = saved.adjustments(origin) if saved else (None, ())
+    classes, size = options.num_classes or classes, given_size(options.input_size) or size
+    return adjusted(origin, classes, size, options.pretrained)
+
+
+def opened_checkpoint(typed: str | None) -> Any:
+    if typed is None:
+        return None
+    from samegraph.training.checkpoints import Checkpoint  # slow to import
+
+    return Checkpoint(expanded(typed).absolute())
+
+
+def with_xla(choices: list[Choice]) -> list[Choice]:
+    plain, compiled = "tensorflow", "tensorflow+xla"
+    if not any(choice.name in (plain, compiled) for choice in choices):
+        raise UsageError("--xla is for tensorflow, which is not among the --backends")
+    if any(choice.name == compiled for choice in choices):
+        return [choice for choice in choices if choice.name != plain]
+    return [
+        Choice(compiled, x.label.replace(plain, compiled), find_backend(compiled), x.named)
+        if x.name == plain
+        else x
+        for x in choices
+    ]
 
 
 def given_bytes(flag: str, typed: str) -> int:
@@ -141,8 +184,9 @@ def output_paths(typed: dict[str, str | None], read: list[Path]) -> dict[str, Pa
     paths: dict[str, Path] = {}
     for name, text in typed.items():
         if text is not None:
-            path = output_path(f"--{name}", text, read)
+            flag = f"--{name}".replace("_", "-")
+            path = output_path(flag, text, read)
             if earlier := next((other for other in paths if paths[other] == path), None):
-                raise UsageError(f"--{earlier} and --{name} name the same file")
+                raise UsageError(f"--{earlier.replace('_', '-')} and {flag} name the same file")
             paths[name] = path
     return paths

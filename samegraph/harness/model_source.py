@@ -27,7 +27,7 @@ class ModelSource:
     @cached_property
     def _file(self) -> OnnxFile:
         if self.origin.kind == "zoo":
-            return open_onnx(ZooFiles(self.origin.name, self._reference).onnx())
+            return open_onnx(ZooFiles(self.origin, self._reference).onnx())
         if self.origin.kind == "onnx":
             return open_onnx(Path(self.origin.location))
         path = self._download(self.origin.member)

@@ -83,7 +83,7 @@ class OwnModel:
         stem = f"batch-{inputs.batch_size}"
         file, trained = self._source.onnx(inputs, f"{stem}.onnx")
         self._reference.progress.step(f"Normalising {self._plan.origin.name}")
-        graph = read_onnx(file, inputs, trained)
+        graph = read_onnx(file, inputs, trained, self._plan.origin.loss)
         if graph.opaque:  # nothing else would tell two such files apart
             digests = [
                 file_digest(file.path.parent / x) for x in (file.path.name, *file.external_files)

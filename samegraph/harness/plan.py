@@ -9,6 +9,8 @@ from samegraph.cache import file_digest, fingerprint
 from samegraph.contracts import Target
 from samegraph.devices import Device
 from samegraph.origins import Origin
+from samegraph.training.course import Course
+from samegraph.training.feeding import DataSource
 from samegraph.workers.backends import Backend
 
 MODES = ("infer", "train")
@@ -71,12 +73,19 @@ class Plan:
     may_install: bool
     timeout: float
     reproducers: Path | None
+    keeps_classes: bool = False
+    """Whether they were given, so that a data set must not change them."""
+    data: DataSource | None = None
+    course: Course | None = None
+    least_calls: int | None = None
+    warm_up_calls: int | None = None
 
     @property
     def files(self) -> list[Path]:
         """The user's own, which the run reads."""
         own = Path(self.origin.location) if self.origin.kind in ("onnx", "python") else None
-        return [path for path in (own, self.inputs, self.expect, self.against) if path]
+        start, data = self.course and self.course.checkpoint, self.data and self.data.path
+        return [path for path in (own, self.inputs, self.expect, self.against, start, data) if path]
 
     def choices_for(self, mode: str) -> list[Choice]:
         """One that lacks the mode gets a row only if it was named for that mode alone."""
@@ -94,8 +103,11 @@ class Plan:
         if is_stored and self.origin.kind == "onnx":
             contents += _external_data(Path(self.origin.location), contents[0])
         sizes = self.batch_size, self.shapes
-        how = str(self.device), asdict(self.target), self.gate == "off"
-        timing = self.timing and asdict(self.timing)
+        target, timing = asdict(self.target), self.timing and asdict(self.timing)
+        # Stored keys must stay valid, so a setting that is seldom used counts only when it is.
+        seldom = [target["optimizer"].pop("clip_norm"), self.origin.changes, self.least_calls]
+        seldom += [self.warm_up_calls, *(x and repr(x) for x in (self.data, self.course))]
+        how = str(self.device), target, self.gate == "off", *(seldom if any(seldom) else ())
         return fingerprint(self.origin.name, contents, sizes, mode, backends, how, timing)
 
     def __str__(self) -> str:
@@ -136,7 +148,7 @@ def _external_names(path: Path, digest: str) -> list[str]:
 class Study:
     plans: list[Plan]
     outputs: dict[str, Path] = field(default_factory=dict)
-    """By the option that names them: json, csv, html and trace."""
+    """By the option that names them."""
     resume: bool = False
 
     def cells(self) -> dict[str, tuple[Plan, str]]:

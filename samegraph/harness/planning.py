@@ -12,22 +12,29 @@ from samegraph.contracts import Target
 from samegraph.devices import find_device
 from samegraph.errors import UsageError
 from samegraph.harness import flags
-from samegraph.harness.plan import MODES, Latency, Plan, Study, Timing
+from samegraph.harness.course_planning import course_of, data_source
+from samegraph.harness.plan import MODES, Latency, Plan, Shapes, Study, Timing
 from samegraph.limits import usable_cores
 from samegraph.names import choose
 from samegraph.optimizers import OPTIMIZERS, Optimizer
 from samegraph.options import (
     DATA_FORMATS,
+    OUTPUTS,
     SCENARIOS,
+    DataOptions,
+    EvaluateOptions,
     GateOptions,
     LatencyOptions,
+    OptimizerOptions,
     ProfileOptions,
     TimingOptions,
     TrainingOptions,
     VerifyOptions,
 )
-from samegraph.origins import Origin, parse_origins
+from samegraph.origins import Origin, adjusted, parse_origins
 from samegraph.precisions import BITS
+from samegraph.reports.appending import read_sheet
+from samegraph.training.feeding import DataSource
 from samegraph.workers.interpreters import backends_at_hand
 
 _MOST_PLANS = 100_000
@@ -38,18 +45,29 @@ def make_study(sweeps: Sequence[GateOptions], payload: bytes | None = None) -> S
     plans = [plan for options in sweeps for plan in make_plans(options, payload)]
     options, read = sweeps[0], {path for plan in plans for path in plan.files}
     read |= {expanded(options.study).absolute()} if options.study else set()
-    typed = {name: getattr(options, name, None) for name in ("json", "csv", "html", "trace")}
-    if options.resume and options.json is None:
+    typed = {name: getattr(options, name, None) for name in OUTPUTS}
+    folders = [x.course.checkpoint_dir for x in plans if x.course and x.course.checkpoint_dir]
+    if len(set(folders)) < len(folders):
+        raise UsageError("--checkpoint-dir holds one model at one size, and this is a sweep")
+    if options.resume and options.json is None and not folders:
         raise UsageError("--resume needs --json, the file that holds the finished cells")
-    return Study(plans, flags.output_paths(typed, list(read)), options.resume)
+    outputs = flags.output_paths(typed, list(read))
+    if "csv_file" in outputs:
+        read_sheet(outputs["csv_file"])
+    return Study(plans, outputs, options.resume and "json" in outputs)
 
 
 def make_plans(options: GateOptions, payload: bytes | None = None) -> list[Plan]:
     device = find_device(options.device)
-    origins = [Origin("object", options.model[0], "")] if payload else parse_origins(options.model)
+    course = course_of(options) if isinstance(options, EvaluateOptions) else None
+    saved = flags.opened_checkpoint(getattr(options, "checkpoint", None))
+    models = options.model or ((saved.model(),) if saved else ())
+    origins = [Origin("object", models[0], "")] if payload else parse_origins(models)
     if options.study:
         origins = [_named_from(expanded(options.study).absolute().parent, x) for x in origins]
+    origins = [flags.adjusted_as_asked(origin, options, saved) for origin in origins]
     inputs, expect, against = _compared_files(options)
+    data = _data(options) if isinstance(options, DataOptions) else None
     for batch_size in options.batch_size:
         flags.check_batch_size(batch_size)
     for threads in options.threads:
@@ -64,12 +82,15 @@ def make_plans(options: GateOptions, payload: bytes | None = None) -> list[Plan]
     modes, optimizer = _training(options)
     pythons = flags.given_pythons(options.python)
     choices = flags.choose_backends(options.backends, backends_at_hand(device, pythons))
+    choices = flags.with_xla(choices) if options.xla else choices
     if len(modes) > 1:
         modes = tuple(x for x in modes if any(x in choice.backend.engines for choice in choices))
     gate, timing = "afresh", None
-    if isinstance(options, TimingOptions):
+    if isinstance(options, DataOptions):
+        if options.no_verify and options.reverify:
+            raise UsageError("--no-verify and --reverify contradict each other")
         gate = "off" if options.no_verify else "afresh" if options.reverify else "cached"
-        timing = _timing(options)
+        timing = _timing(options) if isinstance(options, TimingOptions) else Timing(None, 1, 0)
     reproducers = flags.output_folder("--reproducers", options.reproducers)
     shape_sets, thread_counts = flags.given_shapes(options.shape), options.threads
     axes = origins, shape_sets, precisions, thread_counts or [usable_cores()]
@@ -77,7 +98,7 @@ def make_plans(options: GateOptions, payload: bytes | None = None) -> list[Plan]
         raise UsageError(f"the lists make more than {_MOST_PLANS:,} cells")
     return [
         Plan(
-            origin=origin,
+            origin=_resized_by(shapes, origin),
             payload=payload,
             batch_size=batch_size,
             shapes=shapes,
@@ -94,10 +115,35 @@ def make_plans(options: GateOptions, payload: bytes | None = None) -> list[Plan]
             may_install=not options.no_install,
             timeout=options.timeout,
             reproducers=reproducers,
+            keeps_classes=bool(
+                options.num_classes or (saved and saved.notes and saved.notes.model == origin.name)
+            ),
+            data=data,
+            course=course,
+            least_calls=getattr(options, "num_batches", None),
+            warm_up_calls=getattr(options, "num_warmup_batches", None),
         )
         for origin, shapes, precision, threads in product(*axes)
         for batch_size in options.batch_size or [None]
     ]
+
+
+def _resized_by(shapes: Shapes, origin: Origin) -> Origin:
+    """For one of the zoo's, `--shape` says what `--input-size` does, and the batch size too."""
+    if origin.kind == "zoo" and not origin.size:
+        network = origin.network
+        shape = shapes.get("") or shapes.get(next(iter(network.inputs)), ())
+        if len(shape) == 1 + len(network.input_shape):
+            return adjusted(origin, origin.classes, shape[1:], origin.pretrained)
+    return origin
+
+
+def _data(options: DataOptions) -> DataSource | None:
+    flags.check_whole("--num-warmup-batches", options.num_warmup_batches, 0, 1_000_000)
+    data = data_source(options)
+    if data and (options.inputs or options.expect):
+        raise UsageError("a data set takes the place of --inputs and --expect; give one of them")
+    return data
 
 
 def _named_from(folder: Path, origin: Origin) -> Origin:
@@ -109,21 +155,22 @@ def _named_from(folder: Path, origin: Origin) -> Origin:
 
 
 def _training(options: GateOptions) -> tuple[tuple[str, ...], Optimizer]:
-    if not isinstance(options, TrainingOptions):
+    if not isinstance(options, OptimizerOptions):
         return ("infer",), Optimizer()
     if not 0 <= options.weight_decay < math.inf:
         raise UsageError(f"--weight-decay must be zero or more, not {options.weight_decay}")
+    flags.check_positive("--clip-norm", options.clip_norm, 1e12)
     name = choose("optimizer", options.optimizer, OPTIMIZERS)
-    modes = MODES if options.mode is None else (choose("mode", options.mode, MODES),)
-    return modes, Optimizer(name, float(options.weight_decay))
+    mode = options.mode if isinstance(options, TrainingOptions) else "train"
+    modes = MODES if mode is None else (choose("mode", mode, MODES),)
+    return modes, Optimizer(name, float(options.weight_decay), options.clip_norm or 0.0)
 
 
 def _timing(options: TimingOptions) -> Timing:
     flags.check_whole("--rounds", options.rounds, 1, 100_000)
     flags.check_whole("--repeats", options.repeats, 1, 1000)
     flags.check_positive("--duration", options.duration, 86_400)
-    if options.no_verify and options.reverify:
-        raise UsageError("--no-verify and --reverify contradict each other")
+    flags.check_whole("--num-batches", options.num_batches, 1, 10_000_000)
     if options.max_batch and (options.inputs or options.expect):
         raise UsageError("--max-batch varies the batch, which --inputs and --expect fix")
     if options.max_batch and len(options.batch_size) > 1:

@@ -13,6 +13,7 @@ def new_row(plan: Plan, subject: Subject, backend: str, label: str, mode: str) -
     name, _, variant = backend.partition("+")
     trains, target, graph = mode == "train", plan.target, subject.graph
     latency = plan.timing.latency if plan.timing else None
+    loss = describe_loss(graph) if trains else None
     return Row(
         model=plan.origin.name,
         graph=subject.digest,
@@ -30,7 +31,11 @@ def new_row(plan: Plan, subject: Subject, backend: str, label: str, mode: str) -
         threads=target.threads,
         optimizer=target.optimizer.name if trains else None,
         weight_decay=target.optimizer.weight_decay if trains else None,
-        loss=describe_loss(graph) if trains else None,
+        clip_norm=(trains and target.optimizer.clip_norm) or None,
+        loss=loss and (loss.partition(" against")[0] if subject.dataset else loss),
+        classes=plan.origin.classes,
+        pretrained=plan.origin.pretrained,
+        dataset=subject.dataset,
         seed=target.seed,
         transfers=bool(latency and latency.transfers),
     )

@@ -2,21 +2,26 @@
 
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from samegraph.cache import fingerprint, scratch_folder
 from samegraph.errors import UsageError
 from samegraph.graph.model import Graph
-from samegraph.graph.store import graph_digest, load_graph
+from samegraph.graph.store import graph_digest, load_graph, save_arrays
 from samegraph.harness.cell import Cell
+from samegraph.harness.course_cell import CourseCell
+from samegraph.harness.loader import Loader
 from samegraph.harness.plan import Plan
 from samegraph.harness.reference import ReferenceWorker
 from samegraph.harness.setting import Setting, start_backend
 from samegraph.harness.spares import Spares
 from samegraph.harness.subject import Subject, prepare
+from samegraph.harness.task import with_classes_of
+from samegraph.plugins import load_plugin
 from samegraph.progress import Progress
 from samegraph.results import Results, Row
 from samegraph.workers.interpreters import Launcher
@@ -25,6 +30,8 @@ _ONE_SAMPLE = (
     "A batch of {} is verified on copies of one sample, which cannot show samples being mixed up."
     " An even batch size can."
 )
+
+_ONE_BATCH = "One batch of {} is timed, without loading it; `train` times the loader too."
 
 Keep = Callable[[str, list[Row], bool], None]
 """Takes a mode, its rows, and whether it ran to its end."""
@@ -49,8 +56,14 @@ class Run:
 
     def execute(self, wanted: list[str], shelf: Path, keep: Keep) -> None:
         """`shelf` holds the latest evidence, which often serves the next batch size too."""
-        plan, reference = self._plan, self._reference
-        with scratch_folder() as scratch, closing(reference), closing(Spares()) as spares:
+        dataset, reference = self._open_dataset(), self._reference
+        plan = self._plan
+        with (
+            scratch_folder() as scratch,
+            closing(reference),
+            closing(Spares()) as spares,
+            ExitStack() as later,
+        ):
             if plan.against:
                 from samegraph.harness.comparison import compare  # slow to import
 
@@ -59,9 +72,10 @@ class Run:
             if plan.timing is None and plan.device.kind == "cpu":  # else imports are timed
                 reference.meanwhile = partial(self._start_ahead, spares, wanted[0])
             subject = self._prepare(scratch)
+            loader = dataset and later.enter_context(self._fed(dataset, subject, scratch))
             obstacle = _obstacle_to_training(plan, subject.graph) if "train" in wanted else None
             modes = [mode for mode in wanted if mode == "infer" or not obstacle]
-            evidence = _Evidence(subject, reference, modes, shelf)
+            evidence = _Evidence(subject, reference, modes + ["infer"] * _is_tested(plan), shelf)
             setting = Setting(
                 replace(plan, reproducers=plan.reproducers or self._launcher.logs),
                 subject,
@@ -82,7 +96,12 @@ class Run:
                 setting.evidence(modes[0])
             reference.rest()
             for mode in modes:
-                cell, is_whole = Cell(setting, mode), False
+                cell = (
+                    CourseCell(setting, mode, loader, scratch)
+                    if plan.course
+                    else Cell(setting, mode)
+                )
+                is_whole = False
                 try:
                     cell.run()
                     is_whole = True
@@ -90,6 +109,33 @@ class Run:
                     keep(mode, cell.rows(), is_whole)
             if obstacle:
                 keep("train", [], True)
+
+    def _open_dataset(self) -> Any:
+        """Before the network is made, since it sets the number of classes."""
+        if (data := self._plan.data) is None:
+            return None
+        finding = load_plugin("data.finding")
+        dataset = finding.open_dataset(data.name, data.path, self._progress)
+        if self._plan.course and self._plan.course.lessons:
+            if set(dataset.splits) == {"test"}:
+                raise UsageError(f"{dataset.name} has only test samples, and none to train on")
+            dataset = finding.with_test_split(dataset)
+        self._plan = with_classes_of(dataset, self._plan)
+        return dataset
+
+    @contextmanager
+    def _fed(self, dataset: Any, subject: Subject, scratch: Path) -> Iterator[Loader]:
+        plan = self._plan
+        loader = Loader(dataset, subject.graph, plan, self._launcher, self._progress, scratch)
+        subject.dataset, subject.warnings = dataset.name, subject.warnings + dataset.warnings
+        with closing(loader):
+            if not plan.course:
+                loader.standardise()
+                batch = save_arrays(loader.first_batch(), scratch)
+                subject.handle = replace(subject.handle, folder=str(scratch), inputs=batch)
+                subject.warnings.append(_ONE_BATCH.format(dataset.name))
+                loader.close()
+            yield loader
 
     def _prepare(self, scratch: Path) -> Subject:
         plan = self._plan
@@ -129,7 +175,7 @@ class _Evidence:
         self._folder: Path | None = None
 
     def folder(self, mode: str, warn: Callable[[str], None]) -> Path:
-        if self._folder is None:
+        if self._folder is None or not (self._folder / mode).exists():
             with closing(self._reference):
                 self._folder = self._gathered(self._modes[self._modes.index(mode) :], warn)
         return self._folder / mode
@@ -149,6 +195,11 @@ class _Evidence:
             subject.gather_evidence(self._reference, modes, folder)
             (folder / "whole").touch()
         return folder
+
+
+def _is_tested(plan: Plan) -> bool:
+    """Whether a training run needs each backend's inference program too."""
+    return bool(plan.course and plan.course.lessons and plan.course.eval_samples != 0)
 
 
 def _has_one_sample(graph: Graph) -> bool:

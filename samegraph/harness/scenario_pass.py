@@ -11,7 +11,7 @@ from samegraph.harness.setting import Setting
 from samegraph.measures import Scenario, Trial
 from samegraph.measuring.scenarios import LEAST_QUERIES, MULTI_STREAM_SAMPLES
 from samegraph.measuring.searches import highest_rate
-from samegraph.workers.addons import LOADGEN, addon_folder
+from samegraph.workers.addons import LOADGEN, provide
 
 # Scenario: its metric, that metric's key in LoadGen's log, the factor to its unit, and the unit.
 _METRICS = {
@@ -63,10 +63,7 @@ class _Trials:
 def run_scenario(setting: Setting, member: Contender, latency: Latency, seconds: float) -> None:
     if latency.scenario == "single-stream" and member.row.batch_size != 1:
         raise Unsupported(f"single-stream takes batch 1, not {member.row.batch_size}")
-    if build := member.call("lacks", module="mlperf_loadgen"):
-        may_install, python = setting.plan.may_install, member.interpreter
-        folder = addon_folder(LOADGEN, python, build, may_install, setting.progress)
-        member.call("look_in", folder=str(folder))
+    provide(LOADGEN, member.call, member.interpreter, setting.plan.may_install, setting.progress)
     name, trials = str(latency.scenario), _Trials(setting, member, latency, seconds)
     metric, key, factor, unit = _METRICS[name]
     step_ms = member.call("round_trip_ms")

@@ -11,7 +11,6 @@ from samegraph.harness.plan import Plan
 from samegraph.harness.reference import ReferenceWorker
 from samegraph.harness.zoo_files import ZooFiles
 from samegraph.measuring.scenarios import MULTI_STREAM_SAMPLES
-from samegraph.plugins import load_plugin
 from samegraph.workers.process import Worker
 from samegraph.workers.subjects import Handle
 
@@ -35,6 +34,7 @@ class Subject:
     shapes: dict[str, list[int]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     training_warnings: list[str] = field(default_factory=list)
+    dataset: str | None = None
 
     @cached_property
     def graph(self) -> Graph:
@@ -82,12 +82,15 @@ def prepare(plan: Plan, reference: ReferenceWorker, scratch: Path) -> Subject:
         from samegraph.harness.own_model import OwnModel  # slow to import
 
         return OwnModel(plan, reference, scratch).subject()
-    files, handle = ZooFiles(plan.origin.name, reference), Handle(plan.origin)
+    files, handle = ZooFiles(plan.origin, reference), Handle(plan.origin)
     batch_size = plan.batch_size or usual_batch(plan) or 1
     small = reference_batch_size(batch_size)
-    return Subject(
+    subject = Subject(
         files.graph(batch_size), batch_size, handle, lambda: (files.graph(small), handle), ()
     )
+    if plan.origin.size:
+        subject.shapes = {x: list(subject.graph.types[x].shape) for x in subject.graph.model_inputs}
+    return subject
 
 
 def usual_batch(plan: Plan) -> int | None:
@@ -95,5 +98,5 @@ def usual_batch(plan: Plan) -> int | None:
         return MULTI_STREAM_SAMPLES if latency.scenario == "multi-stream" else 1
     if plan.origin.kind != "zoo":
         return None
-    network = load_plugin("zoo.catalogue").NETWORKS[plan.origin.name]
+    network = plan.origin.network
     return int(network.cpu_batch if plan.device.kind == "cpu" else network.gpu_batch)

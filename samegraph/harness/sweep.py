@@ -11,9 +11,10 @@ from samegraph.harness.cell import CUT_SHORT
 from samegraph.harness.plan import Plan, Study
 from samegraph.harness.run import Run
 from samegraph.progress import Progress
+from samegraph.reports.appending import append_lines
 from samegraph.reports.files import read_results, write_json
 from samegraph.reports.machine import describe_machine, machine_differences
-from samegraph.reports.spreadsheet import write_csv
+from samegraph.reports.spreadsheet import csv_lines, write_csv
 from samegraph.results import Results, Row
 
 
@@ -78,7 +79,7 @@ class _Sweep:
     def __init__(self, study: Study, results: Results, progress: Progress) -> None:
         self._study, self._results, self._progress = study, results, progress
         self._cells, self._began = study.cells(), time.monotonic()
-        self._errors_before = 0
+        self._errors_before, self._appended = 0, len(results.rows)
         self._done_before = self._done = len(results.finished_cells)
 
     @property
@@ -134,7 +135,10 @@ class _Sweep:
     def save(self, is_last: bool) -> None:
         results, outputs = self._results, self._study.outputs
         # An earlier run's file is worth more than that of one that stopped before any result.
-        has_findings = any(row.phases or row.parity.verdict != "skipped" for row in results.rows)
+        has_findings = any(
+            row.phases or row.training or row.test or row.parity.verdict != "skipped"
+            for row in results.rows
+        )
         if not (results.rows and (results.finished_cells or has_findings)):
             return
         if not is_last:  # so that the file of a run that gets killed does not pass for whole
@@ -143,6 +147,17 @@ class _Sweep:
             write_json(results, outputs["json"])
         if "csv" in outputs:
             write_csv([results], outputs["csv"])
+        if "csv_file" in outputs and (added := results.rows[self._appended :]):
+            self._appended = len(results.rows)
+            append_lines(csv_lines([replace(results, rows=added)]), outputs["csv_file"])
+        if (
+            is_last
+            and "svg" in outputs
+            and any(x.training and x.training.losses for x in results.rows)
+        ):
+            from samegraph.reports.page import write_picture
+
+            write_picture([results], outputs["svg"])
         if is_last and "html" in outputs:
             from samegraph.reports.page import write_page
 

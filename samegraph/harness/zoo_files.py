@@ -7,14 +7,16 @@ from pathlib import Path
 from samegraph.cache import cache_folder, fingerprint, is_sealed, locked, seal
 from samegraph.graph.store import has_sound_weights, save_graph
 from samegraph.harness.reference import ReferenceWorker
+from samegraph.origins import Origin
 from samegraph.plugins import code_digest
 
 
 class ZooFiles:
-    def __init__(self, model: str, reference: ReferenceWorker) -> None:
-        self._model, self._reference = model, reference
-        key = fingerprint(reference.target.seed, code_digest("zoo", "graph", "reading"))
-        self._folder = cache_folder("models") / f"{model}-{key}"
+    def __init__(self, origin: Origin, reference: ReferenceWorker) -> None:
+        self._origin, self._model, self._reference = origin, origin.name, reference
+        code = code_digest("zoo", "graph", "reading")
+        key = fingerprint(reference.target.seed, code, origin.changes)
+        self._folder = cache_folder("models") / f"{origin.name}-{key}"
 
     def onnx(self) -> Path:
         with self._locked():
@@ -23,7 +25,9 @@ class ZooFiles:
     def _onnx(self) -> Path:
         path, model = self._folder / "model.onnx", self._model
         if not is_sealed(path):
-            self._reference.call(f"Exporting {model}", "export", model=model, path=str(path))
+            changes = {x: getattr(self._origin, x) for x in ("classes", "size", "pretrained")}
+            doing = f"Exporting {model}"
+            self._reference.call(doing, "export", model=model, path=str(path), **changes)
             seal(path)
         return path
 
@@ -35,7 +39,7 @@ class ZooFiles:
 
                 exported = self._onnx()
                 self._reference.progress.step(f"Normalising {self._model} at batch {batch_size}")
-                save_graph(read_at_batch(exported, batch_size), path)
+                save_graph(read_at_batch(exported, batch_size, self._origin.loss), path)
                 seal(path)
         return path
 

@@ -17,7 +17,6 @@ HUGE = 1e30
 """From here on a value stands for infinity, as in an attention mask."""
 _FLOOR_SHARE = 0.1
 _VANISHING_SHARE = 1e-10  # far below any true gradient, and far above float64's rounding
-_STILL_SHARE = 1e-3  # a smaller change drowns in the rounding of the statistic that it is added to
 
 
 def norm(array: Array) -> float:
@@ -77,17 +76,15 @@ def gradient_floors(graph: Graph, gradients: Arrays) -> dict[str, float]:
     return {name: shares[name] * size * roots[name] for name, size in typical.items()}
 
 
-def statistic_floors(graph: Graph, changes: Arrays) -> dict[str, float]:
-    """The least divisor for the change of each running statistic that is already right.
+def statistic_floors(graph: Graph) -> dict[str, float]:
+    """The least divisor for the change of each running statistic, which may already be right.
 
-    After one batch norm and a linear layer, the next one sees the same mean in every batch.
+    The rounding of a batch's statistics goes by their own size, however small the change.
     """
     floors = {}
-    for node in graph.nodes_of("BatchNormalization") if changes else ():
+    for node in graph.nodes_of("BatchNormalization") if graph.training else ():
         mean, variance = node.inputs[3:]
         spread = np.abs(graph.weights[variance])
         for name, size in ((mean, np.sqrt(spread)), (variance, spread)):
-            usual = (1 - node.attributes["momentum"]) * norm(size)
-            if norm(changes[name]) < _STILL_SHARE * usual:
-                floors[name] = _FLOOR_SHARE * usual
+            floors[name] = _FLOOR_SHARE * (1 - node.attributes["momentum"]) * norm(size)
     return floors

@@ -22,7 +22,6 @@ from samegraph.parity.noise import float64_bounds, node_bounds, program_bounds
 from samegraph.parity.observation import (
     GRADIENT,
     OUTPUT,
-    STATISTIC,
     Observation,
     observe,
     outputs_of,
@@ -108,8 +107,7 @@ class Reference:
 
     def _exactly(self, graph: Graph, inputs: Arrays) -> Case:
         expected = observe(self.exact.build(graph), inputs)
-        floors = gradient_floors(graph, expected.get(GRADIENT, {}))
-        floors |= statistic_floors(graph, expected.get(STATISTIC, {}))
+        floors = gradient_floors(graph, expected.get(GRADIENT, {})) | statistic_floors(graph)
         return Case(graph, inputs, expected, {}, floors)
 
 

@@ -51,6 +51,13 @@ def total_change(
     return np.broadcast_to(change, weight.shape)
 
 
+def clipped_share(optimizer: Optimizer, gradients: Arrays) -> float:
+    """What clipping leaves of each gradient."""
+    if not (limit := optimizer.clip_norm):
+        return 1.0
+    return limit / max(limit, math.hypot(*map(norm, gradients.values())))
+
+
 def check_optimizer(builder: Builder) -> list[Finding]:
     """Three steps on a graph whose gradients are its inputs."""
     random, rate, shape = np.random.default_rng(builder.target.seed), 0.1, (4, 64)
@@ -81,9 +88,8 @@ def check_optimizer(builder: Builder) -> list[Finding]:
     state, optimizer, findings = executable.state(), builder.target.optimizer, []
     for name, weight in weights.items():
         start = weight.astype(np.float64)
-        expected = total_change(
-            optimizer, rate, start, (step[name].astype(float) for step in steps)
-        )
+        clipped = (clipped_share(optimizer, step) * step[name].astype(float) for step in steps)
+        expected = total_change(optimizer, rate, start, clipped)
         error = relative_error(state[name] - start, expected)
         what = f"{optimizer.name}'s change to {name}"
         findings.append(Finding(None, "update", what, error, LEAST_BOUND))
@@ -94,11 +100,13 @@ def check_step(executable: Executable, case: Case, state: Arrays) -> list[Findin
     """Compare the parameters after one iteration with the reference's gradients, applied."""
     graph, optimizer = executable.graph, executable.runner.target.optimizer
     gradients = case.expected[GRADIENT]
-    floors, findings = case.floors, []
+    floors, share, findings = case.floors, clipped_share(optimizer, gradients), []
     for node in reversed(graph.nodes):
         for name in (name for name in node.inputs if name in gradients):
             weight, gradient, floor = graph.weights[name], gradients[name], floors.get(name, 0)
             after = state[name]
+            if share < 1:
+                gradient, floor = share * gradient, share * floor
             if optimizer.name in ("adam", "rmsprop"):
                 # Their first step is the gradient's sign, which is noise where it is small.
                 pull = gradient + optimizer.weight_decay * weight * (optimizer.name == "rmsprop")

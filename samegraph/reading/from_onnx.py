@@ -27,7 +27,9 @@ NEWEST_OPSET = 29
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "Normalization")
 
 
-def read_onnx(file: OnnxFile, inputs: Inputs, trained: Collection[str] | None = None) -> Graph:
+def read_onnx(
+    file: OnnxFile, inputs: Inputs, trained: Collection[str] | None = None, loss: str | None = None
+) -> Graph:
     """An opaque graph, if the file has no canonical form. Raises `BadModel` if it is wrong.
 
     `trained` names the parameters. Without it, they are the stored float tensors that are not
@@ -42,16 +44,17 @@ def read_onnx(file: OnnxFile, inputs: Inputs, trained: Collection[str] | None = 
     if not outputs:
         raise BadModel(f"{file.path}: none of its outputs is a tensor")
     try:
-        return with_loss(_Reading(file, inputs, trained).graph(bare))
+        return with_loss(_Reading(file, inputs, trained).graph(bare), loss)
     except Unsupported as error:
         return replace(bare, opaque=str(error))
     except BadModel as error:
         raise BadModel(f"{file.path.name}: {error}") from error
 
 
-def read_at_batch(path: Path, batch_size: int | None) -> Graph:
+def read_at_batch(path: Path, batch_size: int | None, loss: str | None = None) -> Graph:
     file = open_onnx(path)
-    return read_onnx(file, resolve(declared_inputs(file.model.graph), Request(batch_size)))
+    inputs = resolve(declared_inputs(file.model.graph), Request(batch_size))
+    return read_onnx(file, inputs, loss=loss)
 
 
 def _is_tensor(value: onnx.ValueInfoProto) -> bool:

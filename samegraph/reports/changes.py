@@ -7,9 +7,9 @@ from statistics import median
 from samegraph.measuring.drift import UNKNOWN_DRIFT, ratio_across_runs
 from samegraph.measuring.statistics import Estimate
 from samegraph.reports.figures import figure
+from samegraph.reports.grid import Line, Table
 from samegraph.reports.grouping import described, settings, varying
 from samegraph.reports.machine import machine_differences
-from samegraph.reports.tables import Line, Table
 from samegraph.results import Results, Row
 
 

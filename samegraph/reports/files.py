@@ -104,6 +104,9 @@ def _settle(row: Row, where: str) -> None:
         f"mode is {row.mode!r}": row.mode not in _MODES,
         f"parity.verdict is {row.parity.verdict!r}": row.parity.verdict not in _VERDICTS,
         "batch_size must be above zero": row.batch_size < 1,
+        "test or training has an accuracy outside 0 to 1, or no samples": not _has_sound_scores(
+            row
+        ),
         "yardstick_ms must be above zero": min(row.yardstick_ms, default=1) <= 0,
         "parity.margins need an error and what is allowed": any(
             not {"error", "allowed"} <= set(margin) for margin in row.parity.margins.values()
@@ -121,6 +124,12 @@ def _settle(row: Row, where: str) -> None:
             decoded(kind, node.get(key), f"{where}.parity.node.{key}", [])
         if any(len(tensor) != 3 for tensor in node["inputs"] + node["outputs"]):
             raise UsageError(f"{where}.parity.node must give each tensor's name, type and shape")
+
+
+def _has_sound_scores(row: Row) -> bool:
+    milestones = row.training.milestones if row.training else []
+    scores = [row.test, *(score for each in milestones for score in (each.train, each.test))]
+    return all(x.samples > 0 and 0 <= x.top1 <= 1 for x in scores if x)
 
 
 def _is_sound(phase: Phase) -> bool:

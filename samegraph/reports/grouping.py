@@ -35,11 +35,15 @@ def settings(row: Row) -> dict[str, str]:
     return {
         "batch": f"batch {row.batch_size}",
         "shapes": spelt_shapes(row, "N"),
+        "classes": f"{row.classes:,} classes" if row.classes else "",
+        "pretrained": "pretrained" * row.pretrained,
+        "dataset": f"on {row.dataset}" if row.dataset else "",
         "precision": row.precision,
         "threads": f"threads {row.threads}",
         "transfers": "with host transfers" if row.transfers else "",
         "optimizer": f"optimiser {row.optimizer}" if row.optimizer else "",
         "decay": f"weight decay {row.weight_decay:g}" if row.weight_decay else "",
+        "clipping": f"gradients clipped to {row.clip_norm:g}" if row.clip_norm else "",
     }
 
 
@@ -60,7 +64,7 @@ def varying(rows: list[Row]) -> list[str]:
         for name in every[0]
         if any(
             len({each[name] for each in among}) > 1
-            for among in (modes if name in ("optimizer", "decay") else [every])
+            for among in (modes if name in ("optimizer", "decay", "clipping") else [every])
         )
     ]
 

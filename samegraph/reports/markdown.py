@@ -6,9 +6,9 @@ from pathlib import Path
 
 from samegraph.cache import write_atomically
 from samegraph.names import printable
+from samegraph.reports.grid import Table
 from samegraph.reports.merging import NOT_ACROSS, environment_table, merged, part_title
 from samegraph.reports.sections import notes, sections
-from samegraph.reports.tables import Table
 from samegraph.results import Results
 
 # The last two keep an address from turning into a link.

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from samegraph.reports.grid import Table
 from samegraph.reports.grouping import settings
 from samegraph.reports.machine import machine_differences
 from samegraph.reports.sections import hardware
-from samegraph.reports.tables import Table
 from samegraph.results import Results
 
 NOT_ACROSS = "Each part below was measured by itself. Nothing is ranked across parts."

@@ -7,12 +7,12 @@ from xml.etree.ElementTree import Element, tostring
 from samegraph.cache import write_atomically
 from samegraph.errors import UsageError
 from samegraph.reports.charts import WIDTH
-from samegraph.reports.grouping import grouped
+from samegraph.reports.grid import Table
+from samegraph.reports.grouping import grouped, groups_of
 from samegraph.reports.markup import add
 from samegraph.reports.merging import NOT_ACROSS, environment_table, merged, part_title
 from samegraph.reports.plots import Plots
 from samegraph.reports.sections import Section, notes, sections
-from samegraph.reports.tables import Table
 from samegraph.results import Results
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -76,6 +76,7 @@ def _section(parent: Element, section: Section, plots: Plots) -> None:
             add(box, "p", ": ".join(fact), class_="quiet")
     groups, is_few = section.groups, len(section.groups) <= _FEW_CELLS
     rows = [row for group in groups for row in group.rows]
+    _charts(parent, "Learning", (chart for group in groups for chart in plots.curves(group)))
     _charts(parent, "Throughput against latency", plots.throughputs(rows))
     _charts(parent, "Memory", plots.memories(rows))
     _charts(parent, "Ranking", (x for group in groups for x in plots.rankings(group)), is_few)
@@ -124,7 +125,8 @@ def write_picture(runs: Sequence[Results], path: Path) -> None:
     add(picture, "rect", width="100%", height="100%", fill="white")
     for part in parts:
         models = grouped(part.rows, lambda row: row.model).values()
-        if charts := [chart for rows in models for chart in plots.throughputs(rows)]:
+        charts = [x for rows in models for group in groups_of(rows) for x in plots.curves(group)]
+        if charts := charts + [chart for rows in models for chart in plots.throughputs(rows)]:
             add(
                 picture,
                 "text",
@@ -141,6 +143,8 @@ def write_picture(runs: Sequence[Results], path: Path) -> None:
                 picture.append(chart)
             top += max(float(chart.attrib["height"]) for chart in pair)
     if not across:
-        raise UsageError("--svg plots a model over its batch sizes, and none here has two")
+        raise UsageError(
+            "--svg plots training, or a model over its batch sizes, and none here has two"
+        )
     picture.attrib |= {"viewBox": f"0 0 {WIDTH * across} {top}", "width": str(WIDTH * across)}
     write_atomically(path, tostring(picture, "unicode") + "\n")

@@ -1,10 +1,12 @@
 """Which charts a model's rows make."""
 
 from collections.abc import Iterable, Iterator
-from itertools import cycle
+from functools import partial
+from itertools import accumulate, cycle
+from statistics import fmean
 from xml.etree.ElementTree import Element
 
-from samegraph.measures import Memory
+from samegraph.measures import Memory, Training
 from samegraph.reports.charts import Axis, Point, Series, bars, plot
 from samegraph.reports.figures import figure, reach
 from samegraph.reports.grouping import STEP_PHASES, Group, described, grouped, varying
@@ -15,6 +17,7 @@ from samegraph.results import Phase, Row
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#444444", "#b8a800")
 _SHARES = (0, 0.01, 0.02, *(step / 20 for step in range(1, 20)), 0.98, 0.99, 0.999, 1)
 _LEAST_FOR_DISTRIBUTION, _MOST_NODES, _LEAST_SHARE = 10, 400, 1e-4
+_MOST_LOSSES, _LEAST_LOSS = 150, 1e-6
 
 
 class Plots:
@@ -59,6 +62,31 @@ class Plots:
                 )
                 yield plot(title, *axes, series)
 
+    def curves(self, group: Group) -> Iterator[Element]:
+        courses = {x.label: x.training for x in group.rows if x.training and x.training.losses}
+        for title, axes, points_of, marker in (
+            ("training loss", (Axis("step"), Axis("loss", is_log=True)), _losses, 0),
+            (
+                "test accuracy",
+                (Axis("step"), Axis("top-1, %")),
+                partial(_accuracies, by_time=False),
+                2.5,
+            ),
+            (
+                "time to accuracy",
+                (Axis("seconds of training", from_zero=True), Axis("top-1, %")),
+                partial(_accuracies, by_time=True),
+                2.5,
+            ),
+        ):
+            series = [
+                Series(label, self._colours[label], points, marker=marker)
+                for label, course in courses.items()
+                if (points := points_of(course))
+            ]
+            if series:
+                yield plot(group.heading(f"{group.rows[0].model}: {title}"), *axes, series)
+
     def memories(self, rows: list[Row]) -> Iterator[Element]:
         for title, backends in _by_batch(rows):
             series = [
@@ -89,6 +117,28 @@ class Plots:
 def _bar(phase: Phase) -> Point:
     label = f"{figure(phase.median_ms)} {reach(phase.median_ms, phase.ci_ms)}"
     return Point(phase.median_ms, 0, label, x_range=phase.ci_ms)
+
+
+def _losses(course: Training) -> list[Point]:
+    """In a long run, the means of a few neighbours."""
+    losses, width = course.losses, 1 + len(course.losses) // _MOST_LOSSES
+    parts = ((start, losses[start : start + width]) for start in range(0, len(losses), width))
+    return [
+        Point(start + (len(part) + 1) / 2, max(fmean(part), _LEAST_LOSS)) for start, part in parts
+    ]
+
+
+def _accuracies(course: Training, by_time: bool) -> list[Point]:
+    elapsed = accumulate(each.train.seconds for each in course.milestones)
+    return [
+        Point(
+            seconds if by_time else x.step,
+            100 * x.test.top1,
+            tip=f"step {x.step:,}: {x.test.top1:.2%}",
+        )
+        for x, seconds in zip(course.milestones, elapsed, strict=True)
+        if x.test
+    ]
 
 
 def _quantiles(phase: Phase) -> list[Point]:

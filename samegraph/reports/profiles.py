@@ -9,8 +9,9 @@ from typing import Any
 from samegraph.cache import write_atomically
 from samegraph.measures import Kernel, Profile
 from samegraph.reports.figures import figure
+from samegraph.reports.grid import Line, Table
 from samegraph.reports.grouping import Group
-from samegraph.reports.tables import WIDTH, Line, Table
+from samegraph.reports.tables import WIDTH
 from samegraph.results import Results
 
 _NO_NODE = "(no node)"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from samegraph.reports.figures import figure, flop_count
+from samegraph.reports.grid import Table
 from samegraph.reports.grouping import (
     Group,
     described,
@@ -13,8 +14,9 @@ from samegraph.reports.grouping import (
     spelt_shapes,
     varying,
 )
+from samegraph.reports.learning import course_in_words
 from samegraph.reports.profiles import profile_tables
-from samegraph.reports.tables import Table, tables_of
+from samegraph.reports.tables import tables_of
 from samegraph.results import Parity, Results, Row
 
 Facts = tuple[tuple[str, str], ...]
@@ -67,7 +69,7 @@ def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
         row.shapes and row.loss
     )
     first, *rest = (", ".join(filter(None, words)) for words in (size, work, where))
-    return [first, *inputs, *filter(None, rest)]
+    return [first, *inputs, *filter(None, (course_in_words(row), *rest))]
 
 
 def _problems(groups: list[Group], is_sweep: bool) -> list[Problem]:
@@ -87,6 +89,8 @@ def _problems(groups: list[Group], is_sweep: bool) -> list[Problem]:
                 add(row, when, _BY_SIZE.format(row.precision, ", ".join(parts)))
             for phase, reason in row.missing_phases.items():
                 add(row, phase, f"not timed: {reason}")
+            if row.training and row.training.resumed_at:
+                add(row, when, f"resumed at step {row.training.resumed_at[-1]:,}")
             if row.max_batch and row.max_batch.reason:
                 add(row, when, f"ended its search for the largest batch {row.max_batch.reason}")
     problems = []
@@ -126,13 +130,16 @@ def notes(results: Results) -> list[str]:
     if rates := [x for row in timed if row.flops and (x := row.matmul_flops_per_second)]:
         span = " to ".join(dict.fromkeys(figure(x, 1e9) for x in (min(rates), max(rates))))
         found.append(f"Matmul is the device's rate on one large matrix product: {span} GFLOP/s.")
-    if any(row.memory for row in results.rows):
-        found.append("Memory is the peak above the idle worker, while running and while loading.")
+    if memories := [row.memory for row in results.rows if row.memory]:
+        when = ", while running and while loading" * any(
+            x.host_loading_bytes is not None for x in memories
+        )
+        found.append(f"Memory is the peak above the idle worker{when}.")
     searches = [row.max_batch for row in results.rows if row.max_batch]
     if limits := [search.limit_bytes for search in searches if search.limit_bytes]:
         span = " to ".join(dict.fromkeys(figure(x, 1e9) for x in (min(limits), max(limits))))
         found.append(f"Max batch is the largest seen to fit in {span} GB, to within 3%.")
-    if any(row.parity.verdict == "skipped" for row in timed):
+    if any(x.parity.verdict == "skipped" for x in results.rows if x.phases or x.training or x.test):
         found.append("UNVERIFIED: the parity gate was skipped.")
     found += [f"Warning: {warning}" for warning in results.warnings]
     found += [f"Error: {error}" for error in results.errors]

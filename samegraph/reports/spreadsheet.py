@@ -23,10 +23,19 @@ _PHASE_COLUMNS = (
     *("rounds", "flops", "flops_per_second"),
     *(f"{name}{end}_ms" for name in SHARES for end in ("", "_low", "_high")),
 )
+_COURSE = ("learning_rate", "schedule", "augment", "target_accuracy", "seconds_to_target")
 _STARTUP = ("import", "conversion", "first_call", "compilation")
 
 
 def write_csv(runs: Sequence[Results], path: Path) -> None:
+    lines, text = csv_lines(runs), io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(lines[0])
+    writer.writerows(line.values() for line in lines)
+    write_atomically(path, text.getvalue())
+
+
+def csv_lines(runs: Sequence[Results]) -> list[dict[str, Any]]:
     lines = [
         {
             **{name: getattr(row, name) for name in _ROW_COLUMNS},
@@ -37,16 +46,13 @@ def write_csv(runs: Sequence[Results], path: Path) -> None:
             **{f"{name}_seconds": row.startup_seconds.get(name) for name in _STARTUP},
             **_further_columns(row),
             **_environment_columns(results.environment, row),
+            **_learning_columns(row),
         }
         for results in runs
         for row in results.rows
         for phase in _phase_columns(row) or [{}]
     ]
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(lines[0])
-    writer.writerows([_inert(value) for value in line.values()] for line in lines)
-    write_atomically(path, text.getvalue())
+    return [{name: _inert(value) for name, value in line.items()} for line in lines]
 
 
 def _inert(value: Any) -> Any:
@@ -94,6 +100,23 @@ def _further_columns(row: Row) -> dict[str, Any]:
         **{
             f"scenario_{name}": getattr(scenario, name, None) for name in ("value", "unit", "valid")
         },
+    }
+
+
+def _learning_columns(row: Row) -> dict[str, Any]:
+    course, part = row.training, row.training or row.test
+    train = course.milestones[-1].train if course and course.milestones else None
+    return {
+        **{name: getattr(row, name) for name in ("classes", "pretrained", "clip_norm", "dataset")},
+        **{
+            f"{split}_{column}": getattr(score, name, None)
+            for split, score in (("test", row.test), ("train", train))
+            for column, name in (("accuracy", "top1"), ("top5", "top5"), ("loss", "loss"))
+        },
+        "steps": course and len(course.losses),
+        **{name: getattr(course, name, None) for name in _COURSE},
+        **{name: getattr(part, name, None) for name in ("compute_seconds", "data_seconds")},
+        **({"samples_per_second": course.samples_per_second} if course else {}),
     }
 
 

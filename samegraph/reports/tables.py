@@ -1,38 +1,25 @@
-"""The tables of one model, as cells that text, Markdown and HTML all show."""
+"""The tables of one model."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from samegraph.measures import BatchSearch, Memory, Percentile
 from samegraph.measuring.percentiles import SHARES, least_samples
 from samegraph.reports.figures import figure, percent, reach
+from samegraph.reports.grid import Line, Table, table_by_row
 from samegraph.reports.grouping import STEP_PHASES, Group
+from samegraph.reports.learning import learning_tables
 from samegraph.results import Phase, Row
 
 WIDTH = 80
 PHASES = {"infer": ("inference",), "train": ("forward", "backward", "iteration")}
 _VERDICTS = {"pass": "pass", "fail": "FAIL", "inconclusive": "unsure", "skipped": "none"}
 
-Line = str | Sequence[str]
-"""Cells, or a heading."""
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: Sequence[str]
-    alignments: str
-    lines: list[Line]
-    legend: str = ""
-    dispensable: Sequence[str] = ()
-    """The columns that text may leave out to fit its width, the least needed first."""
-
 
 def tables_of(groups: list[Group]) -> list[Table]:
     if all(row.phases is None for group in groups for row in group.rows):
         return [_verdicts(groups)]
     makers = (_times, _programs, _percentiles, _cold_starts, _scenarios, _resources, _energies)
-    return [table for make in makers if (table := make(groups)).lines]
+    return learning_tables(groups) + [table for make in makers if (table := make(groups)).lines]
 
 
 def timed(group: Group, name: str, is_ranked: bool = True) -> list[tuple[Row, Phase]]:
@@ -83,32 +70,6 @@ def _short(version: str | None) -> str:
     return (version or "").partition("+")[0].partition("-")[0]
 
 
-def _table(
-    title: str,
-    header: Sequence[str],
-    groups: list[Group],
-    cells_of: Callable[[Row], Sequence[str] | None],
-    legend: str = "",
-) -> Table:
-    """A line for each row that has something to show, without the columns that none has."""
-    has_modes = len({group.mode for group in groups}) > 1
-    lines: list[Line] = []
-    for group in groups:
-        found = [(row.label, cells_of(row)) for row in group.rows]
-        if shown := [[f"  {label}", *cells] for label, cells in found if cells and any(cells)]:
-            heading = group.heading(group.mode * has_modes)
-            lines += [heading, *shown] if heading else shown
-    cells = [line for line in lines if not isinstance(line, str)]
-    kept = [index for index in range(1 + len(header)) if any(line[index] for line in cells)]
-    return Table(
-        title,
-        [[title, *header][index] for index in kept],
-        "".join(">" if index and header[index - 1] else "<" for index in kept),
-        [line if isinstance(line, str) else [line[index] for index in kept] for line in lines],
-        legend,
-    )
-
-
 def _programs(groups: list[Group]) -> Table:
     def cells_of(row: Row) -> list[str] | None:
         tried, compiling = dict(row.data_format_ms), row.startup_seconds.get("compilation")
@@ -118,7 +79,7 @@ def _programs(groups: list[Group]) -> Table:
         others = ", ".join(f"{name} took {ms / kept:.2f}x" for name, ms in tried.items() if kept)
         return [(row.data_format or "") * bool(kept), others, figure(compiling)]
 
-    return _table("Program", ("Layout", "In a brief trial", "Compiling, s"), groups, cells_of)
+    return table_by_row("Program", ("Layout", "In a brief trial", "Compiling, s"), groups, cells_of)
 
 
 def _latency(row: Row) -> Phase | None:
@@ -140,7 +101,7 @@ def _percentiles(groups: list[Group]) -> Table:
         return cells
 
     header = ["Calls", *(word for name in SHARES for word in (name, ""))]
-    table = _table("Latency, ms", header, groups, cells_of)
+    table = table_by_row("Latency, ms", header, groups, cells_of)
     needs = ", ".join(f"{x} takes {least_samples(SHARES[x])}" for x in SHARES if x in withheld)
     legend = f"-: too few calls ({needs}, in six rounds or more); raise --samples." * bool(needs)
     if any("open" in line for line in table.lines if not isinstance(line, str)):
@@ -162,7 +123,9 @@ def _cold_starts(groups: list[Group]) -> Table:
         total = sum(part or 0 for part in parts)
         return [figure(seconds, 1e-3) for seconds in (*parts, total)] if _latency(row) else None
 
-    return _table("Cold start, ms", ("Import", "Load", "First call", "Total"), groups, cells_of)
+    return table_by_row(
+        "Cold start, ms", ("Import", "Load", "First call", "Total"), groups, cells_of
+    )
 
 
 def _scenarios(groups: list[Group]) -> Table:
@@ -177,7 +140,7 @@ def _scenarios(groups: list[Group]) -> Table:
 
     legend = "LoadGen ran one backend at a time, with host transfers: these are not ranked."
     header = ("Scenario", "Metric", "Result", "LoadGen")
-    return _table("MLPerf", header, groups, cells_of, legend * bool(ran))
+    return table_by_row("MLPerf", header, groups, cells_of, legend * bool(ran))
 
 
 def _resources(groups: list[Group]) -> Table:
@@ -194,7 +157,7 @@ def _resources(groups: list[Group]) -> Table:
         ]
 
     header = ("GFLOP/s", "Of matmul", "Host MB", "Loading", "Tensors", "Card", "Max batch")
-    return _table("Resources", header, groups, cells_of)
+    return table_by_row("Resources", header, groups, cells_of)
 
 
 def _largest(search: BatchSearch | None) -> str:
@@ -213,7 +176,9 @@ def _energies(groups: list[Group]) -> Table:
         watts = [figure(each.watts if each else None) for each in (gpu, cpu)]
         return [*watts, figure(joules or None), *(card or [""] * 3)]
 
-    return _table("Power", ("GPU W", "CPU W", "J/sample", "Busy", "MHz", "°C"), groups, cells_of)
+    return table_by_row(
+        "Power", ("GPU W", "CPU W", "J/sample", "Busy", "MHz", "°C"), groups, cells_of
+    )
 
 
 def _verdicts(groups: list[Group]) -> Table:

@@ -4,8 +4,9 @@ import textwrap
 from collections.abc import Sequence
 
 from samegraph.names import printable
+from samegraph.reports.grid import Line, Table
 from samegraph.reports.sections import Problem, notes, sections
-from samegraph.reports.tables import WIDTH, Line, Table
+from samegraph.reports.tables import WIDTH
 from samegraph.results import Results
 
 

@@ -2,7 +2,12 @@
 
 import shutil
 import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from samegraph.cache import cache_folder, fingerprint, locked
 from samegraph.errors import Unavailable
@@ -10,10 +15,35 @@ from samegraph.progress import Progress
 from samegraph.workers.environments import find_uv
 from samegraph.workers.lifeline import tied_process
 
-LOADGEN = "mlcommons-loadgen==6.0.17"
+# The module, and the pin that installs it.
+LOADGEN = "mlperf_loadgen", "mlcommons-loadgen==6.0.17"
+CRC32C = "google_crc32c", "google-crc32c==1.9.1"
 
 
-def addon_folder(pin: str, python: str, build: str, may_install: bool, progress: Progress) -> Path:
+class AddonService:
+    """The worker's side."""
+
+    def lacks(self, module: str) -> str | None:
+        """If the module is missing, the build of Python to install it for."""
+        return None if find_spec(module) else f"{sysconfig.get_config_var('SOABI')}"
+
+    def look_in(self, folder: str) -> None:
+        sys.path.append(folder)
+
+
+def provide(
+    addon: tuple[str, str],
+    call: Callable[..., Any],
+    python: str,
+    may_install: bool,
+    progress: Progress,
+) -> None:
+    """`call` reaches a worker that runs in this `python`."""
+    if build := call("lacks", module=addon[0]):
+        call("look_in", folder=str(_folder(addon[1], python, build, may_install, progress)))
+
+
+def _folder(pin: str, python: str, build: str, may_install: bool, progress: Progress) -> Path:
     """For the worker's import path. Pythons of one `build` share it."""
     name, parent = pin.partition("=")[0], cache_folder("environments")
     folder = parent / f"{name}-{fingerprint(pin, build)}"

@@ -4,13 +4,10 @@ import ctypes
 import gc
 import platform
 import re
-import sys
-import sysconfig
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -36,6 +33,7 @@ from samegraph.parity.arithmetic import check_arithmetic
 from samegraph.parity.evidence import Evidence
 from samegraph.parity.gate import judge
 from samegraph.plugins import load_plugin
+from samegraph.workers.addons import AddonService
 from samegraph.workers.programs import Ready, candidate_formats, fastest, make_ready
 from samegraph.workers.subjects import Handle
 
@@ -84,7 +82,7 @@ def load_builder(
     return Builder(converter_module, runner_module, settings), details
 
 
-class Service:
+class Service(AddonService):
     """The parent calls these in order; `build` and `warm_up` only if it is going to time."""
 
     _timed: Executable | None = None
@@ -143,6 +141,12 @@ class Service:
         asked, made = self._asked.target.data_format, executable.runner.program.data_format
         if asked not in ("auto", made) and has_images(self._graph):
             raise Unsupported(f"this model only runs in {made}")
+        if (
+            self._asked.target.optimizer.clip_norm
+            and self._graph.training
+            and not executable.runner.clips_gradients
+        ):
+            raise Unsupported("this runner does not clip gradients")
         return executable
 
     def check(self, evidence: str) -> dict[str, Any]:
@@ -155,14 +159,14 @@ class Service:
             return self._timed
         return self._as_asked(self._builder.build(without_dropout(self._graph), self._source))
 
-    def warm_up(self) -> list[tuple[list[str], float]]:
+    def warm_up(self, calls: int = 1) -> list[tuple[list[str], float]]:
         assert self._timed is not None
         gc.collect()
         keep_freed_memory()
         self._timed.prepare(self._batch)
         steps = []
         for phases in self._passes(self._runner):
-            samples = time_block(self._runner, phases, _WARM_UP_MS)
+            samples = time_block(self._runner, phases, _WARM_UP_MS, least_calls=calls)
             steps.append((phases, sum(map(median, samples.values()))))
         return steps
 
@@ -177,13 +181,6 @@ class Service:
 
     def matmul_rate(self, side: int) -> float:
         return matmul_rate(self._builder, side)
-
-    def lacks(self, module: str) -> str | None:
-        """If the module is missing, the build of Python to install it for."""
-        return None if find_spec(module) else f"{sysconfig.get_config_var('SOABI')}"
-
-    def look_in(self, folder: str) -> None:
-        sys.path.append(folder)
 
     def round_trip_ms(self) -> float:
         assert self._timed is not None

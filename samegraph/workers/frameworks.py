@@ -63,6 +63,7 @@ PYTORCH = Framework(
 REFERENCE = Framework(
     "reference", (*PYTORCH.modules, "onnx_ir", "onnxscript"), {"cpu": _TORCH}, sibling="pytorch"
 )
+LOADER = Framework("loader", ("torch", "PIL", "onnx"), {"cpu": _TORCH}, sibling="pytorch")
 TENSORFLOW = Framework(
     "tensorflow",
     ("tensorflow",),

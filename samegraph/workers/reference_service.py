@@ -45,10 +45,14 @@ class Service:
         self._builder: Builder = ReferenceBuilder(**vars(builder))
         return details
 
-    def export(self, model: str, path: str) -> None:
+    def export(self, model: str, path: str, **changes: Any) -> None:
+        origin = Origin("zoo", model, model, **changes)
         with seldom_collecting(), replacing(Path(path)) as draft:
-            loaded = self._load(Origin("zoo", model, model))
-            load_plugin("zoo.export").export_network(loaded, model, draft)
+            try:
+                loaded = self._load(origin)
+            except BadModel as error:
+                raise BadSource(str(error)) from error
+            load_plugin("zoo.export").export_network(loaded, origin, draft)
 
     def download(self, repository: str, file: str, folder: str) -> str:
         from huggingface_hub import hf_hub_download
@@ -56,7 +60,7 @@ class Service:
         with _blaming_the_model():
             return str(hf_hub_download(repository, file, local_dir=folder))
 
-    def describe(self, origin: dict[str, str], folder: str) -> dict[str, str]:
+    def describe(self, origin: dict[str, Any], folder: str) -> dict[str, str]:
         """Build a user's module, and store its example inputs."""
         with seldom_collecting(), _blaming_the_model():
             self._loaded = self._load(Origin(**origin))
@@ -68,7 +72,7 @@ class Service:
         return save_arrays(examples, Path(folder))
 
     def export_module(
-        self, origin: dict[str, str], inputs: dict[str, list[Any]], path: str
+        self, origin: dict[str, Any], inputs: dict[str, list[Any]], path: str
     ) -> list[str]:
         types = {name: TensorType(tuple(shape), dtype) for name, (shape, dtype) in inputs.items()}
         try:

@@ -43,4 +43,4 @@ class Handle:
             bound: BoundModule = loaded.bound(names)
             return bound
 
-        return Source(module, self.file, is_exact=origin.kind == "zoo")
+        return Source(module, self.file, origin.kind == "zoo" and origin.network.is_exact)

@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+from samegraph.graph.shapes import Shape
+
 # Widths: 1x1, 3x3 reduction, 3x3, 5x5 reduction, 5x5, pool projection.
 _STAGES = {
     3: {"a": (64, 96, 128, 16, 32, 32), "b": (128, 128, 192, 32, 96, 64)},
@@ -49,9 +51,9 @@ class Inception(nn.Module):
 
 
 class GoogLeNet(nn.Sequential):
-    def __init__(self) -> None:
+    def __init__(self, shape: Shape, classes: int) -> None:
         super().__init__()
-        self.conv1 = ConvRelu(3, 64, 7, stride=2)
+        self.conv1 = ConvRelu(shape[0], 64, 7, stride=2)
         self.pool1 = nn.MaxPool2d(3, 2, 1)
         self.reduce2 = ConvRelu(64, 64, 1)
         self.conv2 = ConvRelu(64, 192, 3)
@@ -62,6 +64,6 @@ class GoogLeNet(nn.Sequential):
                 inception = Inception(channels, widths)
                 self.add_module(f"inception{stage}{letter}", inception)
                 channels = inception.out_channels
-        self.pool5 = nn.AvgPool2d(7)
+        self.pool5 = nn.AvgPool2d(tuple(-(-side // 32) for side in shape[1:]))
         self.flatten = nn.Flatten()
-        self.fc = nn.Linear(channels, 1000)
+        self.fc = nn.Linear(channels, classes)

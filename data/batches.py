@@ -1,0 +1,152 @@
+"""Makes batches. Each depends on the seed and its own number alone, whoever makes it, and when."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn import functional
+from torch.utils.data import DataLoader
+
+from samegraph.errors import UsageError
+from samegraph.graph.model import Array
+from samegraph.training.feeding import Feeding
+
+from .sets import Dataset, reading
+
+_IMAGENET_CROP = 0.875
+_LUMA = (0.299, 0.587, 0.114)
+_FLIPPABLE = ("fashion-mnist", "cifar10", "cifar100")
+
+Batch = tuple[Array, Array]
+
+
+@dataclass
+class Batches:
+    """Training leaves out what does not fill an epoch's last batch; the test's last is short."""
+
+    dataset: Dataset
+    split: str
+    feeding: Feeding
+    is_training: bool
+    limit: int | None = None
+    """How many of the samples to test on."""
+    _orders: dict[int, Array] = field(default_factory=dict)
+
+    def __getitem__(self, number: int) -> Batch | str:
+        """Or why it cannot be made, since an exception would come back as a traceback."""
+        feeding, chosen = self.feeding, self._chosen(number)
+        is_varied = self.is_training and feeding.augment
+        random = np.random.default_rng([feeding.seed, 3, number]) if is_varied else None
+        if self.dataset.kind == "arrays":
+            arrays = self.dataset.splits[self.split]
+            return self._fitted(arrays["samples"][chosen], random), arrays["labels"][chosen]
+        try:
+            images, labels = zip(*(self._photo(index, random) for index in chosen), strict=True)
+        except UsageError as error:
+            return str(error)
+        return self._fitted(np.stack(images), None), np.array(labels, np.int64)
+
+    def _chosen(self, number: int) -> Array:
+        count, size = self.dataset.count(self.split), self.feeding.batch_size
+        epoch, place = divmod(number, count // size) if self.is_training else (0, number)
+        if epoch not in self._orders:
+            # The test is shuffled too, or a part of it would hold only the first classes.
+            key = [self.feeding.seed, 2, epoch] if self.is_training else [0]
+            self._orders = {epoch: np.random.default_rng(key).permutation(count)[: self.limit]}
+        return self._orders[epoch][place * size : (place + 1) * size]
+
+    def _photo(self, index: int, random: np.random.Generator | None) -> tuple[Array, int]:
+        from .photos import decoded  # the other sets need no Pillow
+
+        dataset, arrays = self.dataset, self.dataset.splits[self.split]
+        cut = self.feeding.shape, _IMAGENET_CROP if dataset.name == "imagenet" else 1, random
+        if dataset.kind == "files":
+            with reading(path := Path(dataset.root, os.fsdecode(arrays["names"][index]))):
+                return decoded(path.read_bytes(), *cut), arrays["labels"][index]
+        shard, offset = dataset.files[arrays["shards"][index]], int(arrays["offsets"][index])
+        with reading(f"{shard} at byte {offset:,}"):
+            raw, label = self._record(Path(shard), offset)
+            return decoded(raw, *cut), label
+
+    def _record(self, shard: Path, offset: int) -> tuple[bytes, int]:
+        import google_crc32c
+
+        from .tfrecords import parsed, record_at
+
+        with shard.open("rb") as file:
+            record, checksum = record_at(file, offset)
+        if google_crc32c.value(record) != checksum:
+            raise ValueError("the record does not have its checksum")
+        raw, label = parsed(record)
+        first, classes = self.dataset.first_label, self.feeding.classes
+        if not first <= label < first + classes:
+            raise ValueError(f"its label {label} is not one of {classes} that count from {first}")
+        return raw, label - first
+
+    def _fitted(self, samples: Array, random: np.random.Generator | None) -> Array:
+        feeding, shape = self.feeding, self.feeding.shape
+        if not feeding.dtype.startswith("float"):
+            return samples.astype(feeding.dtype).reshape(-1, *shape)
+        images = samples.astype(np.float32)
+        images = images[:, None] if images.ndim == 3 else images
+        if random:
+            images = _shifted(images, random, self.dataset.name in _FLIPPABLE)
+        if images.ndim == 4 and len(shape) == 3:
+            images = _in_channels(images, shape[0])
+        if samples.dtype.kind != "f":
+            mean, deviation = (255 * _by_channel(x, images) for x in feeding.statistics)
+            images = (images - mean) / deviation
+        if images.ndim == 4 and len(shape) == 3 and images.shape[2:] != shape[1:]:
+            given = torch.from_numpy(images)
+            images = functional.interpolate(
+                given, shape[1:], mode="bilinear", antialias=True
+            ).numpy()
+        return images.reshape(-1, *shape)
+
+
+def _by_channel(values: tuple[float, ...], images: Array) -> Array:
+    given = np.array(values, np.float32)
+    return given[:, None, None] if images.shape[1:-2] == given.shape else given.mean(keepdims=True)
+
+
+def _in_channels(images: Array, channels: int) -> Array:
+    if images.shape[1] == channels:
+        return images
+    if channels == 1:
+        return np.asarray((images * _by_channel(_LUMA, images)).sum(axis=1, keepdims=True))
+    return images.repeat(channels, axis=1)
+
+
+def _shifted(images: Array, random: np.random.Generator, may_flip: bool) -> Array:
+    """By up to an eighth each way, which for CIFAR is the usual four pixels."""
+    height, width = images.shape[2:]
+    down, across = height // 8, width // 8
+    padded = np.pad(images, ((0, 0), (0, 0), (down, down), (across, across)))
+    for image, whole in zip(images, padded, strict=True):
+        top, left, flips = random.integers((2 * down + 1, 2 * across + 1, 1 + may_flip))
+        image[:] = whole[:, top : top + height, left : left + width][..., :: -1 if flips else 1]
+    return images
+
+
+def _as_it_is(batch: Batch | str) -> Batch | str:
+    """Tensors would go through shared memory, of which containers have little."""
+    return batch
+
+
+def loaded(batches: Batches, numbers: range, processes: int) -> Iterator[Batch]:
+    """Each process keeps two batches ready, and no more."""
+    loader = DataLoader(
+        batches,
+        batch_size=None,
+        sampler=numbers,
+        num_workers=processes,
+        collate_fn=_as_it_is,
+        multiprocessing_context="fork" if processes else None,
+    )
+    for batch in loader:
+        if isinstance(batch, str):
+            raise UsageError(batch)
+        yield batch

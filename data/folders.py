@@ -1,0 +1,71 @@
+"""A folder of class folders, as ImageNet is usually kept. Only the names are read here."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from samegraph.errors import UsageError
+from samegraph.graph.model import Arrays
+
+from .sets import Dataset, entries, is_hidden, reading
+
+_IMAGE = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|webp|tiff?|p[pg]m)\Z", re.I)
+_SPLITS = {
+    "train": ("train", "training"),
+    "test": ("val", "validation", "valid", "test", "testing"),
+}
+
+
+def split_folders(root: Path) -> dict[str, Path]:
+    inside = {name: path for name, path in entries(root).items() if path.is_dir()}
+    places = {split: [inside[x] for x in names if x in inside] for split, names in _SPLITS.items()}
+    return {split: found[0] for split, found in places.items() if found}
+
+
+def read_folders(root: Path) -> Dataset | None:
+    """Classes are numbered in the order of their names, which is what trained weights expect."""
+    places = split_folders(root) or {"all": root}
+    classes = {split: _class_folders(place) for split, place in places.items()}
+    warnings = [
+        f"{places[split]} has no class folders with images, so it is not used."
+        for split in places
+        if not classes[split]
+    ]
+    if not (classes := {split: names for split, names in classes.items() if names}):
+        return None
+    numbers = {name: number for number, name in enumerate(next(iter(classes.values())))}
+    for name in (name for name in classes.get("test", ()) if name not in numbers):
+        raise UsageError(f"{places['test'] / name} is a class that {places['train']} lacks")
+    splits = {
+        split: _listed(root, {places[split] / name: numbers[name] for name in names})
+        for split, names in classes.items()
+    }
+    return Dataset("files", splits, len(numbers), root=str(root), warnings=warnings)
+
+
+def _class_folders(place: Path) -> list[str]:
+    with reading(place):
+        folders = [x for x in place.iterdir() if x.is_dir() and not is_hidden(x.name)]
+    return sorted(folder.name for folder in folders if any(_images(folder)))
+
+
+def _images(folder: Path) -> Iterator[bytes]:
+    def fail(error: OSError) -> None:
+        raise UsageError(f"cannot read {error.filename}: {error.strerror}")
+
+    for parent, folders, names in os.walk(folder, onerror=fail):
+        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        for name in sorted(names):
+            if _IMAGE.search(name) and not is_hidden(name):
+                yield os.fsencode(f"{parent}/{name}")
+
+
+def _listed(root: Path, labels: dict[Path, int]) -> Arrays:
+    """As arrays: a list of strings would be copied into each of the loader's processes."""
+    start = len(os.fsencode(root))
+    names = [np.array([name[start:].lstrip(b"/") for name in _images(x)]) for x in labels]
+    counts = [len(each) for each in names]
+    return {"names": np.concatenate(names), "labels": np.repeat([*labels.values()], counts)}

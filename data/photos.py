@@ -1,0 +1,56 @@
+"""Decodes an image file, and cuts it to the network's input."""
+
+import io
+import math
+
+import numpy as np
+from PIL import Image
+
+from samegraph.graph.model import Array
+from samegraph.graph.shapes import Shape
+
+# Whatever the name says. Pillow knows more, some of them by running other programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
+_LEAST_AREA, _MOST_STRETCH, _TRIES = 0.08, 4 / 3, 10
+
+_Box = tuple[float, float, float, float]
+
+
+def decoded(raw: bytes, shape: Shape, share: float, random: np.random.Generator | None) -> Array:
+    """Bytes, channels first: the middle `share` of it, or with `random` any part, maybe flipped."""
+    channels, height, width = shape
+    image = _opened(raw).convert("RGB" if channels == 3 else "L")
+    box = random and _any_part(image.size, width / height, random)
+    box = box or _middle(image.size, width / height, share)
+    pixels = np.atleast_3d(image.resize((width, height), Image.Resampling.BILINEAR, box))
+    return (pixels[:, ::-1] if random and random.integers(2) else pixels).transpose(2, 0, 1)
+
+
+def _opened(raw: bytes) -> Image.Image:
+    try:
+        image = Image.open(io.BytesIO(raw), formats=_FORMATS)
+        image.load()
+    except Image.UnidentifiedImageError:
+        raise ValueError("it is not an image") from None
+    except (SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(str(error)) from error
+    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image
+
+
+def _middle(size: tuple[int, int], aspect: float, share: float) -> _Box:
+    width = share * min(size[0], size[1] * aspect)
+    left, top = (size[0] - width) / 2, max(0, size[1] - width / aspect) / 2
+    return left, top, size[0] - left, size[1] - top
+
+
+def _any_part(size: tuple[int, int], aspect: float, random: np.random.Generator) -> _Box | None:
+    """As in the Inception paper."""
+    for _ in range(_TRIES):
+        area = size[0] * size[1] * random.uniform(_LEAST_AREA, 1)
+        width = math.sqrt(area * aspect * _MOST_STRETCH ** random.uniform(-1, 1))
+        if width <= size[0] and (height := area / width) <= size[1]:
+            left, top = random.uniform(0, size[0] - width), random.uniform(0, size[1] - height)
+            return left, top, left + width, top + height
+    return None

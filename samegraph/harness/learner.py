@@ -1,0 +1,184 @@
+"""Takes one backend through a training run."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from samegraph.errors import Unsupported
+from samegraph.graph.store import load_arrays, save_arrays
+from samegraph.harness.contender import Contender
+from samegraph.harness.examiner import SERVICE, Examiner, admit
+from samegraph.harness.loader import Loader
+from samegraph.harness.plan import Choice
+from samegraph.harness.savepoint import Savepoint
+from samegraph.harness.setting import Setting
+from samegraph.measures import Memory, Milestone, Score, Training
+from samegraph.measuring.stints import Stints, metered
+from samegraph.training.checkpoints import Checkpoint, moment_tensors
+from samegraph.training.scoring import joined
+
+
+class Learner:
+    def __init__(
+        self,
+        setting: Setting,
+        loader: Loader,
+        choice: Choice,
+        savepoint: Savepoint | None,
+        folder: Path,
+    ) -> None:
+        plan = setting.plan
+        assert plan.course is not None
+        assert plan.course.lessons is not None
+        self.member = Contender(setting, choice, "train", SERVICE)
+        self._setting, self._loader, self._savepoint = setting, loader, savepoint
+        self._course, self._folder, lessons = plan.course, folder, plan.course.lessons
+        self._optimizer, epoch = plan.target.optimizer, loader.steps_per_epoch()
+        self._schedule, self._period = lessons.paced(epoch), lessons.eval_every or epoch
+        self._examiner = (
+            Examiner(setting, loader, choice) if plan.course.eval_samples != 0 else None
+        )
+        self._record = Training(
+            steps_per_epoch=epoch,
+            learning_rate=lessons.learning_rate,
+            schedule=lessons.schedule,
+            warmup_steps=lessons.warmup_steps,
+            augment=loader.feeding.augment,
+            has_dropout=bool(setting.subject.graph.nodes_of("Dropout")),
+            target_accuracy=lessons.target_accuracy,
+        )
+
+    @property
+    def _step(self) -> int:
+        return len(self._record.losses)
+
+    @property
+    def _is_done(self) -> bool:
+        return self._step >= self._schedule.steps or self._record.seconds_to_target is not None
+
+    def run(self, start: Checkpoint | None) -> None:
+        member = self.member
+        try:
+            with member.failure_into_row():
+                if self._admit():
+                    self._begin(start)
+                    self._train()
+        finally:
+            member.close()
+            if self._examiner:
+                self._examiner.member.close()
+
+    def _admit(self) -> bool:
+        member, row = self.member, self.member.row
+        if not admit(member):
+            return False
+        if reason := row.missing_phases.pop("iteration", None):
+            raise Unsupported(reason)
+        # What the gate and the race leave behind would count as the memory that training takes.
+        if not row.parity.cached and (member.is_checked or row.data_format_ms):
+            member.close()
+        if self._examiner:
+            self._examiner.require_admission()
+        return member.is_running or admit(member)
+
+    def _begin(self, start: Checkpoint | None) -> None:
+        graph, moments = self._setting.subject.graph, []
+        if earlier := self._savepoint and self._savepoint.earlier():
+            assert earlier.notes is not None
+            assert earlier.notes.training is not None
+            target, start = self._record.target_accuracy, earlier
+            self._record = replace(earlier.notes.training, target_accuracy=target)
+            moments = earlier.moments(graph, self._optimizer.moments)
+            self._sum_up()
+            self._record.resumed_at += [self._step] * (not self._is_done)
+        self._weights = save_arrays(start.weights(graph) if start else {}, self._emptied())
+        self.member.call(
+            "begin",
+            folder=str(self._folder),
+            weights=self._weights,
+            moments=[save_arrays(moment, self._folder) for moment in moments],
+            step=self._step,
+            schedule=asdict(self._schedule),
+        )
+        self.member.row.training, self._saved_at = self._record, time.monotonic()
+
+    def _train(self) -> None:
+        row, record, before = self.member.row, self._record, self._step
+        with metered(self._setting.plan.device) as stints:
+            while not self._is_done:
+                self._run_leg(stints)
+            row.energy = stints.energy("training", (self._step - before) * row.batch_size)
+        row.memory = Memory(**self.member.call("peak_memory")) if self._step > before else None
+        last = record.milestones[-1]
+        if self._examiner and last.test is None:  # its checkpoint came from a run without tests
+            last.test = self._examiner.test(self._weights, self._folder)
+            self._sum_up()
+        row.test, row.test_accuracy = last.test, last.test.top1 if last.test else None
+
+    def _run_leg(self, stints: Stints) -> None:
+        """Up to the next milestone."""
+        member, record, progress = self.member, self._record, self._setting.progress
+        end = min(self._schedule.steps, (self._step // self._period + 1) * self._period)
+        member.say(f"steps {self._step + 1:,} to {end:,} of {self._schedule.steps:,}")
+        with self._loader.streaming(member.call, "train", range(self._step, end)):
+            while self._step < end:
+                with stints.counting():
+                    made = member.call("learn", count=end - self._step, crc=record.batches_crc)
+                self._note(Score(**made["score"]), made["losses"], made["crc"])
+                progress.detail(f"step {self._step:,}, loss {made['score']['loss']:.3f}")
+                is_due = time.monotonic() - self._saved_at >= self._course.checkpoint_seconds
+                if self._savepoint and is_due and self._step < end:
+                    with self._saving():
+                        pass
+        with self._saving():
+            if self._examiner:
+                record.milestones[-1].test = self._examiner.test(self._weights, self._folder)
+                self._sum_up()
+
+    def _note(self, score: Score, losses: list[float], crc: int) -> None:
+        record, milestones = self._record, self._record.milestones
+        if milestones and milestones[-1].test is None and self._step % self._period:
+            score = joined([milestones.pop().train, score])
+        record.losses += losses
+        record.batches_crc = crc
+        milestones.append(Milestone(step=self._step, train=score))
+        self._sum_up()
+
+    def _sum_up(self) -> None:
+        record, elapsed = self._record, 0.0
+        whole, record.seconds_to_target = joined([x.train for x in record.milestones]), None
+        record.compute_seconds, record.data_seconds = whole.compute_seconds, whole.data_seconds
+        record.samples_per_second = whole.samples / whole.seconds
+        for each in record.milestones if record.target_accuracy else ():
+            elapsed += each.train.seconds
+            if each.test and each.test.top1 >= (record.target_accuracy or 0):
+                record.seconds_to_target = elapsed
+                break
+        if self._savepoint and self._savepoint.path.exists():
+            record.checkpoint = str(self._savepoint.path)
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        """The block has the weights as they are now. They are saved even if it fails."""
+        names = self._optimizer.moments if self._savepoint else ()
+        folder = self._emptied()
+        self._weights, *indexes = self.member.call(
+            "dump", folder=str(folder), with_moments=bool(names)
+        )
+        try:
+            yield
+        finally:
+            if self._savepoint:
+                moments = moment_tensors(names, [load_arrays(x, folder) for x in indexes])
+                self._savepoint.write(self._record, load_arrays(self._weights, folder) | moments)
+                self._record.checkpoint, self._saved_at = (
+                    str(self._savepoint.path),
+                    time.monotonic(),
+                )
+
+    def _emptied(self) -> Path:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        return self._folder

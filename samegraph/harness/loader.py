@@ -1,0 +1,163 @@
+"""The parent's handle on the loader's worker, which feeds one backend at a time."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from samegraph.cache import fingerprint
+from samegraph.devices import find_device
+from samegraph.errors import BadSource, Failure, ModelFailure, UsageError
+from samegraph.graph.model import Arrays, Graph
+from samegraph.graph.store import load_arrays, save_arrays
+from samegraph.harness.plan import Plan
+from samegraph.harness.task import check_fit, classes_told_apart
+from samegraph.limits import usable_cores
+from samegraph.progress import Progress
+from samegraph.training.feeding import Feeding
+from samegraph.workers.addons import CRC32C, provide
+from samegraph.workers.frameworks import LOADER
+from samegraph.workers.interpreters import Launcher
+from samegraph.workers.process import Worker
+
+_MOST_PROCESSES = 16
+_FOREVER = 1e9  # a loader that hangs shows as its backend's timeout
+_SECONDS_TO_EXPLAIN = 0.5
+
+
+class Loader:
+    def __init__(
+        self,
+        dataset: Any,
+        graph: Graph,
+        plan: Plan,
+        launcher: Launcher,
+        progress: Progress,
+        scratch: Path,
+    ) -> None:
+        assert plan.data is not None
+        check_fit(dataset, graph, plan.origin.name, plan.data.augment)
+        self.dataset, self._graph, self._plan, self._folder = dataset, graph, plan, scratch / "data"
+        self._launcher, self._progress = launcher, progress
+        self._worker: Worker | None = None
+        self._splits = {name: save_arrays(x, self._folder) for name, x in dataset.splits.items()}
+        self.digest = fingerprint(self._splits)
+        kind = graph.types[graph.inputs[0]]
+        self.feeding = Feeding(
+            batch_size=kind.shape[0],
+            shape=kind.shape[1:],
+            dtype=kind.dtype,
+            classes=classes_told_apart(graph, plan.origin.name),
+            statistics=dataset.statistics(),
+            seed=plan.target.seed,
+            augment=plan.data.augment,
+        )
+        is_light = dataset.samples is not None and dataset.samples[0].size >= math.prod(
+            kind.shape[1:]
+        )
+        usual = 0 if is_light else min(usable_cores(), _MOST_PROCESSES)
+        self._processes = usual if plan.data.processes is None else plan.data.processes
+
+    def standardise(self, statistics: Any = None) -> None:
+        """By these, or else as the model's trained weights expect, if it has any."""
+        origin = self._plan.origin
+        if not statistics and origin.has_trained_weights:
+            with _blaming():
+                statistics = self._started().call("trained_statistics", origin=asdict(origin))
+        if statistics:
+            self.feeding = replace(self.feeding, statistics=statistics)
+
+    def steps_per_epoch(self, split: str = "train") -> int:
+        count, size = self.dataset.count(split), self.feeding.batch_size
+        if count < size:
+            raise UsageError(
+                f"{self.dataset.name} has {count} samples, too few for a batch of {size}"
+            )
+        return int(count // size)
+
+    def first_batch(self) -> Arrays:
+        split = next(iter(self.dataset.splits))
+        self.steps_per_epoch(split)
+        which = self._which(split, range(1), True) | {"processes": 0}
+        with _blaming():
+            index = self._started().call("store", folder=str(self._folder), **which)
+        (given, wanted), batch = self._graph.inputs, load_arrays(index, self._folder)
+        return {
+            given: batch["samples"],
+            wanted: batch["labels"].reshape(self._graph.types[wanted].shape),
+        }
+
+    @contextmanager
+    def streaming(
+        self, backend: Callable[..., Any], split: str, numbers: range, limit: int | None = None
+    ) -> Iterator[None]:
+        """To the `backend` that this calls, which must take them all. A test has a `limit`."""
+        with _blaming():
+            worker = self._started()
+        which, pipe = self._which(split, numbers, limit is None), self._folder / "pipe"
+        pipe.unlink(missing_ok=True)
+        os.mkfifo(pipe)
+        # While we hold both ends neither side blocks in opening it, even if the other has died.
+        with pipe.open("r+b", buffering=0) as held, ThreadPoolExecutor(1) as pool:
+            backend("listen", pipe=str(pipe))
+            sending = pool.submit(
+                worker.call, "stream", _FOREVER, pipe=str(pipe), limit=limit, **which
+            )
+            sending.add_done_callback(lambda _: held.close())
+            try:
+                yield
+                wait([sending])
+            except Failure:
+                if wait([sending], _SECONDS_TO_EXPLAIN).done:
+                    _raise_if_failed(sending)
+                raise
+            finally:
+                if not sending.done():
+                    worker.kill()
+                    wait([sending])
+                    self.close()
+
+    def _which(self, split: str, numbers: range, is_training: bool) -> dict[str, Any]:
+        return {
+            "split": split,
+            "feeding": asdict(self.feeding),
+            "is_training": is_training,
+            "numbers": [numbers.start, numbers.stop],
+            "processes": self._processes,
+        }
+
+    def _started(self) -> Worker:
+        if self._worker is None:
+            dataset, plan = vars(self.dataset) | {"splits": self._splits}, self._plan
+            self._progress.step("Starting the loader")
+            settings = LOADER, find_device("cpu"), "workers.loader_service", "loader", plan.timeout
+            started = self._launcher.start(*settings, dataset=dataset, folder=str(self._folder))
+            self._worker, python = started.worker, started.details["interpreter"]
+            if self.dataset.kind == "records":
+                provide(CRC32C, self._worker.call, python, plan.may_install, self._progress)
+        return self._worker
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.close()
+            self._worker = None
+
+
+def _raise_if_failed(sending: Future[Any]) -> None:
+    with _blaming():
+        sending.result()
+
+
+@contextmanager
+def _blaming() -> Iterator[None]:
+    """The loader's failure is no backend's, and ends the run."""
+    try:
+        yield
+    except BadSource as error:
+        raise UsageError(str(error).rpartition("; see ")[0]) from error
+    except Failure as error:
+        raise ModelFailure(f"the loader failed: {error}") from error

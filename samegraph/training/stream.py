@@ -1,0 +1,59 @@
+"""Batches on their way through a pipe, from the loader to a backend's worker."""
+
+import fcntl
+import struct
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+from io import BufferedReader
+from pathlib import Path
+from queue import Queue
+from threading import Thread
+
+import numpy as np
+
+from samegraph.errors import Failure
+from samegraph.graph.model import Array, TensorType
+
+_COUNT = struct.Struct("<I")
+_PIPE_BYTES = 2**20
+_BATCHES_AHEAD = 2
+
+
+def send(batches: Iterable[tuple[Array, Array]], pipe: Path) -> None:
+    with pipe.open("wb") as file:
+        with suppress(AttributeError, OSError):  # it is Linux's
+            fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        for samples, labels in batches:
+            file.write(_COUNT.pack(len(labels)))
+            file.writelines(np.ascontiguousarray(array).data for array in (samples, labels))
+            file.flush()
+
+
+class Receiver:
+    """Reads ahead in a thread, so that a step waits only for a loader that is really behind."""
+
+    def __init__(self, pipe: Path, kind: TensorType) -> None:
+        self._kind = kind
+        self._ready: Queue[tuple[Array, Array, int] | None] = Queue(_BATCHES_AHEAD)
+        Thread(target=self._read, args=(pipe.open("rb"),), daemon=True).start()
+
+    def take(self) -> tuple[Array, Array, int]:
+        """A whole batch of samples, padded with zeros; the labels of the real ones; their CRC."""
+        if (batch := self._ready.get()) is None:
+            raise Failure("the loader stopped")
+        return batch
+
+    def _read(self, file: BufferedReader) -> None:
+        try:
+            while len(header := file.read(_COUNT.size)) == _COUNT.size:
+                (count,) = _COUNT.unpack(header)
+                samples = np.zeros(self._kind.shape, self._kind.dtype)
+                parts = samples[:count], np.empty(count, np.int64)
+                if any(file.readinto(part.data.cast("B")) < part.nbytes for part in parts):
+                    break
+                checksum = zlib.crc32(parts[1].data, zlib.crc32(parts[0].data))
+                self._ready.put((samples, parts[1], checksum))
+        finally:
+            file.close()
+            self._ready.put(None)
