@@ -1,8 +1,11 @@
+import os
+
 import pytest
 
 from samegraph.cache import cache_folder
 from samegraph.harness import planning
 from samegraph.workers.backends import ALL, BACKENDS
+from tests.support.datasets import FASHION
 from tests.support.lab import Lab
 from tests.support.networks import every_kind
 from tests.support.planted import planted_backends
@@ -48,3 +51,10 @@ def lab(cache, tmp_path_factory):
 @pytest.fixture(scope="session")
 def specimen(lab):
     return lab.specimen(every_kind())
+
+
+@pytest.fixture
+def fashion():
+    if not (FASHION.is_dir() or os.environ.get("CI")):
+        pytest.skip("Debian's dataset-fashion-mnist is not installed")
+    return FASHION
