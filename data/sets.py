@@ -47,6 +47,8 @@ class Dataset:
     def statistics(self) -> Statistics:
         if self.samples is None:
             return IMAGENET_STATISTICS
+        if self.samples.dtype.kind == "f":  # they are taken as they are
+            return (0.0,), (1.0,)
         some = self.samples[:: 1 + len(self.samples) // _SAMPLES_FOR_STATISTICS]
         channels = np.moveaxis(some, 1, 0) if some.ndim == 4 else [some]
         means = tuple(round(float(each.mean()) / 255, 6) for each in channels)

@@ -44,7 +44,7 @@ def find_device(typed: str | None) -> Device:
     if typed is None:
         return next(iter(cuda_devices()), None) or _cpu()
     name, colon, number = typed.strip().partition(":")
-    kind = choose("device", name, ["cpu", "cuda", "mps"])
+    kind = "cuda" if name.lower() == "gpu" else choose("device", name, ["cpu", "cuda", "mps"])
     if colon and (kind != "cuda" or not re.fullmatch("[0-9]{1,4}", number)):
         raise UsageError(f"bad device {typed!r}; write cpu, mps or cuda:N")
     if kind == "cpu":

@@ -1,10 +1,12 @@
 import os
+import sys
 
 import pytest
 
 from samegraph.cache import cache_folder
 from samegraph.harness import planning
 from samegraph.workers.backends import ALL, BACKENDS
+from tests.support.cards import fake_nvml
 from tests.support.datasets import FASHION
 from tests.support.lab import Lab
 from tests.support.networks import every_kind
@@ -54,6 +56,12 @@ def specimen(lab):
 
 
 @pytest.fixture
+def nvml(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pynvml", fake := fake_nvml())
+    return fake
+
+
+@pytest.fixture(scope="session")
 def fashion():
     if not (FASHION.is_dir() or os.environ.get("CI")):
         pytest.skip("Debian's dataset-fashion-mnist is not installed")

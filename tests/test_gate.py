@@ -121,10 +121,11 @@ def test_a_fault_in_a_twin_of_an_earlier_node(lab):
     assert place(parity) == ("fail", "nodes", "twin", "backward")
 
 
-def test_running_statistics_that_no_batch_moves_are_not_all_noise(lab):
+@pytest.mark.parametrize("offset", [0, 2e-3])
+def test_running_statistics_that_a_batch_hardly_moves_are_not_all_noise(lab, offset):
     network = Network(3, 8, 8)
-    for _ in range(2):  # the second gets the mean and variance that it already has
-        values = (np.full(3, value, np.float32) for value in (1, 0, 0, 1))
+    for _ in range(2):  # the second gets the mean and variance that it already has, or nearly
+        values = (np.full(3, value, np.float32) for value in (1, 1, 1 + offset, 1))
         network.add("BatchNormalization", *map(network.constant, values))
     parity = lab.judge(lab.specimen(network.classify()), "pytorch", "train")
     assert parity.verdict == "pass", parity.detail

@@ -4,6 +4,9 @@ import pytest
 from samegraph.optimizers import OPTIMIZERS, Optimizer
 from samegraph.parity.updates import total_change
 from samegraph.workers.backends import ALL
+from tests.support.lab import assert_passes
+
+TRAINERS = (*ALL, "jax", "keras+tensorflow", "keras+jax", "keras+torch")
 
 
 # A weight of 1, a rate of 0.1, and gradients of 2 and then -1.
@@ -33,3 +36,28 @@ def test_every_framework_follows_them(lab, specimen, backend, name, decay):
     assert parity.verdict == "pass", parity.detail
     is_lacking = backend == "onnxruntime" and name in ("momentum", "nesterov", "rmsprop")
     assert ("optimizer" in parity.margins) != is_lacking
+
+
+@pytest.mark.parametrize("backend", TRAINERS)
+def test_every_framework_clips_alike(lab, specimen, backend):
+    assert_passes(lab.judge(specimen, backend, "train", optimizer=Optimizer("sgd", 0.01, 0.5)))
+
+
+@pytest.mark.parametrize(
+    ("backend", "name"),
+    [
+        (backend, name)
+        for backend in TRAINERS
+        for name in ("sgd", "momentum", "nesterov", "rmsprop", "adam")
+        if backend != "onnxruntime" or name in ("sgd", "adam")
+    ],
+)
+def test_a_changing_rate_and_a_resumed_state_give_the_same_losses(lab, specimen, backend, name):
+    def losses(backend):
+        worker = lab.loaded(specimen, backend, "train", optimizer=Optimizer(name, 0.01))
+        return worker.call("losses_at_rates", rates=[1e-3, 4e-3, 5e-4, 2e-3, 1e-3, 1e-3], stop=3)
+
+    whole, resumed = losses(backend)
+    assert whole[4] < 0.99 * whole[0]
+    assert resumed == pytest.approx(whole[3:], rel=1e-5)
+    assert whole == pytest.approx(losses("pytorch")[0], rel=1e-3)

@@ -3,18 +3,17 @@
 import json
 import sys
 from itertools import pairwise
-from types import SimpleNamespace
 
 import pytest
 
 import samegraph
 from samegraph.cli.main import main
-from samegraph.devices import Device
 from samegraph.graph.work import flops, layer_count
 from samegraph.harness import energy_pass, memory_pass
 from samegraph.measuring import cards, power
 from samegraph.measuring.searches import next_batch
 from samegraph.reading.from_onnx import read_at_batch
+from tests.support.cards import CARD
 from tests.support.networks import Network, every_kind
 
 QUICK = {
@@ -24,7 +23,6 @@ QUICK = {
     "no_verify": True,
     "device": "cpu",
 }
-CARD = Device("cuda", "H100", 0, uuid="GPU-b")
 
 
 def test_flops_by_hand(tmp_path):
@@ -107,37 +105,6 @@ def test_the_search_is_short_and_close(largest):
         batch, tries = next_batch(fits, too_large, 1000 + 10 * largest), tries + 1
     assert largest / 1.03 <= max(fits, default=0) <= largest
     assert tries <= 12
-
-
-class NvmlError(Exception):
-    pass
-
-
-@pytest.fixture
-def nvml(monkeypatch):
-    """Two cards, of which only GPU-b draws 300 W. It cannot tell its temperature."""
-
-    def unsupported(*_):
-        raise NvmlError
-
-    fake = SimpleNamespace(
-        NVMLError=NvmlError,
-        NVML_CLOCK_SM=1,
-        NVML_CLOCK_MEM=2,
-        NVML_TEMPERATURE_GPU=0,
-        nvmlInit=lambda: None,
-        nvmlShutdown=lambda: None,
-        nvmlDeviceGetHandleByUUID=["GPU-a", "GPU-b"].index,
-        nvmlDeviceGetPowerUsage=[50_000, 300_000].__getitem__,
-        nvmlDeviceGetTotalEnergyConsumption=lambda _: 0,
-        nvmlDeviceGetUtilizationRates=lambda _: SimpleNamespace(gpu=90),
-        nvmlDeviceGetClockInfo=lambda _, kind: 1000 * kind,
-        nvmlDeviceGetTemperature=unsupported,
-        nvmlDeviceGetCurrentClocksThrottleReasons=lambda _: 0x5,
-        nvmlDeviceGetComputeRunningProcesses=lambda _: [SimpleNamespace(pid=7, usedGpuMemory=99)],
-    )
-    monkeypatch.setitem(sys.modules, "pynvml", fake)
-    return fake
 
 
 def traced(meter, between=lambda: None):

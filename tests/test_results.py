@@ -24,7 +24,7 @@ def contains(whole, part):
     return whole == part
 
 
-@pytest.mark.parametrize("kind", ["", "-latency", "-profile"])
+@pytest.mark.parametrize("kind", ["", "-latency", "-profile", "-training"])
 def test_format_1_opens_whole(tmp_path, kind):
     sample = SAMPLE.with_stem(SAMPLE.stem + kind)
     write_json(samegraph.load_results(sample), tmp_path / "again.json")
@@ -116,7 +116,8 @@ def test_when_a_run_is_ok(statuses, named, is_ok):
 
 
 def test_the_public_api():
-    types, functions = {"Parity", "Phase", "Results", "Row"}, {"benchmark", "verify"}
+    types = {"Parity", "Phase", "Results", "Row"}
+    functions = {"benchmark", "verify", "train", "evaluate"}
     assert set(samegraph.__all__) == types | functions | {"load_results"}
     for name in functions:
         parameters = inspect.signature(getattr(samegraph, name)).parameters

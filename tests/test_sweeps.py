@@ -35,7 +35,7 @@ def net(tmp_path, monkeypatch):
 
 
 def test_lists_multiply_and_a_dry_run_starts_nothing(cells, empty_cache):
-    flags = "latency --model LeNet,rnn,lenet --batch-size 1,8 --threads 1,2 --backends mxnet"
+    flags = "latency --model LeNet,rnn_small,lenet --batch-size 1,8 --threads 1,2 --backends mxnet"
     assert cells(*flags.split()) == [
         f"{model}, batch {batch}, fp32, threads {threads}, infer: mxnet"
         for model in ("lenet", "rnn_small")
@@ -46,7 +46,8 @@ def test_lists_multiply_and_a_dry_run_starts_nothing(cells, empty_cache):
 
 
 def test_families_part_the_zoo(cells):
-    families = [line for name in ("cnn", "mlp", "rnn") for line in cells("--model", name)]
+    names = ("cnn", "mlp", "rnn", "autoencoder", "transformer")
+    families = [line for name in names for line in cells("--model", name)]
     assert sorted(families) == sorted(cells("--model", "all"))
 
 

@@ -4,6 +4,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from samegraph.cli.main import main
+from samegraph.graph.work import flops
 from samegraph.reading.from_onnx import read_at_batch
 from samegraph.workers.backends import ALL
 from samegraph.zoo.catalogue import NETWORKS
@@ -15,17 +16,47 @@ PARAMETERS = {
     "alexnet": 61_100_840,
     "vgg16": 138_357_544,
     "resnet50": 25_557_032,
-    "mobilenet_v2": 3_504_872,
     "lenet": 431_080,
     "mlp_small": 673_312,
+    "overfeat": 145_920_872,
+    "alexnet_caffe": 60_965_224,
+    "mnist_deep": 3_274_634,
+    "vgg11": 132_863_336,
+    "mobilenet_v2": 3_504_872,
+    "dl4j_alexnet": 24_400_680,
+    "dl4j_lenet": 70_753_070,
+    "dl4j_vgg16": 39_803_688,
+    "simplecnn": 65_537_064,
     "rnn_small": 1_060_896,
+    "mnist_mlp": 669_706,
+    "mnist_cnn": 600_810,
+    "cifar10_cnn": 1_250_858,
+    "gpt2_small": 124_439_808,
 }
 
 
 @pytest.mark.parametrize("model", NETWORKS)
 def test_parameter_counts(lab, model):
-    counted = lab.worker("pytorch", "infer").call("zoo_parameters", model=model)
-    assert counted == NETWORKS[model].parameters == PARAMETERS[model]
+    counted, _ = lab.worker("pytorch", "infer").call("zoo_network", model=model)
+    assert counted == NETWORKS[model].parameters == PARAMETERS.get(model, counted)
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "outputs"),
+    [
+        ("lenet", [3, 32, 40], [7]),
+        ("googlenet", [96], [7]),
+        ("resnet18", [1, 28, 28], [7]),
+        ("resnet50_v2", [1, 64, 64], [7]),
+        ("vit_b_16", [64], [7]),
+        ("unet_small", [32], [7, 32, 32]),
+        ("imdb_cnn", [50], [7]),
+        ("rnn_small", [4, 9], [4, 7]),
+    ],
+)
+def test_other_classes_and_sizes(lab, model, size, outputs):
+    _, shape = lab.worker("pytorch", "infer").call("zoo_network", model=model, classes=7, size=size)
+    assert shape == [2, *outputs]
 
 
 def test_googlenet_infers_alike_everywhere(lab, tmp_path):
@@ -43,6 +74,7 @@ def test_the_export_keeps_what_training_needs(lab, tmp_path, model, op, count):
     graph = read_at_batch(tmp_path / "model.onnx", 2)
     assert len(graph.nodes_of(op)) == count
     assert graph.parameter_count == PARAMETERS[model]
+    assert flops(graph, "infer")["inference"] == 2 * NETWORKS[model].flops
 
 
 def test_export_writes_a_standard_file_for_any_batch(tmp_path):

@@ -44,11 +44,8 @@ class CourseCell:
         return told
 
     def _train(self) -> None:
-        setting, folder, graph = (
-            self._setting,
-            self._course.checkpoint_dir,
-            self._setting.subject.graph,
-        )
+        setting, folder = self._setting, self._course.checkpoint_dir
+        graph = setting.subject.graph
         shapes = {name: graph.types[name].shape for name in graph.state}
         notes = notes_of(setting.plan, self._loader, shapes, self._weights)
         # All before the first step, so that a checkpoint of another run is refused at once.

@@ -20,6 +20,8 @@ from samegraph.measuring.stints import Stints, metered
 from samegraph.training.checkpoints import Checkpoint, moment_tensors
 from samegraph.training.scoring import joined
 
+_FINISHED = "{} had already finished: its figures are those in its checkpoint."
+
 
 class Learner:
     def __init__(
@@ -93,7 +95,10 @@ class Learner:
             self._record = replace(earlier.notes.training, target_accuracy=target)
             moments = earlier.moments(graph, self._optimizer.moments)
             self._sum_up()
-            self._record.resumed_at += [self._step] * (not self._is_done)
+            if self._is_done:
+                self._setting.warn(_FINISHED.format(self.member.row.label))
+            else:
+                self._record.resumed_at.append(self._step)
         self._weights = save_arrays(start.weights(graph) if start else {}, self._emptied())
         self.member.call(
             "begin",
@@ -174,10 +179,8 @@ class Learner:
             if self._savepoint:
                 moments = moment_tensors(names, [load_arrays(x, folder) for x in indexes])
                 self._savepoint.write(self._record, load_arrays(self._weights, folder) | moments)
-                self._record.checkpoint, self._saved_at = (
-                    str(self._savepoint.path),
-                    time.monotonic(),
-                )
+                self._record.checkpoint = str(self._savepoint.path)
+                self._saved_at = time.monotonic()
 
     def _emptied(self) -> Path:
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -42,7 +42,10 @@ def write_cifar(folder, classes, protocol):
             leading = [labels] if classes == 10 else [labels // 5, labels]
             np.column_stack([*leading, pixels]).astype(np.uint8).tofile(folder / f"{stem}.bin")
         else:
-            held = {b"data": pixels, b"labels" if classes == 10 else b"fine_labels": labels.tolist()}
+            held = {
+                b"data": pixels,
+                b"labels" if classes == 10 else b"fine_labels": labels.tolist(),
+            }
             (folder / stem).write_bytes(pickle.dumps(held, protocol))
     return tuple(map(np.concatenate, zip(*parts[:-1], strict=True))), parts[-1]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from samegraph.cache import new_log_folder
 from samegraph.contracts import Target
 from samegraph.devices import find_device
-from samegraph.graph.store import save_graph
+from samegraph.graph.store import save_arrays, save_graph
 from samegraph.harness.reference import start_reference
 from samegraph.optimizers import Optimizer
 from samegraph.origins import Origin
@@ -14,7 +14,9 @@ from samegraph.parity.evidence import Evidence
 from samegraph.progress import Progress
 from samegraph.reading.from_onnx import read_at_batch
 from samegraph.results import Parity
+from samegraph.workers.addons import CRC32C, provide
 from samegraph.workers.backends import BACKENDS
+from samegraph.workers.frameworks import LOADER
 from samegraph.workers.interpreters import Launcher
 from samegraph.workers.subjects import Handle
 
@@ -53,7 +55,8 @@ class Specimen:
 class Lab:
     def __init__(self, new_folder):
         self._new_folder = new_folder
-        packages = {"pytorch": ("torchvision",), "reference": ("torchvision", "onnxruntime")}
+        packages = dict.fromkeys(("pytorch", "loader"), ("torchvision", "timm"))
+        packages["reference"] = ("torchvision", "onnxruntime")
         logs = new_log_folder()
         self._launcher = Launcher({}, True, _THREADS, logs, Progress(), packages, is_timed=False)
         self._workers = {}
@@ -95,6 +98,18 @@ class Lab:
             )
             self._workers[key] = started.worker
         return self._workers[key]
+
+    def loader(self, dataset):
+        folder = self._new_folder("data")
+        splits = {name: save_arrays(arrays, folder) for name, arrays in dataset.splits.items()}
+        arguments = {"dataset": vars(dataset) | {"splits": splits}, "folder": str(folder)}
+        if "loader" not in self._workers:
+            settings = LOADER, find_device("cpu"), "workers.loader_service", "loader", 300
+            started = self._launcher.start(*settings, **arguments)
+            self._workers["loader"] = started.worker
+            provide(CRC32C, started.worker.call, started.details["interpreter"], True, Progress())
+        self._workers["loader"].call("start", **arguments)
+        return self._workers["loader"]
 
     def loaded(self, specimen, backend, mode, from_graph=False, **settings):
         """`from_graph` keeps the file from a backend that would read it itself."""

@@ -10,7 +10,9 @@ from unittest import mock
 import numpy as np
 
 from samegraph.errors import Unsupported, summary
+from samegraph.graph.modes import without_dropout
 from samegraph.measuring.profiling import take_profile
+from samegraph.origins import Origin
 from samegraph.parity.evidence import Evidence
 from samegraph.parity.observation import GRADIENT, OUTPUT, observe
 from samegraph.plugins import load_plugin
@@ -70,12 +72,50 @@ class Service(backend_service.Service, reference_service.Service):
     def interpreter(self):
         return sys.executable
 
-    def zoo_parameters(self, model):
+    def zoo_network(self, model, **changes):
+        """How many parameters it trains, and the shape of its first output."""
         import torch
 
+        modules, origin = load_plugin("zoo.modules"), Origin("zoo", model, model, **changes)
         with torch.device("meta"):
-            network = load_plugin("zoo.modules").build(model)
-        return sum(parameter.numel() for parameter in network.parameters())
+            network = modules.build(origin).eval()
+            made = network(*modules.examples(origin).values()) if changes else None
+        count = sum(x.numel() for x in network.parameters() if x.requires_grad)
+        return count, made is not None and list(made.shape)
+
+    def losses_at_rates(self, rates, stop):
+        """Of a run, and of what follows if a new program takes its state after `stop` steps."""
+        graph = without_dropout(self._graph)
+
+        def run(executable, numbers):
+            for number in numbers:
+                executable.runner.set_learning_rate(rates[number])
+                executable.feed(load_plugin("data.synthetic").batch(graph, number % 2))
+                executable.runner.iteration()
+                yield executable.outputs()[graph.loss].item()
+
+        first, second = self._builder.build(graph), self._builder.build(graph)
+        first.restart()
+        losses = list(run(first, range(stop)))
+        second.restart(first.state())
+        if moments := first.moments():
+            second.set_moments(moments, stop)
+        rest = range(stop, len(rates))
+        return losses + list(run(first, rest)), list(run(second, rest))
+
+    def write_shard(self, path, images, labels):
+        """With TensorFlow's own writer."""
+        import tensorflow as tf
+
+        with tf.io.TFRecordWriter(path) as writer:
+            for image, label in zip(images, labels, strict=True):
+                example = tf.train.Example()
+                example.features.feature["image/encoded"].bytes_list.value.append(
+                    bytes.fromhex(image)
+                )
+                example.features.feature["image/class/label"].int64_list.value.append(label)
+                example.features.feature["image/object/bbox/xmin"].float_list.value.append(0.5)
+                writer.write(example.SerializeToString())
 
     def outputs_for(self, batches):
         """Each batch runs twice, and no output is looked at until all have run."""
