@@ -72,7 +72,8 @@ class Executable:
         return self._layout.restore(self.runner.state())
 
     def moments(self) -> list[Arrays]:
-        return [self._layout.restore(moment) for moment in self.runner.moments()]
+        held = self.runner.moments() if self.runner.target.optimizer.moments else []
+        return [self._layout.restore(moment) for moment in held]
 
     def set_moments(self, moments: list[Arrays], steps: int) -> None:
         self.runner.set_moments([self._stored(moment) for moment in moments], steps)

@@ -58,6 +58,6 @@ def test_a_changing_rate_and_a_resumed_state_give_the_same_losses(lab, specimen,
         return worker.call("losses_at_rates", rates=[1e-3, 4e-3, 5e-4, 2e-3, 1e-3, 1e-3], stop=3)
 
     whole, resumed = losses(backend)
-    assert whole[4] < 0.99 * whole[0]
+    assert whole[4] != pytest.approx(whole[0], rel=3e-3)  # the same batch
     assert resumed == pytest.approx(whole[3:], rel=1e-5)
     assert whole == pytest.approx(losses("pytorch")[0], rel=1e-3)

@@ -14,6 +14,8 @@ from samegraph.reading.file import open_onnx
 from samegraph.reading.from_onnx import read_onnx
 from samegraph.reading.inputs import Inputs
 from samegraph.workers.backends import ALL
+from tests.support.lab import assert_passes
+from tests.support.networks import Network
 from tests.support.random_nodes import Sheet
 
 
@@ -161,3 +163,11 @@ def test_onnx_runtime_trains_a_grouped_volume_one_group_at_a_time(lab, tmp_path)
     Evidence(tmp_path).add_program(Case(graph, {}, {}, {}))
     operators = lab.worker("onnxruntime", "train").call("converted_operators", folder=str(tmp_path))
     assert operators.count("Conv") == 2
+
+
+def test_mxnet_trains_through_channels_that_are_joined_within_a_block(lab):
+    """As in a DenseNet that grows by 12."""
+    network = Network(3, 8, 8).conv(20, 3, 1, 1)
+    before = network.last
+    network.conv(12, 20, 1, 1).add("Concat", before, axis=1).conv(16, 32, 3, 3)
+    assert_passes(lab.judge(lab.specimen(network.classify()), "mxnet", "train"))

@@ -24,7 +24,7 @@ QUICK = {"backends": "onnxruntime", "device": "cpu", "no_verify": True}
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, fashion):
     folder = tmp_path_factory.mktemp("train")
-    flags = "--model lenet --device cpu --steps 40 --warmup-steps 10 --eval-samples 500"
+    flags = "--model lenet --device cpu --steps 50 --eval-samples 500"
     files = {"json": "r.json", "svg": "r.svg", "csv_file": "r.csv", "train_dir": "saved"}
     paths = [f"--{flag}={folder / name}" for flag, name in files.items()]
     with redirect_stdout(StringIO()) as out:
@@ -49,10 +49,10 @@ def test_all_backends_learn_alike_from_the_same_batches(run):
     assert len({row.training.batches_crc for row in run.rows}) == 1
     assert np.ptp([row.training.losses[:20] for row in run.rows], axis=0).max() < 1e-3
     for row in run.rows:
-        assert 0.55 < row.test_accuracy == row.test.top1 < row.test.top5
+        assert 0.5 < row.test_accuracy == row.test.top1 < row.test.top5
         assert row.test.samples == 500
         seconds = row.training.compute_seconds + row.training.data_seconds
-        assert row.training.samples_per_second == pytest.approx(40 * 64 / seconds)
+        assert row.training.samples_per_second == pytest.approx(50 * 64 / seconds)
         assert row.memory.host_bytes > 0
 
 

@@ -17,6 +17,7 @@ from .passes import (
     changing_recurrences,
     may_fuse,
     with_dense_layers,
+    with_plain_joins,
     with_scalars,
     with_shared_ties,
 )
@@ -63,7 +64,8 @@ def _for_kernels(graph: Graph, target: Target) -> tuple[Graph, Layout]:
         graph = with_fused_attention(without_dead_nodes(graph))
     graph = with_moves_merged(with_weights_in_one(graph))
     if graph.training:
-        return with_parameters_packed(graph, layout)
+        graph, layout = with_parameters_packed(graph, layout)
+        return with_plain_joins(graph) if target.device == "cpu" else graph, layout
     return with_constants_folded(graph), layout
 
 

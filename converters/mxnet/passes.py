@@ -10,6 +10,8 @@ from samegraph.graph.wiring import makers_of
 
 from .elementwise import ARITHMETIC
 
+_WIDEST_BLOCK = 16
+
 
 def with_scalars(graph: Graph) -> Graph:
     """Arithmetic with one constant number has kernels much faster than those that broadcast."""
@@ -36,6 +38,23 @@ def with_shared_ties(graph: Graph) -> Graph:
     nodes = (
         replace(node, attributes=node.attributes | {"shares_ties": True})
         if graph.training and node.op in ("ReduceMax", "ReduceMin")
+        else node
+        for node in graph.nodes
+    )
+    return replace(graph, nodes=tuple(nodes))
+
+
+def with_plain_joins(graph: Graph) -> Graph:
+    """oneDNN crashes in parting a gradient within a block of channels."""
+
+    def is_uneven(node: Node) -> bool:
+        shapes = [graph.types[name].shape for name in node.inputs]
+        is_of_channels = len(shapes[0]) == 4 and node.attributes["axis"] == 1
+        return is_of_channels and any(shape[1] % _WIDEST_BLOCK for shape in shapes)
+
+    nodes = (
+        replace(node, attributes=node.attributes | {"shape": graph.types[node.output].shape})
+        if node.op == "Concat" and is_uneven(node)
         else node
         for node in graph.nodes
     )

@@ -11,7 +11,14 @@ from .table import OPERATORS
 
 OPERATORS.register("Reshape")(lambda x, shape: sym.reshape(x, stored_shape(shape)))
 OPERATORS.register("Transpose")(lambda x, perm: sym.transpose(x, tuple(perm)))
-OPERATORS.register("Concat")(lambda *parts, axis: sym.concat(*parts, dim=axis))
+
+
+@OPERATORS.register("Concat")
+def concat(*parts: Symbol, axis: int, shape: Ints = ()) -> Symbol:
+    """`with_plain_joins` gives it a `shape`, to keep it from oneDNN, which joins no three axes."""
+    if not shape:
+        return sym.concat(*parts, dim=axis)
+    return sym.reshape(sym.concat(*(sym.reshape(x, (0, 0, -1)) for x in parts), dim=axis), shape)
 
 
 @OPERATORS.register("Expand")

@@ -58,7 +58,7 @@ def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
     shared = [name for name in settings(row) if name not in differing]
     size = [f"{row.parameters:,} parameters"] * bool(row.parameters)
     size.append(described(row, (name for name in shared if name not in ("shapes", "threads"))))
-    work = [f"{row.layers:,} layers with weights"] if row.layers else []
+    work = [f"{row.layers:,} layer{'s' * (row.layers > 1)} with weights"] if row.layers else []
     if (forward := row.flops.get("forward") or row.flops.get("inference")) and "shapes" in shared:
         work.append(f"{flop_count(forward / row.batch_size)} per sample forward")
     where = [f"{row.device} ({hardware(environment)})", described(row, {"threads"} & {*shared})]
