@@ -1,5 +1,6 @@
 """The gate and the clock on a real GPU: `make test-gpu`."""
 
+import numpy as np
 import pytest
 
 import samegraph
@@ -7,6 +8,7 @@ from samegraph.devices import all_devices
 from samegraph.errors import NotInstalled, Unsupported
 from samegraph.optimizers import OPTIMIZERS, Optimizer
 from samegraph.workers.backends import ALL
+from tests.support.datasets import random_images
 
 pytestmark = pytest.mark.gpu
 BACKENDS_ON = [*(("cuda", backend) for backend in (*ALL, "jax")), ("mps", "pytorch")]
@@ -33,6 +35,18 @@ def test_every_operator_and_optimiser(on_gpu, lab, specimen):
     for mode, optimizer in settings:
         parity = lab.judge(specimen, backend, mode, optimizer=optimizer, device=device)
         assert parity.verdict == "pass", parity.detail
+
+
+def test_training_follows_the_cpu_and_resumes(on_gpu, tmp_path):
+    device, backend = on_gpu
+    images, labels = random_images(640, (28, 28), 10)
+    np.savez(tmp_path / "noise.npz", x=images, y=labels)
+    options = {"dataset": tmp_path / "noise.npz", "optimizer": "adam", "lr_schedule": "constant"}
+    (on_cpu,) = samegraph.train("lenet", backends="pytorch", device="cpu", steps=20, **options).rows
+    options |= {"backends": backend, "device": device, "checkpoint_dir": tmp_path / "saved"}
+    (first,), (row,) = (samegraph.train("lenet", steps=n, **options).rows for n in (10, 20))
+    assert (first.status, row.status, row.training.resumed_at) == ("ok", "ok", [10]), row.reason
+    assert row.training.losses == pytest.approx(on_cpu.training.losses, abs=1e-2)
 
 
 def test_googlenet_is_verified_and_timed(on_gpu):

@@ -63,6 +63,7 @@ from tests.support.commands import bench
         ("--model lenet --use_fp16=maybe", "takes true or false"),
         ("--model lenet --forward_only --mode train", "give one of them"),
         ("--model lenet --xla --backends mxnet", "--xla is for tensorflow"),
+        ("--batch_size=256 --mnist_batch=128", "make it two runs"),
         ("--model lenet --clip-norm 0", "--clip-norm must be"),
         ("train --model lenet", "--dataset or --data-dir is missing"),
         ("train --model lenet --dataset mnsit", "did you mean 'mnist'?"),

@@ -27,7 +27,10 @@ _FOR_MNIST = {"--model": "mnist_deep", "--dataset": "mnist"}
 
 def translated(words: list[str], command: str | None) -> tuple[str, list[str]]:
     """With the command: if none is named, `train` where the flags ask for it, and else `run`."""
-    is_mnist = any(_name(word).startswith("--mnist-") for word in words)
+    typed = set(map(_name, words))
+    is_mnist = any(name.startswith("--mnist-") for name in typed)
+    if is_mnist and (of_others := typed & {"--batch-size", "--num-batches"}):
+        raise UsageError(f"{min(of_others)} does not go with the --mnist flags; make it two runs")
     flags = _respelt(words)
     given = set(map(_name, flags))
     if is_mnist:
