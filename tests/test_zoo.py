@@ -88,6 +88,17 @@ def test_export_writes_a_standard_file_for_any_batch(tmp_path):
     assert str(ROOT).encode() not in path.read_bytes()
 
 
+def test_a_constant_that_the_export_folds_is_no_weight(tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import torch\n"
+        "class Net(torch.nn.Linear):\n"
+        "    def forward(self, x): return super().forward(x) / torch.full((3,), 2.0).exp()\n"
+        "def build(): return Net(4, 3), torch.randn(2, 4)\n"
+    )
+    assert main(["export", f"--model={tmp_path}/net.py:build", f"--output={tmp_path}/n.onnx"]) == 0
+    assert read_at_batch(tmp_path / "n.onnx", None).parameters == ("weight", "bias")
+
+
 def test_the_seed_alone_decides_the_weights(lab, tmp_path):
     lab.reference().call("export", model="mlp_small", path=str(tmp_path / "again"))
     for seed in "01":

@@ -24,10 +24,20 @@ def fold(model: ir.Model) -> None:
             if values is not None and bias.name not in weights and not values.any():
                 node.resize_inputs(2)
     common.RemoveUnusedNodesPass()(model)
+    for name in sorted(_weight_names(model) - weights):
+        _as_node(model.graph, model.graph.initializers[name])
+
+
+def _as_node(graph: ir.Graph, stored: ir.Value) -> None:
+    """Whoever reads the file would take a stored tensor for a weight, and train it."""
+    if stored.const_value.size > 1:
+        node = ir.node("Constant", [], {"value": stored.const_value})
+        graph.insert_before(graph[0], node)
+        stored.replace_all_uses_with(node.outputs[0])
+        del graph.initializers[stored.name]
 
 
 def _weight_names(model: ir.Model) -> set[str]:
-    """The float tensors stored in the file, as opposed to those that folding makes."""
     return {
         name for name, value in model.graph.initializers.items() if value.dtype.is_floating_point()
     }
