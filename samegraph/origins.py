@@ -94,7 +94,7 @@ def adjusted(
             raise UsageError(f"{flag} is for the zoo, torchvision and timm, not for {origin.name}")
         return origin
     if origin.kind == "zoo":
-        usual = origin.network
+        usual = replace(origin, classes=None, size=()).network
         if classes and not usual.classes:
             raise UsageError(f"--num-classes: {origin.name} does not classify")
         if classes == 1 and usual.classes != 1:

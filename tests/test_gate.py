@@ -129,3 +129,21 @@ def test_running_statistics_that_a_batch_hardly_moves_are_not_all_noise(lab, off
         network.add("BatchNormalization", *map(network.constant, values))
     parity = lab.judge(lab.specimen(network.classify()), "pytorch", "train")
     assert parity.verdict == "pass", parity.detail
+
+
+def test_a_flip_that_the_reference_missed_passes_only_if_a_nudge_undoes_it(lab):
+    network = Network(4)
+    network.add("Mul", network.constant(np.float32([0, 1, 1, 1])))
+    for first in (
+        1,
+        2.0**-19 - 1,
+    ):  # which leaves one input of the ReLU just out of a nudge's reach
+        network.add("Add", network.stored(np.float32([first, 0.5, 0.5, 0.5])))
+    specimen = lab.specimen(network.add("Relu").classify())
+    plain, near, far = (
+        lab.judge(specimen, f"pytorch{fault}", "train")
+        for fault in ("", "+flip-within-a-nudge", "+flip-beyond-a-nudge")
+    )
+    assert (plain.verdict, "nudged" in plain.margins) == ("pass", False)
+    assert (near.verdict, near.margins["nudged"]["allowed"] < 1e-3) == ("pass", True)
+    assert (far.verdict, far.part, far.direction) == ("fail", "program", "backward")

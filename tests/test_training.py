@@ -142,3 +142,11 @@ def test_a_loss_that_overflows_is_no_result(toy):
 def test_data_that_does_not_fit_the_model(toy, fashion):
     with pytest.raises(ValueError, match=r"fashion-mnist has 10 classes, and .*net\.onnx 5"):
         samegraph.train(**toy | {"dataset": fashion}, **QUICK)
+
+
+def test_run_times_one_batch_with_the_data_sets_classes_and_the_size_asked_for(toy):
+    options = {"dataset": toy["dataset"], "input_size": "6", "rounds": 1, "batch_size": 8}
+    results = samegraph.benchmark("mlp_small", **options, backends="mxnet", device="cpu")
+    assert results.ok
+    for row in results.rows:
+        assert (row.classes, row.shapes, row.dataset) == (5, {"input": [8, 6]}, "points.npz")

@@ -20,6 +20,7 @@ from samegraph.parity.findings import (
     margin,
     node_shares,
 )
+from samegraph.parity.noise import nudged_both_ways
 from samegraph.parity.observation import (
     GRADIENT,
     OUTPUT,
@@ -87,12 +88,35 @@ def _checks(
     if case and executable:
         if graph.training and not executable.runner.missing_iteration:
             yield "optimizer", check_optimizer(builder)
-        yield "program", _check_program(executable, case)
+        case = _enlarged(case, executable.graph, executable.runner.target.precision)
+        findings = _check_program(executable, case)
+        cleared = _off_the_kink(executable, case, findings)
+        yield ("nudged", cleared) if cleared else ("program", findings)
 
 
-def _check_program(executable: Executable, small: Case) -> list[Finding]:
+def _off_the_kink(executable: Executable, case: Case, findings: list[Finding]) -> list[Finding]:
+    """The findings of a run that passes with its weights a few roundings away, if one is needed.
+
+    A backend's rounding can flip a ReLU that none of the reference's nudges reached. A nudge then
+    flips it back, but mends no fault. One that comes and goes by itself gets no such chance.
+    """
+    graph, target = executable.graph, executable.runner.target
+    failed = {finding.direction for finding in findings if not finding.passed}
+    if "backward" not in failed or "forward" in failed or target.precision != "fp32":
+        return []
+    if all(finding.passed for finding in _check_program(executable, case)):
+        return []
+    parameters = {name: graph.weights[name] for name in graph.parameters}
+    for nudged in nudged_both_ways(parameters, np.random.default_rng([target.seed, 5])):
+        moved = Executable(replace(graph, weights=graph.weights | nudged), executable.runner)
+        again = _check_program(moved, case)
+        if all(finding.passed for finding in again):
+            return again
+    return []
+
+
+def _check_program(executable: Executable, case: Case) -> list[Finding]:
     graph = executable.graph
-    case = _enlarged(small, graph, executable.runner.target.precision)
     findings = compare(case, observe(executable, case.inputs))
     if graph.training and not executable.runner.missing_iteration:
         findings += _check_iteration(executable, case)

@@ -75,14 +75,11 @@ def program_bounds(builder: Builder, case: Case, device: str, precision: str = "
 
     # A long sum, such as a softmax over a vocabulary, loses its small terms alike in every run.
     widen(errors_between(plain, case.expected, case.floors), limit=_WIDEST_FOR_BIAS)
-    for _ in range(_PROGRAM_PAIRS):
-        nudges = dict(_nudges(values, size, random))
-        for operation in (np.add, np.subtract):
-            nudged = {name: np.asarray(operation(values[name], nudges[name])) for name in values}
-            if not graph.training:
-                executable.runner.restart({k: nudged[k] for k in nudged.keys() - inputs.keys()}, 0)
-            observed = observe(executable, inputs | nudged, graph.weights | nudged)
-            widen(errors_between(observed, plain, case.floors))
+    for nudged in nudged_both_ways(values, random, size):
+        if not graph.training:
+            executable.runner.restart({k: nudged[k] for k in nudged.keys() - inputs.keys()}, 0)
+        observed = observe(executable, inputs | nudged, graph.weights | nudged)
+        widen(errors_between(observed, plain, case.floors))
     if filters := {n.inputs[1]: graph.weights[n.inputs[1]] for n in _inexact(graph, device)}:
         off = {name: filters[name] + by for name, by in _nudges(filters, _WINOGRAD_ERROR, random)}
         observed = observe(builder.build(replace(graph, weights=graph.weights | off)), inputs)
@@ -109,6 +106,15 @@ def _nudge_and_least_bound(precision: str) -> tuple[float, float]:
     if is_narrow(precision):  # operands are rounded once, and sums are kept in float32
         return _NARROW_NUDGE * roundoff(precision), _NARROW_ROUNDINGS * roundoff(precision)
     return _NUDGE, LEAST_BOUND
+
+
+def nudged_both_ways(
+    values: Arrays, random: np.random.Generator, size: float = _NUDGE
+) -> Iterator[Arrays]:
+    for _ in range(_PROGRAM_PAIRS):
+        nudges = dict(_nudges(values, size, random))
+        for operation in (np.add, np.subtract):
+            yield {name: np.asarray(operation(values[name], nudges[name])) for name in values}
 
 
 def nudged_inputs(inputs: Arrays, random: np.random.Generator, size: float = _NUDGE) -> Arrays:

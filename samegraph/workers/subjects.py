@@ -28,7 +28,8 @@ class Handle:
     def batch(self, graph: Graph, seed: int) -> Arrays:
         drawn: Arrays = load_plugin("data.synthetic").batch(graph, seed)
         given = load_arrays(self.inputs, Path(self.folder))
-        return drawn | {name: x for name, x in given.items() if x.shape == drawn[name].shape}
+        fits = {name for name in given.keys() & drawn if given[name].shape == drawn[name].shape}
+        return drawn | {name: given[name] for name in fits}
 
     def expected(self) -> Arrays:
         return load_arrays(self.outputs, Path(self.folder))

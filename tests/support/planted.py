@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from samegraph.graph.model import Node
+from samegraph.graph.model import Node, TensorType
 from samegraph.plugins import load_plugin
 from samegraph.workers.backends import ALL, BACKENDS, Backend, Engine
 
@@ -77,7 +77,26 @@ def _skipped_relu(graph):
     return _changing("Gemm", rewire)(graph)
 
 
+def _late_relu(graph, by):
+    """As by the rounding of the nodes before it, so not where it is checked alone."""
+    for node in (x for x in graph.nodes_of("Relu") if x.inputs[0] not in graph.inputs):
+        kind, early = graph.types[node.output], f"before {node.output}"
+        steps = [
+            Node(node.name, "Sub", (*node.inputs, "by"), early),
+            replace(node, inputs=(early,)),
+        ]
+        graph = replace(
+            graph,
+            nodes=tuple(new for old in graph.nodes for new in (steps if old is node else [old])),
+            types=graph.types | {early: kind, "by": TensorType(())},
+            weights=graph.weights | {"by": np.array(by, np.float32)},
+        )
+    return graph
+
+
 _GRAPH_FAULTS = {
+    "flip-within-a-nudge": partial(_late_relu, by=2.0**-19 + 2.0**-23),
+    "flip-beyond-a-nudge": partial(_late_relu, by=2.0**-18),
     "weight-gradient": _weight_gradient,
     "float32-gradient": _weight_gradient,
     "weight-value": _weight_value,
