@@ -57,9 +57,11 @@ def test_runs_add_their_batches_to_one_table(tmp_path):
 
 
 def test_a_table_keeps_the_form_that_a_spreadsheet_gave_it(tmp_path):
-    (path := tmp_path / "all.csv").write_text("\ufeffbackend;model\r\na;b\r\n\r\n", newline="")
-    append_lines([{"model": "c", "backend": "d", "rank": 1}], path)
-    assert path.read_bytes().decode() == "\ufeffbackend;model;rank\r\na;b;\r\nd;c;1\r\n"
+    (path := tmp_path / "all.csv").write_text(
+        "\ufeffbackend;model;ms\r\na;b;1,5\r\n\r\n", newline=""
+    )
+    append_lines([{"model": "c", "backend": "d", "rank": 1, "ms": 2.5}], path)
+    assert path.read_bytes().decode() == "\ufeffbackend;model;ms;rank\r\na;b;1,5;\r\nd;c;2,5;1\r\n"
 
 
 @pytest.mark.parametrize("text", ["name,age\nx,1\n", "model,backend\na,b,c\n", 'model,backend\n"a'])

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,11 @@ class Sheet:
     lines: list[list[str]]
     separator: str = ","
     mark: str = ""
+
+    @property
+    def has_decimal_commas(self) -> bool:
+        cells = (cell for line in self.lines for cell in line)
+        return self.separator != "," and any(re.fullmatch(r"-?\d+,\d+", cell) for cell in cells)
 
 
 def read_sheet(path: Path) -> Sheet:
@@ -57,5 +63,9 @@ def append_lines(added: list[dict[str, Any]], path: Path) -> None:
         writer = csv.writer(text, delimiter=sheet.separator)
         writer.writerow(header)
         writer.writerows(line + [""] * (len(header) - len(line)) for line in sheet.lines)
-        writer.writerows([line.get(_key(name)) for name in header] for line in added)
+        point = "," if sheet.has_decimal_commas else "."
+        for cells in ([line.get(_key(name)) for name in header] for line in added):
+            writer.writerow(
+                str(x).replace(".", point) if isinstance(x, float) else x for x in cells
+            )
         write_atomically(path, sheet.mark + text.getvalue())

@@ -79,7 +79,7 @@ def _skipped_relu(graph):
 
 def _late_relu(graph, by):
     """As by the rounding of the nodes before it, so not where it is checked alone."""
-    for node in (x for x in graph.nodes_of("Relu") if x.inputs[0] not in graph.inputs):
+    for node in (x for x in graph.nodes_of("Relu") if x.inputs[0] not in graph.weights):
         kind, early = graph.types[node.output], f"before {node.output}"
         steps = [
             Node(node.name, "Sub", (*node.inputs, "by"), early),
