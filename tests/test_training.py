@@ -11,7 +11,9 @@ import pytest
 
 import samegraph
 from samegraph.cli.main import main
+from samegraph.data.finding import open_dataset
 from samegraph.measuring import cards, stints
+from samegraph.progress import Progress
 from samegraph.workers.backends import ALL
 from tests.support.cards import CARD
 from tests.support.commands import BENCH, ROOT, running, wait_until
@@ -70,11 +72,15 @@ def test_the_table_the_plot_and_the_csv_show_each_backend(run):
 
 def test_weights_from_one_framework_evaluate_in_another_and_export(run, fashion, tmp_path):
     trained = run.rows[ALL.index("tensorflow")]
-    path, options = trained.training.checkpoint, QUICK | {"data_dir": fashion, "eval_samples": 500}
+    test = open_dataset(None, fashion, Progress()).splits["test"]
+    # Without the training samples, whose statistics must now come with the weights.
+    np.savez(tmp_path / "test.npz", x_test=test["samples"], y_test=test["labels"])
+    options = QUICK | {"dataset": tmp_path / "test.npz", "eval_samples": 500}
+    path = trained.training.checkpoint
     assert main(["export", "--checkpoint", path, "--output", str(tmp_path / "net.onnx")]) == 0
     for model in ({"checkpoint": path}, {"model": tmp_path / "net.onnx"}):
         (row,) = samegraph.evaluate(**model, **options).rows
-        assert row.test.loss == pytest.approx(trained.test.loss, rel=1e-4)
+        assert row.test.loss == pytest.approx(trained.test.loss, rel=1e-5)
 
 
 def test_a_checkpoint_of_another_run_is_refused_and_kept(run, fashion):

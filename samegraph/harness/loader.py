@@ -68,6 +68,10 @@ class Loader:
         if not statistics and origin.has_trained_weights:
             with _blaming():
                 statistics = self._started().call("trained_statistics", origin=asdict(origin))
+        if not statistics and origin.kind == "onnx":
+            from samegraph.training.exporting import exported_statistics  # slow to import
+
+            statistics = exported_statistics(Path(origin.location))
         if statistics:
             self.feeding = replace(self.feeding, statistics=statistics)
 

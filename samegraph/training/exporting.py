@@ -1,5 +1,7 @@
-"""Puts a checkpoint's weights into a model's ONNX file."""
+"""Puts a checkpoint's weights, and the statistics that they expect, into an ONNX file."""
 
+import json
+import math
 from pathlib import Path
 
 import onnx
@@ -9,6 +11,8 @@ from samegraph.errors import UsageError
 from samegraph.graph.model import Graph
 from samegraph.reading.file import OnnxFile, open_onnx
 from samegraph.training.checkpoints import Checkpoint
+
+_STATISTICS = "pixel_mean", "pixel_deviation"
 
 
 def with_weights(file: OnnxFile, graph: Graph, saved: Checkpoint, path: Path) -> OnnxFile:
@@ -24,9 +28,24 @@ def with_weights(file: OnnxFile, graph: Graph, saved: Checkpoint, path: Path) ->
         stored[name].CopyFrom(numpy_helper.from_array(array.astype(dtype), name))
     if notes := saved.notes:
         known = {entry.key: entry.value for entry in model.metadata_props}
-        added = {"pixel_mean": str(notes.mean), "pixel_deviation": str(notes.deviation)}
+        added = dict(zip(_STATISTICS, map(json.dumps, (notes.mean, notes.deviation)), strict=True))
         onnx.helper.set_model_props(model, known | added)
     path.parent.mkdir()
     apart = {"save_as_external_data": bool(file.external_files), "location": f"{path.name}.data"}
     onnx.save(model, path, format="protobuf", **apart)
     return open_onnx(path)
+
+
+def exported_statistics(path: Path) -> tuple[list[float], list[float]] | None:
+    """The means and deviations that `with_weights` has noted in this file, if any."""
+    noted = {entry.key: entry.value for entry in open_onnx(path).model.metadata_props}
+    if not noted.keys() >= {*_STATISTICS}:
+        return None
+    try:
+        mean, deviation = ([float(x) for x in json.loads(noted[key])] for key in _STATISTICS)
+        is_sound = len(mean) == len(deviation) and min(deviation) > 0
+    except (ValueError, TypeError):
+        is_sound = False
+    if not (is_sound and math.isfinite(sum(mean + deviation))):
+        raise UsageError(f"{path}: its {' and '.join(_STATISTICS)} are not sound lists of numbers")
+    return mean, deviation
