@@ -58,7 +58,8 @@ def _from_zoo(origin: Origin, seed: int, needs_weights: bool) -> Loaded:
     if needs_weights:
         for buffer in network.buffers():
             buffer.zero_()
-        seeded(network, list(inputs.values()), seed, draws_all=True)
+        shift = origin.network.norm_shift
+        seeded(network, list(inputs.values()), seed, draws_all=True, norm_shift=shift)
         if origin.pretrained:
             load_trained(network, origin.network.trained)
     return Loaded(network, inputs, is_positional=True)
