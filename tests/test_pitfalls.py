@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from samegraph.graph.model import TensorType
+from samegraph.graph.model import Graph, Node, TensorType
 from samegraph.graph.modes import for_inference
 from samegraph.parity.cut import cotangent_name, with_cotangents
 from samegraph.parity.evidence import Case, Evidence
@@ -171,3 +171,17 @@ def test_mxnet_trains_through_channels_that_are_joined_within_a_block(lab):
     before = network.last
     network.conv(12, 20, 1, 1).add("Concat", before, axis=1).conv(16, 32, 3, 3)
     assert_passes(lab.judge(lab.specimen(network.classify()), "mxnet", "train"))
+
+
+@pytest.mark.parametrize("backend", ALL)
+def test_training_through_a_pool_of_constants(lab, tmp_path, backend):
+    """As timm counts a padded window's pixels. Checked alone, it is an output that never varies."""
+    kinds = {"ones": (1, 1, 3, 3), "share": (1, 1, 1, 1), "w": (1, 1, 1, 1), "y": (1, 1, 1, 1)}
+    window = {"kernel": (3, 3), "strides": (1, 1), "pads": (0,) * 4, "count_pads": True}
+    nodes = Node("p", "AveragePool", ("ones",), "share", window), Node("r", "Relu", ("w",), "y")
+    weights = {"ones": np.float32(counting(1, 1, 3, 3)), "w": np.ones(kinds["w"], np.float32)}
+    types = {name: TensorType(shape) for name, shape in kinds.items()}
+    graph = with_cotangents(Graph(nodes, types, (), ("share", "y"), weights, ("w",)))
+    expected = {OUTPUT: {"share": 5 * weights["w"]}, GRADIENT: {"w": 3 * weights["w"]}}
+    inputs = {cotangent_name("y"): 3 * weights["w"]}
+    assert outcome(lab, backend, tmp_path, graph, inputs, expected) == "pass"

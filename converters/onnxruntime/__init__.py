@@ -4,7 +4,7 @@ from samegraph.contracts import Program, Source, Target
 from samegraph.graph.model import Graph
 
 from . import dense, elementwise, norms, recurrent, spatial, tensors  # noqa: F401 (they register)
-from .guards import with_own_outputs, without_stray_gradients
+from .guards import with_own_outputs, without_constant_outputs, without_stray_gradients
 from .precision import check_precision, lacking, with_casts
 from .table import INFERENCE, TRAINING
 from .writer import serialised
@@ -27,7 +27,8 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
 
 
 def _for_training(graph: Graph, precision: str) -> Program:
-    written = with_own_outputs(with_casts(without_stray_gradients(graph), precision))
+    guarded = without_constant_outputs(without_stray_gradients(graph))
+    written = with_own_outputs(with_casts(guarded, precision))
     # The gradient builder makes names by adding to these, so a user's own could clash.
     names = {name: f"t{index}" for index, name in enumerate(written.types)}
     return Program(graph, serialised(written, TRAINING, _TRAINING_OPSET, names), names)

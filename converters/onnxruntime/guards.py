@@ -31,6 +31,30 @@ def with_own_outputs(graph: Graph) -> Graph:
     )
 
 
+def without_constant_outputs(graph: Graph) -> Graph:
+    """The runtime would fold the nodes of such an output away, and then fail to find them."""
+    varying = {*graph.inputs, *graph.state}
+    for node in graph.nodes:
+        varying.update(node.outputs if varying.intersection(node.inputs) else ())
+    constant = [name for name in graph.outputs if name not in varying]
+    if not constant:
+        return graph
+    sketch = Sketch(graph.types)
+    sketch.node_name = sketch.stem = "unfolded"
+    zero, sums = _varying_zero(graph, sketch), {}
+    for name in constant:
+        x = sketch.leaf(name, graph.types[name])
+        sums[name] = x.apply("Or" if x.dtype == "bool" else "Add", zero.cast(x.dtype))
+    drawing = sketch.draw([*sums.values()])
+    return replace(
+        graph,
+        nodes=(*graph.nodes, *drawing.nodes),
+        types=graph.types | drawing.types,
+        weights=graph.weights | drawing.weights,
+        outputs=tuple(sums[name].name if name in sums else name for name in graph.outputs),
+    )
+
+
 def without_stray_gradients(graph: Graph) -> Graph:
     """Some gradient kernels serve operands that need none, and two for one tensor are an error.
 
