@@ -4,7 +4,7 @@ Each phase is one compiled program. The program's handles are the weights that t
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -35,6 +35,16 @@ _MOMENTS = {"velocity": "trace", "mean": "mu", "square": "nu"}
 
 
 def configure(target: Target) -> dict[str, Any]:
+    apply_settings(target)
+    try:
+        jax.devices(target.device)
+    except (RuntimeError, AssertionError) as error:
+        problem = f"JAX {jax.__version__} cannot use {target.device} here ({summary(error)})"
+        raise Unavailable(problem) from error
+    return described(target)
+
+
+def apply_settings(target: Target) -> None:
     os.environ["PJRT_NPROC"] = str(target.threads)  # XLA sizes its thread pools by it
     jax.config.update("jax_platforms", target.device)  # so there is no other to fall back to
     # Without it, int64 would quietly be int32. Every other tensor keeps the graph's type.
@@ -44,11 +54,9 @@ def configure(target: Target) -> dict[str, Any]:
     jax.config.update("jax_enable_compilation_cache", False)  # it would hide the compile time
     bars_tf32 = target.device == "cuda" and target.precision == "fp32"
     jax.config.update("jax_default_matmul_precision", "highest" if bars_tf32 else None)
-    try:
-        jax.devices(target.device)
-    except (RuntimeError, AssertionError) as error:
-        problem = f"JAX {jax.__version__} cannot use {target.device} here ({summary(error)})"
-        raise Unavailable(problem) from error
+
+
+def described(target: Target) -> dict[str, Any]:
     return {"version": jax.__version__, "blas": _BLAS[target.device], "optax": optax.__version__}
 
 
@@ -65,16 +73,34 @@ class JaxRunner(Runner):
         self._inputs: list[Array] = []
         self._outputs: list[Array] = []
         self._awaited: Any = None
-        self._peak_before = 0
+
+    def _put(self, tree: Any) -> Any:
+        return jax.device_put(tree)
+
+    def _fetched(self, array: Array) -> np.ndarray:
+        return np.array(array)
+
+    def _compiled(self, function: Callable[..., Any], *donated: int) -> Any:
+        """The arguments in the `donated` places are updated in place."""
+        return jax.jit(function, donate_argnums=donated)
+
+    def _first_key(self) -> Array:
+        return jax.random.key(self.target.seed)
+
+    def _state(self) -> Weights:
+        return {}
+
+    def _to_host(self, names: Iterable[str], arrays: Iterable[Array]) -> Arrays:
+        return {name: self._fetched(array) for name, array in zip(names, arrays, strict=True)}
 
     def feed(self, inputs: Arrays) -> None:
-        self._awaited = self._inputs = jax.device_put([inputs[name] for name in self.graph.inputs])
+        self._awaited = self._inputs = self._put([inputs[name] for name in self.graph.inputs])
 
     def synchronize(self) -> None:
         jax.block_until_ready(self._awaited)
 
     def outputs(self) -> Arrays:
-        return _to_host(self.graph.outputs, self._outputs)
+        return self._to_host(self.graph.outputs, self._outputs)
 
     def allocator_peak(self) -> int | None:
         return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
@@ -83,8 +109,10 @@ class JaxRunner(Runner):
 class JaxInferrer(JaxRunner):
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
-        self._weights = jax.device_put(program.handles)
-        self._infer = jax.jit(lambda weights, inputs: program.native(weights, inputs, None)[0])
+        self._weights = self._put(program.handles)
+        self._infer = self._compiled(
+            lambda weights, inputs: program.native(weights, inputs, None)[0]
+        )
 
     def inference(self) -> None:
         self._awaited = self._outputs = self._infer(self._weights, self._inputs)
@@ -117,27 +145,24 @@ class JaxTrainer(JaxRunner):
         self._loss_index = self.graph.outputs.index(self.graph.loss)
         self._dtype = self.graph.types[self.graph.outputs[self._loss_index]].dtype
         self._is_scaled = target.precision == "fp16"
-        self._running = _Running({}, jax.random.key(target.seed))
+        self._running = _Running({}, self._first_key())
         self._gradients: Weights = {}
         self._kept: list[Array] = []
         self._carried = CarriedPullback()
-        self._first_memory = jax.jit(_optimizer(target.optimizer, 0).init)
-        # What is donated is updated in place.
-        self._forward = jax.jit(self._forward_pass, donate_argnames="running")
-        self._backward = jax.jit(self._backward_pass)
-        self._iterate = jax.jit(self._step, donate_argnames=("learnt", "running"))
+        self._first_memory = self._compiled(_optimizer(target.optimizer, 0).init)
+        self._forward = self._compiled(self._forward_pass, 1)
+        self._backward = self._compiled(self._backward_pass)
+        self._iterate = self._compiled(self._step, 0, 1)
 
     def restart(self, weights: Arrays, learning_rate: float) -> None:
         parameters, buffers = (
             # Copies, since on the CPU JAX may use the array's own memory.
-            jax.device_put({name: np.array(weights[name], order="C") for name in names})
+            self._put({name: np.array(weights[name], order="C") for name in names})
             for names in (self.graph.parameters, self.graph.buffers)
         )
-        self._rate, scale = jax.device_put(
-            [*np.array([learning_rate, self.loss_scale], self._dtype)]
-        )
+        self._rate, scale = self._put([*np.array([learning_rate, self.loss_scale], self._dtype)])
         memory = self._first_memory(parameters)
-        self._learnt = _Learnt(parameters, memory, scale, jax.device_put(np.int32(0)))
+        self._learnt = _Learnt(parameters, memory, scale, self._put(np.int32(0)))
         self._running = _Running(buffers, self._running.key)
         self._awaited = self._learnt, self._running
 
@@ -164,19 +189,21 @@ class JaxTrainer(JaxRunner):
         return self._iterate.lower(self._learnt, self._running, self._inputs, self._rate).compile()
 
     def gradients(self) -> Arrays:
-        return _to_host(self._gradients, self._gradients.values())
+        return self._to_host(self._gradients, self._gradients.values())
+
+    def _state(self) -> Weights:
+        return self._learnt.parameters | self._running.buffers
 
     def state(self) -> Arrays:
-        state = self._learnt.parameters | self._running.buffers
-        return _to_host(state, state.values())
+        return self._to_host(state := self._state(), state.values())
 
     def set_learning_rate(self, rate: float) -> None:
-        self._rate = jax.device_put(np.array(rate, self._dtype))
+        self._rate = self._put(np.array(rate, self._dtype))
 
     def moments(self) -> list[Arrays]:
         fields = (_MOMENTS[name] for name in self.target.optimizer.moments)
         held = (optax.tree_utils.tree_get(self._learnt.memory, field) for field in fields)
-        return [_to_host(moment, moment.values()) for moment in held]
+        return [self._to_host(moment, moment.values()) for moment in held]
 
     def set_moments(self, moments: list[Arrays], steps: int) -> None:
         fields: dict[str, Any] = {
@@ -185,7 +212,7 @@ class JaxTrainer(JaxRunner):
         }
         if self.target.optimizer.name == "adam":
             fields["count"] = np.int32(steps)
-        memory = optax.tree_utils.tree_set(self._learnt.memory, **jax.device_put(fields))
+        memory = optax.tree_utils.tree_set(self._learnt.memory, **self._put(fields))
         self._learnt = self._learnt._replace(memory=memory)
 
     def _differentiable(self, parameters: Weights, running: _Running, inputs: list[Array]) -> Any:
@@ -256,7 +283,3 @@ def _optimizer(chosen: Optimizer, rate: Array | float) -> optax.GradientTransfor
             rule = optax.sgd(rate, MOMENTUM if chosen.slots else None, name == "nesterov")
     decay = [optax.add_decayed_weights(chosen.weight_decay)] if chosen.weight_decay else []
     return optax.chain(*clip, *decay, rule)
-
-
-def _to_host(names: Iterable[str], arrays: Iterable[Array]) -> Arrays:
-    return {name: np.array(array) for name, array in zip(names, arrays, strict=True)}

@@ -24,6 +24,7 @@ import mxnet as mx  # noqa: E402
 
 from .mxnet_updates import Update  # noqa: E402
 
+__all__ = ["MXNetRunner", "configure", "create", "mx", "variable_set"]
 PROFILER = "runners.profilers.mxnet"
 _FUSION = "MXNET_SUBGRAPH_BACKEND"
 _ROUND_SETTINGS = ("nesterov", "rmsprop", "adam")  # by more than the gate allows in fp64
@@ -64,7 +65,7 @@ def variable_set(name: str, value: str) -> Iterator[None]:
 class MXNetRunner(Runner):
     clips_gradients = True
 
-    def __init__(self, program: Program, target: Target) -> None:
+    def __init__(self, program: Program, target: Target, device: int = 0) -> None:
         super().__init__(program, target)
         on_cuda = target.device == "cuda"
         if target.precision == "fp64" and (name := target.optimizer.name) in _ROUND_SETTINGS:
@@ -74,13 +75,13 @@ class MXNetRunner(Runner):
         trained = self.graph.parameters if self.graph.training else ()
         requests = dict.fromkeys(symbol.list_arguments(), "null")
         requests.update({handles[name]: "write" for name in trained if handles[name] in requests})
-        self._context = mx.gpu(0) if on_cuda else mx.cpu()
+        self._context = mx.gpu(device) if on_cuda else mx.cpu(device)
         # Without gradients, binding also fuses convolutions with what follows them.
         with nullcontext() if may_fuse else variable_set(_FUSION, "NONE"):
             self.executor = symbol.simple_bind(self._context, requests)
         bound = {**self.executor.arg_dict, **self.executor.aux_dict}
         self._arrays = {name: self._found(name, bound) for name in handles}
-        self._gradients = [self._found(name, self.executor.grad_dict) for name in trained]
+        self.parameter_gradients = [self._found(name, self.executor.grad_dict) for name in trained]
         self._averages = list(self._own_averages()) if trained else []
         self._assign(self.graph.weights)
         self._bound_scale, self._scale = bound.get("loss_scale"), LossScale(1)
@@ -117,8 +118,10 @@ class MXNetRunner(Runner):
 
     def restart(self, weights: Arrays, learning_rate: float) -> None:
         self._assign(weights)
-        parameters = [self._arrays[name] for name in self.graph.parameters]
-        self._update = Update(self.target.optimizer, parameters, self._gradients, learning_rate)
+        self.parameters = [self._arrays[name] for name in self.graph.parameters]
+        self._update = Update(
+            self.target.optimizer, self.parameters, self.parameter_gradients, learning_rate
+        )
         if self._bound_scale is not None:
             self._scale = LossScale(self.loss_scale)
             self._bound_scale[:] = self.loss_scale
@@ -137,19 +140,23 @@ class MXNetRunner(Runner):
     def iteration(self) -> None:
         self.forward()
         self.backward()
+        self.update()
+
+    def update(self, summands: int = 1) -> None:
+        """The gradients may be sums over so many replicas."""
         if self._bound_scale is None:
-            self._update.apply()
+            self._update.apply(summands)
         elif self.target.optimizer.name != "none":
             if is_finite := self._are_gradients_finite():
-                self._update.apply(self._scale.value)
+                self._update.apply(summands * self._scale.value)
             if self._scale.record(is_finite):
                 self._bound_scale[:] = self._scale.value
 
     def _are_gradients_finite(self) -> bool:
         """It waits for the answer, as MXNet's own mixed precision does."""
         answer = mx.nd.ones(1, self._context)
-        for start in range(0, len(self._gradients), _MOST_CHECKED_AT_ONCE):
-            some = self._gradients[start : start + _MOST_CHECKED_AT_ONCE]
+        for start in range(0, len(self.parameter_gradients), _MOST_CHECKED_AT_ONCE):
+            some = self.parameter_gradients[start : start + _MOST_CHECKED_AT_ONCE]
             mx.nd.multi_all_finite(*some, num_arrays=len(some), init_output=False, out=answer)
         return bool(answer.asscalar())
 
@@ -160,7 +167,9 @@ class MXNetRunner(Runner):
         return self._to_host(self.graph.outputs, self.executor.outputs[: len(self.graph.outputs)])
 
     def gradients(self) -> Arrays:
-        return self._scale.removed_from(self._to_host(self.graph.parameters, self._gradients))
+        return self._scale.removed_from(
+            self._to_host(self.graph.parameters, self.parameter_gradients)
+        )
 
     def state(self) -> Arrays:
         return self._to_host(self.graph.state, (self._arrays[name] for name in self.graph.state))

@@ -25,6 +25,11 @@ class Update:
             for weight, gradient in zip(parameters, gradients, strict=True)
         ]
 
+    def turn_to(self, parameters: list[mx.nd.NDArray], gradients: list[mx.nd.NDArray]) -> None:
+        """Other arrays for the same weights."""
+        given = zip(parameters, gradients, self._operands, strict=True)
+        self._operands = [(weight, gradient, *old[2:]) for weight, gradient, old in given]
+
     def moments(self) -> list[tuple[mx.nd.NDArray, ...]]:
         """In multiples of `unit`. RMSprop leaves the first of Adam's slots idle."""
         return list(zip(*self._operands, strict=True))[-len(self._chosen.moments) :]

@@ -1,7 +1,7 @@
 """Runs an `nn.Module` that maps the graph's inputs to a tuple of its outputs, eagerly."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,9 @@ class PyTorchRunner(Runner):
             self.caveat = f"PyTorch only emulates {target.precision} on this processor, slowly"
         if self._half is torch.bfloat16 and target.device == "cuda":
             self._check_recurrent_layers()
+
+    def wrap_module(self, wrap: Callable[[torch.nn.Module], torch.nn.Module]) -> None:
+        self._module = wrap(self._module)
 
     def _check_recurrent_layers(self) -> None:
         if any(node.op in GATES for node in self.graph.nodes):

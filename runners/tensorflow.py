@@ -15,7 +15,7 @@ from samegraph.errors import Unavailable
 from samegraph.graph.model import Arrays
 
 from .tensorflow_kernels import caveat_for, explained
-from .tensorflow_updates import LossScale, Update
+from .tensorflow_updates import Learning
 
 PROFILER = "runners.profilers.tensorflow"
 _GPU_LIBRARIES = {"cuda": "cuBLAS", "mps": "Metal"}
@@ -52,28 +52,37 @@ def create(program: Program, target: Target) -> Runner:
 class TensorFlowRunner(Runner):
     clips_gradients = True
 
-    def __init__(self, program: Program, target: Target) -> None:
+    def __init__(
+        self,
+        program: Program,
+        target: Target,
+        device: str | None = None,
+        learning: Learning | None = None,
+    ) -> None:
+        """Replicas that share their parameters also share their `learning`."""
         super().__init__(program, target)
-        self._device = "CPU:0" if target.device == "cpu" else "GPU:0"
-        self._inputs: list[tf.Tensor] = []
-        self._outputs: list[tf.Tensor] = []
+        self._device = device or ("CPU:0" if target.device == "cpu" else "GPU:0")
+        self.inputs: list[tf.Tensor] = []
+        self.made: list[tf.Tensor] = []
         self._gradients: list[tf.Tensor] = []
         self._are_scaled = False
-        self._scale: LossScale | None = None
         self._tape = tf.GradientTape()
         self._network = self._compiled(program.native)
         if self.graph.loss is not None:
             self._loss_index = self.graph.outputs.index(self.graph.loss)
             self._parameters = [program.handles[name] for name in self.graph.parameters]
             with tf.device(self._device):
-                dtype = tf.float64 if target.precision == "fp64" else tf.float32
-                self._update = Update(target.optimizer, self._parameters, dtype)
-                self._scale = LossScale() if target.precision == "fp16" else None
+                self.learning = learning or Learning(program, target)
+            self._update, self._scale = self.learning.update, self.learning.scale
             self._network = self._compiled(self._only_loss_differentiable)
             self._step = self._compiled(self._train_step)
             self._backward = explained(self._differentiate)
 
     def _compiled(self, function: Callable[..., Any]) -> Any:
+        placed = self._placed(function)
+        return explained(tf.function(placed, autograph=False, jit_compile=self.compiles))
+
+    def _placed(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def placed(*inputs: tf.Tensor) -> Any:
             with tf.device(self._device):
                 results = function(*inputs)
@@ -82,7 +91,7 @@ class TensorFlowRunner(Runner):
                 self.caveat = caveat_for(operations, "GPU") or self.caveat
             return results
 
-        return explained(tf.function(placed, autograph=False, jit_compile=self.compiles))
+        return placed
 
     def _only_loss_differentiable(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
         # Under a tape, a `tf.function` would differentiate every output by every input.
@@ -92,22 +101,20 @@ class TensorFlowRunner(Runner):
             for index, output in enumerate(outputs)
         ]
 
-    def _train_step(self, *inputs: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+    def traced_passes(self, inputs: list[tf.Tensor]) -> Any:
+        """The outputs and the scaled gradients, as part of the caller's `tf.function`."""
+        return (self._compiled if self.compiles else self._placed)(self._passes)(*inputs)
+
+    def _passes(self, *inputs: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+        if not self.graph.training:
+            return self.program.native(*inputs), []
         with tf.GradientTape() as tape:
             outputs = self.program.native(*inputs)
-        gradients = self._differentiate(tape, outputs)
-        has_update = self.target.optimizer.name != "none"
+        return outputs, self._differentiate(tape, outputs)
 
-        def update() -> None:
-            if has_update:
-                self._update.apply(gradients)
-
-        with tf.name_scope("update"):
-            if self._scale:
-                gradients = self._scale.unscaled(gradients)
-                self._scale.unless_overflowed(gradients, update)
-            else:
-                update()
+    def _train_step(self, *inputs: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+        outputs, scaled = self._passes(*inputs)
+        gradients, has_update = self.learning.apply(scaled), self.target.optimizer.name != "none"
         return outputs, [] if has_update else gradients  # or Grappler would drop the backward pass
 
     def _differentiate(self, tape: tf.GradientTape, outputs: list[tf.Tensor]) -> list[tf.Tensor]:
@@ -116,7 +123,7 @@ class TensorFlowRunner(Runner):
 
     def feed(self, inputs: Arrays) -> None:
         with tf.device(self._device):
-            self._inputs = [tf.identity(inputs[name]) for name in self.graph.inputs]
+            self.inputs = [tf.identity(inputs[name]) for name in self.graph.inputs]
 
     def restart(self, weights: Arrays, learning_rate: float) -> None:
         for name, array in weights.items():
@@ -126,17 +133,17 @@ class TensorFlowRunner(Runner):
             self._scale.restart(self.loss_scale)
 
     def inference(self) -> None:
-        self._outputs = self._network(*self._inputs)
+        self.made = self._network(*self.inputs)
 
     def forward(self) -> None:
         with tf.GradientTape() as self._tape:
-            self._outputs = self._network(*self._inputs)
+            self.made = self._network(*self.inputs)
 
     def backward(self) -> None:
-        self._gradients, self._are_scaled = self._backward(self._tape, self._outputs), True
+        self._gradients, self._are_scaled = self._backward(self._tape, self.made), True
 
     def iteration(self) -> None:
-        self._outputs, self._gradients = self._step(*self._inputs)
+        self.made, self._gradients = self._step(*self.inputs)
         self._are_scaled = False
 
     def synchronize(self) -> None:
@@ -157,11 +164,11 @@ class TensorFlowRunner(Runner):
             tf.config.experimental.reset_memory_stats(self._device)
 
     def outputs(self) -> Arrays:
-        for output in self._outputs:
+        for output in self.made:
             # TensorFlow keeps int32 on the host, and lacks some GPU kernels for other integers.
             if output.dtype.is_floating and not output.backing_device.endswith(self._device):
                 raise Unavailable(f"TensorFlow ran on {output.backing_device} instead")
-        return _to_host(self.graph.outputs, self._outputs)
+        return _to_host(self.graph.outputs, self.made)
 
     def gradients(self) -> Arrays:
         scale = self._scale if self._are_scaled else None
@@ -186,3 +193,6 @@ class TensorFlowRunner(Runner):
 
 def _to_host(names: Iterable[str], tensors: Iterable[tf.Tensor]) -> Arrays:
     return {name: np.array(tensor.numpy()) for name, tensor in zip(names, tensors, strict=True)}
+
+
+RUNNER = TensorFlowRunner

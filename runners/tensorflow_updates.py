@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from samegraph.contracts import Program, Target
 from samegraph.optimizers import (
     ADAM_BETAS,
     EPSILON,
@@ -120,3 +121,29 @@ class LossScale:
         grows = good_steps >= STEPS_BEFORE_DOUBLING
         self.factor.assign(self.factor * tf.where(grows, 2.0, tf.where(is_finite, 1.0, 0.5)))
         self._good_steps.assign(tf.where(grows, 0.0, good_steps))
+
+
+class Learning:
+    """Both together, with their variables on the current device."""
+
+    def __init__(self, program: Program, target: Target) -> None:
+        parameters = [program.handles[name] for name in program.graph.parameters]
+        dtype = tf.float64 if target.precision == "fp64" else tf.float32
+        self.update = Update(target.optimizer, parameters, dtype)
+        self.scale = LossScale() if target.precision == "fp16" else None
+        self._has_update = target.optimizer.name != "none"
+
+    def apply(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+        """Gives them back without the loss scale."""
+
+        def update() -> None:
+            if self._has_update:
+                self.update.apply(gradients)
+
+        with tf.name_scope("update"):
+            if self.scale:
+                gradients = self.scale.unscaled(gradients)
+                self.scale.unless_overflowed(gradients, update)
+            else:
+                update()
+        return gradients

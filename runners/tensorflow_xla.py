@@ -17,3 +17,6 @@ def create(program: Program, target: Target) -> Runner:
 
 class _XlaRunner(tensorflow.TensorFlowRunner):
     compiles = True
+
+
+RUNNER = _XlaRunner

@@ -5,7 +5,7 @@ from typing import Any
 
 from samegraph.errors import UsageError
 from samegraph.harness.packing import packed
-from samegraph.harness.planning import make_study
+from samegraph.harness.planning import planned
 from samegraph.harness.sweep import execute, start_results
 from samegraph.keywords import as_flags
 from samegraph.options import EvaluateOptions, GateOptions, RunOptions, TrainOptions, VerifyOptions
@@ -52,7 +52,7 @@ def _execute(
     sweeps = sweeps_of(kind, as_flags(kind, options | ({} if model is None else {"model": model})))
     if sweeps[0].dry_run:
         raise UsageError("dry_run is for the command line")
-    study = make_study(sweeps, payload)
-    results = start_results(study)
-    execute(study, results, Progress())
+    with planned(sweeps, payload) as study:
+        results = start_results(study)
+        execute(study, results, Progress())
     return results

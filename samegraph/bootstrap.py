@@ -1,7 +1,7 @@
 """Lets a checkout run with nothing installed, by moving into a `.venv` that it makes.
 
 Standard library only, and as little of it as can be: this runs twice before every command.
-`python -m samegraph.bootstrap EXTRA MODULE ...` serves the Makefile.
+`python -m samegraph.bootstrap EXTRA[,EXTRA] MODULE ...` serves the Makefile.
 """
 
 import os
@@ -23,8 +23,9 @@ _DISPENSABLE = {"uv", "py-rattler", "nvidia-ml-py"}
 
 
 def launch_command(arguments: list[str]) -> int:
+    extras = ["cluster"] * any(word.partition("=")[0] == "--cluster" for word in arguments)
     try:
-        _move_if_lacking(_requirements(), [str(ROOT / "bench.py"), *arguments], arguments)
+        _move_if_lacking(_requirements(*extras), [str(ROOT / "bench.py"), *arguments], arguments)
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -91,8 +92,8 @@ def _release(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:3]]
 
 
-def _launch_tool(extra: str, *module_and_arguments: str) -> None:
-    _move_if_lacking(_requirements(extra), ["-m", *module_and_arguments], [])
+def _launch_tool(extras: str, *module_and_arguments: str) -> None:
+    _move_if_lacking(_requirements(*extras.split(",")), ["-m", *module_and_arguments], [])
     os.execv(sys.executable, [sys.executable, "-m", *module_and_arguments])
 
 

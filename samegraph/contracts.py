@@ -38,7 +38,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Target:
-    """Where and how a program runs. A worker sees one GPU at most, so `device` has no number."""
+    """Where and how a program runs. A worker's own GPU is its first, so `device` has no number."""
 
     device: str = "cpu"
     threads: int = 1

@@ -40,20 +40,26 @@ def all_devices() -> list[Device]:
     return [_cpu(), *cuda_devices(), *_apple_gpus()]
 
 
-def find_device(typed: str | None) -> Device:
+def find_device(typed: str | None, elsewhere: list[Device] | None = None) -> Device:
+    """Among this machine's, or those of a cluster's node."""
+
+    def of_kind(kind: str) -> list[Device]:
+        if elsewhere:
+            return [device for device in elsewhere if device.kind == kind]
+        return {"cpu": lambda: [_cpu()], "cuda": cuda_devices, "mps": _apple_gpus}[kind]()
+
     if typed is None:
-        return next(iter(cuda_devices()), None) or _cpu()
+        return (of_kind("cuda") or of_kind("cpu"))[0]
     name, colon, number = typed.strip().partition(":")
     kind = "cuda" if name.lower() == "gpu" else choose("device", name, ["cpu", "cuda", "mps"])
     if colon and (kind != "cuda" or not re.fullmatch("[0-9]{1,4}", number)):
         raise UsageError(f"bad device {typed!r}; write cpu, mps or cuda:N")
-    if kind == "cpu":
-        return _cpu()
-    found, index = (_apple_gpus() if kind == "mps" else cuda_devices()), int(number or 0)
+    found, index = of_kind(kind), int(number or 0)
     if index < len(found):
         return found[index]
     if found:
-        raise UsageError(f"no device {typed}: this machine has {', '.join(map(str, found))}")
+        machine = "a node" if elsewhere else "this machine"
+        raise UsageError(f"no device {typed}: {machine} has {', '.join(map(str, found))}")
     lacking = "this is not an Apple-silicon Mac" if kind == "mps" else "no NVIDIA GPU was found"
     raise UsageError(f"no device {typed}: {lacking}; use --device cpu")
 

@@ -21,6 +21,14 @@ class Failure(RuntimeError):
     status = "crashed"
 
 
+class Died(Failure):
+    """A worker that ended without a word."""
+
+
+class HostLost(RuntimeError):
+    """A node of the cluster died, or stopped answering. That is no backend's fault."""
+
+
 class Unsupported(Failure):
     """The backend cannot express this graph or serve this device."""
 

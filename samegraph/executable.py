@@ -1,5 +1,6 @@
 """A converter and a runner wired together, and seen in the canonical graph's terms."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,6 +32,9 @@ class Executable:
     def prepare(self, inputs: Arrays, weights: Arrays | None = None) -> None:
         """Make ready for a first step on this batch."""
         self.feed(inputs)
+        self.prepare_as_fed(weights)
+
+    def prepare_as_fed(self, weights: Arrays | None = None) -> None:
         if self.graph.training and self.runner.target.precision == "fp16":
             self._fit_loss_scale(weights)
         self.restart(weights)
@@ -39,14 +43,24 @@ class Executable:
         """Where dynamic scaling would settle. Until then it skips updates, which is faster."""
         for self.runner.loss_scale in _LOSS_SCALES:
             self.restart(weights)
-            self.runner.forward()
-            self.runner.backward()
-            if all(np.isfinite(array).all() for array in self.runner.gradients().values()):
+            if self._has_finite_gradients():
                 break
         self.runner.loss_scale /= _LOSS_SCALE_MARGIN
 
+    def _has_finite_gradients(self) -> bool:
+        self.runner.forward()
+        self.runner.backward()
+        return all(np.isfinite(array).all() for array in self.runner.gradients().values())
+
     def feed(self, inputs: Arrays) -> None:
         self.runner.feed(self._stored({name: inputs[name] for name in self.graph.inputs}))
+
+    def feed_each(self, batches: Sequence[Arrays]) -> None:
+        """For callers that also serve replicas, of which this is one."""
+        self.feed(*batches)
+
+    def outputs_each(self) -> list[Arrays]:
+        return [self.outputs()]
 
     def restart(
         self, weights: Arrays | None = None, learning_rate: float = TIMING_LEARNING_RATE

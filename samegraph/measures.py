@@ -63,6 +63,36 @@ class Energy:
 
 
 @dataclass(kw_only=True)
+class Seat:
+    """Where one replica ran, and what its card took."""
+
+    host: str | None = None
+    device: str
+    allocator_bytes: int | None = None
+    card_bytes: int | None = None
+    power: Power | None = None
+
+
+@dataclass(kw_only=True)
+class Scaling:
+    global_batch_size: int
+    engine: str | None = None
+    bucket_mb: float | None = None
+    parameter_device: str | None = None
+    samples_per_second_per_replica: float | None = None
+    one_replica_ms: float | None = None
+    efficiency: float | None = None
+    """The time of one replica alone over that of all, each with the same batch and threads."""
+    efficiency_ci: list[float] | None = None
+    independent_ms: float | None = None
+    """An iteration of the same replicas that exchanges nothing."""
+    communication_ms: float | None = None
+    """What the exchange adds to that."""
+    communication_ci_ms: list[float] | None = None
+    seats: list[Seat] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
 class Trial:
     rate: float
     """Samples per second: a server's load, or else what LoadGen was told to expect."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from samegraph.optimizers import OPTIMIZERS
 from samegraph.precisions import BITS
+from samegraph.replication import VARIABLE_UPDATES
 
 DEFAULT_TIMEOUT = 600.0
 DATA_FORMATS = ("auto", "nchw", "nhwc")
@@ -56,7 +57,11 @@ class DoctorOptions(InterpreterOptions):
         nargs="+",
         metavar="NAME",
     )
-    device: str | None = _flag("cpu, cuda:N or mps (default: cuda:0, else cpu)", None, type=str)
+    device: str | None = _flag(
+        "cpu, cuda:N, mps, or cuda:0,cuda:1 for replicas (default: cuda:0, else cpu)",
+        None,
+        type=str,
+    )
 
 
 _MODELS = (
@@ -98,7 +103,9 @@ class SweepOptions:
         metavar="MODEL",
     )
     batch_size: tuple[int, ...] = _numbers("(default: the model's own, else 2; for latency, 1)")
-    threads: tuple[int, ...] = _numbers("for every backend (default: the usable physical cores)")
+    threads: tuple[int, ...] = _numbers(
+        "for each replica (default: its share of the physical cores)"
+    )
     precision: tuple[str, ...] = _flag(
         f"{', '.join(BITS)} (default: fp32)", ("fp32",), nargs="+", metavar="NAME"
     )
@@ -125,6 +132,28 @@ class GateOptions(DoctorOptions, InputOptions, SweepOptions):
     html: str | None = _path("write the results as one page, with plots")
     xla: bool = _flag("run tensorflow as tensorflow+xla", False)
     reproducers: str | None = _path("the folder for failing nodes (default: with the logs)")
+    cluster: str | None = _flag(
+        "run on the nodes of Ray: local, auto, or its head's HOST:PORT",
+        None,
+        type=str,
+        metavar="ADDRESS",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplicaOptions:
+    replicas: tuple[int, ...] = _numbers("data-parallel, on the CPU unless --device says otherwise")
+    num_gpus: tuple[int, ...] = _numbers("the same, on a card each")
+    hosts: int | None = _number(
+        "of --cluster, for the replicas (default: as few as have the cards)"
+    )
+    variable_update: str = _flag(
+        f"{', '.join(VARIABLE_UPDATES)} (default: replicated)", "replicated", metavar="NAME"
+    )
+    bucket_mb: float | None = _amount("MiB of gradients to exchange at once", "X")
+    local_parameter_device: str = _flag(
+        "cpu or gpu, for a parameter server on one host (default: gpu)", "gpu", metavar="NAME"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,7 +169,7 @@ class TrainingOptions(OptimizerOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class VerifyOptions(TrainingOptions, GateOptions):
+class VerifyOptions(ReplicaOptions, TrainingOptions, GateOptions):
     against: str | None = _path("compare the model with this ONNX file, instead of backends")
 
 
@@ -182,7 +211,7 @@ class TimingOptions(DataOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(TrainingOptions, TimingOptions):
+class RunOptions(ReplicaOptions, TrainingOptions, TimingOptions):
     pass
 
 
@@ -207,7 +236,7 @@ class EvaluateOptions(DataOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(OptimizerOptions, EvaluateOptions):
+class TrainOptions(ReplicaOptions, OptimizerOptions, EvaluateOptions):
     epochs: float | None = _amount("(default: 5, or up to 100 for --target-accuracy)", "N")
     steps: int | None = _number("instead of --epochs")
     target_accuracy: float | None = _amount("stop at the first test that reaches it", "0.88")
@@ -230,7 +259,7 @@ class ReportOptions:
     html: str | None = _path("write one page, with plots")
     markdown: str | None = _path("write the tables as Markdown")
     csv: str | None = _path("write one line per backend and phase")
-    svg: str | None = _path("write training curves and throughput against latency as one picture")
+    svg: str | None = _path("write the plots of training, scaling and throughput as one picture")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from samegraph.measures import (
     Memory,
     Percentile,
     Profile,
+    Scaling,
     Scenario,
     Score,
     Training,
@@ -25,8 +26,8 @@ class Parity:
     """pass, fail, inconclusive or skipped."""
     first_bad_node: str | None = None
     part: str | None = None
-    """The check that did not pass: source, expect, nodes, program, optimizer, dropout, power or
-    against."""
+    """The check that did not pass: source, expect, nodes, program, optimizer, dropout, power,
+    exchange, replicas or against."""
     direction: str | None = None
     """What is wrong at that node: forward, backward or update."""
     detail: str | None = None
@@ -60,6 +61,7 @@ class Phase:
     """One more than the number of backends that are detectably faster."""
     tied: bool = False
     samples_per_second: float
+    """Of all replicas together, as is `flops_per_second`."""
     batches_per_second: float | None = None
     flops_per_second: float | None = None
     percentiles: dict[str, Percentile | None] | None = None
@@ -95,6 +97,13 @@ class Row:
     data_format_ms: dict[str, float] = field(default_factory=dict)
     """The time of a step in each layout, in the trial that chose between them."""
     threads: int
+    """Of each replica, as is `batch_size`."""
+    replicas: int = 1
+    variable_update: str | None = None
+    bucket_mb: float | None = None
+    """As it was asked for. `scaling` tells whether the engine has buckets."""
+    hosts: list[str] = field(default_factory=list)
+    """The nodes of a cluster that it ran on."""
     optimizer: str | None = None
     weight_decay: float | None = None
     clip_norm: float | None = None
@@ -121,6 +130,7 @@ class Row:
     yardstick_ms: list[float] = field(default_factory=list)
     """For each round, the time of a fixed piece of work that no framework has a part in."""
     matmul_flops_per_second: float | None = None
+    scaling: Scaling | None = None
     memory: Memory | None = None
     max_batch: BatchSearch | None = None
     energy: Energy | None = None

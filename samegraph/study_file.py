@@ -21,7 +21,7 @@ from samegraph.text_files import check_format, read_text
 
 FORMAT = 1
 _Options = TypeVar("_Options", bound=GateOptions)
-_OF_THE_WHOLE = (*OUTPUTS, "top", "resume", "dry_run", "device")
+_OF_THE_WHOLE = (*OUTPUTS, "top", "resume", "dry_run", "device", "cluster")
 _READ = ("inputs", "expect", "against", "data_dir", "checkpoint")
 _PATHS = (*OUTPUTS, *_READ, "reproducers", "checkpoint_dir")
 _COMMANDS = {

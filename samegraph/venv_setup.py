@@ -28,8 +28,8 @@ def _refuse_early(arguments: list[str], missing: list[str]) -> None:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--device", nargs="?")
     known, others = parser.parse_known_args(arguments)
-    if known.device:
-        find_device(known.device)
+    if known.device and not any(word.startswith("--cluster") for word in others):
+        find_device(known.device.partition(",")[0])
     if "--no-install" in others:
         raise UsageError(f"this Python lacks {', '.join(missing)}, and --no-install was given")
 

@@ -21,7 +21,8 @@ def program_of(graph: Graph, target: Target, kernels: str) -> Program:
     graph = Setting(target.data_format, graph.training, kernels, target.threads).given_to(graph)
     trained = graph.state if graph.training else ()
     parameters = set(graph.parameters)
-    with tf.device("/CPU:0" if target.device == "cpu" else "/GPU:0"):
+    # The caller's scope may say which one.
+    with tf.device("/device:CPU:*" if target.device == "cpu" else "/device:GPU:*"):
         variables = {
             name: tf.Variable(graph.weights[name], trainable=name in parameters) for name in trained
         }

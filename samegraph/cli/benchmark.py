@@ -5,7 +5,7 @@ from typing import Any
 
 from samegraph.cli.display import shown_progress
 from samegraph.harness.plan import Study
-from samegraph.harness.planning import make_study
+from samegraph.harness.planning import planned
 from samegraph.harness.sweep import execute, start_results
 from samegraph.names import printable
 from samegraph.options import GateOptions, ProfileOptions
@@ -16,9 +16,13 @@ from samegraph.study_file import sweeps_of
 
 def run(kind: type[GateOptions], given: dict[str, Any]) -> int:
     sweeps = sweeps_of(kind, given)
-    study, top = make_study(sweeps), getattr(sweeps[0], "top", ProfileOptions.top)
-    results = start_results(study)
-    if sweeps[0].dry_run:
+    with planned(sweeps) as study:
+        return _run(study, sweeps[0])
+
+
+def _run(study: Study, options: GateOptions) -> int:
+    results, top = start_results(study), getattr(options, "top", ProfileOptions.top)
+    if options.dry_run:
         _list_cells(study, results)
         return 0
     try:

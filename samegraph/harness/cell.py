@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
@@ -10,6 +11,7 @@ from samegraph.errors import OutOfMemory
 from samegraph.harness.contender import Contender
 from samegraph.harness.energy_pass import measure_energy, warn_of_strangers
 from samegraph.harness.plan import Timing
+from samegraph.harness.replicated import contender_for
 from samegraph.harness.room import checks_at_once, fits_one_more
 from samegraph.harness.scenario_pass import run_scenario
 from samegraph.harness.setting import Setting
@@ -41,6 +43,10 @@ def _check(members: list[Contender]) -> None:
             raise
 
 
+def _with_company(contenders: Iterable[Contender]) -> list[Contender]:
+    return [member for contender in contenders for member in contender.company]
+
+
 def _profile(member: Contender) -> None:
     member.say("profiling")
     member.row.profile = decoded(Profile, member.call("profile"), "profile", [])
@@ -50,7 +56,7 @@ class Cell:
     def __init__(self, setting: Setting, mode: str) -> None:
         self._setting, self._mode = setting, mode
         self._contenders = [
-            Contender(setting, choice, mode) for choice in setting.plan.choices_for(mode)
+            contender_for(setting, choice, mode) for choice in setting.plan.choices_for(mode)
         ]
         self._shuffler = random.Random(setting.plan.target.seed)
         self._turns = 0
@@ -63,8 +69,8 @@ class Cell:
             else:
                 self._verify()
         finally:
-            for contender in self._contenders:
-                contender.close()
+            for member in _with_company(self._contenders):
+                member.close()
 
     def rows(self) -> list[Row]:
         """Those with something to tell, which after an interruption may not be all."""
@@ -77,10 +83,12 @@ class Cell:
             or (contender.record.rounds if is_timed else contender.is_checked)
         ]
         if is_timed:
-            for contender in told:
-                if contender.has_failed:
-                    contender.record.rounds.clear()
+            for member in _with_company(told):
+                if member.has_failed:
+                    member.record.rounds.clear()
             fill_phases([contender.record for contender in told])
+            for contender in told:
+                contender.sum_up()
             self._warn_of_weak_numbers([contender.row for contender in told])
         for contender in told:
             contender.row.matmul_flops_per_second = self._matmul_rate
@@ -91,7 +99,7 @@ class Cell:
         return [contender.row for contender in told]
 
     def _verify(self) -> None:
-        waiting = list(self._contenders)
+        waiting = _with_company(self._contenders)
         while waiting:
             if self._setting.plan.device.kind == "cpu":
                 admitted = self._admit(waiting)
@@ -106,7 +114,7 @@ class Cell:
         warn_of_strangers(self._setting)
         for contender in self._contenders * timing.memory:
             contender.measure_memory(timing.max_batch)
-        waiting, crowded_out = [x for x in self._contenders if not x.has_failed], []
+        waiting, crowded_out = _with_company(x for x in self._contenders if not x.has_failed), []
         while waiting:
             admitted = self._admit(waiting)
             had_company = [member for member in admitted if member.is_running]
@@ -116,17 +124,22 @@ class Cell:
                 for member in admitted
                 if member.row.status == OutOfMemory.status and set(had_company) - {member}
             ]
-        for failed in crowded_out:
-            alone = Contender(self._setting, failed.choice, self._mode)
-            alone.row.memory, alone.row.max_batch = failed.row.memory, failed.row.max_batch
-            self._contenders[self._contenders.index(failed)] = alone
-            alone.start()
-            self._take_turn([alone], timing)
-        if len({c.record.turn for c in self._contenders if not c.has_failed}) > 1:
+        for place, failed in enumerate(self._contenders):
+            if any(member in crowded_out for member in failed.company):
+                self._contenders[place] = self._again_alone(failed, timing)
+        if len({c.record.turn for c in _with_company(self._contenders) if not c.has_failed}) > 1:
             self._setting.warn(
                 f"The {self._mode} workers did not fit in memory together, so they ran in turn:"
                 " a drift in the machine's speed may show as a difference between them."
             )
+
+    def _again_alone(self, failed: Contender, timing: Timing) -> Contender:
+        alone = contender_for(self._setting, failed.choice, self._mode)
+        alone.row.memory, alone.row.max_batch = failed.row.memory, failed.row.max_batch
+        for member in alone.company:
+            member.start()
+            self._take_turn([member], timing)
+        return alone
 
     def _admit(self, waiting: list[Contender]) -> list[Contender]:
         admitted: list[Contender] = []
@@ -195,7 +208,7 @@ class Cell:
     def _measure_further(self, group: list[Contender], timing: Timing) -> None:
         setting, latency = self._setting, timing.latency
         for member in group:
-            if timing.energy:
+            if timing.energy and member in self._contenders:
                 member.afterwards(
                     "energy", partial(measure_energy, setting, member, timing.seconds)
                 )
@@ -205,7 +218,8 @@ class Cell:
             if timing.profile:
                 member.afterwards("profile", partial(_profile, member))
             engines = member.choice.backend.engines
-            if setting.plan.device.kind != "cpu" and engines[self._mode] == engines["infer"]:
+            is_alone_on_a_card = setting.plan.device.kind != "cpu" and member.row.replicas == 1
+            if is_alone_on_a_card and engines[self._mode] == engines["infer"]:
                 member.afterwards("matrix product", partial(self._multiply, member))
 
     def _multiply(self, member: Contender) -> None:

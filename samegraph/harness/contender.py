@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from samegraph.errors import Failure, OutOfMemory, Unsupported
@@ -14,8 +15,10 @@ from samegraph.harness.plan import Choice
 from samegraph.harness.room import estimated_bytes
 from samegraph.harness.rows import new_row
 from samegraph.harness.setting import Setting, start_backend
+from samegraph.harness.team import Team
 from samegraph.harness.verdicts import recall, verdict_file
 from samegraph.limits import available_memory
+from samegraph.measures import Memory
 from samegraph.measuring.clock import Samples
 from samegraph.measuring.ranking import Record
 from samegraph.plugins import whole_code_digest
@@ -30,7 +33,7 @@ class Contender:
     ) -> None:
         self._setting, self._plan, self.choice = setting, setting.plan, choice
         self._service = service
-        self._worker: Worker | None = None
+        self._worker: Worker | Team | None = None
         self._check: Check | None = None
         self.step_ms: dict[tuple[str, ...], float] = {}
         self.least_calls = 1
@@ -50,6 +53,19 @@ class Contender:
     @property
     def is_checked(self) -> bool:
         return self.row.parity != Parity()
+
+    @property
+    def title(self) -> str:
+        return f"{self.row.label} ({self.row.mode})"
+
+    @property
+    def company(self) -> list["Contender"]:
+        """All that must run for its row, in the order in which they start."""
+        return [self]
+
+    @property
+    def data_format(self) -> str:
+        return self._formats[0]
 
     @property
     def interpreter(self) -> str:
@@ -85,13 +101,17 @@ class Contender:
         plan, row = self._plan, self.row
         if not self.is_running or plan.gate == "off" or self.is_checked:
             return None
-        file = verdict_file(*self._program_key(), self._formats[0])
-        is_known = plan.gate == "cached" and self._setting.subject.identity is not None
-        if is_known and (remembered := recall(file)):
+        file, remembered = self._recalled()
+        if remembered:
             row.parity = remembered
             return None
         self._check = Check(self._setting, self.choice, row, file)
         return partial(self._run_check, self._check)
+
+    def _recalled(self) -> tuple[Path, Parity | None]:
+        file = verdict_file(*self._program_key(), self._formats[0])
+        is_known = self._plan.gate == "cached" and self._setting.subject.identity is not None
+        return file, recall(file) if is_known else None
 
     def _program_key(self) -> tuple[object, ...]:
         """All that the program depends on, but for its layout."""
@@ -131,6 +151,16 @@ class Contender:
                 )
         return samples
 
+    def learn(self, count: int, crc: int) -> Any:
+        """Up to `count` steps on the loader's batches."""
+        return self.call("learn", count=count, crc=crc)
+
+    def note_peak_memory(self) -> None:
+        self.row.memory = Memory(**self.call("peak_memory"))
+
+    def sum_up(self) -> None:
+        """Add to its row what follows from its phases."""
+
     def finish(self) -> None:
         if self.is_running:
             with self.failure_into_row():
@@ -146,7 +176,7 @@ class Contender:
             self.row.missing_phases[what] = str(error)
         except Failure as error:
             self.close()
-            where = f"{self._plan}, {self.row.label} ({self.row.mode})"
+            where = f"{self._plan}, {self.title}"
             self._setting.results.errors.append(f"{where}: the {what} failed: {error}")
 
     def retire(self) -> None:
@@ -222,7 +252,7 @@ class Contender:
     def _run_check(self, check: Check) -> None:
         self.say("checking parity")
         with self.failure_into_row():
-            assert self._worker is not None
+            assert isinstance(self._worker, Worker)
             check.run(self._worker, self._formats[0])
             self._record_framework()
 
@@ -234,7 +264,7 @@ class Contender:
         known[self.row.framework] = described
 
     def say(self, doing: str) -> None:
-        self._setting.progress.step(f"{self.row.label} ({self.row.mode}): {doing}")
+        self._setting.progress.step(f"{self.title}: {doing}")
 
     def call(self, method: str, expected_seconds: float = 0, /, **arguments: Any) -> Any:
         assert self._worker is not None

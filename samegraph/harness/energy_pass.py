@@ -1,10 +1,15 @@
 """Power and energy, from a run of its own: blocks are too short for the meters, which poll."""
 
+import math
+import time
+
 from samegraph.harness.contender import Contender
+from samegraph.harness.replicated import Replicated
 from samegraph.harness.setting import Setting
-from samegraph.measures import Energy
+from samegraph.measures import Energy, Power
 from samegraph.measuring.cards import opened_card
 from samegraph.measuring.power import Meter, Trace, find_rapl, sampling
+from samegraph.measuring.stints import energy_of_replicas
 
 _RAMP_SECONDS = 1.0  # NVML's power is a mean over the last second
 _NO_METER = (
@@ -14,6 +19,9 @@ _NO_METER = (
 
 
 def measure_energy(setting: Setting, member: Contender, seconds: float) -> None:
+    if isinstance(member, Replicated):
+        _measure_replicas(setting, member, seconds)
+        return
     phases = list(member.step_ms)[-1]
     with opened_card(setting.plan.device) as card:
         meters: dict[str, Meter | None] = {"gpu": card, "cpu": find_rapl()}
@@ -37,13 +45,47 @@ def measure_energy(setting: Setting, member: Contender, seconds: float) -> None:
     )
     if not any(power.watts for power in powers.values()):
         setting.warn(_NO_METER)
-    if "gpu" in powers and (reasons := powers["gpu"].throttled_by):
+    _warn_of_throttling(setting, member, [powers.get("gpu")])
+
+
+def _measure_replicas(setting: Setting, member: Replicated, seconds: float) -> None:
+    ((phases, step_ms),) = member.step_ms.items()
+
+    def run_for(length: float) -> int:
+        calls = math.ceil(1000 * length / step_ms)
+        member.call("sustain_calls", length, phase=phases[0], calls=calls)
+        return calls * member.row.batch_size
+
+    member.say("measuring power")
+    run_for(min(seconds, _RAMP_SECONDS))
+    hosts, samples = member.team.hosts, 0
+    has_meters = any([host.start_metering() for host in hosts])  # noqa: C419 (on every host)
+    began = time.perf_counter()
+    try:
+        samples = run_for(seconds) if has_meters else 0
+    finally:
+        elapsed, powers = (
+            time.perf_counter() - began,
+            [x.stop_metering(samples or 1) for x in hosts],
+        )
+    seats = member.scaling.seats
+    energy = member.row.energy = energy_of_replicas(seats, powers, phases[0], elapsed, samples)
+    if not (energy and (energy.gpu or energy.cpu)):
+        setting.warn(_NO_METER)
+    _warn_of_throttling(setting, member, [seat.power for seat in seats])
+
+
+def _warn_of_throttling(setting: Setting, member: Contender, cards: list[Power | None]) -> None:
+    if reasons := dict.fromkeys(x for card in cards if card for x in card.throttled_by or ()):
         setting.warn(f"The card was throttled under {member.row.label}: {', '.join(reasons)}.")
 
 
 def warn_of_strangers(setting: Setting) -> None:
     """Before any worker of ours is on the card, since in a container their ids tell nothing."""
-    with opened_card(setting.plan.device) as card:
-        if card and (others := card.processes()):
-            listed = ", ".join(map(str, sorted(others)))
-            setting.warn(f"Other processes are using the card ({listed}), which distorts results.")
+    for device in setting.plan.cards or [setting.plan.device]:
+        with opened_card(device) as card:
+            if card and (others := card.processes()):
+                listed = ", ".join(map(str, sorted(others)))
+                setting.warn(
+                    f"Other processes are using the card ({listed}), which distorts results."
+                )

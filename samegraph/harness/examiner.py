@@ -16,9 +16,12 @@ SERVICE = "workers.training_service"
 
 def admit(member: Contender) -> bool:
     """Start it, and tell whether it has passed the gate. Only then is its accuracy of any use."""
-    member.start()
-    if check := member.pending_check():
-        check()
+    for each in member.company:
+        each.start()
+        if check := each.pending_check():
+            check()
+        if each is not member:
+            each.close()
     member.warm_up(is_needed=False)
     return member.row.status == "ok"
 

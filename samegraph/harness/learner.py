@@ -9,14 +9,14 @@ from pathlib import Path
 
 from samegraph.errors import Unsupported
 from samegraph.graph.store import load_arrays, save_arrays
-from samegraph.harness.contender import Contender
 from samegraph.harness.examiner import SERVICE, Examiner, admit
 from samegraph.harness.loader import Loader
 from samegraph.harness.plan import Choice
+from samegraph.harness.replicated import contender_for
 from samegraph.harness.savepoint import Savepoint
 from samegraph.harness.setting import Setting
-from samegraph.measures import Memory, Milestone, Score, Training
-from samegraph.measuring.stints import Stints, metered
+from samegraph.measures import Milestone, Score, Training
+from samegraph.measuring.stints import Stints, energy_of_replicas, metered
 from samegraph.training.checkpoints import Checkpoint, moment_tensors
 from samegraph.training.scoring import joined
 
@@ -35,7 +35,7 @@ class Learner:
         plan = setting.plan
         assert plan.course is not None
         assert plan.course.lessons is not None
-        self.member = Contender(setting, choice, "train", SERVICE)
+        self.member = contender_for(setting, choice, "train", service=SERVICE)
         self._setting, self._loader, self._savepoint = setting, loader, savepoint
         self._course, self._folder, lessons = plan.course, folder, plan.course.lessons
         self._optimizer, epoch = plan.target.optimizer, loader.steps_per_epoch()
@@ -69,7 +69,8 @@ class Learner:
                     self._begin(start)
                     self._train()
         finally:
-            member.close()
+            for each in member.company:
+                each.close()
             if self._examiner:
                 self._examiner.member.close()
 
@@ -112,11 +113,18 @@ class Learner:
 
     def _train(self) -> None:
         row, record, before = self.member.row, self._record, self._step
-        with metered(self._setting.plan.device) as stints:
+        plan = self._setting.plan
+        with metered(*plan.cards or [plan.device]) as stints:
             while not self._is_done:
                 self._run_leg(stints)
-            row.energy = stints.energy("training", (self._step - before) * row.batch_size)
-        row.memory = Memory(**self.member.call("peak_memory")) if self._step > before else None
+            samples = (self._step - before) * row.batch_size
+            if row.scaling and samples:
+                readings = [stints.powers(samples)], "training", stints.seconds, samples
+                row.energy = energy_of_replicas(row.scaling.seats, *readings)
+            else:
+                row.energy = stints.energy("training", samples)
+        if samples:
+            self.member.note_peak_memory()
         last = record.milestones[-1]
         if self._examiner and last.test is None:  # its checkpoint came from a run without tests
             last.test = self._examiner.test(self._weights, self._folder)
@@ -131,7 +139,7 @@ class Learner:
         with self._loader.streaming(member.call, "train", range(self._step, end)):
             while self._step < end:
                 with stints.counting():
-                    made = member.call("learn", count=end - self._step, crc=record.batches_crc)
+                    made = member.learn(end - self._step, record.batches_crc)
                 self._note(Score(**made["score"]), made["losses"], made["crc"])
                 progress.detail(f"step {self._step:,}, loss {made['score']['loss']:.3f}")
                 is_due = time.monotonic() - self._saved_at >= self._course.checkpoint_seconds
@@ -156,7 +164,9 @@ class Learner:
         record, elapsed = self._record, 0.0
         whole, record.seconds_to_target = joined([x.train for x in record.milestones]), None
         record.compute_seconds, record.data_seconds = whole.compute_seconds, whole.data_seconds
-        record.samples_per_second = whole.samples / whole.seconds
+        record.samples_per_second, row = whole.samples / whole.seconds, self.member.row
+        if row.scaling:
+            row.scaling.samples_per_second_per_replica = record.samples_per_second / row.replicas
         for each in record.milestones if record.target_accuracy else ():
             elapsed += each.train.seconds
             if each.test and each.test.top1 >= (record.target_accuracy or 0):

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -76,7 +76,7 @@ class Loader:
             self.feeding = replace(self.feeding, statistics=statistics)
 
     def steps_per_epoch(self, split: str = "train") -> int:
-        count, size = self.dataset.count(split), self.feeding.batch_size
+        count, size = self.dataset.count(split), self._plan.replicas * self.feeding.batch_size
         if count < size:
             raise UsageError(
                 f"{self.dataset.name} has {count} samples, too few for a batch of {size}"
@@ -102,14 +102,18 @@ class Loader:
         """To the `backend` that this calls, which must take them all. A test has a `limit`."""
         with _blaming():
             worker = self._started()
-        which, pipe = self._which(split, numbers, limit is None), self._folder / "pipe"
-        pipe.unlink(missing_ok=True)
-        os.mkfifo(pipe)
-        # While we hold both ends neither side blocks in opening it, even if the other has died.
-        with pipe.open("r+b", buffering=0) as held, ThreadPoolExecutor(1) as pool:
-            backend("listen", pipe=str(pipe))
+        replicas = self._plan.replicas if limit is None else 1
+        which = self._which(split, numbers, limit is None, replicas)
+        pipes = [str(self._folder / f"pipe-{rank}") for rank in range(replicas)]
+        with ExitStack() as held, ThreadPoolExecutor(1) as pool:
+            for pipe in map(Path, pipes):
+                pipe.unlink(missing_ok=True)
+                os.mkfifo(pipe)
+                # While we hold both ends neither side blocks in opening it, even if one has died.
+                held.enter_context(pipe.open("r+b", buffering=0))
+            backend("listen", pipes=pipes)
             sending = pool.submit(
-                worker.call, "stream", _FOREVER, pipe=str(pipe), limit=limit, **which
+                worker.call, "stream", _FOREVER, pipes=pipes, limit=limit, **which
             )
             sending.add_done_callback(lambda _: held.close())
             try:
@@ -125,10 +129,12 @@ class Loader:
                     wait([sending])
                     self.close()
 
-    def _which(self, split: str, numbers: range, is_training: bool) -> dict[str, Any]:
+    def _which(
+        self, split: str, numbers: range, is_training: bool, replicas: int = 1
+    ) -> dict[str, Any]:
         return {
             "split": split,
-            "feeding": asdict(self.feeding),
+            "feeding": asdict(self.feeding) | {"batch_size": replicas * self.feeding.batch_size},
             "is_training": is_training,
             "numbers": [numbers.start, numbers.stop],
             "processes": self._processes,

@@ -4,14 +4,19 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from samegraph.cache import file_digest, fingerprint
 from samegraph.contracts import Target
 from samegraph.devices import Device
 from samegraph.origins import Origin
+from samegraph.replication import Replication
 from samegraph.training.course import Course
 from samegraph.training.feeding import DataSource
 from samegraph.workers.backends import Backend
+
+if TYPE_CHECKING:
+    from samegraph.cluster.connection import Cluster
 
 MODES = ("infer", "train")
 
@@ -79,6 +84,15 @@ class Plan:
     course: Course | None = None
     least_calls: int | None = None
     warm_up_calls: int | None = None
+    replication: Replication | None = None
+    cards: tuple[Device, ...] = ()
+    """The GPUs of the replicas on each host. The first is `device`."""
+    host_names: tuple[str, ...] = ()
+    """On a cluster, once it has been given its nodes."""
+
+    @property
+    def replicas(self) -> int:
+        return self.replication.count if self.replication else 1
 
     @property
     def files(self) -> list[Path]:
@@ -108,12 +122,15 @@ class Plan:
         seldom = [target["optimizer"].pop("clip_norm"), self.origin.changes, self.least_calls]
         seldom += [self.warm_up_calls, *(x and repr(x) for x in (self.data, self.course))]
         how = str(self.device), target, self.gate == "off", *(seldom if any(seldom) else ())
+        if self.replication:
+            how = *how, asdict(self.replication), [*map(str, self.cards)]
         return fingerprint(self.origin.name, contents, sizes, mode, backends, how, timing)
 
     def __str__(self) -> str:
         batch = [f"batch {self.batch_size}"] if self.batch_size else []
         shapes = [f"{k}={'x'.join(map(str, x))}".lstrip("=") for k, x in self.shapes.items()]
         how = [self.target.precision, f"threads {self.target.threads}"]
+        how += [f"{self.replicas} replicas"] * (self.replicas > 1)
         return ", ".join([self.origin.name, *batch, *shapes, *how])
 
 
@@ -150,6 +167,7 @@ class Study:
     outputs: dict[str, Path] = field(default_factory=dict)
     """By the option that names them."""
     resume: bool = False
+    cluster: "Cluster | None" = None
 
     def cells(self) -> dict[str, tuple[Plan, str]]:
         """By their keys, so that one which is asked for twice runs once."""

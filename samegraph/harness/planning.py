@@ -2,18 +2,20 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 from samegraph.cache import expanded
 from samegraph.contracts import Target
-from samegraph.devices import find_device
 from samegraph.errors import UsageError
 from samegraph.harness import flags
 from samegraph.harness.course_planning import course_of, data_source
 from samegraph.harness.plan import MODES, Latency, Plan, Shapes, Study, Timing
+from samegraph.harness.replica_planning import spreads_of
+from samegraph.harness.site import Site
 from samegraph.limits import usable_cores
 from samegraph.names import choose
 from samegraph.optimizers import OPTIMIZERS, Optimizer
@@ -40,9 +42,28 @@ from samegraph.workers.interpreters import backends_at_hand
 _MOST_PLANS = 100_000
 
 
-def make_study(sweeps: Sequence[GateOptions], payload: bytes | None = None) -> Study:
+@contextmanager
+def planned(sweeps: Sequence[GateOptions], payload: bytes | None = None) -> Iterator[Study]:
+    """It keeps its cluster, if it has one, until the block ends."""
+    if (options := sweeps[0]).cluster is None:
+        yield make_study(sweeps, payload)
+        return
+    from samegraph.cluster.connection import Cluster
+
+    flags.check_positive("--timeout", options.timeout, 1e6)
+    usual = "cpu" if getattr(options, "replicas", ()) else "cuda"
+    prefers_gpus = (options.device or usual).strip().lower() != "cpu"
+    with closing(Cluster(options.cluster, prefers_gpus, options.timeout)) as cluster:
+        yield replace(make_study(sweeps, payload, cluster.site), cluster=cluster)
+
+
+def make_study(
+    sweeps: Sequence[GateOptions], payload: bytes | None = None, site: Site | None = None
+) -> Study:
     """The sweeps agree on the files to write."""
-    plans = [plan for options in sweeps for plan in make_plans(options, payload)]
+    plans = [plan for options in sweeps for plan in make_plans(options, payload, site)]
+    if len({plan.device.kind for plan in plans}) > 1:
+        raise UsageError("a study runs on one kind of device; give it a `device`")
     options, read = sweeps[0], {path for plan in plans for path in plan.files}
     read |= {expanded(options.study).absolute()} if options.study else set()
     typed = {name: getattr(options, name, None) for name in OUTPUTS}
@@ -57,8 +78,11 @@ def make_study(sweeps: Sequence[GateOptions], payload: bytes | None = None) -> S
     return Study(plans, outputs, options.resume and "json" in outputs)
 
 
-def make_plans(options: GateOptions, payload: bytes | None = None) -> list[Plan]:
-    device = find_device(options.device)
+def make_plans(
+    options: GateOptions, payload: bytes | None = None, site: Site | None = None
+) -> list[Plan]:
+    spreads = spreads_of(options, site)
+    device, cores = spreads[0].device, site.cores if site else usable_cores()
     course = course_of(options) if isinstance(options, EvaluateOptions) else None
     saved = flags.opened_checkpoint(getattr(options, "checkpoint", None))
     models = options.model or ((saved.model(),) if saved else ())
@@ -93,7 +117,9 @@ def make_plans(options: GateOptions, payload: bytes | None = None) -> list[Plan]
         timing = _timing(options) if isinstance(options, TimingOptions) else Timing(None, 1, 0)
     reproducers = flags.output_folder("--reproducers", options.reproducers)
     shape_sets, thread_counts = flags.given_shapes(options.shape), options.threads
-    axes = origins, shape_sets, precisions, thread_counts or [usable_cores()]
+    # The same for every number of replicas, or their times would not show how it scales.
+    usual_threads = max(1, cores // max(spread.per_host for spread in spreads))
+    axes = origins, shape_sets, precisions, thread_counts or [usual_threads], spreads
     if math.prod(map(len, axes)) * max(1, len(options.batch_size)) > _MOST_PLANS:
         raise UsageError(f"the lists make more than {_MOST_PLANS:,} cells")
     return [
@@ -122,8 +148,10 @@ def make_plans(options: GateOptions, payload: bytes | None = None) -> list[Plan]
             course=course,
             least_calls=getattr(options, "num_batches", None),
             warm_up_calls=getattr(options, "num_warmup_batches", None),
+            replication=spread.replication,
+            cards=spread.cards,
         )
-        for origin, shapes, precision, threads in product(*axes)
+        for origin, shapes, precision, threads, spread in product(*axes)
         for batch_size in options.batch_size or [None]
     ]
 

@@ -29,6 +29,7 @@ def new_row(plan: Plan, subject: Subject, backend: str, label: str, mode: str) -
         shapes=subject.shapes,
         precision=target.precision,
         threads=target.threads,
+        hosts=list(plan.host_names),
         optimizer=target.optimizer.name if trains else None,
         weight_decay=target.optimizer.weight_decay if trains else None,
         clip_norm=(trains and target.optimizer.clip_norm) or None,

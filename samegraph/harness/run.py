@@ -1,9 +1,9 @@
 """Carries out one plan: makes its model ready, and runs a cell for each mode."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from samegraph.graph.model import Graph
 from samegraph.graph.store import graph_digest, load_graph, save_arrays
 from samegraph.harness.cell import Cell
 from samegraph.harness.course_cell import CourseCell
+from samegraph.harness.host import LOOPBACK, Host
 from samegraph.harness.loader import Loader
 from samegraph.harness.plan import Plan
 from samegraph.harness.reference import ReferenceWorker
@@ -37,6 +38,15 @@ Keep = Callable[[str, list[Row], bool], None]
 """Takes a mode, its rows, and whether it ran to its end."""
 
 
+@dataclass(frozen=True)
+class Ready:
+    setting: Setting
+    modes: list[str]
+    """Of those that were wanted, the ones that the model has."""
+    loader: Loader
+    scratch: Path
+
+
 class Run:
     def __init__(self, plan: Plan, results: Results, progress: Progress, logs: Path) -> None:
         self._plan, self._results, self._progress = plan, results, progress
@@ -54,8 +64,45 @@ class Run:
         self._launcher = self._new_launcher(may_install=plan.may_install, progress=progress)
         self._reference = ReferenceWorker(plan.target, self._launcher, progress)
 
-    def execute(self, wanted: list[str], shelf: Path, keep: Keep) -> None:
-        """`shelf` holds the latest evidence, which often serves the next batch size too."""
+    def execute(
+        self,
+        wanted: list[str],
+        shelf: Path,
+        keep: Keep,
+        address: str = LOOPBACK,
+        others: Sequence[Host] = (),
+    ) -> None:
+        """`shelf` holds the latest evidence, which often serves the next batch size too.
+
+        Replicas on `others` reach those here at this `address`.
+        """
+        if against := self._plan.against:
+            from samegraph.harness.comparison import compare  # slow to import
+
+            with scratch_folder() as scratch, closing(self._reference) as reference:
+                keep("infer", [compare(self._plan, against, reference, scratch)], True)
+            return
+        with self.prepared(wanted, shelf) as ready:
+            setting = ready.setting
+            if others:
+                setting = replace(setting, hosts=[Host(setting, address), *others])
+            for mode in ready.modes:
+                cell = (
+                    CourseCell(setting, mode, ready.loader, ready.scratch)
+                    if setting.plan.course
+                    else Cell(setting, mode)
+                )
+                is_whole = False
+                try:
+                    cell.run()
+                    is_whole = True
+                finally:
+                    keep(mode, cell.rows(), is_whole)
+            if ready.modes != wanted:
+                keep("train", [], True)
+
+    @contextmanager
+    def prepared(self, wanted: list[str], shelf: Path) -> Iterator[Ready]:
         dataset, reference = self._open_dataset(), self._reference
         plan = self._plan
         with (
@@ -64,18 +111,15 @@ class Run:
             closing(Spares()) as spares,
             ExitStack() as later,
         ):
-            if plan.against:
-                from samegraph.harness.comparison import compare  # slow to import
-
-                keep("infer", [compare(plan, plan.against, reference, scratch)], True)
-                return
-            if plan.timing is None and plan.device.kind == "cpu":  # else imports are timed
+            # When there is timing to come, imports are timed too.
+            if plan.timing is None and plan.device.kind == "cpu" and len(plan.host_names) < 2:
                 reference.meanwhile = partial(self._start_ahead, spares, wanted[0])
             subject = self._prepare(scratch)
             loader = dataset and later.enter_context(self._fed(dataset, subject, scratch))
             obstacle = _obstacle_to_training(plan, subject.graph) if "train" in wanted else None
             modes = [mode for mode in wanted if mode == "infer" or not obstacle]
-            evidence = _Evidence(subject, reference, modes + ["infer"] * _is_tested(plan), shelf)
+            checked = modes + ["infer"] * _is_tested(plan)
+            evidence = _Evidence(subject, reference, checked, shelf, plan.replicas)
             setting = Setting(
                 replace(plan, reproducers=plan.reproducers or self._launcher.logs),
                 subject,
@@ -95,20 +139,7 @@ class Run:
             if plan.gate == "afresh" and modes:
                 setting.evidence(modes[0])
             reference.rest()
-            for mode in modes:
-                cell = (
-                    CourseCell(setting, mode, loader, scratch)
-                    if plan.course
-                    else Cell(setting, mode)
-                )
-                is_whole = False
-                try:
-                    cell.run()
-                    is_whole = True
-                finally:
-                    keep(mode, cell.rows(), is_whole)
-            if obstacle:
-                keep("train", [], True)
+            yield Ready(setting, modes, loader, scratch)
 
     def _open_dataset(self) -> Any:
         """Before the network is made, since it sets the number of classes."""
@@ -169,9 +200,15 @@ class Run:
 
 class _Evidence:
     def __init__(
-        self, subject: Subject, reference: ReferenceWorker, modes: list[str], shelf: Path
+        self,
+        subject: Subject,
+        reference: ReferenceWorker,
+        modes: list[str],
+        shelf: Path,
+        replicas: int,
     ) -> None:
         self._subject, self._reference, self._modes, self._shelf = subject, reference, modes, shelf
+        self._replicas = replicas
         self._folder: Path | None = None
 
     def folder(self, mode: str, warn: Callable[[str], None]) -> Path:
@@ -186,13 +223,18 @@ class _Evidence:
         if _has_one_sample(load_graph(path)) and not _has_one_sample(subject.graph):
             warn(_ONE_SAMPLE.format(subject.batch_size))
         key = fingerprint(
-            graph_digest(path), subject.identity, modes, target.seed, target.precision
+            graph_digest(path),
+            subject.identity,
+            modes,
+            target.seed,
+            target.precision,
+            self._replicas,
         )
         folder = self._shelf / key
         if subject.identity is None or not (folder / "whole").exists():
             shutil.rmtree(self._shelf, ignore_errors=True)
             folder.mkdir(parents=True)
-            subject.gather_evidence(self._reference, modes, folder)
+            subject.gather_evidence(self._reference, modes, folder, self._replicas)
             (folder / "whole").touch()
         return folder
 

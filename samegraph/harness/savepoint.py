@@ -63,7 +63,7 @@ def notes_of(plan: Plan, loader: Loader, shapes: object, start: object) -> Notes
     assert plan.course is not None
     assert plan.course.lessons is not None
     origin, target, lessons = plan.origin, plan.target, plan.course.lessons
-    mean, deviation = loader.feeding.statistics
+    (mean, deviation), size = loader.feeding.statistics, loader.feeding.batch_size
     return Notes(
         model=origin.name,
         classes=origin.classes,
@@ -73,7 +73,7 @@ def notes_of(plan: Plan, loader: Loader, shapes: object, start: object) -> Notes
         settings={
             "model": origin.name,
             "data": loader.digest,
-            "--batch-size": loader.feeding.batch_size,
+            "--batch-size": size if plan.replicas == 1 else f"{size} on {plan.replicas} replicas",
             "--seed": target.seed,
             "--pretrained": origin.pretrained,
             "network": fingerprint(shapes, loader.feeding.shape),

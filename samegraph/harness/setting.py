@@ -1,9 +1,10 @@
 """What the backends of a cell share, and how a worker is started for one of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from samegraph.contracts import Target
 from samegraph.devices import Device
@@ -14,6 +15,9 @@ from samegraph.harness.subject import Subject
 from samegraph.progress import Progress
 from samegraph.results import Results
 from samegraph.workers.interpreters import Launcher, Started
+
+if TYPE_CHECKING:
+    from samegraph.harness.host import Host
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Setting:
     spares: Spares
     progress: Progress
     results: Results
+    hosts: Sequence["Host"] = ()
+    """If replicas are spread over several. The first is this machine."""
 
     def warn(self, warning: str) -> None:
         if warning not in self.results.warnings:
@@ -42,6 +48,8 @@ def start_backend(
     target: Target,
     timeout: float,
     service: str = "workers.backend_service",
+    log_name: str | None = None,
+    **further: Any,
 ) -> Started:
     if mode not in choice.backend.engines:
         raise Unsupported(f"the {choice.name} backend only infers")
@@ -52,10 +60,11 @@ def start_backend(
         engine.framework,
         device,
         service,
-        choice.label,
+        log_name or choice.label,
         timeout,
         allows_tf32=target.precision == "tf32",
         converter=choice.backend.converter,
         runner=engine.runner,
         target=asdict(target),
+        **further,
     )

@@ -56,11 +56,14 @@ class Subject:
 
     def load_into(self, worker: Worker, mode: str, preferred: str | None = None) -> list[str]:
         """Tells the layouts that are in question, with the `preferred` one first if it is."""
-        graph, handle = str(self.path), asdict(self.handle)
-        return list(worker.call("load", graph=graph, mode=mode, handle=handle, preferred=preferred))
+        return list(worker.call("load", **self.for_worker, mode=mode, preferred=preferred))
+
+    @property
+    def for_worker(self) -> dict[str, object]:
+        return {"graph": str(self.path), "handle": asdict(self.handle)}
 
     def gather_evidence(
-        self, reference: ReferenceWorker, modes: Sequence[str], folder: Path
+        self, reference: ReferenceWorker, modes: Sequence[str], folder: Path, replicas: int = 1
     ) -> None:
         """Leave each mode's in a subfolder of that name."""
         path, handle = self.for_reference
@@ -74,6 +77,7 @@ class Subject:
                 device=reference.target.device,
                 folder=str(folder / mode),
                 precision=reference.target.precision,
+                replicas=replicas,
             )
 
 

@@ -1,6 +1,7 @@
 """Carries out a study cell by cell, and keeps whatever is finished however it ends."""
 
 import time
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -21,7 +22,11 @@ from samegraph.results import Results, Row
 def start_results(study: Study) -> Results:
     """Empty, or under `--resume` with the finished cells of the earlier run."""
     first = study.plans[0]
-    environment = describe_machine(first.device, first.target.threads)
+    if study.cluster:
+        environment = deepcopy(study.cluster.site.descriptions[first.device])
+        environment["threads"] = first.target.threads
+    else:
+        environment = describe_machine(first.device, first.target.threads)
     environment["tf32"] = any(plan.target.precision == "tf32" for plan in study.plans)
     results = Results(environment=environment, is_sweep=len(study.plans) > 1)
     if not (study.resume and (path := study.outputs["json"]).exists()):
@@ -79,57 +84,80 @@ class _Sweep:
     def __init__(self, study: Study, results: Results, progress: Progress) -> None:
         self._study, self._results, self._progress = study, results, progress
         self._cells, self._began = study.cells(), time.monotonic()
-        self._errors_before, self._appended = 0, len(results.rows)
+        self._errors_before, self._unappended = 0, list[Row]()
         self._done_before = self._done = len(results.finished_cells)
+        self._failures: list[Exception] = []
+        self._left: dict[int, tuple[Plan, dict[str, str]]] = {}
+        """By each plan's `id`: the keys of its unfinished cells, by mode."""
+        finished = set(results.finished_cells)
+        for key, (plan, mode) in self._cells.items():
+            if key not in finished:
+                self._left.setdefault(id(plan), (plan, {}))[1][mode] = key
 
     @property
     def has_cells_left(self) -> bool:
         return self._done < len(self._cells)
 
     def run(self) -> None:
-        finished, logs = set(self._results.finished_cells), new_log_folder()
-        waiting: dict[int, tuple[Plan, dict[str, str]]] = {}
-        for key, (plan, mode) in self._cells.items():
-            if key not in finished:
-                waiting.setdefault(id(plan), (plan, {}))[1][mode] = key
-        failures: list[Exception] = []
+        jobs = [(plan, list(keys)) for plan, keys in self._left.values()]
+        if not self._study.cluster:
+            self._run_here(jobs)
+        elif jobs:
+            from samegraph.cluster.spreading import Spreader
+
+            ends = self._keep_from_node, self._fail
+            Spreader(self._study.cluster, self._results, self._progress, *ends).run(jobs)
+        if failures := self._failures:
+            kind = UsageError if any(isinstance(x, UsageError) for x in failures) else ModelFailure
+            raise kind(f"{len(failures)} of the sweep's {len(jobs)} runs failed: {failures[0]}")
+
+    def _run_here(self, jobs: list[tuple[Plan, list[str]]]) -> None:
+        logs = new_log_folder()
         with scratch_folder() as scratch:
-            for plan, keys in waiting.values():
-                done, self._errors_before = self._done, len(self._results.errors)
+            for plan, modes in jobs:
                 self._announce(plan)
                 try:
                     run = Run(plan, self._results, self._progress, logs)
-                    run.execute(list(keys), scratch / "evidence", partial(self._keep, plan, keys))
+                    run.execute(modes, scratch / "evidence", partial(self._keep, plan))
                 except (UsageError, ModelFailure) as error:
-                    if not self._results.is_sweep:
-                        raise
-                    failures.append(error)
-                    self._results.errors.append(f"{plan}: {error}")
-                self._done = done + len(keys)
-        if failures:
-            kind = UsageError if any(isinstance(x, UsageError) for x in failures) else ModelFailure
-            raise kind(f"{len(failures)} of the sweep's {len(waiting)} runs failed: {failures[0]}")
+                    self._fail(plan, error)
 
-    def _announce(self, plan: Plan) -> None:
+    def _fail(self, plan: Plan, error: Exception) -> None:
+        if not self._results.is_sweep:
+            raise error
+        self._failures.append(error)
+        self._results.errors.append(f"{plan}: {error}")
+        self._errors_before = len(self._results.errors)
+        self._done += len(self._left[id(plan)][1])
+
+    def _announce(self, plan: Plan | str) -> None:
         if self._results.is_sweep and self.has_cells_left:
             timed, left = self._done - self._done_before, len(self._cells) - self._done
             seconds_left = (time.monotonic() - self._began) * left / timed if timed else None
             self._progress.cell(self._done + 1, len(self._cells), str(plan), seconds_left)
 
-    def _keep(
-        self, plan: Plan, keys: dict[str, str], mode: str, rows: list[Row], is_whole: bool
-    ) -> None:
+    def _keep_from_node(self, plan: Plan, mode: str, rows: list[Row], errors: list[str]) -> None:
+        self._results.errors += errors
+        self._keep(plan, mode, rows, True)
+        if not self._left[id(plan)][1]:
+            self._announce("on the cluster")
+
+    def _keep(self, plan: Plan, mode: str, rows: list[Row], is_whole: bool) -> None:
+        keys, results = self._left[id(plan)][1], self._results
         for row in rows:
             row.cell = keys[mode]
-        self._results.rows += rows
-        _share_matmul_rate(self._results.rows, plan.target)
+        places = {key: place for place, key in enumerate(self._cells)}
+        results.rows[:] = sorted(results.rows + rows, key=lambda row: places[str(row.cell)])
+        self._unappended += rows
+        _share_matmul_rate(results.rows, plan.target)
         if is_whole:
-            if len(self._results.errors) == self._errors_before:  # else `--resume` tries it again
-                self._results.finished_cells.append(keys[mode])
-            self._errors_before = len(self._results.errors)
+            key = keys.pop(mode)
+            if len(results.errors) == self._errors_before:  # else `--resume` tries it again
+                results.finished_cells.append(key)
+            self._errors_before = len(results.errors)
             self._done += 1
             self.save(is_last=False)
-            if mode != list(keys)[-1]:
+            if keys:
                 self._announce(plan)
 
     def save(self, is_last: bool) -> None:
@@ -147,8 +175,8 @@ class _Sweep:
             write_json(results, outputs["json"])
         if "csv" in outputs:
             write_csv([results], outputs["csv"])
-        if "csv_file" in outputs and (added := results.rows[self._appended :]):
-            self._appended = len(results.rows)
+        if "csv_file" in outputs and (added := self._unappended):
+            self._unappended = []
             append_lines(csv_lines([replace(results, rows=added)]), outputs["csv_file"])
         if (
             is_last

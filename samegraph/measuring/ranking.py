@@ -31,28 +31,28 @@ def fill_phases(records: list[Record]) -> None:
 
 
 def _phase(record: Record, name: str, ranked: list[Record]) -> Phase:
-    time = time_of(record.rounds[name])
+    time, replicas = time_of(record.rounds[name]), record.row.replicas
     phase = Phase(
         median_ms=time.value,
         ci_ms=time.interval,
-        samples_per_second=1000 * record.row.batch_size / time.value,
+        samples_per_second=1000 * replicas * record.row.batch_size / time.value,
         batches_per_second=1000 / time.value,
-        flops_per_second=1000 * record.row.flops.get(name, 0) / time.value or None,
+        flops_per_second=1000 * replicas * record.row.flops.get(name, 0) / time.value or None,
         samples_ms=record.rounds[name],
     )
     if record.row.status != "ok":
         return phase
     baseline = next(other for other in ranked if name in other.rounds)
-    ratio = _ratio(record, baseline, name)
+    ratio = ratio_between(record, baseline, name)
     phase.baseline, phase.ratio, phase.ratio_ci = baseline.row.label, ratio.value, ratio.interval
     rivals = [other for other in ranked if other is not record and name in other.rounds]
-    intervals = [_ratio(record, other, name).interval for other in rivals]
+    intervals = [ratio_between(record, other, name).interval for other in rivals]
     phase.rank = 1 + sum(interval is not None and interval[0] > 1 for interval in intervals)
     phase.tied = any(interval is None or interval[0] <= 1 <= interval[1] for interval in intervals)
     return phase
 
 
-def _ratio(record: Record, other: Record, name: str) -> Estimate:
+def ratio_between(record: Record, other: Record, name: str) -> Estimate:
     compare = paired_ratio if record.turn == other.turn else unpaired_ratio
     ratio = compare(record.rounds[name], other.rounds[name])
     if ratio.interval is None or record is other:

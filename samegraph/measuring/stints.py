@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from samegraph.devices import Device
-from samegraph.measures import Energy
+from samegraph.measures import Energy, Power, Seat
 from samegraph.measuring.cards import opened_card
 from samegraph.measuring.power import Meter, Trace, find_rapl, sampling
 
-_PERIOD_SECONDS = 2.0
+_PERIOD_SECONDS, _BRIEF_PERIOD_SECONDS = 2.0, 0.1
 _MOST_READINGS = 500
 
 
@@ -43,32 +43,66 @@ class Stints:
     ) -> None:
         self._meters = [_Paused(meter, now) for meter in meters.values()]
         self._traces = {k: Trace(x, x.seconds) for k, x in zip(meters, self._meters, strict=True)}
-        self._now, self._seconds = now, 0.0
+        self._now, self.seconds, self.has_meters = now, 0.0, bool(meters)
 
     @contextmanager
-    def counting(self) -> Iterator[None]:
+    def counting(self, is_brief: bool = False) -> Iterator[None]:
         for meter in self._meters:
             meter.resume()
         began = self._now()
-        with sampling(self._sample, _PERIOD_SECONDS) if self._meters else nullcontext():
+        period = _BRIEF_PERIOD_SECONDS if is_brief else _PERIOD_SECONDS
+        with sampling(self._sample, period) if self._meters else nullcontext():
             yield
-        self._seconds += self._now() - began
+        self.seconds += self._now() - began
 
     def _sample(self) -> None:
         for trace in self._traces.values():
             trace.sample()
 
+    def powers(self, samples: int) -> dict[str, Power]:
+        powers = {name: x.power(samples / self.seconds) for name, x in self._traces.items()}
+        for power in powers.values():
+            power.trace = {k: x[:: 1 + len(x) // _MOST_READINGS] for k, x in power.trace.items()}
+        return powers
+
     def energy(self, phase: str, samples: int) -> Energy | None:
         if not (self._traces and samples):
             return None
-        powers = {name: x.power(samples / self._seconds) for name, x in self._traces.items()}
-        for power in powers.values():
-            power.trace = {k: x[:: 1 + len(x) // _MOST_READINGS] for k, x in power.trace.items()}
-        return Energy(phase=phase, seconds=self._seconds, samples=samples, **powers)
+        return Energy(phase=phase, seconds=self.seconds, samples=samples, **self.powers(samples))
 
 
 @contextmanager
-def metered(device: Device) -> Iterator[Stints]:
-    with opened_card(device) as card:
-        meters: dict[str, Meter | None] = {"gpu": card, "cpu": find_rapl()}
-        yield Stints({name: meter for name, meter in meters.items() if meter})
+def metered(*devices: Device) -> Iterator[Stints]:
+    """The cards go by gpu0, gpu1 and so on, or if there is only one, by gpu."""
+    with ExitStack() as opened:
+        meters: dict[str, Meter | None] = {
+            card_name(place, len(devices)): opened.enter_context(opened_card(device))
+            for place, device in enumerate(devices)
+        }
+        yield Stints({name: x for name, x in (meters | {"cpu": find_rapl()}).items() if x})
+
+
+def card_name(place: int, cards: int) -> str:
+    return f"gpu{place}" if cards > 1 else "gpu"
+
+
+def energy_of_replicas(
+    seats: list[Seat], hosts: list[dict[str, Power]], phase: str, seconds: float, samples: int
+) -> Energy | None:
+    """Each seat gets its card's power, and the total is returned. `samples` are one replica's."""
+    per_host = len(seats) // len(hosts)
+    for rank, seat in enumerate(seats):
+        seat.power = hosts[rank // per_host].get(card_name(rank % per_host, per_host))
+    if not (any(hosts) and samples):
+        return None
+    samples *= len(seats)
+    gpu = _total([seat.power for seat in seats], samples / seconds)
+    cpu = _total([powers.get("cpu") for powers in hosts], samples / seconds)
+    return Energy(phase=phase, seconds=seconds, samples=samples, gpu=gpu, cpu=cpu)
+
+
+def _total(powers: list[Power | None], samples_per_second: float) -> Power | None:
+    known = [power.watts for power in powers if power and power.watts]
+    if len(known) < len(powers):
+        return None
+    return Power(watts=sum(known), joules_per_sample=sum(known) / samples_per_second)

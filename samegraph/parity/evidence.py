@@ -32,6 +32,10 @@ class Evidence:
         """Cases are read with the bounds of that precision."""
         self._folder, self.precision = folder, precision
 
+    def of_replica(self, rank: int) -> "Evidence":
+        """Each further replica has the whole program on another batch."""
+        return Evidence(self._folder / f"replica-{rank}", self.precision) if rank else self
+
     def add_program(self, case: Case, bounds: Bounds | None = None) -> None:
         """The case has the bounds of fp32, and `bounds` are those of another precision."""
         self._save("program", case, bounds)

@@ -17,6 +17,8 @@ _SETTING = {
     "nodes": "fed the reference's inputs",
     "program": "each node is right alone, but not the whole program",
     "optimizer": "given three gradients",
+    "exchange": "given three gradients on each replica",
+    "replicas": "one replica is right alone, but not all together",
     "dropout": "by its statistics",
 }
 _BEYOND_ALL_BOUNDS = 1e9  # stands in for an error that is not finite, which JSON cannot hold

@@ -88,7 +88,7 @@ def _checks(
     if case and executable:
         if graph.training and not executable.runner.missing_iteration:
             yield "optimizer", check_optimizer(builder)
-        case = _enlarged(case, executable.graph, executable.runner.target.precision)
+        case = enlarged(case, executable.graph, executable.runner.target.precision)
         findings = _check_program(executable, case)
         cleared = _off_the_kink(executable, case, findings)
         yield ("nudged", cleared) if cleared else ("program", findings)
@@ -141,7 +141,7 @@ def _check_iteration(executable: Executable, case: Case) -> list[Finding]:
     return compare(replace(case, expected=expected), stepped) + check_step(executable, case, state)
 
 
-def _enlarged(case: Case, graph: Graph, precision: str) -> Case:
+def enlarged(case: Case, graph: Graph, precision: str) -> Case:
     if all(case.graph.types[name] == graph.types[name] for name in graph.inputs):
         return case
     small, large = (each.types[graph.inputs[0]].shape[0] for each in (case.graph, graph))

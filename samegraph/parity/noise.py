@@ -23,7 +23,7 @@ _NOISE_MULTIPLE = 5
 _NUDGE = 8 * ROUNDOFF
 _NARROW_NUDGE, _NARROW_ROUNDINGS = 0.5, 8
 _FLOAT64_SHARE = 2.0**-15
-_PROGRAM_PAIRS = 3
+NUDGES = 6
 _WINOGRAD_ERROR = 4e-3
 _WIDEST_FOR_BIAS = 1e-3
 
@@ -111,7 +111,7 @@ def _nudge_and_least_bound(precision: str) -> tuple[float, float]:
 def nudged_both_ways(
     values: Arrays, random: np.random.Generator, size: float = _NUDGE
 ) -> Iterator[Arrays]:
-    for _ in range(_PROGRAM_PAIRS):
+    for _ in range(NUDGES // 2):
         nudges = dict(_nudges(values, size, random))
         for operation in (np.add, np.subtract):
             yield {name: np.asarray(operation(values[name], nudges[name])) for name in values}

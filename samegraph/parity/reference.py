@@ -22,7 +22,6 @@ from samegraph.parity.noise import float64_bounds, node_bounds, program_bounds
 from samegraph.parity.observation import (
     GRADIENT,
     OUTPUT,
-    Observation,
     observe,
     outputs_of,
 )
@@ -31,6 +30,7 @@ from samegraph.results import Parity
 
 _LEAST_SIGNAL = 10  # another input must move the outputs by this many bounds
 _MANY_PARAMETERS = 10_000_000
+_NOT_FINITE = "the reference's own results are not finite on these inputs"
 
 
 class ReferenceBuilder(Builder):
@@ -73,15 +73,11 @@ class Reference:
         inputs, weakness = batches[0], None
         # Without parameters nothing trains, but each node still has its inputs' gradients.
         program = self.program(graph, inputs) if graph.parameters or not graph.training else None
-        if program and not all(np.isfinite(x).all() for x in _arrays(program.expected)):
-            return _inconclusive("the reference's own results are not finite on these inputs")
+        if program and not _is_finite(program):
+            return _inconclusive(_NOT_FINITE)
         if departure := witness(program):
             return (program and _too_noisy(program.bounds)) or departure
-        # Only float64 backends need all its digits.
-        kept = (lambda case: case) if evidence.precision == "fp64" else _rounded
-        if program:
-            program = kept(program)
-            evidence.add_program(program, self._other_bounds(program_bounds, program, evidence))
+        program = program and self._add_program(program, evidence)
         tensors = tuple(name for node in graph.nodes for name in node.outputs)
         everything = self.rounding.build(replace(graph, outputs=tensors))
         if program:
@@ -91,12 +87,22 @@ class Reference:
         values = inputs | outputs_of(everything, inputs)
         del everything, program
         for index, (cut, leaves) in enumerate(cuts(graph, values, self.rounding.target.seed)):
-            nodes = kept(self._exactly(cut, leaves))
+            nodes = _as_kept(self._exactly(cut, leaves), evidence)
             nodes.expected[OUTPUT].pop(str(cut.loss), None)
             nodes = replace(nodes, bounds=node_bounds(self.rounding, nodes, self._device))
             evidence.add_nodes(index, nodes, self._other_bounds(node_bounds, nodes, evidence))
             weakness = weakness or _too_noisy(nodes.bounds)
         return weakness
+
+    def gather_for_replica(self, graph: Graph, inputs: Arrays, evidence: Evidence) -> Parity | None:
+        if not _is_finite(program := self.program(graph, inputs)):
+            return _inconclusive(_NOT_FINITE)
+        return _too_noisy(self._add_program(program, evidence).bounds)
+
+    def _add_program(self, program: Case, evidence: Evidence) -> Case:
+        program = _as_kept(program, evidence)
+        evidence.add_program(program, self._other_bounds(program_bounds, program, evidence))
+        return program
 
     def _other_bounds(
         self, measure: Callable[[Builder, Case, str, str], Bounds], case: Case, evidence: Evidence
@@ -111,11 +117,14 @@ class Reference:
         return Case(graph, inputs, expected, {}, floors)
 
 
-def _arrays(observation: Observation) -> list[np.ndarray]:
-    return [array for group in observation.values() for array in group.values()]
+def _is_finite(case: Case) -> bool:
+    return all(np.isfinite(x).all() for group in case.expected.values() for x in group.values())
 
 
-def _rounded(case: Case) -> Case:
+def _as_kept(case: Case, evidence: Evidence) -> Case:
+    """Only float64 backends need all its digits."""
+    if evidence.precision == "fp64":
+        return case
     with np.errstate(over="ignore"):
         expected = {
             kind: {k: x.astype(np.float32) if x.dtype.kind == "f" else x for k, x in group.items()}

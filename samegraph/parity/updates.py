@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from samegraph.contracts import Target
 from samegraph.executable import Builder, Executable
 from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
@@ -22,6 +23,7 @@ from samegraph.parity.observation import GRADIENT
 
 STEP_LEARNING_RATE = 1.0
 """At the rate used for timing, a step would vanish in the rounding of the weights."""
+_TRIAL_RATE, _TRIAL_SHAPE = 0.1, (4, 64)
 _SCALES = (1.0, 1e-4, EPSILON)  # the last one shows where epsilon is added
 
 
@@ -58,42 +60,58 @@ def clipped_share(optimizer: Optimizer, gradients: Arrays) -> float:
     return limit / max(limit, math.hypot(*map(norm, gradients.values())))
 
 
-def check_optimizer(builder: Builder) -> list[Finding]:
+class OptimizerTrial:
     """Three steps on a graph whose gradients are its inputs."""
-    random, rate, shape = np.random.default_rng(builder.target.seed), 0.1, (4, 64)
 
-    def draw() -> Arrays:
-        return {
-            f"weights of size {scale:g}": (scale * random.standard_normal(shape)).astype(np.float32)
-            for scale in _SCALES
-        }
+    def __init__(self, target: Target) -> None:
+        self._optimizer, self._random = target.optimizer, np.random.default_rng(target.seed)
+        weights = self._weights = self._draw()
+        self._copies = {name: f"copy of {name}" for name in weights}
+        graph = Graph(
+            nodes=tuple(
+                Node(copy, "Reshape", (name,), copy, {"shape": _TRIAL_SHAPE})
+                for name, copy in self._copies.items()
+            ),
+            types=dict.fromkeys([*weights, *self._copies.values()], TensorType(_TRIAL_SHAPE)),
+            inputs=(),
+            outputs=tuple(self._copies.values()),
+            weights=weights,
+            parameters=tuple(weights),
+        )
+        self.graph = with_cotangents(graph)
 
-    weights, steps = draw(), [draw() for _ in range(3)]
-    copies = {name: f"copy of {name}" for name in weights}
-    graph = Graph(
-        nodes=tuple(
-            Node(copy, "Reshape", (name,), copy, {"shape": shape}) for name, copy in copies.items()
-        ),
-        types=dict.fromkeys([*weights, *copies.values()], TensorType(shape)),
-        inputs=(),
-        outputs=tuple(copies.values()),
-        weights=weights,
-        parameters=tuple(weights),
-    )
-    executable = builder.build(with_cotangents(graph))
-    executable.restart(learning_rate=rate)
-    for gradients in steps:
-        executable.feed({cotangent_name(copies[name]): gradients[name] for name in weights})
-        executable.runner.iteration()
-    state, optimizer, findings = executable.state(), builder.target.optimizer, []
-    for name, weight in weights.items():
-        start = weight.astype(np.float64)
-        clipped = (clipped_share(optimizer, step) * step[name].astype(float) for step in steps)
-        expected = total_change(optimizer, rate, start, clipped)
-        error = relative_error(state[name] - start, expected)
-        what = f"{optimizer.name}'s change to {name}"
-        findings.append(Finding(None, "update", what, error, LEAST_BOUND))
-    return findings
+    def _draw(self) -> Arrays:
+        drawn = {scale: scale * self._random.standard_normal(_TRIAL_SHAPE) for scale in _SCALES}
+        return {f"weights of size {scale:g}": x.astype(np.float32) for scale, x in drawn.items()}
+
+    def gradients(self) -> list[Arrays]:
+        """For each step, and others at each call."""
+        return [self._draw() for _ in range(3)]
+
+    def run(self, executable: Executable, each_replica: list[list[Arrays]]) -> None:
+        inputs = {name: cotangent_name(copy) for name, copy in self._copies.items()}
+        executable.restart(learning_rate=_TRIAL_RATE)
+        for step in zip(*each_replica, strict=True):
+            executable.feed_each([{inputs[k]: x for k, x in own.items()} for own in step])
+            executable.runner.iteration()
+
+    def findings(self, state: Arrays, steps: list[Arrays]) -> list[Finding]:
+        optimizer, findings = self._optimizer, []
+        for name, weight in self._weights.items():
+            start = weight.astype(np.float64)
+            clipped = (clipped_share(optimizer, step) * step[name].astype(float) for step in steps)
+            expected = total_change(optimizer, _TRIAL_RATE, start, clipped)
+            error = relative_error(state[name] - start, expected)
+            what = f"{optimizer.name}'s change to {name}"
+            findings.append(Finding(None, "update", what, error, LEAST_BOUND))
+        return findings
+
+
+def check_optimizer(builder: Builder) -> list[Finding]:
+    trial = OptimizerTrial(builder.target)
+    executable, steps = builder.build(trial.graph), trial.gradients()
+    trial.run(executable, [steps])
+    return trial.findings(executable.state(), steps)
 
 
 def check_step(executable: Executable, case: Case, state: Arrays) -> list[Finding]:

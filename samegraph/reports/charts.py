@@ -37,11 +37,13 @@ class Axis:
     title: str
     is_log: bool = False
     from_zero: bool = False
+    is_count: bool = False
 
 
 class _Scale:
     def __init__(self, axis: Axis, values: Iterable[float], start: float, end: float) -> None:
         self._is_log, self._start, self._end = axis.is_log, start, end
+        self._least_step = float(axis.is_count)
         shown = [*map(self._warped, values), *[0] * axis.from_zero]
         low, high = min(shown), max(shown)
         margin = 0.04 * (high - low) or 0.1 * abs(high) or 1
@@ -64,6 +66,7 @@ class _Scale:
         low, high = (10**low, 10**high) if self._is_log else (low, high)
         unit = 10.0 ** math.floor(math.log10((high - low) / 6))
         step = next(unit * x for x in (1, 2, 5, 10) if (high - low) / (unit * x) <= 6.01)
+        step = max(step, self._least_step)
         return [step * x for x in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 

@@ -91,6 +91,7 @@ def _settle(row: Row, where: str) -> None:
     """Bring the names that are ours into lower case, and refuse what no run could have given."""
     for name in ("backend", "variant", "framework", "mode", "device", "precision", "optimizer"):
         setattr(row, name, (value := getattr(row, name)) and value.lower())
+    row.variable_update = row.variable_update and row.variable_update.lower()
     row.status, row.parity.verdict = row.status.lower(), row.parity.verdict.lower()
     row.label = row.label or row.backend
     row.flops, row.startup_seconds = _lowered(row.flops), _lowered(row.startup_seconds)
@@ -104,6 +105,8 @@ def _settle(row: Row, where: str) -> None:
         f"mode is {row.mode!r}": row.mode not in _MODES,
         f"parity.verdict is {row.parity.verdict!r}": row.parity.verdict not in _VERDICTS,
         "batch_size must be above zero": row.batch_size < 1,
+        "replicas must be above zero": row.replicas < 1,
+        "scaling has a time of zero, or a broken interval": not _has_sound_scaling(row),
         "test or training has an accuracy outside 0 to 1, or no samples": not _has_sound_scores(
             row
         ),
@@ -130,6 +133,14 @@ def _has_sound_scores(row: Row) -> bool:
     milestones = row.training.milestones if row.training else []
     scores = [row.test, *(score for each in milestones for score in (each.train, each.test))]
     return all(x.samples > 0 and 0 <= x.top1 <= 1 for x in scores if x)
+
+
+def _has_sound_scaling(row: Row) -> bool:
+    if not (each := row.scaling):
+        return True
+    intervals = (x for x in (each.efficiency_ci, each.communication_ci_ms) if x is not None)
+    times = (x for x in (each.one_replica_ms, each.independent_ms) if x is not None)
+    return all(len(interval) == 2 for interval in intervals) and all(ms > 0 for ms in times)
 
 
 def _is_sound(phase: Phase) -> bool:

@@ -8,6 +8,7 @@ from samegraph.results import Row
 
 _Key = TypeVar("_Key", bound=Hashable)
 STEP_PHASES = ("inference", "iteration")
+_OF_TRAINING = ("optimizer", "decay", "clipping", "update")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ def settings(row: Row) -> dict[str, str]:
     """In words. The shapes have N for the batch, so that they do not change with it."""
     return {
         "batch": f"batch {row.batch_size}",
+        "replicas": _replicas(row),
+        "update": _update(row),
         "shapes": spelt_shapes(row, "N"),
         "classes": f"{row.classes:,} classes" if row.classes else "",
         "pretrained": "pretrained" * row.pretrained,
@@ -45,6 +48,20 @@ def settings(row: Row) -> dict[str, str]:
         "decay": f"weight decay {row.weight_decay:g}" if row.weight_decay else "",
         "clipping": f"gradients clipped to {row.clip_norm:g}" if row.clip_norm else "",
     }
+
+
+def _replicas(row: Row) -> str:
+    hosts = f" on {len(row.hosts)} hosts" * (len(row.hosts) > 1)
+    return f"{row.replicas} replicas{hosts}" * (row.replicas > 1)
+
+
+def _update(row: Row) -> str:
+    """Nothing for the usual one."""
+    words = {"parameter_server": "parameter server", "independent": "independent"}
+    home = row.scaling and row.scaling.parameter_device
+    where = f" on the {home.upper()}" if home and row.device != "cpu" else ""
+    bucket = f"buckets of {row.bucket_mb:g} MiB" if row.bucket_mb else ""
+    return ", ".join(filter(None, (words.get(row.variable_update or "", "") + where, bucket)))
 
 
 def spelt_shapes(row: Row, batch: str) -> str:
@@ -64,7 +81,7 @@ def varying(rows: list[Row]) -> list[str]:
         for name in every[0]
         if any(
             len({each[name] for each in among}) > 1
-            for among in (modes if name in ("optimizer", "decay", "clipping") else [every])
+            for among in (modes if name in _OF_TRAINING else [every])
         )
     ]
 

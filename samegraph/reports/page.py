@@ -77,6 +77,7 @@ def _section(parent: Element, section: Section, plots: Plots) -> None:
     groups, is_few = section.groups, len(section.groups) <= _FEW_CELLS
     rows = [row for group in groups for row in group.rows]
     _charts(parent, "Learning", (chart for group in groups for chart in plots.curves(group)))
+    _charts(parent, "Scaling", plots.scalings(rows))
     _charts(parent, "Throughput against latency", plots.throughputs(rows))
     _charts(parent, "Memory", plots.memories(rows))
     _charts(parent, "Ranking", (x for group in groups for x in plots.rankings(group)), is_few)
@@ -126,6 +127,7 @@ def write_picture(runs: Sequence[Results], path: Path) -> None:
     for part in parts:
         models = grouped(part.rows, lambda row: row.model).values()
         charts = [x for rows in models for group in groups_of(rows) for x in plots.curves(group)]
+        charts += [chart for rows in models for chart in plots.scalings(rows)]
         if charts := charts + [chart for rows in models for chart in plots.throughputs(rows)]:
             add(
                 picture,
@@ -144,7 +146,7 @@ def write_picture(runs: Sequence[Results], path: Path) -> None:
             top += max(float(chart.attrib["height"]) for chart in pair)
     if not across:
         raise UsageError(
-            "--svg plots training, or a model over its batch sizes, and none here has two"
+            "--svg plots training, scaling, or a model over its batch sizes, and none here has two"
         )
     picture.attrib |= {"viewBox": f"0 0 {WIDTH * across} {top}", "width": str(WIDTH * across)}
     write_atomically(path, tostring(picture, "unicode") + "\n")

@@ -62,6 +62,21 @@ class Plots:
                 )
                 yield plot(title, *axes, series)
 
+    def scalings(self, rows: list[Row]) -> Iterator[Element]:
+        across = Axis("replicas", is_count=True)
+        for title, backends in _by_replicas([row for row in rows if row.status == "ok"]):
+            for measure, points_of in (
+                ("samples per second, in all", _total_rates),
+                ("efficiency against one replica, %", _efficiencies),
+            ):
+                series = [
+                    Series(label, self._colours[label], points)
+                    for label, same in backends.items()
+                    if len(points := points_of(same)) > 1
+                ]
+                if series:
+                    yield plot(f"{title}: scaling", across, Axis(measure, from_zero=True), series)
+
     def curves(self, group: Group) -> Iterator[Element]:
         courses = {x.label: x.training for x in group.rows if x.training and x.training.losses}
         for title, axes, points_of, marker in (
@@ -155,11 +170,45 @@ def _by_batch(rows: list[Row]) -> Iterator[tuple[str, dict[str, list[Row]]]]:
         yield title, grouped(same, lambda row: row.label)
 
 
+def _by_replicas(rows: list[Row]) -> Iterator[tuple[str, dict[str, list[Row]]]]:
+    """The rows that differ only in their replicas. One alone belongs to each way of updating."""
+    others = [name for name in varying(rows) if name not in ("replicas", "update")] if rows else []
+    ordered = sorted(rows, key=lambda row: row.replicas)
+    for (mode, rest), same in grouped(ordered, lambda x: (x.mode, described(x, others))).items():
+        alone, several = ([x for x in same if bool(x.scaling) == kind] for kind in (False, True))
+        for update, own in grouped(several, lambda x: described(x, ["update"])).items():
+            title = ", ".join(filter(None, (same[0].model, PHASES[mode][-1], rest, update)))
+            yield title, grouped(alone + own, lambda row: row.label)
+
+
+def _total_rates(rows: list[Row]) -> list[Point]:
+    """Without a row of one replica, the one that the first was measured against stands in."""
+    points = [
+        Point(row.replicas, x.y, "", f"{row.label}: {figure(x.y)}", [row.replicas] * 2, x.y_range)
+        for row in rows
+        for x in _step(row)
+    ]
+    if rows[0].scaling and (ms := rows[0].scaling.one_replica_ms):
+        rate = 1000 * rows[0].batch_size / ms
+        points.insert(0, Point(1, rate, tip=f"{rows[0].label}: {figure(rate)}"))
+    return points
+
+
+def _efficiencies(rows: list[Row]) -> list[Point]:
+    points = [Point(1, 100)]
+    for row in rows:
+        if row.scaling and (share := row.scaling.efficiency):
+            ends = [100 * end for end in row.scaling.efficiency_ci or ()]
+            tip = f"{row.label}: {share:.0%}"
+            points.append(Point(row.replicas, 100 * share, "", tip, [row.replicas] * 2, ends))
+    return points
+
+
 def _step(row: Row) -> Iterator[Point]:
     if phase := (row.phases or {}).get(PHASES[row.mode][-1]):
         ms, rate = phase.median_ms, phase.samples_per_second
         tip = f"{row.label}, batch {row.batch_size}: {figure(ms)} ms, {figure(rate)} samples/s"
-        rates = phase.ci_ms and [1000 * row.batch_size / end for end in phase.ci_ms]
+        rates = phase.ci_ms and [rate * ms / end for end in phase.ci_ms]
         yield Point(ms, rate, str(row.batch_size), tip, phase.ci_ms, rates)
 
 

@@ -58,6 +58,8 @@ def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
     shared = [name for name in settings(row) if name not in differing]
     size = [f"{row.parameters:,} parameters"] * bool(row.parameters)
     size.append(described(row, (name for name in shared if name not in ("shapes", "threads"))))
+    if row.scaling and {"batch", "replicas"} <= {*shared}:
+        size.append(f"global batch {row.scaling.global_batch_size:,}")
     work = [f"{row.layers:,} layer{'s' * (row.layers > 1)} with weights"] if row.layers else []
     if (forward := row.flops.get("forward") or row.flops.get("inference")) and "shapes" in shared:
         work.append(f"{flop_count(forward / row.batch_size)} per sample forward")
@@ -127,6 +129,8 @@ def notes(results: Results) -> list[str]:
         found.append(f"Medians of {counts} rounds; ± spans the 95% interval; = marks a tie.")
         if baselines:
             found.append(f"Ratio is time over that of {' or '.join(baselines)}: lower is faster.")
+    if any(row.replicas > 1 for row in results.rows):
+        found.append("The batch and the threads are each replica's; Samples/s is of all together.")
     if rates := [x for row in timed if row.flops and (x := row.matmul_flops_per_second)]:
         span = " to ".join(dict.fromkeys(figure(x, 1e9) for x in (min(rates), max(rates))))
         found.append(f"Matmul is the device's rate on one large matrix product: {span} GFLOP/s.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from samegraph.cache import write_atomically
-from samegraph.measures import Memory, Power
+from samegraph.measures import Memory, Power, Scaling
 from samegraph.measuring.percentiles import SHARES
 from samegraph.names import printable
 from samegraph.results import Phase, Results, Row
@@ -24,6 +24,10 @@ _PHASE_COLUMNS = (
     *(f"{name}{end}_ms" for name in SHARES for end in ("", "_low", "_high")),
 )
 _COURSE = ("learning_rate", "schedule", "augment", "target_accuracy", "seconds_to_target")
+_SCALING = (
+    *("global_batch_size", "engine", "bucket_mb", "samples_per_second_per_replica"),
+    *("efficiency", "communication_ms"),
+)
 _STARTUP = ("import", "conversion", "first_call", "compilation")
 
 
@@ -47,6 +51,7 @@ def csv_lines(runs: Sequence[Results]) -> list[dict[str, Any]]:
             **_further_columns(row),
             **_environment_columns(results.environment, row),
             **_learning_columns(row),
+            **_scaling_columns(row),
         }
         for results in runs
         for row in results.rows
@@ -118,6 +123,15 @@ def _learning_columns(row: Row) -> dict[str, Any]:
         **{name: getattr(part, name, None) for name in ("compute_seconds", "data_seconds")},
         **({"samples_per_second": course.samples_per_second} if course else {}),
     }
+
+
+def _scaling_columns(row: Row) -> dict[str, Any]:
+    each = row.scaling or Scaling(global_batch_size=row.batch_size)
+    columns = {name: getattr(row, name) for name in ("replicas", "variable_update")}
+    columns |= {"hosts": " ".join(row.hosts)} | {name: getattr(each, name) for name in _SCALING}
+    columns["efficiency_low"], columns["efficiency_high"] = each.efficiency_ci or (None, None)
+    low, high = each.communication_ci_ms or (None, None)
+    return columns | {"communication_low_ms": low, "communication_high_ms": high}
 
 
 def _environment_columns(environment: dict[str, Any], row: Row) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from samegraph.reports.figures import figure, percent, reach
 from samegraph.reports.grid import Line, Table, table_by_row
 from samegraph.reports.grouping import STEP_PHASES, Group
 from samegraph.reports.learning import learning_tables
+from samegraph.reports.scaling import scaling_tables
 from samegraph.results import Phase, Row
 
 WIDTH = 80
@@ -18,8 +19,9 @@ _VERDICTS = {"pass": "pass", "fail": "FAIL", "inconclusive": "unsure", "skipped"
 def tables_of(groups: list[Group]) -> list[Table]:
     if all(row.phases is None for group in groups for row in group.rows):
         return [_verdicts(groups)]
-    makers = (_times, _programs, _percentiles, _cold_starts, _scenarios, _resources, _energies)
-    return learning_tables(groups) + [table for make in makers if (table := make(groups)).lines]
+    makers = (_programs, _percentiles, _cold_starts, _scenarios, _resources, _energies)
+    tables = [*learning_tables(groups), _times(groups), *scaling_tables(groups)]
+    return [table for table in tables + [make(groups) for make in makers] if table.lines]
 
 
 def timed(group: Group, name: str, is_ranked: bool = True) -> list[tuple[Row, Phase]]:
@@ -151,7 +153,7 @@ def _resources(groups: list[Group]) -> Table:
         sizes = (memory.host_bytes, memory.host_loading_bytes)
         return [
             figure(rate, 1e9),
-            percent(rate / peak if rate and peak else None),
+            percent(rate / row.replicas / peak if rate and peak else None),
             *(figure(size, 1e6) for size in (*sizes, memory.allocator_bytes, memory.card_bytes)),
             _largest(row.max_batch),
         ]
@@ -186,7 +188,8 @@ def _verdicts(groups: list[Group]) -> Table:
     for group in groups:
         lines += [group.label] if group.label and group.label not in lines else []
         for row in group.rows:
-            margins = [row.parity.margins.get(part) for part in ("nodes", "program")]
+            whole = "replicas" if row.replicas > 1 else "program"
+            margins = [row.parity.margins.get(part) for part in ("nodes", whole)]
             is_told = row.parity.verdict != "skipped" or row.status == "ok"
             verdict = row.parity.verdict if is_told else row.status
             errors = [f"{m['error']:.1e} < {m['allowed']:.1e}" if m else "" for m in margins]

@@ -3,8 +3,8 @@
 import fcntl
 import struct
 import zlib
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
 from io import BufferedReader
 from pathlib import Path
 from queue import Queue
@@ -20,14 +20,19 @@ _PIPE_BYTES = 2**20
 _BATCHES_AHEAD = 2
 
 
-def send(batches: Iterable[tuple[Array, Array]], pipe: Path) -> None:
-    with pipe.open("wb") as file:
-        with suppress(AttributeError, OSError):  # it is Linux's
-            fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        for samples, labels in batches:
-            file.write(_COUNT.pack(len(labels)))
-            file.writelines(np.ascontiguousarray(array).data for array in (samples, labels))
-            file.flush()
+def send(batches: Iterable[tuple[Array, Array]], pipes: Sequence[Path]) -> None:
+    """Each pipe gets an equal part of every batch."""
+    with ExitStack() as opened:
+        files = [opened.enter_context(pipe.open("wb")) for pipe in pipes]
+        for file in files:
+            with suppress(AttributeError, OSError):  # it is Linux's
+                fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        for batch in batches:
+            parts = zip(files, *(np.split(array, len(files)) for array in batch), strict=True)
+            for file, samples, labels in parts:
+                file.write(_COUNT.pack(len(labels)))
+                file.writelines(np.ascontiguousarray(array).data for array in (samples, labels))
+                file.flush()
 
 
 class Receiver:

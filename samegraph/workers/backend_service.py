@@ -65,21 +65,32 @@ def checking(graph: Graph) -> Iterator[None]:
         release_freed_memory()
 
 
+def import_backend(
+    converter: str, runner: str, target: dict[str, Any], further: str | None = None
+) -> tuple[Builder, Any]:
+    """With a `further` plug-in that needs the same framework."""
+    settings = Target(**{**target, "optimizer": Optimizer(**target["optimizer"])})
+    try:
+        runner_module = load_plugin(runner)
+        builder = Builder(load_plugin(converter), runner_module, settings)
+        return builder, further and load_plugin(further)
+    except Exception as error:
+        raise Unavailable(f"the framework does not import ({summary(error)})") from error
+
+
+def noted(details: dict[str, Any]) -> dict[str, Any]:
+    """What a framework that has just been set up says of itself, with its surroundings."""
+    gc.freeze()  # so that no later collection walks the framework
+    details |= {"python": platform.python_version(), "numpy": np.__version__}
+    return details | {"keeps_freed_memory": is_adjustable()}
+
+
 def load_builder(
     converter: str, runner: str, target: dict[str, Any]
 ) -> tuple[Builder, dict[str, Any]]:
     """Import a backend, and describe its framework."""
-    settings = Target(**{**target, "optimizer": Optimizer(**target["optimizer"])})
-    try:
-        runner_module = load_plugin(runner)
-        converter_module = load_plugin(converter)
-    except Exception as error:
-        raise Unavailable(f"the framework does not import ({summary(error)})") from error
-    details = runner_module.configure(settings)
-    gc.freeze()  # so that no later collection walks the framework
-    details |= {"python": platform.python_version(), "numpy": np.__version__}
-    details["keeps_freed_memory"] = is_adjustable()
-    return Builder(converter_module, runner_module, settings), details
+    builder, _ = import_backend(converter, runner, target)
+    return builder, noted(builder.runner.configure(builder.target))
 
 
 class Service(AddonService):
@@ -103,8 +114,14 @@ class Service(AddonService):
         self._formats = candidate_formats(self._asked, self._graph)
         self._formats.sort(key=lambda name: name != preferred)
         self._builder = self._asked.in_format(self._formats[0])
-        check_arithmetic(self._builder, self._graph)
+        self._check_arithmetic()
         return self._formats
+
+    def _check_arithmetic(self) -> None:
+        check_arithmetic(self._builder, self._graph)
+
+    def _program_from_before(self) -> Executable | None:
+        return None
 
     def build(
         self, transfers: bool = False, formats: list[str] | None = None, free_bytes: int = 0
@@ -117,7 +134,11 @@ class Service(AddonService):
 
         def make(data_format: str) -> Ready:
             builder = self._asked.in_format(data_format)
-            return make_ready(builder, self._graph, self._source, self._batch, wrap, self._passes)
+
+            def build() -> Executable:
+                return self._program_from_before() or builder.build(self._graph, self._source)
+
+            return make_ready(builder, build, self._batch, wrap, self._passes)
 
         with seldom_collecting():
             ready, times = fastest(formats or self._formats[:1], make, free_bytes)

@@ -2,14 +2,45 @@
 
 from dataclasses import dataclass
 
+from samegraph.replication import INDEPENDENT, REPLICATED, VARIABLE_UPDATES
 from samegraph.workers import frameworks
 from samegraph.workers.frameworks import Framework
+
+
+@dataclass(frozen=True)
+class Replicating:
+    """A framework's engine for data parallelism."""
+
+    plugin: str
+    on_one_host: tuple[str, ...] = (REPLICATED, INDEPENDENT)
+    across_hosts: tuple[str, ...] = (REPLICATED, INDEPENDENT)
+    has_process_each: bool = False
+    has_heartbeats: bool = False
+    """Whether its processes would take a suspended peer for dead."""
+
+    def updates(self, is_across_hosts: bool) -> tuple[str, ...]:
+        return self.across_hosts if is_across_hosts else self.on_one_host
+
+
+NO_ENGINE = Replicating("replicas", (INDEPENDENT,), (INDEPENDENT,), has_process_each=True)
+_DDP = Replicating("runners.replicated.pytorch", has_process_each=True)
+# TensorFlow's parameter server across hosts is asynchronous, and so computes something else.
+_STRATEGIES = Replicating("runners.replicated.tensorflow", VARIABLE_UPDATES, has_heartbeats=True)
+_BY_RUNNER = {
+    "pytorch": _DDP,
+    "pytorch_compile": _DDP,
+    "tensorflow": _STRATEGIES,
+    "tensorflow_xla": _STRATEGIES,
+    "mxnet": Replicating("runners.replicated.mxnet", VARIABLE_UPDATES, VARIABLE_UPDATES),
+    "jax": Replicating("runners.replicated.jax", has_heartbeats=True),
+}
 
 
 @dataclass(frozen=True)
 class Engine:
     framework: Framework
     runner: str
+    replicating: Replicating = NO_ENGINE
 
 
 @dataclass(frozen=True)
@@ -35,7 +66,7 @@ class Backend:
 def _training(
     framework: Framework, converter: str, runner: str, only_on: str | None = None
 ) -> Backend:
-    engine = Engine(framework, f"runners.{runner}")
+    engine = Engine(framework, f"runners.{runner}", _BY_RUNNER.get(runner, NO_ENGINE))
     return Backend(f"converters.{converter}", {"infer": engine, "train": engine}, only_on)
 
 

@@ -1,4 +1,4 @@
-"""The script that a worker runs: `entry.py SERVICE CHANNEL_FD`.
+"""The script that a worker runs: `entry.py SERVICE CHANNEL_FD`, or `entry.py HELPER ARGUMENT`.
 
 It loads samegraph by location. Putting the parent's site-packages on the path would leak the
 parent's NumPy into a framework that wants another.
@@ -9,10 +9,11 @@ import json
 import os
 import re
 import resource
+import subprocess
 import sys
 import traceback
 from contextlib import suppress
-from importlib import util
+from importlib import import_module, util
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,11 @@ _OUT_OF_MEMORY = re.compile(
     r"|ALLOC(ATION)?_FAILED|Dst tensor is not initialized",
     re.I,
 )
+
+
+def start_helper(plugin: str, argument: str) -> None:
+    """Run that plug-in's `main` in another process, which ends with this worker's group."""
+    subprocess.Popen([sys.executable, "-P", "-u", __file__, plugin, argument])
 
 
 def _load_samegraph() -> None:
@@ -67,4 +73,7 @@ if __name__ == "__main__":
             resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
         )
     _load_samegraph()
-    _serve(sys.argv[1], int(sys.argv[2]))
+    if sys.argv[2].isdecimal():
+        _serve(sys.argv[1], int(sys.argv[2]))
+    else:
+        import_module(f"samegraph.{sys.argv[1]}").main(sys.argv[2])

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -82,13 +82,19 @@ class Launcher:
         log_name: str,
         timeout: float,
         allows_tf32: bool = False,
+        beside: Sequence[Device] = (),
         **arguments: Any,
     ) -> Started:
-        """A worker in the first Python whose build of the framework can use the device."""
+        """A worker in the first Python whose build of the framework can use the device.
+
+        It also sees the cards `beside` that one.
+        """
         passed_over: list[str] = []
         try:
             for interpreter in self._candidates(framework, device):
-                variables = self._variables(framework, device, interpreter)
+                variables = self._variables(framework, interpreter)
+                cards = (card.cuda_visible_devices() for card in (device, *beside))
+                variables["CUDA_VISIBLE_DEVICES"] = ",".join(cards)
                 variables.pop(_TF32_SWITCH, None)
                 variables |= {} if allows_tf32 else {_TF32_SWITCH: "0"}
                 log = self.logs / f"{log_name}.log"
@@ -146,12 +152,9 @@ class Launcher:
                 self._failed_installs[recipe.name] = error
         raise self._failed_installs[recipe.name]
 
-    def _variables(
-        self, framework: Framework, device: Device, interpreter: Interpreter
-    ) -> dict[str, str]:
+    def _variables(self, framework: Framework, interpreter: Interpreter) -> dict[str, str]:
         variables = {**self._waiting, **framework.variables, **os.environ, **_FOR_EVERY_WORKER}
         variables |= thread_variables(self._threads)
-        variables["CUDA_VISIBLE_DEVICES"] = device.cuda_visible_devices()
         if interpreter.environment is not None:
             for name in ("PYTHONPATH", "PYTHONHOME"):
                 variables.pop(name, None)

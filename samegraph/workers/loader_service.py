@@ -24,9 +24,9 @@ class Service(AddonService):
     def trained_statistics(self, origin: dict[str, Any]) -> Any:
         return load_plugin("zoo.trained").pixel_statistics(Origin(**origin))
 
-    def stream(self, pipe: str, **which: Any) -> None:
+    def stream(self, pipes: list[str], **which: Any) -> None:
         try:
-            send(self._loaded(**which), Path(pipe))
+            send(self._loaded(**which), [*map(Path, pipes)])
         except UsageError as error:
             raise BadSource(str(error)) from error
 

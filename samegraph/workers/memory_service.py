@@ -13,9 +13,12 @@ _STEPS = 2
 class Service(backend_service.Service):
     def start(self, converter: str, runner: str, target: dict[str, Any]) -> dict[str, Any]:
         details = super().start(converter, runner, target)
+        self._note_idle_memory()
+        return details
+
+    def _note_idle_memory(self) -> None:
         reset_peak()
         self._idle = peak_resident_bytes()
-        return details
 
     def measure(self) -> dict[str, int | None]:
         self.build()

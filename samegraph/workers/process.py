@@ -8,7 +8,7 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
-from samegraph.errors import FAILURES, Failure, OutOfMemory, Timeout, Unavailable, Unsupported
+from samegraph.errors import FAILURES, Died, Failure, OutOfMemory, Timeout, Unavailable, Unsupported
 from samegraph.limits import out_of_memory_kills
 from samegraph.workers.lifeline import tied_process
 
@@ -45,6 +45,17 @@ class Worker:
 
         The timeout starts once a call that is meant to be long has had its `expected_seconds`.
         """
+        try:
+            return self.ask(method, expected_seconds, **arguments)
+        finally:
+            self.suspend()
+
+    def suspend(self) -> None:
+        """Idle thread pools spin, and would slow down whichever worker is timed next."""
+        self._process.send_signal(signal.SIGSTOP)
+
+    def ask(self, method: str, expected_seconds: float = 0, /, **arguments: Any) -> Any:
+        """A call that leaves it running."""
         self._process.send_signal(signal.SIGCONT)
         try:
             self._channel.send_bytes(
@@ -55,8 +66,6 @@ class Worker:
             reply = json.loads(self._channel.recv_bytes())
         except (EOFError, ConnectionError):
             raise self._cause_of_death() from None
-        # Idle thread pools spin, and would slow down whichever worker is timed next.
-        self._process.send_signal(signal.SIGSTOP)
         if "value" in reply:
             return reply["value"]
         kind = FAILURES[reply["status"]]
@@ -73,7 +82,7 @@ class Worker:
             self._process.wait(10)
         code, where = self._process.returncode, f"; see {self._log}"
         if code is None or code >= 0:
-            return Failure(f"the worker exited with code {code}{where}")
+            return Died(f"the worker exited with code {code}{where}")
         if code == -signal.SIGKILL:
             kills = out_of_memory_kills()
             if kills is None or kills != self._kills_before:
@@ -81,4 +90,4 @@ class Worker:
         # C++ aborts on an allocation that fails.
         if b"std::bad_alloc" in self._log.read_bytes()[-20_000:]:
             return OutOfMemory(f"the worker could not allocate memory{where}")
-        return Failure(f"the worker died of signal {-code} ({signal.strsignal(-code)}){where}")
+        return Died(f"the worker died of signal {-code} ({signal.strsignal(-code)}){where}")

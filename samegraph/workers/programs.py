@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from samegraph.contracts import Runner, Source
+from samegraph.contracts import Runner
 from samegraph.errors import Unsupported
 from samegraph.executable import Builder, Executable
 from samegraph.graph.layout import has_images
@@ -39,14 +39,13 @@ def candidate_formats(builder: Builder, graph: Graph) -> list[str]:
 
 def make_ready(
     builder: Builder,
-    graph: Graph,
-    source: Source,
+    build: Callable[[], Executable],
     batch: Arrays,
     wrap: Callable[[Executable], Runner],
     passes: Callable[[Runner], list[list[str]]],
 ) -> Ready:
     began = time.perf_counter()
-    executable = builder.build(graph, source)
+    executable = build()
     executable.restart()
     executable.feed(batch)
     seconds, runner = {"conversion": time.perf_counter() - began}, wrap(executable)

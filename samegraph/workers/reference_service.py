@@ -104,15 +104,14 @@ class Service:
         device: str,
         folder: str,
         precision: str = "fp32",
+        replicas: int = 1,
     ) -> None:
         """`device` and `precision` are those that the backends will use."""
         self._loaded = None
         subject, seed = Handle.from_plain(handle), self._builder.target.seed
         checked = without_dropout(for_mode(load_graph(Path(graph)), mode))
-        batches = (
-            subject.batch(checked, seed),
-            load_plugin("data.synthetic").batch(checked, seed + 1),
-        )
+        synthetic = load_plugin("data.synthetic")
+        batches = subject.batch(checked, seed), synthetic.batch(checked, seed + 1)
         evidence, recorded = Evidence(Path(folder), precision), subject.expected()
         reference, source = Reference(self._builder, device), subject.source(checked, seed)
         objection: Parity | None
@@ -123,6 +122,9 @@ class Service:
             witness = partial(witnesses.objection, reference, checked, batches[0], source, recorded)
             with checking(checked):
                 objection = reference.gather(checked, batches, witness, evidence)
+                for rank in range(1, 1 if objection else replicas):
+                    own, batch = evidence.of_replica(rank), synthetic.batch(checked, seed + rank)
+                    own.conclude(reference.gather_for_replica(checked, batch, own))
         evidence.conclude(objection)
 
     def compare(

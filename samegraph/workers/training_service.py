@@ -3,10 +3,12 @@
 import math
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from samegraph.errors import Inconclusive, Unsupported
 from samegraph.executable import Executable
@@ -23,11 +25,13 @@ from samegraph.workers import memory_service
 from samegraph.workers.backend_service import seldom_collecting
 
 _Index = dict[str, str]
-_SECONDS_PER_CALL = 1.0  # so that the parent can show progress, and tell work from a hang
+_Batch = tuple[Array, Array, int]
 
 
 class Service(memory_service.Service):
     """After `build` comes `begin` or `adopt`, and then `listen` before each run of batches."""
+
+    _seconds_per_call = 1.0  # so that the parent can show progress, and tell work from a hang
 
     @property
     def _program(self) -> Executable:
@@ -65,27 +69,31 @@ class Service(memory_service.Service):
             self._timed.prepare(self._batch)
             self._runner.inference()
 
-    def listen(self, pipe: str) -> None:
-        self._receiver = Receiver(Path(pipe), self._graph.types[self._graph.inputs[0]])
+    def listen(self, pipes: list[str]) -> None:
+        """One for each replica."""
+        kind = self._graph.types[self._graph.inputs[0]]
+        self._receivers = [Receiver(Path(pipe), kind) for pipe in pipes]
         keep_freed_memory()
 
     def learn(self, count: int, crc: int) -> dict[str, Any]:
         """Take up to `count` steps."""
         losses: list[float] = []
+        given, target = self._graph.inputs[0], self._graph.targets[0]
+        shape = self._graph.types[target].shape
 
-        def step(samples: Array, labels: Array, checksum: int) -> None:
-            nonlocal crc
-            crc = zlib.crc32(checksum.to_bytes(4), crc)
+        def step(batches: list[_Batch]) -> None:
             if (rate := self._schedule.at(self._step)) != self._rate:
                 self._runner.set_learning_rate(rate)
-            self._rate, self._step, target = rate, self._step + 1, self._graph.targets[0]
-            shaped = labels.reshape(self._graph.types[target].shape)
-            self._program.feed({self._graph.inputs[0]: samples, target: shaped})
+            self._rate, self._step = rate, self._step + 1
+            self._program.feed_each([{given: x, target: y.reshape(shape)} for x, y, _ in batches])
             self._runner.iteration()
 
-        def look(outputs: Arrays) -> None:
-            losses.append(float(f"{outputs[str(self._graph.loss)].item():.7g}"))
-            if not math.isfinite(losses[-1]):
+        def look(batches: list[_Batch], outputs: list[Arrays]) -> None:
+            nonlocal crc
+            crc = self._with_checksums(crc, [checksum for *_, checksum in batches])
+            loss = sum(each[str(self._graph.loss)].item() for each in outputs) / len(outputs)
+            losses.append(float(f"{loss:.7g}"))
+            if not math.isfinite(loss):
                 advice = "lower --learning-rate, or add --warmup-steps or --clip-norm"
                 raise Inconclusive(f"the loss stopped being finite at step {self._step}; {advice}")
 
@@ -93,33 +101,40 @@ class Service(memory_service.Service):
         self._peak = max(self._peak, peak_resident_bytes())
         return {"score": asdict(score), "losses": losses, "crc": crc}
 
+    def _with_checksums(self, crc: int, checksums: Sequence[int]) -> int:
+        return zlib.crc32(checksums[0].to_bytes(4), crc)
+
     def test(self, count: int) -> dict[str, Any]:
         """On up to `count` batches."""
 
-        def step(samples: Array, *_: Any) -> None:
-            self._program.feed({self._graph.inputs[0]: samples})
+        def step(batches: list[_Batch]) -> None:
+            self._program.feed({self._graph.inputs[0]: batches[0][0]})
             self._runner.inference()
 
-        batches, score = self._run(count, step, lambda _: None)
+        batches, score = self._run(count, step, lambda *_: None)
         if not math.isfinite(score.loss):
             raise Inconclusive("its outputs on the test samples are not finite")
         return {"score": asdict(score), "batches": batches}
 
     def _run(
-        self, count: int, step: Callable[[Array, Array, int], None], look: Callable[[Arrays], None]
+        self,
+        count: int,
+        step: Callable[[list[_Batch]], None],
+        look: Callable[[list[_Batch], list[Arrays]], None],
     ) -> tuple[int, Score]:
         """Fetching and scoring the outputs is our own work, and lies outside both clocks."""
-        scores, deadline = [], time.perf_counter() + _SECONDS_PER_CALL
+        scores, deadline = [], time.perf_counter() + self._seconds_per_call
         for _ in range(count):
             asked = time.perf_counter()
-            batch = self._receiver.take()
+            batches = [receiver.take() for receiver in self._receivers]
             served = time.perf_counter()
-            step(*batch)
+            step(batches)
             self._runner.synchronize()
             done = time.perf_counter()
-            look(outputs := self._program.outputs())
-            logits = outputs[self._graph.model_outputs[0]]
-            scores.append(scored(logits, batch[1], done - served, served - asked))
+            look(batches, outputs := self._program.outputs_each())
+            logits = np.concatenate([each[self._graph.model_outputs[0]] for each in outputs])
+            labels = np.concatenate([batch[1] for batch in batches])
+            scores.append(scored(logits, labels, done - served, served - asked))
             if done > deadline:
                 break
         return len(scores), joined(scores)

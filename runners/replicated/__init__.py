@@ -1,0 +1,1 @@
+"""Each framework's own engine for data parallelism."""

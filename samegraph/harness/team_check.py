@@ -1,0 +1,49 @@
+"""Puts a team through the gate, and compares its replicas with each other."""
+
+from dataclasses import replace
+from typing import Any
+
+from samegraph.harness.team import Team
+from samegraph.parity.noise import NUDGES
+from samegraph.results import Parity
+
+
+def check_team(team: Team, exchanges: bool, precision: str) -> Parity:
+    """A ReLU that a backend's rounding flips gets the chances that it has in one replica."""
+    parity, is_whole = _verdict(team, exchanges, 0)
+    may_have_flipped = (parity.part, parity.direction, precision) == ("replicas", "update", "fp32")
+    if not (may_have_flipped and is_whole) or _verdict(team, exchanges, 0)[0] != parity:
+        return parity
+    for nudge in range(1, 1 + NUDGES):
+        if (again := _verdict(team, exchanges, nudge)[0]).verdict == "pass":
+            again.margins["replicas nudged"] = again.margins.pop("replicas")
+            return again
+    return parity
+
+
+def _verdict(team: Team, exchanges: bool, nudge: int) -> tuple[Parity, bool]:
+    """And whether all replicas answered, with the same weights."""
+    replies = team.check(nudge)
+    verdicts = [Parity(**reply["parity"]) for reply in replies]
+    apart = _disagreement([x for reply in replies for x in reply["checksums"]] * exchanges)
+    is_whole = not apart and not team.is_closed
+    if failed := next((each for each in verdicts if each.verdict == "fail"), None):
+        return replace(failed, detail="; ".join(filter(None, (failed.detail, apart)))), is_whole
+    if apart:
+        return Parity(verdict="fail", part="replicas", direction="update", detail=apart), False
+    nearest = {
+        part: max((each.margins[part] for each in verdicts), key=_share)
+        for part in verdicts[0].margins
+    }
+    return replace(verdicts[0], margins=nearest), is_whole
+
+
+def _share(margin: dict[str, Any]) -> float:
+    return float(margin["error"] / margin["allowed"])
+
+
+def _disagreement(checksums: list[dict[str, int]]) -> str | None:
+    for rank, own in enumerate(checksums):
+        for name in (name for name in own if own[name] != checksums[0][name]):
+            return f"after a step, replicas 0 and {rank} hold different values of {name}"
+    return None

@@ -1,0 +1,53 @@
+"""How a program is replicated over devices, and which of the replicas one process holds."""
+
+from dataclasses import dataclass
+
+REPLICATED, PARAMETER_SERVER, INDEPENDENT = "replicated", "parameter_server", "independent"
+VARIABLE_UPDATES = (REPLICATED, PARAMETER_SERVER, INDEPENDENT)
+
+
+@dataclass(frozen=True)
+class Replication:
+    count: int
+    hosts: int = 1
+    update: str = REPLICATED
+    bucket_mb: float | None = None
+    parameter_device: str | None = None
+    """Where a parameter server on one host keeps the weights: cpu or gpu."""
+
+    @property
+    def per_host(self) -> int:
+        return self.count // self.hosts
+
+    @property
+    def exchanges(self) -> bool:
+        return self.update != INDEPENDENT
+
+
+@dataclass(frozen=True)
+class Place:
+    replication: Replication
+    process: int
+    addresses: list[str]
+    """Of each process, as HOST:PORT. The port was free a moment ago."""
+    interface: str
+    """The network interface that has this process's address."""
+
+    @property
+    def processes(self) -> int:
+        return len(self.addresses)
+
+    @property
+    def ranks(self) -> range:
+        """The replicas in this process."""
+        count = self.replication.count // self.processes
+        return range(self.process * count, (self.process + 1) * count)
+
+    @property
+    def has_peers(self) -> bool:
+        """Whether it exchanges gradients with other processes."""
+        return self.replication.exchanges and self.processes > 1
+
+    def endpoint(self, process: int) -> tuple[str, int]:
+        host, _, port = self.addresses[process].rpartition(":")
+        return host, int(port)
