@@ -16,7 +16,7 @@ from samegraph.contracts import Event, Profiler, Program, Target
 from samegraph.graph.model import Graph
 from samegraph.graph.tags import tagged
 
-from ..mxnet import MXNetRunner, mx  # type: ignore[attr-defined]  # it prepares the import
+from ..mxnet import MXNetRunner, mx  # it prepares the import
 from .timeline import by_step
 
 _DOMAIN = "samegraph"

@@ -16,6 +16,7 @@ from contextlib import suppress
 from importlib import import_module, util
 from multiprocessing.connection import Connection
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 _OUT_OF_MEMORY = re.compile(
@@ -26,8 +27,14 @@ _OUT_OF_MEMORY = re.compile(
 
 
 def start_helper(plugin: str, argument: str) -> None:
-    """Run that plug-in's `main` in another process, which ends with this worker's group."""
-    subprocess.Popen([sys.executable, "-P", "-u", __file__, plugin, argument])
+    """Run that plug-in's `main` in another process. It and this worker end together."""
+    helper = subprocess.Popen([sys.executable, "-P", "-u", __file__, plugin, argument])
+
+    def follow() -> None:
+        print(f"the {argument} ended with code {helper.wait()}", flush=True)
+        os._exit(1)
+
+    Thread(target=follow, daemon=True).start()
 
 
 def _load_samegraph() -> None:

@@ -5,7 +5,8 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -37,6 +38,27 @@ def running(*command):
             yield process
         finally:
             process.kill()
+
+
+def listening(process):
+    """The addresses that it and its children listen on now."""
+    found = set()
+    with suppress(psutil.Error):
+        for each in (process, *process.children(recursive=True)):
+            with suppress(psutil.Error):
+                sockets = each.net_connections("tcp")
+                found |= {x.laddr.ip for x in sockets if x.status == psutil.CONN_LISTEN}
+    return {address.removeprefix("::ffff:") for address in found}
+
+
+def watched(*command):
+    """Its exit code, its output, and every address that it was seen to listen on."""
+    addresses = set()
+    with running(*command) as process, ThreadPoolExecutor(1) as pool:
+        talk, handle = pool.submit(process.communicate, timeout=1800), psutil.Process(process.pid)
+        while not wait([talk], 1).done:
+            addresses |= listening(handle)
+    return process.returncode, "".join(talk.result()), addresses
 
 
 def wait_until(condition, seconds=120):

@@ -10,6 +10,7 @@ import sys
 import time
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -249,7 +250,8 @@ def _planted(backend, fault):
 
 def planted_backends():
     faults = [*_GRAPH_FAULTS, *_RUNNER_FAULTS, "always-fp32"]
-    return {f"{name}+{fault}": _planted(BACKENDS[name], fault) for name in ALL for fault in faults}
+    alone = {f"{name}+{fault}": _planted(BACKENDS[name], fault) for name in ALL for fault in faults}
+    return alone | load_plugin(str(Path(__file__).with_name("planted_replicas.py"))).backends()
 
 
 if __name__ == "__main__":
