@@ -1,8 +1,6 @@
 """Cells and replicas on a real Ray cluster."""
 
-import json
 import socket
-from contextlib import suppress
 
 import pytest
 
@@ -61,10 +59,8 @@ def test_a_training_step_on_two_hosts(cluster, tmp_path):
     assert "no parameter_server updates across hosts" in tensorflow.reason
 
 
-def finished_cells(path):
-    with suppress(FileNotFoundError):
-        return len(json.loads(path.read_text())["finished_cells"])
-    return 0
+def has_finished_a_cell(node, folder):
+    return (folder / "r.json").exists() and any(node.address in x.hosts for x in rows_in(folder))
 
 
 @pytest.mark.parametrize("mishap", ["kill", "cut_off"])
@@ -72,7 +68,7 @@ def test_a_sweep_survives_a_node(cluster, tmp_path, mishap):
     (command, head, other), sizes = cluster, [1, 2, 3, 4, 5, 6]
     flags = "--batch-size", ",".join(map(str, sizes)), "--timeout=20", "--csv-file", tmp_path / "t"
     with running(*command, *QUICK, *flags) as process:
-        wait_until(lambda: finished_cells(tmp_path / "r.json") >= 2, 300)
+        wait_until(lambda: has_finished_a_cell(other, tmp_path), 300)
         wait_until(lambda: not other.workers())
         wait_until(other.workers)
         getattr(other, mishap)()
@@ -101,7 +97,7 @@ def test_a_cell_that_needs_a_lost_node_ends_with_the_cause(cluster, tmp_path):
 
 
 def test_a_local_cluster_keeps_to_loopback_and_asks_nobody(net, tmp_path, monkeypatch):
-    """Ray's requests for cloud metadata would go to this proxy."""
+    """Ray's report, and its requests for cloud metadata, would go to this proxy."""
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         for name in ("http_proxy", "https_proxy"):
             monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")

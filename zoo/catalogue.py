@@ -105,86 +105,112 @@ def _steps(kind: str, source: str, counts: _Counts) -> Network:
 
 
 NETWORKS = {
-    "googlenet": _cnn("googlenet:GoogLeNet", _CONVNET, _IMAGENET, 1000, (6_998_552, 0, 4, 128)),
-    "alexnet": _torchvision("alexnet", (61_100_840, 0, 8, 128)),
-    "alexnet_caffe": _cnn(
-        "plain:alexnet_caffe", "Caffe", (3, 227, 227), 1000, (60_965_224, 0, 8, 128)
+    "googlenet": _cnn(
+        "googlenet:GoogLeNet", _CONVNET, _IMAGENET, 1000, (6_998_552, 3_165_343_744, 4, 128)
     ),
-    "overfeat": _cnn("plain:overfeat", _CONVNET, (3, 231, 231), 1000, (145_920_872, 0, 4, 128)),
-    "vgg11": _torchvision("vgg11", (132_863_336, 0, 2, 64)),
-    "vgg16": _torchvision("vgg16", (138_357_544, 0, 2, 32)),
-    "vgg19": _torchvision("vgg19", (143_667_240, 0, 2, 32)),
-    "resnet18": _torchvision("resnet18", (11_689_512, 0, 8, 128)),
-    "resnet34": _torchvision("resnet34", (21_797_672, 0, 4, 64)),
-    "resnet50": _torchvision("resnet50", (25_557_032, 0, 4, 32)),
-    "resnet101": _very_deep(_torchvision("resnet101", (44_549_160, 0, 2, 32))),
-    "resnet152": _very_deep(_torchvision("resnet152", (60_192_808, 0, 2, 32))),
-    "resnet50_v2": _timm("resnetv2_50", "a1h_in1k", (25_549_352, 0, 4, 32), 224),
+    "alexnet": _torchvision("alexnet", (61_100_840, 1_428_376_960, 8, 128)),
+    "alexnet_caffe": _cnn(
+        "plain:alexnet_caffe", "Caffe", (3, 227, 227), 1000, (60_965_224, 1_448_813_632, 8, 128)
+    ),
+    "overfeat": _cnn(
+        "plain:overfeat", _CONVNET, (3, 231, 231), 1000, (145_920_872, 5_602_807_808, 4, 128)
+    ),
+    "vgg11": _torchvision("vgg11", (132_863_336, 15_218_180_096, 2, 64)),
+    "vgg16": _torchvision("vgg16", (138_357_544, 30_940_528_640, 2, 32)),
+    "vgg19": _torchvision("vgg19", (143_667_240, 39_264_124_928, 2, 32)),
+    "resnet18": _torchvision("resnet18", (11_689_512, 3_628_146_688, 8, 128)),
+    "resnet34": _torchvision("resnet34", (21_797_672, 7_327_522_816, 4, 64)),
+    "resnet50": _torchvision("resnet50", (25_557_032, 8_178_368_512, 4, 32)),
+    "resnet101": _very_deep(_torchvision("resnet101", (44_549_160, 15_602_810_880, 2, 32))),
+    "resnet152": _very_deep(_torchvision("resnet152", (60_192_808, 23_027_253_248, 2, 32))),
+    "resnet50_v2": _timm("resnetv2_50", "a1h_in1k", (25_549_352, 8_178_368_512, 4, 32), 224),
     "inception3": replace(
-        _very_deep(_torchvision("inception_v3", (23_834_568, 0, 2, 32), 299)),
+        _very_deep(_torchvision("inception_v3", (23_834_568, 11_426_432_192, 2, 32), 299)),
         settings={"name": "inception_v3", "aux_logits": False, "init_weights": False},
         trained_on_half_range=True,
     ),
-    "inception4": _very_deep(_timm("inception_v4", "tf_in1k", (42_679_816, 0, 2, 32), 299)),
-    "nasnet_large": replace(
-        _very_deep(_timm("nasnetalarge", "tf_in1k", (88_753_150, 0, 2, 16), 331)), is_exact=False
+    "inception4": _very_deep(
+        _timm("inception_v4", "tf_in1k", (42_679_816, 24_507_949_248, 2, 32), 299)
     ),
-    "densenet121": _torchvision("densenet121", (7_978_856, 0, 2, 32)),
-    "mobilenet_v2": _torchvision("mobilenet_v2", (3_504_872, 0, 8, 128)),
-    "efficientnet_b0": _torchvision("efficientnet_b0", (5_288_548, 0, 4, 128)),
-    "convnext_tiny": _torchvision("convnext_tiny", (28_589_128, 0, 2, 64)),
-    "resnet20": _cifar("resnet", 20, (269_722, 0, 32, 128)),
-    "resnet32": _cifar("resnet", 32, (464_154, 0, 32, 128)),
-    "resnet44": _cifar("resnet", 44, (658_586, 0, 16, 128)),
-    "resnet56": _cifar("resnet", 56, (853_018, 0, 16, 128)),
-    "resnet110": _cifar("resnet", 110, (1_727_962, 0, 8, 128)),
-    "densenet40_k12": _cifar("densenet", 40, (1_019_722, 0, 8, 64)),
-    "densenet100_k12": _cifar("densenet", 100, (6_979_642, 0, 2, 64)),
-    "lenet": _cnn("plain:lenet", "Caffe", _MNIST, 10, (431_080, 0, 64, 256)),
-    "mnist_deep": _cnn("plain:mnist_deep", _TF, _MNIST, 10, (3_274_634, 0, 50, 50)),
-    "mnist_cnn": _cnn("plain:mnist_cnn", _KERAS, _MNIST, 10, (600_810, 0, 64, 128)),
-    "cifar10_cnn": _cnn("plain:cifar10_cnn", _KERAS, _CIFAR, 10, (1_250_858, 0, 32, 32)),
-    "dl4j_alexnet": _cnn("plain:dl4j_alexnet", _DL4J, _IMAGENET, 1000, (24_400_680, 0, 8, 128)),
-    "dl4j_lenet": _cnn("plain:lenet", _DL4J, _IMAGENET, 1000, (70_753_070, 0, 4, 64)),
-    "dl4j_vgg16": _cnn("plain:dl4j_vgg16", _DL4J, _IMAGENET, 1000, (39_803_688, 0, 2, 32)),
-    "simplecnn": _cnn("plain:simplecnn", _DL4J, (3, 128, 128), 1000, (65_537_064, 0, 8, 128)),
+    "nasnet_large": replace(
+        _very_deep(_timm("nasnetalarge", "tf_in1k", (88_753_150, 47_566_829_316, 2, 16), 331)),
+        is_exact=False,
+    ),
+    "densenet121": _torchvision("densenet121", (7_978_856, 5_668_323_328, 2, 32)),
+    "mobilenet_v2": _torchvision("mobilenet_v2", (3_504_872, 601_548_544, 8, 128)),
+    "efficientnet_b0": _torchvision("efficientnet_b0", (5_288_548, 771_629_504, 4, 128)),
+    "convnext_tiny": _torchvision("convnext_tiny", (28_589_128, 8_911_062_528, 2, 64)),
+    "resnet20": _cifar("resnet", 20, (269_722, 81_102_080, 32, 128)),
+    "resnet32": _cifar("resnet", 32, (464_154, 137_725_184, 32, 128)),
+    "resnet44": _cifar("resnet", 44, (658_586, 194_348_288, 16, 128)),
+    "resnet56": _cifar("resnet", 56, (853_018, 250_971_392, 16, 128)),
+    "resnet110": _cifar("resnet", 110, (1_727_962, 505_775_360, 8, 128)),
+    "densenet40_k12": _cifar("densenet", 40, (1_019_722, 529_625_856, 8, 64)),
+    "densenet100_k12": _cifar("densenet", 100, (6_979_642, 3_539_032_896, 2, 64)),
+    "lenet": _cnn("plain:lenet", "Caffe", _MNIST, 10, (431_080, 4_586_000, 64, 256)),
+    "mnist_deep": _cnn("plain:mnist_deep", _TF, _MNIST, 10, (3_274_634, 27_767_808, 50, 50)),
+    "mnist_cnn": _cnn("plain:mnist_cnn", _KERAS, _MNIST, 10, (600_810, 12_188_416, 64, 128)),
+    "cifar10_cnn": _cnn("plain:cifar10_cnn", _KERAS, _CIFAR, 10, (1_250_858, 41_482_240, 32, 32)),
+    "dl4j_alexnet": _cnn(
+        "plain:dl4j_alexnet", _DL4J, _IMAGENET, 1000, (24_400_680, 514_354_560, 8, 128)
+    ),
+    "dl4j_lenet": _cnn("plain:lenet", _DL4J, _IMAGENET, 1000, (70_753_070, 848_450_000, 4, 64)),
+    "dl4j_vgg16": _cnn(
+        "plain:dl4j_vgg16", _DL4J, _IMAGENET, 1000, (39_803_688, 30_743_437_312, 2, 32)
+    ),
+    "simplecnn": _cnn(
+        "plain:simplecnn", _DL4J, (3, 128, 128), 1000, (65_537_064, 132_644_864, 8, 128)
+    ),
     "inception_resnet_v1": _cnn(
-        "faces:inception_resnet_v1", "arXiv 1602.07261", (3, 160, 160), 1000, (21_321_832, 0, 4, 32)
+        "faces:inception_resnet_v1",
+        "arXiv 1602.07261",
+        (3, 160, 160),
+        1000,
+        (21_321_832, 2_805_450_432, 4, 32),
     ),
     "facenet_nn4": _cnn(
-        "faces:facenet_nn4", "arXiv 1503.03832", (3, 96, 96), 1000, (7_072_952, 0, 8, 128)
+        "faces:facenet_nn4", "arXiv 1503.03832", (3, 96, 96), 1000, (7_072_952, 577_996_800, 8, 128)
     ),
     "unet_small": replace(
-        _cnn("unet:UNet", "arXiv 1505.04597", (3, 128, 128), 2, (1_942_594, 0, 4, 32)),
+        _cnn("unet:UNet", "arXiv 1505.04597", (3, 128, 128), 2, (1_942_594, 1_516_765_184, 4, 32)),
         loss="pixels",
     ),
-    "imdb_cnn": _imdb("ImdbCnn", "cnn", 400, (350_751, 0, 32, 32)),
-    "mlp_small": Network("plain:mlp_small", "mlp", _DL4J, (256,), 32, 673_312, 0, 64, 256),
-    "mnist_mlp": _keras("plain:mnist_mlp", "mlp", (784,), 10, (669_706, 0, 128, 128)),
-    "reuters_mlp": _keras("plain:reuters_mlp", "mlp", (1000,), 46, (536_110, 0, 32, 32)),
-    "imdb_fasttext": _imdb("FastText", "mlp", 400, (1_000_051, 0, 32, 32)),
+    "imdb_cnn": _imdb("ImdbCnn", "cnn", 400, (350_751, 29_975_500, 32, 32)),
+    "mlp_small": Network("plain:mlp_small", "mlp", _DL4J, (256,), 32, 673_312, 1_343_488, 64, 256),
+    "mnist_mlp": _keras("plain:mnist_mlp", "mlp", (784,), 10, (669_706, 1_337_344, 128, 128)),
+    "reuters_mlp": _keras("plain:reuters_mlp", "mlp", (1000,), 46, (536_110, 1_071_104, 32, 32)),
+    "imdb_fasttext": _imdb("FastText", "mlp", 400, (1_000_051, 100, 32, 32)),
     "mnist_siamese": replace(
-        _keras("embedders:Siamese", "mlp", (784,), 0, (133_504, 0, 128, 128)),
+        _keras("embedders:Siamese", "mlp", (784,), 0, (133_504, 532_480, 128, 128)),
         loss="contrastive",
         inputs={"first": None, "second": None},
         outputs=("distance",),
     ),
-    "rnn_small": _steps("lstm", _DL4J, (1_060_896, 0, 8, 64)),
-    "gru_small": _steps("gru", "rnn_small with GRUs", (797_728, 0, 8, 64)),
-    "imdb_lstm": _imdb("ImdbLstm", "rnn", 80, (2_692_225, 0, 32, 32)),
-    "imdb_bilstm": _imdb("ImdbLstm", "rnn", 100, (2_659_457, 0, 32, 32), directions=2),
-    "mnist_irnn": _keras("sequences:Irnn", "rnn", (784, 1), 10, (11_310, 0, 32, 32)),
+    "rnn_small": _steps("lstm", _DL4J, (1_060_896, 270_532_608, 8, 64)),
+    "gru_small": _steps("gru", "rnn_small with GRUs", (797_728, 203_423_744, 8, 64)),
+    "imdb_lstm": _imdb("ImdbLstm", "rnn", 80, (2_692_225, 20_971_776, 32, 32)),
+    "imdb_bilstm": _imdb("ImdbLstm", "rnn", 100, (2_659_457, 19_661_056, 32, 32), directions=2),
+    "mnist_irnn": _keras("sequences:Irnn", "rnn", (784, 1), 10, (11_310, 15_838_800, 32, 32)),
     "mnist_hierarchical_rnn": _keras(
-        "sequences:HierarchicalRnn", "rnn", (28, 28), 10, (200_458, 0, 32, 32)
+        "sequences:HierarchicalRnn", "rnn", (28, 28), 10, (200_458, 110_905_856, 32, 32)
     ),
-    "addition_rnn": _keras("sequences:AdditionRnn", "rnn", (7, 12), 12, (206_348, 0, 128, 128)),
-    "vae": _vae("vae", (784,), (404_244, 0, 100, 100)),
-    "vae_deconv": _vae("vae_deconv", _MNIST, (3_410_058, 0, 20, 100)),
+    "addition_rnn": _keras(
+        "sequences:AdditionRnn", "rnn", (7, 12), 12, (206_348, 2_064_384, 128, 128)
+    ),
+    "vae": _vae("vae", (784,), (404_244, 805_888, 100, 100)),
+    "vae_deconv": _vae("vae_deconv", _MNIST, (3_410_058, 79_185_536, 20, 100)),
     "vit_b_16": replace(
-        _torchvision("vit_b_16", (86_567_656, 0, 2, 64)), family="transformer", is_exact=False
+        _torchvision("vit_b_16", (86_567_656, 35_127_656_448, 2, 64)),
+        family="transformer",
+        is_exact=False,
     ),
     "bert_base": _language(
-        "Bert", "arXiv 1810.04805", 2, (109_483_778, 0, 2, 32), "attention_mask", "token_type_ids"
+        "Bert",
+        "arXiv 1810.04805",
+        2,
+        (109_483_778, 22_348_434_432, 2, 32),
+        "attention_mask",
+        "token_type_ids",
     ),
-    "gpt2_small": _language("Gpt2", "OpenAI", 50_257, (124_439_808, 0, 2, 16)),
+    "gpt2_small": _language("Gpt2", "OpenAI", 50_257, (124_439_808, 32_228_179_968, 2, 16)),
 }

@@ -33,14 +33,15 @@ def local_variables() -> dict[str, str]:
 
 
 def quiet_variables(home: Path) -> dict[str, str]:
-    """Even with usage statistics off, a head asks three clouds' metadata services where it is,
-    unless it finds this file in its home.
+    """Even with usage statistics off, a head reports that they are, unless it has nowhere to. It
+    also asks three clouds' metadata services where it is, unless it finds this file in its home.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_worker_niceness": "0",
     }
 

@@ -72,7 +72,7 @@ class Node:
     def __init__(self) -> None:
         self._news: Queue[News] = Queue()
         self._host: Host | Exception | None = None
-        self._is_prepared = Event()
+        self._is_prepared, self._results = Event(), Results(environment={})
 
     def identity(self) -> Identity:
         boot = _BOOT.read_text() if _BOOT.exists() else None

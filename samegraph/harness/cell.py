@@ -126,20 +126,20 @@ class Cell:
             ]
         for place, failed in enumerate(self._contenders):
             if any(member in crowded_out for member in failed.company):
-                self._contenders[place] = self._again_alone(failed, timing)
+                self._run_again_alone(place, timing)
         if len({c.record.turn for c in _with_company(self._contenders) if not c.has_failed}) > 1:
             self._setting.warn(
                 f"The {self._mode} workers did not fit in memory together, so they ran in turn:"
                 " a drift in the machine's speed may show as a difference between them."
             )
 
-    def _again_alone(self, failed: Contender, timing: Timing) -> Contender:
-        alone = contender_for(self._setting, failed.choice, self._mode)
+    def _run_again_alone(self, place: int, timing: Timing) -> None:
+        failed = self._contenders[place]
+        alone = self._contenders[place] = contender_for(self._setting, failed.choice, self._mode)
         alone.row.memory, alone.row.max_batch = failed.row.memory, failed.row.max_batch
         for member in alone.company:
             member.start()
             self._take_turn([member], timing)
-        return alone
 
     def _admit(self, waiting: list[Contender]) -> list[Contender]:
         admitted: list[Contender] = []

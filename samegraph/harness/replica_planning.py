@@ -35,8 +35,8 @@ class Spread:
 def spreads_of(options: GateOptions, site: Site | None) -> list[Spread]:
     """One for each number of replicas."""
     asked = options if isinstance(options, ReplicaOptions) else ReplicaOptions()
-    devices = _devices(options, asked, site)
-    counts = _counts(asked) or (len(devices),)
+    counts, devices = _counts(asked), _devices(options, asked, site)
+    counts = counts or (len(devices),)
     update, parameter_device = _update(asked, devices[0])
     if max(counts) > 1:
         _check_command(options, update)
