@@ -93,13 +93,17 @@ class MXNetRunner(Runner):
         dtype = "float64" if self.graph.types[name].dtype == "float64" else "float32"
         return mx.nd.zeros(self.graph.types[name].size or 1, self._context, dtype)
 
-    def _own_averages(self) -> Iterator[tuple[mx.nd.NDArray, mx.nd.NDArray, float]]:
-        """In float64, batch norm leaves just the batch's statistics where the running ones were."""
+    def _own_averages(self) -> Iterator[tuple[mx.nd.NDArray, mx.nd.NDArray, float, Any]]:
+        """In float64, batch norm leaves just the batch's statistics where the running ones were.
+
+        With each comes its scale's gradient, if it has one, which the same kernel writes.
+        """
         for node in self.graph.nodes_of("BatchNormalization"):
+            gradient = self.executor.grad_dict.get(self.program.handles.get(node.inputs[1]))
             for name in node.inputs[3:] if self.graph.types[node.output].dtype == "float64" else ():
                 latest = self._arrays[name]
                 self._arrays[name] = mx.nd.zeros_like(latest)
-                yield self._arrays[name], latest, node.attributes["momentum"]
+                yield self._arrays[name], latest, node.attributes["momentum"], gradient
 
     def _assign(self, arrays: Arrays) -> None:
         for name, array in arrays.items():
@@ -134,7 +138,12 @@ class MXNetRunner(Runner):
 
     def backward(self) -> None:
         self.executor.backward()
-        for running, latest, momentum in self._averages:
+        for running, latest, momentum, gradient in self._averages:
+            # The engine does not know that backward writes them, and would read them too soon.
+            if gradient is None:
+                self.synchronize()
+            else:
+                latest = latest + mx.nd.zeros_like(gradient)
             mx.nd.elemwise_add(momentum * running, (1 - momentum) * latest, out=running)
 
     def iteration(self) -> None:

@@ -7,7 +7,8 @@ import samegraph
 from samegraph.devices import all_devices
 from samegraph.errors import NotInstalled, Unsupported
 from samegraph.optimizers import OPTIMIZERS, Optimizer
-from samegraph.workers.backends import ALL
+from samegraph.replication import VARIABLE_UPDATES
+from samegraph.workers.backends import ALL, BACKENDS
 from tests.support.datasets import random_images
 
 pytestmark = pytest.mark.gpu
@@ -57,3 +58,18 @@ def test_googlenet_is_verified_and_timed(on_gpu):
     assert results.environment["gpu"]["name"]
     if device == "cuda":
         assert all(used["cudnn"] for used in results.environment["frameworks"].values())
+
+
+@pytest.mark.parametrize("update", VARIABLE_UPDATES)
+def test_two_cards(on_gpu, update):
+    device, backend = on_gpu
+    if sum(found.kind == device for found in all_devices()) < 2:
+        pytest.skip(f"this machine has no second {device} device")
+    if update not in BACKENDS[backend].engines["train"].replicating.on_one_host:
+        pytest.skip(f"{backend} has no {update} updates")
+    options = {"num_gpus": 2, "variable_update": update, "rounds": 6, "memory": True}
+    results = samegraph.benchmark("resnet20", backends=backend, **options)
+    results.assert_ok()
+    for row in results.rows:
+        assert [seat.device for seat in row.scaling.seats] == ["cuda:0", "cuda:1"]
+        assert row.scaling.efficiency

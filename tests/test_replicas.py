@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import samegraph
+from samegraph.measuring import stints
+from samegraph.reports.figures import figure
 from tests.support.commands import BENCH, watched
 from tests.support.datasets import random_images
 from tests.support.networks import Network
@@ -78,13 +80,23 @@ def test_parameter_servers_where_a_framework_has_one(net):
     assert rows[0].reason == "it has no parameter_server updates, only replicated and independent"
 
 
-def test_a_backend_without_an_engine_has_independent_replicas(net):
-    options = {"backends": "onnxruntime", "replicas": 2, "variable_update": "independent"}
-    samegraph.verify(net, **options).assert_ok()
+def test_a_backend_without_an_engine_has_independent_replicas_whose_power_is_read(net, monkeypatch):
+    meter = SimpleNamespace(readings=lambda: {"watts": 40.0}, joules=lambda: None)
+    monkeypatch.setattr(stints, "find_rapl", lambda: meter)
+    options = {"variable_update": "independent", "rounds": 1, "energy": True, "duration": 0.2}
+    results = samegraph.benchmark(net, backends="onnxruntime", batch_size=3, **TRAINING, **options)
+    results.assert_ok()
+    (row,) = results.rows
+    assert (row.scaling.communication_ms, row.energy.samples % 6, row.energy.cpu.watts) == (
+        None,
+        0,
+        40,
+    )
 
 
-def test_the_loss_is_scaled_across_replicas(net):
-    samegraph.verify(net, backends="pytorch", precision="fp16", **TRAINING).assert_ok()
+@pytest.mark.parametrize(("backend", "precision"), [("jax", "fp16"), ("mxnet", "fp64")])
+def test_other_precisions(net, backend, precision):
+    samegraph.verify(net, backends=backend, precision=precision, **TRAINING).assert_ok()
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -154,5 +166,6 @@ def test_two_replicas_learn_as_one_with_their_whole_batch_and_resume(tmp_path):
         assert (row.status, row.training.resumed_at) == ("ok", [4]), row.reason
         assert row.training.losses == pytest.approx(one.training.losses, abs=1e-4), row.label
         assert row.training.milestones[-1].train.samples % 32 == 0
+        assert str(results).count(f" {figure(row.training.samples_per_second)}\n") >= 2
     with pytest.raises(ValueError, match="--batch-size 16 on 2 replicas, not 16"):
         samegraph.train("lenet", steps=12, **options)

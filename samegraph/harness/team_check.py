@@ -12,10 +12,16 @@ def check_team(team: Team, exchanges: bool, precision: str) -> Parity:
     """A ReLU that a backend's rounding flips gets the chances that it has in one replica."""
     parity, is_whole = _verdict(team, exchanges, 0)
     may_have_flipped = (parity.part, parity.direction, precision) == ("replicas", "update", "fp32")
-    if not (may_have_flipped and is_whole) or _verdict(team, exchanges, 0)[0] != parity:
+    if not (may_have_flipped and is_whole):
+        return parity
+    again, is_whole = _verdict(team, exchanges, 0)
+    if again.verdict == "pass" or not is_whole:  # a fault that comes and goes
         return parity
     for nudge in range(1, 1 + NUDGES):
-        if (again := _verdict(team, exchanges, nudge)[0]).verdict == "pass":
+        again, is_whole = _verdict(team, exchanges, nudge)
+        if not is_whole:
+            break
+        if again.verdict == "pass":
             again.margins["replicas nudged"] = again.margins.pop("replicas")
             return again
     return parity
@@ -27,7 +33,8 @@ def _verdict(team: Team, exchanges: bool, nudge: int) -> tuple[Parity, bool]:
     verdicts = [Parity(**reply["parity"]) for reply in replies]
     apart = _disagreement([x for reply in replies for x in reply["checksums"]] * exchanges)
     is_whole = not apart and not team.is_closed
-    if failed := next((each for each in verdicts if each.verdict == "fail"), None):
+    if failures := [each for each in verdicts if each.verdict == "fail"]:
+        failed = min(failures, key=lambda each: each.direction != "forward")
         return replace(failed, detail="; ".join(filter(None, (failed.detail, apart)))), is_whole
     if apart:
         return Parity(verdict="fail", part="replicas", direction="update", detail=apart), False

@@ -111,7 +111,8 @@ def _check_step(
             checksums.append({k: zlib.crc32(state[k].tobytes()) for k in graph.parameters})
         expected = {kind: case.expected[kind] for kind in observed}
         findings += _of_replica(rank, compare(replace(case, expected=expected), observed) + stepped)
-    return findings, checksums
+    # One replica's wrong outputs make every update wrong.
+    return sorted(findings, key=lambda each: each.direction != "forward"), checksums
 
 
 def _together(cases: list[Case]) -> Case:

@@ -80,7 +80,8 @@ def _durations(groups: list[Group]) -> Table:
         if row.status != "ok" or not part:
             return None
         seconds = part.compute_seconds + part.data_seconds
-        samples = len(course.losses) * row.batch_size if course else row.test and row.test.samples
+        batch = row.replicas * row.batch_size
+        samples = len(course.losses) * batch if course else row.test and row.test.samples
         target = (
             figure(course.seconds_to_target) or "never" if course and course.target_accuracy else ""
         )
