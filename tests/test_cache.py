@@ -13,6 +13,7 @@ from samegraph.contracts import Target
 from samegraph.errors import Unavailable
 from samegraph.harness import reference
 from samegraph.harness.zoo_files import ZooFiles
+from samegraph.origins import parse_origin
 from samegraph.progress import Progress
 from samegraph.workers.environments import Environment, find_uv
 from samegraph.workers.frameworks import Recipe
@@ -21,6 +22,7 @@ from tests.support.commands import BENCH, bench, running, wait_until
 SMALL = Recipe("small", ("numpy",), newest_python=99)
 INSTALL = f"""
 import pathlib, sys
+from samegraph.origins import parse_origin
 from samegraph.progress import Progress
 from samegraph.workers.environments import Environment
 from samegraph.workers.frameworks import Recipe
@@ -94,7 +96,9 @@ def test_exports_survive_a_kill_and_each_other(cache, tmp_path):
 def test_damaged_files_are_made_again(empty_cache, lab, monkeypatch):
     borrowed = SimpleNamespace(worker=lab.reference())
     monkeypatch.setattr(reference, "start_reference", lambda *_: borrowed)
-    files = ZooFiles("mlp_small", reference.ReferenceWorker(Target(), None, Progress()))
+    files = ZooFiles(
+        parse_origin("mlp_small"), reference.ReferenceWorker(Target(), None, Progress())
+    )
     graph = files.graph(2)
     whole = {path: path.read_bytes() for path in graph.parent.rglob("*.*")}
     tensor = max(graph.parent.glob("tensors/*"), key=lambda path: path.stat().st_size)

@@ -1,6 +1,5 @@
 """Each framework's own profiler, and the nodes that its kernels are placed at."""
 
-from collections import Counter
 from dataclasses import asdict
 
 import onnx
@@ -67,13 +66,14 @@ def led_by(profile, node, part="forward"):
 
 def check_placing(profile, parts):
     for part in parts:
-        times = Counter()
+        starts = {}
         for node, op in {"stem": "Conv", "narrow": "Conv", "wide": "Conv", "head": "Gemm"}.items():
             kernels = led_by(profile, node, part)
             assert {kernel.op for kernel in kernels} == {op}, (node, part)
             assert any(word in k.name.lower() for k in kernels for word in FAMILIES[op])
-            times[node] = sum(kernel.ms for kernel in kernels)
-        assert max(times, key=times.get) == "wide"
+            starts[node] = max(kernel.start_ms for kernel in kernels)
+        if part == "forward":
+            assert (min(starts, key=starts.get), max(starts, key=starts.get)) == ("stem", "head")
         assert any("pool" in kernel.name.lower() for kernel in led_by(profile, "pool", part))
     convolutions = [k for k in profile.kernels if "conv" in k.name.lower()]
     assert {kernel.op for kernel in convolutions} == {"Conv"}

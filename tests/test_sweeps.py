@@ -15,6 +15,8 @@ from samegraph.harness.planning import make_plans
 from samegraph.options import RunOptions
 from tests.support.networks import Network
 
+# Of the sample's family, those that take its shape. The others read tokens.
+STEPWISE = ("rnn_small", "gru_small", "mnist_irnn", "mnist_hierarchical_rnn", "addition_rnn")
 SAMPLE = Path(__file__).with_name("samples") / "study-format-1.toml"
 QUICK = "--backends onnxruntime --mode infer --rounds 1 --no-verify --device cpu --threads 1"
 
@@ -80,13 +82,18 @@ def test_a_study_as_people_save_it(cells, tmp_path, encoding, change):
     assert cells("latency", "--study", tmp_path / "s.toml") == [
         "lenet, batch 1, fp32, threads 1, infer: onnxruntime, openvino",
         "lenet, batch 8, fp32, threads 1, infer: onnxruntime, openvino",
-        "rnn_small, batch 2, input=2x128x256, fp32, threads 1, infer: pytorch",
+        *(
+            f"{name}, batch 2, input=2x128x256, fp32, threads 1, infer: pytorch"
+            for name in STEPWISE
+        ),
     ]
 
 
 def test_flags_come_before_the_study(cells):
     found = cells("latency", "--study", SAMPLE, "--backends", "all", "--batch-size", 2)
-    assert [("batch 2" in line, "tensorflow" in line) for line in found] == [(True, True)] * 2
+    assert [("batch 2" in line, "tensorflow" in line) for line in found] == [(True, True)] * (
+        1 + len(STEPWISE)
+    )
 
 
 def test_a_studys_files_lie_beside_it(cells, net, tmp_path):

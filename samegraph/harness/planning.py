@@ -122,6 +122,11 @@ def make_plans(
     axes = origins, shape_sets, precisions, thread_counts or [usual_threads], spreads
     if math.prod(map(len, axes)) * max(1, len(options.batch_size)) > _MOST_PLANS:
         raise UsageError(f"the lists make more than {_MOST_PLANS:,} cells")
+    named = {word.lower() for word in flags.listed(models)}
+    of_a_family = {x.name for x in origins if x.kind == "zoo" and x.name not in named}
+    for shapes in shape_sets:
+        if all(x.name in of_a_family and not _takes(x, shapes) for x in origins):
+            raise UsageError("--shape suits none of these networks; `list models` has their inputs")
     return [
         Plan(
             origin=_resized_by(shapes, origin),
@@ -152,8 +157,17 @@ def make_plans(
             cards=spread.cards,
         )
         for origin, shapes, precision, threads, spread in product(*axes)
+        if origin.name not in of_a_family or _takes(origin, shapes)
         for batch_size in options.batch_size or [None]
     ]
+
+
+def _takes(origin: Origin, shapes: Shapes) -> bool:
+    """A family grows, and a shape that was given for it need not suit its new members."""
+    network = origin.network
+    ranks = {name: 1 + len(own or network.input_shape) for name, own in network.inputs.items()}
+    ranks[""] = next(iter(ranks.values()))
+    return all(len(shape) == ranks.get(name, 1) for name, shape in shapes.items())
 
 
 def _resized_by(shapes: Shapes, origin: Origin) -> Origin:
