@@ -1,4 +1,7 @@
-"""The memory that one epoch takes, over a small folder of images and over a large one."""
+"""The memory that training takes over a small folder of images and over a large one.
+
+Both get the steps of one epoch of the large one, since a longer run has more chances of a peak.
+"""
 
 import subprocess
 import sys
@@ -58,7 +61,7 @@ def main() -> None:
             _fill(root / "train", range(before, count))
             if not before:
                 _peaks(root, "--steps 1")  # which exports the model
-            peaks = _peaks(root, "--epochs 1")
+            peaks = _peaks(root, f"--steps {max(_COUNTS) // 64} --eval-every 100")
             print(f"| {count:,} | {' | '.join(f'{peaks[x] / 1e6:.1f}' for x in _COLUMNS)} |")
 
 

@@ -1,5 +1,6 @@
 """Each framework's own profiler, and the nodes that its kernels are placed at."""
 
+from collections import Counter
 from dataclasses import asdict
 
 import onnx
@@ -39,8 +40,8 @@ def build():
 
 
 def unequal_branches():
-    """`wide` has some 200 times the work of `narrow`, and both end in one sum."""
-    network = Network(3, 24, 24).conv(32, 3, 1, 1, name="stem").add("Relu", name="rectifier")
+    """`wide` has some 200 times the work of `narrow`, which outlasts any wait for a busy core."""
+    network = Network(3, 56, 56).conv(32, 3, 1, 1, name="stem").add("Relu", name="rectifier")
     fork = network.last
     network.conv(32, 32, 1, 1, name="narrow").batch_norm(32)
     narrow = network.last
@@ -66,14 +67,13 @@ def led_by(profile, node, part="forward"):
 
 def check_placing(profile, parts):
     for part in parts:
-        starts = {}
+        times = Counter()
         for node, op in {"stem": "Conv", "narrow": "Conv", "wide": "Conv", "head": "Gemm"}.items():
             kernels = led_by(profile, node, part)
             assert {kernel.op for kernel in kernels} == {op}, (node, part)
             assert any(word in k.name.lower() for k in kernels for word in FAMILIES[op])
-            starts[node] = max(kernel.start_ms for kernel in kernels)
-        if part == "forward":
-            assert (min(starts, key=starts.get), max(starts, key=starts.get)) == ("stem", "head")
+            times[node] = sum(kernel.ms for kernel in kernels)
+        assert max(times, key=times.get) == "wide"
         assert any("pool" in kernel.name.lower() for kernel in led_by(profile, "pool", part))
     convolutions = [k for k in profile.kernels if "conv" in k.name.lower()]
     assert {kernel.op for kernel in convolutions} == {"Conv"}

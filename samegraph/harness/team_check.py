@@ -4,20 +4,19 @@ from dataclasses import replace
 from typing import Any
 
 from samegraph.harness.team import Team
-from samegraph.parity.noise import NUDGES
 from samegraph.results import Parity
 
 
-def check_team(team: Team, exchanges: bool, precision: str) -> Parity:
+def check_team(team: Team, exchanges: bool, retries: int) -> Parity:
     """A ReLU that a backend's rounding flips gets the chances that it has in one replica."""
     parity, is_whole = _verdict(team, exchanges, 0)
-    may_have_flipped = (parity.part, parity.direction, precision) == ("replicas", "update", "fp32")
+    may_have_flipped = retries and (parity.part, parity.direction) == ("replicas", "update")
     if not (may_have_flipped and is_whole):
         return parity
     again, is_whole = _verdict(team, exchanges, 0)
     if again.verdict == "pass" or not is_whole:  # a fault that comes and goes
         return parity
-    for nudge in range(1, 1 + NUDGES):
+    for nudge in range(1, 1 + retries):
         again, is_whole = _verdict(team, exchanges, nudge)
         if not is_whole:
             break

@@ -20,7 +20,7 @@ from samegraph.parity.findings import (
     margin,
     node_shares,
 )
-from samegraph.parity.noise import nudged_both_ways
+from samegraph.parity.noise import retry_weights
 from samegraph.parity.observation import (
     GRADIENT,
     OUTPUT,
@@ -106,9 +106,8 @@ def _off_the_kink(executable: Executable, case: Case, findings: list[Finding]) -
         return []
     if all(finding.passed for finding in _check_program(executable, case)):
         return []
-    parameters = {name: graph.weights[name] for name in graph.parameters}
-    for nudged in nudged_both_ways(parameters, np.random.default_rng([target.seed, 5])):
-        moved = Executable(replace(graph, weights=graph.weights | nudged), executable.runner)
+    for weights in retry_weights(graph, target.seed):
+        moved = Executable(replace(graph, weights=weights), executable.runner)
         again = _check_program(moved, case)
         if all(finding.passed for finding in again):
             return again

@@ -23,7 +23,8 @@ _NOISE_MULTIPLE = 5
 _NUDGE = 8 * ROUNDOFF
 _NARROW_NUDGE, _NARROW_ROUNDINGS = 0.5, 8
 _FLOAT64_SHARE = 2.0**-15
-NUDGES = 6
+_PROGRAM_PAIRS = 3
+_RETRY_SIZES = (1, 2, 4, 2, 4)  # times the usual nudge
 _WINOGRAD_ERROR = 4e-3
 _WIDEST_FOR_BIAS = 1e-3
 
@@ -111,10 +112,30 @@ def _nudge_and_least_bound(precision: str) -> tuple[float, float]:
 def nudged_both_ways(
     values: Arrays, random: np.random.Generator, size: float = _NUDGE
 ) -> Iterator[Arrays]:
-    for _ in range(NUDGES // 2):
+    for _ in range(_PROGRAM_PAIRS):
         nudges = dict(_nudges(values, size, random))
         for operation in (np.add, np.subtract):
             yield {name: np.asarray(operation(values[name], nudges[name])) for name in values}
+
+
+def _retry_sizes(graph: Graph) -> tuple[int, ...]:
+    """Batch norm's sums over a large batch are rounded by more than one nudge undoes."""
+    return _RETRY_SIZES if graph.nodes_of("BatchNormalization") else _RETRY_SIZES[:1]
+
+
+def retry_count(graph: Graph) -> int:
+    return 2 * _PROGRAM_PAIRS * len(_retry_sizes(graph))
+
+
+def retry_weights(graph: Graph, seed: int) -> Iterator[Arrays]:
+    """For flipping a ReLU back."""
+    parameters, random = (
+        {x: graph.weights[x] for x in graph.parameters},
+        np.random.default_rng([seed, 5]),
+    )
+    for times in _retry_sizes(graph):
+        for nudged in nudged_both_ways(parameters, random, times * _NUDGE):
+            yield graph.weights | nudged
 
 
 def nudged_inputs(inputs: Arrays, random: np.random.Generator, size: float = _NUDGE) -> Arrays:

@@ -16,7 +16,7 @@ from samegraph.parity.distance import norm
 from samegraph.parity.evidence import Case, Evidence
 from samegraph.parity.findings import Finding, by_size_where_blind, compare, failure, margin
 from samegraph.parity.gate import enlarged
-from samegraph.parity.noise import nudged_both_ways
+from samegraph.parity.noise import retry_weights
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, statistic_changes
 from samegraph.parity.updates import STEP_LEARNING_RATE, OptimizerTrial, check_step
 from samegraph.precisions import is_narrow
@@ -53,9 +53,7 @@ def judge_replicas(
 
 
 def _nudged(graph: Graph, seed: int, nudge: int) -> Graph:
-    parameters = {name: graph.weights[name] for name in graph.parameters}
-    ways = nudged_both_ways(parameters, np.random.default_rng([seed, 5]))
-    return replace(graph, weights=graph.weights | next(islice(ways, nudge - 1, None)))
+    return replace(graph, weights=next(islice(retry_weights(graph, seed), nudge - 1, None)))
 
 
 def _partners(place: Place, rank: int) -> range:

@@ -188,8 +188,9 @@ def _verdicts(groups: list[Group]) -> Table:
     for group in groups:
         lines += [group.label] if group.label and group.label not in lines else []
         for row in group.rows:
-            whole = "replicas" if row.replicas > 1 else "program"
-            margins = [row.parity.margins.get(part) for part in ("nodes", whole)]
+            own = row.parity.margins
+            whole = ("replicas", "replicas nudged") if row.replicas > 1 else ("program", "nudged")
+            margins = [own.get("nodes"), own.get(whole[0]) or own.get(whole[1])]
             is_told = row.parity.verdict != "skipped" or row.status == "ok"
             verdict = row.parity.verdict if is_told else row.status
             errors = [f"{m['error']:.1e} < {m['allowed']:.1e}" if m else "" for m in margins]
