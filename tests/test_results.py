@@ -24,7 +24,7 @@ def contains(whole, part):
     return whole == part
 
 
-@pytest.mark.parametrize("kind", ["", "-latency", "-profile", "-training"])
+@pytest.mark.parametrize("kind", ["", "-latency", "-profile", "-training", "-scaling"])
 def test_format_1_opens_whole(tmp_path, kind):
     sample = SAMPLE.with_stem(SAMPLE.stem + kind)
     write_json(samegraph.load_results(sample), tmp_path / "again.json")
