@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from samegraph.cache import new_log_folder, scratch_folder
-from samegraph.harness.flags import choose_backends
+from samegraph.harness.choosing import choose_backends
 from samegraph.harness.plan import Plan
 from samegraph.harness.planning import make_plans
 from samegraph.harness.reference import ReferenceWorker

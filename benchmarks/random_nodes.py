@@ -7,7 +7,7 @@ from contextlib import closing
 from itertools import product
 from pathlib import Path
 
-from samegraph.errors import Failure
+from samegraph.errors import Failure, Unsupported
 from samegraph.workers.backends import ALL
 from tests.support.lab import Lab
 from tests.support.random_nodes import FAMILIES, sheet
@@ -21,26 +21,32 @@ def main() -> int:
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--from-graph", action="store_true", help="no backend reads the file")
     parser.add_argument("--integer-bits", type=int, default=64, help="that the values may need")
+    parser.add_argument("--singly", action="store_true", help="node by node; refusals are left out")
     parser.add_argument("families", nargs="*", default=list(FAMILIES))
     options, outcomes = parser.parse_args(), []
     seeds = range(options.first, options.first + options.seeds)
+    runs = list(product(options.backends.split(","), options.modes.split(",")))
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Lab(lambda name: Path(tempfile.mkdtemp(dir=folder)))) as lab,
     ):
         for seed, family in product(seeds, options.families):
             network = sheet(seed, [family], options.integer_bits)
-            specimen = lab.specimen(network, batches=(None, None))
-            for backend, mode in product(options.backends.split(","), options.modes.split(",")):
-                try:
-                    parity = lab.judge(specimen, backend, mode, from_graph=options.from_graph)
-                    trouble = parity.verdict != "pass" and f"{parity.detail} {parity.node or ''}"
-                except Failure as error:
-                    trouble = f"{error.status}: {error}"
-                    lab.dismiss_backends()
-                outcomes.append(not trouble)
-                if trouble:
-                    print(f"{family}, seed {seed}, {backend} ({mode}): {trouble}", flush=True)
+            for name, piece in network.pieces() if options.singly else [("sheet", network)]:
+                specimen = lab.specimen(piece, batches=(None, None))
+                for backend, mode in runs:
+                    try:
+                        parity = lab.judge(specimen, backend, mode, from_graph=options.from_graph)
+                        detail = f"{parity.detail} {parity.node or ''}"
+                        trouble = parity.verdict != "pass" and detail
+                    except Failure as error:
+                        if options.singly and isinstance(error, Unsupported):
+                            continue
+                        trouble = f"{error.status}: {error}"
+                        lab.dismiss_backends()
+                    outcomes.append(not trouble)
+                    if trouble:
+                        print(f"{family} {name}, seed {seed}, {backend} ({mode}): {trouble}")
     print(f"{sum(outcomes)} of {len(outcomes)} pass")
     return 0 if all(outcomes) else 1
 

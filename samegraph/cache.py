@@ -14,6 +14,7 @@ from pathlib import Path
 from samegraph.errors import UsageError
 
 _LOG_LIFETIME_SECONDS = 14 * 24 * 3600
+_ENVIRONMENTS = "SAMEGRAPH_ENVIRONMENTS"
 
 
 def expanded(typed: str) -> Path:
@@ -27,13 +28,21 @@ def cache_root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "samegraph"
 
 
+def environments_root() -> Path:
+    """It may lie apart, and be read-only, as in a container's image."""
+    chosen = os.environ.get(_ENVIRONMENTS)
+    return expanded(chosen).absolute() if chosen else cache_root() / "environments"
+
+
 def cache_folder(name: str) -> Path:
-    folder = cache_root() / name
+    is_apart = name == "environments" and bool(os.environ.get(_ENVIRONMENTS))
+    folder = environments_root() if is_apart else cache_root() / name
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
+        variable = _ENVIRONMENTS if is_apart else "SAMEGRAPH_CACHE"
         raise UsageError(
-            f"cannot make {folder} ({error.strerror}); set SAMEGRAPH_CACHE to a writable folder"
+            f"cannot make {folder} ({error.strerror}); set {variable} to a writable folder"
         ) from error
     return folder
 

@@ -1,5 +1,6 @@
 """What the harness asks of the plug-in folders: zoo, converters and runners."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -99,6 +100,11 @@ class Runner(ABC):
     @abstractmethod
     def outputs(self) -> Arrays:
         """Copies of the outputs of the last inference, forward or iteration."""
+
+    @property
+    def clock(self) -> Callable[[], int]:
+        """The host's, in nanoseconds. A framework in another process reads it there."""
+        return time.perf_counter_ns
 
     def allocator_peak(self) -> int | None:
         """The most bytes that its tensors have taken on a GPU, if the framework counts them."""

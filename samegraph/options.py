@@ -50,9 +50,9 @@ class InterpreterOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DoctorOptions(InterpreterOptions):
+class BackendOptions(InterpreterOptions):
     backends: tuple[str, ...] = _flag(
-        "separated by commas; the first that passes is the baseline (default: all)",
+        "NAME[@VERSION][+VARIANT], with commas; the first to pass is the baseline (default: all)",
         ("all",),
         nargs="+",
         metavar="NAME",
@@ -62,6 +62,24 @@ class DoctorOptions(InterpreterOptions):
         None,
         type=str,
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DoctorOptions(BackendOptions):
+    remove: tuple[str, ...] = _flag(
+        "delete these cached environments; or `outdated`, or `all`", (), nargs="+", metavar="NAME"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class InstallOptions:
+    backends: tuple[str, ...] = _flag(
+        "separated by commas (default: all, which is pytorch, tensorflow, mxnet and onnxruntime)",
+        ("all",),
+        nargs="+",
+        metavar="NAME",
+    )
+    device: str = _flag("cpu, cuda or mps, which need not be present (default: cpu)", "cpu")
 
 
 _MODELS = (
@@ -118,7 +136,7 @@ class SweepOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class GateOptions(DoctorOptions, InputOptions, SweepOptions):
+class GateOptions(BackendOptions, InputOptions, SweepOptions):
     inputs: str | None = _path("recorded inputs: npz, npy, or an ONNX test_data_set folder")
     expect: str | None = _path("the outputs that those inputs must give, by name")
     timeout: float = _amount(

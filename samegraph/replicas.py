@@ -57,6 +57,10 @@ class Ensemble(Replicas):
         self.missing_iteration = first.missing_iteration
         self.clips_gradients = first.clips_gradients
 
+    @property
+    def clock(self) -> Callable[[], int]:
+        return self._members[0].clock
+
     def feed_each(self, batches: Sequence[Arrays]) -> None:
         for member, batch in zip(self._members, batches, strict=True):
             member.feed(batch)

@@ -6,7 +6,7 @@ import pytest
 
 import samegraph
 from samegraph.cli.main import main
-from samegraph.harness.flags import choose_backends
+from samegraph.harness.choosing import choose_backends
 from tests.support.commands import bench
 
 

@@ -3,20 +3,23 @@
 from collections.abc import Callable
 from functools import partial
 
-from samegraph.cache import cache_root, new_log_folder
+from samegraph.cache import cache_root, environments_root, new_log_folder
 from samegraph.contracts import Target
 from samegraph.devices import Device, find_device
 from samegraph.errors import Failure, NotInstalled, Unsupported
-from samegraph.harness.flags import choose_backends, given_pythons
+from samegraph.harness.choosing import choose_backends, given_pythons
+from samegraph.harness.flags import listed
 from samegraph.harness.reference import start_reference
 from samegraph.harness.setting import start_backend
 from samegraph.limits import usable_cores
 from samegraph.options import DEFAULT_TIMEOUT, DoctorOptions
 from samegraph.progress import Progress
-from samegraph.reports.text import wrapped
+from samegraph.reports.grid import Line
+from samegraph.reports.text import columns, wrapped
 from samegraph.workers.environments import Environment, find_uv
 from samegraph.workers.frameworks import REFERENCE, Framework
 from samegraph.workers.interpreters import Launcher, Started
+from samegraph.workers.inventory import chosen_environments, held_environments, remove
 from samegraph.workers.registry import broken_backends, sound_backends
 
 _ORIGINS = {
@@ -27,6 +30,8 @@ _ORIGINS = {
 
 
 def run(options: DoctorOptions) -> int:
+    if options.remove:
+        return _remove(listed(options.remove))
     without_variants = (name for name, _ in sound_backends() if "+" not in name)
     device = find_device(options.device)
     choices = choose_backends(options.backends, without_variants)
@@ -46,7 +51,39 @@ def run(options: DoctorOptions) -> int:
             sound.append(_examine(title, framework, device, start, options, choice.named))
     for problem in broken_backends():
         print("", *wrapped(f"Warning: {problem}"), sep="\n")
+    print("", *_inventory(), sep="\n")
     return 0 if all(sound) else 1
+
+
+def _inventory() -> list[str]:
+    sizes = {held: held.size() for held in held_environments()}
+    if not sizes:
+        return [f"There are no cached environments in {environments_root()}"]
+    lines: list[Line] = [("Environment", "MB", "State")]
+    lines += [(held.name, _megabytes(size), held.state) for held, size in sizes.items()]
+    lines.append(("Total", _megabytes(sum(sizes.values())), ""))
+    advice = "`doctor --remove NAME` deletes one, and the next run that needs it makes it again."
+    return [f"Cached in {environments_root()}", *columns(lines, "<><"), *wrapped(advice)]
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:,.0f}"
+
+
+def _remove(words: list[str]) -> int:
+    chosen, code = chosen_environments(words), 0
+    for held in chosen:
+        size = held.size()
+        try:
+            remove(held)
+        except Failure as error:
+            print(f"Kept: {error}", flush=True)
+            code = 1
+        else:
+            print(f"Removed {held.name} ({_megabytes(size)} MB)", flush=True)
+    if not chosen:
+        print("There is nothing to remove.")
+    return code
 
 
 def _examine(
@@ -64,18 +101,17 @@ def _examine(
     except NotInstalled:
         recipe = framework.recipes[device.kind]
         obstacle = "--no-install forbids that" if options.no_install else _uv_problem()
-        package = recipe.packages[0].partition(";")[0]
         is_sound, state = not obstacle, "not installed"
-        advice = [f"A run installs {package} into {Environment(recipe).folder}"]
+        advice = [f"A run installs {recipe.title} into {Environment(recipe).folder}"]
         advice += [f"But {obstacle}."] if obstacle else []
         advice.append(f"To use a build of your own, give {own}.")
     except Unsupported as error:
         is_sound, state, advice = not named, "unsupported", [str(error)]
     except Failure as error:
-        folder = Environment(framework.recipes[device.kind]).folder
-        mend = (
-            f"delete {folder}" if str(folder) in str(error) else f"repair that Python or its {own}"
-        )
+        recipe = framework.recipes[device.kind]
+        is_ours = str(Environment(recipe).folder) in str(error)
+        removal = f"run `doctor --remove {recipe.name}`"
+        mend = removal if is_ours else f"repair that Python or its {own}"
         is_sound, state, advice = False, "BROKEN", [str(error), f"To mend it, {mend}."]
     else:
         started.worker.close()

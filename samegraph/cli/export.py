@@ -9,11 +9,11 @@ from samegraph.cache import new_log_folder, replacing, scratch_folder
 from samegraph.cli.display import shown_progress
 from samegraph.contracts import Target
 from samegraph.errors import UsageError
+from samegraph.harness.choosing import given_pythons
 from samegraph.harness.flags import (
     adjusted_as_asked,
     check_batch_size,
     check_seed,
-    given_pythons,
     given_shapes,
     opened_checkpoint,
     output_path,

@@ -8,6 +8,7 @@ from samegraph.reports.figures import figure
 from samegraph.reports.grid import Line
 from samegraph.reports.text import columns, wrapped
 from samegraph.workers.registry import broken_backends, sound_backends
+from samegraph.workers.releases import SERIES
 
 
 def run(options: ListOptions) -> int:
@@ -33,11 +34,14 @@ def _backends() -> list[str]:
     for name, backend in sound_backends():
         for framework, modes in backend.modes_by_framework():
             devices = backend.devices(modes[0])
-            package = framework.recipes[devices[0]].packages[0].partition(";")[0]
+            title = framework.recipes[devices[0]].title
             # The releases are left to `doctor`, so that the lines fit.
-            lines.append((name, ", ".join(modes), ", ".join(devices), package.partition("=")[0]))
+            package = title.split(":")[1] if ":" in title else title.partition("=")[0]
+            lines.append((name, ", ".join(modes), ", ".join(devices), package))
     broken = (line for problem in broken_backends() for line in wrapped(f"Warning: {problem}"))
-    return [*columns(lines, "<<<<"), *broken]
+    oldest = ", ".join(f"{name}@{series.oldest}" for name, series in SERIES.items())
+    releases = wrapped(f"NAME@VERSION runs another release. The oldest are {oldest}.")
+    return [*columns(lines, "<<<<"), *releases, *broken]
 
 
 def _devices() -> list[str]:

@@ -27,6 +27,7 @@ _COMMANDS: dict[str, tuple[type, str, str]] = {
     "export": (options.ExportOptions, "export", "write a model as an ONNX file"),
     "list": (options.ListOptions, "listing", "show the models, backends and devices"),
     "doctor": (options.DoctorOptions, "doctor", "say what each backend would use, or lacks"),
+    "install": (options.InstallOptions, "install", "make the backends' environments ahead"),
 }
 _EXIT_CODES = """exit codes: 0 all is well; 1 a backend failed, or nothing was measured;
             2 bad usage or input; 130 interrupted"""

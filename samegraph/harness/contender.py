@@ -69,7 +69,7 @@ class Contender:
 
     @property
     def interpreter(self) -> str:
-        return str(self._details["interpreter"])
+        return self._started.worker.python
 
     @property
     def _engine(self) -> Engine:

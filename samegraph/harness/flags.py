@@ -3,21 +3,15 @@
 import math
 import os
 import re
-import shutil
-import subprocess
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from samegraph.cache import expanded
 from samegraph.errors import UsageError
-from samegraph.harness.plan import Choice, Shapes
-from samegraph.names import choose
+from samegraph.harness.plan import Shapes
 from samegraph.options import InputOptions
 from samegraph.origins import Origin, adjusted
-from samegraph.workers.backends import ALL
-from samegraph.workers.registry import backend_names, find_backend, framework_names
 
 _SIZES = r"[1-9]\d{0,18}([xX][1-9]\d{0,18})*"
 
@@ -69,20 +63,6 @@ def opened_checkpoint(typed: str | None) -> Any:
     return Checkpoint(expanded(typed).absolute())
 
 
-def with_xla(choices: list[Choice]) -> list[Choice]:
-    plain, compiled = "tensorflow", "tensorflow+xla"
-    if not any(choice.name in (plain, compiled) for choice in choices):
-        raise UsageError("--xla is for tensorflow, which is not among the --backends")
-    if any(choice.name == compiled for choice in choices):
-        return [choice for choice in choices if choice.name != plain]
-    return [
-        Choice(compiled, x.label.replace(plain, compiled), find_backend(compiled), x.named)
-        if x.name == plain
-        else x
-        for x in choices
-    ]
-
-
 def given_bytes(flag: str, typed: str) -> int:
     found = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(i?)b?", typed.strip(), re.I | re.A)
     if not found or not 0 < float(found[1]) < 1e15:
@@ -97,48 +77,6 @@ def check_batch_size(batch_size: int | None) -> None:
 
 def check_seed(seed: int) -> None:
     check_whole("--seed", seed, 0, 2**31 - 2)
-
-
-def choose_backends(typed: tuple[str, ...], everything: Iterable[str] = ALL) -> list[Choice]:
-    """A backend named twice runs twice; `all` adds those of `everything` that are not named."""
-    words = listed(typed)
-    if not words:
-        raise UsageError("--backends names no backend")
-    names = [choose("backend", word, [*backend_names(), "all"]) for word in words]
-    choices, seen = [], Counter[str]()
-    for word in names:
-        unnamed = (name for name in everything if name not in names and not seen[name])
-        for name in list(unnamed) if word == "all" else [word]:
-            seen[name] += 1
-            label = name if seen[name] == 1 else f"{name}#{seen[name]}"
-            choices.append(Choice(name, label, find_backend(name), named=word != "all"))
-    return choices
-
-
-def given_pythons(typed: tuple[str, ...]) -> dict[str, str]:
-    pythons = {}
-    for item in typed:
-        name, _, path = item.partition("=")
-        if not path:
-            raise UsageError(f"--python takes NAME=PATH, not {item!r}")
-        framework = choose("framework", name, framework_names())
-        found = shutil.which(expanded(path))
-        if found is None:
-            raise UsageError(f"--python {framework}: {path} is not an executable file")
-        if not _is_recent_python(found):
-            raise UsageError(f"--python {framework}: {path} is not Python 3.11 or newer")
-        # Not resolved: a virtual environment's Python is a link to one without its packages.
-        pythons[framework] = str(Path(found).absolute())
-    return pythons
-
-
-def _is_recent_python(path: str) -> bool:
-    probe = [path, "-c", "import sys; print(sys.version_info >= (3, 11))"]
-    try:
-        done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
-    except (OSError, subprocess.TimeoutExpired):
-        return False
-    return b"True" in done.stdout
 
 
 def output_folder(flag: str, typed: str | None) -> Path | None:

@@ -146,7 +146,7 @@ class Loader:
             self._progress.step("Starting the loader")
             settings = LOADER, find_device("cpu"), "workers.loader_service", "loader", plan.timeout
             started = self._launcher.start(*settings, dataset=dataset, folder=str(self._folder))
-            self._worker, python = started.worker, started.details["interpreter"]
+            self._worker, python = started.worker, started.worker.python
             if self.dataset.kind == "records":
                 provide(CRC32C, self._worker.call, python, plan.may_install, self._progress)
         return self._worker

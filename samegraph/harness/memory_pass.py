@@ -24,13 +24,13 @@ class _Watch:
 
     def __init__(self, worker: Worker, limit: int | None, card: Card | None) -> None:
         self._worker, self._limit, self._card = worker, limit, card
-        self._process = psutil.Process(worker.pid)
+        self._processes = [psutil.Process(pid) for pid in worker.pids]
         self.has_killed = False
         self.card_bytes: int | None = None
 
     def look(self) -> None:
         with suppress(psutil.Error):
-            if self._limit and self._process.memory_info().rss > self._limit:
+            if self._limit and sum(x.memory_info().rss for x in self._processes) > self._limit:
                 self.has_killed = True
                 self._worker.kill()
         if self._card and (held := self._card.processes().get(self._worker.pid)):

@@ -12,6 +12,7 @@ from samegraph.cache import expanded
 from samegraph.contracts import Target
 from samegraph.errors import UsageError
 from samegraph.harness import flags
+from samegraph.harness.choosing import check_releases, choose_backends, given_pythons, with_xla
 from samegraph.harness.course_planning import course_of, data_source
 from samegraph.harness.plan import MODES, Latency, Plan, Shapes, Study, Timing
 from samegraph.harness.replica_planning import spreads_of
@@ -104,9 +105,11 @@ def make_plans(
     if against and (precisions != ["fp32"] or data_format != "auto"):
         raise UsageError("--against runs two files as they are, with no --precision or layout")
     modes, optimizer = _training(options)
-    pythons = flags.given_pythons(options.python)
-    choices = flags.choose_backends(options.backends, backends_at_hand(device, pythons))
-    choices = flags.with_xla(choices) if options.xla else choices
+    pythons = given_pythons(options.python)
+    choices = choose_backends(options.backends, backends_at_hand(device, pythons))
+    choices = with_xla(choices) if options.xla else choices
+    if not options.no_install:
+        check_releases(choices, device.kind, pythons)
     if len(modes) > 1:
         modes = tuple(x for x in modes if any(x in choice.backend.engines for choice in choices))
     gate, timing = "afresh", None

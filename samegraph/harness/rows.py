@@ -5,12 +5,13 @@ from samegraph.graph.work import flops, layer_count
 from samegraph.harness.plan import Plan
 from samegraph.harness.subject import Subject
 from samegraph.results import Parity, Row
+from samegraph.workers.releases import split_release
 
 _STATUS_OF_VERDICT = {"fail": "mismatch", "inconclusive": "inconclusive"}
 
 
 def new_row(plan: Plan, subject: Subject, backend: str, label: str, mode: str) -> Row:
-    name, _, variant = backend.partition("+")
+    name, _, variant = split_release(backend)[0].partition("+")
     trains, target, graph = mode == "train", plan.target, subject.graph
     latency = plan.timing.latency if plan.timing else None
     loss = describe_loss(graph) if trains else None

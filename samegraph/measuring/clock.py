@@ -1,6 +1,5 @@
 """The one clock for every backend. It runs in the worker."""
 
-import time
 from collections.abc import Callable, Sequence
 
 from samegraph.contracts import Runner
@@ -23,11 +22,12 @@ def time_block(
     phases: Sequence[str],
     least_ms: float = BLOCK_MS,
     drop_first: bool = False,
-    now_ns: Callable[[], int] = time.perf_counter_ns,
+    now_ns: Callable[[], int] | None = None,
     least_calls: int = 1,
 ) -> Samples:
     """Repeat the phases for at least `least_ms`, and at least `least_calls` times."""
     calls, synchronize = [getattr(runner, phase) for phase in phases], runner.synchronize
+    now_ns = now_ns or runner.clock
     if drop_first:  # it would time the caches that the previous worker left cold
         for call in calls:
             call()

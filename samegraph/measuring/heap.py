@@ -8,6 +8,8 @@ import ctypes
 import os
 import platform
 
+from samegraph.guests.host import RUNNING
+
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -2, -3, -4
 _MIB = 2**20
 # A thread's heap is 64 MiB, and is unmapped once it is empty unless the pad is as large.
@@ -34,8 +36,10 @@ def release_freed_memory() -> None:
 
 def _adjust(settings: dict[int, int]) -> None:
     if is_adjustable():
-        libc = ctypes.CDLL(None)
-        for setting, value in (settings | {_MMAP_THRESHOLD: 32 * _MIB}).items():
+        libc, pairs = ctypes.CDLL(None), [*settings.items(), (_MMAP_THRESHOLD, 32 * _MIB)]
+        for setting, value in pairs:
             libc.mallopt(setting, value)
         if settings is _RELEASING:
             libc.malloc_trim(0)
+        for guest in RUNNING:
+            guest.call("adjust_heap", settings=pairs, trims=settings is _RELEASING)

@@ -1,4 +1,4 @@
-"""The memory that this process holds. Standard library only, since workers import it."""
+"""The memory that this process and its guest hold. Workers import it, and have no psutil."""
 
 import ctypes
 import gc
@@ -8,12 +8,20 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from samegraph.guests.host import RUNNING
+
+_PEAK = re.compile(r"^VmHWM:\s*(\d+) kB$", re.M)
+
+
+def _processes() -> list[Path]:
+    return [Path("/proc/self"), *(Path(f"/proc/{guest.pid}") for guest in RUNNING)]
+
 
 def peak_resident_bytes() -> int:
     # On Linux `getrusage` would count the parent's too, from before the exec.
     with suppress(OSError):
-        if mark := re.search(r"^VmHWM:\s*(\d+) kB$", Path("/proc/self/status").read_text(), re.M):
-            return 1024 * int(mark[1])
+        if marks := _PEAK.findall("".join((x / "status").read_text() for x in _processes())):
+            return 1024 * sum(map(int, marks))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak * (1 if sys.platform == "darwin" else 1024)
 
@@ -23,8 +31,11 @@ def reset_peak() -> bool:
     gc.collect()
     with suppress(AttributeError):  # it is glibc's
         ctypes.CDLL(None).malloc_trim(0)
+        for guest in RUNNING:
+            guest.call("adjust_heap", settings=[], trims=True)
     try:
-        Path("/proc/self/clear_refs").write_text("5")
+        for process in _processes():
+            (process / "clear_refs").write_text("5")
     except OSError:
         return False
     return True

@@ -1,5 +1,7 @@
 """Inference as a caller on the host sees it."""
 
+from collections.abc import Callable
+
 from samegraph.contracts import Runner
 from samegraph.executable import Executable
 from samegraph.graph.model import Arrays
@@ -12,6 +14,10 @@ class RoundTrip(Runner):
         super().__init__(executable.runner.program, executable.runner.target)
         self._executable = executable
         self.feed(inputs)
+
+    @property
+    def clock(self) -> Callable[[], int]:
+        return self._executable.runner.clock
 
     def feed(self, inputs: Arrays) -> None:
         self._inputs = inputs

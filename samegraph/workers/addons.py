@@ -9,10 +9,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from samegraph.cache import cache_folder, fingerprint, locked
+from samegraph.cache import environments_root, fingerprint
 from samegraph.errors import Unavailable
 from samegraph.progress import Progress
-from samegraph.workers.environments import find_uv
+from samegraph.workers.environments import claimed, find_uv
 from samegraph.workers.lifeline import tied_process
 
 # The module, and the pin that installs it.
@@ -40,23 +40,26 @@ def provide(
 ) -> None:
     """`call` reaches a worker that runs in this `python`."""
     if build := call("lacks", module=addon[0]):
-        call("look_in", folder=str(_folder(addon[1], python, build, may_install, progress)))
+        folder = addon_folder(addon[1], python, build, may_install, progress)
+        call("look_in", folder=str(folder))
 
 
-def _folder(pin: str, python: str, build: str, may_install: bool, progress: Progress) -> Path:
+def addon_folder(pin: str, python: str, build: str, may_install: bool, progress: Progress) -> Path:
     """For the worker's import path. Pythons of one `build` share it."""
-    name, parent = pin.partition("=")[0], cache_folder("environments")
-    folder = parent / f"{name}-{fingerprint(pin, build)}"
-    if not (folder.exists() or may_install):
+    name = pin.partition("=")[0]
+    folder = environments_root() / f"{name}-{fingerprint(pin, build)}"
+    if folder.exists():
+        return folder
+    if not may_install:
         raise Unavailable(f"{name} is not installed; run without --no-install")
-    with locked(parent / f"{folder.name}.lock"):
+    with claimed(folder):
         if not folder.exists():
             progress.step(f"Installing {name} (once)")
             draft = folder.with_suffix(".partial")
             shutil.rmtree(draft, ignore_errors=True)
             command = [find_uv(), "pip", "install", "--python", python, "--no-deps", pin]
-            streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-            with tied_process([*command, "--target", str(draft)], cwd=parent, **streams) as uv:
+            options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": folder.parent}
+            with tied_process([*command, "--target", str(draft)], **options) as uv:
                 output = uv.communicate()[0].decode(errors="replace")
             if uv.returncode:
                 raise Unavailable(f"could not install {name}: {' '.join(output.split())[-300:]}")

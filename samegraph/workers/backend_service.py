@@ -81,8 +81,8 @@ def import_backend(
 def noted(details: dict[str, Any]) -> dict[str, Any]:
     """What a framework that has just been set up says of itself, with its surroundings."""
     gc.freeze()  # so that no later collection walks the framework
-    details |= {"python": platform.python_version(), "numpy": np.__version__}
-    return details | {"keeps_freed_memory": is_adjustable()}
+    own = {"python": platform.python_version(), "numpy": np.__version__}
+    return own | details | {"keeps_freed_memory": is_adjustable()}
 
 
 def load_builder(

@@ -104,5 +104,8 @@ BACKENDS = {
     "keras+tensorflow": _training(frameworks.KERAS_TENSORFLOW, "keras", "keras"),
     "keras+jax": _training(frameworks.KERAS_JAX, "keras", "keras"),
     "keras+torch": _training(frameworks.KERAS_TORCH, "keras", "keras"),
+    "caffe": _training(frameworks.CAFFE, "caffe", "caffe"),
+    "cntk": _training(frameworks.CNTK, "cntk", "cntk"),
+    "dl4j": _training(frameworks.DL4J, "dl4j", "dl4j"),
 }
 ALL = ("pytorch", "tensorflow", "mxnet", "onnxruntime")

@@ -1,18 +1,24 @@
-"""Cached virtual environments, made with uv from a recipe's pins."""
+"""Cached environments, made from a recipe's pins."""
 
 import ctypes
+import os
 import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from samegraph.cache import cache_folder, cache_root, fingerprint, locked
+from samegraph.cache import cache_folder, environments_root, fingerprint, locked
 from samegraph.errors import NotInstalled, Unavailable
 from samegraph.progress import Progress
 from samegraph.workers.frameworks import Recipe
 from samegraph.workers.lifeline import tied_process
+from samegraph.workers.maven import fetching_command
+
+MARKER = "complete"
+_PYTHON_PATHS = ("PYTHONPATH", "PYTHONHOME")
 
 
 class Environment:
@@ -20,24 +26,35 @@ class Environment:
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
-        key = fingerprint(recipe.packages, sys.platform, platform.machine())
-        self.folder = cache_root() / "environments" / f"{recipe.name}-{key}"
-        self.python = self.folder / "venv" / "bin" / "python"
-        self._marker = self.folder / "complete"
+        pins = recipe.packages + recipe.conda + recipe.conda_alone + recipe.jars
+        key = fingerprint(pins, sys.platform, platform.machine())
+        self.folder = environments_root() / f"{recipe.name}-{key}"
+        self.python = (
+            self.folder / ("conda" if recipe.has_own_python else "venv") / "bin" / "python"
+        )
+        self._marker = self.folder / MARKER
 
     def is_ready(self) -> bool:
         return self._marker.exists() and self.python.exists()
 
-    def library_folders(self) -> list[Path]:
-        """Where its shared libraries lie that the loader would not find by itself."""
+    def variables(self, usual: dict[str, str]) -> dict[str, str]:
+        """Those under which its programs find its packages and libraries, and no others."""
+        variables = {name: x for name, x in usual.items() if name not in _PYTHON_PATHS}
         patterns = ("venv/lib/*/site-packages/nvidia/*/lib", "system")
-        return sorted(folder for pattern in patterns for folder in self.folder.glob(pattern))
+        own = sorted(str(folder) for pattern in patterns for folder in self.folder.glob(pattern))
+        if path := os.pathsep.join(filter(None, [*own, usual.get("LD_LIBRARY_PATH")])):
+            variables["LD_LIBRARY_PATH"] = path
+        if self.recipe.has_own_python:
+            variables["PYTHONNOUSERSITE"] = "1"
+        if self.recipe.jars:
+            variables["JAVA_HOME"] = str(self.folder / "conda" / "lib" / "jvm")
+            variables["CLASSPATH"] = str(self.folder / "jars" / "*")
+        return variables
 
     def install(self, progress: Progress, log: Path) -> None:
         uv = find_uv()
-        lock = cache_folder("environments") / f"{self.folder.name}.lock"
         waiting = f"Waiting for another run to install {self.recipe.name}"
-        with locked(lock, lambda: progress.step(waiting)):
+        with claimed(self.folder, lambda: progress.step(waiting)):
             if self.is_ready():
                 return
             progress.step(f"Installing {self.recipe.name} (once)")
@@ -54,21 +71,47 @@ class Environment:
                     shutil.rmtree(self.folder, ignore_errors=True)
 
 
+@contextmanager
+def claimed(folder: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """The right to make or remove one of the environments."""
+    with ExitStack() as held:
+        try:
+            held.enter_context(
+                locked(cache_folder("environments") / f"{folder.name}.lock", on_wait)
+            )
+        except OSError as error:
+            raise Unavailable(f"cannot change {folder}: {error.strerror}") from error
+        yield
+
+
 class _Installation:
     def __init__(self, environment: Environment, progress: Progress, log: Path) -> None:
         self._environment, self._progress, self._log = environment, progress, log
         self._recipe, self._folder = environment.recipe, environment.folder
 
     def run(self, uv: str) -> None:
-        self._make_venv(uv)
-        python = ("--python", str(self._environment.python))
-        # Without bytecode, every import would take several times as long where none is written.
-        self._call([uv, "pip", "install", *python, "--compile-bytecode", *self._recipe.packages])
-        if missing := missing_libraries(self._recipe):
+        recipe, python = self._recipe, str(self._environment.python)
+        if recipe.conda:
+            if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+                raise Unavailable(f"{recipe.name} installs only on x86-64 Linux")
+            prefix = self._from_conda_forge("conda", *recipe.conda, "--alone", *recipe.conda_alone)
+            self._link(prefix, recipe.links)
+            if recipe.jars:
+                self._call(fetching_command(prefix, recipe.jars, self._folder / "jars"))
+        if not recipe.has_own_python:
+            self._make_venv(uv)
+            # Without bytecode, every import would take several times as long where none is written.
+            self._call([uv, "pip", "install", "-p", python, "--compile-bytecode", *recipe.packages])
+        elif recipe.packages:  # too old a Python for uv
+            self._call([python, "-m", "pip", "install", "--no-deps", *recipe.packages])
+        if missing := missing_libraries(recipe):
             prefix = self._from_conda_forge("libraries", "libgcc", "libgomp")
-            (self._folder / "system").mkdir()
-            for name in missing:
-                (self._folder / "system" / name).symlink_to(prefix / "lib" / name)
+            self._link(prefix, [(name, name) for name in missing])
+
+    def _link(self, prefix: Path, links: Sequence[tuple[str, str]]) -> None:
+        for name, file in links:
+            (self._folder / "system").mkdir(exist_ok=True)
+            (self._folder / "system" / name).symlink_to(prefix / "lib" / file)
 
     def _make_venv(self, uv: str) -> None:
         create = [uv, "venv", "--no-project", "venv", "--python"]
@@ -83,7 +126,7 @@ class _Installation:
             self._call([*create, str(prefix / "bin" / "python")])
 
     def _from_conda_forge(self, name: str, *specs: str) -> Path:
-        self._progress.detail(f"fetching {', '.join(specs)} from conda-forge")
+        self._progress.detail(f"fetching {specs[0]} and what goes with it from conda-forge")
         script = Path(__file__).with_name("conda.py")
         self._call([sys.executable, "-P", str(script), str(self._folder / name), *specs])
         return self._folder / name
@@ -91,8 +134,10 @@ class _Installation:
     def _call(self, command: Sequence[str]) -> None:
         lines = []
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        is_own = Path(command[0]).is_relative_to(self._folder)
+        variables = self._environment.variables(dict(os.environ)) if is_own else None
         with (
-            tied_process(command, cwd=self._folder, **streams) as process,
+            tied_process(command, cwd=self._folder, env=variables, **streams) as process,
             self._log.open("ab") as log,
         ):
             for line in process.stdout or ():

@@ -1,5 +1,6 @@
 """Chooses the Python that a framework runs in, and starts a worker there."""
 
+import json
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 from samegraph.bootstrap import users_python
 from samegraph.devices import Device
 from samegraph.errors import NotInstalled, Unavailable, Unsupported
+from samegraph.guests.host import SETTINGS
 from samegraph.origins import Origin
 from samegraph.progress import Progress
 from samegraph.workers.backends import ALL
@@ -19,6 +21,7 @@ from samegraph.workers.environments import Environment
 from samegraph.workers.frameworks import Framework
 from samegraph.workers.process import Worker
 from samegraph.workers.registry import sound_backends
+from samegraph.workers.releases import is_of_release, split_release
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _FOR_EVERY_WORKER = {
@@ -92,15 +95,18 @@ class Launcher:
         passed_over: list[str] = []
         try:
             for interpreter in self._candidates(framework, device):
-                variables = self._variables(framework, interpreter)
+                variables = self._variables(framework)
                 cards = (card.cuda_visible_devices() for card in (device, *beside))
                 variables["CUDA_VISIBLE_DEVICES"] = ",".join(cards)
                 variables.pop(_TF32_SWITCH, None)
                 variables |= {} if allows_tf32 else {_TF32_SWITCH: "0"}
-                log = self.logs / f"{log_name}.log"
-                worker = Worker(interpreter.python, service, variables, log, timeout)
+                python, own = _worker_settings(framework, interpreter, variables)
+                worker = Worker(python, service, own, self.logs / f"{log_name}.log", timeout)
                 try:
                     details = worker.call("start", **arguments)
+                    _check_release(framework, details)
+                    if framework.is_guest:
+                        worker.adopt_guest()
                 except BaseException as error:
                     worker.close()
                     if not isinstance(error, Unavailable):
@@ -118,11 +124,11 @@ class Launcher:
         if framework.name in self._given:
             yield Interpreter(self._given[framework.name], "--python")
             return
-        modules = framework.modules + self._packages.get(framework.name, ())
+        modules = framework.modules + self._packages.get(split_release(framework.name)[0], ())
         sibling = self._given.get(framework.sibling or "")
         if sibling and _has_modules(sibling, modules):
             yield Interpreter(sibling, "--python")
-        for python in dict.fromkeys([users_python(), sys.executable]):
+        for python in _current_pythons(framework):
             if _has_modules(python, modules):
                 yield Interpreter(python, "current")
         environment = self._environment(framework, device)
@@ -133,7 +139,7 @@ class Launcher:
         own_build = f"--python {framework.name}=PATH"
         if recipe.newest_gpu and device.capability and device.capability[0] > recipe.newest_gpu:
             raise Unsupported(
-                f"{recipe.packages[0]} holds code up to compute capability {recipe.newest_gpu}.x,"
+                f"{recipe.title} holds code up to compute capability {recipe.newest_gpu}.x,"
                 f" and {device.name} is {device.capability[0]}.{device.capability[1]};"
                 f" give a build of your own with {own_build}"
             )
@@ -152,16 +158,24 @@ class Launcher:
                 self._failed_installs[recipe.name] = error
         raise self._failed_installs[recipe.name]
 
-    def _variables(self, framework: Framework, interpreter: Interpreter) -> dict[str, str]:
+    def _variables(self, framework: Framework) -> dict[str, str]:
         variables = {**self._waiting, **framework.variables, **os.environ, **_FOR_EVERY_WORKER}
-        variables |= thread_variables(self._threads)
-        if interpreter.environment is not None:
-            for name in ("PYTHONPATH", "PYTHONHOME"):
-                variables.pop(name, None)
-            folders = [*interpreter.environment.library_folders(), variables.get("LD_LIBRARY_PATH")]
-            if path := os.pathsep.join(str(folder) for folder in folders if folder):
-                variables["LD_LIBRARY_PATH"] = path
-        return variables
+        return variables | thread_variables(self._threads)
+
+
+def _worker_settings(
+    framework: Framework, interpreter: Interpreter, variables: dict[str, str]
+) -> tuple[str, dict[str, str]]:
+    """The worker's Python and variables. A guest's worker needs only NumPy, and runs in ours."""
+    own = interpreter.environment.variables(variables) if interpreter.environment else variables
+    if not framework.is_guest:
+        return interpreter.python, own
+    return sys.executable, variables | {SETTINGS: json.dumps([interpreter.python, own])}
+
+
+def _check_release(framework: Framework, details: dict[str, Any]) -> None:
+    if framework.release and not is_of_release(details["version"], framework.release):
+        raise Unavailable(f"the version is {details['version']}, not {framework.release}")
 
 
 def thread_variables(threads: int) -> dict[str, str]:
@@ -183,7 +197,11 @@ def _is_installed(framework: Framework, device: Device, given: dict[str, str]) -
         return False
     if framework.name in given or Environment(framework.recipes[device.kind]).is_ready():
         return True
-    return any(_has_modules(x, framework.modules) for x in {users_python(), sys.executable})
+    return any(_has_modules(python, framework.modules) for python in _current_pythons(framework))
+
+
+def _current_pythons(framework: Framework) -> list[str]:
+    return [] if framework.is_apart else [*dict.fromkeys([users_python(), sys.executable])]
 
 
 @cache

@@ -8,6 +8,8 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from samegraph.errors import FAILURES, Died, Failure, OutOfMemory, Timeout, Unavailable, Unsupported
 from samegraph.limits import out_of_memory_kills
 from samegraph.workers.lifeline import tied_process
@@ -20,7 +22,8 @@ class Worker:
     def __init__(
         self, python: str, service: str, variables: dict[str, str], log: Path, timeout: float
     ) -> None:
-        self._log, self._timeout = log, timeout
+        self.python, self._log, self._timeout = python, log, timeout
+        self._guests: list[psutil.Process] = []
         self._kills_before = out_of_memory_kills()
         self._resources = ExitStack()
         self._channel, far_end = Pipe()
@@ -40,6 +43,21 @@ class Worker:
     def pid(self) -> int:
         return self._process.pid
 
+    @property
+    def pids(self) -> list[int]:
+        return [self.pid, *(guest.pid for guest in self._guests)]
+
+    def adopt_guest(self) -> None:
+        """From now on, the child that holds its framework is suspended and ended with it."""
+        self._guests = psutil.Process(self.pid).children()
+        self.suspend()
+
+    def _signal(self, number: signal.Signals) -> None:
+        for guest in self._guests:
+            with suppress(psutil.Error):
+                guest.send_signal(number)
+        self._process.send_signal(number)
+
     def call(self, method: str, expected_seconds: float = 0, /, **arguments: Any) -> Any:
         """Block until the worker answers. Raises a `Failure` that names the cause.
 
@@ -52,11 +70,11 @@ class Worker:
 
     def suspend(self) -> None:
         """Idle thread pools spin, and would slow down whichever worker is timed next."""
-        self._process.send_signal(signal.SIGSTOP)
+        self._signal(signal.SIGSTOP)
 
     def ask(self, method: str, expected_seconds: float = 0, /, **arguments: Any) -> Any:
         """A call that leaves it running."""
-        self._process.send_signal(signal.SIGCONT)
+        self._signal(signal.SIGCONT)
         try:
             self._channel.send_bytes(
                 json.dumps({"method": method, "arguments": arguments}).encode()
@@ -72,7 +90,7 @@ class Worker:
         raise kind(reply["reason"] + ("" if kind is Unsupported else f"; see {self._log}"))
 
     def kill(self) -> None:
-        self._process.kill()
+        self._signal(signal.SIGKILL)
 
     def close(self) -> None:
         self._resources.close()

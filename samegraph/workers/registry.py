@@ -7,7 +7,8 @@ from importlib.metadata import EntryPoint, entry_points
 
 from samegraph.errors import UsageError, summary
 from samegraph.workers.backends import BACKENDS, Backend
-from samegraph.workers.frameworks import REFERENCE
+from samegraph.workers.frameworks import REFERENCE, Framework
+from samegraph.workers.releases import backend_at, split_release
 
 _GROUP = "samegraph.backends"
 _NAME = re.compile(r"[a-z0-9][\w.-]*(\+[\w.-]+)?", re.A)
@@ -19,7 +20,10 @@ def backend_names() -> list[str]:
 
 
 def find_backend(name: str) -> Backend:
-    """Raises `UsageError` for another package's that is broken."""
+    """Raises `UsageError` for another package's that is broken, or a release that cannot be."""
+    name, version = split_release(name)
+    if version is not None:
+        return backend_at(name, find_backend(name), version)
     if name in BACKENDS:
         return BACKENDS[name]
     offer, *rivals = _offers()[name]
@@ -55,9 +59,9 @@ def broken_backends() -> Iterator[str]:
             yield str(error)
 
 
-def framework_names() -> list[str]:
+def known_frameworks() -> dict[str, Framework]:
     engines = (engine for _, backend in sound_backends() for engine in backend.engines.values())
-    return [*dict.fromkeys(engine.framework.name for engine in engines), REFERENCE.name]
+    return {each.name: each for each in (*(engine.framework for engine in engines), REFERENCE)}
 
 
 def _offers() -> dict[str, list[EntryPoint]]:

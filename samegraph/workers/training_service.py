@@ -124,18 +124,19 @@ class Service(memory_service.Service):
     ) -> tuple[int, Score]:
         """Fetching and scoring the outputs is our own work, and lies outside both clocks."""
         scores, deadline = [], time.perf_counter() + self._seconds_per_call
+        clock = self._runner.clock
         for _ in range(count):
             asked = time.perf_counter()
             batches = [receiver.take() for receiver in self._receivers]
-            served = time.perf_counter()
+            waited, began = time.perf_counter() - asked, clock()
             step(batches)
             self._runner.synchronize()
-            done = time.perf_counter()
+            seconds = (clock() - began) / 1e9
             look(batches, outputs := self._program.outputs_each())
             logits = np.concatenate([each[self._graph.model_outputs[0]] for each in outputs])
             labels = np.concatenate([batch[1] for batch in batches])
-            scores.append(scored(logits, labels, done - served, served - asked))
-            if done > deadline:
+            scores.append(scored(logits, labels, seconds, waited))
+            if time.perf_counter() > deadline:
                 break
         return len(scores), joined(scores)
 

@@ -54,6 +54,19 @@ class Sheet:
         scaled = self.inner("Mul", self.input(*shape), self.stored(5, np.float32))
         return self.inner("Cast", scaled, to=self.pick(TensorProto.INT64))
 
+    def pieces(self):
+        """By name, a sheet for each node at an output, with only what that needs."""
+        for last in (x for x in self._nodes if x.output[0] in self._outputs):
+            piece, needed = Sheet(0, self._opset), set(last.output)
+            for node in reversed(self._nodes):
+                if needed & set(node.output):
+                    piece._nodes.insert(0, node)
+                    needed |= set(node.input)
+            piece._inputs = [x for x in self._inputs if x.name in needed]
+            piece._stored = [x for x in self._stored if x.name in needed]
+            piece._outputs = list(last.output)
+            yield last.name, piece
+
     def save(self, path):
         outputs = [onnx.ValueInfoProto(name=name) for name in self._outputs]
         graph = helper.make_graph(self._nodes, "sheet", self._inputs, outputs, self._stored)

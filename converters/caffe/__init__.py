@@ -1,0 +1,32 @@
+"""Caffe gets a prototxt, which is written here, outside its old Python."""
+
+from samegraph.contracts import Program, Source, Target
+from samegraph.graph.model import Graph
+
+from ..retired import lowered, noting_spent_inputs
+from . import arithmetic, spatial, tensors  # noqa: F401
+from .net import Blob, Net
+from .table import OPERATORS
+
+
+def convert(graph: Graph, target: Target, source: Source | None) -> Program:
+    graph = lowered(graph, target, OPERATORS, "Caffe")
+    net = Net(graph)
+    leaves = {x: Blob(net, graph.types[x].shape, leaf=x) for x in (*graph.inputs, *graph.weights)}
+    made = OPERATORS.evaluate(graph, leaves, scope=noting_spent_inputs(graph, net))
+    outputs = dict(zip(graph.outputs, made, strict=True))
+    if graph.loss:
+        outputs[graph.loss].layer("Power", loss_weight=1)
+    blobs = [net.name_of(blob) for blob in outputs.values()]
+    net.check_gradients_add_up()
+    native = {"prototxt": net.prototxt(), "outputs": blobs, "divisors": _divisors(net)}
+    return Program(graph, native, net.places)
+
+
+def _divisors(net: Net) -> dict[str, float]:
+    """Batch norm keeps decayed sums and their count. At this count they are running averages."""
+    norms = {x["name"]: x["batch_norm_param"] for x in net.layers if x["type"] == "BatchNorm"}
+    return {
+        name: 1 if norm["use_global_stats"] else 1 / (1 - norm["moving_average_fraction"])
+        for name, norm in norms.items()
+    }

@@ -1,0 +1,116 @@
+"""A net's layers, and the prototxt that spells them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from samegraph.errors import Unsupported
+from samegraph.graph.model import Graph
+from samegraph.graph.shapes import Shape
+
+from ..retired import fixed_number, is_trained
+
+Fields = dict[str, Any]
+"""A list is a repeated field, and bytes are a value of an enumeration."""
+Place = tuple[str, int | None]
+"""A blob, or a layer and one of its own blobs."""
+
+
+@dataclass(frozen=True)
+class Blob:
+    net: "Net"
+    shape: Shape
+    name: str | None = None
+    leaf: str | None = None
+    """An input or weight of the graph, which has no blob until a layer reads it as one."""
+
+    @property
+    def number(self) -> float | None:
+        return fixed_number(self.net.graph, self.leaf)
+
+    def layer(self, kind: str, *others: "Blob", shape: Shape | None = None, **rest: Any) -> "Blob":
+        return self.net.add(kind, [self, *others], self.shape if shape is None else shape, **rest)
+
+    def reshape(self, shape: Shape) -> "Blob":
+        return self.layer("Reshape", shape=shape, reshape_param={"shape": dimensions(shape)})
+
+
+def dimensions(shape: Shape) -> Fields:
+    """Not every layer takes a blob without axes."""
+    return {"dim": list(shape or (1,))}
+
+
+class Net:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.layers: list[Fields] = []
+        self.places: dict[str, list[Place]] = {}
+        self.may_overwrite = False
+        """Whether the operator at hand may work in place."""
+
+    def add(
+        self,
+        kind: str,
+        bottoms: Sequence[Blob],
+        shape: Shape,
+        weights: Sequence[Blob] = (),
+        in_place: bool = False,
+        **settings: Any,
+    ) -> Blob:
+        names = [self.name_of(bottom) for bottom in bottoms]
+        name = f"layer{len(self.layers)}"
+        top = names[0] if in_place else name
+        own = [self._owned(weight, name, place) for place, weight in enumerate(weights)]
+        wiring = {"name": name, "type": kind, "bottom": names, "top": top, "param": own}
+        self.layers.append(wiring | settings)
+        return Blob(self, shape, top)
+
+    def placeholder(self, shape: Shape) -> Blob:
+        return self.add("Input", [], shape, input_param={"shape": dimensions(shape)})
+
+    def name_of(self, blob: Blob) -> str:
+        if blob.leaf is None:
+            return str(blob.name)
+        places = self.places.setdefault(blob.leaf, [])
+        if known := [name for name, index in places if index is None]:
+            return known[0]
+        if is_trained(self.graph, blob.leaf):
+            shape = {"shape": dimensions(blob.shape)}
+            made = self.add("Parameter", [], blob.shape, [blob], parameter_param=shape)
+        else:
+            made = self.placeholder(blob.shape)
+        places.append((str(made.name), None))
+        return str(made.name)
+
+    def _owned(self, weight: Blob, layer: str, index: int) -> Fields:
+        """Layers that name the same parameter share it, and add up its gradient."""
+        if weight.leaf not in self.graph.weights:
+            raise Unsupported("Caffe's layers cannot take weights that are computed")
+        places = self.places.setdefault(weight.leaf, [])
+        places.append((layer, index))
+        if not is_trained(self.graph, weight.leaf):
+            return {"lr_mult": 0, "decay_mult": 0}
+        return {"name": "{}_{}".format(*places[0]), "share_mode": b"PERMISSIVE"}
+
+    def check_gradients_add_up(self) -> None:
+        """A Parameter layer's gradient is overwritten, where the others' are added to."""
+        for name, places in self.places.items():
+            is_blob = any(index is None for _, index in places)
+            if is_trained(self.graph, name) and is_blob and len(places) > 2:
+                raise Unsupported(f"Caffe cannot train {name} both in a layer and as a tensor")
+
+    def prototxt(self) -> str:
+        return "\n".join(_spelt({"layer": self.layers}))
+
+
+def _spelt(fields: Fields) -> Iterator[str]:
+    for name, values in fields.items():
+        for value in values if isinstance(values, list | tuple) else [values]:
+            if isinstance(value, dict):
+                yield f"{name} {{ {' '.join(_spelt(value))} }}"
+            elif isinstance(value, str):
+                yield f'{name}: "{value}"'
+            elif isinstance(value, bytes):
+                yield f"{name}: {value.decode()}"
+            else:
+                yield f"{name}: {str(value).lower()}"

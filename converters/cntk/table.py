@@ -1,0 +1,3 @@
+from ..retired import new_table
+
+OPERATORS = new_table("CNTK")

@@ -1,0 +1,53 @@
+"""Operators that move entries."""
+
+from samegraph.graph.model import TensorType
+from samegraph.graph.padding import Ints, halves
+from samegraph.graph.shapes import Shape
+
+from .calls import Tensor
+from .table import OPERATORS
+
+
+@OPERATORS.register("Reshape")
+def reshape(x: Tensor, *, shape: Shape) -> Tensor:
+    return x.reshape(shape)
+
+
+@OPERATORS.register("Cast")
+def cast(x: Tensor, *, dtype: str) -> Tensor:
+    return x.reshape(x.shape)
+
+
+@OPERATORS.register("Expand")
+def expand(x: Tensor, *, shape: Shape) -> Tensor:
+    x = x.whole()
+    return x.apply("plus", x.made("constant", 0.0, shape), shape=shape)
+
+
+@OPERATORS.register("Transpose")
+def transpose(x: Tensor, *, perm: Ints, types: list[TensorType]) -> Tensor:
+    x = x.along(*[0] * (perm[0] != 0))
+    return x.apply("transpose", list(map(x.axis, perm[x.is_batched :])), shape=types[-1].shape)
+
+
+@OPERATORS.register("Concat")
+def concat(*parts: Tensor, axis: int, types: list[TensorType]) -> Tensor:
+    is_batched = axis > 0 and any(part.is_batched for part in parts)
+    first, *rest = (part.batched() if is_batched else part.whole() for part in parts)
+    return first.apply("splice", *rest, axis=first.axis(axis), shape=types[-1].shape)
+
+
+@OPERATORS.register("Slice")
+def part(x: Tensor, *, starts: Ints, ends: Ints, steps: Ints, types: list[TensorType]) -> Tensor:
+    shape = types[-1].shape
+    for axis in (axis for axis, size in enumerate(shape) if size != x.shape[axis]):
+        x, cut = x.along(axis), (*shape[: axis + 1], *x.shape[axis + 1 :])
+        x = x.apply("slice", x.axis(axis), starts[axis], ends[axis], steps[axis], shape=cut)
+    return x
+
+
+@OPERATORS.register("Pad", when=lambda _, *, mode, **__: mode == "constant")
+def pad(x: Tensor, *, pads: Ints, mode: str, value: float, types: list[TensorType]) -> Tensor:
+    widths = list(zip(*halves(pads), strict=True))
+    x = x.whole() if any(widths[0]) else x
+    return x.apply("pad", widths[x.is_batched :], constant_value=value, shape=types[-1].shape)

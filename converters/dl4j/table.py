@@ -1,0 +1,3 @@
+from ..retired import table_of_layers
+
+OPERATORS = table_of_layers("Deeplearning4j")

@@ -1,0 +1,1 @@
+"""Frameworks whose Python is too old for samegraph run as guests: children of a worker."""

@@ -1,0 +1,99 @@
+"""The guest's script, `channel.py FILE CHANNEL_FD`, and the messages that both ends exchange.
+
+It must run on Python 3.6. Arrays travel as bytes, since an old NumPy cannot unpickle a new one's.
+"""
+
+import ctypes
+import json
+import runpy
+import socket
+import sys
+import time
+import traceback
+from typing import Any, Dict, List
+
+import numpy as np
+
+_ARRAY = "\0array"
+
+
+def send(channel: socket.socket, message: Any) -> None:
+    arrays = []
+
+    def describe(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        arrays.append(np.ascontiguousarray(value).reshape(-1))
+        return {_ARRAY: [value.dtype.name, value.shape]}
+
+    text = json.dumps(message, default=describe).encode()
+    channel.sendall(len(text).to_bytes(8, "big") + text)
+    for array in arrays:
+        channel.sendall(array.view(np.uint8).data)
+
+
+def receive(channel: socket.socket) -> Any:
+    def take(count: int) -> Any:
+        taken = np.empty(count, np.uint8)
+        rest = taken.data
+        while len(rest):
+            got = channel.recv_into(rest)
+            if not got:
+                raise EOFError
+            rest = rest[got:]
+        return taken
+
+    def restore(fields: Dict[str, Any]) -> Any:
+        if _ARRAY not in fields:
+            return fields
+        dtype, shape = fields[_ARRAY]
+        return take(np.dtype(dtype).itemsize * int(np.prod(shape))).view(dtype).reshape(shape)
+
+    length = int.from_bytes(take(8).tobytes(), "big")
+    return json.loads(take(length).tobytes().decode(), object_hook=restore)
+
+
+class _Guest:
+    """The guest's file has a function `configure` and a class `Program`."""
+
+    def __init__(self, file: str) -> None:
+        self._file, self._module = file, {}  # type: str, Dict[str, Any]
+        self.objects = {0: self}  # type: Dict[int, Any]
+
+    def configure(self, **settings: Any) -> Any:
+        self._module = self._module or runpy.run_path(self._file)
+        described = {"python": sys.version.split()[0], "numpy": np.__version__}
+        return dict(self._module["configure"](**settings), **described)
+
+    def create(self, number: int, **arguments: Any) -> None:
+        self.objects[number] = self._module["Program"](**arguments)
+
+    def adjust_heap(self, settings: List[List[int]], trims: bool) -> None:
+        libc = ctypes.CDLL(None)
+        for setting, value in settings:
+            libc.mallopt(setting, value)
+        if trims:
+            libc.malloc_trim(0)
+
+    def answer(self, request: Dict[str, Any]) -> Dict[str, Any]:
+        for number in request["forgotten"]:
+            self.objects.pop(number, None)
+        try:
+            method = getattr(self.objects[request["object"]], request["method"])
+            began = time.perf_counter()
+            value = method(**request["arguments"])
+            return {"seconds": time.perf_counter() - began, "value": value}
+        except Exception as error:
+            traceback.print_exc()
+            return {"error": f"{type(error).__name__}: {error}"}
+
+
+def _serve(file: str, channel: socket.socket) -> None:
+    guest = _Guest(file)
+    while True:
+        send(channel, guest.answer(receive(channel)))
+
+
+if __name__ == "__main__":
+    del sys.path[0]
+    _serve(sys.argv[1], socket.socket(socket.AF_UNIX, fileno=int(sys.argv[2])))

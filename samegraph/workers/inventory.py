@@ -1,0 +1,85 @@
+"""What the folder of environments holds, and its removal."""
+
+import os
+import re
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from samegraph.cache import environments_root
+from samegraph.errors import Unavailable
+from samegraph.names import choose
+from samegraph.workers.environments import MARKER, Environment, claimed
+from samegraph.workers.registry import known_frameworks
+
+# The folder may be one of the user's, with other things in it.
+_OURS = re.compile(r"(.+)-[0-9a-f]{16}(\.partial)?")
+
+
+@dataclass(frozen=True)
+class Held:
+    name: str
+    folder: Path
+    state: str
+    """ready; unfinished; or outdated, if it was made from other pins than today's."""
+
+    def size(self) -> int:
+        """In bytes. Those that it shares with uv's or conda's cache count too."""
+        files: dict[int, int] = {}
+        for parent, _, names in os.walk(self.folder):
+            for name in names:
+                with suppress(OSError):
+                    status = Path(parent, name).lstat()
+                    files[status.st_ino] = status.st_size
+        return sum(files.values())
+
+
+def held_environments() -> list[Held]:
+    recipes = [x for framework in known_frameworks().values() for x in framework.recipes.values()]
+    current = {Environment(recipe).folder for recipe in recipes}
+    pinned, held = {recipe.name for recipe in recipes}, []
+    for folder in sorted(environments_root().glob("*")):
+        if (found := _OURS.fullmatch(folder.name)) and folder.is_dir():
+            name, is_whole = found[1], _is_whole(folder)
+            is_outdated = name in pinned and folder not in current
+            state = "unfinished" if not is_whole else "outdated" if is_outdated else "ready"
+            held.append(Held(name, folder, state))
+    return held
+
+
+def _is_whole(folder: Path) -> bool:
+    """An add-on has no marker: it gets its name only once it is whole."""
+    is_addon = any(folder.glob("*.dist-info")) and folder.suffix != ".partial"
+    return is_addon or (folder / MARKER).exists()
+
+
+def chosen_environments(words: list[str]) -> list[Held]:
+    """A word is an environment's name, `outdated`, which takes in the unfinished, or `all`."""
+    held = held_environments()
+    known = [*dict.fromkeys(each.name for each in held), "outdated", "all"]
+    names = {choose("environment", word, known) for word in words}
+    return [x for x in held if names & {"all", x.name, "outdated" * (x.state != "ready")}]
+
+
+def remove(held: Held) -> None:
+    def refuse() -> None:
+        raise Unavailable(f"another run is installing {held.name}")
+
+    with claimed(held.folder.with_name(held.folder.name.removesuffix(".partial")), refuse):
+        if users := _users(held.folder):
+            raise Unavailable(f"{held.name} is in use, by process {users[0]}")
+        # First, so that a removal that is cut short leaves nothing that counts as ready.
+        (held.folder / MARKER).unlink(missing_ok=True)
+        if held.folder.is_symlink():
+            held.folder.unlink()
+        else:
+            shutil.rmtree(held.folder)
+
+
+def _users(folder: Path) -> list[int]:
+    """Each run may reach it by another path, so it is known by its name."""
+    processes = psutil.process_iter(["cmdline"])
+    return [x.pid for x in processes if folder.name in Path(*(x.info["cmdline"] or ())[:1]).parts]

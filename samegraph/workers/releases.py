@@ -1,0 +1,138 @@
+"""Backends at a release of the user's choice: NAME@VERSION."""
+
+import re
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from samegraph.errors import UsageError
+from samegraph.workers import frameworks
+from samegraph.workers.backends import Backend
+from samegraph.workers.environments import find_uv
+from samegraph.workers.frameworks import Framework, Recipe
+
+_NUMBER = r"(0|[1-9]\d{0,3})"
+_VERSION = re.compile(rf"{_NUMBER}(\.{_NUMBER}){{1,2}}", re.A)
+_NO_SUCH_RELEASE = re.compile(r"Because (only|there is no version of|there are no versions of) ")
+_PYTHON_OF_OLDER_RELEASES = 12
+
+
+@dataclass(frozen=True)
+class _Series:
+    framework: Framework
+    oldest: str
+    """The oldest release that passes the tests."""
+    packages: Callable[[str, str], tuple[str, ...]]
+    """From a kind of device and a version specifier. What must match the release has no pin."""
+
+
+def _torch(_: str, version: str) -> tuple[str, ...]:
+    return (f"torch{version}", "torchvision", *frameworks.MODEL_SOURCES)
+
+
+def _tensorflow(device: str, version: str) -> tuple[str, ...]:
+    if device == "mps":
+        return (f"tensorflow{version}", frameworks.TENSORFLOW_METAL)
+    on_cuda = (f"tensorflow[and-cuda]{version}",)
+    return on_cuda if device == "cuda" else frameworks.tensorflow_on_cpu(version)
+
+
+def _jax(device: str, version: str) -> tuple[str, ...]:
+    # Every release has this extra, where only recent ones have cuda13.
+    return (f"jax{'[cuda12]' * (device == 'cuda')}{version}", "optax")
+
+
+def _onnxruntime(device: str, version: str) -> tuple[str, ...]:
+    package = "onnxruntime-gpu[cuda,cudnn]" if device == "cuda" else "onnxruntime"
+    return (f"{package}{version}", frameworks.ONNX)
+
+
+SERIES = {
+    series.framework.name: series
+    for series in (
+        _Series(frameworks.PYTORCH, "2.4", _torch),
+        _Series(frameworks.TENSORFLOW, "2.16", _tensorflow),
+        _Series(frameworks.JAX, "0.4.38", _jax),
+        _Series(frameworks.ONNXRUNTIME, "1.19", _onnxruntime),
+    )
+}
+
+
+def split_release(name: str) -> tuple[str, str | None]:
+    """NAME@VERSION+VARIANT as NAME+VARIANT and VERSION."""
+    found = re.fullmatch(r"([^@]*)@([^+]*)(.*)", name, re.S)
+    return (found[1] + found[3], found[2]) if found else (name, None)
+
+
+def with_release(name: str, version: str | None) -> str:
+    framework, plus, variant = name.partition("+")
+    return name if version is None else f"{framework}@{version}{plus}{variant}"
+
+
+def backend_at(name: str, backend: Backend, version: str) -> Backend:
+    """Without the modes that another framework serves, such as ONNX Runtime's training."""
+    engines = {
+        mode: replace(engine, framework=framework_at(engine.framework.name, version))
+        for mode, engine in backend.engines.items()
+        if engine.framework.name in SERIES
+    }
+    if not engines:
+        raise UsageError(f"{name} runs only at its pinned release; {_which_have_releases()}")
+    return replace(backend, engines=engines)
+
+
+def framework_at(name: str, version: str) -> Framework:
+    if name not in SERIES:
+        raise UsageError(f"{name} runs only at its pinned release; {_which_have_releases()}")
+    series, title = SERIES[name], f"{name}@{version}"
+    if not _VERSION.fullmatch(version):
+        raise UsageError(
+            f"{title}: a version is two or three numbers, as in {name}@{series.oldest}"
+        )
+    if _numbers(version) < _numbers(series.oldest)[: len(_numbers(version))]:
+        raise UsageError(f"{title} is too old: the oldest that works is {series.oldest}")
+    recipes = {
+        device: Recipe(
+            usual.name.replace(name, title),
+            series.packages(device, f"=={version}.*"),
+            _newest_python(usual, version),
+        )
+        for device, usual in series.framework.recipes.items()
+    }
+    return replace(series.framework, name=title, recipes=recipes, release=version, is_apart=True)
+
+
+def _newest_python(usual: Recipe, version: str) -> int:
+    pinned = usual.title.partition("==")[2]
+    is_older = _numbers(version)[:2] < _numbers(pinned)[:2]
+    return _PYTHON_OF_OLDER_RELEASES if is_older else usual.newest_python
+
+
+def is_of_release(version: str, release: str) -> bool:
+    return _numbers(version)[: len(_numbers(release))] == _numbers(release)
+
+
+def check_published(framework: Framework, recipe: Recipe) -> None:
+    """An index that cannot be asked is left for the install to explain."""
+    python = ("--python-version", f"3.{recipe.newest_python}", "--no-python-downloads")
+    answer = subprocess.run(
+        [find_uv(), "pip", "compile", "-", "--no-deps", "--quiet", *python],
+        input=recipe.title,
+        capture_output=True,
+        text=True,
+        cwd="/",
+    )
+    if answer.returncode and _NO_SUCH_RELEASE.search(answer.stderr):
+        name, package = split_release(framework.name)[0], re.split(r"[\[=]", recipe.title)[0]
+        raise UsageError(
+            f"unknown version {framework.name}: the package index has no {package}"
+            f" {framework.release}; releases from {SERIES[name].oldest} on work"
+        )
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
+
+
+def _which_have_releases() -> str:
+    return f"@VERSION is for {', '.join(SERIES)}"
