@@ -91,7 +91,7 @@ def table_of_layers(framework: str) -> OperatorTable:
     operators.rewrite("Conv", when=lambda *x, **rest: not is_even(*x, **rest))(padded_apart("Conv"))
     operators.rewrite("Neg")(lambda x: x * -1)
     operators.rewrite("Sub")(lambda a, b: a + -b)
-    operators.rewrite("Div")(_divided)
+    operators.rewrite("Div", when=lambda a, _: a.dtype == "float32")(_divided)
     operators.rewrite("Min")(lambda a, b: -(-a).apply("Max", -b))
     operators.rewrite("Sqrt")(lambda x: x.apply("Pow", 0.5))
     operators.rewrite("ReduceMean")(_mean)

@@ -75,7 +75,8 @@ class DL4JRunner(Runner):
             network.initGradientsView()
             self._results = arrays([_java_array(shape) for _, shape in built.outputs])
             self._seeds = arrays([_java_array(shape).addi(seed) for shape, seed in built.seeds])
-            self._flat = network.params(), network.getFlattenedGradients()
+            both = network.params(), network.getFlattenedGradients()
+            self._flat = [x.reshape(JLong(x.length())) for x in both]
             pairs = [arrays([self._part(x, name) for x in self._flat]) for name in self._statistics]
             self._changes = JClass("java.util.ArrayList")(pairs)
 
@@ -108,7 +109,7 @@ class DL4JRunner(Runner):
     def _part(self, flat: Any, name: str) -> Any:
         span = self._span(self.program.handles[name][0][0])
         indices = JClass("org.nd4j.linalg.indexing.NDArrayIndex")
-        return flat.reshape(JLong(flat.length())).get(indices.interval(span.start, span.stop))
+        return flat.get(indices.interval(span.start, span.stop))
 
     def _views(self, flat: Any, name: str) -> list[Array]:
         shape, memory = self.graph.types[name].shape, _memory(flat)

@@ -13,7 +13,6 @@ from .table import OPERATORS
 from .vertices import Vertex, java, stored
 
 _ACTIVATIONS = {
-    "Elu": "ELU",
     "LeakyRelu": "LReLU",
     "Relu": "ReLU",
     "Sigmoid": "Sigmoid",
@@ -34,6 +33,8 @@ def _activation(kind: str) -> Callable[..., Vertex]:
 
 for _op, _kind in _ACTIVATIONS.items():
     OPERATORS.register(_op)(_activation(_kind))
+# Its gradient is wrong for any other alpha.
+OPERATORS.register("Elu", when=lambda _, *, alpha: alpha == 1)(_activation("ELU"))
 
 
 @OPERATORS.register("Softmax", when=lambda x, *, axis: axis == len(x.shape) - 1)

@@ -1,5 +1,6 @@
 """The tables of one model."""
 
+import re
 from dataclasses import replace
 
 from samegraph.measures import BatchSearch, Memory, Percentile
@@ -69,7 +70,8 @@ def _time_cells(row: Row, phase: Phase) -> list[str]:
 
 
 def _short(version: str | None) -> str:
-    return (version or "").partition("+")[0].partition("-")[0]
+    """Without a build's number, but with a milestone's name."""
+    return re.split(r"\+|-\d", version or "")[0]
 
 
 def _programs(groups: list[Group]) -> Table:
