@@ -2,13 +2,16 @@ PYTHON ?= python3
 # Runs a module with an extra's dependencies, in .venv if this Python lacks them.
 WITH = $(PYTHON) -m samegraph.bootstrap
 
-.PHONY: test test-scaling test-all test-gpu lint format
+.PHONY: test test-scaling test-versions test-all test-gpu lint format
 
 test:
-	$(WITH) test pytest -n 2 --dist loadfile -m "not scaling"
+	$(WITH) test pytest -n 2 --dist loadfile -m "not scaling and not versions"
 
 test-scaling:
 	$(WITH) test,cluster pytest -n 2 --dist loadfile -m scaling
+
+test-versions:
+	$(WITH) test pytest -n 2 --dist loadfile -m versions
 
 # Hours. A run that is cut short carries on where it was, for as long as the code is the same.
 test-all:

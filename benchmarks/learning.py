@@ -10,7 +10,7 @@ from samegraph.reports.learning import FIRST_STEPS
 
 _BACKENDS = (
     "pytorch,tensorflow,jax,mxnet,onnxruntime,keras+tensorflow,keras+jax,keras+torch,"
-    "pytorch+graph,pytorch+compile,pytorch+onnx2torch,tensorflow+xla"
+    "pytorch+graph,pytorch+compile,pytorch+onnx2torch,tensorflow+xla,caffe,cntk,dl4j"
 )
 _LEAST_ACCURACY, _WIDEST_ACCURACIES, _WIDEST_LOSSES = 0.88, 0.01, 1e-3
 

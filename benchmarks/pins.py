@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from samegraph.workers.backends import BACKENDS
 from samegraph.workers.environments import find_uv
 from samegraph.workers.frameworks import Recipe
+from samegraph.workers.registry import find_backend
+from samegraph.workers.releases import SERIES
 
 _OLDEST_PYTHON = 11
 
@@ -36,11 +38,13 @@ def _resolves(recipe: Recipe, device: str, minor: int) -> bool:
 
 
 def main() -> int:
+    oldest = [find_backend(f"{name}@{series.oldest}") for name, series in SERIES.items()]
     recipes = dict.fromkeys(
         (recipe, device)
-        for backend in BACKENDS.values()
+        for backend in (*BACKENDS.values(), *oldest)
         for framework, _ in backend.modes_by_framework()
         for device, recipe in framework.recipes.items()
+        if not recipe.has_own_python  # those are conda-forge's, and the tests install them
     )
     outcomes = [
         _resolves(recipe, device, minor)

@@ -56,6 +56,7 @@ def _java_array(shape: tuple[int, ...]) -> Any:
 class DL4JRunner(Runner):
     biased_running_variance = True
     clips_gradients = True
+    warm_up_ms = 3000.0  # until Java's compiler has caught up, small steps take twice as long
     _open: Any = None
     """The network whose forward pass holds the workspace, of which a thread has one."""
 

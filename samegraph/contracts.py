@@ -79,6 +79,8 @@ class Runner(ABC):
     """What a reader of this program's times must know."""
     compiles = False
     """Whether first calls run a compiler, whose time is then reported."""
+    warm_up_ms = 200.0
+    """How long each phase runs before it is timed."""
     clips_gradients = False
     """Whether `iteration` heeds the optimiser's `clip_norm`."""
     loss_scale = 1.0

@@ -55,7 +55,7 @@ class Ensemble(Replicas):
         self._members, self.count = members, len(members)
         self.biased_running_variance = first.biased_running_variance
         self.missing_iteration = first.missing_iteration
-        self.clips_gradients = first.clips_gradients
+        self.clips_gradients, self.warm_up_ms = first.clips_gradients, first.warm_up_ms
 
     @property
     def clock(self) -> Callable[[], int]:

@@ -37,7 +37,7 @@ from samegraph.workers.addons import AddonService
 from samegraph.workers.programs import Ready, candidate_formats, fastest, make_ready
 from samegraph.workers.subjects import Handle
 
-_WARM_UP_MS = 200
+_ROUND_TRIP_MS = 200
 _LIGHT_PARAMETERS = 50_000_000
 _MAPS = Path("/proc/self/maps")
 
@@ -187,7 +187,7 @@ class Service(AddonService):
         self._timed.prepare(self._batch)
         steps = []
         for phases in self._passes(self._runner):
-            samples = time_block(self._runner, phases, _WARM_UP_MS, least_calls=calls)
+            samples = time_block(self._runner, phases, self._runner.warm_up_ms, least_calls=calls)
             steps.append((phases, sum(map(median, samples.values()))))
         return steps
 
@@ -207,7 +207,7 @@ class Service(AddonService):
         assert self._timed is not None
         trip = RoundTrip(self._timed, self._batch)
         return median(
-            time_block(trip, ["inference"], _WARM_UP_MS, True, least_calls=3)["inference"]
+            time_block(trip, ["inference"], _ROUND_TRIP_MS, True, least_calls=3)["inference"]
         )
 
     def scenario_trial(self, folder: str, batch_size: int, **trial: Any) -> dict[str, Any]:

@@ -15,9 +15,9 @@ from samegraph.progress import Progress
 from samegraph.reading.from_onnx import read_at_batch
 from samegraph.results import Parity
 from samegraph.workers.addons import CRC32C, provide
-from samegraph.workers.backends import BACKENDS
 from samegraph.workers.frameworks import LOADER
 from samegraph.workers.interpreters import Launcher
+from samegraph.workers.registry import find_backend
 from samegraph.workers.subjects import Handle
 
 _THREADS = 2
@@ -79,10 +79,10 @@ class Lab:
 
     def worker(self, backend, mode, optimizer=None, device="cpu", **settings):
         """The framework's worker, set up afresh for this backend. `settings` are the target's."""
-        engine, found = BACKENDS[backend].engines[mode], find_device(device)
+        engine, found = find_backend(backend).engines[mode], find_device(device)
         target = Target(found.kind, _THREADS, optimizer=optimizer or Optimizer(), **settings)
         arguments = {
-            "converter": BACKENDS[backend].converter,
+            "converter": find_backend(backend).converter,
             "runner": engine.runner,
             "target": asdict(target),
             "variables": engine.framework.variables,
@@ -107,7 +107,7 @@ class Lab:
             settings = LOADER, find_device("cpu"), "workers.loader_service", "loader", 300
             started = self._launcher.start(*settings, **arguments)
             self._workers["loader"] = started.worker
-            provide(CRC32C, started.worker.call, started.details["interpreter"], True, Progress())
+            provide(CRC32C, started.worker.call, started.worker.python, True, Progress())
         self._workers["loader"].call("start", **arguments)
         return self._workers["loader"]
 

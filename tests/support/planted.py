@@ -236,7 +236,7 @@ def create(program, target):
     return runner
 
 
-def _planted(backend, fault):
+def planted_in(backend, fault):
     engines = {}
     for mode, engine in backend.engines.items():
         variables = engine.framework.variables | {
@@ -250,7 +250,9 @@ def _planted(backend, fault):
 
 def planted_backends():
     faults = [*_GRAPH_FAULTS, *_RUNNER_FAULTS, "always-fp32"]
-    alone = {f"{name}+{fault}": _planted(BACKENDS[name], fault) for name in ALL for fault in faults}
+    alone = {
+        f"{name}+{fault}": planted_in(BACKENDS[name], fault) for name in ALL for fault in faults
+    }
     return alone | load_plugin(str(Path(__file__).with_name("planted_replicas.py"))).backends()
 
 

@@ -1,0 +1,78 @@
+"""`install`, and the cached environments as `doctor` lists and removes them."""
+
+import subprocess
+import sys
+
+import pytest
+
+from samegraph.cli.main import main
+from samegraph.workers.environments import MARKER, Environment, claimed
+from samegraph.workers.frameworks import MXNET
+
+DOCTOR = ["doctor", "--device", "cpu", "--backends", "caffe"]
+KEY = "0123456789abcdef"
+
+
+@pytest.fixture
+def folder(empty_cache, tmp_path, monkeypatch):
+    """Three environments of 1, 2 and 3 MB, among a user's own things."""
+    folder = tmp_path / "my environments"
+    monkeypatch.setenv("SAMEGRAPH_ENVIRONMENTS", str(folder))
+    current = Environment(MXNET.recipes["cpu"]).folder.name
+    for size, name in enumerate([current, f"jax-{KEY}", f"pytorch@2.9-{KEY}", "notes"], 1):
+        (folder / name).mkdir(parents=True)
+        (folder / name / "library").write_bytes(bytes(size * 10**6))
+        (folder / name / MARKER).touch()
+    (folder / f"cntk-{KEY}").mkdir()
+    return folder
+
+
+def left(folder):
+    return sorted(path.name.partition("-")[0] for path in folder.iterdir() if path.is_dir())
+
+
+def test_doctor_lists_them_with_their_sizes(folder, capsys):
+    assert main(DOCTOR) == 0
+    listed = "cntk 0 unfinished jax 2 outdated mxnet 1 ready pytorch@2.9 3 ready Total 6"
+    assert listed in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize(
+    ("words", "kept"),
+    [
+        ("PyTorch@2.9", ["cntk", "jax", "mxnet", "notes"]),
+        ("mxnet,jax", ["cntk", "notes", "pytorch@2.9"]),
+        ("outdated", ["mxnet", "notes", "pytorch@2.9"]),
+        ("all", ["notes"]),
+    ],
+)
+def test_removal(folder, words, kept):
+    assert main(["doctor", "--remove", words]) == 0
+    assert left(folder) == kept
+
+
+@pytest.mark.parametrize("words", ["mxnet,notes", "mxnet,..", "mxnet,mxnot"])
+def test_a_wrong_name_removes_nothing(folder, capsys, words):
+    assert main(["doctor", "--remove", words]) == 2
+    assert "unknown environment" in capsys.readouterr().err
+    assert len(left(folder)) == 5
+
+
+def test_one_that_is_being_made_or_used_is_kept(folder, capsys):
+    python = folder / f"jax-{KEY}" / "python"
+    python.symlink_to(sys.executable)
+    waiting = [python, "-c", "input()"]
+    with claimed(folder / f"cntk-{KEY}"), subprocess.Popen(waiting, stdin=subprocess.PIPE) as user:
+        assert main(["doctor", "--remove", "outdated"]) == 1
+        user.kill()
+    out = capsys.readouterr().out
+    assert "another run is installing cntk" in out
+    assert f"jax is in use, by process {user.pid}" in out
+    assert len(left(folder)) == 5
+
+
+def test_what_install_has_made_is_all_that_a_run_needs(capsys):
+    assert main(["install", "--backends", "onnxruntime"]) == 0
+    assert "onnxruntime-training: ready" in capsys.readouterr().out
+    flags = "--model mlp_small --backends onnxruntime --no-verify --no-install --duration 0.2"
+    assert main(["latency", *flags.split(), "--samples=20", "--scenario=single-stream"]) == 0

@@ -1,0 +1,52 @@
+"""NAME@VERSION, on the oldest release of each framework."""
+
+import pytest
+
+import samegraph
+from samegraph.cli.main import main
+from samegraph.optimizers import Optimizer
+from samegraph.workers.registry import find_backend
+from samegraph.workers.releases import SERIES
+from tests.support.lab import assert_passes
+from tests.support.random_nodes import sheet
+
+pytestmark = pytest.mark.versions
+OLDEST = [f"{name}@{series.oldest}" for name, series in SERIES.items()]
+RUNS = [(backend, mode) for backend in OLDEST for mode in find_backend(backend).engines]
+
+
+@pytest.mark.parametrize(("backend", "mode"), RUNS)
+def test_parity(lab, specimen, backend, mode):
+    assert_passes(lab.judge(specimen, backend, mode, optimizer=Optimizer("adam", 0.01, 0.5)))
+
+
+@pytest.mark.parametrize("backend", OLDEST)
+def test_random_nodes(lab, backend):
+    specimen = lab.specimen(sheet(0), batches=(None, None))
+    assert_passes(lab.judge(specimen, backend, "infer", from_graph=True))
+
+
+def test_two_releases_each_are_compared_in_one_run(tmp_path):
+    backends = ["pytorch@2.4", "pytorch", "onnxruntime@1.19", "onnxruntime"]
+    options = {"mode": "infer", "rounds": 2, "device": "cpu", "json": tmp_path / "r.json"}
+    samegraph.benchmark("lenet", backends=backends, **options).assert_ok()
+    rows = samegraph.load_results(tmp_path / "r.json").rows
+    assert [row.label for row in rows] == backends
+    assert [row.backend for row in rows] == ["pytorch"] * 2 + ["onnxruntime"] * 2
+    assert [row.version.rsplit(".", 1)[0] for row in rows] == ["2.4", "2.16", "1.19", "1.32"]
+    assert {(row.parity.verdict, row.baseline) for row in rows} == {("pass", "pytorch@2.4")}
+
+
+def test_a_given_python_must_hold_the_release_that_is_named(lab):
+    python = lab.worker("onnxruntime", "infer").call("interpreter")
+    options = {"python": {"onnxruntime@1.19": python}, "mode": "infer", "device": "cpu"}
+    (row,) = samegraph.verify("mlp_small", backends="onnxruntime@1.19", **options).rows
+    assert row.status == "unavailable"
+    assert "the version is 1.32.0, not 1.19" in row.reason
+
+
+@pytest.mark.parametrize("backend", ["pytorch@99.1", "onnxruntime@1.19.77"])
+def test_a_version_that_was_never_published(empty_cache, capsys, backend):
+    assert main(["--model", "lenet", "--backends", f"mxnet,{backend}"]) == 2
+    assert capsys.readouterr().err.startswith(f"error: unknown version {backend}: ")
+    assert not (empty_cache / "environments").exists()
