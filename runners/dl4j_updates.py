@@ -68,4 +68,4 @@ class Update:
             step.muli(self.rate)
 
     def _run(self, updater: str, *arguments: Any) -> None:
-        self._nd4j.exec(JClass(f"org.nd4j.linalg.api.ops.impl.updaters.{updater}")(*arguments))
+        self._nd4j.exec_(JClass(f"org.nd4j.linalg.api.ops.impl.updaters.{updater}")(*arguments))

@@ -10,6 +10,7 @@ from tests.support.cards import fake_nvml
 from tests.support.datasets import FASHION
 from tests.support.lab import Lab
 from tests.support.networks import every_kind
+from tests.support.node_cases import onnx_cases, prepared
 from tests.support.planted import planted_backends
 
 
@@ -53,6 +54,13 @@ def lab(cache, tmp_path_factory):
 @pytest.fixture(scope="session")
 def specimen(lab):
     return lab.specimen(every_kind())
+
+
+@pytest.fixture(scope="module")
+def node_cases(tmp_path_factory):
+    """Every fifth of ONNX's own, and each operator's first. `make measure-operators` runs all."""
+    folder = tmp_path_factory.mktemp("cases")
+    return [prepared(case, folder) for cases in onnx_cases().values() for case in cases[::5]]
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from samegraph.workers.backends import ALL, BACKENDS
 from tests.support.fusions import fusions
 from tests.support.networks import Network
-from tests.support.node_cases import onnx_cases, outcomes, prepared
+from tests.support.node_cases import outcomes
 from tests.support.random_nodes import sheet
 
 INFERRING = [*ALL, "openvino"]
@@ -53,13 +53,6 @@ def test_openvino_parity_on_random_nodes(lab):
     specimen = lab.specimen(sheet(0, integer_bits=32), batches=(None, None))
     parity = lab.judge(specimen, "openvino", "infer", from_graph=True)
     assert parity.verdict == "pass", parity.detail
-
-
-@pytest.fixture(scope="module")
-def node_cases(tmp_path_factory):
-    """Every fifth, and each operator's first. `make measure-operators` runs them all."""
-    folder = tmp_path_factory.mktemp("cases")
-    return [prepared(case, folder) for cases in onnx_cases().values() for case in cases[::5]]
 
 
 @pytest.mark.parametrize("backend", INFERRING)

@@ -4,7 +4,7 @@ import pytest
 from samegraph.optimizers import OPTIMIZERS, Optimizer
 from samegraph.parity.updates import total_change
 from samegraph.workers.backends import ALL
-from tests.support.lab import assert_passes
+from tests.support.lab import RETIRED, assert_passes
 
 TRAINERS = (*ALL, "jax", "keras+tensorflow", "keras+jax", "keras+torch")
 
@@ -46,10 +46,11 @@ def test_every_framework_clips_alike(lab, specimen, backend):
 @pytest.mark.parametrize(
     ("backend", "name"),
     [
-        (backend, name)
-        for backend in TRAINERS
+        pytest.param(backend, name, marks=[pytest.mark.versions] * (backend in RETIRED))
+        for backend in (*TRAINERS, *RETIRED)
         for name in ("sgd", "momentum", "nesterov", "rmsprop", "adam")
         if backend != "onnxruntime" or name in ("sgd", "adam")
+        if (backend, name) != ("caffe", "adam")
     ],
 )
 def test_a_changing_rate_and_a_resumed_state_give_the_same_losses(lab, specimen, backend, name):

@@ -22,7 +22,6 @@ from tests.support.commands import ROOT, bench
 from tests.support.networks import Network, every_kind
 
 ON_CPU = {"device": "cpu", "backends": "onnxruntime"}
-FLAGS = ["--device", "cpu", "--backends", "onnxruntime"]
 
 
 def words(text):

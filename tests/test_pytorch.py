@@ -48,11 +48,6 @@ def module(lab, tmp_path_factory):
     return specimen_of
 
 
-def passes(lab, specimen, backend, mode, **settings):
-    parity = lab.judge(specimen, backend, mode, **settings)
-    assert parity.verdict == "pass", parity.detail
-
-
 def calls(lab, specimen, backend, mode, **settings):
     """How often a step runs each of ATen's operators, outside of backward."""
     kernels = lab.loaded(specimen, backend, mode, **settings).call("operator_times")["kernels"]
@@ -61,13 +56,13 @@ def calls(lab, specimen, backend, mode, **settings):
 
 @pytest.mark.parametrize(("factory", "norms_left"), [("foldable", 1), ("unfoldable", 3)])
 def test_a_modules_norms_are_folded_where_that_changes_nothing(lab, module, factory, norms_left):
-    passes(lab, module(factory), "pytorch", "infer")
+    lab.assert_passes(module(factory), "pytorch", "infer")
     assert calls(lab, module(factory), "pytorch", "infer")["batch_norm"] == norms_left
 
 
 def test_a_modules_rounded_constants_do_not_fail_it_in_float64(lab, module):
     for mode in MODES:
-        passes(lab, module("sequences"), "pytorch", mode, precision="fp64")
+        lab.assert_passes(module("sequences"), "pytorch", mode, precision="fp64")
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -75,14 +70,14 @@ def test_a_modules_rounded_constants_do_not_fail_it_in_float64(lab, module):
 def test_a_module_in_half_precision(lab, module, factory, precision):
     """Training comes second, and so gets the module that inference has folded and rounded."""
     for mode in MODES:
-        passes(lab, module(factory), "pytorch", mode, precision=precision)
+        lab.assert_passes(module(factory), "pytorch", mode, precision=precision)
 
 
 @pytest.mark.parametrize("data_format", ["nchw", "nhwc"])
 def test_either_layout_is_the_one_that_runs(lab, module, data_format):
     worker = lab.loaded(module("foldable"), "pytorch", "infer", data_format=data_format)
     assert worker.call("build")["data_format"] == data_format
-    passes(lab, module("foldable"), "pytorch", "infer", data_format=data_format)
+    lab.assert_passes(module("foldable"), "pytorch", "infer", data_format=data_format)
 
 
 def test_there_is_no_tf32_on_the_cpu(lab, specimen):
@@ -94,7 +89,7 @@ def test_there_is_no_tf32_on_the_cpu(lab, specimen):
 @pytest.mark.parametrize("factory", ["foldable", "sequences"])
 def test_generated_code_in_each_precision(lab, module, factory, precision):
     for mode in MODES:
-        passes(lab, module(factory), "pytorch+graph", mode, precision=precision)
+        lab.assert_passes(module(factory), "pytorch+graph", mode, precision=precision)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -115,7 +110,7 @@ def test_only_what_nothing_needs_again_is_overwritten(lab, mode):
     network.conv(4, 4, 1, 1).add("Add", read_twice).add("Relu").conv(4, 4, 1, 1)
     network.add("Clip", network.constant(np.float32(0)), network.constant(np.float32(1)))
     specimen = lab.specimen(network.classify())
-    passes(lab, specimen, "pytorch+graph", mode)
+    lab.assert_passes(specimen, "pytorch+graph", mode)
     made = calls(lab, specimen, "pytorch+graph", mode)
     assert (made["relu"], made["relu_"], made["add_"]) == (4, 2, 1)
     assert made["hardtanh" if mode == "train" else "clamp_"] == 1
@@ -123,8 +118,8 @@ def test_only_what_nothing_needs_again_is_overwritten(lab, mode):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_onnx2torch(lab, specimen, module, mode):
-    passes(lab, specimen, "pytorch+onnx2torch", mode, optimizer=Optimizer("adam", 0.01))
-    passes(lab, module("foldable"), "pytorch+onnx2torch", mode, precision="bf16")
+    lab.assert_passes(specimen, "pytorch+onnx2torch", mode, optimizer=Optimizer("adam", 0.01))
+    lab.assert_passes(module("foldable"), "pytorch+onnx2torch", mode, precision="bf16")
     with pytest.raises(Unsupported, match=r"cannot import it.*LSTM"):
         lab.judge(module("sequences"), "pytorch+onnx2torch", mode)
 
@@ -134,7 +129,7 @@ def test_onnx2torch_trains_weights_that_it_would_copy_or_turn(lab):
     shared = network.weight(6, 6)
     network.add("Gemm", shared, transB=1).add("Tanh").add("MatMul", shared)
     specimen = lab.specimen(network.add("Gemm", network.weight(6, 4), network.weight(4)))
-    passes(lab, specimen, "pytorch+onnx2torch", "train")
+    lab.assert_passes(specimen, "pytorch+onnx2torch", "train")
     kernels = lab.loaded(specimen, "pytorch+onnx2torch", "train").call("operator_times")["kernels"]
     assert {"Gemm", "Tanh", "MatMul"} <= {kernel["op"] for kernel in kernels}
 
@@ -142,7 +137,7 @@ def test_onnx2torch_trains_weights_that_it_would_copy_or_turn(lab):
 def test_onnx2torch_sums_forwards(lab):
     network = Network(6)
     specimen = lab.specimen(network.add("CumSum", network.stored(1)))
-    passes(lab, specimen, "pytorch+onnx2torch", "infer")
+    lab.assert_passes(specimen, "pytorch+onnx2torch", "infer")
 
 
 def test_a_compiled_module_is_checked_and_its_compilation_timed(lab, module):
@@ -175,6 +170,8 @@ def test_on_a_gpu(lab, specimen, device, backend):
     if device not in {found.kind for found in all_devices()}:
         pytest.skip(f"this machine has no {device} device")
     for mode, precision in product(MODES, ["fp32", "fp16"]):
-        passes(lab, specimen, backend, mode, device=device, precision=precision)
+        lab.assert_passes(specimen, backend, mode, device=device, precision=precision)
     for name in OPTIMIZERS:
-        passes(lab, specimen, backend, "train", device=device, optimizer=Optimizer(name, 0.01))
+        lab.assert_passes(
+            specimen, backend, "train", device=device, optimizer=Optimizer(name, 0.01)
+        )

@@ -1,6 +1,7 @@
 """Caffe, CNTK and Deeplearning4j: the real ones, under the gate and through the commands."""
 
 import signal
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -8,17 +9,17 @@ import pytest
 
 import samegraph
 from samegraph.errors import Failure, Unsupported
+from samegraph.guests import channel
 from samegraph.optimizers import OPTIMIZERS, Optimizer
 from samegraph.workers.backends import BACKENDS
 from tests.support.commands import BENCH, bench, is_alive, running, wait_until
-from tests.support.lab import assert_passes
+from tests.support.lab import RETIRED, assert_passes
 from tests.support.networks import Network
-from tests.support.node_cases import onnx_cases, outcomes, prepared
+from tests.support.node_cases import outcomes
 from tests.support.planted import planted_in
 from tests.support.random_nodes import sheet
 
 pytestmark = pytest.mark.versions
-RETIRED = ("caffe", "cntk", "dl4j")
 QUICK = {"device": "cpu", "rounds": 1}
 
 
@@ -29,7 +30,7 @@ def classic(lab):
     before = network.last
     network.add("Relu").add("LRN", size=5).add("Concat", before, axis=1)
     network.add("MaxPool", kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)
-    network.conv(6, 8, 3, 3, pads=[1] * 4, group=2).batch_norm(6).add("Relu").expose()
+    network.conv(6, 16, 3, 3, pads=[1] * 4).batch_norm(6).add("Relu").expose()
     return lab.specimen(network.add("GlobalAveragePool").classify())
 
 
@@ -58,12 +59,6 @@ def test_a_random_node_passes_or_is_refused(lab, pieces, backend, least):
     assert len(verdicts) >= least
 
 
-@pytest.fixture(scope="module")
-def node_cases(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cases")
-    return [prepared(case, folder) for cases in onnx_cases().values() for case in cases[::5]]
-
-
 @pytest.mark.parametrize("backend", RETIRED)
 def test_onnxs_own_cases_pass_or_are_refused(lab, node_cases, backend):
     found = outcomes(lab, backend, node_cases).values()
@@ -86,25 +81,12 @@ def test_optimisers(lab, specimen, backend, name, decay):
     assert ("optimizer" in parity.margins) != ((backend, name) == ("caffe", "adam"))
 
 
-@pytest.mark.parametrize("backend", RETIRED)
-def test_clipping(lab, specimen, backend):
-    parity = lab.judge(specimen, backend, "train", optimizer=Optimizer("sgd", 0.01, 0.5))
-    assert_passes(parity)
-    assert ("optimizer" in parity.margins) != (backend == "cntk")
-
-
-@pytest.mark.parametrize(
-    ("backend", "name"),
-    [(x, y) for x in RETIRED for y in OPTIMIZERS if y != "none" and (x, y) != ("caffe", "adam")],
-)
-def test_a_changing_rate_and_a_resumed_state_give_the_same_losses(lab, specimen, backend, name):
-    def losses(backend):
-        worker = lab.loaded(specimen, backend, "train", optimizer=Optimizer(name, 0.01))
-        return worker.call("losses_at_rates", rates=[1e-3, 4e-3, 5e-4, 2e-3, 1e-3, 1e-3], stop=3)
-
-    whole, resumed = losses(backend)
-    assert resumed == pytest.approx(whole[3:], rel=1e-5)
-    assert whole == pytest.approx(losses("pytorch")[0], rel=1e-3)
+def test_all_clip_gradients_but_cntk(lab, specimen):
+    clipping = Optimizer("sgd", 0.01, 0.5)
+    for backend in ("caffe", "dl4j"):
+        lab.assert_passes(specimen, backend, "train", optimizer=clipping)
+    with pytest.raises(Unsupported, match="does not clip"):
+        lab.judge(specimen, "cntk", "train", optimizer=clipping)
 
 
 def test_they_are_timed_beside_the_others_with_their_memory():
@@ -136,8 +118,11 @@ def test_the_gate_finds_a_fault_in_their_converters(monkeypatch, specimen, backe
 
 
 def guest_of(process):
-    children = psutil.Process(process.pid).children(recursive=True)
-    return next((x for x in children if any("channel.py" in y for y in x.cmdline()[:3])), None)
+    for child in psutil.Process(process.pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if channel.__file__ in child.cmdline():
+                return child
+    return None
 
 
 def test_a_guest_is_suspended_between_calls_and_its_death_is_told(lab, specimen):

@@ -26,16 +26,11 @@ def recurrent(lab):
     return lab.specimen(sequences())
 
 
-def assert_passes(lab, specimen, backend, mode, **settings):
-    parity = lab.judge(specimen, backend, mode, **settings)
-    assert parity.verdict == "pass", parity.detail
-
-
 @pytest.mark.parametrize("mode", ["infer", "train"])
 @pytest.mark.parametrize("precision", ["bf16", "fp16", "fp64"])
 def test_precisions(lab, specimen, precision, mode):
     try:
-        assert_passes(lab, specimen, "tensorflow", mode, precision=precision)
+        lab.assert_passes(specimen, "tensorflow", mode, precision=precision)
     except Unsupported as error:
         if f"oneDNN has no {precision} on this processor" not in str(error):
             raise
@@ -57,15 +52,15 @@ def test_refusals(lab, specimen, backend, settings, reason):
 
 def test_xla_trains_channels_first(lab, specimen):
     settings = {"optimizer": Optimizer("adam", 0.01), "data_format": "nchw"}
-    assert_passes(lab, specimen, "tensorflow+xla", "train", **settings)
+    lab.assert_passes(specimen, "tensorflow+xla", "train", **settings)
 
 
 def test_xla_differentiates_a_loop(lab, recurrent):
-    assert_passes(lab, recurrent, "tensorflow+xla", "train")
+    lab.assert_passes(recurrent, "tensorflow+xla", "train")
 
 
 def test_xla_reports_its_compilation(lab, specimen):
-    assert_passes(lab, specimen, "tensorflow+xla", "infer")
+    lab.assert_passes(specimen, "tensorflow+xla", "infer")
     assert "compilation" in lab.loaded(specimen, "tensorflow+xla", "infer").call("build")["seconds"]
 
 
@@ -79,11 +74,11 @@ def test_a_dense_layer_over_steps_is_one_kernel(lab, recurrent):
 def test_a_weight_too_large_for_a_constant(lab):
     network = Network(2100)
     network.add("Gemm", network.weight(2100, 2100, deviation=0.02), network.weight(2100), transB=1)
-    assert_passes(lab, lab.specimen(network.add("Relu")), "tensorflow", "infer")
+    lab.assert_passes(lab.specimen(network.add("Relu")), "tensorflow", "infer")
 
 
 def test_onnx_tf(lab, specimen):
-    assert_passes(lab, specimen, "tensorflow+onnx-tf", "infer")
+    lab.assert_passes(specimen, "tensorflow+onnx-tf", "infer")
 
 
 @pytest.mark.gpu
@@ -109,6 +104,6 @@ def test_on_a_gpu(lab, request, backend, device, settings):
     try:
         for specimen in map(request.getfixturevalue, ("specimen", "recurrent")):
             for mode in ("infer", "train"):
-                assert_passes(lab, specimen, backend, mode, device=device, **settings)
+                lab.assert_passes(specimen, backend, mode, device=device, **settings)
     except (NotInstalled, Unsupported) as error:
         pytest.skip(str(error))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from samegraph.errors import Unsupported
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints, halves, same_pads, used_pads
 
@@ -86,5 +87,8 @@ def batch_norm(
 
 @OPERATORS.register("LRN", when=lambda x, *, size, **_: size % 2 and size // 2 < x.shape[1])
 def local_response(x: Vertex, *, size: int, alpha: float, beta: float, bias: float) -> Vertex:
+    # Its gradient leaves out terms in alpha squared, which vanish only at the usual alphas.
+    if x.net.graph.training and alpha > 1e-3 * bias:
+        raise Unsupported(f"Deeplearning4j's gradient of LRN is wrong at an alpha of {alpha:g}")
     layer = java("layers.LocalResponseNormalization$Builder")(bias, float(size), alpha / size, beta)
     return x.into(layer.build())

@@ -7,6 +7,7 @@ from samegraph.graph.constants import FOLDED
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.modes import pruned
 from samegraph.graph.sketch import Sketch
+from samegraph.graph.wiring import readers_of, readings
 
 _MOVES = ("Cast", "Reshape", "Transpose")
 _FUSED_ACTIVATIONS = ("Elu", "Gelu", "LeakyRelu", "Relu", "Sigmoid", "Tanh")
@@ -27,13 +28,12 @@ def with_moves_folded(graph: Graph) -> Graph:
 
 def with_dense_layers(graph: Graph) -> Graph:
     """A product, its bias and its activation go over rows, with no Reshape to stop their fusion."""
-    readers, types = _readers(graph), dict(graph.types)
+    readers, reads, types = readers_of(graph), readings(graph), dict(graph.types)
     fresh_name = Sketch(types).fresh_name
     replaced: dict[str, list[Node]] = {}
 
     def only_reader(node: Node, *ops: str) -> list[Node]:
-        found = [] if node.output in graph.outputs else readers[node.output]
-        return found if len(found) == 1 and found[0].op in ops else []
+        return [x for x in readers[node.output] if x.op in ops and reads[node.output] == 1]
 
     def rows_of(name: str) -> str:
         rows, kind = fresh_name(f"{name}:rows"), types[name]
@@ -79,14 +79,6 @@ def with_splits(graph: Graph) -> Graph:
             split = Node(slices[0].name, "Split", (source,), first, attributes, tuple(further))
             replaced |= {node.output: [] for node in slices} | {slices[0].output: [split]}
     return _with_replaced(graph, replaced)
-
-
-def _readers(graph: Graph) -> dict[str, list[Node]]:
-    readers = defaultdict(list)
-    for node in graph.nodes:
-        for name in node.inputs:
-            readers[name].append(node)
-    return readers
 
 
 def _with_replaced(graph: Graph, replaced: dict[str, list[Node]]) -> Graph:

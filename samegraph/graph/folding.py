@@ -1,12 +1,12 @@
 """Folds batch norm into the convolution before it, as whoever deploys a network does."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
 from samegraph.graph.model import Arrays, Graph, Node
 from samegraph.graph.modes import pruned
+from samegraph.graph.wiring import readings
 
 
 def with_norms_folded(graph: Graph) -> Graph:
@@ -25,7 +25,7 @@ def with_norms_folded(graph: Graph) -> Graph:
 
 def foldable_pairs(graph: Graph) -> list[tuple[Node, Node]]:
     """Each convolution and batch norm whose tensors in between, and weights, nothing else reads."""
-    uses = Counter(name for node in graph.nodes for name in node.inputs) + Counter(graph.outputs)
+    uses = readings(graph)
     convolutions = {node.output: node for node in graph.nodes_of("Conv")}
     return [
         (conv, norm)

@@ -1,6 +1,6 @@
-"""Who makes each tensor, and how often it is read."""
+"""Who makes each tensor, and who reads it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from samegraph.graph.model import Graph, Node
 
@@ -8,6 +8,15 @@ from samegraph.graph.model import Graph, Node
 def readings(graph: Graph) -> Counter[str]:
     """How often each tensor is read. To be an output counts."""
     return Counter(name for node in graph.nodes for name in node.inputs) + Counter(graph.outputs)
+
+
+def readers_of(graph: Graph) -> defaultdict[str, list[Node]]:
+    """A node that reads a tensor twice stands there once."""
+    readers = defaultdict(list)
+    for node in graph.nodes:
+        for name in dict.fromkeys(node.inputs):
+            readers[name].append(node)
+    return readers
 
 
 def makers_of(graph: Graph) -> dict[str, Node]:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.shapes import GATES
+from samegraph.graph.wiring import makers_of, readers_of
 
 PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *GATES)
 MOVES = ("Reshape", "Transpose", "Expand", "Slice", "Cast")
@@ -20,17 +21,13 @@ def heft(node: Node, graph: Graph) -> tuple[int, int]:
 
 class Wiring:
     def __init__(self, graph: Graph) -> None:
-        self.makers: dict[str, Node] = {}
-        self._readers: dict[str, list[Node]] = {}
+        self.makers, self._readers = makers_of(graph), readers_of(graph)
         self.from_inputs = set(graph.inputs)
         """The tensors that depend on the batch."""
         self._repeated: set[str] = set()
         firsts: dict[str, str] = {}
         equals: dict[str, str] = {}
         for node in graph.nodes:
-            self.makers.update(dict.fromkeys(node.outputs, node))
-            for name in dict.fromkeys(node.inputs):
-                self._readers.setdefault(name, []).append(node)
             if self.from_inputs.intersection(node.inputs):
                 self.from_inputs.update(node.outputs)
             work = repr((node.op, [equals.get(x, x) for x in node.inputs], node.attributes))

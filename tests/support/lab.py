@@ -20,6 +20,7 @@ from samegraph.workers.interpreters import Launcher
 from samegraph.workers.registry import find_backend
 from samegraph.workers.subjects import Handle
 
+RETIRED = ("caffe", "cntk", "dl4j")
 _THREADS = 2
 _SERVICE = str(Path(__file__).with_name("service.py"))
 
@@ -122,6 +123,9 @@ class Lab:
         worker = self.loaded(specimen, backend, mode, **settings)
         evidence = specimen.evidence_folder(mode, settings.get("precision", "fp32"))
         return Parity(**worker.call("check", evidence=str(evidence)))
+
+    def assert_passes(self, specimen, backend, mode, **settings):
+        assert_passes(self.judge(specimen, backend, mode, **settings))
 
     def dismiss_backends(self):
         for key in set(self._workers) - {"reference"}:
