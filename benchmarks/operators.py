@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from samegraph.workers.backends import BACKENDS
-from tests.support.lab import Lab
+from tests.support.lab import RETIRED, Lab
 from tests.support.node_cases import onnx_cases, outcomes, prepared
 
 _PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
@@ -67,10 +67,11 @@ def main() -> int:
         cases = [prepared(case, Path(folder)) for group in chosen.values() for case in group]
         found = {backend: outcomes(lab, backend, cases) for backend in backends}
     table: _Table = {}
+    explained = [backend for backend in backends if backend not in RETIRED]
     for op in [*chosen, "All"]:
         names = [case.name for case in cases if op in (case.op, "All")]
         passes = {b: str(sum(found[b][name] == "pass" for name in names)) for b in backends}
-        told = (found[backend][name] for backend in backends for name in names if op != "All")
+        told = (found[backend][name] for backend in explained for name in names if op != "All")
         reasons = dict.fromkeys(_reason(outcome) for outcome in told if outcome != "pass")
         table[op] = {"Cases": str(len(names)), **passes, _REASONS: "; ".join(reasons)}
     faults = [

@@ -53,6 +53,15 @@ def _java_array(shape: tuple[int, ...]) -> Any:
     return nd4j.zeros(kinds.FLOAT, JArray(JLong)(shape))
 
 
+def _vector(array: Any) -> Any:
+    return array.reshape(JLong(array.length()))
+
+
+def _is_dilated(settings: Any) -> bool:
+    """Through oneDNN, some of those fail."""
+    return hasattr(settings, "getDilation") and max(settings.getDilation()) > 1
+
+
 class DL4JRunner(Runner):
     biased_running_variance = True
     clips_gradients = True
@@ -76,8 +85,7 @@ class DL4JRunner(Runner):
             network.initGradientsView()
             self._results = arrays([_java_array(shape) for _, shape in built.outputs])
             self._seeds = arrays([_java_array(shape).addi(seed) for shape, seed in built.seeds])
-            both = network.params(), network.getFlattenedGradients()
-            self._flat = [x.reshape(JLong(x.length())) for x in both]
+            self._flat = _vector(network.params()), _vector(network.getFlattenedGradients())
             pairs = [arrays([self._part(x, name) for x in self._flat]) for name in self._statistics]
             self._changes = JClass("java.util.ArrayList")(pairs)
 
@@ -95,7 +103,8 @@ class DL4JRunner(Runner):
     def _use_onednn(self) -> None:
         """This release looks for oneDNN by a class's former name, and so never finds it."""
         for layer in self._network.getLayers():
-            if helper := _HELPERS.get(str(layer.getClass().getSimpleName())):
+            helper = _HELPERS.get(str(layer.getClass().getSimpleName()))
+            if helper and not _is_dilated(layer.conf().getLayer()):
                 field = layer.getClass().getDeclaredField("helper")
                 field.setAccessible(True)
                 kind = JClass(f"org.deeplearning4j.nn.layers.mkldnn.{helper}")

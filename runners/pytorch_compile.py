@@ -20,16 +20,24 @@ from . import pytorch
 NODE_RUNNER = "runners.pytorch"
 _COMPILING_CALLS = 2  # the second may find what the first has left in the module
 _MOST_VERSIONS = 10_000  # of one function, which all of a worker's programs may share
+# Each of these would else end in eager code, without a word. Older releases say "cache size".
+_NEVER_EAGER = {
+    "suppress_errors": False,
+    "fail_on_recompile_limit_hit": True,
+    "recompile_limit": _MOST_VERSIONS,
+    "accumulated_recompile_limit": _MOST_VERSIONS,
+    "cache_size_limit": _MOST_VERSIONS,
+    "accumulated_cache_size_limit": _MOST_VERSIONS,
+}
 
 
 def configure(target: Target) -> dict[str, Any]:
     details = pytorch.configure(target)
     if target.device != "mps":
         _check_toolchain()
-    # Each of these would else end in eager code, without a word.
-    dynamo_config.suppress_errors = False
-    dynamo_config.fail_on_recompile_limit_hit = True
-    dynamo_config.recompile_limit = dynamo_config.accumulated_recompile_limit = _MOST_VERSIONS
+    for name, value in _NEVER_EAGER.items():
+        if hasattr(dynamo_config, name):
+            setattr(dynamo_config, name, value)
     inductor_config.freezing = True  # which only applies without gradients
     return details
 

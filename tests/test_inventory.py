@@ -8,6 +8,7 @@ import pytest
 from samegraph.cli.main import main
 from samegraph.workers.environments import MARKER, Environment, claimed
 from samegraph.workers.frameworks import MXNET
+from samegraph.workers.releases import framework_at
 
 DOCTOR = ["doctor", "--device", "cpu", "--backends", "caffe"]
 KEY = "0123456789abcdef"
@@ -18,8 +19,9 @@ def folder(empty_cache, tmp_path, monkeypatch):
     """Three environments of 1, 2 and 3 MB, among a user's own things."""
     folder = tmp_path / "my environments"
     monkeypatch.setenv("SAMEGRAPH_ENVIRONMENTS", str(folder))
-    current = Environment(MXNET.recipes["cpu"]).folder.name
-    for size, name in enumerate([current, f"jax-{KEY}", f"pytorch@2.9-{KEY}", "notes"], 1):
+    frameworks = MXNET, framework_at("pytorch", "2.9")
+    mxnet, pytorch = (Environment(x.recipes["cpu"]).folder.name for x in frameworks)
+    for size, name in enumerate([mxnet, f"jax-{KEY}", pytorch, "notes"], 1):
         (folder / name).mkdir(parents=True)
         (folder / name / "library").write_bytes(bytes(size * 10**6))
         (folder / name / MARKER).touch()

@@ -7,7 +7,9 @@ from samegraph.cli.main import main
 from samegraph.optimizers import Optimizer
 from samegraph.workers.registry import find_backend
 from samegraph.workers.releases import SERIES
+from tests.support.commands import bench
 from tests.support.lab import assert_passes
+from tests.support.networks import Network
 from tests.support.random_nodes import sheet
 
 pytestmark = pytest.mark.versions
@@ -18,6 +20,11 @@ RUNS = [(backend, mode) for backend in OLDEST for mode in find_backend(backend).
 @pytest.mark.parametrize(("backend", "mode"), RUNS)
 def test_parity(lab, specimen, backend, mode):
     assert_passes(lab.judge(specimen, backend, mode, optimizer=Optimizer("adam", 0.01, 0.5)))
+
+
+@pytest.mark.parametrize("backend", ["pytorch@2.4+compile", "tensorflow@2.16+xla"])
+def test_their_compilers(lab, backend):
+    lab.assert_passes(lab.specimen(Network(6).classify()), backend, "train")
 
 
 @pytest.mark.parametrize("backend", OLDEST)
@@ -35,6 +42,20 @@ def test_two_releases_each_are_compared_in_one_run(tmp_path):
     assert [row.backend for row in rows] == ["pytorch"] * 2 + ["onnxruntime"] * 2
     assert [row.version.rsplit(".", 1)[0] for row in rows] == ["2.4", "2.16", "1.19", "1.32"]
     assert {(row.parity.verdict, row.baseline) for row in rows} == {("pass", "pytorch@2.4")}
+
+
+def test_replicas_run_or_are_refused():
+    options = {"replicas": 2, "mode": "train", "device": "cpu"}
+    results = samegraph.verify("mlp_small", backends=OLDEST[:3], **options)
+    assert [row.status for row in results.rows] == ["ok", "ok", "unsupported"]
+
+
+def test_a_profiler_that_is_too_old_costs_only_the_profile():
+    flags = "--model mlp_small --mode infer --device cpu --rounds 1 --no-verify"
+    done = bench("profile", *flags.split(), "--backends", *OLDEST)
+    assert done.returncode == 0, done.stdout
+    assert "pytorch@2.4 (profile) not timed" in done.stdout
+    assert "Operators, ms" in done.stdout
 
 
 def test_a_given_python_must_hold_the_release_that_is_named(lab):

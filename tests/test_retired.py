@@ -41,6 +41,20 @@ def test_parity(lab, specimen, classic, backend, mode):
     assert_passes(lab.judge(classic, backend, mode))
 
 
+@pytest.mark.parametrize("backend", ["caffe", "dl4j"])
+def test_a_dilated_convolution_with_strides(lab, backend):
+    network = Network(2, 8, 5).conv(2, 2, 3, 2, dilations=[2, 2], strides=[3, 2], pads=[1, 0, 1, 1])
+    lab.assert_passes(lab.specimen(network.classify()), backend, "train")
+
+
+def test_a_padded_window_that_is_wider_than_the_image(lab):
+    network = Network(2, 2, 2).conv(2, 2, 3, 3, pads=[1] * 4)
+    network.add("AveragePool", kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1)
+    specimen = lab.specimen(network.classify())
+    for backend in RETIRED:
+        lab.assert_passes(specimen, backend, "train")
+
+
 @pytest.fixture(scope="module")
 def pieces(lab):
     families = ["convolutions", "pools", "norms", "activations", "arithmetic", "reductions"]

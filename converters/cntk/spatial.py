@@ -22,7 +22,7 @@ def _auto_padding(sizes: Ints, kernel: Ints, strides: Ints, pads: Ints) -> list[
     for size, span, stride, start, end in axes:
         is_covered = (size + start + end - span) // stride == (size - 1) // stride
         is_centred = start == (span - 1) // 2 - (size - 1) % stride // 2
-        if (start or end) and not (is_covered and is_centred):
+        if (start or end) and not (is_covered and is_centred and size >= span):
             return None
         flags.append(bool(start or end))
     return flags

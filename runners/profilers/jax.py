@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import jax
 
 from samegraph.contracts import Event, Profiler, Program, Target
+from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 from samegraph.graph.tags import tagged
 
@@ -65,6 +66,8 @@ class JaxProfiler(Profiler):
 
 
 def _traced(step: Callable[[], None], count: int) -> Any:
+    if not hasattr(jax.profiler, "ProfileData"):
+        raise Unsupported(f"JAX {jax.__version__} cannot read its own profiles")
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
     with TemporaryDirectory() as folder:

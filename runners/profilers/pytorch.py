@@ -13,6 +13,7 @@ from torch import fx, nn
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from samegraph.contracts import Event, Profiler, Program, Target
+from samegraph.errors import Unsupported
 from samegraph.graph.loss import loss_nodes
 from samegraph.graph.model import Graph
 
@@ -125,6 +126,8 @@ def _on_host(records: list[Any]) -> list[Any]:
 
 def _operators(records: list[Any]) -> list[Any]:
     def outermost(record: Any) -> Iterator[Any]:
+        if not hasattr(record, "is_user_annotation"):
+            raise Unsupported("this release's profiler does not tell labels from operators")
         if record.name in _WHOLE_LAYERS or record.is_user_annotation:
             for child in record.cpu_children:
                 yield from outermost(child)

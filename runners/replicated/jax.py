@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from samegraph import replicas
 from samegraph.contracts import Program, Target
+from samegraph.errors import Unsupported
 from samegraph.graph.model import Arrays
 from samegraph.replication import Replication
 
@@ -24,6 +25,8 @@ _BY_REPLICA = PartitionSpec(_AXIS)
 
 class Replicator(replicas.Replicator):
     def configure(self) -> dict[str, Any]:
+        if not hasattr(jax, "shard_map"):
+            raise Unsupported(f"JAX {jax.__version__} is too old for replicas")
         count, target = len(self.place.ranks), self.target
         self._bucket_mb = self.place.replication.bucket_mb if target.device == "cuda" else None
         if self._bucket_mb:

@@ -32,13 +32,18 @@ class Replicator(replicas.Replicator):
         os.environ["TORCH_NCCL_ENABLE_MONITORING"] = "0"  # it takes a suspended worker for hung
         # By itself the store would listen on every interface.
         listener = None if place.process else socket.create_server(place.endpoint(0)).detach()
-        store = distributed.TCPStore(
+        new_store = partial(
+            distributed.TCPStore,
             *place.endpoint(0),
             place.processes,
             is_master=not place.process,
             timeout=_PATIENCE,
             master_listen_fd=listener,
         )
+        try:
+            store = new_store()
+        except NotImplementedError:  # in older releases, only the former server takes a socket
+            store = new_store(use_libuv=False)
         distributed.init_process_group(
             library, store=store, rank=place.process, world_size=place.processes, timeout=_PATIENCE
         )

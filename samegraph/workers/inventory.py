@@ -10,10 +10,12 @@ from pathlib import Path
 import psutil
 
 from samegraph.cache import environments_root
-from samegraph.errors import Unavailable
+from samegraph.errors import Unavailable, UsageError
 from samegraph.names import choose
 from samegraph.workers.environments import MARKER, Environment, claimed
+from samegraph.workers.frameworks import Recipe
 from samegraph.workers.registry import known_frameworks
+from samegraph.workers.releases import framework_at
 
 # The folder may be one of the user's, with other things in it.
 _OURS = re.compile(r"(.+)-[0-9a-f]{16}(\.partial)?")
@@ -38,16 +40,23 @@ class Held:
 
 
 def held_environments() -> list[Held]:
-    recipes = [x for framework in known_frameworks().values() for x in framework.recipes.values()]
-    current = {Environment(recipe).folder for recipe in recipes}
-    pinned, held = {recipe.name for recipe in recipes}, []
+    held = []
     for folder in sorted(environments_root().glob("*")):
         if (found := _OURS.fullmatch(folder.name)) and folder.is_dir():
             name, is_whole = found[1], _is_whole(folder)
-            is_outdated = name in pinned and folder not in current
+            current = [Environment(x).folder for x in _recipes_named(name)]
+            is_outdated = current and folder not in current
             state = "unfinished" if not is_whole else "outdated" if is_outdated else "ready"
             held.append(Held(name, folder, state))
     return held
+
+
+def _recipes_named(name: str) -> list[Recipe]:
+    frameworks = list(known_frameworks().values())
+    if release := re.match(r"(\w+)@([\d.]+)", name):
+        with suppress(UsageError):
+            frameworks.append(framework_at(*release.groups()))
+    return [x for framework in frameworks for x in framework.recipes.values() if x.name == name]
 
 
 def _is_whole(folder: Path) -> bool:

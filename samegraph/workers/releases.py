@@ -27,7 +27,8 @@ class _Series:
 
 
 def _torch(_: str, version: str) -> tuple[str, ...]:
-    return (f"torch{version}", "torchvision", *frameworks.MODEL_SOURCES)
+    # Inductor imports setuptools, which older releases do not ask for.
+    return (f"torch{version}", "torchvision", "setuptools", *frameworks.MODEL_SOURCES)
 
 
 def _tensorflow(device: str, version: str) -> tuple[str, ...]:
