@@ -1,6 +1,5 @@
 """`install`, and the cached environments as `doctor` lists and removes them."""
 
-import subprocess
 import sys
 
 import pytest
@@ -9,8 +8,10 @@ from samegraph.cli.main import main
 from samegraph.workers.environments import MARKER, Environment, claimed
 from samegraph.workers.frameworks import MXNET
 from samegraph.workers.releases import framework_at
+from tests.support.commands import running
 
 DOCTOR = ["doctor", "--device", "cpu", "--backends", "caffe"]
+IDLE = ["-c", "import time; time.sleep(600)"]
 KEY = "0123456789abcdef"
 
 
@@ -63,14 +64,20 @@ def test_a_wrong_name_removes_nothing(folder, capsys, words):
 def test_one_that_is_being_made_or_used_is_kept(folder, capsys):
     python = folder / f"jax-{KEY}" / "python"
     python.symlink_to(sys.executable)
-    waiting = [python, "-c", "input()"]
-    with claimed(folder / f"cntk-{KEY}"), subprocess.Popen(waiting, stdin=subprocess.PIPE) as user:
+    with claimed(folder / f"cntk-{KEY}"), running(python, *IDLE) as user:
         assert main(["doctor", "--remove", "outdated"]) == 1
-        user.kill()
     out = capsys.readouterr().out
     assert "another run is installing cntk" in out
     assert f"jax is in use, by process {user.pid}" in out
     assert len(left(folder)) == 5
+
+
+def test_the_use_of_another_caches_is_no_obstacle(folder, tmp_path):
+    python = tmp_path / f"jax-{KEY}" / "python"
+    python.parent.mkdir()
+    python.symlink_to(sys.executable)
+    with running(python, *IDLE):
+        assert main(["doctor", "--remove", "jax"]) == 0
 
 
 def test_what_install_has_made_is_all_that_a_run_needs(capsys):

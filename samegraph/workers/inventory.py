@@ -89,6 +89,11 @@ def remove(held: Held) -> None:
 
 
 def _users(folder: Path) -> list[int]:
-    """Each run may reach it by another path, so it is known by its name."""
-    processes = psutil.process_iter(["cmdline"])
-    return [x.pid for x in processes if folder.name in Path(*(x.info["cmdline"] or ())[:1]).parts]
+    """Each run may reach it by another path. Its Python is a link to one outside it."""
+    processes, real = psutil.process_iter(["cmdline"]), folder.resolve()
+    programs = {x.pid: Path(x.info["cmdline"][0]) for x in processes if x.info["cmdline"]}
+    return [
+        pid
+        for pid, program in programs.items()
+        if folder.name in program.parts and program.parent.resolve().is_relative_to(real)
+    ]
