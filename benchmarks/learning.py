@@ -1,4 +1,4 @@
-"""LeNet on Fashion-MNIST, on every backend that trains on a CPU."""
+"""LeNet on Fashion-MNIST, on twelve backends that train on a CPU."""
 
 import argparse
 import sys
@@ -10,7 +10,7 @@ from samegraph.reports.learning import FIRST_STEPS
 
 _BACKENDS = (
     "pytorch,tensorflow,jax,mxnet,onnxruntime,keras+tensorflow,keras+jax,keras+torch,"
-    "pytorch+graph,pytorch+compile,pytorch+onnx2torch,tensorflow+xla,caffe,cntk,dl4j"
+    "pytorch+graph,pytorch+compile,pytorch+onnx2torch,tensorflow+xla"
 )
 _LEAST_ACCURACY, _WIDEST_ACCURACIES, _WIDEST_LOSSES = 0.88, 0.01, 1e-3
 
