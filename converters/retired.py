@@ -81,6 +81,8 @@ def padded_apart(op: str, value: float = 0) -> Callable[..., Tensor]:
 
 def new_table(framework: str) -> OperatorTable:
     operators = OperatorTable(framework)
+    operators.register("Reshape")(lambda x, *, shape: x.reshape(shape))
+    operators.register("Cast")(lambda x, *, dtype: x.reshape(x.shape))  # labels are floats already
     operators.rewrite("MatMul", when=lambda _, b: len(b.shape) == 2)(_by_a_matrix)
     return operators
 

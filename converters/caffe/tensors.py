@@ -20,16 +20,6 @@ def part(x: Blob, *, starts: Ints, ends: Ints, steps: Ints, types: list[TensorTy
     return cropped(x, types[-1].shape, starts)
 
 
-@OPERATORS.register("Reshape")
-def reshape(x: Blob, *, shape: Shape) -> Blob:
-    return x.reshape(shape)
-
-
-@OPERATORS.register("Cast")
-def cast(x: Blob, *, dtype: str) -> Blob:
-    return x.reshape(x.shape)
-
-
 @OPERATORS.register("Concat")
 def concat(first: Blob, *rest: Blob, axis: int, types: list[TensorType]) -> Blob:
     return first.layer("Concat", *rest, shape=types[-1].shape, concat_param={"axis": axis})

@@ -8,16 +8,6 @@ from .calls import Tensor
 from .table import OPERATORS
 
 
-@OPERATORS.register("Reshape")
-def reshape(x: Tensor, *, shape: Shape) -> Tensor:
-    return x.reshape(shape)
-
-
-@OPERATORS.register("Cast")
-def cast(x: Tensor, *, dtype: str) -> Tensor:
-    return x.reshape(x.shape)
-
-
 @OPERATORS.register("Expand")
 def expand(x: Tensor, *, shape: Shape) -> Tensor:
     x = x.whole()
@@ -26,7 +16,7 @@ def expand(x: Tensor, *, shape: Shape) -> Tensor:
 
 @OPERATORS.register("Transpose")
 def transpose(x: Tensor, *, perm: Ints, types: list[TensorType]) -> Tensor:
-    x = x.along(*[0] * (perm[0] != 0))
+    x = x.whole() if perm[0] else x
     return x.apply("transpose", list(map(x.axis, perm[x.is_batched :])), shape=types[-1].shape)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from jpype import JClass
 
 from samegraph.graph.model import TensorType
-from samegraph.graph.shapes import Shape, broadcast
+from samegraph.graph.shapes import broadcast
 
 from .table import OPERATORS
 from .vertices import Vertex, java, stored
@@ -85,16 +85,6 @@ def dense(
 def cross_entropy(logits: Vertex, labels: Vertex) -> Vertex:
     column = labels.reshape((*labels.shape, 1))
     return logits.into(JClass("samegraph.CrossEntropy")(), column, shape=())
-
-
-@OPERATORS.register("Reshape")
-def reshape(x: Vertex, *, shape: Shape) -> Vertex:
-    return x.reshape(shape)
-
-
-@OPERATORS.register("Cast")
-def cast(x: Vertex, *, dtype: str) -> Vertex:
-    return x.reshape(x.shape)
 
 
 @OPERATORS.register("Concat")

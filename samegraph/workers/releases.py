@@ -78,13 +78,13 @@ def backend_at(name: str, backend: Backend, version: str) -> Backend:
         if engine.framework.name in SERIES
     }
     if not engines:
-        raise UsageError(f"{name} runs only at its pinned release; {_which_have_releases()}")
+        raise _only_pinned(name)
     return replace(backend, engines=engines)
 
 
 def framework_at(name: str, version: str) -> Framework:
     if name not in SERIES:
-        raise UsageError(f"{name} runs only at its pinned release; {_which_have_releases()}")
+        raise _only_pinned(name)
     series, title = SERIES[name], f"{name}@{version}"
     if not _VERSION.fullmatch(version):
         raise UsageError(
@@ -135,5 +135,6 @@ def _numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)]
 
 
-def _which_have_releases() -> str:
-    return f"@VERSION is for {', '.join(SERIES)}"
+def _only_pinned(name: str) -> UsageError:
+    others = ", ".join(SERIES)
+    return UsageError(f"{name} runs only at its pinned release; @VERSION is for {others}")
