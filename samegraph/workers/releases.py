@@ -14,7 +14,6 @@ from samegraph.workers.frameworks import Framework, Recipe
 _NUMBER = r"(0|[1-9]\d{0,3})"
 _VERSION = re.compile(rf"{_NUMBER}(\.{_NUMBER}){{1,2}}", re.A)
 _NO_SUCH_RELEASE = re.compile(r"Because (only|there is no version of|there are no versions of) ")
-_PYTHON_OF_OLDER_RELEASES = 12
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,9 @@ class _Series:
     """The oldest release that passes the tests."""
     packages: Callable[[str, str], tuple[str, ...]]
     """From a kind of device and a version specifier. What must match the release has no pin."""
+    numpy_2_from: str = "0"
+    """Earlier releases do not load beside NumPy 2, and not all of them say so."""
+    python_3_12_from: str = "0"
 
 
 def _torch(_: str, version: str) -> tuple[str, ...]:
@@ -52,9 +54,9 @@ SERIES = {
     series.framework.name: series
     for series in (
         _Series(frameworks.PYTORCH, "2.4", _torch),
-        _Series(frameworks.TENSORFLOW, "2.16", _tensorflow),
-        _Series(frameworks.JAX, "0.4.38", _jax),
-        _Series(frameworks.ONNXRUNTIME, "1.19", _onnxruntime),
+        _Series(frameworks.TENSORFLOW, "2.13", _tensorflow, "2.18", python_3_12_from="2.16"),
+        _Series(frameworks.JAX, "0.4.33", _jax),
+        _Series(frameworks.ONNXRUNTIME, "1.18", _onnxruntime, "1.19"),
     )
 }
 
@@ -90,23 +92,31 @@ def framework_at(name: str, version: str) -> Framework:
         raise UsageError(
             f"{title}: a version is two or three numbers, as in {name}@{series.oldest}"
         )
-    if _numbers(version) < _numbers(series.oldest)[: len(_numbers(version))]:
+    if _is_before(version, series.oldest):
         raise UsageError(f"{title} is too old: the oldest that works is {series.oldest}")
+    numpy = ("numpy<2",) if _is_before(version, series.numpy_2_from) else ()
     recipes = {
         device: Recipe(
             usual.name.replace(name, title),
-            series.packages(device, f"=={version}.*"),
-            _newest_python(usual, version),
+            series.packages(device, f"=={version}.*") + numpy,
+            _newest_python(series, usual, version),
         )
         for device, usual in series.framework.recipes.items()
     }
     return replace(series.framework, name=title, recipes=recipes, release=version, is_apart=True)
 
 
-def _newest_python(usual: Recipe, version: str) -> int:
+def _newest_python(series: _Series, usual: Recipe, version: str) -> int:
+    if _is_before(version, series.python_3_12_from):
+        return 11
     pinned = usual.title.partition("==")[2]
     is_older = _numbers(version)[:2] < _numbers(pinned)[:2]
-    return _PYTHON_OF_OLDER_RELEASES if is_older else usual.newest_python
+    return 12 if is_older else usual.newest_python
+
+
+def _is_before(version: str, other: str) -> bool:
+    """0.4 stands for its newest patch, and so is not before 0.4.33."""
+    return _numbers(version) < _numbers(other)[: len(_numbers(version))]
 
 
 def is_of_release(version: str, release: str) -> bool:
