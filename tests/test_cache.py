@@ -15,6 +15,7 @@ from samegraph.harness import reference
 from samegraph.harness.zoo_files import ZooFiles
 from samegraph.origins import parse_origin
 from samegraph.progress import Progress
+from samegraph.workers import conda
 from samegraph.workers.environments import Environment, find_uv
 from samegraph.workers.frameworks import Recipe
 from tests.support.commands import BENCH, bench, running, wait_until
@@ -73,6 +74,27 @@ def test_a_failed_install_names_its_cause_and_leaves_nothing(empty_cache, tmp_pa
     with pytest.raises(Unavailable, match=r"could not install broken: .*numpy==0\.0\.0"):
         environment.install(Progress(), tmp_path / "log")
     assert not environment.folder.exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [("exit 3", "exited with code 3"), ("echo Resolving; kill -s SEGV $$", "died of signal 11")],
+)
+def test_an_installer_that_gives_no_reason(empty_cache, tmp_path, monkeypatch, script, cause):
+    installer = tmp_path / "uv"
+    installer.write_text(f"#!/bin/sh\n{script}\n")
+    installer.chmod(0o755)
+    monkeypatch.setattr("uv.find_uv_bin", lambda: str(installer))
+    with pytest.raises(Unavailable, match=f"could not install small: the installer {cause}"):
+        Environment(SMALL).install(Progress(), tmp_path / "log")
+
+
+def test_a_crash_at_shutdown_does_not_undo_an_install_from_conda_forge(tmp_path):
+    crashing = "import atexit, os, runpy; atexit.register(os.abort); "
+    crashing += f"runpy.run_path({conda.__file__!r}, run_name='__main__')"
+    done = bench("-c", crashing, tmp_path / "prefix", "tzdata", command=[sys.executable])
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "prefix/share/zoneinfo/UTC").exists()
 
 
 def test_exports_survive_a_kill_and_each_other(cache, tmp_path):

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from samegraph.errors import Failure, OutOfMemory, Unavailable
+from samegraph.workers.lifeline import how_it_ended
 
 SETTINGS = "SAMEGRAPH_GUEST"
 """The variable in which a worker finds its guest's Python, and that one's variables."""
@@ -68,9 +69,7 @@ class Guest:
             RUNNING.remove(self)
         if (code := self._process.wait()) == -signal.SIGKILL:
             return OutOfMemory("the system killed the framework for memory; try a smaller batch")
-        if code >= 0:
-            return Failure(f"the framework's process exited with code {code}")
-        return Failure(f"the framework died of signal {-code} ({signal.strsignal(-code)})")
+        return Failure(f"the framework {how_it_ended(code)}")
 
 
 def configured_guest(file: Path, **settings: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 from samegraph.cache import environments_root, fingerprint
 from samegraph.errors import Unavailable
 from samegraph.progress import Progress
-from samegraph.workers.environments import claimed, find_uv
+from samegraph.workers.environments import claimed, find_uv, installers_failure
 from samegraph.workers.lifeline import tied_process
 
 # The module, and the pin that installs it.
@@ -62,6 +62,7 @@ def addon_folder(pin: str, python: str, build: str, may_install: bool, progress:
             with tied_process([*command, "--target", str(draft)], **options) as uv:
                 output = uv.communicate()[0].decode(errors="replace")
             if uv.returncode:
-                raise Unavailable(f"could not install {name}: {' '.join(output.split())[-300:]}")
+                cause = installers_failure(uv.returncode, output)
+                raise Unavailable(f"could not install {name}: {cause}")
             draft.rename(folder)
     return folder

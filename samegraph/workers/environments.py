@@ -14,7 +14,7 @@ from samegraph.cache import cache_folder, environments_root, fingerprint, locked
 from samegraph.errors import NotInstalled, Unavailable
 from samegraph.progress import Progress
 from samegraph.workers.frameworks import Recipe
-from samegraph.workers.lifeline import tied_process
+from samegraph.workers.lifeline import how_it_ended, tied_process
 from samegraph.workers.maven import fetching_command
 
 MARKER = "complete"
@@ -144,11 +144,17 @@ class _Installation:
                 log.write(line)
                 lines.append(line.decode(errors="replace").strip())
                 self._progress.detail(lines[-1])
-            if process.wait():
-                ending = " ".join(lines[-4:])[-300:]
+            if code := process.wait():
+                cause = installers_failure(code, " ".join(lines[-4:]))
                 raise Unavailable(
-                    f"could not install {self._recipe.name}: {ending}; see {self._log}"
+                    f"could not install {self._recipe.name}: {cause}; see {self._log}"
                 )
+
+
+def installers_failure(code: int, output: str) -> str:
+    """Its last words, unless a signal cut them short or there are none."""
+    words = " ".join(output.split())[-300:]
+    return words if words and code > 0 else f"the installer {how_it_ended(code)}"
 
 
 def find_uv() -> str:

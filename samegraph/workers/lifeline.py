@@ -26,3 +26,9 @@ def tied_process(command: Sequence[str], **options: Any) -> Iterator["subprocess
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(guard.pid, signal.SIGKILL)
+
+
+def how_it_ended(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    return f"died of signal {-code} ({signal.strsignal(-code)})"

@@ -12,7 +12,7 @@ import psutil
 
 from samegraph.errors import FAILURES, Died, Failure, OutOfMemory, Timeout, Unavailable, Unsupported
 from samegraph.limits import out_of_memory_kills
-from samegraph.workers.lifeline import tied_process
+from samegraph.workers.lifeline import how_it_ended, tied_process
 
 _ENTRY = Path(__file__).with_name("entry.py")
 _LONGEST_WAIT = 2e6  # seconds: the system call takes milliseconds in 32 bits
@@ -99,8 +99,10 @@ class Worker:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(10)
         code, where = self._process.returncode, f"; see {self._log}"
-        if code is None or code >= 0:
-            return Died(f"the worker exited with code {code}{where}")
+        if code is None:
+            return Died(f"the worker stopped answering{where}")
+        if code >= 0:
+            return Died(f"the worker {how_it_ended(code)}{where}")
         if code == -signal.SIGKILL:
             kills = out_of_memory_kills()
             if kills is None or kills != self._kills_before:
@@ -108,4 +110,4 @@ class Worker:
         # C++ aborts on an allocation that fails.
         if b"std::bad_alloc" in self._log.read_bytes()[-20_000:]:
             return OutOfMemory(f"the worker could not allocate memory{where}")
-        return Died(f"the worker died of signal {-code} ({signal.strsignal(-code)}){where}")
+        return Died(f"the worker {how_it_ended(code)}{where}")
