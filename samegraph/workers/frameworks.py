@@ -251,4 +251,11 @@ _DL4J = Recipe(
         "org.nd4j:nd4j-native:1.0.0-M2.1:linux-x86_64-onednn-avx2",
     ),
 )
-DL4J = Framework("dl4j", ("jpype",), {"cpu": _DL4J}, is_apart=True)
+DL4J = Framework(
+    "dl4j",
+    ("jpype",),
+    {"cpu": _DL4J},
+    # OpenBLAS's idle threads would spin on the cores that oneDNN's need, and stall whole steps.
+    {"OPENBLAS_THREAD_TIMEOUT": "4"},
+    is_apart=True,
+)
