@@ -150,6 +150,11 @@ def test_a_guest_is_suspended_between_calls_and_its_death_is_told(lab, specimen)
     lab.dismiss_backends()
 
 
+def test_the_idle_blas_threads_of_deeplearning4j_sleep(lab, specimen):
+    worker = psutil.Process(lab.loaded(specimen, "dl4j", "infer").pid)
+    assert worker.environ()["OPENBLAS_THREAD_TIMEOUT"] == "4"
+
+
 def test_no_guest_outlives_a_killed_command():
     with running(*BENCH, "--model=lenet", "--backends=caffe", "--no-verify") as process:
         wait_until(lambda: guest_of(process))
