@@ -5,6 +5,7 @@ from samegraph.graph.model import Graph
 
 from . import dense, elementwise, from_graph, norms, recurrent, spatial, tensors  # noqa: F401 (they register)
 from .deploying import deploy
+from .half_lstm import round_lstm_inputs
 from .placing import data_formats as data_formats
 from .source import source_program
 
@@ -14,6 +15,8 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     if not (source and source.module) or (target.precision == "fp64" and not source.is_exact):
         return from_graph.convert(graph, target, source)
     program = source_program(graph, target, source)
-    if not graph.training:
+    if graph.training:
+        round_lstm_inputs(program.native, target)
+    else:
         deploy(program, graph.weights, target, source.is_exact)
     return program

@@ -9,6 +9,7 @@ from samegraph.precisions import HALF_TYPES
 from .fusions import fused
 from .gate_order import with_kernel_weights
 from .generated import generated_program
+from .half_lstm import round_lstm_inputs
 from .in_place import in_place
 from .placing import data_formats as data_formats
 from .placing import store_in_half
@@ -18,7 +19,9 @@ from .table import OPERATORS
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     graph = fused(with_kernel_weights(OPERATORS.lower(graph)))
     program = generated_program(in_place(graph, target.precision in HALF_TYPES), OPERATORS, target)
-    if not graph.training:
+    if graph.training:
+        round_lstm_inputs(program.native, target)
+    else:
         rounded = product_weights(graph, (*PRODUCTS, "Linear", "Recurrent"))
         store_in_half((program.handles[name] for name in rounded), target)
     return program
