@@ -1,4 +1,4 @@
-"""The two sequence models that the fault benchmark plants faults in."""
+"""The networks, beside the zoo's, that the fault benchmark plants faults in."""
 
 import torch
 from torch import nn
@@ -30,6 +30,47 @@ class _Transformer(nn.Module):
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         return self.head(self.layers(self.embedding(tokens) + self.positions).mean(1))
+
+
+class _Uneven(nn.Module):
+    """Layers whose results hold large values beside small ones."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv, self.dense = nn.Conv2d(8, 16, 3), nn.Linear(32, 16)
+        with torch.no_grad():
+            self.conv.weight[:12] *= 1e7
+            self.dense.weight[:12] *= 1e7
+        self.register_buffer("loudness", torch.tensor([[1e7], [1.0]]))
+
+    def forward(
+        self, image: torch.Tensor, hidden: torch.Tensor, legal: torch.Tensor, mask: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        boxes = hidden[:, :4].abs().exp() / 1e-6
+        return (
+            self.conv(image),
+            self.dense(hidden),
+            torch.where(legal, hidden, -1e9),
+            hidden + mask,
+            torch.cat([boxes, hidden.sigmoid()], 1),
+            hidden * self.loudness,
+        )
+
+
+class _Policy(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.stem, self.body, self.uneven = nn.Conv2d(3, 8, 3), nn.Linear(8, 32), _Uneven()
+
+    def forward(self, image: torch.Tensor, legal: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        image = self.stem(image).relu()
+        hidden = self.body(image.amax((2, 3)))
+        made: tuple[torch.Tensor, ...] = self.uneven(image, hidden, legal, (~legal) * -1e9)
+        return made
+
+
+def uneven() -> tuple[nn.Module, tuple[torch.Tensor, ...]]:
+    return _Policy(), (torch.randn(2, 3, 16, 16), torch.rand(2, 32) < 0.3)
 
 
 def lstm() -> tuple[nn.Module, torch.Tensor]:

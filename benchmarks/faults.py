@@ -7,96 +7,103 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import samegraph
-from benchmarks.fault_worker import FAULTS
+from benchmarks.fault_kinds import FAULTS, KINDS, Fault
 from samegraph.cache import new_log_folder, scratch_folder
-from samegraph.graph.modes import for_mode
+from samegraph.graph.model import Graph, Node
+from samegraph.graph.modes import for_mode, without_dropout
+from samegraph.graph.wiring import readers_of
+from samegraph.harness.checking import Check
 from samegraph.harness.planning import make_plans
-from samegraph.harness.reference import ReferenceWorker
-from samegraph.harness.setting import start_backend
-from samegraph.harness.subject import prepare
+from samegraph.harness.rows import new_row
+from samegraph.harness.run import Run
+from samegraph.harness.setting import Setting, start_backend
 from samegraph.options import VerifyOptions
 from samegraph.progress import Progress
+from samegraph.results import Results
 from samegraph.workers.backends import ALL
-from samegraph.workers.interpreters import Launcher
 
 _HERE = Path(__file__).parent
-_NETWORKS = {
-    "googlenet": "googlenet",
-    "resnet50": "resnet50",
-    "lstm": f"{_HERE / 'fault_networks.py'}:lstm",
-    "transformer": f"{_HERE / 'fault_networks.py'}:transformer",
+_NETWORKS = {name: name for name in ("googlenet", "resnet50", "resnet20")} | {
+    name: f"{_HERE / 'fault_networks.py'}:{name}" for name in ("lstm", "transformer", "uneven")
 }
-_PLACES = {"lstm": 2, "transformer": 2}  # for each kind; the large networks get one
+_PLACES = {"lstm": 2, "transformer": 2, "resnet20": 2}  # for each kind; the others get one
 
 
-def _planted(network: str, shuffler: random.Random) -> Iterator[dict[str, Any]]:
+def _chains(graph: Graph, fault: Fault) -> list[list[Node]]:
+    """The runs of nodes, each reading the one before, that the fault can be planted in."""
+    readers = readers_of(graph)
+    steps = [*((op,) for op in fault.after), fault.ops, *((op,) for op in fault.before)]
+    first, rest = steps[0], steps[1:]
+    chains = [[node] for node in graph.nodes if node.op in first]
+    for ops in rest:
+        chains = [[*x, y] for x in chains for y in readers[x[-1].output] if y.op in ops]
+    return [chain for chain in chains if fault.suits(chain[len(fault.after)])]
+
+
+def _planted_in(
+    setting: Setting, network: str, mode: str, shuffler: random.Random
+) -> Iterator[tuple[str, dict[str, bool]]]:
     """Each kind that suits the network, at random nodes, on each backend in turn."""
+    plan, subject = setting.plan, setting.subject.for_mode(mode)
+    graph, workers = without_dropout(for_mode(subject.graph, mode)), {}
+    choices = itertools.cycle(shuffler.sample(plan.choices, len(plan.choices)))
+    kinds = {k: x for k, x in KINDS.items() if x.mode == mode and network in x.networks}
+    with ExitStack() as running, scratch_folder() as scratch:
+        for kind, fault in kinds.items():
+            suited = _chains(graph, fault)
+            for chain in shuffler.sample(suited, min(len(suited), _PLACES.get(network, 1))):
+                if (choice := next(choices)).name not in workers:
+                    how = plan.device, plan.target, plan.timeout, str(_HERE / "fault_worker.py")
+                    worker = start_backend(setting.launcher, choice, mode, *how).worker
+                    workers[choice.name] = running.enter_context(closing(worker))
+                    subject.load_into(worker, mode)
+                worker, outputs = workers[choice.name], [node.output for node in chain]
+                evidence = str(setting.evidence(mode))
+                allclose = worker.call("plant", kind=kind, chain=outputs, evidence=evidence)
+                row = new_row(plan, subject, choice.name, choice.label, mode)
+                Check(setting, choice, row, scratch / "verdict").run(worker, "")
+                guilty, named = [node.name for node in chain], set(row.parity.bad_nodes)
+                where = f"{network}, {choice.name}, {kind} at {', '.join(guilty)}"
+                print(f"{where}: {row.parity.detail}", file=sys.stderr, flush=True)
+                scores = {
+                    "planted": True,
+                    "caught": row.parity.verdict == "fail",
+                    "placed": named == set(guilty),
+                    "innocent": not named.issubset(guilty),
+                    "allclose": allclose,
+                }
+                yield kind, scores
+
+
+def _planted(network: str, seed: int) -> Iterator[tuple[str, dict[str, bool]]]:
     options = VerifyOptions(
         model=(_NETWORKS[network],), batch_size=(2,), backends=ALL, device="cpu"
     )
     (plan,) = make_plans(options)
-    launcher = Launcher({}, True, plan.target.threads, new_log_folder(), Progress())
-    choices = itertools.cycle(plan.choices)
-    with scratch_folder() as scratch:
-        with closing(ReferenceWorker(plan.target, launcher, Progress())) as reference:
-            subject = prepare(plan, reference, scratch)
-            subject.gather_evidence(reference, plan.modes, scratch)
-        for mode in plan.modes:
-            nodes, workers = for_mode(subject.graph, mode).nodes, {}
-            with ExitStack() as running:
-                for kind, (ops, suits, _, own_mode) in FAULTS.items():
-                    suited = [x for x in nodes if own_mode == mode and x.op in ops and suits(x)]
-                    for node in shuffler.sample(suited, min(len(suited), _PLACES.get(network, 1))):
-                        choice = next(choices)
-                        if choice.name not in workers:
-                            settings = (
-                                plan.device,
-                                plan.target,
-                                plan.timeout,
-                                str(_HERE / "fault_worker.py"),
-                            )
-                            worker = start_backend(launcher, choice, mode, *settings).worker
-                            workers[choice.name] = running.enter_context(closing(worker))
-                            worker.call(
-                                "load",
-                                graph=str(subject.path),
-                                mode=mode,
-                                handle=asdict(subject.handle),
-                            )
-                        told = workers[choice.name].call(
-                            "check_planted",
-                            kind=kind,
-                            output=node.output,
-                            evidence=str(scratch / mode),
-                        )
-                        yield told | {"kind": kind, "node": node.name, "backend": choice.name}
+    run = Run(plan, Results(environment={}), Progress(), new_log_folder())
+    with scratch_folder() as shelf, run.prepared(list(plan.modes), shelf / "evidence") as ready:
+        for mode in ready.modes:
+            yield from _planted_in(
+                ready.setting, network, mode, random.Random(f"{seed} {network} {mode}")
+            )
 
 
-def _faults(networks: list[str]) -> bool:
-    counts: dict[str, Counter[str]] = {kind: Counter() for kind in [*FAULTS, "All"]}
-    shuffler = random.Random(0)
+def _faults(networks: list[str], seed: int) -> bool:
+    families = {kind: family for family, kinds in FAULTS.items() for kind in kinds}
+    counts: dict[str, Counter[str]] = {name: Counter() for name in (*KINDS, *FAULTS, "all")}
     for network in networks:
-        for fault in _planted(network, shuffler):
-            parity = fault["parity"]
-            scores = {
-                "planted": 1,
-                "caught": parity["verdict"] == "fail",
-                "placed": parity["first_bad_node"] == fault["node"],
-                "allclose": fault["allclose"],
-            }
-            for kind in (fault["kind"], "All"):
-                counts[kind].update({name: int(score) for name, score in scores.items()})
-            where = f"{network}, {fault['backend']}, {fault['kind']} at {fault['node']}"
-            print(f"{where}: {parity['detail']}", file=sys.stderr, flush=True)
-    print("| Fault | Planted | Caught | At its node | Caught by `allclose` |")
-    for kind, count in counts.items():
-        print(f"| {kind} | {' | '.join(map(str, count.values()))} |")
-    return counts["All"]["planted"] == counts["All"]["caught"]
+        for kind, scores in _planted(network, seed):
+            for name in (kind, families[kind], "all"):
+                counts[name].update({key: int(score) for key, score in scores.items()})
+    print(
+        "| Fault | Planted | Caught | At its nodes | Innocent node named | Caught by `allclose` |"
+    )
+    for name, count in counts.items():
+        print(f"| {name} | {' | '.join(map(str, count.values()))} |")
+    return counts["all"]["planted"] == counts["all"]["caught"] and not counts["all"]["innocent"]
 
 
 def _false_alarms(networks: list[str], seeds: range) -> bool:
@@ -136,7 +143,7 @@ def main() -> int:
             if _false_alarms(options.networks, range(options.first, options.first + options.seeds))
             else 1
         )
-    return 0 if _faults(options.networks) else 1
+    return 0 if _faults(options.networks, options.first) else 1
 
 
 if __name__ == "__main__":

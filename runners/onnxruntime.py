@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime as ort
 
 from samegraph.contracts import Program, Runner, Target
-from samegraph.errors import Unsupported
+from samegraph.errors import OptimizerFault, Unsupported
 from samegraph.graph.model import Array, Arrays
 from samegraph.precisions import HALF_TYPES, changes_types
 
@@ -15,12 +15,14 @@ from .onnxruntime_sessions import (
     Opener,
     forbid_the_cpu,
     open_session,
+    open_unoptimized,
     provider_for,
     refusing,
     require,
 )
 
 PROFILER = "runners.profilers.onnxruntime"
+UNOPTIMIZED_RUNNER = "runners.onnxruntime_unoptimized"
 _ERRORS_ONLY = 3
 _LIBRARIES = {"cpu": "MLAS", "cuda": "cuBLAS", "mps": "Core ML"}
 
@@ -44,6 +46,15 @@ def create(program: Program, target: Target) -> Runner:
     return runner
 
 
+def _loads_unoptimized(program: Program, target: Target) -> bool:
+    try:
+        with refusing("load the file"):
+            open_unoptimized(program.native, target, ort.SessionOptions())
+    except Unsupported:
+        return False
+    return True
+
+
 def on_device(array: Array, device: str) -> ort.OrtValue:
     # A copy, because on the CPU the value shares the array's memory and may be written to.
     return ort.OrtValue.ortvalue_from_numpy(np.array(array, order="C"), device, 0)
@@ -65,8 +76,15 @@ class InferenceRunner(Runner):
             forbid_the_cpu(options)
         may_refuse = is_file or is_all_on_gpu or changes_types(target.precision)
         action = "load the file" if is_file else f"run this model in {target.precision}"
-        with refusing(action) if may_refuse else nullcontext():
-            self._session = opener(program.native, target, options)
+        try:
+            with refusing(action) if may_refuse else nullcontext():
+                self._session = opener(program.native, target, options)
+        except Unsupported as error:
+            if is_file and opener is open_session and _loads_unoptimized(program, target):
+                raise OptimizerFault(
+                    f"the file loads only with optimisations off: {error}"
+                ) from error
+            raise
         for output in self._session.get_outputs():
             if not output.type.startswith("tensor") or output.type == "tensor(string)":
                 raise Unsupported(f"the output {output.name} is a {output.type}, not an array")

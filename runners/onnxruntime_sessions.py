@@ -80,6 +80,13 @@ def open_session(
     return session
 
 
+def open_unoptimized(
+    model: bytes | str, target: Target, options: ort.SessionOptions
+) -> ort.InferenceSession:
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return open_session(model, target, options)
+
+
 @contextmanager
 def refusing(action: str) -> Iterator[None]:
     try:

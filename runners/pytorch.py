@@ -189,7 +189,8 @@ class PyTorchRunner(Runner):
         return _to_host(self.graph.outputs, self._outputs)
 
     def gradients(self) -> Arrays:
-        gradients = (parameter.grad for parameter in self._parameters)
+        # A module may skip a layer at random.
+        gradients = (torch.zeros_like(x) if x.grad is None else x.grad for x in self._parameters)
         if self._scaler is not None:
             scale = self._scaler.get_scale()
             gradients = (gradient / scale for gradient in gradients)

@@ -17,7 +17,7 @@ from samegraph.errors import Inconclusive, Unavailable, Unsupported
 
 from . import pytorch
 
-NODE_RUNNER = "runners.pytorch"
+NODE_RUNNER = UNOPTIMIZED_RUNNER = "runners.pytorch"
 _COMPILING_CALLS = 2  # the second may find what the first has left in the module
 _MOST_VERSIONS = 10_000  # of one function, which all of a worker's programs may share
 # Each of these would else end in eager code, without a word. Older releases say "cache size".

@@ -24,6 +24,26 @@ class BoundModule:
 
 
 @dataclass(frozen=True)
+class TrainMode:
+    """What a user's module was seen to do in `train()`."""
+
+    differs: bool
+    """Whether more changes than that every batch norm and `nn.Dropout` trains."""
+    obstacle: str | None
+    """What it does that no graph can express."""
+    dropped: list[tuple[float, int]]
+    """Each ratio of dropout, and how many values it applies to."""
+    is_random: bool
+    alters_gradients: bool
+    """Whether it detaches a tensor, or has a backward of its own, which ONNX cannot hold."""
+    outputs: dict[str, tuple[tuple[int, ...], str, bool]]
+    """The shape and type of each, and whether it has a gradient."""
+    parameters: list[str]
+    buffers: list[str]
+    """Those that a step changes."""
+
+
+@dataclass(frozen=True)
 class Source:
     """What a graph was made from, for a backend that can run that itself."""
 
@@ -198,6 +218,7 @@ class RunnerModule(Protocol):
 
     It may have a `PROFILER`: the plug-in whose `create(graph, program, target)` gives a `Profiler`.
     If it would take too long to compile every node alone, it names a `NODE_RUNNER` for that check.
+    Its `UNOPTIMIZED_RUNNER`, if it names one, runs a program with graph optimisations off.
     """
 
     def configure(self, target: Target) -> dict[str, Any]:

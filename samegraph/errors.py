@@ -51,6 +51,12 @@ class BadSource(Failure):
     status = "bad_model"
 
 
+class OptimizerFault(Failure):
+    """An engine loads a model with its graph optimisations off, but not with them on."""
+
+    status = "mismatch"
+
+
 class OutOfMemory(Failure):
     status = "out_of_memory"
 
@@ -67,7 +73,10 @@ class Inconclusive(Failure):
 
 FAILURES = {
     kind.status: kind
-    for kind in (Failure, Unsupported, Unavailable, OutOfMemory, Timeout, Inconclusive, BadSource)
+    for kind in (
+        *(Failure, Unsupported, Unavailable, OutOfMemory, Timeout, Inconclusive),
+        *(BadSource, OptimizerFault),
+    )
 }
 
 

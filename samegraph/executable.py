@@ -111,13 +111,18 @@ class Builder:
         plugin = getattr(self.runner, "NODE_RUNNER", None)
         return replace(self, runner=load_plugin(plugin)) if plugin else self
 
+    def without_optimizations(self) -> "Builder | None":
+        """The same backend with its graph optimisations off, if it has such a switch."""
+        plugin = getattr(self.runner, "UNOPTIMIZED_RUNNER", None)
+        return replace(self, runner=load_plugin(plugin)) if plugin else None
+
     def build(self, graph: Graph, source: Source | None = None) -> Executable:
         return Executable(graph, self.runner.create(self.convert(graph, source), self.target))
 
     def convert(self, graph: Graph, source: Source | None = None) -> Program:
         target, source = self.target, source and replace(source, graph=graph)
         if source and changes_types(target.precision):
-            if graph.opaque:
+            if graph.opaque and not graph.training:
                 raise Unsupported(f"the file can only run as it is, not in {target.precision}")
             source = replace(source, file=None)
         if target.data_format == "auto":

@@ -188,7 +188,7 @@ class TrainingOptions(OptimizerOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class VerifyOptions(ReplicaOptions, TrainingOptions, GateOptions):
-    against: str | None = _path("compare the model with this ONNX file, instead of backends")
+    against: str | None = _path("compare the model with its export, or with another ONNX file")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,19 +25,26 @@ class Parity:
     verdict: str = "skipped"
     """pass, fail, inconclusive or skipped."""
     first_bad_node: str | None = None
+    """The node at fault, by its name in the user's file or module; None if it is not known."""
+    bad_nodes: list[str] = field(default_factory=list)
+    """All the nodes at fault, as in a fusion."""
+    cause: str | None = None
+    """kernel, optimizer, exporter, overflow, weights or structure; None if it is not known."""
     part: str | None = None
-    """The check that did not pass: source, expect, nodes, program, optimizer, dropout, power,
-    exchange, replicas or against."""
+    """The check that did not pass: source, expect, load, nodes, dropout, optimizer, program,
+    rescaled, segments, power, exchange, replicas or against."""
     direction: str | None = None
-    """What is wrong at that node: forward, backward or update."""
+    """What is wrong: forward, backward or update."""
     detail: str | None = None
     error: float | None = None
-    """Of the first tensor that was wrong; None also if it is not finite."""
+    """The relative error of the first tensor that was wrong; None also if it is not finite."""
+    absolute_error: float | None = None
+    """That tensor's largest difference from the right one."""
     allowed: float | None = None
     node: dict[str, Any] | None = None
     """The bad node's `op` and `attributes`, and its `inputs` and `outputs` as name, type, shape."""
     reproducer: str | None = None
-    """The folder with that node alone as an ONNX file."""
+    """The folder with the bad nodes alone as an ONNX file."""
     margins: dict[str, dict[str, float]] = field(default_factory=dict)
     """For each check that passed, the error that came closest to its bound, and that bound."""
     node_shares: dict[str, float] = field(default_factory=dict)

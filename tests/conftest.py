@@ -1,10 +1,11 @@
 import os
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from samegraph.cache import cache_folder
-from samegraph.harness import planning
+from samegraph.harness import planning, reference
 from samegraph.workers.backends import ALL, BACKENDS
 from tests.support.cards import fake_nvml
 from tests.support.datasets import FASHION
@@ -49,6 +50,13 @@ def lab(cache, tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp)
     yield lab
     lab.close()
+
+
+@pytest.fixture
+def warm_reference(lab, monkeypatch):
+    """Runs use the lab's reference, which saves importing PyTorch and its exporter each time."""
+    worker = SimpleNamespace(call=lab.reference().call, close=lambda: None)
+    monkeypatch.setattr(reference, "start_reference", lambda *_: SimpleNamespace(worker=worker))
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ import pytest
 
 from samegraph.harness.subject import reference_batch_size
 from samegraph.optimizers import Optimizer
-from samegraph.parity.distance import relative_error
+from samegraph.parity.distance import UNDERFLOW, relative_error
 from samegraph.workers.backends import ALL
 from tests.support.networks import Network, every_kind
 
@@ -35,9 +35,9 @@ def test_a_weight_gradient_a_thousandth_too_large(lab, specimen, backend):
         ("not-finite", "infer", "nodes", "first", "forward"),
         ("dropout-ratio", "train", "dropout", "dropout", "forward"),
         ("double-rate", "train", "optimizer", None, "update"),
-        ("first-samples-only", "infer", "program", "head", "forward"),
-        ("wiring", "infer", "program", "head", "forward"),
-        ("no-update", "train", "program", "head", "update"),
+        ("first-samples-only", "infer", "program", None, "forward"),
+        ("wiring", "infer", "program", None, "forward"),
+        ("no-update", "train", "program", None, "update"),
     ],
 )
 def test_each_kind_of_fault(lab, specimen, fault, mode, part, node, direction):
@@ -47,7 +47,7 @@ def test_each_kind_of_fault(lab, specimen, fault, mode, part, node, direction):
 
 def test_without_an_optimiser_an_iteration_must_still_run_backward(lab, specimen):
     parity = lab.judge(specimen, "tensorflow+no-backward", "train", optimizer=Optimizer("none"))
-    assert place(parity) == ("fail", "program", "head", "backward")
+    assert place(parity) == ("fail", "program", None, "backward")
 
 
 def test_a_fault_in_the_references_float32_does_not_widen_the_bounds(lab):
@@ -66,12 +66,29 @@ def test_only_cudnns_5x5_convolutions_may_lose_digits(lab, device, kernel, verdi
     assert lab.judge(specimen, "pytorch+weight-value", "train").verdict == verdict
 
 
-def test_a_network_that_ignores_its_input_is_inconclusive(lab):
+def faint(network, width):
+    """Two dense layers, whose output moves by a billionth with their input."""
+    network.add("Gemm", network.weight(width, 4, deviation=1e-9), network.weight(4))
+    return network.classify()
+
+
+def test_inputs_that_hardly_move_the_outputs_are_rescaled(lab):
     network = Network(4)
-    network.add("Gemm", network.weight(4, 4, deviation=1e-9), network.weight(4)).classify()
-    parity = lab.judge(lab.specimen(network), "onnxruntime", "infer")
-    assert (parity.verdict, parity.part) == ("inconclusive", "power")
-    assert "hardly depends on the input" in parity.detail
+    network.add("Relu").add("Gemm", network.weight(4, 4), network.weight(4)).add("Relu")
+    specimen = lab.specimen(faint(network, 4))
+    assert "rescaled" in lab.judge(specimen, "onnxruntime", "infer").margins
+    assert place(lab.judge(specimen, "onnxruntime+wiring", "infer"))[:2] == ("fail", "rescaled")
+
+
+def test_a_network_that_no_scale_moves_is_checked_in_segments(lab):
+    network = Network(4).add("Relu")
+    network.add("Gemm", network.weight(4, 4), network.weight(4)).add("Sin")
+    for _ in range(20):
+        network.add("MatMul", network.weight(4, 4)).add("Sigmoid")
+    specimen = lab.specimen(network)
+    parity = lab.judge(specimen, "onnxruntime", "infer")
+    assert (parity.verdict, "segments" in parity.margins) == ("pass", True)
+    assert place(lab.judge(specimen, "onnxruntime+wiring", "infer"))[:2] == ("fail", "segments")
 
 
 def test_a_network_that_is_not_finite_is_inconclusive(lab):
@@ -95,7 +112,7 @@ def test_a_graph_that_departs_from_its_source_fails_every_backend(lab):
     [
         ([3, 5], [3, 4], 0, 0.2),
         ([0, 0], [0, 0], 0, 0),
-        ([1, 0], [0, 0], 0, np.inf),
+        ([1, 0], [0, 0], 0, 0.5**0.5 / UNDERFLOW),
         ([1, 0], [0, 0], 100, 0.01),
         ([np.nan, 4], [3, 4], 0, np.inf),
         ([3], [3, 3], 0, np.inf),
@@ -115,7 +132,7 @@ def test_the_reference_batch_divides_the_timed_one(timed, small):
 def test_a_fault_in_a_twin_of_an_earlier_node(lab):
     network = Network(8, 40, 40).conv(8, 8, 3, 3, pads=[1] * 4)
     specimen = lab.specimen(network.conv(8, 8, 3, 3, pads=[1] * 4, name="twin"))
-    (nodes,) = specimen.evidence("train").nodes()
+    (nodes,) = specimen.evidence("train").cases("nodes")
     assert nodes.graph.types["twin:0"].shape == (2, 8, 8, 8)
     parity = lab.judge(specimen, "onnxruntime+weight-gradient", "train")
     assert place(parity) == ("fail", "nodes", "twin", "backward")
@@ -131,19 +148,65 @@ def test_running_statistics_that_a_batch_hardly_moves_are_not_all_noise(lab, off
     assert parity.verdict == "pass", parity.detail
 
 
-def test_a_flip_that_the_reference_missed_passes_only_if_a_nudge_undoes_it(lab):
+def test_a_relu_at_its_threshold_raises_no_alarm(lab):
     network = Network(4)
     network.add("Mul", network.constant(np.float32([0, 1, 1, 1])))
-    for first in (
-        1,
-        2.0**-19 - 1,
-    ):  # which leaves one input of the ReLU just out of a nudge's reach
-        network.add("Add", network.stored(np.float32([first, 0.5, 0.5, 0.5])))
+    network.add("Add", network.stored(np.float32([2.0**-19, 0.5, 0.5, 0.5])))
+    parity = lab.judge(lab.specimen(network.add("Relu").classify()), "pytorch+late-relu", "train")
+    assert parity.verdict == "pass", parity.detail
+    assert parity.margins["program"]["allowed"] < 1e-4
+
+
+def plain_stack(depth, **norm):
+    network = Network(3, 8, 8).conv(8, 3, 1, 1)
+    for _ in range(depth):
+        network.conv(8, 8, 3, 3, bias=False, pads=[1] * 4).batch_norm(8, **norm).add("Relu")
+    return network.classify()
+
+
+def test_a_hundred_layers_with_batch_norm_keep_a_tight_bound_on_gradients(lab):
+    specimen = lab.specimen(plain_stack(100))
+    assert max(specimen.evidence("train").program().bounds["gradient"].values()) < 0.01
+    lab.assert_passes(specimen, "onnxruntime", "train")
+    parity = lab.judge(specimen, "onnxruntime+steep-edge", "train")
+    assert place(parity) == ("fail", "program", None, "backward")
+
+
+def test_a_chaotic_network_is_checked_in_segments(lab):
+    network = Network(8)
+    for _ in range(24):
+        network.add("Gemm", network.weight(8, 8, deviation=2), network.weight(8)).add("Sin")
     specimen = lab.specimen(network.add("Relu").classify())
-    plain, near, far = (
-        lab.judge(specimen, f"pytorch{fault}", "train")
-        for fault in ("", "+flip-within-a-nudge", "+flip-beyond-a-nudge")
-    )
-    assert (plain.verdict, "nudged" in plain.margins) == ("pass", False)
-    assert (near.verdict, near.margins["nudged"]["allowed"] < 1e-3) == ("pass", True)
-    assert (far.verdict, far.part, far.direction) == ("fail", "program", "backward")
+    for mode in ("infer", "train"):
+        parity = lab.judge(specimen, "onnxruntime", mode)
+        assert (parity.verdict, "segments" in parity.margins) == ("pass", True)
+        assert lab.judge(specimen, "onnxruntime+wiring", mode).verdict == "fail"
+
+
+def test_bounds_follow_the_length_of_a_sum(lab):
+    network = Network(3, 32, 32).conv(8, 3, 1, 1).batch_norm(8).add("Relu")
+    network.conv(8, 8, 3, 3).batch_norm(8).add("Relu").add("GlobalAveragePool").classify()
+    for batches in ((2, 512), (512, 512)):
+        parity = lab.judge(lab.specimen(network, batches=batches), "pytorch", "train")
+        assert parity.verdict == "pass", parity.detail
+
+
+@pytest.mark.parametrize("op", ["Sigmoid", "Softplus", "Gelu", "Tanh"])
+@pytest.mark.parametrize("mode", ["infer", "train"])
+def test_rounding_in_an_activations_tail_raises_no_alarm(lab, op, mode):
+    network = Network(3, 8, 8)
+    network.add("Conv", network.weight(2, 3, 3, 3, deviation=0.2), network.weight(2, mean=-13))
+    specimen = lab.specimen(network.add(op).add("Mul", network.constant(np.float32(1000))))
+    lab.assert_passes(specimen, "onnxruntime", mode)
+
+
+@pytest.mark.parametrize("large", [0, 1, 7])
+def test_large_channels_do_not_hide_a_wrong_small_one(lab, large):
+    network = Network(3, 8, 8).conv(4, 3, 1, 1)
+    filters = np.random.default_rng(0).standard_normal((8, 4, 3, 3), np.float32)
+    filters[:large] *= 1e8
+    network.add("Conv", network.stored(filters), name="uneven")
+    parity = lab.judge(lab.specimen(network), "onnxruntime+last-filter", "infer")
+    assert place(parity) == ("fail", "nodes", "uneven", "forward")
+    assert parity.absolute_error > 1e-3
+    assert f"({parity.absolute_error:.1e} absolute)" in parity.detail

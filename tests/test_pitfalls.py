@@ -91,6 +91,10 @@ CASES = {
     "a size by a scale that float32 rounds down": (
         *("Resize", np.ones(30), ["", [0.7]], {}, 13, np.ones(21)),
     ),
+    "nearest at an exact tie": (
+        *("Resize", counting(20), ["", [0.3]], {"nearest_mode": "round_prefer_ceil"}),
+        *(13, [2, 6, 9, 12, 16, 19]),
+    ),
     "nearest at opset 10": ("Resize", counting(4), [[0.75]], {}, 10, [1, 3, 4]),
     "Resize at opset 10": ("Resize", [[1, 3]], [[1, 2]], {"mode": "linear"}, 10, [[1, 2, 3, 3]]),
 }
@@ -107,7 +111,7 @@ def one_node(folder, op, x, stored, attributes, opset):
 
 
 def outcome(lab, backend, folder, graph, inputs, expected):
-    Evidence(folder).add_program(Case(graph, inputs, expected, {}))
+    Evidence(folder).add("program", Case(graph, inputs, expected, {}))
     worker = lab.worker(backend, "train" if graph.training else "infer")
     return worker.call("conform", folder=str(folder))
 
@@ -149,8 +153,8 @@ def test_the_gradients_at_a_tie_sum_to_one(lab, tmp_path, backend, op):
 def test_a_depthwise_convolution_is_one_operator(lab, tmp_path, backend, mode):
     x, filters = np.ones((2, 16, 5, 5)), np.ones((16, 1, 3, 3))
     graph = one_node(tmp_path, "Conv", x, [filters], {"group": 16}, 20)
-    Evidence(tmp_path).add_program(
-        Case(graph if mode == "train" else for_inference(graph), {}, {}, {})
+    Evidence(tmp_path).add(
+        "program", Case(graph if mode == "train" else for_inference(graph), {}, {}, {})
     )
     operators = lab.worker(backend, mode).call("converted_operators", folder=str(tmp_path))
     assert sum("Conv" in op for op in operators) == 1
@@ -160,7 +164,7 @@ def test_onnx_runtime_trains_a_grouped_volume_one_group_at_a_time(lab, tmp_path)
     """Whole, its gradient writes past a buffer, and the worker dies only now and then."""
     x, filters = np.ones((2, 4, 5, 5, 5)), np.ones((4, 2, 3, 3, 3))
     graph = one_node(tmp_path, "Conv", x, [filters], {"group": 2}, 20)
-    Evidence(tmp_path).add_program(Case(graph, {}, {}, {}))
+    Evidence(tmp_path).add("program", Case(graph, {}, {}, {}))
     operators = lab.worker("onnxruntime", "train").call("converted_operators", folder=str(tmp_path))
     assert operators.count("Conv") == 2
 

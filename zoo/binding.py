@@ -1,7 +1,8 @@
 """Sees any module as a function from a flat list of named tensors to another."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
@@ -11,6 +12,8 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from samegraph.contracts import BoundModule
+
+Context = Callable[[], AbstractContextManager[Any]]
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,20 @@ class Loaded:
         is_keyed = isinstance(made, Mapping) or is_dataclass(made) or hasattr(made, "_fields")
         return dict(_named(made, "" if is_keyed else "output", torch.is_tensor))
 
-    def bound(self, names: Sequence[str]) -> BoundModule:
+    def bound(self, names: Sequence[str], around: Context | None = None) -> BoundModule:
+        """Each call runs within a context from `around`, if that is given."""
+        if around:
+            plain = self.bound(names).call
+
+            def call(*inputs: torch.Tensor) -> Sequence[torch.Tensor]:
+                with around():
+                    return plain(*inputs)
+
+            return BoundModule(self.network, call)
         arguments = self._arguments()
         if all(map(_is_array, arguments.values())) and not self._by_keyword(arguments or names):
-            return BoundModule(self.network, lambda *inputs: _flat(self.network(*inputs)))
-        return BoundModule(self.network, lambda *inputs: _flat(self._run(names, inputs)))
+            return BoundModule(self.network, lambda *inputs: flat_tensors(self.network(*inputs)))
+        return BoundModule(self.network, lambda *inputs: flat_tensors(self._run(names, inputs)))
 
     def _arguments(self) -> dict[str, Any]:
         if self.example is None or isinstance(self.example, Mapping):
@@ -70,7 +82,7 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, torch.Tensor | np.ndarray)
 
 
-def _flat(made: Any) -> Sequence[torch.Tensor]:
+def flat_tensors(made: Any) -> Sequence[torch.Tensor]:
     return (made,) if torch.is_tensor(made) else [x for _, x in _named(made, "", torch.is_tensor)]
 
 

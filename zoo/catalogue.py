@@ -30,8 +30,6 @@ class Network:
     takes_tokens: bool = False
     is_exact: bool = True
     """False if the export rounds a constant, as it does attention's scale or a pool's divisor."""
-    norm_shift: float = 0
-    """The mean of batch norm's seeded shifts."""
     trained: str | None = None
     """The weights that `--pretrained` loads."""
     trained_on_half_range: bool = False
@@ -44,11 +42,11 @@ _CONVNET, _TF, _DL4J, _KERAS = "convnet-benchmarks", "TensorFlow", "dl4j-benchma
 _Counts = tuple[int, int, int, int]
 
 
-def _torchvision(name: str, counts: _Counts, side: int = 224) -> Network:
+def _torchvision(name: str, counts: _Counts, side: int = 224, **settings: Any) -> Network:
     facts = "libraries:from_torchvision", "cnn", "torchvision", (3, side, side), 1000
     # timm publishes weights for the same ResNets, and as safetensors.
     trained = f"timm:{name}.a1_in1k" if name.startswith("resnet") else f"torchvision:{name}"
-    return Network(*facts, *counts, settings={"name": name}, trained=trained)
+    return Network(*facts, *counts, settings={"name": name} | settings, trained=trained)
 
 
 def _timm(name: str, tag: str, counts: _Counts, side: int) -> Network:
@@ -57,13 +55,6 @@ def _timm(name: str, tag: str, counts: _Counts, side: int) -> Network:
     return Network(
         *facts, *counts, settings={"name": name}, trained=trained, trained_on_half_range=True
     )
-
-
-def _very_deep(network: Network) -> Network:
-    """Each batch norm with a ReLU after it widens a disturbance by a fifth, if half of the units
-    are off. A hundred such layers drown the gradients in rounding, so these start with most on.
-    """
-    return replace(network, norm_shift=1)
 
 
 def _cnn(factory: str, source: str, shape: Shape, classes: int, counts: _Counts) -> Network:
@@ -121,25 +112,27 @@ NETWORKS = {
     "resnet18": _torchvision("resnet18", (11_689_512, 3_628_146_688, 8, 128)),
     "resnet34": _torchvision("resnet34", (21_797_672, 7_327_522_816, 4, 64)),
     "resnet50": _torchvision("resnet50", (25_557_032, 8_178_368_512, 4, 32)),
-    "resnet101": _very_deep(_torchvision("resnet101", (44_549_160, 15_602_810_880, 2, 32))),
-    "resnet152": _very_deep(_torchvision("resnet152", (60_192_808, 23_027_253_248, 2, 32))),
+    "resnet101": _torchvision("resnet101", (44_549_160, 15_602_810_880, 2, 32)),
+    "resnet152": _torchvision("resnet152", (60_192_808, 23_027_253_248, 2, 32)),
     "resnet50_v2": _timm("resnetv2_50", "a1h_in1k", (25_549_352, 8_178_368_512, 4, 32), 224),
     "inception3": replace(
-        _very_deep(_torchvision("inception_v3", (23_834_568, 11_426_432_192, 2, 32), 299)),
+        _torchvision("inception_v3", (23_834_568, 11_426_432_192, 2, 32), 299),
         settings={"name": "inception_v3", "aux_logits": False, "init_weights": False},
         trained_on_half_range=True,
     ),
-    "inception4": _very_deep(
-        _timm("inception_v4", "tf_in1k", (42_679_816, 24_507_949_248, 2, 32), 299)
-    ),
+    "inception4": _timm("inception_v4", "tf_in1k", (42_679_816, 24_507_949_248, 2, 32), 299),
     "nasnet_large": replace(
-        _very_deep(_timm("nasnetalarge", "tf_in1k", (88_753_150, 47_566_829_316, 2, 16), 331)),
+        _timm("nasnetalarge", "tf_in1k", (88_753_150, 47_566_829_316, 2, 16), 331),
         is_exact=False,
     ),
     "densenet121": _torchvision("densenet121", (7_978_856, 5_668_323_328, 2, 32)),
     "mobilenet_v2": _torchvision("mobilenet_v2", (3_504_872, 601_548_544, 8, 128)),
-    "efficientnet_b0": _torchvision("efficientnet_b0", (5_288_548, 771_629_504, 4, 128)),
-    "convnext_tiny": _torchvision("convnext_tiny", (28_589_128, 8_911_062_528, 2, 64)),
+    "efficientnet_b0": _torchvision(
+        "efficientnet_b0", (5_288_548, 771_629_504, 4, 128), stochastic_depth_prob=0
+    ),
+    "convnext_tiny": _torchvision(
+        "convnext_tiny", (28_589_128, 8_911_062_528, 2, 64), stochastic_depth_prob=0
+    ),
     "resnet20": _cifar("resnet", 20, (269_722, 81_102_080, 32, 128)),
     "resnet32": _cifar("resnet", 32, (464_154, 137_725_184, 32, 128)),
     "resnet44": _cifar("resnet", 44, (658_586, 194_348_288, 16, 128)),

@@ -2,6 +2,7 @@
 
 import ast
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from samegraph.origins import Origin
 
 from .binding import Loaded
 from .folding import fold
+from .train_mode import ForExport, exportable_in_training, trained_names
 
 _OPSET = 20
 _PREFIX = "network."
@@ -36,12 +38,13 @@ class _Flat(nn.Module):
 def export_network(loaded: Loaded, origin: Origin, path: Path) -> None:
     """One of the zoo's, with a free batch dimension."""
     inputs, outputs = loaded.examples(), list(origin.network.outputs)
+    loaded.network.eval()
     model = _exported(loaded, inputs, outputs, dynamic_shapes=(({0: "batch"},) * len(inputs),))
     _save(model, origin.name, path)
 
 
-def export_module(loaded: Loaded, types: dict[str, TensorType], path: Path) -> list[str]:
-    """A user's, at fixed shapes, which any module can be traced at. Gives the names that train."""
+def example_inputs(loaded: Loaded, types: dict[str, TensorType]) -> dict[str, torch.Tensor]:
+    """The module's own examples where they have these shapes, and else ones."""
     examples = loaded.examples()
     inputs = {
         name: examples[name]
@@ -49,45 +52,59 @@ def export_module(loaded: Loaded, types: dict[str, TensorType], path: Path) -> l
         else torch.ones(kind.shape, dtype=getattr(torch, kind.dtype))
         for name, kind in types.items()
     }
-    inputs = {
+    return {
         name: x.detach().to(getattr(torch, types[name].dtype), copy=True)
         for name, x in inputs.items()
     }
+
+
+def export_module(
+    loaded: Loaded, types: dict[str, TensorType], path: Path, training: bool = False
+) -> list[str]:
+    """A user's, at fixed shapes, which any module can be traced at. Gives the names that train.
+
+    It is exported in `eval()`, or with `training` as its own `train()` defines it.
+    """
     loaded.network.eval()
+    with exportable_in_training(loaded.network) if training else nullcontext():
+        return _export_as_it_is(loaded, types, path, training)
+
+
+def _export_as_it_is(
+    loaded: Loaded, types: dict[str, TensorType], path: Path, training: bool
+) -> list[str]:
+    inputs = example_inputs(loaded, types)
     try:
-        outputs = loaded.outputs(list(inputs), [x.clone() for x in inputs.values()])
+        with ForExport() if training else nullcontext():
+            outputs = loaded.outputs(list(inputs), [x.clone() for x in inputs.values()])
     except Exception as error:
         shapes = ", ".join(f"{name}={spelt(kind.shape)}" for name, kind in types.items())
         raise BadModel(f"it does not run on {shapes}: {summary(error)}") from error
     if not outputs:
         raise BadModel("it returns no tensors")
-    reached, names = _with_gradients(outputs), [f"{x}_out" if x in inputs else x for x in outputs]
+    trained = trained_names(loaded.network, outputs)
+    names = [f"{x}_out" if x in inputs else x for x in outputs]
     del outputs
     try:
-        model = _exported(loaded, inputs, names)
+        model = _exported(loaded, inputs, names, training)
     except torch.onnx.OnnxExporterError as error:  # its own text is only advice on reporting it
         raise Failure(f"PyTorch cannot export it: {summary(error.__cause__ or error)}") from error
     _save(model, type(loaded.network).__name__, path)
-    parameters = loaded.network.named_parameters(remove_duplicate=False)
-    return [name for name, parameter in parameters if id(parameter) in reached]
-
-
-def _with_gradients(outputs: dict[str, torch.Tensor]) -> set[int]:
-    """The leaves that autograd reaches. ONNX knows nothing of `no_grad` and `detach`."""
-    seen, waiting = set(), [output.grad_fn for output in outputs.values()]
-    while waiting:
-        if (step := waiting.pop()) is not None and step not in seen:
-            seen.add(step)
-            waiting += [earlier for earlier, _ in step.next_functions]
-    return {id(step.variable) for step in seen if hasattr(step, "variable")}
+    return trained
 
 
 def _exported(
-    loaded: Loaded, inputs: dict[str, torch.Tensor], outputs: list[str], **settings: Any
+    loaded: Loaded,
+    inputs: dict[str, torch.Tensor],
+    outputs: list[str],
+    training: bool = False,
+    **settings: Any,
 ) -> ir.Model:
-    flat = _Flat(loaded.bound(list(inputs))).eval()
+    flat = _Flat(loaded.bound(list(inputs), ForExport if training else None))
+    flat.training = False  # or the exporter warns; the network keeps its mode
     # Dropout is exported only while it trains. The file has it switched off again.
-    in_place = {layer: layer.inplace for layer in flat.modules() if isinstance(layer, nn.Dropout)}
+    dropouts = [layer for layer in flat.modules() if isinstance(layer, nn.Dropout)]
+    in_place = {} if training else {layer: layer.inplace for layer in dropouts}
     for layer in in_place:
         layer.train().inplace = False  # which would be exported as bare random numbers
     model = torch.onnx.export(

@@ -10,7 +10,8 @@ def fold(model: ir.Model) -> None:
     weights = _weight_names(model)
 
     def keeps_weights(node: ir.Node) -> bool | None:
-        return False if any(value and value.name in weights for value in node.inputs) else None
+        reads_weights = any(value and value.name in weights for value in node.inputs)
+        return False if reads_weights or node.op_type == "Dropout" else None
 
     # The folder deletes a Dropout that is switched off.
     _set_dropout(model, training=True)

@@ -51,7 +51,6 @@ def seeded(
     inputs: Sequence[torch.Tensor],
     seed: int,
     draws_all: bool = False,
-    norm_shift: float = 0,
 ) -> nn.Module:
     """Gives the network weights under which its outputs depend on inputs like these.
 
@@ -68,7 +67,7 @@ def seeded(
             for weight in layer.parameters():
                 draw(weight, math.sqrt(1 / layer.hidden_size))
         if isinstance(getattr(layer, "bias", None), torch.Tensor):
-            draw(layer.bias, 0.1, mean=norm_shift * isinstance(layer, nn.BatchNorm2d))
+            draw(layer.bias, 0.1)
     for layer in network.modules() if draws_all else ():
         _draw_the_rest(layer, draw)
     if hasattr(network, "adjust_weights"):

@@ -58,8 +58,7 @@ def _from_zoo(origin: Origin, seed: int, needs_weights: bool) -> Loaded:
     if needs_weights:
         for buffer in network.buffers():
             buffer.zero_()
-        shift = origin.network.norm_shift
-        seeded(network, list(inputs.values()), seed, draws_all=True, norm_shift=shift)
+        seeded(network, list(inputs.values()), seed, draws_all=True)
         if origin.pretrained:
             load_trained(network, origin.network.trained)
     return Loaded(network, inputs, is_positional=True)

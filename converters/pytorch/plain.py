@@ -3,8 +3,11 @@
 Nothing is fused, folded or done in place, and every weight can be replaced afterwards.
 """
 
+import numpy as np
+import torch
+
 from samegraph.contracts import Program, Source, Target
-from samegraph.graph.model import Graph
+from samegraph.graph.model import Array, Graph, Node
 
 from .generated import generated_program
 from .placing import data_formats as data_formats
@@ -16,3 +19,17 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     if source and source.module:
         return source_program(graph, target, source)
     return generated_program(OPERATORS.lower(graph), OPERATORS, target)
+
+
+def lowered(graph: Graph) -> Graph:
+    """The graph in the operators that `evaluate_node` takes."""
+    return OPERATORS.lower(graph)
+
+
+def evaluate_node(graph: Graph, node: Node, operands: list[Array]) -> list[Array]:
+    """One node's outputs, computed at once."""
+    tensors = [torch.from_numpy(np.require(x, requirements="W")) for x in operands]
+    if node.op == "BatchNormalization":  # it updates its running statistics in place
+        tensors[3:] = [tensor.clone() for tensor in tensors[3:]]
+    made = OPERATORS.apply(node, tensors, graph.types)
+    return [tensor.numpy() for tensor in (made if node.further else [made])]

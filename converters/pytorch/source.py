@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from samegraph.contracts import BoundModule, Program, Source, Target
-from samegraph.errors import Failure, Unsupported
+from samegraph.errors import Unsupported
 from samegraph.graph.loss import loss_nodes
-from samegraph.graph.model import Graph
+from samegraph.graph.model import Array, Graph
 
 from .folded import unfold
 from .generated import generated
@@ -33,7 +33,7 @@ def source_program(graph: Graph, target: Target, source: Source) -> Program:
 
 
 class SourceNetwork(nn.Module):
-    """Only batch norm and `nn.Dropout` change with the mode, just as in the exported graph."""
+    """The module in the graph's mode, followed by the graph's loss."""
 
     def __init__(self, bound: BoundModule, graph: Graph, floating: torch.dtype) -> None:
         super().__init__()
@@ -41,31 +41,23 @@ class SourceNetwork(nn.Module):
         self._input_count = len(graph.model_inputs)
         self._changes_inputs: bool | None = None
         self.loss = generated(_loss_graph(graph), OPERATORS, floating) if graph.training else None
-        self._set_mode()
         # A user's factory may give a module that an earlier program has changed.
         self.network.to(floating)
         self.restore()
 
     def _set_mode(self) -> None:
         graph = self._graph
-        expected = sorted(node.attributes["ratio"] for node in graph.nodes_of("Dropout"))
-        for layer in self.network.modules():
-            if isinstance(layer, nn.Dropout):
-                layer.train(bool(expected))
-            elif isinstance(layer, nn.RNNBase):
-                layer.training, layer.dropout = graph.training, 0.0  # cuDNN's backward needs it
-        # Parity runs without dropout, so it would not see this difference.
-        ratios = {layer.p for layer in self.network.modules() if isinstance(layer, nn.Dropout)}
-        if any(all(abs(ratio - own) > 1e-6 for own in ratios) for ratio in expected):
-            raise Failure("the graph's dropout differs from the source module's")
+        self.network.train(graph.training)
+        if not (graph.opaque or graph.nodes_of("Dropout")):  # the gate has switched it off
+            for layer in self.network.modules():
+                if isinstance(layer, nn.Dropout):
+                    layer.eval()
 
     def restore(self) -> None:
         """Every batch norm at work, and every weight as the graph has it."""
         graph = self._graph
         unfold(self.network)
-        for layer in self.network.modules():
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-                layer.training = graph.training
+        self._set_mode()
         stored = self.network.state_dict()
         for name in graph.state:
             if name not in stored:
@@ -90,6 +82,18 @@ class SourceNetwork(nn.Module):
         outputs = self._call(*copies)
         self._changes_inputs = any(x._version for x in copies)
         return outputs
+
+
+def outputs_in_training(module: SourceNetwork, inputs: Sequence[Array]) -> list[Array] | None:
+    """What an inference program's module gives in `train()`. Nothing if it fails there."""
+    module.network.train()
+    try:
+        with torch.no_grad():
+            return [x.numpy() for x in module(*map(torch.tensor, inputs))]
+    except Exception:
+        return None
+    finally:
+        module.restore()
 
 
 def _loss_graph(graph: Graph) -> Graph:

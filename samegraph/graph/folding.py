@@ -1,10 +1,11 @@
 """Folds batch norm into the convolution before it, as whoever deploys a network does."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from samegraph.graph.model import Arrays, Graph, Node
+from samegraph.graph.model import Array, Arrays, Graph, Node
 from samegraph.graph.modes import pruned
 from samegraph.graph.wiring import readings
 
@@ -16,7 +17,9 @@ def with_norms_folded(graph: Graph) -> Graph:
         return graph
     weights, folded = dict(graph.weights), {}
     for conv, norm in pairs:
-        weights |= _folded_weights(conv, norm, graph.weights)
+        epsilon = norm.attributes["epsilon"]
+        filters, bias = folded_weights(conv.inputs[1:], norm.inputs[1:], graph.weights, epsilon)
+        weights |= {conv.inputs[1]: filters, norm.inputs[2]: bias}
         inputs = (*conv.inputs[:2], norm.inputs[2])
         folded[norm.output] = replace(conv, inputs=inputs, output=norm.output)
     nodes = tuple(folded.get(node.output, node) for node in graph.nodes)
@@ -37,12 +40,12 @@ def foldable_pairs(graph: Graph) -> list[tuple[Node, Node]]:
     ]
 
 
-def _folded_weights(conv: Node, norm: Node, weights: Arrays) -> Arrays:
-    scale, shift, mean, variance = (weights[name].astype(np.float64) for name in norm.inputs[1:])
-    filters, *bias = (weights[name] for name in conv.inputs[1:])
-    factor = scale / np.sqrt(variance + norm.attributes["epsilon"])
+def folded_weights(
+    of_conv: Sequence[str], of_norm: Sequence[str], weights: Arrays, epsilon: float
+) -> tuple[Array, Array]:
+    """The filters and bias that stand for a convolution and a batch norm, given their weights."""
+    scale, shift, mean, variance = (weights[name].astype(np.float64) for name in of_norm)
+    filters, *bias = (weights[name] for name in of_conv)
+    factor = scale / np.sqrt(variance + epsilon)
     by_filter = factor.astype(filters.dtype).reshape(-1, *(1,) * (filters.ndim - 1))
-    return {
-        conv.inputs[1]: filters * by_filter,
-        norm.inputs[2]: (shift + factor * (sum(bias) - mean)).astype(filters.dtype),
-    }
+    return filters * by_filter, (shift + factor * (sum(bias) - mean)).astype(filters.dtype)

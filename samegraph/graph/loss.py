@@ -1,7 +1,7 @@
 """The losses, which make a training graph of any model."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import reduce
 
@@ -36,21 +36,23 @@ class _Targets:
         return labels
 
 
-def with_loss(graph: Graph, kind: str | None = None) -> Graph:
+def with_loss(graph: Graph, kind: str | None = None, differentiable: Collection[str] = ()) -> Graph:
     """Unchanged if no output has a gradient. Weights that get none become constants.
 
-    `kind` is one of `LOSSES`. By default, it is what the outputs look made for.
+    `kind` is one of `LOSSES`. By default, it is what the outputs look made for. An opaque graph
+    cannot show which of them are `differentiable`.
     """
     floats = [name for name in graph.inputs if graph.types[name].is_float]
-    reached = downstream(graph, [*graph.parameters, *floats])
+    reached = downstream(graph, [*graph.parameters, *floats, *differentiable])
     sketch = Sketch(graph.types)
     sketch.node_name = sketch.stem = "loss"
     outputs = [sketch.leaf(name, graph.types[name]) for name in graph.outputs if name in reached]
     if not outputs:
         return graph
-    usual = _classes if len(outputs) == 1 and _are_logits(graph, outputs[0]) else _squared_errors
+    if kind is None:
+        kind = "classes" if len(outputs) == 1 and _are_logits(graph, outputs[0]) else "squares"
     targets = _Targets(sketch)
-    loss = (LOSSES[kind] if kind else usual)(targets, *outputs)
+    loss = LOSSES[kind](targets, *outputs)
     loss.name = sketch.fresh_name("loss")
     drawing, names = sketch.draw([loss]), tuple(targets.names)
     graph = replace(
@@ -64,6 +66,8 @@ def with_loss(graph: Graph, kind: str | None = None) -> Graph:
         targets=names,
         ranges=graph.ranges | targets.ranges,
     )
+    if graph.opaque:
+        return graph
     trained = upstream(graph, loss.name)
     return replace(graph, parameters=tuple(name for name in graph.parameters if name in trained))
 
@@ -81,10 +85,11 @@ def _mean(x: Tensor) -> Tensor:
     return x.reduce("ReduceMean", range(x.rank), keepdims=False)
 
 
-def _classes(targets: _Targets, output: Tensor) -> Tensor:
-    logits = output.reshape(-1, output.shape[-1])
-    labels = targets.labels("labels", logits.shape[:1], logits.shape[1])
-    return logits.apply("SoftmaxCrossEntropyLoss", labels)
+def _classes(targets: _Targets, *outputs: Tensor) -> Tensor:
+    """Summed over heads of one shape, which share their labels."""
+    heads = [output.reshape(-1, output.shape[-1]) for output in outputs]
+    labels = targets.labels("labels", heads[0].shape[:1], heads[0].shape[1])
+    return reduce(operator.add, [head.apply("SoftmaxCrossEntropyLoss", labels) for head in heads])
 
 
 def _squared_errors(targets: _Targets, *outputs: Tensor) -> Tensor:
@@ -112,6 +117,8 @@ def _variational(targets: _Targets, logits: Tensor, mean: Tensor, log_variance: 
 
 
 LOSSES: dict[str, Callable[..., Tensor]] = {
+    "classes": _classes,
+    "squares": _squared_errors,
     "binary": lambda targets, logits: _mean(_binary_entropies(targets, "is_positive", logits)),
     "pixels": lambda targets, logits: _classes(targets, logits.transpose(0, 2, 3, 1)),
     "contrastive": _contrastive,
@@ -132,6 +139,6 @@ def loss_nodes(graph: Graph) -> list[Node]:
 def describe_loss(graph: Graph) -> str | None:
     if not graph.training:
         return None
-    if graph.nodes[-1].op == "SoftmaxCrossEntropyLoss":
+    if any(node.op == "SoftmaxCrossEntropyLoss" for node in loss_nodes(graph)):
         return CROSS_ENTROPY
     return _DESCRIPTIONS.get(graph.targets[0], SQUARED_ERROR)

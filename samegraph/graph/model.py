@@ -60,7 +60,10 @@ class Graph:
     ranges: dict[str, int] = field(default_factory=dict)
     """How many values an integer input may take, where the graph shows it."""
     opaque: str | None = None
-    """Why the file has no canonical form. Such a graph has inputs and output names, and no more."""
+    """Why the file has no canonical form. Such a graph has inputs and output names, and no more.
+
+    One that trains also has a module's weights and its loss.
+    """
 
     @property
     def training(self) -> bool:

@@ -76,6 +76,8 @@ class OperatorTable:
 
         The `avoided` operators are decomposed even where the framework has them.
         """
+        if graph.opaque and graph.training:
+            raise Unsupported(f"only PyTorch can train this module, as it is: {graph.opaque}")
         if graph.opaque:
             raise Unsupported(f"only engines that read ONNX can run this file: {graph.opaque}")
         lowered = replace(graph, types=dict(graph.types), weights=dict(graph.weights))
@@ -132,6 +134,19 @@ class OperatorTable:
                 made = self.apply(node, [values[name] for name in node.inputs], graph.types)
             values.update(zip(node.outputs, made if node.further else [made], strict=True))
         return [values[name] for name in graph.outputs]
+
+
+def with_nodes_replaced(
+    graph: Graph, rule_for: Callable[[Node], Callable[..., Any] | None]
+) -> Graph:
+    """The graph with each node that has a rule replaced by what the rule makes of its operands."""
+    graph = replace(graph, types=dict(graph.types), weights=dict(graph.weights))
+    sketch, state = Sketch(graph.types), set(graph.state)
+    nodes = []
+    for node in graph.nodes:
+        rule = rule_for(node)
+        nodes += expand(node, rule, graph, state, sketch) if rule else [node]
+    return replace(graph, nodes=tuple(nodes))
 
 
 def expand(

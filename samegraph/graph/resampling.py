@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
@@ -27,23 +28,24 @@ Taps = tuple[Array, Array]
 """Positions and weights, each with a row per output."""
 
 
-def taps(method: Method, size: int, new_size: int, scale: float | None = None) -> Taps:
-    scale = new_size / size if scale is None else scale
+def taps(method: Method, size: int, new_size: int, scale: Fraction | None = None) -> Taps:
+    """Without a `scale`, it is the ratio of the sizes."""
+    scale = scale or Fraction(new_size, size)
     if new_size * 4 / min(scale if method.antialias else 1, 1) > _MOST_TAPS:
         raise Unsupported("so long an axis is not supported")
-    # Which position is nearest is decided in float32, as the engines decide it.
-    index = np.arange(new_size, dtype=np.float32 if method.mode == "nearest" else np.float64)
-    centres = _centres(method.coordinates, size, index, scale).astype(float).round(9)[:, None]
+    step, offset = _coordinates(method.coordinates, size, new_size, scale)
+    # In Python's integers: floating point would round a position that is exactly at a tie.
+    denominator = math.lcm(step.denominator, offset.denominator)
+    index = np.arange(new_size, dtype=object)[:, None]
+    numerators = index * int(step * denominator) + int(offset * denominator)
     if method.mode == "nearest":
-        nearest = {
-            "floor": np.floor(centres),
-            "ceil": np.ceil(centres),
-            "simple": np.ceil(centres) if scale < 1 else np.floor(centres),  # until opset 11
-            "round_prefer_floor": np.ceil(centres - 0.5),
-            "round_prefer_ceil": np.floor(centres + 0.5),
-        }[method.rounding]
-        return nearest.clip(0, size - 1).astype(np.int64), np.ones_like(centres)
-    squeeze = min(scale, 1) if method.antialias else 1
+        rounding = method.rounding
+        if rounding == "simple":  # until opset 11
+            rounding = "ceil" if scale < 1 else "floor"
+        nearest = _rounded(numerators, denominator, rounding)
+        return nearest.clip(0, size - 1).astype(np.int64), np.ones((new_size, 1))
+    centres = (numerators / denominator).astype(float)
+    squeeze = min(float(scale), 1) if method.antialias else 1
     reach = math.ceil({"linear": 1, "cubic": 2}[method.mode] / squeeze)
     positions = np.floor(centres) + np.arange(1 - reach, reach + 1)
     d, a = np.abs(positions - centres) * squeeze, method.cubic_coefficient
@@ -57,23 +59,37 @@ def taps(method: Method, size: int, new_size: int, scale: float | None = None) -
     return positions.clip(0, size - 1).astype(np.int64), weights / weights.sum(1, keepdims=True)
 
 
-def _centres(coordinates: str, size: int, index: Array, scale: float) -> Array:
-    new_size, exact_size = len(index), scale * size
-    halfway = (index + 0.5) / scale - 0.5
-    match coordinates:
+def _coordinates(name: str, size: int, new_size: int, scale: Fraction) -> tuple[Fraction, Fraction]:
+    """The step and offset that take an output's index to its position in the input."""
+    step, zero = 1 / scale, Fraction(0)
+    half_pixel = (step - 1) / 2
+    match name:
         case "half_pixel":
-            return halfway
+            return step, half_pixel
         case "half_pixel_symmetric":
-            return halfway + size / 2 * (1 - new_size / exact_size)
+            return step, half_pixel + (size - new_size * step) / 2
         case "pytorch_half_pixel":
-            return halfway if new_size > 1 else index
+            return step, half_pixel if new_size > 1 else zero
         case "tf_half_pixel_for_nn":
-            return halfway + 0.5
+            return step, step / 2
         case "asymmetric":
-            return index / scale
+            return step, zero
         case "align_corners":
-            return index * (size - 1) / (new_size - 1) if new_size > 1 else index
-    raise Unsupported(f"{coordinates} coordinates are not supported")
+            return Fraction(size - 1, max(new_size - 1, 1)), zero
+    raise Unsupported(f"{name} coordinates are not supported")
+
+
+def _rounded(numerators: Array, denominator: int, rounding: str) -> Array:
+    match rounding:
+        case "floor":
+            return numerators // denominator
+        case "ceil":
+            return -(-numerators // denominator)
+        case "round_prefer_floor":
+            return _rounded(2 * numerators - denominator, 2 * denominator, "ceil")
+        case "round_prefer_ceil":
+            return _rounded(2 * numerators + denominator, 2 * denominator, "floor")
+    raise Unsupported(f"the nearest mode {rounding} is not supported")
 
 
 def same_taps(first: Taps, second: Taps) -> bool:

@@ -6,6 +6,7 @@ Arrays are stored by content, so the graphs in one folder share their weights.
 import hashlib
 import json
 import resource
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -17,15 +18,16 @@ from samegraph.cache import file_digest, replacing, write_atomically
 from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 
 _MANY_FILES = 10_000
+_HASHING_THREADS = 4
 
 
 def save_arrays(arrays: Arrays, folder: Path) -> dict[str, str]:
     """Store the arrays, and return the index that `load_arrays` takes."""
     (folder / "tensors").mkdir(parents=True, exist_ok=True)
-    index = {}
-    for name, given in arrays.items():
-        array = np.asarray(given, order="C")
-        index[name] = _array_digest(array)
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    with ThreadPoolExecutor(_HASHING_THREADS) as pool:
+        index = dict(zip(arrays, pool.map(_array_digest, arrays.values()), strict=True))
+    for name, array in arrays.items():
         path = _tensor_path(folder, index[name])
         if not path.exists():
             with replacing(path) as draft, draft.open("wb") as file:

@@ -13,7 +13,7 @@ PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *GATES)
 
 def layer_count(graph: Graph) -> int:
     """Those products that have weights."""
-    computed = _reached(graph, graph.inputs)
+    computed = reached_from(graph, graph.inputs)
     return sum(x.op in PRODUCTS and not computed.issuperset(x.inputs[:2]) for x in graph.nodes)
 
 
@@ -25,9 +25,14 @@ def flops(graph: Graph, mode: str) -> dict[str, int]:
     forward = sum(count for count, _ in products)
     if mode == "infer":
         return {"inference": forward}
-    trained = _reached(graph, graph.parameters)
+    trained = reached_from(graph, graph.parameters)
     backward = sum(count * sum(x in trained for x in operands) for count, operands in products)
     return {"forward": forward, "backward": backward, "iteration": forward + backward}
+
+
+def multiply_adds(node: Node, graph: Graph) -> int:
+    """Of one node's forward pass."""
+    return sum(count for count, _ in _products(node, graph)) // 2
 
 
 def _products(node: Node, graph: Graph) -> list[tuple[int, tuple[str, ...]]]:
@@ -47,7 +52,8 @@ def _products(node: Node, graph: Graph) -> list[tuple[int, tuple[str, ...]]]:
     return [(2 * w.size * (grid.size // grid.shape[1]), node.inputs[:2])]
 
 
-def _reached(graph: Graph, starts: tuple[str, ...]) -> set[str]:
+def reached_from(graph: Graph, starts: tuple[str, ...]) -> set[str]:
+    """These tensors, and all that are computed from any of them."""
     reached = set(starts)
     for node in graph.nodes:
         if reached.intersection(node.inputs):

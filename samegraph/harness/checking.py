@@ -18,39 +18,41 @@ class Check:
     def __init__(self, setting: Setting, choice: Choice, row: Row, verdict_file: Path) -> None:
         self._setting, self._choice, self._row = setting, choice, row
         self._verdict_file, self._evidence = verdict_file, setting.evidence(row.mode)
+        self._subject = setting.subject.for_mode(row.mode)
         self._fp32_worker: Worker | None = None
 
     def run(self, worker: Worker, data_format: str) -> None:
         """Settles the row. It may run in another thread."""
-        precision, parity = "fp32", self._failure_in_fp32(data_format)
-        if parity is None:
-            precision, parity = self._row.precision, self._ask(worker)
+        if not self._fails_in_fp32(data_format):
+            self._settle(self._ask(worker), worker, self._row.precision)
+
+    def _settle(self, parity: Parity, worker: Worker, precision: str) -> None:
         settle(self._row, parity)
         remember(self._verdict_file, parity)
-        if parity.part == "nodes" and (folder := self._setting.plan.reproducers):
-            from samegraph.parity.reproducer import save_reproducer  # slow to import
+        if parity.verdict == "fail":
+            from samegraph.harness.diagnosis import Diagnosis  # slow to import
 
-            graph, evidence = self._setting.subject.graph, Evidence(self._evidence, precision)
-            parity.reproducer = str(save_reproducer(self._row, graph, evidence, folder))
+            Diagnosis(self._setting, self._row, worker, Evidence(self._evidence, precision)).run()
 
     def abandon(self) -> None:
         if self._fp32_worker:
             self._fp32_worker.kill()
 
     def _ask(self, worker: Worker) -> Parity:
-        seconds = self._setting.subject.tracing_seconds
+        seconds = self._subject.tracing_seconds
         return Parity(**worker.call("check", seconds, evidence=str(self._evidence)))
 
-    def _failure_in_fp32(self, data_format: str) -> Parity | None:
+    def _fails_in_fp32(self, data_format: str) -> bool:
         """A narrow precision's bounds would let small faults of the converter through."""
         setting, plan, mode = self._setting, self._setting.plan, self._row.mode
-        if not is_narrow(plan.target.precision) or setting.subject.graph.opaque:
-            return None
+        graph = self._subject.graph
+        if not is_narrow(plan.target.precision) or (graph.opaque and not graph.training):
+            return False
         settings = mode, plan.device, replace(plan.target, precision="fp32"), plan.timeout
         self._fp32_worker = start_backend(setting.launcher, self._choice, *settings).worker
         with closing(self._fp32_worker) as worker:
-            setting.subject.load_into(worker, mode, data_format)
+            self._subject.load_into(worker, mode, data_format)
             parity = self._ask(worker)
-        if parity.verdict != "fail":
-            return None
-        return replace(parity, detail=f"in fp32, {parity.detail}")
+            if parity.verdict == "fail":
+                self._settle(replace(parity, detail=f"in fp32, {parity.detail}"), worker, "fp32")
+        return parity.verdict == "fail"

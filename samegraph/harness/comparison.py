@@ -1,4 +1,4 @@
-"""`verify --against`: two files, compared with each other instead of backends with a reference."""
+"""`verify --against`: a file compared with the model, instead of backends with a reference."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -16,7 +16,8 @@ from samegraph.results import Parity, Row
 
 def compare(plan: Plan, other_path: Path, reference: ReferenceWorker, scratch: Path) -> Row:
     other = open_onnx(other_path)
-    declared, model = declared_inputs(other.model.graph), OwnModel(plan, reference, scratch)
+    declared = declared_inputs(other.model.graph)
+    model = OwnModel(plan, reference, scratch, like=declared)
     subject = model.subject()
     ours = {name: subject.graph.types[name] for name in subject.graph.model_inputs}
     if set(declared) <= set(ours):
@@ -40,6 +41,6 @@ def compare(plan: Plan, other_path: Path, reference: ReferenceWorker, scratch: P
     files = [str(model.file.path), str(other_path)]
     settle(
         row,
-        Parity(**reference.call("Comparing the two files", "compare", files=files, **arguments)),
+        Parity(**reference.call("Comparing the two models", "compare", files=files, **arguments)),
     )
     return row

@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from samegraph.errors import Failure, OutOfMemory, Unsupported
+from samegraph.errors import Failure, OptimizerFault, OutOfMemory, Unsupported
 from samegraph.harness.checking import Check
 from samegraph.harness.layout_trials import recall_trial, remember_trial, trial_file
 from samegraph.harness.memory_pass import MemoryPass
 from samegraph.harness.plan import Choice
 from samegraph.harness.room import estimated_bytes
-from samegraph.harness.rows import new_row
+from samegraph.harness.rows import new_row, settle
 from samegraph.harness.setting import Setting, start_backend
 from samegraph.harness.team import Team
 from samegraph.harness.verdicts import recall, verdict_file
@@ -21,6 +21,7 @@ from samegraph.limits import available_memory
 from samegraph.measures import Memory
 from samegraph.measuring.clock import Samples
 from samegraph.measuring.ranking import Record
+from samegraph.parity.findings import load_failure
 from samegraph.plugins import whole_code_digest
 from samegraph.results import Parity
 from samegraph.workers.backends import Engine
@@ -32,7 +33,7 @@ class Contender:
         self, setting: Setting, choice: Choice, mode: str, service: str = "workers.backend_service"
     ) -> None:
         self._setting, self._plan, self.choice = setting, setting.plan, choice
-        self._service = service
+        self._subject, self._service = setting.subject.for_mode(mode), service
         self._worker: Worker | Team | None = None
         self._check: Check | None = None
         self.step_ms: dict[tuple[str, ...], float] = {}
@@ -42,7 +43,7 @@ class Contender:
         self.card_memory: list[int] | None = None
         """The GPU's free and total bytes, once this worker had taken its share."""
         self.has_failed = self._is_abandoned = False
-        self.row = new_row(setting.plan, setting.subject, choice.name, choice.label, mode)
+        self.row = new_row(setting.plan, self._subject, choice.name, choice.label, mode)
         self.row.named = choice.named
         self.record = Record(self.row)
 
@@ -78,7 +79,7 @@ class Contender:
     def measure_memory(self, searches: bool) -> None:
         memory = MemoryPass(self._setting, self.choice, self.row.mode)
         with self.failure_into_row():
-            self.row.memory = memory.measure(self._setting.subject)
+            self.row.memory = memory.measure(self._subject)
         if searches and self.row.status in ("ok", OutOfMemory.status):
             self.row.max_batch = memory.search(self.row.memory)
 
@@ -88,12 +89,17 @@ class Contender:
             self._details = self._start()
             if self._plan.timing:
                 usual, is_first = self._formats[0], self.row.data_format is None
-                self._build()
+                try:
+                    self._build()
+                except OptimizerFault:
+                    if check := self.pending_check():  # which names the nodes
+                        check()
+                    raise
                 if self.row.memory and is_first and self._formats[0] != usual:
                     memory = MemoryPass(self._setting, self.choice, self.row.mode)
-                    self.row.memory = memory.measure(self._setting.subject, self._formats[0])
+                    self.row.memory = memory.measure(self._subject, self._formats[0])
             else:
-                self.peak_bytes = estimated_bytes(self._setting.subject.graph)
+                self.peak_bytes = estimated_bytes(self._subject.graph)
             self._record_framework()
 
     def pending_check(self) -> Callable[[], None] | None:
@@ -110,7 +116,7 @@ class Contender:
 
     def _recalled(self) -> tuple[Path, Parity | None]:
         file = verdict_file(*self._program_key(), self._formats[0])
-        is_known = self._plan.gate == "cached" and self._setting.subject.identity is not None
+        is_known = self._plan.gate == "cached" and self._subject.identity is not None
         return file, recall(file) if is_known else None
 
     def _program_key(self) -> tuple[object, ...]:
@@ -121,7 +127,7 @@ class Contender:
             plugins,
             whole_code_digest(*plugins),
             self._details,
-            self._setting.subject.identity,
+            self._subject.identity,
         )
         return row.graph, row.mode, build, asdict(plan.device), asdict(plan.target)
 
@@ -218,7 +224,7 @@ class Contender:
         seconds = details.pop("import_seconds")
         if plan.timing:
             row.startup_seconds["import"] = seconds
-        self._formats: list[str] = self._setting.subject.load_into(started.worker, row.mode)
+        self._formats: list[str] = self._subject.load_into(started.worker, row.mode)
         return details
 
     def _build(self) -> None:
@@ -228,7 +234,7 @@ class Contender:
         self.say("converting" if len(self._formats) == 1 else "converting, in each layout")
         built = self.call(
             "build",
-            self._setting.subject.tracing_seconds * len(self._formats),
+            self._subject.tracing_seconds * len(self._formats),
             transfers=row.transfers,
             formats=self._formats,
             free_bytes=available_memory(),
@@ -279,7 +285,9 @@ class Contender:
             if self._is_abandoned:
                 return
             self.has_failed = True
-            if self.row.status == "mismatch":  # the likely cause, and it names the node
+            if isinstance(error, OptimizerFault):
+                settle(self.row, self.row.parity if self.is_checked else load_failure(error))
+            elif self.row.status == "mismatch":  # the likely cause, and it names the node
                 self.row.reason = f"{self.row.reason}; afterwards, {error}"
             else:
                 self.row.status, self.row.reason = error.status, str(error)

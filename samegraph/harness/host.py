@@ -80,7 +80,7 @@ class Host:
     def ask(self, number: int, method: str, seconds: float, arguments: dict[str, Any]) -> Any:
         """Each host has its own files of the model and of the evidence."""
         if method == "load":
-            arguments = arguments | self._setting.subject.for_worker
+            arguments = arguments | self._setting.subject.for_mode(arguments["mode"]).for_worker
         if method == "check":
             arguments = arguments | {"evidence": str(self._setting.evidence(arguments["evidence"]))}
         return self._workers[number].ask(method, seconds, **arguments)

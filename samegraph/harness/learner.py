@@ -7,7 +7,10 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from samegraph.errors import Unsupported
+import numpy as np
+
+from samegraph.errors import Unsupported, UsageError
+from samegraph.graph.model import Arrays
 from samegraph.graph.store import load_arrays, save_arrays
 from samegraph.harness.examiner import SERVICE, Examiner, admit
 from samegraph.harness.loader import Loader
@@ -43,13 +46,17 @@ class Learner:
         self._examiner = (
             Examiner(setting, loader, choice) if plan.course.eval_samples != 0 else None
         )
+        self._graph, self._inferring = (
+            setting.subject.for_mode("train").graph,
+            setting.subject.graph,
+        )
         self._record = Training(
             steps_per_epoch=epoch,
             learning_rate=lessons.learning_rate,
             schedule=lessons.schedule,
             warmup_steps=lessons.warmup_steps,
             augment=loader.feeding.augment,
-            has_dropout=bool(setting.subject.graph.nodes_of("Dropout")),
+            has_dropout=bool(self._graph.nodes_of("Dropout")),
             target_accuracy=lessons.target_accuracy,
         )
 
@@ -88,19 +95,23 @@ class Learner:
         return member.is_running or admit(member)
 
     def _begin(self, start: Checkpoint | None) -> None:
-        graph, moments = self._setting.subject.graph, []
+        graph, moments = self._graph, []
+        # A state dict, or a checkpoint from before such a head was trained, may lack these.
+        optional = set(graph.state).difference(self._inferring.state)
         if earlier := self._savepoint and self._savepoint.earlier():
             assert earlier.notes is not None
             assert earlier.notes.training is not None
             target, start = self._record.target_accuracy, earlier
             self._record = replace(earlier.notes.training, target_accuracy=target)
-            moments = earlier.moments(graph, self._optimizer.moments)
+            moments = earlier.moments(graph, self._optimizer.moments, optional)
             self._sum_up()
             if self._is_done:
                 self._setting.warn(_FINISHED.format(self.member.row.label))
             else:
                 self._record.resumed_at.append(self._step)
-        self._weights = save_arrays(start.weights(graph) if start else {}, self._emptied())
+        self._untrained = self._untrained_weights(start)
+        weights = start.weights(graph, optional) | self._untrained if start else {}
+        self._weights = save_arrays(weights, self._emptied())
         self.member.call(
             "begin",
             folder=str(self._folder),
@@ -110,6 +121,18 @@ class Learner:
             schedule=asdict(self._schedule),
         )
         self.member.row.training, self._saved_at = self._record, time.monotonic()
+
+    def _untrained_weights(self, start: Checkpoint | None) -> Arrays:
+        """Those that inference needs and `train()` leaves alone, as a frozen batch norm's."""
+        own, trained = self._inferring, set(self._graph.state)
+        given = start.weights(own) if start else own.weights
+        for name in set(own.buffers) - trained:
+            if start and not np.array_equal(given[name], own.weights[name]):
+                raise UsageError(
+                    f"{start.path} has other values for {name}, which the module keeps frozen:"
+                    " load them in its factory"
+                )
+        return {name: given[name] for name in own.state if name not in trained}
 
     def _train(self) -> None:
         row, record, before = self.member.row, self._record, self._step
@@ -183,6 +206,7 @@ class Learner:
         self._weights, *indexes = self.member.call(
             "dump", folder=str(folder), with_moments=bool(names)
         )
+        self._weights |= save_arrays(self._untrained, folder)
         try:
             yield
         finally:

@@ -58,7 +58,7 @@ class MemoryPass:
             watch = _Watch(worker, limit, card)
             try:
                 with sampling(watch.look, _WATCH_SECONDS):
-                    subject.load_into(worker, mode, data_format)
+                    subject.for_mode(mode).load_into(worker, mode, data_format)
                     memory = Memory(**worker.call("measure"))
             except Failure:
                 if watch.has_killed:

@@ -3,10 +3,12 @@
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from samegraph.cache import cache_folder
+from samegraph.contracts import TrainMode
 from samegraph.errors import BadModel, UsageError
 from samegraph.graph.model import Arrays
 from samegraph.graph.store import load_arrays
@@ -45,8 +47,7 @@ class ModelSource:
         """The inputs that came with a module."""
         if not self.needs_export:
             return {}
-        arguments = {"origin": asdict(self.origin), "folder": str(self._scratch)}
-        index = self._reference.call(f"Loading {self.origin.name}", "describe", **arguments)
+        index = self._ask(f"Loading {self.origin.name}", "describe", folder=str(self._scratch))
         return load_arrays(index, self._scratch)
 
     def declared(self, request: Request, given: Arrays) -> dict[str, Declared]:
@@ -84,16 +85,38 @@ class ModelSource:
             for name, array in examples.items()
         }
 
-    def onnx(self, inputs: Inputs, name: str) -> tuple[OnnxFile, list[str] | None]:
-        """The file, and for a module the names of the weights that train."""
+    def onnx(
+        self, inputs: Inputs, name: str, training: bool = False
+    ) -> tuple[OnnxFile, list[str] | None]:
+        """The file, and for a module the names of the weights that train.
+
+        With `training`, a module is exported as its own `train()` defines it.
+        """
         if not self.needs_export:
             return self._file, None
-        types = {key: (kind.shape, kind.dtype) for key, kind in inputs.types.items()}
         path, doing = self._scratch / name, f"Exporting {self.origin.name}"
-        trained = self._reference.call(
-            doing, "export_module", origin=asdict(self.origin), inputs=types, path=str(path)
+        settings = {"inputs": _plain(inputs), "path": str(path), "training": training}
+        trained = self._ask(
+            f"{doing} in train()" if training else doing, "export_module", **settings
         )
         return open_onnx(path), trained
+
+    def train_mode(self, inputs: Inputs) -> TrainMode:
+        """What the module does in `train()`."""
+        doing = f"Running {self.origin.name} in train()"
+        return TrainMode(**self._ask(doing, "inspect_training", inputs=_plain(inputs)))
+
+    def weights(self, names: list[str]) -> Arrays:
+        """These parameters and buffers of the module."""
+        index = self._ask(None, "store_weights", names=names, folder=str(self._scratch))
+        return load_arrays(index, self._scratch)
+
+    def _ask(self, doing: str | None, method: str, **arguments: Any) -> Any:
+        return self._reference.call(doing, method, origin=asdict(self.origin), **arguments)
+
+
+def _plain(inputs: Inputs) -> dict[str, tuple[tuple[int, ...], str]]:
+    return {name: (kind.shape, kind.dtype) for name, kind in inputs.types.items()}
 
 
 def _alike(name: str, examples: Arrays) -> str:

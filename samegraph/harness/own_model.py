@@ -1,12 +1,16 @@
 """Makes a user's model ready, with the shapes and recorded values that they gave."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from samegraph.cache import file_digest
-from samegraph.errors import UsageError
+from samegraph.contracts import TrainMode
+from samegraph.errors import BadModel, ModelFailure, UsageError
+from samegraph.graph.loss import describe_loss
 from samegraph.graph.model import Array, Arrays, Graph
 from samegraph.graph.shapes import GATES, spelt
 from samegraph.graph.store import save_arrays, save_graph
@@ -14,19 +18,28 @@ from samegraph.harness.model_source import ModelSource, stored_origin
 from samegraph.harness.plan import Plan
 from samegraph.harness.reference import ReferenceWorker
 from samegraph.harness.subject import Subject, reference_batch_size, usual_batch
+from samegraph.harness.train_mode import loss_for, module_only_graph, obstacle_in
 from samegraph.limits import available_memory
 from samegraph.reading.file import OnnxFile
 from samegraph.reading.from_onnx import read_onnx
-from samegraph.reading.inputs import Inputs, Request, resolve
+from samegraph.reading.inputs import Declared, Inputs, Request, resolve, with_fixed_sizes
 from samegraph.reading.recorded import as_type, by_name, has_outputs, read_recording
 from samegraph.workers.subjects import Handle
 
 _MANY_ACTIVATIONS = 100_000_000
 """Beyond it, the reference looks for a smaller batch that stands for the timed one."""
+_Read = tuple[OnnxFile, Graph, Path]
 
 
 class OwnModel:
-    def __init__(self, plan: Plan, reference: ReferenceWorker, scratch: Path) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        reference: ReferenceWorker,
+        scratch: Path,
+        like: dict[str, Declared] | None = None,
+    ) -> None:
+        """Dimensions that nothing sets are those that the inputs `like` its own have fixed."""
         self._plan, self._reference, self._scratch = plan, reference, scratch
         self._is_code = plan.origin.kind in ("python", "object")
         # The recordings come first, since a module takes a while to load.
@@ -37,9 +50,14 @@ class OwnModel:
             stored_origin(plan.origin, plan.payload, scratch), reference, scratch
         )
         request = Request(plan.batch_size, plan.shapes)
+        if like and source.needs_export and not (source.examples or plan.shapes or recording):
+            request = Request(None, {k: x.shape for k, x in resolve(like, request).types.items()})
+            plan = replace(plan, shapes=request.shapes)
         named = {each.name or f"input_{n}": each.array for n, each in enumerate(recording)}
         self._declared = source.declared(request, named)
         self._given = by_name("--inputs", recording, self._declared, "input") if recording else {}
+        if like and not (self._given or plan.shapes or plan.batch_size):
+            self._declared = with_fixed_sizes(self._declared, like)
         missing = [name for name in self._declared if name not in self._given]
         if self._outputs and missing and (plan.inputs or not (self._is_code and source.examples)):
             raise UsageError(f"--expect needs the inputs that gave it; {missing[0]} is missing")
@@ -52,38 +70,97 @@ class OwnModel:
     def subject(self) -> Subject:
         inputs = self._inputs
         file, graph, path = self._read(inputs)
-        self.file, self._graph, self._path = file, graph, path
+        self.file = file
         fed = {
             name: as_type(name, array, graph.types[name].dtype, graph.ranges.get(name))
             for name, array in (self._usable_examples() | self._given).items()
         }
-        self._handle = Handle(
+        handle = Handle(
             self._source.origin,
             None if self._plan.origin.kind == "zoo" else str(file.path),
             str(self._scratch),
             save_arrays(fed, self._scratch),
             save_arrays(self._expected(graph), self._scratch),
         )
-        recorded = self._handle.inputs, self._handle.outputs
-        return Subject(
+        subject = Subject(
             path,
             inputs.batch_size,
-            self._handle,
-            self._for_reference,
-            identity=None if self._is_code else (file_digest(file.path), *recorded),
+            handle,
+            partial(self._for_reference, graph, path, handle, self._read),
+            identity=None
+            if self._is_code
+            else (file_digest(file.path), handle.inputs, handle.outputs),
             shapes={name: list(kind.shape) for name, kind in inputs.types.items()},
             warnings=_notes_on_samples(graph, inputs.batch_size),
             training_warnings=[] if self._plan.origin.is_module else _notes_on_batch_norm(graph),
         )
+        if self._source.needs_export and "train" in self._plan.modes and not graph.opaque:
+            try:
+                subject.in_training = self._in_training(subject)
+            except BadModel as error:
+                subject.training_failure = str(error)
+        return subject
 
-    def _read(self, inputs: Inputs) -> tuple[OnnxFile, Graph, Path]:
+    def _in_training(self, usual: Subject) -> Subject | None:
+        """The module as its own `train()` defines it, unless the `usual` export holds that."""
+        mode = self._source.train_mode(self._inputs)
+        handle = replace(usual.handle, outputs={}, in_train_mode=True, is_random=mode.is_random)
+        subject, obstacle = usual, mode.obstacle
+        if mode.differs and not obstacle:
+            read = partial(self._read, training=True, loss=loss_for(mode, usual.graph))
+            try:
+                file, graph, path = read(self._inputs)
+                handle = replace(handle, file=str(file.path))
+                shrink = partial(self._for_reference, graph, path, handle, read)
+                subject = replace(usual, path=path, handle=handle, shrink=shrink)
+            except (BadModel, ModelFailure) as error:
+                obstacle = str(error).partition("; see ")[0]
+        if (
+            obstacle := obstacle
+            or obstacle_in(subject.graph, mode)
+            or self._own_backward(subject, mode)
+        ):
+            weights = self._source.weights(mode.parameters + mode.buffers)
+            alone = self._scratch / "module-only.json"
+            save_graph(module_only_graph(mode, usual.graph, weights, obstacle), alone)
+            subject = replace(usual, path=alone, handle=handle, shrink=lambda: (alone, handle))
+        if subject is usual:
+            return None
+        self._check_modes_agree(usual, subject.graph)
+        return subject
+
+    def _own_backward(self, subject: Subject, mode: TrainMode) -> str | None:
+        if not (mode.alters_gradients and subject.graph.training and subject.graph.parameters):
+            return None
+        path, handle = subject.for_reference
+        doing = "Comparing the export's gradients with the module's"
+        if self._reference.call(doing, "has_own_gradients", graph=str(path), handle=asdict(handle)):
+            return "it detaches a tensor or has a backward of its own, which ONNX cannot hold"
+        return None
+
+    def _check_modes_agree(self, usual: Subject, training: Graph) -> None:
+        """Refuse a run that would need one mode's graph to stand for the other's."""
+        plan = self._plan
+        if self._outputs and "infer" not in plan.modes:
+            raise UsageError(
+                "--expect needs --mode infer: this module computes otherwise in train()"
+            )
+        if plan.data and describe_loss(training) != describe_loss(usual.graph):
+            raise UsageError(f"in train(), {plan.origin.name} does not give the logits of eval()")
+        read = {name for node in self.file.model.graph.node for name in node.input}
+        stale = read.intersection(training.state).difference(usual.graph.state)
+        if plan.course and stale:
+            cause = f"train() changes {min(stale)}, which its export in eval() holds constant"
+            raise UsageError(f"{plan.origin.name} cannot be tested after training: {cause}")
+
+    def _read(self, inputs: Inputs, training: bool = False, loss: str | None = None) -> _Read:
         for name, kind in inputs.types.items():
             if kind.size * np.dtype(kind.dtype).itemsize > available_memory():
                 raise UsageError(f"the input {name}, {spelt(kind.shape)}, does not fit in memory")
-        stem = f"batch-{inputs.batch_size}"
-        file, trained = self._source.onnx(inputs, f"{stem}.onnx")
+        stem = f"{'training' if training else 'batch'}-{inputs.batch_size}"
+        file, trained = self._source.onnx(inputs, f"{stem}.onnx", training)
         self._reference.progress.step(f"Normalising {self._plan.origin.name}")
-        graph = read_onnx(file, inputs, trained, self._plan.origin.loss)
+        graph = read_onnx(file, inputs, trained, loss or self._plan.origin.loss)
         if graph.opaque:  # nothing else would tell two such files apart
             digests = [
                 file_digest(file.path.parent / x) for x in (file.path.name, *file.external_files)
@@ -117,30 +194,32 @@ class OwnModel:
                 raise UsageError(f"--expect: {name} is recorded as {shapes}")
         return expected
 
-    def _for_reference(self) -> tuple[Path, Handle]:
-        inputs, whole = self._inputs, (self._path, self._handle)
+    def _for_reference(
+        self, large: Graph, large_path: Path, handle: Handle, read: Callable[[Inputs], _Read]
+    ) -> tuple[Path, Handle]:
+        inputs, whole = self._inputs, (large_path, handle)
         small = reference_batch_size(inputs.batch_size)
-        is_heavy = self._graph.activation_count > _MANY_ACTIVATIONS and small < inputs.batch_size
+        is_heavy = large.activation_count > _MANY_ACTIVATIONS and small < inputs.batch_size
         if not (is_heavy and inputs.has_free_batch) or self._given or self._outputs:
             return whole
         shapes = {name: (small, *kind.shape[1:]) for name, kind in inputs.types.items()}
         try:
-            file, graph, path = self._read(resolve(self._declared, Request(small, shapes)))
+            file, graph, path = read(resolve(self._declared, Request(small, shapes)))
         except UsageError:
             return whole
         doing, graphs = (
             "Looking for a smaller batch",
-            {"small": str(path), "large": str(self._path)},
+            {"small": str(path), "large": str(large_path)},
         )
         if not (
-            _grows_by_batch(graph, self._graph, small, inputs.batch_size)
+            _grows_by_batch(graph, large, small, inputs.batch_size)
             and self._reference.call(doing, "samples_are_apart", **graphs)
         ):
             return whole
         fed = {name: x[:small] for name, x in self._usable_examples().items()}
         fed = {name: x.astype(graph.types[name].dtype) for name, x in fed.items()}
         index = save_arrays(fed, self._scratch)
-        return path, replace(self._handle, file=self._handle.file and str(file.path), inputs=index)
+        return path, replace(handle, file=handle.file and str(file.path), inputs=index)
 
 
 def _resized(example: Array, batch_size: int) -> Array:

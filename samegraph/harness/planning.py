@@ -34,7 +34,7 @@ from samegraph.options import (
     TrainingOptions,
     VerifyOptions,
 )
-from samegraph.origins import Origin, adjusted, parse_origins
+from samegraph.origins import Origin, adjusted, parse_origin, parse_origins
 from samegraph.precisions import BITS
 from samegraph.reports.appending import read_sheet
 from samegraph.training.feeding import DataSource
@@ -90,6 +90,7 @@ def make_plans(
     origins = [Origin("object", models[0], "")] if payload else parse_origins(models)
     if options.study:
         origins = [_named_from(expanded(options.study).absolute().parent, x) for x in origins]
+    origins, options = _module_first(origins, options)
     origins = [flags.adjusted_as_asked(origin, options, saved) for origin in origins]
     inputs, expect, against = _compared_files(options)
     data = _data(options) if isinstance(options, DataOptions) else None
@@ -103,7 +104,7 @@ def make_plans(
     precisions = [choose("precision", word, BITS) for word in typed_precisions]
     data_format = choose("data format", options.data_format, DATA_FORMATS)
     if against and (precisions != ["fp32"] or data_format != "auto"):
-        raise UsageError("--against runs two files as they are, with no --precision or layout")
+        raise UsageError("--against runs two models as they are, with no --precision or layout")
     modes, optimizer = _training(options)
     pythons = given_pythons(options.python)
     choices = choose_backends(options.backends, backends_at_hand(device, pythons))
@@ -248,6 +249,23 @@ def _latency(options: LatencyOptions) -> Latency:
     return Latency(options.samples, options.transfers, scenario, options.latency_bound)
 
 
+def _module_first(origins: list[Origin], options: GateOptions) -> tuple[list[Origin], GateOptions]:
+    """A module and its export may be given in either order. The module becomes the model."""
+    if not isinstance(options, VerifyOptions) or options.against is None:
+        return origins, options
+    try:
+        other = parse_origin(options.against)
+    except UsageError as error:
+        raise UsageError(f"--against: {error}") from error
+    if other.kind == "onnx":
+        return origins, options
+    if [origin.kind for origin in origins] != ["onnx"]:
+        raise UsageError(
+            "with --against, one of the two models must be an ONNX file on this machine"
+        )
+    return [other], replace(options, against=origins[0].location)
+
+
 def _compared_files(options: GateOptions) -> tuple[Path | None, Path | None, Path | None]:
     other = options.against if isinstance(options, VerifyOptions) else None
     inputs, expect, against = (
@@ -260,7 +278,7 @@ def _compared_files(options: GateOptions) -> tuple[Path | None, Path | None, Pat
     trains = getattr(options, "mode", None) not in (None, "infer")
     if against and (expect or options.backends != ("all",) or trains):
         raise UsageError(
-            "--against compares two files in inference, with no --backends or --expect"
+            "--against compares two models in inference, with no --backends or --expect"
         )
     if expect and isinstance(options, TimingOptions) and options.no_verify:
         raise UsageError("--no-verify and --expect contradict each other")

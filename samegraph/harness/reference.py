@@ -54,17 +54,20 @@ class ReferenceWorker:
         if self._has_worked:
             self.close()
 
-    def call(self, doing: str, method: str, **arguments: Any) -> Any:
+    def call(self, doing: str | None, method: str, **arguments: Any) -> Any:
+        """`doing` is shown as progress, and names the work if it fails."""
         self.meanwhile()
         if self._starter:
             self._starter.join()
         self._has_worked = True
         try:
             self._started = self._started or start_reference(self._launcher, self.target)
-            self.progress.step(doing)
+            if doing:
+                self.progress.step(doing)
             return self._started.worker.call(method, **arguments)
         except Failure as error:
             kind = BadModel if isinstance(error, BadSource) else ModelFailure
+            doing = doing or method
             raise kind(f"{doing[0].lower()}{doing[1:]} failed: {error}") from error
 
     def close(self) -> None:

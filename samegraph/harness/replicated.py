@@ -17,7 +17,6 @@ from samegraph.harness.verdicts import remember
 from samegraph.limits import usable_cores
 from samegraph.measures import Memory, Scaling, Seat
 from samegraph.measuring.scaling import fill_scaling
-from samegraph.parity.noise import retry_count
 from samegraph.replication import INDEPENDENT, PARAMETER_SERVER, Replication
 from samegraph.results import Parity
 
@@ -139,8 +138,7 @@ class Replicated(Contender):
             parity = alone
         elif parity is None:
             self.say("checking parity")
-            retries = retry_count(self._setting.subject.graph) * (self.row.precision == "fp32")
-            parity = check_team(self.team, self._replication.exchanges, retries)
+            parity = check_team(self.team, self._replication.exchanges)
             remember(file, parity)
         if parity is not alone:
             parity = _with_findings_of(alone, parity)

@@ -116,7 +116,7 @@ class Run:
                 reference.meanwhile = partial(self._start_ahead, spares, wanted[0])
             subject = self._prepare(scratch)
             loader = dataset and later.enter_context(self._fed(dataset, subject, scratch))
-            obstacle = _obstacle_to_training(plan, subject.graph) if "train" in wanted else None
+            obstacle = _obstacle_to_training(plan, subject) if "train" in wanted else None
             modes = [mode for mode in wanted if mode == "infer" or not obstacle]
             checked = modes + ["infer"] * _is_tested(plan)
             evidence = _Evidence(subject, reference, checked, shelf, plan.replicas)
@@ -158,12 +158,15 @@ class Run:
     def _fed(self, dataset: Any, subject: Subject, scratch: Path) -> Iterator[Loader]:
         plan = self._plan
         loader = Loader(dataset, subject.graph, plan, self._launcher, self._progress, scratch)
-        subject.dataset, subject.warnings = dataset.name, subject.warnings + dataset.warnings
+        in_training = subject.for_mode("train")
+        subject.dataset = in_training.dataset = dataset.name
+        subject.warnings = subject.warnings + dataset.warnings
         with closing(loader):
             if not plan.course:
                 loader.standardise()
                 batch = save_arrays(loader.first_batch(), scratch)
-                subject.handle = replace(subject.handle, folder=str(scratch), inputs=batch)
+                for each in (subject, in_training):
+                    each.handle = replace(each.handle, folder=str(scratch), inputs=batch)
                 subject.warnings.append(_ONE_BATCH.format(dataset.name))
                 loader.close()
             yield loader
@@ -219,7 +222,7 @@ class _Evidence:
 
     def _gathered(self, modes: list[str], warn: Callable[[str], None]) -> Path:
         subject, target = self._subject, self._reference.target
-        path, _ = subject.for_reference
+        path, _ = subject.for_mode(modes[0]).for_reference
         if _has_one_sample(load_graph(path)) and not _has_one_sample(subject.graph):
             warn(_ONE_SAMPLE.format(subject.batch_size))
         key = fingerprint(
@@ -248,8 +251,11 @@ def _has_one_sample(graph: Graph) -> bool:
     return all(graph.types[name].shape[:1] == (1,) for name in graph.model_inputs)
 
 
-def _obstacle_to_training(plan: Plan, graph: Graph) -> str | None:
-    if graph.opaque:
+def _obstacle_to_training(plan: Plan, subject: Subject) -> str | None:
+    graph = subject.for_mode("train").graph
+    if subject.training_failure:
+        obstacle = subject.training_failure
+    elif subject.graph.opaque:
         obstacle = "it has no canonical graph"
     elif not graph.training:
         obstacle = "none of its outputs has a gradient"
@@ -258,5 +264,7 @@ def _obstacle_to_training(plan: Plan, graph: Graph) -> str | None:
     else:
         return None
     if plan.modes == ("train",):
-        raise UsageError(f"{plan.origin.name} cannot be trained: {graph.opaque or obstacle}")
+        raise UsageError(
+            f"{plan.origin.name} cannot be trained: {subject.graph.opaque or obstacle}"
+        )
     return obstacle

@@ -35,6 +35,14 @@ class Subject:
     warnings: list[str] = field(default_factory=list)
     training_warnings: list[str] = field(default_factory=list)
     dataset: str | None = None
+    in_training: "Subject | None" = None
+    """For a module whose `train()` changes more than batch norm and `nn.Dropout`."""
+    training_failure: str | None = None
+    """Why a module does not run in `train()`."""
+
+    def for_mode(self, mode: str) -> "Subject":
+        """The model as it runs in that mode."""
+        return (mode == "train" and self.in_training) or self
 
     @cached_property
     def graph(self) -> Graph:
@@ -66,8 +74,8 @@ class Subject:
         self, reference: ReferenceWorker, modes: Sequence[str], folder: Path, replicas: int = 1
     ) -> None:
         """Leave each mode's in a subfolder of that name."""
-        path, handle = self.for_reference
         for mode in modes:
+            path, handle = self.for_mode(mode).for_reference
             reference.call(
                 f"Evaluating the float64 reference ({mode})",
                 "evaluate",

@@ -89,7 +89,7 @@ class Team:
     def each(self, method: str, expected_seconds: float = 0, /, **arguments: Any) -> list[Any]:
         return self._asked(method, expected_seconds, arguments, lambda _: False)
 
-    def check(self, nudge: int) -> list[Any]:
+    def check(self) -> list[Any]:
         """A replica that leaves the exchange finds itself wrong, while the rest wait for it.
 
         Then only some replies come, and the team is closed.
@@ -97,7 +97,7 @@ class Team:
         with ThreadPoolExecutor(len(self.hosts)) as pool:
             list(pool.map(lambda host: host.gather_evidence(self._mode), self.hosts))
         seconds = self._setting.subject.tracing_seconds * len(self._members[0].place.ranks)
-        arguments = {"evidence": self._mode, "nudge": nudge}
+        arguments = {"evidence": self._mode}
         return self._asked("check", seconds, arguments, lambda x: x["parity"]["verdict"] == "fail")
 
     def _asked(

@@ -1,171 +1,217 @@
-"""Compares two ONNX files, whose nodes and names need not correspond."""
+"""Compares an ONNX file with a model, which is another file or a PyTorch module.
 
-import math
-from collections import defaultdict
-from dataclasses import dataclass
+Their nodes and names need not correspond.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 
-from samegraph.errors import Unsupported, summary
-from samegraph.graph.model import Array, Arrays
-from samegraph.graph.shapes import spelt
-from samegraph.parity.distance import HUGE, LEAST_BOUND, norm, relative_error
-from samegraph.parity.engines import ENGINES
-from samegraph.parity.noise import bound_for, nudged_inputs
-from samegraph.reading.file import bodies_of, in_order, node_name
+from samegraph.contracts import Source
+from samegraph.errors import Unsupported
+from samegraph.graph.model import Arrays, Graph
+from samegraph.parity import power
+from samegraph.parity.departures import Departure, FileComparison
+from samegraph.parity.distance import LEAST_BOUND
+from samegraph.parity.evidence import Case
+from samegraph.parity.exports import with_submodule
+from samegraph.parity.file_nodes import described_in_file
+from samegraph.parity.findings import Finding, compare, finite_or_none, margin
+from samegraph.parity.observation import OUTPUT, outputs_of
+from samegraph.parity.perturbation import perturbable
+from samegraph.parity.reference import Reference, is_comparable
+from samegraph.parity.tracing import Trace, evaluated, trace_file
+from samegraph.parity.training_exports import training_node
+from samegraph.parity.unreferenced import case_from_file
+from samegraph.parity.witnesses import disputed
+from samegraph.plugins import load_plugin
+from samegraph.reading.file import node_name
 from samegraph.results import Parity
 
-_ALIKE, _CLOSE = 0.7, 0.05  # unrelated tensors of one size are about 1.4 apart
-_LONGEST_REWRITE = 8  # nodes
+_SCALES = (1 / 16, 16, 256)
+_WIDEST_WITHOUT_REFERENCE = 100 * LEAST_BOUND  # noise must not excuse all that quantising does
+_LEAST_SIGNAL = 10  # another batch must move the outputs by this many bounds
+_AGAIN = "export it again after calling eval()"
 
 
-@dataclass(frozen=True)
-class _Suspect:
-    node: onnx.NodeProto
-    tensor: str
-    error: float
-    likeness: str
-    """The model's tensor that is nearest to it."""
+class Against:
+    """The model is `graph`, which infers, and its `source`, which has a file."""
+
+    def __init__(
+        self,
+        reference: Reference,
+        graph: Graph,
+        source: Source,
+        other: Path,
+        renamed: dict[str, str],
+    ) -> None:
+        """`renamed` maps the model's inputs to the other file's."""
+        self._reference, self._graph, self._other, self._renamed = reference, graph, other, renamed
+        self._file = Path(str(source.file))
+        self._module = reference.rounding.build(graph, source) if source.module else None
+        declared = onnx.load(other, format="protobuf", load_external_data=False).graph.output
+        self._their_outputs = [value.name for value in declared]
+        by_name = set(graph.outputs) <= set(self._their_outputs)
+        theirs = graph.outputs if by_name else self._their_outputs
+        self._outputs = dict(zip(graph.outputs, theirs, strict=False))
+        self._lacks_outputs = not by_name and len(theirs) != len(graph.outputs)
+
+    def verdict(self, batches: Sequence[Arrays]) -> Parity:
+        """The first batch must suit the model. Any other that does not is left out."""
+        if self._lacks_outputs:
+            theirs, ours = ", ".join(self._their_outputs), ", ".join(self._graph.outputs)
+            detail = f"the other file gives {theirs}, and the model {ours}"
+            parity = Parity(verdict="fail", part="against", cause="structure", detail=detail)
+            return self._as_training_export(parity, None) or parity
+        first = self._case(batches[0])
+        if not is_comparable(first):
+            return _inconclusive("the model's own outputs are not finite on these inputs")
+        findings, has_signal = [], False
+        for label, case in self._cases(first, batches[1:]):
+            found = compare(case, {OUTPUT: self._theirs(case.inputs)})
+            for output, finding in zip(case.expected[OUTPUT], found, strict=True):
+                if not finding.passed:
+                    return self._failure(case, output, finding, label)
+            findings += found
+            has_signal = has_signal or _differ(first, case)
+        comparison = self._comparison(first)
+        if departure := comparison.unreached():
+            detail = "the outputs agree on all the samples that were tried"
+            return _at(departure, Parity(verdict="fail", part="against", detail=detail))
+        if not (has_signal or comparison.are_identical):
+            return _inconclusive("the outputs hardly depend on the input, at any scale")
+        return Parity(verdict="pass", margins={"program": margin(findings)})
+
+    def _cases(self, first: Case, others: Sequence[Arrays]) -> Iterator[tuple[str, Case]]:
+        yield "", first
+        batches = [(" on another batch", batch) for batch in others]
+        if floats := perturbable(first.inputs):
+            scales = list(_SCALES)
+            if not (self._graph.opaque or power.has_signal(self._reference, first, others[0])):
+                scales += [2.0**16, 2.0**24]
+            for scale in scales:
+                scaled = {name: np.asarray(x * np.float32(scale)) for name, x in floats.items()}
+                batches.append((f" on inputs times {scale:g}", first.inputs | scaled))
+        for label, batch in batches:
+            case = None
+            with suppress(Unsupported, IndexError, RuntimeError):  # as for a drawn length
+                case = self._case(batch)
+            if case and is_comparable(case) and not power.is_noisy(case):
+                yield label, case
+
+    def _case(self, inputs: Arrays) -> Case:
+        """The model's own outputs, with the bounds that its rounding calls for."""
+        if self._graph.opaque:
+            case = case_from_file(self._graph, self._file, inputs, self._reference.seed)
+            bounds = {k: min(x, _WIDEST_WITHOUT_REFERENCE) for k, x in case.bounds[OUTPUT].items()}
+            case = replace(case, bounds={OUTPUT: bounds})
+        else:
+            case = self._reference.program(self._graph, inputs)
+        if self._module:
+            return replace(case, expected={OUTPUT: outputs_of(self._module, inputs)})
+        return case if self._graph.opaque else self._as_exported(case)
+
+    def _as_exported(self, case: Case) -> Case:
+        return replace(
+            case, expected={OUTPUT: evaluated(self._file, case.inputs, [*self._outputs])}
+        )
+
+    def _their_inputs(self, inputs: Arrays) -> Arrays:
+        return {theirs: inputs[ours] for ours, theirs in self._renamed.items()}
+
+    def _theirs(self, inputs: Arrays) -> Arrays:
+        """The other file's outputs, by the model's names."""
+        values = evaluated(self._other, self._their_inputs(inputs), [*self._outputs.values()])
+        return {ours: values[theirs] for ours, theirs in self._outputs.items()}
+
+    def _their_trace(self, case: Case) -> Trace:
+        return trace_file(self._other, self._their_inputs(case.inputs))
+
+    def _comparison(self, case: Case) -> FileComparison:
+        tolerance = max(case.bounds[OUTPUT].values())
+        tolerance = min(tolerance, _WIDEST_WITHOUT_REFERENCE)
+        return FileComparison(
+            trace_file(self._file, case.inputs), self._their_trace(case), tolerance
+        )
+
+    def _failure(self, case: Case, output: str, finding: Finding, label: str) -> Parity:
+        finding = replace(finding, what=f"its output {self._outputs[output]}{label}")
+        parity = Parity(
+            verdict="fail",
+            part="against",
+            direction="forward",
+            detail=str(finding),
+            error=finite_or_none(finding.error),
+            absolute_error=finite_or_none(finding.absolute),
+            allowed=finding.allowed,
+        )
+        if in_training := self._as_training_export(parity, case):
+            return in_training
+        if self._module and not _agrees(self._as_exported(case), case.expected[OUTPUT]):
+            # PyTorch's exporter gets this module wrong, and the other file may have come from it.
+            if _agrees(self._as_exported(case), self._theirs(case.inputs)):
+                values = trace_file(self._file, case.inputs).values
+                return with_submodule(parity, self._module, case, values)
+        elif departure := self._comparison(case).behind(output, self._outputs[output]):
+            return _at(departure, parity)
+        return replace(parity, detail=f"the other file departs: {finding}; the node is not known")
+
+    def _as_training_export(self, parity: Parity, case: Case | None) -> Parity | None:
+        """The verdict on two files of which only one was exported in training mode."""
+        own, found = training_node(self._file), training_node(self._other)
+        if (only := own or found) and not (own and found):
+            model, node, text = only
+            name, which = node_name(node), "the model" if own else "the other file"
+            detail = f"{which} was exported in training mode: node {name} {text}"
+            described = described_in_file(node, model.graph, {})
+            parity = replace(parity, first_bad_node=name, bad_nodes=[name], node=described)
+        elif self._module and self._trains_like_the_file(case):
+            detail = "the other file was exported in training mode: it gives the outputs of train()"
+        else:
+            return None
+        return replace(parity, cause="exporter", detail=f"{detail}; {_AGAIN} ({parity.detail})")
+
+    def _trains_like_the_file(self, case: Case | None) -> bool:
+        if case is None or self._module is None:
+            return False
+        module = self._module.runner.program.native
+        inputs = [case.inputs[name] for name in self._graph.inputs]
+        made = load_plugin("converters.pytorch.source").outputs_in_training(module, inputs)
+        if made is None or len(made) != len(self._outputs):
+            return False
+        wide = dict.fromkeys(self._outputs, _WIDEST_WITHOUT_REFERENCE)
+        expected = dict(zip(self._outputs, made, strict=True))
+        return _agrees(
+            Case(self._graph, {}, {OUTPUT: expected}, {OUTPUT: wide}), self._theirs(case.inputs)
+        )
 
 
-@dataclass(frozen=True)
-class _Trace:
-    nodes: list[onnx.NodeProto]
-    """Those that depend on the inputs."""
-    values: Arrays
-    outputs: list[str]
+def _agrees(case: Case, outputs: Arrays) -> bool:
+    return not disputed(case, outputs).expected[OUTPUT]
 
 
-def _trace(path: Path, inputs: Arrays, is_whole: bool) -> _Trace:
-    graph = onnx.load(path, format="protobuf", load_external_data=False).graph
-    outputs, reached, nodes = [value.name for value in graph.output], set(inputs), []
-    for node in in_order(graph):
-        if bodies_of(node) or (
-            reached.intersection(node.input) and node.op_type not in ("Shape", "Size")
-        ):
-            reached.update(node.output)
-            nodes.append(node)
-    inner = [name for node in nodes if is_whole for name in node.output if name]
-    troubles = []
-    for engine in ENGINES.values():
-        try:
-            return _Trace(nodes, engine(path, inputs, [*dict.fromkeys(outputs + inner)]), outputs)
-        except Exception as error:
-            troubles.append(summary(error))
-    raise Unsupported(f"no engine runs {path.name}: {troubles[0]}")
-
-
-def compare_files(
-    paths: tuple[Path, Path], batches: tuple[Arrays, Arrays], renamed: dict[str, str], seed: int
-) -> Parity:
-    """`renamed` maps the model's inputs to the other's. The second batch tests the power."""
-    inputs, others = (
-        batches[0],
-        {renamed[name]: x for name, x in batches[0].items() if name in renamed},
-    )
-    ours, theirs = _trace(paths[0], inputs, False), _trace(paths[1], others, False)
-    by_name = set(ours.outputs) <= set(theirs.outputs)
-    if len(ours.outputs) != len(theirs.outputs) and not by_name:
-        both = f"gives {', '.join(theirs.outputs)}, and the model {', '.join(ours.outputs)}"
-        return Parity(verdict="fail", part="against", detail=f"the other file {both}")
-    paired = zip(ours.outputs if by_name else theirs.outputs, ours.outputs, strict=True)
-    pairs = {other: own for other, own in paired if own in ours.values}
-    if not all(np.isfinite(ours.values[name]).all() for name in pairs.values()):
-        return _inconclusive("the model's own outputs are not finite on these inputs")
-
-    def distances(batch: Arrays) -> list[float]:
-        values = _trace(paths[0], batch, False).values
-        return [relative_error(values[name], ours.values[name]) for name in pairs.values()]
-
-    # In a quantised or ill-conditioned model, noise must not excuse any difference at all.
-    noise = max(distances(nudged_inputs(inputs, np.random.default_rng([seed, 5]))))
-    allowed = min(bound_for(noise), 100 * LEAST_BOUND)
-    errors = {k: relative_error(theirs.values[k], ours.values[own]) for k, own in pairs.items()}
-    if (worst := max(errors.values())) > allowed:
-        whole = _trace(paths[0], inputs, True), _trace(paths[1], others, True)
-        return _departure(*whole, {k: e for k, e in errors.items() if e > allowed}, allowed)
-    if max(distances(batches[1])) < 10 * allowed:
-        return _inconclusive("the outputs hardly depend on the input")
-    return Parity(verdict="pass", margins={"program": {"error": worst, "allowed": allowed}})
+def _differ(first: Case, second: Case) -> bool:
+    findings = compare(second, first.expected)
+    return any(each.error >= _LEAST_SIGNAL * each.allowed for each in findings)
 
 
 def _inconclusive(detail: str) -> Parity:
     return Parity(verdict="inconclusive", part="power", detail=detail)
 
 
-def _departure(ours: _Trace, theirs: _Trace, wrong: dict[str, float], allowed: float) -> Parity:
-    name, error = next(iter(wrong.items()))
-    detail = f"its output {name} is off by {error:.1e}, where {allowed:.1e} is allowed"
-    parity = Parity(verdict="fail", part="against", detail=detail, allowed=allowed)
-    if suspects := _suspects(ours, theirs, set(wrong), allowed):
-        first = _culprit(suspects, ours, allowed)
-        how = "is unlike any tensor of the model"
-        if allowed < first.error < _ALIKE:
-            how, parity.error = f"is off from {first.likeness} by {first.error:.1e}", first.error
-        parity.first_bad_node, parity.direction = node_name(first.node), "forward"
-        parity.node = _described(first.node, theirs.values)
-        place = f"at node {parity.first_bad_node}: {first.tensor} {how}"
-        parity.detail = f"the other file departs {place}; {detail}"
-    return parity
-
-
-def _suspects(ours: _Trace, theirs: _Trace, wrong: set[str], allowed: float) -> list[_Suspect]:
-    """The nodes between the wrong outputs and the last tensors that the model has too."""
-    nearest, suspects, leading = _Likenesses(ours.values), [], set(wrong)
-    for node in reversed(theirs.nodes):
-        for name in sorted(leading.intersection(node.output, theirs.values)):
-            error, likeness = nearest.of(theirs.values[name])
-            if error > allowed or name in wrong:
-                leading.update(node.input)
-                suspects.append(_Suspect(node, name, error, likeness))
-    return suspects[::-1]
-
-
-def _culprit(suspects: list[_Suspect], ours: _Trace, allowed: float) -> _Suspect:
-    """A rewrite makes tensors that the model lacks, so a near miss soon after says more."""
-    namesakes = {(node.op_type, name) for node in ours.nodes for name in node.output}
-    for each in suspects[:_LONGEST_REWRITE]:
-        if allowed < each.error < _CLOSE or (each.node.op_type, each.tensor) in namesakes:
-            return each
-    return suspects[0]
-
-
-class _Likenesses:
-    def __init__(self, values: Arrays) -> None:
-        self._values = values
-        self._by_size: dict[int, list[tuple[float, str]]] = defaultdict(list)
-        for name, array in values.items():
-            self._by_size[array.size].append((_size_of(array), name))
-
-    def of(self, array: Array) -> tuple[float, str]:
-        """The error from the nearest tensor, and its name. A sample rules most of them out."""
-        if array.dtype.kind != "f" or not array.size:
-            return math.inf, ""
-        flat, step, size = array.reshape(-1), array.size // 2000 | 1, _size_of(array)
-        sampled = [
-            (relative_error(flat[::step], self._values[name].reshape(-1)[::step]), name)
-            for own, name in self._by_size[array.size]
-            if self._values[name].dtype.kind == "f" and (own >= HUGE or own / 4 <= size <= 4 * own)
-        ]
-        best = [name for _, name in sorted(sampled)[:4]]
-        errors = [(relative_error(flat, self._values[name].reshape(-1)), name) for name in best]
-        return min(errors, default=(math.inf, ""))
-
-
-def _size_of(array: Array) -> float:
-    return norm(array) if array.dtype.kind == "f" else 0
-
-
-def _described(node: onnx.NodeProto, values: Arrays) -> dict[str, object]:
-    def typed(names: list[str]) -> list[list[str]]:
-        return [[x, values[x].dtype.name, spelt(values[x].shape)] for x in names if x in values]
-
-    texts = (onnx.helper.printable_attribute(each).partition(" = ") for each in node.attribute)
-    return {
-        "op": node.op_type,
-        "attributes": {name: value for name, _, value in texts},
-        "inputs": typed(node.input),
-        "outputs": typed(node.output),
-    }
+def _at(departure: Departure, parity: Parity) -> Parity:
+    name, trace = node_name(departure.node), departure.side.trace
+    place = f"node {name}" if departure.side.is_other else f"the model's node {name}"
+    return replace(
+        parity,
+        first_bad_node=name,
+        bad_nodes=[name],
+        cause=departure.cause,
+        direction="forward",
+        node=described_in_file(departure.node, trace.model.graph, trace.values),
+        detail=f"the other file departs at {place}: {departure.text}; {parity.detail}",
+    )

@@ -14,6 +14,8 @@ from samegraph.parity.kinks import off_kinks
 from samegraph.parity.twins import checked_types, corner
 
 _MARK = "#"
+LOSS_NODE = f"{_MARK}loss"
+"""The name of the nodes that `with_cotangents` adds."""
 # Compilers slow down on huge graphs, and a cut holds all its tensors several times over.
 _MOST_NODES, _MOST_ELEMENTS = 400, 30_000_000
 _Sized = dict[str, list[TensorType]]
@@ -87,7 +89,7 @@ def cotangent_name(output: str) -> str:
 def with_cotangents(graph: Graph) -> Graph:
     """Add a loss whose gradient at each output that has one is a new input of that shape."""
     sketch, varying = Sketch(graph.types), downstream(graph, graph.parameters)
-    sketch.node_name = sketch.stem = f"{_MARK}loss"
+    sketch.node_name = sketch.stem = LOSS_NODE
     names, terms = [name for name in graph.outputs if name in varying], []
     for name in names:
         output, cotangent = (

@@ -2,6 +2,7 @@
 
 import math
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,18 @@ WIDEST_BOUND = 0.5
 """Beyond it a check has no power: at 1, a gradient of zeros would pass."""
 HUGE = 1e30
 """From here on a value stands for infinity, as in an attention mask."""
+UNDERFLOW = 1e-32
+"""No divisor is smaller: frameworks flush to zero what is a few roundings of it."""
+_POWERS_OF_TWO = (np.arange(256, dtype=np.uint32) << 23).view(np.float32)
 _FLOOR_SHARE = 0.1
+_STORED_SHARE = 8 * ROUNDOFF / LEAST_BOUND  # allows a stored value to be eight roundings off
 _VANISHING_SHARE = 1e-10  # far below any true gradient, and far above float64's rounding
+
+
+class Distance(NamedTuple):
+    relative: float
+    absolute: float
+    """The largest difference between two elements."""
 
 
 def norm(array: Array) -> float:
@@ -24,29 +35,63 @@ def norm(array: Array) -> float:
     return math.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64))
 
 
-def relative_error(actual: Array, expected: Array, floor: float = 0) -> float:
-    """The L2 norm of the difference over that of `expected`. Never NaN, which passes no test.
+def rms(array: Array) -> float:
+    """The root mean square of the values that do not stand for infinity."""
+    if not (total := norm(array)) < HUGE:
+        array = array[_kinds(array) == 0]
+        total = norm(array)
+    return total / math.sqrt(max(array.size, 1))
 
-    Integers get the share that differ instead, and one is enough to exceed the least bound.
+
+def distance(
+    actual: Array, expected: Array, floor: float = 0, exponents: Array | None = None
+) -> Distance:
+    """The errors of `actual`. They are never NaN, which would pass no test.
+
+    The relative error is the L2 norm of the difference over that of `expected`, or over `floor`
+    if that is more. With `exponents` (see `scales.py`), small elements are divided by their own
+    size instead. Integers get the share that differ, and one is enough to exceed the least bound.
     """
     if actual.shape != expected.shape:
-        return math.inf
+        return Distance(math.inf, math.inf)
     if expected.dtype.kind != "f":
-        differing = np.count_nonzero(actual != expected)
-        return float(max(differing / expected.size, 2 * LEAST_BOUND)) if differing else 0.0
+        if not (differing := np.count_nonzero(actual != expected)):
+            return Distance(0, 0)
+        largest = np.abs(actual.astype(float) - expected).max()
+        return Distance(max(float(differing) / expected.size, 2 * LEAST_BOUND), float(largest))
     with np.errstate(all="ignore"):
-        scale = norm(expected)
-        if not scale < HUGE:  # such entries must agree in kind, and must not drown the others
+        size = norm(expected)
+        if not size < HUGE:  # such entries must agree in kind, and must not drown the others
             kinds = _kinds(expected)
             if not np.array_equal(_kinds(actual), kinds):
-                return math.inf
-            actual, expected = actual[kinds == 0], expected[kinds == 0]
-            scale = norm(expected)
-        difference = norm(np.asarray(actual - expected))
-    if not math.isfinite(difference):
-        return math.inf
-    scale = max(scale, floor)
-    return difference / scale if scale else math.inf if difference else 0.0
+                return Distance(math.inf, math.inf)
+            actual, expected = (np.where(kinds == 0, x, 0) for x in (actual, expected))
+            size = norm(expected)
+        difference = np.asarray(actual - expected)
+        largest = float(max(difference.max(initial=0), -difference.min(initial=0)))
+        if not math.isfinite(largest):
+            return Distance(math.inf, math.inf)
+        if not largest:
+            return Distance(0, 0)
+        root = math.sqrt(expected.size)
+        usual = max(size / root, floor / root, UNDERFLOW)
+        if exponents is None:
+            return Distance(norm(difference) / root / usual, largest)
+        sizes = np.minimum(_POWERS_OF_TWO[exponents], np.float32(usual))
+        return Distance(norm(np.asarray(difference / sizes)) / root, largest)
+
+
+def relative_error(
+    actual: Array, expected: Array, floor: float = 0, exponents: Array | None = None
+) -> float:
+    """The relative part of `distance`."""
+    return distance(actual, expected, floor, exponents).relative
+
+
+def as_exponents(sizes: Array) -> Array:
+    """Positive sizes, rounded to powers of two and stored in one byte each."""
+    bits = np.asarray(sizes * math.sqrt(2), np.float32).view(np.uint32)
+    return np.asarray(bits >> 23).astype(np.uint8)  # float32's own exponent field
 
 
 def _kinds(array: Array) -> Array:
@@ -72,19 +117,24 @@ def gradient_floors(graph: Graph, gradients: Arrays) -> dict[str, float]:
             largest = max(sizes[name] for name in names)
             typical |= {name: max(largest, typical.get(name, 0)) for name in names}
     # One that is all noise would else set the bound of every other, and come nearest to it.
-    shares = {name: 1 if name in vanishing else _FLOOR_SHARE for name in typical}
+    # So would a batch norm's shift, most of whose effect the next batch norm takes away again.
+    whole = vanishing | {node.inputs[2] for node in graph.nodes_of("BatchNormalization")}
+    shares = {name: 1 if name in whole else _FLOOR_SHARE for name in typical}
     return {name: shares[name] * size * roots[name] for name, size in typical.items()}
 
 
-def statistic_floors(graph: Graph) -> dict[str, float]:
+def statistic_floors(graph: Graph, changes: Arrays) -> dict[str, float]:
     """The least divisor for the change of each running statistic, which may already be right.
 
-    The rounding of a batch's statistics goes by their own size, however small the change.
+    A batch's statistics round by their own size, and the running ones by theirs, however small
+    the change.
     """
     floors = {}
     for node in graph.nodes_of("BatchNormalization") if graph.training else ():
-        mean, variance = node.inputs[3:]
-        spread = np.abs(graph.weights[variance])
-        for name, size in ((mean, np.sqrt(spread)), (variance, spread)):
-            floors[name] = _FLOOR_SHARE * (1 - node.attributes["momentum"]) * norm(size)
+        momentum, (mean, variance) = node.attributes["momentum"], node.inputs[3:]
+        rate = 1 - momentum
+        added = {x: changes[x] + rate * graph.weights[x] for x in (mean, variance)}
+        deviation = np.sqrt(np.abs(rate * added[variance]))
+        for name, size in ((mean, np.hypot(added[mean], deviation)), (variance, added[variance])):
+            floors[name] = max(norm(size), norm(graph.weights[name]) * _STORED_SHARE)
     return floors

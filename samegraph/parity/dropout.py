@@ -7,6 +7,7 @@ import numpy as np
 
 from samegraph.executable import Builder
 from samegraph.graph.model import Graph, Node, TensorType
+from samegraph.graph.work import reached_from
 from samegraph.parity.cut import cotangent_name, with_cotangents
 from samegraph.parity.distance import LEAST_BOUND, relative_error
 from samegraph.parity.findings import Finding
@@ -17,18 +18,30 @@ _DEVIATIONS = 6  # a correct backend strays further once in 500 million checks
 
 
 def check_dropout(builder: Builder, graph: Graph) -> list[Finding]:
-    distinct = {node.attributes["ratio"]: node for node in reversed(graph.nodes_of("Dropout"))}
-    return [finding for node in distinct.values() for finding in _check(builder, node)]
+    varying = reached_from(graph, (*graph.inputs, *graph.parameters))
+    nodes = graph.nodes_of("Dropout")
+    distinct = {
+        node.attributes["ratio"]: node for node in reversed(nodes) if node.inputs[0] in varying
+    }
+    findings = [finding for node in distinct.values() for finding in _check(builder, node)]
+    # Stochastic depth drops from a constant, which a framework might compute once and for all.
+    masks = [node for node in nodes if node.inputs[0] not in varying]
+    return findings + (_check(builder, masks[-1], of_constant=True) if masks else [])
 
 
-def _check(builder: Builder, node: Node) -> list[Finding]:
+def _check(builder: Builder, node: Node, of_constant: bool = False) -> list[Finding]:
     ones, keep = np.ones(_SHAPE, np.float32), 1 - node.attributes["ratio"]
+    nodes, weights = [replace(node, inputs=("ones",), output="dropped")], {"ones": ones}
+    if of_constant:
+        nodes = [replace(node, inputs=("constant",), output="mask")]
+        nodes.append(Node(node.name, "Mul", ("ones", "mask"), "dropped"))
+        weights["constant"] = ones
     alone = Graph(
-        nodes=(replace(node, inputs=("ones",), output="dropped"),),
-        types=dict.fromkeys(("ones", "dropped"), TensorType(_SHAPE)),
+        nodes=tuple(nodes),
+        types=dict.fromkeys([*weights, *(each.output for each in nodes)], TensorType(_SHAPE)),
         inputs=(),
         outputs=("dropped",),
-        weights={"ones": ones},
+        weights=weights,
         parameters=("ones",),
     )
     executable = builder.build(with_cotangents(alone))

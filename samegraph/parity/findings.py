@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from samegraph.errors import OptimizerFault
 from samegraph.graph.model import Array, Graph, Node
 from samegraph.graph.shapes import spelt
-from samegraph.parity.distance import WIDEST_BOUND, norm, relative_error
+from samegraph.parity.distance import WIDEST_BOUND, distance, norm, relative_error
 from samegraph.parity.evidence import Bounds, Case
 from samegraph.parity.observation import GRADIENT, OUTPUT, Observation
 from samegraph.results import Parity
@@ -15,7 +16,9 @@ _SETTING = {
     "source": "the graph departs from its source",
     "expect": "the model departs from the recorded values",
     "nodes": "fed the reference's inputs",
-    "program": "each node is right alone, but not the whole program",
+    "program": "in the whole program",
+    "rescaled": "in the whole program, on rescaled inputs",
+    "segments": "in a segment of the program",
     "optimizer": "given three gradients",
     "exchange": "given three gradients on each replica",
     "replicas": "one replica is right alone, but not all together",
@@ -27,16 +30,27 @@ _BEYOND_ALL_BOUNDS = 1e9  # stands in for an error that is not finite, which JSO
 @dataclass(frozen=True)
 class Finding:
     node: Node | None
+    """Only where the node was checked alone, so that an error is its own."""
     direction: str
     what: str
     error: float
     allowed: float
     norms: tuple[float, float] | None = None
     """Of the tensor and of the right one, where the bound is too wide to tell anything."""
+    absolute: float | None = None
+    """The largest difference between two elements."""
 
     @property
     def passed(self) -> bool:
         return self.error <= self.allowed
+
+    def __str__(self) -> str:
+        if not math.isfinite(self.error):
+            return f"{self.what} has the wrong shape, or values that are not finite"
+        absolute = "" if self.absolute is None else f" ({self.absolute:.1e} absolute)"
+        return (
+            f"{self.what} is off by {self.error:.1e}{absolute}, where {self.allowed:.1e} is allowed"
+        )
 
 
 def errors_between(
@@ -51,27 +65,40 @@ def errors_between(
     }
 
 
-def compare(case: Case, observed: Observation, original: Graph | None = None) -> list[Finding]:
-    """In the order in which a fault spreads: forward from the first node, then back.
-
-    For nodes that were cut apart, the findings speak of those of the `original` graph.
-    """
-    errors = errors_between(observed, case.expected, case.floors)
-    originals = {node.output: node for node in original.nodes} if original else {}
+def compare(case: Case, observed: Observation) -> list[Finding]:
+    """A connected graph's results, forward first. No finding names a node, since errors spread."""
     forward: list[Finding] = []
     backward: list[Finding] = []
+    for kind, group in case.expected.items():
+        for name in group:
+            what = f"the output {name}" if kind == OUTPUT else f"the {kind} of {name}"
+            finding = _finding(case, observed, kind, name, what)
+            (backward if kind == GRADIENT else forward).append(finding)
+    return forward + backward[::-1]
+
+
+def compare_nodes(case: Case, observed: Observation, original: Graph) -> list[Finding]:
+    """The results of nodes that were cut apart, in the names of the `original` graph."""
+    originals = {node.output: node for node in original.nodes}
+    findings = []
     for node in case.graph.nodes:
         whole = originals.get(node.output, node)
-        for kind, group in errors.items():
+        for kind, group in case.expected.items():
             names = (node.outputs, whole.outputs) if kind == OUTPUT else (node.inputs, whole.inputs)
             for name, known_as in zip(*names, strict=True):
                 if name in group:
-                    direction = "backward" if kind == GRADIENT else "forward"
                     what = "its output" if kind == OUTPUT else f"the {kind} of {known_as}"
-                    finding = Finding(whole, direction, what, group[name], case.bounds[kind][name])
-                    finding = with_norms(finding, observed[kind][name], case.expected[kind][name])
-                    (backward if kind == GRADIENT else forward).append(finding)
-    return forward + backward[::-1]
+                    findings.append(replace(_finding(case, observed, kind, name, what), node=whole))
+    return findings
+
+
+def _finding(case: Case, observed: Observation, kind: str, name: str, what: str) -> Finding:
+    actual, expected = observed[kind][name], case.expected[kind][name]
+    exponents = case.exponents.get(kind, {}).get(name)
+    relative, absolute = distance(actual, expected, case.floors.get(name, 0), exponents)
+    direction = "backward" if kind == GRADIENT else "forward"
+    finding = Finding(None, direction, what, relative, case.bounds[kind][name], absolute=absolute)
+    return with_norms(finding, actual, expected)
 
 
 def with_norms(finding: Finding, actual: Array, expected: Array) -> Finding:
@@ -103,27 +130,37 @@ def failure(part: str, findings: list[Finding], graph: Graph) -> Parity | None:
     if not failed:
         return None
     first, node = failed[0], failed[0].node
+    bad_nodes = list(dict.fromkeys(finding.node.name for finding in failed if finding.node))
     place = f" at node {node.name}" if node else ""
-    others = len({finding.node.name for finding in failed if finding.node}) - 1
-    detail = (
-        f"{first.direction} is wrong{place} ({_SETTING[part]}): {first.what} is off by"
-        f" {first.error:.1e}, where {first.allowed:.1e} is allowed"
-    )
-    if others > 0:
+    detail = f"{first.direction} is wrong{place} ({_SETTING[part]}): {first}"
+    if (others := len(bad_nodes) - 1) > 0:
         detail += f"; {others} more {'node fails' if others == 1 else 'nodes fail'}"
     return Parity(
         verdict="fail",
         first_bad_node=node.name if node else None,
+        bad_nodes=bad_nodes,
+        cause="kernel" if node else None,
         part=part,
         direction=first.direction,
         detail=detail,
-        error=first.error if math.isfinite(first.error) else None,
+        error=finite_or_none(first.error),
+        absolute_error=finite_or_none(first.absolute),
         allowed=first.allowed,
-        node=_described(node, graph) if node else None,
+        node=described(node, graph) if node else None,
     )
 
 
-def _described(node: Node, graph: Graph) -> dict[str, Any]:
+def load_failure(error: OptimizerFault) -> Parity:
+    return Parity(verdict="fail", part="load", cause="optimizer", detail=str(error))
+
+
+def finite_or_none(error: float | None) -> float | None:
+    return error if error is not None and math.isfinite(error) else None
+
+
+def described(node: Node, graph: Graph) -> dict[str, Any]:
+    """A canonical node as `Parity.node` holds it."""
+
     def typed(names: tuple[str, ...]) -> list[list[str]]:
         return [[name, graph.types[name].dtype, spelt(graph.types[name].shape)] for name in names]
 
@@ -136,8 +173,10 @@ def _described(node: Node, graph: Graph) -> dict[str, Any]:
 
 
 def margin(findings: list[Finding]) -> dict[str, float]:
+    """The error that came nearest to its bound, that bound, and that tensor's absolute error."""
     closest = max(findings, key=lambda finding: finding.error / finding.allowed)
-    return {"error": closest.error, "allowed": closest.allowed}
+    absolute = {} if closest.absolute is None else {"absolute": closest.absolute}
+    return {"error": closest.error, "allowed": closest.allowed} | absolute
 
 
 def node_shares(findings: list[Finding]) -> dict[str, float]:

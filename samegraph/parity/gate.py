@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
+from samegraph.errors import OptimizerFault
 from samegraph.executable import Builder, Executable
 from samegraph.graph.model import Graph
+from samegraph.parity.cut import original_name
 from samegraph.parity.distance import LEAST_BOUND
 from samegraph.parity.dropout import check_dropout
 from samegraph.parity.evidence import Case, Evidence
@@ -15,12 +18,13 @@ from samegraph.parity.findings import (
     Finding,
     by_size_where_blind,
     compare,
-    errors_between,
+    compare_nodes,
     failure,
+    finite_or_none,
+    load_failure,
     margin,
     node_shares,
 )
-from samegraph.parity.noise import retry_weights
 from samegraph.parity.observation import (
     GRADIENT,
     OUTPUT,
@@ -29,17 +33,31 @@ from samegraph.parity.observation import (
     repeated,
     statistic_changes,
 )
+from samegraph.parity.overflow import as_overflow, exceeds, overflow_text
+from samegraph.parity.sums import growth_of_rounding, least_program_bounds
 from samegraph.parity.updates import STEP_LEARNING_RATE, check_optimizer, check_step
 from samegraph.precisions import is_narrow
 from samegraph.results import Parity
+
+_Executable = TypeVar("_Executable", bound=Executable)
+_WIDEST_SMOOTH_BOUND = 0.01
 
 
 def judge(
     builder: Builder, graph: Graph, evidence: Evidence, program: Callable[[], Executable]
 ) -> Parity:
     """`program` gives the program to be timed for `graph`, with dropout off."""
-    if graph.opaque:
-        return _unverified(program(), evidence)
+    try:
+        if graph.opaque and not graph.training:
+            return _unverified(program(), evidence)
+        return _judge(builder, graph, evidence, program)
+    except OptimizerFault as error:
+        return load_failure(error)
+
+
+def _judge(
+    builder: Builder, graph: Graph, evidence: Evidence, program: Callable[[], Executable]
+) -> Parity:
     margins: dict[str, dict[str, float]] = {}
     shares: dict[str, float] = {}
     doubts: list[str] = []
@@ -50,6 +68,7 @@ def judge(
         if part == "nodes":
             shares = node_shares(findings)
         if verdict := failure(part, findings, graph):
+            verdict = _with_overflow(verdict, evidence) if part == "nodes" else verdict
             return replace(verdict, margins=margins, node_shares=shares)
         if findings:
             margins[part] = margin(findings)
@@ -57,15 +76,29 @@ def judge(
     return replace(evidence.objection or passed, margins=margins, node_shares=shares)
 
 
+def _with_overflow(parity: Parity, evidence: Evidence) -> Parity:
+    """Say so if the node that failed alone has a tensor that the precision cannot hold."""
+    if parity.node is None or parity.error is not None:
+        return parity
+    case, node = evidence.node_making(parity.node["outputs"][0][0])
+    values = case.graph.weights | case.inputs | case.expected[OUTPUT]
+    for name in (*node.inputs, *node.outputs):
+        if exceeds(values[name], evidence.precision):
+            tensor = name if name in node.outputs else original_name(name)
+            return as_overflow(parity, overflow_text(tensor, values[name], evidence.precision))
+    return parity
+
+
 def _unverified(executable: Executable, evidence: Evidence) -> Parity:
     """With no reference there is no bound, only the distance from another evaluation."""
     parity, case = evidence.objection, evidence.program()
     assert parity is not None
-    observed = observe(executable, case.inputs) if case else None
-    if case and observed:
-        error = max(errors_between(observed, case.expected, {})[OUTPUT].values())
-        parity.detail = f"{parity.detail} by {error:.1e}"
-        parity.error = error if math.isfinite(error) else None
+    if case and parity.verdict == "skipped":
+        findings = compare(case, observe(executable, case.inputs))
+        worst = max(findings, key=lambda finding: finding.error)
+        parity.detail = f"{parity.detail} by {worst.error:.1e} ({worst.absolute:.1e} absolute)"
+        parity.error = finite_or_none(worst.error)
+        parity.absolute_error = finite_or_none(worst.absolute)
     return parity
 
 
@@ -74,50 +107,45 @@ def _checks(
 ) -> Iterator[tuple[str, list[Finding]]]:
     # First, so that a refusal lists all that the whole graph lacks.
     case = evidence.program()
-    executable = program() if case else None
+    executable = program() if case or graph.opaque else None
     alone = builder.for_lone_nodes()
     findings = [
         finding
-        for nodes in evidence.nodes()
-        for finding in compare(nodes, observe(alone.build(nodes.graph), nodes.inputs), graph)
+        for cut in evidence.cases("nodes")
+        for finding in compare_nodes(cut, observe(alone.build(cut.graph), cut.inputs), graph)
     ]
     # Here no error spreads, so the first node in the file comes first.
     position = {node.output: index for index, node in enumerate(graph.nodes)}
     yield "nodes", sorted(findings, key=lambda each: position[each.node.output] if each.node else 0)
     yield "dropout", check_dropout(builder, graph)
-    if case and executable:
-        if graph.training and not executable.runner.missing_iteration:
-            yield "optimizer", check_optimizer(builder)
-        case = enlarged(case, executable.graph, executable.runner.target.precision)
-        findings = _check_program(executable, case)
-        cleared = _off_the_kink(executable, case, findings)
-        yield ("nudged", cleared) if cleared else ("program", findings)
+    if not (case and executable):
+        return
+    if graph.training and not executable.runner.missing_iteration:
+        yield "optimizer", check_optimizer(builder)
+    yield "program", _check_program(executable, case)
+    if is_narrow(evidence.precision):  # it has passed these in fp32, and they might overflow
+        return
+    for scaled in evidence.cases("rescaled"):
+        yield "rescaled", _check_program(executable, scaled)
+    findings = []
+    for segment in evidence.cases("segments"):
+        built = builder.build(segment.graph, segment.source)
+        findings += compare(segment, observe(built, segment.inputs))
+    yield "segments", findings
 
 
-def _off_the_kink(executable: Executable, case: Case, findings: list[Finding]) -> list[Finding]:
-    """The findings of a run that passes with its weights a few roundings away, if one is needed.
-
-    A backend's rounding can flip a ReLU that none of the reference's nudges reached. A nudge then
-    flips it back, but mends no fault. One that comes and goes by itself gets no such chance.
-    """
-    graph, target = executable.graph, executable.runner.target
-    failed = {finding.direction for finding in findings if not finding.passed}
-    if "backward" not in failed or "forward" in failed or target.precision != "fp32":
-        return []
-    if all(finding.passed for finding in _check_program(executable, case)):
-        return []
-    for weights in retry_weights(graph, target.seed):
-        moved = Executable(replace(graph, weights=weights), executable.runner)
-        again = _check_program(moved, case)
-        if all(finding.passed for finding in again):
-            return again
-    return []
+def at_weights_of(case: Case, executable: _Executable) -> _Executable:
+    """The same training program, which restarts from the case's weights instead of its own."""
+    graph = executable.graph
+    state = {name: case.graph.weights[name] for name in graph.state if graph.training}
+    return type(executable)(replace(graph, weights=graph.weights | state), executable.runner)
 
 
 def _check_program(executable: Executable, case: Case) -> list[Finding]:
-    graph = executable.graph
+    executable = at_weights_of(case, executable)
+    case = enlarged(case, executable.graph, executable.runner.target.precision)
     findings = compare(case, observe(executable, case.inputs))
-    if graph.training and not executable.runner.missing_iteration:
+    if executable.graph.training and not executable.runner.missing_iteration:
         findings += _check_iteration(executable, case)
     return findings
 
@@ -141,19 +169,51 @@ def _check_iteration(executable: Executable, case: Case) -> list[Finding]:
 
 
 def enlarged(case: Case, graph: Graph, precision: str) -> Case:
+    """The case for the same network at a larger batch, whose sums are longer."""
     if all(case.graph.types[name] == graph.types[name] for name in graph.inputs):
         return case
     small, large = (each.types[graph.inputs[0]].shape[0] for each in (case.graph, graph))
-    # Training sums over the batch, and rounding grows with the root of a sum's length.
-    least = LEAST_BOUND * (math.sqrt(large / small) if graph.training else 1)
-    least *= precision != "fp64"
+    least, growth = least_program_bounds(graph), growth_of_rounding(case.graph, graph)
+    if graph.training:  # it sums over the batch
+        least = {kind: max(x, LEAST_BOUND * math.sqrt(large / small)) for kind, x in least.items()}
+    if precision == "fp64":
+        least = dict.fromkeys(least, 0)
+    elif is_narrow(precision):  # its bounds are for rounded operands, which dwarf any sum's error
+        growth = 1
+
+    def grown(kind: str, name: str) -> float:
+        bound = case.bounds[kind][name]
+        for_sums = case.for_sums.get(name, 0) * growth if precision != "fp64" else 0
+        # A wider bound is that of flipped decisions, which grows with the root of their number.
+        smooth = min(bound * growth, _WIDEST_SMOOTH_BOUND)
+        return max(least[kind], for_sums, smooth, bound * math.sqrt(growth))
+
+    outputs = case.expected[OUTPUT]
+    exponents = {
+        name: np.broadcast_to(array, outputs[name].shape)
+        for name, array in case.exponents.get(OUTPUT, {}).items()
+    }
+    floors = case.floors | {
+        name: case.floors[name] * math.sqrt(graph.types[name].size / array.size)
+        for name, array in outputs.items()
+        if name in case.floors
+    }
     return Case(
         graph,
         repeated(case.inputs, small, large),
-        case.expected | {OUTPUT: repeated(case.expected[OUTPUT], small, large)},
-        {
-            kind: {name: max(bound, least) for name, bound in group.items()}
-            for kind, group in case.bounds.items()
-        },
-        case.floors,
+        case.expected | {OUTPUT: repeated(outputs, small, large)},
+        {kind: {name: grown(kind, name) for name in group} for kind, group in case.bounds.items()},
+        floors,
+        {OUTPUT: repeated(exponents, small, large)},
     )
+
+
+def judge_group(builder: Builder, case: Case) -> Parity:
+    """The verdict on a program that is built from the case's own graph or file."""
+    try:
+        findings = compare(case, observe(builder.build(case.graph, case.source), case.inputs))
+    except OptimizerFault as error:
+        return load_failure(error)
+    if is_narrow(builder.target.precision):
+        findings, _ = by_size_where_blind(findings)
+    return failure("segments", findings, case.graph) or Parity(verdict="pass")

@@ -22,12 +22,13 @@ def off_kinks(node: Node, operands: list[Array]) -> list[Array]:
         if x.shape == np.broadcast_shapes(x.shape, y.shape):
             return [_away(x, y), y]
         return [x, _away(y, x) if y.shape == np.broadcast_shapes(x.shape, y.shape) else y]
-    for kink in _kinks(node):
+    for kink in kinks_of(node):
         x = _away(x, np.asarray(kink, x.dtype))
     return [x, *rest]
 
 
-def _kinks(node: Node) -> list[float]:
+def kinks_of(node: Node) -> list[float]:
+    """The inputs at which its gradient jumps. All frameworks give a ReLU none at zero."""
     settings = node.attributes
     if node.op == "Clip":
         return [bound for bound in (settings["low"], settings["high"]) if abs(bound) < 1e30]

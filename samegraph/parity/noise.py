@@ -5,87 +5,255 @@ from float64 counts only for the whole program, and only so far: a fault in the 
 makes them would otherwise widen its own bounds.
 """
 
-from collections.abc import Iterator
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from samegraph.executable import Builder
+from samegraph.executable import Builder, Executable
 from samegraph.graph.flow import differentiable_inputs
 from samegraph.graph.model import Array, Arrays, Graph, Node
-from samegraph.parity.distance import HUGE, LEAST_BOUND, ROUNDOFF, WIDEST_BOUND
+from samegraph.graph.wiring import makers_of
+from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF, WIDEST_BOUND, norm, relative_error
 from samegraph.parity.evidence import Bounds, Case
 from samegraph.parity.findings import errors_between
-from samegraph.parity.observation import OUTPUT, observe
+from samegraph.parity.observation import GRADIENT, OUTPUT, Observation, observe
+from samegraph.parity.perturbation import (
+    USUAL_SIZE,
+    perturbable,
+    perturbable_weights,
+    perturbation,
+    perturbed,
+)
+from samegraph.parity.ranges import RANGE_ERROR, RANGE_FLOOR, range_floor, with_range_errors
+from samegraph.parity.scales import element_exponents
+from samegraph.parity.sums import (
+    least_bound,
+    least_program_bounds,
+    reduced_length,
+    roundings,
+    with_sum_errors,
+)
 from samegraph.precisions import is_narrow, roundoff
 
-_NOISE_MULTIPLE = 5
-_NUDGE = 8 * ROUNDOFF
-_NARROW_NUDGE, _NARROW_ROUNDINGS = 0.5, 8
+_NOISE_MULTIPLE, _JUMP_MULTIPLE = 5, 2
+_NARROW_SIZE, _NARROW_ROUNDINGS = 0.5, 8
 _FLOAT64_SHARE = 2.0**-15
 _PROGRAM_PAIRS = 3
-_RETRY_SIZES = (1, 2, 4, 2, 4)  # times the usual nudge
+_EXAGGERATION = 4  # of the perturbation, so that it flips every decision that rounding could
+# How many times its own noise an element may be off. One run tells less of it than six.
+_NODE_ELEMENT_MULTIPLE, _PROGRAM_ELEMENT_MULTIPLE = 256, 64
+_SMALL_BY_CHANCE = 1e-3
 _WINOGRAD_ERROR = 4e-3
 _WIDEST_FOR_BIAS = 1e-3
 
 
-def node_bounds(builder: Builder, case: Case, device: str, precision: str = "fp32") -> Bounds:
-    """One bound per tensor: a node can be ill-conditioned, as batch norm is under a large mean."""
-    cut, inputs = case.graph, case.inputs
-    executable, random = builder.build(cut), np.random.default_rng([builder.target.seed, 4])
-    # A comparison or a rounding that a nudge flips says nothing about noise.
-    smooth = {
-        name for node in cut.nodes if differentiable_inputs(cut, node) for name in node.inputs
-    }
-    leaves = inputs | {name: cut.weights[name] for name in cut.state if cut.training}
-    size, least = _nudge_and_least_bound(precision)
-    nudged = nudged_inputs({name: x for name, x in leaves.items() if name in smooth}, random, size)
-    observed = observe(executable, inputs | nudged, cut.weights | nudged)
-    del nudged
-    noise = errors_between(observed, observe(executable, inputs), case.floors)
-    noise[OUTPUT].pop(str(cut.loss), None)
-    inexact = {name for node in _inexact(cut, device) for name in (node.output, *node.inputs[:2])}
-    return {
-        kind: {
-            name: bound_for(max(error, _WINOGRAD_ERROR if name in inexact else 0), least)
-            for name, error in group.items()
-        }
-        for kind, group in noise.items()
-    }
+def bound_for(noise: float, least: float = LEAST_BOUND) -> float:
+    return max(_NOISE_MULTIPLE * noise, least)
 
 
-def program_bounds(builder: Builder, case: Case, device: str, precision: str = "fp32") -> Bounds:
-    """One bound per kind of tensor.
+def with_node_bounds(builder: Builder, case: Case, device: str, precision: str = "fp32") -> Case:
+    """Give each tensor of a graph of unconnected nodes its own bound.
 
-    A ReLU or a maximum that flips moves every gradient before it by orders of magnitude. Nudging
-    both ways, and harder than rounding does, provokes the flips that a backend could meet.
+    A node can be ill-conditioned, as batch norm is under a large mean.
     """
     graph, inputs = case.graph, case.inputs
-    executable, random = builder.build(graph), np.random.default_rng([builder.target.seed, 3])
-    plain, values = observe(executable, inputs), _changeable(inputs)
-    size, least = _nudge_and_least_bound(precision)
-    # Token ids cannot be nudged. In a narrow precision, weights stand for each layer's rounding.
-    if graph.training or not values or is_narrow(precision):
-        values |= {name: graph.weights[name] for name in graph.parameters}
-    bounds = dict.fromkeys(plain, least)
+    executable, random = builder.build(graph), np.random.default_rng([builder.target.seed, 4])
+    # A comparison or a rounding that a perturbation flips says nothing about noise.
+    smooth = {x for node in graph.nodes if differentiable_inputs(graph, node) for x in node.inputs}
+    leaves = perturbable(inputs) | perturbable_weights(graph)
+    size, least = _size_and_least_bound(precision)
+    plain = observe(executable, inputs)
+    changed = perturbed({name: x for name, x in leaves.items() if name in smooth}, size, random)
+    moved = _observe_changed(executable, inputs, changed)
+    del changed
+    owners = {name: node for node in graph.nodes for name in node.inputs} | makers_of(graph)
+    inexact = {name for node in _inexact(graph, device) for name in (node.output, *node.inputs[:2])}
+    floors = dict(case.floors)
+    bounds: Bounds = {kind: {} for kind in case.expected}
+    exponents: Observation = {kind: {} for kind in case.expected}
+    for kind, group in case.expected.items():
+        for name, expected in group.items():
+            node, root = owners[name], math.sqrt(expected.size)
+            floor = max(floors.get(name, 0), range_floor(graph, node) * root)
+            if (node.op, kind) == ("Softmax", GRADIENT):  # where it saturates, the terms cancel
+                floor = max(floor, norm(case.expected[OUTPUT][node.output]))
+            floors[name] = floor
+            before, after = plain[kind].pop(name), moved[kind].pop(name)
+            noise = _WINOGRAD_ERROR if name in inexact else 0
+            noise = max(noise, _finite(relative_error(after, before, floor)))
+            bounds[kind][name] = bound_for(noise, max(least, least_bound(graph, node, name)))
+            if expected.dtype.kind == "f" and precision == "fp32":
+                sensitivity = _gap(after, before) * (_NODE_ELEMENT_MULTIPLE / LEAST_BOUND)
+                exponents[kind][name] = element_exponents(
+                    expected, sensitivity, node.op, floor / root, _SMALL_BY_CHANCE
+                )
+    return replace(case, bounds=bounds, floors=floors, exponents=exponents)
 
-    def widen(noise: Bounds, limit: float = np.inf) -> None:
-        for kind, group in noise.items():
-            largest = max((e for name, e in group.items() if graph.types[name].is_float), default=0)
-            bounds[kind] = max(bounds[kind], min(bound_for(largest), limit))
 
+def with_program_bounds(builder: Builder, case: Case, device: str, precision: str = "fp32") -> Case:
+    """Give a connected graph's results their bounds, from runs that are perturbed both ways.
+
+    Half the difference of such a pair is the smooth response to rounding. What their sum has
+    beyond twice the plain result is the jump from decisions that flipped, as at a tied maximum.
+    """
+    graph, inputs = case.graph, case.inputs
+    executable = builder.build(graph, case.source)
+    plain = observe(executable, inputs)
+    floors, gaps = _range_effects(builder, case, plain)
+    smooth = {kind: dict.fromkeys(group, 0.0) for kind, group in plain.items()}
+    jumps = {kind: dict.fromkeys(group, 0.0) for kind, group in plain.items()}
+    size, least = _size_and_least_bound(precision)
+    exaggeration = 1 if is_narrow(precision) else _EXAGGERATION
+    values, sizes = perturbable(inputs) | perturbable_weights(graph), _perturbation_sizes(graph)
+    random = np.random.default_rng([builder.target.seed, 3])
+    for _ in range(_PROGRAM_PAIRS):
+        changes = {
+            name: perturbation(x, exaggeration * max(size, sizes.get(name, 0)), random)
+            for name, x in values.items()
+        }
+        up = _observe_changed(executable, inputs, {k: x + changes[k] for k, x in values.items()})
+        down = _observe_changed(executable, inputs, {k: x - changes[k] for k, x in values.items()})
+        for kind, group in plain.items():
+            for name, middle in group.items():
+                floor = floors.get(name, 0)
+                slope, jump = _slope_and_jump(up[kind][name], middle, down[kind][name], floor)
+                smooth[kind][name] = max(smooth[kind][name], slope / exaggeration)
+                jumps[kind][name] = max(jumps[kind][name], jump)
+        for name, gap in gaps.items():
+            for run in (up, down):
+                np.fmax(gap, _gap(run[OUTPUT][name], plain[OUTPUT][name]) / exaggeration, out=gap)
+        del changes, up, down
+
+    bounds = _bounds_from(graph, smooth, jumps, least)
     # A long sum, such as a softmax over a vocabulary, loses its small terms alike in every run.
-    widen(errors_between(plain, case.expected, case.floors), limit=_WIDEST_FOR_BIAS)
-    for nudged in nudged_both_ways(values, random, size):
-        if not graph.training:
-            executable.runner.restart({k: nudged[k] for k in nudged.keys() - inputs.keys()}, 0)
-        observed = observe(executable, inputs | nudged, graph.weights | nudged)
-        widen(errors_between(observed, plain, case.floors))
-    if filters := {n.inputs[1]: graph.weights[n.inputs[1]] for n in _inexact(graph, device)}:
-        off = {name: filters[name] + by for name, by in _nudges(filters, _WINOGRAD_ERROR, random)}
-        observed = observe(builder.build(replace(graph, weights=graph.weights | off)), inputs)
-        widen(errors_between(observed, plain, case.floors), limit=WIDEST_BOUND)
-    return {kind: dict.fromkeys(group, bounds[kind]) for kind, group in plain.items()}
+    _widen(bounds, errors_between(plain, case.expected, floors), graph, _WIDEST_FOR_BIAS)
+    for_sums = {}
+    if inexact := with_sum_errors(graph):
+        moved = observe(builder.build(inexact), inputs)
+        errors = errors_between(moved, {GRADIENT: plain[GRADIENT]}, floors)
+        _widen(bounds, errors, graph, math.inf)
+        for_sums = {name: _NOISE_MULTIPLE * _finite(x) for name, x in errors[GRADIENT].items()}
+    if filters := {x.inputs[1]: graph.weights[x.inputs[1]] for x in _inexact(graph, device)}:
+        changed = values | perturbed(filters, _WINOGRAD_ERROR, random)
+        moved = _observe_changed(executable, inputs, changed)
+        errors = errors_between(moved, plain, floors)
+        worst = {kind: dict.fromkeys(x, max(x.values(), default=0)) for kind, x in errors.items()}
+        _widen(bounds, worst, graph, WIDEST_BOUND)
+        gaps = {k: np.fmax(x, _gap(moved[OUTPUT][k], plain[OUTPUT][k])) for k, x in gaps.items()}
+    exponents = _output_exponents(case, plain[OUTPUT], gaps, bounds[OUTPUT])
+    return replace(
+        case, bounds=bounds, floors=floors, exponents={OUTPUT: exponents}, for_sums=for_sums
+    )
+
+
+def _observe_changed(executable: Executable, inputs: Arrays, changed: Arrays) -> Observation:
+    """One pass of the reference, with other values for some of its inputs and weights."""
+    graph, changed = executable.graph, {name: np.asarray(x) for name, x in changed.items()}
+    frozen = changed.keys() - inputs.keys() - set(graph.state if graph.training else ())
+    handles = executable.runner.program.handles
+    executable.runner.restart({name: changed[name] for name in frozen if name in handles}, 0)
+    return observe(executable, inputs | changed, graph.weights | changed)
+
+
+def _range_effects(
+    builder: Builder, case: Case, plain: Observation
+) -> tuple[dict[str, float], Arrays]:
+    """The floors that operators' absolute errors call for, and their effect on each output."""
+    floors = dict(case.floors)
+    outputs = {name: x for name, x in plain[OUTPUT].items() if x.dtype.kind == "f"}
+    if case.graph.opaque or not (inexact := with_range_errors(case.graph)):
+        return floors, {name: np.zeros(x.shape, np.float32) for name, x in outputs.items()}
+    moved = observe(builder.build(inexact), case.inputs)
+    for kind, group in plain.items():
+        for name, before in group.items():
+            if before.dtype.kind == "f":
+                effect = _gap(moved[kind][name], before)
+                # What is under the rounding of the values themselves is measured as noise.
+                if relative_error(moved[kind][name], before) > LEAST_BOUND / _NOISE_MULTIPLE:
+                    floor = norm(effect) * RANGE_FLOOR / RANGE_ERROR
+                    floors[name] = max(floors.get(name, 0), floor)
+    return floors, {name: _gap(moved[OUTPUT][name], x) for name, x in outputs.items()}
+
+
+def _perturbation_sizes(graph: Graph) -> dict[str, float]:
+    """Perturbing a normalisation's scale and shift stands for the rounding of its long sums."""
+    return {
+        name: ROUNDOFF * roundings(reduced_length(graph, node), same_sign=True) / 2
+        for node in graph.nodes
+        if node.op.endswith("Normalization")
+        for name in node.inputs[1:3]
+    }
+
+
+def _slope_and_jump(up: Array, middle: Array, down: Array, floor: float) -> tuple[float, float]:
+    if middle.dtype.kind != "f":
+        return 0, relative_error(up, middle) + relative_error(down, middle)
+    with np.errstate(all="ignore"):
+        rise, mean = middle + (up - down) / 2, up / 2 + down / 2
+        rise = np.where(np.isfinite(middle), rise, middle)
+    slope, bend = (_finite(relative_error(x, middle, floor)) for x in (rise, mean))
+    return slope, 2 * bend
+
+
+def _bounds_from(graph: Graph, smooth: Bounds, jumps: Bounds, least: float) -> Bounds:
+    """A few runs may miss a small tensor's noise, so none gets less than its kind's usual one."""
+    bounds: Bounds = {}
+    for_sums = least_program_bounds(graph)
+    for kind, group in smooth.items():
+        usual = float(np.quantile([*group.values()], 0.75)) if group else 0
+        bounds[kind] = {
+            name: max(
+                bound_for(max(noise, usual), least),
+                for_sums[kind],
+                _JUMP_MULTIPLE * jumps[kind][name],
+            )
+            if graph.types[name].is_float
+            else max(LEAST_BOUND, _JUMP_MULTIPLE * jumps[kind][name])
+            for name, noise in group.items()
+        }
+    _share_backward(graph, bounds.get(GRADIENT, {}))
+    return bounds
+
+
+def _share_backward(graph: Graph, bounds: dict[str, float]) -> None:
+    """Give a layer's small gradients the bound of its largest, which sees the most flips."""
+    for node in graph.nodes:
+        if names := [name for name in node.inputs if name in bounds]:
+            widest = max(bounds[name] for name in names)
+            bounds |= dict.fromkeys(names, widest)
+
+
+def _widen(bounds: Bounds, errors: Bounds, graph: Graph, limit: float) -> None:
+    for kind, group in errors.items():
+        floats = [name for name in group if graph.types[name].is_float]
+        for name in floats:
+            bounds[kind][name] = max(
+                bounds[kind][name], min(bound_for(_finite(group[name])), limit)
+            )
+
+
+def _output_exponents(case: Case, plain: Arrays, gaps: Arrays, bounds: dict[str, float]) -> Arrays:
+    makers, exponents = makers_of(case.graph), {}
+    for name, gap in gaps.items():
+        expected = case.expected[OUTPUT][name]
+        noise = np.fmax(gap, _gap(plain[name], expected))
+        sensitivity = noise * (_PROGRAM_ELEMENT_MULTIPLE / bounds[name])
+        op = makers[name].op if name in makers else ""
+        exponents[name] = element_exponents(expected, sensitivity, op)
+    return exponents
+
+
+def _gap(first: Array, second: Array) -> Array:
+    """The absolute differences in float32, with zeros where they are not finite."""
+    with np.errstate(all="ignore"):
+        gap = np.asarray(np.abs(first - second), np.float32)
+    return gap if math.isfinite(gap.max(initial=0)) else np.where(np.isfinite(gap), gap, 0)
+
+
+def _finite(noise: float) -> float:
+    """A run that overflows says nothing about rounding."""
+    return noise if math.isfinite(noise) else 0
 
 
 def _inexact(graph: Graph, device: str) -> list[Node]:
@@ -103,68 +271,7 @@ def float64_bounds(float32_bounds: Bounds) -> Bounds:
     }
 
 
-def _nudge_and_least_bound(precision: str) -> tuple[float, float]:
+def _size_and_least_bound(precision: str) -> tuple[float, float]:
     if is_narrow(precision):  # operands are rounded once, and sums are kept in float32
-        return _NARROW_NUDGE * roundoff(precision), _NARROW_ROUNDINGS * roundoff(precision)
-    return _NUDGE, LEAST_BOUND
-
-
-def nudged_both_ways(
-    values: Arrays, random: np.random.Generator, size: float = _NUDGE
-) -> Iterator[Arrays]:
-    for _ in range(_PROGRAM_PAIRS):
-        nudges = dict(_nudges(values, size, random))
-        for operation in (np.add, np.subtract):
-            yield {name: np.asarray(operation(values[name], nudges[name])) for name in values}
-
-
-def _retry_sizes(graph: Graph) -> tuple[int, ...]:
-    """Batch norm's sums over a large batch are rounded by more than one nudge undoes."""
-    return _RETRY_SIZES if graph.nodes_of("BatchNormalization") else _RETRY_SIZES[:1]
-
-
-def retry_count(graph: Graph) -> int:
-    return 2 * _PROGRAM_PAIRS * len(_retry_sizes(graph))
-
-
-def retry_weights(graph: Graph, seed: int) -> Iterator[Arrays]:
-    """For flipping a ReLU back."""
-    parameters, random = (
-        {x: graph.weights[x] for x in graph.parameters},
-        np.random.default_rng([seed, 5]),
-    )
-    for times in _retry_sizes(graph):
-        for nudged in nudged_both_ways(parameters, random, times * _NUDGE):
-            yield graph.weights | nudged
-
-
-def nudged_inputs(inputs: Arrays, random: np.random.Generator, size: float = _NUDGE) -> Arrays:
-    nudges = _nudges(_changeable(inputs), size, random)
-    return inputs | {name: np.asarray(inputs[name] + nudge) for name, nudge in nudges}
-
-
-def _changeable(arrays: Arrays) -> Arrays:
-    """Not the masks: their zeros and ones are exact, and their huge values would overflow."""
-
-    def is_mask(array: Array) -> bool:
-        low, high = array.min(), array.max()
-        is_binary = high == 1 and low in (0, 1) and np.isin(array, (0, 1)).all()
-        return bool(is_binary or not -HUGE < low <= high < HUGE)
-
-    return {k: x for k, x in arrays.items() if x.dtype == np.float32 and x.size and not is_mask(x)}
-
-
-def _nudges(
-    values: Arrays, size: float, random: np.random.Generator
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Relative changes whose deviation is `size`. Uniform ones are much the quickest to draw."""
-    for name, array in values.items():
-        nudge = np.asarray(random.random(array.shape, np.float32))
-        nudge -= 0.5
-        nudge *= size * 12**0.5
-        nudge *= array
-        yield name, nudge
-
-
-def bound_for(noise: float, least: float = LEAST_BOUND) -> float:
-    return max(_NOISE_MULTIPLE * noise, least)
+        return _NARROW_SIZE * roundoff(precision), _NARROW_ROUNDINGS * roundoff(precision)
+    return USUAL_SIZE, LEAST_BOUND

@@ -1,36 +1,27 @@
 """Evaluates the canonical graph in float64, and makes of that the evidence for the gate."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from samegraph.contracts import Source
 from samegraph.executable import Builder, Executable
-from samegraph.graph.model import Arrays, Graph
-from samegraph.parity.cut import cuts, original_name
-from samegraph.parity.distance import (
-    WIDEST_BOUND,
-    gradient_floors,
-    norm,
-    relative_error,
-    statistic_floors,
-)
-from samegraph.parity.evidence import Bounds, Case, Evidence
-from samegraph.parity.noise import float64_bounds, node_bounds, program_bounds
-from samegraph.parity.observation import (
-    GRADIENT,
-    OUTPUT,
-    observe,
-    outputs_of,
-)
+from samegraph.graph.model import Array, Arrays, Graph, Node
+from samegraph.graph.precision import widened
+from samegraph.parity.conditioning import conditioned_weights
+from samegraph.parity.cut import cuts
+from samegraph.parity.distance import gradient_floors, norm, statistic_floors
+from samegraph.parity.evidence import Case, Evidence
+from samegraph.parity.noise import float64_bounds, with_node_bounds, with_program_bounds
+from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, observe, outputs_of
+from samegraph.parity.overflow import exceeds, overflow_text
+from samegraph.plugins import load_plugin
 from samegraph.precisions import is_narrow
-from samegraph.results import Parity
 
-_LEAST_SIGNAL = 10  # another input must move the outputs by this many bounds
 _MANY_PARAMETERS = 10_000_000
-_NOT_FINITE = "the reference's own results are not finite on these inputs"
 
 
 class ReferenceBuilder(Builder):
@@ -47,78 +38,113 @@ class ReferenceBuilder(Builder):
 
 
 class Reference:
+    """Makes cases: a graph's float64 results, with the bounds that its rounding calls for."""
+
     def __init__(self, builder: Builder, device: str) -> None:
         """`device` is the one that the backends will use."""
         self.rounding = ReferenceBuilder(**vars(builder))
         self.exact = replace(self.rounding, target=replace(builder.target, precision="fp64"))
-        self._device = device
+        self.seed, self._device = builder.target.seed, device
 
-    def program(self, graph: Graph, inputs: Arrays) -> Case:
-        """With its results still in float64."""
-        case = self._exactly(graph, inputs)
-        return replace(case, bounds=program_bounds(self.rounding, case, self._device))
+    def conditioned(self, graph: Graph, batches: Sequence[Arrays]) -> Graph:
+        """A training graph with biases at which its gradients on these batches are stable."""
+        if not graph.training or graph.opaque:
+            return graph
+        plain, evaluated = load_plugin("converters.pytorch.plain"), graph
+        if len(batches) > 1:  # replicas on other hosts must arrive at the very same values
+            evaluated = widened(graph)
+            batches = [{k: _as_type(x, "float64") for k, x in each.items()} for each in batches]
+        weights = conditioned_weights(plain.lowered(evaluated), batches, plain.evaluate_node)
+        shifted = {
+            name: _as_type(weights[name], graph.types[name].dtype)
+            for name in graph.parameters
+            if weights[name] is not evaluated.weights[name]
+        }
+        return replace(graph, weights=graph.weights | shifted)
 
-    def gather(
-        self,
-        graph: Graph,
-        batches: tuple[Arrays, Arrays],
-        witness: Callable[[Case | None], Parity | None],
-        evidence: Evidence,
-    ) -> Parity | None:
-        """Fill `evidence`, and return what stands in the way of any pass.
+    def program(self, graph: Graph, inputs: Arrays, source: Source | None = None) -> Case:
+        """The case of a connected graph, with its results still in float64.
 
-        `graph` is in the mode to check, without dropout. The second batch tests its power.
-        `witness` holds the reference itself to the model's source.
+        It runs the source's module only for a graph that cannot express it.
         """
-        inputs, weakness = batches[0], None
-        # Without parameters nothing trains, but each node still has its inputs' gradients.
-        program = self.program(graph, inputs) if graph.parameters or not graph.training else None
-        if program and not _is_finite(program):
-            return _inconclusive(_NOT_FINITE)
-        if departure := witness(program):
-            return (program and _too_noisy(program.bounds)) or departure
-        program = program and self._add_program(program, evidence)
+        if source and not graph.opaque:
+            source = Source(file=source.file)
+        case = self._exactly(graph, inputs, source)
+        return with_program_bounds(self.rounding, case, self._device)
+
+    def values(self, graph: Graph, inputs: Arrays, in_float64: bool = False) -> Arrays:
+        """The inputs, and every tensor that the nodes make of them."""
         tensors = tuple(name for node in graph.nodes for name in node.outputs)
-        everything = self.rounding.build(replace(graph, outputs=tensors))
-        if program:
-            other = outputs_of(everything, batches[1])
-            weakness = _lack_of_signal(program, other) or _too_noisy(program.bounds)
-            del other
-        values = inputs | outputs_of(everything, inputs)
-        del everything, program
-        for index, (cut, leaves) in enumerate(cuts(graph, values, self.rounding.target.seed)):
-            nodes = _as_kept(self._exactly(cut, leaves), evidence)
-            nodes.expected[OUTPUT].pop(str(cut.loss), None)
-            nodes = replace(nodes, bounds=node_bounds(self.rounding, nodes, self._device))
-            evidence.add_nodes(index, nodes, self._other_bounds(node_bounds, nodes, evidence))
-            weakness = weakness or _too_noisy(nodes.bounds)
-        return weakness
+        builder = self.exact if in_float64 else self.rounding
+        return inputs | outputs_of(builder.build(replace(graph, outputs=tensors)), inputs)
 
-    def gather_for_replica(self, graph: Graph, inputs: Arrays, evidence: Evidence) -> Parity | None:
-        if not _is_finite(program := self.program(graph, inputs)):
-            return _inconclusive(_NOT_FINITE)
-        return _too_noisy(self._add_program(program, evidence).bounds)
+    def first_overflow(self, case: Case, precision: str) -> tuple[Node, str] | None:
+        """The first node that takes values within that precision's range beyond it, and how far."""
+        graph = case.graph
+        values = graph.weights | self.values(graph, case.inputs, in_float64=True)
+        for node in graph.nodes:
+            beyond = [name for name in node.outputs if exceeds(values[name], precision)]
+            if beyond and not any(exceeds(values[name], precision) for name in node.inputs):
+                return node, overflow_text(beyond[0], values[beyond[0]], precision)
+        return None
 
-    def _add_program(self, program: Case, evidence: Evidence) -> Case:
-        program = _as_kept(program, evidence)
-        evidence.add_program(program, self._other_bounds(program_bounds, program, evidence))
-        return program
+    def add_program(self, evidence: Evidence, part: str, case: Case) -> Path:
+        return self._add(evidence, part, case, with_program_bounds)
 
-    def _other_bounds(
-        self, measure: Callable[[Builder, Case, str, str], Bounds], case: Case, evidence: Evidence
-    ) -> Bounds | None:
+    def add_nodes(self, evidence: Evidence, graph: Graph, inputs: Arrays) -> None:
+        """Add the cases in which each node is fed the values that it gets on these inputs."""
+        values = {name: _without_overflow(x) for name, x in self.values(graph, inputs).items()}
+        for cut, leaves in cuts(graph, values, self.seed):
+            case = _as_kept(self._exactly(cut, leaves), evidence)
+            case.expected[OUTPUT].pop(str(cut.loss), None)
+            case = with_node_bounds(self.rounding, case, self._device)
+            self._add(evidence, "nodes", case, with_node_bounds)
+
+    def _add(
+        self,
+        evidence: Evidence,
+        part: str,
+        case: Case,
+        with_bounds: Callable[[Builder, Case, str, str], Case],
+    ) -> Path:
+        case, bounds = _as_kept(case, evidence), None
         if is_narrow(evidence.precision):
-            return measure(self.rounding, case, self._device, evidence.precision)
-        return float64_bounds(case.bounds) if evidence.precision == "fp64" else None
+            bounds = with_bounds(self.rounding, case, self._device, evidence.precision).bounds
+        elif evidence.precision == "fp64":
+            bounds = float64_bounds(case.bounds)
+        return evidence.add(part, case, bounds)
 
-    def _exactly(self, graph: Graph, inputs: Arrays) -> Case:
-        expected = observe(self.exact.build(graph), inputs)
-        floors = gradient_floors(graph, expected.get(GRADIENT, {})) | statistic_floors(graph)
-        return Case(graph, inputs, expected, {}, floors)
+    def _exactly(self, graph: Graph, inputs: Arrays, source: Source | None = None) -> Case:
+        expected = observe(self.exact.build(graph, source), inputs)
+        floors = gradient_floors(graph, expected.get(GRADIENT, {}))
+        floors |= statistic_floors(graph, expected.get(STATISTIC, {}))
+        return Case(graph, inputs, expected, {}, floors, source=source)
 
 
-def _is_finite(case: Case) -> bool:
-    return all(np.isfinite(x).all() for group in case.expected.values() for x in group.values())
+def is_comparable(case: Case) -> bool:
+    """Whether its results are numbers. Only a model's outputs may hold infinities, as masks do."""
+    for kind, group in case.expected.items():
+        for name, array in group.items():
+            is_finite = np.isfinite(array)
+            may_be_masked = kind == OUTPUT and name != case.graph.loss and is_finite.any()
+            if not is_finite.all() and (np.isnan(array).any() or not may_be_masked):
+                return False
+    return True
+
+
+def has_gradients(case: Case) -> bool:
+    return any(map(norm, case.expected[GRADIENT].values()))
+
+
+def _as_type(array: Array, dtype: str) -> Array:
+    return array.astype(dtype, copy=False) if array.dtype.kind == "f" else array
+
+
+def _without_overflow(array: Array) -> Array:
+    """What a node makes of NaN is no standard's concern, so no node is fed any."""
+    if array.dtype.kind != "f" or array.max(initial=0) < np.inf:
+        return array
+    return np.nan_to_num(array, nan=1, posinf=1, neginf=-np.inf)
 
 
 def _as_kept(case: Case, evidence: Evidence) -> Case:
@@ -127,34 +153,7 @@ def _as_kept(case: Case, evidence: Evidence) -> Case:
         return case
     with np.errstate(over="ignore"):
         expected = {
-            kind: {k: x.astype(np.float32) if x.dtype.kind == "f" else x for k, x in group.items()}
+            kind: {name: _as_type(array, "float32") for name, array in group.items()}
             for kind, group in case.expected.items()
         }
     return replace(case, expected=expected)
-
-
-def _lack_of_signal(program: Case, other: Arrays) -> Parity | None:
-    expected, bounds = program.expected[OUTPUT], program.bounds[OUTPUT]
-    moved = {
-        name: relative_error(other[name], expected[name]) for name in program.graph.model_outputs
-    }
-    if all(error < _LEAST_SIGNAL * bounds[name] for name, error in moved.items()):
-        name = max(moved, key=moved.__getitem__)
-        return _inconclusive(f"{name} hardly depends on the input (it moves by {moved[name]:.1e})")
-    gradients = program.expected.get(GRADIENT)
-    if gradients is not None and not any(map(norm, gradients.values())):
-        return _inconclusive("every gradient is zero")
-    return None
-
-
-def _too_noisy(bounds: Bounds) -> Parity | None:
-    for kind, group in bounds.items():
-        for name, bound in group.items():
-            if bound > WIDEST_BOUND:
-                where = f"the {kind} of {original_name(name)}"
-                return _inconclusive(f"rounding alone calls for a bound of {bound:.1e} on {where}")
-    return None
-
-
-def _inconclusive(detail: str) -> Parity:
-    return Parity(verdict="inconclusive", part="power", detail=detail)

@@ -7,16 +7,14 @@ samples, and that all of them step by the mean of all their gradients.
 import math
 import zlib
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
-from samegraph.graph.model import Arrays, Graph
+from samegraph.graph.model import Arrays
 from samegraph.parity.distance import norm
 from samegraph.parity.evidence import Case, Evidence
 from samegraph.parity.findings import Finding, by_size_where_blind, compare, failure, margin
-from samegraph.parity.gate import enlarged
-from samegraph.parity.noise import retry_weights
+from samegraph.parity.gate import at_weights_of, enlarged
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, statistic_changes
 from samegraph.parity.updates import STEP_LEARNING_RATE, OptimizerTrial, check_step
 from samegraph.precisions import is_narrow
@@ -26,18 +24,15 @@ from samegraph.results import Parity
 
 
 def judge_replicas(
-    builder: ReplicatedBuilder, program: ReplicatedExecutable, evidence: Evidence, nudge: int = 0
+    builder: ReplicatedBuilder, program: ReplicatedExecutable, evidence: Evidence
 ) -> tuple[Parity, list[dict[str, int]]]:
     """With the checksums of each replica's parameters after the step, for all to be compared.
 
-    Every step is taken whatever is found, since the other processes wait for it. A `nudge` above
-    zero moves the weights by a few roundings, in that one of several ways.
+    Every step is taken whatever is found, since the other processes wait for it.
     """
     place, graph = builder.replicator.place, program.graph
     each = [evidence.of_replica(rank) for rank in range(place.replication.count)]
     found = {"exchange": _check_exchange(builder) if graph.training else []}
-    if nudge:
-        program = ReplicatedExecutable(_nudged(graph, builder.target.seed, nudge), program.runner)
     found["replicas"], checksums = _check_step(program, place, each)
     margins, doubts = {}, []
     for part, findings in found.items():
@@ -50,10 +45,6 @@ def judge_replicas(
             margins[part] = margin(findings)
     objection = next(filter(None, (own.objection for own in each)), None)
     return objection or Parity(verdict="pass", margins=margins, by_size_alone=doubts), checksums
-
-
-def _nudged(graph: Graph, seed: int, nudge: int) -> Graph:
-    return replace(graph, weights=next(islice(retry_weights(graph, seed), nudge - 1, None)))
 
 
 def _partners(place: Place, rank: int) -> range:
@@ -90,10 +81,12 @@ def _mean(gradients: list[Arrays]) -> Arrays:
 def _check_step(
     program: ReplicatedExecutable, place: Place, each: list[Evidence]
 ) -> tuple[list[Finding], list[dict[str, int]]]:
-    graph, precision = program.graph, program.runner.target.precision
-    cases = [enlarged(case, graph, precision) for own in each if (case := own.program())]
+    cases = [case for own in each if (case := own.program())]
     if len(cases) < len(each):  # an objection says why
         return [], []
+    program = at_weights_of(cases[0], program)
+    graph, precision = program.graph, program.runner.target.precision
+    cases = [enlarged(case, graph, precision) for case in cases]
     program.feed_each([cases[rank].inputs for rank in place.ranks])
     program.prepare_as_fed()
     program.restart(learning_rate=STEP_LEARNING_RATE)

@@ -1,6 +1,7 @@
-"""Saves the node that a backend got wrong, with its inputs and right values, for a bug report."""
+"""Saves the nodes that a backend got wrong, with inputs and right values, for a bug report."""
 
 import re
+import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -19,8 +20,8 @@ from samegraph.results import Row
 
 _README = """{label} {version} on {device}: {detail}
 
-model.onnx        The node alone. The right values below come from a float64 evaluation.
-test_data_set_0/  Its inputs and right outputs, in the layout of ONNX's own tests.
+model.onnx        The nodes alone, with the model's own weights.
+test_data_set_0/  Their inputs and right outputs, in the layout of ONNX's own tests.
 {training}
 To see the failure again:
 
@@ -31,38 +32,81 @@ _TRAINING = """training.npz      In training mode: each output, a cotangent for 
 """
 
 
-def save_reproducer(row: Row, whole: Graph, evidence: Evidence, parent: Path) -> Path:
-    """A new folder under `parent`, for a row that failed at a node."""
-    assert row.parity.node is not None
-    output = row.parity.node["outputs"][0][0]
-    case, node = next((c, n) for c in evidence.nodes() for n in c.graph.nodes if n.output == output)
+def node_case(output: str, whole: Graph, evidence: Evidence) -> Case:
+    """The node with that output as it was checked alone, with plain names for its tensors."""
+    cut, node = evidence.node_making(output)
     original = next(each for each in whole.nodes if each.output == output)
-    parent.mkdir(parents=True, exist_ok=True)
-    prefix = re.sub(r"[^\w.+-]+", "_", f"{row.label}-{row.mode}-{node.name}", flags=re.A)[:80]
-    folder = Path(tempfile.mkdtemp(prefix=f"{prefix}-", dir=parent))
-
-    values = case.graph.weights | case.inputs
-    is_stored = [name in whole.weights for name in original.inputs]
     names = {leaf: f"input_{place}" for place, leaf in enumerate(node.inputs)}
     names |= {name: f"output_{place}" for place, name in enumerate(node.outputs)}
+    values, is_stored = (
+        cut.graph.weights | cut.inputs,
+        [x in whole.weights for x in original.inputs],
+    )
     stored = {names[x]: values[x] for x, kept in zip(node.inputs, is_stored, strict=True) if kept}
     fed = {names[leaf]: values[leaf] for leaf in node.inputs if names[leaf] not in stored}
     first, *further = outputs = tuple(names[name] for name in node.outputs)
     inputs = tuple(names[leaf] for leaf in node.inputs)
     alone = replace(node, inputs=inputs, output=first, further=tuple(further))
-    types = {new: case.graph.types[old] for old, new in names.items()}
-    graph = for_inference(Graph((alone,), types, tuple(fed), outputs, stored))
-    model = load_plugin("converters.onnxruntime").convert(graph, Target(), None).native
-    (folder / "model.onnx").write_bytes(model)
+    types = {new: cut.graph.types[old] for old, new in names.items()}
+    cotangents = {
+        cotangent_name(names[name]): values[cotangent_name(name)]
+        for name in node.outputs
+        if cotangent_name(name) in values
+    }
+    expected = {
+        kind: {new: group[old] for old, new in names.items() if old in group}
+        for kind, group in cut.expected.items()
+    }
+    return Case(Graph((alone,), types, tuple(fed), outputs, stored), fed | cotangents, expected, {})
 
-    right = {names[name]: case.expected[OUTPUT][name] for name in node.outputs}
-    # Batch norm's outputs in training are not those of the file, which infers.
-    _write_data_set(
-        folder / "test_data_set_0", fed, {} if node.attributes.get("training") else right
+
+def with_inputs(group: Case, whole: Graph) -> Case:
+    """A group's case, with the tensors that it takes from other nodes as inputs.
+
+    In training each has a weight of zeros added to it, so that its gradient is checked again.
+    """
+    graph = for_inference(group.graph)
+    fed = {name: x for name, x in graph.weights.items() if name not in whole.weights}
+    if group.source or not fed:
+        return group
+    nodes, types, weights = [], dict(graph.types), dict(graph.weights)
+    for name in fed:
+        given, zeros = f"{name}:input", f"{name}:zeros"
+        nodes.append(Node(zeros, "Add", (given, zeros), name))
+        types[given] = types[zeros] = types[name]
+        weights[zeros] = np.zeros_like(weights.pop(name))
+    inputs = {f"{name}:input": array for name, array in fed.items()}
+    graph = Graph(
+        (*nodes, *group.graph.nodes),
+        group.graph.types | types,
+        (*graph.inputs, *inputs),
+        graph.outputs,
+        weights,
     )
-    if case.graph.training:
-        np.savez(folder / "training.npz", **right, **_gradients(case, node, names))  # type: ignore[arg-type]
-    about = {"detail": row.parity.detail, "training": _TRAINING * case.graph.training}
+    return replace(group, graph=graph, inputs=group.inputs | inputs)
+
+
+def save_reproducer(row: Row, case: Case, parent: Path) -> Path:
+    """A new folder under `parent`, for a row that failed at the nodes of this case."""
+    parent.mkdir(parents=True, exist_ok=True)
+    title = f"{row.label}-{row.mode}-{row.parity.first_bad_node}"
+    prefix = re.sub(r"[^\w.+-]+", "_", title, flags=re.A)[:80]
+    folder = Path(tempfile.mkdtemp(prefix=f"{prefix}-", dir=parent))
+    graph = for_inference(case.graph)
+    if case.source and case.source.file:
+        shutil.copyfile(case.source.file, folder / "model.onnx")
+    else:
+        model = load_plugin("converters.onnxruntime").convert(graph, Target(), None).native
+        (folder / "model.onnx").write_bytes(model)
+    right = {name: case.expected[OUTPUT][name] for name in graph.outputs}
+    # Batch norm's outputs in training are not those of the file, which infers.
+    is_as_in_file = not any(node.attributes.get("training") for node in case.graph.nodes)
+    fed = {name: case.inputs[name] for name in graph.inputs}
+    _write_data_set(folder / "test_data_set_0", fed, right if is_as_in_file else {})
+    trains = GRADIENT in case.expected
+    if trains:
+        np.savez(folder / "training.npz", **right, **_gradients(case))  # type: ignore[arg-type]
+    about = {"detail": row.parity.detail, "training": _TRAINING if trains else ""}
     text = _README.format_map(vars(row) | about | {"label": row.label.partition("#")[0]})
     (folder / "README.txt").write_text(text, encoding="utf-8")
     return folder
@@ -76,9 +120,7 @@ def _write_data_set(folder: Path, inputs: Arrays, outputs: Arrays) -> None:
             (folder / f"{kind}_{index}.pb").write_bytes(tensor.SerializeToString())
 
 
-def _gradients(case: Case, node: Node, names: dict[str, str]) -> Arrays:
-    gradients = case.expected[GRADIENT]
-    cotangents = {name: case.inputs.get(cotangent_name(name)) for name in node.outputs}
-    return {f"cotangent_of_{names[k]}": x for k, x in cotangents.items() if x is not None} | {
-        f"gradient_of_{names[leaf]}": gradients[leaf] for leaf in node.inputs if leaf in gradients
-    }
+def _gradients(case: Case) -> Arrays:
+    cotangents = {name: case.inputs.get(cotangent_name(name)) for name in case.graph.outputs}
+    arrays = {f"cotangent_of_{name}": x for name, x in cotangents.items() if x is not None}
+    return arrays | {f"gradient_of_{name}": x for name, x in case.expected[GRADIENT].items()}

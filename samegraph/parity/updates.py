@@ -14,6 +14,7 @@ from samegraph.parity.cut import cotangent_name, with_cotangents
 from samegraph.parity.distance import (
     LEAST_BOUND,
     ROUNDOFF,
+    distance,
     norm,
     relative_error,
 )
@@ -119,23 +120,22 @@ def check_step(executable: Executable, case: Case, state: Arrays) -> list[Findin
     graph, optimizer = executable.graph, executable.runner.target.optimizer
     gradients = case.expected[GRADIENT]
     floors, share, findings = case.floors, clipped_share(optimizer, gradients), []
-    for node in reversed(graph.nodes):
-        for name in (name for name in node.inputs if name in gradients):
-            weight, gradient, floor = graph.weights[name], gradients[name], floors.get(name, 0)
-            after = state[name]
-            if share < 1:
-                gradient, floor = share * gradient, share * floor
-            if optimizer.name in ("adam", "rmsprop"):
-                # Their first step is the gradient's sign, which is noise where it is small.
-                pull = gradient + optimizer.weight_decay * weight * (optimizer.name == "rmsprop")
-                clear = np.abs(pull) > max(norm(gradient), floor) / math.sqrt(gradient.size)
-                weight, gradient, after, floor = weight[clear], gradient[clear], after[clear], 0
-            expected = total_change(optimizer, STEP_LEARNING_RATE, weight, [gradient])
-            scale = max(norm(expected), floor)
-            rounding = 4 * ROUNDOFF * norm(weight) / scale if scale else 0
-            change, bound = np.asarray(after - weight), case.bounds[GRADIENT][name]
-            error = relative_error(change, expected, floor)
-            finding = Finding(node, "update", f"the change to {name}", error, bound)
-            finding = with_norms(finding, change, expected)
-            findings.append(replace(finding, allowed=bound + rounding))
+    for name in reversed(graph.parameters):
+        weight, gradient, floor = graph.weights[name], gradients[name], floors.get(name, 0)
+        after = state[name]
+        if share < 1:
+            gradient, floor = share * gradient, share * floor
+        if optimizer.name in ("adam", "rmsprop"):
+            # Their first step is the gradient's sign, which is noise where it is small.
+            pull = gradient + optimizer.weight_decay * weight * (optimizer.name == "rmsprop")
+            clear = np.abs(pull) > max(norm(gradient), floor) / math.sqrt(gradient.size)
+            weight, gradient, after, floor = weight[clear], gradient[clear], after[clear], 0
+        expected = total_change(optimizer, STEP_LEARNING_RATE, weight, [gradient])
+        scale = max(norm(expected), floor)
+        rounding = 4 * ROUNDOFF * norm(weight) / scale if scale else 0
+        change, bound = np.asarray(after - weight), case.bounds[GRADIENT][name]
+        error, absolute = distance(change, expected, floor)
+        finding = Finding(None, "update", f"the change to {name}", error, bound, absolute=absolute)
+        finding = with_norms(finding, change, expected)
+        findings.append(replace(finding, allowed=bound + rounding))
     return findings

@@ -7,12 +7,14 @@ from samegraph.contracts import Source
 from samegraph.errors import summary
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.modes import for_inference
-from samegraph.parity.distance import LEAST_BOUND, relative_error
 from samegraph.parity.engines import ENGINES
-from samegraph.parity.evidence import Case, Evidence
-from samegraph.parity.findings import compare, failure
+from samegraph.parity.evidence import Case
+from samegraph.parity.exports import with_submodule
+from samegraph.parity.findings import compare, described, failure
 from samegraph.parity.observation import OUTPUT, observe
+from samegraph.parity.overflow import as_overflow
 from samegraph.parity.reference import Reference
+from samegraph.parity.scales import for_narrow_precision
 from samegraph.results import Parity
 
 _EXACT_BOUND = 1e-9
@@ -28,6 +30,8 @@ def objection(
     program: Case | None,
 ) -> Parity | None:
     """A module speaks for the mode at hand; a file and recorded values, for inference."""
+    if graph.opaque:  # the module itself is the reference
+        return None
     if source.module and program and (departure := _against_module(reference, program, source)):
         return departure
     asks_the_file = source.file and not (source.module and program)
@@ -36,65 +40,72 @@ def objection(
     if graph.training or program is None:
         inferring = for_inference(graph)
         program = reference.program(inferring, {name: inputs[name] for name in inferring.inputs})
-    departure = _against_file(program, Path(str(source.file))) if asks_the_file else None
-    return departure or _against_recording(program, recorded)
+    if asks_the_file and (departure := _against_file(program, Path(str(source.file)))):
+        return _as_overflow(reference, program, departure) or departure
+    return against_recording(program, recorded)
+
+
+def _as_overflow(reference: Reference, program: Case, departure: Parity) -> Parity | None:
+    """The source runs in float32, where it may overflow although the reference does not."""
+    if departure.verdict != "fail" or departure.error is not None:
+        return None
+    if not (found := reference.first_overflow(program, "fp32")):
+        return None
+    node, text = found
+    departure = replace(departure, first_bad_node=node.name, bad_nodes=[node.name])
+    return replace(as_overflow(departure, text), node=described(node, program.graph))
 
 
 def _against_module(reference: Reference, program: Case, source: Source) -> Parity | None:
     """An export rounds its constants to float32, so a user's module agrees only that far."""
-    builder = reference.exact if source.is_exact else reference.rounding
-    observed = observe(builder.build(program.graph, source), program.inputs)
+    graph, inputs = program.graph, program.inputs
+    module = (reference.exact if source.is_exact else reference.rounding).build(graph, source)
+    observed = observe(module, inputs)
     if source.is_exact:
         exact = {kind: dict.fromkeys(group, _EXACT_BOUND) for kind, group in observed.items()}
         program = replace(program, bounds=exact)
-    return failure("source", compare(program, observed), program.graph)
+    if not (departure := failure("source", compare(program, observed), graph)):
+        return None
+    overflow = _as_overflow(reference, program, departure)
+    return overflow or with_submodule(departure, module, program, reference.values(graph, inputs))
 
 
 def _against_file(program: Case, path: Path) -> Parity | None:
     """Each output must be confirmed by one engine. `program` infers."""
-    doubted, bounds = dict(program.expected[OUTPUT]), program.bounds[OUTPUT]
     troubles, opinions = [], []
     for name, engine in ENGINES.items():
         try:
-            values = engine(path, program.inputs, list(doubted))
+            values = engine(path, program.inputs, list(program.expected[OUTPUT]))
         except Exception as error:
             troubles.append(f"{name}: {summary(error)}")
             continue
-        doubted = {k: x for k, x in doubted.items() if relative_error(values[k], x) > bounds[k]}
-        if not doubted:
+        program = disputed(program, values)
+        if not program.expected[OUTPUT]:
             return None
-        troubles.append(f"{name} differs at {next(iter(doubted))}")
+        troubles.append(f"{name} differs at {next(iter(program.expected[OUTPUT]))}")
         opinions.append(values)
     if len(opinions) < len(ENGINES):
         detail = f"no engine confirms how the file was read ({'; '.join(troubles)})"
         return Parity(verdict="inconclusive", part="source", detail=detail)
-    findings = compare(replace(program, expected={OUTPUT: doubted}), {OUTPUT: opinions[0]})
-    return failure("source", findings, program.graph)
+    return failure("source", compare(program, {OUTPUT: opinions[0]}), program.graph)
 
 
-def _against_recording(program: Case, recorded: Arrays) -> Parity | None:
-    bounds = {
-        name: max(program.bounds[OUTPUT][name], _least_bound(array.dtype.name))
-        for name, array in recorded.items()
-    }
+def disputed(case: Case, outputs: Arrays) -> Case:
+    """The case with only the outputs that these values do not confirm."""
+    right = case.expected[OUTPUT]
+    findings = zip(right, compare(case, {OUTPUT: outputs}), strict=True)
+    return replace(case, expected={OUTPUT: {k: right[k] for k, x in findings if not x.passed}})
+
+
+def against_recording(program: Case, recorded: Arrays) -> Parity | None:
+    """Recorded outputs must be those of the case, as far as their own type holds them."""
+    bounds, exponents = dict(program.bounds[OUTPUT]), dict(program.exponents[OUTPUT])
+    for name, array in recorded.items():
+        if array.dtype.name == "float16" and name in exponents:
+            bounds[name] = max(bounds[name], _HALF_PRECISION_BOUND)
+            exponents[name] = for_narrow_precision(exponents[name])
     expected = {name: program.expected[OUTPUT][name] for name in recorded}
-    case = replace(program, expected={OUTPUT: expected}, bounds={OUTPUT: bounds})
+    case = Case(
+        program.graph, {}, {OUTPUT: expected}, {OUTPUT: bounds}, program.floors, {OUTPUT: exponents}
+    )
     return failure("expect", compare(case, {OUTPUT: recorded}), program.graph)
-
-
-def _least_bound(dtype: str) -> float:
-    return _HALF_PRECISION_BOUND if dtype == "float16" else LEAST_BOUND
-
-
-def without_reference(
-    graph: Graph, path: Path, inputs: Arrays, recorded: Arrays, evidence: Evidence
-) -> Parity:
-    """Leave something for the backends of an opaque graph to be measured against."""
-    reason, (other, engine) = f"there is no reference: {graph.opaque}", next(iter(ENGINES.items()))
-    try:
-        expected = recorded or engine(path, inputs, graph.outputs)
-    except Exception as error:
-        return Parity(detail=f"{reason}; nor does {other} run it ({summary(error)})")
-    evidence.add_program(Case(graph, inputs, {OUTPUT: expected}, {}), {})
-    other = "the recorded values" if recorded else other
-    return Parity(detail=f"{reason}. Its outputs differ from those of {other}")

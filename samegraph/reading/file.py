@@ -117,6 +117,17 @@ def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [g for each in node.attribute for g in [each.g] * each.HasField("g") + list(each.graphs)]
 
 
+def inputs_of(node: onnx.NodeProto) -> list[str]:
+    """The tensors that a node reads, with those that its bodies take from outside."""
+    names = [name for name in node.input if name]
+    for body in bodies_of(node):
+        own = {each.name for each in (*body.input, *body.initializer)}
+        own.update(name for inner in body.node for name in inner.output)
+        read = [name for inner in body.node for name in inputs_of(inner)]
+        names += [x for x in (*read, *(value.name for value in body.output)) if x not in own]
+    return names
+
+
 def node_name(node: onnx.NodeProto) -> str:
     """A node without a name goes by its operator and its output."""
     return str(node.name or f"{node.op_type}({next(filter(None, node.output), '')})")

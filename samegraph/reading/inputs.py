@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx
 
@@ -66,6 +66,28 @@ def _free(given: str, owner: str, axis: int) -> str:
     return (
         given if isinstance(given, str) and given not in ("", "?", "None") else f"{owner}[{axis}]"
     )
+
+
+def with_fixed_sizes(
+    declared: dict[str, Declared], like: dict[str, Declared]
+) -> dict[str, Declared]:
+    """The inputs, with their free dimensions at the sizes that another model's have fixed.
+
+    Inputs are paired by name, or else in order.
+    """
+    names = like if set(like) <= set(declared) else declared
+    sizes = {
+        own: other
+        for name, theirs in zip(names, like.values(), strict=False)
+        for own, other in zip(declared[name].dims or (), theirs.dims or (), strict=False)
+        if isinstance(own, str) and isinstance(other, int)
+    }
+    return {
+        name: replace(each, dims=tuple(sizes.get(str(x), x) for x in each.dims))
+        if each.dims
+        else each
+        for name, each in declared.items()
+    }
 
 
 def resolve(declared: dict[str, Declared], request: Request) -> Inputs:

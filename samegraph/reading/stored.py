@@ -85,3 +85,10 @@ def array_of(tensor: onnx.TensorProto, model: Path) -> Array:
     if count < 2**20:  # each map holds a file open
         return np.fromfile(file, dtype, count, offset=offset).reshape(shape)
     return np.asarray(np.memmap(file, dtype, "r", offset, shape))
+
+
+def embedded(tensor: onnx.TensorProto, model: Path) -> onnx.TensorProto:
+    """The tensor with its data in it, for another file."""
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return tensor
+    return numpy_helper.from_array(array_of(tensor, model), tensor.name)

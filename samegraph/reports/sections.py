@@ -20,6 +20,7 @@ from samegraph.reports.tables import tables_of
 from samegraph.results import Parity, Results, Row
 
 Facts = tuple[tuple[str, str], ...]
+_MOST_NODES = 12
 _BY_SIZE = "passed in fp32; in {}, rounding left only the size of some tensors to check in: {}"
 
 
@@ -108,6 +109,8 @@ def _bad_node(parity: Parity) -> Facts:
     attributes = ", ".join(f"{k}={x.replace(' ', '')}" for k, x in node["attributes"].items())
     facts = [
         ("node", parity.first_bad_node),
+        ("nodes", ", ".join(parity.bad_nodes[:_MOST_NODES]) if len(parity.bad_nodes) > 1 else None),
+        ("cause", parity.cause),
         ("operator", f"{node['op']} {attributes}"),
         *(("input", f"{name}: {dtype} {shape}") for name, dtype, shape in node["inputs"]),
         *(("output", f"{name}: {dtype} {shape}") for name, dtype, shape in node["outputs"]),

@@ -15,6 +15,10 @@ from samegraph.results import Phase, Row
 WIDTH = 80
 PHASES = {"infer": ("inference",), "train": ("forward", "backward", "iteration")}
 _VERDICTS = {"pass": "pass", "fail": "FAIL", "inconclusive": "unsure", "skipped": "none"}
+_MARGINS = (
+    "Each pair is the relative error nearest to its bound, and that bound. Absolute is the largest"
+    " difference in that tensor of the whole program."
+)
 
 
 def tables_of(groups: list[Group]) -> list[Table]:
@@ -191,13 +195,15 @@ def _verdicts(groups: list[Group]) -> Table:
         lines += [group.label] if group.label and group.label not in lines else []
         for row in group.rows:
             own = row.parity.margins
+            # Format 1 has the whole program under "nudged" where it took more than one run.
             whole = ("replicas", "replicas nudged") if row.replicas > 1 else ("program", "nudged")
             margins = [own.get("nodes"), own.get(whole[0]) or own.get(whole[1])]
             is_told = row.parity.verdict != "skipped" or row.status == "ok"
             verdict = row.parity.verdict if is_told else row.status
             errors = [f"{m['error']:.1e} < {m['allowed']:.1e}" if m else "" for m in margins]
+            absolute = (margins[1] or {}).get("absolute")
+            errors.append("" if absolute is None else f"{absolute:.1e}")
             lines.append((row.label, _short(row.version), row.mode, verdict, *errors))
     has_margins = any(row.parity.margins for group in groups for row in group.rows)
-    legend = "Each pair is the error nearest to its bound, and that bound." * has_margins
-    header = ("Backend", "Version", "Mode", "Parity", "Nodes", "Whole program")
-    return Table("Parity", header, "<<<<<<", lines, legend, ("Version",))
+    header = ("Backend", "Version", "Mode", "Parity", "Nodes", "Whole program", "Absolute")
+    return Table("Parity", header, "<<<<<<<", lines, _MARGINS if has_margins else "", ("Version",))

@@ -1,6 +1,7 @@
 """Checkpoints: safetensors files that no framework owns. docs/training.md has the format."""
 
 import json
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -60,12 +61,23 @@ class Checkpoint:
         except (SafetensorError, OSError, ValueError, RecursionError) as error:
             raise UsageError(f"cannot read the checkpoint {path}: {error}") from error
 
-    def weights(self, graph: Graph) -> Arrays:
-        return {name: self._tensor(name, graph, name) for name in graph.state}
+    def weights(self, graph: Graph, optional: Collection[str] = ()) -> Arrays:
+        """The graph's parameters and buffers, but for `optional` ones that the file lacks."""
+        lacking = set(optional).difference(self._file.keys())
+        return {x: self._tensor(x, graph, x) for x in graph.state if x not in lacking}
 
-    def moments(self, graph: Graph, names: tuple[str, ...]) -> list[Arrays]:
+    def moments(
+        self, graph: Graph, names: tuple[str, ...], optional: Collection[str] = ()
+    ) -> list[Arrays]:
+        """They are zero for an `optional` parameter that the file lacks."""
+        lacking = set(optional).difference(self._file.keys())
         return [
-            {key: self._tensor(_MOMENT.format(name, key), graph, key) for key in graph.parameters}
+            {
+                key: np.zeros_like(graph.weights[key])
+                if key in lacking
+                else self._tensor(_MOMENT.format(name, key), graph, key)
+                for key in graph.parameters
+            }
             for name in names
         ]
 

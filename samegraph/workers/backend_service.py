@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.contracts import Runner, Target
+from samegraph.contracts import Runner, Source, Target
 from samegraph.devices import card_memory
 from samegraph.errors import Inconclusive, Unavailable, Unsupported, summary
 from samegraph.executable import Builder, Executable
@@ -30,8 +30,8 @@ from samegraph.measuring.scenarios import run_trial
 from samegraph.measuring.transfers import RoundTrip
 from samegraph.optimizers import Optimizer
 from samegraph.parity.arithmetic import check_arithmetic
-from samegraph.parity.evidence import Evidence
-from samegraph.parity.gate import judge
+from samegraph.parity.evidence import Evidence, load_case
+from samegraph.parity.gate import judge, judge_group
 from samegraph.plugins import load_plugin
 from samegraph.workers.addons import AddonService
 from samegraph.workers.programs import Ready, candidate_formats, fastest, make_ready
@@ -175,10 +175,33 @@ class Service(AddonService):
         with checking(self._graph):
             return asdict(judge(self._builder, self._graph, cases, self._checked))
 
+    def check_case(self, path: str, optimized: bool = True) -> dict[str, Any] | None:
+        """The verdict on one stored case. Nothing if optimisations cannot be switched off."""
+        builder = self._builder if optimized else self._builder.without_optimizations()
+        if builder is None:
+            return None
+        with seldom_collecting():
+            return asdict(judge_group(builder, load_case(Path(path), builder.target.precision)))
+
+    def reads_the_file(self) -> bool:
+        """Whether the backend runs the model's ONNX file itself, rather than the graph."""
+        if self._graph.training or not (file := self._source.file):
+            return False
+        native = self._builder.convert(self._graph, Source(file=file)).native
+        return isinstance(native, str) and native == file
+
+    @property
+    def _is_random(self) -> bool:
+        return bool(self._graph.nodes_of("Dropout")) or self._handle.is_random
+
+    def _source_for_gate(self) -> Source:
+        return self._handle.source(self._graph, self._asked.target.seed, for_gate=True)
+
     def _checked(self) -> Executable:
-        if self._timed is not None and not self._graph.nodes_of("Dropout"):
+        if self._timed is not None and not self._is_random:
             return self._timed
-        return self._as_asked(self._builder.build(without_dropout(self._graph), self._source))
+        graph = without_dropout(self._graph)
+        return self._as_asked(self._builder.build(graph, self._source_for_gate()))
 
     def warm_up(self, calls: int = 1) -> list[tuple[list[str], float]]:
         assert self._timed is not None

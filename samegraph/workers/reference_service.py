@@ -1,8 +1,11 @@
-"""What the reference's worker does: fetch or export a model, and evaluate it exactly."""
+"""What the reference's worker does: fetch or export a model, and evaluate it exactly.
+
+What needs the onnx package is imported only when it is called for.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +16,10 @@ from samegraph.graph.model import TensorType
 from samegraph.graph.modes import for_inference, for_mode, without_dropout
 from samegraph.graph.store import load_graph, save_arrays
 from samegraph.origins import Origin
-from samegraph.parity import witnesses
 from samegraph.parity.distance import relative_error
-from samegraph.parity.evidence import Evidence
-from samegraph.parity.observation import outputs_of, repeated
+from samegraph.parity.evidence import Evidence, load_case
+from samegraph.parity.findings import compare
+from samegraph.parity.observation import observe, outputs_of, repeated
 from samegraph.parity.reference import Reference, ReferenceBuilder
 from samegraph.plugins import load_plugin
 from samegraph.results import Parity
@@ -34,6 +37,10 @@ def _blaming_the_model() -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         raise BadSource(str(error) if isinstance(error, BadModel) else summary(error)) from error
+
+
+def _types(inputs: dict[str, list[Any]]) -> dict[str, TensorType]:
+    return {name: TensorType(tuple(shape), dtype) for name, (shape, dtype) in inputs.items()}
 
 
 class Service:
@@ -72,15 +79,51 @@ class Service:
         return save_arrays(examples, Path(folder))
 
     def export_module(
-        self, origin: dict[str, Any], inputs: dict[str, list[Any]], path: str
+        self,
+        origin: dict[str, Any],
+        inputs: dict[str, list[Any]],
+        path: str,
+        training: bool = False,
     ) -> list[str]:
-        types = {name: TensorType(tuple(shape), dtype) for name, (shape, dtype) in inputs.items()}
+        with self._module(origin) as loaded:
+            export = load_plugin("zoo.export").export_module
+            return list(export(loaded, _types(inputs), Path(path), training))
+
+    def inspect_training(
+        self, origin: dict[str, Any], inputs: dict[str, list[Any]]
+    ) -> dict[str, Any]:
+        """What a user's module does in `train()`, as a `TrainMode`."""
+        with self._module(origin) as loaded:
+            examples = load_plugin("zoo.export").example_inputs(loaded, _types(inputs))
+            return asdict(load_plugin("zoo.train_mode").inspected(loaded, examples))
+
+    def store_weights(
+        self, origin: dict[str, Any], names: list[str], folder: str
+    ) -> dict[str, str]:
+        """Store these of a module's weights. One that has several names keeps the first."""
+        with self._module(origin) as loaded:
+            stored = loaded.network.state_dict(keep_vars=True)
+            distinct = {id(stored[name]): name for name in reversed(names)}
+            arrays = {name: stored[name].detach().numpy() for name in distinct.values()}
+        return save_arrays(arrays, Path(folder))
+
+    def has_own_gradients(self, graph: str, handle: dict[str, Any]) -> bool:
+        """Whether a module gives its training graph's outputs, but other gradients."""
+        checked, seed = without_dropout(load_graph(Path(graph))), self._builder.target.seed
+        subject, reference = Handle.from_plain(handle), Reference(self._builder, "cpu")
+        inputs = subject.batch(checked, seed)
+        case = reference.program(reference.conditioned(checked, [inputs]), inputs)
+        module = reference.rounding.build(case.graph, subject.source(checked, seed, for_gate=True))
+        self._loaded = None  # the factory may have given that program the same module
+        findings = compare(case, observe(module, inputs))
+        return {finding.direction for finding in findings if not finding.passed} == {"backward"}
+
+    @contextmanager
+    def _module(self, origin: dict[str, Any]) -> Iterator[Any]:
         try:
             with seldom_collecting():
                 self._loaded = self._loaded or self._load(Origin(**origin))
-                return list(
-                    load_plugin("zoo.export").export_module(self._loaded, types, Path(path))
-                )
+                yield self._loaded
         except BadModel as error:
             raise BadSource(str(error)) from error
 
@@ -107,32 +150,68 @@ class Service:
         replicas: int = 1,
     ) -> None:
         """`device` and `precision` are those that the backends will use."""
+        from samegraph.parity.gathering import gather
+        from samegraph.parity.unreferenced import without_reference
+
         self._loaded = None
         subject, seed = Handle.from_plain(handle), self._builder.target.seed
         checked = without_dropout(for_mode(load_graph(Path(graph)), mode))
+        source = subject.source(checked, seed, for_gate=True)
         synthetic = load_plugin("data.synthetic")
-        batches = subject.batch(checked, seed), synthetic.batch(checked, seed + 1)
+        batches = [subject.batch(checked, seed)]
+        batches += [synthetic.batch(checked, seed + rank) for rank in range(1, replicas)]
         evidence, recorded = Evidence(Path(folder), precision), subject.expected()
-        reference, source = Reference(self._builder, device), subject.source(checked, seed)
+        reference = Reference(self._builder, device)
         objection: Parity | None
-        if checked.opaque:
-            file = Path(str(source.file))
-            objection = witnesses.without_reference(checked, file, batches[0], recorded, evidence)
+        if checked.opaque and not checked.training:
+            objection = without_reference(
+                reference, checked, batches[0], source, recorded, evidence
+            )
         else:
-            witness = partial(witnesses.objection, reference, checked, batches[0], source, recorded)
+            other = synthetic.batch(checked, seed + 1)
             with checking(checked):
-                objection = reference.gather(checked, batches, witness, evidence)
-                for rank in range(1, 1 if objection else replicas):
-                    own, batch = evidence.of_replica(rank), synthetic.batch(checked, seed + rank)
-                    own.conclude(reference.gather_for_replica(checked, batch, own))
+                objection = gather(reference, checked, batches, other, source, recorded, evidence)
         evidence.conclude(objection)
+
+    def open_groups(
+        self, case: str, from_file: bool, folder: str, device: str, precision: str
+    ) -> list[str]:
+        """Make ready to evaluate groups of a stored case's nodes, and tell their names."""
+        from samegraph.parity.gathering import groups_of
+
+        self._reference, self._stored = (
+            Reference(self._builder, device),
+            Evidence(Path(folder), precision),
+        )
+        self._groups = groups_of(
+            self._reference, load_case(Path(case), "fp32"), Path(folder), from_file
+        )
+        return self._groups.names
+
+    def evaluate_group(self, names: list[str]) -> str | None:
+        """Store the case of these nodes alone, and tell its path. Nothing if they have none."""
+        from samegraph.parity.power import group_case
+
+        case = group_case(self._reference, self._groups.group(names))
+        return str(self._reference.add_program(self._stored, "group", case)) if case else None
+
+    def find_overflow(self, case: str) -> tuple[str, str] | None:
+        """The first node of a stored case whose output is out of range, and what to say of it."""
+        found = self._reference.first_overflow(
+            load_case(Path(case), "fp32"), self._stored.precision
+        )
+        return (found[0].name, found[1]) if found else None
 
     def compare(
         self, graph: str, handle: dict[str, Any], files: list[str], renamed: dict[str, str]
     ) -> dict[str, Any]:
-        from samegraph.parity.against import compare_files
+        """`files` are the model as ONNX, and the other file."""
+        from samegraph.parity.against import Against
 
         inferring, seed = for_inference(load_graph(Path(graph))), self._builder.target.seed
-        first = Handle.from_plain(handle).batch(inferring, seed)
-        batches = first, load_plugin("data.synthetic").batch(inferring, seed + 1)
-        return vars(compare_files((Path(files[0]), Path(files[1])), batches, renamed, seed))
+        subject, synthetic = Handle.from_plain(handle), load_plugin("data.synthetic")
+        batches = [subject.batch(inferring, seed)]
+        batches += [synthetic.batch(inferring, seed + step) for step in (1, 2)]
+        source = replace(subject.source(inferring, seed), file=files[0])
+        reference = Reference(self._builder, "cpu")
+        return vars(Against(reference, inferring, source, Path(files[1]), renamed).verdict(batches))

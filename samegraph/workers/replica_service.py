@@ -66,19 +66,21 @@ class Service(training_service.Service):
             raise Unsupported(runner.missing_iteration)
         return passes_of(runner)[-1:]
 
-    def check(self, evidence: str, nudge: int = 0) -> dict[str, Any]:
+    def check(self, evidence: str) -> dict[str, Any]:
         builder = self._replicating
         with checking(self._graph):
             if self._without_dropout is None:
-                self._without_dropout = builder.build(without_dropout(self._graph), self._source)
+                self._without_dropout = builder.build(
+                    without_dropout(self._graph), self._source_for_gate()
+                )
                 self._passes(self._as_asked(self._without_dropout).runner)
             cases = Evidence(Path(evidence), builder.target.precision)
-            parity, checksums = judge_replicas(builder, self._without_dropout, cases, nudge)
+            parity, checksums = judge_replicas(builder, self._without_dropout, cases)
         return {"parity": asdict(parity), "checksums": checksums}
 
     def _program_from_before(self) -> Executable | None:
         checked, self._without_dropout = self._without_dropout, None
-        return None if self._graph.nodes_of("Dropout") else checked
+        return None if self._is_random else checked
 
     def engine(self) -> tuple[str, float | None]:
         return self._replicas.engine, self._replicas.bucket_mb

@@ -20,6 +20,10 @@ class Handle:
     inputs: dict[str, str] = field(default_factory=dict)
     """The index of the given inputs that are stored in `folder`."""
     outputs: dict[str, str] = field(default_factory=dict)
+    in_train_mode: bool = False
+    """Whether the graph is that of the module's own `train()`, apart from the one that infers."""
+    is_random: bool = False
+    """Whether that draws random numbers."""
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Handle":
@@ -34,14 +38,20 @@ class Handle:
     def expected(self) -> Arrays:
         return load_arrays(self.outputs, Path(self.folder))
 
-    def source(self, graph: Graph, seed: int) -> Source:
+    def source(self, graph: Graph, seed: int, for_gate: bool = False) -> Source:
+        """`for_gate`, the module runs without dropout, and draws the same numbers in each call."""
         if (origin := self.origin) is None or not origin.is_module:
             return Source(file=self.file)
 
         # This imports PyTorch, so it is called only if a converter asks for the module.
         def module(names: Any) -> BoundModule:
-            loaded = load_plugin("zoo.sources").load(origin, seed, needs_weights=bool(graph.opaque))
-            bound: BoundModule = loaded.bound(names)
+            needs_weights = bool(graph.opaque) or self.in_train_mode
+            loaded = load_plugin("zoo.sources").load(origin, seed, needs_weights)
+            around = None
+            if for_gate and self.is_random:
+                randomness = load_plugin("zoo.randomness")
+                around = randomness.same_draws if graph.opaque else randomness.WithoutDropout
+            bound: BoundModule = loaded.bound(names, around)
             return bound
 
         return Source(module, self.file, origin.kind == "zoo" and origin.network.is_exact)

@@ -72,6 +72,20 @@ class Network:
         return shape_inference.infer_shapes(model)
 
 
+def parsed(path, text, opset=18, **weights):
+    """Saves a graph in ONNX's text form. Each node is named after its first output."""
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> {text}')
+    model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in weights.items())
+    for node in model.graph.node:
+        node.name = f"{node.output[0]}_node"
+    onnx.save(model, path)
+    return path
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
 def every_kind():
     """Two convolutions, batch norm, a residual, a pool, dropout and two dense layers."""
     network = Network(3, 8, 8).conv(8, 3, 3, 3, pads=[1] * 4, name="first").add("Relu")

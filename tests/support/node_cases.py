@@ -65,7 +65,7 @@ def prepared(case, parent):
         return NodeCase(case.name, op, None, graph.opaque)
     graph = for_inference(graph)
     outputs = {OUTPUT: dict(zip(graph.outputs, expected, strict=True))}
-    Evidence(folder).add_program(Case(graph, fed, outputs, {}))
+    Evidence(folder).add("program", Case(graph, fed, outputs, {}))
     return NodeCase(case.name, op, str(folder))
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from samegraph.graph.model import Node, TensorType
+from samegraph.graph.operators import with_nodes_replaced
 from samegraph.plugins import load_plugin
 from samegraph.workers.backends import ALL, BACKENDS, Backend, Engine
 
@@ -69,7 +70,7 @@ def _setting(op, **attributes):
 
 
 def _skipped_relu(graph):
-    """Each node is right, but those that read a ReLU are wired to its input."""
+    """Each node is right, but dense layers that read a ReLU are wired to its input."""
     before = {node.output: node.inputs[0] for node in graph.nodes_of("Relu")}
 
     def rewire(node):
@@ -95,9 +96,30 @@ def _late_relu(graph, by):
     return graph
 
 
+def _last_filter(graph):
+    if len(graph.nodes_of("Conv")) < 2:
+        return graph
+    filters = graph.weights[name := second_conv(graph).inputs[1]].copy()
+    filters[-1] *= 1.01
+    return replace(graph, weights=graph.weights | {name: filters})
+
+
+def _steep_edge(graph):
+    """The gradient that a convolution passes to a ReLU is 2% too large, at the first such pair."""
+    relus = {node.output for node in graph.nodes_of("Relu")}
+    node = next((x for x in graph.nodes_of("Conv") if x.inputs[0] in relus), None)
+
+    def rule(x, *rest, **attributes):
+        detached = (x * 2.0**30).apply("Floor") * 2.0**-30
+        return (x + (x - detached) * 0.02).apply("Conv", *rest, **attributes)
+
+    return with_nodes_replaced(graph, lambda each: rule if each is node else None)
+
+
 _GRAPH_FAULTS = {
-    "flip-within-a-nudge": partial(_late_relu, by=2.0**-19 + 2.0**-23),
-    "flip-beyond-a-nudge": partial(_late_relu, by=2.0**-18),
+    "late-relu": partial(_late_relu, by=2.0**-18),
+    "last-filter": _last_filter,
+    "steep-edge": _steep_edge,
     "weight-gradient": _weight_gradient,
     "float32-gradient": _weight_gradient,
     "weight-value": _weight_value,

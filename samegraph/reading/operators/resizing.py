@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from samegraph.graph.shapes import check_size
 from samegraph.graph.sketch import Tensor
 
 from .table import reads
+
+_LARGEST_DENOMINATOR = 4096
 
 
 @reads("Upsample")
@@ -51,7 +54,8 @@ def resize(
         return _resized(x, method, _by_scale(x, chosen, scales.static().tolist()))
     if sizes is None:
         raise BadModel("it has neither scales nor sizes")
-    wanted = {a: (size, size / x.shape[a]) for a, size in zip(chosen, sizes.ints(), strict=True)}
+    pairs = zip(chosen, sizes.ints(), strict=True)
+    wanted = {axis: (size, Fraction(size, x.shape[axis])) for axis, size in pairs}
     if keep_aspect_ratio_policy != "stretch":
         pick = min if keep_aspect_ratio_policy == "not_larger" else max
         scale = pick(ratio for _, ratio in wanted.values())
@@ -59,14 +63,21 @@ def resize(
     return _resized(x, method, wanted)
 
 
-def _by_scale(x: Tensor, axes: Ints, scales: Sequence[float]) -> dict[int, tuple[int, float]]:
+def _by_scale(x: Tensor, axes: Ints, scales: Sequence[float]) -> dict[int, tuple[int, Fraction]]:
     pairs = zip(axes, scales, strict=True)
     return {
-        axis: (int(np.float32(x.shape[axis]) * np.float32(scale)), scale) for axis, scale in pairs
+        axis: (int(np.float32(x.shape[axis]) * np.float32(scale)), _as_fraction(scale))
+        for axis, scale in pairs
     }
 
 
-def _resized(x: Tensor, method: Method, wanted: dict[int, tuple[int, float]]) -> Tensor:
+def _as_fraction(scale: float) -> Fraction:
+    """The simple fraction that a float32 stands for, such as 1/3 or 3/5, if there is one."""
+    simple = Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR)
+    return simple if np.float32(simple) == np.float32(scale) else Fraction(scale)
+
+
+def _resized(x: Tensor, method: Method, wanted: dict[int, tuple[int, Fraction]]) -> Tensor:
     """`wanted` has the new size and the scale of each axis that may change."""
     changed = {axis: each for axis, each in wanted.items() if each[1] != 1}
     shape = [changed.get(axis, (size,))[0] for axis, size in enumerate(x.shape)]

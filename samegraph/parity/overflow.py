@@ -1,0 +1,34 @@
+"""Tensors whose right values do not fit in a precision's range."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from samegraph.graph.model import Array
+from samegraph.results import Parity
+
+_TYPES = {"fp16": "float16", "fp64": "float64"}
+
+
+def _range(precision: str) -> tuple[str, float]:
+    """bf16 and tf32 have the range of float32."""
+    name = _TYPES.get(precision, "float32")
+    return name, float(np.finfo(name).max)
+
+
+def largest(array: Array) -> float:
+    """The largest finite magnitude in a float array."""
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0)) if array.dtype.kind == "f" else 0
+
+
+def exceeds(array: Array, precision: str) -> bool:
+    return largest(array) > _range(precision)[1]
+
+
+def overflow_text(tensor: str, values: Array, precision: str) -> str:
+    name, limit = _range(precision)
+    return f"{tensor} overflows: it reaches {largest(values):.3g}, and {name} ends at {limit:.5g}"
+
+
+def as_overflow(parity: Parity, text: str) -> Parity:
+    return replace(parity, cause="overflow", detail=f"{parity.detail}; {text}")

@@ -1,0 +1,44 @@
+"""Small random changes to inputs and weights, which stand for another framework's rounding."""
+
+import numpy as np
+
+from samegraph.graph.model import Array, Arrays, Graph
+from samegraph.graph.work import PRODUCTS
+from samegraph.parity.distance import HUGE, ROUNDOFF
+
+USUAL_SIZE = 8 * ROUNDOFF
+_WEIGHTED = (*PRODUCTS, "BatchNormalization", "GroupNormalization", "LayerNormalization")
+_PERIOD = 65_521  # a prime, so that the repeated draws line up with no axis
+
+
+def perturbable(arrays: Arrays) -> Arrays:
+    """The float32 arrays but for masks, whose zeros and ones are exact and whose huge values
+    would overflow.
+    """
+
+    def is_mask(array: Array) -> bool:
+        low, high = array.min(), array.max()
+        is_binary = high == 1 and low in (0, 1) and array.ndim > 1 and np.isin(array, (0, 1)).all()
+        return bool(is_binary or not -HUGE < low <= high < HUGE)
+
+    return {k: x for k, x in arrays.items() if x.dtype == np.float32 and x.size and not is_mask(x)}
+
+
+def perturbable_weights(graph: Graph) -> Arrays:
+    """The parameters, and the constants that serve as a layer's weights."""
+    layers = (node for node in graph.nodes if node.op in _WEIGHTED)
+    names = {*graph.parameters, *(name for node in layers for name in node.inputs[:3])}
+    return perturbable({name: x for name, x in graph.weights.items() if name in names})
+
+
+def perturbation(array: Array, size: float, random: np.random.Generator) -> Array:
+    """A random change to each element, whose standard deviation is `size` times the element."""
+    draws = (random.random(min(array.size, _PERIOD), np.float32) - 0.5) * np.float32(size * 12**0.5)
+    change = np.resize(draws, array.shape)
+    change *= array
+    return change
+
+
+def perturbed(arrays: Arrays, size: float, random: np.random.Generator) -> Arrays:
+    """Each array plus a `perturbation` of it."""
+    return {name: np.asarray(x + perturbation(x, size, random)) for name, x in arrays.items()}

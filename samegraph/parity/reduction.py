@@ -1,0 +1,34 @@
+"""Reduces a list of nodes that fails to a smallest one that still does (delta debugging)."""
+
+from collections.abc import Callable
+
+_MOST_TRIALS = 150
+
+
+def smallest_failing(names: list[str], fails: Callable[[list[str]], bool]) -> list[str] | None:
+    """A part of `names` that fails, and passes without any one of its nodes.
+
+    `names` must fail. Gives nothing if the trials run out before that is shown.
+    """
+    passed: set[tuple[str, ...]] = {()}
+    length, trials = max(len(names) // 2, 1), 0
+    while True:
+        for rest in _without_a_run(names, length):
+            if tuple(rest) in passed:
+                continue
+            if (trials := trials + 1) > _MOST_TRIALS:
+                return None
+            if fails(rest):
+                names, length = rest, min(length, max(len(rest) // 2, 1))
+                break
+            passed.add(tuple(rest))
+        else:
+            if length == 1:
+                return names
+            length //= 2
+
+
+def _without_a_run(names: list[str], length: int) -> list[list[str]]:
+    """The list without each run of that length. The ends come first: a fusion's nodes are close."""
+    starts = [len(names) - length, 0, *range(length, len(names) - length, length)]
+    return [names[:start] + names[start + length :] for start in starts]

@@ -1,0 +1,106 @@
+"""How much a float32 sum rounds, by its length, and how long each node's sums are."""
+
+import math
+from typing import Any
+
+from samegraph.graph.decompositions.norms import by_channel, moments
+from samegraph.graph.model import Graph, Node
+from samegraph.graph.operators import with_nodes_replaced
+from samegraph.graph.shapes import REDUCTIONS
+from samegraph.graph.sketch import Tensor
+from samegraph.graph.work import multiply_adds
+from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF
+from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC
+
+_MARGIN = 4
+_FOR_COPIES = 2  # copies of a sample round alike, so that their errors add up
+_TERMS_PER_LOST_ROUNDING = 200
+
+
+def roundings(length: int, same_sign: bool = False) -> float:
+    """The error, in roundings, of adding that many terms one by one.
+
+    It grows with the root of the length. Terms of one sign, as in a variance, make the total
+    outgrow them, and then each loses its last digits in the same direction.
+    """
+    return math.sqrt(length) + (length / _TERMS_PER_LOST_ROUNDING if same_sign else 0)
+
+
+def reduced_length(graph: Graph, node: Node) -> int:
+    """How many values go into each mean, variance or total that the node takes."""
+    x = graph.types[node.inputs[0]]
+    if node.op in (*REDUCTIONS, "GlobalAveragePool"):
+        return x.size // graph.types[node.output].size
+    match node.op:
+        case "BatchNormalization" if node.attributes["training"]:
+            return x.size // x.shape[1]
+        case "GroupNormalization":
+            return int(x.size // (x.shape[0] * node.attributes["groups"]))
+        case "LayerNormalization":
+            return x.shape[-1]
+        case "Softmax" | "LogSoftmax" | "CumSum":
+            return int(x.shape[node.attributes["axis"]])
+        case "SoftmaxCrossEntropyLoss":
+            return max(x.shape)
+    return 1
+
+
+def least_bound(graph: Graph, node: Node, tensor: str) -> float:
+    """The tightest bound on an output of the node, or on the gradient of one of its inputs."""
+    terms = graph.types[node.output].size
+    if tensor not in node.inputs[2:]:  # a bias takes no part in the products
+        terms = max(terms, multiply_adds(node, graph))
+    products = roundings(terms // graph.types[tensor].size)
+    totals = roundings(reduced_length(graph, node), same_sign=True)
+    return max(LEAST_BOUND, _MARGIN * ROUNDOFF * max(products, totals))
+
+
+def least_program_bounds(graph: Graph) -> dict[str, float]:
+    """By kind of result, the tightest bound on a whole program: that of its longest sum."""
+    trained = set(graph.parameters)
+    forward = backward = LEAST_BOUND
+    for node in graph.nodes:
+        forward = max(forward, least_bound(graph, node, node.output))
+        for name in trained.intersection(node.inputs):
+            backward = max(backward, least_bound(graph, node, name))
+    return {OUTPUT: forward, STATISTIC: forward, GRADIENT: max(forward, backward)}
+
+
+def growth_of_rounding(small: Graph, large: Graph) -> float:
+    """How many times more batch norm's sums round in the `large` graph than in the `small` one."""
+
+    def worst(graph: Graph) -> float:
+        lengths = (reduced_length(graph, node) for node in graph.nodes_of("BatchNormalization"))
+        return roundings(max(lengths, default=1), same_sign=True)
+
+    growth = worst(large) / worst(small)
+    return growth * _FOR_COPIES if growth > 1 else 1
+
+
+def with_sum_errors(graph: Graph) -> Graph | None:
+    """The training graph with the two sums of each batch norm's backward off by their rounding.
+
+    That error is the same for every pixel of a channel, so the next weight gradient adds it up
+    while its own terms cancel. The forward pass is unchanged.
+    """
+    if not (graph.training and graph.nodes_of("BatchNormalization")):
+        return None
+    return with_nodes_replaced(
+        graph, lambda x: _inexact_norm if x.op == "BatchNormalization" else None
+    )
+
+
+def _inexact_norm(
+    x: Tensor, scale: Tensor, shift: Tensor, *running: Tensor, **settings: Any
+) -> Tensor:
+    y = x.apply("BatchNormalization", scale, shift, *running, **settings)
+    mean, _, variance = moments(x, (0, 2, 3))
+    factor = by_channel(scale, x) / _detached((variance + settings["epsilon"]).apply("Sqrt"))
+    without_sums = (x - _detached(mean)) * factor + by_channel(shift, x)
+    error = ROUNDOFF * roundings(x.size // x.shape[1], same_sign=True)
+    return y + (without_sums - y) * error
+
+
+def _detached(x: Tensor) -> Tensor:
+    """The same values without a gradient: Floor has none."""
+    return (x * 2.0**60).apply("Floor") * 2.0**-60
