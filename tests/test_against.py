@@ -177,3 +177,12 @@ def test_the_first_tensor_that_overflows_in_a_half_precision_copy(lab, tmp_path)
     w = np.float16(normal(8, 8) * 500)
     first, second = (text.format(1, body), {"w": np.float32(w)}), (text.format(10, body), {"w": w})
     assert verdict(lab, tmp_path, first, second) == ("fail", "square_node", "overflow")
+
+
+@pytest.mark.parametrize("activation", ["HardSigmoid(c)", "Clip(c, zero, big)", "LeakyRelu(c)"])
+def test_an_activation_that_onnx_runtime_fuses_is_no_difference(lab, tmp_path, activation):
+    text = f"g (float[N, 3, 4, 4] x) => (float[N, 8, 4, 4] y) {{ c = Conv(x, f)  y = {activation} }}"
+    path = parsed(tmp_path / "net.onnx", text, f=normal(8, 3, 1, 1), **WEIGHTS)
+    model = optimised(path, lab)
+    assert [node.op_type for node in model.graph.node] == ["FusedConv"]
+    assert compared(lab, path, model)["verdict"] == "pass"

@@ -187,7 +187,7 @@ def _first_of(side: Side, nodes: list[onnx.NodeProto]) -> Iterator[onnx.NodeProt
 def _limits(side: Side, node: onnx.NodeProto) -> set[float]:
     """The values at which a node clamps, but for zero."""
     attributes = attributes_of(node, side.trace.model)
-    found = list(attributes.get("activation_params", ()))
+    found = list(attributes["activation_params"]) if attributes.get("activation") == b"Clip" else []
     if node.op_type in ("Clip", "Max", "Min"):
         found += [x for name, x in attributes.items() if name in ("min", "max")]
         found += [x.item() for x in side.constants(node).values() if x.size == 1]
