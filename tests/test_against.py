@@ -125,6 +125,11 @@ def test_a_dead_filter_that_changed_under_a_folded_batch_norm(lab, tmp_path):
 
 CHAIN = "g (float[N, 8] x) => (float[N, 8] y) {{ h = MatMul(x, w)  {}  y = MatMul(a, v) }}"
 GATED = "e = MatMul(h, u)  far = Greater(h, big)  a = Where(far, e, h)"
+GATED_T = "far = Greater(h, big)  a = Where(far, t, h)"
+BRANCH = """top = ReduceMax<keepdims=0>(h)  far = Greater(top, big)
+    a = If(far) <then_branch = yes () => (float[N, 8] p) {{ p = {} }},
+        else_branch = no () => (float[N, 8] q) {{ q = Relu(h) }}>"""
+SWAP = [1, 0, *range(2, 8)]
 WEIGHTS = {"w": normal(8, 8), "v": normal(8, 8, seed=1), "u": normal(8, 8, seed=2)}
 WEIGHTS |= {"zero": np.float32(0), "big": np.float32(1e6)}
 
@@ -139,6 +144,17 @@ WEIGHTS |= {"zero": np.float32(0), "big": np.float32(1e6)}
         ("a = Relu(h)", "r = Relu(h)  a = Clip(r, zero, big)", {}, "a_node", "structure"),
         ("a = Min(h, big)", "a = Min(h, big)", {"big": np.float32(1e7)}, "a_node", "structure"),
         (GATED, GATED, {"u": normal(8, 8, seed=3)}, "e_node", "weights"),
+        (GATED, GATED, {"u": WEIGHTS["u"].T}, "e_node", "weights"),
+        (f"t = Tanh(h)  {GATED_T}", f"t = Sigmoid(h)  {GATED_T}", {}, "t_node", "structure"),
+        (BRANCH.format("Tanh(h)"), BRANCH.format("Sigmoid(h)"), {}, "a_node", "structure"),
+        (BRANCH.format("Elu(h)"), BRANCH.format("Elu<alpha=0.5>(h)"), {}, "a_node", "structure"),
+        (
+            "a = Relu(h)",
+            "a = LeakyRelu(h)",
+            {"w": WEIGHTS["w"] * 3, "v": WEIGHTS["v"] / 3},
+            None,
+            None,
+        ),
     ],
 )
 def test_each_kind_of_change_is_named(lab, tmp_path, ours, theirs, changed, node, cause):
@@ -152,6 +168,7 @@ def test_each_kind_of_change_is_named(lab, tmp_path, ours, theirs, changed, node
         ("a = Relu(h)", "a = Max(h, zero)", {}),
         ("a = Relu(h)", "a = Relu(h)", {"w": WEIGHTS["w"] * 3, "v": WEIGHTS["v"] / 3}),
         ("a = Relu(h)", "a = Relu(h)", {"w": WEIGHTS["w"][:, ::-1], "v": WEIGHTS["v"][::-1]}),
+        ("a = Relu(h)", "a = Relu(h)", {"w": WEIGHTS["w"][:, SWAP], "v": WEIGHTS["v"][SWAP]}),
         ("a = MatMul(h, u)", "a = Gemm<transB=1>(h, u)", {"u": WEIGHTS["u"].T}),
         ("a = Gemm(h, u)", "a = Gemm<transB=1, alpha=2.0>(h, u)", {"u": WEIGHTS["u"].T / 2}),
         ("a = Softmax(h)", "s = LogSoftmax(h)  a = Exp(s)", {}),
@@ -181,7 +198,9 @@ def test_the_first_tensor_that_overflows_in_a_half_precision_copy(lab, tmp_path)
 
 @pytest.mark.parametrize("activation", ["HardSigmoid(c)", "Clip(c, zero, big)", "LeakyRelu(c)"])
 def test_an_activation_that_onnx_runtime_fuses_is_no_difference(lab, tmp_path, activation):
-    text = f"g (float[N, 3, 4, 4] x) => (float[N, 8, 4, 4] y) {{ c = Conv(x, f)  y = {activation} }}"
+    text = (
+        f"g (float[N, 3, 4, 4] x) => (float[N, 8, 4, 4] y) {{ c = Conv(x, f)  y = {activation} }}"
+    )
     path = parsed(tmp_path / "net.onnx", text, f=normal(8, 3, 1, 1), **WEIGHTS)
     model = optimised(path, lab)
     assert [node.op_type for node in model.graph.node] == ["FusedConv"]

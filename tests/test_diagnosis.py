@@ -144,8 +144,8 @@ def exported(factory, path, *flags):
 
 
 def test_a_module_against_its_export_in_either_order(tmp_path):
-    module = f"{MODULES}:with_norm_and_dropout"
-    path = exported("with_norm_and_dropout", tmp_path / "net.onnx", "--batch-size", "3")
+    module = f"{MODULES}:with_norm"
+    path = exported("with_norm", tmp_path / "net.onnx", "--batch-size", "3")
     assert samegraph.verify(module, against=path, device="cpu")
     assert samegraph.verify(path, against=module, device="cpu")
 
@@ -164,3 +164,13 @@ def test_a_module_against_an_export_that_shares_the_exporters_fault(tmp_path):
     path = exported("pool_with_divisor", tmp_path / "net.onnx")
     (row,) = samegraph.verify(f"{MODULES}:pool_with_divisor", against=path, device="cpu").rows
     assert blame(row.parity) == ("fail", "0.1", ["0.1"], "exporter")
+
+
+def test_a_small_change_in_an_export_is_not_taken_for_training_mode(tmp_path):
+    model = onnx.load(path := exported("plain", tmp_path / "net.onnx"))
+    (weight,) = (each for each in model.graph.initializer if each.name == "a.weight")
+    scaled = onnx.numpy_helper.to_array(weight) * np.float32(1.001)
+    weight.CopyFrom(onnx.numpy_helper.from_array(scaled, weight.name))
+    onnx.save(model, path)
+    (row,) = samegraph.verify(f"{MODULES}:plain", against=path, device="cpu").rows
+    assert blame(row.parity) == ("fail", "a/Gemm", ["a/Gemm"], "weights")

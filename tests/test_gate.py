@@ -210,3 +210,8 @@ def test_large_channels_do_not_hide_a_wrong_small_one(lab, large):
     assert place(parity) == ("fail", "nodes", "uneven", "forward")
     assert parity.absolute_error > 1e-3
     assert f"({parity.absolute_error:.1e} absolute)" in parity.detail
+
+
+def test_a_strided_1x1_convolution_of_an_image_trains(lab):
+    network = Network(3, 96, 96).conv(48, 3, 1, 1, strides=[2, 2]).add("GlobalAveragePool")
+    lab.assert_passes(lab.specimen(network.classify()), "pytorch", "train")

@@ -36,6 +36,14 @@ def dropouts(graph):
     return [(x.attributes["ratio"], graph.types[x.output].size) for x in graph.nodes_of("Dropout")]
 
 
+def test_a_module_with_only_the_usual_layers_is_exported_once():
+    (plan,) = make_plans(VerifyOptions(model=(f"{MODULES}:with_norm",), device="cpu"))
+    with scratch_folder() as scratch:
+        subject = prepare(plan, ReferenceWorker(plan.target, None, Progress()), scratch)
+        assert [path.name for path in scratch.glob("*.onnx")] == ["batch-2.onnx"]
+    assert subject.for_mode("train") is subject
+
+
 def test_functional_dropout_and_a_head_that_only_trains(lab):
     graph, verdicts = trained(lab, "auxiliary_head", "pytorch", "onnxruntime")
     assert verdicts == [("pass", None)] * 2
@@ -75,6 +83,7 @@ def test_a_frozen_batch_norm_stays_frozen_through_training(fashion, tmp_path):
     ("factory", "reason"),
     [
         ("straight_through", "it detaches a tensor"),
+        ("reversed_gradient", "has a backward of its own"),
         ("spectral_norm", "it changes its buffer last.parametrizations"),
     ],
 )
@@ -96,3 +105,10 @@ def test_a_module_that_does_not_run_in_train_only_infers():
     results = samegraph.verify(f"{MODULES}:needs_targets", backends="onnxruntime", device="cpu")
     assert [(row.mode, row.parity.verdict) for row in results.rows] == [("infer", "pass")]
     assert "it does not run in train()" in results.warnings[-1]
+
+
+def test_a_backend_whose_inference_fails_the_gate_is_not_left_out_of_training(planted, fashion):
+    data = {"dataset": "fashion-mnist", "data_dir": fashion, "device": "cpu", "steps": 1}
+    (row,) = samegraph.train("mnist_mlp", backends="onnxruntime+not-finite-inference", **data).rows
+    assert row.status == "inconclusive"
+    assert "in inference" in row.reason

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.autograd.function import BackwardCFunction
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from samegraph.contracts import TrainMode
 from samegraph.errors import BadModel, summary
@@ -33,6 +35,7 @@ class _Operators(TorchDispatchMode):
         self.calls: list[str] = []
         self.dropped: Counter[float] = Counter()
         self.other_random: list[str] = []
+        self._made_by = WeakIdKeyDictionary()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         may_draw = torch.Tag.nondeterministic_seeded in func.tags
@@ -46,13 +49,13 @@ class _Operators(TorchDispatchMode):
         if func is not torch.ops.aten.detach.default and "mkldnn_rnn" not in str(func):
             self.calls.append(f"{func}{pytree.tree_map(self._described, (args, kwargs))}")
         for tensor in filter(torch.is_tensor, pytree.tree_leaves(made)):
-            tensor.made_by_call = len(self.calls)
+            self._made_by[tensor] = len(self.calls)
         return made
 
     def _described(self, value: Any) -> Any:
         if not torch.is_tensor(value):
             return value
-        return id(value) if isinstance(value, nn.Parameter) else getattr(value, "made_by_call", 0)
+        return id(value) if isinstance(value, nn.Parameter) else self._made_by.get(value, 0)
 
 
 class _Functions(TorchFunctionMode):
@@ -90,12 +93,14 @@ def _leaving_buffers(network: nn.Module) -> Iterator[dict[str, torch.Tensor]]:
     finally:
         with torch.no_grad():
             for name, values in before.items():
-                network.get_buffer(name).copy_(values)
+                if not torch.equal(buffer := network.get_buffer(name), values):
+                    buffer.copy_(values)
         network.eval()
 
 
 def _as_the_usual_export_trains(network: nn.Module) -> None:
-    for layer in network.eval().modules():
+    network.eval()  # an override of train() need not return the module
+    for layer in network.modules():
         layer.training = isinstance(layer, _BatchNorm | nn.Dropout)
 
 
@@ -127,17 +132,21 @@ def inspected(loaded: Loaded, inputs: dict[str, torch.Tensor]) -> TrainMode:
         changed = [name for name, x in before.items() if not torch.equal(x, after[name])]
         changed = [name for name in changed if not name.endswith("num_batches_tracked")]
         obstacle = _obstacle(network, own, functions, {name: after[name] for name in changed})
+    has_own_backward = any(isinstance(step, BackwardCFunction) for step in _backward_steps(outputs))
+    # Another pass may reach the layers that this one has skipped at random.
+    parameters = network.named_parameters(remove_duplicate=False)
+    trainable = [name for name, parameter in parameters if parameter.requires_grad]
     return TrainMode(
         differs=own.calls != usual.calls or functions.has_frozen_norm,
         obstacle=obstacle,
         dropped=list(own.dropped.items()),
         is_random=bool(own.dropped or own.other_random),
-        alters_gradients=functions.alters_gradients,
+        alters_gradients=functions.alters_gradients or has_own_backward,
         outputs={
             name: (tuple(x.shape), str(x.dtype).removeprefix("torch."), x.requires_grad)
             for name, x in outputs.items()
         },
-        parameters=trained_names(network, outputs),
+        parameters=trainable if own.other_random else trained_names(network, outputs),
         buffers=[name for name in changed if name in network.state_dict()],
     )
 
@@ -159,14 +168,18 @@ def _obstacle(
     return None
 
 
-def trained_names(network: nn.Module, outputs: dict[str, torch.Tensor]) -> list[str]:
-    """The parameters that autograd reaches. ONNX knows nothing of `no_grad` and `detach`."""
+def _backward_steps(outputs: dict[str, torch.Tensor]) -> set[Any]:
     seen, waiting = set(), [output.grad_fn for output in outputs.values()]
     while waiting:
         if (step := waiting.pop()) is not None and step not in seen:
             seen.add(step)
             waiting += [earlier for earlier, _ in step.next_functions]
-    reached = {id(step.variable) for step in seen if hasattr(step, "variable")}
+    return seen
+
+
+def trained_names(network: nn.Module, outputs: dict[str, torch.Tensor]) -> list[str]:
+    """The parameters that autograd reaches. ONNX knows nothing of `no_grad` and `detach`."""
+    reached = {id(step.variable) for step in _backward_steps(outputs) if hasattr(step, "variable")}
     parameters = network.named_parameters(remove_duplicate=False)
     return [name for name, parameter in parameters if id(parameter) in reached]
 

@@ -11,14 +11,29 @@ from samegraph.graph.model import Graph
 from samegraph.precisions import HALF_TYPES, check_device_has, is_narrow
 
 _AMPERE = 8
+_WIDEST_VECTOR = 16  # float32 values, with AVX-512
 
 
 def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
     if not any(len(node.attributes["kernel"]) == 2 for node in graph.nodes_of("Conv")):
         return ("nchw",)
+    if target.device == "cpu" and graph.training and _overruns_channels_last(graph):
+        return ("nchw",)
     # oneDNN is faster channels-last. cuDNN is so only with tensor cores.
     is_last = target.precision != "fp64" if target.device == "cpu" else is_narrow(target.precision)
     return ("nhwc", "nchw") if is_last else ("nchw", "nhwc")
+
+
+def _overruns_channels_last(graph: Graph) -> bool:
+    """oneDNN writes past a buffer in the weight gradient of a strided 1x1 convolution that has
+    fewer channels than a vector holds (https://github.com/uxlfoundation/oneDNN/issues/6035).
+    """
+    return any(
+        set(node.attributes["kernel"]) == {1}
+        and max(node.attributes["strides"]) > 1
+        and 1 < graph.types[node.inputs[1]].shape[1] < _WIDEST_VECTOR
+        for node in graph.nodes_of("Conv")
+    )
 
 
 def master_type(target: Target) -> torch.dtype:

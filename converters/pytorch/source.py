@@ -37,7 +37,7 @@ class SourceNetwork(nn.Module):
 
     def __init__(self, bound: BoundModule, graph: Graph, floating: torch.dtype) -> None:
         super().__init__()
-        self.network, self._call, self._graph = bound.network.eval(), bound.call, graph
+        self.network, self._call, self._graph = bound.network, bound.call, graph
         self._input_count = len(graph.model_inputs)
         self._changes_inputs: bool | None = None
         self.loss = generated(_loss_graph(graph), OPERATORS, floating) if graph.training else None

@@ -286,7 +286,8 @@ class Contender:
                 return
             self.has_failed = True
             if isinstance(error, OptimizerFault):
-                settle(self.row, self.row.parity if self.is_checked else load_failure(error))
+                is_named = self.row.parity.part == "load"
+                settle(self.row, self.row.parity if is_named else load_failure(error))
             elif self.row.status == "mismatch":  # the likely cause, and it names the node
                 self.row.reason = f"{self.row.reason}; afterwards, {error}"
             else:

@@ -42,7 +42,7 @@ class Examiner:
         """For a training run, whose own row takes the blame."""
         if not admit(self.member):
             row = self.member.row
-            if row.status in FAILURES:
+            if row.status in FAILURES and row.parity.verdict != "fail":
                 raise FAILURES[row.status](f"in inference, {row.reason}")
             raise Inconclusive(f"its accuracy cannot be trusted: in inference, {row.reason}")
 

@@ -126,7 +126,7 @@ class Learner:
         """Those that inference needs and `train()` leaves alone, as a frozen batch norm's."""
         own, trained = self._inferring, set(self._graph.state)
         given = start.weights(own) if start else own.weights
-        for name in set(own.buffers) - trained:
+        for name in sorted(set(own.state) - trained):
             if start and not np.array_equal(given[name], own.weights[name]):
                 raise UsageError(
                     f"{start.path} has other values for {name}, which the module keeps frozen:"

@@ -120,7 +120,11 @@ class OwnModel:
             or obstacle_in(subject.graph, mode)
             or self._own_backward(subject, mode)
         ):
-            weights = self._source.weights(mode.parameters + mode.buffers)
+            # A shared weight goes by the name that it has in inference.
+            names = sorted(
+                mode.parameters + mode.buffers, key=lambda x: x not in usual.graph.weights
+            )
+            weights = self._source.weights(names)
             alone = self._scratch / "module-only.json"
             save_graph(module_only_graph(mode, usual.graph, weights, obstacle), alone)
             subject = replace(usual, path=alone, handle=handle, shrink=lambda: (alone, handle))
@@ -143,7 +147,7 @@ class OwnModel:
         plan = self._plan
         if self._outputs and "infer" not in plan.modes:
             raise UsageError(
-                "--expect needs --mode infer: this module computes otherwise in train()"
+                "--expect needs --mode infer: this module gives other outputs in train()"
             )
         if plan.data and describe_loss(training) != describe_loss(usual.graph):
             raise UsageError(f"in train(), {plan.origin.name} does not give the logits of eval()")
@@ -151,7 +155,7 @@ class OwnModel:
         stale = read.intersection(training.state).difference(usual.graph.state)
         if plan.course and stale:
             cause = f"train() changes {min(stale)}, which its export in eval() holds constant"
-            raise UsageError(f"{plan.origin.name} cannot be tested after training: {cause}")
+            raise UsageError(f"{plan.origin.name} could not be evaluated after training: {cause}")
 
     def _read(self, inputs: Inputs, training: bool = False, loss: str | None = None) -> _Read:
         for name, kind in inputs.types.items():

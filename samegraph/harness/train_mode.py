@@ -51,7 +51,7 @@ def module_only_graph(mode: TrainMode, inferring: Graph, weights: Arrays, reason
         outputs=tuple(outputs),
         weights=weights,
         parameters=tuple(name for name in mode.parameters if name in weights),
-        buffers=tuple(mode.buffers),
+        buffers=tuple(name for name in mode.buffers if name in weights),
         ranges={name: x for name, x in inferring.ranges.items() if name in inputs},
         opaque=reason,
     )

@@ -156,7 +156,7 @@ class Against:
             if _agrees(self._as_exported(case), self._theirs(case.inputs)):
                 values = trace_file(self._file, case.inputs).values
                 return with_submodule(parity, self._module, case, values)
-        elif departure := self._comparison(case).behind(output, self._outputs[output]):
+        elif departure := self._comparison(case).cause_of_mismatch(output, self._outputs[output]):
             return _at(departure, parity)
         return replace(parity, detail=f"the other file departs: {finding}; the node is not known")
 
@@ -169,21 +169,22 @@ class Against:
             detail = f"{which} was exported in training mode: node {name} {text}"
             described = described_in_file(node, model.graph, {})
             parity = replace(parity, first_bad_node=name, bad_nodes=[name], node=described)
-        elif self._module and self._trains_like_the_file(case):
+        elif self._module and self._trains_like_the_file(case, parity.error):
             detail = "the other file was exported in training mode: it gives the outputs of train()"
         else:
             return None
         return replace(parity, cause="exporter", detail=f"{detail}; {_AGAIN} ({parity.detail})")
 
-    def _trains_like_the_file(self, case: Case | None) -> bool:
-        if case is None or self._module is None:
+    def _trains_like_the_file(self, case: Case | None, error: float | None) -> bool:
+        """Whether the file is far nearer to `train()` than its `error` from `eval()`."""
+        if case is None or self._module is None or error is None:
             return False
         module = self._module.runner.program.native
         inputs = [case.inputs[name] for name in self._graph.inputs]
         made = load_plugin("converters.pytorch.source").outputs_in_training(module, inputs)
         if made is None or len(made) != len(self._outputs):
             return False
-        wide = dict.fromkeys(self._outputs, _WIDEST_WITHOUT_REFERENCE)
+        wide = dict.fromkeys(self._outputs, min(_WIDEST_WITHOUT_REFERENCE, error / 1000))
         expected = dict(zip(self._outputs, made, strict=True))
         return _agrees(
             Case(self._graph, {}, {OUTPUT: expected}, {OUTPUT: wide}), self._theirs(case.inputs)

@@ -1,9 +1,11 @@
 """Pairs the nodes of two ONNX files, and tells how the two of a pair differ."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import onnx
@@ -17,6 +19,10 @@ from samegraph.reading.file import bodies_of, inputs_of, node_name
 
 _ROUNDING = 3e-5  # of a weight that was folded or stored anew
 _LEAST_WEIGHT = 8  # elements
+_ACTIVATIONS = (
+    *("Abs", "Cos", "Elu", "Exp", "LeakyRelu", "Log", "Neg", "Relu", "Sigmoid", "Sin", "Softmax"),
+    *("Softplus", "Tanh"),
+)
 _WITHOUT_EFFECT = ("momentum", "ratio", "seed")
 _READ_INTEGERS_AS_DATA = ("Clip", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
@@ -139,18 +145,18 @@ def _pair(ours: Side, own: onnx.NodeProto, theirs: Side, other: onnx.NodeProto) 
 def _differences(
     ours: Side, own: onnx.NodeProto, theirs: Side, other: onnx.NodeProto
 ) -> list[Difference]:
-    found = []
-    before, after = attributes_of(own, ours.trace.model), attributes_of(other, theirs.trace.model)
-    for name in sorted((before.keys() | after.keys()).difference(_WITHOUT_EFFECT)):
-        old, new = before.get(name), after.get(name)
-        are_floats = isinstance(old, float) and isinstance(new, float)
-        if not (math.isclose(old, new, rel_tol=1e-6) if are_floats else old == new):  # type: ignore[arg-type]
-            text = f"its {name} is {_shown(new)}, and the model's {_shown(old)}"
-            found.append(Difference("structure", text, can_hide=are_floats))
-    inside, inside_theirs = _operators_inside(own), _operators_inside(other)
-    if inside != inside_theirs:
-        text = f"its bodies have {', '.join(inside_theirs)}, and the model's {', '.join(inside)}"
-        return [*found, Difference("structure", text, len(inside) == len(inside_theirs))]
+    found: list[Difference] = []
+    inside, inside_theirs = _nodes_inside(own), _nodes_inside(other)
+    ops, their_ops = ([node.op_type for node in nodes] for nodes in (inside, inside_theirs))
+    if ops != their_ops:
+        text = f"its bodies have {', '.join(their_ops)}, and the model's {', '.join(ops)}"
+        changed = (Counter(ops) - Counter(their_ops)) + (Counter(their_ops) - Counter(ops))
+        # An optimiser fuses and folds nodes in bodies too, but leaves one of these as it is.
+        return [Difference("structure", text, can_hide=set(changed) <= set(_ACTIVATIONS))]
+    for first, second in zip([own, *inside], [other, *inside_theirs], strict=True):
+        before = attributes_of(first, ours.trace.model)
+        after = attributes_of(second, theirs.trace.model)
+        found += _attribute_differences(before, after, is_in_body=first is not own)
     if own.op_type == "Gemm" and found:  # the weights may have been scaled or transposed to match
         return [Difference(x.cause, x.text, can_hide=False) for x in found]
     if own.op_type == "Dropout":
@@ -171,10 +177,23 @@ def _differences(
     return found
 
 
-def _operators_inside(node: onnx.NodeProto) -> list[str]:
+def _attribute_differences(
+    before: dict[str, Any], after: dict[str, Any], is_in_body: bool
+) -> Iterator[Difference]:
+    for name in sorted((before.keys() | after.keys()).difference(_WITHOUT_EFFECT)):
+        old: Any = before.get(name)
+        new: Any = after.get(name)
+        are_floats = isinstance(old, float) and isinstance(new, float)
+        if not (math.isclose(old, new, rel_tol=1e-6) if are_floats else old == new):
+            text = f"its {name} is {_shown(new)}, and the model's {_shown(old)}"
+            can_hide = are_floats or (is_in_body and None not in (old, new))
+            yield Difference("structure", text, can_hide)
+
+
+def _nodes_inside(node: onnx.NodeProto) -> list[onnx.NodeProto]:
     inner = [each for body in bodies_of(node) for each in body.node]
-    names = [name for each in inner for name in (each.op_type, *_operators_inside(each))]
-    return [name for name in names if name not in ("Constant", "Identity")]
+    nodes = [found for each in inner for found in (each, *_nodes_inside(each))]
+    return [each for each in nodes if each.op_type not in ("Constant", "Identity")]
 
 
 def _shown(value: object) -> str:
@@ -204,6 +223,21 @@ def is_same_weight(new: Array, old: Array) -> bool:
     )
 
 
+def is_rescaled_or_permuted(new: Array, old: Array) -> bool:
+    """Whether a weight differs from another as it would if the next layer made up for that."""
+    if not changed_elements(np.sort(new, axis=None), np.sort(old, axis=None)).any():
+        return True
+    for axis in range(new.ndim):
+        others = tuple(each for each in range(new.ndim) if each != axis)
+        with np.errstate(all="ignore"):
+            factors = (new * old).sum(others, keepdims=True) / (old * old).sum(
+                others, keepdims=True
+            )
+        if others and not changed_elements(new, old * np.nan_to_num(factors)).any():
+            return True
+    return False
+
+
 def changes_text(name: str, new: Array, old: Array) -> str:
     """How many values of the tensor differ from the model's, and the first of them."""
     if new.size == 1:
@@ -211,6 +245,6 @@ def changes_text(name: str, new: Array, old: Array) -> str:
     changed = changed_elements(new, old)
     first = int(changed.argmax())
     index = ", ".join(str(int(x)) for x in np.unravel_index(first, new.shape))
-    values = f"{new.flat[first]:g} for {old.flat[first]:g}"
+    values = f"{new.flat[first]:g}, expected {old.flat[first]:g}"
     count = f"{changed.sum():,} of the {new.size:,} values of {name}"
     return f"{count} differ from the model's, first at [{index}] ({values})"

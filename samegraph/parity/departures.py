@@ -15,15 +15,16 @@ from samegraph.parity.alignment import (
     aligned,
     changed_elements,
     changes_text,
+    is_rescaled_or_permuted,
     is_same_weight,
 )
-from samegraph.parity.distance import HUGE
+from samegraph.parity.distance import HUGE, relative_error
 from samegraph.parity.file_nodes import attributes_of
 from samegraph.parity.tracing import REARRANGING, Trace
 from samegraph.reading.file import node_name
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow")
-_GATES = ("Where", "Mul", "Relu", "Clip", "Max", "Min", "If", "Gather")
+_MASKING = ("Where", "Mul", "Relu", "Clip", "Max", "Min", "If", "Gather")
 """They may pass on nothing of an input on one batch, and all of it on another."""
 
 
@@ -43,6 +44,7 @@ class FileComparison:
         self._ours, self._theirs = Side(ours, is_other=False), Side(theirs, is_other=True)
         self._ours.match(self._theirs, tolerance)
         self._theirs.match(self._ours, tolerance)
+        self._beyond_noise = 10 * tolerance
         self._pairs = aligned(self._ours, self._theirs)
 
     @property
@@ -51,7 +53,7 @@ class FileComparison:
         alike = [pair for pair in self._pairs.values() if pair.difference is None]
         return len(alike) == len(self._theirs.nodes) == len(self._ours.nodes)
 
-    def behind(self, own_output: str, other_output: str) -> Departure | None:
+    def cause_of_mismatch(self, own_output: str, other_output: str) -> Departure | None:
         """The node that makes these two outputs differ, if it can be told from a rewrite."""
         ours, theirs = self._ours, self._theirs
         if overflow := self._overflow():
@@ -59,7 +61,13 @@ class FileComparison:
         own, other = _unmatched_before(ours, own_output), _unmatched_before(theirs, other_output)
         own_ops, other_ops = (Counter(node.op_type for node in nodes) for nodes in (own, other))
         lost, added = list((own_ops - other_ops).elements()), list((other_ops - own_ops).elements())
+        changes = [change for node in other for change in self._changed_weights(node)]
         for node in _first_of(theirs, other):
+            own_changes = list(self._changed_weights(node))
+            if len(changes) > len(own_changes) and any(
+                is_rescaled_or_permuted(new, old) for _, new, old in own_changes
+            ):
+                return None  # a later layer may make up for it, and the fault lie elsewhere
             if difference := self._fault_of(node, is_rewritten=bool(lost or added)):
                 return Departure(theirs, node, difference.cause, difference.text)
             if added == [node.op_type]:
@@ -94,6 +102,8 @@ class FileComparison:
         pair = self._pairs.get(node_name(node))
         if pair and pair.difference and not is_rewritten:
             return pair.difference
+        if pair and not is_rewritten and (name := self._transposed_weight(pair)):
+            return Difference("weights", f"its {name} is the model's, transposed")
         if changed := next(self._changed_weights(node), None):
             return Difference("weights", changes_text(*changed))
         if pair and pair.difference and pair.difference.cause == "structure" and not is_step:
@@ -104,6 +114,13 @@ class FileComparison:
         read, own = (", ".join(x) for x in (theirs.operands(node), ours.operands(namesake)))
         return Difference("structure", f"it reads {read}, and the model's reads {own}")
 
+    def _transposed_weight(self, pair: Pair) -> str | None:
+        own, other = self._ours.constants(pair.ours), self._theirs.constants(pair.theirs)
+        for old, (name, new) in zip(own.values(), other.items(), strict=False):
+            if old.shape == new.shape and changed_elements(new, old).any():
+                return name
+        return None
+
     def unreached(self) -> Departure | None:
         """A difference that leaves the outputs as they are on this batch, but not on all."""
         if overflow := self._overflow():  # an engine may compute the outputs in float32
@@ -112,32 +129,33 @@ class FileComparison:
             if each.agrees and (departure := self._hidden_at(each)):
                 return departure
         for node in self._theirs.nodes:
-            pair = self._pairs.get(node_name(node))
-            is_compensated = pair and not pair.agrees and not self._is_before_a_gate(node)
+            reads_other_values = not all(map(self._theirs.is_matched, self._theirs.operands(node)))
+            gives_other_values = not self._theirs.is_matched(node.output[0])
+            is_compensated = reads_other_values or (
+                gives_other_values and not self._is_masked(node)
+            )
             for name, new, old in self._changed_weights(node):
                 kept = np.count_nonzero(~changed_elements(new, old) & (old.reshape(-1) != 0))
                 if 2 * kept > np.count_nonzero(old) and not is_compensated:
                     return Departure(self._theirs, node, "weights", changes_text(name, new, old))
-        return _lone_limit(self._theirs, self._ours) or _lone_limit(self._ours, self._theirs)
+        return _unmatched_clamp(self._theirs, self._ours) or _unmatched_clamp(
+            self._ours, self._theirs
+        )
 
-    def _is_before_a_gate(self, node: onnx.NodeProto) -> bool:
+    def _is_masked(self, node: onnx.NodeProto) -> bool:
         readers = self._theirs.readers[node.output[0]]
-        return any(x.op_type in _GATES and self._theirs.is_matched(x.output[0]) for x in readers)
+        return any(x.op_type in _MASKING and self._theirs.is_matched(x.output[0]) for x in readers)
 
     def _hidden_at(self, pair: Pair) -> Departure | None:
         theirs = self._theirs
         differing = [name for name in theirs.operands(pair.theirs) if not theirs.is_matched(name)]
         if pair.difference and pair.difference.can_hide and not differing:
             return Departure(theirs, pair.theirs, pair.difference.cause, pair.difference.text)
-        if pair.difference or len(differing) != 1 or pair.theirs.op_type not in _GATES:
+        if pair.difference or len(differing) != 1 or pair.theirs.op_type not in _MASKING:
             return None
-        for node in _unmatched_before(theirs, differing[0]):
-            earlier = self._pairs.get(node_name(node))
-            if earlier is None:  # a rewrite
-                return None
-            if earlier.difference and earlier.difference.can_hide:
-                return Departure(theirs, node, earlier.difference.cause, earlier.difference.text)
-        return None
+        own = self._ours.operands(pair.ours)[theirs.operands(pair.theirs).index(differing[0])]
+        error = relative_error(theirs.values[differing[0]], self._ours.values[own])
+        return self.cause_of_mismatch(own, differing[0]) if error > self._beyond_noise else None
 
     def _changed_weights(self, node: onnx.NodeProto) -> Iterator[tuple[str, Array, Array]]:
         """Its weights that the model lacks, each with the nearest that only the model has."""
@@ -194,7 +212,7 @@ def _limits(side: Side, node: onnx.NodeProto) -> set[float]:
     return {float(np.float32(limit)) for limit in found if 0 < abs(limit) < HUGE}
 
 
-def _lone_limit(side: Side, other: Side) -> Departure | None:
+def _unmatched_clamp(side: Side, other: Side) -> Departure | None:
     """A clamp that never acts on this batch, and that the other file lacks."""
     known = {limit for node in other.nodes for limit in _limits(other, node)}
     for node in side.nodes:

@@ -33,7 +33,7 @@ class Case:
     """The size of each element, for the tensors that are compared element by element."""
     source: Source | None = None
     """Only its file is stored."""
-    for_sums: dict[str, float] = field(default_factory=dict)
+    sum_bounds: dict[str, float] = field(default_factory=dict)
     """The part of each gradient's bound that grows with the length of batch norm's sums."""
 
 
@@ -61,7 +61,7 @@ class Evidence:
             "expected": self._saved(case.expected),
             "exponents": self._saved(case.exponents),
             "bounds": {self.precision: bounds, "fp32": case.bounds},
-            "for_sums": case.for_sums,
+            "sum_bounds": case.sum_bounds,
             "floors": case.floors,
             "file": case.source and case.source.file,
         }
@@ -111,7 +111,7 @@ def load_case(path: Path, precision: str) -> Case:
         plain["floors"],
         loaded(plain["exponents"]),
         Source(file=plain["file"]) if plain["file"] else None,
-        plain["for_sums"],
+        plain["sum_bounds"],
     )
     return in_narrow_precision(case) if is_narrow(precision) else case
 

@@ -183,7 +183,7 @@ def enlarged(case: Case, graph: Graph, precision: str) -> Case:
 
     def grown(kind: str, name: str) -> float:
         bound = case.bounds[kind][name]
-        for_sums = case.for_sums.get(name, 0) * growth if precision != "fp64" else 0
+        for_sums = case.sum_bounds.get(name, 0) * growth if precision != "fp64" else 0
         # A wider bound is that of flipped decisions, which grows with the root of their number.
         smooth = min(bound * growth, _WIDEST_SMOOTH_BOUND)
         return max(least[kind], for_sums, smooth, bound * math.sqrt(growth))

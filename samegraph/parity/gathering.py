@@ -52,7 +52,7 @@ def gather(
         weakness = _inconclusive("every gradient is zero")
     elif graph.opaque:
         if power.is_noisy(program):
-            weakness = _inconclusive("rounding drowns the module's own results")
+            weakness = _inconclusive("the module's own rounding error is too large to check it")
     elif departure := _add_stronger_cases(reference, program, other, source, evidence):
         return departure
     for rank, batch in enumerate(batches[1:], start=1):

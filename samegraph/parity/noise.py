@@ -128,12 +128,12 @@ def with_program_bounds(builder: Builder, case: Case, device: str, precision: st
     bounds = _bounds_from(graph, smooth, jumps, least)
     # A long sum, such as a softmax over a vocabulary, loses its small terms alike in every run.
     _widen(bounds, errors_between(plain, case.expected, floors), graph, _WIDEST_FOR_BIAS)
-    for_sums = {}
+    sum_bounds = {}
     if inexact := with_sum_errors(graph):
         moved = observe(builder.build(inexact), inputs)
         errors = errors_between(moved, {GRADIENT: plain[GRADIENT]}, floors)
         _widen(bounds, errors, graph, math.inf)
-        for_sums = {name: _NOISE_MULTIPLE * _finite(x) for name, x in errors[GRADIENT].items()}
+        sum_bounds = {name: _NOISE_MULTIPLE * _finite(x) for name, x in errors[GRADIENT].items()}
     if filters := {x.inputs[1]: graph.weights[x.inputs[1]] for x in _inexact(graph, device)}:
         changed = values | perturbed(filters, _WINOGRAD_ERROR, random)
         moved = _observe_changed(executable, inputs, changed)
@@ -143,7 +143,7 @@ def with_program_bounds(builder: Builder, case: Case, device: str, precision: st
         gaps = {k: np.fmax(x, _gap(moved[OUTPUT][k], plain[OUTPUT][k])) for k, x in gaps.items()}
     exponents = _output_exponents(case, plain[OUTPUT], gaps, bounds[OUTPUT])
     return replace(
-        case, bounds=bounds, floors=floors, exponents={OUTPUT: exponents}, for_sums=for_sums
+        case, bounds=bounds, floors=floors, exponents={OUTPUT: exponents}, sum_bounds=sum_bounds
     )
 
 

@@ -1,6 +1,6 @@
 """Further cases for a program whose own results would not show a fault in it.
 
-Its outputs may hardly depend on its inputs, or its depth may drown its results in rounding.
+Its outputs may hardly depend on its inputs, or its depth may magnify rounding errors.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _LEAST_SIGNAL = 10  # another input must move the outputs by this many bounds
 _WIDEST_USEFUL_BOUND, _MOST_WIDE_SHARE = 0.1, 0.1
 _SCALES = (2.0**4, 2.0**8, 2.0**12, 2.0**16, 2.0**24, 2.0**32, 2.0**-4, 2.0**-8)
 _CLEAR_SIGNAL = 0.02
-_SHORTEST_SEGMENT, _OVERLAP = 16, 4
+_SHORTEST_SEGMENT, _OVERLAP = 5, 4
 
 
 def is_noisy(case: Case) -> bool:

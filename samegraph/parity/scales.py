@@ -19,26 +19,26 @@ _NARROW_DOUBLINGS = 6
 
 
 def element_exponents(
-    expected: Array, sensitivity: Array | float, op: str, floor: float = 0, doubted: float = 0
+    expected: Array, sensitivity: Array | float, op: str, floor: float = 0, by_chance: float = 0
 ) -> Array:
     """The `exponents` that `distance` takes, for a tensor that the operator `op` made.
 
     `sensitivity` is the size that each element's noise stands for, and no size is under `floor`.
-    The smallest `doubted` share of the sizes may be small by chance, and is raised to the next.
+    The smallest `by_chance` share of the sizes may be small by chance, and is raised to the next.
     """
     with np.errstate(all="ignore"):
         sizes = np.asarray(np.abs(expected, dtype=np.float32) * _OWN_SIZE_MULTIPLE)
         np.fmax(sizes, sensitivity, out=sizes)
     np.fmin(sizes, HUGE, out=sizes)
     if op in SPATIAL and sizes.ndim > 3:  # these kernels spread their errors within a channel
-        doubted = 0 if math.prod(sizes.shape[2:]) >= _ENOUGH_PIXELS else doubted
+        by_chance = 0 if math.prod(sizes.shape[2:]) >= _ENOUGH_PIXELS else by_chance
         sizes = sizes.max(tuple(range(2, sizes.ndim)), keepdims=True)
     sample = sizes.reshape(-1)[:: sizes.size // _SAMPLED | 1]
     sample = np.sort(sample[sample > 0])
     if not sample.size:
         return as_exponents(np.asarray(HUGE))
-    if doubted:
-        floor = max(floor, sample[min(int(doubted * sample.size) + 2, sample.size - 1)])
+    if by_chance:
+        floor = max(floor, sample[min(int(by_chance * sample.size) + 2, sample.size - 1)])
     else:  # an exact zero has no size of its own
         sizes[sizes == 0] = sample[sample.size // 100]
     return as_exponents(np.maximum(sizes, np.float32(max(floor, UNDERFLOW))))

@@ -227,6 +227,7 @@ _RUNNER_FAULTS = {
     "double-rate": _double_rate,
     "other-variance": _other_variance,
     "not-finite": _not_finite,
+    "not-finite-inference": lambda runner: runner.graph.training or _not_finite(runner),
 }
 
 

@@ -40,9 +40,13 @@ def scattered_mean():
     return _dense(lambda net, x: net.b(net.pool(net.a(x))), pool=_Net(pool))
 
 
-def with_norm_and_dropout():
+def with_norm():
     layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(16, 3)
     return nn.Sequential(*layers), torch.randn(2, 3, 4, 4)
+
+
+def plain():
+    return _dense(lambda net, x: net.b(net.a(x).relu()))
 
 
 def auxiliary_head():
@@ -86,7 +90,6 @@ class _FrozenNorm(nn.Module):
     def train(self, mode=True):
         super().train(mode)
         self.frozen.eval()
-        return self
 
     def forward(self, x):
         hidden = self.live(self.frozen(self.conv(x)).relu()).flatten(1)
@@ -111,6 +114,20 @@ def straight_through():
         return net.b(hidden + (hidden.tanh() - hidden).detach())
 
     return _dense(body)
+
+
+class _Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient
+
+
+def reversed_gradient():
+    return _dense(lambda net, x: net.b(_Reversed.apply(net.a(x))))
 
 
 def spectral_norm():
