@@ -101,7 +101,7 @@ def _faults(networks: list[str], seed: int) -> bool:
     print(
         "| Fault | Planted | Caught | At its nodes | Innocent node named | Caught by `allclose` |"
     )
-    for name, count in counts.items():
+    for name, count in (pair for pair in counts.items() if pair[1]):
         print(f"| {name} | {' | '.join(map(str, count.values()))} |")
     return counts["all"]["planted"] == counts["all"]["caught"] and not counts["all"]["innocent"]
 

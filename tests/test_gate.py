@@ -154,7 +154,7 @@ def test_a_relu_at_its_threshold_raises_no_alarm(lab):
     network.add("Add", network.stored(np.float32([2.0**-19, 0.5, 0.5, 0.5])))
     parity = lab.judge(lab.specimen(network.add("Relu").classify()), "pytorch+late-relu", "train")
     assert parity.verdict == "pass", parity.detail
-    assert parity.margins["program"]["allowed"] < 1e-4
+    assert parity.margins["program"]["allowed"] < 1e-3
 
 
 def plain_stack(depth, **norm):

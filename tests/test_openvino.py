@@ -5,6 +5,7 @@ import onnx
 import onnx.parser
 import pytest
 
+import samegraph
 from samegraph.errors import Unsupported
 from samegraph.graph.store import save_graph
 from samegraph.reading.from_onnx import read_at_batch
@@ -154,11 +155,11 @@ def test_integers_that_float32_would_round_are_exact(load):
     }
 
 
-def test_the_gate_names_a_node_that_it_misreads_in_a_file(lab):
+def test_the_gate_names_a_node_that_it_misreads_in_a_file(lab, warm_reference):
     """It keeps a last window that starts in the padding, which ONNX drops."""
     window = {"kernel_shape": [3, 3], "strides": [2, 3], "pads": [1, 2, 2, 2], "ceil_mode": 1}
     specimen = lab.specimen(Network(3, 6, 6).add("MaxPool", name="pool", **window))
-    parity = lab.judge(specimen, "openvino", "infer")
-    assert parity.verdict == "fail"
-    assert "node pool" in parity.detail
+    (row,) = samegraph.verify(specimen.onnx, backends="openvino", device="cpu").rows
+    assert (row.parity.verdict, row.parity.first_bad_node) == ("fail", "pool")
+    assert "has the shape" in row.parity.detail
     assert lab.judge(specimen, "openvino", "infer", from_graph=True).verdict == "pass"

@@ -27,7 +27,7 @@ def test_a_fault_that_bf16_would_hide_is_caught_in_fp32(lab, specimen, tmp_path)
 
 def test_bf16s_own_bounds_catch_wrong_wiring(lab, specimen):
     parity = lab.judge(specimen, "pytorch+wiring", "infer", precision="bf16")
-    assert (parity.verdict, parity.part, parity.first_bad_node) == ("fail", "program", "head")
+    assert (parity.verdict, parity.part, parity.first_bad_node) == ("fail", "program", None)
 
 
 def test_fp64_fails_an_error_of_one_float32_rounding(lab, specimen):

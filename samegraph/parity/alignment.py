@@ -115,14 +115,21 @@ def aligned(ours: Side, theirs: Side) -> dict[str, Pair]:
     pairs = {}
     for node in theirs.nodes:
         operands = theirs.operands(node)
-        candidates = [
-            _pair(ours, own, theirs, node)
-            for name in sorted(twins[operands[0]])
-            for own in ours.readers[name]
-            if own.op_type == node.op_type
-            and len(ours.operands(own)) == len(operands)
-            and all(x in twins[y] for x, y in zip(ours.operands(own), operands, strict=True))
+        same_output = [
+            ours.makers[x] for x in theirs.matches.get(node.output[0], ()) if x in ours.makers
         ]
+        same_input = [own for name in sorted(twins[operands[0]]) for own in ours.readers[name]]
+        candidates = []
+        # Where the outputs are equal, one of several inputs may be unlike: it is masked out.
+        for found, most_unlike in ((same_input, 0), (same_output, min(len(operands) - 1, 1))):
+            for own in found:
+                own_operands = ours.operands(own)
+                unlike = sum(
+                    x not in twins[y] for x, y in zip(own_operands, operands, strict=False)
+                )
+                is_alike = own.op_type == node.op_type and len(own_operands) == len(operands)
+                if is_alike and unlike <= most_unlike:
+                    candidates.append(_pair(ours, own, theirs, node))
         if candidates:
             best = pairs[node_name(node)] = min(candidates, key=_unlikeness)
             for own, other in zip(best.ours.output, node.output, strict=False):

@@ -6,7 +6,7 @@ from typing import Any
 
 from samegraph.errors import OptimizerFault
 from samegraph.graph.model import Array, Graph, Node
-from samegraph.graph.shapes import spelt
+from samegraph.graph.shapes import Shape, spelt
 from samegraph.parity.distance import WIDEST_BOUND, distance, norm, relative_error
 from samegraph.parity.evidence import Bounds, Case
 from samegraph.parity.observation import GRADIENT, OUTPUT, Observation
@@ -39,14 +39,18 @@ class Finding:
     """Of the tensor and of the right one, where the bound is too wide to tell anything."""
     absolute: float | None = None
     """The largest difference between two elements."""
+    shapes: tuple[Shape, Shape] | None = None
+    """Of the tensor and of the right one, if they differ."""
 
     @property
     def passed(self) -> bool:
         return self.error <= self.allowed
 
     def __str__(self) -> str:
+        if self.shapes:
+            return f"{self.what} has the shape {spelt(self.shapes[0])}, not {spelt(self.shapes[1])}"
         if not math.isfinite(self.error):
-            return f"{self.what} has the wrong shape, or values that are not finite"
+            return f"{self.what} is wrong, with a NaN or an infinity on one side only"
         absolute = "" if self.absolute is None else f" ({self.absolute:.1e} absolute)"
         return (
             f"{self.what} is off by {self.error:.1e}{absolute}, where {self.allowed:.1e} is allowed"
@@ -98,6 +102,8 @@ def _finding(case: Case, observed: Observation, kind: str, name: str, what: str)
     relative, absolute = distance(actual, expected, case.floors.get(name, 0), exponents)
     direction = "backward" if kind == GRADIENT else "forward"
     finding = Finding(None, direction, what, relative, case.bounds[kind][name], absolute=absolute)
+    if actual.shape != expected.shape:
+        return replace(finding, shapes=(actual.shape, expected.shape))
     return with_norms(finding, actual, expected)
 
 

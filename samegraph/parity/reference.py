@@ -144,7 +144,7 @@ def _without_overflow(array: Array) -> Array:
     """What a node makes of NaN is no standard's concern, so no node is fed any."""
     if array.dtype.kind != "f" or array.max(initial=0) < np.inf:
         return array
-    return np.nan_to_num(array, nan=1, posinf=1, neginf=-np.inf)
+    return np.asarray(np.nan_to_num(array, nan=1, posinf=1, neginf=-np.inf))
 
 
 def _as_kept(case: Case, evidence: Evidence) -> Case:

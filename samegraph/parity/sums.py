@@ -13,6 +13,8 @@ from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC
 
 _MARGIN = 4
+# The terms of a weight's gradient cancel, which magnifies the rounding of every sum behind it.
+_LEAST_FOR_GRADIENTS = 8 * LEAST_BOUND
 _FOR_COPIES = 2  # copies of a sample round alike, so that their errors add up
 _TERMS_PER_LOST_ROUNDING = 200
 
@@ -58,7 +60,7 @@ def least_bound(graph: Graph, node: Node, tensor: str) -> float:
 def least_program_bounds(graph: Graph) -> dict[str, float]:
     """By kind of result, the tightest bound on a whole program: that of its longest sum."""
     trained = set(graph.parameters)
-    forward = backward = LEAST_BOUND
+    forward, backward = LEAST_BOUND, _LEAST_FOR_GRADIENTS
     for node in graph.nodes:
         forward = max(forward, least_bound(graph, node, node.output))
         for name in trained.intersection(node.inputs):

@@ -45,6 +45,7 @@ def _types(inputs: dict[str, list[Any]]) -> dict[str, TensorType]:
 
 class Service:
     _loaded: Any = None
+    _loaded_from: dict[str, Any] | None = None
 
     def start(self, target: dict[str, Any]) -> dict[str, Any]:
         with seldom_collecting():
@@ -70,7 +71,7 @@ class Service:
     def describe(self, origin: dict[str, Any], folder: str) -> dict[str, str]:
         """Build a user's module, and store its example inputs."""
         with seldom_collecting(), _blaming_the_model():
-            self._loaded = self._load(Origin(**origin))
+            self._loaded, self._loaded_from = self._load(Origin(**origin)), origin
             if foreign := {str(x.dtype) for x in self._loaded.network.parameters()} - {
                 "torch.float32"
             }:
@@ -122,7 +123,8 @@ class Service:
     def _module(self, origin: dict[str, Any]) -> Iterator[Any]:
         try:
             with seldom_collecting():
-                self._loaded = self._loaded or self._load(Origin(**origin))
+                if self._loaded is None or origin != self._loaded_from:
+                    self._loaded, self._loaded_from = self._load(Origin(**origin)), origin
                 yield self._loaded
         except BadModel as error:
             raise BadSource(str(error)) from error
