@@ -215,3 +215,11 @@ def test_large_channels_do_not_hide_a_wrong_small_one(lab, large):
 def test_a_strided_1x1_convolution_of_an_image_trains(lab):
     network = Network(3, 96, 96).conv(48, 3, 1, 1, strides=[2, 2]).add("GlobalAveragePool")
     lab.assert_passes(lab.specimen(network.classify()), "pytorch", "train")
+
+
+def test_a_saturated_softmax_over_a_vocabulary_raises_no_alarm(lab):
+    shifts = np.zeros(20_000, np.float32)
+    shifts[0] = 17
+    network = Network(16)
+    network.add("Gemm", network.weight(16, 20_000, deviation=0.1), network.stored(shifts))
+    lab.assert_passes(lab.specimen(network.add("Softmax")), "onnxruntime", "train")

@@ -1,16 +1,14 @@
 """Makes a user's model ready, with the shapes and recorded values that they gave."""
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from samegraph.cache import file_digest
-from samegraph.contracts import TrainMode
 from samegraph.errors import BadModel, ModelFailure, UsageError
-from samegraph.graph.loss import describe_loss
 from samegraph.graph.model import Array, Arrays, Graph
 from samegraph.graph.shapes import GATES, spelt
 from samegraph.graph.store import save_arrays, save_graph
@@ -18,7 +16,7 @@ from samegraph.harness.model_source import ModelSource, stored_origin
 from samegraph.harness.plan import Plan
 from samegraph.harness.reference import ReferenceWorker
 from samegraph.harness.subject import Subject, reference_batch_size, usual_batch
-from samegraph.harness.train_mode import loss_for, module_only_graph, obstacle_in
+from samegraph.harness.train_mode import check_modes_agree, loss_for, module_only_graph, obstacle_in
 from samegraph.limits import available_memory
 from samegraph.reading.file import OnnxFile
 from samegraph.reading.from_onnx import read_onnx
@@ -115,47 +113,14 @@ class OwnModel:
                 subject = replace(usual, path=path, handle=handle, shrink=shrink)
             except (BadModel, ModelFailure) as error:
                 obstacle = str(error).partition("; see ")[0]
-        if (
-            obstacle := obstacle
-            or obstacle_in(subject.graph, mode)
-            or self._own_backward(subject, mode)
-        ):
-            # A shared weight goes by the name that it has in inference.
-            names = sorted(
-                mode.parameters + mode.buffers, key=lambda x: x not in usual.graph.weights
-            )
-            weights = self._source.weights(names)
+        if obstacle := obstacle or obstacle_in(subject, mode, self._reference):
             alone = self._scratch / "module-only.json"
-            save_graph(module_only_graph(mode, usual.graph, weights, obstacle), alone)
+            save_graph(module_only_graph(mode, usual.graph, self._source, obstacle), alone)
             subject = replace(usual, path=alone, handle=handle, shrink=lambda: (alone, handle))
         if subject is usual:
             return None
-        self._check_modes_agree(usual, subject.graph)
+        check_modes_agree(self._plan, usual, subject.graph, self.file)
         return subject
-
-    def _own_backward(self, subject: Subject, mode: TrainMode) -> str | None:
-        if not (mode.alters_gradients and subject.graph.training and subject.graph.parameters):
-            return None
-        path, handle = subject.for_reference
-        doing = "Comparing the export's gradients with the module's"
-        if self._reference.call(doing, "has_own_gradients", graph=str(path), handle=asdict(handle)):
-            return "it detaches a tensor or has a backward of its own, which ONNX cannot hold"
-        return None
-
-    def _check_modes_agree(self, usual: Subject, training: Graph) -> None:
-        """Refuse a run that would need one mode's graph to stand for the other's."""
-        plan = self._plan
-        if self._outputs and "infer" not in plan.modes:
-            raise UsageError(
-                "--expect needs --mode infer: this module gives other outputs in train()"
-            )
-        if plan.data and describe_loss(training) != describe_loss(usual.graph):
-            raise UsageError(f"in train(), {plan.origin.name} does not give the logits of eval()")
-        read = {name for node in self.file.model.graph.node for name in node.input}
-        stale = read.intersection(training.state).difference(usual.graph.state)
-        if plan.course and stale:
-            cause = f"train() changes {min(stale)}, which its export in eval() holds constant"
-            raise UsageError(f"{plan.origin.name} could not be evaluated after training: {cause}")
 
     def _read(self, inputs: Inputs, training: bool = False, loss: str | None = None) -> _Read:
         for name, kind in inputs.types.items():

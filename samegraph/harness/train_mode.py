@@ -2,10 +2,17 @@
 
 import math
 from collections import Counter
+from dataclasses import asdict
 
 from samegraph.contracts import TrainMode
+from samegraph.errors import UsageError
 from samegraph.graph.loss import CROSS_ENTROPY, describe_loss, with_loss
-from samegraph.graph.model import Arrays, Graph, TensorType
+from samegraph.graph.model import Graph, TensorType
+from samegraph.harness.model_source import ModelSource
+from samegraph.harness.plan import Plan
+from samegraph.harness.reference import ReferenceWorker
+from samegraph.harness.subject import Subject
+from samegraph.reading.file import OnnxFile
 
 
 def loss_for(mode: TrainMode, inferring: Graph) -> str | None:
@@ -17,10 +24,20 @@ def loss_for(mode: TrainMode, inferring: Graph) -> str | None:
     return "classes" if len(trained) == 1 and trained <= logits else None
 
 
-def obstacle_in(graph: Graph, mode: TrainMode) -> str | None:
-    """Why an export does not hold what the module does in `train()`, if that can be seen."""
-    if graph.opaque:
-        return graph.opaque
+def obstacle_in(export: Subject, mode: TrainMode, reference: ReferenceWorker) -> str | None:
+    """Why an export does not hold what the module does in `train()`, if it does not."""
+    graph = export.graph
+    if obstacle := graph.opaque or _lost_dropout(graph, mode):
+        return obstacle
+    if mode.alters_gradients and graph.training and graph.parameters:
+        path, handle = export.for_reference
+        doing = "Comparing the export's gradients with the module's"
+        if reference.call(doing, "has_own_gradients", graph=str(path), handle=asdict(handle)):
+            return "it detaches a tensor or has a backward of its own, which ONNX cannot hold"
+    return None
+
+
+def _lost_dropout(graph: Graph, mode: TrainMode) -> str | None:
     # The gate runs with dropout off, so it would not see this difference.
     exported, own = Counter[float](), Counter[float]()
     for node in graph.nodes_of("Dropout"):
@@ -37,8 +54,11 @@ def obstacle_in(graph: Graph, mode: TrainMode) -> str | None:
     return None
 
 
-def module_only_graph(mode: TrainMode, inferring: Graph, weights: Arrays, reason: str) -> Graph:
+def module_only_graph(mode: TrainMode, inferring: Graph, source: ModelSource, reason: str) -> Graph:
     """A graph with nothing but the loss and the weights, for PyTorch to run the module itself."""
+    # A shared weight goes by the name that it has in inference.
+    names = sorted(mode.parameters + mode.buffers, key=lambda name: name not in inferring.weights)
+    weights = source.weights(names)
     types = {name: inferring.types[name] for name in inferring.model_inputs}
     inputs = tuple(types)
     outputs = {f"{name}_out" if name in inputs else name: x for name, x in mode.outputs.items()}
@@ -57,3 +77,17 @@ def module_only_graph(mode: TrainMode, inferring: Graph, weights: Arrays, reason
     )
     differentiable = [name for name, (*_, has_gradient) in outputs.items() if has_gradient]
     return with_loss(graph, loss_for(mode, inferring) or "squares", differentiable)
+
+
+def check_modes_agree(plan: Plan, inferring: Subject, training: Graph, export: OnnxFile) -> None:
+    """Refuse a run that would need one mode's graph to stand for the other's."""
+    name = plan.origin.name
+    if inferring.handle.outputs and "infer" not in plan.modes:
+        raise UsageError("--expect needs --mode infer: this module gives other outputs in train()")
+    if plan.data and describe_loss(training) != describe_loss(inferring.graph):
+        raise UsageError(f"in train(), {name} does not give logits like those of eval()")
+    read = {tensor for node in export.model.graph.node for tensor in node.input}
+    stale = read.intersection(training.state).difference(inferring.graph.state)
+    if plan.course and stale:
+        cause = f"train() changes {min(stale)}, which its export in eval() holds constant"
+        raise UsageError(f"{name} could not be evaluated after training: {cause}")

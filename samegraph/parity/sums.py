@@ -1,6 +1,7 @@
 """How much a float32 sum rounds, by its length, and how long each node's sums are."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from samegraph.graph.decompositions.norms import by_channel, moments
@@ -16,6 +17,7 @@ _MARGIN = 4
 # The terms of a weight's gradient cancel, which magnifies the rounding of every sum behind it.
 _LEAST_FOR_GRADIENTS = 8 * LEAST_BOUND
 _FOR_COPIES = 2  # copies of a sample round alike, so that their errors add up
+_LONG_SOFTMAX = 500
 _TERMS_PER_LOST_ROUNDING = 200
 
 
@@ -80,16 +82,27 @@ def growth_of_rounding(small: Graph, large: Graph) -> float:
 
 
 def with_sum_errors(graph: Graph) -> Graph | None:
-    """The training graph with the two sums of each batch norm's backward off by their rounding.
+    """The training graph with the long sums in backward off by their rounding, if it has any.
 
-    That error is the same for every pixel of a channel, so the next weight gradient adds it up
-    while its own terms cancel. The forward pass is unchanged.
+    Such an error is the same for every term, so it adds up where the terms themselves cancel: in
+    the weight gradient before a batch norm, and in a softmax that is saturated. The forward pass
+    is unchanged.
     """
-    if not (graph.training and graph.nodes_of("BatchNormalization")):
-        return None
-    return with_nodes_replaced(
-        graph, lambda x: _inexact_norm if x.op == "BatchNormalization" else None
-    )
+
+    def rule_for(node: Node) -> Callable[..., Tensor] | None:
+        if node.op == "Softmax" and reduced_length(graph, node) > _LONG_SOFTMAX:
+            return _inexact_softmax
+        return _inexact_norm if node.op == "BatchNormalization" else None
+
+    if graph.training and any(map(rule_for, graph.nodes)):
+        return with_nodes_replaced(graph, rule_for)
+    return None
+
+
+def _inexact_softmax(x: Tensor, *, axis: int) -> Tensor:
+    y, unmasked = x.apply("Softmax", axis=axis), x.apply("Clip", low=-1e4, high=1e4)
+    error = ROUNDOFF * roundings(x.shape[axis], same_sign=True)
+    return y + _detached(y) * (unmasked - _detached(unmasked)) * error
 
 
 def _inexact_norm(

@@ -11,19 +11,19 @@ from typing import Any
 
 from samegraph.cache import replacing
 from samegraph.errors import BadModel, BadSource, summary
-from samegraph.executable import Builder
 from samegraph.graph.model import TensorType
 from samegraph.graph.modes import for_inference, for_mode, without_dropout
 from samegraph.graph.store import load_graph, save_arrays
 from samegraph.origins import Origin
 from samegraph.parity.distance import relative_error
-from samegraph.parity.evidence import Evidence, load_case
+from samegraph.parity.evidence import Evidence
 from samegraph.parity.findings import compare
 from samegraph.parity.observation import observe, outputs_of, repeated
 from samegraph.parity.reference import Reference, ReferenceBuilder
 from samegraph.plugins import load_plugin
 from samegraph.results import Parity
 from samegraph.workers.backend_service import checking, load_builder, seldom_collecting
+from samegraph.workers.group_service import GroupService
 from samegraph.workers.subjects import Handle
 
 _SAME_SAMPLES = 1e-3
@@ -43,14 +43,14 @@ def _types(inputs: dict[str, list[Any]]) -> dict[str, TensorType]:
     return {name: TensorType(tuple(shape), dtype) for name, (shape, dtype) in inputs.items()}
 
 
-class Service:
+class Service(GroupService):
     _loaded: Any = None
     _loaded_from: dict[str, Any] | None = None
 
     def start(self, target: dict[str, Any]) -> dict[str, Any]:
         with seldom_collecting():
             builder, details = load_builder("converters.pytorch.plain", "runners.pytorch", target)
-        self._builder: Builder = ReferenceBuilder(**vars(builder))
+        self._builder = ReferenceBuilder(**vars(builder))
         return details
 
     def export(self, model: str, path: str, **changes: Any) -> None:
@@ -174,35 +174,6 @@ class Service:
             with checking(checked):
                 objection = gather(reference, checked, batches, other, source, recorded, evidence)
         evidence.conclude(objection)
-
-    def open_groups(
-        self, case: str, from_file: bool, folder: str, device: str, precision: str
-    ) -> list[str]:
-        """Make ready to evaluate groups of a stored case's nodes, and tell their names."""
-        from samegraph.parity.gathering import groups_of
-
-        self._reference, self._stored = (
-            Reference(self._builder, device),
-            Evidence(Path(folder), precision),
-        )
-        self._groups = groups_of(
-            self._reference, load_case(Path(case), "fp32"), Path(folder), from_file
-        )
-        return self._groups.names
-
-    def evaluate_group(self, names: list[str]) -> str | None:
-        """Store the case of these nodes alone, and tell its path. Nothing if they have none."""
-        from samegraph.parity.power import group_case
-
-        case = group_case(self._reference, self._groups.group(names))
-        return str(self._reference.add_program(self._stored, "group", case)) if case else None
-
-    def find_overflow(self, case: str) -> tuple[str, str] | None:
-        """The first node of a stored case whose output is out of range, and what to say of it."""
-        found = self._reference.first_overflow(
-            load_case(Path(case), "fp32"), self._stored.precision
-        )
-        return (found[0].name, found[1]) if found else None
 
     def compare(
         self, graph: str, handle: dict[str, Any], files: list[str], renamed: dict[str, str]

@@ -1,0 +1,42 @@
+"""The reference's part in finding the nodes at fault: it evaluates groups of them alone."""
+
+from pathlib import Path
+
+from samegraph.executable import Builder
+from samegraph.parity.evidence import Evidence, load_case
+from samegraph.parity.reference import Reference
+
+
+class GroupService:
+    """`open_groups` comes first."""
+
+    _builder: Builder
+
+    def open_groups(
+        self, case: str, from_file: bool, folder: str, device: str, precision: str
+    ) -> list[str]:
+        """Make ready to evaluate groups of a stored case's nodes, and tell their names."""
+        from samegraph.parity.gathering import groups_of
+
+        self._reference, self._stored = (
+            Reference(self._builder, device),
+            Evidence(Path(folder), precision),
+        )
+        self._groups = groups_of(
+            self._reference, load_case(Path(case), "fp32"), Path(folder), from_file
+        )
+        return self._groups.names
+
+    def evaluate_group(self, names: list[str]) -> str | None:
+        """Store the case of these nodes alone, and tell its path. Nothing if they have none."""
+        from samegraph.parity.power import group_case
+
+        case = group_case(self._reference, self._groups.group(names))
+        return str(self._reference.add_program(self._stored, "group", case)) if case else None
+
+    def find_overflow(self, case: str) -> tuple[str, str] | None:
+        """The first node of a stored case whose output is out of range, and what to say of it."""
+        found = self._reference.first_overflow(
+            load_case(Path(case), "fp32"), self._stored.precision
+        )
+        return (found[0].name, found[1]) if found else None
