@@ -30,6 +30,11 @@ def roundings(length: int, same_sign: bool = False) -> float:
     return math.sqrt(length) + (length / _TERMS_PER_LOST_ROUNDING if same_sign else 0)
 
 
+def _softmax_roundings(length: int) -> float:
+    """Beside one dominant term, all the others can be too small to count."""
+    return length / _MARGIN
+
+
 def reduced_length(graph: Graph, node: Node) -> int:
     """How many values go into each mean, variance or total that the node takes."""
     x = graph.types[node.inputs[0]]
@@ -55,7 +60,10 @@ def least_bound(graph: Graph, node: Node, tensor: str) -> float:
     if tensor not in node.inputs[2:]:  # a bias takes no part in the products
         terms = max(terms, multiply_adds(node, graph))
     products = roundings(terms // graph.types[tensor].size)
-    totals = roundings(reduced_length(graph, node), same_sign=True)
+    length = reduced_length(graph, node)
+    totals = (
+        _softmax_roundings(length) if "Softmax" in node.op else roundings(length, same_sign=True)
+    )
     return max(LEAST_BOUND, _MARGIN * ROUNDOFF * max(products, totals))
 
 
@@ -101,7 +109,7 @@ def with_sum_errors(graph: Graph) -> Graph | None:
 
 def _inexact_softmax(x: Tensor, *, axis: int) -> Tensor:
     y, unmasked = x.apply("Softmax", axis=axis), x.apply("Clip", low=-1e4, high=1e4)
-    error = ROUNDOFF * roundings(x.shape[axis], same_sign=True)
+    error = ROUNDOFF * _softmax_roundings(x.shape[axis])
     return y + _detached(y) * (unmasked - _detached(unmasked)) * error
 
 
