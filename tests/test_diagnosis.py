@@ -108,6 +108,7 @@ def test_onnx_runtimes_own_faults(tmp_path):
     ("precision", "gain", "body"),
     [
         ("fp16", 300, "big = Mul(h, h)  root = Sqrt(big)  y = Div(h, root)"),
+        ("fp16", 300, "big = Mul(h, h)  twice = Add(big, big)  y = MatMul(twice, w)"),
         ("fp32", 60, "big = Exp(h)  total = Add(big, big)  y = Div(big, total)"),
     ],
 )

@@ -50,7 +50,7 @@ class Finding:
         if self.shapes:
             return f"{self.what} has the shape {spelt(self.shapes[0])}, not {spelt(self.shapes[1])}"
         if not math.isfinite(self.error):
-            return f"{self.what} is wrong, with a NaN or an infinity on one side only"
+            return f"{self.what} differs by a NaN or an infinity"
         absolute = "" if self.absolute is None else f" ({self.absolute:.1e} absolute)"
         return (
             f"{self.what} is off by {self.error:.1e}{absolute}, where {self.allowed:.1e} is allowed"

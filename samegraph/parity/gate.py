@@ -10,7 +10,6 @@ import numpy as np
 from samegraph.errors import OptimizerFault
 from samegraph.executable import Builder, Executable
 from samegraph.graph.model import Graph
-from samegraph.parity.cut import original_name
 from samegraph.parity.distance import LEAST_BOUND
 from samegraph.parity.dropout import check_dropout
 from samegraph.parity.evidence import Case, Evidence
@@ -33,7 +32,6 @@ from samegraph.parity.observation import (
     repeated,
     statistic_changes,
 )
-from samegraph.parity.overflow import as_overflow, exceeds, overflow_text
 from samegraph.parity.sums import growth_of_rounding, least_program_bounds
 from samegraph.parity.updates import STEP_LEARNING_RATE, check_optimizer, check_step
 from samegraph.precisions import is_narrow
@@ -68,25 +66,11 @@ def _judge(
         if part == "nodes":
             shares = node_shares(findings)
         if verdict := failure(part, findings, graph):
-            verdict = _with_overflow(verdict, evidence) if part == "nodes" else verdict
             return replace(verdict, margins=margins, node_shares=shares)
         if findings:
             margins[part] = margin(findings)
     passed = Parity(verdict="pass", by_size_alone=doubts)
     return replace(evidence.objection or passed, margins=margins, node_shares=shares)
-
-
-def _with_overflow(parity: Parity, evidence: Evidence) -> Parity:
-    """Say so if the node that failed alone has a tensor that the precision cannot hold."""
-    if parity.node is None or parity.error is not None:
-        return parity
-    case, node = evidence.node_making(parity.node["outputs"][0][0])
-    values = case.graph.weights | case.inputs | case.expected[OUTPUT]
-    for name in (*node.inputs, *node.outputs):
-        if exceeds(values[name], evidence.precision):
-            tensor = name if name in node.outputs else original_name(name)
-            return as_overflow(parity, overflow_text(tensor, values[name], evidence.precision))
-    return parity
 
 
 def _unverified(executable: Executable, evidence: Evidence) -> Parity:

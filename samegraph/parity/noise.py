@@ -202,16 +202,12 @@ def _bounds_from(graph: Graph, smooth: Bounds, jumps: Bounds, least: float) -> B
     for_sums = least_program_bounds(graph)
     for kind, group in smooth.items():
         usual = float(np.quantile([*group.values()], 0.75)) if group else 0
-        bounds[kind] = {
-            name: max(
-                bound_for(max(noise, usual), least),
-                for_sums[kind],
-                _JUMP_MULTIPLE * jumps[kind][name],
-            )
-            if graph.types[name].is_float
-            else max(LEAST_BOUND, _JUMP_MULTIPLE * jumps[kind][name])
-            for name, noise in group.items()
-        }
+        bounds[kind] = {}
+        for name, noise in group.items():
+            for_rounding = max(bound_for(max(noise, usual), least), for_sums[kind])
+            if not graph.types[name].is_float:
+                for_rounding = LEAST_BOUND
+            bounds[kind][name] = max(for_rounding, _JUMP_MULTIPLE * jumps[kind][name])
     _share_backward(graph, bounds.get(GRADIENT, {}))
     return bounds
 

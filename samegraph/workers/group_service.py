@@ -1,14 +1,16 @@
 """The reference's part in finding the nodes at fault: it evaluates groups of them alone."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from samegraph.executable import Builder
+from samegraph.graph.modes import pruned
 from samegraph.parity.evidence import Evidence, load_case
 from samegraph.parity.reference import Reference
 
 
 class GroupService:
-    """`open_groups` comes first."""
+    """`open_groups` comes before `evaluate_group`."""
 
     _builder: Builder
 
@@ -34,9 +36,16 @@ class GroupService:
         case = group_case(self._reference, self._groups.group(names))
         return str(self._reference.add_program(self._stored, "group", case)) if case else None
 
-    def find_overflow(self, case: str) -> tuple[str, str] | None:
-        """The first node of a stored case whose output is out of range, and what to say of it."""
-        found = self._reference.first_overflow(
-            load_case(Path(case), "fp32"), self._stored.precision
-        )
+    def find_overflow(
+        self, case: str, precision: str, before: str | None = None
+    ) -> tuple[str, str] | None:
+        """The first node of a stored case whose output is out of range, and what to say of it.
+
+        With `before`, only among the nodes that lead to that tensor.
+        """
+        stored = load_case(Path(case), "fp32")
+        if before:
+            graph = replace(stored.graph, outputs=(before,), loss=None)
+            stored = replace(stored, graph=pruned(graph))
+        found = Reference(self._builder, "cpu").first_overflow(stored, precision)
         return (found[0].name, found[1]) if found else None
