@@ -1,6 +1,5 @@
 """BERT-base (arXiv 1810.04805) and the smallest GPT-2."""
 
-import math
 
 import torch
 from torch import nn
@@ -66,13 +65,6 @@ class Bert(nn.Module):
         self.norm, self.dropout = nn.LayerNorm(_WIDTH, 1e-12), nn.Dropout(_DROPOUT)
         self.blocks = nn.ModuleList(BertBlock("none", 1e-12) for _ in range(_LAYERS))
         self.pooler, self.fc = nn.Linear(_WIDTH, _WIDTH), nn.Linear(_WIDTH, classes)
-
-    def adjust_weights(self) -> None:
-        """A deviation of 0.02. With more, all tokens end up alike and attention has no gradient."""
-        for layer in self.blocks.modules():
-            if isinstance(layer, nn.Linear):
-                layer.weight.mul_(0.02 / math.sqrt(2 / layer.in_features))
-                layer.bias.mul_(0.2)
 
     def forward(
         self, tokens: torch.Tensor, mask: torch.Tensor, segments: torch.Tensor
