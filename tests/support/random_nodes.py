@@ -281,6 +281,7 @@ def moves(s):
     s.add("Gather", s.weight(3, 7), s.inner("Neg", tokens), axis=1)
     s.add("GatherND", s.input(3, 4, 2), s.stored(s.random.integers(-3, 3, (2, 3, 2))))
     s.add("GatherElements", s.input(3, 4), s.stored(s.random.integers(-4, 4, (2, 5))), axis=1)
+    s.add("ScatterND", s.input(3, 4, 2), s.stored([[2, -1], [0, 1]]), s.input(2, 2))
     s.add("Trilu", s.input(2, 4, 5), s.stored(s.number(-1, 1)), upper=s.pick(0, 1))
     s.add("DepthToSpace", s.input(2, 8, 3, 2), blocksize=2, mode=s.pick("DCR", "CRD"))
     s.add("SpaceToDepth", s.input(2, 3, 4, 6), blocksize=2)

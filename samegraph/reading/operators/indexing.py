@@ -1,4 +1,4 @@
-"""Slices, gathers and padding."""
+"""Slices, gathers, scatters and padding."""
 
 import itertools
 import math
@@ -8,7 +8,7 @@ import numpy as np
 from samegraph.errors import BadModel, Unsupported
 from samegraph.graph.model import Array
 from samegraph.graph.padding import Ints, halves
-from samegraph.graph.sketch import Tensor
+from samegraph.graph.sketch import Tensor, concat
 
 from .table import listed, reads
 
@@ -101,6 +101,22 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
         if other != axis:
             places = places + grid * strides[other]
     return x.reshape(-1).take(places, 0)
+
+
+@reads("ScatterND")
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    """An assignment to fixed positions, as a gather from the old rows followed by the new."""
+    if reduction != "none":
+        raise Unsupported(f"the reduction {reduction} is not supported")
+    indexed, row = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
+    fixed = x.sketch.constant(indices.static(), "int64")
+    written = _from_the_start(fixed, np.array(indexed)).static() @ _strides(indexed)
+    old_count = math.prod(indexed)
+    x.sketch.spend(old_count)
+    sources = np.arange(old_count)
+    sources[written.reshape(-1)] = old_count + np.arange(written.size)
+    rows = concat([x.reshape(old_count, *row), updates.reshape(written.size, *row)], 0)
+    return rows.take(sources, 0).reshape(*x.shape)
 
 
 @reads("Trilu")
