@@ -10,6 +10,7 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes import common
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from samegraph.contracts import BoundModule
 from samegraph.errors import BadModel, Failure, summary
@@ -33,6 +34,16 @@ class _Flat(nn.Module):
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple(self._call(*inputs))
+
+
+class _ContiguousAttention(TorchFunctionMode):
+    """Copies attention's result, so that its strides do not depend on the kernel."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func is nn.functional.scaled_dot_product_attention:
+            return result.clone(memory_format=torch.contiguous_format)
+        return result
 
 
 def export_network(loaded: Loaded, origin: Origin, path: Path) -> None:
@@ -86,11 +97,24 @@ def _export_as_it_is(
     names = [f"{x}_out" if x in inputs else x for x in outputs]
     del outputs
     try:
-        model = _exported(loaded, inputs, names, training)
+        model = _exported_with_any_attention(loaded, inputs, names, training)
     except torch.onnx.OnnxExporterError as error:  # its own text is only advice on reporting it
         raise Failure(f"PyTorch cannot export it: {summary(error.__cause__ or error)}") from error
     _save(model, type(loaded.network).__name__, path)
     return trained
+
+
+def _exported_with_any_attention(
+    loaded: Loaded, inputs: dict[str, torch.Tensor], outputs: list[str], training: bool
+) -> ir.Model:
+    """The exporter's passes can disagree on the strides of attention with a trained bias."""
+    try:
+        return _exported(loaded, inputs, outputs, training)
+    except torch.onnx.OnnxExporterError as error:
+        if "Cannot view a tensor" not in str(error.__cause__):
+            raise
+    with _ContiguousAttention():
+        return _exported(loaded, inputs, outputs, training)
 
 
 def _exported(
@@ -107,19 +131,21 @@ def _exported(
     in_place = {} if training else {layer: layer.inplace for layer in dropouts}
     for layer in in_place:
         layer.train().inplace = False  # which would be exported as bare random numbers
-    model = torch.onnx.export(
-        flat,
-        tuple(inputs.values()),
-        input_names=list(inputs),
-        output_names=outputs,
-        opset_version=_OPSET,
-        dynamo=True,
-        optimize=False,  # it would fold batch norm into the convolutions
-        verbose=False,
-        **settings,
-    ).model
-    for layer, was_in_place in in_place.items():
-        layer.eval().inplace = was_in_place
+    try:
+        model = torch.onnx.export(
+            flat,
+            tuple(inputs.values()),
+            input_names=list(inputs),
+            output_names=outputs,
+            opset_version=_OPSET,
+            dynamo=True,
+            optimize=False,  # it would fold batch norm into the convolutions
+            verbose=False,
+            **settings,
+        ).model
+    finally:
+        for layer, was_in_place in in_place.items():
+            layer.eval().inplace = was_in_place
     for value in list(model.graph.initializers.values()):
         value.name = value.name.removeprefix(_PREFIX)
     return model
