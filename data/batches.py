@@ -59,17 +59,22 @@ class Batches:
         return self._orders[epoch][place * size : (place + 1) * size]
 
     def _photo(self, index: int, random: np.random.Generator | None) -> tuple[Array, int]:
-        from .photos import decoded  # the other sets need no Pillow
-
         dataset, arrays = self.dataset, self.dataset.splits[self.split]
-        cut = self.feeding.shape, _IMAGENET_CROP if dataset.name == "imagenet" else 1, random
         if dataset.kind == "files":
             with reading(path := Path(dataset.root, os.fsdecode(arrays["names"][index]))):
-                return decoded(path.read_bytes(), *cut), arrays["labels"][index]
+                return self._decoded(path.read_bytes(), random), arrays["labels"][index]
         shard, offset = dataset.files[arrays["shards"][index]], int(arrays["offsets"][index])
         with reading(f"{shard} at byte {offset:,}"):
             raw, label = self._record(Path(shard), offset)
-            return decoded(raw, *cut), label
+            return self._decoded(raw, random), label
+
+    def _decoded(self, raw: bytes, random: np.random.Generator | None) -> Array:
+        from .photos import decoded, decoded_as_trained  # the other sets need no Pillow
+
+        if self.feeding.crop and not random:
+            return decoded_as_trained(raw, self.feeding.shape, self.feeding.crop)
+        share = _IMAGENET_CROP if self.dataset.name == "imagenet" else 1
+        return decoded(raw, self.feeding.shape, share, random)
 
     def _record(self, shard: Path, offset: int) -> tuple[bytes, int]:
         import google_crc32c
@@ -90,8 +95,13 @@ class Batches:
         feeding, shape = self.feeding, self.feeding.shape
         if not feeding.dtype.startswith("float"):
             return samples.astype(feeding.dtype).reshape(-1, *shape)
-        images = samples.astype(np.float32)
-        images = images[:, None] if images.ndim == 3 else images
+        images = samples[:, None] if samples.ndim == 3 else samples
+        is_resized = images.ndim == 4 and len(shape) == 3 and images.shape[2:] != shape[1:]
+        if is_resized and feeding.crop and samples.dtype == np.uint8 and not random:
+            from .photos import arrays_as_trained
+
+            images = arrays_as_trained(images, shape[1:], feeding.crop)
+        images = images.astype(np.float32)
         if random:
             images = _shifted(images, random, self.dataset.name in _FLIPPABLE)
         if images.ndim == 4 and len(shape) == 3:

@@ -3,12 +3,16 @@
 import hashlib
 import os
 import shutil
+from base64 import b64encode
 from http.client import HTTPException
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.parse import unquote_to_bytes, urlsplit
+from urllib.request import Request, urlopen
 
-from samegraph.cache import cache_folder, locked, replacing
+from samegraph.cache import cache_folder, locked, remove_drafts, replacing
 from samegraph.errors import UsageError
+from samegraph.ownership import is_own, make_own
+from samegraph.privacy import without_credentials
 from samegraph.progress import Progress
 
 _KERAS = "https://storage.googleapis.com/tensorflow/tf-keras-datasets"
@@ -51,15 +55,18 @@ def downloaded(name: str, progress: Progress) -> Path:
     """The folder with that set's files."""
     if name not in SOURCES:
         raise UsageError(f"--dataset {name} cannot be downloaded: give --data-dir")
-    (site, checksums), folder = SOURCES[name], cache_folder(f"datasets/{name}")
+    (site, checksums), folder = SOURCES[name], cache_folder("datasets") / name
     site = os.environ.get("SAMEGRAPH_DATA_MIRROR", site).rstrip("/")
+    make_own(folder)
     with locked(folder / ".lock", lambda: progress.step(f"Waiting for another run's {name}")):
-        for left_by_a_kill in folder.glob(".*.partial"):
-            left_by_a_kill.unlink()
+        remove_drafts(folder)
         for file, checksum in checksums.items():
-            if not _has(folder / file, checksum):
-                progress.step(f"Downloading {file}")
-                _fetch(f"{site}/{file}", folder / file, checksum)
+            if _has(folder / file, checksum):
+                continue
+            if (folder / file).exists() and not is_own(folder):
+                raise UsageError(f"{folder / file} is not the published file; move or delete it")
+            progress.step(f"Downloading {file}")
+            _fetch(f"{site}/{file}", folder / file, checksum)
     return folder
 
 
@@ -72,12 +79,24 @@ def _has(path: Path, checksum: str) -> bool:
 
 
 def _fetch(url: str, path: Path, checksum: str) -> None:
+    shown = without_credentials(url)
     with replacing(path) as draft:
         try:
-            with urlopen(url, timeout=_TIMEOUT) as response, draft.open("wb") as file:
+            with urlopen(_request(url), timeout=_TIMEOUT) as response, draft.open("wb") as file:
                 shutil.copyfileobj(response, file)
         except (OSError, HTTPException, ValueError) as error:
-            cause = getattr(error, "reason", error)
-            raise UsageError(f"cannot download {url} ({cause}); give --data-dir") from error
+            cause = without_credentials(str(getattr(error, "reason", error)))
+            raise UsageError(f"cannot download {shown} ({cause}); give --data-dir") from None
         if not _has(draft, checksum):
-            raise UsageError(f"{url} does not have the checksum {checksum}; give --data-dir")
+            raise UsageError(f"{shown} does not have the checksum {checksum}; give --data-dir")
+
+
+def _request(url: str) -> Request:
+    """A user and password in the URL go to that host only, and not on to a redirect's."""
+    parts = urlsplit(url)
+    credentials, _, host = parts.netloc.rpartition("@")
+    request = Request(parts._replace(netloc=host).geturl())
+    if credentials:
+        encoded = b64encode(unquote_to_bytes(credentials)).decode()
+        request.add_unredirected_header("Authorization", f"Basic {encoded}")
+    return request

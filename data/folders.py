@@ -26,7 +26,7 @@ def split_folders(root: Path) -> dict[str, Path]:
 
 
 def read_folders(root: Path) -> Dataset | None:
-    """Classes are numbered in the order of their names, which is what trained weights expect."""
+    """Classes are numbered in the order of their names, until they are mapped to a model's."""
     places = split_folders(root) or {"all": root}
     classes = {split: _class_folders(place) for split, place in places.items()}
     warnings = [
@@ -43,7 +43,9 @@ def read_folders(root: Path) -> Dataset | None:
         split: _listed(root, {places[split] / name: numbers[name] for name in names})
         for split, names in classes.items()
     }
-    return Dataset("files", splits, len(numbers), root=str(root), warnings=warnings)
+    return Dataset(
+        "files", splits, len(numbers), root=str(root), class_names=[*numbers], warnings=warnings
+    )
 
 
 def _class_folders(place: Path) -> list[str]:

@@ -8,6 +8,7 @@ from PIL import Image
 
 from samegraph.graph.model import Array
 from samegraph.graph.shapes import Shape
+from samegraph.training.classifier import INTERPOLATIONS, Crop
 
 # Whatever the name says. Pillow knows more, some of them by running other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
@@ -24,6 +25,31 @@ def decoded(raw: bytes, shape: Shape, share: float, random: np.random.Generator 
     box = box or _middle(image.size, width / height, share)
     pixels = np.atleast_3d(image.resize((width, height), Image.Resampling.BILINEAR, box))
     return (pixels[:, ::-1] if random and random.integers(2) else pixels).transpose(2, 0, 1)
+
+
+def decoded_as_trained(raw: bytes, shape: Shape, crop: Crop) -> Array:
+    """Bytes, channels first, as the library of trained weights cuts a test image."""
+    image = _opened(raw).convert("RGB" if shape[0] == 3 else "L")
+    return np.atleast_3d(cropped(image, shape[1:], crop)).transpose(2, 0, 1)
+
+
+def arrays_as_trained(images: Array, sides: Shape, crop: Crop) -> Array:
+    """The same for a batch of bytes with the channels first."""
+    planes = [cropped(Image.fromarray(x), sides, crop) for image in images for x in image]
+    return np.stack(planes).reshape(*images.shape[:2], *sides)
+
+
+def cropped(image: Image.Image, sides: Shape, crop: Crop) -> Image.Image:
+    """Resized to whole pixels and then cut, with the rounding of torchvision and timm."""
+    height, width = sides
+    tall, wide = (int(side / crop.share + 1e-6) for side in sides)
+    if crop.keeps_aspect and tall * image.width > wide * image.height:
+        wide = int(tall * image.width / image.height)
+    elif crop.keeps_aspect:
+        tall = int(wide * image.height / image.width)
+    image = image.resize((wide, tall), INTERPOLATIONS.index(crop.interpolation))
+    left, top = round((wide - width) / 2), round((tall - height) / 2)
+    return image.crop((left, top, left + width, top + height))
 
 
 def _opened(raw: bytes) -> Image.Image:

@@ -34,6 +34,8 @@ class Dataset:
     files: list[str] = field(default_factory=list)
     """The shards."""
     first_label: int = 0
+    class_names: list[str] = field(default_factory=list)
+    """By label, if the classes have names."""
     warnings: list[str] = field(default_factory=list)
 
     def count(self, split: str) -> int:

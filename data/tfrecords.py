@@ -16,7 +16,11 @@ from .folders import split_folders
 from .sets import Dataset, entries, reading
 
 _SHARD = re.compile(r".*(-\d+-of-\d+|\.tfrecords?)")
-_SPLITS = {"train": "train", "test": "val|test"}
+_NUMBERED = re.compile(r"(.*)-(\d+)-of-(\d+)(.*)")
+_SPLITS = {
+    "train": ("train", "training", "trainval"),
+    "test": ("val", "validation", "valid", "eval", "test", "testing"),
+}
 _HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
 _IMAGENET_CLASSES = 1000
 _RECORDS_TO_LOOK_AT = 10_000
@@ -57,11 +61,43 @@ def _shards(root: Path) -> dict[str, list[Path]]:
         return [x for name, x in entries(folder).items() if _SHARD.fullmatch(name) and x.is_file()]
 
     loose, folders, found = within(root), split_folders(root), {}
-    for split, words in _SPLITS.items():
-        named = [path for path in loose if re.search(words, path.name.lower())]
+    for split in _SPLITS:
+        named = [path for path in loose if _split_of(path) == split]
         if paths := named or (within(folders[split]) if split in folders else []):
             found[split] = paths
-    return found or ({"all": loose} if loose else {})
+    if "test" in found:  # as with folders, validation comes first
+        found["test"] = [x for x in found["test"] if "test" not in _words(x)] or found["test"]
+    if found and (unclear := [path for path in loose if _split_of(path) is None]):
+        raise UsageError(f"the name of {unclear[0]} does not say whether it is for train or test")
+    found = found or ({"all": loose} if loose else {})
+    for paths in found.values():
+        _check_complete(paths)
+    return found
+
+
+def _words(shard: Path) -> list[str]:
+    return re.findall(r"[a-z]+", shard.name.lower())
+
+
+def _split_of(shard: Path) -> str | None:
+    """By the last word in its name that is a split's."""
+    named = [split for word in _words(shard) for split, own in _SPLITS.items() if word in own]
+    return named[-1] if named else None
+
+
+def _check_complete(shards: list[Path]) -> None:
+    series: dict[tuple[str, str, str], set[int]] = {}
+    for path in shards:
+        if found := _NUMBERED.fullmatch(path.name):
+            series.setdefault((found[1], found[3], found[4]), set()).add(int(found[2]))
+    for (stem, count, ending), numbers in series.items():
+        first = 1 if int(count) in numbers else 0
+        if len(numbers) < int(count):
+            missing = next(n for n in range(first, first + int(count)) if n not in numbers)
+            raise UsageError(
+                f"{shards[0].parent} has {len(numbers):,} of {int(count):,} shards:"
+                f" {stem}-{missing:0{len(count)}}-of-{count}{ending} is missing"
+            )
 
 
 def _offsets(path: Path) -> Array:
@@ -94,6 +130,14 @@ def record_at(file: BinaryIO, offset: int) -> tuple[bytes, int]:
     record = file.read(_HEADER.unpack(file.read(_HEADER.size))[0])
     turned = (_FOOTER.unpack(file.read(_FOOTER.size))[0] - 0xA282EAD8) % 2**32
     return record, (turned << 15 | turned >> 17) % 2**32
+
+
+def record_key(file: BinaryIO, offset: int) -> bytes:
+    """The record's length and checksum, which identify it without reading it."""
+    file.seek(offset)
+    length = _HEADER.unpack(file.read(_HEADER.size))[0]
+    file.seek(length, 1)
+    return b"%d " % length + file.read(_FOOTER.size)
 
 
 def parsed(record: bytes) -> tuple[bytes, int]:

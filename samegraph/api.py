@@ -53,6 +53,6 @@ def _execute(
     if sweeps[0].dry_run:
         raise UsageError("dry_run is for the command line")
     with planned(sweeps, payload) as study:
-        results = start_results(study)
+        results = start_results(study, Progress())
         execute(study, results, Progress())
     return results

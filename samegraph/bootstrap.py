@@ -12,14 +12,17 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from samegraph.errors import UsageError
+from samegraph.ownership import is_own
 
 USERS_PYTHON = "SAMEGRAPH_USERS_PYTHON"
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
+if os.path.lexists(VENV) and not is_own(VENV):  # the user's own is never changed
+    VENV = ROOT / ".venv-samegraph"
 VENV_PYTHON = VENV / "bin" / "python"
 VENV_RECORD = VENV / "requirements.txt"
 # Only needed to install frameworks or to name a driver: not worth leaving the user's Python for.
-_DISPENSABLE = {"uv", "py-rattler", "nvidia-ml-py"}
+_DISPENSABLE = {"uv", "py-rattler", "pyyaml", "nvidia-ml-py"}
 
 
 def launch_command(arguments: list[str]) -> int:

@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -11,7 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from samegraph.errors import UsageError
+from samegraph.errors import UsageError, WriteFailure
+from samegraph.ownership import MARK, is_own, make_own
 
 _LOG_LIFETIME_SECONDS = 14 * 24 * 3600
 _ENVIRONMENTS = "SAMEGRAPH_ENVIRONMENTS"
@@ -73,8 +75,19 @@ def replacing(path: Path) -> Iterator[Path]:
         if path.exists():
             shutil.copymode(path, draft)
         draft.replace(path)
+    except WriteFailure:
+        raise
+    except OSError as error:
+        raise WriteFailure(f"cannot write {path}: {error.strerror or error}") from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Delete what a killed `replacing` has left. The caller holds the folder's lock."""
+    for file in folder.iterdir():
+        if re.fullmatch(r"\.[0-9a-f]{12}\.partial", file.name):
+            file.unlink()
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -106,12 +119,12 @@ def scratch_folder() -> Iterator[Path]:
     """A folder that lasts for one run. Those of killed runs are swept away here."""
     parent = cache_folder("scratch")
     with locked(parent / "sweep.lock"):
-        for claim in parent.glob("*/claim"):
+        for claim in parent.glob(f"*/{MARK}"):
             with suppress(OSError), claim.open() as other:
                 fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 shutil.rmtree(claim.parent)
         folder = Path(tempfile.mkdtemp(dir=parent))
-        own_claim = (folder / "claim").open("w")
+        own_claim = (folder / MARK).open("w")
         fcntl.flock(own_claim, fcntl.LOCK_EX)
     with own_claim:
         try:
@@ -121,9 +134,12 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def new_log_folder() -> Path:
+    """A folder for one run's logs. Those of old runs are deleted here."""
     parent = cache_folder("logs")
     for old in parent.iterdir():
         with suppress(OSError):
-            if time.time() - old.stat().st_mtime > _LOG_LIFETIME_SECONDS:
+            if is_own(old) and time.time() - old.stat().st_mtime > _LOG_LIFETIME_SECONDS:
                 shutil.rmtree(old)
-    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))
+    folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))
+    make_own(folder)
+    return folder

@@ -24,6 +24,17 @@ class BoundModule:
 
 
 @dataclass(frozen=True)
+class ModuleFacts:
+    """What only a module's own worker can tell."""
+
+    code: str | None = None
+    """The hash of the user's code, for a module of their own."""
+    weight_names: list[str] = field(default_factory=list)
+    untrained: list[str] = field(default_factory=list)
+    """The weights that its repository lacks."""
+
+
+@dataclass(frozen=True)
 class TrainMode:
     """What a user's module was seen to do in `train()`."""
 

@@ -11,6 +11,10 @@ class BadModel(UsageError):
     """A model that contradicts itself, or the shapes that it was given."""
 
 
+class WriteFailure(OSError):
+    """A file could not be written, as on a full disk. The message names it."""
+
+
 class ModelFailure(RuntimeError):
     """The export or the reference failed. That is no backend's fault, and ends the run."""
 

@@ -6,6 +6,8 @@ from dataclasses import fields
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from samegraph.errors import UsageError
 from samegraph.names import choose
 
@@ -35,6 +37,8 @@ def _as_flag(name: str, wanted: Any, given: Any) -> Any:
     value = given
     if isinstance(value, Mapping) and name in ("python", "shape"):
         value = [f"{key}={_spelt(item)}" for key, item in value.items()]
+    if isinstance(value, Mapping) and name == "input":
+        value = [f"{key}={','.join(map(str, np.ravel(item)))}" for key, item in value.items()]
     if name == "input_size" and value is not None:
         value = _spelt(value)
     if wanted in (tuple[str, ...], tuple[int, ...]):
@@ -46,7 +50,7 @@ def _as_flag(name: str, wanted: Any, given: Any) -> Any:
             return ()
         if items and all(type(item) is wanted.__args__[0] for item in items):
             return items
-        if not items and name in ("python", "shape"):
+        if not items and name in ("python", "shape", "input"):
             return ()
     else:
         value = _plain(value)

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_CPUS = Path("/sys/devices/system/cpu")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
 
@@ -16,14 +17,33 @@ def usable_cores() -> int:
     """Physical cores, cut down to this process's affinity and CPU quota."""
     counts = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
     if hasattr(os, "sched_getaffinity"):
-        counts.append(len(os.sched_getaffinity(0)))
+        # The hyper-threads of one core have the same list of siblings.
+        siblings = {
+            _text(_CPUS / f"cpu{number}/topology/thread_siblings_list") or number
+            for number in os.sched_getaffinity(0)
+        }
+        counts.append(len(siblings))
+    if quota := cpu_quota():
+        counts.append(max(1, math.floor(quota)))
+    return min(counts)
+
+
+def cpu_quota() -> float | None:
+    """How many CPUs' worth of time a container allows, if it sets a limit."""
+    quotas = []
     for group in _control_groups("cpu"):
         quota = _numbers(group / "cpu.max") or (
             _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
         )
         if len(quota) == 2 and quota[0] > 0:
-            counts.append(max(1, math.floor(quota[0] / quota[1])))
-    return min(counts)
+            quotas.append(quota[0] / quota[1])
+    return min(quotas, default=None)
+
+
+def throttled_periods() -> int:
+    """How often the kernel has paused this process's groups for using up their CPU quota."""
+    statistics = "".join(_text(group / "cpu.stat") for group in _control_groups("cpu"))
+    return sum(map(int, re.findall(r"^nr_throttled (\d+)$", statistics, re.M)))
 
 
 def available_memory() -> int:

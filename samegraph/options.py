@@ -52,7 +52,8 @@ class InterpreterOptions:
 @dataclass(frozen=True, kw_only=True)
 class BackendOptions(InterpreterOptions):
     backends: tuple[str, ...] = _flag(
-        "NAME[@VERSION][+VARIANT], with commas; the first to pass is the baseline (default: all)",
+        "NAME[@VERSION][+VARIANT], all or installed, with commas; the first to pass is the"
+        " baseline (default: all, which is pytorch, tensorflow, mxnet and onnxruntime)",
         ("all",),
         nargs="+",
         metavar="NAME",
@@ -66,6 +67,12 @@ class BackendOptions(InterpreterOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class DoctorOptions(BackendOptions):
+    backends: tuple[str, ...] = _flag(
+        "to examine, with commas (default: every one without a variant)",
+        (),
+        nargs="+",
+        metavar="NAME",
+    )
     remove: tuple[str, ...] = _flag(
         "delete these cached environments; or `outdated`, or `all`", (), nargs="+", metavar="NAME"
     )
@@ -84,7 +91,7 @@ class InstallOptions:
 
 _MODELS = (
     "a name from `list models`, FILE.onnx, FILE.py:FACTORY, torchvision:NAME, timm:NAME,"
-    " hf:REPO or hf:REPO/FILE.onnx"
+    " hf:REPO[@REVISION] or hf:REPO[@REVISION]/FILE.onnx"
 )
 
 
@@ -138,6 +145,12 @@ class SweepOptions:
 @dataclass(frozen=True, kw_only=True)
 class GateOptions(BackendOptions, InputOptions, SweepOptions):
     inputs: str | None = _path("recorded inputs: npz, npy, or an ONNX test_data_set folder")
+    input: tuple[str, ...] = _flag(
+        "the value of a small input, such as sr=16000 or scales=0.667,1,0.8; may be repeated",
+        (),
+        nargs="+",
+        metavar="NAME=VALUE",
+    )
     expect: str | None = _path("the outputs that those inputs must give, by name")
     timeout: float = _amount(
         f"the longest that a worker may take over one step (default: {DEFAULT_TIMEOUT:g})",
@@ -264,7 +277,10 @@ class TrainOptions(ReplicaOptions, OptimizerOptions, EvaluateOptions):
         "cosine, constant, linear or step (default: cosine)", "cosine", metavar="NAME"
     )
     warmup_steps: int | None = _number("over which the rate rises to its peak (default: 100)")
-    checkpoint_dir: str | None = _path("save each backend's state there, and resume from it")
+    checkpoint_dir: str | None = _path(
+        "save each backend's state there, and resume from it; without it, only the weights are"
+        " kept, under ./samegraph-checkpoints"
+    )
     checkpoint_seconds: float = _amount(
         "between saves, beside those at each test (default: 60)", "SECONDS", 60.0
     )

@@ -4,17 +4,20 @@ import os
 import re
 from dataclasses import dataclass, replace
 from typing import Any
+from urllib.parse import unquote
 
 from samegraph.cache import expanded
 from samegraph.errors import UsageError
 from samegraph.names import choose
 from samegraph.plugins import load_plugin
 
+OLDEST_TRANSFORMERS = "5.3"
+"""Earlier releases can be made to run a repository's code."""
 _PACKAGES = {
     "zoo": ("torchvision",),
     "torchvision": ("torchvision",),
     "timm": ("timm",),
-    "hf": ("transformers",),
+    "hf": (f"transformers>={OLDEST_TRANSFORMERS}",),
     "object": ("cloudpickle",),
 }
 _PREFIXES = ("torchvision", "timm", "hf")
@@ -33,6 +36,8 @@ class Origin:
     size: tuple[int, ...] = ()
     """Of one sample, as `resized` takes it. This and `classes` are set only if unusual."""
     pretrained: bool = False
+    revision: str | None = None
+    """Of a repository on the Hub: as the user named it, and once it is loaded, its commit."""
 
     @property
     def network(self) -> Any:
@@ -63,7 +68,13 @@ class Origin:
     @property
     def has_trained_weights(self) -> bool:
         """From a library, which also knows how they want their pixels."""
-        return self.pretrained or (self.kind == "timm" and "." in self.location)
+        return (
+            self.kind == "hf" or self.pretrained or (self.kind == "timm" and "." in self.location)
+        )
+
+    @property
+    def is_on_the_hub(self) -> bool:
+        return self.kind in ("hf", "hub") or (self.kind == "timm" and self.has_trained_weights)
 
     def packages(self) -> dict[str, tuple[str, ...]]:
         """What a Python needs for this model, beside its framework."""
@@ -151,12 +162,15 @@ def _from_library(library: str, name: str) -> Origin:
             raise UsageError(f"{library}: takes the name of a model, such as {library}:resnet18")
         return Origin(library, f"{library}:{name.lower()}", name.lower())
     parts = name.split("/")
+    repository, at, revision = "/".join(parts[:2]).partition("@")
     is_file = len(parts) > 2 and name.lower().endswith(".onnx")
-    if not (is_file or len(parts) <= 2) or {"", ".", ".."} & set(parts):
-        raise UsageError(f"hf: takes OWNER/REPO or OWNER/REPO/FILE.onnx, not {name!r}")
-    return Origin(
-        "hub" if is_file else "hf", f"hf:{name}", "/".join(parts[:2]), "/".join(parts[2:])
-    )
+    if not (is_file or len(parts) <= 2) or {"", ".", ".."} & set(parts) or (at and not revision):
+        raise UsageError(
+            f"hf: takes OWNER/REPO or OWNER/REPO/FILE.onnx, with any @REVISION after REPO,"
+            f" not {name!r}"
+        )
+    kind, file = "hub" if is_file else "hf", "/".join(parts[2:])
+    return Origin(kind, f"hf:{name}", repository, file, revision=unquote(revision) or None)
 
 
 def _existing(typed: str) -> str:

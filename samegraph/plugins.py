@@ -51,4 +51,5 @@ def _source_files(reference: str) -> list[Path]:
         file = Path(reference)
         return sorted(file.parent.rglob("*.py")) if file.name == "__init__.py" else [file]
     package = import_module(f"samegraph.{reference}".rstrip("."))
-    return sorted(Path(package.__path__[0]).rglob("*.py"))
+    folder = Path(package.__path__[0])
+    return sorted([*folder.rglob("*.py"), *folder.rglob("*.java")])

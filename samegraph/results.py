@@ -16,8 +16,6 @@ from samegraph.measures import (
 )
 
 FORMAT = 1
-# Under `all` these say that a backend cannot serve, which is nobody's fault.
-_EXCUSABLE = ("unsupported", "unavailable")
 
 
 @dataclass(kw_only=True)
@@ -83,6 +81,8 @@ class Row:
     """One backend in one mode."""
 
     model: str
+    revision: str | None = None
+    """The commit of its repository on the Hugging Face Hub."""
     graph: str
     parameters: int
     layers: int | None = None
@@ -99,7 +99,13 @@ class Row:
     device: str
     batch_size: int
     shapes: dict[str, list[int]] = field(default_factory=dict)
+    input_values: dict[str, list[float]] = field(default_factory=dict)
+    """Of the small inputs that were given or inferred. One value stands for all."""
+    recorded_inputs: str | None = None
+    """The file that `--inputs` named."""
     precision: str
+    stored_precision: str | None = None
+    """Of a file's weights, if they are quantised or not float32."""
     data_format: str | None = None
     data_format_ms: dict[str, float] = field(default_factory=dict)
     """The time of a step in each layout, in the trial that chose between them."""
@@ -126,7 +132,7 @@ class Row:
     """Identifies what was asked for. The rows that share it were compared with each other."""
     baseline: str | None = None
     named: bool = True
-    """False if it was only asked for through `all`."""
+    """False if it was only asked for through `all` or `installed`."""
     status: str = "ok"
     reason: str | None = None
     parity: Parity = field(default_factory=Parity)
@@ -136,6 +142,8 @@ class Row:
     """None when nothing was to be timed."""
     yardstick_ms: list[float] = field(default_factory=list)
     """For each round, the time of a fixed piece of work that no framework has a part in."""
+    throttled_periods: int = 0
+    """How often a CPU quota paused the run during its rounds."""
     matmul_flops_per_second: float | None = None
     scaling: Scaling | None = None
     memory: Memory | None = None
@@ -167,9 +175,15 @@ class Results:
     warnings: list[str] = field(default_factory=list)
     interrupted: bool = False
     is_sweep: bool = False
+    runs: int = 1
+    """How many commands have added cells to it, by `--resume`."""
+    cells: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each row's `cell`, the options and the hashes of the files that it was run with."""
     finished_cells: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     """Why cells of a sweep have no rows."""
+    host_names: list[str] = field(default_factory=list)
+    """A cluster's nodes. They are never written to a file."""
 
     @property
     def ok(self) -> bool:
@@ -202,9 +216,10 @@ class Results:
         return f"<Results: {len(self.rows)} rows, {'ok' if self.ok else 'not finished'}>"
 
     def _counted(self) -> list[Row]:
+        """Under `all`, a backend that cannot serve this platform, device or model is excused."""
         return [
             row
             for row in self.rows
-            if (row.named or row.status not in _EXCUSABLE)
+            if (row.named or row.status != "unsupported")
             and not (self.is_sweep and row.status == "out_of_memory")
         ]

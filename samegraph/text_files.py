@@ -1,29 +1,43 @@
-"""Files of text, as editors and shells really save them."""
+"""Files of text, as editors, shells and spreadsheets really save them."""
 
-import codecs
+from dataclasses import dataclass
 from pathlib import Path
 
 from samegraph.errors import UsageError
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# After a byte order mark, in this order. The last takes any bytes, and gives them back unchanged.
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 
 
-def read_text(path: Path) -> str:
-    """UTF-8, or whatever a byte order mark says, with any line endings."""
+@dataclass(frozen=True)
+class TextFile:
+    """A file's text, and how to write it back as it was saved."""
+
+    text: str
+    encoding: str = "utf-8"
+    byte_order_mark: bytes = b""
+
+    def encoded(self, text: str) -> bytes:
+        return self.byte_order_mark + text.encode(self.encoding, "backslashreplace")
+
+
+def read_text_file(path: Path) -> TextFile:
+    from bs4.dammit import UnicodeDammit  # slow to import, and not in the workers' Pythons
+
     try:
         raw = path.read_bytes()
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
-    encoding = next((name for mark, name in _MARKS.items() if raw.startswith(mark)), "utf-8-sig")
-    try:
-        return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 text (at byte {error.start})") from error
+    if not raw:
+        return TextFile("")
+    found = UnicodeDammit(raw, user_encodings=_ENCODINGS)
+    mark = raw[: len(raw) - len(found.markup)]
+    return TextFile(found.unicode_markup or "", found.original_encoding or "utf-8", mark)
+
+
+def read_text(path: Path) -> str:
+    """The file's text, with any line endings as newlines."""
+    return read_text_file(path).text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def check_format(owner: str, found: object, readable: int) -> None:

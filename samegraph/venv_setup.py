@@ -9,7 +9,10 @@ from samegraph.bootstrap import ROOT, VENV, VENV_PYTHON, VENV_RECORD, installed_
 from samegraph.cache import locked
 from samegraph.devices import find_device
 from samegraph.errors import UsageError
+from samegraph.ownership import is_own, make_own
+from samegraph.privacy import without_credentials
 from samegraph.workers.lifeline import tied_process
+from samegraph.workers.pip_settings import uv_flags, uv_variables
 
 
 def set_up(wanted: list[str], missing: list[str], flags: list[str]) -> None:
@@ -38,10 +41,10 @@ def _install(wanted: list[str]) -> None:
     unfinished = VENV / "unfinished"
     installed = installed_in_venv()
     # A kill can leave half a package that pip takes for a whole one.
-    if unfinished.exists():
+    if unfinished.exists() and is_own(VENV):
         shutil.rmtree(VENV)
         installed = set()
-    VENV.mkdir(exist_ok=True)
+    make_own(VENV)
     unfinished.touch()
     VENV_RECORD.unlink(missing_ok=True)
     if not VENV_PYTHON.exists():
@@ -56,7 +59,7 @@ def _installer() -> list[str]:
     if _succeeds([str(VENV_PYTHON), "-m", "ensurepip"]):
         return [str(VENV_PYTHON), "-m", "pip", "install", "--disable-pip-version-check"]
     if uv := shutil.which("uv"):
-        return [uv, "pip", "install", "--python", str(VENV_PYTHON)]
+        return [uv, "pip", "install", "--python", str(VENV_PYTHON), *uv_flags()]
     if _succeeds([sys.executable, "-m", "pip", "--version"]):
         return [sys.executable, "-m", "pip", "--python", str(VENV_PYTHON), "install"]
     raise UsageError("this Python has no pip; on Debian or Ubuntu, `apt install python3-venv`")
@@ -68,8 +71,9 @@ def _succeeds(command: list[str]) -> bool:
 
 
 def _run(command: list[str]) -> None:
-    with tied_process(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with tied_process(command, env=uv_variables(), **streams) as process:
         output, _ = process.communicate()
     if process.returncode:
-        sys.stderr.buffer.write(output)
+        sys.stderr.write(without_credentials(output.decode(errors="replace")))
         raise UsageError(f"could not set up {VENV}; the installer's output is above")

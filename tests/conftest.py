@@ -1,13 +1,15 @@
 import os
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from samegraph.cache import cache_folder
-from samegraph.harness import planning, reference
-from samegraph.workers.backends import ALL, BACKENDS
+from samegraph.harness import course_planning, reference
+from samegraph.workers.backends import BACKENDS
 from tests.support.cards import fake_nvml
+from tests.support.commands import ROOT
 from tests.support.datasets import FASHION
 from tests.support.lab import Lab
 from tests.support.networks import every_kind
@@ -26,10 +28,12 @@ def cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def all_means_four():
-    """Or it would depend on whether an earlier test had installed OpenVINO."""
+def weights_outside_the_checkout(tmp_path_factory):
+    home, usual = tmp_path_factory.mktemp("weights"), course_planning._weights_home
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(planning, "backends_at_hand", lambda *_: ALL)
+        patch.setattr(
+            course_planning, "_weights_home", lambda: home if Path.cwd() == ROOT else usual()
+        )
         yield
 
 
@@ -37,6 +41,14 @@ def all_means_four():
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SAMEGRAPH_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty working folder."""
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    return tmp_path / "project"
 
 
 @pytest.fixture

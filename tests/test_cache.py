@@ -14,10 +14,12 @@ from samegraph.errors import Unavailable
 from samegraph.harness import reference
 from samegraph.harness.zoo_files import ZooFiles
 from samegraph.origins import parse_origin
+from samegraph.ownership import MARK
 from samegraph.progress import Progress
 from samegraph.workers import conda
 from samegraph.workers.environments import Environment, find_uv
 from samegraph.workers.frameworks import Recipe
+from samegraph.workers.interpreters import Launcher
 from tests.support.commands import BENCH, bench, running, wait_until
 
 SMALL = Recipe("small", ("numpy",), newest_python=99)
@@ -118,9 +120,9 @@ def test_exports_survive_a_kill_and_each_other(cache, tmp_path):
 def test_damaged_files_are_made_again(empty_cache, lab, monkeypatch):
     borrowed = SimpleNamespace(worker=lab.reference())
     monkeypatch.setattr(reference, "start_reference", lambda *_: borrowed)
-    files = ZooFiles(
-        parse_origin("mlp_small"), reference.ReferenceWorker(Target(), None, Progress())
-    )
+    launcher = Launcher({}, True, 1, empty_cache, Progress())
+    worker = reference.ReferenceWorker(Target(), launcher, Progress())
+    files = ZooFiles(parse_origin("mlp_small"), worker)
     graph = files.graph(2)
     whole = {path: path.read_bytes() for path in graph.parent.rglob("*.*")}
     tensor = max(graph.parent.glob("tensors/*"), key=lambda path: path.stat().st_size)
@@ -147,7 +149,7 @@ def test_a_write_that_fails_leaves_the_old_file(tmp_path):
 def test_scratch_of_a_killed_run_is_swept_but_not_that_of_a_live_one(empty_cache):
     abandoned = empty_cache / "scratch" / "abandoned"
     abandoned.mkdir(parents=True)
-    (abandoned / "claim").touch()
+    (abandoned / MARK).touch()
     with scratch_folder() as first, scratch_folder():
         assert first.exists()
         assert not abandoned.exists()

@@ -1,5 +1,6 @@
 """Cells and replicas on a real Ray cluster."""
 
+import re
 import socket
 
 import pytest
@@ -48,8 +49,12 @@ def test_a_training_step_on_two_hosts(cluster, tmp_path):
         ("pass", "shard_map"),
     ]
     for row in rows:
-        assert sorted(seat.host for seat in row.scaling.seats) == [head.address, other.address]
+        assert sorted(seat.host for seat in row.scaling.seats) == ["host-1", "host-2"]
         assert row.scaling.efficiency
+    assert head.address in done.stdout
+    assert not {head.address, other.address} & set(
+        re.findall(r"[\d.]+\d", (tmp_path / "r.json").read_text())
+    )
     assert "are one machine, and slow each other" in " ".join(done.stdout.split())
 
     served = "--variable-update=parameter_server", "--backends=mxnet,tensorflow"
@@ -59,16 +64,16 @@ def test_a_training_step_on_two_hosts(cluster, tmp_path):
     assert "no parameter_server updates across hosts" in tensorflow.reason
 
 
-def has_finished_a_cell(node, folder):
-    return (folder / "r.json").exists() and any(node.address in x.hosts for x in rows_in(folder))
+def both_have_finished_a_cell(folder):
+    return (folder / "r.json").exists() and len({x.hosts[0] for x in rows_in(folder)}) == 2
 
 
 @pytest.mark.parametrize("mishap", ["kill", "cut_off"])
 def test_a_sweep_survives_a_node(cluster, tmp_path, mishap):
-    (command, head, other), sizes = cluster, [1, 2, 3, 4, 5, 6]
+    (command, _, other), sizes = cluster, [1, 2, 3, 4, 5, 6]
     flags = "--batch-size", ",".join(map(str, sizes)), "--timeout=20", "--csv-file", tmp_path / "t"
     with running(*command, *QUICK, *flags) as process:
-        wait_until(lambda: has_finished_a_cell(other, tmp_path), 300)
+        wait_until(lambda: both_have_finished_a_cell(tmp_path), 300)
         wait_until(lambda: not other.workers())
         wait_until(other.workers)
         getattr(other, mishap)()
@@ -79,9 +84,10 @@ def test_a_sweep_survives_a_node(cluster, tmp_path, mishap):
     assert len((tmp_path / "t").read_text().splitlines()) == 1 + 2 * len(sizes)
     assert len(set(results.finished_cells)) == len(results.finished_cells) == len(sizes)
     assert len({(row.cell, *row.hosts) for row in results.rows}) == len(sizes)
-    assert {host for row in results.rows for host in row.hosts} == {head.address, other.address}
+    assert {host for row in results.rows for host in row.hosts} == {"host-1", "host-2"}
     (again,) = (text for text in results.warnings if "was run again" in text)
-    assert f"the node {other.address}" in again
+    assert "the node host-" in again
+    assert f"the node {other.address}" in " ".join(out.split())
 
 
 def test_a_cell_that_needs_a_lost_node_ends_with_the_cause(cluster, tmp_path):

@@ -91,7 +91,7 @@ def test_a_pass_is_cached_for_the_same_settings_only(run):
 
     assert is_cached()
     assert not is_cached(reverify=True)
-    assert not is_cached(weight_decay=0.1)
+    assert not is_cached(seed=1)
 
 
 def test_a_wrong_gradient_is_unranked_and_fails_the_run(planted, tmp_path, capsys):

@@ -15,6 +15,7 @@ import pytest
 from samegraph.data import downloads
 from samegraph.data.finding import open_dataset, with_test_split
 from samegraph.errors import UsageError
+from samegraph.ownership import MARK
 from samegraph.progress import Progress
 from tests.support.datasets import (
     encoded,
@@ -194,4 +195,11 @@ def test_a_wrong_or_failed_download_leaves_nothing(mirror, empty_cache):
     mirror.unlink()
     with pytest.raises(UsageError, match=r"cannot download .*; give --data-dir"):
         opened("mnist", None)
-    assert [path.name for path in (empty_cache / "datasets/mnist").iterdir()] == [".lock"]
+    assert {path.name for path in (empty_cache / "datasets/mnist").iterdir()} == {".lock", MARK}
+
+
+def test_a_users_own_file_in_the_downloads_place_is_kept(mirror, empty_cache):
+    write_files(empty_cache, {"datasets/mnist/mnist.npz": b"my own digits"})
+    with pytest.raises(UsageError, match="is not the published file"):
+        opened("mnist", None)
+    assert (empty_cache / "datasets/mnist/mnist.npz").read_bytes() == b"my own digits"

@@ -9,7 +9,7 @@ import pytest
 import samegraph
 from samegraph.harness import cell
 from samegraph.workers import process
-from tests.support.commands import WITH_FAULTS, is_alive, running, wait_until
+from tests.support.commands import ROOT, WITH_FAULTS, is_alive, running, wait_until
 
 pytestmark = pytest.mark.usefixtures("planted")
 
@@ -55,13 +55,14 @@ def test_an_interruption_before_any_result_spares_the_old_file(tmp_path, monkeyp
         raise KeyboardInterrupt
 
     monkeypatch.setattr(cell, "run_round", interrupt)
-    (tmp_path / "r.json").write_text("old")
+    old = (ROOT / "tests/samples/results-format-1.json").read_text()
+    (tmp_path / "r.json").write_text(old)
     backends = ["onnxruntime+exit", "onnxruntime"]
     with pytest.raises(KeyboardInterrupt):
         samegraph.benchmark(
             "mlp_small", backends=backends, no_verify=True, json=tmp_path / "r.json"
         )
-    assert (tmp_path / "r.json").read_text() == "old"
+    assert (tmp_path / "r.json").read_text() == old
 
 
 def test_ctrl_c_ends_checks_that_run_side_by_side():

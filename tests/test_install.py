@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from samegraph.ownership import make_own
 from samegraph.workers.environments import find_uv
 from tests.support.commands import ROOT, bench
 
@@ -32,7 +33,8 @@ def test_a_clone_refuses_before_it_installs(clone, bare_python, flags):
 
 
 def test_a_clone_sets_itself_up_once_even_after_a_killed_attempt(clone, bare_python):
-    (clone / ".venv" / "bin").mkdir(parents=True)
+    make_own(clone / ".venv")
+    (clone / ".venv" / "bin").mkdir()
     (clone / ".venv" / "bin" / "python").touch()
     (clone / ".venv" / "unfinished").touch()
     first, second = (

@@ -1,15 +1,12 @@
 """Which Python a framework runs in, and what `doctor` says of it."""
 
 import sys
-from dataclasses import replace
 
 import pytest
 
 import samegraph
 from samegraph.bootstrap import USERS_PYTHON
 from samegraph.cli.main import main
-from samegraph.workers.backends import BACKENDS, Engine
-from samegraph.workers.frameworks import Framework, Recipe
 
 QUICK = {"mode": "infer", "rounds": 1, "no_verify": True, "device": "cpu"}
 
@@ -45,22 +42,6 @@ def test_a_given_python_without_the_framework_is_unavailable():
     assert not results.ok
     assert results.rows[0].status == "unavailable"
     assert "No module named 'mxnet'" in results.rows[0].reason
-
-
-@pytest.fixture
-def only_onnxruntime_installs(monkeypatch):
-    absent = Framework("absent", ("absent",), {"cpu": Recipe("absent", ("numpy==0.0.0",), 99)})
-    engines = dict.fromkeys(("infer", "train"), Engine(absent, "runners.absent"))
-    for name in ("pytorch", "tensorflow", "mxnet"):
-        monkeypatch.setitem(BACKENDS, name, replace(BACKENDS[name], engines=engines))
-
-
-@pytest.mark.parametrize(("backends", "is_ok"), [("all", True), ("all,mxnet", False)])
-def test_a_failed_install_fails_the_run_only_if_named(only_onnxruntime_installs, backends, is_ok):
-    results = samegraph.benchmark("mlp_small", backends=backends, **QUICK)
-    assert sorted(row.status for row in results.rows) == ["ok"] + ["unavailable"] * 3
-    assert "could not install absent" in results.rows[0].reason
-    assert results.ok == is_ok
 
 
 def test_no_install(empty_cache, capsys):

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from samegraph.cli.main import main
+from samegraph.ownership import make_own
 from samegraph.workers.environments import MARKER, Environment, claimed
 from samegraph.workers.frameworks import MXNET
 from samegraph.workers.releases import framework_at
@@ -24,9 +25,11 @@ def folder(empty_cache, tmp_path, monkeypatch):
     mxnet, pytorch = (Environment(x.recipes["cpu"]).folder.name for x in frameworks)
     for size, name in enumerate([mxnet, f"jax-{KEY}", pytorch, "notes"], 1):
         (folder / name).mkdir(parents=True)
+        if name == f"jax-{KEY}":  # the other two have the hash of today's pins
+            make_own(folder / name)
         (folder / name / "library").write_bytes(bytes(size * 10**6))
         (folder / name / MARKER).touch()
-    (folder / f"cntk-{KEY}").mkdir()
+    make_own(folder / f"cntk-{KEY}")
     return folder
 
 

@@ -92,7 +92,12 @@ def test_a_file_without_a_reference_is_timed_but_not_verified(tmp_path, capsys):
     assert "has no DequantizeLinear, DynamicQuantizeLinear, If" in printed
     assert "differ from those of ONNX Runtime without optimisations by 0.0e+00" in printed
     engine, converter = samegraph.benchmark(
-        tmp_path / "net.onnx", backends="onnxruntime,mxnet", rounds=1, no_verify=True, device="cpu"
+        tmp_path / "net.onnx",
+        input={"flag": True},
+        backends="onnxruntime,mxnet",
+        rounds=1,
+        no_verify=True,
+        device="cpu",
     ).rows
     assert (engine.status, engine.parity.verdict, [*engine.phases]) == (
         "ok",
@@ -132,7 +137,7 @@ def test_a_model_over_two_gigabytes_runs(tmp_path):
 def test_a_smaller_batch_serves_only_where_samples_stay_apart(
     lab, tmp_path, monkeypatch, axis, is_smaller
 ):
-    monkeypatch.setattr(own_model, "_MANY_ACTIVATIONS", 0)
+    monkeypatch.setattr(own_model, "MANY_ACTIVATIONS", 0)
     monkeypatch.setattr(
         reference, "start_reference", lambda *_: SimpleNamespace(worker=lab.reference())
     )
@@ -230,3 +235,8 @@ def test_a_module_from_python(lab, tmp_path):
     done = bench("-c", script, command=[python])
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == [["Own", 5, 15]]
+
+
+def test_attention_with_a_trained_bias_is_exported(warm_reference):
+    options = {"backends": "onnxruntime", "mode": "infer", "device": "cpu"}
+    samegraph.verify("timm:test_vit_relpos", **options).assert_ok()

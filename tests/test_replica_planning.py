@@ -7,8 +7,10 @@ import pytest
 from samegraph.cli.main import main
 from samegraph.devices import Device
 from samegraph.errors import UsageError
+from samegraph.harness.cell_identity import cell_identity
 from samegraph.harness.planning import make_plans
 from samegraph.harness.site import Site
+from samegraph.identity import key_of
 from samegraph.measures import Power, Scaling, Seat
 from samegraph.measuring.ranking import Record, fill_phases
 from samegraph.measuring.scaling import fill_scaling
@@ -48,9 +50,9 @@ def test_where_replicas_go(options, replicas, hosts, cards, threads):
 def test_a_list_is_a_sweep_with_the_same_threads_and_one_replica_is_an_ordinary_cell():
     one, two, four = plans(num_gpus=(1, 2, 4), variable_update="distributed_replicated")
     assert {plan.target.threads for plan in (one, two, four)} == {4}
-    assert one.cell("train") == plans(threads=(4,))[0].cell("train")
+    assert cell_identity(one, "train") == cell_identity(plans(threads=(4,))[0], "train")
     served = replace(two, replication=replace(two.replication, update="parameter_server"))
-    assert len({plan.cell("train") for plan in (one, two, four, served)}) == 4
+    assert len({key_of(cell_identity(plan, "train")) for plan in (one, two, four, served)}) == 4
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,7 @@ def test_compare(tmp_path, capsys, ms, yardstick, flags, verdict, code):
     ("new", "words", "code"),
     [
         (results(cell({"b": 10}, graph="sha256:1")), "The graphs of toy differ", 0),
-        (results(cell({"b": 10}), cpu="Another"), "The machines differ: CPU A CPU and Another", 0),
+        (results(cell({"b": 10}), cpu="Another"), "The machines differ: CPU A CPU, not Another", 0),
         (results(cell({"b": 10, "c": 5})), "Only in the new run: toy", 0),
         (results(cell({"b": 10}, status="mismatch", reason="why")), "is now mismatch: why", 1),
         (results(cell({"b": 10}), interrupted=True), "did not finish", 1),

@@ -24,7 +24,9 @@ def contains(whole, part):
     return whole == part
 
 
-@pytest.mark.parametrize("kind", ["", "-latency", "-profile", "-training", "-scaling"])
+@pytest.mark.parametrize(
+    "kind", ["", "-latency", "-profile", "-training", "-trained", "-scaling", "-sweep"]
+)
 def test_format_1_opens_whole(tmp_path, kind):
     sample = SAMPLE.with_stem(SAMPLE.stem + kind)
     write_json(samegraph.load_results(sample), tmp_path / "again.json")
@@ -103,7 +105,8 @@ def test_a_bad_file_gets_its_cause(tmp_path, text, cause):
 @pytest.mark.parametrize(
     ("statuses", "named", "is_ok"),
     [
-        (["ok", "unsupported", "unavailable"], False, True),
+        (["ok", "unsupported"], False, True),
+        (["ok", "unavailable"], False, False),
         (["ok", "unsupported"], True, False),
         (["unavailable"], False, False),
         (["ok", "inconclusive"], False, False),

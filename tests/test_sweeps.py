@@ -1,18 +1,14 @@
 """Lists, study files, and sweeps that fail in part or are resumed."""
 
-import os
 import re
 import shutil
 from pathlib import Path
 
-import onnx
 import pytest
 
 import samegraph
 from samegraph.cli.main import main
 from samegraph.harness import cell
-from samegraph.harness.planning import make_plans
-from samegraph.options import RunOptions
 from tests.support.networks import Network
 
 # Of the sample's family, those that take its shape. The others read tokens.
@@ -153,14 +149,6 @@ def test_an_interrupted_sweep_goes_on_where_it_stopped(net, monkeypatch, capsys)
     Network(5).classify().save(net)
     assert main(flags) == 2
     assert Path("r.json").read_bytes() == stored
-
-
-def test_other_external_weights_make_another_cell(net):
-    onnx.save(onnx.load(net), net, save_as_external_data=True, location="w", size_threshold=0)
-    (plan,) = make_plans(RunOptions(model=(str(net),), device="cpu"))
-    before = plan.cell("infer")
-    os.utime("w", (0, 0))
-    assert plan.cell("infer") != before
 
 
 def test_a_bad_model_costs_only_its_own_cells(net, capsys):

@@ -23,6 +23,8 @@ class Loaded:
     """A tensor, a tuple of arguments or a dict of keywords. What is not a tensor stays fixed."""
     is_positional: bool = False
     """Whether the dict's keys only name the inputs."""
+    untrained: tuple[str, ...] = ()
+    """The weights that a repository lacks, and that are therefore random."""
 
     def examples(self) -> dict[str, torch.Tensor]:
         return {name: torch.as_tensor(x) for name, x in _named(self._arguments(), "", _is_array)}

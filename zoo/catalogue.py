@@ -32,8 +32,6 @@ class Network:
     """False if the export rounds a constant, as it does attention's scale or a pool's divisor."""
     trained: str | None = None
     """The weights that `--pretrained` loads."""
-    trained_on_half_range: bool = False
-    """Whether those take pixels from -1 to 1, rather than scaled by ImageNet's statistics."""
 
 
 _IMAGENET, _MNIST, _CIFAR = (3, 224, 224), (1, 28, 28), (3, 32, 32)
@@ -52,9 +50,7 @@ def _torchvision(name: str, counts: _Counts, side: int = 224, **settings: Any) -
 def _timm(name: str, tag: str, counts: _Counts, side: int) -> Network:
     facts = "libraries:from_timm", "cnn", "timm", (3, side, side), 1000
     trained = f"timm:{name}.{tag}"
-    return Network(
-        *facts, *counts, settings={"name": name}, trained=trained, trained_on_half_range=True
-    )
+    return Network(*facts, *counts, settings={"name": name}, trained=trained)
 
 
 def _cnn(factory: str, source: str, shape: Shape, classes: int, counts: _Counts) -> Network:
@@ -118,7 +114,6 @@ NETWORKS = {
     "inception3": replace(
         _torchvision("inception_v3", (23_834_568, 11_426_432_192, 2, 32), 299),
         settings={"name": "inception_v3", "aux_logits": False, "init_weights": False},
-        trained_on_half_range=True,
     ),
     "inception4": _timm("inception_v4", "tf_in1k", (42_679_816, 24_507_949_248, 2, 32), 299),
     "nasnet_large": replace(

@@ -18,9 +18,11 @@ from samegraph.graph.shapes import Shape, spelt
 from samegraph.origins import Origin, resized
 
 from .binding import Loaded
+from .classifiers import image_processor, input_sides
+from .hub import safe_transformers, timm_file
 from .modules import build, examples, seeded
 from .networks.libraries import check_known, from_torchvision
-from .trained import load_trained, timm_file
+from .trained import load_trained
 
 _TOKENS = 128
 _handed_out: WeakSet[nn.Module] = WeakSet()
@@ -65,7 +67,12 @@ def _from_zoo(origin: Origin, seed: int, needs_weights: bool) -> Loaded:
 
 
 def _from_torchvision(origin: Origin) -> tuple[nn.Module, Shape, bool]:
+    from torchvision import models
+
+    check_known("torchvision", origin.location, models.list_models(models))
     side = 299 if origin.location == "inception_v3" else 224
+    if origin.pretrained:
+        side = models.get_model_weights(origin.location).DEFAULT.transforms().crop_size[0]
     shape = resized((3, side, side), origin.size)
     return from_torchvision(shape, origin.classes or 1000, origin.location), shape, False
 
@@ -78,10 +85,7 @@ def _from_timm(origin: Origin) -> tuple[nn.Module, Shape, bool]:
     check_known("timm", name, timm.list_pretrained() if "." in name else timm.list_models())
     settings: dict[str, Any] = {"num_classes": origin.classes} if origin.classes else {}
     if is_trained := "." in name or origin.pretrained:
-        usual = timm.get_pretrained_cfg(name)
-        if not (usual and usual.hf_hub_id):
-            raise BadModel(f"timm has no trained weights for {name}")
-        file = timm_file(usual.hf_hub_id.removeprefix("timm/"))
+        file = str(timm_file(name, origin.revision))
         settings |= {"pretrained": True, "pretrained_cfg_overlay": {"file": file}}
     if len(origin.size) == 3:
         settings["in_chans"] = origin.size[0]
@@ -91,16 +95,22 @@ def _from_timm(origin: Origin) -> tuple[nn.Module, Shape, bool]:
 
 
 def _from_transformers(origin: Origin) -> Loaded:
-    import transformers
-
+    transformers = safe_transformers()
     if origin.location.startswith("timm/"):
         raise BadModel(f"it is one of timm's models: name it {origin.location.replace('/', ':')}")
-    safely = {"trust_remote_code": False}
-    config = transformers.AutoConfig.from_pretrained(origin.location, **safely)
+    source = {"trust_remote_code": False, "revision": origin.revision or "main"}
+    config = transformers.AutoConfig.from_pretrained(origin.location, **source)
     config.use_cache = False
     kind = getattr(transformers, (config.architectures or [""])[0], transformers.AutoModel)
-    network = kind.from_pretrained(origin.location, config=config, use_safetensors=True, **safely)
-    return Loaded(network.float(), _usual_inputs(network.main_input_name, config))
+    network, report = kind.from_pretrained(
+        origin.location, config=config, use_safetensors=True, output_loading_info=True, **source
+    )
+    inputs = _usual_inputs(network.main_input_name, config)
+    is_classifier = "ForImageClassification" in kind.__name__
+    if is_classifier and (processor := image_processor(origin)):
+        pixels = inputs["pixel_values"]
+        inputs["pixel_values"] = torch.zeros(*pixels.shape[:2], *input_sides(processor))
+    return Loaded(network.float(), inputs, untrained=tuple(sorted(report["missing_keys"])))
 
 
 def _usual_inputs(main: str, config: Any) -> dict[str, torch.Tensor]:

@@ -5,10 +5,8 @@ from torch import nn
 
 from samegraph.errors import BadModel, summary
 from samegraph.graph.shapes import spelt
-from samegraph.origins import Origin
-from samegraph.plugins import load_plugin
 
-_HALF_RANGE = ("inception_v3", "googlenet")  # torchvision's that came from TensorFlow
+from .hub import timm_file
 
 
 def load_trained(network: nn.Module, weights: str) -> None:
@@ -28,29 +26,6 @@ def load_trained(network: nn.Module, weights: str) -> None:
         elif given is not None and given.shape[1:] != tensor.shape[1:]:
             shapes = f"{spelt(given.shape)}, and this input needs {spelt(tensor.shape)}"
             raise BadModel(f"the trained {key} is {shapes}")
-
-
-def pixel_statistics(origin: Origin) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The means and deviations that its trained weights expect pixels to be standardised by."""
-    if origin.kind == "timm":
-        import timm
-
-        usual = timm.get_pretrained_cfg(origin.location)
-        return tuple(usual.mean), tuple(usual.std)
-    is_half = (
-        origin.network.trained_on_half_range
-        if origin.kind == "zoo"
-        else origin.location in _HALF_RANGE
-    )
-    statistics = ((0.5,) * 3,) * 2 if is_half else load_plugin("data.sets").IMAGENET_STATISTICS
-    return statistics[0], statistics[1]
-
-
-def timm_file(name: str) -> str:
-    """Left to itself, timm would fall back to a pickle."""
-    from huggingface_hub import hf_hub_download
-
-    return str(hf_hub_download(f"timm/{name}", "model.safetensors"))
 
 
 def _from_timm(name: str) -> dict[str, torch.Tensor]:

@@ -1,9 +1,11 @@
 """The commands that run backends, from `run` to `evaluate`."""
 
+import sys
 from contextlib import suppress
 from typing import Any
 
 from samegraph.cli.display import shown_progress
+from samegraph.harness.cell_identity import cells_of
 from samegraph.harness.plan import Study
 from samegraph.harness.planning import planned
 from samegraph.harness.sweep import execute, start_results
@@ -11,6 +13,7 @@ from samegraph.names import printable
 from samegraph.options import GateOptions, ProfileOptions
 from samegraph.reports.text import render
 from samegraph.results import Results
+from samegraph.streams import STANDARD_OUTPUT
 from samegraph.study_file import sweeps_of
 
 
@@ -21,25 +24,28 @@ def run(kind: type[GateOptions], given: dict[str, Any]) -> int:
 
 
 def _run(study: Study, options: GateOptions) -> int:
-    results, top = start_results(study), getattr(options, "top", ProfileOptions.top)
     if options.dry_run:
-        _list_cells(study, results)
+        _list_cells(study, start_results(study, None))
         return 0
+    top = getattr(options, "top", ProfileOptions.top)
+    is_taken = any(path in STANDARD_OUTPUT for path in study.outputs.values())
+    stream, results = sys.stderr if is_taken else sys.stdout, None
     try:
         with shown_progress() as progress:
+            results = start_results(study, progress)
             execute(study, results, progress)
     except BaseException:
-        # Ctrl-C also ends the reader of a pipe, which must not hide the interruption.
-        with suppress(BrokenPipeError):
-            if results.rows or results.errors:
-                print(render(results, top), flush=True)
+        # Ctrl-C also ends the reader of a pipe, and SIGHUP the terminal. Neither may hide it.
+        with suppress(OSError):
+            if results is not None and (results.rows or results.errors):
+                print(render(results, top), file=stream, flush=True)
         raise
-    print(render(results, top))
+    print(render(results, top), file=stream)
     return 0 if results.ok else 1
 
 
 def _list_cells(study: Study, results: Results) -> None:
-    cells, finished = study.cells(), set(results.finished_cells)
+    cells, finished = cells_of(study), set(results.finished_cells)
     for number, (key, (plan, mode)) in enumerate(cells.items(), start=1):
         backends = ", ".join(choice.label for choice in plan.choices_for(mode))
         print(

@@ -6,25 +6,37 @@ from samegraph.cache import expanded
 from samegraph.errors import UsageError
 from samegraph.names import printable
 from samegraph.options import CompareOptions
+from samegraph.privacy import without_home
 from samegraph.reports.changes import changes_between
 from samegraph.reports.files import load_results
 from samegraph.reports.text import table_lines, wrapped
+from samegraph.results import Results
 
 
 def run(options: CompareOptions) -> int:
     threshold = _share(options.threshold)
-    changes = changes_between(*(load_results(expanded(x)) for x in (options.old, options.new)))
+    old, new = (load_results(expanded(typed)) for typed in (options.old, options.new))
+    changes = changes_between(old, new)
     judged = [change for change in changes.found if change.ratio.interval]
     past = sum(change.is_past(threshold) for change in judged)
-    outcome = (
-        f"{past} of {len(judged)} times are surely slower by more than {100 * threshold:g}%."
-        if judged
-        else "Nothing could be compared: that takes a cell with six rounds or more in both runs."
-    )
+    if judged:
+        outcome = f"{past} of {len(judged)} times are surely slower by more than"
+        outcome += f" {100 * threshold:g}%."
+    elif changes.found:
+        outcome = "Nothing could be compared: that takes six rounds or more in both runs."
+    else:
+        outcome = f"Nothing could be compared: {_why_nothing_is_shared(old, new)}."
     notes = [*changes.notes, *(f"FAILED: {text}" for text in changes.broken), outcome]
     table = [*table_lines(changes.table(threshold)), ""] if changes.found else []
     print("\n".join(map(printable, table + [line for note in notes for line in wrapped(note)])))
     return 1 if past or changes.broken or not judged else 0
+
+
+def _why_nothing_is_shared(old: Results, new: Results) -> str:
+    before, after = ({without_home(row.model) for row in run.rows} for run in (old, new))
+    if before and after and before.isdisjoint(after):
+        return f"the models' names differ ({min(before)} and {min(after)})"
+    return "no backend was timed with the same model and settings in both runs"
 
 
 def _share(typed: str) -> float:

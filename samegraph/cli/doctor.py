@@ -9,6 +9,7 @@ from samegraph.devices import Device, find_device
 from samegraph.errors import Failure, NotInstalled, Unsupported
 from samegraph.harness.choosing import choose_backends, given_pythons
 from samegraph.harness.flags import listed
+from samegraph.harness.plan import Choice
 from samegraph.harness.reference import start_reference
 from samegraph.harness.setting import start_backend
 from samegraph.limits import usable_cores
@@ -18,7 +19,7 @@ from samegraph.reports.grid import Line
 from samegraph.reports.text import columns, wrapped
 from samegraph.workers.environments import Environment, find_uv
 from samegraph.workers.frameworks import REFERENCE, Framework
-from samegraph.workers.interpreters import Launcher, Started
+from samegraph.workers.interpreters import Launcher, Started, installed_backends
 from samegraph.workers.inventory import chosen_environments, held_environments, remove
 from samegraph.workers.registry import broken_backends, sound_backends
 
@@ -32,13 +33,14 @@ _ORIGINS = {
 def run(options: DoctorOptions) -> int:
     if options.remove:
         return _remove(listed(options.remove))
-    without_variants = (name for name, _ in sound_backends() if "+" not in name)
-    device = find_device(options.device)
-    choices = choose_backends(options.backends, without_variants)
+    device, pythons = find_device(options.device), given_pythons(options.python)
+    if options.backends:
+        choices = choose_backends(options.backends, installed_backends(device, pythons))
+    else:
+        plain = [(name, backend) for name, backend in sound_backends() if "+" not in name]
+        choices = [Choice(name, name, backend, named=False) for name, backend in plain]
     target = Target(device.kind, usable_cores())
-    launcher = Launcher(
-        given_pythons(options.python), False, target.threads, new_log_folder(), Progress()
-    )
+    launcher = Launcher(pythons, False, target.threads, new_log_folder(), Progress())
     print(f"Device: {device} ({device.name}), threads {target.threads}\nCache:  {cache_root()}")
     start = partial(start_reference, launcher, target)
     sound = [_examine("export and reference", REFERENCE, find_device("cpu"), start, options)]

@@ -1,14 +1,16 @@
 """The `export` command."""
 
 import filecmp
+import os
 import shutil
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from samegraph.cache import new_log_folder, replacing, scratch_folder
 from samegraph.cli.display import shown_progress
 from samegraph.contracts import Target
 from samegraph.errors import UsageError
+from samegraph.harness.cell_identity import external_data
 from samegraph.harness.choosing import given_pythons
 from samegraph.harness.flags import (
     adjusted_as_asked,
@@ -16,13 +18,13 @@ from samegraph.harness.flags import (
     check_seed,
     given_shapes,
     opened_checkpoint,
-    output_path,
 )
 from samegraph.harness.model_source import ModelSource
 from samegraph.harness.reference import ReferenceWorker
 from samegraph.limits import usable_cores
 from samegraph.options import ExportOptions
 from samegraph.origins import parse_origin
+from samegraph.outputs import check_replaceable, output_paths
 from samegraph.reading.file import OnnxFile
 from samegraph.reading.from_onnx import read_onnx
 from samegraph.reading.inputs import Inputs, Request, resolve
@@ -36,8 +38,10 @@ def run(options: ExportOptions) -> int:
         raise UsageError("the following arguments are required: --model")
     origin = parse_origin(saved.model() if options.model is None else options.model)
     origin = adjusted_as_asked(origin, options, saved)
-    read = [Path(origin.location), *([saved.path] if saved else [])]
-    output = output_path("--output", options.output, read)
+    read = [saved.path] if saved else []
+    if origin.kind in ("onnx", "python"):
+        read += [Path(origin.location), *external_data(Path(origin.location))]
+    output = output_paths({"output": options.output}, read)["output"]
     check_seed(options.seed)
     check_batch_size(options.batch_size)
     shapes, *further = given_shapes(options.shape)
@@ -62,22 +66,28 @@ def run(options: ExportOptions) -> int:
             if saved:
                 inputs = resolve(source.declared(request, {}), request)
                 graph = read_onnx(file, inputs, trained, origin.loss)
+                saved.check_network(graph, origin, source.weight_names())
                 file = with_weights(file, graph, saved, scratch / "trained" / output.name)
-        size = _copy(file, output)
+        size = _copy(file, output, read)
     print(f"Wrote {origin.name} to {output} ({size / 1e6:,.1f} MB)")
     return 0
 
 
-def _copy(file: OnnxFile, output: Path) -> int:
-    """External data comes along, but never in place of another file."""
+def _copy(file: OnnxFile, output: Path, read: list[Path]) -> int:
+    """Copy the model with its external data, and return their size in bytes."""
     copies = {file.path.parent / name: output.parent / name for name in file.external_files}
+    changed = {}
     for data, place in copies.items():
-        is_own = place.name == f"{output.name}.data" and output.exists()
-        if place.exists() and not is_own and not filecmp.cmp(data, place, shallow=False):
+        if place.exists() and filecmp.cmp(data, place, shallow=False):
+            continue
+        # Under any other name, the old model may share it with others.
+        is_old_models = place.name == f"{output.name}.data" and place in external_data(output)
+        if place == output or (os.path.lexists(place) and not is_old_models):
             raise UsageError(f"--output: the model's external data would replace {place}")
-    for original, place in (copies | {file.path: output}).items():
-        if not (place.exists() and place.samefile(original)):
+        check_replaceable(place, read)
+        changed[data] = place
+    with ExitStack() as drafts:  # all are written before any is replaced
+        for original, place in ({file.path: output} | changed).items():
             place.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(place) as draft:
-                shutil.copyfile(original, draft)
+            shutil.copyfile(original, drafts.enter_context(replacing(place)))
     return sum(place.stat().st_size for place in (output, *copies.values()))

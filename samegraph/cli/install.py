@@ -6,7 +6,8 @@ from pathlib import Path
 
 from samegraph.cache import environments_root, new_log_folder
 from samegraph.cli.display import shown_progress
-from samegraph.errors import Failure, UsageError
+from samegraph.devices import Device
+from samegraph.errors import Failure, Unsupported, UsageError
 from samegraph.harness.choosing import check_releases, choose_backends
 from samegraph.harness.plan import Choice
 from samegraph.names import choose
@@ -15,13 +16,14 @@ from samegraph.progress import Progress
 from samegraph.workers.addons import CRC32C, LOADGEN, addon_folder
 from samegraph.workers.environments import Environment
 from samegraph.workers.frameworks import REFERENCE, Recipe
+from samegraph.workers.interpreters import installed_backends
 
 _BUILD = "import sysconfig; print(sysconfig.get_config_var('SOABI'))"
 
 
 def run(options: InstallOptions) -> int:
     device = choose("device", options.device.partition(":")[0], ("cpu", "cuda", "mps"))
-    choices = choose_backends(options.backends)
+    choices = choose_backends(options.backends, installed_backends(Device(device, ""), {}))
     recipes = dict.fromkeys([REFERENCE.recipes["cpu"], *_recipes(choices, device)])
     check_releases(choices, device, {})
     logs, problems = new_log_folder(), {}
@@ -31,11 +33,13 @@ def run(options: InstallOptions) -> int:
             try:
                 _install(environment, progress, log)
             except Failure as error:
-                problems[environment.recipe] = str(error)
+                problems[environment.recipe] = error
     for recipe in recipes:
         print(f"{recipe.name}: {problems.get(recipe, 'ready')}")
     print(f"The environments are in {environments_root()}")
-    return 1 if problems else 0
+    named = _recipes([choice for choice in choices if choice.named], device)
+    is_excused = all(isinstance(x, Unsupported) and k not in named for k, x in problems.items())
+    return 0 if is_excused else 1
 
 
 def _recipes(choices: list[Choice], device: str) -> list[Recipe]:

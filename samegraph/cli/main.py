@@ -5,7 +5,11 @@ Each command's module is imported only once its flags have been parsed, to keep 
 
 import io
 import os
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 from samegraph import __version__, options
@@ -13,6 +17,7 @@ from samegraph.cli.old_flags import translated
 from samegraph.cli.parsing import parse
 from samegraph.errors import ModelFailure, UsageError
 from samegraph.names import choose, printable
+from samegraph.privacy import without_credentials
 
 # Name: options, module, summary.
 _COMMANDS: dict[str, tuple[type, str, str]] = {
@@ -37,12 +42,14 @@ def main(arguments: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
-        code = _dispatch(sys.argv[1:] if arguments is None else arguments)
+        with _stopping_as_on_ctrl_c():
+            code = _dispatch(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         return 1
     except (UsageError, ModelFailure, OSError) as error:
-        print(f"error: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
+        line = without_credentials(" ".join(str(error).splitlines()))
+        print(f"error: {printable(line)}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
@@ -50,6 +57,21 @@ def main(arguments: list[str] | None = None) -> int:
     finally:
         _settle_stdout()
     return code
+
+
+@contextmanager
+def _stopping_as_on_ctrl_c() -> Iterator[None]:
+    """A scheduler's SIGTERM and a closed terminal's SIGHUP also print and save what is finished."""
+    numbers = [x for x in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(x) == signal.SIG_DFL]
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _settle_stdout() -> None:

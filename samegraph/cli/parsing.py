@@ -25,6 +25,14 @@ class _Parser(argparse_dataclass.ArgumentParser):
         raise UsageError(message)
 
 
+def _hint(flag: str, known: list[str]) -> str:
+    if flag in ("--tolerance", "--tol", "--rtol", "--atol"):
+        return "there is no tolerance to set: each bound follows from the model's own rounding"
+    names = [name.lstrip("-") for name in known]
+    close = difflib.get_close_matches(flag.lstrip("-"), names, n=1, cutoff=0.7)
+    return f"did you mean {known[names.index(close[0])]}?" if close else "see --help"
+
+
 def parse(
     options_class: type, flags: list[str], command: str, about: str, ending: str
 ) -> dict[str, Any]:
@@ -43,9 +51,7 @@ def parse(
     known = list(parser._option_string_actions)
     for flag in (word.partition("=")[0] for word in flags if word.startswith("--")):
         if flag not in known:
-            close = difflib.get_close_matches(flag.lower(), known, n=1)
-            hint = f"did you mean {close[0]}?" if close else "see --help"
-            raise UsageError(f"unknown flag {flag}; {hint}")
+            raise UsageError(f"unknown flag {flag}; {_hint(flag.lower(), known)}")
     given, unused = argparse.ArgumentParser.parse_known_args(parser, flags)
     if unused:
         raise UsageError(f"unexpected argument {unused[0]!r}; see --help")

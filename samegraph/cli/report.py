@@ -1,18 +1,22 @@
 """The `report` command."""
 
+from functools import partial
+from pathlib import Path
+
 from samegraph.cache import expanded
 from samegraph.errors import UsageError
-from samegraph.harness.flags import output_paths
 from samegraph.names import printable
 from samegraph.options import ReportOptions
+from samegraph.outputs import output_paths
 from samegraph.reports.files import load_results
 from samegraph.reports.markdown import write_markdown
 from samegraph.reports.merging import NOT_ACROSS, merged, part_title
-from samegraph.reports.page import write_page, write_picture
+from samegraph.reports.page import picture, write_page, write_picture
 from samegraph.reports.spreadsheet import write_csv
 from samegraph.reports.text import render
+from samegraph.reports.writing import write_each
+from samegraph.streams import is_stream
 
-# The picture comes first, since it alone can be refused.
 _WRITERS = {"svg": write_picture, "html": write_page, "markdown": write_markdown, "csv": write_csv}
 
 
@@ -22,9 +26,15 @@ def run(options: ReportOptions) -> int:
     runs = [results for results in map(load_results, files) if results.rows]
     if not runs:
         raise UsageError("the files hold no results")
-    for name, path in outputs.items():
+
+    def write(name: str, path: Path) -> None:
         _WRITERS[name](runs, path)
-        print(printable(f"Wrote {path}"))
+        if not any(map(is_stream, outputs.values())):
+            print(printable(f"Wrote {path}"))
+
+    if "svg" in outputs:
+        picture(runs)  # it alone can be refused, and then nothing is written
+    write_each(partial(write, name, path) for name, path in outputs.items())
     if not outputs:
         parts = merged(runs)
         blocks = [f"== {printable(part_title(part))} ==\n\n{render(part)}" for part in parts]

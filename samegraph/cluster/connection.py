@@ -98,6 +98,12 @@ class Cluster:
         alike = (x["NodeID"] for x in self.ray.nodes() if x["Alive"] and _kind_of(x) == self._kind)
         return sorted(set(alike) - self.silent)
 
+    def host_names(self) -> list[str]:
+        """Every name and address that its nodes go by."""
+        nodes, keys = self.ray.nodes(), ("NodeManagerHostname", "NodeManagerAddress")
+        names = [self._name(node["NodeID"]) for node in nodes]
+        return names + [node[key] for node in nodes for key in keys]
+
     def _name(self, node: str) -> str:
         known = {each["NodeID"]: each for each in self.ray.nodes()}
         for key in ("NodeManagerHostname", "NodeManagerAddress"):

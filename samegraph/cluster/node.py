@@ -42,6 +42,8 @@ class Finished:
 
     mode: str
     results: Results
+    contents: dict[str, Any]
+    """The hashes of the model and data that the node loaded."""
 
 
 @dataclass(frozen=True)
@@ -108,10 +110,12 @@ class Node:
         results = Results(environment=describe_machine(device, 0), is_sweep=is_sweep)
         return Run(plan, results, _Relay(self._news.put), new_log_folder()), results
 
-    def _keep(self, results: Results, mode: str, rows: list[Any], is_whole: bool) -> None:
+    def _keep(
+        self, results: Results, mode: str, rows: list[Any], contents: dict[str, Any], is_whole: bool
+    ) -> None:
         if is_whole:
             told = replace(results, rows=rows, warnings=[*results.warnings])
-            self._news.put(Finished(mode, told))
+            self._news.put(Finished(mode, told, contents))
             results.errors = []
 
     def follow(self, plan: Plan, modes: list[str]) -> None:

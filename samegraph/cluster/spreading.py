@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from samegraph.cluster.connection import Claim, Cluster
 from samegraph.errors import HostLost, ModelFailure, UsageError
 from samegraph.harness.plan import Plan
+from samegraph.identity import Identity
 from samegraph.progress import Progress
 from samegraph.reports.machine import machine_differences
 from samegraph.results import Results, Row
@@ -26,7 +27,7 @@ class Spreader:
         cluster: Cluster,
         results: Results,
         progress: Progress,
-        keep: Callable[[Plan, str, list[Row], list[str]], None],
+        keep: Callable[[Plan, str, list[Row], Identity, list[str]], None],
         fail: Callable[[Plan, Exception], None],
     ) -> None:
         """`keep` takes a finished cell with its errors, and `fail` what ended a plan."""
@@ -38,6 +39,7 @@ class Spreader:
         cluster = self._cluster
         self._progress.step("Joining Ray")
         nodes = cluster.nodes()
+        self._results.host_names = cluster.host_names()
         if cluster.left_out:
             self._warn(f"Nodes unlike the others were left out: {', '.join(cluster.left_out)}.")
         with ThreadPoolExecutor(max(1, len(nodes))) as pool:
@@ -120,7 +122,7 @@ class Spreader:
             if known["version"] != details["version"]:
                 self._warn(f"The node {leader.name} has {name} {details['version']}.")
         with self._lock:
-            self._keep(plan, cell.mode, theirs.rows, theirs.errors)
+            self._keep(plan, cell.mode, theirs.rows, cell.contents, theirs.errors)
 
     def _warn(self, warning: str) -> None:
         with self._lock:

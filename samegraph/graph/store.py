@@ -21,23 +21,31 @@ _MANY_FILES = 10_000
 _HASHING_THREADS = 4
 
 
+def index_of(arrays: Arrays) -> dict[str, str]:
+    """The hash of each array's type, shape and values."""
+    with ThreadPoolExecutor(_HASHING_THREADS) as pool:
+        return dict(zip(arrays, pool.map(_array_digest, arrays.values()), strict=True))
+
+
 def save_arrays(arrays: Arrays, folder: Path) -> dict[str, str]:
     """Store the arrays, and return the index that `load_arrays` takes."""
     (folder / "tensors").mkdir(parents=True, exist_ok=True)
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    with ThreadPoolExecutor(_HASHING_THREADS) as pool:
-        index = dict(zip(arrays, pool.map(_array_digest, arrays.values()), strict=True))
+    index = index_of(arrays)
     for name, array in arrays.items():
         path = _tensor_path(folder, index[name])
         if not path.exists():
             with replacing(path) as draft, draft.open("wb") as file:
-                np.save(file, array, allow_pickle=False)
+                # Unlike `np.save`, a plain write tells why it failed.
+                header = np.lib.format.header_data_from_array_1_0(array)
+                np.lib.format.write_array_header_1_0(file, header)
+                file.write(array.reshape(-1).data)
     return index
 
 
 def _array_digest(array: Array) -> str:
     digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
-    digest.update(array.reshape(-1).data)
+    digest.update(np.ascontiguousarray(array).reshape(-1).data)
     return digest.hexdigest()
 
 

@@ -15,6 +15,7 @@ from samegraph.harness.replicated import contender_for
 from samegraph.harness.room import checks_at_once, fits_one_more
 from samegraph.harness.scenario_pass import run_scenario
 from samegraph.harness.setting import Setting
+from samegraph.limits import throttled_periods
 from samegraph.measures import Profile
 from samegraph.measuring.percentiles import percentiles
 from samegraph.measuring.ranking import fill_phases
@@ -26,6 +27,10 @@ from samegraph.results import Row
 from samegraph.workers.yardstick import Yardstick
 
 CUT_SHORT = "were cut short, before the check that outputs and weights had stayed finite."
+_THROTTLED = (
+    "The CPU quota paused the workers while they were timed, so the times hold those pauses."
+    " Lower --threads, or raise the quota."
+)
 _NOISY_WIDTH = 0.2
 _GPU_MATMUL_SIDE = 4096
 
@@ -187,6 +192,7 @@ class Cell:
                 progress.measuring(f"Timing {rounds} rounds ({self._mode})", rounds),
             ):
                 watch = StealWatch()
+                throttled_before = throttled_periods()
                 for _ in range(rounds):
                     run_round(group, self._shuffler)
                     measured = yardstick.measure()
@@ -195,7 +201,10 @@ class Cell:
                     progress.round_done()
             if plan.device.kind == "cpu" and (warning := watch.warning()):
                 self._setting.warn(warning)
+            if throttled := throttled_periods() - throttled_before:
+                self._setting.warn(_THROTTLED)
             for member in group:
+                member.row.throttled_periods += throttled
                 member.finish()
         except KeyboardInterrupt:
             if any(member.record.rounds for member in group):

@@ -20,25 +20,30 @@ from samegraph.workers.releases import check_published, framework_at, split_rele
 _OLDEST_PYTHON, _OLDEST_FOR_A_GUEST = 11, 6
 
 
-def choose_backends(typed: tuple[str, ...], everything: Iterable[str] = ALL) -> list[Choice]:
-    """A backend named twice runs twice; `all` adds those of `everything` that are not named."""
+def choose_backends(typed: tuple[str, ...], installed: Iterable[str] = ()) -> list[Choice]:
+    """A backend named twice runs twice. `all` and `installed` add those that are not named."""
     words = listed(typed)
     if not words:
         raise UsageError("--backends names no backend")
     names = [_backend_name(word) for word in words]
+    groups = {"all": ALL, "installed": installed}
     choices, seen = [], Counter[str]()
     for word in names:
-        unnamed = (name for name in everything if name not in names and not seen[name])
-        for name in list(unnamed) if word == "all" else [word]:
+        members = [word]
+        if word in groups:
+            members = [name for name in groups[word] if name not in names and not seen[name]]
+        for name in members:
             seen[name] += 1
             label = name if seen[name] == 1 else f"{name}#{seen[name]}"
-            choices.append(Choice(name, label, find_backend(name), named=word != "all"))
+            choices.append(Choice(name, label, find_backend(name), named=word not in groups))
+    if not choices:
+        raise UsageError("--backends installed: none is, for this device; `install` adds some")
     return choices
 
 
 def _backend_name(typed: str) -> str:
     name, version = split_release(typed)
-    known = [*backend_names(), *["all"] * (version is None)]
+    known = backend_names() + (["all", "installed"] if version is None else [])
     return with_release(choose("backend", name, known), version)
 
 

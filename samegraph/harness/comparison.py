@@ -9,15 +9,24 @@ from samegraph.harness.own_model import OwnModel
 from samegraph.harness.plan import Plan
 from samegraph.harness.reference import ReferenceWorker
 from samegraph.harness.rows import new_row, settle
-from samegraph.reading.file import open_onnx
+from samegraph.harness.subject import Subject
+from samegraph.reading.file import gathered, open_onnx
 from samegraph.reading.inputs import Request, declared_inputs, resolve
 from samegraph.results import Parity, Row
 
 
-def compare(plan: Plan, other_path: Path, reference: ReferenceWorker, scratch: Path) -> Row:
-    other = open_onnx(other_path)
+def model_for(plan: Plan, other_path: Path, reference: ReferenceWorker, scratch: Path) -> OwnModel:
+    """The plan's model, at the shapes that the other file has fixed."""
+    declared = declared_inputs(open_onnx(other_path).model.graph)
+    return OwnModel(plan, reference, scratch, like=declared)
+
+
+def compare(
+    plan: Plan, other_path: Path, reference: ReferenceWorker, scratch: Path
+) -> tuple[Row, Subject]:
+    other = gathered(open_onnx(other_path), scratch)
     declared = declared_inputs(other.model.graph)
-    model = OwnModel(plan, reference, scratch, like=declared)
+    model = model_for(plan, other_path, reference, scratch)
     subject = model.subject()
     ours = {name: subject.graph.types[name] for name in subject.graph.model_inputs}
     if set(declared) <= set(ours):
@@ -38,9 +47,9 @@ def compare(plan: Plan, other_path: Path, reference: ReferenceWorker, scratch: P
             raise UsageError(f"--against takes {name} as {kind.dtype}, and the model as {mine}")
     row = new_row(plan, subject, "onnxruntime+against", other_path.name, "infer")
     arguments = {"graph": str(subject.path), "handle": asdict(subject.handle), "renamed": renamed}
-    files = [str(model.file.path), str(other_path)]
+    files = [str(model.file.path), str(other.path)]
     settle(
         row,
         Parity(**reference.call("Comparing the two models", "compare", files=files, **arguments)),
     )
-    return row
+    return row, subject

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from samegraph.harness.rows import new_row, settle
 from samegraph.harness.setting import Setting, start_backend
 from samegraph.harness.team import Team
 from samegraph.harness.verdicts import recall, verdict_file
+from samegraph.identity import Identity, of_machine, of_target
 from samegraph.limits import available_memory
 from samegraph.measures import Memory
 from samegraph.measuring.clock import Samples
@@ -115,21 +115,25 @@ class Contender:
         return partial(self._run_check, self._check)
 
     def _recalled(self) -> tuple[Path, Parity | None]:
-        file = verdict_file(*self._program_key(), self._formats[0])
+        file = verdict_file(self._program_identity() | {"layout": self._formats[0]})
         is_known = self._plan.gate == "cached" and self._subject.identity is not None
         return file, recall(file) if is_known else None
 
-    def _program_key(self) -> tuple[object, ...]:
+    def _program_identity(self) -> Identity:
         """All that the program depends on, but for its layout."""
         plan, row = self._plan, self.row
         plugins = (self.choice.backend.converter, self._engine.runner)
-        build = (
-            plugins,
-            whole_code_digest(*plugins),
-            self._details,
-            self._subject.identity,
-        )
-        return row.graph, row.mode, build, asdict(plan.device), asdict(plan.target)
+        return {
+            **of_target(plan.target, plan.device, row.mode == "train"),
+            **of_machine(self._setting.results.environment),
+            "driver": self._setting.results.environment.get("driver"),
+            "--mode": row.mode,
+            "graph": row.graph,
+            "inputs": self._subject.identity,
+            "framework": self._details,
+            "plug-ins": plugins,
+            "samegraph": whole_code_digest(*plugins),
+        }
 
     def warm_up(self, is_needed: bool = True) -> None:
         """Unless it `is_needed` for the length of a step, only if the user has asked for it."""
@@ -228,8 +232,10 @@ class Contender:
         return details
 
     def _build(self) -> None:
-        row, trial = self.row, trial_file(*self._program_key())
-        if len(self._formats) > 1 and (times := recall_trial(trial, self._formats)):
+        row = self.row
+        trial = trial_file(self._program_identity() | {"--transfers": row.transfers})
+        may_recall = self._plan.gate != "afresh"
+        if may_recall and len(self._formats) > 1 and (times := recall_trial(trial, self._formats)):
             row.data_format_ms, self._formats = times, [min(times, key=times.__getitem__)]
         self.say("converting" if len(self._formats) == 1 else "converting, in each layout")
         built = self.call(

@@ -2,18 +2,20 @@
 
 from pathlib import Path
 
-from samegraph.graph.store import save_arrays
+from samegraph.cache import fingerprint
+from samegraph.graph.store import index_of, save_arrays
+from samegraph.harness.cell_identity import files_read
 from samegraph.harness.contender import Contender
 from samegraph.harness.energy_pass import warn_of_strangers
 from samegraph.harness.examiner import Examiner, admit
 from samegraph.harness.learner import Learner
 from samegraph.harness.loader import Loader
-from samegraph.harness.savepoint import Savepoint, claimed, notes_of
+from samegraph.harness.savepoint import Savepoint, claimed, new_weights_folder
 from samegraph.harness.setting import Setting
+from samegraph.identity import Identity, content_hash, files_hash, of_machine, of_target
 from samegraph.results import Row
-from samegraph.training.checkpoints import Checkpoint
-
-_UNTRAINED = "These weights are random: give --checkpoint or --pretrained."
+from samegraph.training.checkpoints import Checkpoint, Notes
+from samegraph.training.layers import layers_of
 
 
 class CourseCell:
@@ -23,10 +25,11 @@ class CourseCell:
         self._course, self._choices = setting.plan.course, setting.plan.choices_for(mode)
         self._members: list[Contender] = []
         self._start = Checkpoint(self._course.checkpoint) if self._course.checkpoint else None
-        weights = self._start.weights(setting.subject.graph) if self._start else {}
+        subject, weights = setting.subject, {}
+        if self._start:
+            self._start.check_network(subject.graph, setting.plan.origin, subject.weight_names)
+            weights = self._start.weights(subject.graph)
         self._weights = save_arrays(weights, scratch / "start")
-        notes = self._start and self._start.notes
-        loader.standardise(notes and (notes.mean, notes.deviation))
 
     def run(self) -> None:
         warn_of_strangers(self._setting)
@@ -45,11 +48,12 @@ class CourseCell:
 
     def _train(self) -> None:
         setting, folder = self._setting, self._course.checkpoint_dir
-        graph = setting.subject.graph
-        shapes = {name: graph.types[name].shape for name in graph.state}
-        notes = notes_of(setting.plan, self._loader, shapes, self._weights)
+        if folder is None:
+            assert self._course.weights_home is not None
+            folder = new_weights_folder(self._course.weights_home, setting.plan.origin.name)
+        notes, samples = self._notes(), self._loader.data.trained_samples
         # All before the first step, so that a checkpoint of another run is refused at once.
-        savepoints = [Savepoint(folder, x.label, notes) if folder else None for x in self._choices]
+        savepoints = [Savepoint(folder, x.label, notes, samples) for x in self._choices]
         for choice, savepoint in zip(self._choices, savepoints, strict=True):
             learner = Learner(setting, self._loader, choice, savepoint, self._scratch / "weights")
             self._members.append(learner.member)
@@ -60,10 +64,54 @@ class CourseCell:
                 "The backends did not get the same batches: did the data change meanwhile?"
             )
 
+    def _notes(self) -> Notes:
+        origin, feeding = self._setting.plan.origin, self._loader.feeding
+        has_weights_size = origin.pretrained and origin.kind != "zoo"
+        return Notes(
+            model=origin.name,
+            classes=origin.classes,
+            input_size=list(origin.size or (feeding.shape if has_weights_size else ())),
+            mean=list(feeding.statistics[0]),
+            deviation=list(feeding.statistics[1]),
+            crop=feeding.crop,
+            class_names=self._loader.data.class_names,
+            layers=layers_of(self._setting.subject.graph),
+            settings=self._identity(),
+        )
+
+    def _identity(self) -> Identity:
+        """The length of the run is left out, so that a finished one can be taken further."""
+        plan, subject, loader = self._setting.plan, self._setting.subject, self._loader
+        graph, lessons, size = subject.graph, self._course.lessons, loader.feeding.batch_size
+        assert lessons is not None
+        shapes = {name: graph.types[name].shape for name in graph.state}
+        identity = {
+            "model": plan.origin.name,
+            "network": fingerprint(shapes, loader.feeding.shape),
+            "starting weights": fingerprint(self._weights),
+            "data": loader.data.digest,
+            "the samples": loader.data.contents,
+            "--batch-size": size if plan.replicas == 1 else f"{size} on {plan.replicas} replicas",
+            "--pretrained": plan.origin.pretrained,
+            **of_target(plan.target, plan.device, trains=True),
+            "--device": plan.device.kind,
+            "--learning-rate": lessons.learning_rate,
+            "--lr-schedule": lessons.schedule,
+            "--warmup-steps": lessons.warmup_steps,
+            "--augment": loader.feeding.augment,
+            **of_machine(self._setting.results.environment),
+        }
+        if plan.target.optimizer.moments:
+            identity["optimiser state"] = self._course.checkpoint_dir is not None
+        # The graph's hash would change with samegraph's release, and a library's seeding may too.
+        if not plan.origin.is_adjustable:
+            identity["the model's file"] = files_hash(files_read(plan)["the model's file"])
+            identity["the model's code"] = subject.facts.code
+            own = index_of({name: graph.weights[name] for name in graph.state})
+            identity["the model's weights"] = content_hash(self._weights or own)
+        return identity
+
     def _evaluate(self) -> None:
-        origin = self._setting.plan.origin
-        if origin.is_adjustable and not (self._start or origin.has_trained_weights):
-            self._setting.warn(_UNTRAINED)
         for choice in self._choices:
             examiner = Examiner(self._setting, self._loader, choice)
             self._members.append(member := examiner.member)

@@ -1,12 +1,14 @@
 """Checks the options that say which data a run takes, and how it learns from them."""
 
 import os
+from pathlib import Path
 
-from samegraph.cache import expanded
+from samegraph.cache import cache_root, expanded
 from samegraph.errors import UsageError
 from samegraph.harness import flags
 from samegraph.names import choose
 from samegraph.options import DataOptions, EvaluateOptions, TrainOptions
+from samegraph.outputs import output_folder
 from samegraph.plugins import load_plugin
 from samegraph.training.course import SCHEDULES, Course, Lessons
 from samegraph.training.feeding import DataSource
@@ -53,10 +55,22 @@ def course_of(options: EvaluateOptions) -> Course:
     if not isinstance(options, TrainOptions):
         return Course(None, options.eval_samples, start)
     flags.check_positive("--checkpoint-seconds", options.checkpoint_seconds, 1e9)
-    folder = flags.output_folder("--checkpoint-dir", options.checkpoint_dir)
     return Course(
-        _lessons(options), options.eval_samples, start, folder, options.checkpoint_seconds
+        _lessons(options),
+        options.eval_samples,
+        start,
+        output_folder("--checkpoint-dir", options.checkpoint_dir),
+        options.checkpoint_seconds,
+        _weights_home(),
     )
+
+
+def _weights_home() -> Path:
+    """In the working folder, or in the cache if that is read-only."""
+    home = Path.cwd() / "samegraph-checkpoints"
+    nearest = home if home.exists() else home.parent
+    is_usable = nearest.is_dir() and os.access(nearest, os.W_OK)
+    return home if is_usable else cache_root() / "checkpoints"
 
 
 def _lessons(options: TrainOptions) -> Lessons:

@@ -34,7 +34,7 @@ class Examiner:
         self._split = (
             "test" if "test" in loader.dataset.splits else next(iter(loader.dataset.splits))
         )
-        self._limit = min(
+        self.samples = min(
             loader.dataset.count(self._split), setting.plan.course.eval_samples or 2**62
         )
 
@@ -49,12 +49,12 @@ class Examiner:
     def test(self, weights: dict[str, str], folder: Path) -> Score:
         """Without `weights`, those that the model has."""
         member, scores, done = self.member, [], 0
-        count = math.ceil(self._limit / self._loader.feeding.batch_size)
+        count = math.ceil(self.samples / self._loader.feeding.batch_size)
         member.say("testing")
         if weights:
             seconds = self._setting.subject.tracing_seconds
             member.call("adopt", seconds, folder=str(folder), weights=weights)
-        with self._loader.streaming(member.call, self._split, range(count), self._limit):
+        with self._loader.streaming(member.call, self._split, range(count), self.samples):
             while done < count:
                 made = member.call("test", count=count - done)
                 scores.append(Score(**made["score"]))

@@ -1,10 +1,8 @@
 """Turns what a user typed for one flag into its value, or says what is wrong with it."""
 
 import math
-import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from samegraph.cache import expanded
@@ -35,6 +33,25 @@ def given_shapes(typed: tuple[str, ...]) -> list[Shapes]:
     if any(len(shapes) not in (1, count) for shapes in lists.values()):
         raise UsageError("--shape: lists go together place by place, so they must be equally long")
     return [{name: x[place % len(x)] for name, x in lists.items()} for place in range(count)]
+
+
+def given_values(typed: tuple[str, ...]) -> dict[str, list[float]]:
+    """The numbers of `--input NAME=VALUE[,VALUE]`, by name."""
+    values: dict[str, list[float]] = {}
+    for item in typed:
+        name, _, text = item.rpartition("=")
+        words = listed([text.strip().strip("[]").lower()])
+        try:
+            numbers = [float({"true": "1", "false": "0"}.get(word, word)) for word in words]
+        except ValueError:
+            numbers = []
+        if not (name and numbers and all(map(math.isfinite, numbers))):
+            hint = "; --inputs takes a file" if not name else ""
+            raise UsageError(f"--input takes NAME=16000 or NAME=0.5,1, not {item!r}{hint}")
+        if name.strip() in values:
+            raise UsageError(f"--input gives {name} twice")
+        values[name.strip()] = numbers
+    return values
 
 
 def given_size(typed: str | None) -> tuple[int, ...]:
@@ -79,34 +96,6 @@ def check_seed(seed: int) -> None:
     check_whole("--seed", seed, 0, 2**31 - 2)
 
 
-def output_folder(flag: str, typed: str | None) -> Path | None:
-    if typed is None:
-        return None
-    path = expanded(typed).absolute()
-    nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise UsageError(f"{flag}: {nearest} is not a writable folder")
-    return path
-
-
-def output_path(flag: str, typed: str, read: Iterable[Path]) -> Path:
-    """Refused now, rather than after the minutes that it takes to have something to write."""
-    try:
-        path = expanded(typed).resolve()
-        is_special, has_folder = path.exists() and not path.is_file(), path.parent.is_dir()
-    except (OSError, RuntimeError) as error:
-        raise UsageError(f"{flag}: cannot use {typed}: {error}") from error
-    if is_special:
-        raise UsageError(f"{flag}: {typed!r} is not a regular file")
-    if path.exists() and any(x.is_absolute() and x.is_file() and path.samefile(x) for x in read):
-        raise UsageError(f"{flag}: {typed} is one of the files to read")
-    if not has_folder:
-        raise UsageError(f"{flag}: the folder {path.parent} does not exist")
-    if not os.access(path.parent, os.W_OK):
-        raise UsageError(f"{flag}: the folder {path.parent} is not writable")
-    return path
-
-
 def check_whole(flag: str, value: int | None, least: int, most: int) -> None:
     if value is not None and not least <= value <= most:
         raise UsageError(f"{flag} must be a whole number from {least} to {most}, not {value!r}")
@@ -115,16 +104,3 @@ def check_whole(flag: str, value: int | None, least: int, most: int) -> None:
 def check_positive(flag: str, value: float | None, most: float) -> None:
     if value is not None and not 0 < value <= most:
         raise UsageError(f"{flag} must be above 0 and at most {most:,.0f}, not {value}")
-
-
-def output_paths(typed: dict[str, str | None], read: list[Path]) -> dict[str, Path]:
-    """By the name of the option, for those that were given."""
-    paths: dict[str, Path] = {}
-    for name, text in typed.items():
-        if text is not None:
-            flag = f"--{name}".replace("_", "-")
-            path = output_path(flag, text, read)
-            if earlier := next((other for other in paths if paths[other] == path), None):
-                raise UsageError(f"--{earlier.replace('_', '-')} and {flag} name the same file")
-            paths[name] = path
-    return paths

@@ -3,13 +3,12 @@
 import json
 from pathlib import Path
 
-from samegraph.cache import cache_folder, fingerprint, write_atomically
-from samegraph.devices import cpu_name
+from samegraph.cache import cache_folder, write_atomically
+from samegraph.identity import Identity, key_of
 
 
-def trial_file(*depends_on: object) -> Path:
-    # A cache may be shared by machines, and the winner depends on the processor.
-    return cache_folder("layouts") / f"{fingerprint(cpu_name(), *depends_on)}.json"
+def trial_file(program: Identity) -> Path:
+    return cache_folder("layouts") / f"{key_of(program)}.json"
 
 
 def recall_trial(file: Path, formats: list[str]) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Takes one backend through a training run."""
 
+import math
 import shutil
 import time
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ class Learner:
         setting: Setting,
         loader: Loader,
         choice: Choice,
-        savepoint: Savepoint | None,
+        savepoint: Savepoint,
         folder: Path,
     ) -> None:
         plan = setting.plan
@@ -98,11 +99,14 @@ class Learner:
         graph, moments = self._graph, []
         # A state dict, or a checkpoint from before such a head was trained, may lack these.
         optional = set(graph.state).difference(self._inferring.state)
-        if earlier := self._savepoint and self._savepoint.earlier():
+        self._savepoint.require({f"{self.member.row.backend} release": self.member.row.version})
+        if earlier := self._savepoint.earlier():
             assert earlier.notes is not None
             assert earlier.notes.training is not None
             target, start = self._record.target_accuracy, earlier
             self._record = replace(earlier.notes.training, target_accuracy=target)
+            if self._step > self._schedule.steps:
+                self._savepoint.refuse(f"{self._step:,} steps, not {self._schedule.steps:,}")
             moments = earlier.moments(graph, self._optimizer.moments, optional)
             self._sum_up()
             if self._is_done:
@@ -112,6 +116,8 @@ class Learner:
         self._untrained = self._untrained_weights(start)
         weights = start.weights(graph, optional) | self._untrained if start else {}
         self._weights = save_arrays(weights, self._emptied())
+        if earlier and earlier.notes and earlier.notes.layers is None:
+            self._check_last_test()
         self.member.call(
             "begin",
             folder=str(self._folder),
@@ -121,6 +127,15 @@ class Learner:
             schedule=asdict(self._schedule),
         )
         self.member.row.training, self._saved_at = self._record, time.monotonic()
+
+    def _check_last_test(self) -> None:
+        """A checkpoint that does not name its layers is this network's if it scores as it did."""
+        before = self._record.milestones[-1].test
+        if self._examiner and before and before.samples == self._examiner.samples:
+            now = self._examiner.test(self._weights, self._folder)
+            if not math.isclose(now.loss, before.loss, rel_tol=1e-3, abs_tol=1e-5):
+                losses = f"its test loss was {before.loss:.4g}, and is {now.loss:.4g} now"
+                self._savepoint.refuse(f"another network or other samples ({losses})")
 
     def _untrained_weights(self, start: Checkpoint | None) -> Arrays:
         """Those that inference needs and `train()` leaves alone, as a frozen batch norm's."""
@@ -149,7 +164,8 @@ class Learner:
         if samples:
             self.member.note_peak_memory()
         last = record.milestones[-1]
-        if self._examiner and last.test is None:  # its checkpoint came from a run without tests
+        # A finished checkpoint may come from a run with other --eval-samples.
+        if self._examiner and (last.test is None or last.test.samples != self._examiner.samples):
             last.test = self._examiner.test(self._weights, self._folder)
             self._sum_up()
         row.test, row.test_accuracy = last.test, last.test.top1 if last.test else None
@@ -166,7 +182,7 @@ class Learner:
                 self._note(Score(**made["score"]), made["losses"], made["crc"])
                 progress.detail(f"step {self._step:,}, loss {made['score']['loss']:.3f}")
                 is_due = time.monotonic() - self._saved_at >= self._course.checkpoint_seconds
-                if self._savepoint and is_due and self._step < end:
+                if self._course.checkpoint_dir and is_due and self._step < end:
                     with self._saving():
                         pass
         with self._saving():
@@ -195,13 +211,13 @@ class Learner:
             if each.test and each.test.top1 >= (record.target_accuracy or 0):
                 record.seconds_to_target = elapsed
                 break
-        if self._savepoint and self._savepoint.path.exists():
+        if self._savepoint.path.exists():
             record.checkpoint = str(self._savepoint.path)
 
     @contextmanager
     def _saving(self) -> Iterator[None]:
         """The block has the weights as they are now. They are saved even if it fails."""
-        names = self._optimizer.moments if self._savepoint else ()
+        names = self._optimizer.moments if self._course.checkpoint_dir else ()
         folder = self._emptied()
         self._weights, *indexes = self.member.call(
             "dump", folder=str(folder), with_moments=bool(names)
@@ -210,11 +226,10 @@ class Learner:
         try:
             yield
         finally:
-            if self._savepoint:
-                moments = moment_tensors(names, [load_arrays(x, folder) for x in indexes])
-                self._savepoint.write(self._record, load_arrays(self._weights, folder) | moments)
-                self._record.checkpoint = str(self._savepoint.path)
-                self._saved_at = time.monotonic()
+            moments = moment_tensors(names, [load_arrays(x, folder) for x in indexes])
+            self._savepoint.write(self._record, load_arrays(self._weights, folder) | moments)
+            self._record.checkpoint = str(self._savepoint.path)
+            self._saved_at = time.monotonic()
 
     def _emptied(self) -> Path:
         shutil.rmtree(self._folder, ignore_errors=True)

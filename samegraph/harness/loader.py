@@ -5,15 +5,15 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from samegraph.cache import fingerprint
 from samegraph.devices import find_device
 from samegraph.errors import BadSource, Failure, ModelFailure, UsageError
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.store import load_arrays, save_arrays
+from samegraph.harness.labelled_data import LabelledData
 from samegraph.harness.plan import Plan
 from samegraph.harness.task import check_fit, classes_told_apart
 from samegraph.limits import usable_cores
@@ -32,7 +32,7 @@ _SECONDS_TO_EXPLAIN = 0.5
 class Loader:
     def __init__(
         self,
-        dataset: Any,
+        data: LabelledData,
         graph: Graph,
         plan: Plan,
         launcher: Launcher,
@@ -40,40 +40,31 @@ class Loader:
         scratch: Path,
     ) -> None:
         assert plan.data is not None
+        self.data, dataset = data, data.dataset
         check_fit(dataset, graph, plan.origin.name, plan.data.augment)
         self.dataset, self._graph, self._plan, self._folder = dataset, graph, plan, scratch / "data"
         self._launcher, self._progress = launcher, progress
         self._worker: Worker | None = None
         self._splits = {name: save_arrays(x, self._folder) for name, x in dataset.splits.items()}
-        self.digest = fingerprint(self._splits)
+        known = data.known
         kind = graph.types[graph.inputs[0]]
         self.feeding = Feeding(
             batch_size=kind.shape[0],
             shape=kind.shape[1:],
             dtype=kind.dtype,
             classes=classes_told_apart(graph, plan.origin.name),
-            statistics=dataset.statistics(),
+            statistics=(tuple(known.mean), tuple(known.deviation))
+            if known.mean
+            else dataset.statistics(),
             seed=plan.target.seed,
             augment=plan.data.augment,
+            crop=known.crop,
         )
         is_light = dataset.samples is not None and dataset.samples[0].size >= math.prod(
             kind.shape[1:]
         )
         usual = 0 if is_light else min(usable_cores(), _MOST_PROCESSES)
         self._processes = usual if plan.data.processes is None else plan.data.processes
-
-    def standardise(self, statistics: Any = None) -> None:
-        """By these, or else as the model's trained weights expect, if it has any."""
-        origin = self._plan.origin
-        if not statistics and origin.has_trained_weights:
-            with _blaming():
-                statistics = self._started().call("trained_statistics", origin=asdict(origin))
-        if not statistics and origin.kind == "onnx":
-            from samegraph.training.exporting import exported_statistics  # slow to import
-
-            statistics = exported_statistics(Path(origin.location))
-        if statistics:
-            self.feeding = replace(self.feeding, statistics=statistics)
 
     def steps_per_epoch(self, split: str = "train") -> int:
         count, size = self.dataset.count(split), self._plan.replicas * self.feeding.batch_size

@@ -7,40 +7,60 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.cache import cache_folder
-from samegraph.contracts import TrainMode
+from samegraph.contracts import ModuleFacts, TrainMode
 from samegraph.errors import BadModel, UsageError
 from samegraph.graph.model import Arrays
 from samegraph.graph.store import load_arrays
 from samegraph.harness.reference import ReferenceWorker
 from samegraph.harness.zoo_files import ZooFiles
 from samegraph.origins import Origin
-from samegraph.reading.file import OnnxFile, external_locations, open_onnx
+from samegraph.reading.file import OnnxFile, external_locations, gathered, open_onnx
 from samegraph.reading.inputs import Declared, Inputs, Request, declared_inputs
+
+
+def at_its_commit(origin: Origin, reference: ReferenceWorker) -> Origin:
+    """Pin a model from the Hub, so that every worker loads the same files."""
+    if not origin.is_on_the_hub:
+        return origin
+    commit = reference.call(f"Loading {origin.name}", "commit", origin=asdict(origin))
+    return replace(origin, revision=commit)
 
 
 class ModelSource:
     """Only the zoo's exports are cached: a user's module may depend on anything."""
 
     def __init__(self, origin: Origin, reference: ReferenceWorker, scratch: Path) -> None:
-        self.origin, self._reference, self._scratch = origin, reference, scratch
+        self.origin = at_its_commit(origin, reference)
+        self._reference, self._scratch = reference, scratch
         self.needs_export = origin.is_module and origin.kind != "zoo"
+
+    @cached_property
+    def facts(self) -> ModuleFacts:
+        """Of a module that is not the zoo's."""
+        return (
+            ModuleFacts(**self._ask(None, "module_facts")) if self.needs_export else ModuleFacts()
+        )
+
+    def weight_names(self) -> list[str]:
+        """Of every tensor that the model stores, also those that its graph does not read."""
+        if self.needs_export:
+            return self.facts.weight_names
+        return [tensor.name for tensor in self._file.model.graph.initializer]
 
     @cached_property
     def _file(self) -> OnnxFile:
         if self.origin.kind == "zoo":
             return open_onnx(ZooFiles(self.origin, self._reference).onnx())
         if self.origin.kind == "onnx":
-            return open_onnx(Path(self.origin.location))
+            return gathered(open_onnx(Path(self.origin.location)), self._scratch)
         path = self._download(self.origin.member)
         for location in external_locations(path):
             self._download(str(Path(self.origin.member).parent / location))
-        return open_onnx(path)
+        return gathered(open_onnx(path), self._scratch)
 
     def _download(self, file: str) -> Path:
-        repository = self.origin.location
-        places = {"repository": repository, "folder": str(cache_folder("downloads") / repository)}
-        return Path(self._reference.call(f"Downloading {file}", "download", file=file, **places))
+        source = {"repository": self.origin.location, "revision": self.origin.revision}
+        return Path(self._reference.call(f"Downloading {file}", "download", file=file, **source))
 
     @cached_property
     def examples(self) -> Arrays:

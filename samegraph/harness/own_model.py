@@ -12,20 +12,19 @@ from samegraph.errors import BadModel, ModelFailure, UsageError
 from samegraph.graph.model import Array, Arrays, Graph
 from samegraph.graph.shapes import GATES, spelt
 from samegraph.graph.store import save_arrays, save_graph
+from samegraph.harness.given_inputs import given_inputs
 from samegraph.harness.model_source import ModelSource, stored_origin
 from samegraph.harness.plan import Plan
 from samegraph.harness.reference import ReferenceWorker
-from samegraph.harness.subject import Subject, reference_batch_size, usual_batch
+from samegraph.harness.subject import MANY_ACTIVATIONS, Subject, reference_batch_size, usual_batch
 from samegraph.harness.train_mode import check_modes_agree, loss_for, module_only_graph, obstacle_in
 from samegraph.limits import available_memory
-from samegraph.reading.file import OnnxFile
+from samegraph.reading.file import OnnxFile, stored_precision
 from samegraph.reading.from_onnx import read_onnx
 from samegraph.reading.inputs import Declared, Inputs, Request, resolve, with_fixed_sizes
-from samegraph.reading.recorded import as_type, by_name, has_outputs, read_recording
+from samegraph.reading.recorded import by_name, has_outputs, read_recording
 from samegraph.workers.subjects import Handle
 
-_MANY_ACTIVATIONS = 100_000_000
-"""Beyond it, the reference looks for a smaller batch that stands for the timed one."""
 _Read = tuple[OnnxFile, Graph, Path]
 
 
@@ -56,7 +55,7 @@ class OwnModel:
         self._given = by_name("--inputs", recording, self._declared, "input") if recording else {}
         if like and not (self._given or plan.shapes or plan.batch_size):
             self._declared = with_fixed_sizes(self._declared, like)
-        missing = [name for name in self._declared if name not in self._given]
+        missing = [x for x in self._declared if x not in self._given and x not in plan.input_values]
         if self._outputs and missing and (plan.inputs or not (self._is_code and source.examples)):
             raise UsageError(f"--expect needs the inputs that gave it; {missing[0]} is missing")
         for name, array in self._given.items():
@@ -66,19 +65,20 @@ class OwnModel:
         self._inputs = resolve(self._declared, Request(plan.batch_size, shapes, usual_batch(plan)))
 
     def subject(self) -> Subject:
-        inputs = self._inputs
+        inputs, facts = self._inputs, self._source.facts
         file, graph, path = self._read(inputs)
         self.file = file
-        fed = {
-            name: as_type(name, array, graph.types[name].dtype, graph.ranges.get(name))
-            for name, array in (self._usable_examples() | self._given).items()
-        }
+        given = given_inputs(
+            self._plan, self._declared, inputs, file, graph, self._given, self._usable_examples()
+        )
+        fed = self._fed = given.arrays
         handle = Handle(
             self._source.origin,
             None if self._plan.origin.kind == "zoo" else str(file.path),
             str(self._scratch),
             save_arrays(fed, self._scratch),
             save_arrays(self._expected(graph), self._scratch),
+            fixed=given.fixed,
         )
         subject = Subject(
             path,
@@ -89,6 +89,10 @@ class OwnModel:
             if self._is_code
             else (file_digest(file.path), handle.inputs, handle.outputs),
             shapes={name: list(kind.shape) for name, kind in inputs.types.items()},
+            input_values=given.shown,
+            stored_precision=None if self._plan.origin.is_module else stored_precision(file),
+            facts=facts,
+            weight_names=self._source.weight_names(),
             warnings=_notes_on_samples(graph, inputs.batch_size),
             training_warnings=[] if self._plan.origin.is_module else _notes_on_batch_norm(graph),
         )
@@ -148,7 +152,8 @@ class OwnModel:
             array = examples.get(name)
             if array is None or not array.size or array.shape[1:] != kind.shape[1:]:
                 continue
-            is_telling = array.min() != array.max() or not array.ndim or self._outputs
+            is_setting = array.ndim < 2 and array.max() not in (0, 1)
+            is_telling = array.min() != array.max() or not array.ndim or is_setting or self._outputs
             if is_telling:
                 usable[name] = _resized(array, kind.shape[0]) if array.ndim else array
         return usable
@@ -168,8 +173,9 @@ class OwnModel:
     ) -> tuple[Path, Handle]:
         inputs, whole = self._inputs, (large_path, handle)
         small = reference_batch_size(inputs.batch_size)
-        is_heavy = large.activation_count > _MANY_ACTIVATIONS and small < inputs.batch_size
-        if not (is_heavy and inputs.has_free_batch) or self._given or self._outputs:
+        is_heavy = large.activation_count > MANY_ACTIVATIONS and small < inputs.batch_size
+        is_batched = all(x.shape[:1] == (inputs.batch_size,) for x in self._fed.values())
+        if not (is_heavy and inputs.has_free_batch and is_batched) or self._given or self._outputs:
             return whole
         shapes = {name: (small, *kind.shape[1:]) for name, kind in inputs.types.items()}
         try:
@@ -185,8 +191,7 @@ class OwnModel:
             and self._reference.call(doing, "samples_are_apart", **graphs)
         ):
             return whole
-        fed = {name: x[:small] for name, x in self._usable_examples().items()}
-        fed = {name: x.astype(graph.types[name].dtype) for name, x in fed.items()}
+        fed = {name: x[:small] for name, x in self._fed.items()}
         index = save_arrays(fed, self._scratch)
         return path, replace(handle, file=handle.file and str(file.path), inputs=index)
 

@@ -12,6 +12,7 @@ from samegraph.cache import expanded
 from samegraph.contracts import Target
 from samegraph.errors import UsageError
 from samegraph.harness import flags
+from samegraph.harness.cell_identity import files_read
 from samegraph.harness.choosing import check_releases, choose_backends, given_pythons, with_xla
 from samegraph.harness.course_planning import course_of, data_source
 from samegraph.harness.plan import MODES, Latency, Plan, Shapes, Study, Timing
@@ -35,10 +36,10 @@ from samegraph.options import (
     VerifyOptions,
 )
 from samegraph.origins import Origin, adjusted, parse_origin, parse_origins
+from samegraph.outputs import output_folder, output_paths
 from samegraph.precisions import BITS
-from samegraph.reports.appending import read_sheet
 from samegraph.training.feeding import DataSource
-from samegraph.workers.interpreters import backends_at_hand
+from samegraph.workers.interpreters import installed_backends
 
 _MOST_PLANS = 100_000
 
@@ -65,17 +66,17 @@ def make_study(
     plans = [plan for options in sweeps for plan in make_plans(options, payload, site)]
     if len({plan.device.kind for plan in plans}) > 1:
         raise UsageError("a study runs on one kind of device; give it a `device`")
-    options, read = sweeps[0], {path for plan in plans for path in plan.files}
-    read |= {expanded(options.study).absolute()} if options.study else set()
+    options = sweeps[0]
     typed = {name: getattr(options, name, None) for name in OUTPUTS}
     folders = [x.course.checkpoint_dir for x in plans if x.course and x.course.checkpoint_dir]
     if len(set(folders)) < len(folders):
         raise UsageError("--checkpoint-dir holds one model at one size, and this is a sweep")
     if options.resume and options.json is None and not folders:
         raise UsageError("--resume needs --json, the file that holds the finished cells")
-    outputs = flags.output_paths(typed, list(read))
-    if "csv_file" in outputs:
-        read_sheet(outputs["csv_file"])
+    read = {expanded(options.study).absolute()} if options.study else set()
+    for plan in plans if any(typed.values()) else []:
+        read.update(*files_read(plan).values())
+    outputs = output_paths(typed, read, options.resume)
     return Study(plans, outputs, options.resume and "json" in outputs)
 
 
@@ -107,7 +108,7 @@ def make_plans(
         raise UsageError("--against runs two models as they are, with no --precision or layout")
     modes, optimizer = _training(options)
     pythons = given_pythons(options.python)
-    choices = choose_backends(options.backends, backends_at_hand(device, pythons))
+    choices = choose_backends(options.backends, installed_backends(device, pythons))
     choices = with_xla(choices) if options.xla else choices
     if not options.no_install:
         check_releases(choices, device.kind, pythons)
@@ -119,7 +120,7 @@ def make_plans(
             raise UsageError("--no-verify and --reverify contradict each other")
         gate = "off" if options.no_verify else "afresh" if options.reverify else "cached"
         timing = _timing(options) if isinstance(options, TimingOptions) else Timing(None, 1, 0)
-    reproducers = flags.output_folder("--reproducers", options.reproducers)
+    reproducers = output_folder("--reproducers", options.reproducers)
     shape_sets, thread_counts = flags.given_shapes(options.shape), options.threads
     # The same for every number of replicas, or their times would not show how it scales.
     usual_threads = max(1, cores // max(spread.per_host for spread in spreads))
@@ -150,6 +151,7 @@ def make_plans(
             may_install=not options.no_install,
             timeout=options.timeout,
             reproducers=reproducers,
+            input_values=flags.given_values(options.input),
             keeps_classes=bool(
                 options.num_classes or (saved and saved.notes and saved.notes.model == origin.name)
             ),
@@ -187,7 +189,7 @@ def _resized_by(shapes: Shapes, origin: Origin) -> Origin:
 def _data(options: DataOptions) -> DataSource | None:
     flags.check_whole("--num-warmup-batches", options.num_warmup_batches, 0, 1_000_000)
     data = data_source(options)
-    if data and (options.inputs or options.expect):
+    if data and (options.inputs or options.expect or options.input):
         raise UsageError("a data set takes the place of --inputs and --expect; give one of them")
     return data
 

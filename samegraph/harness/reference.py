@@ -1,6 +1,6 @@
 """The parent's handle on the reference's worker, which it starts only once it is needed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from threading import Thread
@@ -48,6 +48,10 @@ class ReferenceWorker:
             yield
         finally:
             self._starter.join()
+
+    def releases(self, packages: Sequence[str]) -> list[str]:
+        """Their versions in its Python, which is not started for this."""
+        return self._launcher.releases(REFERENCE, packages)
 
     def rest(self) -> None:
         """Close a worker that has worked, and so may hold much memory."""

@@ -14,6 +14,7 @@ from samegraph.harness.setting import Setting
 from samegraph.harness.team import Team, lacking_update
 from samegraph.harness.team_check import check_team
 from samegraph.harness.verdicts import remember
+from samegraph.identity import Identity
 from samegraph.limits import usable_cores
 from samegraph.measures import Memory, Scaling, Seat
 from samegraph.measuring.scaling import fill_scaling
@@ -127,9 +128,13 @@ class Replicated(Contender):
             row.startup_seconds["import"] = seconds
         return self._details
 
-    def _program_key(self) -> tuple[object, ...]:
-        where = self._plan.host_names, [*map(asdict, self._plan.cards)], self._each_details
-        return *super()._program_key(), asdict(self._replication), where
+    def _program_identity(self) -> Identity:
+        return super()._program_identity() | {
+            "replication": asdict(self._replication),
+            "hosts": self._plan.host_names,
+            "GPUs": [*map(asdict, self._plan.cards)],
+            "each replica's framework": self._each_details,
+        }
 
     def _check_replicas(self) -> None:
         alone = self._solo.row.parity

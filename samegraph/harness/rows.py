@@ -1,5 +1,7 @@
 """A row of the results, before anything has been measured."""
 
+from pathlib import Path
+
 from samegraph.graph.loss import describe_loss
 from samegraph.graph.work import flops, layer_count
 from samegraph.harness.plan import Plan
@@ -28,7 +30,11 @@ def new_row(plan: Plan, subject: Subject, backend: str, label: str, mode: str) -
         device=str(plan.device),
         batch_size=subject.batch_size,
         shapes=subject.shapes,
+        input_values=subject.input_values,
+        recorded_inputs=_short(plan.inputs) if plan.inputs else None,
         precision=target.precision,
+        stored_precision=subject.stored_precision,
+        revision=subject.revision,
         threads=target.threads,
         hosts=list(plan.host_names),
         optimizer=target.optimizer.name if trains else None,
@@ -41,6 +47,10 @@ def new_row(plan: Plan, subject: Subject, backend: str, label: str, mode: str) -
         seed=target.seed,
         transfers=bool(latency and latency.transfers),
     )
+
+
+def _short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def settle(row: Row, parity: Parity) -> None:

@@ -6,23 +6,23 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from samegraph.cache import fingerprint, scratch_folder
-from samegraph.errors import UsageError
+from samegraph.errors import Failure, UsageError
 from samegraph.graph.model import Graph
-from samegraph.graph.store import graph_digest, load_graph, save_arrays
+from samegraph.graph.store import graph_digest, load_graph
 from samegraph.harness.cell import Cell
 from samegraph.harness.course_cell import CourseCell
 from samegraph.harness.host import LOOPBACK, Host
+from samegraph.harness.labelled_data import LabelledData
 from samegraph.harness.loader import Loader
-from samegraph.harness.plan import Plan
+from samegraph.harness.plan import Choice, Plan
 from samegraph.harness.reference import ReferenceWorker
 from samegraph.harness.setting import Setting, start_backend
 from samegraph.harness.spares import Spares
 from samegraph.harness.subject import Subject, prepare
-from samegraph.harness.task import with_classes_of
-from samegraph.plugins import load_plugin
+from samegraph.identity import Identity
+from samegraph.origins import OLDEST_TRANSFORMERS
 from samegraph.progress import Progress
 from samegraph.results import Results, Row
 from samegraph.workers.interpreters import Launcher
@@ -34,8 +34,8 @@ _ONE_SAMPLE = (
 
 _ONE_BATCH = "One batch of {} is timed, without loading it; `train` times the loader too."
 
-Keep = Callable[[str, list[Row], bool], None]
-"""Takes a mode, its rows, and whether it ran to its end."""
+Keep = Callable[[str, list[Row], Identity, bool], None]
+"""Takes a mode, its rows, the hashes of what was loaded, and whether it ran to its end."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Ready:
     setting: Setting
     modes: list[str]
     """Of those that were wanted, the ones that the model has."""
-    loader: Loader
+    loader: Loader | None
     scratch: Path
 
 
@@ -53,6 +53,8 @@ class Run:
         packages = plan.origin.packages()
         if plan.against:
             packages["reference"] += ("onnxruntime",)
+        if plan.data and plan.origin.kind == "hub":
+            packages["reference"] += (f"transformers>={OLDEST_TRANSFORMERS}",)
         self._new_launcher = partial(
             Launcher,
             plan.pythons,
@@ -80,7 +82,8 @@ class Run:
             from samegraph.harness.comparison import compare  # slow to import
 
             with scratch_folder() as scratch, closing(self._reference) as reference:
-                keep("infer", [compare(self._plan, against, reference, scratch)], True)
+                row, subject = compare(self._plan, against, reference, scratch)
+                keep("infer", [row], subject.contents(), True)
             return
         with self.prepared(wanted, shelf) as ready:
             setting = ready.setting
@@ -89,7 +92,7 @@ class Run:
             for mode in ready.modes:
                 cell = (
                     CourseCell(setting, mode, ready.loader, ready.scratch)
-                    if setting.plan.course
+                    if setting.plan.course and ready.loader
                     else Cell(setting, mode)
                 )
                 is_whole = False
@@ -97,25 +100,54 @@ class Run:
                     cell.run()
                     is_whole = True
                 finally:
-                    keep(mode, cell.rows(), is_whole)
+                    keep(
+                        mode,
+                        cell.rows(),
+                        _contents(ready.setting.subject, mode, ready.loader),
+                        is_whole,
+                    )
             if ready.modes != wanted:
-                keep("train", [], True)
+                keep("train", [], {}, True)
+
+    def contents(self, mode: str) -> Identity:
+        """Load the model and the data, and give the hashes that a cell of this mode would store."""
+        with scratch_folder() as scratch, closing(self._reference) as reference:
+            if against := self._plan.against:
+                from samegraph.harness.comparison import model_for  # slow to import
+
+                return model_for(self._plan, against, reference, scratch).subject().contents()
+            data = self._open_dataset()
+            subject = prepare(self._plan, reference, scratch)
+            with self._fed(data, subject, scratch) as loader:
+                return _contents(subject, mode, loader)
+
+    def release(self, choice: Choice, mode: str) -> str | None:
+        """The version of the framework that this backend would run in, if it starts."""
+        plan = self._plan
+        try:
+            settings = mode, plan.device, plan.target, plan.timeout
+            started = start_backend(self._launcher, choice, *settings)
+        except Failure:
+            return None
+        started.worker.close()
+        return str(started.details["version"])
 
     @contextmanager
     def prepared(self, wanted: list[str], shelf: Path) -> Iterator[Ready]:
-        dataset, reference = self._open_dataset(), self._reference
-        plan = self._plan
+        reference = self._reference
         with (
             scratch_folder() as scratch,
             closing(reference),
             closing(Spares()) as spares,
             ExitStack() as later,
         ):
+            data = self._open_dataset()
+            plan = self._plan
             # When there is timing to come, imports are timed too.
             if plan.timing is None and plan.device.kind == "cpu" and len(plan.host_names) < 2:
                 reference.meanwhile = partial(self._start_ahead, spares, wanted[0])
             subject = self._prepare(scratch)
-            loader = dataset and later.enter_context(self._fed(dataset, subject, scratch))
+            loader = later.enter_context(self._fed(data, subject, scratch))
             obstacle = _obstacle_to_training(plan, subject) if "train" in wanted else None
             modes = [mode for mode in wanted if mode == "infer" or not obstacle]
             checked = modes + ["infer"] * _is_tested(plan)
@@ -141,33 +173,33 @@ class Run:
             reference.rest()
             yield Ready(setting, modes, loader, scratch)
 
-    def _open_dataset(self) -> Any:
-        """Before the network is made, since it sets the number of classes."""
-        if (data := self._plan.data) is None:
+    def _open_dataset(self) -> LabelledData | None:
+        if self._plan.data is None:
             return None
-        finding = load_plugin("data.finding")
-        dataset = finding.open_dataset(data.name, data.path, self._progress)
-        if self._plan.course and self._plan.course.lessons:
-            if set(dataset.splits) == {"test"}:
-                raise UsageError(f"{dataset.name} has only test samples, and none to train on")
-            dataset = finding.with_test_split(dataset)
-        self._plan = with_classes_of(dataset, self._plan)
-        return dataset
+        data = LabelledData(self._plan, self._reference)
+        self._plan = data.plan
+        return data
 
     @contextmanager
-    def _fed(self, dataset: Any, subject: Subject, scratch: Path) -> Iterator[Loader]:
+    def _fed(
+        self, data: LabelledData | None, subject: Subject, scratch: Path
+    ) -> Iterator[Loader | None]:
+        if data is None:
+            yield None
+            return
         plan = self._plan
-        loader = Loader(dataset, subject.graph, plan, self._launcher, self._progress, scratch)
-        in_training = subject.for_mode("train")
-        subject.dataset = in_training.dataset = dataset.name
-        subject.warnings = subject.warnings + dataset.warnings
+        data.map_labels(subject)
+        loader = Loader(data, subject.graph, plan, self._launcher, self._progress, scratch)
+        subjects = [subject, *filter(None, [subject.in_training])]
+        for each in subjects:
+            each.dataset = data.dataset.name
+        subject.warnings = subject.warnings + data.dataset.warnings
         with closing(loader):
             if not plan.course:
-                loader.standardise()
-                batch = save_arrays(loader.first_batch(), scratch)
-                for each in (subject, in_training):
-                    each.handle = replace(each.handle, folder=str(scratch), inputs=batch)
-                subject.warnings.append(_ONE_BATCH.format(dataset.name))
+                batch = loader.first_batch()
+                for each in subjects:
+                    each.feed(batch, scratch)
+                subject.warnings.append(_ONE_BATCH.format(data.dataset.name))
                 loader.close()
             yield loader
 
@@ -240,6 +272,15 @@ class _Evidence:
             subject.gather_evidence(self._reference, modes, folder, self._replicas)
             (folder / "whole").touch()
         return folder
+
+
+def _contents(subject: Subject, mode: str, loader: Loader | None) -> Identity:
+    contents = subject.for_mode(mode).contents()
+    if loader:
+        contents["the data set"] = loader.dataset.name
+        contents["the samples"] = loader.data.contents
+        contents["test samples"] = loader.dataset.count([*loader.dataset.splits][-1])
+    return contents
 
 
 def _is_tested(plan: Plan) -> bool:

@@ -1,24 +1,31 @@
-"""One backend's checkpoint in `--checkpoint-dir`, which only the same run may carry on."""
+"""Where one backend's checkpoint is kept, and whether an earlier one there is of the same run."""
 
+import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 
-from samegraph.cache import fingerprint, locked
+from samegraph.cache import locked, remove_drafts
 from samegraph.errors import UsageError
-from samegraph.graph.model import Arrays
-from samegraph.harness.loader import Loader
+from samegraph.graph.model import Array, Arrays
 from samegraph.harness.plan import Plan
+from samegraph.identity import Identity, content_hash, differences
 from samegraph.measures import Training
+from samegraph.outputs import check_replaceable
 from samegraph.training.checkpoints import Checkpoint, Notes, write_checkpoint
 
-_BY_HASH = ("network", "data", "starting weights")
+_BARE_HASHES = ("network", "data", "starting weights")
+_ADVICE = "give another --checkpoint-dir, and start from its weights with --checkpoint"
 
 
 @contextmanager
 def claimed(folder: Path | None) -> Iterator[None]:
+    """Hold `--checkpoint-dir`, if there is one, against other runs."""
+
     def refuse() -> None:
         raise UsageError(f"--checkpoint-dir: another run is using {folder}")
 
@@ -27,65 +34,54 @@ def claimed(folder: Path | None) -> Iterator[None]:
         return
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder / ".lock", refuse):
-        for left_by_a_kill in folder.iterdir():
-            if re.fullmatch(r"\.[0-9a-f]{12}\.partial", left_by_a_kill.name):
-                left_by_a_kill.unlink()
+        remove_drafts(folder)
         yield
 
 
+def new_weights_folder(home: Path, model: str) -> Path:
+    """A name that no other run has. The folder is made with its first checkpoint."""
+    name = re.sub(r"[^\w.+-]+", "-", Path(model).name)[:60]
+    return home / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+
+
+def earlier_checkpoints(plan: Plan) -> list[Checkpoint]:
+    """Those in `--checkpoint-dir` that this plan would resume."""
+    folder = plan.course and plan.course.checkpoint_dir
+    paths = [folder / f"{choice.label}.safetensors" for choice in plan.choices] if folder else []
+    return [Checkpoint(path) for path in paths if path.exists()]
+
+
 class Savepoint:
-    def __init__(self, folder: Path, label: str, notes: Notes) -> None:
-        self.path = folder / f"{label}.safetensors"
-        self._notes = replace(notes, settings=notes.settings | {"backend": label})
-        if earlier := self.earlier():
-            self._check(earlier.notes)
+    def __init__(self, folder: Path, label: str, notes: Notes, trained_samples: Array) -> None:
+        self.path, self._trained_samples = folder / f"{label}.safetensors", trained_samples
+        self._notes = replace(notes, settings=dict(notes.settings))
+        check_replaceable(self.path, ())
+        self.require({"backend": label})
 
     def earlier(self) -> Checkpoint | None:
         return Checkpoint(self.path) if self.path.exists() else None
 
-    def _check(self, found: Notes | None) -> None:
-        advice = "give another --checkpoint-dir, and start from its weights with --checkpoint"
-        if not (found and found.training and found.training.milestones):
-            raise UsageError(f"{self.path} is not of a run that can be resumed; {advice}")
-        for name, wanted in self._notes.settings.items():
-            if (theirs := found.settings.get(name)) != wanted:
-                what = f"other {name}" if name in _BY_HASH else f"{name} {theirs}, not {wanted}"
-                raise UsageError(f"{self.path} is of a run with {what}; {advice}")
+    def require(self, settings: Identity) -> None:
+        """Add to what makes this run itself, and refuse the checkpoint of any other."""
+        self._notes.settings |= settings
+        if not (earlier := self.earlier()):
+            return
+        found = earlier.notes
+        if not (found and found.settings and found.training and found.training.milestones):
+            raise UsageError(f"{self.path} is not of a run that can be resumed; {_ADVICE}")
+        if changes := differences(_worded(found.settings), _worded(self._notes.settings)):
+            self.refuse("; ".join(changes))
+
+    def refuse(self, difference: str) -> NoReturn:
+        raise UsageError(f"{self.path} is of a run with {difference}; {_ADVICE}")
 
     def write(self, training: Training, tensors: Arrays) -> None:
-        write_checkpoint(
-            self.path, replace(self._notes, training=replace(training, checkpoint=None)), tensors
-        )
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        notes = replace(self._notes, training=replace(training, checkpoint=None))
+        write_checkpoint(self.path, notes, tensors, self._trained_samples)
 
 
-def notes_of(plan: Plan, loader: Loader, shapes: object, start: object) -> Notes:
-    """The length of the run is left out, so that a finished one can be taken further."""
-    assert plan.course is not None
-    assert plan.course.lessons is not None
-    origin, target, lessons = plan.origin, plan.target, plan.course.lessons
-    (mean, deviation), size = loader.feeding.statistics, loader.feeding.batch_size
-    return Notes(
-        model=origin.name,
-        classes=origin.classes,
-        input_size=list(origin.size),
-        mean=list(mean),
-        deviation=list(deviation),
-        settings={
-            "model": origin.name,
-            "data": loader.digest,
-            "--batch-size": size if plan.replicas == 1 else f"{size} on {plan.replicas} replicas",
-            "--seed": target.seed,
-            "--pretrained": origin.pretrained,
-            "network": fingerprint(shapes, loader.feeding.shape),
-            "starting weights": fingerprint(start),
-            "--device": plan.device.kind,
-            "--precision": target.precision,
-            "--optimizer": target.optimizer.name,
-            "--weight-decay": target.optimizer.weight_decay,
-            "--clip-norm": target.optimizer.clip_norm,
-            "--learning-rate": lessons.learning_rate,
-            "--lr-schedule": lessons.schedule,
-            "--warmup-steps": lessons.warmup_steps,
-            "--augment": loader.feeding.augment,
-        },
-    )
+def _worded(settings: Identity) -> Identity:
+    hashes = [name for name in _BARE_HASHES if name in settings]
+    others = {name: x for name, x in settings.items() if name not in hashes}
+    return others | {f"the {name}": content_hash(settings[name]) for name in hashes}

@@ -1,19 +1,23 @@
 """The model of a run, made ready: its graph at the chosen shapes, and the gate's evidence."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from samegraph.graph.model import Graph
-from samegraph.graph.store import graph_digest, load_graph
+from samegraph.contracts import ModuleFacts
+from samegraph.graph.model import Arrays, Graph
+from samegraph.graph.store import graph_digest, load_graph, save_arrays
 from samegraph.harness.plan import Plan
 from samegraph.harness.reference import ReferenceWorker
 from samegraph.harness.zoo_files import ZooFiles
+from samegraph.identity import Identity, content_hash
 from samegraph.measuring.scenarios import MULTI_STREAM_SAMPLES
 from samegraph.workers.process import Worker
 from samegraph.workers.subjects import Handle
 
+MANY_ACTIVATIONS = 100_000_000
+"""Beyond it, the reference looks for a smaller batch that stands for the timed one."""
 _TRACING_SECONDS_PER_NODE = 0.1
 
 
@@ -32,6 +36,11 @@ class Subject:
     identity: object
     """What a verdict depends on beside the graph; nothing, if that cannot be told."""
     shapes: dict[str, list[int]] = field(default_factory=dict)
+    input_values: dict[str, list[float]] = field(default_factory=dict)
+    stored_precision: str | None = None
+    facts: ModuleFacts = field(default_factory=ModuleFacts)
+    weight_names: list[str] = field(default_factory=list)
+    """Of all that the model stores, where that may be more than its graph reads."""
     warnings: list[str] = field(default_factory=list)
     training_warnings: list[str] = field(default_factory=list)
     dataset: str | None = None
@@ -43,6 +52,37 @@ class Subject:
     def for_mode(self, mode: str) -> "Subject":
         """The model as it runs in that mode."""
         return (mode == "train" and self.in_training) or self
+
+    @property
+    def revision(self) -> str | None:
+        return self.handle.origin.revision if self.handle.origin else None
+
+    def contents(self) -> Identity:
+        """What was loaded, beyond the files that the options name."""
+        return {
+            "the Hub's revision": self.revision,
+            "the model's code": self.facts.code,
+            "the network": self.digest,
+            "the inputs": content_hash(self.handle.inputs),
+            "inferred inputs": self.handle.fixed,
+        }
+
+    def feed(self, batch: Arrays, folder: Path) -> None:
+        """Time this batch, and verify it: whole, or its first samples if the network is large."""
+        shrink, index = self.shrink, save_arrays(batch, folder)
+        whole = self.handle = replace(self.handle, folder=str(folder), inputs=index)
+        if self.identity is not None:
+            self.identity = self.identity, index
+
+        def for_reference() -> tuple[Path, Handle]:
+            if self.graph.activation_count <= MANY_ACTIVATIONS:
+                return self.path, whole
+            path, handle = shrink()
+            types = load_graph(path).types
+            first = {name: x[: types[name].shape[0]] for name, x in batch.items()}
+            return path, replace(handle, folder=str(folder), inputs=save_arrays(first, folder))
+
+        self.shrink = for_reference
 
     @cached_property
     def graph(self) -> Graph:
@@ -90,7 +130,7 @@ class Subject:
 
 
 def prepare(plan: Plan, reference: ReferenceWorker, scratch: Path) -> Subject:
-    if plan.origin.kind != "zoo" or plan.shapes or plan.inputs or plan.expect:
+    if plan.origin.kind != "zoo" or plan.shapes or plan.inputs or plan.expect or plan.input_values:
         from samegraph.harness.own_model import OwnModel  # slow to import
 
         return OwnModel(plan, reference, scratch).subject()

@@ -1,26 +1,36 @@
 """Carries out a study cell by cell, and keeps whatever is finished however it ends."""
 
 import time
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from samegraph.cache import new_log_folder, scratch_folder
 from samegraph.contracts import Target
-from samegraph.errors import ModelFailure, UsageError
-from samegraph.harness.cell import CUT_SHORT
+from samegraph.errors import ModelFailure, UsageError, WriteFailure
+from samegraph.harness.cell_identity import cell_identity, cells_of
 from samegraph.harness.plan import Plan, Study
+from samegraph.harness.resuming import has_failed_install, resume
 from samegraph.harness.run import Run
+from samegraph.identity import Identity
 from samegraph.progress import Progress
 from samegraph.reports.appending import append_lines
-from samegraph.reports.files import read_results, write_json
-from samegraph.reports.machine import describe_machine, machine_differences
+from samegraph.reports.files import write_json
+from samegraph.reports.machine import describe_machine
+from samegraph.reports.profiles import write_trace
 from samegraph.reports.spreadsheet import csv_lines, write_csv
+from samegraph.reports.writing import write_each
 from samegraph.results import Results, Row
+from samegraph.streams import is_stream
 
 
-def start_results(study: Study) -> Results:
-    """Empty, or under `--resume` with the finished cells of the earlier run."""
+def start_results(study: Study, progress: Progress | None) -> Results:
+    """Empty, or under `--resume` with the finished cells of the earlier run.
+
+    Without `progress`, no model is loaded to see whether it has changed.
+    """
     first = study.plans[0]
     if study.cluster:
         environment = deepcopy(study.cluster.site.descriptions[first.device])
@@ -29,26 +39,9 @@ def start_results(study: Study) -> Results:
         environment = describe_machine(first.device, first.target.threads)
     environment["tf32"] = any(plan.target.precision == "tf32" for plan in study.plans)
     results = Results(environment=environment, is_sweep=len(study.plans) > 1)
-    if not (study.resume and (path := study.outputs["json"]).exists()):
-        return results
-    earlier, unknown = read_results(path)
-    if unknown:
-        raise UsageError(f"--resume: {path} has the key {unknown[0]!r}, which would be lost")
-    if differences := machine_differences(earlier.environment, environment):
-        raise UsageError(f"--resume: {path} comes from another machine ({differences[0]})")
-    cells = study.cells()
-    for row in (row for row in earlier.rows if row.cell not in cells):
-        raise UsageError(
-            f"--resume: {path} holds {row.model} at batch {row.batch_size} ({row.mode}), which"
-            " these options or files do not give; use the earlier ones, or another --json"
-        )
-    results.finished_cells = [key for key in earlier.finished_cells if key in cells]
-    results.rows = [row for row in earlier.rows if row.cell in set(results.finished_cells)]
-    results.environment = earlier.environment
-    results.warnings = [text for text in earlier.warnings if not text.endswith(CUT_SHORT)]
-    for name in ("samegraph", "commit", "os"):
-        if earlier.environment.get(name) != environment[name]:
-            results.warnings.append(f"Later cells ran with another {name}: {environment[name]}.")
+    path = study.outputs.get("json")
+    if study.resume and path and path.exists() and path.stat().st_size:
+        resume(study, results, progress)
     return results
 
 
@@ -83,7 +76,7 @@ def _share_matmul_rate(rows: list[Row], target: Target) -> None:
 class _Sweep:
     def __init__(self, study: Study, results: Results, progress: Progress) -> None:
         self._study, self._results, self._progress = study, results, progress
-        self._cells, self._began = study.cells(), time.monotonic()
+        self._cells, self._began = cells_of(study), time.monotonic()
         self._errors_before, self._unappended = 0, list[Row]()
         self._done_before = self._done = len(results.finished_cells)
         self._failures: list[Exception] = []
@@ -136,27 +129,37 @@ class _Sweep:
             seconds_left = (time.monotonic() - self._began) * left / timed if timed else None
             self._progress.cell(self._done + 1, len(self._cells), str(plan), seconds_left)
 
-    def _keep_from_node(self, plan: Plan, mode: str, rows: list[Row], errors: list[str]) -> None:
+    def _keep_from_node(
+        self, plan: Plan, mode: str, rows: list[Row], contents: Identity, errors: list[str]
+    ) -> None:
         self._results.errors += errors
-        self._keep(plan, mode, rows, True)
+        self._keep(plan, mode, rows, contents, True)
         if not self._left[id(plan)][1]:
             self._announce("on the cluster")
 
-    def _keep(self, plan: Plan, mode: str, rows: list[Row], is_whole: bool) -> None:
+    def _keep(
+        self, plan: Plan, mode: str, rows: list[Row], contents: Identity, is_whole: bool
+    ) -> None:
         keys, results = self._left[id(plan)][1], self._results
         for row in rows:
             row.cell = keys[mode]
+        if rows and "json" in self._study.outputs:
+            results.cells[keys[mode]] = cell_identity(plan, mode) | contents
         places = {key: place for place, key in enumerate(self._cells)}
         results.rows[:] = sorted(results.rows + rows, key=lambda row: places[str(row.cell)])
         self._unappended += rows
         _share_matmul_rate(results.rows, plan.target)
         if is_whole:
             key = keys.pop(mode)
-            if len(results.errors) == self._errors_before:  # else `--resume` tries it again
+            # Or else `--resume` tries it again.
+            if len(results.errors) == self._errors_before and not has_failed_install(rows):
                 results.finished_cells.append(key)
             self._errors_before = len(results.errors)
             self._done += 1
-            self.save(is_last=False)
+            try:
+                self.save(is_last=False)
+            except WriteFailure as error:  # the last save tries again, and fails the command
+                self._progress.step(f"Warning: {error}")
             if keys:
                 self._announce(plan)
 
@@ -171,26 +174,34 @@ class _Sweep:
             return
         if not is_last:  # so that the file of a run that gets killed does not pass for whole
             results = replace(results, interrupted=self.has_cells_left)
-        if "json" in outputs:
-            write_json(results, outputs["json"])
-        if "csv" in outputs:
-            write_csv([results], outputs["csv"])
-        if "csv_file" in outputs and (added := self._unappended):
+        writers: dict[str, Callable[[Path], None]] = {
+            "json": partial(write_json, results),
+            "csv": partial(write_csv, [results]),
+            "csv_file": self._append,
+        }
+        if is_last:
+            writers |= _final_writers(results)
+        write_each(
+            partial(write, outputs[name])
+            for name, write in writers.items()
+            if name in outputs and (is_last or not is_stream(outputs[name]))
+        )
+
+    def _append(self, path: Path) -> None:
+        if self._unappended:
+            added = replace(self._results, rows=self._unappended)
+            append_lines(csv_lines([added], is_appended=True), path)
             self._unappended = []
-            append_lines(csv_lines([replace(results, rows=added)]), outputs["csv_file"])
-        if (
-            is_last
-            and "svg" in outputs
-            and any(x.training and x.training.losses for x in results.rows)
-        ):
-            from samegraph.reports.page import write_picture
 
-            write_picture([results], outputs["svg"])
-        if is_last and "html" in outputs:
-            from samegraph.reports.page import write_page
 
-            write_page([results], outputs["html"])
-        if is_last and "trace" in outputs:
-            from samegraph.reports.profiles import write_trace
+def _final_writers(results: Results) -> dict[str, Callable[[Path], None]]:
+    """Of the outputs that take too long to write after each cell."""
+    from samegraph.reports.page import write_page, write_picture  # slow to import
 
-            write_trace(results, outputs["trace"])
+    writers: dict[str, Callable[[Path], None]] = {
+        "html": partial(write_page, [results]),
+        "trace": partial(write_trace, results),
+    }
+    if any(row.training and row.training.losses for row in results.rows):
+        writers["svg"] = partial(write_picture, [results])
+    return writers

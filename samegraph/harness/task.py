@@ -8,7 +8,8 @@ from samegraph.errors import UsageError
 from samegraph.graph.model import Graph
 from samegraph.graph.shapes import spelt
 from samegraph.harness.plan import Plan
-from samegraph.origins import adjusted
+from samegraph.origins import Origin, adjusted
+from samegraph.training.classifier import Classifier
 
 
 def with_classes_of(dataset: Any, plan: Plan) -> Plan:
@@ -18,12 +19,24 @@ def with_classes_of(dataset: Any, plan: Plan) -> Plan:
     usual = origin.network.classes if origin.kind == "zoo" else 1000
     if not usual or (usual, dataset.classes) == (1, 2):
         return plan
-    if origin.pretrained and usual != dataset.classes and plan.modes == ("infer",) and plan.course:
-        raise UsageError(
-            f"the trained {origin.name} knows {usual} classes, and {dataset.name} has"
-            f" {dataset.classes}; `train --pretrained` teaches it new ones"
-        )
     return replace(plan, origin=adjusted(origin, dataset.classes, origin.size, origin.pretrained))
+
+
+def check_head_is_trained(origin: Origin, known: Classifier) -> None:
+    """Refuse to score a library's network whose last layer, or every layer, is random."""
+    if not origin.is_adjustable:
+        return
+    if not origin.has_trained_weights:
+        raise UsageError(
+            f"the weights of {origin.name} are random: give --checkpoint or --pretrained"
+        )
+    if not known.classes:
+        raise UsageError(f"the trained {origin.name} has no classifier; `train` gives it one")
+    if origin.classes not in (None, known.classes):
+        raise UsageError(
+            f"the trained {origin.name} knows {known.classes:,} classes, so a last layer for"
+            f" {origin.classes:,} would be random; `train` teaches it new ones"
+        )
 
 
 def classes_told_apart(graph: Graph, model: str) -> int:

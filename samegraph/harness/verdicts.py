@@ -4,12 +4,13 @@ import json
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from samegraph.cache import cache_folder, fingerprint, write_atomically
+from samegraph.cache import cache_folder, write_atomically
+from samegraph.identity import Identity, key_of
 from samegraph.results import Parity
 
 
-def verdict_file(*depends_on: object) -> Path:
-    return cache_folder("verdicts") / f"{fingerprint(*depends_on)}.json"
+def verdict_file(program: Identity) -> Path:
+    return cache_folder("verdicts") / f"{key_of(program)}.json"
 
 
 def recall(file: Path) -> Parity | None:

@@ -4,19 +4,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from samegraph.cache import cache_folder, fingerprint, is_sealed, locked, seal
+from samegraph.cache import cache_folder, is_sealed, locked, seal
 from samegraph.graph.store import has_sound_weights, save_graph
 from samegraph.harness.reference import ReferenceWorker
+from samegraph.identity import key_of
 from samegraph.origins import Origin
 from samegraph.plugins import code_digest
+
+_EXPORTING = ("torch", "torchvision", "timm", "onnx", "onnx-ir", "onnxscript")
 
 
 class ZooFiles:
     def __init__(self, origin: Origin, reference: ReferenceWorker) -> None:
         self._origin, self._model, self._reference = origin, origin.name, reference
-        code = code_digest("zoo", "graph", "reading")
-        key = fingerprint(reference.target.seed, code, origin.changes)
-        self._folder = cache_folder("models") / f"{origin.name}-{key}"
+        export = {
+            "--seed": reference.target.seed,
+            "adjustments": origin.changes,
+            "samegraph": code_digest("zoo", "graph", "reading"),
+            "libraries": reference.releases(_EXPORTING),
+        }
+        self._folder = cache_folder("models") / f"{origin.name}-{key_of(export)}"
 
     def onnx(self) -> Path:
         with self._locked():
@@ -39,7 +46,10 @@ class ZooFiles:
 
                 exported = self._onnx()
                 self._reference.progress.step(f"Normalising {self._model} at batch {batch_size}")
-                save_graph(read_at_batch(exported, batch_size, self._origin.loss), path)
+                graph = read_at_batch(exported, batch_size, self._origin.loss)
+                save_graph(graph, path)
+                if not has_sound_weights(path):  # it shares those of other batch sizes
+                    save_graph(graph, path)
                 seal(path)
         return path
 

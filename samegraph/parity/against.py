@@ -48,8 +48,10 @@ class Against:
         source: Source,
         other: Path,
         renamed: dict[str, str],
+        fixed: Sequence[str] = (),
     ) -> None:
-        """`renamed` maps the model's inputs to the other file's."""
+        """`renamed` maps the model's inputs to the other file's. `fixed` ones are never scaled."""
+        self._fixed = fixed
         self._reference, self._graph, self._other, self._renamed = reference, graph, other, renamed
         self._file = Path(str(source.file))
         self._module = reference.rounding.build(graph, source) if source.module else None
@@ -94,7 +96,11 @@ class Against:
             if not (self._graph.opaque or power.has_signal(self._reference, first, others[0])):
                 scales += [2.0**16, 2.0**24]
             for scale in scales:
-                scaled = {name: np.asarray(x * np.float32(scale)) for name, x in floats.items()}
+                scaled = {
+                    name: np.asarray(x * np.float32(scale))
+                    for name, x in floats.items()
+                    if name not in self._fixed
+                }
                 batches.append((f" on inputs times {scale:g}", first.inputs | scaled))
         for label, batch in batches:
             case = None

@@ -16,6 +16,7 @@ from samegraph.parity.cut import cotangent_name
 from samegraph.parity.evidence import Case, Evidence
 from samegraph.parity.observation import GRADIENT, OUTPUT
 from samegraph.plugins import load_plugin
+from samegraph.privacy import redacted
 from samegraph.results import Row
 
 _README = """{label} {version} on {device}: {detail}
@@ -23,6 +24,9 @@ _README = """{label} {version} on {device}: {detail}
 model.onnx        The nodes alone, with the model's own weights.
 test_data_set_0/  Their inputs and right outputs, in the layout of ONNX's own tests.
 {training}
+These files hold the model's real weights, and values computed from its real inputs. If either is
+private, do not post them.
+
 To see the failure again:
 
     samegraph verify --model model.onnx --inputs test_data_set_0 --backends {label} --mode {mode}
@@ -106,7 +110,7 @@ def save_reproducer(row: Row, case: Case, parent: Path) -> Path:
     trains = GRADIENT in case.expected
     if trains:
         np.savez(folder / "training.npz", **right, **_gradients(case))  # type: ignore[arg-type]
-    about = {"detail": row.parity.detail, "training": _TRAINING if trains else ""}
+    about = {"detail": redacted(row.parity.detail or ""), "training": _TRAINING if trains else ""}
     text = _README.format_map(vars(row) | about | {"label": row.label.partition("#")[0]})
     (folder / "README.txt").write_text(text, encoding="utf-8")
     return folder

@@ -1,10 +1,13 @@
 """Opens an ONNX file, and says what is wrong with one that cannot be trusted."""
 
 import heapq
+import math
 import re
-from collections import defaultdict
+import shutil
+import tempfile
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -16,6 +19,11 @@ from samegraph.reading.stored import check_tensor, is_inside
 MOST_NODES = 500_000
 OLDEST_OPSET = 7
 _LARGEST_PROTOBUF = 2**31
+_FLOAT_TYPES = {"FLOAT": None, "FLOAT16": "fp16", "BFLOAT16": "bf16", "DOUBLE": "fp64"}
+_QUANTISED_TYPES = {
+    **{f"{sign}INT{bits}": f"int{bits}" for sign in ("", "U") for bits in (2, 4, 8, 16)},
+    **dict.fromkeys(("FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"), "fp8"),
+}
 _IMPOSTORS = {
     rb"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "a web page; download the raw file",
@@ -44,6 +52,34 @@ def open_onnx(path: Path) -> OnnxFile:
         return _checked(path, model)
     except BadModel as error:
         raise BadModel(f"{path}: {error}") from error
+
+
+def gathered(file: OnnxFile, scratch: Path) -> OnnxFile:
+    """The model with its external data in one real folder: engines follow no link out of it."""
+    names = [file.path.name, *file.external_files]
+    if not file.external_files or not any((file.path.parent / x).is_symlink() for x in names):
+        return file
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file.path.parent / name, folder / name)
+    return replace(file, path=folder / file.path.name)
+
+
+def stored_precision(file: OnnxFile) -> str | None:
+    """The precision that the file computes in, unless that is float32."""
+    graphs = list(_graphs(file.model.graph))
+    operators = {node.op_type for graph in graphs for node in graph.node}
+    sizes: Counter[str] = Counter()
+    for tensor in (tensor for graph in graphs for tensor in _tensors(graph)):
+        sizes[onnx.TensorProto.DataType.Name(tensor.data_type)] += math.prod(tensor.dims)
+    packed = [x for graph in graphs for x in graph.node if x.op_type == "MatMulNBits"]
+    if bits := [x.i for node in packed for x in node.attribute if x.name == "bits"]:
+        return f"int{min(bits)}"
+    is_quantised = any(re.search("Quant|Dequant|QLinear|Integer|^QGemm", x) for x in operators)
+    known = _QUANTISED_TYPES if is_quantised else _FLOAT_TYPES
+    commonest = next((known[name] for name, _ in sizes.most_common() if name in known), None)
+    return commonest or ("int8" if is_quantised else None)
 
 
 def external_locations(path: Path) -> list[str]:

@@ -220,7 +220,7 @@ def _keywords(reader: Callable[..., Any]) -> tuple[set[str], bool]:
 
 def _is_moderate(array: np.ndarray) -> bool:
     """Unlike a stored attention mask."""
-    return bool(array.size and array.min() > -1e30)
+    return bool(array.size and float(array.min()) > -1e30)
 
 
 def _with_buffers(graph: Graph, sketch: Sketch) -> Graph:

@@ -61,7 +61,10 @@ def is_inside(location: str) -> bool:
 def _beside(model: Path, location: str) -> Path:
     file = model.parent / location
     # A download cache links both the model and its data to one folder elsewhere.
-    homes = (model.parent.resolve(), model.resolve().parent)
+    homes = [model.parent.resolve(), model.resolve().parent]
+    for folder in model.absolute().parents:  # the Hub client's may link each to a store of blobs
+        if folder.name == "snapshots" and folder.parent.name.startswith("models--"):
+            homes += [(each / "blobs").resolve() for each in folder.parents[:2]]
     if not (
         is_inside(location) and any(Path(os.path.realpath(file)).is_relative_to(h) for h in homes)
     ):

@@ -1,6 +1,5 @@
 """Adds lines to a CSV that earlier runs have written, and keeps it one table."""
 
-import codecs
 import csv
 import io
 import re
@@ -10,62 +9,72 @@ from typing import Any
 
 from samegraph.cache import cache_folder, fingerprint, locked, write_atomically
 from samegraph.errors import UsageError
-from samegraph.text_files import read_text
+from samegraph.text_files import TextFile, read_text_file
 
 _OUR_COLUMNS = {"model", "backend"}
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n|\r|\n|$)', re.I)
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table of samegraph's, as a spreadsheet may have saved it since."""
+
+    file: TextFile
     header: list[str]
     lines: list[list[str]]
     separator: str = ","
-    mark: str = ""
+    separator_line: str = ""
+    """Excel's `sep=;`, above the header."""
+
+    @property
+    def columns(self) -> list[str]:
+        return [name.strip().lower() for name in self.header]
 
     @property
     def has_decimal_commas(self) -> bool:
         cells = (cell for line in self.lines for cell in line)
         return self.separator != "," and any(re.fullmatch(r"-?\d+,\d+", cell) for cell in cells)
 
+    def values(self, column: str) -> set[str]:
+        return {dict(zip(self.columns, x, strict=False)).get(column, "") for x in self.lines}
+
 
 def read_sheet(path: Path) -> Sheet:
-    """A spreadsheet may have saved it since, with another separator and columns of its own."""
-    text = read_text(path) if path.exists() else ""
+    """Raises `UsageError` for a file that is not such a table."""
+    file = read_text_file(path) if path.exists() else TextFile("")
+    text, separator_line = file.text, ""
+    if declared := _SEPARATOR_LINE.match(text):
+        separator, text = declared[1], text[declared.end() :]
+        separator_line = f"sep={separator}\r\n"
+    else:
+        separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
     if not text.strip():
-        return Sheet([], [])
-    separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+        return Sheet(file, [], [], separator, separator_line)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
     try:
-        header, *lines = filter(
-            None, csv.reader(io.StringIO(text), delimiter=separator, strict=True)
-        )
+        header, *lines = filter(None, reader)
     except csv.Error as error:
-        raise UsageError(f"--csv-file: {path} is not sound CSV: {error}") from error
-    if not set(map(_key, header)) >= _OUR_COLUMNS:
-        raise UsageError(f"--csv-file: {path} is not a table of samegraph's; name a new file")
+        raise UsageError(f"{path} is not sound CSV: {error}") from error
+    sheet = Sheet(file, header, lines, separator, separator_line)
+    if not set(sheet.columns) >= _OUR_COLUMNS:
+        raise UsageError(f"{path} is not a table of samegraph's")
     if any(len(line) > len(header) for line in lines):
-        raise UsageError(f"--csv-file: a line of {path} has more cells than its header")
-    has_mark = path.read_bytes().startswith(
-        (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    )
-    return Sheet(header, lines, separator, "\ufeff" * has_mark)
-
-
-def _key(name: str) -> str:
-    return name.strip().lower()
+        raise UsageError(f"a line of {path} has more cells than its header")
+    return sheet
 
 
 def append_lines(added: list[dict[str, Any]], path: Path) -> None:
     """A column that the file lacks is added on the right."""
     with locked(cache_folder("locks") / fingerprint(str(path))):
         sheet, text = read_sheet(path), io.StringIO()
-        known = set(map(_key, sheet.header))
-        header = sheet.header + [name for name in added[0] if name not in known]
+        lacking = [name for name in added[0] if name not in sheet.columns]
+        header = sheet.header + lacking
         writer = csv.writer(text, delimiter=sheet.separator)
         writer.writerow(header)
         writer.writerows(line + [""] * (len(header) - len(line)) for line in sheet.lines)
         point = "," if sheet.has_decimal_commas else "."
-        for cells in ([line.get(_key(name)) for name in header] for line in added):
+        for cells in ([line.get(name) for name in sheet.columns + lacking] for line in added):
             writer.writerow(
                 str(x).replace(".", point) if isinstance(x, float) else x for x in cells
             )
-        write_atomically(path, sheet.mark + text.getvalue())
+        write_atomically(path, sheet.file.encoded(sheet.separator_line + text.getvalue()))

@@ -1,14 +1,15 @@
 """What changed between two runs, cell by cell."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from samegraph.measuring.drift import UNKNOWN_DRIFT, ratio_across_runs
 from samegraph.measuring.statistics import Estimate
+from samegraph.privacy import without_home
 from samegraph.reports.figures import figure
 from samegraph.reports.grid import Line, Table
-from samegraph.reports.grouping import described, settings, varying
+from samegraph.reports.grouping import described, settings, spelt_values, varying
 from samegraph.reports.machine import machine_differences
 from samegraph.results import Results, Row
 
@@ -87,7 +88,10 @@ def _by_identity(results: Results) -> dict[tuple[object, ...], Row]:
     rows, seen = {}, Counter[tuple[str, ...]]()
     for row in results.rows:
         kind = row.device.partition(":")[0]
-        words = row.model, row.label, row.mode, kind, *settings(row).values()
+        # What was computed matters here, and not which random or recorded numbers went in.
+        plain = replace(row, seed=0, recorded_inputs=None, input_values={}, stored_precision=None)
+        same = settings(plain)
+        words = without_home(row.model), row.label, row.mode, kind, *same.values()
         key = tuple(word.lower() for word in words)
         seen[key] += 1
         rows[*key, seen[key]] = row
@@ -107,6 +111,9 @@ def _add(changes: Changes, old: Row, new: Row, may_use_yardstick: bool) -> None:
         return
     if old.graph != new.graph:
         changes.notes.append(f"The graphs of {new.model} differ: it is not the same network.")
+    if old.input_values != new.input_values:
+        values = " to ".join(spelt_values(row) or "unrecorded" for row in (old, new))
+        changes.notes.append(f"The input values of {new.model} went from {values}.")
     if old.version != new.version:
         changes.notes.append(f"{new.label} ({new.mode}) went from {old.version} to {new.version}.")
     if "skipped" in (old.parity.verdict, new.parity.verdict):

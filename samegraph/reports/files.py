@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from samegraph.cache import write_atomically
+from samegraph.cache import expanded
 from samegraph.errors import UsageError
 from samegraph.reports.decoding import decoded
+from samegraph.reports.sharing import shareable
 from samegraph.results import FORMAT, Phase, Results, Row
+from samegraph.streams import write_output
 from samegraph.text_files import check_format, read_text
 
 _MODES, _VERDICTS = ("infer", "train"), ("pass", "fail", "inconclusive", "skipped")
@@ -17,6 +19,7 @@ _ENVIRONMENT = {
     "cores": dict[str, int | None],
     "gpu": dict[str, Any] | None,
     "memory_bytes": int,
+    "variables": dict[str, str],
     "frameworks": dict[str, dict[str, Any]],
 }
 
@@ -27,6 +30,8 @@ class _File:
     environment: dict[str, Any]
     interrupted: bool = False
     is_sweep: bool = False
+    runs: int = 1
+    cells: dict[str, dict[str, Any]] = field(default_factory=dict)
     finished_cells: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
@@ -34,9 +39,10 @@ class _File:
 
 
 def write_json(results: Results, path: Path) -> None:
-    shared = {name: value for name, value in vars(results).items() if name != "rows"}
+    results = shareable(results)
+    shared = {name: x for name, x in vars(results).items() if name not in ("rows", "host_names")}
     file = _File(format=FORMAT, results=results.rows, **shared)
-    write_atomically(path, json.dumps(file, default=_plain, allow_nan=False) + "\n")
+    write_output(path, json.dumps(file, default=_plain, allow_nan=False) + "\n")
 
 
 def _plain(record: Any) -> dict[str, Any]:
@@ -99,6 +105,7 @@ def _settle(row: Row, where: str) -> None:
         _lowered(row.missing_phases),
         _lowered(row.parity.margins),
     )
+    _expand_home(row)
     if row.phases is not None:
         row.phases = _lowered(row.phases)
     faults = {
@@ -127,6 +134,16 @@ def _settle(row: Row, where: str) -> None:
             decoded(kind, node.get(key), f"{where}.parity.node.{key}", [])
         if any(len(tensor) != 3 for tensor in node["inputs"] + node["outputs"]):
             raise UsageError(f"{where}.parity.node must give each tensor's name, type and shape")
+
+
+def _expand_home(row: Row) -> None:
+    """Make the paths that were stored with `~` usable again."""
+    if row.parity.reproducer:
+        row.parity.reproducer = str(expanded(row.parity.reproducer))
+    if row.training and row.training.checkpoint:
+        row.training.checkpoint = str(expanded(row.training.checkpoint))
+    if row.scenario and row.scenario.logs:
+        row.scenario.logs = str(expanded(row.scenario.logs))
 
 
 def _has_sound_scores(row: Row) -> bool:

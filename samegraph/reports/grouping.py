@@ -1,5 +1,6 @@
 """Sorts rows into their cells, and names each cell by what sets it apart."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -38,16 +39,24 @@ def settings(row: Row) -> dict[str, str]:
         "replicas": _replicas(row),
         "update": _update(row),
         "shapes": spelt_shapes(row, "N"),
+        "values": spelt_values(row),
+        "inputs": f"inputs {row.recorded_inputs}" if row.recorded_inputs else "",
         "classes": f"{row.classes:,} classes" if row.classes else "",
         "pretrained": "pretrained" * row.pretrained,
         "dataset": f"on {row.dataset}" if row.dataset else "",
-        "precision": row.precision,
+        "precision": row.stored_precision or row.precision,
         "threads": f"threads {row.threads}",
         "transfers": "with host transfers" if row.transfers else "",
         "optimizer": f"optimiser {row.optimizer}" if row.optimizer else "",
         "decay": f"weight decay {row.weight_decay:g}" if row.weight_decay else "",
         "clipping": f"gradients clipped to {row.clip_norm:g}" if row.clip_norm else "",
+        "seed": f"seed {row.seed}",
     }
+
+
+def spelt_values(row: Row) -> str:
+    values = {name: ",".join(f"{x:g}" for x in each) for name, each in row.input_values.items()}
+    return " ".join(f"{name}={text}" for name, text in values.items())
 
 
 def _replicas(row: Row) -> str:
@@ -92,7 +101,11 @@ def described(row: Row, names: Iterable[str]) -> str:
 
 
 def groups_of(rows: list[Row]) -> list[Group]:
-    """For the rows of one model."""
-    names = varying(rows)
+    """The cells of one model. Those of a mode that no setting tells apart are numbered."""
+    names, seen, groups = varying(rows), Counter[tuple[str, str]](), []
     cells = grouped(rows, lambda row: (row.cell, row.mode, described(row, names)))
-    return [Group(label, mode, same) for (_, mode, label), same in cells.items()]
+    for (_, mode, label), same in cells.items():
+        seen[mode, label] += 1
+        number = f"#{seen[mode, label]}" if seen[mode, label] > 1 else ""
+        groups.append(Group(f"{label} {number}".strip(), mode, same))
+    return groups

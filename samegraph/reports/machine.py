@@ -14,7 +14,9 @@ import psutil
 
 import samegraph
 from samegraph.devices import Device, cpu_name
-from samegraph.limits import usable_cores
+from samegraph.identity import differences, of_machine
+from samegraph.limits import cpu_quota, usable_cores
+from samegraph.tuning import instruction_sets, tuning_variables
 
 
 def describe_machine(device: Device, threads: int) -> dict[str, Any]:
@@ -28,6 +30,8 @@ def describe_machine(device: Device, threads: int) -> dict[str, Any]:
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "os": platform.platform(),
         "cpu": cpu_name(),
+        "instruction_sets": instruction_sets(),
+        "cpu_quota": cpu_quota(),
         "cores": {
             "physical": psutil.cpu_count(logical=False),
             "logical": os.cpu_count(),
@@ -37,6 +41,7 @@ def describe_machine(device: Device, threads: int) -> dict[str, Any]:
         "gpu": None if device.kind == "cpu" else gpu,
         "driver": _nvidia_driver() if device.kind == "cuda" else None,
         "threads": threads,
+        "variables": tuning_variables(),
         "python": platform.python_version(),
         "samegraph": samegraph.__version__,
         "commit": _commit(),
@@ -46,20 +51,8 @@ def describe_machine(device: Device, threads: int) -> dict[str, Any]:
 
 
 def machine_differences(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
-    """In the hardware, as far as results record it."""
-    ours, theirs = _hardware(first), _hardware(second)
-    return [
-        f"{name} {ours[name]} and {theirs[name]}" for name in ours if ours[name] != theirs[name]
-    ]
-
-
-def _hardware(environment: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "CPU": environment.get("cpu"),
-        "cores": environment.get("cores", {}).get("usable"),
-        "GiB of memory": round(environment.get("memory_bytes", 0) / 2**30),
-        "GPU": (environment.get("gpu") or {}).get("name"),
-    }
+    """In the hardware and its tuning, as far as results record them."""
+    return differences(of_machine(first), of_machine(second))
 
 
 def _nvidia_driver() -> str | None:

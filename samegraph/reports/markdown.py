@@ -4,21 +4,22 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from samegraph.cache import write_atomically
 from samegraph.names import printable
 from samegraph.reports.grid import Table
 from samegraph.reports.merging import NOT_ACROSS, environment_table, merged, part_title
 from samegraph.reports.sections import notes, sections
+from samegraph.reports.sharing import shareable
 from samegraph.results import Results
+from samegraph.streams import write_output
 
 # The last two keep an address from turning into a link.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|#&~$@]|:(?=//)|(?<=www)\.", re.I)
 
 
 def write_markdown(runs: Sequence[Results], path: Path) -> None:
-    parts = merged(runs)
+    parts = merged([*map(shareable, runs)])
     blocks = ["# samegraph results", *[NOT_ACROSS] * (len(parts) > 1)]
-    write_atomically(path, "\n\n".join([*blocks, *(x for p in parts for x in _blocks(p))]) + "\n")
+    write_output(path, "\n\n".join([*blocks, *(x for p in parts for x in _blocks(p))]) + "\n")
 
 
 def _blocks(results: Results) -> Iterator[str]:

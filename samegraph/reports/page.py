@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
-from samegraph.cache import write_atomically
 from samegraph.errors import UsageError
 from samegraph.reports.charts import WIDTH
 from samegraph.reports.grid import Table
@@ -13,7 +12,9 @@ from samegraph.reports.markup import add
 from samegraph.reports.merging import NOT_ACROSS, environment_table, merged, part_title
 from samegraph.reports.plots import Plots
 from samegraph.reports.sections import Section, notes, sections
+from samegraph.reports.sharing import shareable
 from samegraph.results import Results
+from samegraph.streams import write_output
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _FEW_CELLS, _FEW_LINES = 4, 60
@@ -38,7 +39,7 @@ th[colspan] { background: #f2f4f7 }
 
 
 def write_page(runs: Sequence[Results], path: Path) -> None:
-    page, parts = Element("html", lang="en"), merged(runs)
+    page, parts = Element("html", lang="en"), merged([*map(shareable, runs)])
     head, body = add(page, "head"), add(page, "body")
     add(head, "meta", charset="utf-8")
     add(head, "meta", http_equiv="Content-Security-Policy", content=_POLICY)
@@ -51,7 +52,7 @@ def write_page(runs: Sequence[Results], path: Path) -> None:
     plots = Plots(row for part in parts for row in part.rows)
     for number, part in enumerate(parts):
         _part(add(body, "section"), part, plots, f"part{number}")
-    write_atomically(path, f"<!DOCTYPE html>\n{tostring(page, 'unicode', method='html')}\n")
+    write_output(path, f"<!DOCTYPE html>\n{tostring(page, 'unicode', method='html')}\n")
 
 
 def _part(parent: Element, results: Results, plots: Plots, anchor: str) -> None:
@@ -120,17 +121,22 @@ def _table(parent: Element, table: Table) -> None:
 
 
 def write_picture(runs: Sequence[Results], path: Path) -> None:
-    parts = merged(runs)
+    write_output(path, picture(runs))
+
+
+def picture(runs: Sequence[Results]) -> str:
+    """The main plots as SVG. Raises `UsageError` if there are none."""
+    parts = merged([*map(shareable, runs)])
     plots, top = Plots(row for part in parts for row in part.rows), 0.0
-    picture, across = Element("svg", xmlns="http://www.w3.org/2000/svg"), 0
-    add(picture, "rect", width="100%", height="100%", fill="white")
+    svg, across = Element("svg", xmlns="http://www.w3.org/2000/svg"), 0
+    add(svg, "rect", width="100%", height="100%", fill="white")
     for part in parts:
         models = grouped(part.rows, lambda row: row.model).values()
         charts = [x for rows in models for group in groups_of(rows) for x in plots.curves(group)]
         charts += [chart for rows in models for chart in plots.scalings(rows)]
         if charts := charts + [chart for rows in models for chart in plots.throughputs(rows)]:
             add(
-                picture,
+                svg,
                 "text",
                 part_title(part),
                 x=8,
@@ -142,11 +148,11 @@ def write_picture(runs: Sequence[Results], path: Path) -> None:
         for start in range(0, len(charts), 2):
             for column, chart in enumerate(pair := charts[start : start + 2]):
                 chart.attrib |= {"x": str(WIDTH * column), "y": str(top)}
-                picture.append(chart)
+                svg.append(chart)
             top += max(float(chart.attrib["height"]) for chart in pair)
     if not across:
         raise UsageError(
             "--svg plots training, scaling, or a model over its batch sizes, and none here has two"
         )
-    picture.attrib |= {"viewBox": f"0 0 {WIDTH * across} {top}", "width": str(WIDTH * across)}
-    write_atomically(path, tostring(picture, "unicode") + "\n")
+    svg.attrib |= {"viewBox": f"0 0 {WIDTH * across} {top}", "width": str(WIDTH * across)}
+    return tostring(svg, "unicode") + "\n"

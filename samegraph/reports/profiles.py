@@ -6,13 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from samegraph.cache import write_atomically
 from samegraph.measures import Kernel, Profile
 from samegraph.reports.figures import figure
 from samegraph.reports.grid import Line, Table
 from samegraph.reports.grouping import Group
+from samegraph.reports.sharing import shareable
 from samegraph.reports.tables import WIDTH
 from samegraph.results import Results
+from samegraph.streams import write_output
 
 _NO_NODE = "(no node)"
 
@@ -82,7 +83,7 @@ def _lines(
 def write_trace(results: Results, path: Path) -> None:
     """One typical step of each backend, on tracks that all start at zero."""
     events: list[dict[str, Any]] = []
-    profiled = [(row, row.profile) for row in results.rows if row.profile]
+    profiled = [(row, row.profile) for row in shareable(results).rows if row.profile]
     for number, (row, profile) in enumerate(profiled, start=1):
         track = {"pid": number, "tid": number}
         title = f"{row.label}: {row.model}, batch {row.batch_size}, {profile.phase}"
@@ -98,4 +99,4 @@ def write_trace(results: Results, path: Path) -> None:
                 | {"name": kernel.nodes[0] if kernel.nodes else kernel.name}
                 | {"args": {"kernel": kernel.name, "operator": kernel.op, "nodes": kernel.nodes}}
             )
-    write_atomically(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))
+    write_output(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))

@@ -1,6 +1,7 @@
 """What a report says of each model, in whatever format it is shown."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from samegraph.reports.figures import figure, flop_count
@@ -12,6 +13,7 @@ from samegraph.reports.grouping import (
     groups_of,
     settings,
     spelt_shapes,
+    spelt_values,
     varying,
 )
 from samegraph.reports.learning import course_in_words
@@ -45,8 +47,23 @@ def sections(results: Results, top: int = 15) -> list[Section]:
         groups = groups_of(rows)
         tables = tables_of(groups) + [x for group in groups for x in profile_tables(group, top)]
         facts, problems = _facts(rows, results.environment), _problems(groups, results.is_sweep)
+        if _is_partly_unverified(results.rows) and (labels := _unverified_labels(rows)):
+            problems.insert(0, Problem(f"UNVERIFIED: {', '.join(labels)}.", ()))
         found.append(Section(model, facts, groups, tables, problems))
     return found
+
+
+def _measured(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if row.phases or row.training or row.test]
+
+
+def _unverified_labels(rows: list[Row]) -> list[str]:
+    return list(dict.fromkeys(x.label for x in _measured(rows) if x.parity.verdict == "skipped"))
+
+
+def _is_partly_unverified(rows: list[Row]) -> bool:
+    verdicts = {row.parity.verdict for row in _measured(rows)}
+    return "skipped" in verdicts and len(verdicts) > 1
 
 
 def hardware(environment: dict[str, Any]) -> str:
@@ -58,7 +75,8 @@ def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
     differing = varying(rows)
     shared = [name for name in settings(row) if name not in differing]
     size = [f"{row.parameters:,} parameters"] * bool(row.parameters)
-    size.append(described(row, (name for name in shared if name not in ("shapes", "threads"))))
+    left_out = {"shapes", "values", "threads"} | (set() if row.seed else {"seed"})
+    size.append(described(row, (name for name in shared if name not in left_out)))
     if row.scaling and {"batch", "replicas"} <= {*shared}:
         size.append(f"global batch {row.scaling.global_batch_size:,}")
     work = [f"{row.layers:,} layer{'s' * (row.layers > 1)} with weights"] if row.layers else []
@@ -66,11 +84,15 @@ def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
         work.append(f"{flop_count(forward / row.batch_size)} per sample forward")
     where = [f"{row.device} ({hardware(environment)})", described(row, {"threads"} & {*shared})]
     where += [f"graph {row.graph[:19]}"] * (len({row.graph for row in rows}) == 1)
+    if row.revision:
+        where.append(f"revision {row.revision[:12]}")
     batch = str(row.batch_size) if "batch" in shared else "N"
     shapes = spelt_shapes(row, batch) if "shapes" in shared else ""
     inputs = [f"inputs: {shapes}"] * bool(shapes) + [f"loss: {row.loss}"] * bool(
         row.shapes and row.loss
     )
+    if row.input_values and "values" in shared:
+        inputs.insert(1, f"values: {spelt_values(row)}")
     first, *rest = (", ".join(filter(None, words)) for words in (size, work, where))
     return [first, *inputs, *filter(None, (course_in_words(row), *rest))]
 
@@ -115,6 +137,7 @@ def _bad_node(parity: Parity) -> Facts:
         *(("input", f"{name}: {dtype} {shape}") for name, dtype, shape in node["inputs"]),
         *(("output", f"{name}: {dtype} {shape}") for name, dtype, shape in node["outputs"]),
         ("reproducer", parity.reproducer),
+        ("caution", parity.reproducer and "it holds the model's own weights and inputs"),
     ]
     return tuple((label, fact) for label, fact in facts if fact)
 
@@ -146,8 +169,11 @@ def notes(results: Results) -> list[str]:
     if limits := [search.limit_bytes for search in searches if search.limit_bytes]:
         span = " to ".join(dict.fromkeys(figure(x, 1e9) for x in (min(limits), max(limits))))
         found.append(f"Max batch is the largest seen to fit in {span} GB, to within 3%.")
-    if any(x.parity.verdict == "skipped" for x in results.rows if x.phases or x.training or x.test):
+    if _unverified_labels(results.rows) and not _is_partly_unverified(results.rows):
         found.append("UNVERIFIED: the parity gate was skipped.")
+    saved = [x.training.checkpoint for x in results.rows if x.training and x.training.checkpoint]
+    for folder in dict.fromkeys(Path(file).parent for file in saved):
+        found.append(f"The trained weights are in {folder}")
     found += [f"Warning: {warning}" for warning in results.warnings]
     found += [f"Error: {error}" for error in results.errors]
     if results.interrupted:

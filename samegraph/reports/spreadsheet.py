@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from samegraph.cache import write_atomically
 from samegraph.measures import Memory, Power, Scaling
 from samegraph.measuring.percentiles import SHARES
 from samegraph.names import printable
+from samegraph.reports.grouping import spelt_values
+from samegraph.reports.sharing import shareable
 from samegraph.results import Phase, Results, Row
+from samegraph.streams import write_output
 
 _ROW_COLUMNS = (
     *("model", "graph", "parameters", "backend", "variant", "label", "version", "mode", "device"),
@@ -36,10 +38,25 @@ def write_csv(runs: Sequence[Results], path: Path) -> None:
     writer = csv.writer(text)
     writer.writerow(lines[0])
     writer.writerows(line.values() for line in lines)
-    write_atomically(path, text.getvalue())
+    write_output(path, text.getvalue())
 
 
-def csv_lines(runs: Sequence[Results]) -> list[dict[str, Any]]:
+def column_names() -> list[str]:
+    blank = Row(
+        model="",
+        graph="",
+        parameters=0,
+        backend="",
+        mode="",
+        device="",
+        batch_size=1,
+        precision="",
+        threads=1,
+    )
+    return list(csv_lines([Results(environment={}, rows=[blank])])[0])
+
+
+def csv_lines(runs: Sequence[Results], is_appended: bool = False) -> list[dict[str, Any]]:
     lines = [
         {
             **{name: getattr(row, name) for name in _ROW_COLUMNS},
@@ -52,8 +69,13 @@ def csv_lines(runs: Sequence[Results]) -> list[dict[str, Any]]:
             **_environment_columns(results.environment, row),
             **_learning_columns(row),
             **_scaling_columns(row),
+            "revision": row.revision,
+            "stored_precision": row.stored_precision,
+            "recorded_inputs": row.recorded_inputs,
+            "input_values": spelt_values(row),
+            "appended": is_appended,
         }
-        for results in runs
+        for results in map(shareable, runs)
         for row in results.rows
         for phase in _phase_columns(row) or [{}]
     ]

@@ -191,8 +191,11 @@ def _energies(groups: list[Group]) -> Table:
 
 def _verdicts(groups: list[Group]) -> Table:
     lines: list[Line] = []
+    label = ""
     for group in groups:
-        lines += [group.label] if group.label and group.label not in lines else []
+        if group.label != label:
+            label = group.label
+            lines.append(label or "with the usual settings")
         for row in group.rows:
             own = row.parity.margins
             # Format 1 has the whole program under "nudged" where it took more than one run.

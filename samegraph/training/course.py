@@ -53,3 +53,5 @@ class Course:
     """The weights to start from."""
     checkpoint_dir: Path | None = None
     checkpoint_seconds: float = math.inf
+    weights_home: Path | None = None
+    """Without a `checkpoint_dir`, each run keeps its weights in a new folder in this one."""

@@ -1,22 +1,24 @@
-"""Puts a checkpoint's weights, and the statistics that they expect, into an ONNX file."""
+"""Puts a checkpoint's weights, and what they expect of their data, into an ONNX file."""
 
 import json
-import math
+from dataclasses import asdict
 from pathlib import Path
 
 import onnx
 from onnx import numpy_helper
 
 from samegraph.errors import UsageError
-from samegraph.graph.model import Graph
+from samegraph.graph.model import Array, Graph
 from samegraph.reading.file import OnnxFile, open_onnx
-from samegraph.training.checkpoints import Checkpoint
+from samegraph.reports.decoding import decoded
+from samegraph.training.checkpoints import Checkpoint, hashes_as_metadata, hashes_in_metadata
+from samegraph.training.classifier import Classifier
 
 _STATISTICS = "pixel_mean", "pixel_deviation"
 
 
 def with_weights(file: OnnxFile, graph: Graph, saved: Checkpoint, path: Path) -> OnnxFile:
-    """`graph` is the file's. How its inputs were standardised goes into the metadata."""
+    """`graph` is the file's. Its preprocessing and class names go into the metadata."""
     if graph.opaque:
         raise UsageError(f"--checkpoint: the model's weights cannot be told: {graph.opaque}")
     model = onnx.load(file.path, format="protobuf")
@@ -29,6 +31,14 @@ def with_weights(file: OnnxFile, graph: Graph, saved: Checkpoint, path: Path) ->
     if notes := saved.notes:
         known = {entry.key: entry.value for entry in model.metadata_props}
         added = dict(zip(_STATISTICS, map(json.dumps, (notes.mean, notes.deviation)), strict=True))
+        if notes.layers is not None:
+            added["class_names"] = json.dumps(notes.class_names)
+        if notes.crop:
+            added["crop"] = json.dumps(asdict(notes.crop))
+        if trained_on := notes.settings.get("data"):
+            added["trained_on"] = str(trained_on)
+        added |= hashes_as_metadata(saved.trained_samples)
+        known = {key: x for key, x in known.items() if key not in ("class_names", "crop")}
         onnx.helper.set_model_props(model, known | added)
     path.parent.mkdir()
     apart = {"save_as_external_data": bool(file.external_files), "location": f"{path.name}.data"}
@@ -36,16 +46,28 @@ def with_weights(file: OnnxFile, graph: Graph, saved: Checkpoint, path: Path) ->
     return open_onnx(path)
 
 
-def exported_statistics(path: Path) -> tuple[list[float], list[float]] | None:
-    """The means and deviations that `with_weights` has noted in this file, if any."""
+def exported_classifier(path: Path) -> Classifier:
+    """What `with_weights` has noted in this file, if anything."""
     noted = {entry.key: entry.value for entry in open_onnx(path).model.metadata_props}
     if not noted.keys() >= {*_STATISTICS}:
-        return None
+        return Classifier()
     try:
-        mean, deviation = ([float(x) for x in json.loads(noted[key])] for key in _STATISTICS)
-        is_sound = len(mean) == len(deviation) and min(deviation) > 0
-    except (ValueError, TypeError):
+        plain = {x: json.loads(noted[x]) for x in ("class_names", "crop") if x in noted}
+        plain["mean"], plain["deviation"] = (json.loads(noted[key]) for key in _STATISTICS)
+        found: Classifier = decoded(Classifier, plain, "its metadata", [])
+        is_sound = len(found.mean) == len(found.deviation) and min(found.deviation) > 0
+    except ValueError:
         is_sound = False
-    if not (is_sound and math.isfinite(sum(mean + deviation))):
-        raise UsageError(f"{path}: its {' and '.join(_STATISTICS)} are not sound lists of numbers")
-    return mean, deviation
+    if not is_sound or (found.crop and not found.crop.is_sound):
+        raise UsageError(f"{path}: its {', '.join(_STATISTICS)}, crop or class_names are not sound")
+    found.trained_on = noted.get("trained_on")
+    found.sorts_numbers_as_text = "class_names" not in noted
+    return found
+
+
+def exported_samples(path: Path) -> Array:
+    """The hashes of the samples that its weights were trained on, if `with_weights` noted them."""
+    try:
+        return hashes_in_metadata({x.key: x.value for x in open_onnx(path).model.metadata_props})
+    except ValueError as error:
+        raise UsageError(f"{path}: its hashes of training samples are damaged") from error

@@ -11,9 +11,11 @@ from typing import Any
 
 from samegraph.cache import environments_root, fingerprint
 from samegraph.errors import Unavailable
+from samegraph.ownership import make_own
 from samegraph.progress import Progress
 from samegraph.workers.environments import claimed, find_uv, installers_failure
 from samegraph.workers.lifeline import tied_process
+from samegraph.workers.pip_settings import uv_flags, uv_variables
 
 # The module, and the pin that installs it.
 LOADGEN = "mlperf_loadgen", "mlcommons-loadgen==6.0.17"
@@ -57,9 +59,11 @@ def addon_folder(pin: str, python: str, build: str, may_install: bool, progress:
             progress.step(f"Installing {name} (once)")
             draft = folder.with_suffix(".partial")
             shutil.rmtree(draft, ignore_errors=True)
+            make_own(draft)
             command = [find_uv(), "pip", "install", "--python", python, "--no-deps", pin]
+            command += [*uv_flags(), "--target", str(draft)]
             options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": folder.parent}
-            with tied_process([*command, "--target", str(draft)], **options) as uv:
+            with tied_process(command, env=uv_variables(), **options) as uv:
                 output = uv.communicate()[0].decode(errors="replace")
             if uv.returncode:
                 cause = installers_failure(uv.returncode, output)

@@ -1,26 +1,83 @@
 """A script that makes a conda-forge environment without conda: `conda.py PREFIX SPEC...`.
 
-A spec after `--alone` is added without its dependencies, and is for x86-64 Linux.
+A spec after `--alone` is added without its dependencies, and is for x86-64 Linux. The mirror,
+proxy and certificates are those of the user's conda settings.
 """
 
 import asyncio
 import os
 import sys
+from pathlib import Path
+from typing import Any
 
-from rattler import Gateway, VirtualPackage, install, solve
+import yaml
+from rattler import Client, Config, Gateway, VirtualPackage, install, solve
 
-_CHANNELS = ["conda-forge"]
+_CHANNEL = "conda-forge"
+
+
+def _conda_settings() -> dict[str, Any]:
+    """From the places that conda and mamba look in. A later one overrides an earlier."""
+    home, variables = Path.home(), os.environ
+    folders = ["/etc/conda", "/var/lib/conda", variables.get("CONDA_ROOT")]
+    if conda := variables.get("CONDA_EXE"):
+        folders.append(str(Path(conda).parent.parent))
+    folders.append(f"{variables.get('XDG_CONFIG_HOME') or home / '.config'}/conda")
+    folders += [str(home / ".conda"), str(home), variables.get("CONDA_PREFIX")]
+    files = []
+    for folder in map(Path, filter(None, folders)):
+        files += [folder / ".condarc", folder / "condarc", folder / ".mambarc"]
+        files += sorted(folder.glob("condarc.d/*.y*ml"))
+    files += [Path(variables[name]) for name in ("CONDARC", "MAMBARC") if variables.get(name)]
+    settings: dict[str, Any] = {}
+    for file in filter(Path.is_file, files):
+        try:
+            settings |= yaml.safe_load(os.path.expandvars(file.read_bytes())) or {}
+        except (yaml.YAMLError, TypeError, ValueError):  # their text would quote a password
+            sys.exit(f"cannot read conda's settings in {file}")
+    for name in ("channel_alias", "ssl_verify"):
+        if value := variables.get(f"CONDA_{name.upper()}"):
+            settings[name] = value
+    return settings
+
+
+def _channel(settings: dict[str, Any]) -> str:
+    """conda-forge, at its mirror if the settings name one."""
+    for key in ("mirrored_channels", "custom_multichannels"):
+        if urls := (settings.get(key) or {}).get(_CHANNEL):
+            return str(urls[0])
+    for channel in map(str, settings.get("channels") or ()):
+        if "://" in channel and _CHANNEL in channel.rstrip("/").rpartition("/")[2]:
+            return channel
+    server = (settings.get("custom_channels") or {}).get(_CHANNEL) or settings.get("channel_alias")
+    return f"{server.rstrip('/')}/{_CHANNEL}" if server else _CHANNEL
+
+
+def _client(settings: dict[str, Any]) -> Client:
+    for scheme, proxy in (settings.get("proxy_servers") or {}).items():
+        if scheme in ("http", "https") and proxy:
+            os.environ[f"{scheme.upper()}_PROXY"] = proxy
+    config, verify = Config(), str(settings.get("ssl_verify", True))
+    if verify.lower() in ("false", "no", "0"):
+        config.set("tls-no-verify", "true")
+    elif (certificates := Path(verify).expanduser()).is_file():
+        os.environ["SSL_CERT_FILE"] = str(certificates)
+    return Client.from_config(config)
 
 
 async def _create(prefix: str, *words: str) -> None:
+    settings = _conda_settings()
+    channels, client = [_channel(settings)], _client(settings)
+    gateway = Gateway(client=client)
     split = words.index("--alone") if "--alone" in words else len(words)
-    records = await solve(_CHANNELS, words[:split], virtual_packages=VirtualPackage.detect())
+    system = VirtualPackage.detect()
+    records = await solve(channels, words[:split], gateway, virtual_packages=system)
     for spec in words[split + 1 :]:
-        (found,) = await Gateway().query(_CHANNELS, ["linux-64"], [spec], recursive=False)
+        (found,) = await gateway.query(channels, ["linux-64"], [spec], recursive=False)
         if not found:
             sys.exit(f"conda-forge has no {spec}")
         records.append(found[0])
-    await install(records, prefix, show_progress=False)
+    await install(records, prefix, show_progress=False, client=client)
 
 
 if __name__ == "__main__":

@@ -11,11 +11,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from samegraph.cache import cache_folder, environments_root, fingerprint, locked
-from samegraph.errors import NotInstalled, Unavailable
+from samegraph.errors import NotInstalled, Unavailable, Unsupported
+from samegraph.ownership import make_own
+from samegraph.privacy import without_credentials
 from samegraph.progress import Progress
 from samegraph.workers.frameworks import Recipe
 from samegraph.workers.lifeline import how_it_ended, tied_process
-from samegraph.workers.maven import fetching_command
+from samegraph.workers.maven import fetching_command, proxy_credentials
+from samegraph.workers.pip_settings import uv_flags, uv_variables
 
 MARKER = "complete"
 _PYTHON_PATHS = ("PYTHONPATH", "PYTHONHOME")
@@ -51,7 +54,14 @@ class Environment:
             variables["CLASSPATH"] = str(self.folder / "jars" / "*")
         return variables
 
+    def check_platform(self) -> None:
+        """Raise `Unsupported` if the recipe's packages are not built for this machine."""
+        here, known = f"{sys.platform} {platform.machine()}", self.recipe.platforms
+        if known and here not in known:
+            raise Unsupported(f"{self.recipe.title} has no build for {here}")
+
     def install(self, progress: Progress, log: Path) -> None:
+        self.check_platform()
         uv = find_uv()
         waiting = f"Waiting for another run to install {self.recipe.name}"
         with claimed(self.folder, lambda: progress.step(waiting)):
@@ -61,7 +71,7 @@ class Environment:
             self._marker.unlink(missing_ok=True)
             shutil.rmtree(self.folder, ignore_errors=True)
             try:
-                self.folder.mkdir()
+                make_own(self.folder)
                 _Installation(self, progress, log).run(uv)
                 self._marker.touch()
             except OSError as error:
@@ -92,18 +102,19 @@ class _Installation:
     def run(self, uv: str) -> None:
         recipe, python = self._recipe, str(self._environment.python)
         if recipe.conda:
-            if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-                raise Unavailable(f"{recipe.name} installs only on x86-64 Linux")
             prefix = self._from_conda_forge("conda", *recipe.conda, "--alone", *recipe.conda_alone)
             self._link(prefix, recipe.links)
             if recipe.jars:
-                self._call(fetching_command(prefix, recipe.jars, self._folder / "jars"))
+                maven = fetching_command(prefix, recipe.jars, self._folder / "jars")
+                self._call(maven, self._environment.variables(os.environ | proxy_credentials()))
         if not recipe.has_own_python:
             self._make_venv(uv)
             # Without bytecode, every import would take several times as long where none is written.
-            self._call([uv, "pip", "install", "-p", python, "--compile-bytecode", *recipe.packages])
+            install = [uv, "pip", "install", "-p", python, "--compile-bytecode", *uv_flags()]
+            self._call([*install, *recipe.packages], uv_variables())
         elif recipe.packages:  # too old a Python for uv
-            self._call([python, "-m", "pip", "install", "--no-deps", *recipe.packages])
+            install = [python, "-m", "pip", "install", "--no-deps", *recipe.packages]
+            self._call(install, self._environment.variables(dict(os.environ)))
         if missing := missing_libraries(recipe):
             prefix = self._from_conda_forge("libraries", "libgcc", "libgomp")
             self._link(prefix, [(name, name) for name in missing])
@@ -120,7 +131,7 @@ class _Installation:
             return
         version = f"3.{self._recipe.newest_python}"
         try:
-            self._call([*create, version])
+            self._call([*create, version], uv_variables())
         except Unavailable:
             prefix = self._from_conda_forge("python", f"python={version}")
             self._call([*create, str(prefix / "bin" / "python")])
@@ -131,18 +142,16 @@ class _Installation:
         self._call([sys.executable, "-P", str(script), str(self._folder / name), *specs])
         return self._folder / name
 
-    def _call(self, command: Sequence[str]) -> None:
+    def _call(self, command: Sequence[str], variables: dict[str, str] | None = None) -> None:
         lines = []
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        is_own = Path(command[0]).is_relative_to(self._folder)
-        variables = self._environment.variables(dict(os.environ)) if is_own else None
         with (
             tied_process(command, cwd=self._folder, env=variables, **streams) as process,
-            self._log.open("ab") as log,
+            self._log.open("a", encoding="utf-8") as log,
         ):
             for line in process.stdout or ():
-                log.write(line)
-                lines.append(line.decode(errors="replace").strip())
+                lines.append(without_credentials(line.decode(errors="replace").strip()))
+                log.write(f"{lines[-1]}\n")
                 self._progress.detail(lines[-1])
             if code := process.wait():
                 cause = installers_failure(code, " ".join(lines[-4:]))
@@ -153,7 +162,7 @@ class _Installation:
 
 def installers_failure(code: int, output: str) -> str:
     """Its last words, unless a signal cut them short or there are none."""
-    words = " ".join(output.split())[-300:]
+    words = " ".join(without_credentials(output).split())[-300:]
     return words if words and code > 0 else f"the installer {how_it_ended(code)}"
 
 

@@ -25,6 +25,8 @@ class Recipe:
     """The name by which a wheel asks for a library, and conda-forge's file that serves."""
     jars: tuple[str, ...] = ()
     """From Maven, with their dependencies."""
+    platforms: tuple[str, ...] = ()
+    """The only ones that it is built for, as `sys.platform` and `platform.machine()`."""
 
     @property
     def title(self) -> str:
@@ -66,6 +68,7 @@ _CUDA_11 = (
 )
 _X86_LINUX = "sys_platform == 'linux' and platform_machine == 'x86_64'"
 _NOT_X86_LINUX = "sys_platform != 'linux' or platform_machine != 'x86_64'"
+_ONLY_X86_LINUX = ("linux x86_64",)
 _KERAS = "keras==3.16.0"
 _MXNET_LIBRARIES = ("libgomp.so.1", "libquadmath.so.0")
 ONNX = "onnx==1.24.0"
@@ -112,7 +115,14 @@ MXNET = Framework(
     "mxnet",
     ("mxnet",),
     {
-        "cpu": Recipe("mxnet", ("mxnet==1.9.1", "numpy==1.23.5"), 11, _MXNET_LIBRARIES),
+        "cpu": Recipe(
+            "mxnet",
+            ("mxnet==1.9.1", "numpy==1.23.5"),
+            newest_python=11,
+            system_libraries=_MXNET_LIBRARIES,
+            # Its wheel for Arm Linux needs Arm's own libraries, and does not load without them.
+            platforms=(*_ONLY_X86_LINUX, "darwin x86_64"),
+        ),
         "cuda": Recipe(
             "mxnet-cuda",
             (
@@ -127,6 +137,7 @@ MXNET = Framework(
             newest_python=11,
             system_libraries=_MXNET_LIBRARIES,
             newest_gpu=8,
+            platforms=_ONLY_X86_LINUX,
         ),
     },
     # cuDNN's fastest algorithm, as in the others. By itself MXNet limits the workspace.
@@ -224,6 +235,7 @@ _CAFFE = Recipe(
         *("libblas * *openblas", "libopenblas==0.3.34"),
     ),
     conda_alone=("caffe==1.0 py38h651ffd7_210",),
+    platforms=_ONLY_X86_LINUX,
 )
 CAFFE = Framework(
     "caffe", ("caffe",), {"cpu": _CAFFE}, {"GLOG_minloglevel": "1"}, is_apart=True, is_guest=True
@@ -238,6 +250,7 @@ _CNTK = Recipe(
         ("libmpi_cxx.so.1", "libmpi_cxx.so.40"),
         ("libpython3.6m.so.1.0", "libpython3.6m.so.1.0"),
     ),
+    platforms=_ONLY_X86_LINUX,
 )
 CNTK = Framework("cntk", ("cntk",), {"cpu": _CNTK}, is_apart=True, is_guest=True)
 _DL4J = Recipe(
@@ -250,6 +263,7 @@ _DL4J = Recipe(
         "org.nd4j:nd4j-native:1.0.0-M2.1",
         "org.nd4j:nd4j-native:1.0.0-M2.1:linux-x86_64-onednn-avx2",
     ),
+    platforms=_ONLY_X86_LINUX,
 )
 DL4J = Framework(
     "dl4j",

@@ -16,7 +16,6 @@ from samegraph.errors import NotInstalled, Unavailable, Unsupported
 from samegraph.guests.host import SETTINGS
 from samegraph.origins import Origin
 from samegraph.progress import Progress
-from samegraph.workers.backends import ALL
 from samegraph.workers.environments import Environment
 from samegraph.workers.frameworks import Framework
 from samegraph.workers.process import Worker
@@ -25,6 +24,8 @@ from samegraph.workers.releases import is_of_release, split_release
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _FOR_EVERY_WORKER = {
+    # Or transformers has a third party convert a repository's pickles, and loads the result.
+    "DISABLE_SAFETENSORS_CONVERSION": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
     "ORT_DISABLE_TELEMETRY": "1",
@@ -34,11 +35,20 @@ _TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"
 # Checks run side by side, and threads that spin would take each other's cores.
 _SLEEP_WHEN_IDLE = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0"}
 _PROBE = """
-import importlib.util, pathlib, sys
-for module in sys.argv[1:]:
+import importlib.metadata, importlib.util, pathlib, re, sys
+def numbers(version):
+    return [int(number) for number in re.findall("[0-9]+", version)]
+for wanted in sys.argv[1:]:
+    module, _, oldest = wanted.partition(">=")
     package, _, inner = module.partition(".")
     origin = importlib.util.find_spec(package).origin
     assert origin and (pathlib.Path(origin).parent / inner).exists()
+    assert not oldest or numbers(importlib.metadata.version(package)) >= numbers(oldest)
+"""
+_RELEASES = """
+import importlib.metadata, sys
+for package in sys.argv[1:]:
+    print(package, *(each.version for each in importlib.metadata.distributions(name=package)))
 """
 
 
@@ -120,7 +130,20 @@ class Launcher:
             raise type(error)("; ".join([*passed_over, str(error)])) from error
         raise Unavailable("; ".join(passed_over))
 
+    def releases(self, framework: Framework, packages: Sequence[str]) -> list[str]:
+        """The versions of these packages in the Python that the framework would run in."""
+        for interpreter in self._users_interpreters(framework):
+            command = [interpreter.python, "-P", "-c", _RELEASES, *packages]
+            return subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+        return [x for x in framework.recipes["cpu"].packages if x.partition("=")[0] in packages]
+
     def _candidates(self, framework: Framework, device: Device) -> Iterator[Interpreter]:
+        yield from self._users_interpreters(framework)
+        if framework.name not in self._given:
+            environment = self._environment(framework, device)
+            yield Interpreter(str(environment.python), "cached", environment)
+
+    def _users_interpreters(self, framework: Framework) -> Iterator[Interpreter]:
         if framework.name in self._given:
             yield Interpreter(self._given[framework.name], "--python")
             return
@@ -131,8 +154,6 @@ class Launcher:
         for python in _current_pythons(framework):
             if _has_modules(python, modules):
                 yield Interpreter(python, "current")
-        environment = self._environment(framework, device)
-        yield Interpreter(str(environment.python), "cached", environment)
 
     def _environment(self, framework: Framework, device: Device) -> Environment:
         recipe = framework.recipes[device.kind]
@@ -146,6 +167,7 @@ class Launcher:
         environment = Environment(recipe)
         if environment.is_ready():
             return environment
+        environment.check_platform()
         if not self._may_install:
             raise NotInstalled(
                 f"{recipe.name} is not installed; run without --no-install, or give {own_build}"
@@ -182,13 +204,11 @@ def thread_variables(threads: int) -> dict[str, str]:
     return dict.fromkeys(_THREAD_VARIABLES, str(threads))
 
 
-def backends_at_hand(device: Device, given: dict[str, str]) -> Iterator[str]:
-    """What `all` means: the first four, and any other whose framework needs no install."""
-    yield from ALL
+def installed_backends(device: Device, given: dict[str, str]) -> Iterator[str]:
+    """What `--backends installed` means: those without a variant that need no install."""
     for name, backend in sound_backends():
         frameworks = (engine.framework for engine in backend.engines.values())
-        is_other = name not in ALL and "+" not in name
-        if is_other and all(_is_installed(each, device, given) for each in frameworks):
+        if "+" not in name and all(_is_installed(each, device, given) for each in frameworks):
             yield name
 
 

@@ -12,13 +12,13 @@ import psutil
 from samegraph.cache import environments_root
 from samegraph.errors import Unavailable, UsageError
 from samegraph.names import choose
+from samegraph.ownership import is_own
 from samegraph.workers.environments import MARKER, Environment, claimed
 from samegraph.workers.frameworks import Recipe
 from samegraph.workers.registry import known_frameworks
 from samegraph.workers.releases import framework_at
 
-# The folder may be one of the user's, with other things in it.
-_OURS = re.compile(r"(.+)-[0-9a-f]{16}(\.partial)?")
+_NAME = re.compile(r"(.+)-[0-9a-f]{16}(\.partial)?")
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,12 @@ class Held:
 def held_environments() -> list[Held]:
     held = []
     for folder in sorted(environments_root().glob("*")):
-        if (found := _OURS.fullmatch(folder.name)) and folder.is_dir():
+        if (found := _NAME.fullmatch(folder.name)) and folder.is_dir():
             name, is_whole = found[1], _is_whole(folder)
             current = [Environment(x).folder for x in _recipes_named(name)]
+            # The parent may be the user's. A name with the hash of our pins is a mark too.
+            if not (is_own(folder) or folder in current):
+                continue
             is_outdated = current and folder not in current
             state = "unfinished" if not is_whole else "outdated" if is_outdated else "ready"
             held.append(Held(name, folder, state))

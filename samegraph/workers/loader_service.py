@@ -5,7 +5,6 @@ from typing import Any
 
 from samegraph.errors import BadSource, UsageError
 from samegraph.graph.store import load_arrays, save_arrays
-from samegraph.origins import Origin
 from samegraph.plugins import load_plugin
 from samegraph.training.feeding import Feeding
 from samegraph.training.stream import send
@@ -20,9 +19,6 @@ class Service(AddonService):
         }
         self._dataset = load_plugin("data.sets").Dataset(**dataset | {"splits": splits})
         return {}
-
-    def trained_statistics(self, origin: dict[str, Any]) -> Any:
-        return load_plugin("zoo.trained").pixel_statistics(Origin(**origin))
 
     def stream(self, pipes: list[str], **which: Any) -> None:
         try:
@@ -40,5 +36,5 @@ class Service(AddonService):
     def _loaded(
         self, feeding: dict[str, Any], numbers: list[int], processes: int, **which: Any
     ) -> Any:
-        batches = self._batches.Batches(self._dataset, feeding=Feeding(**feeding), **which)
+        batches = self._batches.Batches(self._dataset, feeding=Feeding.from_plain(feeding), **which)
         return self._batches.loaded(batches, range(*numbers), processes)

@@ -1,27 +1,81 @@
-"""Has Maven fetch jars, through whatever mirror the user's settings name."""
+"""Has Maven fetch jars, through whatever mirror the user's settings name.
+
+Maven does not read the usual proxy variables, so they become its global settings. Those in the
+user's own settings.xml come first.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.request import getproxies
 from xml.etree import ElementTree
 
 _COPY = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy-dependencies"
 # conda-forge's Java knows nothing of an authority that was added to the system's.
 _SYSTEM_TRUST = ("/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts")
 _COORDINATES = ("groupId", "artifactId", "version", "classifier")
+# Maven's own global settings hold this too.
+_NO_PLAIN_HTTP = {
+    "id": "maven-default-http-blocker",
+    "mirrorOf": "external:http:*",
+    "url": "http://0.0.0.0/",
+    "blocked": "true",
+}
 
 
 def fetching_command(prefix: Path, jars: Sequence[str], destination: Path) -> list[str]:
     """`prefix` holds Maven. A jar is GROUP:ARTIFACT:VERSION[:CLASSIFIER]."""
     project = ElementTree.Element("project")
     own = {"modelVersion": "4.0.0", "groupId": "samegraph", "artifactId": "jars", "version": "1"}
-    for tag, text in own.items():
-        ElementTree.SubElement(project, tag).text = text
+    _add_fields(project, own)
     dependencies = ElementTree.SubElement(project, "dependencies")
     for jar in jars:
-        dependency = ElementTree.SubElement(dependencies, "dependency")
-        for tag, text in zip(_COORDINATES, jar.split(":"), strict=False):
-            ElementTree.SubElement(dependency, tag).text = text
+        coordinates = dict(zip(_COORDINATES, jar.split(":"), strict=False))
+        _add_fields(ElementTree.SubElement(dependencies, "dependency"), coordinates)
     ElementTree.ElementTree(project).write(pom := destination.with_name("pom.xml"))
     trust = [f"-Djavax.net.ssl.trustStore={x}" for x in _SYSTEM_TRUST if Path(x).exists()][:1]
     maven = [str(prefix / "bin" / "mvn"), "--batch-mode", "--no-transfer-progress", *trust]
+    if _proxies():
+        _write_settings(settings := destination.with_name("settings.xml"))
+        maven += ["--global-settings", str(settings)]
     return [*maven, "--file", str(pom), _COPY, f"-DoutputDirectory={destination}"]
+
+
+def proxy_credentials() -> dict[str, str]:
+    """Variables for Maven's process, so that no password is written to a file."""
+    variables = {}
+    for scheme, url in _proxies().items():
+        variables[f"{scheme.upper()}_PROXY_USER"] = unquote(url.username or "")
+        variables[f"{scheme.upper()}_PROXY_PASSWORD"] = unquote(url.password or "")
+    return variables
+
+
+def _proxies() -> dict[str, SplitResult]:
+    found = {name: url for name, url in getproxies().items() if name in ("http", "https")}
+    return {name: urlsplit(url if "://" in url else f"//{url}") for name, url in found.items()}
+
+
+def _write_settings(path: Path) -> None:
+    settings = ElementTree.Element("settings")
+    proxies = ElementTree.SubElement(settings, "proxies")
+    direct = [name.strip().lstrip("*.") for name in getproxies().get("no", "").split(",")]
+    for scheme, url in _proxies().items():
+        fields = {
+            "id": f"samegraph-{scheme}",
+            "protocol": scheme,
+            "host": url.hostname or "",
+            "port": str(url.port or 80),
+            "nonProxyHosts": "|".join(f"{name}|*.{name}" for name in direct if name),
+        }
+        if url.username:
+            fields["username"] = f"${{env.{scheme.upper()}_PROXY_USER}}"
+            fields["password"] = f"${{env.{scheme.upper()}_PROXY_PASSWORD}}"
+        _add_fields(ElementTree.SubElement(proxies, "proxy"), fields)
+    mirrors = ElementTree.SubElement(settings, "mirrors")
+    _add_fields(ElementTree.SubElement(mirrors, "mirror"), _NO_PLAIN_HTTP)
+    ElementTree.ElementTree(settings).write(path)
+
+
+def _add_fields(parent: ElementTree.Element, fields: dict[str, str]) -> None:
+    for tag, text in fields.items():
+        ElementTree.SubElement(parent, tag).text = text

@@ -62,11 +62,39 @@ class Service(GroupService):
                 raise BadSource(str(error)) from error
             load_plugin("zoo.export").export_network(loaded, origin, draft)
 
-    def download(self, repository: str, file: str, folder: str) -> str:
-        from huggingface_hub import hf_hub_download
+    def commit(self, origin: dict[str, Any]) -> str | None:
+        """The commit on the Hub that the model's revision stands for."""
+        with _blaming_the_model():
+            commit: str | None = load_plugin("zoo.hub").commit_of(Origin(**origin))
+        return commit
+
+    def download(self, repository: str, file: str, revision: str) -> str:
+        with _blaming_the_model():
+            return str(load_plugin("zoo.hub").downloaded(repository, file, revision))
+
+    def classifier(self, origin: dict[str, Any]) -> dict[str, Any]:
+        """What the library of the model's trained weights says of them, as a `Classifier`."""
+        from samegraph.workers.preprocessing_check import check_preprocessing
 
         with _blaming_the_model():
-            return str(hf_hub_download(repository, file, local_dir=folder))
+            classifier = load_plugin("zoo.classifiers").described(Origin(**origin))
+            check_preprocessing(Origin(**origin), classifier)
+        return asdict(classifier)
+
+    def module_facts(self, origin: dict[str, Any]) -> dict[str, Any]:
+        """A `ModuleFacts` of the module as it was built."""
+        source_code, kind = load_plugin("zoo.source_code"), origin["kind"]
+        with self._module(origin) as loaded:
+            code = None
+            if kind == "python":
+                code = source_code.imported_files_hash()
+            elif kind == "object":
+                code = source_code.module_hash(loaded.network)
+            return {
+                "code": code,
+                "weight_names": list(loaded.network.state_dict()),
+                "untrained": loaded.untrained,
+            }
 
     def describe(self, origin: dict[str, Any], folder: str) -> dict[str, str]:
         """Build a user's module, and store its example inputs."""
@@ -159,9 +187,8 @@ class Service(GroupService):
         subject, seed = Handle.from_plain(handle), self._builder.target.seed
         checked = without_dropout(for_mode(load_graph(Path(graph)), mode))
         source = subject.source(checked, seed, for_gate=True)
-        synthetic = load_plugin("data.synthetic")
         batches = [subject.batch(checked, seed)]
-        batches += [synthetic.batch(checked, seed + rank) for rank in range(1, replicas)]
+        batches += [subject.other_batch(checked, seed + rank) for rank in range(1, replicas)]
         evidence, recorded = Evidence(Path(folder), precision), subject.expected()
         reference = Reference(self._builder, device)
         objection: Parity | None
@@ -170,7 +197,7 @@ class Service(GroupService):
                 reference, checked, batches[0], source, recorded, evidence
             )
         else:
-            other = synthetic.batch(checked, seed + 1)
+            other = subject.other_batch(checked, seed + 1)
             with checking(checked):
                 objection = gather(reference, checked, batches, other, source, recorded, evidence)
         evidence.conclude(objection)
@@ -182,9 +209,10 @@ class Service(GroupService):
         from samegraph.parity.against import Against
 
         inferring, seed = for_inference(load_graph(Path(graph))), self._builder.target.seed
-        subject, synthetic = Handle.from_plain(handle), load_plugin("data.synthetic")
+        subject = Handle.from_plain(handle)
         batches = [subject.batch(inferring, seed)]
-        batches += [synthetic.batch(inferring, seed + step) for step in (1, 2)]
+        batches += [subject.other_batch(inferring, seed + step) for step in (1, 2)]
         source = replace(subject.source(inferring, seed), file=files[0])
         reference = Reference(self._builder, "cpu")
-        return vars(Against(reference, inferring, source, Path(files[1]), renamed).verdict(batches))
+        against = Against(reference, inferring, source, Path(files[1]), renamed, subject.fixed)
+        return vars(against.verdict(batches))

@@ -73,4 +73,4 @@ def _offers() -> dict[str, list[EntryPoint]]:
 
 
 def _is_free(name: str) -> bool:
-    return name not in (*BACKENDS, "all") and bool(_NAME.fullmatch(name))
+    return name not in (*BACKENDS, "all", "installed") and bool(_NAME.fullmatch(name))

@@ -10,6 +10,7 @@ from samegraph.workers import frameworks
 from samegraph.workers.backends import Backend
 from samegraph.workers.environments import find_uv
 from samegraph.workers.frameworks import Framework, Recipe
+from samegraph.workers.pip_settings import uv_flags, uv_variables
 
 _NUMBER = r"(0|[1-9]\d{0,3})"
 _VERSION = re.compile(rf"{_NUMBER}(\.{_NUMBER}){{1,2}}", re.A)
@@ -127,7 +128,8 @@ def check_published(framework: Framework, recipe: Recipe) -> None:
     """An index that cannot be asked is left for the install to explain."""
     python = ("--python-version", f"3.{recipe.newest_python}", "--no-python-downloads")
     answer = subprocess.run(
-        [find_uv(), "pip", "compile", "-", "--no-deps", "--quiet", *python],
+        [find_uv(), "pip", "compile", "-", "--no-deps", "--quiet", *python, *uv_flags()],
+        env=uv_variables(),
         input=recipe.title,
         capture_output=True,
         text=True,

@@ -24,6 +24,8 @@ class Handle:
     """Whether the graph is that of the module's own `train()`, apart from the one that infers."""
     is_random: bool = False
     """Whether that draws random numbers."""
+    fixed: list[str] = field(default_factory=list)
+    """The inputs, such as lengths, that keep their given values in every batch."""
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Handle":
@@ -34,6 +36,11 @@ class Handle:
         given = load_arrays(self.inputs, Path(self.folder))
         fits = {name for name in given.keys() & drawn if given[name].shape == drawn[name].shape}
         return drawn | {name: given[name] for name in fits}
+
+    def other_batch(self, graph: Graph, seed: int) -> Arrays:
+        """A batch that is drawn, whatever was recorded, but for the `fixed` inputs."""
+        kept = {name: x for name, x in self.inputs.items() if name in self.fixed}
+        return replace(self, inputs=kept).batch(graph, seed)
 
     def expected(self) -> Arrays:
         return load_arrays(self.outputs, Path(self.folder))

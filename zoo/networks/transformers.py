@@ -1,6 +1,5 @@
 """BERT-base (arXiv 1810.04805) and the smallest GPT-2."""
 
-
 import torch
 from torch import nn
 from torch.nn import functional

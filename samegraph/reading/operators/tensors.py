@@ -57,6 +57,7 @@ def size_of(x: Tensor) -> Tensor:
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     wanted = shape.ints()
     sizes = [size or (0 if allowzero else x.shape[axis]) for axis, size in enumerate(wanted)]
+    check_size("its result", [max(size, 1) for size in sizes])
     try:
         return x.reshape(*sizes)
     except BadModel:

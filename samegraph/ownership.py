@@ -1,0 +1,16 @@
+"""Marks the folders that samegraph makes, which are the only ones that it may delete."""
+
+from pathlib import Path
+
+MARK = ".made-by-samegraph"
+
+
+def make_own(folder: Path) -> None:
+    """Make the folder and mark it. One that already holds something is left as it is."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not any(folder.iterdir()):
+        (folder / MARK).touch()
+
+
+def is_own(folder: Path) -> bool:
+    return (folder / MARK).is_file()

@@ -1,0 +1,56 @@
+"""Keeps home paths, host names and credentials out of what users pass on. Standard library only."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+_URL = re.compile(r"\b[a-z][a-z0-9+]*://[^\s'\"`<>()]+", re.I)
+_IN_A_URL = {
+    re.compile(r"(?<=://)[^/\s]+(?=@)"): "****",  # the user and the password
+    re.compile(r"(?<=/t/)[^/]+"): "****",  # conda's token
+    re.compile(r"\?.*"): "",
+}
+_SECRET_NAME = re.compile(r"TOKEN(?!IZER)|SECRET|PASSWORD|PASSWD|CREDENTIAL|_KEY(_ID)?$", re.I)
+_SHORTEST_SECRET = 8
+
+
+def is_secret(variable: str) -> bool:
+    return bool(_SECRET_NAME.search(variable))
+
+
+def without_credentials(text: str) -> str:
+    """Hide the credentials in URLs, and the values of secret environment variables."""
+
+    def hidden(found: re.Match[str]) -> str:
+        url = found[0]
+        for secret, stars in _IN_A_URL.items():
+            url = secret.sub(stars, url)
+        return url
+
+    for name, value in os.environ.items():
+        if len(value) >= _SHORTEST_SECRET and value in text and is_secret(name):
+            text = text.replace(value, "****")
+    return _URL.sub(hidden, text)
+
+
+def without_home(text: str) -> str:
+    """Write the user's home folder as `~`, and anyone else's in the usual places as `<home>`."""
+    if "/" not in text:
+        return text
+    own = sorted({str(Path.home()), os.path.realpath(Path.home())} - {"/"}, key=len, reverse=True)
+    homes = dict.fromkeys(map(re.escape, own), "~") | {r"/(?:home|Users)/[\w.@-]+": "<home>"}
+    for home, stand_in in homes.items():
+        text = re.sub(rf"(?<![\w.~>-]){home}(?![\w.-]*\w)", stand_in, text)
+    return text
+
+
+def redacted(message: str, hosts: Iterable[tuple[str, str]] = ()) -> str:
+    """A message that is fit to share. `hosts` are names, each with what stands in for it."""
+    message = _URL.sub("<url>", without_home(without_credentials(message)))
+    name = os.uname().nodename
+    own = [(name, "<host>"), (name.partition(".")[0], "<host>")]
+    for host, stand_in in sorted([*hosts, *own], key=lambda pair: -len(pair[0])):
+        if host:
+            message = re.sub(rf"(?<![^\W_]){re.escape(host)}(?![^\W_])", stand_in, message)
+    return message

@@ -1,0 +1,39 @@
+"""What trained weights expect of their images, and what their outputs mean."""
+
+from dataclasses import dataclass, field
+
+INTERPOLATIONS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
+"""In the order of Pillow's numbers."""
+
+
+@dataclass(frozen=True)
+class Crop:
+    """An image is resized, and the middle of that is the network's input."""
+
+    share: float
+    """The input's side over the resized image's."""
+    interpolation: str
+    keeps_aspect: bool = True
+    """Whether the shorter side is resized, rather than both."""
+
+    @property
+    def is_sound(self) -> bool:
+        return 0.1 <= self.share <= 10 and self.interpolation in INTERPOLATIONS
+
+
+@dataclass(kw_only=True)
+class Classifier:
+    """From a library, a checkpoint or an ONNX file's metadata. What is not known is empty."""
+
+    classes: int | None = None
+    class_names: list[str] = field(default_factory=list)
+    class_ids: list[str] = field(default_factory=list)
+    """Second names for the same classes, such as ImageNet's n01440764."""
+    mean: list[float] = field(default_factory=list)
+    deviation: list[float] = field(default_factory=list)
+    """With `mean`, of each channel, for pixels from 0 to 1."""
+    crop: Crop | None = None
+    trained_on: str | None = None
+    """The digest of the data set, with its test split, that samegraph trained it on."""
+    sorts_numbers_as_text: bool = False
+    """True of weights that were saved without their class names: folder 10 came before 2."""

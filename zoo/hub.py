@@ -1,0 +1,58 @@
+"""Files from the Hugging Face Hub, at a known commit. Neither pickles nor code are fetched."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from samegraph.errors import BadModel
+from samegraph.origins import OLDEST_TRANSFORMERS, Origin
+
+
+def downloaded(repository: str, file: str, revision: str | None) -> Path:
+    """The file in the Hub client's cache."""
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(repository, file, revision=revision))
+
+
+def commit_of(origin: Origin) -> str | None:
+    """The commit that its revision stands for now. None for a folder on this machine."""
+    if origin.kind == "timm":
+        return timm_file(origin.location, origin.revision).parent.name
+    if origin.kind == "hf" and Path(origin.location).is_dir():
+        return None
+    file = Path(origin.member or "config.json")
+    path = downloaded(origin.location, str(file), origin.revision)
+    return path.parents[len(file.parts) - 1].name
+
+
+def timm_file(name: str, revision: str | None = None) -> Path:
+    """The safetensors of timm's weights. Left to itself, timm would fall back to a pickle."""
+    import timm
+
+    from .networks.libraries import check_known
+
+    check_known("timm", name, timm.list_pretrained() if "." in name else timm.list_models())
+    usual = timm.get_pretrained_cfg(name)
+    if not (usual and usual.hf_hub_id):
+        raise BadModel(f"timm has no trained weights for {name}")
+    repository, _, own_revision = usual.hf_hub_id.partition("@")
+    file = Path((usual.hf_hub_filename or "model").replace("pytorch_model", "model"))
+    safe = str(file.with_suffix(".safetensors"))
+    return downloaded(repository, safe, revision or own_revision or None)
+
+
+def safe_transformers() -> Any:
+    """The transformers package, if it is of a release that runs no repository's code."""
+    import transformers
+
+    found, oldest = (
+        [int(number) for number in re.findall(r"\d+", version)]
+        for version in (transformers.__version__, OLDEST_TRANSFORMERS)
+    )
+    if found < oldest:
+        raise BadModel(
+            f"transformers {transformers.__version__} may run a repository's code;"
+            f" upgrade it to {OLDEST_TRANSFORMERS} or newer, or leave out --python"
+        )
+    return transformers
