@@ -45,12 +45,15 @@ def without_home(text: str) -> str:
     return text
 
 
+def own_host_names() -> list[tuple[str, str]]:
+    """This machine's full and short name, each with what stands in for it."""
+    name = os.uname().nodename
+    return [(each, "<host>") for each in (name, name.partition(".")[0]) if each]
+
+
 def redacted(message: str, hosts: Iterable[tuple[str, str]] = ()) -> str:
     """A message that is fit to share. `hosts` are names, each with what stands in for it."""
     message = _URL.sub("<url>", without_home(without_credentials(message)))
-    name = os.uname().nodename
-    own = [(name, "<host>"), (name.partition(".")[0], "<host>")]
-    for host, stand_in in sorted([*hosts, *own], key=lambda pair: -len(pair[0])):
-        if host:
-            message = re.sub(rf"(?<![^\W_]){re.escape(host)}(?![^\W_])", stand_in, message)
+    for host, stand_in in sorted([*hosts, *own_host_names()], key=lambda pair: -len(pair[0])):
+        message = re.sub(rf"(?<![^\W_]){re.escape(host)}(?![^\W_])", stand_in, message)
     return message

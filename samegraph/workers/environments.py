@@ -122,7 +122,7 @@ class _Installation:
     def _link(self, prefix: Path, links: Sequence[tuple[str, str]]) -> None:
         for name, file in links:
             (self._folder / "system").mkdir(exist_ok=True)
-            (self._folder / "system" / name).symlink_to(prefix / "lib" / file)
+            (self._folder / "system" / name).symlink_to(Path("..", prefix.name, "lib", file))
 
     def _make_venv(self, uv: str) -> None:
         create = [uv, "venv", "--no-project", "venv", "--python"]
@@ -130,8 +130,8 @@ class _Installation:
             self._call([*create, sys.executable])
             return
         version = f"3.{self._recipe.newest_python}"
-        try:
-            self._call([*create, version], uv_variables())
+        try:  # uv would download one from a site that no mirror of the user's stands in for
+            self._call([*create, version, "--no-python-downloads"])
         except Unavailable:
             prefix = self._from_conda_forge("python", f"python={version}")
             self._call([*create, str(prefix / "bin" / "python")])
