@@ -274,6 +274,24 @@ def test_a_failed_install_fails_all_and_is_tried_again(absent, monkeypatch):
     assert [row["status"] for row in stored()["results"]] == ["ok"] * 4
 
 
+def test_a_run_in_which_nothing_installs_still_writes_its_file(absent):
+    absent()
+    assert command(f"{ALL} --backends mxnet").code == 1
+    assert [row["status"] for row in stored()["results"]] == ["unavailable"]
+
+
+def test_a_model_that_is_replaced_during_its_run_is_not_taken_for_the_one_timed(monkeypatch):
+    run_round = cell.run_round
+
+    def replacing(group, shuffler):
+        two_layers("Tanh").save("net.onnx")
+        run_round(group, shuffler)
+
+    monkeypatch.setattr(cell, "run_round", replacing)
+    succeeds(line := f"--model net.onnx {TIMED} {RESUME}")
+    assert_refused(line, "other contents of the model's file")
+
+
 def test_a_backend_with_no_build_for_this_platform_is_excused(absent):
     absent(platforms=("plan9 mips",))
     assert "numpy==0.0.0 has no build for" in succeeds(ALL).said

@@ -27,7 +27,10 @@ _FEW_VALUES = 64
 
 
 class LabelledData:
-    """It is opened before the network is made, since it may set the number of classes."""
+    """Opens the data set, settles its test samples, and maps its labels to the model's outputs.
+
+    It comes before the network is made, since it may set the number of classes.
+    """
 
     def __init__(self, plan: Plan, reference: ReferenceWorker) -> None:
         assert plan.data is not None
@@ -90,15 +93,14 @@ class LabelledData:
             raise UsageError(f"{self.dataset.name} has only test samples, and none to train on")
         self.dataset = self._finding.with_test_split(self.dataset)
         train, test = self._hashes("train"), self._hashes("test")
-        if np.isin(
-            test, _telling(train, self.dataset)
-        ).all():  # a copy of training samples is no test split
+        is_a_copy = np.isin(test, _identifying(train, self.dataset)).all()
+        if is_a_copy:  # of training samples, and so no test split
             without = replace(self.dataset, splits={"train": self.dataset.splits["train"]})
             self.dataset = self._finding.with_test_split(without)
             train, test = self._hashes("train"), self._hashes("test")
         self.digest = _digest(self.dataset)
         self.contents = content_hash(self.digest, index_of({"train": train, "test": test}))
-        self.trained_samples = np.union1d(self.trained_samples, _telling(train, self.dataset))
+        self.trained_samples = np.union1d(self.trained_samples, _identifying(train, self.dataset))
         assert self.plan.course is not None
         if self.plan.course.eval_samples != 0:
             self._leave_out_trained("test", test)
@@ -193,7 +195,7 @@ def _digest(dataset: Any) -> str:
     return fingerprint({name: index_of(arrays) for name, arrays in dataset.splits.items()})
 
 
-def _telling(hashes: Array, dataset: Any) -> Array:
+def _identifying(hashes: Array, dataset: Any) -> Array:
     """The hashes that mark a sample. In discrete data, different samples can have one value."""
     values, counts = np.unique(hashes, return_counts=True)
     samples = dataset.samples

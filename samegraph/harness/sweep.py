@@ -77,6 +77,9 @@ class _Sweep:
     def __init__(self, study: Study, results: Results, progress: Progress) -> None:
         self._study, self._results, self._progress = study, results, progress
         self._cells, self._began = cells_of(study), time.monotonic()
+        # Hashed before any cell runs, since a file may be replaced meanwhile.
+        stored = self._cells.items() if "json" in study.outputs else ()
+        self._identities = {key: cell_identity(*cell) for key, cell in stored}
         self._errors_before, self._unappended = 0, list[Row]()
         self._done_before = self._done = len(results.finished_cells)
         self._failures: list[Exception] = []
@@ -143,8 +146,8 @@ class _Sweep:
         keys, results = self._left[id(plan)][1], self._results
         for row in rows:
             row.cell = keys[mode]
-        if rows and "json" in self._study.outputs:
-            results.cells[keys[mode]] = cell_identity(plan, mode) | contents
+        if rows and self._identities:
+            results.cells[keys[mode]] = self._identities[keys[mode]] | contents
         places = {key: place for place, key in enumerate(self._cells)}
         results.rows[:] = sorted(results.rows + rows, key=lambda row: places[str(row.cell)])
         self._unappended += rows
@@ -170,6 +173,7 @@ class _Sweep:
             row.phases or row.training or row.test or row.parity.verdict != "skipped"
             for row in results.rows
         )
+        has_findings |= has_failed_install(results.rows)
         if not (results.rows and (results.finished_cells or has_findings)):
             return
         if not is_last:  # so that the file of a run that gets killed does not pass for whole
