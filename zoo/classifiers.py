@@ -10,6 +10,7 @@ from samegraph.origins import Origin
 from samegraph.training.classifier import INTERPOLATIONS, Classifier, Crop
 
 from .hub import safe_transformers
+from .networks.libraries import check_timm_name, check_torchvision_name
 
 # torchvision's that came from TensorFlow. Its own `transform_input` amounts to this scaling.
 _FROM_MINUS_ONE_TO_ONE = ("inception_v3", "googlenet")
@@ -27,9 +28,7 @@ def described(origin: Origin) -> Classifier:
 def _from_torchvision(name: str) -> Classifier:
     from torchvision import models
 
-    from .networks.libraries import check_known
-
-    check_known("torchvision", name, models.list_models(models))
+    check_torchvision_name(name)
     weights = models.get_model_weights(name).DEFAULT
     steps, names = weights.transforms(), list(weights.meta["categories"])
     is_half = name in _FROM_MINUS_ONE_TO_ONE
@@ -47,9 +46,7 @@ def _from_timm(name: str) -> Classifier:
     import timm
     from timm.data import ImageNetInfo, infer_imagenet_subset
 
-    from .networks.libraries import check_known
-
-    check_known("timm", name, timm.list_pretrained() if "." in name else timm.list_models())
+    check_timm_name(name)
     if (usual := timm.get_pretrained_cfg(name)) is None:
         raise BadModel(f"timm has no trained weights for {name}")
     if usual.crop_mode not in ("center", "squash"):

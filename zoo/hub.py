@@ -7,6 +7,8 @@ from typing import Any
 from samegraph.errors import BadModel
 from samegraph.origins import OLDEST_TRANSFORMERS, Origin
 
+from .networks.libraries import check_timm_name
+
 
 def downloaded(repository: str, file: str, revision: str | None) -> Path:
     """The file in the Hub client's cache."""
@@ -30,9 +32,7 @@ def timm_file(name: str, revision: str | None = None) -> Path:
     """The safetensors of timm's weights. Left to itself, timm would fall back to a pickle."""
     import timm
 
-    from .networks.libraries import check_known
-
-    check_known("timm", name, timm.list_pretrained() if "." in name else timm.list_models())
+    check_timm_name(name)
     usual = timm.get_pretrained_cfg(name)
     if not (usual and usual.hf_hub_id):
         raise BadModel(f"timm has no trained weights for {name}")

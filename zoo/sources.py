@@ -21,7 +21,7 @@ from .binding import Loaded
 from .classifiers import image_processor, input_sides
 from .hub import safe_transformers, timm_file
 from .modules import build, examples, seeded
-from .networks.libraries import check_known, from_torchvision
+from .networks.libraries import check_timm_name, check_torchvision_name, from_torchvision
 from .trained import load_trained
 
 _TOKENS = 128
@@ -69,7 +69,7 @@ def _from_zoo(origin: Origin, seed: int, needs_weights: bool) -> Loaded:
 def _from_torchvision(origin: Origin) -> tuple[nn.Module, Shape, bool]:
     from torchvision import models
 
-    check_known("torchvision", origin.location, models.list_models(models))
+    check_torchvision_name(origin.location)
     side = 299 if origin.location == "inception_v3" else 224
     if origin.pretrained:
         side = models.get_model_weights(origin.location).DEFAULT.transforms().crop_size[0]
@@ -82,7 +82,7 @@ def _from_timm(origin: Origin) -> tuple[nn.Module, Shape, bool]:
     import timm
 
     name = origin.location
-    check_known("timm", name, timm.list_pretrained() if "." in name else timm.list_models())
+    check_timm_name(name)
     settings: dict[str, Any] = {"num_classes": origin.classes} if origin.classes else {}
     if is_trained := "." in name or origin.pretrained:
         file = str(timm_file(name, origin.revision))

@@ -13,17 +13,30 @@ from samegraph.graph.shapes import Shape
 _USUAL_SIDES = (224, 224)
 
 
-def check_known(library: str, name: str, known: Iterable[str]) -> None:
+def _check_known(library: str, name: str, known: Iterable[str]) -> None:
     if name not in (names := list(known)):
         close = difflib.get_close_matches(name, names, n=1)
         hint = f"; did you mean {close[0]!r}?" if close else ""
         raise BadModel(f"{library} has no classifier {name!r}{hint}")
 
 
+def check_torchvision_name(name: str) -> None:
+    from torchvision import models
+
+    _check_known("torchvision", name, models.list_models(models))
+
+
+def check_timm_name(name: str) -> None:
+    """A name with a tag must be that of trained weights."""
+    import timm
+
+    _check_known("timm", name, timm.list_pretrained() if "." in name else timm.list_models())
+
+
 def from_torchvision(shape: Shape, classes: int, name: str, **settings: Any) -> nn.Module:
     from torchvision import models
 
-    check_known("torchvision", name, models.list_models(models))
+    check_torchvision_name(name)
     if name.startswith("vit_"):
         if shape[1] != shape[2] or shape[1] % int(name.rpartition("_")[2]):
             raise BadModel("its input must be square, and a whole number of patches wide")
