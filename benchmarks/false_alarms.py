@@ -13,14 +13,17 @@ from samegraph.cache import new_log_folder
 from samegraph.devices import find_device
 from samegraph.plugins import load_plugin
 from samegraph.progress import Progress
-from samegraph.workers.frameworks import REFERENCE
+from samegraph.workers.backends import BACKENDS, Backend, Engine
+from samegraph.workers.frameworks import PYTORCH, REFERENCE
 from samegraph.workers.interpreters import Launcher
 
 Run = tuple[str, dict[str, Any]]
 """A model, and the options of `verify`."""
 
 _BATCHES = (32, 64, 128, 256, 512)
-_LARGEST_BATCH = {"densenet100_k12": 64}  # beyond it, training takes more than 20 GB
+# Its activations take 0.1 GB for each sample in training.
+_COMPACT_BATCHES = {"densenet100_k12": (128, 256, 512)}
+_COMPACT = "pytorch+compact"
 # By a word in the file's name. They leave their height and width free.
 _OCR_SHAPES = {"det": "2x3x320x320", "rec": "2x3x48x320", "cls": "2x3x48x192"}
 
@@ -38,11 +41,18 @@ def _classifiers(options: argparse.Namespace) -> Iterator[Run]:
 
 
 def _batch_norm(options: argparse.Namespace) -> Iterator[Run]:
+    runner = Engine(PYTORCH, str(Path(__file__).with_name("compact_pytorch.py")))
+    BACKENDS[_COMPACT] = Backend("converters.pytorch", {"train": runner})
+    settings = {"threads": [1, 2], "seed": options.seed, "backends": options.backends or "pytorch"}
     for name, network in load_plugin("zoo.catalogue").NETWORKS.items():
-        if network.factory.startswith("cifar:"):
-            batches = [size for size in _BATCHES if size <= _LARGEST_BATCH.get(name, size)]
-            settings = {"batch_size": batches, "threads": [1, 2], "seed": options.seed}
-            yield name, settings | {"backends": options.backends or "pytorch"}
+        if not network.factory.startswith("cifar:"):
+            continue
+        compact = _COMPACT_BATCHES.get(name, ())
+        yield name, settings | {"batch_size": [x for x in _BATCHES if x not in compact]}
+        if compact:
+            large = settings | {"batch_size": list(compact)}
+            yield name, large | {"mode": "infer"}
+            yield name, large | {"mode": "train", "backends": _COMPACT}
 
 
 def _files(options: argparse.Namespace) -> Iterator[Run]:
