@@ -22,7 +22,8 @@ CMD ["--help"]
 # The frameworks' wheels bring CUDA's libraries, and the host brings the driver.
 FROM base AS cuda
 ARG BACKENDS=all
-RUN HOME=/tmp/build samegraph install --device cuda --backends "$BACKENDS" \
+ARG CUDA=13
+RUN HOME=/tmp/build samegraph install --device cuda --cuda-version "$CUDA" --backends "$BACKENDS" \
     && rm -rf /tmp/build /root/.m2
 ENV NVIDIA_VISIBLE_DEVICES=all
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility

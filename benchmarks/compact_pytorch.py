@@ -5,6 +5,7 @@ activations do not fit in memory. Backward gets the same values back, and runs t
 """
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 
@@ -62,4 +63,4 @@ class _CompactForward(torch.nn.Module):
 def create(program: Program, target: Target) -> Runner:
     runner = _plain.PyTorchRunner(program, target)
     runner.wrap_module(_CompactForward)
-    return runner
+    return cast(Runner, runner)

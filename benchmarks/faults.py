@@ -64,7 +64,7 @@ def _planted_in(
                 evidence = str(setting.evidence(mode))
                 allclose = worker.call("plant", kind=kind, chain=outputs, evidence=evidence)
                 row = new_row(plan, subject, choice.name, choice.label, mode)
-                Check(setting, choice, row, scratch / "verdict").run(worker, "")
+                Check(setting, choice, row, scratch / "verdict").run(worker)
                 guilty, named = [node.name for node in chain], set(row.parity.bad_nodes)
                 where = f"{network}, {choice.name}, {kind} at {', '.join(guilty)}"
                 print(f"{where}: {row.parity.detail}", file=sys.stderr, flush=True)

@@ -4,6 +4,7 @@ Each phase is one compiled program. The program's handles are the weights that t
 """
 
 import os
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -46,6 +47,8 @@ def configure(target: Target) -> dict[str, Any]:
 
 def apply_settings(target: Target) -> None:
     os.environ["PJRT_NPROC"] = str(target.threads)  # XLA sizes its thread pools by it
+    if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # JAX refuses the two together
+        os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", "1.0")  # by itself it stops at 75%
     jax.config.update("jax_platforms", target.device)  # so there is no other to fall back to
     # Without it, int64 would quietly be int32. Every other tensor keeps the graph's type.
     jax.config.update("jax_enable_x64", True)
@@ -102,8 +105,19 @@ class JaxRunner(Runner):
     def outputs(self) -> Arrays:
         return self._to_host(self.graph.outputs, self._outputs)
 
+    @abstractmethod
+    def compiled_step(self) -> Any:
+        """XLA's executable for inference, or for an iteration."""
+
     def allocator_peak(self) -> int | None:
-        return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+        """As XLA has planned it. The allocator's own peak includes autotuning, and has no reset."""
+        return planned_bytes(self.compiled_step()) if self.target.device == "cuda" else None
+
+
+def planned_bytes(compiled: Any) -> int:
+    sizes = compiled.memory_analysis()
+    new_outputs = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return int(sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + new_outputs)
 
 
 class JaxInferrer(JaxRunner):

@@ -9,6 +9,7 @@ import keras
 from samegraph.contracts import Program, Target
 from samegraph.graph.model import Arrays
 
+from .jax import planned_bytes
 from .jax_pullback import CarriedPullback
 from .keras_steps import KerasRunner
 
@@ -149,5 +150,10 @@ class Steps(KerasRunner):
         self._read_variables()
 
     def allocator_peak(self) -> int | None:
-        counts = jax.devices(self.target.device)[0].memory_stats()
-        return int(counts["peak_bytes_in_use"]) if counts else None
+        if self.target.device != "cuda":
+            return None
+        if self.graph.training:
+            step = self._train.lower(self._trained, self._others, self._memory, self.batch)
+        else:
+            step = self._predict.lower(self._trained, self._others, self.batch)
+        return planned_bytes(step.compile())

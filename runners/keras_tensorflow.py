@@ -11,7 +11,7 @@ from samegraph.graph.model import Arrays
 from samegraph.optimizers import Optimizer
 
 from .keras_steps import KerasRunner
-from .tensorflow_kernels import caveat_for, explained
+from .tensorflow_kernels import explained, without_kernel
 
 _GPU = "GPU:0"
 
@@ -36,7 +36,9 @@ class Steps(KerasRunner):
             results = step(batch)
             if self._on_gpu and not self.compiles:
                 operations = tf.compat.v1.get_default_graph().get_operations()
-                self.caveat = caveat_for(operations, "GPU") or self.caveat
+                self.cpu_operators = sorted(
+                    {*self.cpu_operators, *without_kernel(operations, "GPU")}
+                )
             return results
 
         return explained(tf.function(watched, autograph=False, jit_compile=self.compiles))

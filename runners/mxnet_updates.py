@@ -4,12 +4,20 @@ import math
 from typing import Any
 
 import mxnet as mx
+import numpy as np
 
 from samegraph.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
 
+_TENSORS_PER_CALL = 60  # MXNet's limit
+
+
+def suits_multi_tensor_kernels(parameters: list[mx.nd.NDArray]) -> bool:
+    """They save launches on a GPU, are slower on the CPU, and keep their settings in float32."""
+    return all(x.context.device_type == "gpu" and x.dtype == np.float32 for x in parameters)
+
 
 class Update:
-    """The optimisers on MXNet's fused kernels. Its multi-tensor ones are slower on the CPU."""
+    """The optimisers on MXNet's fused kernels."""
 
     def __init__(
         self,
@@ -20,6 +28,7 @@ class Update:
     ) -> None:
         self._name, self._decay, self._rate = chosen.name, chosen.weight_decay, learning_rate
         self._chosen, self.steps = chosen, 0
+        self._is_grouped = suits_multi_tensor_kernels(parameters)
         self._operands = [
             (weight, gradient, *(mx.nd.zeros_like(weight) for _ in range(chosen.slots)))
             for weight, gradient in zip(parameters, gradients, strict=True)
@@ -52,6 +61,10 @@ class Update:
             lengths = mx.nd.concat(*(x[1].norm() for x in self._operands), dim=0)
             self._divisor = max(loss_scale, float(lengths.norm().asscalar()) / limit)
         match self._name:
+            case "sgd" if self._is_grouped:
+                self._in_groups(mx.nd.multi_sgd_update)
+            case "momentum" if self._is_grouped:
+                self._in_groups(mx.nd.multi_sgd_mom_update, momentum=MOMENTUM)
             case "sgd":
                 self._each(mx.nd.sgd_update, lr=self._rate, wd=self._decay)
             case "momentum":
@@ -87,3 +100,16 @@ class Update:
             settings["rescale_grad"] = 1 / self._divisor
         for operands in self._operands:
             kernel(*operands, out=operands[0], **settings)
+
+    def _in_groups(self, kernel: Any, **settings: float) -> None:
+        for start in range(0, len(self._operands), _TENSORS_PER_CALL):
+            group = self._operands[start : start + _TENSORS_PER_CALL]
+            kernel(
+                *(array for operands in group for array in operands),
+                out=[operands[0] for operands in group],
+                num_weights=len(group),
+                lrs=(self._rate,) * len(group),
+                wds=(self._decay,) * len(group),
+                rescale_grad=1 / self._divisor,
+                **settings,
+            )

@@ -11,6 +11,7 @@ from samegraph.errors import OptimizerFault, Unsupported
 from samegraph.graph.model import Array, Arrays
 from samegraph.precisions import HALF_TYPES, changes_types
 
+from .onnxruntime_placement import PlacementWatch
 from .onnxruntime_sessions import (
     Opener,
     forbid_the_cpu,
@@ -71,14 +72,18 @@ class InferenceRunner(Runner):
         super().__init__(program, target)
         self._memory = "cuda" if target.device == "cuda" else "cpu"
         options, is_file = ort.SessionOptions(), isinstance(program.native, str)
+        self._watch: PlacementWatch | None = None
         # The CPU would compute a node of half precision in float32.
         if target.device != "cpu" and (is_all_on_gpu or target.precision in HALF_TYPES):
             forbid_the_cpu(options)
+        elif target.device == "cuda" and opener is open_session:
+            self._watch = PlacementWatch()
         may_refuse = is_file or is_all_on_gpu or changes_types(target.precision)
         action = "load the file" if is_file else f"run this model in {target.precision}"
         try:
             with refusing(action) if may_refuse else nullcontext():
-                self._session = opener(program.native, target, options)
+                open_it = self._watch.open if self._watch else opener
+                self._session = open_it(program.native, target, options)
         except Unsupported as error:
             if is_file and opener is open_session and _loads_unoptimized(program, target):
                 raise OptimizerFault(
@@ -104,6 +109,8 @@ class InferenceRunner(Runner):
         if self.graph.opaque:  # a binding keeps the last call's arrays, whose shapes may not fit
             self._bind_outputs()
         self._session.run_with_iobinding(self._binding)
+        if self._watch:
+            self.cpu_operators, self._watch = self._watch.finish(), None
 
     def synchronize(self) -> None:
         if self.target.device == "cuda":

@@ -9,6 +9,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from samegraph.contracts import Target
 from samegraph.errors import Unavailable, Unsupported
+from samegraph.precisions import is_narrow
 
 Provider = tuple[str, dict[str, str]]
 """Its name and its settings."""
@@ -35,12 +36,19 @@ _SOURCE_LINE = re.compile(r"\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)?( \[with .*?\])
 
 def provider_for(target: Target) -> Provider:
     if target.device == "cuda":
-        return "CUDAExecutionProvider", {
-            "use_tf32": str(int(target.precision == "tf32")),
+        settings = {
+            # Off, it also denies half precision its tensor cores. NVIDIA_TF32_OVERRIDE bars TF32.
+            "use_tf32": str(int(is_narrow(target.precision))),
             "cudnn_conv_algo_search": "EXHAUSTIVE",
             "cudnn_conv_use_max_workspace": "1",
             "arena_extend_strategy": "kSameAsRequested",
         }
+        if target.data_format == "nhwc":
+            settings["prefer_nhwc"] = "1"
+        if hasattr(errors, "TrainingAgent"):
+            # Or each step makes a stream and a cuDNN handle, and ConvGrad keeps using the first.
+            settings["use_ep_level_unified_stream"] = "1"
+        return "CUDAExecutionProvider", settings
     if target.device == "mps":
         return "CoreMLExecutionProvider", _CORE_ML
     return "CPUExecutionProvider", {}
@@ -93,7 +101,7 @@ def refusing(action: str) -> Iterator[None]:
         yield
     except _REFUSALS as error:
         reason = _SOURCE_LINE.sub("", _PREAMBLE.sub("", " ".join(str(error).split()))).strip()
-        if re.search("bad_alloc|[Ff]ailed to allocate|out of memory", reason):
+        if re.search("bad_alloc|[Ff]ailed to allocate|out of memory|ALLOC_FAILED", reason):
             raise
         if "fallback to CPU EP has been explicitly disabled" in reason:
             reason = "it would leave some nodes to the CPU"

@@ -19,6 +19,8 @@ from samegraph.precisions import changes_types
 
 from . import onnxruntime as inference
 from .onnxruntime import on_device
+from .onnxruntime_gradients import register_max_pool_gradient, register_zero_gradients
+from .onnxruntime_placement import PlacementWatch
 from .onnxruntime_sessions import Opener, open_session, refusing
 from .onnxruntime_updates import OverflowCheck, Update, device_of, vector_of
 from .overflow import LossScale
@@ -30,16 +32,10 @@ _OPTIMIZERS = ("none", "sgd", "adam")
 def configure(target: Target) -> dict[str, Any]:
     if not hasattr(core, "TrainingAgent"):
         raise Unavailable(f"this build of ONNX Runtime {ort.__version__} does not train")
-    for op in ("Ceil", "Floor", "Sign"):  # the gradient builder would fail at these, not stop
-        zeros = [_step("Shape", "I(0)", "shape"), _step("ConstantOfShape", "shape", "GI(0)")]
-        core.register_gradient_definition(f"::{op}", zeros)
+    register_zero_gradients()
+    if target.device == "cuda":
+        register_max_pool_gradient()
     return inference.configure(target)
-
-
-def _step(op: str, operand: str, result: str) -> core.GradientNodeDefinition:
-    step = core.GradientNodeDefinition()
-    step.op_type, step.domain, step.inputs, step.outputs = op, "", [operand], [result]
-    return step
 
 
 def create(program: Program, target: Target) -> Runner:
@@ -56,11 +52,12 @@ class TrainingRunner(Runner):
         if target.optimizer.name not in _OPTIMIZERS:
             self.missing_iteration = f"ONNX Runtime has no {target.optimizer.name} optimiser"
         graph, names, device = self.graph, program.handles, device_of(target)
-        if target.device == "cuda" and (graph.nodes_of("MaxPool") or graph.nodes_of("AveragePool")):
-            self.caveat = (
-                "ONNX Runtime has no CUDA kernel for a pool's gradient, so backward and iteration"
-                " include computing those on the CPU, and the copies there and back."
-            )
+        open_network = open_update = opener
+        self._network_watch: PlacementWatch | None = None
+        self._update_watch: PlacementWatch | None = None
+        if target.device == "cuda" and opener is open_session:
+            self._network_watch, self._update_watch = PlacementWatch(), PlacementWatch()
+            open_network, open_update = self._network_watch.open, self._update_watch.open
 
         settings = core.OrtModuleGraphBuilderConfiguration()
         settings.initializer_names = [names[name] for name in graph.state]
@@ -79,7 +76,7 @@ class TrainingRunner(Runner):
         with refusing(f"train this model in {target.precision}") if may_refuse else nullcontext():
             builder.initialize(program.native, settings)
             builder.build(rewriting)
-            self._session = opener(builder.get_gradient_model(), target, options)
+            self._session = open_network(builder.get_gradient_model(), target, options)
         self._fence = self._session.io_binding()
         feeds = [value.name for value in self._session.get_inputs()]
         in_graph = {handle: name for name, handle in names.items()}
@@ -99,10 +96,11 @@ class TrainingRunner(Runner):
         self._check: OverflowCheck | None = None
         if target.optimizer.name in ("sgd", "adam"):
             if target.precision == "fp16":
-                self._check = OverflowCheck(len(graph.parameters), target, opener)
-            self._update = Update(len(graph.parameters), target, opener)
+                self._check = OverflowCheck(len(graph.parameters), target, open_update)
+            self._update = Update(len(graph.parameters), target, open_update)
 
     def _assign(self, arrays: Arrays) -> None:
+        self.synchronize()  # the arrays that this frees may still be read by the last step
         for name, array in arrays.items():
             self._values[name] = on_device(array, self.target.device)
         self._feeds = vector_of(self._values[n] for n in self._feed_names if n in self._values)
@@ -120,6 +118,7 @@ class TrainingRunner(Runner):
     def _seed(self) -> None:
         """The backward pass starts from the loss scale, where it would start from one."""
         graph, scale = self.graph, self._scale.value
+        self.synchronize()
         self._seeds = [
             on_device(
                 np.full(graph.types[name].shape, scale * (name == graph.loss), np.float32),
@@ -139,17 +138,21 @@ class TrainingRunner(Runner):
     def backward(self) -> None:
         self._gradients = core.OrtValueVector()
         self._agent.run_backward(self._seed_vector, self._gradients, self._paused)
+        if self._network_watch:
+            self.cpu_operators, self._network_watch = self._network_watch.finish(), None
 
     def iteration(self) -> None:
         self.forward()
         self.backward()
         if self._update is None:
             return
-        self.synchronize()  # the update is another session, and so another CUDA stream
         if is_finite := self._check is None or self._check.are_finite(self._gradients):
             self._update.apply(self._gradients)
         if self._check is not None and self._scale.record(is_finite):
             self._seed()
+        if self._update_watch and is_finite:
+            self.cpu_operators = [*self.cpu_operators, *self._update_watch.finish()]
+            self._update_watch = None
 
     def synchronize(self) -> None:
         if self.target.device == "cuda":
@@ -166,6 +169,7 @@ class TrainingRunner(Runner):
 
     def set_learning_rate(self, rate: float) -> None:
         assert self._update is not None
+        self.synchronize()
         self._update.set_rate(rate)
 
     def moments(self) -> list[Arrays]:

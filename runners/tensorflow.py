@@ -14,7 +14,7 @@ from samegraph.contracts import Program, Runner, Target
 from samegraph.errors import Unavailable
 from samegraph.graph.model import Arrays
 
-from .tensorflow_kernels import caveat_for, explained
+from .tensorflow_kernels import explained, without_kernel
 from .tensorflow_updates import Learning
 
 PROFILER = "runners.profilers.tensorflow"
@@ -33,6 +33,9 @@ def configure(target: Target) -> dict[str, Any]:
     for card in cards if on_cuda else ():
         tf.config.experimental.set_memory_growth(card, True)
     tf.config.experimental.enable_tensor_float_32_execution(target.precision == "tf32")
+    # It would move the whole graph to the layout that it prefers, and transpose every activation
+    # that a tape keeps. The converter writes each layout, and a trial chooses.
+    tf.config.optimizer.set_experimental_options({"layout_optimizer": not on_cuda})
     tf.debugging.disable_traceback_filtering()  # it wraps each operator that is traced
     tf.config.threading.set_intra_op_parallelism_threads(target.threads)
     # Operators that ran side by side would use more threads than the other backends get.
@@ -88,7 +91,9 @@ class TensorFlowRunner(Runner):
                 results = function(*inputs)
             if self.target.device != "cpu" and not self.compiles:
                 operations = tf.compat.v1.get_default_graph().get_operations()
-                self.caveat = caveat_for(operations, "GPU") or self.caveat
+                self.cpu_operators = sorted(
+                    {*self.cpu_operators, *without_kernel(operations, "GPU")}
+                )
             return results
 
         return placed

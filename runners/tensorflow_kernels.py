@@ -30,8 +30,8 @@ def explained(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def caveat_for(operations: Iterable[tf.Operation], device: str) -> str | None:
-    """Names the arithmetic that the device has no kernel for. A product is refused."""
+def without_kernel(operations: Iterable[tf.Operation], device: str) -> list[str]:
+    """The arithmetic that the device has no kernel for. A product is refused."""
     kinds = {
         (operation.type, output.dtype)
         for operation in operations
@@ -41,7 +41,7 @@ def caveat_for(operations: Iterable[tf.Operation], device: str) -> str | None:
     missing = sorted({op for op, dtype in kinds if not _has_kernel(op, dtype, device)})
     if products := [op for op in missing if _PRODUCT.search(op)]:
         raise Unsupported(f"TensorFlow would run {', '.join(products)} on the CPU")
-    return f"TensorFlow runs {', '.join(missing)} on the CPU." if missing else None
+    return missing
 
 
 @cache

@@ -108,6 +108,8 @@ class Runner(ABC):
     """Why there is no `iteration`, when the framework lacks the optimiser."""
     caveat: str | None = None
     """What a reader of this program's times must know."""
+    cpu_operators: Sequence[str] = ()
+    """On a GPU, those that the first calls left to the CPU. Such a program is not ranked."""
     compiles = False
     """Whether first calls run a compiler, whose time is then reported."""
     warm_up_ms = 200.0

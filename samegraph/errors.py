@@ -1,6 +1,7 @@
 """The failures that samegraph expects, and explains without a traceback."""
 
 import re
+from collections.abc import Sequence
 
 
 class UsageError(ValueError):
@@ -23,6 +24,8 @@ class Failure(RuntimeError):
     """Work that could not be done. `status` is what its row in the results will say."""
 
     status = "crashed"
+    passed_over: Sequence[str] = ()
+    """Why other Pythons that have the framework were not used."""
 
 
 class Died(Failure):

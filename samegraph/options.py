@@ -87,6 +87,18 @@ class InstallOptions:
         metavar="NAME",
     )
     device: str = _flag("cpu, cuda or mps, which need not be present (default: cpu)", "cpu")
+    cuda_version: str | None = _flag(
+        "the CUDA release of the target's driver, such as 12.4 (default: this machine's, or 13)",
+        None,
+        type=str,
+        metavar="VERSION",
+    )
+    compute_capability: str | None = _flag(
+        "of the target's GPU, such as 7.0 (default: this machine's, or any from 7.5 on)",
+        None,
+        type=str,
+        metavar="VERSION",
+    )
 
 
 _MODELS = (

@@ -11,6 +11,9 @@ class Progress:
     def step(self, text: str) -> None:
         """A new piece of work has begun."""
 
+    def note(self, text: str) -> None:
+        """Something that the user should know now, which is shown once and stays."""
+
     def detail(self, text: str) -> None:
         """How the current piece is going."""
 

@@ -144,6 +144,10 @@ class Row:
     """For each round, the time of a fixed piece of work that no framework has a part in."""
     throttled_periods: int = 0
     """How often a CPU quota paused the run during its rounds."""
+    throttled_by: list[str] = field(default_factory=list)
+    """Why the GPU lowered its clocks during the rounds."""
+    cpu_operators: list[str] = field(default_factory=list)
+    """The operators that the framework ran on the CPU, though the device is a GPU."""
     matmul_flops_per_second: float | None = None
     scaling: Scaling | None = None
     memory: Memory | None = None
@@ -155,6 +159,11 @@ class Row:
     """Top-1, from 0 to 1, once `train` or `evaluate` has finished."""
     test: Score | None = None
     training: Training | None = None
+
+    @property
+    def is_ranked(self) -> bool:
+        """Whether its times may be compared with the other backends'."""
+        return self.status == "ok" and not self.cpu_operators
 
     @property
     def problem(self) -> str | None:

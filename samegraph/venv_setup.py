@@ -31,7 +31,10 @@ def _refuse_early(arguments: list[str], missing: list[str]) -> None:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--device", nargs="?")
     known, others = parser.parse_known_args(arguments)
-    if known.device and not any(word.startswith("--cluster") for word in others):
+    is_for_elsewhere = arguments[:1] == ["install"] or any(
+        x.startswith("--cluster") for x in others
+    )
+    if known.device and not is_for_elsewhere:
         find_device(known.device.partition(",")[0])
     if "--no-install" in others:
         raise UsageError(f"this Python lacks {', '.join(missing)}, and --no-install was given")

@@ -1,10 +1,11 @@
-"""MXNet gets a symbol. It stays NCHW: oneDNN keeps its own blocked layout between operators."""
+"""MXNet gets a symbol. On the CPU it stays NCHW: oneDNN keeps a blocked layout of its own."""
 
 from mxnet import sym
 from mxnet.name import Prefix
 from mxnet.symbol import Symbol
 
 from samegraph.contracts import Program, Source, Target
+from samegraph.graph.folding import with_norms_folded
 from samegraph.graph.layout import Layout
 from samegraph.graph.model import Graph
 from samegraph.graph.tags import tag
@@ -12,6 +13,7 @@ from samegraph.precisions import changes_types
 
 from . import dense, elementwise, norms, ranks, reductions, spatial, tensors  # noqa: F401
 from .attention import with_fused_attention
+from .cuda import has_nhwc, in_nhwc, with_pools_rounding_up
 from .editing import without_dead_nodes
 from .passes import (
     changing_recurrences,
@@ -32,9 +34,19 @@ from .weights import with_constants_folded, with_parameters_packed
 _HAS_ATTENTION = (("cpu", "fp32"), ("cuda", "fp16"))
 
 
+def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
+    has_both = target.device == "cuda" and target.precision != "fp64"
+    return ("nchw", "nhwc") if has_both and has_nhwc(with_norms_folded(graph)) else ("nchw",)
+
+
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    graph = _lowered(graph, target)
+    graph, images = _lowered(graph, target), Layout()
     check_precision(graph, target)
+    if target.device == "cuda":
+        graph = with_pools_rounding_up(graph)
+    if target.data_format == "nhwc":
+        graph, images = in_nhwc(graph)
+        graph = _lowered(graph, target)  # MXNet pads only the last axes
     graph, layout = _for_kernels(graph, target)
     graph = with_casts(graph, target.precision)
     names = {name: f"leaf{index}" for index, name in enumerate((*graph.inputs, *graph.weights))}
@@ -42,7 +54,8 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     outputs = OPERATORS.evaluate(graph, leaves, scope=lambda index, _: Prefix(tag(index)))
     if graph.loss:
         outputs = _with_loss(outputs, graph.outputs.index(graph.loss), target.precision == "fp16")
-    return Program(graph, (sym.Group(outputs), may_fuse(graph)), names, layout)
+    native = sym.Group(outputs), may_fuse(graph)
+    return Program(graph, native, names, layout.after(images), target.data_format)
 
 
 def _lowered(graph: Graph, target: Target) -> Graph:

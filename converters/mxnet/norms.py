@@ -13,12 +13,18 @@ OPERATORS.register("LogSoftmax")(sym.log_softmax)
 
 @OPERATORS.register("BatchNormalization")
 def batch_norm(
-    *operands: Symbol, epsilon: float, momentum: float, training: bool, types: list[TensorType]
+    *operands: Symbol,
+    epsilon: float,
+    momentum: float,
+    training: bool,
+    types: list[TensorType],
+    layout: str | None = None,
 ) -> Symbol:
     if types[0].dtype == "float64":  # the kernel would round it to float32, so the runner averages
         momentum = 0
     # The mode is left to `forward`, because `use_global_stats` would turn cuDNN off.
-    return sym.BatchNorm(*operands, eps=epsilon, momentum=momentum, fix_gamma=False)
+    axis = 3 if layout == "NHWC" else 1
+    return sym.BatchNorm(*operands, eps=epsilon, momentum=momentum, fix_gamma=False, axis=axis)
 
 
 @OPERATORS.register("LayerNormalization")

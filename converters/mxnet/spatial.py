@@ -37,6 +37,7 @@ def conv(
     dilations: Ints,
     groups: int,
     filters: int,
+    layout: str | None = None,
 ) -> Symbol:
     return sym.Convolution(
         x,
@@ -49,6 +50,7 @@ def conv(
         num_group=groups,
         num_filter=filters,
         no_bias=b is None,
+        layout=layout,
     )
 
 
@@ -84,10 +86,20 @@ def conv_transpose(
 
 
 @OPERATORS.register("MaxPool")
-def max_pool(x: Symbol, *, kernel: Ints, strides: Ints, pads: Ints) -> Symbol:
+def max_pool(
+    x: Symbol,
+    *,
+    kernel: Ints,
+    strides: Ints,
+    pads: Ints,
+    rounds_up: bool = False,
+    layout: str | None = None,
+) -> Symbol:
     if not is_even(pads):
         x, pads = padded(x, pads, float(np.finfo(np.float32).min)), (0,) * len(pads)
-    return sym.Pooling(x, pool_type="max", kernel=kernel, stride=strides, pad=halves(pads)[0])
+    window = {"kernel": kernel, "stride": strides, "pad": halves(pads)[0], "layout": layout}
+    convention = "full" if rounds_up else "valid"
+    return sym.Pooling(x, pool_type="max", pooling_convention=convention, **window)
 
 
 def _averages_natively(x: TensorType, *, kernel: Ints, pads: Ints, **_: object) -> bool:
@@ -95,14 +107,22 @@ def _averages_natively(x: TensorType, *, kernel: Ints, pads: Ints, **_: object) 
 
 
 @OPERATORS.register("AveragePool", when=_averages_natively)
-def average_pool(x: Symbol, *, kernel: Ints, strides: Ints, pads: Ints, count_pads: bool) -> Symbol:
-    window = {"kernel": kernel, "stride": strides, "pad": halves(pads)[0]}
+def average_pool(
+    x: Symbol,
+    *,
+    kernel: Ints,
+    strides: Ints,
+    pads: Ints,
+    count_pads: bool,
+    layout: str | None = None,
+) -> Symbol:
+    window = {"kernel": kernel, "stride": strides, "pad": halves(pads)[0], "layout": layout}
     return sym.Pooling(x, pool_type="avg", count_include_pad=count_pads or not any(pads), **window)
 
 
 @OPERATORS.register("GlobalAveragePool")
-def global_average_pool(x: Symbol) -> Symbol:
-    return sym.Pooling(x, pool_type="avg", kernel=(1, 1), global_pool=True)
+def global_average_pool(x: Symbol, *, layout: str | None = None) -> Symbol:
+    return sym.Pooling(x, pool_type="avg", kernel=(1, 1), global_pool=True, layout=layout)
 
 
 def _resizes_natively(x: TensorType, *, sizes: Ints, method: str) -> bool:

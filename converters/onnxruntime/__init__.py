@@ -1,9 +1,12 @@
 """ONNX Runtime infers from a user's own file, and else gets the graph written as ONNX again."""
 
 from samegraph.contracts import Program, Source, Target
+from samegraph.graph.layout import Layout
 from samegraph.graph.model import Graph
+from samegraph.graph.operators import OperatorTable
 
 from . import dense, elementwise, norms, recurrent, spatial, tensors  # noqa: F401 (they register)
+from .cuda import table_for_cuda, with_images_channels_last, with_slices_merged
 from .guards import with_own_outputs, without_constant_outputs, without_stray_gradients
 from .precision import check_precision, lacking, with_casts
 from .table import INFERENCE, TRAINING
@@ -14,21 +17,42 @@ _BFLOAT16_OPSET = 22  # the first whose convolutions take it
 _TRAINING_OPSET = 17  # the gradient builder reads a reduction's axes as an attribute
 
 
+def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
+    """Only CUDA's inference kernels have nhwc. On the CPU the runtime picks a layout of its own."""
+    has_both = target.device == "cuda" and not graph.training and target.precision != "fp64"
+    return ("nchw", "nhwc") if has_both else ("nchw",)
+
+
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     check_precision(graph, target)
+    table = TRAINING if graph.training else INFERENCE
+    if target.device == "cuda":
+        table = table_for_cuda(graph.training, target)
     if graph.training:
-        return _for_training(TRAINING.lower(graph, lacking(graph, target)), target.precision)
+        return _for_training(table.lower(graph, lacking(target)), target)
+    return for_inference(graph, target, source, table)
+
+
+def for_inference(
+    graph: Graph, target: Target, source: Source | None, table: OperatorTable
+) -> Program:
     if source and source.file:
-        return Program(graph, source.file, {})
-    graph = with_casts(INFERENCE.lower(graph, lacking(graph, target)), target.precision)
+        return Program(graph, source.file, {}, data_format=target.data_format)
+    graph, layout = table.lower(graph, lacking(target)), Layout()
+    if target.data_format == "nhwc":
+        graph, layout = with_images_channels_last(graph)
+    graph = with_casts(graph, target.precision)
     names = {name: name for name in graph.types}
     opset = _BFLOAT16_OPSET if target.precision == "bf16" else _INFERENCE_OPSET
-    return Program(graph, serialised(graph, INFERENCE, opset, names), names)
+    model = serialised(graph, INFERENCE, opset, names)
+    return Program(graph, model, names, layout, target.data_format)
 
 
-def _for_training(graph: Graph, precision: str) -> Program:
+def _for_training(graph: Graph, target: Target) -> Program:
     guarded = without_constant_outputs(without_stray_gradients(graph))
-    written = with_own_outputs(with_casts(guarded, precision))
+    written = with_own_outputs(with_casts(guarded, target.precision))
+    if target.device == "cuda":  # where recurrent layers are unrolled, into a slice for each step
+        written = with_slices_merged(written)
     # The gradient builder makes names by adding to these, so a user's own could clash.
     names = {name: f"t{index}" for index, name in enumerate(written.types)}
     return Program(graph, serialised(written, TRAINING, _TRAINING_OPSET, names), names)

@@ -4,7 +4,6 @@ from samegraph.contracts import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 from samegraph.graph.precision import mixed
-from samegraph.precisions import HALF_TYPES
 
 _NOT_IN_FLOAT64_ON_CPU = (
     *("AveragePool", "Elu", "Gelu", "GroupNormalization", "HardSigmoid", "HardSwish", "LeakyRelu"),
@@ -30,10 +29,8 @@ def check_precision(graph: Graph, target: Target) -> None:
             raise Unsupported("ONNX Runtime's CPU provider has no float64 convolution")
 
 
-def lacking(graph: Graph, target: Target) -> tuple[str, ...]:
+def lacking(target: Target) -> tuple[str, ...]:
     """The operators to decompose, for want of a kernel."""
-    if graph.training and target.precision in HALF_TYPES:
-        return ("GRU", "LSTM")  # they train only on the CPU, in float32
     return _NOT_IN_FLOAT64_ON_CPU if (target.precision, target.device) == ("fp64", "cpu") else ()
 
 

@@ -33,6 +33,7 @@ for _op in REDUCTIONS:
 TRAINING.register("ReduceSum")(_reduction("ReduceSum"))
 for _op in ("ReduceMean", "ReduceMax"):
     TRAINING.register(_op)(unchanged(_op))
+TRAINING.register("SettledReduceMax")(unchanged("ReduceMax"))
 TRAINING.register("ReduceMin", when=lambda x, **_: not x.is_float)(unchanged("ReduceMin"))
 
 
@@ -57,6 +58,11 @@ def find_largest(x: Tensor, *, axis: int) -> Tensor:
 @in_both("Slice")
 def slice_of(x: str, *, starts: Ints, ends: Ints, steps: Ints) -> Call:
     return Call("Slice", (x, *map(_ints, (starts, ends, range(len(starts)), steps))))
+
+
+@TRAINING.register("Split")
+def split(x: str, *, sizes: Ints, axis: int) -> Call:
+    return Call("Split", (x, _ints(sizes)), {"axis": axis})
 
 
 @INFERENCE.register("Pad")

@@ -2,6 +2,7 @@
 
 from samegraph.contracts import Program, Source, Target
 from samegraph.graph.model import Graph
+from samegraph.precisions import is_narrow
 
 from . import (  # noqa: F401 (they register their operators)
     broadcasting,
@@ -20,7 +21,10 @@ from .table import OPERATORS
 
 def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
     """Most of the CPU's kernels have no nchw, and oneDNN's would reorder it at each layer."""
-    return ("nhwc", "nchw") if target.device == "cuda" else ("nhwc",)
+    if target.device != "cuda":
+        return ("nhwc",)
+    # Tensor cores want channels last, and cuDNN's other kernels channels first.
+    return ("nhwc", "nchw") if is_narrow(target.precision) else ("nchw", "nhwc")
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:

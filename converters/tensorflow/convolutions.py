@@ -12,7 +12,7 @@ from samegraph.graph.sketch import Tensor
 from .dense import biased
 from .setting import Setting
 from .table import OPERATORS
-from .windows import padding_of, with_named_padding
+from .windows import padding_of, suits_cudnn, with_named_padding
 
 
 def _biased(y: tf.Tensor, b: tf.Tensor | None, setting: Setting) -> tf.Tensor:
@@ -54,8 +54,10 @@ def conv(
     padding: Any = padding_of(sizes, window, strides, pads)
     form, is_dilated = setting.format_of(len(kernel)), window != tuple(kernel)
     dilations = setting.per_axis(dilations if is_dilated else (1,) * len(kernel), 1)
+    if suits_cudnn(pads, setting):
+        padding = setting.widths(pads)
     # With explicit padding, the gradients would go to Eigen, at several times oneDNN's cost.
-    if len(kernel) == 3 or is_dilated or groups > 1 or (setting.training and setting.on_onednn):
+    elif len(kernel) == 3 or is_dilated or groups > 1 or (setting.training and setting.on_onednn):
         x, padding = with_named_padding(x, padding, setting)
     elif not isinstance(padding, str):
         padding = setting.widths(padding)

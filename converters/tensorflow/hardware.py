@@ -28,8 +28,9 @@ def check_precision(target: Target) -> None:
 
 
 def _capability() -> tuple[int, ...]:
-    (card,) = tf.config.get_visible_devices("GPU")
-    return tuple(tf.config.experimental.get_device_details(card).get("compute_capability", _AMPERE))
+    """The least among the worker's GPUs."""
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return min(tuple(each.get("compute_capability", _AMPERE)) for each in details)
 
 
 def _onednn_has(target: Target) -> bool:

@@ -1,6 +1,5 @@
 """Passes that put a graph, in its final layout and types, as TensorFlow's own layers would."""
 
-from collections import defaultdict
 from dataclasses import replace
 
 from samegraph.graph.constants import FOLDED
@@ -58,27 +57,6 @@ def with_dense_layers(graph: Graph) -> Graph:
             nodes.append(reshape(last, nodes[-1].output, last.output))
             replaced |= {product.output: [], add.output: []} | {last.output: nodes}
     return replace(_with_replaced(graph, replaced), types=types)
-
-
-def with_splits(graph: Graph) -> Graph:
-    """Slices that share out one axis become a Split, whose gradient is a single Concat."""
-    siblings: dict[tuple[str, int], list[Node]] = defaultdict(list)
-    for node in graph.nodes_of("Slice"):
-        whole, part = (graph.types[name].shape for name in (*node.inputs, node.output))
-        cut = [axis for axis, size in enumerate(whole) if part[axis] != size]
-        if len(cut) == 1 and set(node.attributes["steps"]) == {1}:
-            siblings[node.inputs[0], cut[0]].append(node)
-    replaced: dict[str, list[Node]] = {}
-    for (source, axis), slices in siblings.items():
-        spans = sorted(
-            (x.attributes["starts"][axis], x.attributes["ends"][axis], x.output) for x in slices
-        )
-        starts, ends, (first, *further) = zip(*spans, strict=True)
-        if (0, *ends) == (*starts, graph.types[source].shape[axis]):
-            attributes = {"sizes": tuple(end - start for start, end, _ in spans), "axis": axis}
-            split = Node(slices[0].name, "Split", (source,), first, attributes, tuple(further))
-            replaced |= {node.output: [] for node in slices} | {slices[0].output: [split]}
-    return _with_replaced(graph, replaced)
 
 
 def _with_replaced(graph: Graph, replaced: dict[str, list[Node]]) -> Graph:

@@ -10,7 +10,7 @@ from samegraph.graph.padding import Ints
 
 from .setting import Setting
 from .table import OPERATORS
-from .windows import padding_of, with_named_padding
+from .windows import padding_of, suits_cudnn, with_named_padding
 
 _MAX_POOLS = {
     2: (tf.raw_ops.MaxPool, tf.raw_ops.MaxPoolGrad),
@@ -34,6 +34,8 @@ def max_pool(
     x: tf.Tensor, *, kernel: Ints, strides: Ints, pads: Ints, setting: Setting
 ) -> tf.Tensor:
     padding = padding_of(setting.sizes(x.shape), kernel, strides, pads)
+    if not isinstance(padding, str) and suits_cudnn(pads, setting) and max(pads) < min(kernel):
+        return tf.nn.max_pool2d(x, kernel, strides, setting.widths(pads), setting.format_of(2))
     if not isinstance(padding, str) and _eigen_pads_faster(x, kernel, padding, setting):
         return tf.nn.max_pool2d(x, kernel, strides, setting.widths(padding))
     x, padding = with_named_padding(x, padding, setting, x.dtype.min)

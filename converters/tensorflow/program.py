@@ -6,9 +6,10 @@ from samegraph.contracts import Program, Target
 from samegraph.graph.layout import channels_last, filters_last
 from samegraph.graph.model import Graph
 from samegraph.graph.precision import mixed
+from samegraph.graph.splits import with_splits
 from samegraph.graph.tags import tag
 
-from .passes import with_dense_layers, with_moves_folded, with_splits
+from .passes import with_dense_layers, with_moves_folded
 from .setting import Setting
 from .table import OPERATORS
 

@@ -18,8 +18,7 @@ from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 from samegraph.graph.tags import tagged
 
-from ..jax import JaxInferrer, JaxTrainer
-from ..jax import create as create_runner
+from ..jax import JaxInferrer, JaxRunner, JaxTrainer
 from .timeline import DEVICE_TIMES, by_step
 
 _STEP = "samegraph step"
@@ -41,6 +40,24 @@ class _Instruction(NamedTuple):
     calls: list[str]
 
 
+class _KernelByKernel(JaxRunner):
+    """On CUDA, XLA replays kernels as CUDA graphs, whose events do not name their instructions."""
+
+    def _compiled(self, function: Callable[..., Any], *donated: int) -> Any:
+        if self.target.device != "cuda":
+            return super()._compiled(function, *donated)
+        options = {"xla_gpu_enable_command_buffer": ""}
+        return jax.jit(function, donate_argnums=donated, compiler_options=options)
+
+
+class _Inferrer(_KernelByKernel, JaxInferrer):
+    pass
+
+
+class _Trainer(_KernelByKernel, JaxTrainer):
+    pass
+
+
 def create(graph: Graph, program: Program, target: Target) -> Profiler:
     return JaxProfiler(graph, program, target)
 
@@ -50,7 +67,7 @@ class JaxProfiler(Profiler):
 
     def __init__(self, graph: Graph, program: Program, target: Target) -> None:
         super().__init__(graph, program, target)
-        self.runner = create_runner(program, target)
+        self.runner = (_Trainer if program.graph.training else _Inferrer)(program, target)
         self.note = _SIDE_BY_SIDE if target.device == "cpu" else DEVICE_TIMES
 
     def record(self, step: Callable[[], None], count: int) -> list[list[Event]]:

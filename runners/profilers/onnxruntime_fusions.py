@@ -70,7 +70,9 @@ class _Origins:
         return [makers[name] for name in map(self.tensor, handles) if name in makers]
 
     def _by_name(self, name: str) -> list[Node]:
-        """Fusions add their own name to that of a node."""
+        """Fusions add their own name to that of a node, and a change of layout adds a number."""
+        if name not in self._named:
+            name = re.sub(r"_token_\d+$", "", name)
         while name not in self._named and "/" in name and re.search("Fusion|Transformer", name):
             name = name.rpartition("/")[0]
         return self._named.get(name) or self._named.get(name.removeprefix("fused "), [])

@@ -119,7 +119,7 @@ class _Sharded(replicas.Replicas, JaxRunner):
         return {name: self._fetched(array, replica) for name, array in self._state().items()}
 
     def allocator_peaks(self) -> list[int | None]:
-        return [(x.memory_stats() or {}).get("peak_bytes_in_use") for x in self._devices]
+        return [self.allocator_peak()] * self.count
 
 
 class _Inferrer(_Sharded, JaxInferrer):

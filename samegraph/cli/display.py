@@ -37,12 +37,20 @@ def _position(number: int, total: int, seconds_left: float | None) -> str:
 
 
 class _Lines(Progress):
+    def __init__(self) -> None:
+        self._noted: set[str] = set()
+
     def cell(self, number: int, total: int, name: str, seconds_left: float | None) -> None:
         self.step(f"Cell {_position(number, total, seconds_left)}: {name}")
 
     def step(self, text: str) -> None:
         # One write, as threads share the stream.
         print(f"{printable(text)}\n", end="", file=sys.stderr, flush=True)
+
+    def note(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            self.step(text)
 
     @contextmanager
     def measuring(self, text: str, rounds: int) -> Iterator[None]:
@@ -65,6 +73,7 @@ class _Live(Progress):
             expand=True,
         )
         self._text = "Starting"
+        self._noted: set[str] = set()
         self._sweep = self._bar.add_task("", visible=False)
         self._task = self._bar.add_task(self._text, total=None)
         self._may_animate, self._replacing = threading.Lock(), threading.Lock()
@@ -92,6 +101,11 @@ class _Live(Progress):
 
     def step(self, text: str) -> None:
         self._show(text, None)
+
+    def note(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            self._bar.console.out(printable(text), highlight=False)
 
     def detail(self, text: str) -> None:
         self._bar.update(self._task, description=f"{self._text}: {text}")

@@ -5,7 +5,8 @@ from functools import partial
 
 from samegraph.cache import cache_root, environments_root, new_log_folder
 from samegraph.contracts import Target
-from samegraph.devices import Device, find_device
+from samegraph.cuda_driver import driver_failure
+from samegraph.devices import Device, describe_gpu, find_device
 from samegraph.errors import Failure, NotInstalled, Unsupported
 from samegraph.harness.choosing import choose_backends, given_pythons
 from samegraph.harness.flags import listed
@@ -17,6 +18,7 @@ from samegraph.options import DEFAULT_TIMEOUT, DoctorOptions
 from samegraph.progress import Progress
 from samegraph.reports.grid import Line
 from samegraph.reports.text import columns, wrapped
+from samegraph.workers.builds import recipes_for
 from samegraph.workers.environments import Environment, find_uv
 from samegraph.workers.frameworks import REFERENCE, Framework
 from samegraph.workers.interpreters import Launcher, Started, installed_backends
@@ -41,7 +43,12 @@ def run(options: DoctorOptions) -> int:
         choices = [Choice(name, name, backend, named=False) for name, backend in plain]
     target = Target(device.kind, usable_cores())
     launcher = Launcher(pythons, False, target.threads, new_log_folder(), Progress())
-    print(f"Device: {device} ({device.name}), threads {target.threads}\nCache:  {cache_root()}")
+    print(f"Device: {device} ({device.name}), threads {target.threads}")
+    if device.kind == "cuda":
+        print(f"GPU:    {describe_gpu(device)}")
+    elif failure := driver_failure():
+        print(*wrapped(f"GPU:    {failure}", " " * 8), sep="\n")
+    print(f"Cache:  {cache_root()}")
     start = partial(start_reference, launcher, target)
     sound = [_examine("export and reference", REFERENCE, find_device("cpu"), start, options)]
     for choice in choices:
@@ -100,26 +107,29 @@ def _examine(
     own = f"--python {framework.name}=PATH"
     try:
         started = start()
-    except NotInstalled:
-        recipe = framework.recipes[device.kind]
+    except NotInstalled as error:
+        recipe = recipes_for(framework, device)[0]
         obstacle = "--no-install forbids that" if options.no_install else _uv_problem()
         is_sound, state = not obstacle, "not installed"
         advice = [f"A run installs {recipe.title} into {Environment(recipe).folder}"]
         advice += [f"But {obstacle}."] if obstacle else []
+        advice += [f"Passed over, because {reason}" for reason in error.passed_over]
         advice.append(f"To use a build of your own, give {own}.")
     except Unsupported as error:
         is_sound, state, advice = not named, "unsupported", [str(error)]
     except Failure as error:
-        recipe = framework.recipes[device.kind]
-        is_ours = str(Environment(recipe).folder) in str(error)
-        removal = f"run `doctor --remove {recipe.name}`"
-        mend = removal if is_ours else f"repair that Python or its {own}"
+        mend = f"repair that Python or its {own}"
+        for recipe in framework.recipes_on(device.kind):
+            if str(Environment(recipe).folder) in str(error):
+                mend = f"run `doctor --remove {recipe.name}`"
         is_sound, state, advice = False, "BROKEN", [str(error), f"To mend it, {mend}."]
     else:
         started.worker.close()
         details = started.details
         is_sound, state = True, f"ready, version {details['version']}"
         advice = [f"Uses {_ORIGINS[details['origin']]}: {details['interpreter']}"]
+        if device.kind != "cpu":
+            advice.append(f"A convolution and a matrix product gave the right values on {device}.")
         advice += [f"Passed over, because {reason}" for reason in started.passed_over]
     print(f"\n{title}: {state}")
     print("\n".join(line for text in advice for line in wrapped(f"  {text}", "    ")), flush=True)

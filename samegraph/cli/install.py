@@ -1,12 +1,13 @@
 """The `install` command: all that later runs need, made ahead for a machine with no network."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 from samegraph.cache import environments_root, new_log_folder
 from samegraph.cli.display import shown_progress
-from samegraph.devices import Device
+from samegraph.devices import Device, cuda_devices, find_device
 from samegraph.errors import Failure, Unsupported, UsageError
 from samegraph.harness.choosing import check_releases, choose_backends
 from samegraph.harness.plan import Choice
@@ -14,43 +15,75 @@ from samegraph.names import choose
 from samegraph.options import InstallOptions
 from samegraph.progress import Progress
 from samegraph.workers.addons import CRC32C, LOADGEN, addon_folder
+from samegraph.workers.builds import recipes_for
 from samegraph.workers.environments import Environment
-from samegraph.workers.frameworks import REFERENCE, Recipe
+from samegraph.workers.frameworks import REFERENCE, Framework
 from samegraph.workers.interpreters import installed_backends
 
 _BUILD = "import sysconfig; print(sysconfig.get_config_var('SOABI'))"
 
 
 def run(options: InstallOptions) -> int:
-    device = choose("device", options.device.partition(":")[0], ("cpu", "cuda", "mps"))
-    choices = choose_backends(options.backends, installed_backends(Device(device, ""), {}))
-    recipes = dict.fromkeys([REFERENCE.recipes["cpu"], *_recipes(choices, device)])
-    check_releases(choices, device, {})
-    logs, problems = new_log_folder(), {}
+    device = _target(options)
+    choices = choose_backends(options.backends, installed_backends(device, {}))
+    frameworks = _frameworks(choices, device.kind)
+    check_releases(choices, device.kind, {})
+    recipes, code = recipes_for(REFERENCE, Device("cpu", ""))[:1], 0
+    for framework, is_named in frameworks:
+        try:
+            recipes.append(recipes_for(framework, device)[0])
+        except Unsupported as error:
+            print(f"{framework.name} is unsupported: {error}", flush=True)
+            if is_named:
+                code = 1
+    logs, states = new_log_folder(), dict.fromkeys(recipes, "ready")
     with shown_progress() as progress:
-        for environment in map(Environment, recipes):
-            log = logs / f"install-{environment.recipe.name}.log"
+        for recipe in states:
             try:
-                _install(environment, progress, log)
+                _install(Environment(recipe), progress, logs / f"install-{recipe.name}.log")
             except Failure as error:
-                problems[environment.recipe] = error
-    for recipe in recipes:
-        print(f"{recipe.name}: {problems.get(recipe, 'ready')}")
+                states[recipe], code = str(error), 1
+    for recipe, state in states.items():
+        print(f"{recipe.name}: {state}")
     print(f"The environments are in {environments_root()}")
-    named = _recipes([choice for choice in choices if choice.named], device)
-    is_excused = all(isinstance(x, Unsupported) and k not in named for k, x in problems.items())
-    return 0 if is_excused else 1
+    return code
 
 
-def _recipes(choices: list[Choice], device: str) -> list[Recipe]:
-    recipes = []
+def _target(options: InstallOptions) -> Device:
+    """The device to install for. This machine's GPU counts only if no flag describes another."""
+    kind = choose("device", options.device.partition(":")[0], ("cpu", "cuda", "mps"))
+    version = _version("--cuda-version", options.cuda_version)
+    capability = _version("--compute-capability", options.compute_capability)
+    if version or capability:
+        if kind != "cuda":
+            raise UsageError("--cuda-version and --compute-capability need --device cuda")
+        return Device(kind, "", capability=capability, cuda_version=version)
+    if kind == "cuda" and cuda_devices():
+        return find_device(options.device)
+    return Device(kind, "")
+
+
+def _version(flag: str, typed: str | None) -> tuple[int, int] | None:
+    if typed is None:
+        return None
+    found = re.fullmatch(r"([0-9]|1[0-9])(?:\.([0-9]{1,2}))?", typed.strip())
+    if not found:
+        raise UsageError(f"{flag} takes a version such as 12.4 or 8.0, not {typed!r}")
+    return int(found[1]), int(found[2] or 0)
+
+
+def _frameworks(choices: list[Choice], kind: str) -> list[tuple[Framework, bool]]:
+    """Those that the backends need on this kind of device, and whether each was named."""
+    frameworks = []
     for choice in choices:
         backend = choice.backend
-        modes = [mode for mode in backend.engines if device in backend.devices(mode)]
-        if choice.named and not modes:
-            raise UsageError(f"the {choice.name} backend does not run on {device}")
-        recipes += [backend.engines[mode].framework.recipes[device] for mode in modes]
-    return recipes
+        needed = [
+            x for x, modes in backend.modes_by_framework() if kind in backend.devices(modes[0])
+        ]
+        if choice.named and not needed:
+            raise UsageError(f"the {choice.name} backend does not run on {kind}")
+        frameworks += [(framework, choice.named) for framework in needed]
+    return frameworks
 
 
 def _install(environment: Environment, progress: Progress, log: Path) -> None:

@@ -62,6 +62,9 @@ class _Relay(Progress):
     def step(self, text: str) -> None:
         self._tell(text)
 
+    def note(self, text: str) -> None:
+        self._tell(text)
+
     @contextmanager
     def measuring(self, text: str, rounds: int) -> Iterator[None]:
         self._tell(text)

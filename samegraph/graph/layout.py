@@ -1,6 +1,6 @@
 """The pass that moves a whole graph to channels-last, instead of transposing at each operator."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -44,6 +44,13 @@ class Layout:
     def restore(self, arrays: Arrays) -> Arrays:
         return Layout({name: _inverse(order) for name, order in self.orders.items()}).store(arrays)
 
+    def after(self, earlier: "Layout") -> "Layout":
+        """For a graph that had the earlier layout before it was given this one."""
+        orders = dict(earlier.orders)
+        for name, order in self.orders.items():
+            orders[name] = _permuted(orders[name], order) if name in orders else order
+        return replace(self, orders=orders)
+
 
 def channels_last(graph: Graph) -> tuple[Graph, Layout]:
     """Images become NHWC, filters HWIO, and dense weights input by output; likewise in 3-D.
@@ -52,16 +59,20 @@ def channels_last(graph: Graph) -> tuple[Graph, Layout]:
     are made, so a Transpose remains only where the order matters, such as before a flatten.
     Tensors that neither come from a spatial operator nor lead to one stay as they are.
     """
-    return _rewritten(graph, moves_images=True)
+    return _rewritten(graph, _Rewriter(graph, moves_images=True))
 
 
 def filters_last(graph: Graph) -> tuple[Graph, Layout]:
     """Weights as in `channels_last`, for kernels that want them so under NCHW images too."""
-    return _rewritten(graph, moves_images=False)
+    return _rewritten(graph, _Rewriter(graph, moves_images=False))
 
 
-def _rewritten(graph: Graph, moves_images: bool) -> tuple[Graph, Layout]:
-    rewriter = _Rewriter(graph, moves_images)
+def channels_last_where(graph: Graph, takes: Callable[[Node], bool]) -> tuple[Graph, Layout]:
+    """As cuDNN has it: NHWC images and OHWI filters, for the spatial nodes that it `takes`."""
+    return _rewritten(graph, _CudnnRewriter(graph, takes))
+
+
+def _rewritten(graph: Graph, rewriter: "_Rewriter") -> tuple[Graph, Layout]:
     for node in graph.nodes:
         rewriter.add(node)
     layout = Layout(
@@ -110,11 +121,11 @@ def _free_operands(node: Node, types: dict[str, TensorType]) -> tuple[str, ...]:
     return node.inputs if node.op in _ANY_LAYOUT else node.inputs[:1]
 
 
-def _bound_for_spatial(graph: Graph) -> set[str]:
+def _bound_for_spatial(graph: Graph, takes: Callable[[Node], bool] = lambda _: True) -> set[str]:
     """The tensors that reach a spatial operator through nothing that fixes their layout."""
     bound: set[str] = set()
     for node in reversed(graph.nodes):
-        if node.op in SPATIAL:
+        if node.op in SPATIAL and takes(node):
             bound.add(node.inputs[0])
         elif node.output in bound:
             bound.update(_free_operands(node, graph.types))
@@ -268,3 +279,18 @@ class _Rewriter:
         self.types[copy] = replace(kind, shape=_permuted(shape, perm))
         self.nodes.append(node)
         return copy
+
+
+class _CudnnRewriter(_Rewriter):
+    def __init__(self, graph: Graph, takes: Callable[[Node], bool]) -> None:
+        super().__init__(graph, moves_images=True)
+        self._bound, self._takes = _bound_for_spatial(graph, takes), takes
+
+    def add(self, node: Node) -> None:
+        if node.op in SPATIAL and self._takes(node):
+            order = _channels_last(self._rank(node.output))
+            self._emit(node, {0: order, 1: order} if node.op in _FILTERED else {0: order}, order)
+        elif node.op in SPATIAL or node.op == "Gemm":
+            self._emit(node, {})
+        else:
+            super().add(node)

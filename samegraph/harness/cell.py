@@ -2,14 +2,16 @@
 
 import math
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
+from samegraph.devices import Device
 from samegraph.errors import OutOfMemory
 from samegraph.harness.contender import Contender
-from samegraph.harness.energy_pass import measure_energy, warn_of_strangers
+from samegraph.harness.energy_pass import measure_energy, warn_of_strangers, warn_of_throttling
+from samegraph.harness.gpu_memory import Footprint, groups_that_fit, measure_footprint
 from samegraph.harness.plan import Timing
 from samegraph.harness.replicated import contender_for
 from samegraph.harness.room import checks_at_once, fits_one_more
@@ -17,6 +19,7 @@ from samegraph.harness.scenario_pass import run_scenario
 from samegraph.harness.setting import Setting
 from samegraph.limits import throttled_periods
 from samegraph.measures import Profile
+from samegraph.measuring.cards import opened_cards
 from samegraph.measuring.percentiles import percentiles
 from samegraph.measuring.ranking import fill_phases
 from samegraph.measuring.rounds import calls_per_block, default_rounds, run_round
@@ -52,6 +55,18 @@ def _with_company(contenders: Iterable[Contender]) -> list[Contender]:
     return [member for contender in contenders for member in contender.company]
 
 
+@contextmanager
+def _watching_gpus(devices: list[Device], group: list[Contender]) -> Iterator[None]:
+    with opened_cards(devices) as cards:
+        try:
+            for member in group:
+                member.cards = cards
+            yield
+        finally:
+            for member in group:
+                member.cards = []
+
+
 def _profile(member: Contender) -> None:
     member.say("profiling")
     member.row.profile = decoded(Profile, member.call("profile"), "profile", [])
@@ -64,7 +79,9 @@ class Cell:
             contender_for(setting, choice, mode) for choice in setting.plan.choices_for(mode)
         ]
         self._shuffler = random.Random(setting.plan.target.seed)
+        self._on_gpu = setting.plan.device.kind != "cpu"
         self._turns = 0
+        self._why_apart = "did not fit in memory together"
         self._matmul_rate: float | None = None
 
     def run(self) -> None:
@@ -106,11 +123,11 @@ class Cell:
     def _verify(self) -> None:
         waiting = _with_company(self._contenders)
         while waiting:
-            if self._setting.plan.device.kind == "cpu":
-                admitted = self._admit(waiting)
-            else:  # what a check takes of a card is not known beforehand
+            if self._on_gpu:  # what a check takes of its memory is not known beforehand
                 admitted = [waiting.pop(0)]
                 admitted[0].start()
+            else:
+                admitted = self._admit(waiting)
             _check(admitted)
             for member in admitted:
                 member.retire()
@@ -119,32 +136,60 @@ class Cell:
         warn_of_strangers(self._setting)
         for contender in self._contenders * timing.memory:
             contender.measure_memory(timing.max_batch)
-        waiting, crowded_out = _with_company(x for x in self._contenders if not x.has_failed), []
-        while waiting:
-            admitted = self._admit(waiting)
-            had_company = [member for member in admitted if member.is_running]
-            self._take_turn(admitted, timing)
-            crowded_out += [
-                member
-                for member in admitted
-                if member.row.status == OutOfMemory.status and set(had_company) - {member}
-            ]
+        waiting = _with_company(x for x in self._contenders if not x.has_failed)
+        crowded_out = []
+        for group in self._gpu_groups(waiting) if self._on_gpu else [waiting]:
+            while group:
+                admitted = self._admit(group)
+                running = {member for member in admitted if member.is_running}
+                self._take_turn(admitted, timing)
+                crowded_out += [x for x in admitted if running - {x} and self._may_pass_alone(x)]
         for place, failed in enumerate(self._contenders):
             if any(member in crowded_out for member in failed.company):
                 self._run_again_alone(place, timing)
         if len({c.record.turn for c in _with_company(self._contenders) if not c.has_failed}) > 1:
             self._setting.warn(
-                f"The {self._mode} workers did not fit in memory together, so they ran in turn:"
+                f"The {self._mode} workers {self._why_apart}, so they ran in turn:"
                 " a drift in the machine's speed may show as a difference between them."
             )
+
+    def _may_pass_alone(self, member: Contender) -> bool:
+        """On a GPU it has run alone before, and a full one gives errors of many kinds."""
+        return member.has_failed if self._on_gpu else member.row.status == OutOfMemory.status
+
+    def _gpu_groups(self, members: list[Contender]) -> list[list[Contender]]:
+        """Try each alone on the GPU, and group the survivors, whatever order they were named in."""
+        footprints = {member: self._try_alone(member) for member in members}
+        ordered = sorted((x for x in members if not x.has_failed), key=lambda x: x.title)
+        if any(device.compute_mode == "exclusive" for device in self._setting.plan.devices):
+            self._why_apart = "cannot share a GPU in exclusive mode"
+            return [[member] for member in ordered]
+        if not all(footprints[member] for member in ordered):
+            self._why_apart = "may not fit on the GPU together, whose memory NVML did not tell"
+        return groups_that_fit({member: footprints[member] for member in ordered})
+
+    def _try_alone(self, member: Contender) -> Footprint | None:
+        """Choose its layout, measure its memory, and take it through the gate."""
+
+        def start() -> None:
+            member.start()
+            member.warm_up()
+
+        footprint = measure_footprint(self._setting.plan.devices, start)
+        _check([member])
+        member.close()
+        return footprint
 
     def _run_again_alone(self, place: int, timing: Timing) -> None:
         failed = self._contenders[place]
         alone = self._contenders[place] = contender_for(self._setting, failed.choice, self._mode)
         alone.row.memory, alone.row.max_batch = failed.row.memory, failed.row.max_batch
         for member in alone.company:
-            member.start()
-            self._take_turn([member], timing)
+            if self._on_gpu:
+                self._try_alone(member)
+            if not member.has_failed:
+                member.start()
+                self._take_turn([member], timing)
 
     def _admit(self, waiting: list[Contender]) -> list[Contender]:
         admitted: list[Contender] = []
@@ -190,6 +235,7 @@ class Cell:
             with (
                 closing(Yardstick(plan.target.threads, log)) as yardstick,
                 progress.measuring(f"Timing {rounds} rounds ({self._mode})", rounds),
+                _watching_gpus(plan.devices, group),
             ):
                 watch = StealWatch()
                 throttled_before = throttled_periods()
@@ -205,6 +251,7 @@ class Cell:
                 self._setting.warn(_THROTTLED)
             for member in group:
                 member.row.throttled_periods += throttled
+                warn_of_throttling(self._setting, member, member.row.throttled_by)
                 member.finish()
         except KeyboardInterrupt:
             if any(member.record.rounds for member in group):
@@ -227,7 +274,7 @@ class Cell:
             if timing.profile:
                 member.afterwards("profile", partial(_profile, member))
             engines = member.choice.backend.engines
-            is_alone_on_a_card = setting.plan.device.kind != "cpu" and member.row.replicas == 1
+            is_alone_on_a_card = self._on_gpu and member.row.replicas == 1
             if is_alone_on_a_card and engines[self._mode] == engines["infer"]:
                 member.afterwards("matrix product", partial(self._multiply, member))
 

@@ -21,10 +21,16 @@ class Check:
         self._subject = setting.subject.for_mode(row.mode)
         self._fp32_worker: Worker | None = None
 
-    def run(self, worker: Worker, data_format: str) -> None:
+    @property
+    def needs_fp32(self) -> bool:
+        """A narrow precision's bounds would let small faults of the converter through."""
+        graph = self._subject.graph
+        has_no_graph = graph.opaque and not graph.training
+        return is_narrow(self._setting.plan.target.precision) and not has_no_graph
+
+    def run(self, worker: Worker) -> None:
         """Settles the row. It may run in another thread."""
-        if not self._fails_in_fp32(data_format):
-            self._settle(self._ask(worker), worker, self._row.precision)
+        self._settle(self._ask(worker), worker, self._row.precision)
 
     def _settle(self, parity: Parity, worker: Worker, precision: str) -> None:
         settle(self._row, parity)
@@ -42,17 +48,18 @@ class Check:
         seconds = self._subject.tracing_seconds
         return Parity(**worker.call("check", seconds, evidence=str(self._evidence)))
 
-    def _fails_in_fp32(self, data_format: str) -> bool:
-        """A narrow precision's bounds would let small faults of the converter through."""
+    def passes_in_fp32(self, data_format: str) -> bool:
+        """Check the same backend in fp32, in a worker of its own. A failure settles the row."""
         setting, plan, mode = self._setting, self._setting.plan, self._row.mode
-        graph = self._subject.graph
-        if not is_narrow(plan.target.precision) or (graph.opaque and not graph.training):
-            return False
+        subject = self._subject
+        if plan.device.kind != "cpu":  # the timed batch may fit only in the narrow precision
+            path, handle = subject.for_reference
+            subject = replace(subject, path=path, handle=handle)
         settings = mode, plan.device, replace(plan.target, precision="fp32"), plan.timeout
         self._fp32_worker = start_backend(setting.launcher, self._choice, *settings).worker
         with closing(self._fp32_worker) as worker:
-            self._subject.load_into(worker, mode, data_format)
+            subject.load_into(worker, mode, data_format)
             parity = self._ask(worker)
             if parity.verdict == "fail":
                 self._settle(replace(parity, detail=f"in fp32, {parity.detail}"), worker, "fp32")
-        return parity.verdict == "fail"
+        return parity.verdict != "fail"

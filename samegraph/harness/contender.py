@@ -19,13 +19,17 @@ from samegraph.harness.verdicts import recall, verdict_file
 from samegraph.identity import Identity, of_machine, of_target
 from samegraph.limits import available_memory
 from samegraph.measures import Memory
+from samegraph.measuring.cards import Card
 from samegraph.measuring.clock import Samples
+from samegraph.measuring.layouts import faster_layout
 from samegraph.measuring.ranking import Record
 from samegraph.parity.findings import load_failure
 from samegraph.plugins import whole_code_digest
 from samegraph.results import Parity
 from samegraph.workers.backends import Engine
 from samegraph.workers.process import Worker
+
+_NOT_RANKED = "its times include that work and the copies, and are not ranked."
 
 
 class Contender:
@@ -40,8 +44,10 @@ class Contender:
         self.least_calls = 1
         """In each block."""
         self.peak_bytes = 0
-        self.card_memory: list[int] | None = None
-        """The GPU's free and total bytes, once this worker had taken its share."""
+        self._layout: str | None = None
+        """Once it is chosen, for all later workers."""
+        self.cards: list[Card] = []
+        """The GPUs to ask after each block whether they were throttled."""
         self.has_failed = self._is_abandoned = False
         self.row = new_row(setting.plan, self._subject, choice.name, choice.label, mode)
         self.row.named = choice.named
@@ -76,6 +82,10 @@ class Contender:
     def _engine(self) -> Engine:
         return self.choice.backend.engines[self.row.mode]
 
+    @property
+    def _on_gpu(self) -> bool:
+        return self._plan.device.kind != "cpu"
+
     def measure_memory(self, searches: bool) -> None:
         memory = MemoryPass(self._setting, self.choice, self.row.mode)
         with self.failure_into_row():
@@ -97,13 +107,32 @@ class Contender:
                     raise
                 if self.row.memory and is_first and self._formats[0] != usual:
                     memory = MemoryPass(self._setting, self.choice, self.row.mode)
-                    self.row.memory = memory.measure(self._subject, self._formats[0])
+                    with self._off_the_gpu():
+                        self.row.memory = memory.measure(self._subject, self._formats[0])
             else:
                 self.peak_bytes = estimated_bytes(self._subject.graph)
             self._record_framework()
 
+    def _restart(self) -> None:
+        self.close()
+        self._details = self._start()
+        if self._plan.timing:
+            self._build()
+
+    @contextmanager
+    def _off_the_gpu(self) -> Iterator[None]:
+        """Leave a GPU to another worker meanwhile: it may have no room, or take one process."""
+        if self._on_gpu:
+            self.close()
+        yield
+        if self._on_gpu:
+            self._restart()
+
     def pending_check(self) -> Callable[[], None] | None:
-        """What is left of the gate once the cache has been asked. It may run in another thread."""
+        """What is left of the gate once the cache has been asked. It may run in another thread.
+
+        On a GPU it closes the worker, since frameworks keep the memory that the check took.
+        """
         plan, row = self._plan, self.row
         if not self.is_running or plan.gate == "off" or self.is_checked:
             return None
@@ -159,6 +188,8 @@ class Contender:
                 samples = self.call(
                     "block", calls * step_ms / 1000, phases=phases, step_ms=step_ms, calls=calls
                 )
+        reasons = [reason for card in self.cards for reason in card.throttle_reasons()]
+        self.row.throttled_by = [*dict.fromkeys(self.row.throttled_by + reasons)]
         return samples
 
     def learn(self, count: int, crc: int) -> Any:
@@ -228,7 +259,8 @@ class Contender:
         seconds = details.pop("import_seconds")
         if plan.timing:
             row.startup_seconds["import"] = seconds
-        self._formats: list[str] = self._subject.load_into(started.worker, row.mode)
+        formats = self._subject.load_into(started.worker, row.mode, self._layout)
+        self._formats: list[str] = [self._layout] if self._layout else formats
         return details
 
     def _build(self) -> None:
@@ -236,7 +268,8 @@ class Contender:
         trial = trial_file(self._program_identity() | {"--transfers": row.transfers})
         may_recall = self._plan.gate != "afresh"
         if may_recall and len(self._formats) > 1 and (times := recall_trial(trial, self._formats)):
-            row.data_format_ms, self._formats = times, [min(times, key=times.__getitem__)]
+            row.data_format_ms = times
+            self._formats = [faster_layout(self._formats, times, not self._on_gpu)]
         self.say("converting" if len(self._formats) == 1 else "converting, in each layout")
         built = self.call(
             "build",
@@ -246,27 +279,35 @@ class Contender:
             free_bytes=available_memory(),
         )
         is_cold = built["chosen"] == self._formats[0]
-        self._formats = [built["chosen"]]
+        self._layout, self._formats = built["chosen"], [built["chosen"]]
         if times := built["data_format_ms"]:
             row.data_format_ms = times
             remember_trial(trial, times)
         if not is_cold and self._plan.timing and self._plan.timing.latency:
-            self.close()  # the other layout has done part of what a cold start must do
-            self._details, self._formats = self._start(), [built["chosen"]]
-            self._build()
+            self._restart()  # the other layout has done part of what a cold start must do
             return
         self.row.startup_seconds |= built["seconds"]
         self.row.data_format, self.row.missing_phases = built["data_format"], built["missing"]
-        self.peak_bytes, self.card_memory = built["peak_bytes"], built["card_memory"]
+        self.peak_bytes, row.cpu_operators = built["peak_bytes"], built["cpu_operators"]
+        if row.cpu_operators:
+            listed = ", ".join(row.cpu_operators)
+            self._setting.warn(f"{row.label} ({row.mode}) ran {listed} on the CPU: {_NOT_RANKED}")
         if built["caveat"]:
             self._setting.warn(f"{self.row.label} ({self.row.mode}): {built['caveat']}")
 
     def _run_check(self, check: Check) -> None:
         self.say("checking parity")
         with self.failure_into_row():
-            assert isinstance(self._worker, Worker)
-            check.run(self._worker, self._formats[0])
+            is_left = True
+            if check.needs_fp32:
+                with self._off_the_gpu():
+                    is_left = check.passes_in_fp32(self._formats[0])
+            if is_left:
+                assert isinstance(self._worker, Worker)
+                check.run(self._worker)
             self._record_framework()
+        if self._on_gpu:
+            self.close()
 
     def _record_framework(self) -> None:
         described = self._details | self.call("cuda_libraries")

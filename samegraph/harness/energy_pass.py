@@ -45,7 +45,7 @@ def measure_energy(setting: Setting, member: Contender, seconds: float) -> None:
     )
     if not any(power.watts for power in powers.values()):
         setting.warn(_NO_METER)
-    _warn_of_throttling(setting, member, [powers.get("gpu")])
+    warn_of_throttling(setting, member, _throttle_reasons([powers.get("gpu")]))
 
 
 def _measure_replicas(setting: Setting, member: Replicated, seconds: float) -> None:
@@ -72,17 +72,21 @@ def _measure_replicas(setting: Setting, member: Replicated, seconds: float) -> N
     energy = member.row.energy = energy_of_replicas(seats, powers, phases[0], elapsed, samples)
     if not (energy and (energy.gpu or energy.cpu)):
         setting.warn(_NO_METER)
-    _warn_of_throttling(setting, member, [seat.power for seat in seats])
+    warn_of_throttling(setting, member, _throttle_reasons([seat.power for seat in seats]))
 
 
-def _warn_of_throttling(setting: Setting, member: Contender, cards: list[Power | None]) -> None:
-    if reasons := dict.fromkeys(x for card in cards if card for x in card.throttled_by or ()):
+def _throttle_reasons(cards: list[Power | None]) -> list[str]:
+    return [*dict.fromkeys(x for card in cards if card for x in card.throttled_by or ())]
+
+
+def warn_of_throttling(setting: Setting, member: Contender, reasons: list[str]) -> None:
+    if reasons:
         setting.warn(f"The card was throttled under {member.row.label}: {', '.join(reasons)}.")
 
 
 def warn_of_strangers(setting: Setting) -> None:
     """Before any worker of ours is on the card, since in a container their ids tell nothing."""
-    for device in setting.plan.cards or [setting.plan.device]:
+    for device in setting.plan.devices:
         with opened_card(device) as card:
             if card and (others := card.processes()):
                 listed = ", ".join(map(str, sorted(others)))

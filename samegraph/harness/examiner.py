@@ -22,6 +22,8 @@ def admit(member: Contender) -> bool:
             check()
         if each is not member:
             each.close()
+    if not (member.is_running or member.has_failed):
+        member.start()
     member.warm_up(is_needed=False)
     return member.row.status == "ok"
 

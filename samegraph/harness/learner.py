@@ -4,13 +4,13 @@ import math
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 
-from samegraph.errors import Unsupported, UsageError
+from samegraph.errors import FAILURES, Failure, Unsupported, UsageError
 from samegraph.graph.model import Arrays
 from samegraph.graph.store import load_arrays, save_arrays
 from samegraph.harness.examiner import SERVICE, Examiner, admit
@@ -47,6 +47,8 @@ class Learner:
         self._examiner = (
             Examiner(setting, loader, choice) if plan.course.eval_samples != 0 else None
         )
+        self._takes_turns = any(device.compute_mode == "exclusive" for device in plan.devices)
+        """Whether the training and the inference worker cannot both be on the GPU."""
         self._graph, self._inferring = (
             setting.subject.for_mode("train").graph,
             setting.subject.graph,
@@ -89,10 +91,13 @@ class Learner:
         if reason := row.missing_phases.pop("iteration", None):
             raise Unsupported(reason)
         # What the gate and the race leave behind would count as the memory that training takes.
-        if not row.parity.cached and (member.is_checked or row.data_format_ms):
+        has_leftovers = not row.parity.cached and (member.is_checked or row.data_format_ms)
+        if has_leftovers or self._takes_turns:
             member.close()
         if self._examiner:
             self._examiner.require_admission()
+            if self._takes_turns:
+                self._examiner.member.close()
         return member.is_running or admit(member)
 
     def _begin(self, start: Checkpoint | None) -> None:
@@ -116,23 +121,43 @@ class Learner:
         self._untrained = self._untrained_weights(start)
         weights = start.weights(graph, optional) | self._untrained if start else {}
         self._weights = save_arrays(weights, self._emptied())
+        self._moments = [save_arrays(moment, self._folder) for moment in moments]
         if earlier and earlier.notes and earlier.notes.layers is None:
             self._check_last_test()
+        if self.member.is_running:
+            self._load_state()
+        self.member.row.training, self._saved_at = self._record, time.monotonic()
+
+    def _load_state(self) -> None:
         self.member.call(
             "begin",
             folder=str(self._folder),
             weights=self._weights,
-            moments=[save_arrays(moment, self._folder) for moment in moments],
+            moments=self._moments,
             step=self._step,
             schedule=asdict(self._schedule),
         )
-        self.member.row.training, self._saved_at = self._record, time.monotonic()
+
+    def _test(self, examiner: Examiner) -> Score:
+        """Score the saved weights. If it takes the GPU for that, the next leg resumes from them."""
+        if not self._takes_turns:
+            return examiner.test(self._weights, self._folder)
+        self.member.close()
+        examiner.require_admission()
+        with closing(examiner.member):
+            return examiner.test(self._weights, self._folder)
+
+    def _resume_after_test(self) -> None:
+        row = self.member.row
+        if not admit(self.member):
+            raise FAILURES.get(row.status, Failure)(row.reason)
+        self._load_state()
 
     def _check_last_test(self) -> None:
         """A checkpoint that does not name its layers is this network's if it scores as it did."""
         before = self._record.milestones[-1].test
         if self._examiner and before and before.samples == self._examiner.samples:
-            now = self._examiner.test(self._weights, self._folder)
+            now = self._test(self._examiner)
             if not math.isclose(now.loss, before.loss, rel_tol=1e-3, abs_tol=1e-5):
                 losses = f"its test loss was {before.loss:.4g}, and is {now.loss:.4g} now"
                 self._savepoint.refuse(f"another network or other samples ({losses})")
@@ -152,7 +177,7 @@ class Learner:
     def _train(self) -> None:
         row, record, before = self.member.row, self._record, self._step
         plan = self._setting.plan
-        with metered(*plan.cards or [plan.device]) as stints:
+        with metered(*plan.devices) as stints:
             while not self._is_done:
                 self._run_leg(stints)
             samples = (self._step - before) * row.batch_size
@@ -161,12 +186,12 @@ class Learner:
                 row.energy = energy_of_replicas(row.scaling.seats, *readings)
             else:
                 row.energy = stints.energy("training", samples)
-        if samples:
+        if samples and self.member.is_running:
             self.member.note_peak_memory()
         last = record.milestones[-1]
         # A finished checkpoint may come from a run with other --eval-samples.
         if self._examiner and (last.test is None or last.test.samples != self._examiner.samples):
-            last.test = self._examiner.test(self._weights, self._folder)
+            last.test = self._test(self._examiner)
             self._sum_up()
         row.test, row.test_accuracy = last.test, last.test.top1 if last.test else None
 
@@ -174,6 +199,8 @@ class Learner:
         """Up to the next milestone."""
         member, record, progress = self.member, self._record, self._setting.progress
         end = min(self._schedule.steps, (self._step // self._period + 1) * self._period)
+        if not member.is_running:
+            self._resume_after_test()
         member.say(f"steps {self._step + 1:,} to {end:,} of {self._schedule.steps:,}")
         with self._loader.streaming(member.call, "train", range(self._step, end)):
             while self._step < end:
@@ -185,9 +212,11 @@ class Learner:
                 if self._course.checkpoint_dir and is_due and self._step < end:
                     with self._saving():
                         pass
+        if self._takes_turns:
+            member.note_peak_memory()
         with self._saving():
             if self._examiner:
-                record.milestones[-1].test = self._examiner.test(self._weights, self._folder)
+                record.milestones[-1].test = self._test(self._examiner)
                 self._sum_up()
 
     def _note(self, score: Score, losses: list[float], crc: int) -> None:
@@ -218,15 +247,16 @@ class Learner:
     def _saving(self) -> Iterator[None]:
         """The block has the weights as they are now. They are saved even if it fails."""
         names = self._optimizer.moments if self._course.checkpoint_dir else ()
-        folder = self._emptied()
-        self._weights, *indexes = self.member.call(
-            "dump", folder=str(folder), with_moments=bool(names)
+        folder, is_restarted = self._emptied(), self._takes_turns and bool(self._optimizer.moments)
+        self._weights, *self._moments = self.member.call(
+            "dump", folder=str(folder), with_moments=bool(names) or is_restarted
         )
         self._weights |= save_arrays(self._untrained, folder)
         try:
             yield
         finally:
-            moments = moment_tensors(names, [load_arrays(x, folder) for x in indexes])
+            kept = self._moments[: len(names)]
+            moments = moment_tensors(names, [load_arrays(x, folder) for x in kept])
             self._savepoint.write(self._record, load_arrays(self._weights, folder) | moments)
             self._record.checkpoint = str(self._savepoint.path)
             self._saved_at = time.monotonic()

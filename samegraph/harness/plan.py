@@ -93,6 +93,11 @@ class Plan:
     def replicas(self) -> int:
         return self.replication.count if self.replication else 1
 
+    @property
+    def devices(self) -> list[Device]:
+        """All that it uses on this host."""
+        return list(self.cards) or [self.device]
+
     def choices_for(self, mode: str) -> list[Choice]:
         """One that lacks the mode gets a row only if it was named for that mode alone."""
         is_only = len(self.modes) == 1
@@ -113,3 +118,4 @@ class Study:
     """By the option that names them."""
     resume: bool = False
     cluster: "Cluster | None" = None
+    warnings: list[str] = field(default_factory=list)

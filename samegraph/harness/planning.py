@@ -10,6 +10,7 @@ from pathlib import Path
 
 from samegraph.cache import expanded
 from samegraph.contracts import Target
+from samegraph.cuda_driver import driver_failure
 from samegraph.errors import UsageError
 from samegraph.harness import flags
 from samegraph.harness.cell_identity import files_read
@@ -77,7 +78,11 @@ def make_study(
     for plan in plans if any(typed.values()) else []:
         read.update(*files_read(plan).values())
     outputs = output_paths(typed, read, options.resume)
-    return Study(plans, outputs, options.resume and "json" in outputs)
+    warnings = []
+    is_default_cpu = options.device is None and site is None and plans[0].device.kind == "cpu"
+    if is_default_cpu and (failure := driver_failure()):
+        warnings.append(f"This ran on the CPU: {failure}.")
+    return Study(plans, outputs, options.resume and "json" in outputs, warnings=warnings)
 
 
 def make_plans(

@@ -153,6 +153,7 @@ class Replicated(Contender):
         super()._build()
         self.row.startup_seconds = {"import": self.row.startup_seconds["import"]}
         self.row.data_format_ms = self._solo.row.data_format_ms
+        self.row.cpu_operators = self._solo.row.cpu_operators
         self.scaling.engine, self.scaling.bucket_mb = self.call("engine")
         replication = self._replication
         if replication.exchanges and replication.bucket_mb and not self.scaling.bucket_mb:

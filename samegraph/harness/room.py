@@ -1,4 +1,4 @@
-"""How many workers fit in memory, and what they may do at once."""
+"""How many workers fit in the host's memory, and what they may do at once."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -6,13 +6,11 @@ from typing import Protocol
 from samegraph.graph.model import Graph
 from samegraph.limits import available_memory
 
-_HEADROOM = 1.25
 _CHECK_MEMORY = 2.5  # times that of the program alone
 
 
 class Occupant(Protocol):
     peak_bytes: int
-    card_memory: list[int] | None
 
 
 def estimated_bytes(graph: Graph) -> int:
@@ -21,20 +19,12 @@ def estimated_bytes(graph: Graph) -> int:
 
 
 def fits_one_more(running: Sequence[Occupant]) -> bool:
-    if not running:
-        return True
-    # Short of memory on the card, cuDNN would quietly choose slower algorithms for the latecomer.
-    if running[-1].card_memory:
-        free, total = running[-1].card_memory
-        if free < _HEADROOM * (total - free) / len(running):
-            return False
-    return available_memory() >= _check_bytes(running)
+    return not running or available_memory() >= _check_bytes(running)
 
 
 def checks_at_once(members: Sequence[Occupant]) -> int:
     """Two where memory allows: much of a check is tracing, which uses one core."""
-    on_a_card = any(member.card_memory for member in members)
-    return 1 if on_a_card or available_memory() < 2 * _check_bytes(members) else 2
+    return 1 if available_memory() < 2 * _check_bytes(members) else 2
 
 
 def _check_bytes(members: Sequence[Occupant]) -> float:

@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from samegraph.cache import fingerprint, scratch_folder
-from samegraph.errors import Failure, UsageError
+from samegraph.devices import find_device
+from samegraph.errors import Failure, ModelFailure, Unsupported, UsageError
 from samegraph.graph.model import Graph
 from samegraph.graph.store import graph_digest, load_graph
 from samegraph.harness.cell import Cell
@@ -18,13 +19,14 @@ from samegraph.harness.labelled_data import LabelledData
 from samegraph.harness.loader import Loader
 from samegraph.harness.plan import Choice, Plan
 from samegraph.harness.reference import ReferenceWorker
-from samegraph.harness.setting import Setting, start_backend
+from samegraph.harness.setting import Setting, engine_for, start_backend
 from samegraph.harness.spares import Spares
 from samegraph.harness.subject import Subject, prepare
 from samegraph.identity import Identity
 from samegraph.origins import OLDEST_TRANSFORMERS
 from samegraph.progress import Progress
 from samegraph.results import Results, Row
+from samegraph.workers.frameworks import REFERENCE
 from samegraph.workers.interpreters import Launcher
 
 _ONE_SAMPLE = (
@@ -85,6 +87,7 @@ class Run:
                 row, subject = compare(self._plan, against, reference, scratch)
                 keep("infer", [row], subject.contents(), True)
             return
+        self._announce_unsupported(wanted)
         with self.prepared(wanted, shelf) as ready:
             setting = ready.setting
             if others:
@@ -108,6 +111,23 @@ class Run:
                     )
             if ready.modes != wanted:
                 keep("train", [], {}, True)
+
+    def _announce_unsupported(self, modes: list[str]) -> None:
+        """Say which backends cannot run on this machine, before anything is downloaded."""
+        plan, launcher = self._plan, self._launcher
+        pairs = [(choice, mode) for mode in modes for choice in plan.choices_for(mode)]
+        reasons: dict[str, None] = {}
+        can_run = not pairs
+        for choice, mode in pairs:
+            try:
+                launcher.check_support(engine_for(choice, mode, plan.device).framework, plan.device)
+                can_run = True
+            except Unsupported as error:
+                reasons[f"{choice.label} is unsupported: {error}"] = None
+        if not can_run and launcher.must_install(REFERENCE, find_device("cpu")):
+            raise ModelFailure(f"no backend runs on {plan.device}. {'. '.join(reasons)}")
+        for reason in reasons:
+            self._progress.note(reason)
 
     def contents(self, mode: str) -> Identity:
         """Load the model and the data, and give the hashes that a cell of this mode would store."""

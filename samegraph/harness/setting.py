@@ -14,6 +14,7 @@ from samegraph.harness.spares import Spares
 from samegraph.harness.subject import Subject
 from samegraph.progress import Progress
 from samegraph.results import Results
+from samegraph.workers.backends import Engine
 from samegraph.workers.interpreters import Launcher, Started
 
 if TYPE_CHECKING:
@@ -40,6 +41,15 @@ class Setting:
             self.results.warnings.append(warning)
 
 
+def engine_for(choice: Choice, mode: str, device: Device) -> Engine:
+    """Raises `Unsupported` if the backend lacks this mode or this kind of device."""
+    if mode not in choice.backend.engines:
+        raise Unsupported(f"the {choice.name} backend only infers")
+    if device.kind not in choice.backend.devices(mode):
+        raise Unsupported(f"the {choice.name} backend does not run on {device.kind}")
+    return choice.backend.engines[mode]
+
+
 def start_backend(
     launcher: Launcher,
     choice: Choice,
@@ -51,11 +61,7 @@ def start_backend(
     log_name: str | None = None,
     **further: Any,
 ) -> Started:
-    if mode not in choice.backend.engines:
-        raise Unsupported(f"the {choice.name} backend only infers")
-    if device.kind not in choice.backend.devices(mode):
-        raise Unsupported(f"the {choice.name} backend does not run on {device.kind}")
-    engine = choice.backend.engines[mode]
+    engine = engine_for(choice, mode, device)
     return launcher.start(
         engine.framework,
         device,

@@ -39,6 +39,7 @@ def start_results(study: Study, progress: Progress | None) -> Results:
         environment = describe_machine(first.device, first.target.threads)
     environment["tf32"] = any(plan.target.precision == "tf32" for plan in study.plans)
     results = Results(environment=environment, is_sweep=len(study.plans) > 1)
+    results.warnings += study.warnings
     path = study.outputs.get("json")
     if study.resume and path and path.exists() and path.stat().st_size:
         resume(study, results, progress)

@@ -1,7 +1,7 @@
 """What NVML says of one GPU. Whatever it will not say is None."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from samegraph.devices import Device
@@ -22,9 +22,11 @@ class Card:
         self._nvml, self._handle = nvml, handle
 
     def _ask(self, what: str, *arguments: Any) -> Any:
+        nvml = self._nvml
         try:
-            return getattr(self._nvml, f"nvmlDeviceGet{what}")(self._handle, *arguments)
-        except (self._nvml.NVMLError, AttributeError):
+            return getattr(nvml, f"nvmlDeviceGet{what}")(self._handle, *arguments)
+        # The second is for a function that is newer than the driver.
+        except (nvml.NVMLError, nvml.NVMLLibraryMismatchError, AttributeError):
             return None
 
     def readings(self) -> dict[str, float | None]:
@@ -37,6 +39,13 @@ class Card:
             "celsius": self._ask("Temperature", nvml.NVML_TEMPERATURE_GPU),
             "throttle_bits": self._ask("CurrentClocksThrottleReasons"),
         }
+
+    def free_bytes(self) -> int | None:
+        memory = self._ask("MemoryInfo")
+        return None if memory is None else int(memory.free)
+
+    def throttle_reasons(self) -> list[str]:
+        return throttles(self._ask("CurrentClocksThrottleReasons") or 0)
 
     def joules(self) -> float | None:
         millijoules = self._ask("TotalEnergyConsumption")
@@ -67,3 +76,11 @@ def opened_card(device: Device) -> Iterator[Card | None]:
     finally:
         if card:
             pynvml.nvmlShutdown()
+
+
+@contextmanager
+def opened_cards(devices: Sequence[Device]) -> Iterator[list[Card]]:
+    """Those of the devices that NVML finds."""
+    with ExitStack() as opened:
+        cards = [opened.enter_context(opened_card(device)) for device in devices]
+        yield [card for card in cards if card]

@@ -23,8 +23,8 @@ class Record:
 
 
 def fill_phases(records: list[Record]) -> None:
-    """Only rows whose status is ok are compared; the first of them is the baseline."""
-    ranked = [record for record in records if record.row.status == "ok"]
+    """The first of the rows that are ranked is the baseline."""
+    ranked = [record for record in records if record.row.is_ranked]
     for record in records:
         record.row.baseline = ranked[0].row.label if ranked else None
         record.row.phases = {name: _phase(record, name, ranked) for name in record.rounds}
@@ -40,7 +40,7 @@ def _phase(record: Record, name: str, ranked: list[Record]) -> Phase:
         flops_per_second=1000 * replicas * record.row.flops.get(name, 0) / time.value or None,
         samples_ms=record.rounds[name],
     )
-    if record.row.status != "ok":
+    if not record.row.is_ranked:
         return phase
     baseline = next(other for other in ranked if name in other.rounds)
     ratio = ratio_between(record, baseline, name)

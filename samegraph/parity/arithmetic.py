@@ -14,6 +14,7 @@ from samegraph.parity.observation import outputs_of
 from samegraph.precisions import BITS, is_narrow
 
 _SIDE = 64
+_SIDE_ON_A_GPU = 512  # for smaller products, a tuner may find the tensor cores no faster
 _WINDOW = {"kernel": (1, 1), "strides": (1, 1), "pads": (0,) * 4, "dilations": (1, 1)}
 _PROBES: dict[str, tuple[str, tuple[int, ...], dict[str, Any]]] = {
     "Gemm": ("matrix products", (), {"transpose_b": True}),
@@ -47,8 +48,9 @@ def check_arithmetic(builder: Builder, graph: Graph) -> None:
 def _bits(builder: Builder, op: str, training: bool) -> float:
     _, image, attributes = _PROBES[op]
     random = np.random.default_rng(0)
-    x: Array = random.standard_normal((_SIDE, _SIDE, *image), np.float32)
-    w: Array = random.standard_normal((_SIDE, _SIDE, *(1 for _ in image)), np.float32)
+    side = _SIDE if builder.target.device == "cpu" or op == "Conv" else _SIDE_ON_A_GPU
+    x: Array = random.standard_normal((side, side, *image), np.float32)
+    w: Array = random.standard_normal((side, side, *(1 for _ in image)), np.float32)
     probe = Graph(
         nodes=(Node("probe", op, ("x", "w"), "y", attributes),),
         types={"x": TensorType(x.shape), "w": TensorType(w.shape), "y": TensorType(x.shape)},
@@ -59,5 +61,5 @@ def _bits(builder: Builder, op: str, training: bool) -> float:
     )
     executable = builder.build(with_cotangents(probe) if training else probe)
     product = outputs_of(executable, {"x": x, cotangent_name("y"): x})["y"]
-    exact = np.einsum("ni...,oi->no...", x.astype(float), w.reshape(_SIDE, _SIDE).astype(float))
+    exact = np.einsum("ni...,oi->no...", x.astype(float), w.reshape(side, side).astype(float))
     return -math.log2(min(max(relative_error(product, exact), 2.0**-64), 1))

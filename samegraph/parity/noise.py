@@ -256,7 +256,13 @@ def _inexact(graph: Graph, device: str) -> list[Node]:
     """cuDNN's autotuner may give these to a Winograd algorithm that loses four digits."""
     window = {"kernel": (5, 5), "strides": (1, 1), "dilations": (1, 1)}
     convolutions = graph.nodes_of("Conv") if device == "cuda" else []
-    return [node for node in convolutions if window.items() <= node.attributes.items()]
+    # With one channel in each group, Winograd's transforms cost more than they save.
+    dense = [node for node in convolutions if not _is_depthwise(node, graph)]
+    return [node for node in dense if window.items() <= node.attributes.items()]
+
+
+def _is_depthwise(node: Node, graph: Graph) -> bool:
+    return bool(1 < node.attributes["groups"] == graph.types[node.inputs[0]].shape[1])
 
 
 def float64_bounds(float32_bounds: Bounds) -> Bounds:

@@ -116,6 +116,11 @@ def _add(changes: Changes, old: Row, new: Row, may_use_yardstick: bool) -> None:
         changes.notes.append(f"The input values of {new.model} went from {values}.")
     if old.version != new.version:
         changes.notes.append(f"{new.label} ({new.mode}) went from {old.version} to {new.version}.")
+    if old.cpu_operators != new.cpu_operators:
+        before_and_after = " to ".join(", ".join(x.cpu_operators) or "none" for x in (old, new))
+        changes.notes.append(
+            f"The operators on the CPU of {_named(new)} went from {before_and_after}."
+        )
     if "skipped" in (old.parity.verdict, new.parity.verdict):
         changes.notes.append("UNVERIFIED: the parity gate was skipped in one run or both.")
     for name, before in (old.phases or {}).items():

@@ -25,6 +25,8 @@ def describe_machine(device: Device, threads: int) -> dict[str, Any]:
         "name": device.name,
         "capability": device.capability,
         "memory_bytes": device.memory_bytes,
+        "cuda_version": device.cuda_version,
+        "compute_mode": device.compute_mode,
     }
     return {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),

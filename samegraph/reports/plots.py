@@ -49,7 +49,7 @@ class Plots:
                 yield plot(f"{group.heading(name)}: single calls", *axes, series)
 
     def throughputs(self, rows: list[Row]) -> Iterator[Element]:
-        for title, backends in _by_batch([row for row in rows if row.status == "ok"]):
+        for title, backends in _by_batch([row for row in rows if row.is_ranked]):
             series = [
                 Series(label, self._colours[label], points)
                 for label, same in backends.items()
@@ -64,7 +64,7 @@ class Plots:
 
     def scalings(self, rows: list[Row]) -> Iterator[Element]:
         across = Axis("replicas", is_count=True)
-        for title, backends in _by_replicas([row for row in rows if row.status == "ok"]):
+        for title, backends in _by_replicas([row for row in rows if row.is_ranked]):
             for measure, points_of in (
                 ("samples per second, in all", _total_rates),
                 ("efficiency against one replica, %", _efficiencies),

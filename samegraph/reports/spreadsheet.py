@@ -73,6 +73,8 @@ def csv_lines(runs: Sequence[Results], is_appended: bool = False) -> list[dict[s
             "stored_precision": row.stored_precision,
             "recorded_inputs": row.recorded_inputs,
             "input_values": spelt_values(row),
+            "cpu_operators": " ".join(row.cpu_operators),
+            "throttled_by": ", ".join(row.throttled_by),
             "appended": is_appended,
         }
         for results in map(shareable, runs)

@@ -33,7 +33,7 @@ def timed(group: Group, name: str, is_ranked: bool = True) -> list[tuple[Row, Ph
     pairs = [
         (row, row.phases[name])
         for row in group.rows
-        if row.phases and name in row.phases and (row.status == "ok") == is_ranked
+        if row.phases and name in row.phases and row.is_ranked == is_ranked
     ]
     return sorted(pairs, key=lambda x: (x[1].rank or 0, x[1].median_ms)) if is_ranked else pairs
 
@@ -48,13 +48,22 @@ def _times(groups: list[Group]) -> Table:
                 if is_ranked and row.status == "out_of_memory"
             ]
             for name in PHASES[group.mode]:
-                cells = [_time_cells(*pair) for pair in timed(group, name, is_ranked)] + marks
-                apart = "" if is_ranked else ", NOT RANKED: parity did not pass"
-                lines += [group.heading(name) + apart, *cells] if cells else []
+                by_heading = {group.heading(name): list(marks)}
+                for row, phase in reversed(timed(group, name, is_ranked)):
+                    heading = group.heading(name) + _why_not_ranked(row)
+                    by_heading.setdefault(heading, []).insert(0, _time_cells(row, phase))
+                for heading, cells in by_heading.items():
+                    lines += [heading, *cells] if cells else []
     header = ("", "Backend", "Version", "Parity", "ms", "", "Ratio", "", "Samples/s", "Batches/s")
     has_marks = any(row.status == "out_of_memory" for group in groups for row in group.rows)
     legend = "OOM: out of memory." * has_marks
     return Table("Times", header, "><<<><><>>", lines, legend, ("Batches/s", "Version"))
+
+
+def _why_not_ranked(row: Row) -> str:
+    if row.is_ranked:
+        return ""
+    return f", NOT RANKED: {'partly on the CPU' if row.status == 'ok' else 'parity did not pass'}"
 
 
 def _time_cells(row: Row, phase: Phase) -> list[str]:
@@ -92,7 +101,7 @@ def _programs(groups: list[Group]) -> Table:
 
 def _latency(row: Row) -> Phase | None:
     phase = (row.phases or {}).get("inference")
-    return phase if phase and phase.percentiles is not None and row.status == "ok" else None
+    return phase if phase and phase.percentiles is not None and row.is_ranked else None
 
 
 def _percentiles(groups: list[Group]) -> Table:
@@ -153,7 +162,7 @@ def _scenarios(groups: list[Group]) -> Table:
 
 def _resources(groups: list[Group]) -> Table:
     def cells_of(row: Row) -> list[str]:
-        phases, memory = (row.phases or {}) if row.status == "ok" else {}, row.memory or Memory()
+        phases, memory = (row.phases or {}) if row.is_ranked else {}, row.memory or Memory()
         rate = next((phases[name].flops_per_second for name in STEP_PHASES if name in phases), None)
         peak = row.matmul_flops_per_second
         sizes = (memory.host_bytes, memory.host_loading_bytes)

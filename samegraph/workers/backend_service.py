@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from samegraph.contracts import Runner, Source, Target
-from samegraph.devices import card_memory
 from samegraph.errors import Inconclusive, Unavailable, Unsupported, summary
 from samegraph.executable import Builder, Executable
 from samegraph.graph.layout import has_images
@@ -34,11 +33,12 @@ from samegraph.parity.evidence import Evidence, load_case
 from samegraph.parity.gate import judge, judge_group
 from samegraph.plugins import load_plugin
 from samegraph.workers.addons import AddonService
+from samegraph.workers.device_check import check_device
 from samegraph.workers.programs import Ready, candidate_formats, fastest, make_ready
 from samegraph.workers.subjects import Handle
 
 _ROUND_TRIP_MS = 200
-_LIGHT_PARAMETERS = 50_000_000
+_LIGHT_PARAMETERS, _LIGHT_ACTIVATIONS = 50_000_000, 500_000_000
 _MAPS = Path("/proc/self/maps")
 
 
@@ -56,7 +56,8 @@ def seldom_collecting() -> Iterator[None]:
 @contextmanager
 def checking(graph: Graph) -> Iterator[None]:
     """Faulting memory in is much of the gate's time. Only a light graph can afford to keep it."""
-    if not graph.training and graph.parameter_count < _LIGHT_PARAMETERS:
+    is_light = graph.parameter_count < _LIGHT_PARAMETERS
+    if not graph.training and is_light and graph.activation_count < _LIGHT_ACTIVATIONS:
         keep_freed_memory()
     try:
         with seldom_collecting():
@@ -88,9 +89,12 @@ def noted(details: dict[str, Any]) -> dict[str, Any]:
 def load_builder(
     converter: str, runner: str, target: dict[str, Any]
 ) -> tuple[Builder, dict[str, Any]]:
-    """Import a backend, and describe its framework."""
+    """Import a backend, see that it runs on the device, and describe its framework."""
     builder, _ = import_backend(converter, runner, target)
-    return builder, noted(builder.runner.configure(builder.target))
+    details = builder.runner.configure(builder.target)
+    if builder.target.device != "cpu":
+        check_device(builder)
+    return builder, noted(details)
 
 
 class Service(AddonService):
@@ -147,7 +151,7 @@ class Service(AddonService):
         return {
             "seconds": ready.seconds,
             "peak_bytes": peak_resident_bytes(),
-            "card_memory": card_memory() if self._builder.target.device == "cuda" else None,
+            "cpu_operators": list(runner.cpu_operators),
             "caveat": runner.caveat,
             "data_format": runner.program.data_format,
             "chosen": self._builder.target.data_format,
@@ -171,7 +175,11 @@ class Service(AddonService):
         return executable
 
     def check(self, evidence: str) -> dict[str, Any]:
+        """On a GPU, this may end the timed program, to make room for the one without dropout."""
         cases = Evidence(Path(evidence), self._builder.target.precision)
+        if self._builder.target.device != "cpu" and self._is_random and self._timed is not None:
+            del self._timed, self._runner
+            gc.collect()
         with checking(self._graph):
             return asdict(judge(self._builder, self._graph, cases, self._checked))
 

@@ -98,7 +98,9 @@ BACKENDS = {
     "onnxruntime+cudagraphs": _inferring(
         frameworks.ONNXRUNTIME, "onnxruntime", "onnxruntime_cudagraphs", "cuda"
     ),
-    "onnxruntime+tensorrt": _inferring(frameworks.TENSORRT, "onnxruntime", "onnxruntime_tensorrt"),
+    "onnxruntime+tensorrt": _inferring(
+        frameworks.TENSORRT, "onnxruntime.for_tensorrt", "onnxruntime_tensorrt"
+    ),
     "openvino": _inferring(frameworks.OPENVINO, "openvino", "openvino"),
     "jax": _training(frameworks.JAX, "jax", "jax"),
     "keras+tensorflow": _training(frameworks.KERAS_TENSORFLOW, "keras", "keras"),

@@ -7,7 +7,6 @@ parent's NumPy into a framework that wants another.
 import faulthandler
 import json
 import os
-import re
 import resource
 import subprocess
 import sys
@@ -18,12 +17,6 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from threading import Thread
 from typing import Any
-
-_OUT_OF_MEMORY = re.compile(
-    r"MemoryError|ResourceExhausted|out of memory|bad_alloc|(can't|cannot|failed to) allocate"
-    r"|ALLOC(ATION)?_FAILED|Dst tensor is not initialized",
-    re.I,
-)
 
 
 def start_helper(plugin: str, argument: str) -> None:
@@ -47,11 +40,12 @@ def _load_samegraph() -> None:
 
 def _describe(error: Exception) -> dict[str, Any]:
     from samegraph.errors import Failure, OutOfMemory, summary
+    from samegraph.workers.out_of_memory import is_out_of_memory
 
     if isinstance(error, Failure):
         return {"status": error.status, "reason": str(error)}
-    is_memory = _OUT_OF_MEMORY.search(f"{type(error).__name__}: {error}")
-    return {"status": (OutOfMemory if is_memory else Failure).status, "reason": summary(error)}
+    kind = OutOfMemory if is_out_of_memory(error) else Failure
+    return {"status": kind.status, "reason": summary(error)}
 
 
 def _serve(service_module: str, descriptor: int) -> None:

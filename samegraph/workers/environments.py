@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from samegraph.cache import cache_folder, environments_root, fingerprint, locked
-from samegraph.errors import NotInstalled, Unavailable, Unsupported
+from samegraph.errors import NotInstalled, Unavailable
 from samegraph.ownership import make_own
 from samegraph.privacy import without_credentials
 from samegraph.progress import Progress
@@ -54,14 +54,7 @@ class Environment:
             variables["CLASSPATH"] = str(self.folder / "jars" / "*")
         return variables
 
-    def check_platform(self) -> None:
-        """Raise `Unsupported` if the recipe's packages are not built for this machine."""
-        here, known = f"{sys.platform} {platform.machine()}", self.recipe.platforms
-        if known and here not in known:
-            raise Unsupported(f"{self.recipe.title} has no build for {here}")
-
     def install(self, progress: Progress, log: Path) -> None:
-        self.check_platform()
         uv = find_uv()
         waiting = f"Waiting for another run to install {self.recipe.name}"
         with claimed(self.folder, lambda: progress.step(waiting)):

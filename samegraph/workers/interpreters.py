@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,10 +13,11 @@ from typing import Any
 
 from samegraph.bootstrap import users_python
 from samegraph.devices import Device
-from samegraph.errors import NotInstalled, Unavailable, Unsupported
+from samegraph.errors import Died, NotInstalled, Unavailable, Unsupported
 from samegraph.guests.host import SETTINGS
 from samegraph.origins import Origin
 from samegraph.progress import Progress
+from samegraph.workers.builds import recipes_for
 from samegraph.workers.environments import Environment
 from samegraph.workers.frameworks import Framework
 from samegraph.workers.process import Worker
@@ -86,6 +88,8 @@ class Launcher:
         self._given, self._may_install, self._threads = given, may_install, threads
         self.logs, self._progress = logs, progress
         self._failed_installs: dict[str, Unavailable] = {}
+        self._failed_on_gpu: dict[tuple[str, str], str] = {}
+        """By framework and Python, why the user's own build cannot use the GPU."""
 
     def start(
         self,
@@ -105,6 +109,9 @@ class Launcher:
         passed_over: list[str] = []
         try:
             for interpreter in self._candidates(framework, device):
+                if reason := self._failed_on_gpu.get((framework.name, interpreter.python)):
+                    passed_over.append(reason)
+                    continue
                 variables = self._variables(framework)
                 cards = (card.cuda_visible_devices() for card in (device, *beside))
                 variables["CUDA_VISIBLE_DEVICES"] = ",".join(cards)
@@ -119,15 +126,21 @@ class Launcher:
                         worker.adopt_guest()
                 except BaseException as error:
                     worker.close()
-                    if not isinstance(error, Unavailable):
+                    # A build that lacks its libraries, or the GPU's code, may crash at once.
+                    may_be_unfit = isinstance(error, Died) and interpreter.origin == "current"
+                    if not (isinstance(error, Unavailable) or may_be_unfit):
                         raise
                     passed_over.append(f"in {interpreter.python}, {error}")
+                    if device.kind != "cpu" and interpreter.origin == "current":
+                        self._failed_on_gpu[framework.name, interpreter.python] = passed_over[-1]
                 else:
                     details |= {"interpreter": interpreter.python, "origin": interpreter.origin}
                     details["variables"] = {name: variables[name] for name in framework.variables}
                     return Started(worker, details, passed_over)
-        except Unavailable as error:
-            raise type(error)("; ".join([*passed_over, str(error)])) from error
+        except (Unavailable, Unsupported) as error:
+            explained = type(error)("; ".join([*passed_over, str(error)]))
+            explained.passed_over = passed_over
+            raise explained from error
         raise Unavailable("; ".join(passed_over))
 
     def releases(self, framework: Framework, packages: Sequence[str]) -> list[str]:
@@ -136,6 +149,20 @@ class Launcher:
             command = [interpreter.python, "-P", "-c", _RELEASES, *packages]
             return subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
         return [x for x in framework.recipes["cpu"].packages if x.partition("=")[0] in packages]
+
+    def check_support(self, framework: Framework, device: Device) -> None:
+        """Raise `Unsupported` if no build runs on the device, and the user has none to try."""
+        try:
+            recipes_for(framework, device)
+        except Unsupported:
+            if not any(self._users_interpreters(framework)):
+                raise
+
+    def must_install(self, framework: Framework, device: Device) -> bool:
+        """Whether a worker could start only after a download."""
+        if any(Environment(recipe).is_ready() for recipe in framework.recipes_on(device.kind)):
+            return False
+        return not any(self._users_interpreters(framework))
 
     def _candidates(self, framework: Framework, device: Device) -> Iterator[Interpreter]:
         yield from self._users_interpreters(framework)
@@ -156,21 +183,16 @@ class Launcher:
                 yield Interpreter(python, "current")
 
     def _environment(self, framework: Framework, device: Device) -> Environment:
-        recipe = framework.recipes[device.kind]
-        own_build = f"--python {framework.name}=PATH"
-        if recipe.newest_gpu and device.capability and device.capability[0] > recipe.newest_gpu:
-            raise Unsupported(
-                f"{recipe.title} holds code up to compute capability {recipe.newest_gpu}.x,"
-                f" and {device.name} is {device.capability[0]}.{device.capability[1]};"
-                f" give a build of your own with {own_build}"
-            )
-        environment = Environment(recipe)
+        environments = [Environment(recipe) for recipe in recipes_for(framework, device)]
+        environment, recipe = environments[0], environments[0].recipe
         if environment.is_ready():
             return environment
-        environment.check_platform()
         if not self._may_install:
+            if older := [each for each in environments if each.is_ready()]:
+                return older[0]
             raise NotInstalled(
-                f"{recipe.name} is not installed; run without --no-install, or give {own_build}"
+                f"{recipe.name} is not installed; run without --no-install,"
+                f" or give --python {framework.name}=PATH"
             )
         if recipe.name not in self._failed_installs:
             try:
@@ -215,8 +237,11 @@ def installed_backends(device: Device, given: dict[str, str]) -> Iterator[str]:
 def _is_installed(framework: Framework, device: Device, given: dict[str, str]) -> bool:
     if device.kind not in framework.recipes:
         return False
-    if framework.name in given or Environment(framework.recipes[device.kind]).is_ready():
+    if framework.name in given:
         return True
+    with suppress(Unsupported):
+        if any(Environment(recipe).is_ready() for recipe in recipes_for(framework, device)):
+            return True
     return any(_has_modules(python, framework.modules) for python in _current_pythons(framework))
 
 

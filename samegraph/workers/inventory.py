@@ -59,7 +59,7 @@ def _recipes_named(name: str) -> list[Recipe]:
     if release := re.match(r"(\w+)@([\d.]+)", name):
         with suppress(UsageError):
             frameworks.append(framework_at(*release.groups()))
-    return [x for framework in frameworks for x in framework.recipes.values() if x.name == name]
+    return [x for framework in frameworks for x in framework.all_recipes if x.name == name]
 
 
 def _is_whole(folder: Path) -> bool:

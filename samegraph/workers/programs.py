@@ -12,7 +12,7 @@ from samegraph.executable import Builder, Executable
 from samegraph.graph.layout import has_images
 from samegraph.graph.model import Arrays, Graph
 from samegraph.measuring.clock import time_block
-from samegraph.measuring.layouts import race
+from samegraph.measuring.layouts import faster_layout, race
 from samegraph.measuring.resident import peak_resident_bytes
 
 
@@ -68,7 +68,9 @@ def fastest(
     """The winner, and the time of each layout that ran. The usual one comes first."""
     before = peak_resident_bytes()
     ready = {formats[0]: make(formats[0])}
-    fit_together = len(formats) * (peak_resident_bytes() - before) < free_bytes / 2
+    # On a GPU the second would be tuned in what memory the first has left.
+    on_cpu = ready[formats[0]].builder.target.device == "cpu"
+    fit_together = on_cpu and len(formats) * (peak_resident_bytes() - before) < free_bytes / 2
     times: dict[str, float] = {}
     for name in formats[1:]:
         if not fit_together and ready:
@@ -84,7 +86,7 @@ def fastest(
             del ready[name]
     if times or len(ready) > 1:
         times |= _race(ready)
-    winner = min(times, key=times.__getitem__, default=formats[0])
+    winner = faster_layout(formats, times, on_cpu)
     kept = ready.get(winner)
     ready.clear()
     if times:

@@ -9,7 +9,7 @@ from samegraph.errors import UsageError
 from samegraph.workers import frameworks
 from samegraph.workers.backends import Backend
 from samegraph.workers.environments import find_uv
-from samegraph.workers.frameworks import Framework, Recipe
+from samegraph.workers.frameworks import CudaSupport, Framework, Recipe
 from samegraph.workers.pip_settings import uv_flags, uv_variables
 
 _NUMBER = r"(0|[1-9]\d{0,3})"
@@ -27,6 +27,8 @@ class _Series:
     numpy_2_from: str = "0"
     """Earlier releases do not load beside NumPy 2, and not all of them say so."""
     python_3_12_from: str = "0"
+    cuda_13_from: str | None = None
+    """Earlier releases are built for CUDA 12."""
 
 
 def _torch(_: str, version: str) -> tuple[str, ...]:
@@ -54,10 +56,10 @@ def _onnxruntime(device: str, version: str) -> tuple[str, ...]:
 SERIES = {
     series.framework.name: series
     for series in (
-        _Series(frameworks.PYTORCH, "2.4", _torch),
+        _Series(frameworks.PYTORCH, "2.4", _torch, cuda_13_from="2.11"),
         _Series(frameworks.TENSORFLOW, "2.13", _tensorflow, "2.18", python_3_12_from="2.16"),
         _Series(frameworks.JAX, "0.4.33", _jax),
-        _Series(frameworks.ONNXRUNTIME, "1.18", _onnxruntime, "1.19"),
+        _Series(frameworks.ONNXRUNTIME, "1.18", _onnxruntime, "1.19", cuda_13_from="1.27"),
     )
 }
 
@@ -101,10 +103,26 @@ def framework_at(name: str, version: str) -> Framework:
             usual.name.replace(name, title),
             series.packages(device, f"=={version}.*") + numpy,
             _newest_python(series, usual, version),
+            cuda=_cuda_support(series, version),
+            platforms=usual.platforms,
         )
         for device, usual in series.framework.recipes.items()
     }
-    return replace(series.framework, name=title, recipes=recipes, release=version, is_apart=True)
+    return replace(
+        series.framework,
+        name=title,
+        recipes=recipes,
+        older_cuda=None,
+        release=version,
+        is_apart=True,
+    )
+
+
+def _cuda_support(series: _Series, version: str) -> CudaSupport:
+    """Which GPUs a CUDA 12 release has code for is left to its worker's first kernel."""
+    if series.cuda_13_from and not _is_before(version, series.cuda_13_from):
+        return frameworks.ANY_CUDA_13_GPU
+    return CudaSupport(12)
 
 
 def _newest_python(series: _Series, usual: Recipe, version: str) -> int:

@@ -170,3 +170,34 @@ class Service(backend_service.Service, reference_service.Service):
         functions = context.export_run_metadata().function_graphs
         context.disable_run_metadata()
         return Counter(node.op for graph in functions[-1].partition_graphs for node in graph.node)
+
+    def tensorflow_pads(self):
+        """The explicit pads of the operators that take some, and any operator that only pads."""
+        import tensorflow as tf
+
+        program = self._builder.convert(self._graph)
+        kinds = [program.graph.types[name] for name in program.graph.inputs]
+        traced = tf.function(program.native, autograph=False).get_concrete_function(
+            *(tf.TensorSpec(kind.shape, kind.dtype) for kind in kinds)
+        )
+        return {
+            node.op: list(node.attr["explicit_paddings"].list.i)
+            for node in traced.graph.as_graph_def().node
+            if "explicit_paddings" in node.attr or node.op.startswith("Pad")
+        }
+
+    def onnxruntime_operators(self):
+        """Those of the training model, with its gradients."""
+        import onnx
+
+        runners = load_plugin("runners.onnxruntime_training")
+        opener = mock.Mock(wraps=runners.open_session)
+        runners.TrainingRunner(self._builder.convert(self._graph), self._builder.target, opener)
+        model = onnx.load_from_string(opener.call_args_list[0].args[0])
+        return [node.op_type for node in model.graph.node]
+
+    def check_grouped(self, evidence):
+        """The verdict with MXNet's updates as on a GPU, and how often those were chosen."""
+        updates = load_plugin("runners.mxnet_updates")
+        with mock.patch.object(updates, "suits_multi_tensor_kernels", return_value=True) as choice:
+            return self.check(evidence), choice.call_count

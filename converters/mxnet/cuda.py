@@ -1,0 +1,53 @@
+"""Choices for cuDNN: channels-last images, and pools that round up instead of padding a copy."""
+
+from dataclasses import replace
+
+from samegraph.graph.layout import Layout, channels_last_where
+from samegraph.graph.model import Graph, Node
+from samegraph.graph.padding import halves
+
+from .spatial import is_even
+
+_WITH_NHWC = ("AveragePool", "BatchNormalization", "Conv", "GlobalAveragePool", "MaxPool")
+_MOST_BATCH_NORM_ROWS = {True: 880_801, False: 65_535}
+"""cuDNN's limits in training and in inference. In NHWC, MXNet gives it each pixel as a sample."""
+
+
+def with_pools_rounding_up(graph: Graph) -> Graph:
+    """Drop a max pool's extra pads at the end, where MXNet's `full` convention means the same."""
+
+    def rounded_up(node: Node) -> Node:
+        if node.op != "MaxPool" or is_even(node.attributes["pads"]):
+            return node
+        starts, _ = halves(node.attributes["pads"])
+        sizes = graph.types[node.inputs[0]].shape[2:]
+        axes = zip(
+            sizes, starts, node.attributes["kernel"], node.attributes["strides"], strict=True
+        )
+        counts = tuple(-(-(size + 2 * pad - k) // step) + 1 for size, pad, k, step in axes)
+        if counts != graph.types[node.output].shape[2:]:
+            return node
+        return replace(node, attributes=node.attributes | {"pads": starts * 2, "rounds_up": True})
+
+    return replace(graph, nodes=tuple(map(rounded_up, graph.nodes)))
+
+
+def has_nhwc(graph: Graph) -> bool:
+    shapes = [graph.types[node.output].shape for node in graph.nodes_of("BatchNormalization")]
+    rows = [shape[0] * shape[2] * shape[3] for shape in shapes if len(shape) == 4]
+    return max(rows, default=0) <= _MOST_BATCH_NORM_ROWS[graph.training]
+
+
+def in_nhwc(graph: Graph) -> tuple[Graph, Layout]:
+    """The nodes whose images are channels-last get the attribute `layout`."""
+
+    def takes_nhwc(node: Node) -> bool:
+        is_of_images = node.op in _WITH_NHWC and len(graph.types[node.output].shape) == 4
+        return is_of_images and is_even(node.attributes.get("pads", ()))
+
+    marked = (
+        replace(node, attributes=node.attributes | {"layout": "NHWC"}) if takes_nhwc(node) else node
+        for node in graph.nodes
+    )
+    graph = replace(graph, nodes=tuple(marked))
+    return channels_last_where(graph, lambda node: "layout" in node.attributes)

@@ -1,0 +1,13 @@
+"""The inference model for TensorRT, which chooses its own layouts and has kernels of its own."""
+
+from samegraph.contracts import Program, Source, Target
+from samegraph.graph.model import Graph
+
+from . import for_inference
+from .precision import check_precision
+from .table import INFERENCE
+
+
+def convert(graph: Graph, target: Target, source: Source | None) -> Program:
+    check_precision(graph, target)
+    return for_inference(graph, target, source, INFERENCE)

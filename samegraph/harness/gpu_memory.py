@@ -1,0 +1,78 @@
+"""Measures the GPU memory that each worker takes alone, and groups the workers that fit together.
+
+cuDNN's autotuner passes over the algorithms whose workspace does not fit, without a message. So
+workers share a GPU only if each can be tuned as it was alone, whatever their order.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import psutil
+
+from samegraph.devices import Device
+from samegraph.measuring.cards import opened_cards
+from samegraph.measuring.power import sampling
+
+_Member = TypeVar("_Member")
+_SAMPLING_SECONDS = 0.01
+_USABLE_SHARE = 0.9  # allocators fragment, and a brief workspace may fall between two samples
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Bytes on the GPU. With several, those of the one where a worker takes most."""
+
+    held: int
+    """Between steps."""
+    peak: int
+    """While it was built and tuned."""
+    free_before: int
+
+
+def measure_footprint(devices: Sequence[Device], start: Callable[[], None]) -> Footprint | None:
+    """Call `start`, which must leave its worker running. None if memory cannot be read."""
+    with opened_cards(devices) as cards:
+        readings: list[list[int]] = []
+
+        def read() -> None:
+            if devices[0].kind == "mps":  # Apple's GPU shares the host's memory
+                free: list[int | None] = [psutil.virtual_memory().available]
+            else:
+                free = [card.free_bytes() for card in cards]
+            if len(free) == len(devices) and None not in free:
+                readings.append([x or 0 for x in free])
+
+        with sampling(read, _SAMPLING_SECONDS):
+            start()
+    if len(readings) < 2:
+        return None
+    by_device = list(zip(*readings, strict=True))
+    return Footprint(
+        held=max(0, *(free[0] - free[-1] for free in by_device)),
+        peak=max(free[0] - min(free) for free in by_device),
+        # NVML tells of the whole GPU, also where the device is one MIG slice of it.
+        free_before=min(readings[0] + [x.memory_bytes for x in devices if x.memory_bytes]),
+    )
+
+
+def groups_that_fit(footprints: Mapping[_Member, Footprint | None]) -> list[list[_Member]]:
+    """First fit, in the order given. A member without a footprint is a group by itself."""
+    groups: list[list[_Member]] = []
+    for member in footprints:
+        for group in groups:
+            if _fit_together([footprints[each] for each in (*group, member)]):
+                group.append(member)
+                break
+        else:
+            groups.append([member])
+    return groups
+
+
+def _fit_together(footprints: list[Footprint | None]) -> bool:
+    known = [each for each in footprints if each]
+    if len(known) < len(footprints):
+        return False
+    # They are built one at a time, so only one workspace is needed beside what all hold.
+    needed = sum(x.held for x in known) + max(x.peak - x.held for x in known)
+    return needed <= _USABLE_SHARE * min(x.free_before for x in known)

@@ -1,0 +1,78 @@
+"""Installs the frameworks' real CUDA builds, and starts workers in them without a GPU."""
+
+import os
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from samegraph.cache import new_log_folder
+from samegraph.contracts import Target
+from samegraph.progress import Progress
+from samegraph.workers.backends import BACKENDS
+from samegraph.workers.environments import Environment
+from samegraph.workers.process import Worker
+from samegraph.workers.subjects import Handle
+from tests.support import fake_gpu
+
+_SERVICE = str(Path(__file__).with_name("service.py"))
+KERNEL_LIBRARIES = {
+    "pytorch": "torch/lib/libtorch_cuda.so",
+    "tensorflow": "tensorflow/libtensorflow_cc.so.2",
+    "mxnet": "mxnet/libmxnet.so",
+    "onnxruntime": "onnxruntime/capi/libonnxruntime_providers_cuda.so",
+    "jax": "jax_plugins/*/xla_cuda_plugin.so",
+}
+
+
+def installed(recipe):
+    environment = Environment(recipe)
+    if not environment.is_ready():
+        environment.install(Progress(), new_log_folder() / "install.log")
+    return environment
+
+
+def kernel_library(environment):
+    pattern = KERNEL_LIBRARIES[environment.recipe.name.partition("-")[0]]
+    (library,) = environment.folder.glob(f"venv/lib/*/site-packages/{pattern}")
+    return library
+
+
+class CudaBuilds:
+    """ONNX Runtime and MXNet place, allocate and launch as on a GPU. TensorFlow finds no GPU."""
+
+    def __init__(self, folder):
+        self._folder, self._preloads = folder, {}
+        self.driver = fake_gpu.build_driver(folder)
+
+    @contextmanager
+    def worker(self, backend, mode, is_older=False, gpu=fake_gpu.GPUS[2], **settings):
+        """`settings` are the target's. `is_older` takes the framework's CUDA 12 build."""
+        engine = BACKENDS[backend].engines[mode]
+        framework = engine.framework
+        environment = installed(framework.older_cuda if is_older else framework.recipes["cuda"])
+        variables = framework.variables | dict(os.environ) | {"ORT_DISABLE_TELEMETRY": "1"}
+        variables |= fake_gpu.variables(self.driver, gpu) | {"CUDA_VISIBLE_DEVICES": "0"}
+        variables["LD_PRELOAD"] = self._preload(environment)
+        log = new_log_folder() / f"{backend}.log"
+        python, variables = str(environment.python), environment.variables(variables)
+        with closing(Worker(python, _SERVICE, variables, log, 1800)) as worker:
+            target = asdict(Target("cuda", **settings))
+            worker.call(
+                "start", converter=BACKENDS[backend].converter, runner=engine.runner, target=target
+            )
+            yield worker
+
+    def _preload(self, environment):
+        name = environment.recipe.name
+        if name not in self._preloads:
+            (self._folder / name).mkdir()
+            self._preloads[name] = fake_gpu.build_libraries(
+                self._folder / name, self.driver, environment, kernel_library(environment)
+            )
+        return self._preloads[name]
+
+
+def build(worker, graph, mode, file=None):
+    """Build that stored graph's program, and make its first calls."""
+    worker.call("load", graph=str(graph), mode=mode, handle=asdict(Handle(file=file)))
+    return worker.call("build")
