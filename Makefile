@@ -2,10 +2,10 @@ PYTHON ?= python3
 # Runs a module with an extra's dependencies, in .venv if this Python lacks them.
 WITH = $(PYTHON) -m samegraph.bootstrap
 
-.PHONY: test test-scaling test-versions test-all test-gpu lint format
+.PHONY: test test-scaling test-versions test-all test-cuda-builds test-gpu test-gpu-all lint format
 
 test:
-	$(WITH) test pytest -n 2 --dist loadfile -m "not scaling and not versions"
+	$(WITH) test pytest -n 2 --dist loadfile -m "not scaling and not versions and not cuda_builds"
 
 test-scaling:
 	$(WITH) test,cluster pytest -n 2 --dist loadfile -m scaling
@@ -17,7 +17,15 @@ test-versions:
 test-all:
 	$(WITH) test benchmarks.matrix $(ARGS)
 
+# Without a GPU. It installs about 30 GB.
+test-cuda-builds:
+	$(WITH) test pytest -m cuda_builds
+
+# Offline, in under 8 minutes, with the frameworks that are there. It writes gpu-report.json.
 test-gpu:
+	$(WITH) "" benchmarks.gpu_report $(ARGS)
+
+test-gpu-all:
 	$(WITH) test pytest -m gpu
 
 # `make measure-parity` runs benchmarks/parity.py.

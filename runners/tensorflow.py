@@ -33,9 +33,7 @@ def configure(target: Target) -> dict[str, Any]:
     for card in cards if on_cuda else ():
         tf.config.experimental.set_memory_growth(card, True)
     tf.config.experimental.enable_tensor_float_32_execution(target.precision == "tf32")
-    # It would move the whole graph to the layout that it prefers, and transpose every activation
-    # that a tape keeps. The converter writes each layout, and a trial chooses.
-    tf.config.optimizer.set_experimental_options({"layout_optimizer": not on_cuda})
+    set_graph_optimizers(target.device)
     tf.debugging.disable_traceback_filtering()  # it wraps each operator that is traced
     tf.config.threading.set_intra_op_parallelism_threads(target.threads)
     # Operators that ran side by side would use more threads than the other backends get.
@@ -46,6 +44,14 @@ def configure(target: Target) -> dict[str, Any]:
         "version": tf.__version__,
         "blas": _GPU_LIBRARIES.get(target.device, cpu_kernels),
     }
+
+
+def set_graph_optimizers(device: str) -> None:
+    """On CUDA the layout optimiser is off: the converter writes each layout, and a trial chooses.
+
+    It would run both in the one that it prefers, and transpose every activation that a tape keeps.
+    """
+    tf.config.optimizer.set_experimental_options({"layout_optimizer": device != "cuda"})
 
 
 def create(program: Program, target: Target) -> Runner:

@@ -33,24 +33,32 @@ def explained(function: Callable[..., Any]) -> Callable[..., Any]:
 def without_kernel(operations: Iterable[tf.Operation], device: str) -> list[str]:
     """The arithmetic that the device has no kernel for. A product is refused."""
     kinds = {
-        (operation.type, output.dtype)
+        (operation.type, _type_attributes(operation))
         for operation in operations
-        for output in operation.outputs[:1]
-        if output.dtype.is_floating and not _NOT_KERNELS.search(operation.type)
+        if any(output.dtype.is_floating for output in operation.outputs)
+        and not _NOT_KERNELS.search(operation.type)
     }
-    missing = sorted({op for op, dtype in kinds if not _has_kernel(op, dtype, device)})
+    missing = sorted({op for op, types in kinds if not _has_kernel(op, types, device)})
     if products := [op for op in missing if _PRODUCT.search(op)]:
         raise Unsupported(f"TensorFlow would run {', '.join(products)} on the CPU")
     return missing
 
 
+def _type_attributes(operation: tf.Operation) -> tuple[tuple[str, int], ...]:
+    attributes = operation.node_def.attr
+    return tuple(
+        sorted((name, attributes[name].type) for name in attributes if attributes[name].type)
+    )
+
+
 @cache
-def _has_kernel(op: str, dtype: tf.DType, device: str) -> bool:
+def _has_kernel(op: str, types: tuple[tuple[str, int], ...], device: str) -> bool:
+    given = dict(types)
     return any(
         all(
-            dtype.as_datatype_enum in constraint.allowed_values.list.type
+            given[constraint.name] in constraint.allowed_values.list.type
             for constraint in kernel.constraint
-            if constraint.name == "T"
+            if constraint.name in given
         )
         for kernel in kernels.get_registered_kernels_for_op(op).kernel
         if kernel.device_type in (device, "DEFAULT")

@@ -96,7 +96,8 @@ def _release(version: str) -> list[int]:
 
 
 def _launch_tool(extras: str, *module_and_arguments: str) -> None:
-    _move_if_lacking(_requirements(*extras.split(",")), ["-m", *module_and_arguments], [])
+    wanted = _requirements(*filter(None, extras.split(",")))
+    _move_if_lacking(wanted, ["-m", *module_and_arguments], [])
     os.execv(sys.executable, [sys.executable, "-m", *module_and_arguments])
 
 

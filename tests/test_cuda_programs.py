@@ -4,10 +4,10 @@ import pytest
 
 from samegraph.optimizers import Optimizer
 from samegraph.workers.backends import BACKENDS
-from tests.support import as_if_on_gpu
+from tests.support import as_if_on_gpu, winograd
 from tests.support.fusions import fusions
 from tests.support.lab import assert_passes
-from tests.support.networks import Network, every_kind
+from tests.support.networks import Network, every_kind, windows
 from tests.support.random_nodes import sheet
 
 PROGRAMS = [
@@ -24,20 +24,6 @@ PROGRAMS = [
 def stand_ins(monkeypatch):
     for name in ("mxnet", "onnxruntime", "tensorflow"):
         monkeypatch.setitem(BACKENDS, f"{name}+gpu", as_if_on_gpu.backend(name))
-
-
-def windows():
-    """Strided, uneven and grouped convolutions, and each kind of pool, around layers in NCHW."""
-    network = Network(3, 36, 36).conv(8, 3, 3, 3, pads=[1] * 4, strides=[2, 2]).batch_norm(8)
-    network.add("MaxPool", kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1).add("LRN", size=3)
-    network.conv(8, 8, 2, 2, pads=[0, 0, 1, 1]).conv(8, 1, 3, 3, pads=[1] * 4, group=8)
-    network.add("AveragePool", kernel_shape=[3, 3], pads=[1] * 4)
-    network.add("Pad", network.stored([0, 0, 1, 2, 0, 0, 2, 1]))
-    network.add("MaxPool", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    network.add("Concat", network.last, axis=1).add("Mul", network.weight(16, 1, 1))
-    network.add("AveragePool", kernel_shape=[2, 2], strides=[2, 2]).expose()
-    network.add("ReduceMax", network.stored([3]))
-    return network.classify()
 
 
 @pytest.fixture(scope="module")
@@ -112,3 +98,15 @@ def test_mxnets_multi_tensor_updates_are_right(lab, name):
     parity, calls = worker.call("check_grouped", evidence=str(specimen.evidence_folder("train")))
     assert parity["verdict"] == "pass", parity["detail"]
     assert calls
+
+
+@pytest.mark.parametrize(
+    ("side", "device", "verdict"), [(3, "cuda", "pass"), (5, "cuda", "pass"), (5, "cpu", "fail")]
+)
+def test_winograds_rounding_passes_under_the_bounds_for_cuda(
+    lab, monkeypatch, side, device, verdict
+):
+    monkeypatch.setitem(BACKENDS, "winograd", winograd.BACKEND)
+    network = Network(16, 14, 14).conv(16, 16, 1, 1).conv(8, 16, side, side, pads=[side // 2] * 4)
+    specimen = lab.specimen(network.add("Tanh").classify(), bounds_for=device)
+    assert lab.judge(specimen, "winograd", "train").verdict == verdict

@@ -66,6 +66,12 @@ def test_only_cudnns_5x5_convolutions_may_lose_digits(lab, device, kernel, verdi
     assert lab.judge(specimen, "pytorch+weight-value", "train").verdict == verdict
 
 
+def test_a_depthwise_5x5_convolution_keeps_the_usual_bounds_on_cuda(lab):
+    network = Network(3, 12, 12).conv(4, 3, 1, 1).conv(4, 1, 5, 5, group=4).add("Relu").classify()
+    specimen = lab.specimen(network, bounds_for="cuda")
+    assert lab.judge(specimen, "pytorch+weight-value", "train").verdict == "fail"
+
+
 def faint(network, width):
     """Two dense layers, whose output moves by a billionth with their input."""
     network.add("Gemm", network.weight(width, 4, deviation=1e-9), network.weight(4))

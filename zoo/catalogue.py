@@ -21,6 +21,7 @@ class Network:
     """Of one sample's forward pass."""
     cpu_batch: int
     gpu_batch: int
+    """Training at it fits an 8 GB GPU."""
     loss: str | None = None
     """One of `samegraph.graph.loss.LOSSES`; by default, softmax cross-entropy."""
     settings: dict[str, Any] = field(default_factory=dict)
@@ -102,31 +103,31 @@ NETWORKS = {
     "overfeat": _cnn(
         "plain:overfeat", _CONVNET, (3, 231, 231), 1000, (145_920_872, 5_602_807_808, 4, 128)
     ),
-    "vgg11": _torchvision("vgg11", (132_863_336, 15_218_180_096, 2, 64)),
+    "vgg11": _torchvision("vgg11", (132_863_336, 15_218_180_096, 2, 32)),
     "vgg16": _torchvision("vgg16", (138_357_544, 30_940_528_640, 2, 32)),
     "vgg19": _torchvision("vgg19", (143_667_240, 39_264_124_928, 2, 32)),
     "resnet18": _torchvision("resnet18", (11_689_512, 3_628_146_688, 8, 128)),
     "resnet34": _torchvision("resnet34", (21_797_672, 7_327_522_816, 4, 64)),
     "resnet50": _torchvision("resnet50", (25_557_032, 8_178_368_512, 4, 32)),
     "resnet101": _torchvision("resnet101", (44_549_160, 15_602_810_880, 2, 32)),
-    "resnet152": _torchvision("resnet152", (60_192_808, 23_027_253_248, 2, 32)),
+    "resnet152": _torchvision("resnet152", (60_192_808, 23_027_253_248, 2, 16)),
     "resnet50_v2": _timm("resnetv2_50", "a1h_in1k", (25_549_352, 8_178_368_512, 4, 32), 224),
     "inception3": replace(
         _torchvision("inception_v3", (23_834_568, 11_426_432_192, 2, 32), 299),
         settings={"name": "inception_v3", "aux_logits": False, "init_weights": False},
     ),
-    "inception4": _timm("inception_v4", "tf_in1k", (42_679_816, 24_507_949_248, 2, 32), 299),
+    "inception4": _timm("inception_v4", "tf_in1k", (42_679_816, 24_507_949_248, 2, 16), 299),
     "nasnet_large": replace(
-        _timm("nasnetalarge", "tf_in1k", (88_753_150, 47_566_829_316, 2, 16), 331),
+        _timm("nasnetalarge", "tf_in1k", (88_753_150, 47_566_829_316, 2, 8), 331),
         is_exact=False,
     ),
     "densenet121": _torchvision("densenet121", (7_978_856, 5_668_323_328, 2, 32)),
-    "mobilenet_v2": _torchvision("mobilenet_v2", (3_504_872, 601_548_544, 8, 128)),
+    "mobilenet_v2": _torchvision("mobilenet_v2", (3_504_872, 601_548_544, 8, 64)),
     "efficientnet_b0": _torchvision(
-        "efficientnet_b0", (5_288_548, 771_629_504, 4, 128), stochastic_depth_prob=0
+        "efficientnet_b0", (5_288_548, 771_629_504, 4, 32), stochastic_depth_prob=0
     ),
     "convnext_tiny": _torchvision(
-        "convnext_tiny", (28_589_128, 8_911_062_528, 2, 64), stochastic_depth_prob=0
+        "convnext_tiny", (28_589_128, 8_911_062_528, 2, 32), stochastic_depth_prob=0
     ),
     "resnet20": _cifar("resnet", 20, (269_722, 81_102_080, 32, 128)),
     "resnet32": _cifar("resnet", 32, (464_154, 137_725_184, 32, 128)),
@@ -134,7 +135,7 @@ NETWORKS = {
     "resnet56": _cifar("resnet", 56, (853_018, 250_971_392, 16, 128)),
     "resnet110": _cifar("resnet", 110, (1_727_962, 505_775_360, 8, 128)),
     "densenet40_k12": _cifar("densenet", 40, (1_019_722, 529_625_856, 8, 64)),
-    "densenet100_k12": _cifar("densenet", 100, (6_979_642, 3_539_032_896, 2, 64)),
+    "densenet100_k12": _cifar("densenet", 100, (6_979_642, 3_539_032_896, 2, 32)),
     "lenet": _cnn("plain:lenet", "Caffe", _MNIST, 10, (431_080, 4_586_000, 64, 256)),
     "mnist_deep": _cnn("plain:mnist_deep", _TF, _MNIST, 10, (3_274_634, 27_767_808, 50, 50)),
     "mnist_cnn": _cnn("plain:mnist_cnn", _KERAS, _MNIST, 10, (600_810, 12_188_416, 64, 128)),
@@ -188,7 +189,7 @@ NETWORKS = {
     "vae": _vae("vae", (784,), (404_244, 805_888, 100, 100)),
     "vae_deconv": _vae("vae_deconv", _MNIST, (3_410_058, 79_185_536, 20, 100)),
     "vit_b_16": replace(
-        _torchvision("vit_b_16", (86_567_656, 35_127_656_448, 2, 64)),
+        _torchvision("vit_b_16", (86_567_656, 35_127_656_448, 2, 32)),
         family="transformer",
         is_exact=False,
     ),
@@ -200,5 +201,5 @@ NETWORKS = {
         "attention_mask",
         "token_type_ids",
     ),
-    "gpt2_small": _language("Gpt2", "OpenAI", 50_257, (124_439_808, 32_228_179_968, 2, 16)),
+    "gpt2_small": _language("Gpt2", "OpenAI", 50_257, (124_439_808, 32_228_179_968, 2, 8)),
 }

@@ -151,4 +151,6 @@ def usual_batch(plan: Plan) -> int | None:
     if plan.origin.kind != "zoo":
         return None
     network = plan.origin.network
+    if plan.device.kind == "mps":  # whose memory is also the system's
+        return max(int(network.cpu_batch), int(network.gpu_batch) // 2)
     return int(network.cpu_batch if plan.device.kind == "cpu" else network.gpu_batch)

@@ -22,11 +22,9 @@ class Card:
         self._nvml, self._handle = nvml, handle
 
     def _ask(self, what: str, *arguments: Any) -> Any:
-        nvml = self._nvml
         try:
-            return getattr(nvml, f"nvmlDeviceGet{what}")(self._handle, *arguments)
-        # The second is for a function that is newer than the driver.
-        except (nvml.NVMLError, nvml.NVMLLibraryMismatchError, AttributeError):
+            return getattr(self._nvml, f"nvmlDeviceGet{what}")(self._handle, *arguments)
+        except Exception:  # which error an older driver gives depends on the bindings' release
             return None
 
     def readings(self) -> dict[str, float | None]:

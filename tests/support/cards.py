@@ -19,7 +19,6 @@ def fake_nvml():
 
     return SimpleNamespace(
         NVMLError=NvmlError,
-        NVMLLibraryMismatchError=NvmlError,
         NVML_CLOCK_SM=1,
         NVML_CLOCK_MEM=2,
         NVML_TEMPERATURE_GPU=0,

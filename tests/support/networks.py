@@ -96,3 +96,17 @@ def every_kind():
     network.add("Gemm", network.weight(16, 128, deviation=0.05), network.weight(16), transB=1)
     network.add("Relu")
     return network.add("Gemm", network.weight(5, 16), network.weight(5), transB=1, name="head")
+
+
+def windows():
+    """Strided, uneven and grouped convolutions, and each kind of pool, around layers in NCHW."""
+    network = Network(3, 36, 36).conv(8, 3, 3, 3, pads=[1] * 4, strides=[2, 2]).batch_norm(8)
+    network.add("MaxPool", kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1).add("LRN", size=3)
+    network.conv(8, 8, 2, 2, pads=[0, 0, 1, 1]).conv(8, 1, 3, 3, pads=[1] * 4, group=8)
+    network.add("AveragePool", kernel_shape=[3, 3], pads=[1] * 4)
+    network.add("Pad", network.stored([0, 0, 1, 2, 0, 0, 2, 1]))
+    network.add("MaxPool", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    network.add("Concat", network.last, axis=1).add("Mul", network.weight(16, 1, 1))
+    network.add("AveragePool", kernel_shape=[2, 2], strides=[2, 2]).expose()
+    network.add("ReduceMax", network.stored([3]))
+    return network.classify()

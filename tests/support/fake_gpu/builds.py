@@ -14,7 +14,6 @@ from samegraph.workers.process import Worker
 from samegraph.workers.subjects import Handle
 from tests.support import fake_gpu
 
-_SERVICE = str(Path(__file__).with_name("service.py"))
 KERNEL_LIBRARIES = {
     "pytorch": "torch/lib/libtorch_cuda.so",
     "tensorflow": "tensorflow/libtensorflow_cc.so.2",
@@ -38,29 +37,25 @@ def kernel_library(environment):
 
 
 class CudaBuilds:
-    """ONNX Runtime and MXNet place, allocate and launch as on a GPU. TensorFlow finds no GPU."""
+    """ONNX Runtime and MXNet place, allocate and launch as on a GPU. The others are traced."""
 
     def __init__(self, folder):
         self._folder, self._preloads = folder, {}
         self.driver = fake_gpu.build_driver(folder)
 
-    @contextmanager
+    def tracer(self, backend):
+        """A worker on the CPU in the backend's CUDA build, for training."""
+        environment = installed(BACKENDS[backend].engines["train"].framework.recipes["cuda"])
+        return _started(environment, "tracing.py", backend, "train", Target(), {})
+
     def worker(self, backend, mode, is_older=False, gpu=fake_gpu.GPUS[2], **settings):
         """`settings` are the target's. `is_older` takes the framework's CUDA 12 build."""
-        engine = BACKENDS[backend].engines[mode]
-        framework = engine.framework
+        framework = BACKENDS[backend].engines[mode].framework
         environment = installed(framework.older_cuda if is_older else framework.recipes["cuda"])
-        variables = framework.variables | dict(os.environ) | {"ORT_DISABLE_TELEMETRY": "1"}
-        variables |= fake_gpu.variables(self.driver, gpu) | {"CUDA_VISIBLE_DEVICES": "0"}
+        variables = fake_gpu.variables(self.driver, gpu) | {"CUDA_VISIBLE_DEVICES": "0"}
         variables["LD_PRELOAD"] = self._preload(environment)
-        log = new_log_folder() / f"{backend}.log"
-        python, variables = str(environment.python), environment.variables(variables)
-        with closing(Worker(python, _SERVICE, variables, log, 1800)) as worker:
-            target = asdict(Target("cuda", **settings))
-            worker.call(
-                "start", converter=BACKENDS[backend].converter, runner=engine.runner, target=target
-            )
-            yield worker
+        target = Target("cuda", **settings)
+        return _started(environment, "service.py", backend, mode, target, variables)
 
     def _preload(self, environment):
         name = environment.recipe.name
@@ -72,7 +67,19 @@ class CudaBuilds:
         return self._preloads[name]
 
 
-def build(worker, graph, mode, file=None):
-    """Build that stored graph's program, and make its first calls."""
-    worker.call("load", graph=str(graph), mode=mode, handle=asdict(Handle(file=file)))
-    return worker.call("build")
+@contextmanager
+def _started(environment, service, backend, mode, target, variables):
+    engine, log = BACKENDS[backend].engines[mode], new_log_folder() / f"{backend}.log"
+    variables = engine.framework.variables | dict(os.environ) | variables
+    variables = environment.variables(variables | {"ORT_DISABLE_TELEMETRY": "1"})
+    service = str(Path(__file__).with_name(service))
+    with closing(Worker(str(environment.python), service, variables, log, 1800)) as worker:
+        plugins = {"converter": BACKENDS[backend].converter, "runner": engine.runner}
+        worker.call("start", **plugins, target=asdict(target))
+        yield worker
+
+
+def load(worker, graph, mode, handle=None):
+    """`graph` is the path of a stored one."""
+    worker.call("load", graph=str(graph), mode=mode, handle=asdict(handle or Handle()))
+    return worker

@@ -66,6 +66,22 @@ int cudnnGetRNNWeightParams(P h, P a, int b, size_t c, P space, int d, Tensor *w
     return 0;
 }
 
+/* The older interface, in which MXNet checks the size of a layer's weights. */
+typedef struct { int hidden, directions, gates; } Layer;
+int cudnnGetRNNWorkspaceSize(P h, P layer, int steps, P x, size_t *bytes) { *bytes = 4; return 0; }
+int cudnnGetRNNTrainingReserveSize(P h, P layer, int steps, P x, size_t *bytes) { *bytes = 4; return 0; }
+
+int cudnnSetRNNDescriptor_v6(P h, Layer *layer, int hidden, int count, P a, int b, int is_both_ways, int mode) {
+    *layer = (Layer){hidden, 1 + is_both_ways, (int[]){1, 1, 4, 3}[mode]};
+    return 0;
+}
+
+int cudnnGetRNNParamsSize(P handle, Layer *layer, Tensor *x, size_t *bytes, int type) {
+    size_t rows = layer->directions * layer->gates * layer->hidden;
+    *bytes = rows * (x->sizes[1] + layer->hidden + 2) * (int[]){4, 8, 2}[type];
+    return 0;
+}
+
 /* The graph interface. Each list of descriptors has one, as has the list of engines. */
 int cudnnBackendCreateDescriptor(int kind, void **descriptor) { *descriptor = malloc(1); return 0; }
 int cudnnBackendExecute(Handle *handle) { return checked(handle); }

@@ -1,10 +1,17 @@
 """A worker for a framework's real CUDA build, on libraries that run no kernel."""
 
-from collections import Counter
+import ctypes
+from dataclasses import asdict
+from pathlib import Path
 from unittest import mock
 
 from samegraph.cuda_driver import free_share
 from samegraph.measuring.clock import passes_of, time_block
+from samegraph.measuring.profiling import take_profile
+from samegraph.parity.evidence import Evidence
+from samegraph.parity.observation import observe
+from samegraph.parity.updates import check_optimizer
+from samegraph.plugins import load_plugin
 from samegraph.workers import backend_service
 
 
@@ -20,13 +27,38 @@ class Service(backend_service.Service):
 
     def used_shares(self, steps):
         """The share of the GPU's memory that is in use after each step."""
-        shares, earlier = [], []
+        shares = []
         for _ in range(steps):
-            # ONNX Runtime's arena must serve a step whose state lies at another address.
-            earlier.append(getattr(self._runner, "_paused", None))
+            # ONNX Runtime's arena must also serve a step whose stream lies at another address.
+            self._runner._paused = None
+            for size in [*range(16, 1024, 16)] * 10:
+                ctypes.CDLL(None).malloc(size)
             time_block(self._runner, passes_of(self._runner)[-1], least_ms=0)
             shares.append(1 - free_share())
         return shares
 
     def provider_options(self):
         return self._runner._session.get_provider_options()["CUDAExecutionProvider"]
+
+    def build_on_a_stream_for_each_step(self):
+        """As ONNX Runtime does by itself."""
+        sessions = load_plugin("runners.onnxruntime_sessions")
+        name, settings = sessions.provider_for(self._builder.target)
+        del settings["use_ep_level_unified_stream"]
+        with mock.patch.object(sessions, "provider_for", return_value=(name, settings)):
+            return self.build()
+
+    def run_the_gates_programs(self, evidence):
+        """Each program that the gate builds, and the operators that those leave to the CPU."""
+        cases, on_cpu = Evidence(Path(evidence), self._builder.target.precision), set()
+        for case in (*cases.cases("nodes"), *cases.cases("program")):
+            executable = self._builder.build(case.graph)
+            observe(executable, case.inputs)
+            on_cpu.update(executable.runner.cpu_operators)
+        if self._graph.training:
+            check_optimizer(self._builder)
+        return sorted(on_cpu)
+
+    def operator_times(self):
+        batch = self._handle.batch(self._graph, 0)
+        return asdict(take_profile(self._builder, self._graph, self._source, batch))
