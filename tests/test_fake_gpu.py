@@ -22,7 +22,18 @@ from tests.support.fake_gpu import Gpu
 from tests.support.fake_gpu.backend import CRAMPED
 
 WITH_FAKES = [sys.executable, "-m", "tests.support.fake_gpu.backend"]
-QUICK = ["--model", "mlp_small", "--mode", "infer", "--rounds", 2, "--threads", 1]
+QUICK = [
+    "--model",
+    "mlp_small",
+    "--mode",
+    "infer",
+    "--batch-size",
+    2,
+    "--rounds",
+    2,
+    "--threads",
+    1,
+]
 SMALL_GPU = Gpu("RTX 3070", gib=8)
 EXCLUSIVE = Gpu("A100", 80, 40, mode="exclusive")
 
@@ -85,7 +96,8 @@ def chosen(backend, mode, capability, cuda):
         ),
         (
             *("tensorflow", "train", (8, 0), (11, 4)),
-            "tensorflow[and-cuda]==2.22.0 needs a driver for CUDA 12, and this one ends at CUDA 11.4",
+            "tensorflow[and-cuda]==2.22.0 needs a driver for CUDA 12,"
+            " and this one ends at CUDA 11.4",
         ),
         (
             *("mxnet", "train", (9, 0), (13, 0)),
@@ -239,22 +251,26 @@ def test_throttling_during_the_rounds_is_reported(results_on):
     assert "throttled under small: power cap, heat" in warnings
 
 
-def test_training_and_its_tests_take_turns_in_exclusive_mode(results_on, tmp_path):
+def test_training_and_its_tests_take_turns_where_they_cannot_share(results_on, tmp_path):
     images, labels = random_images(320, (28, 28), 10)
     np.savez(tmp_path / "noise.npz", x=images, y=labels)
     arguments = ["train", "--model", "lenet", "--dataset", tmp_path / "noise.npz", "--threads", 1]
     arguments += ["--backends", "medium", "--optimizer", "adam", "--batch-size", 16]
     arguments += ["--steps", 6, "--eval-every", 3, "--checkpoint-dir"]
-    shared, alone = (
-        results_on(gpu, *arguments, tmp_path / gpu.mode)[0]["medium"] for gpu in (Gpu(), EXCLUSIVE)
-    )
-    assert alone["training"]["losses"] == shared["training"]["losses"]
-    assert alone["test"]["loss"] == shared["test"]["loss"]
+    runs = [
+        results_on(gpu, *arguments, tmp_path / gpu.name)
+        for gpu in (Gpu(), EXCLUSIVE, Gpu("A2", gib=5))
+    ]
+    shared, *apart = (rows["medium"] for rows, _, _ in runs)
+    assert not any(CRAMPED in warnings for _, warnings, _ in runs)
+    for row in apart:
+        assert row["training"]["losses"] == shared["training"]["losses"]
+        assert row["test"]["loss"] == shared["test"]["loss"]
 
 
 def test_one_workspace_is_budgeted_beside_what_all_hold():
     footprints = {"a": Footprint(3, 6, 10), "b": Footprint(3, 6, 10), "c": Footprint(1, 1, 10)}
-    assert groups_that_fit(footprints | {"d": None}) == [["a", "b"], ["c"], ["d"]]
+    assert groups_that_fit([], footprints | {"d": None}) == [["a", "b"], ["c"], ["d"]]
 
 
 def test_on_a_gpu_a_near_tie_goes_to_the_usual_layout():

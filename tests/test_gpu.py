@@ -1,4 +1,4 @@
-"""The gate and the clock on a real GPU: `make test-gpu`."""
+"""The gate and the clock on a real GPU: `make test-gpu-all`."""
 
 import numpy as np
 import pytest

@@ -11,7 +11,7 @@ from samegraph.devices import Device
 from samegraph.errors import OutOfMemory
 from samegraph.harness.contender import Contender
 from samegraph.harness.energy_pass import measure_energy, warn_of_strangers, warn_of_throttling
-from samegraph.harness.gpu_memory import Footprint, groups_that_fit, measure_footprint
+from samegraph.harness.gpu_memory import Footprint, groups_that_fit, is_exclusive, measure_footprint
 from samegraph.harness.plan import Timing
 from samegraph.harness.replicated import contender_for
 from samegraph.harness.room import checks_at_once, fits_one_more
@@ -161,12 +161,12 @@ class Cell:
         """Try each alone on the GPU, and group the survivors, whatever order they were named in."""
         footprints = {member: self._try_alone(member) for member in members}
         ordered = sorted((x for x in members if not x.has_failed), key=lambda x: x.title)
-        if any(device.compute_mode == "exclusive" for device in self._setting.plan.devices):
+        devices = self._setting.plan.devices
+        if is_exclusive(devices):
             self._why_apart = "cannot share a GPU in exclusive mode"
-            return [[member] for member in ordered]
-        if not all(footprints[member] for member in ordered):
+        elif not all(footprints[member] for member in ordered):
             self._why_apart = "may not fit on the GPU together, whose memory NVML did not tell"
-        return groups_that_fit({member: footprints[member] for member in ordered})
+        return groups_that_fit(devices, {member: footprints[member] for member in ordered})
 
     def _try_alone(self, member: Contender) -> Footprint | None:
         """Choose its layout, measure its memory, and take it through the gate."""

@@ -30,8 +30,11 @@ class Footprint:
     free_before: int
 
 
-def measure_footprint(devices: Sequence[Device], start: Callable[[], None]) -> Footprint | None:
-    """Call `start`, which must leave its worker running. None if memory cannot be read."""
+def measure_footprint(devices: Sequence[Device], start: Callable[[], object]) -> Footprint | None:
+    """Call `start`, which must leave its worker running. None if no GPU's memory can be read."""
+    if devices[0].kind == "cpu":
+        start()
+        return None
     with opened_cards(devices) as cards:
         readings: list[list[int]] = []
 
@@ -56,12 +59,14 @@ def measure_footprint(devices: Sequence[Device], start: Callable[[], None]) -> F
     )
 
 
-def groups_that_fit(footprints: Mapping[_Member, Footprint | None]) -> list[list[_Member]]:
-    """First fit, in the order given. A member without a footprint is a group by itself."""
+def groups_that_fit(
+    devices: Sequence[Device], footprints: Mapping[_Member, Footprint | None]
+) -> list[list[_Member]]:
+    """First fit, in the order given."""
     groups: list[list[_Member]] = []
     for member in footprints:
         for group in groups:
-            if _fit_together([footprints[each] for each in (*group, member)]):
+            if can_share(devices, [footprints[each] for each in (*group, member)]):
                 group.append(member)
                 break
         else:
@@ -69,9 +74,14 @@ def groups_that_fit(footprints: Mapping[_Member, Footprint | None]) -> list[list
     return groups
 
 
-def _fit_together(footprints: list[Footprint | None]) -> bool:
+def is_exclusive(devices: Sequence[Device]) -> bool:
+    return any(device.compute_mode == "exclusive" for device in devices)
+
+
+def can_share(devices: Sequence[Device], footprints: list[Footprint | None]) -> bool:
+    """Whether these workers are known to run on the GPUs together."""
     known = [each for each in footprints if each]
-    if len(known) < len(footprints):
+    if is_exclusive(devices) or len(known) < len(footprints):
         return False
     # They are built one at a time, so only one workspace is needed beside what all hold.
     needed = sum(x.held for x in known) + max(x.peak - x.held for x in known)

@@ -14,6 +14,7 @@ from samegraph.errors import FAILURES, Failure, Unsupported, UsageError
 from samegraph.graph.model import Arrays
 from samegraph.graph.store import load_arrays, save_arrays
 from samegraph.harness.examiner import SERVICE, Examiner, admit
+from samegraph.harness.gpu_memory import can_share, measure_footprint
 from samegraph.harness.loader import Loader
 from samegraph.harness.plan import Choice
 from samegraph.harness.replicated import contender_for
@@ -47,7 +48,7 @@ class Learner:
         self._examiner = (
             Examiner(setting, loader, choice) if plan.course.eval_samples != 0 else None
         )
-        self._takes_turns = any(device.compute_mode == "exclusive" for device in plan.devices)
+        self._takes_turns = False
         """Whether the training and the inference worker cannot both be on the GPU."""
         self._graph, self._inferring = (
             setting.subject.for_mode("train").graph,
@@ -86,17 +87,21 @@ class Learner:
 
     def _admit(self) -> bool:
         member, row = self.member, self.member.row
-        if not admit(member):
+        devices = self._setting.plan.devices
+        in_training = measure_footprint(devices, lambda: admit(member))
+        if row.status != "ok":
             return False
         if reason := row.missing_phases.pop("iteration", None):
             raise Unsupported(reason)
         # What the gate and the race leave behind would count as the memory that training takes.
         has_leftovers = not row.parity.cached and (member.is_checked or row.data_format_ms)
-        if has_leftovers or self._takes_turns:
+        tests_on_gpu = self._examiner is not None and devices[0].kind != "cpu"
+        if has_leftovers or tests_on_gpu:
             member.close()
         if self._examiner:
-            self._examiner.require_admission()
-            if self._takes_turns:
+            in_tests = measure_footprint(devices, self._examiner.require_admission)
+            if tests_on_gpu and not can_share(devices, [in_training, in_tests]):
+                self._takes_turns = True
                 self._examiner.member.close()
         return member.is_running or admit(member)
 

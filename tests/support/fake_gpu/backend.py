@@ -93,8 +93,10 @@ def _backend(real, held=0.5, workspace=0.5, fault=""):
 
 if __name__ == "__main__":
     from samegraph.cli.main import main
+    from samegraph.harness import cell
     from samegraph.workers.backends import BACKENDS
 
+    cell._GPU_MATMUL_SIDE = 64
     BACKENDS |= {
         "small": _backend("onnxruntime"),
         "medium": _backend("onnxruntime", held=2.5, workspace=0.5),
