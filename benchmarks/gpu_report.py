@@ -31,6 +31,10 @@ _SECONDS_TO_STOP = 20
 _LEAST_SECONDS = 25
 """With less left, no further command is started."""
 _VARIANTS = ("pytorch+cudagraphs", "onnxruntime+cudagraphs", "tensorflow+xla", "pytorch+compile")
+_NO_REFERENCE = (
+    "The export and the float64 reference need torch, torchvision and onnxscript in one Python; a"
+    " CPU build will do. Add them to this Python, or run `python bench.py install` with a network."
+)
 _LOG_CHARACTERS = 4000
 _NOT_A_FAULT = ("ok", "unsupported")
 
@@ -97,7 +101,8 @@ def _carry_out(step: Step, device: Device, deadline: float, folder: Path) -> Non
     if file.exists():
         step.results = json.loads(file.read_text(encoding="utf-8"))
         statuses = [row["status"] for row in step.results["results"]]
-        if step.outcome == "FAILED" and set(statuses) <= set(_NOT_A_FAULT):
+        is_whole = not (step.results["errors"] or step.results["interrupted"])
+        if step.outcome == "FAILED" and is_whole and set(statuses) <= set(_NOT_A_FAULT):
             step.outcome = "passed, where supported"
     for path in map(Path, re.findall(r"/\S+\.log", step.output)):
         if path.is_file():
@@ -138,7 +143,10 @@ def main() -> int:
     doctor = Step(["doctor", "--backends", "all,jax"])
     with scratch_folder() as scratch:
         _carry_out(doctor, device, deadline, scratch)
-        steps = [doctor, *_steps(device, doctor.output)]
+        has_reference = "export and reference: ready" in doctor.output
+        steps = [doctor, *(_steps(device, doctor.output) if has_reference else ())]
+        if not has_reference:
+            print(_NO_REFERENCE)
         # A framework that is not installed is no fault.
         doctor.outcome = "FAILED" if "BROKEN" in doctor.output or len(steps) == 1 else "passed"
         for step in steps:

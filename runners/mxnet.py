@@ -172,6 +172,12 @@ class MXNetRunner(Runner):
     def synchronize(self) -> None:
         mx.nd.waitall()  # MXNet is asynchronous on the CPU too
 
+    @staticmethod
+    def release_cached_memory() -> None:
+        mx.nd.waitall()
+        if os.environ.get("CUDA_VISIBLE_DEVICES"):
+            mx.gpu().empty_cache()
+
     def outputs(self) -> Arrays:
         return self._to_host(self.graph.outputs, self.executor.outputs[: len(self.graph.outputs)])
 

@@ -185,6 +185,12 @@ class PyTorchRunner(Runner):
         if self.target.device == "cuda":
             torch.cuda.reset_peak_memory_stats()
 
+    @staticmethod
+    def release_cached_memory() -> None:
+        torch.cuda.empty_cache()
+        if torch.backends.mps.is_available():
+            torch.mps.empty_cache()
+
     def outputs(self) -> Arrays:
         return _to_host(self.graph.outputs, self._outputs)
 

@@ -148,6 +148,11 @@ class Runner(ABC):
     def reset_allocator_peak(self) -> None:
         return
 
+    @staticmethod
+    def release_cached_memory() -> None:
+        """Give the GPU back what the framework keeps for programs that are gone, if it can."""
+        return
+
     def inference(self) -> None:
         raise Unsupported("this runner only trains")
 

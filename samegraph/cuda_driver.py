@@ -4,10 +4,11 @@ import ctypes
 from dataclasses import dataclass
 from uuid import UUID
 
+GPU_IS_BUSY = "another process holds the GPU, which is in exclusive mode"
 # CUdevice_attribute, CUcomputemode and CUresult in cuda.h
 _COMPUTE_MODE, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 20, 75, 76
 _COMPUTE_MODES = {0: "default", 2: "prohibited", 3: "exclusive"}
-_STUB_LIBRARY, _NO_DEVICE = 34, 100
+_STUB_LIBRARY, _BUSY, _NO_DEVICE = 34, 46, 100
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,14 @@ def driver_failure() -> str | None:
     driver.cuGetErrorString(code, ctypes.pointer(text))
     reason = text.value.decode() if text.value else "unknown error"
     return f"NVIDIA's driver does not start (CUDA error {code}: {reason})"
+
+
+def is_busy() -> bool:
+    """Whether another process holds the first visible GPU in exclusive mode."""
+    driver, context = _driver(), ctypes.c_void_p()
+    if driver is None or driver.cuInit(0):
+        return False
+    return bool(driver.cuDevicePrimaryCtxRetain(ctypes.pointer(context), 0) == _BUSY)
 
 
 def free_share() -> float | None:

@@ -78,6 +78,15 @@ def test_mxnet_transposes_nhwc_only_where_it_flattens(lab, specimens):
     assert converted.count("Transpose") == 1
 
 
+def test_mxnet_keeps_a_batch_norm_that_is_too_large_for_cudnn_in_nchw(lab):
+    def transposes(side):
+        network = Network(2, side, side).conv(2, 2, 1, 1).add("Relu").batch_norm(2).conv(2, 2, 1, 1)
+        converted = operators(lab, lab.specimen(network), "mxnet+gpu", "infer", data_format="nhwc")
+        return converted.count("Transpose")
+
+    assert [transposes(181), transposes(182)] == [0, 2]  # at batch 2, around 65,535 rows
+
+
 def test_tensorflow_gives_even_pads_to_cudnn_without_a_copy(lab):
     network = Network(3, 16, 16).conv(4, 3, 7, 7, pads=[3] * 4, strides=[2, 2])
     network.add("MaxPool", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)

@@ -1,6 +1,7 @@
 """The command on GPUs that a stand-in driver describes: builds, first kernels, memory and turns."""
 
 import json
+import os
 import platform
 import sys
 from dataclasses import replace
@@ -19,7 +20,6 @@ from tests.support import fake_gpu
 from tests.support.commands import BENCH, bench
 from tests.support.datasets import random_images
 from tests.support.fake_gpu import Gpu
-from tests.support.fake_gpu.backend import CRAMPED
 
 WITH_FAKES = [sys.executable, "-m", "tests.support.fake_gpu.backend"]
 QUICK = [
@@ -53,11 +53,12 @@ def on(driver):
 
 
 @pytest.fixture
-def results_on(on, tmp_path):
+def results_on(on, driver, tmp_path):
     def results(gpu, *arguments, code=0, **further):
         (path := tmp_path / "results.json").unlink(missing_ok=True)
         done = on(gpu, *arguments, "--json", path, command=WITH_FAKES, **further)
         assert done.returncode == code, done.stdout + done.stderr
+        assert not (driver / "processes" / "tuned without its workspace").exists()
         found = json.loads(path.read_text())
         return {row["label"]: row for row in found["results"]}, " ".join(found["warnings"]), done
 
@@ -195,13 +196,22 @@ def test_doctor_runs_a_first_kernel(on):
     assert "a first kernel gives wrong values on cuda" in out
 
 
+def test_a_gpu_that_another_job_holds_is_not_a_broken_build(on, driver):
+    (other_job := driver / "processes" / str(os.getpid())).write_text("0")
+    try:
+        done = on(EXCLUSIVE, *QUICK, "--backends", "small", "--no-verify", command=WITH_FAKES)
+    finally:
+        other_job.unlink()
+    assert done.returncode == 1
+    assert "another process holds the GPU" in " ".join(done.stdout.split())
+
+
 def test_the_order_of_backends_changes_neither_tuning_nor_turns(results_on):
     """Beside `medium`, the workspace of `large` does not fit, though both programs do."""
     turns = []
     for order in ("medium,large,small", "large,small,medium"):
         rows, warnings, done = results_on(SMALL_GPU, *QUICK, "--backends", order)
         assert {row["parity"]["verdict"] for row in rows.values()} == {"pass"}
-        assert CRAMPED not in warnings
         assert "did not fit in memory together" in warnings
         steps = [x for x in done.stderr.splitlines() if "starting" in x or "Timing" in x]
         turns.append([step.split()[0] for step in steps[3:]])
@@ -262,7 +272,7 @@ def test_training_and_its_tests_take_turns_where_they_cannot_share(results_on, t
         for gpu in (Gpu(), EXCLUSIVE, Gpu("A2", gib=5))
     ]
     shared, *apart = (rows["medium"] for rows, _, _ in runs)
-    assert not any(CRAMPED in warnings for _, warnings, _ in runs)
+    assert ["took turns" in warnings for _, warnings, _ in runs] == [False, True, True]
     for row in apart:
         assert row["training"]["losses"] == shared["training"]["losses"]
         assert row["test"]["loss"] == shared["test"]["loss"]

@@ -5,7 +5,6 @@ from mxnet.name import Prefix
 from mxnet.symbol import Symbol
 
 from samegraph.contracts import Program, Source, Target
-from samegraph.graph.folding import with_norms_folded
 from samegraph.graph.layout import Layout
 from samegraph.graph.model import Graph
 from samegraph.graph.tags import tag
@@ -13,7 +12,7 @@ from samegraph.precisions import changes_types
 
 from . import dense, elementwise, norms, ranks, reductions, spatial, tensors  # noqa: F401
 from .attention import with_fused_attention
-from .cuda import has_nhwc, in_nhwc, with_pools_rounding_up
+from .cuda import in_nhwc, with_pools_rounding_up
 from .editing import without_dead_nodes
 from .passes import (
     changing_recurrences,
@@ -36,7 +35,7 @@ _HAS_ATTENTION = (("cpu", "fp32"), ("cuda", "fp16"))
 
 def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
     has_both = target.device == "cuda" and target.precision != "fp64"
-    return ("nchw", "nhwc") if has_both and has_nhwc(with_norms_folded(graph)) else ("nchw",)
+    return ("nchw", "nhwc") if has_both else ("nchw",)
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:

@@ -32,18 +32,16 @@ def with_pools_rounding_up(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(map(rounded_up, graph.nodes)))
 
 
-def has_nhwc(graph: Graph) -> bool:
-    shapes = [graph.types[node.output].shape for node in graph.nodes_of("BatchNormalization")]
-    rows = [shape[0] * shape[2] * shape[3] for shape in shapes if len(shape) == 4]
-    return max(rows, default=0) <= _MOST_BATCH_NORM_ROWS[graph.training]
-
-
 def in_nhwc(graph: Graph) -> tuple[Graph, Layout]:
     """The nodes whose images are channels-last get the attribute `layout`."""
 
     def takes_nhwc(node: Node) -> bool:
-        is_of_images = node.op in _WITH_NHWC and len(graph.types[node.output].shape) == 4
-        return is_of_images and is_even(node.attributes.get("pads", ()))
+        shape = graph.types[node.output].shape
+        if node.op not in _WITH_NHWC or len(shape) != 4:
+            return False
+        if node.op == "BatchNormalization":
+            return shape[0] * shape[2] * shape[3] <= _MOST_BATCH_NORM_ROWS[graph.training]
+        return is_even(node.attributes.get("pads", ()))
 
     marked = (
         replace(node, attributes=node.attributes | {"layout": "NHWC"}) if takes_nhwc(node) else node

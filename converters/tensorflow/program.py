@@ -19,7 +19,9 @@ _LARGEST_CONSTANT = 16 * 2**20
 def program_of(graph: Graph, target: Target, kernels: str) -> Program:
     graph, layout = (filters_last if target.data_format == "nchw" else channels_last)(graph)
     graph = with_splits(with_moves_folded(with_dense_layers(mixed(graph, target.precision))))
-    graph = Setting(target.data_format, graph.training, kernels, target.threads).given_to(graph)
+    has_cudnn = kernels == "GPU" and target.device != "mps"
+    setting = Setting(target.data_format, graph.training, kernels, target.threads, has_cudnn)
+    graph = setting.given_to(graph)
     trained = graph.state if graph.training else ()
     parameters = set(graph.parameters)
     # The caller's scope may say which one.

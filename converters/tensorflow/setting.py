@@ -21,6 +21,7 @@ class Setting:
     kernels: str
     """oneDNN or Eigen on the CPU, GPU, or XLA."""
     threads: int
+    has_cudnn: bool
 
     @property
     def on_onednn(self) -> bool:

@@ -28,7 +28,7 @@ def padding_of(sizes: Ints, window: Ints, strides: Ints, pads: Ints) -> Padding:
 def suits_cudnn(pads: Ints, setting: Setting) -> bool:
     """cuDNN takes 2-D pads that are equal at both ends. For others, TensorFlow pads a copy."""
     starts, ends = halves(pads)
-    return setting.kernels == "GPU" and len(starts) == 2 and any(starts) and starts == ends
+    return setting.has_cudnn and len(starts) == 2 and any(starts) and starts == ends
 
 
 def with_named_padding(

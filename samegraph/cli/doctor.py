@@ -5,7 +5,7 @@ from functools import partial
 
 from samegraph.cache import cache_root, environments_root, new_log_folder
 from samegraph.contracts import Target
-from samegraph.cuda_driver import driver_failure
+from samegraph.cuda_driver import GPU_IS_BUSY, driver_failure
 from samegraph.devices import Device, describe_gpu, find_device
 from samegraph.errors import Failure, NotInstalled, Unsupported
 from samegraph.harness.choosing import choose_backends, given_pythons
@@ -123,12 +123,14 @@ def _examine(
             if str(Environment(recipe).folder) in str(error):
                 mend = f"run `doctor --remove {recipe.name}`"
         is_sound, state, advice = False, "BROKEN", [str(error), f"To mend it, {mend}."]
+        if GPU_IS_BUSY in str(error):
+            state, advice = "not tried", [str(error)]
     else:
         started.worker.close()
         details = started.details
         is_sound, state = True, f"ready, version {details['version']}"
         advice = [f"Uses {_ORIGINS[details['origin']]}: {details['interpreter']}"]
-        if device.kind != "cpu":
+        if details.get("ran_first_kernel"):
             advice.append(f"A convolution and a matrix product gave the right values on {device}.")
         advice += [f"Passed over, because {reason}" for reason in started.passed_over]
     print(f"\n{title}: {state}")

@@ -86,6 +86,11 @@ class Contender:
     def _on_gpu(self) -> bool:
         return self._plan.device.kind != "cpu"
 
+    @property
+    def _is_cold_start(self) -> bool:
+        """On a GPU, a later worker finds what the first has compiled in the caches on disk."""
+        return not (self._on_gpu and "first_call" in self.row.startup_seconds)
+
     def measure_memory(self, searches: bool) -> None:
         memory = MemoryPass(self._setting, self.choice, self.row.mode)
         with self.failure_into_row():
@@ -257,7 +262,7 @@ class Contender:
         row.version, row.framework = started.details["version"], self._engine.framework.name
         details = dict(started.details)
         seconds = details.pop("import_seconds")
-        if plan.timing:
+        if plan.timing and self._is_cold_start:
             row.startup_seconds["import"] = seconds
         formats = self._subject.load_into(started.worker, row.mode, self._layout)
         self._formats: list[str] = [self._layout] if self._layout else formats
@@ -286,23 +291,24 @@ class Contender:
         if not is_cold and self._plan.timing and self._plan.timing.latency:
             self._restart()  # the other layout has done part of what a cold start must do
             return
-        self.row.startup_seconds |= built["seconds"]
+        if self._is_cold_start:
+            row.startup_seconds |= built["seconds"]
+            if built["caveat"]:
+                self._setting.warn(f"{row.label} ({row.mode}): {built['caveat']}")
         self.row.data_format, self.row.missing_phases = built["data_format"], built["missing"]
         self.peak_bytes, row.cpu_operators = built["peak_bytes"], built["cpu_operators"]
         if row.cpu_operators:
             listed = ", ".join(row.cpu_operators)
             self._setting.warn(f"{row.label} ({row.mode}) ran {listed} on the CPU: {_NOT_RANKED}")
-        if built["caveat"]:
-            self._setting.warn(f"{self.row.label} ({self.row.mode}): {built['caveat']}")
 
     def _run_check(self, check: Check) -> None:
         self.say("checking parity")
         with self.failure_into_row():
-            is_left = True
+            passes_in_fp32 = True
             if check.needs_fp32:
                 with self._off_the_gpu():
-                    is_left = check.passes_in_fp32(self._formats[0])
-            if is_left:
+                    passes_in_fp32 = check.passes_in_fp32(self._formats[0])
+            if passes_in_fp32:
                 assert isinstance(self._worker, Worker)
                 check.run(self._worker)
             self._record_framework()

@@ -26,6 +26,10 @@ from samegraph.training.checkpoints import Checkpoint, moment_tensors
 from samegraph.training.scoring import joined
 
 _FINISHED = "{} had already finished: its figures are those in its checkpoint."
+_IN_TURNS = (
+    "The training and the tests of {} took turns on the GPU. Training resumed in a fresh worker"
+    " after each test, where dropout draws its masks from the seed again."
+)
 
 
 class Learner:
@@ -102,6 +106,7 @@ class Learner:
             in_tests = measure_footprint(devices, self._examiner.require_admission)
             if tests_on_gpu and not can_share(devices, [in_training, in_tests]):
                 self._takes_turns = True
+                self._setting.warn(_IN_TURNS.format(row.label))
                 self._examiner.member.close()
         return member.is_running or admit(member)
 

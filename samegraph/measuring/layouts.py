@@ -36,6 +36,8 @@ def race(runners: Mapping[str, Runner]) -> dict[str, float]:
         best, *others = sorted(times.values(), key=min)
         fewest, most = _ROUNDS if best is next(iter(times.values())) else _ROUNDS_FOR_AN_UPSET
         is_clear = all(min(other) > _CLEAR_LEAD * median(best) for other in others)
+        if not others:  # its rival is timed apart, so its best must come after a GPU has sped up
+            is_clear, most = False, _ROUNDS_FOR_AN_UPSET[1]
         if number >= (fewest if is_clear else most):
             break
     release_freed_memory()

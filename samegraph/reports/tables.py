@@ -101,7 +101,7 @@ def _programs(groups: list[Group]) -> Table:
 
 def _latency(row: Row) -> Phase | None:
     phase = (row.phases or {}).get("inference")
-    return phase if phase and phase.percentiles is not None and row.is_ranked else None
+    return phase if phase and phase.percentiles is not None and row.status == "ok" else None
 
 
 def _percentiles(groups: list[Group]) -> Table:

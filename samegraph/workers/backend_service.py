@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from samegraph.contracts import Runner, Source, Target
-from samegraph.errors import Inconclusive, Unavailable, Unsupported, summary
+from samegraph.cuda_driver import GPU_IS_BUSY, is_busy
+from samegraph.errors import Failure, Inconclusive, Unavailable, Unsupported, summary
 from samegraph.executable import Builder, Executable
 from samegraph.graph.layout import has_images
 from samegraph.graph.model import Graph
@@ -91,9 +92,14 @@ def load_builder(
 ) -> tuple[Builder, dict[str, Any]]:
     """Import a backend, see that it runs on the device, and describe its framework."""
     builder, _ = import_backend(converter, runner, target)
-    details = builder.runner.configure(builder.target)
-    if builder.target.device != "cpu":
-        check_device(builder)
+    try:
+        details = builder.runner.configure(builder.target)
+        if builder.target.device != "cpu":
+            details["ran_first_kernel"] = check_device(builder)
+    except Unavailable as error:
+        if builder.target.device == "cuda" and is_busy():  # which no other build would mend
+            raise Failure(GPU_IS_BUSY) from error
+        raise
     return builder, noted(details)
 
 

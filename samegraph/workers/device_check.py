@@ -15,8 +15,11 @@ _WINDOW = {"kernel": (3, 3), "strides": (1, 1), "pads": (0,) * 4, "dilations": (
 _LARGEST_ERROR = 1e-2  # TF32 may be on, and precision is the gate's concern
 
 
-def check_device(builder: Builder) -> None:
-    """Raise `Unavailable` unless a convolution, a ReLU and a matrix product come out right."""
+def check_device(builder: Builder) -> bool:
+    """Raise `Unavailable` unless a convolution, a ReLU and a matrix product come out right.
+
+    False for a backend that lacks them, as another package's may.
+    """
     random = np.random.default_rng(0)
     x, filters, dense = (
         random.standard_normal(shape, np.float32)
@@ -27,8 +30,8 @@ def check_device(builder: Builder) -> None:
     try:
         executable = replace(builder.for_lone_nodes(), target=target).build(_graph(filters, dense))
         result = outputs_of(executable, {"x": x})["y"]
-    except Unsupported:  # another package's backend need not have these operators
-        return
+    except Unsupported:
+        return False
     except Exception as error:
         if is_out_of_memory(error):
             raise
@@ -37,6 +40,7 @@ def check_device(builder: Builder) -> None:
     features = np.einsum("nchwij,ocij->nohw", windows, filters).clip(min=0)
     if not relative_error(result, features.reshape(2, -1) @ dense.T) < _LARGEST_ERROR:
         raise Unavailable(f"a first kernel gives wrong values on {target.device}")
+    return True
 
 
 def _graph(filters: Array, dense: Array) -> Graph:

@@ -4,7 +4,7 @@ import gc
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from samegraph.contracts import Runner
 from samegraph.errors import Unsupported
@@ -72,11 +72,19 @@ def fastest(
     on_cpu = ready[formats[0]].builder.target.device == "cpu"
     fit_together = on_cpu and len(formats) * (peak_resident_bytes() - before) < free_bytes / 2
     times: dict[str, float] = {}
+    first_builds: dict[str, tuple[dict[str, float], str | None]] = {}
+    release_memory = type(ready[formats[0]].executable.runner).release_cached_memory
+
+    def race_and_drop() -> None:
+        times.update(_race(ready))
+        first_builds.update({k: (x.seconds, x.executable.runner.caveat) for k, x in ready.items()})
+        ready.clear()
+        gc.collect()
+        release_memory()
+
     for name in formats[1:]:
         if not fit_together and ready:
-            times |= _race(ready)
-            ready.clear()
-            gc.collect()
+            race_and_drop()
         try:
             ready[name] = make(name)
         except Exception:  # a layout that nobody asked for must not cost the row
@@ -91,7 +99,13 @@ def fastest(
     ready.clear()
     if times:
         gc.collect()
-    return kept or make(winner), times
+        release_memory()
+    if kept is None:
+        # Its first build had no caches to draw on, and so tells the time that a start takes.
+        seconds, caveat = first_builds[winner]
+        kept = replace(make(winner), seconds=seconds)
+        kept.executable.runner.caveat = caveat
+    return kept, times
 
 
 def _race(ready: dict[str, Ready]) -> dict[str, float]:

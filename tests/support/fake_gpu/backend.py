@@ -9,12 +9,12 @@ import sys
 import time
 import weakref
 from dataclasses import replace
+from pathlib import Path
 
 from samegraph.cuda_driver import free_share
 from samegraph.plugins import load_plugin
 
 _GIB = 2**30
-CRAMPED = "it was tuned without its workspace"
 
 
 def _real(part):
@@ -70,7 +70,7 @@ def create(program, target):
         time.sleep(0.3)  # as an autotuner tries its algorithms
         _free(workspace)
     else:
-        runner.caveat = CRAMPED
+        Path(os.environ["FAKE_GPU_FOLDER"], "tuned without its workspace").touch()
     return runner
 
 

@@ -19,7 +19,7 @@ class Service(backend_service.Service):
     """No values come out right, so the checks that look at them are left out."""
 
     def start(self, **arguments):
-        with mock.patch.object(backend_service, "check_device"):
+        with mock.patch.object(backend_service, "check_device", return_value=False):
             return super().start(**arguments)
 
     def _check_arithmetic(self):
