@@ -118,7 +118,7 @@ NETWORKS = {
     ),
     "inception4": _timm("inception_v4", "tf_in1k", (42_679_816, 24_507_949_248, 2, 16), 299),
     "nasnet_large": replace(
-        _timm("nasnetalarge", "tf_in1k", (88_753_150, 47_566_829_316, 2, 8), 331),
+        _timm("nasnetalarge", "tf_in1k", (88_753_150, 47_566_829_316, 2, 4), 331),
         is_exact=False,
     ),
     "densenet121": _torchvision("densenet121", (7_978_856, 5_668_323_328, 2, 32)),
