@@ -267,10 +267,9 @@ def test_training_and_its_tests_take_turns_where_they_cannot_share(results_on, t
     arguments = ["train", "--model", "lenet", "--dataset", tmp_path / "noise.npz", "--threads", 1]
     arguments += ["--backends", "medium", "--optimizer", "adam", "--batch-size", 16]
     arguments += ["--steps", 6, "--eval-every", 3, "--checkpoint-dir"]
-    runs = [
-        results_on(gpu, *arguments, tmp_path / gpu.name)
-        for gpu in (Gpu(), EXCLUSIVE, Gpu("A2", gib=5))
-    ]
+    runs = [results_on(gpu, *arguments, tmp_path / gpu.name) for gpu in (Gpu(), EXCLUSIVE)]
+    # These backends take as much memory for each small program of the gate as for the whole.
+    runs.append(results_on(Gpu(gib=5), *arguments, tmp_path / "small", "--no-verify"))
     shared, *apart = (rows["medium"] for rows, _, _ in runs)
     assert ["took turns" in warnings for _, warnings, _ in runs] == [False, True, True]
     for row in apart:

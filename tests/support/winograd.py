@@ -3,8 +3,6 @@
 It is PyTorch's converter and runner, with `conv2d` replaced while a program runs.
 """
 
-from unittest import mock
-
 import numpy as np
 
 from samegraph.plugins import load_plugin
@@ -51,8 +49,20 @@ def configure(target):
 def create(program, target):
     import torch
 
+    class Winograd(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), keywords=None):
+            return (_convolve if function is torch.conv2d else function)(
+                *arguments, **keywords or {}
+            )
+
     runner = load_plugin("runners.pytorch").create(program, target)
-    runner._run = mock.patch.object(torch.nn.functional, "conv2d", _convolve)(runner._run)
+    plain = runner.forward
+
+    def forward():
+        with Winograd():
+            plain()
+
+    runner.forward = forward
     return runner
 
 

@@ -57,7 +57,8 @@ def create(program, target):
     if fault == "wrong values":
         outputs = runner.outputs
         runner.outputs = lambda: {name: 0 * x for name, x in outputs().items()}
-    if program.graph.parameter_count < 10_000:  # a first kernel, or a part of the gate
+    # A first kernel, or the gate's lone nodes.
+    if program.graph.parameter_count < 10_000 or len(program.graph.model_inputs) > 1:
         return runner
     if fault == "needs an empty GPU" and share < 1:
         raise RuntimeError("CUDNN_STATUS_EXECUTION_FAILED")
