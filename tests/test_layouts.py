@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 import samegraph
+from samegraph.contracts import Target
 from samegraph.measuring import layouts
 from samegraph.measuring.heap import is_adjustable
 from samegraph.workers import programs
@@ -26,10 +28,14 @@ def make(monkeypatch):
     def build(name):
         build.made.append(name)
         graph, program = SimpleNamespace(training=False), SimpleNamespace(data_format=name)
-        runner = SimpleNamespace(graph=graph, program=program, ms=build.step_ms[name])
-        return programs.Ready(name, SimpleNamespace(runner=runner), runner, {})
+        runner = SimpleNamespace(graph=graph, program=program, ms=build.step_ms[name], caveat=None)
+        runner.release_cached_memory = partial(build.events.append, "released")
+        build.events.append(name)
+        builder = SimpleNamespace(target=Target(build.device, data_format=name))
+        seconds = {"first_call": len(build.made)}
+        return programs.Ready(builder, SimpleNamespace(runner=runner), runner, seconds)
 
-    build.made = []
+    build.made, build.events, build.device = [], [], "cpu"
     return build
 
 
@@ -44,7 +50,7 @@ def make(monkeypatch):
 def test_the_faster_layout_is_kept(make, step_ms, free_bytes, winner, made):
     make.step_ms = step_ms
     ready, times = programs.fastest(["nhwc", "nchw"], make, free_bytes)
-    assert (ready.builder, times, make.made) == (winner, step_ms, made)
+    assert (ready.builder.target.data_format, times, make.made) == (winner, step_ms, made)
 
 
 def test_a_slow_spell_does_not_unseat_the_usual_layout(make, monkeypatch):
@@ -56,7 +62,15 @@ def test_a_slow_spell_does_not_unseat_the_usual_layout(make, monkeypatch):
 @pytest.mark.parametrize("free_bytes", [0, 2**50])
 def test_a_second_layout_that_fails_does_not_cost_the_first(make, free_bytes):
     make.step_ms = {"nhwc": 1}
-    assert programs.fastest(["nhwc", "nchw"], make, free_bytes)[0].builder == "nhwc"
+    ready, _ = programs.fastest(["nhwc", "nchw"], make, free_bytes)
+    assert ready.builder.target.data_format == "nhwc"
+
+
+def test_on_a_gpu_each_layout_is_built_alone_and_the_first_builds_time_is_kept(make):
+    make.step_ms, make.device = {"nchw": 1, "nhwc": 2}, "cuda"
+    ready, _ = programs.fastest(["nchw", "nhwc"], make, 2**50)
+    assert make.events == ["nchw", "released", "nhwc", "released", "nchw"]
+    assert ready.seconds == {"first_call": 1}
 
 
 def test_auto_races_once_and_then_times_and_verifies_the_winner(cache):

@@ -73,7 +73,7 @@ def fastest(
     fit_together = on_cpu and len(formats) * (peak_resident_bytes() - before) < free_bytes / 2
     times: dict[str, float] = {}
     first_builds: dict[str, tuple[dict[str, float], str | None]] = {}
-    release_memory = type(ready[formats[0]].executable.runner).release_cached_memory
+    release_memory = ready[formats[0]].executable.runner.release_cached_memory
 
     def race_and_drop() -> None:
         times.update(_race(ready))
