@@ -17,7 +17,7 @@ test-versions:
 test-all:
 	$(WITH) test benchmarks.matrix $(ARGS)
 
-# Without a GPU. It installs about 30 GB.
+# Without a GPU. It installs about 35 GB.
 test-cuda-builds:
 	$(WITH) test pytest -m cuda_builds
 

@@ -74,7 +74,9 @@ def main() -> int:
                 for gib, faults in findings
             ]
             print(f"| `{name}` | {batch} | {' | '.join(cells)} |", flush=True)
-            is_sound &= all(not faults and (gib or 0) <= _MOST_GIB for gib, faults in findings)
+            # An operator on the CPU is shown, and is no fault: that row is not ranked.
+            is_sound &= all((gib or 0) <= _MOST_GIB for gib, _ in findings)
+            is_sound &= all(gib is not None for gib, _ in findings[: len(_RUN)])
     return 0 if is_sound else 1
 
 

@@ -164,7 +164,7 @@ TENSORFLOW = Framework(
             (*_TENSORFLOW_GPU, f"nvidia-cudnn-cu12=={_NEWER_CUDNN}", _CUBLAS_12),
             newest_python=13,
             # Blackwell's drivers refuse its PTX.
-            cuda=CudaSupport(13, (_TURING, _AMPERE, _HOPPER)),
+            cuda=CudaSupport(13, (_TURING, _AMPERE), (_HOPPER,)),
             platforms=_ONLY_X86_LINUX,
         ),
         # Apple's plug-in does not load into the later releases.
@@ -181,7 +181,7 @@ TENSORFLOW = Framework(
         "tensorflow-cuda12",
         (*_TENSORFLOW_GPU, *_CUDA_12),
         newest_python=13,
-        cuda=CudaSupport(12, (_PASCAL, _VOLTA, _AMPERE, _HOPPER)),
+        cuda=CudaSupport(12, (_PASCAL, _VOLTA, _AMPERE), (_HOPPER,)),
         platforms=_ONLY_X86_LINUX,
     ),
 )

@@ -11,7 +11,10 @@ _KINDS = {1: "ptx", 2: "machine code"}
 
 
 def architectures(library):
-    """By kind of code, the compute capabilities that at least half of its modules have."""
+    """By kind of code, the compute capabilities that a quarter of its modules have.
+
+    Not all, since many hold kernels for the newest GPUs alone.
+    """
     counts, modules = Counter(), 0
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
         for found in re.finditer(re.escape(_FATBIN), content):
@@ -23,7 +26,7 @@ def architectures(library):
                 (number,) = struct.unpack_from("<I", content, place + 28)
                 counts[_KINDS.get(kind), divmod(number, 10)] += 1
                 place += header + size
-    common = [key for key, count in counts.items() if count >= modules / 2]
+    common = [key for key, count in counts.items() if count >= modules / 4]
     return {name: {x for kind, x in common if kind == name} for name in _KINDS.values()}
 
 
