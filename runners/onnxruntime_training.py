@@ -32,10 +32,11 @@ _OPTIMIZERS = ("none", "sgd", "adam")
 def configure(target: Target) -> dict[str, Any]:
     if not hasattr(core, "TrainingAgent"):
         raise Unavailable(f"this build of ONNX Runtime {ort.__version__} does not train")
+    details = inference.configure(target)
     register_zero_gradients()
     if target.device == "cuda":
         register_max_pool_gradient()
-    return inference.configure(target)
+    return details
 
 
 def create(program: Program, target: Target) -> Runner:
