@@ -15,7 +15,7 @@ test-versions:
 
 # Hours. A run that is cut short carries on where it was, for as long as the code is the same.
 test-all:
-	$(WITH) test benchmarks.matrix $(ARGS)
+	$(WITH) test benchmarks.verdicts.matrix $(ARGS)
 
 # Without a GPU. It installs about 35 GB.
 test-cuda-builds:
@@ -23,14 +23,14 @@ test-cuda-builds:
 
 # Offline, in under 8 minutes, with the frameworks that are there. It writes gpu-report.json.
 test-gpu:
-	$(WITH) "" benchmarks.gpu_report $(ARGS)
+	$(WITH) "" benchmarks.platforms.gpu_report $(ARGS)
 
 test-gpu-all:
 	$(WITH) test pytest -m gpu
 
-# `make measure-parity` runs benchmarks/parity.py.
+# `make measure-parity` runs benchmarks/verdicts/parity.py.
 measure-%:
-	$(WITH) test benchmarks.$* $(ARGS)
+	$(WITH) test $(subst /,.,$(basename $(wildcard benchmarks/*/$*.py))) $(ARGS)
 
 lint:
 	$(WITH) lint ruff check .

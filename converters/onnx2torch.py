@@ -13,20 +13,20 @@ import onnx2torch
 import torch
 from torch import fx, nn
 
-from samegraph.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source, Target
+from samegraph.config.precisions import HALF_TYPES
 from samegraph.errors import Unsupported, summary
-from samegraph.graph.layout import Layout
 from samegraph.graph.loss import loss_nodes
 from samegraph.graph.model import Graph, Node
-from samegraph.graph.modes import pruned
-from samegraph.precisions import HALF_TYPES
+from samegraph.graph.passes.layout import Layout
+from samegraph.graph.passes.modes import pruned
 
 from .onnxruntime.old_opsets import table_for
 from .onnxruntime.table import Call, settled
 from .onnxruntime.writer import element_type, serialised
 from .pytorch.generated import generated_program
-from .pytorch.placing import data_formats as data_formats
-from .pytorch.placing import place, store_in_half
+from .pytorch.placement import data_formats as data_formats
+from .pytorch.placement import place, store_in_half
 from .pytorch.table import OPERATORS
 from .pytorch.trials import run_once
 

@@ -11,7 +11,7 @@ from onnx_tf.backend import prepare
 from onnx_tf.handlers.backend.rnn_mixin import RNNMixin
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from samegraph.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source, Target
 from samegraph.errors import Unsupported, summary
 from samegraph.graph.model import Graph
 from samegraph.graph.shapes import GATES

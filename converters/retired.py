@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.contracts import Target
+from samegraph.backends.contracts import Target
 from samegraph.errors import Unsupported
+from samegraph.graph.builder import Tensor
+from samegraph.graph.edges import makers_of, readings
 from samegraph.graph.model import Graph, Node, TensorType
 from samegraph.graph.operators import OperatorTable, Scope
 from samegraph.graph.padding import Ints, halves, spans
-from samegraph.graph.sketch import Tensor
-from samegraph.graph.wiring import makers_of, readings
 
 LOWEST = float(np.finfo(np.float32).min)
 _EXACT_INTEGERS = 2**24

@@ -9,9 +9,9 @@ from pathlib import Path
 from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import Request, urlopen
 
-from samegraph.cache import cache_folder, locked, remove_drafts, replacing
 from samegraph.errors import UsageError
-from samegraph.ownership import is_own, make_own
+from samegraph.files.cache import cache_folder, locked, remove_drafts, replacing
+from samegraph.files.ownership import is_own, make_own
 from samegraph.privacy import without_credentials
 from samegraph.progress import Progress
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from samegraph.cache import cache_folder, is_sealed, seal, write_atomically
+from samegraph.files.cache import cache_folder, is_sealed, seal, write_atomically
 from samegraph.graph.model import Array
 from samegraph.progress import Progress
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from samegraph.api import benchmark, evaluate, train, verify
-    from samegraph.reports.files import load_results
-    from samegraph.results import Parity, Phase, Results, Row
+    from samegraph.results.files import load_results
+    from samegraph.results.records import Parity, Phase, Results, Row
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,7 +23,7 @@ __all__ = [
 ]
 
 _HOMES = dict.fromkeys(("benchmark", "evaluate", "train", "verify"), "api")
-_HOMES["load_results"] = "reports.files"
+_HOMES["load_results"] = "results.files"
 
 # In a checkout the plug-in folders lie beside this package; an install has them inside it.
 if not (Path(__file__).parent / "zoo").is_dir():

@@ -3,15 +3,21 @@
 import sys
 from typing import Any
 
+from samegraph.config.keywords import as_flags
+from samegraph.config.options import (
+    EvaluateOptions,
+    GateOptions,
+    RunOptions,
+    TrainOptions,
+    VerifyOptions,
+)
 from samegraph.errors import UsageError
-from samegraph.harness.packing import packed
-from samegraph.harness.planning import planned
-from samegraph.harness.sweep import execute, start_results
-from samegraph.keywords import as_flags
-from samegraph.options import EvaluateOptions, GateOptions, RunOptions, TrainOptions, VerifyOptions
+from samegraph.models.packing import packed
 from samegraph.progress import Progress
-from samegraph.results import Results
-from samegraph.study_file import sweeps_of
+from samegraph.results.records import Results
+from samegraph.study.planning import planned
+from samegraph.study.study_file import sweeps_of
+from samegraph.study.sweep import execute, start_results
 
 
 def benchmark(model: Any, example_inputs: Any = None, **options: Any) -> Results:

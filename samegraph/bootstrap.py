@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from samegraph.errors import UsageError
-from samegraph.ownership import is_own
+from samegraph.files.ownership import is_own
 
 USERS_PYTHON = "SAMEGRAPH_USERS_PYTHON"
 ROOT = Path(__file__).resolve().parent.parent
@@ -64,7 +64,7 @@ def _move_if_lacking(wanted: list[str], command: list[str], flags: list[str]) ->
         if not missing:
             return
         if not is_ready:
-            from samegraph.venv_setup import set_up
+            from samegraph.environments.venv_setup import set_up
 
             set_up(wanted, missing, flags)
     # Frameworks in the Python that the user started are still the ones to benchmark.

@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from samegraph.contracts import Program, Runner, Source, Target
+from samegraph.backends.catalogue import Backend, Engine
+from samegraph.backends.contracts import Program, Runner, Source, Target
+from samegraph.environments.recipes import Framework, Recipe
 from samegraph.errors import Unavailable, Unsupported
-from samegraph.graph.layout import channels_last
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.operators import OperatorTable
-from samegraph.graph.precision import mixed
-from samegraph.workers.backends import Backend, Engine
-from samegraph.workers.frameworks import Framework, Recipe
+from samegraph.graph.passes.layout import channels_last
+from samegraph.graph.passes.precision import mixed
 
 __all__ = [
     "Graph",

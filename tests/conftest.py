@@ -5,15 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from samegraph.cache import cache_folder
-from samegraph.harness import course_planning, reference
-from samegraph.workers.backends import BACKENDS
-from tests.support.cards import fake_nvml
+from samegraph.backends.catalogue import BACKENDS
+from samegraph.files.cache import cache_folder
+from samegraph.models import reference_client
+from samegraph.workloads import training_options
 from tests.support.commands import ROOT
 from tests.support.datasets import FASHION
+from tests.support.fake_nvml import fake_nvml
 from tests.support.lab import Lab
-from tests.support.networks import every_kind
-from tests.support.node_cases import onnx_cases, prepared
+from tests.support.models.networks import every_kind
+from tests.support.models.node_cases import onnx_cases, prepared
 from tests.support.planted import planted_backends
 
 
@@ -29,10 +30,10 @@ def cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def weights_outside_the_checkout(tmp_path_factory):
-    home, usual = tmp_path_factory.mktemp("weights"), course_planning._weights_home
+    home, usual = tmp_path_factory.mktemp("weights"), training_options._weights_home
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            course_planning, "_weights_home", lambda: home if Path.cwd() == ROOT else usual()
+            training_options, "_weights_home", lambda: home if Path.cwd() == ROOT else usual()
         )
         yield
 
@@ -68,7 +69,9 @@ def lab(cache, tmp_path_factory):
 def warm_reference(lab, monkeypatch):
     """Runs use the lab's reference, which saves importing PyTorch and its exporter each time."""
     worker = SimpleNamespace(call=lab.reference().call, close=lambda: None)
-    monkeypatch.setattr(reference, "start_reference", lambda *_: SimpleNamespace(worker=worker))
+    monkeypatch.setattr(
+        reference_client, "start_reference", lambda *_: SimpleNamespace(worker=worker)
+    )
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.utils import _pytree as pytree
 
-from samegraph.contracts import BoundModule
+from samegraph.backends.contracts import BoundModule
 
 Context = Callable[[], AbstractContextManager[Any]]
 

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from samegraph.config.model_spec import Origin
 from samegraph.errors import BadModel
-from samegraph.origins import Origin
 from samegraph.training.classifier import INTERPOLATIONS, Classifier, Crop
 
 from .hub import safe_transformers

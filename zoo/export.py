@@ -12,11 +12,11 @@ from onnx_ir.passes import common
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from samegraph.contracts import BoundModule
+from samegraph.backends.contracts import BoundModule
+from samegraph.config.model_spec import Origin
 from samegraph.errors import BadModel, Failure, summary
 from samegraph.graph.model import TensorType
 from samegraph.graph.shapes import spelt
-from samegraph.origins import Origin
 
 from .binding import Loaded
 from .folding import fold

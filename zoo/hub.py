@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from samegraph.config.model_spec import OLDEST_TRANSFORMERS, Origin
 from samegraph.errors import BadModel
-from samegraph.origins import OLDEST_TRANSFORMERS, Origin
 
 from .networks.libraries import check_timm_name
 

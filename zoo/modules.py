@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from samegraph.origins import Origin
+from samegraph.config.model_spec import Origin
 
 _CALIBRATION_BATCH = 4
 _NORMS = (nn.LayerNorm, nn.GroupNorm)

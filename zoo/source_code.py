@@ -7,7 +7,7 @@ from types import CodeType, FunctionType
 
 from torch import nn
 
-from samegraph.identity import content_hash, files_hash
+from samegraph.config.identity import content_hash, files_hash
 
 _PLAIN = (bool, int, float, str, type(None))
 

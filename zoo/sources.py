@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from samegraph.config.model_spec import Origin, resized
 from samegraph.errors import BadModel, summary
 from samegraph.graph.shapes import Shape, spelt
-from samegraph.origins import Origin, resized
 
 from .binding import Loaded
 from .classifiers import image_processor, input_sides

@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from samegraph.contracts import TrainMode
+from samegraph.backends.contracts import TrainMode
 from samegraph.errors import BadModel, summary
 
 from .binding import Loaded

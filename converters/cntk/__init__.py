@@ -1,6 +1,6 @@
 """CNTK gets a list of calls to its functions, which is written here, outside its old Python."""
 
-from samegraph.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source, Target
 from samegraph.graph.model import Graph
 
 from ..retired import is_trained, lowered

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from samegraph.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source, Target
 from samegraph.graph.model import Graph
 from samegraph.graph.shapes import Shape
 

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 from jax import Array
 
-from samegraph.contracts import Program, Source, Target
-from samegraph.graph.layout import Layout, channels_last
+from samegraph.backends.contracts import Program, Source, Target
 from samegraph.graph.model import Graph, Node
-from samegraph.graph.precision import mixed
+from samegraph.graph.passes.layout import Layout, channels_last
+from samegraph.graph.passes.precision import mixed
 from samegraph.graph.tags import tag
 
 from . import (  # noqa: F401 (they register their operators)

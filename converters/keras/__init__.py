@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import keras
 
-from samegraph.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source, Target
+from samegraph.config.precisions import check_device_has
 from samegraph.errors import Unsupported
-from samegraph.graph.layout import channels_last
 from samegraph.graph.model import Graph
-from samegraph.graph.modes import pruned
-from samegraph.graph.precision import mixed
-from samegraph.precisions import check_device_has
+from samegraph.graph.passes.layout import channels_last
+from samegraph.graph.passes.modes import pruned
+from samegraph.graph.passes.precision import mixed
 
 from . import (  # noqa: F401 (they register their operators)
     broadcasting,

@@ -7,9 +7,9 @@ from typing import Any
 
 from keras import ops
 
+from samegraph.graph.builder import Tensor
 from samegraph.graph.model import Graph, TensorType
 from samegraph.graph.shapes import BROADCASTING, Shape, broadcast
-from samegraph.graph.sketch import Tensor
 
 from .table import ON_JAX, ON_TENSORFLOW, OPERATORS
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from samegraph.graph.constants import FOLDED
-from samegraph.graph.layout import SPATIAL, Layout, filters_last
 from samegraph.graph.model import Graph
+from samegraph.graph.passes.layout import SPATIAL, Layout, filters_last
 
 
 def channels_first(graph: Graph) -> tuple[Graph, Layout]:

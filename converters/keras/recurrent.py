@@ -7,11 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
+from samegraph.graph.builder import Tensor
 from samegraph.graph.decompositions.recurrent import Result
 from samegraph.graph.decompositions.recurrent import layer as recurrent_node
 from samegraph.graph.model import Node, TensorType
 from samegraph.graph.shapes import GATES
-from samegraph.graph.sketch import Tensor
 
 from .table import OPERATORS
 

@@ -4,16 +4,17 @@ from mxnet import sym
 from mxnet.name import Prefix
 from mxnet.symbol import Symbol
 
-from samegraph.contracts import Program, Source, Target
-from samegraph.graph.layout import Layout
+from samegraph.backends.contracts import Program, Source, Target
+from samegraph.config.precisions import changes_types
 from samegraph.graph.model import Graph
+from samegraph.graph.passes.layout import Layout
 from samegraph.graph.tags import tag
-from samegraph.precisions import changes_types
 
-from . import dense, elementwise, norms, ranks, reductions, spatial, tensors  # noqa: F401
 from .attention import with_fused_attention
 from .cuda import in_nhwc, with_pools_rounding_up
 from .editing import without_dead_nodes
+from .operators import dense, elementwise, norms, ranks, reductions, spatial, tensors  # noqa: F401
+from .operators.recurrent import with_weights_in_one
 from .passes import (
     changing_recurrences,
     may_fuse,
@@ -23,7 +24,6 @@ from .passes import (
     with_shared_ties,
 )
 from .precision import NOT_IN_FLOAT64, check_precision, with_casts
-from .recurrent import with_weights_in_one
 from .storage import check_storable, stored_dtype, stored_shape
 from .table import OPERATORS
 from .transposes import with_moves_merged

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from samegraph.graph.builder import Tensor, concat
 from samegraph.graph.constants import FOLDED
+from samegraph.graph.edges import makers_of, readings
 from samegraph.graph.model import Array, Graph, Node
-from samegraph.graph.sketch import Tensor, concat
-from samegraph.graph.wiring import makers_of, readings
 
 from .editing import Editor
 from .transposes import with_tokens_first

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from samegraph.graph.layout import Layout, channels_last_where
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.padding import halves
+from samegraph.graph.passes.layout import Layout, channels_last_where
 
-from .spatial import is_even
+from .operators.spatial import is_even
 
 _WITH_NHWC = ("AveragePool", "BatchNormalization", "Conv", "GlobalAveragePool", "MaxPool")
 _MOST_BATCH_NORM_ROWS = {True: 880_801, False: 65_535}

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
+from samegraph.graph.builder import Sketch, Tensor
 from samegraph.graph.model import Graph, Node, TensorType
-from samegraph.graph.modes import pruned
-from samegraph.graph.sketch import Sketch, Tensor
+from samegraph.graph.passes.modes import pruned
 
 
 def without_dead_nodes(graph: Graph) -> Graph:

@@ -3,12 +3,12 @@
 from collections import Counter
 from dataclasses import replace
 
-from samegraph.graph.layout import Layout
+from samegraph.graph.edges import makers_of
 from samegraph.graph.model import Graph, Node
+from samegraph.graph.passes.layout import Layout
 from samegraph.graph.shapes import GATES
-from samegraph.graph.wiring import makers_of
 
-from .elementwise import ARITHMETIC
+from .operators.elementwise import ARITHMETIC
 
 _WIDEST_BLOCK = 16
 

@@ -7,15 +7,15 @@ from functools import cache
 
 import mxnet as mx
 
-from samegraph.contracts import Target
+from samegraph.backends.contracts import Target
+from samegraph.config.precisions import HALF_TYPES
 from samegraph.errors import Unsupported
+from samegraph.graph.edges import makers_of, readings
+from samegraph.graph.flops import PRODUCTS
 from samegraph.graph.model import Graph, Node
-from samegraph.graph.precision import mixed
-from samegraph.graph.wiring import makers_of, readings
-from samegraph.graph.work import PRODUCTS
-from samegraph.precisions import HALF_TYPES
+from samegraph.graph.passes.precision import mixed
 
-from .spatial import is_even
+from .operators.spatial import is_even
 from .storage import stored_dtype
 from .weights import with_constants_folded
 

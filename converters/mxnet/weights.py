@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from samegraph.config.precisions import HALF_TYPES
 from samegraph.graph.constants import FOLDED
-from samegraph.graph.layout import Layout
+from samegraph.graph.edges import makers_of, readings
 from samegraph.graph.model import Array, Arrays, Graph, Node
+from samegraph.graph.passes.layout import Layout
 from samegraph.graph.shapes import GATES
-from samegraph.graph.wiring import makers_of, readings
-from samegraph.precisions import HALF_TYPES
 
 from .editing import without_dead_nodes
 

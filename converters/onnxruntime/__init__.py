@@ -1,9 +1,9 @@
 """ONNX Runtime infers from a user's own file, and else gets the graph written as ONNX again."""
 
-from samegraph.contracts import Program, Source, Target
-from samegraph.graph.layout import Layout
+from samegraph.backends.contracts import Program, Source, Target
 from samegraph.graph.model import Graph
 from samegraph.graph.operators import OperatorTable
+from samegraph.graph.passes.layout import Layout
 
 from . import dense, elementwise, norms, recurrent, spatial, tensors  # noqa: F401 (they register)
 from .cuda import table_for_cuda, with_images_channels_last, with_slices_merged

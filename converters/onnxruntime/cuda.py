@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.contracts import Target
+from samegraph.backends.contracts import Target
+from samegraph.graph.builder import Sketch, Tensor
 from samegraph.graph.decompositions import DECOMPOSITIONS
 from samegraph.graph.flow import upstream
-from samegraph.graph.layout import Layout
 from samegraph.graph.model import Graph, Node, TensorType
 from samegraph.graph.operators import OperatorTable
 from samegraph.graph.padding import Ints, halves
-from samegraph.graph.sketch import Sketch, Tensor
-from samegraph.graph.splits import with_splits
+from samegraph.graph.passes.layout import Layout
+from samegraph.graph.passes.splits import with_splits
 
 from .table import INFERENCE, TRAINING, settled
 

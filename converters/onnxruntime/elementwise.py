@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from samegraph.graph.builder import Tensor
 from samegraph.graph.model import TensorType
 from samegraph.graph.shapes import broadcast
-from samegraph.graph.sketch import Tensor
 
 from .table import INFERENCE, MICROSOFT, TRAINING, Call, in_both, settled, unchanged
 from .writer import element_type

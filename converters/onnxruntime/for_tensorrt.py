@@ -1,6 +1,6 @@
 """The inference model for TensorRT, which chooses its own layouts and has kernels of its own."""
 
-from samegraph.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source, Target
 from samegraph.graph.model import Graph
 
 from . import for_inference

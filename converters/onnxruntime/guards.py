@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from samegraph.graph.builder import Sketch, Tensor
 from samegraph.graph.flow import differentiable_inputs, downstream
 from samegraph.graph.model import Graph, Node
-from samegraph.graph.sketch import Sketch, Tensor
 
 _NEVER_IN_PLACE = ("Conv", "Gemm", "MatMul")
 _GIVE_EVERY_GRADIENT = ("BatchNormalization", "Concat", "LayerNormalization")

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from samegraph.graph.builder import Tensor
 from samegraph.graph.decompositions import DECOMPOSITIONS
 from samegraph.graph.operators import OperatorTable
 from samegraph.graph.shapes import REDUCTIONS
-from samegraph.graph.sketch import Tensor
 
 from .table import INFERENCE, settled, unchanged
 

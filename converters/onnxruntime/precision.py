@@ -1,9 +1,9 @@
 """What ONNX Runtime computes in each precision."""
 
-from samegraph.contracts import Target
+from samegraph.backends.contracts import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
-from samegraph.graph.precision import mixed
+from samegraph.graph.passes.precision import mixed
 
 _NOT_IN_FLOAT64_ON_CPU = (
     *("AveragePool", "Elu", "Gelu", "GroupNormalization", "HardSigmoid", "HardSwish", "LeakyRelu"),

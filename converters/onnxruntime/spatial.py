@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from samegraph.graph.builder import Tensor
 from samegraph.graph.decompositions.spatial import RESIZE_METHODS
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints
-from samegraph.graph.sketch import Tensor
 
 from .table import INFERENCE, TRAINING, Call, in_both, unchanged
 

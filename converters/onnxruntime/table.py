@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from samegraph.graph.builder import Tensor
 from samegraph.graph.model import Array
 from samegraph.graph.operators import Condition, Operator, OperatorTable
-from samegraph.graph.sketch import Tensor
 
 INFERENCE = OperatorTable("ONNX Runtime")
 TRAINING = OperatorTable("ONNX Runtime training")

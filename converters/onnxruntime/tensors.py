@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from samegraph.graph.builder import Tensor
 from samegraph.graph.model import Array, TensorType
 from samegraph.graph.padding import Ints
 from samegraph.graph.shapes import REDUCTIONS
-from samegraph.graph.sketch import Tensor
 
 from .table import INFERENCE, TRAINING, Call, in_both, unchanged
 

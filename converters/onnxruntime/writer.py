@@ -5,9 +5,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from samegraph.errors import Unsupported
+from samegraph.graph.builder import Sketch
 from samegraph.graph.model import Array, Graph, Node, TensorType
 from samegraph.graph.operators import OperatorTable
-from samegraph.graph.sketch import Sketch
 
 from .table import Call
 

@@ -1,6 +1,6 @@
 """OpenVINO reads ONNX itself: a user's own file, or else the graph written as ONNX again."""
 
-from samegraph.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source, Target
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 

@@ -5,9 +5,9 @@ These rewrites rest on what it does exactly: sums, products, `Max`, `Min` and `C
 
 from collections.abc import Callable
 
+from samegraph.graph.builder import Tensor
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints
-from samegraph.graph.sketch import Tensor
 
 from .table import OPERATORS
 

@@ -1,12 +1,13 @@
 """PyTorch runs the source module where there is one, and else code generated from the graph."""
 
-from samegraph.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source, Target
 from samegraph.graph.model import Graph
 
-from . import dense, elementwise, from_graph, norms, recurrent, spatial, tensors  # noqa: F401 (they register)
+from . import from_graph
 from .deploying import deploy
 from .half_lstm import round_lstm_inputs
-from .placing import data_formats as data_formats
+from .operators import dense, elementwise, norms, recurrent, spatial, tensors  # noqa: F401 (they register)
+from .placement import data_formats as data_formats
 from .source import source_program
 
 

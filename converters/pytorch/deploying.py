@@ -9,14 +9,14 @@ from collections import Counter
 import torch
 from torch import nn
 
-from samegraph.contracts import Program, Target
-from samegraph.graph.folding import foldable_pairs
+from samegraph.backends.contracts import Program, Target
+from samegraph.config.precisions import HALF_TYPES
 from samegraph.graph.model import Arrays
-from samegraph.graph.precision import product_weights
-from samegraph.precisions import HALF_TYPES
+from samegraph.graph.passes.folding import foldable_pairs
+from samegraph.graph.passes.precision import product_weights
 
 from .folded import fold
-from .placing import store_in_half
+from .placement import store_in_half
 from .trials import trial_outputs
 
 _CONVOLUTIONS = (nn.Conv2d, nn.Conv3d)

@@ -1,18 +1,18 @@
 """Tuned code generated from the graph, whether or not there is a source module."""
 
-from samegraph.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source, Target
+from samegraph.config.precisions import HALF_TYPES
+from samegraph.graph.flops import PRODUCTS
 from samegraph.graph.model import Graph
-from samegraph.graph.precision import product_weights
-from samegraph.graph.work import PRODUCTS
-from samegraph.precisions import HALF_TYPES
+from samegraph.graph.passes.precision import product_weights
 
 from .fusions import fused
 from .gate_order import with_kernel_weights
 from .generated import generated_program
 from .half_lstm import round_lstm_inputs
 from .in_place import in_place
-from .placing import data_formats as data_formats
-from .placing import store_in_half
+from .placement import data_formats as data_formats
+from .placement import store_in_half
 from .table import OPERATORS
 
 

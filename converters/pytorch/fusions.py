@@ -9,7 +9,7 @@ from torch.nn import functional
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.padding import Ints
 
-from .links import Links, rewritten
+from .edges import Links, rewritten
 from .table import OPERATORS
 
 OPERATORS.register("Silu")(functional.silu)

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from samegraph.graph.builder import Sketch
 from samegraph.graph.constants import FOLDED
 from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 from samegraph.graph.shapes import GATES
-from samegraph.graph.sketch import Sketch
 
-from .links import Links, rewritten
-from .recurrent import kernel_weights
+from .edges import Links, rewritten
+from .operators.recurrent import kernel_weights
 
 _REARRANGING = ("Concat", "Reshape", "Slice", "Transpose")
 

@@ -8,11 +8,11 @@ from itertools import islice
 import torch
 from torch import fx, nn
 
-from samegraph.contracts import Program, Target
+from samegraph.backends.contracts import Program, Target
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.operators import OperatorTable
 
-from .placing import master_type, place
+from .placement import master_type, place
 
 
 def generated_program(graph: Graph, table: OperatorTable, target: Target) -> Program:

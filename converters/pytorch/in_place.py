@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from samegraph.graph.model import Graph, Node
 
-from .links import Links, rewritten
+from .edges import Links, rewritten
 from .table import OPERATORS
 
 _IN_PLACE = {

@@ -6,11 +6,11 @@ Nothing is fused, folded or done in place, and every weight can be replaced afte
 import numpy as np
 import torch
 
-from samegraph.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source, Target
 from samegraph.graph.model import Array, Graph, Node
 
 from .generated import generated_program
-from .placing import data_formats as data_formats
+from .placement import data_formats as data_formats
 from .source import source_program
 from .table import OPERATORS
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from samegraph.contracts import BoundModule, Program, Source, Target
+from samegraph.backends.contracts import BoundModule, Program, Source, Target
 from samegraph.errors import Unsupported
 from samegraph.graph.loss import loss_nodes
 from samegraph.graph.model import Array, Graph
 
 from .folded import unfold
 from .generated import generated
-from .placing import master_type, place, set_format
+from .placement import master_type, place, set_format
 from .table import OPERATORS
 from .trials import trial_outputs
 

@@ -2,11 +2,11 @@
 
 import torch
 
-from samegraph.contracts import Program, Target
+from samegraph.backends.contracts import Program, Target
+from samegraph.config.precisions import HALF_TYPES
 from samegraph.graph.model import TensorType
-from samegraph.precisions import HALF_TYPES
 
-from .placing import in_format, master_type
+from .placement import in_format, master_type
 
 
 def run_once(program: Program, target: Target, in_half: bool = False) -> list[torch.Tensor]:

@@ -1,10 +1,11 @@
 """TensorFlow gets a function to trace, in the patterns that Grappler fuses."""
 
-from samegraph.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source, Target
+from samegraph.config.precisions import is_narrow
 from samegraph.graph.model import Graph
-from samegraph.precisions import is_narrow
 
-from . import (  # noqa: F401 (they register their operators)
+from .hardware import check_precision, kernels_for
+from .operators import (  # noqa: F401 (they register their operators)
     broadcasting,
     convolutions,
     dense,
@@ -14,7 +15,6 @@ from . import (  # noqa: F401 (they register their operators)
     recurrent,
     tensors,
 )
-from .hardware import check_precision, kernels_for
 from .program import program_of
 from .table import OPERATORS
 

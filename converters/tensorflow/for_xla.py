@@ -1,9 +1,9 @@
 """The same function for XLA, less the kernels that it cannot compile."""
 
-from samegraph.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source, Target
+from samegraph.config.precisions import HALF_TYPES
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
-from samegraph.precisions import HALF_TYPES
 
 from .hardware import check_precision
 from .program import program_of

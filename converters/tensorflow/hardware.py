@@ -3,9 +3,9 @@
 import tensorflow as tf
 from tensorflow.python.util import _pywrap_util_port, _pywrap_utils
 
-from samegraph.contracts import Target
+from samegraph.backends.contracts import Target
+from samegraph.config.precisions import HALF_TYPES, check_device_has
 from samegraph.errors import Unsupported
-from samegraph.precisions import HALF_TYPES, check_device_has
 
 _AMPERE = (8, 0)
 

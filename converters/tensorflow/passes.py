@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from samegraph.graph.builder import Sketch
 from samegraph.graph.constants import FOLDED
+from samegraph.graph.edges import readers_of, readings
 from samegraph.graph.model import Graph, Node
-from samegraph.graph.modes import pruned
-from samegraph.graph.sketch import Sketch
-from samegraph.graph.wiring import readers_of, readings
+from samegraph.graph.passes.modes import pruned
 
 _MOVES = ("Cast", "Reshape", "Transpose")
 _FUSED_ACTIVATIONS = ("Elu", "Gelu", "LeakyRelu", "Relu", "Sigmoid", "Tanh")

@@ -2,15 +2,15 @@
 
 import tensorflow as tf
 
-from samegraph.contracts import Program, Target
-from samegraph.graph.layout import channels_last, filters_last
+from samegraph.backends.contracts import Program, Target
 from samegraph.graph.model import Graph
-from samegraph.graph.precision import mixed
-from samegraph.graph.splits import with_splits
+from samegraph.graph.passes.layout import channels_last, filters_last
+from samegraph.graph.passes.precision import mixed
+from samegraph.graph.passes.splits import with_splits
 from samegraph.graph.tags import tag
 
+from .context import Setting
 from .passes import with_dense_layers, with_moves_folded
-from .setting import Setting
 from .table import OPERATORS
 
 _LARGEST_CONSTANT = 16 * 2**20

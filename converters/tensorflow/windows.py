@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from samegraph.graph.padding import Ints, halves, same_pads, used_pads
 
-from .setting import Setting
+from .context import Setting
 
 Padding = str | Ints
 

@@ -5,16 +5,16 @@ from contextlib import suppress
 from typing import Any
 
 from samegraph.cli.display import shown_progress
-from samegraph.harness.cell_identity import cells_of
-from samegraph.harness.plan import Study
-from samegraph.harness.planning import planned
-from samegraph.harness.sweep import execute, start_results
+from samegraph.config.options import GateOptions, ProfileOptions
+from samegraph.config.run_config import Study
+from samegraph.files.streams import STANDARD_OUTPUT
 from samegraph.names import printable
-from samegraph.options import GateOptions, ProfileOptions
 from samegraph.reports.text import render
-from samegraph.results import Results
-from samegraph.streams import STANDARD_OUTPUT
-from samegraph.study_file import sweeps_of
+from samegraph.results.records import Results
+from samegraph.study.cell_identity import cells_of
+from samegraph.study.planning import planned
+from samegraph.study.study_file import sweeps_of
+from samegraph.study.sweep import execute, start_results
 
 
 def run(kind: type[GateOptions], given: dict[str, Any]) -> int:

@@ -2,15 +2,15 @@
 
 import re
 
-from samegraph.cache import expanded
+from samegraph.config.options import CompareOptions
 from samegraph.errors import UsageError
+from samegraph.files.cache import expanded
 from samegraph.names import printable
-from samegraph.options import CompareOptions
 from samegraph.privacy import without_home
 from samegraph.reports.changes import changes_between
-from samegraph.reports.files import load_results
 from samegraph.reports.text import table_lines, wrapped
-from samegraph.results import Results
+from samegraph.results.files import load_results
+from samegraph.results.records import Results
 
 
 def run(options: CompareOptions) -> int:

@@ -3,27 +3,27 @@
 from collections.abc import Callable
 from functools import partial
 
-from samegraph.cache import cache_root, environments_root, new_log_folder
-from samegraph.contracts import Target
-from samegraph.cuda_driver import GPU_IS_BUSY, driver_failure
-from samegraph.devices import Device, describe_gpu, find_device
+from samegraph.backends.contracts import Target
+from samegraph.backends.inventory import chosen_environments, held_environments, remove
+from samegraph.backends.registry import broken_backends, sound_backends
+from samegraph.config.flag_values import listed
+from samegraph.config.options import DEFAULT_TIMEOUT, DoctorOptions
+from samegraph.config.run_config import Choice
+from samegraph.environments.builds import recipes_for
+from samegraph.environments.cached import Environment, find_uv
+from samegraph.environments.recipes import REFERENCE, Framework
 from samegraph.errors import Failure, NotInstalled, Unsupported
-from samegraph.harness.choosing import choose_backends, given_pythons
-from samegraph.harness.flags import listed
-from samegraph.harness.plan import Choice
-from samegraph.harness.reference import start_reference
-from samegraph.harness.setting import start_backend
-from samegraph.limits import usable_cores
-from samegraph.options import DEFAULT_TIMEOUT, DoctorOptions
+from samegraph.execution.context import start_backend
+from samegraph.files.cache import cache_root, environments_root, new_log_folder
+from samegraph.ipc.launcher import Launcher, Started, installed_backends
+from samegraph.models.reference_client import start_reference
 from samegraph.progress import Progress
-from samegraph.reports.grid import Line
 from samegraph.reports.text import columns, wrapped
-from samegraph.workers.builds import recipes_for
-from samegraph.workers.environments import Environment, find_uv
-from samegraph.workers.frameworks import REFERENCE, Framework
-from samegraph.workers.interpreters import Launcher, Started, installed_backends
-from samegraph.workers.inventory import chosen_environments, held_environments, remove
-from samegraph.workers.registry import broken_backends, sound_backends
+from samegraph.study.backend_selection import choose_backends, given_pythons
+from samegraph.system.cuda_driver import GPU_IS_BUSY, driver_failure
+from samegraph.system.devices import Device, describe_gpu, find_device
+from samegraph.system.limits import usable_cores
+from samegraph.tables.table import Line
 
 _ORIGINS = {
     "--python": "the Python given with --python",

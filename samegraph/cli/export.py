@@ -6,30 +6,30 @@ import shutil
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from samegraph.cache import new_log_folder, replacing, scratch_folder
+from samegraph.backends.contracts import Target
 from samegraph.cli.display import shown_progress
-from samegraph.contracts import Target
-from samegraph.errors import UsageError
-from samegraph.harness.cell_identity import external_data
-from samegraph.harness.choosing import given_pythons
-from samegraph.harness.flags import (
+from samegraph.config.flag_values import (
     adjusted_as_asked,
     check_batch_size,
     check_seed,
     given_shapes,
     opened_checkpoint,
 )
-from samegraph.harness.model_source import ModelSource
-from samegraph.harness.reference import ReferenceWorker
-from samegraph.limits import usable_cores
-from samegraph.options import ExportOptions
-from samegraph.origins import parse_origin
-from samegraph.outputs import check_replaceable, output_paths
-from samegraph.reading.file import OnnxFile
-from samegraph.reading.from_onnx import read_onnx
-from samegraph.reading.inputs import Inputs, Request, resolve
+from samegraph.config.model_spec import parse_origin
+from samegraph.config.options import ExportOptions
+from samegraph.errors import UsageError
+from samegraph.files.cache import new_log_folder, replacing, scratch_folder
+from samegraph.ipc.launcher import Launcher
+from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.source import ModelSource
+from samegraph.onnx_io.file import OnnxFile
+from samegraph.onnx_io.from_onnx import read_onnx
+from samegraph.onnx_io.inputs import Inputs, Request, resolve
+from samegraph.study.backend_selection import given_pythons
+from samegraph.study.cell_identity import external_data
+from samegraph.study.output_paths import check_replaceable, output_paths
+from samegraph.system.limits import usable_cores
 from samegraph.training.exporting import with_weights
-from samegraph.workers.interpreters import Launcher
 
 
 def run(options: ExportOptions) -> int:

@@ -5,20 +5,20 @@ import subprocess
 import sys
 from pathlib import Path
 
-from samegraph.cache import environments_root, new_log_folder
 from samegraph.cli.display import shown_progress
-from samegraph.devices import Device, cuda_devices, find_device
+from samegraph.config.options import InstallOptions
+from samegraph.config.run_config import Choice
+from samegraph.environments.addons import CRC32C, LOADGEN, addon_folder
+from samegraph.environments.builds import recipes_for
+from samegraph.environments.cached import Environment
+from samegraph.environments.recipes import REFERENCE, Framework
 from samegraph.errors import Failure, Unsupported, UsageError
-from samegraph.harness.choosing import check_releases, choose_backends
-from samegraph.harness.plan import Choice
+from samegraph.files.cache import environments_root, new_log_folder
+from samegraph.ipc.launcher import installed_backends
 from samegraph.names import choose
-from samegraph.options import InstallOptions
 from samegraph.progress import Progress
-from samegraph.workers.addons import CRC32C, LOADGEN, addon_folder
-from samegraph.workers.builds import recipes_for
-from samegraph.workers.environments import Environment
-from samegraph.workers.frameworks import REFERENCE, Framework
-from samegraph.workers.interpreters import installed_backends
+from samegraph.study.backend_selection import check_releases, choose_backends
+from samegraph.system.devices import Device, cuda_devices, find_device
 
 _BUILD = "import sysconfig; print(sysconfig.get_config_var('SOABI'))"
 

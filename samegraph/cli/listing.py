@@ -1,14 +1,14 @@
 """The `list` command."""
 
-from samegraph.devices import all_devices
+from samegraph.backends.registry import broken_backends, sound_backends
+from samegraph.backends.releases import SERIES
+from samegraph.config.options import ListOptions
 from samegraph.names import choose
-from samegraph.options import ListOptions
 from samegraph.plugins import load_plugin
-from samegraph.reports.figures import figure
-from samegraph.reports.grid import Line
 from samegraph.reports.text import columns, wrapped
-from samegraph.workers.registry import broken_backends, sound_backends
-from samegraph.workers.releases import SERIES
+from samegraph.system.devices import all_devices
+from samegraph.tables.formatting import figure
+from samegraph.tables.table import Line
 
 
 def run(options: ListOptions) -> int:

@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
-from samegraph import __version__, options
+from samegraph import __version__
 from samegraph.cli.old_flags import translated
 from samegraph.cli.parsing import parse
+from samegraph.config import options
 from samegraph.errors import ModelFailure, UsageError
 from samegraph.names import choose, printable
 from samegraph.privacy import without_credentials

@@ -2,8 +2,8 @@
 
 from dataclasses import fields
 
+from samegraph.config.options import RunOptions, TrainOptions
 from samegraph.errors import UsageError
-from samegraph.options import RunOptions, TrainOptions
 
 _RENAMED = {
     "--num-epochs": "--epochs",

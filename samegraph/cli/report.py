@@ -3,19 +3,19 @@
 from functools import partial
 from pathlib import Path
 
-from samegraph.cache import expanded
+from samegraph.config.options import ReportOptions
 from samegraph.errors import UsageError
+from samegraph.files.cache import expanded
+from samegraph.files.streams import is_stream
+from samegraph.files.writing import write_each
 from samegraph.names import printable
-from samegraph.options import ReportOptions
-from samegraph.outputs import output_paths
-from samegraph.reports.files import load_results
 from samegraph.reports.markdown import write_markdown
 from samegraph.reports.merging import NOT_ACROSS, merged, part_title
 from samegraph.reports.page import picture, write_page, write_picture
 from samegraph.reports.spreadsheet import write_csv
 from samegraph.reports.text import render
-from samegraph.reports.writing import write_each
-from samegraph.streams import is_stream
+from samegraph.results.files import load_results
+from samegraph.study.output_paths import output_paths
 
 _WRITERS = {"svg": write_picture, "html": write_page, "markdown": write_markdown, "csv": write_csv}
 

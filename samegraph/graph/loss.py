@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import reduce
 
+from samegraph.graph.builder import Sketch, Tensor
 from samegraph.graph.flow import downstream, upstream
 from samegraph.graph.model import Graph, Node, TensorType
 from samegraph.graph.shapes import Shape
-from samegraph.graph.sketch import Sketch, Tensor
 
 CROSS_ENTROPY = "softmax cross-entropy against random labels"
 SQUARED_ERROR = "mean squared error against random targets, summed over the outputs"

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from samegraph.errors import Unsupported
+from samegraph.graph.builder import Sketch
 from samegraph.graph.decompositions import DECOMPOSITIONS
 from samegraph.graph.model import Graph, Node, TensorType
-from samegraph.graph.sketch import Sketch
 
 Operator = TypeVar("Operator", bound=Callable[..., Any])
 Condition = Callable[..., object]

@@ -7,8 +7,8 @@ from fractions import Fraction
 import numpy as np
 
 from samegraph.errors import Unsupported
+from samegraph.graph.builder import Tensor
 from samegraph.graph.model import Array
-from samegraph.graph.sketch import Tensor
 
 _MOST_TAPS = 2**24
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.cache import file_digest, replacing, write_atomically
+from samegraph.files.cache import file_digest, replacing, write_atomically
 from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 
 _MANY_FILES = 10_000

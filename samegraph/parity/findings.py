@@ -8,9 +8,9 @@ from samegraph.errors import OptimizerFault
 from samegraph.graph.model import Array, Graph, Node
 from samegraph.graph.shapes import Shape, spelt
 from samegraph.parity.distance import WIDEST_BOUND, distance, norm, relative_error
-from samegraph.parity.evidence import Bounds, Case
 from samegraph.parity.observation import GRADIENT, OUTPUT, Observation
-from samegraph.results import Parity
+from samegraph.parity.reference_data import Bounds, Case
+from samegraph.results.records import Parity
 
 _SETTING = {
     "source": "the graph departs from its source",

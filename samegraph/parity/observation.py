@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from samegraph.executable import Executable
+from samegraph.backends.executable import Executable
 from samegraph.graph.model import Arrays
 
 OUTPUT, GRADIENT, STATISTIC = "output", "gradient", "running statistic"

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from samegraph.graph.model import Array
-from samegraph.results import Parity
+from samegraph.results.records import Parity
 
 _TYPES = {"fp16": "float16", "fp64": "float64"}
 

@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 from onnx import numpy_helper
 
-from samegraph.contracts import Target
+from samegraph.backends.contracts import Target
 from samegraph.graph.model import Arrays, Graph, Node
-from samegraph.graph.modes import for_inference
-from samegraph.parity.cut import cotangent_name
-from samegraph.parity.evidence import Case, Evidence
+from samegraph.graph.passes.modes import for_inference
+from samegraph.parity.isolation import cotangent_name
 from samegraph.parity.observation import GRADIENT, OUTPUT
+from samegraph.parity.reference_data import Case, Evidence
 from samegraph.plugins import load_plugin
 from samegraph.privacy import redacted
-from samegraph.results import Row
+from samegraph.results.records import Row
 
 _README = """{label} {version} on {device}: {detail}
 

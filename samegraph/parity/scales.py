@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from samegraph.graph.layout import SPATIAL
 from samegraph.graph.model import Array
+from samegraph.graph.passes.layout import SPATIAL
 from samegraph.parity.distance import HUGE, UNDERFLOW, as_exponents
 
 _OWN_SIZE_MULTIPLE = 8  # so a value within this factor of the usual size is treated as usual

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from samegraph.graph.builder import Tensor
 from samegraph.graph.decompositions.norms import by_channel, moments
+from samegraph.graph.flops import multiply_adds
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.operators import with_nodes_replaced
 from samegraph.graph.shapes import REDUCTIONS
-from samegraph.graph.sketch import Tensor
-from samegraph.graph.work import multiply_adds
 from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from samegraph.cache import cache_folder, fingerprint, locked, write_atomically
 from samegraph.errors import UsageError
-from samegraph.text_files import TextFile, read_text_file
+from samegraph.files.cache import cache_folder, fingerprint, locked, write_atomically
+from samegraph.files.text import TextFile, read_text_file
 
 _OUR_COLUMNS = {"model", "backend"}
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n|\r|\n|$)', re.I)

@@ -4,14 +4,14 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from samegraph.measuring.drift import UNKNOWN_DRIFT, ratio_across_runs
-from samegraph.measuring.statistics import Estimate
 from samegraph.privacy import without_home
-from samegraph.reports.figures import figure
-from samegraph.reports.grid import Line, Table
-from samegraph.reports.grouping import described, settings, spelt_values, varying
-from samegraph.reports.machine import machine_differences
-from samegraph.results import Results, Row
+from samegraph.results.records import Results, Row
+from samegraph.stats.drift import UNKNOWN_DRIFT, ratio_across_runs
+from samegraph.stats.intervals import Estimate
+from samegraph.system.machine import machine_differences
+from samegraph.tables.formatting import figure
+from samegraph.tables.grouping import described, settings, spelt_values, varying
+from samegraph.tables.table import Line, Table
 
 
 @dataclass(frozen=True)

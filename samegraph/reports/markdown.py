@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from samegraph.files.streams import write_output
 from samegraph.names import printable
-from samegraph.reports.grid import Table
 from samegraph.reports.merging import NOT_ACROSS, environment_table, merged, part_title
 from samegraph.reports.sections import notes, sections
-from samegraph.reports.sharing import shareable
-from samegraph.results import Results
-from samegraph.streams import write_output
+from samegraph.results.records import Results
+from samegraph.results.sharing import shareable
+from samegraph.tables.table import Table
 
 # The last two keep an address from turning into a link.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|#&~$@]|:(?=//)|(?<=www)\.", re.I)

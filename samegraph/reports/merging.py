@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from samegraph.reports.grid import Table
-from samegraph.reports.grouping import settings
-from samegraph.reports.machine import machine_differences
 from samegraph.reports.sections import hardware
-from samegraph.results import Results
+from samegraph.results.records import Results
+from samegraph.system.machine import machine_differences
+from samegraph.tables.grouping import settings
+from samegraph.tables.table import Table
 
 NOT_ACROSS = "Each part below was measured by itself. Nothing is ranked across parts."
 

@@ -5,16 +5,16 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from samegraph.errors import UsageError
+from samegraph.files.streams import write_output
 from samegraph.reports.charts import WIDTH
-from samegraph.reports.grid import Table
-from samegraph.reports.grouping import grouped, groups_of
 from samegraph.reports.markup import add
 from samegraph.reports.merging import NOT_ACROSS, environment_table, merged, part_title
 from samegraph.reports.plots import Plots
 from samegraph.reports.sections import Section, notes, sections
-from samegraph.reports.sharing import shareable
-from samegraph.results import Results
-from samegraph.streams import write_output
+from samegraph.results.records import Results
+from samegraph.results.sharing import shareable
+from samegraph.tables.grouping import grouped, groups_of
+from samegraph.tables.table import Table
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _FEW_CELLS, _FEW_LINES = 4, 60

@@ -6,12 +6,12 @@ from itertools import accumulate, cycle
 from statistics import fmean
 from xml.etree.ElementTree import Element
 
-from samegraph.measures import Memory, Training
 from samegraph.reports.charts import Axis, Point, Series, bars, plot
-from samegraph.reports.figures import figure, reach
-from samegraph.reports.grouping import STEP_PHASES, Group, described, grouped, varying
-from samegraph.reports.tables import PHASES, timed
-from samegraph.results import Phase, Row
+from samegraph.results.measures import Memory, Training
+from samegraph.results.records import Phase, Row
+from samegraph.tables.formatting import figure, reach
+from samegraph.tables.grouping import STEP_PHASES, Group, described, grouped, varying
+from samegraph.workloads.timing_tables import PHASES, timed
 
 # Okabe and Ito's, which the colour-blind can tell apart.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#444444", "#b8a800")

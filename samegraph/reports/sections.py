@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from samegraph.reports.figures import figure, flop_count
-from samegraph.reports.grid import Table
-from samegraph.reports.grouping import (
+from samegraph.measurements.profile import profile_tables
+from samegraph.results.records import Parity, Results, Row
+from samegraph.tables.formatting import figure, flop_count
+from samegraph.tables.grouping import (
     Group,
     described,
     grouped,
@@ -16,10 +17,9 @@ from samegraph.reports.grouping import (
     spelt_values,
     varying,
 )
-from samegraph.reports.learning import course_in_words
-from samegraph.reports.profiles import profile_tables
-from samegraph.reports.tables import tables_of
-from samegraph.results import Parity, Results, Row
+from samegraph.tables.table import Table
+from samegraph.workloads.timing_tables import tables_of
+from samegraph.workloads.training_tables import course_in_words
 
 Facts = tuple[tuple[str, str], ...]
 _MOST_NODES = 12

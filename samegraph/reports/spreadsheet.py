@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from samegraph.measures import Memory, Power, Scaling
-from samegraph.measuring.percentiles import SHARES
+from samegraph.files.streams import write_output
 from samegraph.names import printable
-from samegraph.reports.grouping import spelt_values
-from samegraph.reports.sharing import shareable
-from samegraph.results import Phase, Results, Row
-from samegraph.streams import write_output
+from samegraph.results.measures import Memory, Power, Scaling
+from samegraph.results.records import Phase, Results, Row
+from samegraph.results.sharing import shareable
+from samegraph.stats.percentiles import SHARES
+from samegraph.tables.grouping import spelt_values
 
 _ROW_COLUMNS = (
     *("model", "graph", "parameters", "backend", "variant", "label", "version", "mode", "device"),

@@ -4,10 +4,10 @@ import textwrap
 from collections.abc import Sequence
 
 from samegraph.names import printable
-from samegraph.reports.grid import Line, Table
 from samegraph.reports.sections import Problem, notes, sections
-from samegraph.reports.tables import WIDTH
-from samegraph.results import Results
+from samegraph.results.records import Results
+from samegraph.tables.table import Line, Table
+from samegraph.workloads.timing_tables import WIDTH
 
 
 def render(results: Results, top: int = 15) -> str:

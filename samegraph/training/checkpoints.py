@@ -12,15 +12,15 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from samegraph.cache import write_atomically
+from samegraph.config.model_spec import Origin
 from samegraph.errors import UsageError
+from samegraph.files.cache import write_atomically
+from samegraph.files.decoding import decoded
+from samegraph.files.text import check_format
 from samegraph.graph.model import Array, Arrays, Graph
 from samegraph.graph.shapes import spelt
-from samegraph.measures import Training
-from samegraph.origins import Origin
 from samegraph.privacy import without_home
-from samegraph.reports.decoding import decoded
-from samegraph.text_files import check_format
+from samegraph.results.measures import Training
 from samegraph.training.classifier import Classifier, Crop
 from samegraph.training.layers import first_difference, layers_of
 

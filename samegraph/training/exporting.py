@@ -8,9 +8,9 @@ import onnx
 from onnx import numpy_helper
 
 from samegraph.errors import UsageError
+from samegraph.files.decoding import decoded
 from samegraph.graph.model import Array, Graph
-from samegraph.reading.file import OnnxFile, open_onnx
-from samegraph.reports.decoding import decoded
+from samegraph.onnx_io.file import OnnxFile, open_onnx
 from samegraph.training.checkpoints import Checkpoint, hashes_as_metadata, hashes_in_metadata
 from samegraph.training.classifier import Classifier
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from samegraph.graph.model import Array
-from samegraph.measures import Score
+from samegraph.results.measures import Score
 
 _TOP = 5
 

@@ -8,8 +8,8 @@ from contextlib import nullcontext
 from dataclasses import replace
 from unittest import mock
 
+from samegraph.backends.catalogue import BACKENDS, Backend, Engine
 from samegraph.plugins import load_plugin
-from samegraph.workers.backends import BACKENDS, Backend, Engine
 
 
 def data_formats(graph, target):
@@ -25,7 +25,7 @@ def convert(graph, target, source):
     if name == "converters.tensorflow":  # its variables must stay on the CPU
         return converter.program_of(converter.OPERATORS.lower(graph), target, "GPU")
     if name == "converters.onnxruntime" and graph.training:
-        load_plugin("runners.onnxruntime_gradients").register_max_pool_gradient()
+        load_plugin("runners.onnxruntime.gradients").register_max_pool_gradient()
     with _nhwc_convolutions() if name == "converters.mxnet" else nullcontext():
         return converter.convert(graph, replace(target, device="cuda"), source)
 
@@ -46,12 +46,12 @@ def _nhwc_convolutions():
 
 
 def configure(target):
-    return load_plugin("runners.onnxruntime").configure(target)
+    return load_plugin("runners.onnxruntime.runner").configure(target)
 
 
 def create(program, target):
-    opener = load_plugin("runners.onnxruntime_sessions").open_session
-    return load_plugin("runners.onnxruntime").CompilingRunner(program, target, opener)
+    opener = load_plugin("runners.onnxruntime.sessions").open_session
+    return load_plugin("runners.onnxruntime.runner").CompilingRunner(program, target, opener)
 
 
 def backend(name, runner=None):

@@ -15,9 +15,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from samegraph.cache import cache_folder
-from samegraph.cluster.head import QUIET_HEAD, RAY_START, quiet_variables
-from samegraph.workers.lifeline import tied_process
+from samegraph.files.cache import cache_folder
+from samegraph.study.cluster.head import QUIET_HEAD, RAY_START, quiet_variables
+from samegraph.system.process_guard import tied_process
 from tests.support.commands import wait_until
 
 

@@ -3,22 +3,22 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from samegraph.cache import new_log_folder
-from samegraph.contracts import Target
-from samegraph.devices import find_device
+from samegraph.backends.contracts import Target
+from samegraph.backends.registry import find_backend
+from samegraph.config.model_spec import Origin
+from samegraph.config.optimizers import Optimizer
+from samegraph.environments.addons import CRC32C, provide
+from samegraph.environments.recipes import LOADER
+from samegraph.files.cache import new_log_folder
 from samegraph.graph.store import save_arrays, save_graph
-from samegraph.harness.reference import start_reference
-from samegraph.optimizers import Optimizer
-from samegraph.origins import Origin
-from samegraph.parity.evidence import Evidence
+from samegraph.ipc.launcher import Launcher
+from samegraph.ipc.model_ref import Handle
+from samegraph.models.reference_client import start_reference
+from samegraph.onnx_io.from_onnx import read_at_batch
+from samegraph.parity.reference_data import Evidence
 from samegraph.progress import Progress
-from samegraph.reading.from_onnx import read_at_batch
-from samegraph.results import Parity
-from samegraph.workers.addons import CRC32C, provide
-from samegraph.workers.frameworks import LOADER
-from samegraph.workers.interpreters import Launcher
-from samegraph.workers.registry import find_backend
-from samegraph.workers.subjects import Handle
+from samegraph.results.records import Parity
+from samegraph.system.devices import find_device
 
 RETIRED = ("caffe", "cntk", "dl4j")
 _THREADS = 2
@@ -105,7 +105,7 @@ class Lab:
         splits = {name: save_arrays(arrays, folder) for name, arrays in dataset.splits.items()}
         arguments = {"dataset": vars(dataset) | {"splits": splits}, "folder": str(folder)}
         if "loader" not in self._workers:
-            settings = LOADER, find_device("cpu"), "workers.loader_service", "loader", 300
+            settings = LOADER, find_device("cpu"), "worker.loader_service", "loader", 300
             started = self._launcher.start(*settings, **arguments)
             self._workers["loader"] = started.worker
             provide(CRC32C, started.worker.call, started.worker.python, True, Progress())

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
+from samegraph.backends.catalogue import ALL, BACKENDS, Backend, Engine
 from samegraph.graph.model import Node, TensorType
 from samegraph.graph.operators import with_nodes_replaced
 from samegraph.plugins import load_plugin
-from samegraph.workers.backends import ALL, BACKENDS, Backend, Engine
 
 _PHASES = ("inference", "forward", "backward", "iteration")
 _CALLS_BEFORE_A_FAULT = 3  # past the first call, so that the fault comes once all looks well

@@ -6,8 +6,8 @@ import time
 from dataclasses import replace
 from itertools import count
 
+from samegraph.backends.catalogue import BACKENDS
 from samegraph.plugins import load_plugin
-from samegraph.workers.backends import BACKENDS
 
 ENGINES = ("pytorch", "tensorflow", "mxnet", "jax")
 

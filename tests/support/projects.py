@@ -11,9 +11,9 @@ import onnx
 from PIL import Image
 
 from samegraph.cli.main import main
-from samegraph.devices import find_device
-from samegraph.reports.machine import describe_machine
-from tests.support.networks import Network
+from samegraph.system.devices import find_device
+from samegraph.system.machine import describe_machine
+from tests.support.models.networks import Network
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 ON_ONNXRUNTIME = "--backends onnxruntime --device cpu --threads 1"

@@ -2,10 +2,10 @@
 
 import random
 
-from samegraph.measures import Memory
-from samegraph.measuring.percentiles import percentiles
-from samegraph.measuring.ranking import Record, fill_phases
-from samegraph.results import Parity, Results, Row
+from samegraph.results.measures import Memory
+from samegraph.results.records import Parity, Results, Row
+from samegraph.stats.percentiles import percentiles
+from samegraph.stats.ranking import Record, fill_phases
 
 
 def row(label, **fields):

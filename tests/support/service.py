@@ -9,17 +9,18 @@ from unittest import mock
 
 import numpy as np
 
+from samegraph.config.model_spec import Origin
 from samegraph.errors import Unsupported, summary
-from samegraph.graph.modes import without_dropout
-from samegraph.measuring.profiling import take_profile
-from samegraph.origins import Origin
-from samegraph.parity.evidence import Evidence
+from samegraph.graph.passes.modes import without_dropout
 from samegraph.parity.observation import GRADIENT, OUTPUT, observe
+from samegraph.parity.reference_data import Evidence
 from samegraph.plugins import load_plugin
-from samegraph.workers import backend_service, reference_service
+from samegraph.reference_worker import service
+from samegraph.worker import backend_service
+from samegraph.worker.timing.profiling import take_profile
 
 
-class Service(backend_service.Service, reference_service.Service):
+class Service(backend_service.Service, service.Service):
     def start(self, variables, **arguments):
         os.environ.update(variables)
         self._timed = None
@@ -190,7 +191,7 @@ class Service(backend_service.Service, reference_service.Service):
         """Those of the training model, with its gradients."""
         import onnx
 
-        runners = load_plugin("runners.onnxruntime_training")
+        runners = load_plugin("runners.onnxruntime.training")
         opener = mock.Mock(wraps=runners.open_session)
         runners.TrainingRunner(self._builder.convert(self._graph), self._builder.target, opener)
         model = onnx.load_from_string(opener.call_args_list[0].args[0])
@@ -198,6 +199,6 @@ class Service(backend_service.Service, reference_service.Service):
 
     def check_grouped(self, evidence):
         """The verdict with MXNet's updates as on a GPU, and how often those were chosen."""
-        updates = load_plugin("runners.mxnet_updates")
+        updates = load_plugin("runners.mxnet.optimizers")
         with mock.patch.object(updates, "suits_multi_tensor_kernels", return_value=True) as choice:
             return self.check(evidence), choice.call_count

@@ -5,9 +5,9 @@ It is PyTorch's converter and runner, with `conv2d` replaced while a program run
 
 import numpy as np
 
+from samegraph.backends.catalogue import Backend, Engine
+from samegraph.environments.recipes import PYTORCH
 from samegraph.plugins import load_plugin
-from samegraph.workers.backends import Backend, Engine
-from samegraph.workers.frameworks import PYTORCH
 
 _POINTS = {3: (0, 1, -1, 2, -2), 5: (0, 1, -1, 2, -2, 1 / 2, -1 / 2, 3, -3, 1 / 3, -1 / 3)}
 """Of interpolation, besides infinity. They give tiles of 4x4 and of 8x8 outputs."""
@@ -43,7 +43,7 @@ def _convolve(x, w, bias, strides, pads, dilations, groups):
 
 
 def configure(target):
-    return load_plugin("runners.pytorch").configure(target)
+    return load_plugin("runners.pytorch.runner").configure(target)
 
 
 def create(program, target):
@@ -55,7 +55,7 @@ def create(program, target):
                 *arguments, **keywords or {}
             )
 
-    runner = load_plugin("runners.pytorch").create(program, target)
+    runner = load_plugin("runners.pytorch.runner").create(program, target)
     plain = runner.forward
 
     def forward():

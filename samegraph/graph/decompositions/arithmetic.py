@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from samegraph.graph.builder import Tensor, concat
 from samegraph.graph.padding import Ints, halves
-from samegraph.graph.sketch import Tensor, concat
 
 from .table import decomposes
 

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable
 from functools import reduce
 
-from samegraph.graph.sketch import Tensor
+from samegraph.graph.builder import Tensor
 
 from .table import decomposes
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from samegraph.graph.sketch import Tensor, concat
+from samegraph.graph.builder import Tensor, concat
 
 from .table import decomposes
 

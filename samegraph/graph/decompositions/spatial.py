@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from samegraph.errors import Unsupported
+from samegraph.graph.builder import Tensor, concat
 from samegraph.graph.model import Array
 from samegraph.graph.padding import Ints, halves, spans
 from samegraph.graph.resampling import Method, resampled, taps
-from samegraph.graph.sketch import Tensor, concat
 
 from .norms import by_channel
 from .table import decomposes

@@ -11,8 +11,8 @@ import weakref
 from dataclasses import replace
 from pathlib import Path
 
-from samegraph.cuda_driver import free_share
 from samegraph.plugins import load_plugin
+from samegraph.system.cuda_driver import free_share
 
 _GIB = 2**30
 
@@ -76,7 +76,7 @@ def create(program, target):
 
 
 def _backend(real, held=0.5, workspace=0.5, fault=""):
-    from samegraph.workers.backends import BACKENDS, Backend, Engine
+    from samegraph.backends.catalogue import BACKENDS, Backend, Engine
 
     engines = {}
     for mode, engine in BACKENDS[real].engines.items():
@@ -93,11 +93,11 @@ def _backend(real, held=0.5, workspace=0.5, fault=""):
 
 
 if __name__ == "__main__":
+    from samegraph.backends.catalogue import BACKENDS
     from samegraph.cli.main import main
-    from samegraph.harness import cell
-    from samegraph.workers.backends import BACKENDS
+    from samegraph.workloads import timing_cell
 
-    cell._GPU_MATMUL_SIDE = 64
+    timing_cell._GPU_MATMUL_SIDE = 64
     BACKENDS |= {
         "small": _backend("onnxruntime"),
         "medium": _backend("onnxruntime", held=2.5, workspace=0.5),

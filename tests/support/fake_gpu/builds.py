@@ -5,13 +5,13 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from samegraph.cache import new_log_folder
-from samegraph.contracts import Target
+from samegraph.backends.catalogue import BACKENDS
+from samegraph.backends.contracts import Target
+from samegraph.environments.cached import Environment
+from samegraph.files.cache import new_log_folder
+from samegraph.ipc.model_ref import Handle
+from samegraph.ipc.process import Worker
 from samegraph.progress import Progress
-from samegraph.workers.backends import BACKENDS
-from samegraph.workers.environments import Environment
-from samegraph.workers.process import Worker
-from samegraph.workers.subjects import Handle
 from tests.support import fake_gpu
 
 KERNEL_LIBRARIES = {

@@ -5,14 +5,14 @@ from dataclasses import asdict
 from pathlib import Path
 from unittest import mock
 
-from samegraph.cuda_driver import free_share
-from samegraph.measuring.clock import passes_of, time_block
-from samegraph.measuring.profiling import take_profile
-from samegraph.parity.evidence import Evidence
+from samegraph.parity.checks.updates import check_optimizer
 from samegraph.parity.observation import observe
-from samegraph.parity.updates import check_optimizer
+from samegraph.parity.reference_data import Evidence
 from samegraph.plugins import load_plugin
-from samegraph.workers import backend_service
+from samegraph.system.cuda_driver import free_share
+from samegraph.worker import backend_service
+from samegraph.worker.timing.clock import passes_of, time_block
+from samegraph.worker.timing.profiling import take_profile
 
 
 class Service(backend_service.Service):
@@ -42,7 +42,7 @@ class Service(backend_service.Service):
 
     def build_on_a_stream_for_each_step(self):
         """As ONNX Runtime does by itself."""
-        sessions = load_plugin("runners.onnxruntime_sessions")
+        sessions = load_plugin("runners.onnxruntime.sessions")
         name, settings = sessions.provider_for(self._builder.target)
         del settings["use_ep_level_unified_stream"]
         with mock.patch.object(sessions, "provider_for", return_value=(name, settings)):

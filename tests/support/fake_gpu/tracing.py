@@ -6,7 +6,7 @@ from dataclasses import replace
 from unittest import mock
 
 from samegraph.plugins import load_plugin
-from samegraph.workers import backend_service
+from samegraph.worker import backend_service
 
 _GPU = "/job:localhost/replica:0/task:0/device:GPU:0"
 
@@ -37,7 +37,7 @@ class Service(backend_service.Service):
     def tensorflow_without_gpu_kernel(self):
         """It takes TensorFlow's CUDA build to know."""
         operations = self.tensorflow_function("nchw").graph.get_operations()
-        return load_plugin("runners.tensorflow_kernels").without_kernel(operations, "GPU")
+        return load_plugin("runners.tensorflow.kernels").without_kernel(operations, "GPU")
 
     def grappler_on_a_gpu(self, data_format, as_configured):
         """The convolutions' layouts and the transposes, after Grappler on a made-up GPU."""
@@ -56,9 +56,9 @@ class Service(backend_service.Service):
         gpu.properties.type, gpu.properties.environment["architecture"] = "GPU", "8.6"
         gpu.properties.num_cores, gpu.properties.frequency = 80, 1500
         if as_configured:
-            load_plugin("runners.tensorflow").set_graph_optimizers("cuda")
+            load_plugin("runners.tensorflow.runner").set_graph_optimizers("cuda")
         config = context.context().config
-        load_plugin("runners.tensorflow").set_graph_optimizers("cpu")
+        load_plugin("runners.tensorflow.runner").set_graph_optimizers("cpu")
         config.graph_options.rewrite_options.min_graph_nodes = -1
         nodes = tf_optimizer.OptimizeGraph(
             config, model, cluster=cluster.Cluster(devices=[gpu])
@@ -70,7 +70,7 @@ class Service(backend_service.Service):
         """The element types in the step, as it is lowered for CUDA."""
         import jax
 
-        runner = load_plugin("runners.jax").JaxTrainer(
+        runner = load_plugin("runners.jax.runner").JaxTrainer(
             self._program(device="cuda"), self._builder.target
         )
         runner.restart({x: runner.graph.weights[x] for x in runner.graph.state}, 0.1)
@@ -83,7 +83,7 @@ class Service(backend_service.Service):
         """Weights, gradients and saved activations, on a device where a CPU tensor is an error."""
         import torch
 
-        placing = load_plugin("converters.pytorch.placing")
+        placing = load_plugin("converters.pytorch.placement")
         with mock.patch.object(placing, "set_format"):
             program = self._program(device="meta")
         graph, storages = program.graph, {}

@@ -1,0 +1,1 @@
+"""The accuracy of samegraph's times, and the cost of its commands."""

@@ -1,0 +1,88 @@
+"""Whether suspending and interleaving the workers changes the times that they report.
+
+Each backend's program is timed both ways within the same rounds, as a machine's speed drifts by
+more between two runs than the difference that is looked for.
+"""
+
+import argparse
+import random
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from samegraph.backends.catalogue import ALL
+from samegraph.config.options import RunOptions
+from samegraph.config.run_config import Choice, Plan
+from samegraph.execution.context import start_backend
+from samegraph.files.cache import new_log_folder, scratch_folder
+from samegraph.ipc.launcher import Launcher
+from samegraph.ipc.process import Worker
+from samegraph.models.prepared_model import Subject, prepare
+from samegraph.models.reference_client import ReferenceWorker
+from samegraph.progress import Progress
+from samegraph.stats.intervals import paired_ratio, time_of
+from samegraph.study.planning import make_plans
+
+_SERVICE = str(Path(__file__).with_name("bare_loop_worker.py"))
+_METHODS = ("block", "bare_loop")
+
+
+@dataclass
+class _Subject:
+    name: str
+    worker: Worker
+    steps: list[tuple[list[str], float]]
+
+
+def _prepare(launcher: Launcher, plan: Plan, choice: Choice, mode: str, model: Subject) -> _Subject:
+    settings = plan.device, plan.target, plan.timeout, _SERVICE
+    worker = start_backend(launcher, choice, mode, *settings).worker
+    model.load_into(worker, mode)
+    worker.call("build")
+    return _Subject(choice.name, worker, worker.call("warm_up"))
+
+
+def _compare(subjects: list[_Subject], rounds: int) -> None:
+    taken: dict[tuple[str, str], dict[str, list[list[float]]]] = {}
+    shuffler = random.Random(0)
+    for _ in range(rounds):
+        for subject in subjects:
+            for phases, step_ms in subject.steps:
+                for method in shuffler.sample(_METHODS, 2):
+                    # Another backend runs just before, as it would in a real round.
+                    other = shuffler.choice([each for each in subjects if each is not subject])
+                    other.worker.call("once")
+                    block = subject.worker.call(method, phases=phases, step_ms=step_ms)
+                    for phase, samples in block.items():
+                        both = taken.setdefault((subject.name, phase), {})
+                        both.setdefault(method, []).append(samples)
+    for (name, phase), both in taken.items():
+        reported, bare = (both[method] for method in _METHODS)
+        ratio = paired_ratio(reported, bare)
+        times = f"{time_of(reported).value:.2f} | {time_of(bare).value:.2f}"
+        interval = " to ".join(f"{end:.3f}" for end in ratio.interval or ())
+        print(f"| {name} | {phase} | {times} | {ratio.value:.3f} | {interval} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="lenet", help="one of the zoo's")
+    parser.add_argument("--mode")
+    parser.add_argument("--rounds", type=int, default=60)
+    options = parser.parse_args()
+    (plan,) = make_plans(RunOptions(model=(options.model,), mode=options.mode, backends=ALL))
+    launcher = Launcher({}, True, plan.target.threads, new_log_folder(), Progress())
+    reference = ReferenceWorker(plan.target, launcher, Progress())
+    with scratch_folder() as scratch, closing(reference):
+        model = prepare(plan, reference, scratch)
+    print("| Backend | Phase | Reported, ms | Bare loop, ms | Paired ratio | 95% interval |")
+    for mode in plan.modes:
+        with ExitStack() as running:
+            subjects = [_prepare(launcher, plan, choice, mode, model) for choice in plan.choices]
+            for subject in subjects:
+                running.callback(subject.worker.close)
+            _compare(subjects, options.rounds)
+
+
+if __name__ == "__main__":
+    main()

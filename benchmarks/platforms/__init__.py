@@ -1,0 +1,1 @@
+"""What runs on which GPU, driver and platform."""

@@ -1,0 +1,1 @@
+"""Whether the parity gate catches faults and passes correct backends."""

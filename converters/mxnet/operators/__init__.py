@@ -1,0 +1,1 @@
+"""The canonical operators in MXNet, by family."""

@@ -1,0 +1,34 @@
+"""Who makes and who reads each tensor, for the passes that tune a graph."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from samegraph.graph.edges import makers_of, readings
+from samegraph.graph.model import Graph, Node
+from samegraph.graph.passes.modes import pruned
+
+
+class Links:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.makers, self.uses = makers_of(graph), readings(graph)
+        self._constants = graph.weights.keys() - set(graph.state)
+
+    def maker(self, name: str, *ops: str, uses: int = 1) -> Node | None:
+        """Its node, if that is one of these and the tensor is needed no more often."""
+        node = self.makers.get(name)
+        return node if node and node.op in ops and self.uses[name] == uses else None
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self.graph.types[name].shape
+
+    def number(self, name: str) -> float | None:
+        """Its value, if it is a constant with one element."""
+        is_number = name in self._constants and self.graph.types[name].size == 1
+        return float(self.graph.weights[name].item()) if is_number else None
+
+
+def rewritten(graph: Graph, rule: Callable[[Node, Links], Node | None]) -> Graph:
+    """`rule` may give another node for the same output. What is then unread goes."""
+    links = Links(graph)
+    return pruned(replace(graph, nodes=tuple(rule(node, links) or node for node in graph.nodes)))

@@ -1,0 +1,1 @@
+"""The canonical operators in PyTorch, by family."""

@@ -1,0 +1,1 @@
+"""The canonical operators in TensorFlow, by family."""

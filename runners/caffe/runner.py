@@ -1,0 +1,67 @@
+"""Runs a prototxt in Caffe. Handles are the places of each input and weight in the net."""
+
+from pathlib import Path
+from typing import Any
+
+from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.config.optimizers import EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+from samegraph.graph.model import Arrays
+from samegraph.ipc.legacy_process import configured_guest
+
+from ..common.legacy_runner import HostedRunner
+
+_SOLVERS = {
+    "momentum": f"momentum: {MOMENTUM}",
+    "nesterov": f'type: "Nesterov" momentum: {MOMENTUM}',
+    "rmsprop": f'type: "RMSProp" rms_decay: {RMSPROP_DECAY} delta: {EPSILON}',
+}
+
+
+def configure(target: Target) -> dict[str, Any]:
+    return configured_guest(Path(__file__).with_name("legacy.py"), seed=target.seed)
+
+
+def create(program: Program, target: Target) -> Runner:
+    return CaffeRunner(program, target)
+
+
+def _solver(optimizer: Optimizer) -> str:
+    return (
+        f'{_SOLVERS.get(optimizer.name, "")} lr_policy: "fixed" solver_mode: CPU'
+        f" weight_decay: {optimizer.weight_decay} clip_gradients: {optimizer.clip_norm or -1}"
+        " snapshot_after_train: false"
+    )
+
+
+class CaffeRunner(HostedRunner):
+    clips_gradients = True
+
+    def __init__(self, program: Program, target: Target) -> None:
+        solver = _solver(target.optimizer) if program.graph.training else None
+        super().__init__(program, target, places=program.handles, solver=solver, **program.native)
+        if target.optimizer.name == "adam":
+            self.missing_iteration = "Caffe's Adam adds epsilon before its bias correction"
+        if self.graph.training:
+            state = set(self.graph.state)
+            self._constants = {k: x for k, x in self.graph.weights.items() if k not in state}
+        else:
+            self.call("assign", arrays=self.graph.weights)
+
+    def restart(self, weights: Arrays, learning_rate: float) -> None:
+        has_memory = bool(self.target.optimizer.slots)
+        self.call(
+            "restart", weights=self._constants | weights, rate=learning_rate, forgets=has_memory
+        )
+        # Caffe's velocity is the step itself, with the solver's rate in it.
+        self._unit = learning_rate if self.target.optimizer.moments == ("velocity",) else 1.0
+
+    def set_learning_rate(self, rate: float) -> None:
+        self.call("set_rate", rate=rate, parameters=self.graph.parameters)
+
+    def moments(self) -> list[Arrays]:
+        names = self.graph.parameters
+        return [self.named(names, (x / self._unit for x in self.call("history", names=names)))]
+
+    def set_moments(self, moments: list[Arrays], steps: int) -> None:
+        names = self.graph.parameters
+        self.call("history", names=names, given=[self._unit * moments[0][name] for name in names])

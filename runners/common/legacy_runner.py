@@ -1,0 +1,56 @@
+"""A runner whose program lives in the worker's guest."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.graph.model import Array, Arrays
+from samegraph.ipc.legacy_process import RUNNING
+
+
+class HostedRunner(Runner):
+    """The guest's program has a method for each phase, and gives lists of arrays in any shape."""
+
+    def __init__(self, program: Program, target: Target, **arguments: Any) -> None:
+        super().__init__(program, target)
+        self._guest = RUNNING[0]
+        self.call = self._guest.create(self, **arguments)
+
+    @property
+    def clock(self) -> Callable[[], int]:
+        return self._guest.busy_ns
+
+    def feed(self, inputs: Arrays) -> None:
+        self.call("feed", arrays={k: x.astype(np.float32, copy=False) for k, x in inputs.items()})
+
+    def synchronize(self) -> None:
+        pass  # on the CPU, a call has finished when it returns
+
+    def inference(self) -> None:
+        self.call("inference")
+
+    def forward(self) -> None:
+        self.call("forward")
+
+    def backward(self) -> None:
+        self.call("backward")
+
+    def iteration(self) -> None:
+        self.call("forward_and_backward" if self.target.optimizer.name == "none" else "iteration")
+
+    def outputs(self) -> Arrays:
+        return self.named(self.graph.outputs, self.call("outputs"))
+
+    def gradients(self) -> Arrays:
+        return self.named(
+            self.graph.parameters, self.call("gradients", names=self.graph.parameters)
+        )
+
+    def state(self) -> Arrays:
+        return self.named(self.graph.state, self.call("state", names=self.graph.state))
+
+    def named(self, names: Iterable[str], arrays: Iterable[Array]) -> Arrays:
+        pairs = zip(names, arrays, strict=True)
+        return {name: array.reshape(self.graph.types[name].shape) for name, array in pairs}

@@ -1,0 +1,10 @@
+"""Runs an ONNX model with graph optimisations off, to tell their faults from a kernel's."""
+
+from samegraph.backends.contracts import Program, Runner, Target
+
+from .runner import InferenceRunner
+from .sessions import open_unoptimized
+
+
+def create(program: Program, target: Target) -> Runner:
+    return InferenceRunner(program, target, open_unoptimized)

@@ -1,0 +1,139 @@
+"""Compiles an ONNX model for inference on the CPU: a serialised one, or the path of a file."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.errors import Unavailable, Unsupported
+from samegraph.graph.model import Arrays, Graph
+
+# Importing this tool reports the import, and older releases ignore the variable that forbids it.
+sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+
+import openvino as ov  # noqa: E402
+
+from . import precision as precision  # noqa: E402
+
+PROFILER = "runners.openvino.profiler"
+_DEVICE = "CPU"
+_OUT_OF_MEMORY = re.compile(r"bad_alloc|(failed to|cannot) allocate|out of memory", re.I)
+_REFUSALS = (
+    RuntimeError,
+    ov.frontend.GeneralFailure,
+    ov.frontend.NotImplementedFailure,
+    ov.frontend.OpConversionFailure,
+    ov.frontend.OpValidationFailure,
+)
+_BOILERPLATE = re.compile(
+    r"(Exception from|Check '.*?' failed at) \S+:\d+:|FrontEnd API failed with \w+:"
+    r"|Model wasn't fully converted.*|-- \S+ with a message:|Summary:[\s\S]*"
+    r"|While validating (ONNX )?node| '\w+::.*' with friendly_name"
+)
+_UNKNOWN_OPERATORS = re.compile(r"No conversion rule found for operations: (.*)")
+
+
+def configure(target: Target) -> dict[str, Any]:
+    if target.device != "cpu":
+        raise Unavailable(f"the OpenVINO runner does not use {target.device}")
+    return {"version": ov.__version__.partition("-")[0], "blas": "oneDNN"}
+
+
+def create(program: Program, target: Target) -> Runner:
+    return InferenceRunner(program, target)
+
+
+def _settings(target: Target) -> dict[str, Any]:
+    return precision.settings(target.precision) | {
+        "PERFORMANCE_HINT": "LATENCY",
+        "NUM_STREAMS": 1,
+        "INFERENCE_NUM_THREADS": target.threads,
+        # Or it would take no more threads than there are physical cores.
+        "ENABLE_HYPER_THREADING": True,
+        # A process knows nothing of the cores that other workers pin themselves to.
+        "ENABLE_CPU_PINNING": False,
+    }
+
+
+def _refusal(action: str, error: Exception) -> Exception:
+    if _OUT_OF_MEMORY.search(str(error)):
+        return MemoryError(str(error))
+    unknown = _UNKNOWN_OPERATORS.search(str(error))
+    reason = f"it has no {unknown[1]}" if unknown else _BOILERPLATE.sub("", str(error))
+    return Unsupported(f"OpenVINO cannot {action} the model: {' '.join(reason.split())[:300]}")
+
+
+@contextmanager
+def _refusing(action: str) -> Iterator[None]:
+    try:
+        yield
+    except _REFUSALS as error:
+        raise _refusal(action, error) from error
+
+
+def _input_names(model: ov.Model, graph: Graph) -> list[str]:
+    """By port. Their order is the file's, but an input that goes into a dropout loses its name."""
+    if len(model.inputs) == len(graph.inputs):
+        return list(graph.inputs)
+    names = [name for port in model.inputs for name in graph.inputs if name in port.names]
+    if len(names) != len(model.inputs):
+        raise Unsupported("OpenVINO finds other inputs in the model than it declares")
+    return names
+
+
+def _fix_shapes(model: ov.Model, shapes: list[tuple[int, ...]]) -> None:
+    fixed = [ov.PartialShape(list(shape)) for shape in shapes]
+    if [port.partial_shape for port in model.inputs] != fixed:
+        model.reshape(dict(enumerate(fixed)))
+
+
+def _output_places(model: ov.Model, graph: Graph) -> dict[str, int]:
+    places = {name: place for place, port in enumerate(model.outputs) for name in port.names}
+    if lost := [name for name in graph.outputs if name not in places]:
+        raise Unsupported(f"OpenVINO drops the output {lost[0]}")
+    return {name: places[name] for name in graph.outputs}
+
+
+class InferenceRunner(Runner):
+    counts_time = False
+    """Whether OpenVINO times each operator."""
+
+    def __init__(self, program: Program, target: Target) -> None:
+        super().__init__(program, target)
+        core = ov.Core()
+        with _refusing("read"):
+            model = core.read_model(program.native)
+        self._inputs = _input_names(model, self.graph)
+        self._outputs = _output_places(model, self.graph)
+        with _refusing("fix the shapes of"):
+            _fix_shapes(model, [self.graph.types[name].shape for name in self._inputs])
+        precision.check_model(model)
+        with _refusing("compile"):
+            settings = _settings(target) | {"PERF_COUNT": self.counts_time}
+            self.compiled = core.compile_model(model, _DEVICE, settings)
+            self._request = self.compiled.create_infer_request()
+        precision.check_compiled(self.compiled, model, target.precision)
+        if (threads := self.compiled.get_property("INFERENCE_NUM_THREADS")) != target.threads:
+            self.caveat = f"OpenVINO takes {threads} of the {target.threads} threads asked for"
+
+    def feed(self, inputs: Arrays) -> None:
+        precision.check_inputs(inputs)
+        for place, name in enumerate(self._inputs):
+            self._request.get_input_tensor(place).data[...] = inputs[name]
+
+    def inference(self) -> None:
+        try:
+            self._request.infer(share_outputs=True)
+        except RuntimeError as error:  # kernels for shapes that depend on values are made only now
+            raise _refusal("run", error) from error
+
+    def synchronize(self) -> None:
+        """`infer` returns when it has finished."""
+
+    def outputs(self) -> Arrays:
+        tensors = self._request.output_tensors
+        return {name: np.array(tensors[place].data) for name, place in self._outputs.items()}

@@ -1,0 +1,136 @@
+"""Places the operators that a source module ran at the nodes that it was exported as.
+
+A node is named after its module and its ONNX operator. Within a module, calls and nodes of one
+kind are paired in order, if there are as many of each and their operands agree in size.
+"""
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from samegraph.graph.loss import loss_nodes
+from samegraph.graph.model import Graph, Node
+from samegraph.worker.timing.kernel_attribution import Wiring
+
+_PRODUCT = ("MatMul",)
+_SIGNATURES = {
+    "linear|addmm|mm|bmm|baddbmm|matmul|addmm_activation": _PRODUCT,
+    "scaled_dot_product_attention": (*_PRODUCT, "Softmax", *_PRODUCT),
+    r"conv\dd|convolution": ("Conv",),
+    r"conv_transpose\dd": ("ConvTranspose",),
+    r"max_pool\dd(_with_indices)?": ("MaxPool",),
+    r"avg_pool\dd": ("AveragePool",),
+    r"mean|adaptive_avg_pool\dd": ("ReduceMean",),
+    r"upsample_\w+": ("Resize",),
+    "batch_norm": ("BatchNormalization",),
+    "layer_norm": ("LayerNormalization",),
+    "(masked_)?softmax": ("Softmax",),
+    "transform_bias_rescale_qkv": ("Add",),
+    "silu": ("Sigmoid", "Mul"),
+    "sum": ("ReduceSum",),
+    "cat|concat": ("Concat",),
+    "embedding": ("Gather",),
+    "clamp|hardtanh|relu6": ("Clip",),
+    "where|masked_fill": ("Where",),
+    "r?sub": ("Sub",),
+}
+"""ATen's operators, and the ONNX ones that each is sure to be exported with."""
+_ALIKE = {"gemm": "matmul", "globalaveragepool": "reducemean"}
+_NO_ARITHMETIC = re.compile(
+    "view|view_as|reshape|flatten|unflatten|t|transpose|permute|squeeze|unsqueeze|expand|expand_as"
+    "|select|slice|narrow|split|split_with_sizes|chunk|unbind|detach|alias|contiguous|clone|to"
+    "|empty|zeros|ones|arange"
+)
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    module: str | None
+    """The path of the innermost one that was running."""
+    shapes: list[Any]
+
+    @property
+    def operator(self) -> str:
+        return self.name.removeprefix("aten::").strip("_")
+
+    @property
+    def kinds(self) -> list[str]:
+        found = (ops for names, ops in _SIGNATURES.items() if re.fullmatch(names, self.operator))
+        return [op.lower() for op in next(found, [self.operator.replace("_", "")])]
+
+    def may_read(self, node: Node, graph: Graph) -> bool:
+        """Sizes and not shapes, since the export adds and removes axes."""
+        known = [x for x in self.shapes if x and all(isinstance(size, int) for size in x)]
+        sizes = {graph.types[name].size for name in node.inputs}
+        return not known or any(math.prod(shape) in sizes for shape in known)
+
+
+def place_calls(calls: list[Call], graph: Graph, paths: dict[str, str]) -> list[tuple[str, ...]]:
+    """`paths` maps each path in the network to the one that calls know that module by."""
+    by_module: dict[str | None, list[int]] = defaultdict(list)
+    for index, call in enumerate(calls):
+        by_module[call.module].append(index)
+    exported: dict[str, list[Node]] = defaultdict(list)
+    loss = {node.output for node in loss_nodes(graph)}
+    for node in graph.nodes:
+        path = node.name.rpartition("/")[0]
+        # A module that did not run had its work done by one around it.
+        while path and paths.get(path) not in by_module:
+            path = path.rpartition(".")[0]
+        if node.output not in loss:
+            exported[paths[path]].append(node)
+    wiring, parents = Wiring(graph), {path.rpartition(".")[0] for path in paths}
+    placed: list[tuple[str, ...]] = [() for _ in calls]
+    for path, nodes in exported.items():
+        indices = by_module[path]
+        working = [at for at in indices if not _NO_ARITHMETIC.fullmatch(calls[at].operator)]
+        if path not in parents and len(working or indices) == 1:  # whatever it was exported as
+            found = [[node for node in nodes if node.output in wiring.from_inputs] or nodes]
+            working = working or indices
+        else:
+            found = _paired([calls[at] for at in working], nodes, graph, wiring)
+        for index, each in zip(working, found, strict=True):
+            placed[index] = tuple(node.name for node in each)
+    return placed
+
+
+def _kind(node: Node) -> str:
+    kind = re.sub(r"_\d+$", "", node.name.rpartition("/")[2]).lower()
+    return _ALIKE.get(kind, kind)
+
+
+def _paired(calls: list[Call], nodes: list[Node], graph: Graph, wiring: Wiring) -> list[list[Node]]:
+    """Products go first, and take the nodes that would else be mistaken for other calls."""
+    placed: list[list[Node]] = [[] for _ in calls]
+    wanted: dict[str, list[int]] = defaultdict(list)
+    for index, call in enumerate(calls):
+        for kind in call.kinds:
+            wanted[kind].append(index)
+    pieces: dict[str, list[Node]] = defaultdict(list)
+    for node in nodes:
+        pieces[node.name].append(node)
+    for kind in sorted(wanted, key=lambda kind: kind != "matmul"):
+        taken = {node.name for each in placed for node in each}
+        offered = [x for name, x in pieces.items() if _kind(x[0]) == kind and name not in taken]
+        if len(offered) != len(wanted[kind]):
+            continue
+        pairs = list(zip(wanted[kind], offered, strict=True))
+        if all(any(calls[at].may_read(node, graph) for node in x) for at, x in pairs):
+            for index, found in pairs:
+                placed[index] += found
+                placed[index] += _epilogue(calls[index], found[-1], wiring)
+    return placed
+
+
+def _epilogue(call: Call, node: Node, wiring: Wiring) -> list[Node]:
+    """A product's bias, which is a node of its own on more than two axes, and its activation."""
+    place = {"linear": 2, "addmm": 0, "addmm_activation": 0}.get(call.operator)
+    nodes = [node]
+    if node.op == "MatMul" and place is not None and any(call.shapes[place : place + 1]):
+        nodes += wiring.following(node, "Add")
+    if call.operator == "addmm_activation":
+        nodes += wiring.following(nodes[-1], "Relu", "Gelu")
+    return nodes[1:]

@@ -1,0 +1,208 @@
+"""`torch.profiler`. A kernel is an outermost ATen operator, or one function of autograd.
+
+Labels would slow a step down, so one step that is not counted has them. It shows where each
+operator belongs, and the others are matched to it.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from torch import fx, nn
+from torch.profiler import ProfilerActivity, profile, record_function
+
+from samegraph.backends.contracts import Event, Profiler, Program, Target
+from samegraph.errors import Unsupported
+from samegraph.graph.loss import loss_nodes
+from samegraph.graph.model import Graph
+
+from ..common.timeline import DEVICE_TIMES, LAUNCH_TIMES, by_step
+from .attribution import Call, place_calls
+from .runner import PyTorchRunner
+
+_STEP = "samegraph step"
+_LABEL = "samegraph label "
+_GRADIENT = "autograd::engine::evaluate_function: "
+_UPDATE = "Optimizer.step#"
+_WHOLE_LAYERS = ("aten::_transformer_encoder_layer_fwd", "aten::_native_multi_head_attention")
+
+
+def create(graph: Graph, program: Program, target: Target) -> Profiler:
+    return PyTorchProfiler(graph, program, target)
+
+
+class PyTorchProfiler(Profiler):
+    def __init__(self, graph: Graph, program: Program, target: Target) -> None:
+        super().__init__(graph, program, target)
+        self.runner = PyTorchRunner(program, target)
+        self._is_generated = not hasattr(program.native, "network")
+
+    def record(self, step: Callable[[], None], count: int) -> list[list[Event]]:
+        labelling = _labelling_calls if self._is_generated else _labelling_modules
+        with (
+            labelling(self.program.native),
+            profile(activities=[ProfilerActivity.CPU], record_shapes=True) as labelled,
+        ):
+            step()
+        places = self._places(_operators(labelled.events()))
+        on_cuda = self.target.device == "cuda"
+        activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_cuda]
+        with profile(activities=activities) as plain:
+            for _ in range(count):
+                with record_function(_STEP):
+                    step()
+        operators = _operators(plain.events())
+        on_card = on_cuda and any(operator.device_time_total for operator in operators)
+        if on_card:
+            self.note = DEVICE_TIMES
+        elif self.target.device != "cpu":
+            self.note = LAUNCH_TIMES
+        starts = [x.time_range.start / 1e3 for x in _on_host(plain.events()) if x.name == _STEP]
+        steps = by_step((_event(operator, on_card) for operator in operators), starts)
+        return [self._matched(events, places) for events in steps]
+
+    def _places(self, operators: list[Any]) -> list[Event]:
+        """The labelled step, with its nodes."""
+        events = [_event(operator, on_card=False) for operator in operators]
+        forward = [x for x, event in zip(operators, events, strict=True) if event.part == "forward"]
+        nodes = dict(zip(map(id, forward), self._forward_nodes(forward), strict=True))
+        # Operators record the next number, so the last one with a number made that function.
+        by_number = {
+            inner.sequence_nr: nodes[id(operator)]
+            for operator in forward
+            for inner in _with_descendants(operator)
+            if inner.sequence_nr >= 0
+        }
+        return [
+            replace(event, nodes=by_number.get(operator.sequence_nr, ()))
+            if event.part == "backward"
+            else replace(event, nodes=nodes.get(id(operator), ()))
+            for operator, event in zip(operators, events, strict=True)
+        ]
+
+    def _forward_nodes(self, operators: list[Any]) -> list[tuple[str, ...]]:
+        labels = [_enclosing(operator, _LABEL) for operator in operators]
+        if self._is_generated:
+            covered = _covered_nodes(self.graph, self.program.graph)
+            return [covered.get(label or "", ()) for label in labels]
+        calls = [
+            Call(operator.name, label, operator.input_shapes)
+            for operator, label in zip(operators, labels, strict=True)
+        ]
+        nodes = place_calls(calls, self.graph, _first_paths(self.program.native.network))
+        # The loss follows the network, and then backward makes its first gradient.
+        loss = tuple(node.name for node in loss_nodes(self.graph))
+        for index in reversed(range(len(calls))):
+            if calls[index].module is not None:
+                break
+            nodes[index] = () if calls[index].name == "aten::ones_like" else loss
+        return nodes
+
+    def _matched(self, events: list[Event], places: list[Event]) -> list[Event]:
+        if [event.name for event in events] != [place.name for place in places]:
+            self.note = "The module ran other operators from step to step, so few could be placed."
+            return events
+        return [replace(x, nodes=place.nodes) for x, place in zip(events, places, strict=True)]
+
+
+def _covered_nodes(canonical: Graph, converted: Graph) -> dict[str, tuple[str, ...]]:
+    """By a converted node's output: its own name, and those of the nodes that it has absorbed."""
+    makers = {name: node for node in canonical.nodes for name in node.outputs}
+    covered = {}
+    for node in converted.nodes:
+        names, waiting = [node.name], list(node.outputs)
+        while waiting:
+            if maker := makers.get(waiting.pop()):
+                names.append(maker.name)
+                waiting += [name for name in maker.inputs if name not in converted.types]
+        covered[node.output] = tuple(dict.fromkeys(names))
+    return covered
+
+
+def _on_host(records: list[Any]) -> list[Any]:
+    return [record for record in records if record.device_type.name == "CPU"]
+
+
+def _operators(records: list[Any]) -> list[Any]:
+    def outermost(record: Any) -> Iterator[Any]:
+        if not hasattr(record, "is_user_annotation"):
+            raise Unsupported("this release's profiler does not tell labels from operators")
+        if record.name in _WHOLE_LAYERS or record.is_user_annotation:
+            for child in record.cpu_children:
+                yield from outermost(child)
+        elif "::" in record.name or record.sequence_nr >= 0:  # unlike the calls of CUDA's runtime
+            yield record
+
+    found = (x for root in _on_host(records) if root.cpu_parent is None for x in outermost(root))
+    return sorted(found, key=lambda record: record.time_range.start)
+
+
+def _with_descendants(record: Any) -> Iterator[Any]:
+    yield record
+    for child in record.cpu_children:
+        yield from _with_descendants(child)
+
+
+def _enclosing(record: Any, prefix: str) -> str | None:
+    """The rest of the name of the nearest record around this one that begins so."""
+    while (record := record.cpu_parent) is not None:
+        if record.name.startswith(prefix):
+            return str(record.name.removeprefix(prefix))
+    return None
+
+
+def _event(operator: Any, on_card: bool) -> Event:
+    part = "backward" if operator.name.startswith(_GRADIENT) else "forward"
+    microseconds = operator.device_time_total if on_card else operator.time_range.elapsed_us()
+    return Event(
+        operator.name.removeprefix(_GRADIENT),
+        operator.time_range.start / 1e3,
+        microseconds / 1e3,
+        "update" if _enclosing(operator, _UPDATE) else part,
+    )
+
+
+class _LabellingInterpreter(fx.Interpreter):
+    def run_node(self, call: fx.Node) -> Any:
+        if "makes" not in call.meta:
+            return super().run_node(call)
+        with record_function(_LABEL + call.meta["makes"]):
+            return super().run_node(call)
+
+
+@contextmanager
+def _labelling_calls(whole: nn.Module) -> Iterator[None]:
+    modules = [module for module in whole.modules() if isinstance(module, fx.GraphModule)]
+    for module in modules:
+        module.forward = _LabellingInterpreter(module).run
+    try:
+        yield
+    finally:
+        for module in modules:
+            del module.forward
+
+
+def _first_paths(network: nn.Module) -> dict[str, str]:
+    """A module that is held in several places goes by the first."""
+    firsts = {id(module): path for path, module in network.named_modules()}
+    return {path: firsts[id(x)] for path, x in network.named_modules(remove_duplicate=False)}
+
+
+@contextmanager
+def _labelling_modules(source: nn.Module) -> Iterator[None]:
+    """With global hooks, because a transformer layer that has its own leaves its fast path."""
+    paths = {id(module): path for path, module in source.network.named_modules()}
+    labels: list[ExitStack] = []
+
+    def enter(module: nn.Module, _: Any) -> None:
+        labels.append(ExitStack())
+        if id(module) in paths:
+            labels[-1].enter_context(record_function(_LABEL + paths[id(module)]))
+
+    hooks = nn.modules.module
+    with (
+        hooks.register_module_forward_pre_hook(enter),
+        hooks.register_module_forward_hook(lambda *_: labels.pop().close(), always_call=True),
+    ):
+        yield

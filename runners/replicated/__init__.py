@@ -1,1 +1,0 @@
-"""Each framework's own engine for data parallelism."""

@@ -1,0 +1,1 @@
+"""What a backend must implement, and the registry of backends."""

@@ -1,0 +1,248 @@
+"""What the harness asks of the plug-in folders: zoo, converters and runners."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from samegraph.config.optimizers import Optimizer
+from samegraph.errors import Unsupported
+from samegraph.graph.model import Arrays, Graph
+from samegraph.graph.passes.layout import Layout
+
+_ONLY_INFERS = "this runner does not train"
+_KEEPS_MOMENTS = "this runner cannot save or restore its optimiser's state"
+
+
+@dataclass(frozen=True)
+class BoundModule:
+    network: Any
+    """A PyTorch module, whose weights have the graph's names."""
+    call: Callable[..., Sequence[Any]]
+    """Runs it, from the graph's inputs to the graph's outputs."""
+
+
+@dataclass(frozen=True)
+class ModuleFacts:
+    """What only a module's own worker can tell."""
+
+    code: str | None = None
+    """The hash of the user's code, for a module of their own."""
+    weight_names: list[str] = field(default_factory=list)
+    untrained: list[str] = field(default_factory=list)
+    """The weights that its repository lacks."""
+
+
+@dataclass(frozen=True)
+class TrainMode:
+    """What a user's module was seen to do in `train()`."""
+
+    differs: bool
+    """Whether more changes than that every batch norm and `nn.Dropout` trains."""
+    obstacle: str | None
+    """What it does that no graph can express."""
+    dropped: list[tuple[float, int]]
+    """Each ratio of dropout, and how many values it applies to."""
+    is_random: bool
+    alters_gradients: bool
+    """Whether it detaches a tensor, or has a backward of its own, which ONNX cannot hold."""
+    outputs: dict[str, tuple[tuple[int, ...], str, bool]]
+    """The shape and type of each, and whether it has a gradient."""
+    parameters: list[str]
+    buffers: list[str]
+    """Those that a step changes."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a graph was made from, for a backend that can run that itself."""
+
+    module: Callable[[Sequence[str]], BoundModule] | None = None
+    """Builds the module, given the names of the graph's inputs."""
+    file: str | None = None
+    """The ONNX file, unless it is the zoo's."""
+    is_exact: bool = False
+    """Whether the graph holds the module without any rounding, as for most of the zoo."""
+    graph: Graph | None = None
+    """The graph in float32 and with no batch norm folded, whose weights are the module's."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where and how a program runs. A worker's own GPU is its first, so `device` has no number."""
+
+    device: str = "cpu"
+    threads: int = 1
+    precision: str = "fp32"
+    seed: int = 0
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    data_format: str = "auto"
+    """By the time that a converter sees it, nchw or nhwc."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """A graph in one framework's terms."""
+
+    graph: Graph
+    """The graph as converted: its shapes and weights are in the program's layout."""
+    native: Any
+    """What the framework runs. Each runner's module says what it expects here."""
+    handles: dict[str, Any]
+    """The framework's object, or name, for each of the graph's tensors that a runner touches."""
+    layout: Layout = field(default_factory=Layout)
+    data_format: str = "nchw"
+
+
+class Runner(ABC):
+    """A program on a device. Arrays come and go by graph name, in the program's layout.
+
+    The four phases may return before the device has finished, and leave their results on it.
+    A runner need only implement the methods of the modes that it serves.
+    """
+
+    biased_running_variance = False
+    """Whether batch norm's running variance divides by n rather than by n - 1."""
+    missing_iteration: str | None = None
+    """Why there is no `iteration`, when the framework lacks the optimiser."""
+    caveat: str | None = None
+    """What a reader of this program's times must know."""
+    cpu_operators: Sequence[str] = ()
+    """On a GPU, those that the first calls left to the CPU. Such a program is not ranked."""
+    compiles = False
+    """Whether first calls run a compiler, whose time is then reported."""
+    warm_up_ms = 200.0
+    """How long each phase runs before it is timed."""
+    clips_gradients = False
+    """Whether `iteration` heeds the optimiser's `clip_norm`."""
+    loss_scale = 1.0
+    """For training in fp16, where `restart` sets dynamic loss scaling to start from it."""
+
+    def __init__(self, program: Program, target: Target) -> None:
+        self.program = program
+        self.graph = program.graph
+        self.target = target
+
+    @abstractmethod
+    def feed(self, inputs: Arrays) -> None:
+        """Put a batch on the device, for all later calls."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Return once the device has finished all work."""
+
+    @abstractmethod
+    def outputs(self) -> Arrays:
+        """Copies of the outputs of the last inference, forward or iteration."""
+
+    @property
+    def clock(self) -> Callable[[], int]:
+        """The host's, in nanoseconds. A framework in another process reads it there."""
+        return time.perf_counter_ns
+
+    def allocator_peak(self) -> int | None:
+        """The most bytes that its tensors have taken on a GPU, if the framework counts them."""
+        return None
+
+    def reset_allocator_peak(self) -> None:
+        return
+
+    @staticmethod
+    def release_cached_memory() -> None:
+        """Give the GPU back what the framework keeps for programs that are gone, if it can."""
+        return
+
+    def inference(self) -> None:
+        raise Unsupported("this runner only trains")
+
+    def restart(self, weights: Arrays, learning_rate: float) -> None:
+        """Set the parameters and buffers, and clear the optimiser's memory."""
+        raise Unsupported(_ONLY_INFERS)
+
+    def forward(self) -> None:
+        raise Unsupported(_ONLY_INFERS)
+
+    def backward(self) -> None:
+        raise Unsupported(_ONLY_INFERS)
+
+    def iteration(self) -> None:
+        raise Unsupported(_ONLY_INFERS)
+
+    def gradients(self) -> Arrays:
+        """Copies of the parameters' gradients, after backward or an iteration with no optimiser.
+
+        They are without the loss scale.
+        """
+        raise Unsupported(_ONLY_INFERS)
+
+    def state(self) -> Arrays:
+        """Copies of the parameters and buffers."""
+        raise Unsupported(_ONLY_INFERS)
+
+    def set_learning_rate(self, rate: float) -> None:
+        """From the next iteration on. It is never zero."""
+        raise Unsupported("this runner cannot change its learning rate")
+
+    def moments(self) -> list[Arrays]:
+        """Copies of each of the optimiser's `moments`, by parameter, after an iteration."""
+        raise Unsupported(_KEEPS_MOMENTS)
+
+    def set_moments(self, moments: list[Arrays], steps: int) -> None:
+        """After `restart`: go on as if that many iterations had left these."""
+        raise Unsupported(_KEEPS_MOMENTS)
+
+
+@dataclass(frozen=True)
+class Event:
+    """One run of one of a framework's operators, by its profiler's clock."""
+
+    name: str
+    start_ms: float
+    ms: float
+    part: str = "forward"
+    nodes: tuple[str, ...] = ()
+    """By name. Those that the canonical graph lacks are dropped later."""
+
+
+class Profiler(ABC):
+    """Makes a runner like the timed one, and watches it. `graph` is the canonical one."""
+
+    runner: Runner
+    note: str | None = None
+    """How these times differ from those of the timed program."""
+
+    def __init__(self, graph: Graph, program: Program, target: Target) -> None:
+        self.graph, self.program, self.target = graph, program, target
+
+    @abstractmethod
+    def record(self, step: Callable[[], None], count: int) -> list[list[Event]]:
+        """The events of `count` steps, none inside another. Other steps may be run before them."""
+
+
+class ConverterModule(Protocol):
+    """It may have `data_formats(graph, target)`: its layouts, the usual first. Else it has nchw.
+
+    For inference, batch norm comes folded. For fp64 the graph comes in float64, and for fp16 and
+    bf16 in float32, to be passed through `mixed` last.
+    """
+
+    def convert(self, graph: Graph, target: Target, source: Source | None) -> Program:
+        """Raise `Unsupported` for a graph that the framework cannot express."""
+
+
+class RunnerModule(Protocol):
+    """Imported before its converter, so it may prepare the framework's import.
+
+    It may have a `PROFILER`: the plug-in whose `create(graph, program, target)` gives a `Profiler`.
+    If it would take too long to compile every node alone, it names a `NODE_RUNNER` for that check.
+    Its `UNOPTIMIZED_RUNNER`, if it names one, runs a program with graph optimisations off.
+    """
+
+    def configure(self, target: Target) -> dict[str, Any]:
+        """Set the framework up and describe it: `version`, `blas` and whatever else matters.
+
+        Raise `Unavailable` if this build cannot use the device.
+        """
+
+    def create(self, program: Program, target: Target) -> Runner: ...

@@ -1,0 +1,141 @@
+"""A converter and a runner wired together, and seen in the canonical graph's terms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from samegraph.backends.contracts import (
+    ConverterModule,
+    Program,
+    Runner,
+    RunnerModule,
+    Source,
+    Target,
+)
+from samegraph.config.optimizers import TIMING_LEARNING_RATE
+from samegraph.config.precisions import changes_types
+from samegraph.errors import Unsupported
+from samegraph.graph.model import Arrays, Graph
+from samegraph.graph.passes.folding import with_norms_folded
+from samegraph.graph.passes.precision import widened
+from samegraph.plugins import load_plugin
+
+_LOSS_SCALES = [2.0**power for power in range(16, -9, -4)]
+_LOSS_SCALE_MARGIN = 4  # for other dropout masks, and weights that move
+
+
+class Executable:
+    """Hides the program's layout from callers. Timing goes straight to `runner`.
+
+    A training program needs `restart` before its first step.
+    """
+
+    def __init__(self, graph: Graph, runner: Runner) -> None:
+        self.graph = graph
+        self.runner = runner
+        self._layout = runner.program.layout
+
+    def prepare(self, inputs: Arrays, weights: Arrays | None = None) -> None:
+        """Make ready for a first step on this batch."""
+        self.feed(inputs)
+        self.prepare_as_fed(weights)
+
+    def prepare_as_fed(self, weights: Arrays | None = None) -> None:
+        if self.graph.training and self.runner.target.precision == "fp16":
+            self._fit_loss_scale(weights)
+        self.restart(weights)
+
+    def _fit_loss_scale(self, weights: Arrays | None) -> None:
+        """Where dynamic scaling would settle. Until then it skips updates, which is faster."""
+        for self.runner.loss_scale in _LOSS_SCALES:
+            self.restart(weights)
+            if self._has_finite_gradients():
+                break
+        self.runner.loss_scale /= _LOSS_SCALE_MARGIN
+
+    def _has_finite_gradients(self) -> bool:
+        self.runner.forward()
+        self.runner.backward()
+        return all(np.isfinite(array).all() for array in self.runner.gradients().values())
+
+    def feed(self, inputs: Arrays) -> None:
+        self.runner.feed(self._stored({name: inputs[name] for name in self.graph.inputs}))
+
+    def feed_each(self, batches: Sequence[Arrays]) -> None:
+        """For callers that also serve replicas, of which this is one."""
+        self.feed(*batches)
+
+    def outputs_each(self) -> list[Arrays]:
+        return [self.outputs()]
+
+    def restart(
+        self, weights: Arrays | None = None, learning_rate: float = TIMING_LEARNING_RATE
+    ) -> None:
+        """Undo all training. An inference program's weights are frozen and need nothing."""
+        if self.graph.training:
+            chosen = self.graph.weights if weights is None else weights
+            state = {name: chosen[name] for name in self.graph.state}
+            self.runner.restart(self._stored(state), learning_rate)
+
+    def _stored(self, arrays: Arrays) -> Arrays:
+        if self.runner.target.precision == "fp64":
+            arrays = {k: x.astype(float) if x.dtype.kind == "f" else x for k, x in arrays.items()}
+        return self._layout.store(arrays)
+
+    def outputs(self) -> Arrays:
+        return self._layout.restore(self.runner.outputs())
+
+    def gradients(self) -> Arrays:
+        return self._layout.restore(self.runner.gradients())
+
+    def state(self) -> Arrays:
+        return self._layout.restore(self.runner.state())
+
+    def moments(self) -> list[Arrays]:
+        held = self.runner.moments() if self.runner.target.optimizer.moments else []
+        return [self._layout.restore(moment) for moment in held]
+
+    def set_moments(self, moments: list[Arrays], steps: int) -> None:
+        self.runner.set_moments([self._stored(moment) for moment in moments], steps)
+
+
+@dataclass(frozen=True)
+class Builder:
+    converter: ConverterModule
+    runner: RunnerModule
+    target: Target
+
+    def data_formats(self, graph: Graph) -> tuple[str, ...]:
+        """Those that the backend has for this graph, the usual one first."""
+        offer = getattr(self.converter, "data_formats", None)
+        return tuple(offer(graph, self.target)) if offer else ("nchw",)
+
+    def in_format(self, data_format: str) -> "Builder":
+        return replace(self, target=replace(self.target, data_format=data_format))
+
+    def for_lone_nodes(self) -> "Builder":
+        plugin = getattr(self.runner, "NODE_RUNNER", None)
+        return replace(self, runner=load_plugin(plugin)) if plugin else self
+
+    def without_optimizations(self) -> "Builder | None":
+        """The same backend with its graph optimisations off, if it has such a switch."""
+        plugin = getattr(self.runner, "UNOPTIMIZED_RUNNER", None)
+        return replace(self, runner=load_plugin(plugin)) if plugin else None
+
+    def build(self, graph: Graph, source: Source | None = None) -> Executable:
+        return Executable(graph, self.runner.create(self.convert(graph, source), self.target))
+
+    def convert(self, graph: Graph, source: Source | None = None) -> Program:
+        target, source = self.target, source and replace(source, graph=graph)
+        if source and changes_types(target.precision):
+            if graph.opaque and not graph.training:
+                raise Unsupported(f"the file can only run as it is, not in {target.precision}")
+            source = replace(source, file=None)
+        if target.data_format == "auto":
+            target = replace(target, data_format=self.data_formats(graph)[0])
+        return self.converter.convert(self._prepared(graph), target, source)
+
+    def _prepared(self, graph: Graph) -> Graph:
+        """What every backend is given alike."""
+        return with_norms_folded(widened(graph) if self.target.precision == "fp64" else graph)

@@ -1,0 +1,161 @@
+"""What the harness asks of a framework's engine for data parallelism, in `runners/replicated`."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from samegraph.backends.contracts import Program, Runner, RunnerModule, Source, Target
+from samegraph.backends.executable import Builder, Executable
+from samegraph.config.replication import Place
+from samegraph.graph.model import Arrays, Graph
+
+
+class Replicas(Runner):
+    """The replicas in one process. All processes make the same calls in the same order.
+
+    Only `inference` and `iteration` are timed. What is read without `_each` is the first replica's.
+    """
+
+    engine = "separate processes"
+    bucket_mb: float | None = None
+    """If it was asked for, and the engine has such a setting."""
+    count = 1
+
+    @abstractmethod
+    def feed_each(self, batches: Sequence[Arrays]) -> None: ...
+
+    @abstractmethod
+    def outputs_each(self) -> list[Arrays]: ...
+
+    @abstractmethod
+    def state_of(self, replica: int) -> Arrays: ...
+
+    @abstractmethod
+    def allocator_peaks(self) -> list[int | None]: ...
+
+    def feed(self, inputs: Arrays) -> None:
+        self.feed_each([inputs] * self.count)
+
+    def outputs(self) -> Arrays:
+        return self.outputs_each()[0]
+
+    def state(self) -> Arrays:
+        return self.state_of(0)
+
+
+class Ensemble(Replicas):
+    """An ordinary runner for each replica. As it is, they exchange nothing."""
+
+    def __init__(self, members: Sequence[Runner]) -> None:
+        first = members[0]
+        super().__init__(first.program, first.target)
+        self._members, self.count = members, len(members)
+        self.biased_running_variance = first.biased_running_variance
+        self.missing_iteration = first.missing_iteration
+        self.clips_gradients, self.warm_up_ms = first.clips_gradients, first.warm_up_ms
+
+    @property
+    def clock(self) -> Callable[[], int]:
+        return self._members[0].clock
+
+    def feed_each(self, batches: Sequence[Arrays]) -> None:
+        for member, batch in zip(self._members, batches, strict=True):
+            member.feed(batch)
+
+    def restart(self, weights: Arrays, learning_rate: float) -> None:
+        for member in self._members:
+            member.loss_scale = self.loss_scale
+            member.restart(weights, learning_rate)
+
+    def inference(self) -> None:
+        for member in self._members:
+            member.inference()
+
+    def iteration(self) -> None:
+        for member in self._members:
+            member.iteration()
+
+    def synchronize(self) -> None:
+        for member in self._members:
+            member.synchronize()
+
+    def outputs_each(self) -> list[Arrays]:
+        return [member.outputs() for member in self._members]
+
+    def state_of(self, replica: int) -> Arrays:
+        return self._members[replica].state()
+
+    def allocator_peaks(self) -> list[int | None]:
+        return [member.allocator_peak() for member in self._members]
+
+    def reset_allocator_peak(self) -> None:
+        for member in self._members:
+            member.reset_allocator_peak()
+
+    def set_learning_rate(self, rate: float) -> None:
+        for member in self._members:
+            member.set_learning_rate(rate)
+
+    def moments(self) -> list[Arrays]:
+        return self._members[0].moments()
+
+    def set_moments(self, moments: list[Arrays], steps: int) -> None:
+        for member in self._members:
+            member.set_moments(moments, steps)
+
+
+class Replicator:
+    """Makes a process's replicas. This one has one of any backend, and exchanges nothing.
+
+    Each module in `runners/replicated` has a subclass of the same name.
+    """
+
+    def __init__(self, plain: RunnerModule, target: Target, place: Place) -> None:
+        self.plain, self.place = plain, place
+        # So that no two replicas draw the same dropout masks.
+        self.target = replace(target, seed=(target.seed + place.ranks[0]) % (2**31 - 1))
+
+    def configure(self) -> dict[str, Any]:
+        """As a runner's module does. The other processes may not exist yet."""
+        return self.plain.configure(self.target)
+
+    def join(self) -> None:
+        """Meet the other processes. It is called on all of them at once."""
+
+    def create(self, convert: Callable[[], Program]) -> Replicas:
+        return Ensemble([self.plain.create(convert(), self.target)])
+
+
+class ReplicatedExecutable(Executable):
+    runner: Replicas
+
+    def feed_each(self, batches: Sequence[Arrays]) -> None:
+        names = self.graph.inputs
+        self.runner.feed_each([self._stored({x: batch[x] for x in names}) for batch in batches])
+
+    def outputs_each(self) -> list[Arrays]:
+        return [self._layout.restore(outputs) for outputs in self.runner.outputs_each()]
+
+    def state_of(self, replica: int) -> Arrays:
+        return self._layout.restore(self.runner.state_of(replica))
+
+    def _has_finite_gradients(self) -> bool:
+        """Or the update would be skipped: after an exchange, in every process alike."""
+        before = self.runner.state()
+        self.runner.set_learning_rate(1)
+        self.runner.iteration()
+        states = map(self.runner.state_of, range(self.runner.count))
+        names = self.runner.graph.parameters
+        return all(any(not np.array_equal(x[k], before[k]) for k in names) for x in states)
+
+
+@dataclass(frozen=True)
+class ReplicatedBuilder(Builder):
+    replicator: Replicator
+
+    def build(self, graph: Graph, source: Source | None = None) -> ReplicatedExecutable:
+        replicas = self.replicator.create(lambda: self.convert(graph, source))
+        return ReplicatedExecutable(graph, replicas)

@@ -1,0 +1,106 @@
+"""Turns what a user typed for one flag into its value, or says what is wrong with it."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from samegraph.config.model_spec import Origin, adjusted
+from samegraph.config.options import InputOptions
+from samegraph.config.run_config import Shapes
+from samegraph.errors import UsageError
+from samegraph.files.cache import expanded
+
+_SIZES = r"[1-9]\d{0,18}([xX][1-9]\d{0,18})*"
+
+
+def listed(typed: Iterable[str]) -> list[str]:
+    return [word.strip() for item in typed for word in item.split(",") if word.strip()]
+
+
+def given_shapes(typed: tuple[str, ...]) -> list[Shapes]:
+    """One for each place in the lists: the shapes of a model's inputs change together."""
+    lists: dict[str, list[tuple[int, ...]]] = {}
+    for item in typed:
+        name, _, sizes = item.rpartition("=")
+        words = listed([sizes])
+        if not words or not all(re.fullmatch(_SIZES, word, re.A) for word in words):
+            raise UsageError(f"--shape takes NAME=1x128, with sizes above zero, not {item!r}")
+        if name in lists:
+            raise UsageError(f"--shape gives {name or 'the input'} twice")
+        lists[name] = [tuple(map(int, re.split("[xX]", word))) for word in words]
+    count = max(map(len, lists.values()), default=1)
+    if any(len(shapes) not in (1, count) for shapes in lists.values()):
+        raise UsageError("--shape: lists go together place by place, so they must be equally long")
+    return [{name: x[place % len(x)] for name, x in lists.items()} for place in range(count)]
+
+
+def given_values(typed: tuple[str, ...]) -> dict[str, list[float]]:
+    """The numbers of `--input NAME=VALUE[,VALUE]`, by name."""
+    values: dict[str, list[float]] = {}
+    for item in typed:
+        name, _, text = item.rpartition("=")
+        words = listed([text.strip().strip("[]").lower()])
+        try:
+            numbers = [float({"true": "1", "false": "0"}.get(word, word)) for word in words]
+        except ValueError:
+            numbers = []
+        if not (name and numbers and all(map(math.isfinite, numbers))):
+            hint = "; --inputs takes a file" if not name else ""
+            raise UsageError(f"--input takes NAME=16000 or NAME=0.5,1, not {item!r}{hint}")
+        if name.strip() in values:
+            raise UsageError(f"--input gives {name} twice")
+        values[name.strip()] = numbers
+    return values
+
+
+def given_size(typed: str | None) -> tuple[int, ...]:
+    if typed is None:
+        return ()
+    if not re.fullmatch(_SIZES, typed.strip(), re.A):
+        raise UsageError(f"--input-size takes 64, 64x48 or 1x64x64, not {typed!r}")
+    size = tuple(map(int, re.split("[xX]", typed.strip())))
+    check_whole("--input-size", max(size), 1, 2**24)
+    return size
+
+
+def adjusted_as_asked(origin: Origin, options: InputOptions, saved: Any = None) -> Origin:
+    """What the flags leave open is as the `saved` checkpoint has it."""
+    check_whole("--num-classes", options.num_classes, 1, 2**24)
+    classes, size = saved.adjustments(origin) if saved else (None, ())
+    classes, size = options.num_classes or classes, given_size(options.input_size) or size
+    return adjusted(origin, classes, size, options.pretrained)
+
+
+def opened_checkpoint(typed: str | None) -> Any:
+    if typed is None:
+        return None
+    from samegraph.training.checkpoints import Checkpoint  # slow to import
+
+    return Checkpoint(expanded(typed).absolute())
+
+
+def given_bytes(flag: str, typed: str) -> int:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(i?)b?", typed.strip(), re.I | re.A)
+    if not found or not 0 < float(found[1]) < 1e15:
+        raise UsageError(f"{flag} takes a size such as 4GB or 512MiB, not {typed!r}")
+    unit: int = (1024 if found[3] else 1000) ** (1 + "kmgt".index(found[2].lower()))
+    return math.ceil(float(found[1]) * unit)
+
+
+def check_batch_size(batch_size: int | None) -> None:
+    check_whole("--batch-size", batch_size, 1, 2**24)
+
+
+def check_seed(seed: int) -> None:
+    check_whole("--seed", seed, 0, 2**31 - 2)
+
+
+def check_whole(flag: str, value: int | None, least: int, most: int) -> None:
+    if value is not None and not least <= value <= most:
+        raise UsageError(f"{flag} must be a whole number from {least} to {most}, not {value!r}")
+
+
+def check_positive(flag: str, value: float | None, most: float) -> None:
+    if value is not None and not 0 < value <= most:
+        raise UsageError(f"{flag} must be above 0 and at most {most:,.0f}, not {value}")

@@ -1,0 +1,105 @@
+"""When two runs are the same.
+
+An identity maps names that users know, such as `--seed` or `model file`, to plain JSON values:
+options as they were resolved, and hashes of the contents that were read. Resuming, checkpoints and
+the caches all compare or hash these. Names and values are stored, so a change needs a migration.
+"""
+
+import json
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from samegraph.backends.contracts import Target
+from samegraph.files.cache import file_digest, fingerprint
+from samegraph.privacy import without_home
+from samegraph.system.devices import Device
+
+Identity = dict[str, Any]
+_HASH = "sha256:"
+
+
+def key_of(identity: Identity) -> str:
+    return fingerprint(identity)
+
+
+def differences(stored: Identity, current: Identity) -> list[str]:
+    """What has changed, in words. A name that either one lacks is not compared."""
+    found = []
+    for name in (name for name in current if name in stored):
+        old, new = _comparable(stored[name]), _comparable(current[name])
+        if old == new:
+            continue
+        if any(isinstance(x, str) and x.startswith(_HASH) for x in (old, new)):
+            found.append(f"other contents of {name}")
+        elif isinstance(old, dict) and isinstance(new, dict):
+            keys = dict.fromkeys([*old, *new])
+            found += differences(keys | old, keys | new)
+        else:
+            found.append(f"{name} {_spelt(old)}, not {_spelt(new)}")
+    return found
+
+
+def _comparable(value: Any) -> Any:
+    """As it is after a round trip through a file."""
+    return json.loads(without_home(json.dumps(value, ensure_ascii=False)))
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_spelt, value)) or "unset"
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "unset" if value is None else str(value)
+
+
+def content_hash(*parts: object) -> str:
+    """A value that `differences` describes as contents, rather than shows."""
+    return f"{_HASH}{fingerprint(*parts)}"
+
+
+def files_hash(files: Iterable[Path]) -> str:
+    """Of these files' contents, wherever they lie."""
+    digests: list[str | None] = []
+    for file in files:
+        try:
+            status = file.stat()
+            state = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            digests.append(_digest(file, state) if file.is_file() else None)
+        except OSError:  # whoever reads the file will say what is wrong with it
+            digests.append(None)
+    return content_hash(digests)
+
+
+@cache
+def _digest(file: Path, state: object) -> str:
+    return file_digest(file)
+
+
+def of_target(target: Target, device: Device, trains: bool) -> Identity:
+    """The options that every program is built with."""
+    identity: Identity = {
+        "--device": str(device),
+        "--precision": target.precision,
+        "--threads": target.threads,
+        "--seed": target.seed,
+        "--data-format": target.data_format,
+    }
+    if trains:
+        identity["--optimizer"] = target.optimizer.name
+        identity["--weight-decay"] = target.optimizer.weight_decay
+        identity["--clip-norm"] = target.optimizer.clip_norm
+    return identity
+
+
+def of_machine(environment: dict[str, Any]) -> Identity:
+    """The hardware and its tuning, from the `environment` of results."""
+    identity = {
+        "CPU": environment.get("cpu"),
+        "cores": environment.get("cores", {}).get("usable"),
+        "GiB of memory": round(environment.get("memory_bytes", 0) / 2**30),
+        "GPU": (environment.get("gpu") or {}).get("name"),
+    }
+    optional = {"instruction sets": "instruction_sets", "variables": "variables"}
+    return identity | {name: environment[x] for name, x in optional.items() if x in environment}

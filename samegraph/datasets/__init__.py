@@ -1,0 +1,1 @@
+"""Matches a data set with a model, and feeds its batches to the backends."""

@@ -1,0 +1,90 @@
+"""Matches a network with a data set, and says what is amiss if they do not go together."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from samegraph.config.model_spec import Origin, adjusted
+from samegraph.config.run_config import Plan
+from samegraph.errors import UsageError
+from samegraph.graph.model import Graph
+from samegraph.graph.shapes import spelt
+from samegraph.training.classifier import Classifier
+
+
+def with_classes_of(dataset: Any, plan: Plan) -> Plan:
+    origin = plan.origin
+    if not origin.is_adjustable or plan.keeps_classes:
+        return plan
+    usual = origin.network.classes if origin.kind == "zoo" else 1000
+    if not usual or (usual, dataset.classes) == (1, 2):
+        return plan
+    return replace(plan, origin=adjusted(origin, dataset.classes, origin.size, origin.pretrained))
+
+
+def check_head_is_trained(origin: Origin, known: Classifier) -> None:
+    """Refuse to score a library's network whose last layer, or every layer, is random."""
+    if not origin.is_adjustable:
+        return
+    if not origin.has_trained_weights:
+        raise UsageError(
+            f"the weights of {origin.name} are random: give --checkpoint or --pretrained"
+        )
+    if not known.classes:
+        raise UsageError(f"the trained {origin.name} has no classifier; `train` gives it one")
+    if origin.classes not in (None, known.classes):
+        raise UsageError(
+            f"the trained {origin.name} knows {known.classes:,} classes, so a last layer for"
+            f" {origin.classes:,} would be random; `train` teaches it new ones"
+        )
+
+
+def classes_told_apart(graph: Graph, model: str) -> int:
+    """Raises for any network but one that gives each sample of one input one class."""
+    if graph.opaque:
+        raise UsageError(f"{model} cannot take a data set: {graph.opaque}")
+    names = graph.model_inputs + graph.model_outputs
+    if len(graph.model_inputs) == len(graph.model_outputs) == len(graph.targets) == 1:
+        given, made, wanted = (graph.types[name] for name in (*names, *graph.targets))
+        if len(made.shape) <= 2 and (wanted.size,) == given.shape[:1] and not wanted.is_float:
+            return graph.ranges[graph.targets[0]]
+    has = ", ".join(f"{name} {spelt(graph.types[name].shape)}" for name in names)
+    raise UsageError(
+        f"a data set takes a classifier, with one input and one row of logits for each sample;"
+        f" {model} has {has}"
+    )
+
+
+def check_fit(dataset: Any, graph: Graph, model: str, augments: bool) -> None:
+    classes, name = classes_told_apart(graph, model), graph.inputs[0]
+    kind, samples = graph.types[name], dataset.samples
+    if dataset.classes > classes and dataset.kind != "records":  # whose labels are not yet read
+        raise UsageError(f"{dataset.name} has {dataset.classes} classes, and {model} {classes}")
+    shape, takes = kind.shape[1:], f"{model} takes {kind.dtype} of {spelt(kind.shape[1:])}"
+    takes_images = len(shape) == 3 and shape[0] in (1, 3) and kind.is_float
+    if samples is None:
+        if not takes_images:
+            raise UsageError(f"{dataset.name} holds images, and {takes}")
+        return
+    own = samples.shape[1:]
+    is_image = len(own) == 2 or (len(own) == 3 and own[0] in (1, 3))
+    if not (is_image and takes_images):
+        is_flattened = min(len(own), len([side for side in shape if side > 1])) == 1
+        is_same = [x for x in own if x > 1] == [x for x in shape if x > 1]
+        if math.prod(own) != math.prod(shape) or not (is_flattened or is_same):
+            raise UsageError(
+                f"{dataset.name} has samples of {spelt(own)}, and {takes}; see --input-size"
+            )
+    if augments and not (is_image and kind.is_float):
+        raise UsageError(f"--augment is for images, and {dataset.name} has samples of {spelt(own)}")
+    if not kind.is_float:
+        _check_tokens(dataset, graph.ranges.get(name), takes)
+
+
+def _check_tokens(dataset: Any, count: int | None, takes: str) -> None:
+    for samples in (split["samples"] for split in dataset.splits.values()):
+        if samples.dtype.kind == "f":
+            raise UsageError(f"{dataset.name} holds {samples.dtype}, and {takes}")
+        if count and not 0 <= samples.min() <= samples.max() < count:
+            span = f"from {samples.min()} to {samples.max()}"
+            raise UsageError(f"{dataset.name} has tokens {span}, and {takes} below {count}")

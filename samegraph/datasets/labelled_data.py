@@ -1,0 +1,208 @@
+"""A run's data set, made to agree with its weights: splits, labels and preprocessing."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from samegraph.config.identity import content_hash
+from samegraph.config.run_config import Plan
+from samegraph.datasets.compatibility import (
+    check_head_is_trained,
+    classes_told_apart,
+    with_classes_of,
+)
+from samegraph.errors import UsageError
+from samegraph.files.cache import fingerprint
+from samegraph.files.decoding import decoded
+from samegraph.graph.model import Array
+from samegraph.graph.store import index_of
+from samegraph.models.prepared_model import Subject
+from samegraph.models.reference_client import ReferenceWorker
+from samegraph.plugins import load_plugin
+from samegraph.training.checkpoint_manager import earlier_checkpoints
+from samegraph.training.checkpoints import Checkpoint
+from samegraph.training.classifier import Classifier
+from samegraph.training.labels import check_order_is_certain, outputs_by_name, outputs_by_order
+
+_IMAGENET_CLASSES = 1000
+_FEW_VALUES = 64
+
+
+class LabelledData:
+    """Opens the data set, settles its test samples, and maps its labels to the model's outputs.
+
+    It comes before the network is made, since it may set the number of classes.
+    """
+
+    def __init__(self, plan: Plan, reference: ReferenceWorker) -> None:
+        assert plan.data is not None
+        self._progress, self._finding = reference.progress, load_plugin("data.finding")
+        self._trains = bool(plan.course and plan.course.lessons)
+        self._evaluates = bool(plan.course) and not self._trains
+        self.dataset = self._finding.open_dataset(plan.data.name, plan.data.path, self._progress)
+        path = plan.course and plan.course.checkpoint
+        self._start = Checkpoint(path) if path else None
+        self.known = self._known_classifier(plan, reference)
+        if self._evaluates and not self._start:
+            check_head_is_trained(plan.origin, self.known)
+            self.plan = plan
+        else:
+            self.plan = with_classes_of(self.dataset, plan)
+        self.class_names: list[str] = []
+        """By output, if they have names."""
+        self.trained_samples = self._earlier_samples(plan)
+        """The hashes of the samples that the weights have learnt from, or will."""
+        self.digest = ""
+        """Of the splits as they were found; for image files, of their names only."""
+        self.contents: str | None = None
+        """Of every sample that is read, and its label."""
+        if self._trains:
+            self._split_for_training()
+        elif self._evaluates:
+            self._split_for_evaluation()
+
+    def _known_classifier(self, plan: Plan, reference: ReferenceWorker) -> Classifier:
+        origin = plan.origin
+        for checkpoint in [*earlier_checkpoints(plan), *filter(None, [self._start])]:
+            if found := checkpoint.classifier():
+                return found
+        if origin.kind == "onnx":
+            from samegraph.training.exporting import exported_classifier  # slow to import
+
+            return exported_classifier(Path(origin.location))
+        if not (origin.has_trained_weights or origin.kind == "hub"):
+            return Classifier()
+        doing = f"Reading the preprocessing of {origin.name}"
+        plain = reference.call(doing, "classifier", origin=asdict(origin))
+        known: Classifier = decoded(Classifier, plain, origin.name, [])
+        if origin.kind == "hf" and self.dataset.samples is None and not known.mean:
+            raise UsageError(f"{origin.name} has no preprocessor_config.json to prepare images by")
+        if self._start:  # a state dict, whose head is not the library's
+            return Classifier(mean=known.mean, deviation=known.deviation, crop=known.crop)
+        return known
+
+    def _earlier_samples(self, plan: Plan) -> Array:
+        if self._start:
+            return self._start.trained_samples
+        if plan.origin.kind == "onnx":
+            from samegraph.training.exporting import exported_samples  # slow to import
+
+            return exported_samples(Path(plan.origin.location))
+        return np.empty(0, "<u8")
+
+    def _split_for_training(self) -> None:
+        if set(self.dataset.splits) == {"test"}:
+            raise UsageError(f"{self.dataset.name} has only test samples, and none to train on")
+        self.dataset = self._finding.with_test_split(self.dataset)
+        train, test = self._hashes("train"), self._hashes("test")
+        is_a_copy = np.isin(test, _identifying(train, self.dataset)).all()
+        if is_a_copy:  # of training samples, and so no test split
+            without = replace(self.dataset, splits={"train": self.dataset.splits["train"]})
+            self.dataset = self._finding.with_test_split(without)
+            train, test = self._hashes("train"), self._hashes("test")
+        self.digest = _digest(self.dataset)
+        self.contents = content_hash(self.digest, index_of({"train": train, "test": test}))
+        self.trained_samples = np.union1d(self.trained_samples, _identifying(train, self.dataset))
+        assert self.plan.course is not None
+        if self.plan.course.eval_samples != 0:
+            self._leave_out_trained("test", test)
+
+    def _split_for_evaluation(self) -> None:
+        held_out = self._finding.with_test_split(self.dataset)
+        if self.known.trained_on and self.known.trained_on == _digest(held_out):
+            self.dataset = held_out
+        elif set(self.dataset.splits) == {"train"}:
+            raise UsageError(f"{self.dataset.name} has only training samples, and none to test on")
+        split = "test" if "test" in self.dataset.splits else "all"
+        if split == "all" and self.known.trained_on and not self.trained_samples.size:
+            warning = (
+                f"The weights do not list their training samples, and all of {self.dataset.name}"
+                " is taken to be new to them."
+            )
+            self.dataset = replace(self.dataset, warnings=[*self.dataset.warnings, warning])
+        hashes = self._hashes(split)
+        self.contents = content_hash(_digest(self.dataset), index_of({split: hashes}))
+        self._leave_out_trained(split, hashes)
+
+    def _hashes(self, split: str) -> Any:
+        return load_plugin("data.sample_hashes").sample_hashes(self.dataset, split, self._progress)
+
+    def _leave_out_trained(self, split: str, hashes: Array) -> None:
+        dataset, is_new = self.dataset, ~np.isin(hashes, self.trained_samples)
+        if not is_new.any():
+            raise UsageError(f"the weights were trained on every test sample of {dataset.name}")
+        if not is_new.all():
+            kept = {key: array[is_new] for key, array in dataset.splits[split].items()}
+            warning = (
+                f"{(~is_new).sum():,} of the {len(is_new):,} test samples in {dataset.name} are"
+                " also training samples, and are left out of the test."
+            )
+            splits, warnings = dataset.splits | {split: kept}, [*dataset.warnings, warning]
+            self.dataset = replace(dataset, splits=splits, warnings=warnings)
+
+    def map_labels(self, subject: Subject) -> None:
+        """Give each class the number of the model's output for it, or say why that is unknown."""
+        model = self.plan.origin.name
+        outputs = classes_told_apart(subject.graph, model)
+        if self._evaluates and not self._start and (random := subject.facts.untrained):
+            raise UsageError(f"{model} has no trained weights for {random[0]}; `train` makes them")
+        if self.known.classes not in (None, outputs):  # the head is a new one
+            self.known = replace(self.known, classes=None, class_names=[], class_ids=[])
+        if self.dataset.class_names:
+            self._map_names(outputs)
+        elif self._evaluates:
+            self._check_numbers(outputs)
+        if self._evaluates and outputs == _IMAGENET_CLASSES + 1 and not self.known.trained_on:
+            self._allow_for_background()
+
+    def _map_names(self, outputs: int) -> None:
+        dataset, known, names = self.dataset, self.known, self.dataset.class_names
+        numbers = outputs_by_name(names, known, outputs)
+        if numbers is not None:
+            self.class_names = known.class_names
+        else:
+            is_own_data = known.trained_on and known.trained_on == _digest(dataset)
+            if self._evaluates and not is_own_data:
+                check_order_is_certain(names, known, outputs, self.plan.origin.name)
+            numbers = outputs_by_order(names, known, outputs)
+            if sorted(numbers) == list(range(len(names))):
+                self.class_names = [name for _, name in sorted(zip(numbers, names, strict=True))]
+        table = np.array(numbers, np.int64)
+        splits = {k: x | {"labels": table[x["labels"]]} for k, x in dataset.splits.items()}
+        self.dataset = replace(dataset, splits=splits, classes=1 + max(numbers))
+
+    def _check_numbers(self, outputs: int) -> None:
+        """Bare numbers suit a library's classifier only if they are as many as its classes."""
+        dataset = self.dataset
+        is_vouched_for = self.plan.keeps_classes or dataset.kind == "records"
+        if self.known.classes and dataset.classes != outputs and not is_vouched_for:
+            raise UsageError(
+                f"the trained {self.plan.origin.name} knows {outputs:,} classes, and {dataset.name}"
+                f" has {dataset.classes:,}; `train` teaches it new ones"
+            )
+
+    def _allow_for_background(self) -> None:
+        """Models with 1,001 outputs mostly keep the first for a background class."""
+        dataset = self.dataset
+        if dataset.kind == "records" and dataset.first_label == 1:
+            self.dataset = replace(dataset, first_label=0)
+        elif dataset.classes == _IMAGENET_CLASSES and not self.known.class_names:
+            raise UsageError(
+                f"{self.plan.origin.name} has 1,001 classes, and {dataset.name} 1,000; if its first"
+                " is a background, number the classes from 1"
+            )
+
+
+def _digest(dataset: Any) -> str:
+    return fingerprint({name: index_of(arrays) for name, arrays in dataset.splits.items()})
+
+
+def _identifying(hashes: Array, dataset: Any) -> Array:
+    """The hashes that mark a sample. In discrete data, different samples can have one value."""
+    values, counts = np.unique(hashes, return_counts=True)
+    samples = dataset.samples
+    are_tokens = samples is not None and samples.ndim == 2 and samples.dtype.kind != "f"
+    is_discrete = are_tokens or len(values) <= _FEW_VALUES
+    return np.asarray(values[counts == 1] if is_discrete else values)

@@ -1,0 +1,1 @@
+"""Data-parallel replicas of a backend, on one host or several."""

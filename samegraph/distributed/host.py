@@ -1,0 +1,117 @@
+"""One machine's share of a cell's replicas. On a cluster, the others are reached through Ray."""
+
+import socket
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from itertools import count
+from typing import Any
+
+import psutil
+
+from samegraph.config.replication import Place
+from samegraph.config.run_config import Choice
+from samegraph.errors import Unavailable
+from samegraph.execution.context import Setting, start_backend
+from samegraph.ipc.process import Worker
+from samegraph.monitoring.energy_meter import metered
+from samegraph.monitoring.nvml import opened_card
+from samegraph.results.measures import Power
+
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Door:
+    """Where a worker may listen."""
+
+    address: str
+    interface: str
+
+
+class Host:
+    """It takes and gives only what can be pickled, and knows its workers by number."""
+
+    def __init__(self, setting: Setting, address: str = LOOPBACK) -> None:
+        self._setting, self._address = setting, address
+        self._workers: dict[int, Worker] = {}
+        self._numbers, self._metering = count(), ExitStack()
+
+    def graph_digest(self) -> str:
+        return self._setting.subject.digest
+
+    def doors(self, wanted: int) -> list[Door]:
+        interfaces = psutil.net_if_addrs().items()
+        owners = [name for name, own in interfaces if self._address in (x.address for x in own)]
+        if not owners and not self._address.startswith("127."):
+            raise Unavailable(f"no network interface has the node's address {self._address}")
+        interface = (owners or [min(socket.if_nameindex())[1]])[0]
+        with ExitStack() as held:  # together, so that they differ
+            free = [
+                held.enter_context(socket.create_server((self._address, 0))) for _ in range(wanted)
+            ]
+            return [Door(f"{self._address}:{x.getsockname()[1]}", interface) for x in free]
+
+    def start(self, choice: Choice, mode: str, place: Place) -> tuple[int, dict[str, Any]]:
+        setting, plan = self._setting, self._setting.plan
+        engine = choice.backend.engines[mode].replicating
+        own = [plan.cards[rank % len(plan.cards)] for rank in place.ranks] if plan.cards else []
+        # NCCL goes from card to card directly only if it sees them.
+        others = [x for x in plan.cards if x not in own and place.replication.exchanges]
+        device, *beside = own + others or [plan.device]
+        started = start_backend(
+            setting.launcher,
+            choice,
+            mode,
+            device,
+            plan.target,
+            plan.timeout,
+            "worker.replica_service",
+            log_name=f"{choice.label}.{place.replication.update}.{place.ranks[0]}",
+            beside=beside,
+            replicator=engine.plugin,
+            place=asdict(place),
+        )
+        self._workers[number := next(self._numbers)] = started.worker
+        return number, started.details
+
+    def gather_evidence(self, mode: str) -> None:
+        self._setting.evidence(mode)
+
+    def ask(self, number: int, method: str, seconds: float, arguments: dict[str, Any]) -> Any:
+        """Each host has its own files of the model and of the evidence."""
+        if method == "load":
+            arguments = arguments | self._setting.subject.for_mode(arguments["mode"]).for_worker
+        if method == "check":
+            arguments = arguments | {"evidence": str(self._setting.evidence(arguments["evidence"]))}
+        return self._workers[number].ask(method, seconds, **arguments)
+
+    def suspend(self, number: int) -> None:
+        self._workers[number].suspend()
+
+    def kill(self, number: int) -> None:
+        self._workers[number].kill()
+
+    def close(self, number: int) -> None:
+        self._workers.pop(number).close()
+
+    def card_bytes(self, numbers: list[int]) -> list[int | None]:
+        """What those workers hold on each card."""
+        pids, held = [self._workers[number].pid for number in numbers], []
+        for device in self._setting.plan.cards:
+            with opened_card(device) as card:
+                users = card.processes() if card else {}
+            held.append(sum(users.get(pid) or 0 for pid in pids) or None)
+        return held
+
+    def start_metering(self) -> bool:
+        """Tells whether there is any meter."""
+        self._stints = self._metering.enter_context(metered(*self._setting.plan.cards))
+        self._counting = self._metering.enter_context(ExitStack())
+        self._counting.enter_context(self._stints.counting(is_brief=True))
+        return self._stints.has_meters
+
+    def stop_metering(self, samples: int) -> dict[str, Power]:
+        """By device. `samples` are those of one replica."""
+        with self._metering:
+            self._counting.close()
+            return self._stints.powers(samples)

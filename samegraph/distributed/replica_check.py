@@ -1,0 +1,36 @@
+"""Puts a team through the gate, and compares its replicas with each other."""
+
+from dataclasses import replace
+from typing import Any
+
+from samegraph.distributed.replica_group import Team
+from samegraph.results.records import Parity
+
+
+def check_team(team: Team, exchanges: bool) -> Parity:
+    """The worst of the replicas' verdicts. After an exchange their weights must be equal."""
+    replies = team.check()
+    verdicts = [Parity(**reply["parity"]) for reply in replies]
+    checksums = [each for reply in replies for each in reply["checksums"]]
+    apart = _disagreement(checksums) if exchanges else None
+    if failures := [each for each in verdicts if each.verdict == "fail"]:
+        failed = min(failures, key=lambda each: each.direction != "forward")
+        return replace(failed, detail="; ".join(filter(None, (failed.detail, apart))))
+    if apart:
+        return Parity(verdict="fail", part="replicas", direction="update", detail=apart)
+    nearest = {
+        part: max((each.margins[part] for each in verdicts), key=_share)
+        for part in verdicts[0].margins
+    }
+    return replace(verdicts[0], margins=nearest)
+
+
+def _share(margin: dict[str, Any]) -> float:
+    return float(margin["error"] / margin["allowed"])
+
+
+def _disagreement(checksums: list[dict[str, int]]) -> str | None:
+    for rank, own in enumerate(checksums):
+        for name in (name for name in own if own[name] != checksums[0][name]):
+            return f"after a step, replicas 0 and {rank} hold different values of {name}"
+    return None

@@ -1,0 +1,1 @@
+"""The Python environments that frameworks run in, and their installation."""

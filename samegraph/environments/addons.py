@@ -1,0 +1,72 @@
+"""Packages that a worker needs beside its framework, kept outside its Python."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from samegraph.environments.cached import claimed, find_uv, installers_failure
+from samegraph.environments.pip_settings import uv_flags, uv_variables
+from samegraph.errors import Unavailable
+from samegraph.files.cache import environments_root, fingerprint
+from samegraph.files.ownership import make_own
+from samegraph.progress import Progress
+from samegraph.system.process_guard import tied_process
+
+# The module, and the pin that installs it.
+LOADGEN = "mlperf_loadgen", "mlcommons-loadgen==6.0.17"
+CRC32C = "google_crc32c", "google-crc32c==1.9.1"
+
+
+class AddonService:
+    """The worker's side."""
+
+    def lacks(self, module: str) -> str | None:
+        """If the module is missing, the build of Python to install it for."""
+        return None if find_spec(module) else f"{sysconfig.get_config_var('SOABI')}"
+
+    def look_in(self, folder: str) -> None:
+        sys.path.append(folder)
+
+
+def provide(
+    addon: tuple[str, str],
+    call: Callable[..., Any],
+    python: str,
+    may_install: bool,
+    progress: Progress,
+) -> None:
+    """`call` reaches a worker that runs in this `python`."""
+    if build := call("lacks", module=addon[0]):
+        folder = addon_folder(addon[1], python, build, may_install, progress)
+        call("look_in", folder=str(folder))
+
+
+def addon_folder(pin: str, python: str, build: str, may_install: bool, progress: Progress) -> Path:
+    """For the worker's import path. Pythons of one `build` share it."""
+    name = pin.partition("=")[0]
+    folder = environments_root() / f"{name}-{fingerprint(pin, build)}"
+    if folder.exists():
+        return folder
+    if not may_install:
+        raise Unavailable(f"{name} is not installed; run without --no-install")
+    with claimed(folder):
+        if not folder.exists():
+            progress.step(f"Installing {name} (once)")
+            draft = folder.with_suffix(".partial")
+            shutil.rmtree(draft, ignore_errors=True)
+            make_own(draft)
+            command = [find_uv(), "pip", "install", "--python", python, "--no-deps", pin]
+            command += [*uv_flags(), "--target", str(draft)]
+            options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": folder.parent}
+            with tied_process(command, env=uv_variables(), **options) as uv:
+                output = uv.communicate()[0].decode(errors="replace")
+            if uv.returncode:
+                cause = installers_failure(uv.returncode, output)
+                raise Unavailable(f"could not install {name}: {cause}")
+            draft.rename(folder)
+    return folder

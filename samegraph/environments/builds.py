@@ -1,0 +1,41 @@
+"""Chooses among a framework's builds by the platform, the driver and the GPU."""
+
+import platform
+import sys
+
+from samegraph.environments.recipes import Framework, Recipe
+from samegraph.errors import Unsupported
+from samegraph.system.devices import Device
+
+
+def recipes_for(framework: Framework, device: Device) -> list[Recipe]:
+    """Those that run on the device, the newest first. Raises `Unsupported` if none does."""
+    recipes = framework.recipes_on(device.kind)
+    obstacles = [_obstacle(recipe, device) for recipe in recipes]
+    if all(obstacles):
+        # Of two recipes for one release, the later one asks less of the machine.
+        by_release = {x.title: str(reason) for x, reason in zip(recipes, obstacles, strict=True)}
+        advice = f"give a build of your own with --python {framework.name}=PATH"
+        raise Unsupported("; ".join([*by_release.values(), advice]))
+    return [recipe for recipe, obstacle in zip(recipes, obstacles, strict=True) if not obstacle]
+
+
+def _obstacle(recipe: Recipe, device: Device) -> str | None:
+    here = f"{sys.platform} {platform.machine()}"
+    if recipe.platforms and here not in recipe.platforms:
+        what = "CUDA build" if device.kind == "cuda" else "build"
+        return f"{recipe.title} has no {what} for {here}"
+    if device.kind != "cuda" or recipe.cuda is None:
+        return None
+    # Wheels for Arm have other GPUs' code. There, the worker's first kernel decides.
+    is_known = platform.machine() == "x86_64"
+    if is_known and device.capability and not recipe.cuda.runs_on(device.capability):
+        major, minor = device.capability
+        return f"{recipe.title} has no kernels for compute capability {major}.{minor}"
+    if device.cuda_version and device.cuda_version[0] < recipe.cuda.version:
+        major, minor = device.cuda_version
+        return (
+            f"{recipe.title} needs a driver for CUDA {recipe.cuda.version},"
+            f" and this one ends at CUDA {major}.{minor}"
+        )
+    return None

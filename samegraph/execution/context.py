@@ -1,0 +1,76 @@
+"""What the backends of a cell share, and how a worker is started for one of them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from samegraph.backends.catalogue import Engine
+from samegraph.backends.contracts import Target
+from samegraph.config.run_config import Choice, Plan
+from samegraph.errors import Unsupported
+from samegraph.execution.worker_pool import Spares
+from samegraph.ipc.launcher import Launcher, Started
+from samegraph.models.prepared_model import Subject
+from samegraph.progress import Progress
+from samegraph.results.records import Results
+from samegraph.system.devices import Device
+
+if TYPE_CHECKING:
+    from samegraph.distributed.host import Host
+
+
+@dataclass(frozen=True)
+class Setting:
+    plan: Plan
+    subject: Subject
+    evidence: Callable[[str], Path]
+    """The folder with a mode's evidence, which is gathered when it is first asked for."""
+    resized: Callable[[int], AbstractContextManager[Subject]]
+    """The same model at another batch size."""
+    launcher: Launcher
+    spares: Spares
+    progress: Progress
+    results: Results
+    hosts: Sequence["Host"] = ()
+    """If replicas are spread over several. The first is this machine."""
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.results.warnings:
+            self.results.warnings.append(warning)
+
+
+def engine_for(choice: Choice, mode: str, device: Device) -> Engine:
+    """Raises `Unsupported` if the backend lacks this mode or this kind of device."""
+    if mode not in choice.backend.engines:
+        raise Unsupported(f"the {choice.name} backend only infers")
+    if device.kind not in choice.backend.devices(mode):
+        raise Unsupported(f"the {choice.name} backend does not run on {device.kind}")
+    return choice.backend.engines[mode]
+
+
+def start_backend(
+    launcher: Launcher,
+    choice: Choice,
+    mode: str,
+    device: Device,
+    target: Target,
+    timeout: float,
+    service: str = "worker.backend_service",
+    log_name: str | None = None,
+    **further: Any,
+) -> Started:
+    engine = engine_for(choice, mode, device)
+    return launcher.start(
+        engine.framework,
+        device,
+        service,
+        log_name or choice.label,
+        timeout,
+        allows_tf32=target.precision == "tf32",
+        converter=choice.backend.converter,
+        runner=engine.runner,
+        target=asdict(target),
+        **further,
+    )

@@ -1,0 +1,164 @@
+"""Finds the nodes and the cause behind a backend's failure, and saves a reproducer."""
+
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from samegraph.errors import Died, Failure, ModelFailure, OutOfMemory, Timeout
+from samegraph.execution.context import Setting
+from samegraph.execution.rows import settle
+from samegraph.files.cache import scratch_folder
+from samegraph.graph.model import Graph
+from samegraph.ipc.process import Worker
+from samegraph.models.reference_client import ReferenceWorker
+from samegraph.onnx_io.file import node_name, open_onnx
+from samegraph.parity.findings import described
+from samegraph.parity.onnx_files.nodes import described_in_file
+from samegraph.parity.overflow import as_overflow
+from samegraph.parity.reduction import smallest_failing
+from samegraph.parity.reference_data import Case, Evidence, load_case
+from samegraph.parity.reproducer import node_case, save_reproducer, with_inputs
+from samegraph.results.records import Parity, Row
+
+_CASES_OF_PART = {
+    "load": "program",
+    "program": "program",
+    "rescaled": "rescaled",
+    "segments": "segments",
+}
+
+
+class Diagnosis:
+    """Adds what it finds to a row that has failed. `worker` is the one that failed."""
+
+    def __init__(self, setting: Setting, row: Row, worker: Worker, evidence: Evidence) -> None:
+        self._setting, self._row, self._worker, self._evidence = setting, row, worker, evidence
+        self._subject = setting.subject.for_mode(row.mode)
+        self._reference = ReferenceWorker(setting.plan.target, setting.launcher, setting.progress)
+
+    def run(self) -> None:
+        parity = self._row.parity
+        with closing(self._reference):
+            if parity.part == "nodes" and parity.node:
+                self._explain_node(parity.node["outputs"][0][0])
+            elif parity.cause == "overflow":
+                settle(self._row, self._in_the_files_terms(parity))
+            elif parity.part in _CASES_OF_PART and not self._reduce():
+                unknown = f"{parity.detail}; the node at fault is not known"
+                settle(self._row, replace(parity, detail=unknown))
+
+    def _explain_node(self, output: str) -> None:
+        """A node that gives infinities in fp16 may have been fed what overflowed before it."""
+        parity, programs = self._row.parity, self._evidence.paths("program")
+        if self._evidence.precision == "fp16" and parity.error is None and programs:
+            parity = self._as_overflow(programs[0], before=output) or parity
+        self._conclude(parity, node_case(output, self._subject.graph, self._evidence))
+
+    def _reduce(self) -> bool:
+        """Name the smallest group of nodes that still fails, and tell whether there is one."""
+        parity, graph = self._row.parity, self._subject.graph
+        if parity.direction == "update" or (graph.opaque and graph.training):
+            return False
+        whole = self._evidence.paths(_CASES_OF_PART[str(parity.part)])
+        if (start := next((path for path in whole if self._fails(path)), None)) is None:
+            return False
+        with scratch_folder() as scratch, suppress(ModelFailure):
+            if found := self._smallest_group(start, scratch):
+                group, path = found
+                case = load_case(path, self._evidence.precision)
+                overflow = None if case.graph.opaque else self._as_overflow(path)
+                blamed = overflow or self._blamed(group, case, path)
+                self._conclude(blamed, with_inputs(case, graph))
+                return True
+        return False
+
+    def _smallest_group(self, start: Path, scratch: Path) -> tuple[list[str], Path] | None:
+        """Of the nodes in the case that fails, with the path of the group's own case."""
+        names = self._reference.call(
+            f"{self._row.label} ({self._row.mode}): looking for the nodes at fault",
+            "open_groups",
+            case=str(start),
+            from_file=self._worker.call("reads_the_file"),
+            folder=str(scratch),
+            device=self._setting.plan.target.device,
+            precision=self._evidence.precision,
+        )
+        failing: dict[tuple[str, ...], Path] = {}
+
+        def fails(group: list[str]) -> bool:
+            with suppress(ModelFailure):  # these nodes make no model on their own
+                path = self._reference.call(None, "evaluate_group", names=group)
+                if path and self._fails(Path(path)):
+                    failing[tuple(group)] = Path(path)
+            return tuple(group) in failing
+
+        group = smallest_failing(names, fails)
+        if group is None or not (tuple(group) in failing or fails(group)):
+            return None
+        return group, failing[tuple(group)]
+
+    def _as_overflow(self, case: Path, before: str | None = None) -> Parity | None:
+        """The row's verdict with the first node of the case that overflows, if one does."""
+        settings = {"case": str(case), "precision": self._evidence.precision, "before": before}
+        if not (found := self._reference.call(None, "find_overflow", **settings)):
+            return None
+        name, text = found
+        return _naming(as_overflow(self._row.parity, text), [name], self._subject.graph)
+
+    def _verdict(self, path: Path, optimized: bool = True) -> Parity | None:
+        """Nothing if the backend cannot run the case, or has no way to do so unoptimised."""
+        seconds = self._subject.tracing_seconds
+        try:
+            reply = self._worker.call("check_case", seconds, path=str(path), optimized=optimized)
+        except (Died, OutOfMemory, Timeout):
+            raise
+        except Failure:
+            return None
+        return reply and Parity(**reply)
+
+    def _fails(self, path: Path) -> bool:
+        verdict, to_load = self._verdict(path), self._row.parity.part == "load"
+        return bool(verdict and verdict.verdict == "fail" and (verdict.part == "load") == to_load)
+
+    def _blamed(self, group: list[str], case: Case, path: Path) -> Parity:
+        parity = _with_cause(self._row.parity, group, self._verdict(path, optimized=False))
+        return _naming(parity, group, case.graph)
+
+    def _conclude(self, parity: Parity, case: Case) -> None:
+        settle(self._row, parity := self._in_the_files_terms(parity))
+        if folder := self._setting.plan.reproducers:
+            parity.reproducer = str(save_reproducer(self._row, case, folder))
+
+    def _in_the_files_terms(self, parity: Parity) -> Parity:
+        """The user's node may have become canonical ones of other operators."""
+        if not (file := self._subject.handle.file):
+            return parity
+        graph = open_onnx(Path(file)).model.graph
+        for node in graph.node:
+            is_other = parity.node is None or parity.node["op"] != node.op_type
+            if node_name(node) == parity.first_bad_node and is_other:
+                return replace(
+                    parity, node=described_in_file(node, graph, self._subject.graph.types)
+                )
+        return parity
+
+
+def _naming(parity: Parity, names: list[str], graph: Graph) -> Parity:
+    parts = [node for node in graph.nodes if node.name == names[0]]
+    node = described(parts[-1], graph) if parts else None
+    return replace(parity, first_bad_node=names[0], bad_nodes=names, node=node)
+
+
+def _with_cause(parity: Parity, group: list[str], unoptimized: Parity | None) -> Parity:
+    """`unoptimized` is the group's verdict with graph optimisations off, where there is one."""
+    cause: str | None
+    if len(group) == 1:
+        cause, text = "kernel", f"node {group[0]} fails alone"
+    else:
+        cause, text = "optimizer", f"nodes {', '.join(group)} fail together"
+    if unoptimized and unoptimized.verdict == "pass":
+        cause, text = "optimizer", f"{text}, but not with optimisations off"
+    elif unoptimized:
+        cause = "kernel" if len(group) == 1 else None
+        text += ", also with optimisations off"
+    return replace(parity, cause=cause, detail=f"{parity.detail}; {text}")

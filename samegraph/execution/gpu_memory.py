@@ -1,0 +1,88 @@
+"""Measures the GPU memory that each worker takes alone, and groups the workers that fit together.
+
+cuDNN's autotuner passes over the algorithms whose workspace does not fit, without a message. So
+workers share a GPU only if each can be tuned as it was alone, whatever their order.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import psutil
+
+from samegraph.monitoring.nvml import opened_cards
+from samegraph.monitoring.power import sampling
+from samegraph.system.devices import Device
+
+_Member = TypeVar("_Member")
+_SAMPLING_SECONDS = 0.01
+_USABLE_SHARE = 0.9  # allocators fragment, and a brief workspace may fall between two samples
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Bytes on the GPU. With several, those of the one where a worker takes most."""
+
+    held: int
+    """Between steps."""
+    peak: int
+    """While it was built and tuned."""
+    free_before: int
+
+
+def measure_footprint(devices: Sequence[Device], start: Callable[[], object]) -> Footprint | None:
+    """Call `start`, which must leave its worker running. None if no GPU's memory can be read."""
+    if devices[0].kind == "cpu":
+        start()
+        return None
+    with opened_cards(devices) as cards:
+        readings: list[list[int]] = []
+
+        def read() -> None:
+            if devices[0].kind == "mps":  # Apple's GPU shares the host's memory
+                free: list[int | None] = [psutil.virtual_memory().available]
+            else:
+                free = [card.free_bytes() for card in cards]
+            if len(free) == len(devices) and None not in free:
+                readings.append([x or 0 for x in free])
+
+        with sampling(read, _SAMPLING_SECONDS):
+            start()
+    if len(readings) < 2:
+        return None
+    by_device = list(zip(*readings, strict=True))
+    return Footprint(
+        held=max(0, *(free[0] - free[-1] for free in by_device)),
+        peak=max(free[0] - min(free) for free in by_device),
+        # NVML tells of the whole GPU, also where the device is one MIG slice of it.
+        free_before=min(readings[0] + [x.memory_bytes for x in devices if x.memory_bytes]),
+    )
+
+
+def groups_that_fit(
+    devices: Sequence[Device], footprints: Mapping[_Member, Footprint | None]
+) -> list[list[_Member]]:
+    """First fit, in the order given."""
+    groups: list[list[_Member]] = []
+    for member in footprints:
+        for group in groups:
+            if can_share(devices, [footprints[each] for each in (*group, member)]):
+                group.append(member)
+                break
+        else:
+            groups.append([member])
+    return groups
+
+
+def is_exclusive(devices: Sequence[Device]) -> bool:
+    return any(device.compute_mode == "exclusive" for device in devices)
+
+
+def can_share(devices: Sequence[Device], footprints: list[Footprint | None]) -> bool:
+    """Whether these workers are known to run on the GPUs together."""
+    known = [each for each in footprints if each]
+    if is_exclusive(devices) or len(known) < len(footprints):
+        return False
+    # They are built one at a time, so only one workspace is needed beside what all hold.
+    needed = sum(x.held for x in known) + max(x.peak - x.held for x in known)
+    return needed <= _USABLE_SHARE * min(x.free_before for x in known)

@@ -1,0 +1,50 @@
+"""Workers that wait for a mode, so that a framework is imported once, or in the meantime."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from threading import Event, Thread
+
+from samegraph.errors import Failure
+from samegraph.ipc.launcher import Started
+from samegraph.system.limits import available_memory
+
+_PATIENCE_SECONDS = 15
+_LARGEST_SHARE = 1 / 6  # of the free memory: a worker that held more may not have given it back
+
+
+class Spares:
+    def __init__(self) -> None:
+        self._waiting: dict[str, Started] = {}
+        self._starter: Thread | None = None
+        self._is_closing = Event()
+
+    def start_ahead(self, starts: Mapping[str, Callable[[], Started]]) -> None:
+        """In the background. A worker that fails is left for its row to start, and to explain."""
+
+        def start_each() -> None:
+            for label, start in starts.items():
+                with suppress(Failure):
+                    if not self._is_closing.is_set():
+                        self._waiting[label] = start()
+
+        if self._starter is None:
+            self._starter = Thread(target=start_each, daemon=True)
+            self._starter.start()
+
+    def keep(self, label: str, started: Started, peak_bytes: int) -> None:
+        if peak_bytes <= _LARGEST_SHARE * available_memory():
+            self._waiting[label] = started
+        else:
+            started.worker.close()
+
+    def take(self, label: str) -> Started | None:
+        if self._starter:
+            self._starter.join()
+        return self._waiting.pop(label, None)
+
+    def close(self) -> None:
+        self._is_closing.set()
+        if self._starter:
+            self._starter.join(_PATIENCE_SECONDS)
+        while self._waiting:
+            self._waiting.popitem()[1].worker.close()

@@ -1,0 +1,1 @@
+"""The cache folder, atomic writes, and the reading of text and JSON files."""

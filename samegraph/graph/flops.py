@@ -1,0 +1,61 @@
+"""How much arithmetic a graph asks for, counted as is usual: two for each multiply-add of its
+convolutions, matrix products and recurrent layers, and nothing for the other operators.
+"""
+
+import math
+
+from samegraph.graph.model import Graph, Node
+from samegraph.graph.passes.modes import for_inference
+from samegraph.graph.shapes import GATES
+
+PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *GATES)
+
+
+def layer_count(graph: Graph) -> int:
+    """Those products that have weights."""
+    computed = reached_from(graph, graph.inputs)
+    return sum(x.op in PRODUCTS and not computed.issuperset(x.inputs[:2]) for x in graph.nodes)
+
+
+def flops(graph: Graph, mode: str) -> dict[str, int]:
+    """By phase. Backward repeats a product once for each of its operands that has a gradient."""
+    if mode == "infer":
+        graph = for_inference(graph)
+    products = [pair for node in graph.nodes for pair in _products(node, graph)]
+    forward = sum(count for count, _ in products)
+    if mode == "infer":
+        return {"inference": forward}
+    trained = reached_from(graph, graph.parameters)
+    backward = sum(count * sum(x in trained for x in operands) for count, operands in products)
+    return {"forward": forward, "backward": backward, "iteration": forward + backward}
+
+
+def multiply_adds(node: Node, graph: Graph) -> int:
+    """Of one node's forward pass."""
+    return sum(count for count, _ in _products(node, graph)) // 2
+
+
+def _products(node: Node, graph: Graph) -> list[tuple[int, tuple[str, ...]]]:
+    if node.op not in PRODUCTS:
+        return []
+    x, w, result = (graph.types[name] for name in (*node.inputs[:2], node.output))
+    if node.op in GATES:
+        steps, recurrent = math.prod(x.shape[:2]), node.inputs[2]
+        return [
+            (2 * steps * w.size, node.inputs[:2]),
+            (2 * steps * graph.types[recurrent].size, (node.output, recurrent)),
+        ]
+    if node.op in ("Gemm", "MatMul"):
+        return [(2 * result.size * x.shape[-1], node.inputs[:2])]
+    # Every weight meets each place of the image that has the windows' grid.
+    grid = result if node.op == "Conv" else x
+    return [(2 * w.size * (grid.size // grid.shape[1]), node.inputs[:2])]
+
+
+def reached_from(graph: Graph, starts: tuple[str, ...]) -> set[str]:
+    """These tensors, and all that are computed from any of them."""
+    reached = set(starts)
+    for node in graph.nodes:
+        if reached.intersection(node.inputs):
+            reached.update(node.outputs)
+    return reached

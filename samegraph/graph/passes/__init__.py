@@ -1,0 +1,1 @@
+"""The passes that make the graph of one mode, layout or precision."""

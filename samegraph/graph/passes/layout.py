@@ -1,0 +1,296 @@
+"""The pass that moves a whole graph to channels-last, instead of transposing at each operator."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from samegraph.graph.builder import Sketch
+from samegraph.graph.model import Arrays, Graph, Node, TensorType
+from samegraph.graph.padding import halves
+from samegraph.graph.shapes import BROADCASTING, REDUCTIONS
+
+Order = tuple[int, ...]
+"""A permutation of a tensor's canonical axes."""
+
+_FILTERED = ("Conv", "ConvTranspose")
+SPATIAL = {
+    *_FILTERED,
+    *("AveragePool", "GlobalAveragePool", "MaxPool", "Resize"),
+    *("BatchNormalization", "GroupNormalization", "LRN"),
+}
+_ANY_LAYOUT = {
+    *BROADCASTING,
+    *("Abs", "Cast", "Ceil", "Clip", "Cos", "Dropout", "Elu", "Erf", "Exp", "Floor", "Gelu"),
+    *("HardSigmoid", "HardSwish", "IsNaN", "LeakyRelu", "Log", "Neg", "Not", "Relu", "Sigmoid"),
+    *("Sign", "Sin", "Softplus", "Sqrt", "Tanh"),
+    *("ArgMax", "Concat", "CumSum", "Expand", "Pad", "Slice"),
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The tensors that a program keeps with their axes in another order."""
+
+    orders: dict[str, Order] = field(default_factory=dict)
+
+    def store(self, arrays: Arrays) -> Arrays:
+        return {
+            name: array.transpose(self.orders[name]) if name in self.orders else array
+            for name, array in arrays.items()
+        }
+
+    def restore(self, arrays: Arrays) -> Arrays:
+        return Layout({name: _inverse(order) for name, order in self.orders.items()}).store(arrays)
+
+    def after(self, earlier: "Layout") -> "Layout":
+        """For a graph that had the earlier layout before it was given this one."""
+        orders = dict(earlier.orders)
+        for name, order in self.orders.items():
+            orders[name] = _permuted(orders[name], order) if name in orders else order
+        return replace(self, orders=orders)
+
+
+def channels_last(graph: Graph) -> tuple[Graph, Layout]:
+    """Images become NHWC, filters HWIO, and dense weights input by output; likewise in 3-D.
+
+    Inputs and weights are stored as their first consumer wants them, and outputs stay as they
+    are made, so a Transpose remains only where the order matters, such as before a flatten.
+    Tensors that neither come from a spatial operator nor lead to one stay as they are.
+    """
+    return _rewritten(graph, _Rewriter(graph, moves_images=True))
+
+
+def filters_last(graph: Graph) -> tuple[Graph, Layout]:
+    """Weights as in `channels_last`, for kernels that want them so under NCHW images too."""
+    return _rewritten(graph, _Rewriter(graph, moves_images=False))
+
+
+def channels_last_where(graph: Graph, takes: Callable[[Node], bool]) -> tuple[Graph, Layout]:
+    """As cuDNN has it: NHWC images and OHWI filters, for the spatial nodes that it `takes`."""
+    return _rewritten(graph, _CudnnRewriter(graph, takes))
+
+
+def _rewritten(graph: Graph, rewriter: "_Rewriter") -> tuple[Graph, Layout]:
+    for node in graph.nodes:
+        rewriter.add(node)
+    layout = Layout(
+        {name: order for name, order in rewriter.orders.items() if order != _canonical(len(order))}
+    )
+    weights = layout.store(graph.weights)
+    return replace(
+        graph, nodes=tuple(rewriter.nodes), types=rewriter.types, weights=weights
+    ), layout
+
+
+def has_images(graph: Graph) -> bool:
+    """Whether the layout can matter."""
+    return any(node.op in SPATIAL for node in graph.nodes)
+
+
+def _canonical(rank: int) -> Order:
+    return tuple(range(rank))
+
+
+def _channels_last(rank: int) -> Order:
+    return (0, *range(2, rank), 1) if rank > 2 else _canonical(rank)
+
+
+def _inverse(order: Order) -> Order:
+    return tuple(int(axis) for axis in np.argsort(order))
+
+
+def _permuted(values: Sequence[int], order: Order) -> tuple[int, ...]:
+    return tuple(values[axis] for axis in order)
+
+
+def _free_operands(node: Node, types: dict[str, TensorType]) -> tuple[str, ...]:
+    """The operands that may be channels-last if the result is, at no cost."""
+    given, made = types[node.inputs[0]].shape, types[node.output].shape
+    if node.op in _ANY_LAYOUT:
+        is_free = True
+    elif node.op == "Reshape":
+        is_free = given[:2] == made[:2] and len(given) in (3, 4, 5)
+    elif node.op == "Gather":
+        is_free = len(given) == len(made)
+    else:
+        is_free = node.op in ("Softmax", "LogSoftmax") and node.attributes["axis"] == 1
+    if not is_free or len(made) not in (3, 4, 5):
+        return ()
+    return node.inputs if node.op in _ANY_LAYOUT else node.inputs[:1]
+
+
+def _bound_for_spatial(graph: Graph, takes: Callable[[Node], bool] = lambda _: True) -> set[str]:
+    """The tensors that reach a spatial operator through nothing that fixes their layout."""
+    bound: set[str] = set()
+    for node in reversed(graph.nodes):
+        if node.op in SPATIAL and takes(node):
+            bound.add(node.inputs[0])
+        elif node.output in bound:
+            bound.update(_free_operands(node, graph.types))
+    return bound
+
+
+def _reordered(attributes: dict[str, Any], order: Order) -> dict[str, Any]:
+    """The attributes that name axes or have a value for each."""
+    moved = dict(attributes)
+    for key, value in attributes.items():
+        if key == "axis":
+            moved[key] = order.index(value)
+        elif key == "axes":
+            moved[key] = tuple(sorted(map(order.index, value)))
+        elif key == "pads":
+            moved[key] = tuple(pad for side in halves(value) for pad in _permuted(side, order))
+        elif key in ("shape", "starts", "ends", "steps"):
+            moved[key] = _permuted(value, order)
+    return moved
+
+
+def _transpose(name: str, source: str, output: str, shape: Sequence[int], perm: Order) -> Node:
+    """A Reshape if no element changes place."""
+    long_axes = [axis for axis in perm if shape[axis] != 1]
+    if long_axes == sorted(long_axes):
+        return Node(name, "Reshape", (source,), output, {"shape": _permuted(shape, perm)})
+    return Node(name, "Transpose", (source,), output, {"perm": perm})
+
+
+class _Rewriter:
+    def __init__(self, graph: Graph, moves_images: bool) -> None:
+        self._graph, self._moves_images = graph, moves_images
+        self._bound = _bound_for_spatial(graph) if moves_images else set()
+        self._outputs = set(graph.outputs)
+        self._fresh_name = Sketch(graph.types).fresh_name
+        self._copies: dict[tuple[str, Order], str] = {}
+        self.nodes: list[Node] = []
+        self.types = dict(graph.types)
+        self.orders: dict[str, Order] = {}
+
+    def add(self, node: Node) -> None:
+        free = _free_operands(node, self._graph.types)
+        if node.op in SPATIAL:
+            self._add_spatial(node)
+        elif node.op == "Transpose":
+            self._add_transpose(node)
+        elif node.op in REDUCTIONS:
+            self._add_reduction(node)
+        elif free and self._moves_images and self._prefers_channels_last(node, free):
+            self._add_channels_last(node, free)
+        elif node.attributes.get("transpose_b") and node.inputs[1] not in self.orders:
+            self._emit(replace(node, attributes={"transpose_b": False}), {1: (1, 0)})
+        else:
+            self._emit(node, {})
+
+    def _add_spatial(self, node: Node) -> None:
+        rank = self._rank(node.output)
+        wanted = {0: _channels_last(rank) if self._moves_images else _canonical(rank)}
+        if node.op in _FILTERED:
+            wanted[1] = (*range(2, rank), 1, 0)
+        self._emit(node, wanted, wanted[0])
+
+    def _add_transpose(self, node: Node) -> None:
+        """One Transpose at most, and none where the model itself goes channels-last and back."""
+        (source,), rank = node.inputs, self._rank(node.output)
+        if rank == 2 and source in self._graph.weights and source not in self.orders:
+            self._settle(source, tuple(node.attributes["perm"]))  # stored as it is read
+        held = self._order(source)
+        made = _channels_last(rank) if node.output in self._bound else _canonical(rank)
+        perm = tuple(held.index(axis) for axis in _permuted(node.attributes["perm"], made))
+        self._settle(node.output, made)
+        self.nodes.append(
+            _transpose(node.name, source, node.output, self.types[source].shape, perm)
+        )
+
+    def _add_reduction(self, node: Node) -> None:
+        held, attributes = self._order(node.inputs[0]), node.attributes
+        kept = [axis for axis in held if attributes["keepdims"] or axis not in attributes["axes"]]
+        made = tuple(map(sorted(kept).index, kept))
+        self._emit(replace(node, attributes=_reordered(attributes, held)), {0: held}, made)
+
+    def _add_channels_last(self, node: Node, free: Sequence[str]) -> None:
+        made = _channels_last(self._rank(node.output))
+        wanted = {
+            place: made if node.op in BROADCASTING else _channels_last(self._rank(name))
+            for place, name in enumerate(free)
+            if self._rank(name)
+        }
+        self._emit(replace(node, attributes=_reordered(node.attributes, made)), wanted, made)
+
+    def _prefers_channels_last(self, node: Node, free: Sequence[str]) -> bool:
+        """By the number of elements that each choice would have to move."""
+        settled = [name for name in free if name in self.orders]
+        if not settled and node.output in self._outputs:
+            return self._rank(node.output) > 3  # so parity checks a lone node as it usually runs
+        last = [name for name in settled if self.orders[name] == _channels_last(self._rank(name))]
+        last = [name for name in last if self._rank(name) > 2]
+        saved = sum(map(self._cost, last)) + (node.output in self._bound) * self._cost(node.output)
+        spent = sum(map(self._cost, set(settled).difference(last)))
+        return saved >= spent if last else saved > spent
+
+    def _cost(self, name: str) -> int:
+        """Of a change between the two layouts."""
+        kind = self._graph.types[name]
+        return (
+            kind.size
+            if len(kind.shape) > 2 and 1 < kind.shape[1] < kind.size // kind.shape[0]
+            else 0
+        )
+
+    def _emit(self, node: Node, wanted: dict[int, Order], made: Order | None = None) -> None:
+        """`wanted` has the orders of operands by their place. All others are canonical."""
+        inputs = tuple(
+            self._in_order(name, wanted.get(place, _canonical(self._rank(name))))
+            for place, name in enumerate(node.inputs)
+        )
+        for name in node.outputs:
+            self._settle(name, made or _canonical(self._rank(name)))
+        self.nodes.append(replace(node, inputs=inputs))
+
+    def _rank(self, name: str) -> int:
+        return len(self._graph.types[name].shape)
+
+    def _order(self, name: str) -> Order:
+        return self.orders.setdefault(name, _canonical(self._rank(name)))
+
+    def _settle(self, name: str, order: Order) -> None:
+        kind = self._graph.types[name]
+        self.orders[name] = order
+        self.types[name] = replace(kind, shape=_permuted(kind.shape, order))
+
+    def _in_order(self, name: str, order: Order) -> str:
+        """An order with more axes than the tensor has aligns it for broadcasting."""
+        added = len(order) - self._rank(name)
+        if name not in self.orders:
+            self._settle(name, tuple(axis - added for axis in order if axis >= added))
+        if self.orders[name] == order:
+            return name
+        if (name, order) not in self._copies:
+            held = (*range(added), *(axis + added for axis in self.orders[name]))
+            self._copies[name, order] = self._copy(name, tuple(map(held.index, order)))
+        return self._copies[name, order]
+
+    def _copy(self, name: str, perm: Order) -> str:
+        kind, copy = self.types[name], self._fresh_name(f"{name}:axes{''.join(map(str, perm))}")
+        shape = (1,) * (len(perm) - len(kind.shape)) + kind.shape
+        node = _transpose(copy, name, copy, shape, perm)
+        if node.op == "Transpose" and shape != kind.shape:
+            aligned = self._copy(name, _canonical(len(perm)))
+            node = replace(node, inputs=(aligned,))
+        self.types[copy] = replace(kind, shape=_permuted(shape, perm))
+        self.nodes.append(node)
+        return copy
+
+
+class _CudnnRewriter(_Rewriter):
+    def __init__(self, graph: Graph, takes: Callable[[Node], bool]) -> None:
+        super().__init__(graph, moves_images=True)
+        self._bound, self._takes = _bound_for_spatial(graph, takes), takes
+
+    def add(self, node: Node) -> None:
+        if node.op in SPATIAL and self._takes(node):
+            order = _channels_last(self._rank(node.output))
+            self._emit(node, {0: order, 1: order} if node.op in _FILTERED else {0: order}, order)
+        elif node.op in SPATIAL or node.op == "Gemm":
+            self._emit(node, {})
+        else:
+            super().add(node)

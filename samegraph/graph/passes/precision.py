@@ -1,0 +1,125 @@
+"""The passes that take a float32 graph to another precision, by one policy for every backend."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from samegraph.config.precisions import HALF_TYPES
+from samegraph.graph.builder import Sketch
+from samegraph.graph.flops import PRODUCTS
+from samegraph.graph.model import Graph, Node
+
+_FOLLOWERS = {
+    *("Add", "Sub", "Mul", "Neg", "Dropout", "BatchNormalization"),
+    *("Clip", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Tanh"),
+    *("AveragePool", "GlobalAveragePool", "MaxPool"),
+    *("Concat", "Expand", "Pad", "Reshape", "Slice", "Transpose"),
+}
+_REARRANGING = ("Concat", "Reshape", "Slice", "Transpose")
+_LARGEST_IN_HALF = 1e4  # leaves room below float16's largest number
+
+
+def widened(graph: Graph) -> Graph:
+    """All in float64. It comes before lowering, so that decompositions get exact constants."""
+    to_float32, to_float64 = {"dtype": "float32"}, {"dtype": "float64"}
+    return replace(
+        graph,
+        nodes=tuple(
+            replace(node, attributes=to_float64) if node.attributes == to_float32 else node
+            for node in graph.nodes
+        ),
+        types={
+            name: replace(kind, dtype="float64") if kind.dtype == "float32" else kind
+            for name, kind in graph.types.items()
+        },
+        weights={
+            name: array.astype(np.float64) if array.dtype == np.float32 else array
+            for name, array in graph.weights.items()
+        },
+    )
+
+
+def mixed(graph: Graph, precision: str, in_float32: Collection[str] = ()) -> Graph:
+    """Casts for fp16 or bf16; in other precisions, nothing. It comes after lowering and layout.
+
+    Products are in half precision, and cheap operators follow their operands, unless they are
+    listed `in_float32`. Inputs, weights, outputs and all other operators stay in float32.
+    """
+    if precision not in HALF_TYPES:
+        return graph
+    mixer = _Mixer(graph, HALF_TYPES[precision], _FOLLOWERS.difference(in_float32))
+    for node in graph.nodes:
+        mixer.add(node)
+    return replace(graph, nodes=tuple(mixer.nodes), types=mixer.types)
+
+
+def product_weights(graph: Graph, products: Collection[str] = PRODUCTS) -> set[str]:
+    """The weights that only products read, as an operand or a bias, however they are rearranged.
+
+    Inference can keep these in half precision, and round nothing that a product would not.
+    """
+    multiplied = {node.output for node in graph.nodes_of("MatMul")}
+    otherwise_read = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        is_bias = node.op == "Add" and not multiplied.isdisjoint(node.inputs)
+        is_bias = is_bias and any(len(graph.types[x].shape) == 1 for x in node.inputs)
+        leads_to_products = node.op in _REARRANGING and node.output not in otherwise_read
+        if not (node.op in products or is_bias or leads_to_products):
+            otherwise_read.update(node.inputs)
+    return {name for name in graph.weights if graph.types[name].is_float} - otherwise_read
+
+
+class _Mixer:
+    def __init__(self, graph: Graph, half: str, followers: set[str]) -> None:
+        self._graph, self._half, self._followers = graph, half, followers
+        self._fresh_name = Sketch(graph.types).fresh_name
+        self._outputs = set(graph.outputs)
+        self._made_in_half: set[str] = set()
+        self._copies: dict[tuple[str, str], str] = {}
+        self.nodes: list[Node] = []
+        self.types = dict(graph.types)
+
+    def add(self, node: Node) -> None:
+        # Batch norm keeps its weights and statistics in float32 under any input.
+        operands = node.inputs[:1] if node.op == "BatchNormalization" else node.inputs
+        is_half = self._goes_in_half(node, operands)
+        inputs = tuple(
+            self._as(name, self._half if is_half and place < len(operands) else "float32", node)
+            for place, name in enumerate(node.inputs)
+        )
+        output, *further = map(self._in_half, node.outputs) if is_half else node.outputs
+        self.nodes.append(replace(node, inputs=inputs, output=output, further=tuple(further)))
+        for name in self._outputs.intersection(node.outputs) if is_half else ():
+            self._cast(self._copies[name, self._half], name, "float32", node)
+
+    def _goes_in_half(self, node: Node, operands: tuple[str, ...]) -> bool:
+        if self._graph.types[node.output].dtype != "float32":
+            return False
+        if node.op in PRODUCTS:
+            return True
+        if node.op not in self._followers or self._made_in_half.isdisjoint(operands):
+            return False
+        others = [self._graph.weights.get(x) for x in operands if x not in self._made_in_half]
+        settings = [value for value in node.attributes.values() if isinstance(value, float)]
+        return all(x is not None and np.abs(x).max() < _LARGEST_IN_HALF for x in others + settings)
+
+    def _in_half(self, name: str) -> str:
+        """An output of the graph leaves its name to its float32 copy."""
+        made = self._fresh_name(f"{name}:{self._half}") if name in self._outputs else name
+        self.types[made] = replace(self._graph.types[name], dtype=self._half)
+        self._made_in_half.add(name)
+        self._copies[name, self._half] = made
+        return made
+
+    def _as(self, name: str, dtype: str, reader: Node) -> str:
+        if self._graph.types[name].dtype != "float32" or self.types[name].dtype == dtype:
+            return name
+        if (name, dtype) not in self._copies:
+            self._copies[name, dtype] = self._fresh_name(f"{name}:{dtype}")
+            self._cast(name, self._copies[name, dtype], dtype, reader)
+        return self._copies[name, dtype]
+
+    def _cast(self, source: str, copy: str, dtype: str, owner: Node) -> None:
+        self.types[copy] = replace(self.types[source], dtype=dtype)
+        self.nodes.append(Node(owner.name, "Cast", (source,), copy, {"dtype": dtype}))

@@ -1,1 +1,0 @@
-"""Frameworks whose Python is too old for samegraph run as guests: children of a worker."""

@@ -1,1 +1,0 @@
-"""The parent process: plans a run and directs its workers. It imports no framework."""

@@ -1,0 +1,1 @@
+"""Worker processes, and the protocol by which the parent calls them."""

@@ -1,0 +1,260 @@
+"""Chooses the Python that a framework runs in, and starts a worker there."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from samegraph.backends.registry import sound_backends
+from samegraph.backends.releases import is_of_release, split_release
+from samegraph.bootstrap import users_python
+from samegraph.config.model_spec import Origin
+from samegraph.environments.builds import recipes_for
+from samegraph.environments.cached import Environment
+from samegraph.environments.recipes import Framework
+from samegraph.errors import Died, NotInstalled, Unavailable, Unsupported
+from samegraph.ipc.legacy_process import SETTINGS
+from samegraph.ipc.process import Worker
+from samegraph.progress import Progress
+from samegraph.system.devices import Device
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_FOR_EVERY_WORKER = {
+    # Or transformers has a third party convert a repository's pickles, and loads the result.
+    "DISABLE_SAFETENSORS_CONVERSION": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "PYTORCH_ENABLE_MPS_FALLBACK": "0",
+}
+_TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"
+# Checks run side by side, and threads that spin would take each other's cores.
+_SLEEP_WHEN_IDLE = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0"}
+_PROBE = """
+import importlib.metadata, importlib.util, pathlib, re, sys
+def numbers(version):
+    return [int(number) for number in re.findall("[0-9]+", version)]
+for wanted in sys.argv[1:]:
+    module, _, oldest = wanted.partition(">=")
+    package, _, inner = module.partition(".")
+    origin = importlib.util.find_spec(package).origin
+    assert origin and (pathlib.Path(origin).parent / inner).exists()
+    assert not oldest or numbers(importlib.metadata.version(package)) >= numbers(oldest)
+"""
+_RELEASES = """
+import importlib.metadata, sys
+for package in sys.argv[1:]:
+    print(package, *(each.version for each in importlib.metadata.distributions(name=package)))
+"""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    python: str
+    origin: str
+    """--python, current or cached."""
+    environment: Environment | None = None
+
+
+@dataclass(frozen=True)
+class Started:
+    worker: Worker
+    details: dict[str, Any]
+    """What the worker says of its framework, and which Python it is."""
+    passed_over: list[str]
+    """Why a Python that has the framework was not used."""
+
+
+class Launcher:
+    def __init__(
+        self,
+        given: dict[str, str],
+        may_install: bool,
+        threads: int,
+        logs: Path,
+        progress: Progress,
+        packages: dict[str, tuple[str, ...]] | None = None,
+        is_timed: bool = True,
+    ) -> None:
+        """`packages` are those that the model needs beside each framework; by default the zoo's."""
+        self._packages = Origin("zoo", "", "").packages() if packages is None else packages
+        self._waiting = {} if is_timed else _SLEEP_WHEN_IDLE
+        self._given, self._may_install, self._threads = given, may_install, threads
+        self.logs, self._progress = logs, progress
+        self._failed_installs: dict[str, Unavailable] = {}
+        self._failed_on_gpu: dict[tuple[str, str], str] = {}
+        """By framework and Python, why the user's own build cannot use the GPU."""
+
+    def start(
+        self,
+        framework: Framework,
+        device: Device,
+        service: str,
+        log_name: str,
+        timeout: float,
+        allows_tf32: bool = False,
+        beside: Sequence[Device] = (),
+        **arguments: Any,
+    ) -> Started:
+        """A worker in the first Python whose build of the framework can use the device.
+
+        It also sees the cards `beside` that one.
+        """
+        passed_over: list[str] = []
+        try:
+            for interpreter in self._candidates(framework, device):
+                if reason := self._failed_on_gpu.get((framework.name, interpreter.python)):
+                    passed_over.append(reason)
+                    continue
+                variables = self._variables(framework)
+                cards = (card.cuda_visible_devices() for card in (device, *beside))
+                variables["CUDA_VISIBLE_DEVICES"] = ",".join(cards)
+                variables.pop(_TF32_SWITCH, None)
+                variables |= {} if allows_tf32 else {_TF32_SWITCH: "0"}
+                python, own = _worker_settings(framework, interpreter, variables)
+                worker = Worker(python, service, own, self.logs / f"{log_name}.log", timeout)
+                try:
+                    details = worker.call("start", **arguments)
+                    _check_release(framework, details)
+                    if framework.is_guest:
+                        worker.adopt_guest()
+                except BaseException as error:
+                    worker.close()
+                    # A build that lacks its libraries, or the GPU's code, may crash at once.
+                    may_be_unfit = isinstance(error, Died) and interpreter.origin == "current"
+                    if not (isinstance(error, Unavailable) or may_be_unfit):
+                        raise
+                    passed_over.append(f"in {interpreter.python}, {error}")
+                    if device.kind != "cpu" and interpreter.origin == "current":
+                        self._failed_on_gpu[framework.name, interpreter.python] = passed_over[-1]
+                else:
+                    details |= {"interpreter": interpreter.python, "origin": interpreter.origin}
+                    details["variables"] = {name: variables[name] for name in framework.variables}
+                    return Started(worker, details, passed_over)
+        except (Unavailable, Unsupported) as error:
+            explained = type(error)("; ".join([*passed_over, str(error)]))
+            explained.passed_over = passed_over
+            raise explained from error
+        raise Unavailable("; ".join(passed_over))
+
+    def releases(self, framework: Framework, packages: Sequence[str]) -> list[str]:
+        """The versions of these packages in the Python that the framework would run in."""
+        for interpreter in self._users_interpreters(framework):
+            command = [interpreter.python, "-P", "-c", _RELEASES, *packages]
+            return subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+        return [x for x in framework.recipes["cpu"].packages if x.partition("=")[0] in packages]
+
+    def check_support(self, framework: Framework, device: Device) -> None:
+        """Raise `Unsupported` if no build runs on the device, and the user has none to try."""
+        try:
+            recipes_for(framework, device)
+        except Unsupported:
+            if not any(self._users_interpreters(framework)):
+                raise
+
+    def must_install(self, framework: Framework, device: Device) -> bool:
+        """Whether a worker could start only after a download."""
+        if any(Environment(recipe).is_ready() for recipe in framework.recipes_on(device.kind)):
+            return False
+        return not any(self._users_interpreters(framework))
+
+    def _candidates(self, framework: Framework, device: Device) -> Iterator[Interpreter]:
+        yield from self._users_interpreters(framework)
+        if framework.name not in self._given:
+            environment = self._environment(framework, device)
+            yield Interpreter(str(environment.python), "cached", environment)
+
+    def _users_interpreters(self, framework: Framework) -> Iterator[Interpreter]:
+        if framework.name in self._given:
+            yield Interpreter(self._given[framework.name], "--python")
+            return
+        modules = framework.modules + self._packages.get(split_release(framework.name)[0], ())
+        sibling = self._given.get(framework.sibling or "")
+        if sibling and _has_modules(sibling, modules):
+            yield Interpreter(sibling, "--python")
+        for python in _current_pythons(framework):
+            if _has_modules(python, modules):
+                yield Interpreter(python, "current")
+
+    def _environment(self, framework: Framework, device: Device) -> Environment:
+        environments = [Environment(recipe) for recipe in recipes_for(framework, device)]
+        environment, recipe = environments[0], environments[0].recipe
+        if environment.is_ready():
+            return environment
+        if not self._may_install:
+            if older := [each for each in environments if each.is_ready()]:
+                return older[0]
+            raise NotInstalled(
+                f"{recipe.name} is not installed; run without --no-install,"
+                f" or give --python {framework.name}=PATH"
+            )
+        if recipe.name not in self._failed_installs:
+            try:
+                environment.install(self._progress, self.logs / f"install-{recipe.name}.log")
+                return environment
+            except Unavailable as error:
+                self._failed_installs[recipe.name] = error
+        raise self._failed_installs[recipe.name]
+
+    def _variables(self, framework: Framework) -> dict[str, str]:
+        variables = {**self._waiting, **framework.variables, **os.environ, **_FOR_EVERY_WORKER}
+        return variables | thread_variables(self._threads)
+
+
+def _worker_settings(
+    framework: Framework, interpreter: Interpreter, variables: dict[str, str]
+) -> tuple[str, dict[str, str]]:
+    """The worker's Python and variables. A guest's worker needs only NumPy, and runs in ours."""
+    own = interpreter.environment.variables(variables) if interpreter.environment else variables
+    if not framework.is_guest:
+        return interpreter.python, own
+    return sys.executable, variables | {SETTINGS: json.dumps([interpreter.python, own])}
+
+
+def _check_release(framework: Framework, details: dict[str, Any]) -> None:
+    if framework.release and not is_of_release(details["version"], framework.release):
+        raise Unavailable(f"the version is {details['version']}, not {framework.release}")
+
+
+def thread_variables(threads: int) -> dict[str, str]:
+    return dict.fromkeys(_THREAD_VARIABLES, str(threads))
+
+
+def installed_backends(device: Device, given: dict[str, str]) -> Iterator[str]:
+    """What `--backends installed` means: those without a variant that need no install."""
+    for name, backend in sound_backends():
+        frameworks = (engine.framework for engine in backend.engines.values())
+        if "+" not in name and all(_is_installed(each, device, given) for each in frameworks):
+            yield name
+
+
+def _is_installed(framework: Framework, device: Device, given: dict[str, str]) -> bool:
+    if device.kind not in framework.recipes:
+        return False
+    if framework.name in given:
+        return True
+    with suppress(Unsupported):
+        if any(Environment(recipe).is_ready() for recipe in recipes_for(framework, device)):
+            return True
+    return any(_has_modules(python, framework.modules) for python in _current_pythons(framework))
+
+
+def _current_pythons(framework: Framework) -> list[str]:
+    return [] if framework.is_apart else [*dict.fromkeys([users_python(), sys.executable])]
+
+
+@cache
+def _has_modules(python: str, modules: tuple[str, ...]) -> bool:
+    try:
+        probe = subprocess.run(
+            [python, "-P", "-c", _PROBE, *modules], capture_output=True, timeout=60
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return probe.returncode == 0

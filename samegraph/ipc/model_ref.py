@@ -1,0 +1,64 @@
+"""What a worker is told of the model, beside its graph."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from samegraph.backends.contracts import BoundModule, Source
+from samegraph.config.model_spec import Origin
+from samegraph.graph.model import Arrays, Graph
+from samegraph.graph.store import load_arrays
+from samegraph.plugins import load_plugin
+
+
+@dataclass(frozen=True)
+class Handle:
+    origin: Origin | None = None
+    file: str | None = None
+    """The model as ONNX, unless it is the zoo's."""
+    folder: str = ""
+    inputs: dict[str, str] = field(default_factory=dict)
+    """The index of the given inputs that are stored in `folder`."""
+    outputs: dict[str, str] = field(default_factory=dict)
+    in_train_mode: bool = False
+    """Whether the graph is that of the module's own `train()`, apart from the one that infers."""
+    is_random: bool = False
+    """Whether that draws random numbers."""
+    fixed: list[str] = field(default_factory=list)
+    """The inputs, such as lengths, that keep their given values in every batch."""
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Handle":
+        return replace(cls(**plain), origin=plain["origin"] and Origin(**plain["origin"]))
+
+    def batch(self, graph: Graph, seed: int) -> Arrays:
+        drawn: Arrays = load_plugin("data.synthetic").batch(graph, seed)
+        given = load_arrays(self.inputs, Path(self.folder))
+        fits = {name for name in given.keys() & drawn if given[name].shape == drawn[name].shape}
+        return drawn | {name: given[name] for name in fits}
+
+    def other_batch(self, graph: Graph, seed: int) -> Arrays:
+        """A batch that is drawn, whatever was recorded, but for the `fixed` inputs."""
+        kept = {name: x for name, x in self.inputs.items() if name in self.fixed}
+        return replace(self, inputs=kept).batch(graph, seed)
+
+    def expected(self) -> Arrays:
+        return load_arrays(self.outputs, Path(self.folder))
+
+    def source(self, graph: Graph, seed: int, for_gate: bool = False) -> Source:
+        """`for_gate`, the module runs without dropout, and draws the same numbers in each call."""
+        if (origin := self.origin) is None or not origin.is_module:
+            return Source(file=self.file)
+
+        # This imports PyTorch, so it is called only if a converter asks for the module.
+        def module(names: Any) -> BoundModule:
+            needs_weights = bool(graph.opaque) or self.in_train_mode
+            loaded = load_plugin("zoo.sources").load(origin, seed, needs_weights)
+            around = None
+            if for_gate and self.is_random:
+                randomness = load_plugin("zoo.randomness")
+                around = randomness.same_draws if graph.opaque else randomness.WithoutDropout
+            bound: BoundModule = loaded.bound(names, around)
+            return bound
+
+        return Source(module, self.file, origin.kind == "zoo" and origin.network.is_exact)

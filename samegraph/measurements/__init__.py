@@ -1,0 +1,1 @@
+"""Optional measurements beside the times: memory, energy, profiles and MLPerf."""

@@ -1,0 +1,95 @@
+"""Power and energy, from a run of its own: blocks are too short for the meters, which poll."""
+
+import math
+import time
+
+from samegraph.distributed.replicated_session import Replicated
+from samegraph.execution.context import Setting
+from samegraph.execution.session import Contender
+from samegraph.monitoring.energy_meter import energy_of_replicas
+from samegraph.monitoring.nvml import opened_card
+from samegraph.monitoring.power import Meter, Trace, find_rapl, sampling
+from samegraph.results.measures import Energy, Power
+
+_RAMP_SECONDS = 1.0  # NVML's power is a mean over the last second
+_NO_METER = (
+    "No power could be read: that takes an NVIDIA GPU with nvidia-ml-py, or read access to"
+    " /sys/class/powercap/intel-rapl:*/energy_uj."
+)
+
+
+def measure_energy(setting: Setting, member: Contender, seconds: float) -> None:
+    if isinstance(member, Replicated):
+        _measure_replicas(setting, member, seconds)
+        return
+    phases = list(member.step_ms)[-1]
+    with opened_card(setting.plan.device) as card:
+        meters: dict[str, Meter | None] = {"gpu": card, "cpu": find_rapl()}
+        if not any(meters.values()):
+            setting.warn(_NO_METER)
+            return
+        member.say("measuring power")
+        member.call("sustain", phases=phases, seconds=min(seconds, _RAMP_SECONDS))
+        traces = {name: Trace(meter) for name, meter in meters.items() if meter}
+
+        def sample() -> None:
+            for trace in traces.values():
+                trace.sample()
+
+        with sampling(sample):
+            steps, elapsed = member.call("sustain", seconds, phases=phases, seconds=seconds)
+    samples = steps * member.row.batch_size
+    powers = {name: trace.power(samples / elapsed) for name, trace in traces.items()}
+    member.row.energy = Energy(
+        phase=" and ".join(phases), seconds=elapsed, samples=samples, **powers
+    )
+    if not any(power.watts for power in powers.values()):
+        setting.warn(_NO_METER)
+    warn_of_throttling(setting, member, _throttle_reasons([powers.get("gpu")]))
+
+
+def _measure_replicas(setting: Setting, member: Replicated, seconds: float) -> None:
+    ((phases, step_ms),) = member.step_ms.items()
+
+    def run_for(length: float) -> int:
+        calls = math.ceil(1000 * length / step_ms)
+        member.call("sustain_calls", length, phase=phases[0], calls=calls)
+        return calls * member.row.batch_size
+
+    member.say("measuring power")
+    run_for(min(seconds, _RAMP_SECONDS))
+    hosts, samples = member.team.hosts, 0
+    has_meters = any([host.start_metering() for host in hosts])  # noqa: C419 (on every host)
+    began = time.perf_counter()
+    try:
+        samples = run_for(seconds) if has_meters else 0
+    finally:
+        elapsed, powers = (
+            time.perf_counter() - began,
+            [x.stop_metering(samples or 1) for x in hosts],
+        )
+    seats = member.scaling.seats
+    energy = member.row.energy = energy_of_replicas(seats, powers, phases[0], elapsed, samples)
+    if not (energy and (energy.gpu or energy.cpu)):
+        setting.warn(_NO_METER)
+    warn_of_throttling(setting, member, _throttle_reasons([seat.power for seat in seats]))
+
+
+def _throttle_reasons(cards: list[Power | None]) -> list[str]:
+    return [*dict.fromkeys(x for card in cards if card for x in card.throttled_by or ())]
+
+
+def warn_of_throttling(setting: Setting, member: Contender, reasons: list[str]) -> None:
+    if reasons:
+        setting.warn(f"The card was throttled under {member.row.label}: {', '.join(reasons)}.")
+
+
+def warn_of_strangers(setting: Setting) -> None:
+    """Before any worker of ours is on the card, since in a container their ids tell nothing."""
+    for device in setting.plan.devices:
+        with opened_card(device) as card:
+            if card and (others := card.processes()):
+                listed = ", ".join(map(str, sorted(others)))
+                setting.warn(
+                    f"Other processes are using the card ({listed}), which distorts results."
+                )

@@ -1,0 +1,105 @@
+"""Peak memory and the largest batch. Each reading has a worker of its own, which is never timed."""
+
+from contextlib import closing, suppress
+
+import psutil
+
+from samegraph.config.run_config import Choice
+from samegraph.errors import Failure, ModelFailure, OutOfMemory, UsageError
+from samegraph.execution.context import Setting, start_backend
+from samegraph.ipc.process import Worker
+from samegraph.models.prepared_model import Subject
+from samegraph.monitoring.nvml import Card, opened_card
+from samegraph.monitoring.power import sampling
+from samegraph.results.measures import BatchSearch, Memory
+from samegraph.stats.searches import next_batch
+from samegraph.system.limits import available_memory
+
+_WATCH_SECONDS = 0.01
+_DEFAULT_SHARE = 0.5  # of the free memory
+
+
+class _Watch:
+    """Ends a worker that passes the limit. An rlimit would count address space that none uses."""
+
+    def __init__(self, worker: Worker, limit: int | None, card: Card | None) -> None:
+        self._worker, self._limit, self._card = worker, limit, card
+        self._processes = [psutil.Process(pid) for pid in worker.pids]
+        self.has_killed = False
+        self.card_bytes: int | None = None
+
+    def look(self) -> None:
+        with suppress(psutil.Error):
+            if self._limit and sum(x.memory_info().rss for x in self._processes) > self._limit:
+                self.has_killed = True
+                self._worker.kill()
+        if self._card and (held := self._card.processes().get(self._worker.pid)):
+            self.card_bytes = max(held, self.card_bytes or 0)
+
+
+class MemoryPass:
+    def __init__(self, setting: Setting, choice: Choice, mode: str) -> None:
+        self._setting, self._choice, self._mode = setting, choice, mode
+        timing = setting.plan.timing
+        assert timing is not None
+        self._limit, self._has_met_limit = timing.memory_limit, False
+        if timing.max_batch and not self._limit:
+            self._limit = int(_DEFAULT_SHARE * available_memory())
+
+    def measure(self, subject: Subject, data_format: str | None = None) -> Memory:
+        """Raises `OutOfMemory` also for a worker that passes the limit."""
+        plan, limit, mode = self._setting.plan, self._limit, self._mode
+        doing = f"{self._choice.label} ({mode}): measuring memory at batch {subject.batch_size}"
+        self._setting.progress.step(doing)
+        settings = mode, plan.device, plan.target, plan.timeout, "worker.memory_service"
+        worker = start_backend(self._setting.launcher, self._choice, *settings).worker
+        over = OutOfMemory(f"the worker passed the memory limit of {(limit or 0) / 1e9:.3g} GB")
+        with closing(worker), opened_card(plan.device) as card:
+            watch = _Watch(worker, limit, card)
+            try:
+                with sampling(watch.look, _WATCH_SECONDS):
+                    subject.for_mode(mode).load_into(worker, mode, data_format)
+                    memory = Memory(**worker.call("measure"))
+            except Failure:
+                if watch.has_killed:
+                    self._has_met_limit = True
+                    raise over from None
+                raise
+        memory.card_bytes = watch.card_bytes
+        if limit and _host_total(memory) > limit:  # between two looks
+            self._has_met_limit = True
+            raise over
+        return memory
+
+    def search(self, first: Memory | None) -> BatchSearch:
+        """`first` is what the cell's own batch took, if that fits."""
+        size, device = self._setting.subject.batch_size, self._setting.plan.device
+        fits, too_large = ({size: first}, None) if first else ({}, size)
+        reason = None
+        limit = device.memory_bytes or self._limit
+        while True:
+            used = {
+                batch: (x.card_bytes or x.allocator_bytes)
+                if device.memory_bytes
+                else _host_total(x)
+                for batch, x in fits.items()
+            }
+            if (batch := next_batch(used, too_large, limit)) is None:
+                break
+            try:
+                with self._setting.resized(batch) as subject:
+                    fits[batch] = self.measure(subject)
+            except OutOfMemory:
+                too_large = batch
+            except (Failure, ModelFailure, UsageError) as error:
+                reason = f"at batch {batch}, {error}"
+                break
+        probes = {str(batch): fits[batch] for batch in sorted(fits)}
+        largest, limit = max(fits, default=None), self._limit if self._has_met_limit else limit
+        return BatchSearch(
+            largest=largest, too_large=too_large, limit_bytes=limit, reason=reason, probes=probes
+        )
+
+
+def _host_total(memory: Memory) -> int:
+    return (memory.idle_bytes or 0) + max(memory.host_bytes or 0, memory.host_loading_bytes or 0)

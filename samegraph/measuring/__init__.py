@@ -1,1 +1,0 @@
-"""The clock, the order of rounds, and the statistics of the samples."""

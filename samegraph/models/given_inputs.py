@@ -1,0 +1,90 @@
+"""Settles the inputs of a user's model that are not drawn at random."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from samegraph.config.run_config import Plan
+from samegraph.errors import UsageError
+from samegraph.graph.model import Array, Arrays, Graph
+from samegraph.graph.shapes import spelt
+from samegraph.onnx_io.file import OnnxFile
+from samegraph.onnx_io.input_values import inferred_values, is_small, unknown_settings
+from samegraph.onnx_io.inputs import Declared, Inputs
+from samegraph.onnx_io.recorded import as_type
+
+_MOST_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class GivenInputs:
+    arrays: Arrays
+    fixed: list[str]
+    """Those from `--input`, and the inferred ones."""
+    shown: dict[str, list[float]]
+    """The values of the small ones, for the heading."""
+
+
+def given_inputs(
+    plan: Plan,
+    declared: dict[str, Declared],
+    inputs: Inputs,
+    file: OnnxFile,
+    graph: Graph,
+    recorded: Arrays,
+    examples: Arrays,
+) -> GivenInputs:
+    """`--input` comes first, then recordings, a module's examples, and what can be inferred."""
+    typed = {name: _typed(name, values, inputs) for name, values in plan.input_values.items()}
+    inferred = inferred_values(declared, inputs, file.model.graph)
+    for name, count in graph.ranges.items():
+        if name in inferred:
+            inferred[name] = inferred[name] % count
+    is_reshaped = any(
+        each.example and each.example[1:] != inputs.types[name].shape[1:]
+        for name, each in declared.items()
+    )
+    if is_reshaped:  # an example's lengths are those of its own shapes
+        examples = {k: x for k, x in examples.items() if k not in inferred or x.dtype.kind == "f"}
+    inferred = {name: x for name, x in inferred.items() if name not in examples | recorded}
+    arrays = {
+        name: as_type(name, array, graph.types[name].dtype, graph.ranges.get(name))
+        for name, array in (inferred | examples | recorded | typed).items()
+    }
+    if plan.timing and not plan.data:
+        known = {*arrays, *graph.ranges, *(name for name, x in declared.items() if x.example)}
+        if unknown := unknown_settings(inputs, file.model.graph, known):
+            flags = " ".join(f"--input {name}=VALUE" for name in unknown)
+            raise UsageError(
+                f"the work of {plan.origin.name} may depend on the value of"
+                f" {' and '.join(unknown)}, which cannot be inferred; add {flags}"
+            )
+    shown = {}
+    for name, array in arrays.items():
+        is_setting = name in typed or name in inferred or array.ndim < 2
+        if is_setting and (name in typed or is_small(inputs.types[name], inputs.batch_size)):
+            shown[name] = _summary(array)
+    return GivenInputs(arrays, [*(inferred | typed)], {k: x for k, x in shown.items() if x})
+
+
+def _typed(name: str, values: list[float], inputs: Inputs) -> Array:
+    if name not in inputs.types:
+        known = ", ".join(inputs.types)
+        raise UsageError(f"--input: the model has no input {name!r}; its inputs are {known}")
+    kind, array = inputs.types[name], np.array(values)
+    if not (kind.is_float or np.array_equal(array.astype(kind.dtype), array)):
+        raise UsageError(f"--input: {name} takes {kind.dtype}, which cannot hold the values given")
+    if array.size == kind.size:
+        return array.reshape(kind.shape)
+    if array.size == 1 or kind.shape[-1:] == array.shape:
+        return np.broadcast_to(array, kind.shape)
+    raise UsageError(f"--input: {name} is {spelt(kind.shape)}, and {array.size} values were given")
+
+
+def _summary(array: Array) -> list[float]:
+    """Its values, or one row or one value if they repeat. Nothing if that is still too many."""
+    rows = array.reshape(-1, array.shape[-1] if array.ndim else 1)
+    values = rows[0] if (rows == rows[0]).all() else rows.reshape(-1)
+    values = values[:1] if (values == values[0]).all() else values
+    is_shown = len(values) <= _MOST_SHOWN and np.isfinite(values).all()
+    return [float(f"{float(value):.7g}") for value in values] if is_shown else []

@@ -1,0 +1,156 @@
+"""Gets a model as an ONNX file, by opening, downloading or exporting it."""
+
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from samegraph.backends.contracts import ModuleFacts, TrainMode
+from samegraph.config.model_spec import Origin
+from samegraph.errors import BadModel, UsageError
+from samegraph.graph.model import Arrays
+from samegraph.graph.store import load_arrays
+from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.zoo_cache import ZooFiles
+from samegraph.onnx_io.file import OnnxFile, external_locations, gathered, open_onnx
+from samegraph.onnx_io.inputs import Declared, Inputs, Request, declared_inputs
+
+
+def at_its_commit(origin: Origin, reference: ReferenceWorker) -> Origin:
+    """Pin a model from the Hub, so that every worker loads the same files."""
+    if not origin.is_on_the_hub:
+        return origin
+    commit = reference.call(f"Loading {origin.name}", "commit", origin=asdict(origin))
+    return replace(origin, revision=commit)
+
+
+class ModelSource:
+    """Only the zoo's exports are cached: a user's module may depend on anything."""
+
+    def __init__(self, origin: Origin, reference: ReferenceWorker, scratch: Path) -> None:
+        self.origin = at_its_commit(origin, reference)
+        self._reference, self._scratch = reference, scratch
+        self.needs_export = origin.is_module and origin.kind != "zoo"
+
+    @cached_property
+    def facts(self) -> ModuleFacts:
+        """Of a module that is not the zoo's."""
+        return (
+            ModuleFacts(**self._ask(None, "module_facts")) if self.needs_export else ModuleFacts()
+        )
+
+    def weight_names(self) -> list[str]:
+        """Of every tensor that the model stores, also those that its graph does not read."""
+        if self.needs_export:
+            return self.facts.weight_names
+        return [tensor.name for tensor in self._file.model.graph.initializer]
+
+    @cached_property
+    def _file(self) -> OnnxFile:
+        if self.origin.kind == "zoo":
+            return open_onnx(ZooFiles(self.origin, self._reference).onnx())
+        if self.origin.kind == "onnx":
+            return gathered(open_onnx(Path(self.origin.location)), self._scratch)
+        path = self._download(self.origin.member)
+        for location in external_locations(path):
+            self._download(str(Path(self.origin.member).parent / location))
+        return gathered(open_onnx(path), self._scratch)
+
+    def _download(self, file: str) -> Path:
+        source = {"repository": self.origin.location, "revision": self.origin.revision}
+        return Path(self._reference.call(f"Downloading {file}", "download", file=file, **source))
+
+    @cached_property
+    def examples(self) -> Arrays:
+        """The inputs that came with a module."""
+        if not self.needs_export:
+            return {}
+        index = self._ask(f"Loading {self.origin.name}", "describe", folder=str(self._scratch))
+        return load_arrays(index, self._scratch)
+
+    def declared(self, request: Request, given: Arrays) -> dict[str, Declared]:
+        """A module that came without examples has the inputs that the flags speak of."""
+        if not self.needs_export:
+            try:
+                return declared_inputs(self._file.model.graph)
+            except BadModel as error:
+                raise BadModel(f"{self.origin.name}: {error}") from error
+        examples = (
+            self.examples
+            or given
+            or {
+                name or "input": np.broadcast_to(np.float32(0), (1,) * len(shape))
+                for name, shape in request.shapes.items()
+            }
+        )
+        if not examples:
+            raise UsageError(
+                f"{self.origin.name} has no example inputs: return them with the module, or add"
+                " --shape 2x3x224x224 or --inputs"
+            )
+        firsts = [array.shape[0] for array in examples.values() if array.ndim]
+        return {
+            name: Declared(
+                tuple(
+                    "batch"
+                    if axis == 0 and size == firsts[0]
+                    else f"{_alike(name, examples)}[{axis}]"
+                    for axis, size in enumerate(array.shape)
+                ),
+                "float32" if array.dtype.kind == "f" else array.dtype.name,
+                array.shape,
+            )
+            for name, array in examples.items()
+        }
+
+    def onnx(
+        self, inputs: Inputs, name: str, training: bool = False
+    ) -> tuple[OnnxFile, list[str] | None]:
+        """The file, and for a module the names of the weights that train.
+
+        With `training`, a module is exported as its own `train()` defines it.
+        """
+        if not self.needs_export:
+            return self._file, None
+        path, doing = self._scratch / name, f"Exporting {self.origin.name}"
+        settings = {"inputs": _plain(inputs), "path": str(path), "training": training}
+        trained = self._ask(
+            f"{doing} in train()" if training else doing, "export_module", **settings
+        )
+        return open_onnx(path), trained
+
+    def train_mode(self, inputs: Inputs) -> TrainMode:
+        """What the module does in `train()`."""
+        doing = f"Running {self.origin.name} in train()"
+        return TrainMode(**self._ask(doing, "inspect_training", inputs=_plain(inputs)))
+
+    def weights(self, names: list[str]) -> Arrays:
+        """These parameters and buffers of the module."""
+        index = self._ask(None, "store_weights", names=names, folder=str(self._scratch))
+        return load_arrays(index, self._scratch)
+
+    def _ask(self, doing: str | None, method: str, **arguments: Any) -> Any:
+        return self._reference.call(doing, method, origin=asdict(self.origin), **arguments)
+
+
+def _plain(inputs: Inputs) -> dict[str, tuple[tuple[int, ...], str]]:
+    return {name: (kind.shape, kind.dtype) for name, kind in inputs.types.items()}
+
+
+def _alike(name: str, examples: Arrays) -> str:
+    """Token ids and their mask have one shape, and keep it when one of them is given another."""
+    is_whole = {key for key, array in examples.items() if array.dtype.kind != "f"}
+    same = (
+        key for key in examples if key in is_whole and examples[key].shape == examples[name].shape
+    )
+    return next(same) if name in is_whole else name
+
+
+def stored_origin(origin: Origin, payload: bytes | None, scratch: Path) -> Origin:
+    """A module that the Python API was given reaches the workers through a file."""
+    if payload is None:
+        return origin
+    (scratch / "module").write_bytes(payload)
+    return replace(origin, location=str(scratch / "module"))

@@ -1,0 +1,93 @@
+"""The training graph of a user's module, where its `train()` differs from the usual export."""
+
+import math
+from collections import Counter
+from dataclasses import asdict
+
+from samegraph.backends.contracts import TrainMode
+from samegraph.config.run_config import Plan
+from samegraph.errors import UsageError
+from samegraph.graph.loss import CROSS_ENTROPY, describe_loss, with_loss
+from samegraph.graph.model import Graph, TensorType
+from samegraph.models.prepared_model import Subject
+from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.source import ModelSource
+from samegraph.onnx_io.file import OnnxFile
+
+
+def loss_for(mode: TrainMode, inferring: Graph) -> str | None:
+    """A classifier's extra heads get the same labels as its main one."""
+    if describe_loss(inferring) != CROSS_ENTROPY:
+        return None
+    logits = {inferring.types[name].shape for name in inferring.model_outputs}
+    trained = {tuple(shape) for shape, _, has_gradient in mode.outputs.values() if has_gradient}
+    return "classes" if len(trained) == 1 and trained <= logits else None
+
+
+def obstacle_in(export: Subject, mode: TrainMode, reference: ReferenceWorker) -> str | None:
+    """Why an export does not hold what the module does in `train()`, if it does not."""
+    graph = export.graph
+    if obstacle := graph.opaque or _lost_dropout(graph, mode):
+        return obstacle
+    if mode.alters_gradients and graph.training and graph.parameters:
+        path, handle = export.for_reference
+        doing = "Comparing the export's gradients with the module's"
+        if reference.call(doing, "has_own_gradients", graph=str(path), handle=asdict(handle)):
+            return "it detaches a tensor or has a backward of its own, which ONNX cannot hold"
+    return None
+
+
+def _lost_dropout(graph: Graph, mode: TrainMode) -> str | None:
+    # The gate runs with dropout off, so it would not see this difference.
+    exported, own = Counter[float](), Counter[float]()
+    for node in graph.nodes_of("Dropout"):
+        exported[node.attributes["ratio"]] += graph.types[node.output].size
+    for ratio, count in mode.dropped:
+        own[ratio] += count if ratio else 0
+    for ratio in (*own, *exported):
+        counts = [
+            sum(count for each, count in side.items() if math.isclose(each, ratio, abs_tol=1e-6))
+            for side in (own, exported)
+        ]
+        if counts[0] != counts[1]:
+            return f"its export does not keep its dropout of {ratio:.3g}"
+    return None
+
+
+def module_only_graph(mode: TrainMode, inferring: Graph, source: ModelSource, reason: str) -> Graph:
+    """A graph with nothing but the loss and the weights, for PyTorch to run the module itself."""
+    # A shared weight goes by the name that it has in inference.
+    names = sorted(mode.parameters + mode.buffers, key=lambda name: name not in inferring.weights)
+    weights = source.weights(names)
+    types = {name: inferring.types[name] for name in inferring.model_inputs}
+    inputs = tuple(types)
+    outputs = {f"{name}_out" if name in inputs else name: x for name, x in mode.outputs.items()}
+    types |= {name: TensorType(tuple(shape), dtype) for name, (shape, dtype, _) in outputs.items()}
+    types |= {name: TensorType(x.shape, x.dtype.name) for name, x in weights.items()}
+    graph = Graph(
+        nodes=(),
+        types=types,
+        inputs=inputs,
+        outputs=tuple(outputs),
+        weights=weights,
+        parameters=tuple(name for name in mode.parameters if name in weights),
+        buffers=tuple(name for name in mode.buffers if name in weights),
+        ranges={name: x for name, x in inferring.ranges.items() if name in inputs},
+        opaque=reason,
+    )
+    differentiable = [name for name, (*_, has_gradient) in outputs.items() if has_gradient]
+    return with_loss(graph, loss_for(mode, inferring) or "squares", differentiable)
+
+
+def check_modes_agree(plan: Plan, inferring: Subject, training: Graph, export: OnnxFile) -> None:
+    """Refuse a run that would need one mode's graph to stand for the other's."""
+    name = plan.origin.name
+    if inferring.handle.outputs and "infer" not in plan.modes:
+        raise UsageError("--expect needs --mode infer: this module gives other outputs in train()")
+    if plan.data and describe_loss(training) != describe_loss(inferring.graph):
+        raise UsageError(f"in train(), {name} does not give logits like those of eval()")
+    read = {tensor for node in export.model.graph.node for tensor in node.input}
+    stale = read.intersection(training.state).difference(inferring.graph.state)
+    if plan.course and stale:
+        cause = f"train() changes {min(stale)}, which its export in eval() holds constant"
+        raise UsageError(f"{name} could not be evaluated after training: {cause}")

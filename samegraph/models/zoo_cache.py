@@ -1,0 +1,63 @@
+"""The cached ONNX file and graphs of one of the zoo's networks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from samegraph.config.identity import key_of
+from samegraph.config.model_spec import Origin
+from samegraph.files.cache import cache_folder, is_sealed, locked, seal
+from samegraph.graph.store import has_sound_weights, save_graph
+from samegraph.models.reference_client import ReferenceWorker
+from samegraph.plugins import code_digest
+
+_EXPORTING = ("torch", "torchvision", "timm", "onnx", "onnx-ir", "onnxscript")
+
+
+class ZooFiles:
+    def __init__(self, origin: Origin, reference: ReferenceWorker) -> None:
+        self._origin, self._model, self._reference = origin, origin.name, reference
+        export = {
+            "--seed": reference.target.seed,
+            "adjustments": origin.changes,
+            "samegraph": code_digest("zoo", "graph", "onnx_io"),
+            "libraries": reference.releases(_EXPORTING),
+        }
+        self._folder = cache_folder("models") / f"{origin.name}-{key_of(export)}"
+
+    def onnx(self) -> Path:
+        with self._locked():
+            return self._onnx()
+
+    def _onnx(self) -> Path:
+        path, model = self._folder / "model.onnx", self._model
+        if not is_sealed(path):
+            changes = {x: getattr(self._origin, x) for x in ("classes", "size", "pretrained")}
+            doing = f"Exporting {model}"
+            self._reference.call(doing, "export", model=model, path=str(path), **changes)
+            seal(path)
+        return path
+
+    def graph(self, batch_size: int) -> Path:
+        path = self._folder / f"batch-{batch_size}.json"
+        with self._locked():
+            if not (is_sealed(path) and has_sound_weights(path)):
+                from samegraph.onnx_io.from_onnx import read_at_batch  # slow, and seldom needed
+
+                exported = self._onnx()
+                self._reference.progress.step(f"Normalising {self._model} at batch {batch_size}")
+                graph = read_at_batch(exported, batch_size, self._origin.loss)
+                save_graph(graph, path)
+                if not has_sound_weights(path):  # it shares those of other batch sizes
+                    save_graph(graph, path)
+                seal(path)
+        return path
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self._folder.mkdir(exist_ok=True)
+        waiting = f"Waiting for another run to export {self._model}"
+        with locked(self._folder / "lock", lambda: self._reference.progress.step(waiting)):
+            for left_by_a_kill in self._folder.rglob("*.partial"):
+                left_by_a_kill.unlink()
+            yield

@@ -1,0 +1,1 @@
+"""Readings of the hardware during a run: GPU state, power and CPU steal."""

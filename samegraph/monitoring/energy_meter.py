@@ -1,0 +1,108 @@
+"""Power over work that is done in stints, without what lies between them."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+
+from samegraph.monitoring.nvml import opened_card
+from samegraph.monitoring.power import Meter, Trace, find_rapl, sampling
+from samegraph.results.measures import Energy, Power, Seat
+from samegraph.system.devices import Device
+
+_PERIOD_SECONDS, _BRIEF_PERIOD_SECONDS = 2.0, 0.1
+_MOST_READINGS = 500
+
+
+class _Paused:
+    """A meter and a clock that count only from each `resume` to the last reading after it."""
+
+    def __init__(self, meter: Meter, now: Callable[[], float]) -> None:
+        self._meter, self._now, self.readings = meter, now, meter.readings
+        self._seconds = self._joules = 0.0
+        self.resume()
+
+    def resume(self) -> None:
+        self._last_time, self._last_count = self._now(), self._meter.joules()
+
+    def seconds(self) -> float:
+        before, self._last_time = self._last_time, self._now()
+        self._seconds += self._last_time - before
+        return self._seconds
+
+    def joules(self) -> float | None:
+        before, self._last_count = self._last_count, self._meter.joules()
+        if before is None or self._last_count is None:
+            return None
+        self._joules += self._last_count - before
+        return self._joules
+
+
+class Stints:
+    def __init__(
+        self, meters: dict[str, Meter], now: Callable[[], float] = time.perf_counter
+    ) -> None:
+        self._meters = [_Paused(meter, now) for meter in meters.values()]
+        self._traces = {k: Trace(x, x.seconds) for k, x in zip(meters, self._meters, strict=True)}
+        self._now, self.seconds, self.has_meters = now, 0.0, bool(meters)
+
+    @contextmanager
+    def counting(self, is_brief: bool = False) -> Iterator[None]:
+        for meter in self._meters:
+            meter.resume()
+        began = self._now()
+        period = _BRIEF_PERIOD_SECONDS if is_brief else _PERIOD_SECONDS
+        with sampling(self._sample, period) if self._meters else nullcontext():
+            yield
+        self.seconds += self._now() - began
+
+    def _sample(self) -> None:
+        for trace in self._traces.values():
+            trace.sample()
+
+    def powers(self, samples: int) -> dict[str, Power]:
+        powers = {name: x.power(samples / self.seconds) for name, x in self._traces.items()}
+        for power in powers.values():
+            power.trace = {k: x[:: 1 + len(x) // _MOST_READINGS] for k, x in power.trace.items()}
+        return powers
+
+    def energy(self, phase: str, samples: int) -> Energy | None:
+        if not (self._traces and samples):
+            return None
+        return Energy(phase=phase, seconds=self.seconds, samples=samples, **self.powers(samples))
+
+
+@contextmanager
+def metered(*devices: Device) -> Iterator[Stints]:
+    """The cards go by gpu0, gpu1 and so on, or if there is only one, by gpu."""
+    with ExitStack() as opened:
+        meters: dict[str, Meter | None] = {
+            card_name(place, len(devices)): opened.enter_context(opened_card(device))
+            for place, device in enumerate(devices)
+        }
+        yield Stints({name: x for name, x in (meters | {"cpu": find_rapl()}).items() if x})
+
+
+def card_name(place: int, cards: int) -> str:
+    return f"gpu{place}" if cards > 1 else "gpu"
+
+
+def energy_of_replicas(
+    seats: list[Seat], hosts: list[dict[str, Power]], phase: str, seconds: float, samples: int
+) -> Energy | None:
+    """Each seat gets its card's power, and the total is returned. `samples` are one replica's."""
+    per_host = len(seats) // len(hosts)
+    for rank, seat in enumerate(seats):
+        seat.power = hosts[rank // per_host].get(card_name(rank % per_host, per_host))
+    if not (any(hosts) and samples):
+        return None
+    samples *= len(seats)
+    gpu = _total([seat.power for seat in seats], samples / seconds)
+    cpu = _total([powers.get("cpu") for powers in hosts], samples / seconds)
+    return Energy(phase=phase, seconds=seconds, samples=samples, gpu=gpu, cpu=cpu)
+
+
+def _total(powers: list[Power | None], samples_per_second: float) -> Power | None:
+    known = [power.watts for power in powers if power and power.watts]
+    if len(known) < len(powers):
+        return None
+    return Power(watts=sum(known), joules_per_sample=sum(known) / samples_per_second)

@@ -1,0 +1,208 @@
+"""Opens an ONNX file, and says what is wrong with one that cannot be trusted."""
+
+import heapq
+import math
+import re
+import shutil
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from samegraph.errors import BadModel
+from samegraph.onnx_io.stored import check_tensor, is_inside
+
+MOST_NODES = 500_000
+OLDEST_OPSET = 7
+_LARGEST_PROTOBUF = 2**31
+_FLOAT_TYPES = {"FLOAT": None, "FLOAT16": "fp16", "BFLOAT16": "bf16", "DOUBLE": "fp64"}
+_QUANTISED_TYPES = {
+    **{f"{sign}INT{bits}": f"int{bits}" for sign in ("", "U") for bits in (2, 4, 8, 16)},
+    **dict.fromkeys(("FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"), "fp8"),
+}
+_IMPOSTORS = {
+    rb"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "a web page; download the raw file",
+    rb"PK\x03\x04|\x80[\x02-\x05]": "a PyTorch checkpoint or another archive or pickle, which is"
+    " never loaded; give the network as file.py:factory",
+    rb'(?s).{4}\0{4}\{"': "a safetensors file, which holds weights but no graph",
+    rb"\x1f\x8b": "compressed with gzip; unpack it first",
+    rb"\x89HDF": "an HDF5 file",
+    rb"(?s).{4}ORTM": "in ONNX Runtime's own format",
+}
+
+
+@dataclass(frozen=True)
+class OnnxFile:
+    path: Path
+    model: onnx.ModelProto
+    """Without its external data."""
+    opset: int
+    external_files: list[str]
+
+
+def open_onnx(path: Path) -> OnnxFile:
+    """Raises `BadModel`. Nothing is allocated on the word of the file."""
+    model = _parse(path)
+    try:
+        return _checked(path, model)
+    except BadModel as error:
+        raise BadModel(f"{path}: {error}") from error
+
+
+def gathered(file: OnnxFile, scratch: Path) -> OnnxFile:
+    """The model with its external data in one real folder: engines follow no link out of it."""
+    names = [file.path.name, *file.external_files]
+    if not file.external_files or not any((file.path.parent / x).is_symlink() for x in names):
+        return file
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file.path.parent / name, folder / name)
+    return replace(file, path=folder / file.path.name)
+
+
+def stored_precision(file: OnnxFile) -> str | None:
+    """The precision that the file computes in, unless that is float32."""
+    graphs = list(_graphs(file.model.graph))
+    operators = {node.op_type for graph in graphs for node in graph.node}
+    sizes: Counter[str] = Counter()
+    for tensor in (tensor for graph in graphs for tensor in _tensors(graph)):
+        sizes[onnx.TensorProto.DataType.Name(tensor.data_type)] += math.prod(tensor.dims)
+    packed = [x for graph in graphs for x in graph.node if x.op_type == "MatMulNBits"]
+    if bits := [x.i for node in packed for x in node.attribute if x.name == "bits"]:
+        return f"int{min(bits)}"
+    is_quantised = any(re.search("Quant|Dequant|QLinear|Integer|^QGemm", x) for x in operators)
+    known = _QUANTISED_TYPES if is_quantised else _FLOAT_TYPES
+    commonest = next((known[name] for name, _ in sizes.most_common() if name in known), None)
+    return commonest or ("int8" if is_quantised else None)
+
+
+def external_locations(path: Path) -> list[str]:
+    """The files that a model names beside itself, which need not be there yet."""
+    tensors = (tensor for graph in _graphs(_parse(path).graph) for tensor in _tensors(graph))
+    named = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
+    return sorted(filter(is_inside, named))
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    try:
+        if path.exists() and not path.is_file():
+            raise BadModel(f"{path} is not a regular file")
+        with path.open("rb") as file:
+            head = file.read(512)
+            if not head:
+                raise BadModel(f"{path} is empty")
+            for signature, what in _IMPOSTORS.items():
+                if re.match(signature, head):
+                    raise BadModel(f"{path} is not an ONNX model: it is {what}")
+            if path.stat().st_size >= _LARGEST_PROTOBUF:
+                raise BadModel(f"{path} is over 2 GB, which ONNX allows only with external data")
+            file.seek(0)
+            model = onnx.ModelProto.FromString(file.read())
+    except OSError as error:
+        raise BadModel(f"cannot read {path}: {error.strerror}") from error
+    except (DecodeError, UnicodeDecodeError) as error:
+        cause = "is truncated or damaged" if head[0] == 8 else "is not an ONNX model"
+        raise BadModel(f"{path} {cause}: it does not parse") from error
+    if not (model.HasField("graph") and model.opset_import):
+        raise BadModel(f"{path} is truncated, or not an ONNX model: it lacks its graph or opset")
+    return model
+
+
+def _checked(path: Path, model: onnx.ModelProto) -> OnnxFile:
+    versions = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
+    opset = versions.get("ai.onnx", OLDEST_OPSET)
+    if opset < OLDEST_OPSET:
+        raise BadModel(f"it has opset {opset}, and the oldest that is read is {OLDEST_OPSET}")
+    graphs = [*_graphs(model.graph), *(g for body in model.functions for g in _graphs(body))]
+    check_node_count(sum(len(graph.node) for graph in graphs))
+    if not model.graph.output:
+        raise BadModel("it has no outputs")
+    located = [check_tensor(tensor, path) for graph in graphs for tensor in _tensors(graph)]
+    in_order(model.graph)
+    return OnnxFile(path, model, opset, sorted({name for name in located if name}))
+
+
+def check_node_count(count: int) -> None:
+    if count > MOST_NODES:
+        raise BadModel(f"it has {count:,} nodes, and the limit is {MOST_NODES:,}")
+
+
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for body in bodies_of(node):
+            yield from _graphs(body)
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from getattr(graph, "initializer", ())
+    for sparse in getattr(graph, "sparse_initializer", ()):
+        yield from (sparse.values, sparse.indices)
+    for node in graph.node:
+        for attribute in node.attribute:
+            yield from [attribute.t] * attribute.HasField("t") + list(attribute.tensors)
+
+
+def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [g for each in node.attribute for g in [each.g] * each.HasField("g") + list(each.graphs)]
+
+
+def inputs_of(node: onnx.NodeProto) -> list[str]:
+    """The tensors that a node reads, with those that its bodies take from outside."""
+    names = [name for name in node.input if name]
+    for body in bodies_of(node):
+        own = {each.name for each in (*body.input, *body.initializer)}
+        own.update(name for inner in body.node for name in inner.output)
+        read = [name for inner in body.node for name in inputs_of(inner)]
+        names += [x for x in (*read, *(value.name for value in body.output)) if x not in own]
+    return names
+
+
+def node_name(node: onnx.NodeProto) -> str:
+    """A node without a name goes by its operator and its output."""
+    return str(node.name or f"{node.op_type}({next(filter(None, node.output), '')})")
+
+
+def in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The nodes in an order in which they can run, which is the file's own if that is one."""
+    nodes = list(graph.node)
+    known = {each.name for each in (*graph.input, *graph.initializer)}
+    known |= {sparse.values.name for sparse in graph.sparse_initializer}
+    makers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        if any(isinstance(name, bytes) for name in (node.name, node.op_type, *node.output)):
+            raise BadModel("it is damaged: a name is not text")
+        for name in filter(None, node.output):
+            if name in known or makers.setdefault(name, index) != index:
+                raise BadModel(f"the tensor {name} is defined twice")
+    for output in graph.output:
+        if output.name not in known and output.name not in makers:
+            raise BadModel(f"nothing makes its output {output.name}")
+    readers, waits = defaultdict(list), []
+    for index, node in enumerate(nodes):
+        needed = set(filter(None, node.input)) - known
+        for name in needed:
+            if name not in makers:
+                raise BadModel(f"node {node_name(node)} reads {name}, which nothing makes")
+            readers[makers[name]].append(index)
+        waits.append(len(needed))
+    ready, order = [index for index, count in enumerate(waits) if not count], []
+    while ready:
+        order.append(heapq.heappop(ready))
+        for reader in readers[order[-1]]:
+            waits[reader] -= 1
+            if not waits[reader]:
+                heapq.heappush(ready, reader)
+    if len(order) < len(nodes):
+        at, seen = next(index for index, count in enumerate(waits) if count), set()
+        while at not in seen:
+            seen.add(at)
+            at = next(makers[x] for x in nodes[at].input if x in makers and waits[makers[x]])
+        raise BadModel(f"its graph has a cycle, through node {node_name(nodes[at])}")
+    return [nodes[index] for index in order]

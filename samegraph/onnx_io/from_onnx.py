@@ -1,0 +1,247 @@
+"""Reads an ONNX file into the canonical training graph, at fixed input shapes."""
+
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from samegraph.errors import BadModel, Unsupported, summary
+from samegraph.graph.builder import Sketch, Tensor
+from samegraph.graph.loss import with_loss
+from samegraph.graph.model import Graph
+from samegraph.onnx_io.file import OnnxFile, bodies_of, in_order, node_name, open_onnx
+from samegraph.onnx_io.functions import inlined
+from samegraph.onnx_io.inputs import Inputs, Request, declared_inputs, index_ranges, resolve
+from samegraph.onnx_io.numbers import as_written
+from samegraph.onnx_io.operators import READERS
+from samegraph.onnx_io.stored import array_of
+from samegraph.onnx_io.support import check_types
+
+NEWEST_OPSET = 29
+_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "Normalization")
+
+
+def read_onnx(
+    file: OnnxFile, inputs: Inputs, trained: Collection[str] | None = None, loss: str | None = None
+) -> Graph:
+    """An opaque graph, if the file has no canonical form. Raises `BadModel` if it is wrong.
+
+    `trained` names the parameters. Without it, they are the stored float tensors that are not
+    single numbers in arithmetic.
+    """
+    proto = file.model.graph
+    integers = [name for name, kind in inputs.types.items() if not kind.is_float]
+    outputs = dict.fromkeys(value.name for value in proto.output if _is_tensor(value))
+    bare = Graph(
+        (), inputs.types, (*inputs.types,), (*outputs,), ranges=index_ranges(proto, integers)
+    )
+    if not outputs:
+        raise BadModel(f"{file.path}: none of its outputs is a tensor")
+    try:
+        return with_loss(_Reading(file, inputs, trained).graph(bare), loss)
+    except Unsupported as error:
+        return replace(bare, opaque=str(error))
+    except BadModel as error:
+        raise BadModel(f"{file.path.name}: {error}") from error
+
+
+def read_at_batch(path: Path, batch_size: int | None, loss: str | None = None) -> Graph:
+    file = open_onnx(path)
+    inputs = resolve(declared_inputs(file.model.graph), Request(batch_size))
+    return read_onnx(file, inputs, loss=loss)
+
+
+def _is_tensor(value: onnx.ValueInfoProto) -> bool:
+    return value.type.WhichOneof("value") in ("tensor_type", None)
+
+
+class _Reading:
+    def __init__(self, file: OnnxFile, inputs: Inputs, trained: Collection[str] | None) -> None:
+        self._file, self._inputs = file, inputs
+        proto = self._proto = inlined(file.model)
+        self._needed = {value.name for value in proto.output}
+        self._nodes: list[onnx.NodeProto] = []
+        has_control_flow = any(map(bodies_of, proto.node))  # a body may read any tensor
+        for node in reversed(in_order(proto)):
+            if has_control_flow or self._needed.intersection(node.output):
+                self._needed.update(filter(None, node.input))
+                self._nodes.append(node)
+        self._nodes.reverse()
+        self._refuse_missing_operators()
+        stored = [tensor for tensor in proto.initializer if tensor.name in self._needed]
+        made = (name for node in self._nodes for name in node.output)
+        self._sketch = Sketch([*self._needed, *inputs.types, *made])
+        self._tensors = {name: self._sketch.leaf(name, kind) for name, kind in inputs.types.items()}
+        weighted = {x for n in self._nodes if n.op_type.endswith(_WEIGHTED) for x in n.input}
+        for tensor in stored:
+            name, array = tensor.name, array_of(tensor, file.path)
+            is_weight = array.dtype.kind == "f" and (array.size > 1 or name in weighted)
+            is_trained = is_weight and _is_moderate(array) if trained is None else name in trained
+            self._tensors[name] = self._sketch.weight(name, array, is_constant=not is_trained)
+        self._stored = {tensor.name for tensor in stored}
+        self._parameters = {name for name in self._stored if not self._tensors[name].is_constant}
+        # PyTorch's older exporter stores equal weights once, and names the others by Identity.
+        self._copied = set(self._parameters) if trained is None else set()
+        self._literal = self._stored | {n.output[0] for n in self._nodes if n.op_type == "Constant"}
+        self._baked_batch: str | None = None
+
+    def _refuse_missing_operators(self) -> None:
+        if self._file.opset > NEWEST_OPSET:
+            raise Unsupported(f"opset {self._file.opset} is newer than {NEWEST_OPSET}")
+        if self._proto.sparse_initializer or not all(map(_is_tensor, self._proto.output)):
+            raise Unsupported("sparse tensors, sequences and maps are not supported")
+        names = {
+            node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+            for node in self._nodes
+        }
+        if missing := sorted(names - set(READERS)):
+            raise Unsupported(f"samegraph's graph has no {', '.join(missing)}")
+
+    def graph(self, bare: Graph) -> Graph:
+        try:
+            for node in self._nodes:
+                self._read(node)
+            self._check_output_batches()
+        except BadModel as error:
+            raise BadModel(self._baked_batch or str(error)) from error
+        outputs, makers = [], {name: node for node in self._nodes for name in node.output}
+        for name in bare.outputs:
+            if name in self._inputs.types or name in self._stored:
+                raise Unsupported(f"its output {name} is not computed by any node")
+            if not isinstance(self._tensors[name], Tensor):
+                raise Unsupported(f"its output {name} is a sequence")
+            self._sketch.node_name = node_name(makers[name])
+            outputs.append(self._sketch.named(self._tensors[name], name))
+        drawing = self._sketch.draw(outputs)
+        graph = replace(
+            bare,
+            nodes=tuple(drawing.nodes),
+            types=bare.types | drawing.types,
+            weights=drawing.weights,
+            parameters=tuple(name for name in drawing.weights if name in self._parameters),
+        )
+        check_types(graph)
+        return _with_buffers(graph, self._sketch)
+
+    def _read(self, node: onnx.NodeProto) -> None:
+        name = self._sketch.node_name = node_name(node)
+        self._sketch.stem = next(filter(None, node.output))
+        operands = [self._tensors[x] if x else None for x in node.input]
+        while operands and operands[-1] is None:
+            operands.pop()
+        try:
+            if node.op_type == "Reshape" and node.input[1] in self._literal:
+                self._note_baked_batch(name, *(self._tensors[x] for x in node.input))
+            made = self._call(READERS[node.op_type], node, operands)
+            if node.op_type == "Identity" and node.input[0] in self._copied:
+                made = self._sketch.weight(
+                    self._sketch.fresh_name(node.output[0]), made.value, False
+                )
+                self._parameters.add(made.name)
+            results = [made] if isinstance(made, Tensor) else made
+            if unmade := self._needed.intersection(node.output[len(results) :]):
+                raise Unsupported(f"its output {min(unmade)} is not supported")
+        except (Unsupported, BadModel) as error:
+            raise type(error)(f"node {name} ({node.op_type}): {error}") from error
+        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+            raise BadModel(
+                f"node {name} ({node.op_type}) is malformed: {summary(error)}"
+            ) from error
+        for output, tensor in zip(node.output, results, strict=False):
+            is_new = isinstance(tensor, Tensor) and tensor.name.startswith(f"{self._sketch.stem}~")
+            if output and is_new and tensor.maker:
+                tensor.name = output
+            self._tensors[output] = tensor
+
+    def _call(self, reader: Callable[..., Any], node: onnx.NodeProto, operands: list[Any]) -> Any:
+        attributes = {each.name: self._attribute(each) for each in node.attribute}
+        accepted, takes_any = _keywords(reader)
+        if not takes_any and (unknown := set(attributes) - accepted):
+            raise Unsupported(f"its attribute {min(unknown)} is not supported")
+        count = len(node.output)
+        if node.op_type == "LSTM":  # its cell state is made only for those who read it
+            count = max(n + 1 for n, name in enumerate(node.output) if name in self._needed)
+        context = {"opset": self._file.opset, "sketch": self._sketch, "output_count": count}
+        return reader(*operands, **attributes | {k: context[k] for k in accepted & set(context)})
+
+    def _attribute(self, attribute: onnx.AttributeProto) -> Any:
+        def plain(value: Any) -> Any:
+            if isinstance(value, onnx.TensorProto):
+                return array_of(value, self._file.path)
+            if isinstance(value, list):
+                return tuple(map(plain, value))
+            if isinstance(value, bytes):
+                return value.decode()
+            return as_written(value) if isinstance(value, float) else value
+
+        return plain(helper.get_attribute_value(attribute))
+
+    def _note_baked_batch(self, node: str, x: Tensor, shape: Tensor) -> None:
+        """Such a Reshape may well succeed, and leave a later node to fail."""
+        batch, wanted = self._inputs.batch_size, (*shape.ints(), 0)[0]
+        is_suspect = x.value is None and x.shape[:1] == (batch,) and 0 < wanted != batch
+        if is_suspect and self._inputs.has_free_batch and not self._baked_batch:
+            self._baked_batch = (
+                f"it declares a free batch size, but node {node} (Reshape) has {wanted} baked into"
+                f" its shape {shape.ints()}; export it again, or give --batch-size {wanted}"
+            )
+
+    def _check_output_batches(self) -> None:
+        if not self._baked_batch:
+            return
+        given = _named_sizes(self._proto.input, self._tensors)
+        made = _named_sizes(self._proto.output, self._tensors)
+        if any(made.get(name, size) != size for name, size in given.items()):
+            raise BadModel(self._baked_batch)
+
+
+def _named_sizes(values: Any, tensors: dict[str, Tensor]) -> dict[str, int]:
+    return {
+        dim.dim_param: size
+        for value in values
+        if isinstance(tensor := tensors.get(value.name), Tensor)
+        for dim, size in zip(value.type.tensor_type.shape.dim, tensor.shape, strict=False)
+        if dim.dim_param
+    }
+
+
+@cache
+def _keywords(reader: Callable[..., Any]) -> tuple[set[str], bool]:
+    parameters = inspect.signature(reader).parameters.values()
+    names = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
+    return names, any(each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def _is_moderate(array: np.ndarray) -> bool:
+    """Unlike a stored attention mask."""
+    return bool(array.size and float(array.min()) > -1e30)
+
+
+def _with_buffers(graph: Graph, sketch: Sketch) -> Graph:
+    """Each batch norm gets statistics of its own, though an exporter may store equal ones once."""
+    types, weights, nodes = dict(graph.types), dict(graph.weights), []
+    claimed = {
+        name
+        for node in graph.nodes
+        for name in (node.inputs[:3] if node.op == "BatchNormalization" else node.inputs)
+    }
+    buffers: list[str] = []
+    for node in graph.nodes:
+        if node.op == "BatchNormalization":
+            for name in node.inputs[3:]:
+                own = sketch.fresh_name(name) if name in claimed else name
+                types[own], weights[own] = types[name], weights[name]
+                claimed.add(own)
+                buffers.append(own)
+            node = replace(node, inputs=(*node.inputs[:3], *buffers[-2:]))
+        nodes.append(node)
+    statistics = set(buffers)
+    parameters = tuple(name for name in graph.parameters if name not in statistics)
+    graph = replace(graph, nodes=tuple(nodes), types=types, weights=weights)
+    return replace(graph, parameters=parameters, buffers=tuple(buffers))

@@ -1,0 +1,37 @@
+"""Inlines a file's own functions."""
+
+from collections.abc import Iterable
+
+import onnx
+from onnx import inliner
+
+from samegraph.errors import BadModel, Unsupported, summary
+from samegraph.onnx_io.file import bodies_of, check_node_count
+
+_DEEPEST_CALL = 100
+
+
+def inlined(model: onnx.ModelProto) -> onnx.GraphProto:
+    if not model.functions:
+        return model.graph
+    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    sizes: dict[tuple[str, str, str], int] = {}
+
+    def size(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
+        if depth > _DEEPEST_CALL:
+            raise BadModel("its functions call one another without end")
+        total = 0
+        for node in nodes:
+            key = node.domain, node.op_type, node.overload
+            if key in functions and key not in sizes:
+                sizes[key] = size(functions[key].node, depth + 1)
+            total += sizes.get(key, 1) + sum(size(body.node, depth) for body in bodies_of(node))
+        return total
+
+    check_node_count(size(model.graph.node, 0))
+    if any(each.attribute_proto for each in model.functions):  # the inliner would drop them
+        raise Unsupported("functions with default attributes are not supported")
+    try:
+        return inliner.inline_local_functions(model).graph
+    except Exception as error:
+        raise Unsupported(f"its functions cannot be inlined ({summary(error)})") from error

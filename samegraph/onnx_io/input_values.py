@@ -1,0 +1,137 @@
+"""Values for the inputs that must agree with the shapes: lengths, positions, rates and scales."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+
+from samegraph.graph.model import Array, Arrays, TensorType
+from samegraph.onnx_io.file import bodies_of, inputs_of
+from samegraph.onnx_io.inputs import Declared, Inputs
+
+_FEW = 8
+_LENGTH = re.compile(r"(.*?)_?(seq_?)?(len|lens|length|lengths)")
+_OF_A_CACHE = re.compile(r"past|cache|total|max|min|out|hop|win|prompt")
+_POSITION = re.compile(r"(.*_)?(position_ids?|positions|pos_ids|cache_position)")
+_SAMPLING_RATE = re.compile(r"sr|sampl(e|ing)_?rate")
+_SCALE = re.compile(r"(.*_)?(scales?|speed|temperature)|scale_factor")
+_IMAGE_SIZE = re.compile(r"(im|img|image|orig_target|orig_im)_(shape|size|sizes)")
+_TIME = re.compile(r"seq|time|token|len|frame|sample|step|^[tl]$", re.I)
+_PIPER_SCALES = (0.667, 1.0, 0.8)  # its defaults: noise, length, and the noise of durations
+# By operator, the first and last input whose values decide a shape or a number of steps.
+_SIZING_INPUTS = {
+    **dict.fromkeys(("ConstantOfShape", "If", "NonZero"), (0, 0)),
+    **dict.fromkeys(("Reshape", "Expand", "Tile", "TopK", "Pad", "Split", "OneHot"), (1, 1)),
+    **dict.fromkeys(("Compress", "Upsample"), (1, 1)),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), (4, 4)),
+    **{"Range": (0, 2), "Loop": (0, 1), "Slice": (1, 4), "Resize": (1, 3)},
+    **{"NonMaxSuppression": (2, 4), "GroupQueryAttention": (5, 6)},
+}
+
+
+def is_small(kind: TensorType, batch_size: int) -> bool:
+    """Whether it holds a few settings, for the whole batch or for each sample."""
+    per_sample = kind.size // batch_size if kind.shape[:1] == (batch_size,) else kind.size
+    return kind.size <= _FEW or per_sample <= 2
+
+
+def inferred_values(
+    declared: dict[str, Declared], inputs: Inputs, graph: onnx.GraphProto
+) -> Arrays:
+    """For each input whose name and shape tell what it is."""
+    values = {}
+    for name, kind in inputs.types.items():
+        found = _value(name, declared, inputs, graph)
+        if found is not None:
+            values[name] = np.broadcast_to(found, kind.shape).astype(kind.dtype)
+    return values
+
+
+def _value(
+    name: str, declared: dict[str, Declared], inputs: Inputs, graph: onnx.GraphProto
+) -> Array | float | None:
+    word, kind = name.lower().partition(":")[0], inputs.types[name]
+    others = {k: x for k, x in inputs.types.items() if not is_small(x, inputs.batch_size)}
+    if _POSITION.fullmatch(word) and kind.shape and not kind.is_float:
+        pasts = [x.shape[-2] for k, x in inputs.types.items() if "past" in k and len(x.shape) > 2]
+        return np.arange(kind.shape[-1]) + max(pasts, default=0)
+    if not is_small(kind, inputs.batch_size):
+        return None
+    for node in graph.node:
+        is_recurrent = node.op_type in ("LSTM", "GRU", "RNN") and node.input[4:5] == [name]
+        if is_recurrent and node.input[0] in inputs.types:
+            layout = next((each.i for each in node.attribute if each.name == "layout"), 0)
+            return inputs.types[node.input[0]].shape[layout]
+    if (length := _LENGTH.fullmatch(word)) and not _OF_A_CACHE.search(word):
+        sequences = {k: x for k, x in inputs.types.items() if k != name and len(x.shape) > 1}
+        return _length(length[1], sequences, declared, inputs.batch_size)
+    if _SAMPLING_RATE.fullmatch(word):
+        # Voice detectors take 32 ms at a time.
+        return 8000 if next((x.shape[-1] for x in others.values()), 0) == 256 else 16000
+    if _SCALE.fullmatch(word) and kind.is_float and not _resizes(name, graph):
+        return np.array(_PIPER_SCALES) if (word, kind.shape) == ("scales", (3,)) else 1.0
+    images = [x.shape for x in others.values() if len(x.shape) == 4]
+    if _IMAGE_SIZE.fullmatch(word) and kind.shape[-1:] == (2,) and len(images) == 1:
+        return np.array(images[0][1:3] if images[0][3] in (1, 3) else images[0][2:])
+    return None
+
+
+def _length(
+    owner: str, sequences: dict[str, TensorType], declared: dict[str, Declared], batch_size: int
+) -> int | None:
+    """The size of the time axis of the input that `owner` names, or of all that may be meant."""
+    named = [name for name in sequences if name.lower() == owner]
+    named = named or [name for name in sequences if owner and name.lower().startswith(owner)]
+    sizes = set()
+    for name in named or sequences:
+        shape, dims = sequences[name].shape, declared[name].dims or ()
+        batch_axis = shape.index(batch_size) if batch_size in shape[:2] else 0
+        axes = [axis for axis, size in enumerate(shape) if axis != batch_axis and size > 1]
+        free = [axis for axis in axes if dims and isinstance(dims[axis], str)]
+        timed = [axis for axis in free if _TIME.search(str(dims[axis]).rpartition("[")[2])]
+        sizes |= {shape[axis] for axis in timed or free or axes}
+    return sizes.pop() if len(sizes) == 1 else None
+
+
+def _resizes(name: str, graph: onnx.GraphProto) -> bool:
+    return any(x.op_type in ("Resize", "Upsample") and name in x.input for x in _nodes(graph))
+
+
+def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for body in bodies_of(node):
+            yield from _nodes(body)
+
+
+def unknown_settings(inputs: Inputs, graph: onnx.GraphProto, known: set[str]) -> list[str]:
+    """The small inputs beside the `known` ones that are lengths, or whose values set the work."""
+    largest = max((kind.size for kind in inputs.types.values()), default=0)
+    unknown = []
+    for name, kind in inputs.types.items():
+        is_data = kind.is_float and kind.size == largest and len(kind.shape) > 1
+        if name in known or is_data or not is_small(kind, inputs.batch_size):
+            continue
+        if (_LENGTH.fullmatch(name.lower()) and not kind.is_float) or _sets_work(name, graph):
+            unknown.append(name)
+    return unknown
+
+
+def _sets_work(name: str, graph: onnx.GraphProto) -> bool:
+    readers = defaultdict(list)
+    for node in _nodes(graph):
+        for tensor in inputs_of(node):
+            readers[tensor].append(node)
+    seen, waiting = {name}, [name]
+    while waiting:
+        tensor = waiting.pop()
+        for node in readers[tensor]:
+            first, last = _SIZING_INPUTS.get(node.op_type, (0, -1))
+            if tensor in node.input[first : last + 1]:
+                return True
+            if node.op_type not in ("Shape", "Size"):
+                waiting += set(node.output) - seen
+                seen.update(node.output)
+    return False

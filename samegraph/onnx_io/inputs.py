@@ -1,0 +1,199 @@
+"""What inputs a model declares, and their shapes once the flags have had their say."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+import onnx
+
+from samegraph.errors import BadModel, UsageError
+from samegraph.graph.model import TensorType
+from samegraph.graph.shapes import Shape, check_size, spelt
+from samegraph.onnx_io.stored import plain_dtype
+
+DEFAULT_BATCH = 2
+_BATCH = re.compile(r"batch|^(n|b|bs)$", re.I)
+_USUAL_SIZES = {
+    r"^(?!.*past).*(seq|time|token|length)": 128,
+    r"height|width|^[hw]$": 224,
+    r"channel": 3,
+}
+_KEEPS_VALUES = {
+    *("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"),
+    *("Transpose", "Unsqueeze", "Gather", "DequantizeLinear"),
+}
+
+
+@dataclass(frozen=True)
+class Declared:
+    dims: tuple[int | str, ...] | None
+    """A free dimension has a name, which inputs may share. Nothing, if even the rank is free."""
+    dtype: str
+    example: Shape | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    batch_size: int | None = None
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    """By the name of an input or of a free dimension; the only input may go by none."""
+    usual_batch: int | None = None
+    """For a free batch that nothing else gives a size."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    types: dict[str, TensorType]
+    batch_size: int
+    has_free_batch: bool
+
+
+def declared_inputs(graph: onnx.GraphProto) -> dict[str, Declared]:
+    stored, declared = {tensor.name for tensor in graph.initializer}, {}
+    for value in (value for value in graph.input if value.name not in stored):
+        kind = value.type.tensor_type
+        if (dtype := plain_dtype(kind.elem_type)) is None:
+            raise BadModel(f"the input {value.name} is not a tensor of numbers that NumPy has")
+        dims = tuple(
+            dim.dim_value if dim.dim_value > 0 else _free(dim.dim_param, value.name, axis)
+            for axis, dim in enumerate(kind.shape.dim)
+        )
+        declared[value.name] = Declared(dims if kind.HasField("shape") else None, dtype.name)
+    return declared
+
+
+def _free(given: str, owner: str, axis: int) -> str:
+    return (
+        given if isinstance(given, str) and given not in ("", "?", "None") else f"{owner}[{axis}]"
+    )
+
+
+def with_fixed_sizes(
+    declared: dict[str, Declared], like: dict[str, Declared]
+) -> dict[str, Declared]:
+    """The inputs, with their free dimensions at the sizes that another model's have fixed.
+
+    Inputs are paired by name, or else in order.
+    """
+    names = like if set(like) <= set(declared) else declared
+    sizes = {
+        own: other
+        for name, theirs in zip(names, like.values(), strict=False)
+        for own, other in zip(declared[name].dims or (), theirs.dims or (), strict=False)
+        if isinstance(own, str) and isinstance(other, int)
+    }
+    return {
+        name: replace(each, dims=tuple(sizes.get(str(x), x) for x in each.dims))
+        if each.dims
+        else each
+        for name, each in declared.items()
+    }
+
+
+def resolve(declared: dict[str, Declared], request: Request) -> Inputs:
+    batch_names = {name for each in declared.values() if (name := _batch_name(each))}
+    whole, sizes = _requested(declared, request)
+    stated = {sizes[name] for name in batch_names & set(sizes)} | {request.batch_size} - {None}
+    if len(stated) > 1:
+        both = " and ".join(sorted(map(str, stated)))
+        raise UsageError(f"the flags and inputs give different batch sizes: {both}")
+    if batch_size := next(iter(stated), request.usual_batch):
+        sizes |= dict.fromkeys(batch_names, batch_size)
+    types = {}
+    for name, each in declared.items():
+        if name not in whole and each.dims is None:
+            raise UsageError(f"the model gives {name} no shape; add --shape {name}=2x3x...")
+        for axis, dim in enumerate(() if name in whole else each.dims or ()):
+            if isinstance(dim, str) and dim not in sizes:
+                sizes[dim] = _usual_size(name, each, axis, is_batch=dim in batch_names)
+        dims = tuple(sizes[dim] if isinstance(dim, str) else dim for dim in each.dims or ())
+        types[name] = TensorType(whole.get(name, dims), each.dtype)
+        check_size(f"the input {name}", types[name].shape)
+    free = [sizes[name] for name in sorted(batch_names)]
+    fixed = next((kind.shape[0] for kind in types.values() if kind.shape), 1)
+    if not free and request.batch_size not in (None, fixed):
+        raise UsageError(f"--batch-size {request.batch_size}: the batch is fixed at {fixed}")
+    return Inputs(types, free[0] if free else fixed, has_free_batch=bool(free))
+
+
+def _batch_name(declared: Declared) -> str | None:
+    names = [dim for dim in declared.dims or () if isinstance(dim, str)]
+    if named := [name for name in names if _BATCH.search(name)]:
+        return named[0]
+    is_first = names and declared.dims and declared.dims[0] == names[0]
+    return names[0] if is_first and _size_by_name(names[0]) is None else None
+
+
+def _size_by_name(dim: str) -> int | None:
+    if dim.endswith("]"):  # it has none of its own
+        return None
+    return next((size for words, size in _USUAL_SIZES.items() if re.search(words, dim, re.I)), None)
+
+
+def _usual_size(name: str, declared: Declared, axis: int, is_batch: bool) -> int:
+    dims = declared.dims or ()
+    if declared.example:
+        return declared.example[axis]
+    are_tokens = len(dims) == 2 and declared.dtype.startswith("int")
+    size = DEFAULT_BATCH if is_batch else _size_by_name(str(dims[axis]))
+    if size := size or (_size_by_name("tokens") if are_tokens else None):
+        return size
+    pattern = spelt([dim if isinstance(dim, int) else "N" for dim in dims])
+    raise UsageError(f"the dimension {dims[axis]} of {name} is free; add --shape {name}={pattern}")
+
+
+def _requested(
+    declared: dict[str, Declared], request: Request
+) -> tuple[dict[str, Shape], dict[str, int]]:
+    """The inputs whose whole shape is given, and the free dimensions that are given a size."""
+    free = {dim for each in declared.values() for dim in each.dims or () if isinstance(dim, str)}
+    whole: dict[str, Shape] = {}
+    sizes: dict[str, int] = {}
+    for given, shape in request.shapes.items():
+        name = given or (next(iter(declared)) if len(declared) == 1 else "")
+        if name in declared:
+            whole[name], dims = shape, declared[name].dims
+            pairs = list(zip(dims or (), shape, strict=False))
+            if dims is not None and (
+                len(dims) != len(shape) or any(isinstance(d, int) and d != n for d, n in pairs)
+            ):
+                hint = " (commas make a sweep: write 1x128)" * (len(shape) == 1 < len(dims))
+                raise UsageError(f"the input {name} takes {spelt(dims)}, not {spelt(shape)}{hint}")
+            for dim, size in pairs:
+                is_new_batch = dim == _batch_name(declared[name]) and dim in sizes
+                if isinstance(dim, str) and sizes.setdefault(dim, size) != size and is_new_batch:
+                    raise UsageError(f"the inputs' batch sizes differ: {sizes[dim]} and {size}")
+        elif name in free and len(shape) == 1:
+            sizes[name] = shape[0]
+        else:
+            wrong = f"the model has no input {given!r}" if given else "say which input is meant"
+            raise UsageError(f"--shape: {wrong}; its inputs are {', '.join(declared)}")
+    return whole, sizes
+
+
+def index_ranges(graph: onnx.GraphProto, names: list[str]) -> dict[str, int]:
+    """For each input that indexes stored tables, the length of the shortest."""
+    tables = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
+    readers = defaultdict(list)
+    for node in graph.node:
+        for position, name in enumerate(node.input):
+            readers[name].append((node, position))
+        if node.op_type == "Constant" and node.attribute and node.output:
+            tables[node.output[0]] = tuple(node.attribute[0].t.dims)
+        elif node.op_type in ("Identity", "Cast", "DequantizeLinear") and node.input:
+            tables |= dict.fromkeys(node.output, tables.get(node.input[0], ()))
+    ranges = {}
+    for name in names:
+        lengths, seen, waiting = [], {name}, [name]
+        while waiting:
+            for node, position in readers[waiting.pop()]:
+                if position == 0 and node.op_type in _KEEPS_VALUES:
+                    waiting += set(node.output) - seen
+                    seen.update(node.output)
+                elif position == 1 and node.op_type in ("Gather", "GatherElements"):
+                    axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
+                    dims = tables.get(node.input[0], ())
+                    lengths += [dims[axis]] if -len(dims) <= axis < len(dims) else []
+        if lengths:
+            ranges[name] = min(lengths)
+    return ranges

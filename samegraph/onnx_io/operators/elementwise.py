@@ -1,0 +1,176 @@
+"""Arithmetic, logic, activations and matrix products."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from samegraph.errors import BadModel, Unsupported
+from samegraph.graph.builder import Tensor
+from samegraph.onnx_io.numbers import as_written
+from samegraph.onnx_io.stored import plain_dtype
+
+from .table import reads
+
+_LARGEST = float(np.finfo(np.float32).max)
+_UNARY = (
+    *("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "HardSwish", "IsNaN", "Log", "Neg", "Not"),
+    *("Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Tanh"),
+)
+
+
+def _unary(op: str) -> Callable[[Tensor], Tensor]:
+    return lambda x: x.apply(op)
+
+
+def _chained(op: str) -> Callable[..., Tensor]:
+    return lambda *operands: reduce(lambda a, b: a.apply(op, b), operands)
+
+
+for _op in _UNARY:
+    reads(_op)(_unary(_op))
+for _op in ("Add", "And", "Div", "Equal", "Less", "LessOrEqual", "Max", "Min", "Mul", "Or", "Sub"):
+    reads(_op)(_chained(_op))
+reads("Sum")(_chained("Add"))
+reads("Identity")(lambda x: x)
+reads("Greater")(lambda a, b: b.apply("Less", a))
+reads("GreaterOrEqual")(lambda a, b: b.apply("LessOrEqual", a))
+reads("Xor")(lambda a, b: a.apply("Equal", b).apply("Not"))
+reads("Where")(lambda condition, a, b: condition.where(a, b))
+reads("Mean")(lambda *operands: reduce(operator.add, operands) / len(operands))
+reads("Reciprocal")(lambda x: x.sketch.add("Div", 1, x))
+reads("Relu")(lambda x: x.apply("Relu") if x.type.is_float else x.apply("Max", 0))
+reads("Softsign")(lambda x: x / (x.apply("Abs") + 1))
+reads("Mish")(lambda x: x * x.apply("Softplus").apply("Tanh"))
+reads("Swish")(lambda x, *, alpha=1.0: x * (x * alpha).apply("Sigmoid"))
+reads("Elu")(lambda x, *, alpha=1.0: x.apply("Elu", alpha=alpha))
+reads("Celu")(lambda x, *, alpha=1.0: (x * (1 / alpha)).apply("Elu", alpha=1.0) * alpha)
+reads("LeakyRelu")(lambda x, *, alpha=0.01: x.apply("LeakyRelu", alpha=alpha))
+reads("PRelu")(lambda x, slope: x.sketch.add("Less", 0, x).where(x, x * slope))
+reads("ThresholdedRelu")(lambda x, *, alpha=1.0: x.sketch.add("Less", alpha, x).where(x, 0))
+
+
+@reads("Selu")
+def selu(x: Tensor, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Tensor:
+    return x.apply("Elu", alpha=alpha) * gamma
+
+
+@reads("HardSigmoid")
+def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return x.apply("HardSigmoid", alpha=alpha, beta=beta)
+
+
+@reads("Gelu")
+def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    if approximate not in ("none", "tanh"):
+        raise BadModel(f"there is no approximation {approximate!r}")
+    return x.apply("Gelu", approximate=approximate)
+
+
+@reads("Pow")
+def power(base: Tensor, exponent: Tensor) -> Tensor:
+    if exponent.type.is_float and not base.type.is_float:
+        return base.cast(exponent.dtype).apply("Pow", exponent).cast(base.dtype)
+    return base.apply("Pow", exponent.cast(base.dtype))
+
+
+@reads("Mod")
+def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    if a.type.is_float:
+        raise Unsupported("only integers are supported")
+    rest = a - a / b * b
+    return rest if fmod else (rest + b) - (rest + b) / b * b
+
+
+@reads("IsInf")
+def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    low = x.apply("Equal", -math.inf if detect_negative else math.nan)
+    return low.apply("Or", x.apply("Equal", math.inf if detect_positive else math.nan))
+
+
+@reads("Clip")
+def clip(
+    x: Tensor,
+    low: Tensor | None = None,
+    high: Tensor | None = None,
+    *,
+    min: float = -_LARGEST,
+    max: float = _LARGEST,
+) -> Tensor:
+    if (
+        x.type.is_float
+        and not x.is_constant
+        and all(b is None or b.is_constant for b in (low, high))
+    ):
+        least = min if low is None else low.static().item()
+        most = max if high is None else high.static().item()
+        if -math.inf < least <= most < math.inf:
+            return x.apply("Clip", low=least, high=most)
+    if low is not None or min != -_LARGEST:
+        x = x.apply("Max", min if low is None else low.reshape())
+    if high is not None or max != _LARGEST:
+        x = x.apply("Min", max if high is None else high.reshape())
+    return x
+
+
+@reads("Cast")
+def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    if (dtype := plain_dtype(to)) is None:
+        raise Unsupported(f"the element type {to} is not supported")
+    return x.cast(dtype.name)
+
+
+@reads("CastLike")
+def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return x.cast(like.dtype)
+
+
+@reads("Dropout")
+def dropout(
+    x: Tensor,
+    given_ratio: Tensor | None = None,
+    training_mode: Tensor | None = None,
+    *,
+    ratio: float = 0.5,
+    seed: int = 0,
+) -> Tensor:
+    ratio = ratio if given_ratio is None else as_written(given_ratio.static().item())
+    if not 0 <= ratio < 1:
+        raise Unsupported(f"a ratio of {ratio:g} is not supported")
+    if ratio and training_mode is not None and training_mode.static().item():
+        raise Unsupported("it is switched on in the file, so the outputs are random")
+    return x.apply("Dropout", ratio=ratio) if ratio else x
+
+
+@reads("MatMul")
+def matrix_product(a: Tensor, b: Tensor) -> Tensor:
+    left, right = a.reshape(1, -1) if a.rank == 1 else a, b.reshape(-1, 1) if b.rank == 1 else b
+    y = left.apply("MatMul", right)
+    return y.reshape(*y.shape[:-2], *y.shape[-2:-1] * (a.rank > 1), *y.shape[-1:] * (b.rank > 1))
+
+
+@reads("Gemm")
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    a = a.transpose(*reversed(range(a.rank))) if transA else a
+    if a.rank != 2:  # from opset 29
+        if transA or not a.size:
+            raise Unsupported("a transposed or empty input must have two axes")
+        rows, is_bias = a.reshape(-1, a.shape[-1]), c is None or c.rank == 1
+        y = gemm(rows, b, c if is_bias else None, alpha=alpha, beta=beta, transB=transB)
+        y = y.reshape(*a.shape[:-1], -1)
+        return y if c is None or is_bias else y + c * beta
+    if c is not None and alpha == beta == 1 and c.shape == (b.shape[1 - transB],):
+        return a.apply("Gemm", b, c, transpose_b=bool(transB))
+    y = a.apply("Gemm", b, transpose_b=bool(transB)) * alpha
+    return y if c is None or beta == 0 else y + c * beta

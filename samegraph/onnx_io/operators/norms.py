@@ -1,0 +1,122 @@
+"""Normalisations."""
+
+from samegraph.errors import BadModel, Unsupported
+from samegraph.graph.builder import Tensor
+from samegraph.graph.decompositions.norms import by_channel, moments, standardised
+from samegraph.graph.padding import Ints
+
+from .table import reads
+
+
+def _as_images(x: Tensor) -> Tensor:
+    return x if x.rank == 4 else x.reshape(*x.shape[:2], 1, -1)
+
+
+def _require_one_type(*operands: Tensor) -> None:
+    if len({operand.dtype for operand in operands}) > 1:
+        raise Unsupported("mixed precision is not supported")
+
+
+@reads("BatchNormalization")
+def batch_norm(
+    x: Tensor,
+    scale: Tensor,
+    shift: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+    opset: int,
+    output_count: int,
+) -> Tensor | list[Tensor]:
+    if not spatial or (opset < 14 and output_count > 1):
+        raise Unsupported("this form from before opset 14 is not supported")
+    _require_one_type(x, scale, mean)
+    if not training_mode and mean.value is not None and variance.value is not None:
+        settings = {"epsilon": epsilon, "momentum": momentum, "training": True}
+        y = _as_images(x).apply("BatchNormalization", scale, shift, mean, variance, **settings)
+        return y.reshape(*x.shape)
+    # These forms compute the same in both modes.
+    if training_mode:
+        middle, centred, spread = moments(x, [0, *range(2, x.rank)])
+    else:
+        middle, spread = by_channel(mean, x), by_channel(variance, x)
+        centred = x - middle
+    y = centred / (spread + epsilon).apply("Sqrt") * by_channel(scale, x) + by_channel(shift, x)
+    pairs = (mean, middle), (variance, spread)
+    return [y, *(old * momentum + new.reshape(-1) * (1 - momentum) for old, new in pairs)]
+
+
+@reads("LayerNormalization")
+def layer_norm(
+    x: Tensor,
+    scale: Tensor,
+    shift: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> list[Tensor]:
+    axis = x.axis(axis)
+    axes, normalised = range(axis, x.rank), x.shape[axis:]
+    shift = shift or x.sketch.full(normalised, 0, x.dtype)
+    if scale.shape == shift.shape == normalised:
+        rows, weights = x.reshape(*x.shape[:axis], -1), (scale.reshape(-1), shift.reshape(-1))
+        y = rows.apply("LayerNormalization", *weights, epsilon=epsilon).reshape(*x.shape)
+    else:
+        y = standardised(x, axes, epsilon) * scale + shift
+    mean, _, variance = moments(x, axes)
+    return [y, mean, x.sketch.add("Div", 1, (variance + epsilon).apply("Sqrt"))]
+
+
+@reads("RMSNormalization")
+def rms_norm(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    _require_one_type(x, scale)
+    power = (x * x).reduce("ReduceMean", range(x.axis(axis), x.rank))
+    return x / (power + epsilon).apply("Sqrt") * scale
+
+
+@reads("GroupNormalization")
+def group_norm(
+    x: Tensor,
+    scale: Tensor,
+    shift: Tensor,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Tensor:
+    channels = x.shape[1]
+    # Before opset 21 there was one scale and one shift per group.
+    weights = [
+        w if w.size == channels else w.reshape(-1, 1).expand(w.size, channels // w.size).reshape(-1)
+        for w in (scale, shift)
+    ]
+    y = _as_images(x).apply("GroupNormalization", *weights, groups=num_groups, epsilon=epsilon)
+    return y.reshape(*x.shape)
+
+
+@reads("InstanceNormalization")
+def instance_norm(x: Tensor, scale: Tensor, shift: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    return group_norm(x, scale, shift, num_groups=x.shape[1], epsilon=epsilon)
+
+
+@reads("MeanVarianceNormalization")
+def mean_variance_norm(x: Tensor, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    _, centred, variance = moments(x, axes)
+    return centred / (variance.apply("Sqrt") + epsilon)
+
+
+@reads("LRN")
+def local_response(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    if size < 1:
+        raise BadModel(f"its window has the size {size}")
+    y = _as_images(x).apply("LRN", size=size, alpha=alpha, beta=beta, bias=bias)
+    return y.reshape(*x.shape)

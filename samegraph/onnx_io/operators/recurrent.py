@@ -1,0 +1,90 @@
+"""RNN, GRU and LSTM."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from samegraph.errors import BadModel, Unsupported
+from samegraph.graph.builder import Tensor, concat
+from samegraph.graph.decompositions.recurrent import layer
+
+from .table import reads
+
+_Optional = Tensor | None
+
+
+def _recurrent(
+    op: str,
+    operands: Sequence[_Optional],
+    attributes: dict[str, Any],
+    *,
+    direction: str = "forward",
+    hidden_size: int = 0,
+    layout: int = 0,
+    **unusual: Any,
+) -> list[Tensor]:
+    x, w, r, b, lengths, *given = operands
+    if x is None or w is None or r is None:
+        raise BadModel("it lacks its input or its weights")
+    if used := [name for name, value in unusual.items() if value]:
+        raise Unsupported(f"{used[0]} is not supported")
+    x = x.transpose(1, 0, 2) if layout else x
+    (steps, batch, _), (directions, rows, hidden) = x.shape, r.shape
+    if directions != {"forward": 1, "reverse": 1, "bidirectional": 2}[direction]:
+        raise BadModel(f"a {direction} layer cannot have weights for {directions} directions")
+    if lengths is not None and set(lengths.ints()) != {steps}:
+        raise Unsupported("sequences of different lengths are not supported")
+    zeros = x.sketch.full((directions, batch, hidden), 0, x.dtype)
+    states = [
+        (state.transpose(1, 0, 2) if layout else state) if state else zeros for state in given
+    ]
+    b = b or x.sketch.full((directions, 2 * rows), 0, x.dtype)
+    is_reversed = direction == "reverse"
+    made = layer(op, x.flip(0) if is_reversed else x, w, r, b, *states, **attributes)
+    sequence, *cell = made if isinstance(made, tuple) else (made,)
+    ends = [sequence.parts({0: range(steps - 1, steps), 1: range(1)})]
+    if directions == 2:
+        ends.append(sequence.parts({0: range(1), 1: range(1, 2)}))
+    finals = [concat(ends, 1).reshape(directions, batch, hidden), *cell]
+    sequence = sequence.flip(0) if is_reversed else sequence
+    if layout:
+        return [sequence.transpose(2, 0, 1, 3), *(final.transpose(1, 0, 2) for final in finals)]
+    return [sequence, *finals]
+
+
+def _check_activations(given: Sequence[str], usual: Sequence[str]) -> None:
+    if [name.capitalize() for name in given] not in ([], [*usual], [*usual, *usual]):
+        raise Unsupported(f"the activations {', '.join(given)} are not supported")
+
+
+def _padded(operands: Sequence[_Optional], count: int) -> list[_Optional]:
+    return [*operands, *[None] * (count - len(operands))]
+
+
+@reads("RNN")
+def rnn(*operands: _Optional, activations: Sequence[str] = (), **settings: Any) -> list[Tensor]:
+    activation = "Relu" if activations and activations[0].capitalize() == "Relu" else "Tanh"
+    _check_activations(activations, [activation])
+    return _recurrent("RNN", _padded(operands, 6), {"activation": activation}, **settings)
+
+
+@reads("GRU")
+def gru(
+    *operands: _Optional,
+    activations: Sequence[str] = (),
+    linear_before_reset: int = 0,
+    **settings: Any,
+) -> list[Tensor]:
+    _check_activations(activations, ["Sigmoid", "Tanh"])
+    attributes = {"linear_before_reset": bool(linear_before_reset)}
+    return _recurrent("GRU", _padded(operands, 6), attributes, **settings)
+
+
+@reads("LSTM")
+def lstm(
+    *operands: _Optional, activations: Sequence[str] = (), output_count: int, **settings: Any
+) -> list[Tensor]:
+    _check_activations(activations, ["Sigmoid", "Tanh", "Tanh"])
+    *usual, peepholes = _padded(operands, 8)
+    if peepholes is not None and (peepholes.value is None or peepholes.value.any()):
+        raise Unsupported("peepholes are not supported")
+    return _recurrent("LSTM", usual, {"cell": output_count == 3}, **settings)

@@ -1,0 +1,1 @@
+"""`verify --against`: compares an ONNX file with another model."""

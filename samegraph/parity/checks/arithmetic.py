@@ -1,0 +1,65 @@
+"""Finds out what precision a backend really multiplies in, from the error that it makes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from samegraph.backends.executable import Builder
+from samegraph.config.precisions import BITS, is_narrow
+from samegraph.errors import Unsupported
+from samegraph.graph.model import Array, Graph, Node, TensorType
+from samegraph.parity.distance import relative_error
+from samegraph.parity.isolation import cotangent_name, with_cotangents
+from samegraph.parity.observation import outputs_of
+
+_SIDE = 64
+_SIDE_ON_A_GPU = 512  # for smaller products, a tuner may find the tensor cores no faster
+_WINDOW = {"kernel": (1, 1), "strides": (1, 1), "pads": (0,) * 4, "dilations": (1, 1)}
+_PROBES: dict[str, tuple[str, tuple[int, ...], dict[str, Any]]] = {
+    "Gemm": ("matrix products", (), {"transpose_b": True}),
+    "Conv": ("convolutions", (8, 8), _WINDOW | {"groups": 1, "filters": _SIDE}),
+}
+# The precisions are three bits apart or more, and rounded operands are worth about half a bit more.
+_MOST_EXTRA_BITS, _MOST_LOST_BITS = 2.5, 1.5
+_LEAST_FLOAT64_BITS = 44  # here the sum's own rounding counts
+
+
+def check_arithmetic(builder: Builder, graph: Graph) -> None:
+    """Raise `Unsupported` if it is another than was asked for. In fp32 the gate itself tells."""
+    precision = builder.target.precision
+    if precision == "fp32":
+        return
+    # cuDNN may use TF32 and need not, so that it is not asked.
+    has_convolutions = graph.nodes_of("Conv") and precision != "tf32"
+    for op in ["Gemm", "Conv"] if has_convolutions else ["Gemm"]:
+        bits, wanted = _bits(builder, op, graph.training), BITS[precision]
+        if is_narrow(precision):
+            is_right = wanted - _MOST_LOST_BITS <= bits <= wanted + _MOST_EXTRA_BITS
+        else:
+            is_right = bits >= _LEAST_FLOAT64_BITS
+        if not is_right:
+            raise Unsupported(
+                f"asked for {precision}, which has {wanted} bits, it computes {_PROBES[op][0]}"
+                f" to about {bits:.0f} on this device"
+            )
+
+
+def _bits(builder: Builder, op: str, training: bool) -> float:
+    _, image, attributes = _PROBES[op]
+    random = np.random.default_rng(0)
+    side = _SIDE if builder.target.device == "cpu" or op == "Conv" else _SIDE_ON_A_GPU
+    x: Array = random.standard_normal((side, side, *image), np.float32)
+    w: Array = random.standard_normal((side, side, *(1 for _ in image)), np.float32)
+    probe = Graph(
+        nodes=(Node("probe", op, ("x", "w"), "y", attributes),),
+        types={"x": TensorType(x.shape), "w": TensorType(w.shape), "y": TensorType(x.shape)},
+        inputs=("x",),
+        outputs=("y",),
+        weights={"w": w},
+        parameters=("w",),
+    )
+    executable = builder.build(with_cotangents(probe) if training else probe)
+    product = outputs_of(executable, {"x": x, cotangent_name("y"): x})["y"]
+    exact = np.einsum("ni...,oi->no...", x.astype(float), w.reshape(side, side).astype(float))
+    return -math.log2(min(max(relative_error(product, exact), 2.0**-64), 1))

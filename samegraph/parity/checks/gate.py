@@ -1,0 +1,203 @@
+"""Holds one backend to the reference's evidence, from the sharpest check to the broadest."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from samegraph.backends.executable import Builder, Executable
+from samegraph.config.precisions import is_narrow
+from samegraph.errors import OptimizerFault
+from samegraph.graph.model import Graph
+from samegraph.parity.checks.dropout import check_dropout
+from samegraph.parity.checks.updates import STEP_LEARNING_RATE, check_optimizer, check_step
+from samegraph.parity.distance import LEAST_BOUND
+from samegraph.parity.findings import (
+    Finding,
+    by_size_where_blind,
+    compare,
+    compare_nodes,
+    failure,
+    finite_or_none,
+    load_failure,
+    margin,
+    node_shares,
+)
+from samegraph.parity.observation import (
+    GRADIENT,
+    OUTPUT,
+    STATISTIC,
+    observe,
+    repeated,
+    statistic_changes,
+)
+from samegraph.parity.reference_data import Case, Evidence
+from samegraph.parity.sums import growth_of_rounding, least_program_bounds
+from samegraph.results.records import Parity
+
+_Executable = TypeVar("_Executable", bound=Executable)
+_WIDEST_SMOOTH_BOUND = 0.01
+
+
+def judge(
+    builder: Builder, graph: Graph, evidence: Evidence, program: Callable[[], Executable]
+) -> Parity:
+    """`program` gives the program to be timed for `graph`, with dropout off."""
+    try:
+        if graph.opaque and not graph.training:
+            return _unverified(program(), evidence)
+        return _judge(builder, graph, evidence, program)
+    except OptimizerFault as error:
+        return load_failure(error)
+
+
+def _judge(
+    builder: Builder, graph: Graph, evidence: Evidence, program: Callable[[], Executable]
+) -> Parity:
+    margins: dict[str, dict[str, float]] = {}
+    shares: dict[str, float] = {}
+    doubts: list[str] = []
+    for part, findings in _checks(builder, graph, evidence, program):
+        if is_narrow(evidence.precision):
+            findings, blind = by_size_where_blind(findings)
+            doubts += [f"{part} ({direction})" for direction in blind]
+        if part == "nodes":
+            shares = node_shares(findings)
+        if verdict := failure(part, findings, graph):
+            return replace(verdict, margins=margins, node_shares=shares)
+        if findings:
+            margins[part] = margin(findings)
+    passed = Parity(verdict="pass", by_size_alone=doubts)
+    return replace(evidence.objection or passed, margins=margins, node_shares=shares)
+
+
+def _unverified(executable: Executable, evidence: Evidence) -> Parity:
+    """With no reference there is no bound, only the distance from another evaluation."""
+    parity, case = evidence.objection, evidence.program()
+    assert parity is not None
+    if case and parity.verdict == "skipped":
+        findings = compare(case, observe(executable, case.inputs))
+        worst = max(findings, key=lambda finding: finding.error)
+        parity.detail = f"{parity.detail} by {worst.error:.1e} ({worst.absolute:.1e} absolute)"
+        parity.error = finite_or_none(worst.error)
+        parity.absolute_error = finite_or_none(worst.absolute)
+    return parity
+
+
+def _checks(
+    builder: Builder, graph: Graph, evidence: Evidence, program: Callable[[], Executable]
+) -> Iterator[tuple[str, list[Finding]]]:
+    # First, so that a refusal lists all that the whole graph lacks.
+    case = evidence.program()
+    executable = program() if case or graph.opaque else None
+    alone = builder.for_lone_nodes()
+    findings = [
+        finding
+        for cut in evidence.cases("nodes")
+        for finding in compare_nodes(cut, observe(alone.build(cut.graph), cut.inputs), graph)
+    ]
+    # Here no error spreads, so the first node in the file comes first.
+    position = {node.output: index for index, node in enumerate(graph.nodes)}
+    yield "nodes", sorted(findings, key=lambda each: position[each.node.output] if each.node else 0)
+    yield "dropout", check_dropout(builder, graph)
+    if not (case and executable):
+        return
+    if graph.training and not executable.runner.missing_iteration:
+        yield "optimizer", check_optimizer(builder)
+    yield "program", _check_program(executable, case)
+    if is_narrow(evidence.precision):  # it has passed these in fp32, and they might overflow
+        return
+    for scaled in evidence.cases("rescaled"):
+        yield "rescaled", _check_program(executable, scaled)
+    findings = []
+    for segment in evidence.cases("segments"):
+        built = builder.build(segment.graph, segment.source)
+        findings += compare(segment, observe(built, segment.inputs))
+    yield "segments", findings
+
+
+def at_weights_of(case: Case, executable: _Executable) -> _Executable:
+    """The same training program, which restarts from the case's weights instead of its own."""
+    graph = executable.graph
+    state = {name: case.graph.weights[name] for name in graph.state if graph.training}
+    return type(executable)(replace(graph, weights=graph.weights | state), executable.runner)
+
+
+def _check_program(executable: Executable, case: Case) -> list[Finding]:
+    executable = at_weights_of(case, executable)
+    case = enlarged(case, executable.graph, executable.runner.target.precision)
+    findings = compare(case, observe(executable, case.inputs))
+    if executable.graph.training and not executable.runner.missing_iteration:
+        findings += _check_iteration(executable, case)
+    return findings
+
+
+def _check_iteration(executable: Executable, case: Case) -> list[Finding]:
+    # With no update to show for it, only its gradients prove that the step ran backward.
+    has_no_update = executable.runner.target.optimizer.name == "none"
+    if has_no_update:  # so those of the pass before must not be left standing
+        scale = executable.runner.loss_scale
+        observe(executable, {name: np.zeros_like(array) for name, array in case.inputs.items()})
+        executable.feed(case.inputs)
+        executable.runner.loss_scale = scale
+    executable.restart(learning_rate=STEP_LEARNING_RATE)
+    executable.runner.iteration()
+    state = executable.state()
+    stepped = {OUTPUT: executable.outputs(), STATISTIC: statistic_changes(executable, state)}
+    if has_no_update:
+        stepped[GRADIENT] = executable.gradients()
+    expected = {kind: case.expected[kind] for kind in stepped}
+    return compare(replace(case, expected=expected), stepped) + check_step(executable, case, state)
+
+
+def enlarged(case: Case, graph: Graph, precision: str) -> Case:
+    """The case for the same network at a larger batch, whose sums are longer."""
+    if all(case.graph.types[name] == graph.types[name] for name in graph.inputs):
+        return case
+    small, large = (each.types[graph.inputs[0]].shape[0] for each in (case.graph, graph))
+    least, growth = least_program_bounds(graph), growth_of_rounding(case.graph, graph)
+    if graph.training:  # it sums over the batch
+        least = {kind: max(x, LEAST_BOUND * math.sqrt(large / small)) for kind, x in least.items()}
+    if precision == "fp64":
+        least = dict.fromkeys(least, 0)
+    elif is_narrow(precision):  # its bounds are for rounded operands, which dwarf any sum's error
+        growth = 1
+
+    def grown(kind: str, name: str) -> float:
+        bound = case.bounds[kind][name]
+        for_sums = case.sum_bounds.get(name, 0) * growth if precision != "fp64" else 0
+        # A wider bound is that of flipped decisions, which grows with the root of their number.
+        smooth = min(bound * growth, _WIDEST_SMOOTH_BOUND)
+        return max(least[kind], for_sums, smooth, bound * math.sqrt(growth))
+
+    outputs = case.expected[OUTPUT]
+    exponents = {
+        name: np.broadcast_to(array, outputs[name].shape)
+        for name, array in case.exponents.get(OUTPUT, {}).items()
+    }
+    floors = case.floors | {
+        name: case.floors[name] * math.sqrt(graph.types[name].size / array.size)
+        for name, array in outputs.items()
+        if name in case.floors
+    }
+    return Case(
+        graph,
+        repeated(case.inputs, small, large),
+        case.expected | {OUTPUT: repeated(outputs, small, large)},
+        {kind: {name: grown(kind, name) for name in group} for kind, group in case.bounds.items()},
+        floors,
+        {OUTPUT: repeated(exponents, small, large)},
+    )
+
+
+def judge_group(builder: Builder, case: Case) -> Parity:
+    """The verdict on a program that is built from the case's own graph or file."""
+    try:
+        findings = compare(case, observe(builder.build(case.graph, case.source), case.inputs))
+    except OptimizerFault as error:
+        return load_failure(error)
+    if is_narrow(builder.target.precision):
+        findings, _ = by_size_where_blind(findings)
+    return failure("segments", findings, case.graph) or Parity(verdict="pass")

@@ -1,0 +1,1 @@
+"""Runs and inspects an ONNX file as it is, without the canonical graph."""

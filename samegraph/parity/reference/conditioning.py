@@ -1,0 +1,154 @@
+"""Chooses biases at which a training program's gradients can be compared closely.
+
+A ReLU whose input is within a rounding of zero may be on in one framework and off in another, and
+each such flip moves every gradient before it. A program takes its weights as data, so it can be
+checked with each channel's bias shifted a little, to where no input is near that threshold.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from samegraph.graph.edges import makers_of, readers_of, readings
+from samegraph.graph.model import Array, Arrays, Graph, Node
+from samegraph.parity.distance import HUGE, rms
+from samegraph.parity.nondifferentiable import kinks_of
+
+Evaluate = Callable[[Graph, Node, list[Array]], Sequence[Array]]
+"""Gives one node's outputs for its operands."""
+
+_SELECTING = ("Concat", "MaxPool", "Reshape", "Transpose", "Slice")
+_CHANNELS_FIRST = ("Conv", "ConvTranspose", "BatchNormalization", "GroupNormalization")
+_CHANNELS_LAST = ("Gemm", "LayerNormalization")
+_LONGEST_PATH = 8  # nodes, from a bias to its threshold
+# In standard deviations of the channel.
+_REACH = 0.2
+_MEAN_AFTER_BATCH_NORM = 1.25
+
+
+@dataclass(frozen=True)
+class _Bias:
+    """A parameter that is added to one tensor, with one value for each index along `axis`."""
+
+    name: str
+    axis: int
+    of_batch_norm: bool
+
+
+def conditioned_weights(graph: Graph, batches: Sequence[Arrays], evaluate: Evaluate) -> Arrays:
+    """The graph's weights with those biases shifted, for all of these batches at once."""
+    thresholds = _thresholds(graph)
+    search = _BiasSearch(graph)
+    biases = {name: bias for name in thresholds if (bias := search.bias_of(name))}
+    weights, unread = dict(graph.weights), readings(graph)
+    values = [dict(batch) for batch in batches]
+    for node in graph.nodes:
+        if not biases:
+            break
+        for known in values:
+            operands = [weights[x] if x in weights else known[x] for x in node.inputs]
+            known |= zip(node.outputs, evaluate(graph, node, operands), strict=True)
+        if bias := biases.pop(node.output, None):
+            tensors = [known[node.output] for known in values]
+            shift = _best_shift(tensors, bias, thresholds[node.output])
+            old = weights[bias.name]
+            new = (old + shift.reshape(old.shape)).astype(np.float32)
+            weights[bias.name] = np.asarray(new, old.dtype)
+            along = [-1 if axis == bias.axis else 1 for axis in range(tensors[0].ndim)]
+            for known, tensor in zip(values, tensors, strict=True):
+                known[node.output] = tensor + (new - old).reshape(along)
+        _release(values, node, unread)
+    return weights
+
+
+def _release(values: list[Arrays], node: Node, unread: Counter[str]) -> None:
+    unread.subtract(node.inputs)
+    for known in values:
+        for name in node.inputs:
+            if not unread[name]:
+                known.pop(name, None)
+
+
+def _thresholds(graph: Graph) -> dict[str, list[float]]:
+    """By tensor, the values at which the gradient of an operator that it reaches jumps."""
+    found: dict[str, set[float]] = {}
+    readers = readers_of(graph)
+    for node in reversed(graph.nodes):
+        own = set()
+        for reader in readers[node.output]:
+            own.update(_jumps(graph, reader))
+            if reader.op in _SELECTING:
+                own.update(found.get(reader.output, ()))
+        if own:
+            found[node.output] = own
+    return {name: sorted(points) for name, points in found.items()}
+
+
+def _jumps(graph: Graph, node: Node) -> list[float]:
+    if node.op in ("Less", "LessOrEqual", "Max", "Min"):
+        constants = [graph.weights[name] for name in node.inputs if name in graph.weights]
+        return [float(x.item()) for x in constants if x.size == 1 and abs(x.item()) < HUGE]
+    return [0.0] if node.op == "Relu" else kinks_of(node)
+
+
+class _BiasSearch:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._makers, self._uses = graph, makers_of(graph), readings(graph)
+        self._free = {name for name in graph.parameters if self._uses[name] == 1}
+
+    def bias_of(self, tensor: str, steps: int = _LONGEST_PATH) -> _Bias | None:
+        """A bias that moves this tensor and nothing that comes before it."""
+        node, shape = self._makers[tensor], self._graph.types[tensor].shape
+        if node.op in _CHANNELS_FIRST + _CHANNELS_LAST and len(node.inputs) > 2:
+            axis = 1 if node.op in _CHANNELS_FIRST else len(shape) - 1
+            return self._along(node.inputs[2], shape, axis, node.op == "BatchNormalization")
+        if node.op not in ("Add", "Reshape") or not steps:
+            return None
+        for name in node.inputs:
+            own = self._graph.types[name].shape
+            if node.op == "Add" and name in self._free:
+                axis = len(shape) - len(own) + int(np.argmax(own)) if own else 0
+                if bias := self._along(name, shape, axis, False):
+                    return bias
+            elif name in self._makers and self._uses[name] == 1:
+                bias = self.bias_of(name, steps - 1)
+                if bias and (moved := _same_axis(own, bias.axis, shape, node.op)) is not None:
+                    return replace(bias, axis=moved)
+        return None
+
+    def _along(self, name: str, shape: tuple[int, ...], axis: int, of_norm: bool) -> _Bias | None:
+        fits = name in self._free and shape and self._graph.types[name].size == shape[axis]
+        return _Bias(name, axis, of_norm) if fits else None
+
+
+def _same_axis(before: tuple[int, ...], axis: int, after: tuple[int, ...], op: str) -> int | None:
+    """Where an axis is after a sum or a reshape, if it has stayed whole."""
+    if op == "Add":
+        return axis if before == after else None
+    inner = np.prod(before[axis + 1 :])
+    for place, size in enumerate(after):
+        if size == before[axis] and np.prod(after[place + 1 :]) == inner:
+            return place
+    return None
+
+
+def _best_shift(tensors: list[Array], bias: _Bias, thresholds: list[float]) -> Array:
+    """For each channel, the shift that puts the thresholds in the widest gap between its values."""
+    channels = tensors[0].shape[bias.axis]
+    rows = np.hstack([np.moveaxis(x, bias.axis, 0).reshape(channels, -1) for x in tensors])
+    if not np.isfinite(rows).all():
+        return np.zeros(channels)
+    spread = np.maximum(rows.std(1, keepdims=True), rms(rows) / 100)
+    middle = np.zeros_like(spread)
+    # Batch norm widens any disturbance by a fifth when the ReLU after it turns half of the values
+    # off. With a tenth off it hardly does, so that depth does no harm.
+    if bias.of_batch_norm and thresholds[0] == 0:
+        middle = np.maximum(_MEAN_AFTER_BATCH_NORM * spread - rows.mean(1, keepdims=True), 0)
+    low, high = middle - _REACH * spread, middle + _REACH * spread
+    at_a_threshold = np.hstack([low, high, *(point - rows for point in thresholds)])
+    ordered = np.sort(at_a_threshold.clip(low, high), axis=1)
+    widest = np.diff(ordered, axis=1).argmax(1)
+    index = np.arange(channels)
+    return np.asarray((ordered[index, widest] + ordered[index, widest + 1]) / 2)

@@ -1,0 +1,159 @@
+"""Evaluates the canonical graph in float64, and makes of that the evidence for the gate."""
+
+import gc
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from samegraph.backends.contracts import Source
+from samegraph.backends.executable import Builder, Executable
+from samegraph.config.precisions import is_narrow
+from samegraph.graph.model import Array, Arrays, Graph, Node
+from samegraph.graph.passes.precision import widened
+from samegraph.parity.distance import gradient_floors, norm, statistic_floors
+from samegraph.parity.isolation import cuts
+from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, observe, outputs_of
+from samegraph.parity.overflow import exceeds, overflow_text
+from samegraph.parity.reference.conditioning import conditioned_weights
+from samegraph.parity.reference.noise import float64_bounds, with_node_bounds, with_program_bounds
+from samegraph.parity.reference_data import Case, Evidence
+from samegraph.plugins import load_plugin
+
+_MANY_PARAMETERS = 10_000_000
+
+
+class ReferenceBuilder(Builder):
+    """Runs a graph just as it is."""
+
+    def _prepared(self, graph: Graph) -> Graph:
+        return graph
+
+    def build(self, graph: Graph, source: Source | None = None) -> Executable:
+        # Earlier programs hang in reference cycles, each with a copy of the weights.
+        if graph.parameter_count > _MANY_PARAMETERS:
+            gc.collect()
+        return super().build(graph, source)
+
+
+class Reference:
+    """Makes cases: a graph's float64 results, with the bounds that its rounding calls for."""
+
+    def __init__(self, builder: Builder, device: str) -> None:
+        """`device` is the one that the backends will use."""
+        self.rounding = ReferenceBuilder(**vars(builder))
+        self.exact = replace(self.rounding, target=replace(builder.target, precision="fp64"))
+        self.seed, self._device = builder.target.seed, device
+
+    def conditioned(self, graph: Graph, batches: Sequence[Arrays]) -> Graph:
+        """A training graph with biases at which its gradients on these batches are stable."""
+        if not graph.training or graph.opaque:
+            return graph
+        plain, evaluated = load_plugin("converters.pytorch.plain"), graph
+        if len(batches) > 1:  # replicas on other hosts must arrive at the very same values
+            evaluated = widened(graph)
+            batches = [{k: _as_type(x, "float64") for k, x in each.items()} for each in batches]
+        weights = conditioned_weights(plain.lowered(evaluated), batches, plain.evaluate_node)
+        shifted = {
+            name: _as_type(weights[name], graph.types[name].dtype)
+            for name in graph.parameters
+            if weights[name] is not evaluated.weights[name]
+        }
+        return replace(graph, weights=graph.weights | shifted)
+
+    def program(self, graph: Graph, inputs: Arrays, source: Source | None = None) -> Case:
+        """The case of a connected graph, with its results still in float64.
+
+        It runs the source's module only for a graph that cannot express it.
+        """
+        if source and not graph.opaque:
+            source = Source(file=source.file)
+        case = self._exactly(graph, inputs, source)
+        return with_program_bounds(self.rounding, case, self._device)
+
+    def values(self, graph: Graph, inputs: Arrays, in_float64: bool = False) -> Arrays:
+        """The inputs, and every tensor that the nodes make of them."""
+        tensors = tuple(name for node in graph.nodes for name in node.outputs)
+        builder = self.exact if in_float64 else self.rounding
+        return inputs | outputs_of(builder.build(replace(graph, outputs=tensors)), inputs)
+
+    def first_overflow(self, case: Case, precision: str) -> tuple[Node, str] | None:
+        """The first node that takes values within that precision's range beyond it, and how far."""
+        graph = case.graph
+        values = graph.weights | self.values(graph, case.inputs, in_float64=True)
+        for node in graph.nodes:
+            beyond = [name for name in node.outputs if exceeds(values[name], precision)]
+            if beyond and not any(exceeds(values[name], precision) for name in node.inputs):
+                return node, overflow_text(beyond[0], values[beyond[0]], precision)
+        return None
+
+    def add_program(self, evidence: Evidence, part: str, case: Case) -> Path:
+        return self._add(evidence, part, case, with_program_bounds)
+
+    def add_nodes(self, evidence: Evidence, graph: Graph, inputs: Arrays) -> None:
+        """Add the cases in which each node is fed the values that it gets on these inputs."""
+        values = {name: _without_overflow(x) for name, x in self.values(graph, inputs).items()}
+        for cut, leaves in cuts(graph, values, self.seed):
+            case = _as_kept(self._exactly(cut, leaves), evidence)
+            case.expected[OUTPUT].pop(str(cut.loss), None)
+            case = with_node_bounds(self.rounding, case, self._device)
+            self._add(evidence, "nodes", case, with_node_bounds)
+
+    def _add(
+        self,
+        evidence: Evidence,
+        part: str,
+        case: Case,
+        with_bounds: Callable[[Builder, Case, str, str], Case],
+    ) -> Path:
+        case, bounds = _as_kept(case, evidence), None
+        if is_narrow(evidence.precision):
+            bounds = with_bounds(self.rounding, case, self._device, evidence.precision).bounds
+        elif evidence.precision == "fp64":
+            bounds = float64_bounds(case.bounds)
+        return evidence.add(part, case, bounds)
+
+    def _exactly(self, graph: Graph, inputs: Arrays, source: Source | None = None) -> Case:
+        expected = observe(self.exact.build(graph, source), inputs)
+        floors = gradient_floors(graph, expected.get(GRADIENT, {}))
+        floors |= statistic_floors(graph, expected.get(STATISTIC, {}))
+        return Case(graph, inputs, expected, {}, floors, source=source)
+
+
+def is_comparable(case: Case) -> bool:
+    """Whether its results are numbers. Only a model's outputs may hold infinities, as masks do."""
+    for kind, group in case.expected.items():
+        for name, array in group.items():
+            is_finite = np.isfinite(array)
+            may_be_masked = kind == OUTPUT and name != case.graph.loss and is_finite.any()
+            if not is_finite.all() and (np.isnan(array).any() or not may_be_masked):
+                return False
+    return True
+
+
+def has_gradients(case: Case) -> bool:
+    return any(map(norm, case.expected[GRADIENT].values()))
+
+
+def _as_type(array: Array, dtype: str) -> Array:
+    return array.astype(dtype, copy=False) if array.dtype.kind == "f" else array
+
+
+def _without_overflow(array: Array) -> Array:
+    """What a node makes of NaN is no standard's concern, so no node is fed any."""
+    if array.dtype.kind != "f" or array.max(initial=0) < np.inf:
+        return array
+    return np.asarray(np.nan_to_num(array, nan=1, posinf=1, neginf=-np.inf))
+
+
+def _as_kept(case: Case, evidence: Evidence) -> Case:
+    """Only float64 backends need all its digits."""
+    if evidence.precision == "fp64":
+        return case
+    with np.errstate(over="ignore"):
+        expected = {
+            kind: {name: _as_type(array, "float32") for name, array in group.items()}
+            for kind, group in case.expected.items()
+        }
+    return replace(case, expected=expected)

@@ -1,0 +1,67 @@
+"""Finds the submodule at which an export departs from its PyTorch module."""
+
+from dataclasses import replace
+from typing import Any
+
+from samegraph.backends.executable import Executable
+from samegraph.graph.model import Arrays
+from samegraph.graph.shapes import spelt
+from samegraph.parity.observation import OUTPUT, outputs_of
+from samegraph.parity.onnx_files.tracing import TensorIndex
+from samegraph.parity.reference_data import Case
+from samegraph.plugins import load_plugin
+from samegraph.results.records import Parity
+
+_SAME = 1e-4
+_JUMP = 10  # an error that grew by less than this in one call may have come from before it
+
+
+def with_submodule(parity: Parity, module: Executable, case: Case, exported: Arrays) -> Parity:
+    """Blame the exporter, and name the submodule if it can be told.
+
+    `module` runs the source module, and `exported` has every tensor of the export on the case.
+    """
+    parity = replace(parity, cause="exporter")
+    call = None
+    if parity.direction == "forward":
+        with load_plugin("zoo.calls").recording(module.runner.program.native.network) as record:
+            outputs_of(module, case.inputs)
+        tolerance = min(_SAME, *case.bounds[OUTPUT].values())
+        call = _first_departing(record, TensorIndex(exported), tolerance)
+    if call is None:
+        return replace(parity, detail=f"{parity.detail}; the submodule at fault is not known")
+    name = call.submodule or call.function
+    place = f"the submodule {name}" if call.submodule else "the module's own forward"
+
+    def typed(role: str, indexes: list[int]) -> list[list[str]]:
+        arrays = [record.tensors[index] for index in indexes]
+        return [[role, array.dtype.name, spelt(array.shape)] for array in arrays]
+
+    node = {
+        "op": call.function,
+        "attributes": call.arguments,
+        "inputs": typed("input", call.inputs),
+        "outputs": typed("output", call.outputs),
+    }
+    detail = f"the export departs from its module at {call.function} in {place}: {parity.detail}"
+    return replace(parity, first_bad_node=name, bad_nodes=[name], node=node, detail=detail)
+
+
+def _first_departing(record: Any, exported: TensorIndex, tolerance: float) -> Any:
+    """The first call that leads to a wrong output, and whose result alone the export lacks."""
+    errors: dict[int, float] = {}
+
+    def error_of(index: int) -> float:
+        if index not in errors:
+            errors[index] = exported.nearest(record.tensors[index])[0]
+        return errors[index]
+
+    leading, suspects = set(record.outputs), []
+    for call in reversed(record.calls):
+        if wrong := [x for x in call.outputs if x in leading and error_of(x) > tolerance]:
+            leading.update(call.inputs)
+            suspects.append((call, max(map(error_of, wrong))))
+    if not suspects:
+        return None
+    call, error = suspects[-1]
+    return call if error > _JUMP * max(map(error_of, call.inputs)) else None

@@ -1,0 +1,108 @@
+"""Gathers all the evidence for one model in one mode."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from samegraph.backends.contracts import Source
+from samegraph.errors import summary
+from samegraph.graph.model import Arrays, Graph
+from samegraph.parity.distance import relative_error
+from samegraph.parity.observation import outputs_of
+from samegraph.parity.reference import sensitivity
+from samegraph.parity.reference.evaluation import Reference, has_gradients, is_comparable
+from samegraph.parity.reference.groups import FileGroups, GraphGroups, Groups
+from samegraph.parity.reference.source_check import objection
+from samegraph.parity.reference_data import Case, Evidence
+from samegraph.results.records import Parity
+
+_SAME_DRAWS = 1e-3
+_NOT_FINITE = "the reference's own results are not finite on these inputs"
+
+
+def gather(
+    reference: Reference,
+    graph: Graph,
+    batches: Sequence[Arrays],
+    other: Arrays,
+    source: Source,
+    recorded: Arrays,
+    evidence: Evidence,
+) -> Parity | None:
+    """Fill `evidence`, and return what stands in the way of any pass.
+
+    `graph` is in the mode to check, without dropout. `batches` has one for each replica, and the
+    `other` batch shows whether the outputs depend on the inputs.
+    """
+    inputs, weakness = batches[0], None
+    # Without parameters nothing trains, but each node still has its inputs' gradients.
+    if graph.training and not graph.parameters:
+        if departure := objection(reference, graph, inputs, source, recorded, None):
+            return departure
+        reference.add_nodes(evidence, graph, inputs)
+        return None
+    if graph.opaque and (reason := _why_no_reference(reference, graph, inputs, source)):
+        return Parity(detail=f"there is no reference: {graph.opaque}, and {reason}")
+    program = reference.program(reference.conditioned(graph, batches), inputs, source)
+    if not is_comparable(program):
+        return _inconclusive(_NOT_FINITE)
+    if departure := objection(reference, graph, inputs, source, recorded, program):
+        return departure
+    reference.add_program(evidence, "program", program)
+    if graph.training and not has_gradients(program):
+        weakness = _inconclusive("every gradient is zero")
+    elif graph.opaque:
+        if sensitivity.is_noisy(program):
+            weakness = _inconclusive("the module's own rounding error is too large to check it")
+    elif departure := _add_stronger_cases(reference, program, other, source, evidence):
+        return departure
+    for rank, batch in enumerate(batches[1:], start=1):
+        own, case = evidence.of_replica(rank), reference.program(program.graph, batch, source)
+        if is_comparable(case):
+            reference.add_program(own, "program", case)
+        own.conclude(None if is_comparable(case) else _inconclusive(_NOT_FINITE))
+    del program
+    if not graph.opaque:
+        reference.add_nodes(evidence, graph, inputs)
+    return weakness
+
+
+def _why_no_reference(
+    reference: Reference, graph: Graph, inputs: Arrays, source: Source
+) -> str | None:
+    """Why a module that no graph expresses cannot be its own reference, in float64."""
+    try:
+        exact = outputs_of(reference.exact.build(graph, source), inputs)
+    except RuntimeError as error:
+        return f"it does not run in float64 ({summary(error)})"
+    rounded = outputs_of(reference.rounding.build(graph, source), inputs)
+    if any(relative_error(rounded[name], x) > _SAME_DRAWS for name, x in exact.items()):
+        return "its results in float64 are unlike those in float32"
+    return None
+
+
+def _add_stronger_cases(
+    reference: Reference, program: Case, other: Arrays, source: Source, evidence: Evidence
+) -> Parity | None:
+    """Add what a program without power needs. On other inputs its source may yet object."""
+    graph, has_signal = program.graph, sensitivity.has_signal(reference, program, other)
+    is_noisy = sensitivity.is_noisy(program)
+    if has_signal and not is_noisy:
+        return None
+    if not is_noisy and (case := sensitivity.rescaled(reference, program, other)):
+        reference.add_program(evidence, "rescaled", case)
+        return objection(reference, graph, case.inputs, source, {}, case)
+    groups = groups_of(reference, program, evidence.folder, from_file=not graph.training)
+    for segment in sensitivity.segments(reference, groups, groups.names):
+        reference.add_program(evidence, "segments", segment)
+    return None
+
+
+def groups_of(reference: Reference, case: Case, folder: Path, from_file: bool) -> Groups:
+    """Of the case's ONNX file, if it has one and that is wanted, and else of its graph."""
+    if from_file and case.source and case.source.file:
+        return FileGroups(Path(case.source.file), case.inputs, folder)
+    return GraphGroups(case.graph, reference.values(case.graph, case.inputs), reference.seed)
+
+
+def _inconclusive(detail: str) -> Parity:
+    return Parity(verdict="inconclusive", part="power", detail=detail)

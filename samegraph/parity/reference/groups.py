@@ -1,0 +1,136 @@
+"""Takes a group of nodes out of a model, as a model that is fed the original's values."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from samegraph.backends.contracts import Source
+from samegraph.graph.flow import downstream
+from samegraph.graph.model import Array, Arrays, Graph, TensorType
+from samegraph.graph.passes.modes import for_inference
+from samegraph.onnx_io.file import in_order, inputs_of, node_name, open_onnx
+from samegraph.onnx_io.from_onnx import read_onnx
+from samegraph.onnx_io.inputs import Inputs
+from samegraph.onnx_io.stored import embedded
+from samegraph.parity.distance import rms
+from samegraph.parity.isolation import LOSS_NODE, with_cotangents
+from samegraph.parity.onnx_files.tracing import trace_file
+from samegraph.parity.perturbation import perturbable
+
+_JITTER = 1e-3
+
+
+@dataclass(frozen=True)
+class Group:
+    graph: Graph
+    inputs: Arrays
+    source: Source | None = None
+
+
+class Groups(Protocol):
+    names: list[str]
+    """Of the nodes, as the user knows them, in an order in which they can run."""
+
+    def group(self, names: Collection[str]) -> Group:
+        """Its outputs are the tensors that the rest of the model reads."""
+
+
+class GraphGroups:
+    """Groups of a canonical graph, whose tensors have these `values`."""
+
+    def __init__(self, graph: Graph, values: Arrays, seed: int) -> None:
+        self._graph, self._values, self._seed = graph, graph.weights | values, seed
+        self.names = list(dict.fromkeys(x.name for x in graph.nodes if x.name != LOSS_NODE))
+        self._varying = downstream(graph, graph.parameters) if graph.training else set()
+
+    def group(self, names: Collection[str]) -> Group:
+        """In training, what it is fed becomes parameters, and its outputs get random cotangents."""
+        whole, chosen = self._graph, set(names)
+        nodes = tuple(node for node in whole.nodes if node.name in chosen)
+        made = [name for node in nodes for name in node.outputs]
+        read = {name for node in whole.nodes if node.name not in chosen for name in node.inputs}
+        outputs = tuple(name for name in made if name in read or name in whole.outputs)
+        leaves = [x for x in dict.fromkeys(x for n in nodes for x in n.inputs) if x not in made]
+        random = np.random.default_rng([self._seed, 6])
+        weights = {name: whole.weights[name] for name in leaves if name in whole.weights}
+        inputs = {name: self._values[name] for name in leaves if name not in weights}
+        for name in self._varying.intersection(inputs):
+            weights[name] = _without_ties(inputs.pop(name), random)
+        graph = Graph(
+            nodes,
+            {name: whole.types[name] for name in (*leaves, *made)},
+            tuple(inputs),
+            outputs,
+            weights,
+            parameters=tuple(x for x in leaves if x in self._varying or x in whole.parameters),
+            buffers=tuple(name for name in leaves if name in whole.buffers),
+        )
+        if whole.training and self._varying.intersection(outputs):
+            graph = with_cotangents(graph)
+            for name in graph.targets:
+                inputs[name] = np.asarray(random.standard_normal(graph.types[name].shape, "f"))
+        elif whole.training:  # nothing in it has a gradient
+            graph = for_inference(graph)
+        return Group(graph, inputs)
+
+
+def _without_ties(array: Array, random: np.random.Generator) -> Array:
+    """Frameworks share the gradient of a tied maximum out differently. After a ReLU many tie."""
+    if not perturbable({"": array}):
+        return array
+    return np.asarray(array + _JITTER * rms(array) * random.random(array.shape), array.dtype)
+
+
+class FileGroups:
+    """Groups of an ONNX file's own nodes, each written to a file in `folder`. They only infer."""
+
+    def __init__(self, path: Path, inputs: Arrays, folder: Path) -> None:
+        self._trace, self._folder, self._written = trace_file(path, inputs), folder, 0
+        self._ordered = in_order(self._trace.model.graph)
+        self.names = list(dict.fromkeys(map(node_name, self._trace.nodes)))
+
+    def group(self, names: Collection[str]) -> Group:
+        model, inputs = self._extracted(set(names))
+        self._written += 1
+        path = self._folder / f"group-{self._written}.onnx"
+        self._folder.mkdir(parents=True, exist_ok=True)
+        onnx.save(model, path, format="protobuf")
+        types = {name: TensorType(array.shape, array.dtype.name) for name, array in inputs.items()}
+        graph = read_onnx(open_onnx(path), Inputs(types, 1, has_free_batch=False))
+        return Group(for_inference(graph), inputs, Source(file=str(path)))
+
+    def _extracted(self, chosen: set[str]) -> tuple[onnx.ModelProto, Arrays]:
+        """With the nodes that make its constants and shapes."""
+        whole, values = self._trace.model, self._trace.values
+        own = [node for node in self._trace.nodes if node_name(node) in chosen]
+        others = [node for node in self._ordered if node_name(node) not in chosen]
+        read = {name for node in others for name in inputs_of(node)}
+        read.update(value.name for value in whole.graph.output)
+        made = [name for node in own for name in node.output]
+        varying = {name for node in self._trace.nodes for name in node.output if name in values}
+        nodes, needed = [], set[str]()
+        for node in reversed(self._ordered):
+            if node_name(node) in chosen or needed.difference(varying).intersection(node.output):
+                nodes.append(node)
+                needed.update(inputs_of(node))
+        computed = {name for node in nodes for name in node.output}
+        inputs = {name: x for name, x in values.items() if name in needed - computed}
+        graph = helper.make_graph(
+            nodes[::-1],
+            whole.graph.name or "group",
+            [_declared(name, array) for name, array in inputs.items()],
+            [_declared(name, values[name]) for name in made if name in read and name in values],
+            [embedded(x, self._trace.path) for x in whole.graph.initializer if x.name in needed],
+        )
+        settings = {"opset_imports": whole.opset_import, "functions": whole.functions}
+        return helper.make_model(graph, ir_version=max(whole.ir_version, 4), **settings), inputs
+
+
+def _declared(name: str, array: Array) -> onnx.ValueInfoProto:
+    element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+    return helper.make_tensor_value_info(name, element_type, array.shape)

@@ -1,0 +1,284 @@
+"""How much rounding a check must forgive.
+
+Noise is the distance between float32 runs whose values differ by a few roundings. Their distance
+from float64 counts only for the whole program, and only so far: a fault in the framework that
+makes them would otherwise widen its own bounds.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from samegraph.backends.executable import Builder, Executable
+from samegraph.config.precisions import is_narrow, roundoff
+from samegraph.graph.edges import makers_of
+from samegraph.graph.flow import differentiable_inputs
+from samegraph.graph.model import Array, Arrays, Graph, Node
+from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF, WIDEST_BOUND, norm, relative_error
+from samegraph.parity.findings import errors_between
+from samegraph.parity.observation import GRADIENT, OUTPUT, Observation, observe
+from samegraph.parity.perturbation import (
+    USUAL_SIZE,
+    perturbable,
+    perturbable_weights,
+    perturbation,
+    perturbed,
+)
+from samegraph.parity.reference.ranges import (
+    RANGE_ERROR,
+    RANGE_FLOOR,
+    range_floor,
+    with_range_errors,
+)
+from samegraph.parity.reference_data import Bounds, Case
+from samegraph.parity.scales import element_exponents
+from samegraph.parity.sums import (
+    least_bound,
+    least_program_bounds,
+    reduced_length,
+    roundings,
+    with_sum_errors,
+)
+
+_NOISE_MULTIPLE, _JUMP_MULTIPLE = 5, 2
+_NARROW_SIZE, _NARROW_ROUNDINGS = 0.5, 8
+_FLOAT64_SHARE = 2.0**-15
+_PROGRAM_PAIRS = 3
+_EXAGGERATION = 4  # of the perturbation, so that it flips every decision that rounding could
+# How many times its own noise an element may be off. One run tells less of it than six.
+_NODE_ELEMENT_MULTIPLE, _PROGRAM_ELEMENT_MULTIPLE = 256, 64
+_SMALL_BY_CHANCE = 1e-3
+_WINOGRAD_ERROR = 4e-3
+_WIDEST_FOR_BIAS = 1e-3
+
+
+def bound_for(noise: float, least: float = LEAST_BOUND) -> float:
+    return max(_NOISE_MULTIPLE * noise, least)
+
+
+def with_node_bounds(builder: Builder, case: Case, device: str, precision: str = "fp32") -> Case:
+    """Give each tensor of a graph of unconnected nodes its own bound.
+
+    A node can be ill-conditioned, as batch norm is under a large mean.
+    """
+    graph, inputs = case.graph, case.inputs
+    executable, random = builder.build(graph), np.random.default_rng([builder.target.seed, 4])
+    # A comparison or a rounding that a perturbation flips says nothing about noise.
+    smooth = {x for node in graph.nodes if differentiable_inputs(graph, node) for x in node.inputs}
+    leaves = perturbable(inputs) | perturbable_weights(graph)
+    size, least = _size_and_least_bound(precision)
+    plain = observe(executable, inputs)
+    changed = perturbed({name: x for name, x in leaves.items() if name in smooth}, size, random)
+    moved = _observe_changed(executable, inputs, changed)
+    del changed
+    owners = {name: node for node in graph.nodes for name in node.inputs} | makers_of(graph)
+    inexact = {name for node in _inexact(graph, device) for name in (node.output, *node.inputs[:2])}
+    floors = dict(case.floors)
+    bounds: Bounds = {kind: {} for kind in case.expected}
+    exponents: Observation = {kind: {} for kind in case.expected}
+    for kind, group in case.expected.items():
+        for name, expected in group.items():
+            node, root = owners[name], math.sqrt(expected.size)
+            floor = max(floors.get(name, 0), range_floor(graph, node) * root)
+            if (node.op, kind) == ("Softmax", GRADIENT):  # where it saturates, the terms cancel
+                floor = max(floor, norm(case.expected[OUTPUT][node.output]))
+            floors[name] = floor
+            before, after = plain[kind].pop(name), moved[kind].pop(name)
+            noise = _WINOGRAD_ERROR if name in inexact else 0
+            noise = max(noise, _finite(relative_error(after, before, floor)))
+            bounds[kind][name] = bound_for(noise, max(least, least_bound(graph, node, name)))
+            if expected.dtype.kind == "f" and precision == "fp32":
+                sensitivity = _gap(after, before) * (_NODE_ELEMENT_MULTIPLE / LEAST_BOUND)
+                exponents[kind][name] = element_exponents(
+                    expected, sensitivity, node.op, floor / root, _SMALL_BY_CHANCE
+                )
+    return replace(case, bounds=bounds, floors=floors, exponents=exponents)
+
+
+def with_program_bounds(builder: Builder, case: Case, device: str, precision: str = "fp32") -> Case:
+    """Give a connected graph's results their bounds, from runs that are perturbed both ways.
+
+    Half the difference of such a pair is the smooth response to rounding. What their sum has
+    beyond twice the plain result is the jump from decisions that flipped, as at a tied maximum.
+    """
+    graph, inputs = case.graph, case.inputs
+    executable = builder.build(graph, case.source)
+    plain = observe(executable, inputs)
+    floors, gaps = _range_effects(builder, case, plain)
+    smooth = {kind: dict.fromkeys(group, 0.0) for kind, group in plain.items()}
+    jumps = {kind: dict.fromkeys(group, 0.0) for kind, group in plain.items()}
+    size, least = _size_and_least_bound(precision)
+    exaggeration = 1 if is_narrow(precision) else _EXAGGERATION
+    values, sizes = perturbable(inputs) | perturbable_weights(graph), _perturbation_sizes(graph)
+    random = np.random.default_rng([builder.target.seed, 3])
+    for _ in range(_PROGRAM_PAIRS):
+        changes = {
+            name: perturbation(x, exaggeration * max(size, sizes.get(name, 0)), random)
+            for name, x in values.items()
+        }
+        up = _observe_changed(executable, inputs, {k: x + changes[k] for k, x in values.items()})
+        down = _observe_changed(executable, inputs, {k: x - changes[k] for k, x in values.items()})
+        for kind, group in plain.items():
+            for name, middle in group.items():
+                floor = floors.get(name, 0)
+                slope, jump = _slope_and_jump(up[kind][name], middle, down[kind][name], floor)
+                smooth[kind][name] = max(smooth[kind][name], slope / exaggeration)
+                jumps[kind][name] = max(jumps[kind][name], jump)
+        for name, gap in gaps.items():
+            for run in (up, down):
+                np.fmax(gap, _gap(run[OUTPUT][name], plain[OUTPUT][name]) / exaggeration, out=gap)
+        del changes, up, down
+
+    bounds = _bounds_from(graph, smooth, jumps, least)
+    # A long sum, such as a softmax over a vocabulary, loses its small terms alike in every run.
+    _widen(bounds, errors_between(plain, case.expected, floors), graph, _WIDEST_FOR_BIAS)
+    sum_bounds = {}
+    if inexact := with_sum_errors(graph):
+        moved = observe(builder.build(inexact), inputs)
+        errors = errors_between(moved, {GRADIENT: plain[GRADIENT]}, floors)
+        _widen(bounds, errors, graph, math.inf)
+        sum_bounds = {name: _NOISE_MULTIPLE * _finite(x) for name, x in errors[GRADIENT].items()}
+    if filters := {x.inputs[1]: graph.weights[x.inputs[1]] for x in _inexact(graph, device)}:
+        changed = values | perturbed(filters, _WINOGRAD_ERROR, random)
+        moved = _observe_changed(executable, inputs, changed)
+        errors = errors_between(moved, plain, floors)
+        worst = {kind: dict.fromkeys(x, max(x.values(), default=0)) for kind, x in errors.items()}
+        _widen(bounds, worst, graph, WIDEST_BOUND)
+        gaps = {k: np.fmax(x, _gap(moved[OUTPUT][k], plain[OUTPUT][k])) for k, x in gaps.items()}
+    exponents = _output_exponents(case, plain[OUTPUT], gaps, bounds[OUTPUT])
+    return replace(
+        case, bounds=bounds, floors=floors, exponents={OUTPUT: exponents}, sum_bounds=sum_bounds
+    )
+
+
+def _observe_changed(executable: Executable, inputs: Arrays, changed: Arrays) -> Observation:
+    """One pass of the reference, with other values for some of its inputs and weights."""
+    graph, changed = executable.graph, {name: np.asarray(x) for name, x in changed.items()}
+    frozen = changed.keys() - inputs.keys() - set(graph.state if graph.training else ())
+    handles = executable.runner.program.handles
+    executable.runner.restart({name: changed[name] for name in frozen if name in handles}, 0)
+    return observe(executable, inputs | changed, graph.weights | changed)
+
+
+def _range_effects(
+    builder: Builder, case: Case, plain: Observation
+) -> tuple[dict[str, float], Arrays]:
+    """The floors that operators' absolute errors call for, and their effect on each output."""
+    floors = dict(case.floors)
+    outputs = {name: x for name, x in plain[OUTPUT].items() if x.dtype.kind == "f"}
+    if case.graph.opaque or not (inexact := with_range_errors(case.graph)):
+        return floors, {name: np.zeros(x.shape, np.float32) for name, x in outputs.items()}
+    moved = observe(builder.build(inexact), case.inputs)
+    for kind, group in plain.items():
+        for name, before in group.items():
+            if before.dtype.kind == "f":
+                effect = _gap(moved[kind][name], before)
+                # What is under the rounding of the values themselves is measured as noise.
+                if relative_error(moved[kind][name], before) > LEAST_BOUND / _NOISE_MULTIPLE:
+                    floor = norm(effect) * RANGE_FLOOR / RANGE_ERROR
+                    floors[name] = max(floors.get(name, 0), floor)
+    return floors, {name: _gap(moved[OUTPUT][name], x) for name, x in outputs.items()}
+
+
+def _perturbation_sizes(graph: Graph) -> dict[str, float]:
+    """Perturbing a normalisation's scale and shift stands for the rounding of its long sums."""
+    return {
+        name: ROUNDOFF * roundings(reduced_length(graph, node), same_sign=True) / 2
+        for node in graph.nodes
+        if node.op.endswith("Normalization")
+        for name in node.inputs[1:3]
+    }
+
+
+def _slope_and_jump(up: Array, middle: Array, down: Array, floor: float) -> tuple[float, float]:
+    if middle.dtype.kind != "f":
+        return 0, relative_error(up, middle) + relative_error(down, middle)
+    with np.errstate(all="ignore"):
+        rise, mean = middle + (up - down) / 2, up / 2 + down / 2
+        rise = np.where(np.isfinite(middle), rise, middle)
+    slope, bend = (_finite(relative_error(x, middle, floor)) for x in (rise, mean))
+    return slope, 2 * bend
+
+
+def _bounds_from(graph: Graph, smooth: Bounds, jumps: Bounds, least: float) -> Bounds:
+    """A few runs may miss a small tensor's noise, so none gets less than its kind's usual one."""
+    bounds: Bounds = {}
+    for_sums = least_program_bounds(graph)
+    for kind, group in smooth.items():
+        usual = float(np.quantile([*group.values()], 0.75)) if group else 0
+        bounds[kind] = {}
+        for name, noise in group.items():
+            for_rounding = max(bound_for(max(noise, usual), least), for_sums[kind])
+            if not graph.types[name].is_float:
+                for_rounding = LEAST_BOUND
+            bounds[kind][name] = max(for_rounding, _JUMP_MULTIPLE * jumps[kind][name])
+    _share_backward(graph, bounds.get(GRADIENT, {}))
+    return bounds
+
+
+def _share_backward(graph: Graph, bounds: dict[str, float]) -> None:
+    """Give a layer's small gradients the bound of its largest, which sees the most flips."""
+    for node in graph.nodes:
+        if names := [name for name in node.inputs if name in bounds]:
+            widest = max(bounds[name] for name in names)
+            bounds |= dict.fromkeys(names, widest)
+
+
+def _widen(bounds: Bounds, errors: Bounds, graph: Graph, limit: float) -> None:
+    for kind, group in errors.items():
+        floats = [name for name in group if graph.types[name].is_float]
+        for name in floats:
+            bounds[kind][name] = max(
+                bounds[kind][name], min(bound_for(_finite(group[name])), limit)
+            )
+
+
+def _output_exponents(case: Case, plain: Arrays, gaps: Arrays, bounds: dict[str, float]) -> Arrays:
+    makers, exponents = makers_of(case.graph), {}
+    for name, gap in gaps.items():
+        expected = case.expected[OUTPUT][name]
+        noise = np.fmax(gap, _gap(plain[name], expected))
+        sensitivity = noise * (_PROGRAM_ELEMENT_MULTIPLE / bounds[name])
+        op = makers[name].op if name in makers else ""
+        exponents[name] = element_exponents(expected, sensitivity, op)
+    return exponents
+
+
+def _gap(first: Array, second: Array) -> Array:
+    """The absolute differences in float32, with zeros where they are not finite."""
+    with np.errstate(all="ignore"):
+        gap = np.asarray(np.abs(first - second), np.float32)
+    return gap if math.isfinite(gap.max(initial=0)) else np.where(np.isfinite(gap), gap, 0)
+
+
+def _finite(noise: float) -> float:
+    """A run that overflows says nothing about rounding."""
+    return noise if math.isfinite(noise) else 0
+
+
+def _inexact(graph: Graph, device: str) -> list[Node]:
+    """cuDNN's autotuner may give these to a Winograd algorithm that loses four digits."""
+    window = {"kernel": (5, 5), "strides": (1, 1), "dilations": (1, 1)}
+    convolutions = graph.nodes_of("Conv") if device == "cuda" else []
+    # With one channel in each group, Winograd's transforms cost more than they save.
+    dense = [node for node in convolutions if not _is_depthwise(node, graph)]
+    return [node for node in dense if window.items() <= node.attributes.items()]
+
+
+def _is_depthwise(node: Node, graph: Graph) -> bool:
+    return bool(1 < node.attributes["groups"] == graph.types[node.inputs[0]].shape[1])
+
+
+def float64_bounds(float32_bounds: Bounds) -> Bounds:
+    """They follow the network's conditioning, and the least is far below one float32 rounding."""
+    return {
+        kind: {name: bound * _FLOAT64_SHARE for name, bound in group.items()}
+        for kind, group in float32_bounds.items()
+    }
+
+
+def _size_and_least_bound(precision: str) -> tuple[float, float]:
+    if is_narrow(precision):  # operands are rounded once, and sums are kept in float32
+        return _NARROW_SIZE * roundoff(precision), _NARROW_ROUNDINGS * roundoff(precision)
+    return USUAL_SIZE, LEAST_BOUND

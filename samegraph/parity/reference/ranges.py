@@ -1,0 +1,53 @@
+"""The absolute error that an operator's range allows.
+
+A sigmoid is computed to within a rounding of 1, not of its own value. In its tail, a correct
+kernel can be off by all of a result that is 1e-7.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+from samegraph.graph.builder import Tensor
+from samegraph.graph.model import Graph, Node
+from samegraph.graph.operators import with_nodes_replaced
+from samegraph.graph.shapes import GATES
+from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF
+
+ELEMENTWISE = ("Sigmoid", "Tanh", "Erf", "Softplus", "Elu", "Gelu")
+_OTHERS = ("LogSoftmax", "SoftmaxCrossEntropyLoss", *GATES)
+RANGE_ERROR = 2 * ROUNDOFF
+"""What such a kernel is taken to be off by."""
+RANGE_FLOOR = 4 * RANGE_ERROR / LEAST_BOUND
+"""The size of a value at which the least bound allows four times that error."""
+
+
+def range_floor(graph: Graph, node: Node) -> float:
+    """The least size by which errors in the node's outputs and gradients are divided."""
+    if node.op == "Softmax":  # only the largest value along the axis can be near 1
+        return RANGE_FLOOR / math.sqrt(graph.types[node.output].shape[node.attributes["axis"]])
+    if node.op == "Gelu":  # x times a function that is within a rounding of 0 from x = -5 on
+        return 4 * RANGE_FLOOR
+    return RANGE_FLOOR if node.op in (*ELEMENTWISE, *_OTHERS) else 0
+
+
+def with_range_errors(graph: Graph) -> Graph | None:
+    """The graph with that error added after each such operator, if it has any."""
+    if not any(map(_is_affected, graph.nodes)):
+        return None
+    return with_nodes_replaced(
+        graph, lambda x: partial(_with_error, x.op) if _is_affected(x) else None
+    )
+
+
+def _is_affected(node: Node) -> bool:
+    return node.op in (*ELEMENTWISE, *_OTHERS) and not node.further
+
+
+def _with_error(op: str, x: Tensor, *rest: Tensor, **attributes: Any) -> Tensor:
+    y = x.apply(op, *rest, **attributes)
+    if op not in ELEMENTWISE:
+        return y + RANGE_ERROR
+    # It varies with the input, so that the gradient is off by about as much.
+    error = (x.apply("Clip", low=-1e4, high=1e4).apply("Sin") * 0.5 + 1) * RANGE_ERROR
+    return y + (error * x if op == "Gelu" else error)

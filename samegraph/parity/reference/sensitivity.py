@@ -1,0 +1,97 @@
+"""Further cases for a program whose own results would not show a fault in it.
+
+Its outputs may hardly depend on its inputs, or its depth may magnify rounding errors.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from samegraph.graph.model import Arrays
+from samegraph.parity.distance import relative_error
+from samegraph.parity.observation import OUTPUT, outputs_of
+from samegraph.parity.perturbation import perturbable, perturbed
+from samegraph.parity.reference.evaluation import Reference, is_comparable
+from samegraph.parity.reference.groups import Group, Groups
+from samegraph.parity.reference.without_graph import case_from_file
+from samegraph.parity.reference_data import Case
+
+_LEAST_SIGNAL = 10  # another input must move the outputs by this many bounds
+_WIDEST_USEFUL_BOUND, _MOST_WIDE_SHARE = 0.1, 0.1
+_SCALES = (2.0**4, 2.0**8, 2.0**12, 2.0**16, 2.0**24, 2.0**32, 2.0**-4, 2.0**-8)
+_CLEAR_SIGNAL = 0.02
+_SHORTEST_SEGMENT, _OVERLAP = 5, 4
+
+
+def is_noisy(case: Case) -> bool:
+    """Whether an output, or more than a few of the gradients, have a bound that tells little."""
+    for kind, bounds in case.bounds.items():
+        wide = sum(bound > _WIDEST_USEFUL_BOUND for bound in bounds.values())
+        if wide > (0 if kind == OUTPUT else _MOST_WIDE_SHARE * len(bounds)):
+            return True
+    return False
+
+
+def has_signal(reference: Reference, case: Case, other: Arrays) -> bool:
+    """Whether the `other` inputs move some output far beyond its bound.
+
+    In training the first layers' gradients show the inputs, whatever the outputs do.
+    """
+    if case.graph.training:
+        return True
+    moved = outputs_of(reference.rounding.build(case.graph), other)
+    exponents = case.exponents[OUTPUT]
+    return any(
+        relative_error(moved[name], right, case.floors.get(name, 0), exponents.get(name))
+        >= _LEAST_SIGNAL * case.bounds[OUTPUT][name]
+        for name, right in case.expected[OUTPUT].items()
+    )
+
+
+def rescaled(reference: Reference, case: Case, other: Arrays) -> Case | None:
+    """The case at the first scale of its inputs at which the outputs clearly depend on them."""
+    if not (names := perturbable(case.inputs)):
+        return None
+    executable = reference.rounding.build(case.graph)
+    for scale in _SCALES:
+        first, second = (
+            batch | {name: np.asarray(batch[name] * np.float32(scale)) for name in names}
+            for batch in (case.inputs, other)
+        )
+        own, moved = outputs_of(executable, first), outputs_of(executable, second)
+        errors = [relative_error(moved[k], x, case.floors.get(k, 0)) for k, x in own.items()]
+        if _CLEAR_SIGNAL <= max(errors) < np.inf:
+            scaled = reference.program(case.graph, first, case.source)
+            if is_comparable(scaled) and not is_noisy(scaled):
+                return scaled if has_signal(reference, scaled, second) else None
+    return None
+
+
+def group_case(reference: Reference, group: Group) -> Case | None:
+    """The case of a group of nodes, unless its results are not numbers."""
+    graph = group.graph
+    if graph.opaque and group.source:
+        return case_from_file(graph, Path(str(group.source.file)), group.inputs, reference.seed)
+    case = reference.program(
+        reference.conditioned(graph, [group.inputs]), group.inputs, group.source
+    )
+    return case if is_comparable(case) else None
+
+
+def segments(reference: Reference, groups: Groups, names: list[str]) -> Iterator[Case]:
+    """Overlapping runs of these nodes, halved until the results of each would show a fault."""
+    if len(names) <= _SHORTEST_SEGMENT:
+        return
+    middle = len(names) // 2
+    for half in (names[: middle + _OVERLAP // 2], names[middle - _OVERLAP // 2 :]):
+        case = group_case(reference, groups.group(half))
+        if case is None or case.graph.opaque:
+            continue
+        random = np.random.default_rng([reference.seed, 7])
+        other = case.inputs | perturbed(perturbable(case.inputs), 0.5, random)
+        is_telling = not is_noisy(case) and has_signal(reference, case, other)
+        if is_telling or len(half) <= _SHORTEST_SEGMENT:
+            yield case
+        else:
+            yield from segments(reference, groups, half)

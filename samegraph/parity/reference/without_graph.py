@@ -1,0 +1,111 @@
+"""What can still be checked of a file that has no canonical graph, and so no float64 reference."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from samegraph.backends.contracts import Source
+from samegraph.errors import Unsupported
+from samegraph.graph.model import Arrays, Graph
+from samegraph.parity.distance import LEAST_BOUND, relative_error
+from samegraph.parity.findings import compare, failure
+from samegraph.parity.observation import OUTPUT, outputs_of
+from samegraph.parity.onnx_files.evaluators import ENGINES
+from samegraph.parity.onnx_files.tracing import REARRANGING, evaluated, trace_file
+from samegraph.parity.perturbation import USUAL_SIZE, perturbable, perturbed
+from samegraph.parity.reference.evaluation import Reference
+from samegraph.parity.reference.exports import with_submodule
+from samegraph.parity.reference.noise import bound_for
+from samegraph.parity.reference.ranges import ELEMENTWISE, RANGE_FLOOR
+from samegraph.parity.reference.source_check import against_recording, disputed
+from samegraph.parity.reference_data import Case, Evidence
+from samegraph.parity.scales import element_exponents
+from samegraph.results.records import Parity
+
+_PLAINLY_WRONG = 0.01
+_SMALL_BY_CHANCE = 0.05  # with the weights left as they are, noise tells little of an element
+
+
+def case_from_file(graph: Graph, path: Path, inputs: Arrays, seed: int) -> Case:
+    """An engine's outputs for the file, with bounds from one run on perturbed inputs."""
+    names = list(graph.outputs)
+    outputs = evaluated(path, inputs, names)
+    changed = perturbed(perturbable(inputs), USUAL_SIZE, np.random.default_rng([seed, 5]))
+    moved = evaluated(path, inputs | changed, names) if changed else outputs
+    bounded = _bounded_outputs(path)
+    bounds, floors, exponents = {}, {}, {}
+    for name, array in outputs.items():
+        floor = RANGE_FLOOR if name in bounded else 0
+        floors[name] = floor * math.sqrt(array.size)
+        noise = relative_error(moved[name], array, floors[name])
+        bounds[name] = bound_for(noise if noise < math.inf else 1)
+        if array.dtype.kind == "f" and array.size:
+            exponents[name] = element_exponents(array, 0, "", floor, _SMALL_BY_CHANCE)
+    source = Source(file=str(path))
+    return Case(
+        graph, inputs, {OUTPUT: outputs}, {OUTPUT: bounds}, floors, {OUTPUT: exponents}, source
+    )
+
+
+def _bounded_outputs(path: Path) -> set[str]:
+    """The tensors that hold the results of an operator whose error is absolute."""
+    bounded: set[str] = set()
+    for node in onnx.load(path, format="protobuf", load_external_data=False).graph.node:
+        passes_on = node.op_type in (*REARRANGING, "Concat") and bounded.intersection(node.input)
+        if node.op_type in (*ELEMENTWISE, "LogSoftmax") or passes_on:
+            bounded.update(node.output)
+    return bounded
+
+
+def without_reference(
+    reference: Reference,
+    graph: Graph,
+    inputs: Arrays,
+    source: Source,
+    recorded: Arrays,
+    evidence: Evidence,
+) -> Parity:
+    """A failure if the file plainly disagrees with its module or the recorded outputs.
+
+    Otherwise it leaves something for the backends to be measured against.
+    """
+    reason, path = f"there is no reference: {graph.opaque}", Path(str(source.file))
+    try:
+        case = case_from_file(graph, path, inputs, reference.seed)
+    except Unsupported as error:
+        return Parity(detail=f"{reason}; {error}")
+    wide = {name: max(bound, _PLAINLY_WRONG) for name, bound in case.bounds[OUTPUT].items()}
+    lenient = replace(case, bounds={OUTPUT: wide})
+    if source.module and (departure := _against_module(reference, lenient, source, path)):
+        return departure
+    # Rounding to integers makes two engines' results differ by more than any noise seen here.
+    if not _is_quantised(path) and (departure := against_recording(lenient, recorded)):
+        return departure
+    evidence.add("program", replace(case, expected={OUTPUT: recorded}) if recorded else case)
+    other = "the recorded values" if recorded else next(iter(ENGINES))
+    return Parity(detail=f"{reason}. Its outputs differ from those of {other}")
+
+
+def _is_quantised(path: Path) -> bool:
+    nodes = onnx.load(path, format="protobuf", load_external_data=False).graph.node
+    return any("uantize" in node.op_type or node.op_type.endswith("NBits") for node in nodes)
+
+
+def _against_module(reference: Reference, case: Case, source: Source, path: Path) -> Parity | None:
+    module = reference.rounding.build(case.graph, source)
+    outputs, again = (outputs_of(module, case.inputs) for _ in range(2))
+    if any(relative_error(again[name], x) > LEAST_BOUND for name, x in outputs.items()):
+        return None  # it draws random numbers
+    departure = failure("source", compare(case, {OUTPUT: outputs}), case.graph)
+    if departure is None:
+        return None
+    for engine in list(ENGINES.values())[1:]:  # the fault may be the first engine's
+        with suppress(Exception):
+            second = replace(case, expected={OUTPUT: engine(path, case.inputs, [*outputs])})
+            if not disputed(second, outputs).expected[OUTPUT]:
+                return None
+    return with_submodule(departure, module, case, trace_file(path, case.inputs).values)

@@ -1,0 +1,1 @@
+"""The worker that exports models and evaluates the reference, in PyTorch."""

@@ -1,0 +1,30 @@
+"""Checks that the loader prepares an image as a repository's own image processor does."""
+
+import numpy as np
+from PIL import Image
+
+from samegraph.config.model_spec import Origin
+from samegraph.errors import BadModel
+from samegraph.plugins import load_plugin
+from samegraph.training.classifier import Classifier
+
+_LARGEST_DIFFERENCE = 0.015  # of the pixels' range, on average; a shift by one pixel gives 0.005
+
+
+def check_preprocessing(origin: Origin, classifier: Classifier) -> None:
+    """A processor may do more than resize, crop and standardise, such as swap the channels."""
+    if origin.kind not in ("hf", "hub") or classifier.crop is None:
+        return
+    library = load_plugin("zoo.classifiers")
+    processor = library.image_processor(origin)
+    down, across = np.indices((300, 400))
+    waves = [np.sin(down / 50), np.sin(across / 50), np.cos((down + across) / 70)]
+    image = Image.fromarray((127 * (1 + np.stack(waves, axis=-1))).astype(np.uint8))
+    theirs = library.processed(processor, image)
+    ours = load_plugin("data.photos").cropped(image, theirs.shape[1:], classifier.crop)
+    pixels = theirs.transpose(1, 2, 0) * classifier.deviation + classifier.mean
+    if np.abs(pixels - np.asarray(ours) / 255).mean() > _LARGEST_DIFFERENCE:
+        raise BadModel(
+            f"its {type(processor).__name__} does more than resize, crop and standardise;"
+            " run it on the images yourself, and give them as floats in an npz"
+        )

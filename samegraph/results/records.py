@@ -1,0 +1,234 @@
+"""What a run found. docs/results.md describes each field as it is stored."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from samegraph.results.measures import (
+    BatchSearch,
+    Energy,
+    Memory,
+    Percentile,
+    Profile,
+    Scaling,
+    Scenario,
+    Score,
+    Training,
+)
+
+FORMAT = 1
+
+
+@dataclass(kw_only=True)
+class Parity:
+    verdict: str = "skipped"
+    """pass, fail, inconclusive or skipped."""
+    first_bad_node: str | None = None
+    """The node at fault, by its name in the user's file or module; None if it is not known."""
+    bad_nodes: list[str] = field(default_factory=list)
+    """All the nodes at fault, as in a fusion."""
+    cause: str | None = None
+    """kernel, optimizer, exporter, overflow, weights or structure; None if it is not known."""
+    part: str | None = None
+    """The check that did not pass: source, expect, load, nodes, dropout, optimizer, program,
+    rescaled, segments, power, exchange, replicas or against."""
+    direction: str | None = None
+    """What is wrong: forward, backward or update."""
+    detail: str | None = None
+    error: float | None = None
+    """The relative error of the first tensor that was wrong; None also if it is not finite."""
+    absolute_error: float | None = None
+    """That tensor's largest difference from the right one."""
+    allowed: float | None = None
+    node: dict[str, Any] | None = None
+    """The bad node's `op` and `attributes`, and its `inputs` and `outputs` as name, type, shape."""
+    reproducer: str | None = None
+    """The folder with the bad nodes alone as an ONNX file."""
+    margins: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each check that passed, the error that came closest to its bound, and that bound."""
+    node_shares: dict[str, float] = field(default_factory=dict)
+    """For each node checked alone, its worst error as a share of the error allowed."""
+    by_size_alone: list[str] = field(default_factory=list)
+    """The checks in which a narrow precision's rounding left only the size to compare."""
+    cached: bool = False
+
+
+@dataclass(kw_only=True)
+class Phase:
+    median_ms: float
+    ci_ms: list[float] | None
+    """The median's 95% interval, which takes six rounds or more."""
+    baseline: str | None = None
+    """The row's, unless that backend lacks this phase."""
+    ratio: float | None = None
+    """This backend's time over the baseline's."""
+    ratio_ci: list[float] | None = None
+    rank: int | None = None
+    """One more than the number of backends that are detectably faster."""
+    tied: bool = False
+    samples_per_second: float
+    """Of all replicas together, as is `flops_per_second`."""
+    batches_per_second: float | None = None
+    flops_per_second: float | None = None
+    percentiles: dict[str, Percentile | None] | None = None
+    """From `latency`. One with too few samples behind it is None."""
+    derived: bool = False
+    samples_ms: list[list[float]]
+    """Every sample, in one list per round."""
+
+
+@dataclass(kw_only=True)
+class Row:
+    """One backend in one mode."""
+
+    model: str
+    revision: str | None = None
+    """The commit of its repository on the Hugging Face Hub."""
+    graph: str
+    parameters: int
+    layers: int | None = None
+    flops: dict[str, int] = field(default_factory=dict)
+    """Of one batch, by phase."""
+    backend: str
+    variant: str | None = None
+    version: str | None = None
+    label: str = ""
+    """The backend as the table shows it, numbered if it was given more than once."""
+    framework: str | None = None
+    """Its key in the environment's `frameworks`."""
+    mode: str
+    device: str
+    batch_size: int
+    shapes: dict[str, list[int]] = field(default_factory=dict)
+    input_values: dict[str, list[float]] = field(default_factory=dict)
+    """Of the small inputs that were given or inferred. One value stands for all."""
+    recorded_inputs: str | None = None
+    """The file that `--inputs` named."""
+    precision: str
+    stored_precision: str | None = None
+    """Of a file's weights, if they are quantised or not float32."""
+    data_format: str | None = None
+    data_format_ms: dict[str, float] = field(default_factory=dict)
+    """The time of a step in each layout, in the trial that chose between them."""
+    threads: int
+    """Of each replica, as is `batch_size`."""
+    replicas: int = 1
+    variable_update: str | None = None
+    bucket_mb: float | None = None
+    """As it was asked for. `scaling` tells whether the engine has buckets."""
+    hosts: list[str] = field(default_factory=list)
+    """The nodes of a cluster that it ran on."""
+    optimizer: str | None = None
+    weight_decay: float | None = None
+    clip_norm: float | None = None
+    loss: str | None = None
+    classes: int | None = None
+    """If they are not the model's usual ones."""
+    pretrained: bool = False
+    dataset: str | None = None
+    seed: int = 0
+    transfers: bool = False
+    """Whether copies from and to the host are inside the clock."""
+    cell: str | None = None
+    """Identifies what was asked for. The rows that share it were compared with each other."""
+    baseline: str | None = None
+    named: bool = True
+    """False if it was only asked for through `all` or `installed`."""
+    status: str = "ok"
+    reason: str | None = None
+    parity: Parity = field(default_factory=Parity)
+    startup_seconds: dict[str, float] = field(default_factory=dict)
+    missing_phases: dict[str, str] = field(default_factory=dict)
+    phases: dict[str, Phase] | None = None
+    """None when nothing was to be timed."""
+    yardstick_ms: list[float] = field(default_factory=list)
+    """For each round, the time of a fixed piece of work that no framework has a part in."""
+    throttled_periods: int = 0
+    """How often a CPU quota paused the run during its rounds."""
+    throttled_by: list[str] = field(default_factory=list)
+    """Why the GPU lowered its clocks during the rounds."""
+    cpu_operators: list[str] = field(default_factory=list)
+    """The operators that the framework ran on the CPU, though the device is a GPU."""
+    matmul_flops_per_second: float | None = None
+    scaling: Scaling | None = None
+    memory: Memory | None = None
+    max_batch: BatchSearch | None = None
+    energy: Energy | None = None
+    scenario: Scenario | None = None
+    profile: Profile | None = None
+    test_accuracy: float | None = None
+    """Top-1, from 0 to 1, once `train` or `evaluate` has finished."""
+    test: Score | None = None
+    training: Training | None = None
+
+    @property
+    def is_ranked(self) -> bool:
+        """Whether its times may be compared with the other backends'."""
+        return self.status == "ok" and not self.cpu_operators
+
+    @property
+    def problem(self) -> str | None:
+        """Why it does not count as a success."""
+        if self.status != "ok":
+            return f"{self.status}: {self.reason}"
+        if self.phases is None and self.parity.verdict != "pass":
+            return f"unverified: {self.parity.detail}"
+        return None
+
+
+@dataclass(kw_only=True, repr=False)
+class Results:
+    """True if all is well. Its `str` is the command's table."""
+
+    environment: dict[str, Any]
+    rows: list[Row] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    interrupted: bool = False
+    is_sweep: bool = False
+    runs: int = 1
+    """How many commands have added cells to it, by `--resume`."""
+    cells: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each row's `cell`, the options and the hashes of the files that it was run with."""
+    finished_cells: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    """Why cells of a sweep have no rows."""
+    host_names: list[str] = field(default_factory=list)
+    """A cluster's nodes. They are never written to a file."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether the command would exit with 0."""
+        counted = self._counted()
+        is_whole = bool(counted) and not self.interrupted and not self.errors
+        return is_whole and not any(row.problem for row in counted)
+
+    def assert_ok(self) -> None:
+        """Raise `AssertionError` with the whole report, unless all is well."""
+        __tracebackhide__ = True  # from pytest
+        if not self.ok:
+            raise AssertionError(f"{self!r}\n\n{self}")
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        from samegraph.reports.text import render
+
+        return render(self)
+
+    def __repr__(self) -> str:
+        """One line, which is as much as pytest shows."""
+        for row in self._counted() or self.rows:
+            if row.problem:
+                return f"<Results: {row.label} ({row.mode}) {row.problem}>"
+        if self.errors:
+            return f"<Results: {self.errors[0]}>"
+        return f"<Results: {len(self.rows)} rows, {'ok' if self.ok else 'not finished'}>"
+
+    def _counted(self) -> list[Row]:
+        """Under `all`, a backend that cannot serve this platform, device or model is excused."""
+        return [
+            row
+            for row in self.rows
+            if (row.named or row.status != "unsupported")
+            and not (self.is_sweep and row.status == "out_of_memory")
+        ]

@@ -1,0 +1,1 @@
+"""From timed rounds to medians, ratios and their confidence intervals."""

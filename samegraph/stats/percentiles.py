@@ -1,0 +1,65 @@
+"""Percentiles of single calls, with intervals that allow for calls in one round being alike."""
+
+import math
+from bisect import bisect_right
+from itertools import pairwise
+
+from samegraph.results.measures import Percentile
+from samegraph.stats.intervals import LEAST_ROUNDS_FOR_INTERVAL, Rounds
+
+SHARES = {"p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
+_TAIL = 0.025
+
+
+def least_samples(share: float) -> int:
+    """With fewer, even the slowest is too likely to lie below the true percentile."""
+    return math.ceil(math.log(_TAIL) / math.log(share))
+
+
+def percentiles(rounds: Rounds) -> dict[str, Percentile | None]:
+    each = [sorted(samples) for samples in rounds]
+    pooled = sorted(sample for samples in each for sample in samples)
+    found = {name: _percentile(pooled, each, share) for name, share in SHARES.items()}
+    for lower, higher in pairwise(filter(None, found.values())):
+        ends = lower.ci_ms[1], higher.ci_ms[1]
+        higher.ci_ms[1] = None if ends[0] is None or ends[1] is None else max(ends[0], ends[1])
+    return found
+
+
+def _percentile(pooled: list[float], rounds: Rounds, share: float) -> Percentile | None:
+    count = len(pooled)
+    if count < least_samples(share) or len(rounds) < LEAST_ROUNDS_FOR_INTERVAL:
+        return None
+    value = pooled[math.ceil(share * count - 1e-9) - 1]
+    # A tail has too few samples to show by itself how much the rounds disagree.
+    effect = max(_design_effect(rounds, x) for x in (value, pooled[(count - 1) // 2]))
+    worth = max(1, round(count / effect))
+    low, high = _ranks(worth, share)
+    upper = None if high is None else pooled[math.ceil(high * count / worth) - 1]
+    return Percentile(ms=value, ci_ms=[pooled[(low - 1) * count // worth], upper])
+
+
+def _design_effect(rounds: Rounds, value: float) -> float:
+    """How many samples it takes to tell as much as one independent one would."""
+    below, count = [bisect_right(samples, value) for samples in rounds], sum(map(len, rounds))
+    share = sum(below) / count
+    if share == 1:
+        return 1
+    scatter = sum((x - share * len(samples)) ** 2 for x, samples in zip(below, rounds, strict=True))
+    observed, independent = scatter * len(rounds) / (len(rounds) - 1), count * share * (1 - share)
+    return max(1, observed / independent * (count - 1) / count)
+
+
+def _ranks(count: int, share: float) -> tuple[int, int | None]:
+    """Of the order statistics around a percentile, from one. None may be high enough."""
+    reach = 10 + int(8 * math.sqrt(count * share * (1 - share)))
+    middle = round(count * share)
+    low, total = 1, 0.0
+    for below in range(max(0, middle - reach), min(count, middle + reach)):
+        ways = math.lgamma(count + 1) - math.lgamma(below + 1) - math.lgamma(count - below + 1)
+        total += math.exp(ways + below * math.log(share) + (count - below) * math.log1p(-share))
+        if total <= _TAIL:
+            low = below + 1
+        if total >= 1 - _TAIL:
+            return low, below + 1
+    return low, None

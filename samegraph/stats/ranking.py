@@ -1,0 +1,61 @@
+"""Turns the rounds of a cell's backends into times, ratios, ranks and ties."""
+
+import math
+from dataclasses import dataclass, field
+
+from samegraph.results.records import Phase, Row
+from samegraph.stats.intervals import Estimate, paired_ratio, time_of, unpaired_ratio
+
+# Two processes running one program differ by about half of this, which no count of rounds reveals.
+_PROCESS_SPREAD = 0.01
+
+
+@dataclass
+class Record:
+    """A row and its samples so far."""
+
+    row: Row
+    rounds: dict[str, list[list[float]]] = field(default_factory=dict)
+    turn: int = 0
+    """Records of one turn were interleaved, so their rounds pair up."""
+    processes: int = 1
+    """How many fresh workers the rounds came from."""
+
+
+def fill_phases(records: list[Record]) -> None:
+    """The first of the rows that are ranked is the baseline."""
+    ranked = [record for record in records if record.row.is_ranked]
+    for record in records:
+        record.row.baseline = ranked[0].row.label if ranked else None
+        record.row.phases = {name: _phase(record, name, ranked) for name in record.rounds}
+
+
+def _phase(record: Record, name: str, ranked: list[Record]) -> Phase:
+    time, replicas = time_of(record.rounds[name]), record.row.replicas
+    phase = Phase(
+        median_ms=time.value,
+        ci_ms=time.interval,
+        samples_per_second=1000 * replicas * record.row.batch_size / time.value,
+        batches_per_second=1000 / time.value,
+        flops_per_second=1000 * replicas * record.row.flops.get(name, 0) / time.value or None,
+        samples_ms=record.rounds[name],
+    )
+    if not record.row.is_ranked:
+        return phase
+    baseline = next(other for other in ranked if name in other.rounds)
+    ratio = ratio_between(record, baseline, name)
+    phase.baseline, phase.ratio, phase.ratio_ci = baseline.row.label, ratio.value, ratio.interval
+    rivals = [other for other in ranked if other is not record and name in other.rounds]
+    intervals = [ratio_between(record, other, name).interval for other in rivals]
+    phase.rank = 1 + sum(interval is not None and interval[0] > 1 for interval in intervals)
+    phase.tied = any(interval is None or interval[0] <= 1 <= interval[1] for interval in intervals)
+    return phase
+
+
+def ratio_between(record: Record, other: Record, name: str) -> Estimate:
+    compare = paired_ratio if record.turn == other.turn else unpaired_ratio
+    ratio = compare(record.rounds[name], other.rounds[name])
+    if ratio.interval is None or record is other:
+        return ratio
+    spread = 1 + _PROCESS_SPREAD / math.sqrt(record.processes)
+    return Estimate(ratio.value, [ratio.interval[0] / spread, ratio.interval[1] * spread])

@@ -1,0 +1,147 @@
+"""What a cell was asked for, and which of the user's files it reads."""
+
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from samegraph.config.identity import Identity, content_hash, files_hash, key_of, of_target
+from samegraph.config.run_config import Plan, Study, Timing
+from samegraph.config.training import Course
+from samegraph.privacy import without_home
+
+
+def cells_of(study: Study) -> dict[str, tuple[Plan, str]]:
+    """Each plan and mode by its key, so that one which is asked for twice runs once."""
+    cells: dict[str, tuple[Plan, str]] = {}
+    for plan in study.plans:
+        for mode in plan.modes:
+            identity = cell_identity(plan, mode, reads_files="json" in study.outputs)
+            cells.setdefault(key_of(identity), (plan, mode))
+    return cells
+
+
+def cell_identity(plan: Plan, mode: str, reads_files: bool = True) -> Identity:
+    """All that is known before the model is loaded. Within one run, paths can stand for files."""
+    origin, replication = plan.origin, plan.replication
+    choices = plan.choices_for(mode)
+    identity: Identity = {
+        "command": command_of(plan),
+        "--model": without_home(origin.name),
+        "--mode": mode,
+        "--backends": [choice.label for choice in choices if choice.named],
+        "backends from a group": [choice.label for choice in choices if not choice.named],
+        "--python": {name: without_home(path) for name, path in plan.pythons.items()} or None,
+        "--batch-size": plan.batch_size,
+        "--shape": [f"{name}={'x'.join(map(str, x))}" for name, x in sorted(plan.shapes.items())],
+        "--input": plan.input_values or None,
+        "--num-classes": origin.classes,
+        "--input-size": list(origin.size),
+        "--pretrained": origin.pretrained,
+        "--no-verify": plan.gate == "off",
+        "--num-batches": plan.least_calls,
+        "--num-warmup-batches": plan.warm_up_calls,
+        "--dataset": plan.data and (plan.data.name or "a folder or file"),
+        "--augment": bool(plan.data and plan.data.augment),
+        "--loader-processes": plan.data and plan.data.processes,
+        "--replicas": plan.replicas,
+        **of_target(plan.target, plan.device, mode == "train"),
+    }
+    if plan.data and plan.data.path:  # it tells two sets in one study apart
+        identity["--data-dir"] = without_home(str(plan.data.path))
+    if replication:
+        identity["--hosts"] = replication.hosts
+        identity["--variable-update"] = replication.update
+        identity["--bucket-mb"] = replication.bucket_mb
+        identity["--local-parameter-device"] = replication.parameter_device
+        identity["GPUs"] = [str(card) for card in plan.cards]
+    if plan.course:
+        identity |= _of_course(plan.course)
+    elif plan.timing:
+        identity |= _of_timing(plan.timing)
+    for name, files in files_read(plan, with_external_data=reads_files).items():
+        if files:
+            identity[name] = files_hash(files) if reads_files else content_hash(*map(str, files))
+        else:
+            identity[name] = None
+    return identity
+
+
+def command_of(plan: Plan) -> str:
+    if plan.course:
+        return "train" if plan.course.lessons else "evaluate"
+    if plan.timing is None:
+        return "verify"
+    if plan.timing.latency:
+        return "latency"
+    return "profile" if plan.timing.profile else "run"
+
+
+def _of_timing(timing: Timing) -> Identity:
+    identity: Identity = {
+        "--rounds": timing.rounds,
+        "--repeats": timing.repeats,
+        "--duration": timing.seconds,
+        "--memory": timing.memory,
+        "--max-batch": timing.max_batch,
+        "--memory-limit": timing.memory_limit,
+        "--energy": timing.energy,
+    }
+    if latency := timing.latency:
+        identity["--samples"] = latency.samples
+        identity["--transfers"] = latency.transfers
+        identity["--scenario"] = latency.scenario
+        identity["--latency-bound"] = latency.bound_ms
+    return identity
+
+
+def _of_course(course: Course) -> Identity:
+    identity: Identity = {"--eval-samples": course.eval_samples}
+    if lessons := course.lessons:
+        identity["--epochs"] = lessons.epochs
+        identity["--steps"] = lessons.steps
+        identity["--target-accuracy"] = lessons.target_accuracy
+        identity["--eval-every"] = lessons.eval_every
+        identity["--learning-rate"] = lessons.learning_rate
+        identity["--lr-schedule"] = lessons.schedule
+        identity["--warmup-steps"] = lessons.warmup_steps
+    return identity
+
+
+def files_read(plan: Plan, with_external_data: bool = True) -> dict[str, list[Path]]:
+    """The user's files that the options name, by what they are to the run."""
+    model = Path(plan.origin.location) if plan.origin.kind in ("onnx", "python") else None
+    checkpoint = plan.course and plan.course.checkpoint
+    files = {
+        "the model's file": [model] if model else [],
+        "--against": [plan.against] if plan.against else [],
+        "--inputs": _recording(plan.inputs),
+        "--expect": _recording(plan.expect),
+        "--checkpoint": [checkpoint] if checkpoint else [],
+    }
+    if with_external_data:
+        if model and plan.origin.kind == "onnx":
+            files["the model's file"] += external_data(model)
+        if plan.against:
+            files["--against"] += external_data(plan.against)
+    return files
+
+
+def _recording(path: Path | None) -> list[Path]:
+    if path and path.is_dir():
+        folders = [path, *sorted(path.glob("test_data_set_*"))]
+        return [file for folder in folders for file in sorted(folder.glob("*put_*.pb"))] or [path]
+    return [path] if path else []
+
+
+def external_data(model: Path) -> list[Path]:
+    """The files of an ONNX model's weights. None for a model that cannot be read."""
+    with suppress(OSError, ValueError):
+        return [model.parent / name for name in _external_names(model, files_hash([model]))]
+    return []
+
+
+@cache
+def _external_names(model: Path, contents: str) -> list[str]:
+    from samegraph.onnx_io.file import external_locations  # slow to import
+
+    return external_locations(model) if model.is_file() else []

@@ -1,0 +1,211 @@
+"""The driver's hold on a cluster: which nodes it uses, and whole nodes claimed from Ray."""
+
+import logging
+import os
+import socket
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import samegraph
+from samegraph.distributed.resources import Site, survey
+from samegraph.errors import HostLost, UsageError, summary
+from samegraph.files.cache import new_log_folder
+from samegraph.plugins import whole_code_digest
+from samegraph.study.cluster.head import local_head, local_variables
+
+LOCAL = "local"
+_NODE_ID = "ray.io/node-id"
+_THREADS_OF_AN_ACTOR = 1100  # one for each replica, and a few more
+_SECONDS_TO_CONNECT, _SECONDS_TO_START = 10, 60
+
+
+@dataclass(frozen=True)
+class Claim:
+    actor: Any
+    node: str
+    name: str
+    boot: str | None
+
+
+class Cluster:
+    """It is joined only once it is needed."""
+
+    def __init__(self, address: str, prefers_gpus: bool, timeout: float) -> None:
+        self._address, self._prefers_gpus, self._timeout = address.strip(), prefers_gpus, timeout
+        self._is_local, self._resources = self._address.lower() == LOCAL, ExitStack()
+        self.is_closing = Event()
+        self.silent: set[str] = set()
+        """The nodes that we have given up on before Ray has."""
+        self.left_out: list[str] = []
+
+    @cached_property
+    def ray(self) -> Any:
+        variables = {"RAY_USAGE_STATS_ENABLED": "0"} | (local_variables() if self._is_local else {})
+        self._resources.enter_context(_with_variables(variables))
+        try:
+            import ray
+        except ImportError:
+            raise UsageError("--cluster takes Ray: install samegraph's `cluster` extra") from None
+        if ray.is_initialized():
+            raise UsageError("--cluster joins Ray by itself, and this process has already done so")
+        address, on_nodes = self._address, {}
+        if self._is_local:
+            address = self._resources.enter_context(local_head(new_log_folder() / "ray.log"))
+            on_nodes["HOME"] = str(Path.home())
+        elif address != "auto":
+            _check_reachable(address)
+        if ((root := Path(samegraph.__file__).parent.parent) / "bench.py").exists():
+            on_nodes["PYTHONPATH"] = str(root)  # a checkout, which no Python has installed
+        self._resources.callback(ray.shutdown)
+        quietly = {"log_to_driver": False, "logging_level": logging.ERROR}
+        try:
+            ray.init(address, runtime_env={"env_vars": on_nodes}, **quietly)
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            raise UsageError(f"--cluster: cannot join {address} ({summary(error)})") from error
+        return ray
+
+    @cached_property
+    def site(self) -> Site:
+        if self._is_local:
+            return survey()
+        try:
+            with self.claimed(1, lambda _: None) as (claim,):
+                found: Site = self.answer(claim, claim.actor.survey.remote())
+        except HostLost as error:
+            raise UsageError(f"--cluster: {error}") from error
+        return replace(found, nodes=len(self.nodes()))
+
+    @cached_property
+    def _kind(self) -> tuple[float, float]:
+        """The commonest node's processors and cards. Times from unlike nodes would not compare."""
+        kinds = defaultdict(list)
+        for node in (x for x in self.ray.nodes() if x["Alive"] and _kind_of(x)[0]):
+            kinds[_kind_of(node)].append(node)
+        if not kinds:
+            raise UsageError("--cluster: none of its nodes offers a CPU")
+        kind = max(kinds, key=lambda x: (self._prefers_gpus and x[1] > 0, len(kinds[x]), x))
+        unlike = (node for other in kinds if other != kind for node in kinds[other])
+        self.left_out = sorted(self._name(node["NodeID"]) for node in unlike)
+        return kind
+
+    def nodes(self) -> list[str]:
+        alike = (x["NodeID"] for x in self.ray.nodes() if x["Alive"] and _kind_of(x) == self._kind)
+        return sorted(set(alike) - self.silent)
+
+    def host_names(self) -> list[str]:
+        """Every name and address that its nodes go by."""
+        nodes, keys = self.ray.nodes(), ("NodeManagerHostname", "NodeManagerAddress")
+        names = [self._name(node["NodeID"]) for node in nodes]
+        return names + [node[key] for node in nodes for key in keys]
+
+    def _name(self, node: str) -> str:
+        known = {each["NodeID"]: each for each in self.ray.nodes()}
+        for key in ("NodeManagerHostname", "NodeManagerAddress"):
+            if len({each[key] for each in known.values()}) == len(known):
+                return str(known[node][key])
+        return f"{known[node]['NodeManagerHostname']}-{node[:6]}"
+
+    @contextmanager
+    def claimed(self, count: int, say: Callable[[str], None]) -> Iterator[list[Claim]]:
+        """An actor on each of so many nodes, with all its processors so that none comes beside."""
+        from samegraph.study.cluster.node import Node
+
+        ray, (cpus, gpus) = self.ray, self._kind
+        within = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy
+        with self._group(count, say) as group:
+            actors = [
+                ray.remote(Node)
+                .options(
+                    num_cpus=cpus,
+                    num_gpus=gpus,
+                    max_concurrency=_THREADS_OF_AN_ACTOR,
+                    scheduling_strategy=within(group, index),
+                )
+                .remote()
+                for index in range(count)
+            ]
+            places = ray.util.placement_group_table(group)["bundles_to_node_id"]
+            claims = [
+                Claim(x, places[n], self._name(places[n]), None) for n, x in enumerate(actors)
+            ]
+            yield [self._identified(claim) for claim in claims]
+
+    def _identified(self, claim: Claim) -> Claim:
+        identity = self.answer(claim, claim.actor.identity.remote(), _SECONDS_TO_START)
+        if identity.code != whole_code_digest():
+            raise UsageError(f"--cluster: the node {claim.name} has another samegraph than this")
+        return replace(claim, boot=identity.boot)
+
+    @contextmanager
+    def _group(self, count: int, say: Callable[[str], None]) -> Iterator[Any]:
+        """Ray queues it until the nodes are free. It is asked anew if the nodes change."""
+        util, (cpus, gpus) = self.ray.util, self._kind
+        bundle, waited = {"CPU": cpus} | ({"GPU": gpus} if gpus else {}), 0
+        while not self.is_closing.is_set():
+            if len(nodes := self.nodes()) < count:
+                raise HostLost(f"it takes {count} of the nodes, and {len(nodes)} are left")
+            selectors = [{_NODE_ID: f"in({','.join(nodes)})"}] * count
+            group = util.placement_group(
+                [bundle] * count, "STRICT_SPREAD", bundle_label_selector=selectors
+            )
+            try:
+                while nodes == self.nodes() and not self.is_closing.is_set():
+                    if group.wait(1):
+                        yield group
+                        return
+                    if (waited := waited + 1) == _SECONDS_TO_CONNECT:
+                        say(f"waiting for {count} free node{'s' * (count > 1)}")
+            finally:
+                util.remove_placement_group(group)
+        raise HostLost("the run has ended")
+
+    def answer(self, claim: Claim, pending: Any, least_seconds: float = 0) -> Any:
+        """Raises `HostLost` for a node that dies, or is silent for longer than the timeout."""
+        errors, seconds = self.ray.exceptions, max(self._timeout, least_seconds)
+        try:
+            return self.ray.get(pending, timeout=seconds)
+        except errors.GetTimeoutError:
+            self.silent.add(claim.node)
+            raise HostLost(f"the node {claim.name} gave no answer within {seconds:g} s") from None
+        except errors.RayError as error:
+            if lacking := str(error).partition("No module named ")[2].partition("\n")[0]:
+                raise UsageError(
+                    f"--cluster: Ray's Python on {claim.name} lacks {lacking}"
+                ) from None
+            raise HostLost(f"the node {claim.name} died, or our process on it") from error
+
+    def close(self) -> None:
+        self._resources.close()
+
+
+@contextmanager
+def _with_variables(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+def _kind_of(node: dict[str, Any]) -> tuple[float, float]:
+    return node["Resources"].get("CPU", 0), node["Resources"].get("GPU", 0)
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would try for minutes."""
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 2**16) or "/" in host:
+        raise UsageError(f"--cluster takes local, auto or the head's HOST:PORT, not {address!r}")
+    try:
+        socket.create_connection((host, int(port)), _SECONDS_TO_CONNECT).close()
+    except (OSError, ValueError) as error:
+        raise UsageError(f"--cluster: nothing answers at {address} ({error})") from error

@@ -1,0 +1,73 @@
+"""A Ray cluster of this machine alone, which talks to nothing beyond loopback."""
+
+import os
+import secrets
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from samegraph.distributed.host import LOOPBACK
+from samegraph.errors import ModelFailure
+from samegraph.system.process_guard import tied_process
+
+RAY_START = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block"]
+QUIET_HEAD = ["--head", "--disable-usage-stats", "--include-dashboard=false"]
+_SECONDS_TO_START = 120
+
+
+@cache
+def local_variables() -> dict[str, str]:
+    """For the driver too. Without the token, any user of this machine could run code as we do."""
+    return {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps it on loopback
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+
+
+def quiet_variables(home: Path) -> dict[str, str]:
+    """Even with usage statistics off, a head reports that they are, unless it has nowhere to. It
+    also asks three clouds' metadata services where it is, unless it finds this file in its home.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",
+        "RAY_worker_niceness": "0",
+    }
+
+
+@contextmanager
+def local_head(log: Path) -> Iterator[str]:
+    """Yields its address."""
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        port = probe.getsockname()[1]
+    # Its sockets lie there, and their paths must be short.
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        variables = os.environ | quiet_variables(Path(folder)) | local_variables()
+        flags = [f"--node-ip-address={LOOPBACK}", f"--port={port}", f"--temp-dir={folder}"]
+        flags.append(f"--object-store-memory={2**28}")
+        with (
+            log.open("wb") as output,
+            tied_process(
+                [*RAY_START, *QUIET_HEAD, *flags],
+                env=variables | {"PYTHONUNBUFFERED": "1"},
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            ) as head,
+        ):
+            deadline = time.monotonic() + _SECONDS_TO_START
+            while b"Ray runtime started" not in log.read_bytes():
+                if head.poll() is not None or time.monotonic() > deadline:
+                    raise ModelFailure(f"Ray did not start; see {log}")
+                time.sleep(0.1)
+            yield f"{LOOPBACK}:{port}"

@@ -1,0 +1,175 @@
+"""The actor that has one node to itself for as long as one plan runs there."""
+
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from queue import Empty, Queue
+from threading import Event
+from typing import Any, cast
+
+import ray
+
+from samegraph.config.run_config import Plan
+from samegraph.distributed.host import Host
+from samegraph.distributed.resources import Site, survey
+from samegraph.errors import HostLost, ModelFailure, UsageError, summary
+from samegraph.files.cache import new_log_folder, scratch_folder
+from samegraph.measurements.energy import warn_of_strangers
+from samegraph.plugins import whole_code_digest
+from samegraph.progress import Progress
+from samegraph.results.records import Results
+from samegraph.study.run import Run
+from samegraph.system.devices import find_device
+from samegraph.system.machine import describe_machine
+
+_BOOT = Path("/proc/sys/kernel/random/boot_id")
+
+
+@dataclass(frozen=True)
+class Identity:
+    address: str
+    code: str
+    boot: str | None
+    """Two nodes with the same one share a machine."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    """One cell. Its results hold its rows, warnings and errors, and the node's description."""
+
+    mode: str
+    results: Results
+    contents: dict[str, Any]
+    """The hashes of the model and data that the node loaded."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    error: Exception | None
+
+
+News = str | Finished | Ended
+"""Text says what the node is doing."""
+
+
+class _Relay(Progress):
+    def __init__(self, tell: Callable[[News], None]) -> None:
+        self._tell = tell
+
+    def step(self, text: str) -> None:
+        self._tell(text)
+
+    def note(self, text: str) -> None:
+        self._tell(text)
+
+    @contextmanager
+    def measuring(self, text: str, rounds: int) -> Iterator[None]:
+        self._tell(text)
+        yield
+
+
+class Node:
+    """Its methods run in threads, so that it answers `news` while it works."""
+
+    def __init__(self) -> None:
+        self._news: Queue[News] = Queue()
+        self._host: Host | Exception | None = None
+        self._is_prepared, self._results = Event(), Results(environment={})
+
+    def identity(self) -> Identity:
+        boot = _BOOT.read_text() if _BOOT.exists() else None
+        return Identity(ray.util.get_node_ip_address(), whole_code_digest(), boot)
+
+    def survey(self) -> Site:
+        return survey()
+
+    def news(self, seconds: float) -> News | None:
+        with suppress(Empty):
+            return self._news.get(timeout=seconds)
+        return None
+
+    def lead(self, plan: Plan, modes: list[str], is_sweep: bool, others: list[Any]) -> None:
+        """Carry the plan out, with the further replicas on the `others`."""
+        try:
+            run, results = self._run(plan, is_sweep)
+            hosts = [
+                cast(Host, _Remote(actor, name))
+                for actor, name in zip(others, plan.host_names[1:], strict=True)
+            ]
+            with scratch_folder() as scratch:
+                keep = partial(self._keep, results)
+                run.execute(modes, scratch / "evidence", keep, self.identity().address, hosts)
+        except Exception as error:
+            self._news.put(Ended(_explained(error)))
+        else:
+            self._news.put(Ended(None))
+
+    def _run(self, plan: Plan, is_sweep: bool) -> tuple[Run, Results]:
+        device, *cards = (find_device(str(each)) for each in (plan.device, *plan.cards))
+        plan = replace(plan, device=device, cards=tuple(cards))
+        results = Results(environment=describe_machine(device, 0), is_sweep=is_sweep)
+        return Run(plan, results, _Relay(self._news.put), new_log_folder()), results
+
+    def _keep(
+        self, results: Results, mode: str, rows: list[Any], contents: dict[str, Any], is_whole: bool
+    ) -> None:
+        if is_whole:
+            told = replace(results, rows=rows, warnings=[*results.warnings])
+            self._news.put(Finished(mode, told, contents))
+            results.errors = []
+
+    def follow(self, plan: Plan, modes: list[str]) -> None:
+        """Make the model here too, and hold replicas for the node that leads until we are ended."""
+        try:
+            run, self._results = self._run(plan, False)
+            with scratch_folder() as scratch, run.prepared(modes, scratch / "evidence") as ready:
+                warn_of_strangers(ready.setting)
+                self._host = Host(ready.setting, self.identity().address)
+                self._is_prepared.set()
+                Event().wait()
+        except Exception as error:
+            self._host = _explained(error)
+            self._is_prepared.set()
+
+    def on_host(self, method: str, *arguments: Any) -> tuple[Any, Exception | None]:
+        self._is_prepared.wait()
+        if isinstance(self._host, Exception):
+            return None, self._host
+        try:
+            return getattr(self._host, method)(*arguments), None
+        except Exception as error:
+            return None, error
+
+    def warnings(self) -> list[str]:
+        return self._results.warnings
+
+
+def _explained(error: Exception) -> Exception:
+    if isinstance(error, UsageError | ModelFailure | HostLost):
+        return error
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    return ModelFailure(f"{summary(error)} ({Path(where.filename).name}:{where.lineno})")
+
+
+class _Remote:
+    """Another node's `Host`. It waits without limit: the driver ends us if that node is silent."""
+
+    def __init__(self, actor: Any, name: str) -> None:
+        self._actor, self._name = actor, name
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._call, method)
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        try:
+            value, error = ray.get(self._actor.on_host.remote(method, *arguments))
+        except ray.exceptions.RayError as cause:
+            raise HostLost(f"the node {self._name} died") from cause
+        if isinstance(error, UsageError | ModelFailure):
+            raise type(error)(f"on {self._name}, {error}")
+        if error:
+            raise error
+        return value

@@ -1,0 +1,174 @@
+"""Decides whether a path may be written. Every output flag of every command comes here first."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from samegraph.errors import UsageError
+from samegraph.files.cache import expanded
+from samegraph.files.streams import is_stream
+from samegraph.reports.appending import read_sheet
+from samegraph.reports.spreadsheet import column_names
+from samegraph.results.files import read_results
+from samegraph.results.records import Results
+
+_FORMAT_SUFFIXES = {
+    *(".json", ".csv", ".html", ".htm", ".md", ".svg", ".onnx", ".safetensors", ".py", ".toml"),
+    *(".png", ".jpg", ".jpeg", ".pdf", ".xlsx", ".xls", ".xml", ".yaml", ".parquet", ".gz", ".zip"),
+}
+_OTHER_KIND = "{} exists, and is not {}; name another file, or delete it"
+
+
+@dataclass(frozen=True)
+class _Kind:
+    title: str
+    suffixes: tuple[str, ...]
+    check_existing: Callable[[Path], None]
+    """Raises `UsageError` unless the file may be written over."""
+    needs_file: bool = False
+
+
+def _check_results(path: Path) -> None:
+    try:
+        results, _ = read_results(path)
+    except UsageError as error:
+        raise UsageError(_OTHER_KIND.format(path, "results that this samegraph reads")) from error
+    advice = "add --resume, name another file, or delete it"
+    if results.runs > 1:
+        raise UsageError(f"{path} holds the cells of {results.runs} runs; {advice}")
+    if _is_unfinished(results):
+        raise UsageError(f"{path} holds an unfinished run; {advice}")
+
+
+def _is_unfinished(results: Results) -> bool:
+    if results.is_sweep and results.finished_cells:
+        has_gaps = any(row.cell not in results.finished_cells for row in results.rows)
+        return results.interrupted or has_gaps or bool(results.errors)
+    # A single training run goes on from its checkpoints, which hold all that this file does.
+    return results.interrupted and not any(row.training for row in results.rows)
+
+
+def _check_table(path: Path) -> None:
+    try:
+        sheet = read_sheet(path)
+    except UsageError as error:
+        raise UsageError(_OTHER_KIND.format(path, "a table of samegraph's")) from error
+    if "appended" in sheet.columns:
+        is_history = any(value.lower() != "false" for value in sheet.values("appended"))
+    else:  # format 1 began without that column
+        is_history = len(sheet.values("date")) > 1
+    advice = "add to it with --csv-file, name another file, or delete it"
+    if is_history:
+        raise UsageError(f"{path} holds the lines of earlier runs; {advice}")
+    if added := [name for name in sheet.columns if name not in column_names()]:
+        raise UsageError(f"{path} has a column of its own, {added[0]!r}; {advice}")
+
+
+def _check_appendable(path: Path) -> None:
+    read_sheet(path)
+
+
+def _check_signature(pattern: bytes, what: str, path: Path) -> None:
+    with path.open("rb") as file:
+        head = file.read(1024)
+        file.seek(max(len(head), path.stat().st_size - 64))
+        if not re.match(pattern, head + file.read(), re.S):
+            raise UsageError(_OTHER_KIND.format(path, f"{what} of samegraph's"))
+
+
+def _check_onnx(path: Path) -> None:
+    from samegraph.onnx_io.file import external_locations  # slow to import
+
+    try:
+        external_locations(path)
+    except UsageError as error:
+        raise UsageError(_OTHER_KIND.format(path, "an ONNX model")) from error
+
+
+_PAGE = rb"<!DOCTYPE html>.*<title>samegraph results</title>"
+_PICTURE = rb'<svg xmlns="[^"]*" viewBox="[^"]*" width="\d+"><rect width="100%" height="100%"'
+_TRACE = rb'\{"traceEvents": \[.*"displayTimeUnit": "ms"\}$'
+_KINDS = {
+    "json": _Kind("JSON", (".json",), _check_results),
+    "csv": _Kind("CSV", (".csv",), _check_table),
+    "csv_file": _Kind("CSV", (".csv",), _check_appendable, needs_file=True),
+    "html": _Kind("HTML", (".html", ".htm"), partial(_check_signature, _PAGE, "a report")),
+    "markdown": _Kind(
+        "Markdown", (".md",), partial(_check_signature, rb"# samegraph results\s", "a report")
+    ),
+    "svg": _Kind("SVG", (".svg",), partial(_check_signature, _PICTURE, "a plot")),
+    "trace": _Kind("JSON", (".json",), partial(_check_signature, _TRACE, "a trace")),
+    "output": _Kind("ONNX", (".onnx",), _check_onnx, needs_file=True),
+}
+
+
+def output_paths(
+    typed: Mapping[str, str | None], read: Collection[Path], resumes: bool = False
+) -> dict[str, Path]:
+    """The paths that were given, by the name of their option. `read` are the run's own inputs.
+
+    It raises `UsageError` now, rather than after the minutes that it takes to have a result.
+    """
+    paths: dict[str, Path] = {}
+    for name, text in typed.items():
+        if text is None:
+            continue
+        flag = f"--{name}".replace("_", "-")
+        try:
+            path = _checked(name, text, read, is_continued=resumes and name == "json")
+        except UsageError as error:
+            raise UsageError(f"{flag}: {error}") from error
+        except (OSError, RuntimeError) as error:
+            raise UsageError(f"{flag}: cannot use {text}: {error}") from error
+        if earlier := next((other for other in paths if paths[other] == path), None):
+            raise UsageError(f"--{earlier.replace('_', '-')} and {flag} name the same file")
+        paths[name] = path
+    return paths
+
+
+def _checked(name: str, typed: str, read: Collection[Path], is_continued: bool) -> Path:
+    kind, path = _KINDS[name], expanded(typed).absolute()
+    if is_stream(path) and not (kind.needs_file or is_continued):
+        return path
+    if is_stream(path) or (path.exists() and not path.is_file()):
+        raise UsageError(f"{typed!r} is not a regular file")
+    suffix, path = path.suffix.lower(), path.resolve()
+    check_replaceable(path, read)
+    if not path.parent.is_dir():
+        raise UsageError(f"the folder {path.parent} does not exist")
+    if not os.access(path.parent, os.W_OK):
+        raise UsageError(f"the folder {path.parent} is not writable")
+    if path.exists() and path.stat().st_size and not is_continued:
+        kind.check_existing(path)
+    # Model formats are too many to list.
+    names_a_format = bool(suffix) if name == "output" else suffix in _FORMAT_SUFFIXES
+    if names_a_format and suffix not in kind.suffixes:
+        raise UsageError(
+            f"it writes {kind.title}, not {suffix}; end the name in {kind.suffixes[0]}"
+        )
+    return path
+
+
+def check_replaceable(path: Path, read: Iterable[Path]) -> None:
+    """Refuse a file that is read-only, or that the run reads."""
+    if not path.exists():
+        return
+    for other in read:
+        if os.path.isfile(other) and path.samefile(other):  # noqa: PTH113 (for overlong names)
+            raise UsageError(f"{path} is one of the files to read")
+    if not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise UsageError(f"{path} is read-only")
+
+
+def output_folder(flag: str, typed: str | None) -> Path | None:
+    """A folder that exists or can be made."""
+    if typed is None:
+        return None
+    path = expanded(typed).absolute()
+    nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UsageError(f"{flag}: {nearest} is not a writable folder")
+    return path

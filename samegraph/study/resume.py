@@ -1,0 +1,134 @@
+"""`--resume`: which cells of an earlier result file still stand for what is asked now."""
+
+from pathlib import Path
+
+from samegraph.config.identity import Identity, differences
+from samegraph.config.run_config import Plan, Study
+from samegraph.errors import UsageError
+from samegraph.files.cache import new_log_folder
+from samegraph.progress import Progress
+from samegraph.results.files import read_results
+from samegraph.results.records import Results, Row
+from samegraph.study import resume_from_rows
+from samegraph.study.cell_identity import cell_identity, cells_of
+from samegraph.study.run import Run
+from samegraph.system.machine import machine_differences
+from samegraph.tables.grouping import grouped
+from samegraph.workloads.timing_cell import CUT_SHORT
+
+
+def resume(study: Study, results: Results, progress: Progress | None) -> None:
+    """Put the earlier file's finished cells into `results`, or refuse it and say what changed.
+
+    Without `progress`, as in a dry run, nothing is loaded: only options and files are compared.
+    """
+    path = study.outputs["json"]
+    earlier, unknown = read_results(path)
+    if unknown:
+        raise UsageError(f"--resume: {path} has the key {unknown[0]!r}, which would be lost")
+    if not earlier.cells:
+        resume_from_rows.recount_cores(earlier.environment, results.environment)
+    if changes := machine_differences(earlier.environment, results.environment):
+        raise UsageError(f"--resume: {path} comes from a machine with {'; '.join(changes)}")
+    results.warnings = [text for text in earlier.warnings if not text.endswith(CUT_SHORT)]
+    matcher, rows_by_cell = _Matcher(study, path, progress), grouped(earlier.rows, lambda x: x.cell)
+    for old_key, rows in rows_by_cell.items():
+        stored = earlier.cells.get(str(old_key))
+        if old_key not in earlier.finished_cells or has_failed_install(rows):
+            matcher.candidates(stored, rows)
+        elif (key := matcher.match(stored, rows)) is None:
+            results.warnings.append(
+                f"{_named(rows[0])} was run again: its earlier result may be of other weights,"
+                " inputs or settings."
+            )
+        elif key not in results.finished_cells:
+            for row in rows:
+                row.cell = key
+            results.rows += rows
+            results.finished_cells.append(key)
+            results.cells |= {key: stored} if stored else {}
+    # A model that cannot be trained finishes that cell without rows.
+    without_rows = [key for key in earlier.finished_cells if key not in rows_by_cell]
+    results.finished_cells += [key for key in without_rows if key in matcher.cells]
+    has_work = len(results.finished_cells) < len(matcher.cells)
+    results.runs = earlier.runs + 1 if has_work and results.rows else earlier.runs
+    for name in ("samegraph", "commit", "os"):
+        if has_work and earlier.environment.get(name) != (now := results.environment[name]):
+            results.warnings.append(f"Later cells ran with another {name}: {now}.")
+    results.environment = earlier.environment
+
+
+def has_failed_install(rows: list[Row]) -> bool:
+    """Unlike a backend's own failure, that is no result, and is tried again."""
+    return any(row.status == "unavailable" for row in rows)
+
+
+def _named(row: Row) -> str:
+    return f"{row.model} at batch {row.batch_size} ({row.mode})"
+
+
+class _Matcher:
+    """Finds the cell of this study that an earlier cell's rows belong to."""
+
+    def __init__(self, study: Study, path: Path, progress: Progress | None) -> None:
+        self.cells, self._path, self._progress = cells_of(study), path, progress
+        self._wanted = {key: cell_identity(*cell) for key, cell in self.cells.items()}
+        for identity in self._wanted.values():
+            identity.pop("--data-dir", None)  # data may move: its contents are compared
+        self._confirmed: set[tuple[object, ...]] = set()
+        self._releases: dict[str | None, str | None] = {}
+        self._has_frameworks = study.cluster is None
+
+    def candidates(self, stored: Identity | None, rows: list[Row]) -> list[str]:
+        """The keys of the cells with the same options and files. It refuses rows without one."""
+        changes = {}
+        for key, wanted in self._wanted.items():
+            if stored:
+                changes[key] = differences(stored, wanted)
+            else:
+                changes[key] = resume_from_rows.differences_from(rows, self.cells[key][0], wanted)
+        if all(changes.values()):
+            raise self._refusal(rows[0], min(changes.values(), key=len))
+        return [key for key, found in changes.items() if not found]
+
+    def match(self, stored: Identity | None, rows: list[Row]) -> str | None:
+        """The key of the cell that these rows finish, or None if it has to be run again."""
+        for key in self.candidates(stored, rows):
+            plan, mode = self.cells[key]
+            contents = self._contents(plan, mode, is_always_loaded=stored is None)
+            problems = differences(stored or resume_from_rows.contents_of(rows), contents)
+            if problems and plan.origin.kind == "zoo" and not (plan.data or plan.shapes):
+                return None  # a release has changed the network, and no option brings it back
+            if not problems:
+                self._confirmed.add((plan.origin, plan.target.seed, mode))
+                self._check_releases(plan, rows)
+                return key if stored or resume_from_rows.can_be_kept(plan, rows, contents) else None
+        raise self._refusal(rows[0], problems)
+
+    def _contents(self, plan: Plan, mode: str, is_always_loaded: bool) -> Identity:
+        """Loading takes a while, so a model that has been confirmed is not loaded at each size."""
+        is_confirmed = (plan.origin, plan.target.seed, mode) in self._confirmed
+        is_known = (plan.origin.kind == "onnx" or is_confirmed) and plan.data is None
+        if self._progress is None or (is_known and not is_always_loaded):
+            return {}
+        return self._run(plan, self._progress).contents(mode)
+
+    def _check_releases(self, plan: Plan, rows: list[Row]) -> None:
+        if self._progress is None or not self._has_frameworks:
+            return
+        choices = {choice.label: choice for choice in plan.choices}
+        for row in (row for row in rows if row.version and row.label in choices):
+            if row.framework not in self._releases:
+                run = self._run(plan, self._progress)
+                self._releases[row.framework] = run.release(choices[row.label], row.mode)
+            if (now := self._releases[row.framework]) not in (None, row.version):
+                raise self._refusal(row, [f"{row.framework} {row.version}, not {now}"])
+
+    def _run(self, plan: Plan, progress: Progress) -> Run:
+        return Run(plan, Results(environment={}), progress, new_log_folder())
+
+    def _refusal(self, row: Row, changes: list[str]) -> UsageError:
+        return UsageError(
+            f"--resume: {self._path} holds {_named(row)} with {'; '.join(changes)};"
+            " run it as it was, or give another --json"
+        )

@@ -1,0 +1,139 @@
+"""Migrates result files without `cells`, as format 1 began: their rows tell what was run."""
+
+from typing import Any
+
+from samegraph.config.identity import Identity, differences
+from samegraph.config.run_config import Plan
+from samegraph.config.training import Course
+from samegraph.models.prepared_model import usual_batch
+from samegraph.privacy import without_home
+from samegraph.results.records import Row
+
+# Rows hold what these came to, so they can be compared only if they are given now.
+_WITH_DEFAULTS = ("--batch-size", "--rounds", "--steps")
+
+
+def recount_cores(stored: dict[str, Any], current: dict[str, Any]) -> None:
+    """Such files counted the two hyper-threads of each allotted core as two cores."""
+    cores, usable = stored.get("cores", {}), current["cores"]["usable"]
+    has_hyper_threads = current["cores"]["logical"] != current["cores"]["physical"]
+    if has_hyper_threads and cores.get("usable") == min(2 * usable, cores.get("physical") or 0):
+        cores["usable"] = usable
+
+
+def differences_from(rows: list[Row], plan: Plan, wanted: Identity) -> list[str]:
+    """How the rows' settings differ from a new cell's identity."""
+    stored, current = _identity_of_rows(rows), _narrowed(wanted)
+    if plan.origin.kind == "zoo" and not (plan.shapes or plan.inputs):
+        current["--batch-size"] = plan.batch_size or usual_batch(plan)
+        stored["--input-size"] = next(iter(rows[0].shapes.values()), [])[1:]
+        if plan.data is None:
+            stored["--num-classes"] = rows[0].classes
+    return differences(stored, current)
+
+
+def contents_of(rows: list[Row]) -> Identity:
+    return {"the network": rows[0].graph, "the data set": rows[0].dataset}
+
+
+def _identity_of_rows(rows: list[Row]) -> Identity:
+    """As much of a cell's identity as its rows show. The graph's hash covers shapes and classes."""
+    row = next((row for row in rows if row.status == "ok"), rows[0])
+    identity: Identity = {
+        "--model": without_home(row.model),
+        "--mode": row.mode,
+        "--batch-size": row.batch_size,
+        "--pretrained": row.pretrained,
+        "--device": row.device,
+        "--precision": row.precision,
+        "--threads": row.threads,
+        "--seed": row.seed,
+        "--replicas": row.replicas,
+        "--transfers": row.transfers,
+        "a data set": row.dataset is not None,
+        "--against": row.variant == "against",
+    }
+    if row.variant != "against":
+        identity["--backends"] = [each.label for each in rows if each.named]
+        identity["--backends all"] = any(not each.named for each in rows)
+    if row.mode == "train":
+        identity["--optimizer"] = row.optimizer
+        identity["--weight-decay"] = row.weight_decay
+        identity["--clip-norm"] = row.clip_norm or 0.0
+    if row.variable_update:
+        identity["--variable-update"] = row.variable_update
+        identity["--bucket-mb"] = row.bucket_mb
+    return identity | (_of_measurements(row) if row.status == "ok" else {})
+
+
+def _of_measurements(row: Row) -> Identity:
+    if row.phases is None:
+        return {"command": "verify"}
+    identity: Identity = {}
+    if row.parity.detail is None:
+        identity["--no-verify"] = row.parity.verdict == "skipped"
+    if training := row.training:
+        return identity | {
+            "command": "train",
+            "--learning-rate": training.learning_rate,
+            "--lr-schedule": training.schedule,
+            "--warmup-steps": training.warmup_steps,
+            "--augment": training.augment,
+            "--target-accuracy": training.target_accuracy,
+            **({} if training.target_accuracy else {"--steps": len(training.losses)}),
+        }
+    if not row.phases:
+        return identity | {"command": "evaluate"}
+    phase = next(iter(row.phases.values()))
+    command = "latency" if phase.percentiles is not None else "run"
+    if row.data_format == "nhwc":  # a model without images has nchw, whatever was asked for
+        identity["--data-format"] = "nhwc"
+    return identity | {
+        "command": "profile" if row.profile or "profile" in row.missing_phases else command,
+        "--rounds": len(phase.samples_ms),
+        "--memory": row.memory is not None,
+        "--max-batch": row.max_batch is not None,
+        "--scenario": row.scenario and row.scenario.name,
+    }
+
+
+def _narrowed(wanted: Identity) -> Identity:
+    """A new cell's identity, in the terms that `_identity_of_rows` can be compared with."""
+    identity = {k: x for k, x in wanted.items() if k not in _WITH_DEFAULTS or x is not None}
+    if "--rounds" in identity:
+        identity["--rounds"] *= wanted["--repeats"]
+    if identity["--data-format"] == "auto":
+        del identity["--data-format"]
+    return identity | {
+        "--backends all": bool(wanted["backends from a group"]),
+        "a data set": wanted["--dataset"] is not None,
+        "--against": wanted["--against"] is not None,
+    }
+
+
+def can_be_kept(plan: Plan, rows: list[Row], contents: Identity) -> bool:
+    """Whether the rows answer the plan. They hold no hash of any file but the model."""
+    course, timing = plan.course, plan.timing
+    reads_more = plan.against or plan.inputs or plan.expect or (course and course.checkpoint)
+    if reads_more or plan.input_values or contents.get("inferred inputs"):
+        return False
+    row = next((row for row in rows if row.status == "ok"), None)
+    if row and course:
+        return _is_same_training(course, row, contents.get("test samples"))
+    if row and row.phases and timing:
+        calls = sum(map(len, next(iter(row.phases.values())).samples_ms))
+        wanted = max(plan.least_calls or 0, (timing.latency and timing.latency.samples) or 0)
+        lacks_energy = timing.energy and not (row.energy or "energy" in row.missing_phases)
+        return calls >= wanted and not lacks_energy
+    return True
+
+
+def _is_same_training(course: Course, row: Row, test_samples: int | None) -> bool:
+    """Never for `evaluate`, which could score training samples."""
+    if not (course.lessons and row.training):
+        return False
+    tested = row.test.samples if row.test else 0
+    wanted = [count for count in (test_samples, course.eval_samples) if count is not None]
+    steps = course.lessons.paced(row.training.steps_per_epoch).steps
+    is_as_long = row.training.seconds_to_target is not None or steps == len(row.training.losses)
+    return is_as_long and tested == min(wanted, default=tested)

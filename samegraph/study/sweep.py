@@ -1,0 +1,212 @@
+"""Carries out a study cell by cell, and keeps whatever is finished however it ends."""
+
+import time
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from samegraph.backends.contracts import Target
+from samegraph.config.identity import Identity
+from samegraph.config.run_config import Plan, Study
+from samegraph.errors import ModelFailure, UsageError, WriteFailure
+from samegraph.files.cache import new_log_folder, scratch_folder
+from samegraph.files.streams import is_stream
+from samegraph.files.writing import write_each
+from samegraph.measurements.profile import write_trace
+from samegraph.progress import Progress
+from samegraph.reports.appending import append_lines
+from samegraph.reports.spreadsheet import csv_lines, write_csv
+from samegraph.results.files import write_json
+from samegraph.results.records import Results, Row
+from samegraph.study.cell_identity import cell_identity, cells_of
+from samegraph.study.resume import has_failed_install, resume
+from samegraph.study.run import Run
+from samegraph.system.machine import describe_machine
+
+
+def start_results(study: Study, progress: Progress | None) -> Results:
+    """Empty, or under `--resume` with the finished cells of the earlier run.
+
+    Without `progress`, no model is loaded to see whether it has changed.
+    """
+    first = study.plans[0]
+    if study.cluster:
+        environment = deepcopy(study.cluster.site.descriptions[first.device])
+        environment["threads"] = first.target.threads
+    else:
+        environment = describe_machine(first.device, first.target.threads)
+    environment["tf32"] = any(plan.target.precision == "tf32" for plan in study.plans)
+    results = Results(environment=environment, is_sweep=len(study.plans) > 1)
+    results.warnings += study.warnings
+    path = study.outputs.get("json")
+    if study.resume and path and path.exists() and path.stat().st_size:
+        resume(study, results, progress)
+    return results
+
+
+def execute(study: Study, results: Results, progress: Progress) -> None:
+    """Fill `results` in place, so that the caller still has them after an exception.
+
+    A model that fails costs a sweep only its own cells. The error is raised at the end.
+    """
+    sweep = _Sweep(study, results, progress)
+    try:
+        sweep.run()
+    except KeyboardInterrupt:
+        results.interrupted = True
+        raise
+    except BaseException:
+        results.interrupted = sweep.has_cells_left and bool(results.rows)
+        raise
+    finally:
+        sweep.save(is_last=True)
+
+
+def _share_matmul_rate(rows: list[Row], target: Target) -> None:
+    """The best that the run has seen, so that the shares of its cells can be compared."""
+    alike = [
+        row for row in rows if (row.threads, row.precision) == (target.threads, target.precision)
+    ]
+    best = max((row.matmul_flops_per_second or 0 for row in alike), default=0)
+    for row in alike:
+        row.matmul_flops_per_second = best or None
+
+
+class _Sweep:
+    def __init__(self, study: Study, results: Results, progress: Progress) -> None:
+        self._study, self._results, self._progress = study, results, progress
+        self._cells, self._began = cells_of(study), time.monotonic()
+        # Hashed before any cell runs, since a file may be replaced meanwhile.
+        stored = self._cells.items() if "json" in study.outputs else ()
+        self._identities = {key: cell_identity(*cell) for key, cell in stored}
+        self._errors_before, self._unappended = 0, list[Row]()
+        self._done_before = self._done = len(results.finished_cells)
+        self._failures: list[Exception] = []
+        self._left: dict[int, tuple[Plan, dict[str, str]]] = {}
+        """By each plan's `id`: the keys of its unfinished cells, by mode."""
+        finished = set(results.finished_cells)
+        for key, (plan, mode) in self._cells.items():
+            if key not in finished:
+                self._left.setdefault(id(plan), (plan, {}))[1][mode] = key
+
+    @property
+    def has_cells_left(self) -> bool:
+        return self._done < len(self._cells)
+
+    def run(self) -> None:
+        jobs = [(plan, list(keys)) for plan, keys in self._left.values()]
+        if not self._study.cluster:
+            self._run_here(jobs)
+        elif jobs:
+            from samegraph.study.cluster.scheduler import Spreader
+
+            ends = self._keep_from_node, self._fail
+            Spreader(self._study.cluster, self._results, self._progress, *ends).run(jobs)
+        if failures := self._failures:
+            kind = UsageError if any(isinstance(x, UsageError) for x in failures) else ModelFailure
+            raise kind(f"{len(failures)} of the sweep's {len(jobs)} runs failed: {failures[0]}")
+
+    def _run_here(self, jobs: list[tuple[Plan, list[str]]]) -> None:
+        logs = new_log_folder()
+        with scratch_folder() as scratch:
+            for plan, modes in jobs:
+                self._announce(plan)
+                try:
+                    run = Run(plan, self._results, self._progress, logs)
+                    run.execute(modes, scratch / "evidence", partial(self._keep, plan))
+                except (UsageError, ModelFailure) as error:
+                    self._fail(plan, error)
+
+    def _fail(self, plan: Plan, error: Exception) -> None:
+        if not self._results.is_sweep:
+            raise error
+        self._failures.append(error)
+        self._results.errors.append(f"{plan}: {error}")
+        self._errors_before = len(self._results.errors)
+        self._done += len(self._left[id(plan)][1])
+
+    def _announce(self, plan: Plan | str) -> None:
+        if self._results.is_sweep and self.has_cells_left:
+            timed, left = self._done - self._done_before, len(self._cells) - self._done
+            seconds_left = (time.monotonic() - self._began) * left / timed if timed else None
+            self._progress.cell(self._done + 1, len(self._cells), str(plan), seconds_left)
+
+    def _keep_from_node(
+        self, plan: Plan, mode: str, rows: list[Row], contents: Identity, errors: list[str]
+    ) -> None:
+        self._results.errors += errors
+        self._keep(plan, mode, rows, contents, True)
+        if not self._left[id(plan)][1]:
+            self._announce("on the cluster")
+
+    def _keep(
+        self, plan: Plan, mode: str, rows: list[Row], contents: Identity, is_whole: bool
+    ) -> None:
+        keys, results = self._left[id(plan)][1], self._results
+        for row in rows:
+            row.cell = keys[mode]
+        if rows and self._identities:
+            results.cells[keys[mode]] = self._identities[keys[mode]] | contents
+        places = {key: place for place, key in enumerate(self._cells)}
+        results.rows[:] = sorted(results.rows + rows, key=lambda row: places[str(row.cell)])
+        self._unappended += rows
+        _share_matmul_rate(results.rows, plan.target)
+        if is_whole:
+            key = keys.pop(mode)
+            # Or else `--resume` tries it again.
+            if len(results.errors) == self._errors_before and not has_failed_install(rows):
+                results.finished_cells.append(key)
+            self._errors_before = len(results.errors)
+            self._done += 1
+            try:
+                self.save(is_last=False)
+            except WriteFailure as error:  # the last save tries again, and fails the command
+                self._progress.step(f"Warning: {error}")
+            if keys:
+                self._announce(plan)
+
+    def save(self, is_last: bool) -> None:
+        results, outputs = self._results, self._study.outputs
+        # An earlier run's file is worth more than that of one that stopped before any result.
+        has_findings = any(
+            row.phases or row.training or row.test or row.parity.verdict != "skipped"
+            for row in results.rows
+        )
+        has_findings |= has_failed_install(results.rows)
+        if not (results.rows and (results.finished_cells or has_findings)):
+            return
+        if not is_last:  # so that the file of a run that gets killed does not pass for whole
+            results = replace(results, interrupted=self.has_cells_left)
+        writers: dict[str, Callable[[Path], None]] = {
+            "json": partial(write_json, results),
+            "csv": partial(write_csv, [results]),
+            "csv_file": self._append,
+        }
+        if is_last:
+            writers |= _final_writers(results)
+        write_each(
+            partial(write, outputs[name])
+            for name, write in writers.items()
+            if name in outputs and (is_last or not is_stream(outputs[name]))
+        )
+
+    def _append(self, path: Path) -> None:
+        if self._unappended:
+            added = replace(self._results, rows=self._unappended)
+            append_lines(csv_lines([added], is_appended=True), path)
+            self._unappended = []
+
+
+def _final_writers(results: Results) -> dict[str, Callable[[Path], None]]:
+    """Of the outputs that take too long to write after each cell."""
+    from samegraph.reports.page import write_page, write_picture  # slow to import
+
+    writers: dict[str, Callable[[Path], None]] = {
+        "html": partial(write_page, [results]),
+        "trace": partial(write_trace, results),
+    }
+    if any(row.training and row.training.losses for row in results.rows):
+        writers["svg"] = partial(write_picture, [results])
+    return writers

@@ -1,0 +1,93 @@
+"""The machine and the code that a run's numbers came from."""
+
+import json
+import os
+import platform
+import subprocess
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy
+import psutil
+
+import samegraph
+from samegraph.config.identity import differences, of_machine
+from samegraph.system.devices import Device, cpu_name
+from samegraph.system.limits import cpu_quota, usable_cores
+from samegraph.system.tuning import instruction_sets, tuning_variables
+
+
+def describe_machine(device: Device, threads: int) -> dict[str, Any]:
+    """`frameworks` is filled in as workers start: each has its own CUDA, cuDNN and BLAS."""
+    gpu = {
+        "name": device.name,
+        "capability": device.capability,
+        "memory_bytes": device.memory_bytes,
+        "cuda_version": device.cuda_version,
+        "compute_mode": device.compute_mode,
+    }
+    return {
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "os": platform.platform(),
+        "cpu": cpu_name(),
+        "instruction_sets": instruction_sets(),
+        "cpu_quota": cpu_quota(),
+        "cores": {
+            "physical": psutil.cpu_count(logical=False),
+            "logical": os.cpu_count(),
+            "usable": usable_cores(),
+        },
+        "memory_bytes": psutil.virtual_memory().total,
+        "gpu": None if device.kind == "cpu" else gpu,
+        "driver": _nvidia_driver() if device.kind == "cuda" else None,
+        "threads": threads,
+        "variables": tuning_variables(),
+        "python": platform.python_version(),
+        "samegraph": samegraph.__version__,
+        "commit": _commit(),
+        "yardstick": f"numpy {numpy.__version__}",
+        "frameworks": {},
+    }
+
+
+def machine_differences(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+    """In the hardware and its tuning, as far as results record them."""
+    return differences(of_machine(first), of_machine(second))
+
+
+def _nvidia_driver() -> str | None:
+    try:
+        import pynvml
+    except ImportError:
+        return None
+    try:
+        pynvml.nvmlInit()
+        version = str(pynvml.nvmlSystemGetDriverVersion())
+        pynvml.nvmlShutdown()
+    except pynvml.NVMLError:
+        return None
+    return version
+
+
+def _commit() -> str | None:
+    """From the checkout, or from pip's record of a git URL. A wheel has none."""
+    root = Path(samegraph.__file__).resolve().parent.parent
+    try:
+        if (root / ".git").exists():
+            query = [
+                "git",
+                "-C",
+                str(root),
+                "describe",
+                "--always",
+                "--dirty",
+                "--abbrev=40",
+                "--exclude=*",
+            ]
+            return subprocess.run(query, capture_output=True, text=True).stdout.strip() or None
+        origin = json.loads(metadata.distribution("samegraph").read_text("direct_url.json") or "{}")
+    except (OSError, metadata.PackageNotFoundError):
+        return None
+    return origin.get("vcs_info", {}).get("commit_id") or None

@@ -1,0 +1,1 @@
+"""The building blocks of tables, shared by text, Markdown and HTML reports."""

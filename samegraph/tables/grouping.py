@@ -1,0 +1,111 @@
+"""Sorts rows into their cells, and names each cell by what sets it apart."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from samegraph.results.records import Row
+
+_Key = TypeVar("_Key", bound=Hashable)
+STEP_PHASES = ("inference", "iteration")
+_OF_TRAINING = ("optimizer", "decay", "clipping", "update")
+
+
+@dataclass(frozen=True)
+class Group:
+    """Rows that were measured together, and so may be compared."""
+
+    label: str
+    """Empty for a model's only size."""
+    mode: str
+    rows: list[Row]
+
+    def heading(self, what: str) -> str:
+        return ", ".join(filter(None, (what, self.label)))
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], _Key]) -> dict[_Key, list[Row]]:
+    groups: dict[_Key, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
+
+
+def settings(row: Row) -> dict[str, str]:
+    """In words. The shapes have N for the batch, so that they do not change with it."""
+    return {
+        "batch": f"batch {row.batch_size}",
+        "replicas": _replicas(row),
+        "update": _update(row),
+        "shapes": spelt_shapes(row, "N"),
+        "values": spelt_values(row),
+        "inputs": f"inputs {row.recorded_inputs}" if row.recorded_inputs else "",
+        "classes": f"{row.classes:,} classes" if row.classes else "",
+        "pretrained": "pretrained" * row.pretrained,
+        "dataset": f"on {row.dataset}" if row.dataset else "",
+        "precision": row.stored_precision or row.precision,
+        "threads": f"threads {row.threads}",
+        "transfers": "with host transfers" if row.transfers else "",
+        "optimizer": f"optimiser {row.optimizer}" if row.optimizer else "",
+        "decay": f"weight decay {row.weight_decay:g}" if row.weight_decay else "",
+        "clipping": f"gradients clipped to {row.clip_norm:g}" if row.clip_norm else "",
+        "seed": f"seed {row.seed}",
+    }
+
+
+def spelt_values(row: Row) -> str:
+    values = {name: ",".join(f"{x:g}" for x in each) for name, each in row.input_values.items()}
+    return " ".join(f"{name}={text}" for name, text in values.items())
+
+
+def _replicas(row: Row) -> str:
+    hosts = f" on {len(row.hosts)} hosts" * (len(row.hosts) > 1)
+    return f"{row.replicas} replicas{hosts}" * (row.replicas > 1)
+
+
+def _update(row: Row) -> str:
+    """Nothing for the usual one."""
+    words = {"parameter_server": "parameter server", "independent": "independent"}
+    home = row.scaling and row.scaling.parameter_device
+    where = f" on the {home.upper()}" if home and row.device != "cpu" else ""
+    bucket = f"buckets of {row.bucket_mb:g} MiB" if row.bucket_mb else ""
+    return ", ".join(filter(None, (words.get(row.variable_update or "", "") + where, bucket)))
+
+
+def spelt_shapes(row: Row, batch: str) -> str:
+    def spelt(shape: list[int]) -> str:
+        is_batch = shape[:1] == [row.batch_size]
+        return "x".join([batch] * is_batch + [*map(str, shape[is_batch:])]) or "scalar"
+
+    return ", ".join(f"{name} {spelt(shape)}" for name, shape in row.shapes.items())
+
+
+def varying(rows: list[Row]) -> list[str]:
+    """The settings that differ among a model's rows of one mode."""
+    modes = [[settings(row) for row in same] for same in grouped(rows, lambda x: x.mode).values()]
+    every = [each for mode in modes for each in mode]
+    return [
+        name
+        for name in every[0]
+        if any(
+            len({each[name] for each in among}) > 1
+            for among in (modes if name in _OF_TRAINING else [every])
+        )
+    ]
+
+
+def described(row: Row, names: Iterable[str]) -> str:
+    words = settings(row)
+    return ", ".join(words[name] for name in names if words[name])
+
+
+def groups_of(rows: list[Row]) -> list[Group]:
+    """The cells of one model. Those of a mode that no setting tells apart are numbered."""
+    names, seen, groups = varying(rows), Counter[tuple[str, str]](), []
+    cells = grouped(rows, lambda row: (row.cell, row.mode, described(row, names)))
+    for (_, mode, label), same in cells.items():
+        seen[mode, label] += 1
+        number = f"#{seen[mode, label]}" if seen[mode, label] > 1 else ""
+        groups.append(Group(f"{label} {number}".strip(), mode, same))
+    return groups

@@ -1,0 +1,47 @@
+"""A table as cells, which text, Markdown and HTML all show."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from samegraph.results.records import Row
+from samegraph.tables.grouping import Group
+
+Line = str | Sequence[str]
+"""Cells, or a heading."""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    alignments: str
+    lines: list[Line]
+    legend: str = ""
+    dispensable: Sequence[str] = ()
+    """The columns that text may leave out to fit its width, the least needed first."""
+
+
+def table_by_row(
+    title: str,
+    header: Sequence[str],
+    groups: list[Group],
+    cells_of: Callable[[Row], Sequence[str] | None],
+    legend: str = "",
+) -> Table:
+    """A line for each row that has something to show, without the columns that none has."""
+    has_modes = len({group.mode for group in groups}) > 1
+    lines: list[Line] = []
+    for group in groups:
+        found = [(row.label, cells_of(row)) for row in group.rows]
+        if shown := [[f"  {label}", *cells] for label, cells in found if cells and any(cells)]:
+            heading = group.heading(group.mode * has_modes)
+            lines += [heading, *shown] if heading else shown
+    cells = [line for line in lines if not isinstance(line, str)]
+    kept = [index for index in range(1 + len(header)) if any(line[index] for line in cells)]
+    return Table(
+        title,
+        [[title, *header][index] for index in kept],
+        "".join(">" if index and header[index - 1] else "<" for index in kept),
+        [line if isinstance(line, str) else [line[index] for index in kept] for line in lines],
+        legend,
+    )

@@ -1,0 +1,1 @@
+"""The code that runs beside a framework, in a worker process. It needs only NumPy."""

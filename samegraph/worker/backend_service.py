@@ -1,0 +1,291 @@
+"""What a backend's worker does: build a program, have it judged, and time it."""
+
+import ctypes
+import gc
+import platform
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from samegraph.backends.contracts import Runner, Source, Target
+from samegraph.backends.executable import Builder, Executable
+from samegraph.config.optimizers import Optimizer
+from samegraph.environments.addons import AddonService
+from samegraph.errors import Failure, Inconclusive, Unavailable, Unsupported, summary
+from samegraph.graph.model import Graph
+from samegraph.graph.passes.layout import has_images
+from samegraph.graph.passes.modes import for_mode, without_dropout
+from samegraph.graph.store import load_graph
+from samegraph.ipc.model_ref import Handle
+from samegraph.parity.checks.arithmetic import check_arithmetic
+from samegraph.parity.checks.gate import judge, judge_group
+from samegraph.parity.reference_data import Evidence, load_case
+from samegraph.plugins import load_plugin
+from samegraph.system.cuda_driver import GPU_IS_BUSY, is_busy
+from samegraph.worker.device_check import check_device
+from samegraph.worker.programs import Ready, candidate_formats, fastest, make_ready
+from samegraph.worker.timing.clock import BLOCK_MS, Samples, passes_of, time_block
+from samegraph.worker.timing.heap import is_adjustable, keep_freed_memory, release_freed_memory
+from samegraph.worker.timing.loadgen import run_trial
+from samegraph.worker.timing.matmul import matmul_rate
+from samegraph.worker.timing.rss import peak_resident_bytes
+from samegraph.worker.timing.transfers import RoundTrip
+
+_ROUND_TRIP_MS = 200
+_LIGHT_PARAMETERS, _LIGHT_ACTIVATIONS = 50_000_000, 500_000_000
+_MAPS = Path("/proc/self/maps")
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """Tracing makes objects by the million, and each full collection walks a whole framework."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@contextmanager
+def checking(graph: Graph) -> Iterator[None]:
+    """Faulting memory in is much of the gate's time. Only a light graph can afford to keep it."""
+    is_light = graph.parameter_count < _LIGHT_PARAMETERS
+    if not graph.training and is_light and graph.activation_count < _LIGHT_ACTIVATIONS:
+        keep_freed_memory()
+    try:
+        with seldom_collecting():
+            yield
+    finally:
+        release_freed_memory()
+
+
+def import_backend(
+    converter: str, runner: str, target: dict[str, Any], further: str | None = None
+) -> tuple[Builder, Any]:
+    """With a `further` plug-in that needs the same framework."""
+    settings = Target(**{**target, "optimizer": Optimizer(**target["optimizer"])})
+    try:
+        runner_module = load_plugin(runner)
+        builder = Builder(load_plugin(converter), runner_module, settings)
+        return builder, further and load_plugin(further)
+    except Exception as error:
+        raise Unavailable(f"the framework does not import ({summary(error)})") from error
+
+
+def noted(details: dict[str, Any]) -> dict[str, Any]:
+    """What a framework that has just been set up says of itself, with its surroundings."""
+    gc.freeze()  # so that no later collection walks the framework
+    own = {"python": platform.python_version(), "numpy": np.__version__}
+    return own | details | {"keeps_freed_memory": is_adjustable()}
+
+
+def load_builder(
+    converter: str, runner: str, target: dict[str, Any]
+) -> tuple[Builder, dict[str, Any]]:
+    """Import a backend, see that it runs on the device, and describe its framework."""
+    builder, _ = import_backend(converter, runner, target)
+    try:
+        details = builder.runner.configure(builder.target)
+        if builder.target.device != "cpu":
+            details["ran_first_kernel"] = check_device(builder)
+    except Unavailable as error:
+        if builder.target.device == "cuda" and is_busy():  # which no other build would mend
+            raise Failure(GPU_IS_BUSY) from error
+        raise
+    return builder, noted(details)
+
+
+class Service(AddonService):
+    """The parent calls these in order; `build` and `warm_up` only if it is going to time."""
+
+    _timed: Executable | None = None
+
+    def start(self, converter: str, runner: str, target: dict[str, Any]) -> dict[str, Any]:
+        began = time.perf_counter()
+        self._asked, details = load_builder(converter, runner, target)
+        self._builder = self._asked
+        return details | {"import_seconds": time.perf_counter() - began}
+
+    def load(
+        self, graph: str, mode: str, handle: dict[str, Any], preferred: str | None = None
+    ) -> list[str]:
+        """Tells the layouts in question. The first is used, unless `build` finds a faster one."""
+        self._graph = for_mode(load_graph(Path(graph)), mode)
+        self._handle = Handle.from_plain(handle)
+        self._source = self._handle.source(self._graph, self._asked.target.seed)
+        self._formats = candidate_formats(self._asked, self._graph)
+        self._formats.sort(key=lambda name: name != preferred)
+        self._builder = self._asked.in_format(self._formats[0])
+        self._check_arithmetic()
+        return self._formats
+
+    def _check_arithmetic(self) -> None:
+        check_arithmetic(self._builder, self._graph)
+
+    def _program_from_before(self) -> Executable | None:
+        return None
+
+    def build(
+        self, transfers: bool = False, formats: list[str] | None = None, free_bytes: int = 0
+    ) -> dict[str, Any]:
+        """Several `formats` are raced: side by side, if `free_bytes` allows."""
+        self._batch = self._handle.batch(self._graph, self._builder.target.seed)
+
+        def wrap(executable: Executable) -> Runner:
+            return RoundTrip(executable, self._batch) if transfers else executable.runner
+
+        def make(data_format: str) -> Ready:
+            builder = self._asked.in_format(data_format)
+
+            def build() -> Executable:
+                return self._program_from_before() or builder.build(self._graph, self._source)
+
+            return make_ready(builder, build, self._batch, wrap, self._passes)
+
+        with seldom_collecting():
+            ready, times = fastest(formats or self._formats[:1], make, free_bytes)
+        self._builder, self._timed, self._runner = ready.builder, ready.executable, ready.runner
+        runner = self._as_asked(self._timed).runner
+        return {
+            "seconds": ready.seconds,
+            "peak_bytes": peak_resident_bytes(),
+            "cpu_operators": list(runner.cpu_operators),
+            "caveat": runner.caveat,
+            "data_format": runner.program.data_format,
+            "chosen": self._builder.target.data_format,
+            "data_format_ms": times,
+            "missing": {"iteration": runner.missing_iteration} if runner.missing_iteration else {},
+        }
+
+    def _passes(self, runner: Runner) -> list[list[str]]:
+        return passes_of(runner)
+
+    def _as_asked(self, executable: Executable) -> Executable:
+        asked, made = self._asked.target.data_format, executable.runner.program.data_format
+        if asked not in ("auto", made) and has_images(self._graph):
+            raise Unsupported(f"this model only runs in {made}")
+        if (
+            self._asked.target.optimizer.clip_norm
+            and self._graph.training
+            and not executable.runner.clips_gradients
+        ):
+            raise Unsupported("this runner does not clip gradients")
+        return executable
+
+    def check(self, evidence: str) -> dict[str, Any]:
+        """On a GPU, this may end the timed program, to make room for the one without dropout."""
+        cases = Evidence(Path(evidence), self._builder.target.precision)
+        if self._builder.target.device != "cpu" and self._is_random and self._timed is not None:
+            del self._timed, self._runner
+            gc.collect()
+        with checking(self._graph):
+            return asdict(judge(self._builder, self._graph, cases, self._checked))
+
+    def check_case(self, path: str, optimized: bool = True) -> dict[str, Any] | None:
+        """The verdict on one stored case. Nothing if optimisations cannot be switched off."""
+        builder = self._builder if optimized else self._builder.without_optimizations()
+        if builder is None:
+            return None
+        with seldom_collecting():
+            return asdict(judge_group(builder, load_case(Path(path), builder.target.precision)))
+
+    def reads_the_file(self) -> bool:
+        """Whether the backend runs the model's ONNX file itself, rather than the graph."""
+        if self._graph.training or not (file := self._source.file):
+            return False
+        native = self._builder.convert(self._graph, Source(file=file)).native
+        return isinstance(native, str) and native == file
+
+    @property
+    def _is_random(self) -> bool:
+        return bool(self._graph.nodes_of("Dropout")) or self._handle.is_random
+
+    def _source_for_gate(self) -> Source:
+        return self._handle.source(self._graph, self._asked.target.seed, for_gate=True)
+
+    def _checked(self) -> Executable:
+        if self._timed is not None and not self._is_random:
+            return self._timed
+        graph = without_dropout(self._graph)
+        return self._as_asked(self._builder.build(graph, self._source_for_gate()))
+
+    def warm_up(self, calls: int = 1) -> list[tuple[list[str], float]]:
+        assert self._timed is not None
+        gc.collect()
+        keep_freed_memory()
+        self._timed.prepare(self._batch)
+        steps = []
+        for phases in self._passes(self._runner):
+            samples = time_block(self._runner, phases, self._runner.warm_up_ms, least_calls=calls)
+            steps.append((phases, sum(map(median, samples.values()))))
+        return steps
+
+    def block(self, phases: list[str], step_ms: float, calls: int = 1) -> Samples:
+        return time_block(self._runner, phases, drop_first=step_ms < BLOCK_MS, least_calls=calls)
+
+    def sustain(self, phases: list[str], seconds: float) -> tuple[int, float]:
+        """Run without pause, and tell how many steps that made in how many seconds."""
+        began = time.perf_counter()
+        samples = time_block(self._runner, phases, 1000 * seconds)
+        return len(samples[phases[0]]), time.perf_counter() - began
+
+    def matmul_rate(self, side: int) -> float:
+        return matmul_rate(self._builder, side)
+
+    def round_trip_ms(self) -> float:
+        assert self._timed is not None
+        trip = RoundTrip(self._timed, self._batch)
+        return median(
+            time_block(trip, ["inference"], _ROUND_TRIP_MS, True, least_calls=3)["inference"]
+        )
+
+    def scenario_trial(self, folder: str, batch_size: int, **trial: Any) -> dict[str, Any]:
+        assert self._timed is not None
+        step = RoundTrip(self._timed, self._batch).inference
+        return run_trial(step, batch_size, Path(folder), **trial)
+
+    def profile(self) -> dict[str, Any]:
+        """This ends the timed program, so that there are never two in memory."""
+        from samegraph.worker.timing.profiling import take_profile
+
+        del self._timed, self._runner
+        gc.collect()
+        return asdict(take_profile(self._builder, self._graph, self._source, self._batch))
+
+    def finish(self) -> None:
+        assert self._timed is not None
+        arrays = self._timed.outputs() | (self._timed.state() if self._graph.training else {})
+        for name, array in arrays.items():
+            if not np.isfinite(array).all():
+                raise Inconclusive(f"{name} stopped being finite during timing, which alters speed")
+
+    def unload(self) -> int:
+        """Forget the program, and tell the most memory that this process has held."""
+        asked = self._asked
+        vars(self).clear()
+        self._asked = self._builder = asked
+        gc.collect()
+        release_freed_memory()
+        return peak_resident_bytes()
+
+    def cuda_libraries(self) -> dict[str, int | None]:
+        """The versions that this process has loaded, which may not be those it was built for."""
+        maps = _MAPS.read_text() if self._builder.target.device == "cuda" else ""
+        runtime, cudnn = (
+            re.search(rf"/.*/{name}\.so.*", maps) for name in ("libcudart", "libcudnn")
+        )
+        version = ctypes.c_int()
+        if runtime:
+            ctypes.CDLL(runtime[0]).cudaRuntimeGetVersion(ctypes.pointer(version))
+        return {
+            "cuda": version.value or None,
+            "cudnn": ctypes.CDLL(cudnn[0]).cudnnGetVersion() if cudnn else None,
+        }

@@ -1,0 +1,80 @@
+"""The script that a worker runs: `entry.py SERVICE CHANNEL_FD`, or `entry.py HELPER ARGUMENT`.
+
+It loads samegraph by location. Putting the parent's site-packages on the path would leak the
+parent's NumPy into a framework that wants another.
+"""
+
+import faulthandler
+import json
+import os
+import resource
+import subprocess
+import sys
+import traceback
+from contextlib import suppress
+from importlib import import_module, util
+from multiprocessing.connection import Connection
+from pathlib import Path
+from threading import Thread
+from typing import Any
+
+
+def start_helper(plugin: str, argument: str) -> None:
+    """Run that plug-in's `main` in another process. It and this worker end together."""
+    helper = subprocess.Popen([sys.executable, "-P", "-u", __file__, plugin, argument])
+
+    def follow() -> None:
+        print(f"the {argument} ended with code {helper.wait()}", flush=True)
+        os._exit(1)
+
+    Thread(target=follow, daemon=True).start()
+
+
+def _load_samegraph() -> None:
+    spec = util.spec_from_file_location("samegraph", Path(__file__).parent.parent / "__init__.py")
+    assert spec is not None
+    assert spec.loader is not None
+    sys.modules["samegraph"] = util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["samegraph"])
+
+
+def _describe(error: Exception) -> dict[str, Any]:
+    from samegraph.errors import Failure, OutOfMemory, summary
+    from samegraph.worker.out_of_memory import is_out_of_memory
+
+    if isinstance(error, Failure):
+        return {"status": error.status, "reason": str(error)}
+    kind = OutOfMemory if is_out_of_memory(error) else Failure
+    return {"status": kind.status, "reason": summary(error)}
+
+
+def _serve(service_module: str, descriptor: int) -> None:
+    from samegraph.plugins import load_plugin
+
+    os.set_inheritable(descriptor, False)
+    channel, service = Connection(descriptor), None
+    while True:
+        request = json.loads(channel.recv_bytes())
+        try:
+            service = service or load_plugin(service_module).Service()
+            reply = {"value": getattr(service, request["method"])(**request["arguments"])}
+        except Exception as error:
+            traceback.print_exc()
+            reply = _describe(error)
+        channel.send_bytes(json.dumps(reply).encode())
+
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    # Short of memory, the kernel should take a worker and not the parent or the user's programs.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    with suppress(OSError, ValueError):  # lets the graph store map more of its tensors
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
+        )
+    _load_samegraph()
+    if sys.argv[2].isdecimal():
+        _serve(sys.argv[1], int(sys.argv[2]))
+    else:
+        import_module(f"samegraph.{sys.argv[1]}").main(sys.argv[2])

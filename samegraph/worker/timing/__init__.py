@@ -1,0 +1,1 @@
+"""The clock, and the other readings that a worker takes of its own program."""

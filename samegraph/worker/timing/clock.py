@@ -1,0 +1,47 @@
+"""The one clock for every backend. It runs in the worker."""
+
+from collections.abc import Callable, Sequence
+
+from samegraph.backends.contracts import Runner
+
+BLOCK_MS = 100.0
+
+Samples = dict[str, list[float]]
+"""Milliseconds by phase."""
+
+
+def passes_of(runner: Runner) -> list[list[str]]:
+    """The runs of phases that are timed together: backward needs its forward."""
+    if not runner.graph.training:
+        return [["inference"]]
+    return [["forward", "backward"]] + ([] if runner.missing_iteration else [["iteration"]])
+
+
+def time_block(
+    runner: Runner,
+    phases: Sequence[str],
+    least_ms: float = BLOCK_MS,
+    drop_first: bool = False,
+    now_ns: Callable[[], int] | None = None,
+    least_calls: int = 1,
+) -> Samples:
+    """Repeat the phases for at least `least_ms`, and at least `least_calls` times."""
+    calls, synchronize = [getattr(runner, phase) for phase in phases], runner.synchronize
+    now_ns = now_ns or runner.clock
+    if drop_first:  # it would time the caches that the previous worker left cold
+        for call in calls:
+            call()
+    synchronize()
+    samples: list[list[int]] = [[] for _ in phases]
+    deadline = now_ns() + least_ms * 1e6
+    while True:
+        for call, durations in zip(calls, samples, strict=True):
+            start = now_ns()
+            call()
+            synchronize()
+            durations.append(now_ns() - start)
+        if now_ns() >= deadline and len(samples[0]) >= least_calls:
+            return {
+                phase: [duration / 1e6 for duration in durations]
+                for phase, durations in zip(phases, samples, strict=True)
+            }

@@ -1,0 +1,60 @@
+"""What a graph says about the nodes that a framework has fused into one kernel."""
+
+from collections.abc import Collection
+
+from samegraph.graph.edges import makers_of, readers_of
+from samegraph.graph.model import Graph, Node
+from samegraph.graph.shapes import GATES
+
+PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *GATES)
+MOVES = ("Reshape", "Transpose", "Expand", "Slice", "Cast")
+
+
+def heft(node: Node, graph: Graph) -> tuple[int, int]:
+    """Orders nodes by their work, roughly, and alike for every backend."""
+    if node.op in PRODUCTS:
+        return 4, graph.types[node.output].size * graph.types[node.inputs[0]].size
+    if any(word in node.op for word in ("Normalization", "Pool", "Softmax")):
+        return 3, 0
+    return (0 if node.op == "Reshape" else 1 if node.op in MOVES else 2), 0
+
+
+class Wiring:
+    def __init__(self, graph: Graph) -> None:
+        self.makers, self._readers = makers_of(graph), readers_of(graph)
+        self.from_inputs = set(graph.inputs)
+        """The tensors that depend on the batch."""
+        self._repeated: set[str] = set()
+        firsts: dict[str, str] = {}
+        equals: dict[str, str] = {}
+        for node in graph.nodes:
+            if self.from_inputs.intersection(node.inputs):
+                self.from_inputs.update(node.outputs)
+            work = repr((node.op, [equals.get(x, x) for x in node.inputs], node.attributes))
+            first = equals[node.output] = firsts.setdefault(work, node.output)
+            if first != node.output:
+                self._repeated |= {first, node.output}
+
+    def fused_into(
+        self, last: Node, made_elsewhere: Collection[str], ends: Collection[str] = PRODUCTS
+    ) -> list[Node]:
+        """The node, and those before it whose results no other kernel makes.
+
+        The search stops after an operator in `ends`. Nodes that a framework may have folded into a
+        constant, or merged with a twin, are left out.
+        """
+        found, waiting = {last.output: last}, [] if last.op in ends else list(last.inputs)
+        while waiting:
+            name = waiting.pop()
+            node = self.makers.get(name)
+            if node is None or name in made_elsewhere or node.output in found:
+                continue
+            if name in self.from_inputs and node.output not in self._repeated:
+                found[node.output] = node
+                waiting += () if node.op in ends else node.inputs
+        return list(reversed(found.values()))
+
+    def following(self, node: Node, *ops: str) -> list[Node]:
+        """The node's reader, if it has only one, and that is one of these operators."""
+        readers = self._readers.get(node.output, [])
+        return readers[:] if len(readers) == 1 and readers[0].op in ops else []

@@ -1,0 +1,23 @@
+"""The rate at which a backend multiplies two large matrices: about the most that it can do."""
+
+from statistics import median
+
+import numpy as np
+
+from samegraph.backends.executable import Builder
+from samegraph.graph.model import Graph, Node, TensorType
+from samegraph.worker.timing.clock import time_block
+
+_MS = 300
+
+
+def matmul_rate(builder: Builder, side: int) -> float:
+    """In FLOP/s. The operands are random, because a card multiplies zeros with less power."""
+    types = dict.fromkeys(("a", "b", "product"), TensorType((side, side)))
+    graph = Graph(
+        (Node("product", "MatMul", ("a", "b"), "product"),), types, ("a", "b"), ("product",)
+    )
+    executable, random = builder.build(graph), np.random.default_rng(0)
+    executable.feed({name: random.standard_normal((side, side), np.float32) for name in "ab"})
+    samples = time_block(executable.runner, ["inference"], _MS, drop_first=True, least_calls=3)
+    return 2000 * side**3 / median(samples["inference"])

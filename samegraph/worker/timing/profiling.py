@@ -1,0 +1,90 @@
+"""Time per operator, from a framework's own profiler. It runs in the worker."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from statistics import median
+
+from samegraph.backends.contracts import Event, Profiler, Source
+from samegraph.backends.executable import Builder, Executable
+from samegraph.errors import Inconclusive, Unsupported
+from samegraph.graph.model import Arrays, Graph, Node
+from samegraph.plugins import load_plugin
+from samegraph.results.measures import Kernel, Profile
+from samegraph.worker.timing.clock import passes_of
+from samegraph.worker.timing.kernel_attribution import heft
+
+_WARM_UP_MS = 200
+_PROFILED_MS = 1000
+_FEWEST_STEPS = 3
+_MOST_STEPS = 15  # a profiler's records take longer to read than to make
+
+
+def take_profile(builder: Builder, graph: Graph, source: Source | None, batch: Arrays) -> Profile:
+    """Builds the program afresh, since some profilers can be switched on only then."""
+    plugin = getattr(builder.runner, "PROFILER", None)
+    if plugin is None:
+        raise Unsupported("this runner has no profiler")
+    program = builder.convert(graph, source)
+    profiler: Profiler = load_plugin(plugin).create(graph, program, builder.target)
+    runner = profiler.runner
+    executable = Executable(graph, runner)
+    executable.prepare(batch)
+    phases = passes_of(runner)[-1]
+    durations: list[float] = []
+
+    def step() -> None:
+        began = time.perf_counter()
+        for phase in phases:
+            getattr(runner, phase)()
+        runner.synchronize()
+        durations.append((time.perf_counter() - began) * 1e3)
+
+    step()  # it traces, tunes and packs
+    step()
+    while sum(durations[1:]) < _WARM_UP_MS and len(durations) < _MOST_STEPS:
+        step()
+    count = max(_FEWEST_STEPS, min(_MOST_STEPS, int(_PROFILED_MS / durations[-1])))
+    kernels = kernels_of(profiler.record(step, count), graph)
+    if not kernels:
+        raise Inconclusive("the framework's profiler recorded no operator")
+    notes = [profiler.note, graph.opaque and "The file has no canonical graph to place kernels in."]
+    return Profile(
+        phase=" and ".join(phases),
+        steps=count,
+        step_ms=median(durations[-count:]),
+        kernels=kernels,
+        note=" ".join(filter(None, notes)) or None,
+    )
+
+
+def kernels_of(steps: list[list[Event]], graph: Graph) -> list[Kernel]:
+    """Events are matched by what they are, since their order may change from step to step."""
+    runs: dict[tuple[str, str, tuple[str, ...], int], list[tuple[float, float]]] = defaultdict(list)
+    for events in filter(None, steps):
+        began = min(event.start_ms for event in events)
+        seen: Counter[tuple[str, str, tuple[str, ...]]] = Counter()
+        for event in sorted(events, key=lambda event: event.start_ms):
+            kind = event.name, event.part, event.nodes
+            seen[kind] += 1
+            runs[*kind, seen[kind]].append((event.start_ms - began, event.ms))
+    heaviest = {node.name: node for node in sorted(graph.nodes, key=lambda x: heft(x, graph))}
+    kernels = []
+    for (name, part, names, _), times in runs.items():
+        if 2 * len(times) > len(steps):  # else its median is zero
+            nodes = _main_first((heaviest[x] for x in dict.fromkeys(names) if x in heaviest), graph)
+            start_ms, ms = map(median, zip(*times, strict=True))
+            op, placed = nodes[0].op if nodes else None, [node.name for node in nodes]
+            kernels.append(
+                Kernel(name=name, nodes=placed, op=op, part=part, ms=ms, start_ms=start_ms)
+            )
+    kernels.sort(key=lambda kernel: kernel.start_ms)
+    free_at = 0.0
+    for kernel in kernels:  # medians of different steps may overlap, which a trace cannot show
+        kernel.start_ms = max(kernel.start_ms, free_at)
+        free_at = kernel.start_ms + kernel.ms
+    return kernels
+
+
+def _main_first(nodes: Iterable[Node], graph: Graph) -> list[Node]:
+    return sorted(nodes, key=lambda node: heft(node, graph), reverse=True)

@@ -1,0 +1,35 @@
+"""Inference as a caller on the host sees it."""
+
+from collections.abc import Callable
+
+from samegraph.backends.contracts import Runner
+from samegraph.backends.executable import Executable
+from samegraph.graph.model import Arrays
+
+
+class RoundTrip(Runner):
+    """From NumPy arrays in the model's own layout to NumPy arrays, for every backend alike."""
+
+    def __init__(self, executable: Executable, inputs: Arrays) -> None:
+        super().__init__(executable.runner.program, executable.runner.target)
+        self._executable = executable
+        self.feed(inputs)
+
+    @property
+    def clock(self) -> Callable[[], int]:
+        return self._executable.runner.clock
+
+    def feed(self, inputs: Arrays) -> None:
+        self._inputs = inputs
+
+    def inference(self) -> None:
+        self._executable.feed(self._inputs)
+        self._executable.runner.inference()
+        self._executable.runner.synchronize()
+        self._outputs = self._executable.outputs()
+
+    def synchronize(self) -> None:
+        pass  # `inference` has waited
+
+    def outputs(self) -> Arrays:
+        return self._outputs

@@ -1,0 +1,154 @@
+"""A backend's worker that learns from the loader's batches, or is tested on them."""
+
+import math
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from samegraph.backends.executable import Executable
+from samegraph.config.optimizers import TIMING_LEARNING_RATE
+from samegraph.config.training import Schedule
+from samegraph.errors import Inconclusive, Unsupported
+from samegraph.graph.model import Array, Arrays
+from samegraph.graph.store import load_arrays, save_arrays
+from samegraph.results.measures import Memory, Score
+from samegraph.training.scoring import joined, scored
+from samegraph.training.stream import Receiver
+from samegraph.worker import memory_service
+from samegraph.worker.backend_service import seldom_collecting
+from samegraph.worker.timing.heap import keep_freed_memory
+from samegraph.worker.timing.rss import peak_resident_bytes, reset_peak
+
+_Index = dict[str, str]
+_Batch = tuple[Array, Array, int]
+
+
+class Service(memory_service.Service):
+    """After `build` comes `begin` or `adopt`, and then `listen` before each run of batches."""
+
+    _seconds_per_call = 1.0  # so that the parent can show progress, and tell work from a hang
+
+    @property
+    def _program(self) -> Executable:
+        assert self._timed is not None
+        return self._timed
+
+    def begin(
+        self, folder: str, weights: _Index, moments: list[_Index], step: int, schedule: Any
+    ) -> None:
+        program, place = self._program, Path(folder)
+        if program.runner.missing_iteration:
+            raise Unsupported(program.runner.missing_iteration)
+        self._schedule, self._step = Schedule(**schedule), step
+        keep_freed_memory()
+        self._is_afresh, self._rate = reset_peak(), TIMING_LEARNING_RATE
+        program.prepare(self._batch, self._graph.weights | load_arrays(weights, place))
+        if moments:
+            program.set_moments([load_arrays(index, place) for index in moments], step)
+        program.runner.set_learning_rate(self._rate)  # which may compile
+        program.runner.reset_allocator_peak()
+        self._peak = 0
+
+    def adopt(self, folder: str, weights: _Index) -> None:
+        """An inference program's weights are frozen, so these take a new one."""
+        self._timed = None
+        del self._runner
+        given = load_arrays(weights, Path(folder))
+        trained = {
+            name: given[name].astype(self._graph.types[name].dtype) for name in self._graph.state
+        }
+        graph = replace(self._graph, weights=self._graph.weights | trained)
+        with seldom_collecting():
+            self._timed = self._builder.build(graph, replace(self._source, file=None))
+            self._runner = self._timed.runner
+            self._timed.prepare(self._batch)
+            self._runner.inference()
+
+    def listen(self, pipes: list[str]) -> None:
+        """One for each replica."""
+        kind = self._graph.types[self._graph.inputs[0]]
+        self._receivers = [Receiver(Path(pipe), kind) for pipe in pipes]
+        keep_freed_memory()
+
+    def learn(self, count: int, crc: int) -> dict[str, Any]:
+        """Take up to `count` steps."""
+        losses: list[float] = []
+        given, target = self._graph.inputs[0], self._graph.targets[0]
+        shape = self._graph.types[target].shape
+
+        def step(batches: list[_Batch]) -> None:
+            if (rate := self._schedule.at(self._step)) != self._rate:
+                self._runner.set_learning_rate(rate)
+            self._rate, self._step = rate, self._step + 1
+            self._program.feed_each([{given: x, target: y.reshape(shape)} for x, y, _ in batches])
+            self._runner.iteration()
+
+        def look(batches: list[_Batch], outputs: list[Arrays]) -> None:
+            nonlocal crc
+            crc = self._with_checksums(crc, [checksum for *_, checksum in batches])
+            loss = sum(each[str(self._graph.loss)].item() for each in outputs) / len(outputs)
+            losses.append(float(f"{loss:.7g}"))
+            if not math.isfinite(loss):
+                advice = "lower --learning-rate, or add --warmup-steps or --clip-norm"
+                raise Inconclusive(f"the loss stopped being finite at step {self._step}; {advice}")
+
+        score = self._run(count, step, look)[1]
+        self._peak = max(self._peak, peak_resident_bytes())
+        return {"score": asdict(score), "losses": losses, "crc": crc}
+
+    def _with_checksums(self, crc: int, checksums: Sequence[int]) -> int:
+        return zlib.crc32(checksums[0].to_bytes(4), crc)
+
+    def test(self, count: int) -> dict[str, Any]:
+        """On up to `count` batches."""
+
+        def step(batches: list[_Batch]) -> None:
+            self._program.feed({self._graph.inputs[0]: batches[0][0]})
+            self._runner.inference()
+
+        batches, score = self._run(count, step, lambda *_: None)
+        if not math.isfinite(score.loss):
+            raise Inconclusive("its outputs on the test samples are not finite")
+        return {"score": asdict(score), "batches": batches}
+
+    def _run(
+        self,
+        count: int,
+        step: Callable[[list[_Batch]], None],
+        look: Callable[[list[_Batch], list[Arrays]], None],
+    ) -> tuple[int, Score]:
+        """Fetching and scoring the outputs is our own work, and lies outside both clocks."""
+        scores, deadline = [], time.perf_counter() + self._seconds_per_call
+        clock = self._runner.clock
+        for _ in range(count):
+            asked = time.perf_counter()
+            batches = [receiver.take() for receiver in self._receivers]
+            waited, began = time.perf_counter() - asked, clock()
+            step(batches)
+            self._runner.synchronize()
+            seconds = (clock() - began) / 1e9
+            look(batches, outputs := self._program.outputs_each())
+            logits = np.concatenate([each[self._graph.model_outputs[0]] for each in outputs])
+            labels = np.concatenate([batch[1] for batch in batches])
+            scores.append(scored(logits, labels, seconds, waited))
+            if time.perf_counter() > deadline:
+                break
+        return len(scores), joined(scores)
+
+    def dump(self, folder: str, with_moments: bool) -> list[_Index]:
+        """The weights, and then the optimiser's moments. These copies stay out of the peak."""
+        groups = [self._program.state(), *(self._program.moments() if with_moments else ())]
+        indexes = [save_arrays(group, Path(folder)) for group in groups]
+        del groups
+        reset_peak()
+        return indexes
+
+    def peak_memory(self) -> dict[str, Any]:
+        held = max(0, self._peak - self._idle) if self._is_afresh and self._peak else None
+        on_card = self._runner.allocator_peak()
+        return asdict(Memory(host_bytes=held, idle_bytes=self._idle, allocator_bytes=on_card))

@@ -1,1 +1,0 @@
-"""Worker processes, and the Python environments that they run in."""

@@ -1,0 +1,1 @@
+"""The commands that run backends: what each does, its options and its tables."""

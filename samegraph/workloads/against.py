@@ -1,0 +1,55 @@
+"""`verify --against`: a file compared with the model, instead of backends with a reference."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from samegraph.config.run_config import Plan
+from samegraph.errors import UsageError
+from samegraph.execution.rows import new_row, settle
+from samegraph.graph.shapes import spelt
+from samegraph.models.prepared_model import Subject
+from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.user_model import OwnModel
+from samegraph.onnx_io.file import gathered, open_onnx
+from samegraph.onnx_io.inputs import Request, declared_inputs, resolve
+from samegraph.results.records import Parity, Row
+
+
+def model_for(plan: Plan, other_path: Path, reference: ReferenceWorker, scratch: Path) -> OwnModel:
+    """The plan's model, at the shapes that the other file has fixed."""
+    declared = declared_inputs(open_onnx(other_path).model.graph)
+    return OwnModel(plan, reference, scratch, like=declared)
+
+
+def compare(
+    plan: Plan, other_path: Path, reference: ReferenceWorker, scratch: Path
+) -> tuple[Row, Subject]:
+    other = gathered(open_onnx(other_path), scratch)
+    declared = declared_inputs(other.model.graph)
+    model = model_for(plan, other_path, reference, scratch)
+    subject = model.subject()
+    ours = {name: subject.graph.types[name] for name in subject.graph.model_inputs}
+    if set(declared) <= set(ours):
+        renamed = {name: name for name in declared}
+    elif len(declared) == len(ours):
+        renamed = dict(zip(ours, declared, strict=True))
+    else:
+        raise UsageError(f"--against takes {', '.join(declared)}, and the model {', '.join(ours)}")
+    try:
+        theirs = resolve(
+            declared, Request(None, {k: ours[own].shape for own, k in renamed.items()})
+        )
+    except UsageError as error:
+        raise UsageError(f"--against: {error}") from error
+    for own, name in renamed.items():
+        if (kind := theirs.types[name]) != ours[own]:
+            mine = f"{ours[own].dtype} {spelt(ours[own].shape)}"
+            raise UsageError(f"--against takes {name} as {kind.dtype}, and the model as {mine}")
+    row = new_row(plan, subject, "onnxruntime+against", other_path.name, "infer")
+    arguments = {"graph": str(subject.path), "handle": asdict(subject.handle), "renamed": renamed}
+    files = [str(model.file.path), str(other.path)]
+    settle(
+        row,
+        Parity(**reference.call("Comparing the two models", "compare", files=files, **arguments)),
+    )
+    return row, subject

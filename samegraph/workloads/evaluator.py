@@ -1,0 +1,65 @@
+"""Tests weights on a backend's inference program."""
+
+import math
+from pathlib import Path
+
+from samegraph.config.run_config import Choice
+from samegraph.datasets.loader import Loader
+from samegraph.errors import FAILURES, Inconclusive
+from samegraph.execution.context import Setting
+from samegraph.execution.session import Contender
+from samegraph.results.measures import Score
+from samegraph.training.scoring import joined
+
+SERVICE = "worker.training_service"
+
+
+def admit(member: Contender) -> bool:
+    """Start it, and tell whether it has passed the gate. Only then is its accuracy of any use."""
+    for each in member.company:
+        each.start()
+        if check := each.pending_check():
+            check()
+        if each is not member:
+            each.close()
+    if not (member.is_running or member.has_failed):
+        member.start()
+    member.warm_up(is_needed=False)
+    return member.row.status == "ok"
+
+
+class Examiner:
+    def __init__(self, setting: Setting, loader: Loader, choice: Choice) -> None:
+        assert setting.plan.course is not None
+        self.member = Contender(setting, choice, "infer", SERVICE)
+        self._setting, self._loader = setting, loader
+        self._split = (
+            "test" if "test" in loader.dataset.splits else next(iter(loader.dataset.splits))
+        )
+        self.samples = min(
+            loader.dataset.count(self._split), setting.plan.course.eval_samples or 2**62
+        )
+
+    def require_admission(self) -> None:
+        """For a training run, whose own row takes the blame."""
+        if not admit(self.member):
+            row = self.member.row
+            if row.status in FAILURES and row.parity.verdict != "fail":
+                raise FAILURES[row.status](f"in inference, {row.reason}")
+            raise Inconclusive(f"its accuracy cannot be trusted: in inference, {row.reason}")
+
+    def test(self, weights: dict[str, str], folder: Path) -> Score:
+        """Without `weights`, those that the model has."""
+        member, scores, done = self.member, [], 0
+        count = math.ceil(self.samples / self._loader.feeding.batch_size)
+        member.say("testing")
+        if weights:
+            seconds = self._setting.subject.tracing_seconds
+            member.call("adopt", seconds, folder=str(folder), weights=weights)
+        with self._loader.streaming(member.call, self._split, range(count), self.samples):
+            while done < count:
+                made = member.call("test", count=count - done)
+                scores.append(Score(**made["score"]))
+                done += made["batches"]
+                self._setting.progress.detail(f"batch {done:,} of {count:,}")
+        return joined(scores)

@@ -1,0 +1,276 @@
+"""Takes one backend through a training run."""
+
+import math
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+
+from samegraph.config.run_config import Choice
+from samegraph.datasets.loader import Loader
+from samegraph.distributed.replicated_session import contender_for
+from samegraph.errors import FAILURES, Failure, Unsupported, UsageError
+from samegraph.execution.context import Setting
+from samegraph.execution.gpu_memory import can_share, measure_footprint
+from samegraph.graph.model import Arrays
+from samegraph.graph.store import load_arrays, save_arrays
+from samegraph.monitoring.energy_meter import Stints, energy_of_replicas, metered
+from samegraph.results.measures import Milestone, Score, Training
+from samegraph.training.checkpoint_manager import Savepoint
+from samegraph.training.checkpoints import Checkpoint, moment_tensors
+from samegraph.training.scoring import joined
+from samegraph.workloads.evaluator import SERVICE, Examiner, admit
+
+_FINISHED = "{} had already finished: its figures are those in its checkpoint."
+_IN_TURNS = (
+    "The training and the tests of {} took turns on the GPU. Training resumed in a fresh worker"
+    " after each test, where dropout draws its masks from the seed again."
+)
+
+
+class Learner:
+    def __init__(
+        self,
+        setting: Setting,
+        loader: Loader,
+        choice: Choice,
+        savepoint: Savepoint,
+        folder: Path,
+    ) -> None:
+        plan = setting.plan
+        assert plan.course is not None
+        assert plan.course.lessons is not None
+        self.member = contender_for(setting, choice, "train", service=SERVICE)
+        self._setting, self._loader, self._savepoint = setting, loader, savepoint
+        self._course, self._folder, lessons = plan.course, folder, plan.course.lessons
+        self._optimizer, epoch = plan.target.optimizer, loader.steps_per_epoch()
+        self._schedule, self._period = lessons.paced(epoch), lessons.eval_every or epoch
+        self._examiner = (
+            Examiner(setting, loader, choice) if plan.course.eval_samples != 0 else None
+        )
+        self._takes_turns = False
+        """Whether the training and the inference worker cannot both be on the GPU."""
+        self._graph, self._inferring = (
+            setting.subject.for_mode("train").graph,
+            setting.subject.graph,
+        )
+        self._record = Training(
+            steps_per_epoch=epoch,
+            learning_rate=lessons.learning_rate,
+            schedule=lessons.schedule,
+            warmup_steps=lessons.warmup_steps,
+            augment=loader.feeding.augment,
+            has_dropout=bool(self._graph.nodes_of("Dropout")),
+            target_accuracy=lessons.target_accuracy,
+        )
+
+    @property
+    def _step(self) -> int:
+        return len(self._record.losses)
+
+    @property
+    def _is_done(self) -> bool:
+        return self._step >= self._schedule.steps or self._record.seconds_to_target is not None
+
+    def run(self, start: Checkpoint | None) -> None:
+        member = self.member
+        try:
+            with member.failure_into_row():
+                if self._admit():
+                    self._begin(start)
+                    self._train()
+        finally:
+            for each in member.company:
+                each.close()
+            if self._examiner:
+                self._examiner.member.close()
+
+    def _admit(self) -> bool:
+        member, row = self.member, self.member.row
+        devices = self._setting.plan.devices
+        in_training = measure_footprint(devices, lambda: admit(member))
+        if row.status != "ok":
+            return False
+        if reason := row.missing_phases.pop("iteration", None):
+            raise Unsupported(reason)
+        # What the gate and the race leave behind would count as the memory that training takes.
+        has_leftovers = not row.parity.cached and (member.is_checked or row.data_format_ms)
+        tests_on_gpu = self._examiner is not None and devices[0].kind != "cpu"
+        if has_leftovers or tests_on_gpu:
+            member.close()
+        if self._examiner:
+            in_tests = measure_footprint(devices, self._examiner.require_admission)
+            if tests_on_gpu and not can_share(devices, [in_training, in_tests]):
+                self._takes_turns = True
+                self._setting.warn(_IN_TURNS.format(row.label))
+                self._examiner.member.close()
+        return member.is_running or admit(member)
+
+    def _begin(self, start: Checkpoint | None) -> None:
+        graph, moments = self._graph, []
+        # A state dict, or a checkpoint from before such a head was trained, may lack these.
+        optional = set(graph.state).difference(self._inferring.state)
+        self._savepoint.require({f"{self.member.row.backend} release": self.member.row.version})
+        if earlier := self._savepoint.earlier():
+            assert earlier.notes is not None
+            assert earlier.notes.training is not None
+            target, start = self._record.target_accuracy, earlier
+            self._record = replace(earlier.notes.training, target_accuracy=target)
+            if self._step > self._schedule.steps:
+                self._savepoint.refuse(f"{self._step:,} steps, not {self._schedule.steps:,}")
+            moments = earlier.moments(graph, self._optimizer.moments, optional)
+            self._sum_up()
+            if self._is_done:
+                self._setting.warn(_FINISHED.format(self.member.row.label))
+            else:
+                self._record.resumed_at.append(self._step)
+        self._untrained = self._untrained_weights(start)
+        weights = start.weights(graph, optional) | self._untrained if start else {}
+        self._weights = save_arrays(weights, self._emptied())
+        self._moments = [save_arrays(moment, self._folder) for moment in moments]
+        if earlier and earlier.notes and earlier.notes.layers is None:
+            self._check_last_test()
+        if self.member.is_running:
+            self._load_state()
+        self.member.row.training, self._saved_at = self._record, time.monotonic()
+
+    def _load_state(self) -> None:
+        self.member.call(
+            "begin",
+            folder=str(self._folder),
+            weights=self._weights,
+            moments=self._moments,
+            step=self._step,
+            schedule=asdict(self._schedule),
+        )
+
+    def _test(self, examiner: Examiner) -> Score:
+        """Score the saved weights. If it takes the GPU for that, the next leg resumes from them."""
+        if not self._takes_turns:
+            return examiner.test(self._weights, self._folder)
+        self.member.close()
+        examiner.require_admission()
+        with closing(examiner.member):
+            return examiner.test(self._weights, self._folder)
+
+    def _resume_after_test(self) -> None:
+        row = self.member.row
+        if not admit(self.member):
+            raise FAILURES.get(row.status, Failure)(row.reason)
+        self._load_state()
+
+    def _check_last_test(self) -> None:
+        """A checkpoint that does not name its layers is this network's if it scores as it did."""
+        before = self._record.milestones[-1].test
+        if self._examiner and before and before.samples == self._examiner.samples:
+            now = self._test(self._examiner)
+            if not math.isclose(now.loss, before.loss, rel_tol=1e-3, abs_tol=1e-5):
+                losses = f"its test loss was {before.loss:.4g}, and is {now.loss:.4g} now"
+                self._savepoint.refuse(f"another network or other samples ({losses})")
+
+    def _untrained_weights(self, start: Checkpoint | None) -> Arrays:
+        """Those that inference needs and `train()` leaves alone, as a frozen batch norm's."""
+        own, trained = self._inferring, set(self._graph.state)
+        given = start.weights(own) if start else own.weights
+        for name in sorted(set(own.state) - trained):
+            if start and not np.array_equal(given[name], own.weights[name]):
+                raise UsageError(
+                    f"{start.path} has other values for {name}, which the module keeps frozen:"
+                    " load them in its factory"
+                )
+        return {name: given[name] for name in own.state if name not in trained}
+
+    def _train(self) -> None:
+        row, record, before = self.member.row, self._record, self._step
+        plan = self._setting.plan
+        with metered(*plan.devices) as stints:
+            while not self._is_done:
+                self._run_leg(stints)
+            samples = (self._step - before) * row.batch_size
+            if row.scaling and samples:
+                readings = [stints.powers(samples)], "training", stints.seconds, samples
+                row.energy = energy_of_replicas(row.scaling.seats, *readings)
+            else:
+                row.energy = stints.energy("training", samples)
+        if samples and self.member.is_running:
+            self.member.note_peak_memory()
+        last = record.milestones[-1]
+        # A finished checkpoint may come from a run with other --eval-samples.
+        if self._examiner and (last.test is None or last.test.samples != self._examiner.samples):
+            last.test = self._test(self._examiner)
+            self._sum_up()
+        row.test, row.test_accuracy = last.test, last.test.top1 if last.test else None
+
+    def _run_leg(self, stints: Stints) -> None:
+        """Up to the next milestone."""
+        member, record, progress = self.member, self._record, self._setting.progress
+        end = min(self._schedule.steps, (self._step // self._period + 1) * self._period)
+        if not member.is_running:
+            self._resume_after_test()
+        member.say(f"steps {self._step + 1:,} to {end:,} of {self._schedule.steps:,}")
+        with self._loader.streaming(member.call, "train", range(self._step, end)):
+            while self._step < end:
+                with stints.counting():
+                    made = member.learn(end - self._step, record.batches_crc)
+                self._note(Score(**made["score"]), made["losses"], made["crc"])
+                progress.detail(f"step {self._step:,}, loss {made['score']['loss']:.3f}")
+                is_due = time.monotonic() - self._saved_at >= self._course.checkpoint_seconds
+                if self._course.checkpoint_dir and is_due and self._step < end:
+                    with self._saving():
+                        pass
+        if self._takes_turns:
+            member.note_peak_memory()
+        with self._saving():
+            if self._examiner:
+                record.milestones[-1].test = self._test(self._examiner)
+                self._sum_up()
+
+    def _note(self, score: Score, losses: list[float], crc: int) -> None:
+        record, milestones = self._record, self._record.milestones
+        if milestones and milestones[-1].test is None and self._step % self._period:
+            score = joined([milestones.pop().train, score])
+        record.losses += losses
+        record.batches_crc = crc
+        milestones.append(Milestone(step=self._step, train=score))
+        self._sum_up()
+
+    def _sum_up(self) -> None:
+        record, elapsed = self._record, 0.0
+        whole, record.seconds_to_target = joined([x.train for x in record.milestones]), None
+        record.compute_seconds, record.data_seconds = whole.compute_seconds, whole.data_seconds
+        record.samples_per_second, row = whole.samples / whole.seconds, self.member.row
+        if row.scaling:
+            row.scaling.samples_per_second_per_replica = record.samples_per_second / row.replicas
+        for each in record.milestones if record.target_accuracy else ():
+            elapsed += each.train.seconds
+            if each.test and each.test.top1 >= (record.target_accuracy or 0):
+                record.seconds_to_target = elapsed
+                break
+        if self._savepoint.path.exists():
+            record.checkpoint = str(self._savepoint.path)
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        """The block has the weights as they are now. They are saved even if it fails."""
+        names = self._optimizer.moments if self._course.checkpoint_dir else ()
+        folder, is_restarted = self._emptied(), self._takes_turns and bool(self._optimizer.moments)
+        self._weights, *self._moments = self.member.call(
+            "dump", folder=str(folder), with_moments=bool(names) or is_restarted
+        )
+        self._weights |= save_arrays(self._untrained, folder)
+        try:
+            yield
+        finally:
+            kept = self._moments[: len(names)]
+            moments = moment_tensors(names, [load_arrays(x, folder) for x in kept])
+            self._savepoint.write(self._record, load_arrays(self._weights, folder) | moments)
+            self._record.checkpoint = str(self._savepoint.path)
+            self._saved_at = time.monotonic()
+
+    def _emptied(self) -> Path:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        return self._folder

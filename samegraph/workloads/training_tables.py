@@ -1,0 +1,96 @@
+"""The tables of `train` and `evaluate`."""
+
+import math
+from collections.abc import Sequence
+
+from samegraph.results.measures import Score
+from samegraph.results.records import Row
+from samegraph.tables.formatting import figure
+from samegraph.tables.grouping import Group
+from samegraph.tables.table import Table, table_by_row
+
+FIRST_STEPS = 20
+_IN_TURN = "The backends ran in turn, once each, so their times are not ranked; `run` ranks them."
+
+
+def learning_tables(groups: list[Group]) -> list[Table]:
+    return [table for make in (_accuracies, _durations) if (table := make(groups)).lines]
+
+
+def course_in_words(row: Row) -> str:
+    if not (course := row.training):
+        return ""
+    words = [f"learning rate {course.learning_rate:g} ({course.schedule})"]
+    words += [f"{course.warmup_steps:,} warm-up steps"] * bool(course.warmup_steps)
+    return ", ".join(words + ["augmented"] * course.augment)
+
+
+def _points(share: float | None) -> str:
+    return "" if share is None else f"{100 * share:.2f}"
+
+
+def _sampling_error(score: Score) -> float:
+    """The longer side of Wilson's 95% interval."""
+    share, spread = score.top1, 1.96**2 / score.samples
+    half = math.sqrt(spread * share * (1 - share) + spread**2 / 4)
+    return (abs(0.5 - share) * spread + half) / (1 + spread)
+
+
+def _accuracies(groups: list[Group]) -> Table:
+    def cells_of(row: Row) -> list[str] | None:
+        last = row.training.milestones[-1] if row.training and row.training.milestones else None
+        if row.status != "ok" or not (last or row.test):
+            return None
+        cells = []
+        for score in (row.test, last and last.train):
+            cells += (
+                [_points(score.top1), _points(score.top5), figure(score.loss)]
+                if score
+                else [""] * 3
+            )
+        return [*cells, _departure(row, next(x.rows for x in groups if row in x.rows))]
+
+    header = ("Test", "top-5", "loss", "Train", "top-5", "loss", "Departure")
+    rows = [row for group in groups for row in group.rows if row.status == "ok"]
+    legend = []
+    if tests := [row.test for row in rows if row.test]:
+        error = math.ceil(1000 * max(map(_sampling_error, tests))) / 10
+        legend.append(f"{tests[0].samples:,} test samples leave ±{error} points (95% interval).")
+    if any(row.training for row in rows):
+        legend.append("Train is over the batches since the test before.")
+    if any(_departure(row, group.rows) for group in groups for row in group.rows):
+        legend.append(
+            f"Departure is the largest difference from the first backend's loss in the first"
+            f" {FIRST_STEPS} steps."
+        )
+    return table_by_row("Accuracy, %", header, groups, cells_of, " ".join(legend))
+
+
+def _departure(row: Row, peers: Sequence[Row]) -> str:
+    first = next((x.training for x in peers if x.training and x.status == "ok"), None)
+    if not (first and row.training) or first is row.training or first.has_dropout:
+        return ""
+    pairs = zip(first.losses[:FIRST_STEPS], row.training.losses, strict=False)
+    return f"{max((abs(a - b) for a, b in pairs), default=0):.1e}"
+
+
+def _durations(groups: list[Group]) -> Table:
+    def cells_of(row: Row) -> list[str] | None:
+        course, part = row.training, row.training or row.test
+        if row.status != "ok" or not part:
+            return None
+        seconds = part.compute_seconds + part.data_seconds
+        batch = row.replicas * row.batch_size
+        samples = len(course.losses) * batch if course else row.test and row.test.samples
+        target = (
+            figure(course.seconds_to_target) or "never" if course and course.target_accuracy else ""
+        )
+        return [
+            f"{len(course.losses):,}" if course else "",
+            *map(figure, (seconds, part.compute_seconds, part.data_seconds)),
+            target,
+            figure(samples / seconds if samples and seconds else None),
+        ]
+
+    header = ("Steps", "Total", "Compute", "Data wait", "To target", "Samples/s")
+    return table_by_row("Time, s", header, groups, cells_of, _IN_TURN)

@@ -1,0 +1,128 @@
+"""From the flags to replicas on devices, and from their times and meters to figures."""
+
+from dataclasses import replace
+
+import pytest
+
+from samegraph.cli.main import main
+from samegraph.config.identity import key_of
+from samegraph.config.options import LatencyOptions, RunOptions, TrainOptions
+from samegraph.config.replication import Place, Replication
+from samegraph.distributed.resources import Site
+from samegraph.errors import UsageError
+from samegraph.monitoring.energy_meter import energy_of_replicas, metered
+from samegraph.results.measures import Power, Scaling, Seat
+from samegraph.stats.ranking import Record, fill_phases
+from samegraph.stats.scaling import fill_scaling
+from samegraph.study.cell_identity import cell_identity
+from samegraph.study.planning import make_plans
+from samegraph.system.devices import Device
+from tests.support.fake_nvml import CARD
+from tests.support.rows import results, row
+
+CARDS = [Device("cuda", "H100", index) for index in range(4)]
+SITE = Site([Device("cpu", "A CPU"), *CARDS], cores=16, descriptions={}, nodes=4)
+
+
+def plans(kind=RunOptions, **options):
+    return make_plans(kind(model=("lenet",), **options), site=SITE)
+
+
+@pytest.mark.parametrize(
+    ("options", "replicas", "hosts", "cards", "threads"),
+    [
+        ({"device": "cuda:3,cuda:1"}, 2, 1, [3, 1], 8),
+        ({"num_gpus": (2,), "device": "cuda:2"}, 2, 1, [2, 3], 8),
+        ({"num_gpus": (4,)}, 4, 1, [0, 1, 2, 3], 4),
+        ({"num_gpus": (6,)}, 6, 2, [0, 1, 2], 5),
+        ({"num_gpus": (4,), "hosts": 4}, 4, 4, [0], 16),
+        ({"num_gpus": (4,), "device": "cuda:1,cuda:2"}, 4, 2, [1, 2], 8),
+        ({"replicas": (6,)}, 6, 3, [], 8),
+        ({"num_gpus": (2,), "device": "cpu", "hosts": 1}, 2, 1, [], 8),
+    ],
+)
+def test_where_replicas_go(options, replicas, hosts, cards, threads):
+    (plan,) = plans(**options)
+    assert (plan.replicas, plan.replication.hosts) == (replicas, hosts)
+    assert ([card.index for card in plan.cards], plan.target.threads) == (cards, threads)
+
+
+def test_a_list_is_a_sweep_with_the_same_threads_and_one_replica_is_an_ordinary_cell():
+    one, two, four = plans(num_gpus=(1, 2, 4), variable_update="distributed_replicated")
+    assert {plan.target.threads for plan in (one, two, four)} == {4}
+    assert cell_identity(one, "train") == cell_identity(plans(threads=(4,))[0], "train")
+    served = replace(two, replication=replace(two.replication, update="parameter_server"))
+    assert len({key_of(cell_identity(plan, "train")) for plan in (one, two, four, served)}) == 4
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "cause"),
+    [
+        (RunOptions, {"device": "cuda:0,cuda:0"}, "names a card twice"),
+        (RunOptions, {"device": "cpu,cpu"}, "give --replicas N"),
+        (RunOptions, {"num_gpus": (32,)}, "no device cuda:4: a node has"),
+        (RunOptions, {"replicas": (3,), "hosts": 2}, "do not divide"),
+        (RunOptions, {"replicas": (8,), "hosts": 8}, "the cluster has 4 like nodes"),
+        (RunOptions, {"replicas": (2,), "optimizer": "none"}, "need an --optimizer"),
+        (RunOptions, {"replicas": (2,), "max_batch": True}, "--max-batch is for one replica"),
+        (LatencyOptions, {"device": "cuda:0,cuda:1"}, "takes one device"),
+        (TrainOptions, {"replicas": (2,), "hosts": 2}, "on one host"),
+        (TrainOptions, {"replicas": (2,), "variable_update": "independent"}, "another network"),
+    ],
+)
+def test_what_cannot_be_is_refused(kind, options, cause):
+    with pytest.raises(UsageError, match=cause):
+        plans(kind, **options)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--replicas=0", "--replicas must be"),
+        ("--replicas=2 --num_gpus=2", "not both"),
+        ("--replicas=2 --hosts=2", "there is no --cluster"),
+        ("--replicas=2 --variable_update=replicatd", "did you mean 'replicated'"),
+        ("--replicas=2 --local_parameter_device=tpu", "parameter device 'tpu'"),
+        ("--replicas=2 --bucket-mb=0", "--bucket-mb must be above 0"),
+    ],
+)
+def test_bad_flags(flags, cause, capsys):
+    assert main(["--model=lenet", *flags.split()]) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_a_process_knows_its_replicas():
+    place = Place(Replication(6, hosts=2), 1, ["a:1", "b:2"], "lo")
+    assert (list(place.ranks), place.endpoint(1), place.has_peers) == ([3, 4, 5], ("b", 2), True)
+
+
+def test_efficiency_and_exchange_are_paired_so_that_drift_cancels():
+    speeds, scaling = [1, 3, 1, 2, 5, 1, 4], Scaling(global_batch_size=16)
+    team = row("a", mode="train", replicas=4, scaling=scaling, flops={"iteration": 100})
+    record = Record(team, {"iteration": [[10 * x] for x in speeds]})
+    solo = Record(row("a"), {"iteration": [[8 * x] for x in speeds]})
+    apart = Record(row("a"), {"iteration": [[10 * x - 1.5] for x in speeds]})
+    fill_phases([record])
+    fill_scaling(record, solo, apart)
+    phase = team.phases["iteration"]
+    assert (phase.samples_per_second, phase.flops_per_second) == (800, 20_000)
+    assert scaling.samples_per_second_per_replica == 200
+    assert scaling.efficiency == pytest.approx(0.8)
+    assert scaling.efficiency_ci == pytest.approx([0.8 / 1.01, 0.8 * 1.01])
+    assert (scaling.communication_ms, scaling.communication_ci_ms) == (1.5, [1.5, 1.5])
+    assert "  a       200  800         80%  79 to 81           1.5  1.5 to 1.5" in str(
+        results([team])
+    )
+
+
+@pytest.mark.usefixtures("nvml")
+def test_power_is_told_for_each_card_and_in_all():
+    seats = [Seat(host=host, device=f"cuda:{card}") for host in "ab" for card in (0, 1)]
+    with metered(replace(CARD, uuid="GPU-a"), CARD) as stints, stints.counting():
+        pass
+    other_host = {"gpu0": Power(watts=100), "gpu1": Power(watts=150)}
+    energy = energy_of_replicas(seats, [stints.powers(10), other_host], "iteration", 2, 10)
+    assert [seat.power.watts for seat in seats] == [50, 300, 100, 150]
+    assert (energy.samples, energy.gpu.watts, energy.gpu.joules_per_sample) == (40, 600, 30)
+    shown = str(results([row("a", phases={}, scaling=Scaling(global_batch_size=16, seats=seats))]))
+    assert "a cuda:1" in next(line for line in shown.splitlines() if " 300 " in line)

@@ -1,0 +1,1 @@
+"""The networks and modules that the tests run."""
