@@ -74,8 +74,10 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
 
 def _parted(graph: Graph) -> tuple[Graph, Graph]:
     """What is imported, and the losses. These read the graph's inputs and then its outputs."""
-    if graph.opaque:
-        raise Unsupported(f"only engines that read ONNX can run this file: {graph.opaque}")
+    if graph.unsupported_reason:
+        raise Unsupported(
+            f"only engines that read ONNX can run this file: {graph.unsupported_reason}"
+        )
     added = {node.output for node in loss_nodes(graph) + graph.nodes_of("SoftmaxCrossEntropyLoss")}
     after = tuple(node for node in graph.nodes if node.output in added)
     made = tuple(name for name in graph.outputs if name not in added)
@@ -95,8 +97,8 @@ def _check_filters(model: Graph, training: bool) -> None:
 
 def _own_weights(model: Graph) -> set[str]:
     """The importer copies a weight for each reader, so one that trains may have only one."""
-    readers = Counter(name for node in model.nodes for name in node.inputs)
-    return model.weights.keys() - {name for name in model.state if readers[name] > 1}
+    consumers = Counter(name for node in model.nodes for name in node.inputs)
+    return model.weights.keys() - {name for name in model.state if consumers[name] > 1}
 
 
 def _layers(model: Graph) -> list[Node]:

@@ -10,7 +10,7 @@ import numpy as np
 from samegraph.backends.contracts import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.builder import Tensor
-from samegraph.graph.edges import makers_of, readings
+from samegraph.graph.edges import producers_of, readings
 from samegraph.graph.model import Graph, Node, TensorType
 from samegraph.graph.operators import OperatorTable, Scope
 from samegraph.graph.padding import Ints, halves, spans
@@ -45,11 +45,13 @@ def _is_small(graph: Graph, name: str) -> bool:
 
 def noting_spent_inputs(graph: Graph, net: Any) -> Scope:
     """Sets the net's `may_overwrite` for each node whose first input is needed no more."""
-    makers, reads = makers_of(graph), readings(graph)
+    producers, reads = producers_of(graph), readings(graph)
 
     def note(_: int, node: Node) -> AbstractContextManager[None]:
-        maker = makers.get(node.inputs[0])
-        net.may_overwrite = bool(maker and maker.op in _FORGETFUL and reads[maker.output] == 1)
+        producer = producers.get(node.inputs[0])
+        net.may_overwrite = bool(
+            producer and producer.op in _FORGETFUL and reads[producer.output] == 1
+        )
         return nullcontext()
 
     return note

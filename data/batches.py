@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from samegraph.errors import UsageError
 from samegraph.graph.model import Array
-from samegraph.training.feeding import Feeding
+from samegraph.training.feeding import BatchSpec
 
 from .sets import Dataset, reading
 
@@ -29,7 +29,7 @@ class Batches:
 
     dataset: Dataset
     split: str
-    feeding: Feeding
+    feeding: BatchSpec
     is_training: bool
     limit: int | None = None
     """How many of the samples to test on."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from samegraph.backends.catalogue import Backend, Engine
+from samegraph.backends.catalogue import Backend, RunnerSpec
 from samegraph.backends.contracts import Program, Runner, Source, Target
 from samegraph.environments.recipes import Framework, Recipe
 from samegraph.errors import Unavailable, Unsupported
@@ -57,5 +57,5 @@ def backend(
         kind: Recipe(f"{framework}-{kind}", (*pins, "numpy"), newest_python)
         for kind, pins in packages.items()
     }
-    engine = Engine(Framework(framework.lower(), (framework, "numpy"), recipes), str(path))
+    engine = RunnerSpec(Framework(framework.lower(), (framework, "numpy"), recipes), str(path))
     return Backend(str(path), dict.fromkeys(["infer", "train"][: 1 + trains], engine))

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from samegraph.config.model_spec import Origin
+from samegraph.config.model_spec import ModelSpec
 from samegraph.errors import BadModel
 from samegraph.training.classifier import INTERPOLATIONS, Classifier, Crop
 
@@ -16,7 +16,7 @@ from .networks.libraries import check_timm_name, check_torchvision_name
 _FROM_MINUS_ONE_TO_ONE = ("inception_v3", "googlenet")
 
 
-def described(origin: Origin) -> Classifier:
+def described(origin: ModelSpec) -> Classifier:
     """For an origin with trained weights, or an ONNX file on the Hub."""
     if origin.kind in ("hf", "hub"):
         return _from_transformers(origin)
@@ -73,7 +73,7 @@ def _imagenet_ids(names: list[str]) -> list[str]:
     return list(ImageNetInfo().label_names())
 
 
-def _from_transformers(origin: Origin) -> Classifier:
+def _from_transformers(origin: ModelSpec) -> Classifier:
     classifier = Classifier()
     config = _settings(origin, "config.json")
     is_classifier = any("Classification" in name for name in config.get("architectures") or ())
@@ -109,7 +109,7 @@ def _crop_of(processor: Any) -> Crop:
     return Crop(share, interpolation, keeps_aspect=shortest is not None)
 
 
-def _settings(origin: Origin, name: str) -> dict[str, Any]:
+def _settings(origin: ModelSpec, name: str) -> dict[str, Any]:
     """One of the repository's JSON files, which is empty if there is none."""
     path = safe_transformers().utils.cached_file(
         origin.location,
@@ -120,7 +120,7 @@ def _settings(origin: Origin, name: str) -> dict[str, Any]:
     return dict(json.loads(Path(path).read_bytes())) if path else {}
 
 
-def image_processor(origin: Origin) -> Any:
+def image_processor(origin: ModelSpec) -> Any:
     """The repository's, or None if no preprocessor_config.json describes one."""
     about_images = {"image_processor_type", "image_mean", "size"}
     if about_images.isdisjoint(_settings(origin, "preprocessor_config.json")):

@@ -13,10 +13,10 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from samegraph.backends.contracts import BoundModule
-from samegraph.config.model_spec import Origin
+from samegraph.config.model_spec import ModelSpec
 from samegraph.errors import BadModel, Failure, summary
 from samegraph.graph.model import TensorType
-from samegraph.graph.shapes import spelt
+from samegraph.graph.shapes import format_shape
 
 from .binding import Loaded
 from .folding import fold
@@ -46,7 +46,7 @@ class _ContiguousAttention(TorchFunctionMode):
         return result
 
 
-def export_network(loaded: Loaded, origin: Origin, path: Path) -> None:
+def export_network(loaded: Loaded, origin: ModelSpec, path: Path) -> None:
     """One of the zoo's, with a free batch dimension."""
     inputs, outputs = loaded.examples(), list(origin.network.outputs)
     loaded.network.eval()
@@ -89,7 +89,7 @@ def _export_as_it_is(
         with ForExport() if training else nullcontext():
             outputs = loaded.outputs(list(inputs), [x.clone() for x in inputs.values()])
     except Exception as error:
-        shapes = ", ".join(f"{name}={spelt(kind.shape)}" for name, kind in types.items())
+        shapes = ", ".join(f"{name}={format_shape(kind.shape)}" for name, kind in types.items())
         raise BadModel(f"it does not run on {shapes}: {summary(error)}") from error
     if not outputs:
         raise BadModel("it returns no tensors")

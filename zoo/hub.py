@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from samegraph.config.model_spec import OLDEST_TRANSFORMERS, Origin
+from samegraph.config.model_spec import OLDEST_TRANSFORMERS, ModelSpec
 from samegraph.errors import BadModel
 
 from .networks.libraries import check_timm_name
@@ -17,7 +17,7 @@ def downloaded(repository: str, file: str, revision: str | None) -> Path:
     return Path(hf_hub_download(repository, file, revision=revision))
 
 
-def commit_of(origin: Origin) -> str | None:
+def commit_of(origin: ModelSpec) -> str | None:
     """The commit that its revision stands for now. None for a folder on this machine."""
     if origin.kind == "timm":
         return timm_file(origin.location, origin.revision).parent.name

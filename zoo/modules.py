@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from samegraph.config.model_spec import Origin
+from samegraph.config.model_spec import ModelSpec
 
 _CALIBRATION_BATCH = 4
 _NORMS = (nn.LayerNorm, nn.GroupNorm)
 
 
-def build(origin: Origin) -> nn.Module:
+def build(origin: ModelSpec) -> nn.Module:
     """One of the zoo's, as an architecture alone: its weights are what the constructor left."""
     network = origin.network
     module, name = network.factory.split(":")
@@ -23,7 +23,7 @@ def build(origin: Origin) -> nn.Module:
     return factory(network.input_shape, network.classes, **network.settings)
 
 
-def examples(origin: Origin) -> dict[str, torch.Tensor]:
+def examples(origin: ModelSpec) -> dict[str, torch.Tensor]:
     network = origin.network
     dtype = torch.int64 if network.takes_tokens else torch.float32
     return {

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from samegraph.config.model_spec import Origin, resized
+from samegraph.config.model_spec import ModelSpec, resized
 from samegraph.errors import BadModel, summary
-from samegraph.graph.shapes import Shape, spelt
+from samegraph.graph.shapes import Shape, format_shape
 
 from .binding import Loaded
 from .classifiers import image_processor, input_sides
@@ -28,7 +28,7 @@ _TOKENS = 128
 _handed_out: WeakSet[nn.Module] = WeakSet()
 
 
-def load(origin: Origin, seed: int, needs_weights: bool = True) -> Loaded:
+def load(origin: ModelSpec, seed: int, needs_weights: bool = True) -> Loaded:
     """Weights that are not the model's own are drawn only if they are needed."""
     for set_seed in (torch.manual_seed, np.random.seed, random.seed):
         set_seed(seed)
@@ -45,7 +45,7 @@ def load(origin: Origin, seed: int, needs_weights: bool = True) -> Loaded:
     return Loaded(network, {"input": example}, is_positional=True)
 
 
-def _from_zoo(origin: Origin, seed: int, needs_weights: bool) -> Loaded:
+def _from_zoo(origin: ModelSpec, seed: int, needs_weights: bool) -> Loaded:
     inputs = examples(origin)
     try:
         with torch.device("meta"):  # a constructor's initialisation takes seconds
@@ -54,7 +54,7 @@ def _from_zoo(origin: Origin, seed: int, needs_weights: bool) -> Loaded:
                 network.eval()(*examples(origin).values())
     except (RuntimeError, ValueError) as error:
         cause = str(error) if isinstance(error, BadModel) else summary(error)
-        shape = spelt(origin.network.input_shape)
+        shape = format_shape(origin.network.input_shape)
         raise BadModel(f"{origin.name} cannot take inputs of {shape}: {cause}") from error
     network.to_empty(device="cpu")
     if needs_weights:
@@ -66,7 +66,7 @@ def _from_zoo(origin: Origin, seed: int, needs_weights: bool) -> Loaded:
     return Loaded(network, inputs, is_positional=True)
 
 
-def _from_torchvision(origin: Origin) -> tuple[nn.Module, Shape, bool]:
+def _from_torchvision(origin: ModelSpec) -> tuple[nn.Module, Shape, bool]:
     from torchvision import models
 
     check_torchvision_name(origin.location)
@@ -77,7 +77,7 @@ def _from_torchvision(origin: Origin) -> tuple[nn.Module, Shape, bool]:
     return from_torchvision(shape, origin.classes or 1000, origin.location), shape, False
 
 
-def _from_timm(origin: Origin) -> tuple[nn.Module, Shape, bool]:
+def _from_timm(origin: ModelSpec) -> tuple[nn.Module, Shape, bool]:
     """A name with a tag, such as resnet18.a1_in1k, is that of trained weights."""
     import timm
 
@@ -94,7 +94,7 @@ def _from_timm(origin: Origin) -> tuple[nn.Module, Shape, bool]:
     return network, resized(shape, origin.size), is_trained
 
 
-def _from_transformers(origin: Origin) -> Loaded:
+def _from_transformers(origin: ModelSpec) -> Loaded:
     transformers = safe_transformers()
     if origin.location.startswith("timm/"):
         raise BadModel(f"it is one of timm's models: name it {origin.location.replace('/', ':')}")
@@ -151,7 +151,7 @@ def _imported(file: Path) -> Any:
     return module
 
 
-def _from_python(origin: Origin) -> Loaded:
+def _from_python(origin: ModelSpec) -> Loaded:
     factory = getattr(_imported(Path(origin.location)), origin.member, None)
     if factory is None:
         raise BadModel(f"the file defines no {origin.member}")
@@ -166,7 +166,7 @@ def _from_python(origin: Origin) -> Loaded:
     return Loaded(network, example)
 
 
-def _from_caller(origin: Origin) -> Loaded:
+def _from_caller(origin: ModelSpec) -> Loaded:
     """What the Python API wrote for this run, in a folder that only its user can enter."""
     import cloudpickle
 

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from samegraph.errors import BadModel, summary
-from samegraph.graph.shapes import spelt
+from samegraph.graph.shapes import format_shape
 
 from .hub import timm_file
 
@@ -24,7 +24,9 @@ def load_trained(network: nn.Module, weights: str) -> None:
         elif given is None and tensor.is_floating_point():
             raise BadModel(f"the weights {weights} lack {key}")
         elif given is not None and given.shape[1:] != tensor.shape[1:]:
-            shapes = f"{spelt(given.shape)}, and this input needs {spelt(tensor.shape)}"
+            shapes = (
+                f"{format_shape(given.shape)}, and this input needs {format_shape(tensor.shape)}"
+            )
             raise BadModel(f"the trained {key} is {shapes}")
 
 

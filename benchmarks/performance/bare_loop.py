@@ -12,13 +12,13 @@ from pathlib import Path
 
 from samegraph.backends.catalogue import ALL
 from samegraph.config.options import RunOptions
-from samegraph.config.run_config import Choice, Plan
+from samegraph.config.run_config import BackendSpec, RunConfig
 from samegraph.execution.context import start_backend
 from samegraph.files.cache import new_log_folder, scratch_folder
 from samegraph.ipc.launcher import Launcher
 from samegraph.ipc.process import Worker
-from samegraph.models.prepared_model import Subject, prepare
-from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.prepared_model import PreparedModel, prepare
+from samegraph.models.reference_client import ReferenceClient
 from samegraph.progress import Progress
 from samegraph.stats.intervals import paired_ratio, time_of
 from samegraph.study.planning import make_plans
@@ -34,8 +34,10 @@ class _Subject:
     steps: list[tuple[list[str], float]]
 
 
-def _prepare(launcher: Launcher, plan: Plan, choice: Choice, mode: str, model: Subject) -> _Subject:
-    settings = plan.device, plan.target, plan.timeout, _SERVICE
+def _prepare(
+    launcher: Launcher, config: RunConfig, choice: BackendSpec, mode: str, model: PreparedModel
+) -> _Subject:
+    settings = config.device, config.target, config.timeout, _SERVICE
     worker = start_backend(launcher, choice, mode, *settings).worker
     model.load_into(worker, mode)
     worker.call("build")
@@ -46,15 +48,15 @@ def _compare(subjects: list[_Subject], rounds: int) -> None:
     taken: dict[tuple[str, str], dict[str, list[list[float]]]] = {}
     shuffler = random.Random(0)
     for _ in range(rounds):
-        for subject in subjects:
-            for phases, step_ms in subject.steps:
+        for prepared in subjects:
+            for phases, step_ms in prepared.steps:
                 for method in shuffler.sample(_METHODS, 2):
                     # Another backend runs just before, as it would in a real round.
-                    other = shuffler.choice([each for each in subjects if each is not subject])
+                    other = shuffler.choice([each for each in subjects if each is not prepared])
                     other.worker.call("once")
-                    block = subject.worker.call(method, phases=phases, step_ms=step_ms)
+                    block = prepared.worker.call(method, phases=phases, step_ms=step_ms)
                     for phase, samples in block.items():
-                        both = taken.setdefault((subject.name, phase), {})
+                        both = taken.setdefault((prepared.name, phase), {})
                         both.setdefault(method, []).append(samples)
     for (name, phase), both in taken.items():
         reported, bare = (both[method] for method in _METHODS)
@@ -70,17 +72,19 @@ def main() -> None:
     parser.add_argument("--mode")
     parser.add_argument("--rounds", type=int, default=60)
     options = parser.parse_args()
-    (plan,) = make_plans(RunOptions(model=(options.model,), mode=options.mode, backends=ALL))
-    launcher = Launcher({}, True, plan.target.threads, new_log_folder(), Progress())
-    reference = ReferenceWorker(plan.target, launcher, Progress())
+    (config,) = make_plans(RunOptions(model=(options.model,), mode=options.mode, backends=ALL))
+    launcher = Launcher({}, True, config.target.threads, new_log_folder(), Progress())
+    reference = ReferenceClient(config.target, launcher, Progress())
     with scratch_folder() as scratch, closing(reference):
-        model = prepare(plan, reference, scratch)
+        model = prepare(config, reference, scratch)
     print("| Backend | Phase | Reported, ms | Bare loop, ms | Paired ratio | 95% interval |")
-    for mode in plan.modes:
+    for mode in config.modes:
         with ExitStack() as running:
-            subjects = [_prepare(launcher, plan, choice, mode, model) for choice in plan.choices]
-            for subject in subjects:
-                running.callback(subject.worker.close)
+            subjects = [
+                _prepare(launcher, config, choice, mode, model) for choice in config.choices
+            ]
+            for prepared in subjects:
+                running.callback(prepared.worker.close)
             _compare(subjects, options.rounds)
 
 

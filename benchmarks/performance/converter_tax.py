@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from samegraph.config.options import RunOptions
-from samegraph.config.run_config import Plan
+from samegraph.config.run_config import RunConfig
 from samegraph.environments.cached import Environment
 from samegraph.environments.recipes import JAX, ONNX_TF, Recipe
 from samegraph.execution.context import start_backend
@@ -16,11 +16,11 @@ from samegraph.execution.rows import new_row
 from samegraph.files.cache import new_log_folder, scratch_folder
 from samegraph.ipc.launcher import Launcher
 from samegraph.ipc.process import Worker
-from samegraph.models.prepared_model import Subject, prepare
-from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.prepared_model import PreparedModel, prepare
+from samegraph.models.reference_client import ReferenceClient
 from samegraph.progress import Progress
 from samegraph.stats.intervals import paired_ratio, time_of
-from samegraph.stats.ranking import Record
+from samegraph.stats.ranking import TimingRecord
 from samegraph.stats.rounds import run_round
 from samegraph.study.backend_selection import choose_backends
 from samegraph.study.planning import make_plans
@@ -59,7 +59,7 @@ _PAIRS = {
 
 @dataclass
 class _Side:
-    record: Record
+    record: TimingRecord
     worker: Worker
     step_ms: dict[tuple[str, ...], float] = field(default_factory=dict)
 
@@ -79,8 +79,8 @@ class _Side:
         self.step_ms = {tuple(phases): step for phases, step in facts["steps"]}
 
 
-def _launcher(plan: Plan, pythons: dict[str, str]) -> Launcher:
-    threads, packages = plan.target.threads, plan.origin.packages()
+def _launcher(config: RunConfig, pythons: dict[str, str]) -> Launcher:
+    threads, packages = config.target.threads, config.origin.packages()
     return Launcher(pythons, True, threads, new_log_folder(), Progress(), packages)
 
 
@@ -90,16 +90,24 @@ def _installed(recipe: Recipe) -> str:
     return str(environment.python)
 
 
-def _compare(pair: _Pair, model: str, plan: Plan, subject: Subject, mode: str, rounds: int) -> str:
+def _compare(
+    pair: _Pair, model: str, config: RunConfig, prepared: PreparedModel, mode: str, rounds: int
+) -> str:
     with ExitStack() as running:
 
         def start(backend: str, pythons: dict[str, str]) -> tuple[_Side, list[str]]:
-            settings = mode, plan.device, plan.target, plan.timeout, str(_FOLDER / "worker.py")
+            settings = (
+                mode,
+                config.device,
+                config.target,
+                config.timeout,
+                str(_FOLDER / "worker.py"),
+            )
             (choice,) = choose_backends((backend,))
-            worker = start_backend(_launcher(plan, pythons), choice, *settings).worker
+            worker = start_backend(_launcher(config, pythons), choice, *settings).worker
             running.callback(worker.close)
-            row = new_row(plan, subject, backend, backend, mode)
-            return _Side(Record(row), worker), subject.load_into(worker, mode)
+            row = new_row(config, prepared, backend, backend, mode)
+            return _Side(TimingRecord(row), worker), prepared.load_into(worker, mode)
 
         flax = {"jax": _installed(_WITH_FLAX)} if pair.ours == "jax" else {}
         other, formats = start(pair.ours if pair.is_control else pair.other, flax)
@@ -128,15 +136,17 @@ def main() -> None:
     options = parser.parse_args()
     print("| Pair | Network | Phase | Layout | Ours, ms | Control, ms | Ratio | 95% interval |")
     for model in options.models:
-        (plan,) = make_plans(RunOptions(model=(_MODELS[model],), device="cpu"))
+        (config,) = make_plans(RunOptions(model=(_MODELS[model],), device="cpu"))
         with scratch_folder() as scratch:
-            with closing(ReferenceWorker(plan.target, _launcher(plan, {}), Progress())) as exporter:
-                subject = prepare(plan, exporter, scratch)
+            with closing(
+                ReferenceClient(config.target, _launcher(config, {}), Progress())
+            ) as exporter:
+                prepared = prepare(config, exporter, scratch)
             for name in options.pairs:
                 pair = _PAIRS[name]
                 for mode in pair.modes if model in pair.models else ():
                     if options.mode in (None, mode):
-                        line = _compare(pair, model, plan, subject, mode, options.rounds)
+                        line = _compare(pair, model, config, prepared, mode, options.rounds)
                         print(f"| {name} | {model} | {line} |", flush=True)
 
 

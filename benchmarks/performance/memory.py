@@ -12,7 +12,7 @@ from samegraph.graph.model import Graph
 from samegraph.graph.passes.modes import for_mode
 from samegraph.ipc.launcher import Launcher
 from samegraph.models.prepared_model import prepare
-from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.reference_client import ReferenceClient
 from samegraph.progress import Progress
 from samegraph.study.planning import make_plans
 
@@ -20,11 +20,11 @@ _MODELS, _BATCH = ("mlp_small", "vgg16"), 2
 
 
 def _graph(model: str) -> Graph:
-    (plan,) = make_plans(RunOptions(model=(model,), batch_size=(_BATCH,), device="cpu"))
-    launcher = Launcher({}, True, plan.target.threads, new_log_folder(), Progress())
-    reference = ReferenceWorker(plan.target, launcher, Progress())
+    (config,) = make_plans(RunOptions(model=(model,), batch_size=(_BATCH,), device="cpu"))
+    launcher = Launcher({}, True, config.target.threads, new_log_folder(), Progress())
+    reference = ReferenceClient(config.target, launcher, Progress())
     with tempfile.TemporaryDirectory() as folder, closing(reference):
-        return prepare(plan, reference, Path(folder)).graph
+        return prepare(config, reference, Path(folder)).graph
 
 
 def _predicted_bytes(graph: Graph) -> int:

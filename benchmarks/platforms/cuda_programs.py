@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from samegraph.backends.contracts import Target
-from samegraph.config.model_spec import Origin
+from samegraph.config.model_spec import ModelSpec
 from samegraph.errors import Failure
 from samegraph.files.cache import new_log_folder, scratch_folder
 from samegraph.ipc.launcher import Launcher
-from samegraph.ipc.model_ref import Handle
-from samegraph.models.reference_client import ReferenceWorker
-from samegraph.models.zoo_cache import ZooFiles
+from samegraph.ipc.model_ref import ModelRef
+from samegraph.models.reference_client import ReferenceClient
+from samegraph.models.zoo_cache import ZooCache
 from samegraph.plugins import load_plugin
 from samegraph.progress import Progress
 from tests.support.fake_gpu import GIB, Gpu
@@ -43,7 +43,7 @@ def _run(builds: Any, graph: Path, backend: str, mode: str, is_older: bool) -> F
         return _GPU.gib * max(worker.call("used_shares", steps=2)), built["cpu_operators"]
 
 
-def _findings(builds: Any, tracers: list[Any], origin: Origin, graph: Path) -> list[Finding]:
+def _findings(builds: Any, tracers: list[Any], origin: ModelSpec, graph: Path) -> list[Finding]:
     findings = []
     for settings in _RUN.values():
         try:
@@ -51,7 +51,7 @@ def _findings(builds: Any, tracers: list[Any], origin: Origin, graph: Path) -> l
         except Failure as error:
             findings.append((None, [f"{error.status}: {error}"]))
     pytorch, tensorflow = tracers
-    size = load(pytorch, graph, "train", Handle(origin)).call("pytorch_training_bytes")
+    size = load(pytorch, graph, "train", ModelRef(origin)).call("pytorch_training_bytes")
     lacking = load(tensorflow, graph, "train").call("tensorflow_without_gpu_kernel")
     for tracer in tracers:
         tracer.call("unload")
@@ -65,10 +65,10 @@ def main() -> int:
         builds = CudaBuilds(scratch)
         tracers = [running.enter_context(builds.tracer(x)) for x in ("pytorch", "tensorflow")]
         launcher = Launcher({}, True, 1, new_log_folder(), Progress())
-        reference = running.enter_context(closing(ReferenceWorker(Target(), launcher, Progress())))
+        reference = running.enter_context(closing(ReferenceClient(Target(), launcher, Progress())))
         for name in sys.argv[1:] or _NETWORKS:
-            origin, batch = Origin("zoo", name, name), _NETWORKS[name].gpu_batch
-            findings = _findings(builds, tracers, origin, ZooFiles(origin, reference).graph(batch))
+            origin, batch = ModelSpec("zoo", name, name), _NETWORKS[name].gpu_batch
+            findings = _findings(builds, tracers, origin, ZooCache(origin, reference).graph(batch))
             cells = [
                 ", ".join(faults) or ("all on the GPU" if gib is None else f"{gib:.2f} GiB")
                 for gib, faults in findings

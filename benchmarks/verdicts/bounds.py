@@ -8,9 +8,9 @@ from samegraph.config.options import VerifyOptions
 from samegraph.files.cache import new_log_folder, scratch_folder
 from samegraph.ipc.launcher import Launcher
 from samegraph.models.prepared_model import prepare
-from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.reference_client import ReferenceClient
 from samegraph.parity.observation import GRADIENT
-from samegraph.parity.reference_data import Evidence
+from samegraph.parity.reference_data import ReferenceData
 from samegraph.progress import Progress
 from samegraph.study.planning import make_plans
 
@@ -20,16 +20,18 @@ _MODELS = ("resnet20", "resnet50", "resnet152", "googlenet", "inception4", "vit_
 def main() -> None:
     print("| Network | Gradients | Median bound | Widest bound |")
     options = VerifyOptions(model=tuple(sys.argv[1:]) or _MODELS, mode="train", device="cpu")
-    for plan in make_plans(options):
-        settings = plan.target.threads, new_log_folder(), Progress(), plan.origin.packages()
-        reference = ReferenceWorker(plan.target, Launcher({}, True, *settings), Progress())
+    for config in make_plans(options):
+        settings = config.target.threads, new_log_folder(), Progress(), config.origin.packages()
+        reference = ReferenceClient(config.target, Launcher({}, True, *settings), Progress())
         with closing(reference), scratch_folder() as scratch:
-            prepare(plan, reference, scratch).gather_evidence(reference, ["train"], scratch)
-            case = Evidence(scratch / "train").program()
+            prepare(config, reference, scratch).generate_reference_data(
+                reference, ["train"], scratch
+            )
+            case = ReferenceData(scratch / "train").program()
         assert case is not None
         bounds = case.bounds[GRADIENT].values()
         figures = f"{len(bounds)} | {median(bounds):.1e} | {max(bounds):.1e}"
-        print(f"| `{plan.origin.name}` | {figures} |", flush=True)
+        print(f"| `{config.origin.name}` | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import samegraph
-from samegraph.backends.catalogue import BACKENDS, Backend, Engine
+from samegraph.backends.catalogue import BACKENDS, Backend, RunnerSpec
 from samegraph.environments.recipes import PYTORCH, REFERENCE
 from samegraph.files.cache import new_log_folder
 from samegraph.ipc.launcher import Launcher
@@ -41,7 +41,7 @@ def _classifiers(options: argparse.Namespace) -> Iterator[Run]:
 
 
 def _batch_norm(options: argparse.Namespace) -> Iterator[Run]:
-    runner = Engine(PYTORCH, str(Path(__file__).with_name("compact_pytorch.py")))
+    runner = RunnerSpec(PYTORCH, str(Path(__file__).with_name("compact_pytorch.py")))
     BACKENDS[_COMPACT] = Backend("converters.pytorch", {"train": runner})
     settings = {"threads": [1, 2], "seed": options.seed, "backends": options.backends or "pytorch"}
     for name, network in load_plugin("zoo.catalogue").NETWORKS.items():

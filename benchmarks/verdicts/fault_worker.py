@@ -13,7 +13,7 @@ from samegraph.graph.model import Graph, Node
 from samegraph.graph.operators import with_nodes_replaced
 from samegraph.parity.checks.gate import at_weights_of
 from samegraph.parity.observation import OUTPUT, observe
-from samegraph.parity.reference_data import Evidence
+from samegraph.parity.reference_data import ReferenceData
 from samegraph.plugins import load_plugin
 from samegraph.worker import backend_service
 
@@ -27,10 +27,10 @@ class _Faulty:
         self._converter, self._fault, self._chain = converter, _KINDS[kind], chain
 
     def convert(self, graph: Graph, target: Target, source: Source | None) -> Program:
-        makers, chain = {node.output: node for node in graph.nodes}, self._chain
-        is_whole = makers.keys() >= set(chain)
-        if is_whole and all(first in makers[second].inputs for first, second in pairwise(chain)):
-            graph = self._changed(graph, makers[chain[len(self._fault.after)]])
+        producers, chain = {node.output: node for node in graph.nodes}, self._chain
+        is_whole = producers.keys() >= set(chain)
+        if is_whole and all(first in producers[second].inputs for first, second in pairwise(chain)):
+            graph = self._changed(graph, producers[chain[len(self._fault.after)]])
         program: Program = self._converter.convert(graph, target, None)
         return program
 
@@ -51,11 +51,11 @@ class _Faulty:
 
 
 class Service(backend_service.Service):
-    def plant(self, kind: str, chain: list[str], evidence: str) -> bool:
+    def plant(self, kind: str, chain: list[str], reference_data: str) -> bool:
         """Plant a fault in place of the last. Tells whether the final outputs alone show it."""
         faulty = _Faulty(self._asked.converter, kind, chain)
         self._builder = replace(self._builder, converter=faulty)
-        case = Evidence(Path(evidence)).program()
+        case = ReferenceData(Path(reference_data)).program()
         assert case is not None
         observed = observe(at_weights_of(case, self._checked()), case.inputs)[OUTPUT]
         pairs = [(observed[x], case.expected[OUTPUT][x]) for x in case.graph.model_outputs]

@@ -13,11 +13,11 @@ import samegraph
 from benchmarks.verdicts.fault_kinds import FAULTS, KINDS, Fault
 from samegraph.backends.catalogue import ALL
 from samegraph.config.options import VerifyOptions
-from samegraph.execution.context import Setting, start_backend
-from samegraph.execution.parity_check import Check
+from samegraph.execution.context import RunContext, start_backend
+from samegraph.execution.parity_check import ParityCheck
 from samegraph.execution.rows import new_row
 from samegraph.files.cache import new_log_folder, scratch_folder
-from samegraph.graph.edges import readers_of
+from samegraph.graph.edges import consumers_of
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.passes.modes import for_mode, without_dropout
 from samegraph.progress import Progress
@@ -34,7 +34,7 @@ _PLACES = {"lstm": 2, "transformer": 2, "resnet20": 2}  # for each kind; the oth
 
 def _chains(graph: Graph, fault: Fault) -> list[list[Node]]:
     """The runs of nodes, each reading the one before, that the fault can be planted in."""
-    readers = readers_of(graph)
+    readers = consumers_of(graph)
     steps = [*((op,) for op in fault.after), fault.ops, *((op,) for op in fault.before)]
     first, rest = steps[0], steps[1:]
     chains = [[node] for node in graph.nodes if node.op in first]
@@ -44,27 +44,34 @@ def _chains(graph: Graph, fault: Fault) -> list[list[Node]]:
 
 
 def _planted_in(
-    setting: Setting, network: str, mode: str, shuffler: random.Random
+    setting: RunContext, network: str, mode: str, shuffler: random.Random
 ) -> Iterator[tuple[str, dict[str, bool]]]:
     """Each kind that suits the network, at random nodes, on each backend in turn."""
-    plan, subject = setting.plan, setting.subject.for_mode(mode)
-    graph, workers = without_dropout(for_mode(subject.graph, mode)), {}
-    choices = itertools.cycle(shuffler.sample(plan.choices, len(plan.choices)))
+    config, prepared = setting.config, setting.prepared.for_mode(mode)
+    graph, workers = without_dropout(for_mode(prepared.graph, mode)), {}
+    choices = itertools.cycle(shuffler.sample(config.choices, len(config.choices)))
     kinds = {k: x for k, x in KINDS.items() if x.mode == mode and network in x.networks}
     with ExitStack() as running, scratch_folder() as scratch:
         for kind, fault in kinds.items():
             suited = _chains(graph, fault)
             for chain in shuffler.sample(suited, min(len(suited), _PLACES.get(network, 1))):
                 if (choice := next(choices)).name not in workers:
-                    how = plan.device, plan.target, plan.timeout, str(_HERE / "fault_worker.py")
+                    how = (
+                        config.device,
+                        config.target,
+                        config.timeout,
+                        str(_HERE / "fault_worker.py"),
+                    )
                     worker = start_backend(setting.launcher, choice, mode, *how).worker
                     workers[choice.name] = running.enter_context(closing(worker))
-                    subject.load_into(worker, mode)
+                    prepared.load_into(worker, mode)
                 worker, outputs = workers[choice.name], [node.output for node in chain]
-                evidence = str(setting.evidence(mode))
-                allclose = worker.call("plant", kind=kind, chain=outputs, evidence=evidence)
-                row = new_row(plan, subject, choice.name, choice.label, mode)
-                Check(setting, choice, row, scratch / "verdict").run(worker)
+                reference_data = str(setting.reference_data(mode))
+                allclose = worker.call(
+                    "plant", kind=kind, chain=outputs, reference_data=reference_data
+                )
+                row = new_row(config, prepared, choice.name, choice.label, mode)
+                ParityCheck(setting, choice, row, scratch / "verdict").run(worker)
                 guilty, named = [node.name for node in chain], set(row.parity.bad_nodes)
                 where = f"{network}, {choice.name}, {kind} at {', '.join(guilty)}"
                 print(f"{where}: {row.parity.detail}", file=sys.stderr, flush=True)
@@ -82,12 +89,15 @@ def _planted(network: str, seed: int) -> Iterator[tuple[str, dict[str, bool]]]:
     options = VerifyOptions(
         model=(_NETWORKS[network],), batch_size=(2,), backends=ALL, device="cpu"
     )
-    (plan,) = make_plans(options)
-    run = Run(plan, Results(environment={}), Progress(), new_log_folder())
-    with scratch_folder() as shelf, run.prepared(list(plan.modes), shelf / "evidence") as ready:
+    (config,) = make_plans(options)
+    run = Run(config, Results(environment={}), Progress(), new_log_folder())
+    with (
+        scratch_folder() as shelf,
+        run.prepared(list(config.modes), shelf / "reference_data") as ready,
+    ):
         for mode in ready.modes:
             yield from _planted_in(
-                ready.setting, network, mode, random.Random(f"{seed} {network} {mode}")
+                ready.context, network, mode, random.Random(f"{seed} {network} {mode}")
             )
 
 

@@ -36,7 +36,9 @@ def main() -> int:
                 specimen = lab.specimen(piece, batches=(None, None))
                 for backend, mode in runs:
                     try:
-                        parity = lab.judge(specimen, backend, mode, from_graph=options.from_graph)
+                        parity = lab.check_parity(
+                            specimen, backend, mode, from_graph=options.from_graph
+                        )
                         detail = f"{parity.detail} {parity.node or ''}"
                         trouble = parity.verdict != "pass" and detail
                     except Failure as error:

@@ -12,7 +12,7 @@ from ..retired import fixed_number, is_trained
 
 Fields = dict[str, Any]
 """A list is a repeated field, and bytes are a value of an enumeration."""
-Place = tuple[str, int | None]
+ProcessRank = tuple[str, int | None]
 """A blob, or a layer and one of its own blobs."""
 
 
@@ -44,7 +44,7 @@ class Net:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.layers: list[Fields] = []
-        self.places: dict[str, list[Place]] = {}
+        self.places: dict[str, list[ProcessRank]] = {}
         self.may_overwrite = False
         """Whether the operator at hand may work in place."""
 

@@ -17,9 +17,9 @@ class Calls:
 
     def add(self, function: str, *arguments: Any, **keywords: Any) -> int:
         """A tensor among the arguments is spelt as the number of the call that made it."""
-        spelt = [{"call": x.call} if isinstance(x, Tensor) else x for x in arguments]
+        format_shape = [{"call": x.call} if isinstance(x, Tensor) else x for x in arguments]
         named = {k: {"call": x.call} if isinstance(x, Tensor) else x for k, x in keywords.items()}
-        self.made.append((function, spelt, named))
+        self.made.append((function, format_shape, named))
         return len(self.made) - 1
 
 

@@ -68,5 +68,5 @@ def _with_settings(graph: Graph, images: Images, key: Array | None) -> Iterator[
             added["infers_on_cpu"] = images.on_cpu and not graph.training
         if node.op == "Dropout":
             added["key"] = jax.random.fold_in(key, index)
-        further = node.inputs[3:] if node.attributes.get("training") else node.further
-        yield replace(node, attributes=node.attributes | added, further=further)
+        extra_outputs = node.inputs[3:] if node.attributes.get("training") else node.extra_outputs
+        yield replace(node, attributes=node.attributes | added, extra_outputs=extra_outputs)

@@ -24,7 +24,7 @@ def _has_too_many_axes(*operands: TensorType) -> bool:
 
 def _at_full_size(op: str, *operands: Tensor) -> Tensor:
     shape = broadcast(*(x.shape for x in operands))
-    return operands[0].sketch.add(op, *(x.expand(*shape) for x in operands))
+    return operands[0].builder.add(op, *(x.expand(*shape) for x in operands))
 
 
 for _op in BROADCASTING:

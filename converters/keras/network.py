@@ -80,7 +80,7 @@ class _Walk:
             return replace(node, attributes=node.attributes | {"seeds": self._seeds})
         if node.op in GATES:
             layer = layer_for(node, self.graph.types)
-            return replace(node, attributes={"layer": layer, "cell": bool(node.further)})
+            return replace(node, attributes={"layer": layer, "cell": bool(node.extra_outputs)})
         return node
 
     def _value(self, name: str, leaf: Any) -> Any:
@@ -94,7 +94,7 @@ class _Walk:
         values.update(zip(self.graph.inputs, inputs, strict=True))
         for node, spent in zip(self._nodes, self._spent, strict=True):
             made = OPERATORS.apply(node, [values[name] for name in node.inputs], self.graph.types)
-            values.update(zip(node.outputs, made if node.further else [made], strict=True))
+            values.update(zip(node.outputs, made if node.extra_outputs else [made], strict=True))
             for name in spent:  # under PyTorch, this frees them
                 del values[name]
         return [values[name] for name in self.graph.outputs]

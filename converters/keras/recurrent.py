@@ -34,7 +34,7 @@ def _with_kerass_weights(op: str, x: Tensor, *rest: Tensor, **settings: Any) -> 
     if not settings.get("linear_before_reset"):  # else Keras keeps the two apart as well
         bias = in_order(bias.reduce("ReduceSum", [0])).reshape(rows)
     made = recurrent_node(op, x, *rest, is_arranged=True, **settings)
-    step = (made if isinstance(made, Tensor) else made[0]).maker
+    step = (made if isinstance(made, Tensor) else made[0]).producer
     assert step is not None
     step.operands = [x, *kernels, bias, *first]
     return made

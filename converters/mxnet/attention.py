@@ -12,7 +12,7 @@ import numpy as np
 
 from samegraph.graph.builder import Tensor, concat
 from samegraph.graph.constants import FOLDED
-from samegraph.graph.edges import makers_of, readings
+from samegraph.graph.edges import producers_of, readings
 from samegraph.graph.model import Array, Graph, Node
 
 from .editing import Editor
@@ -78,8 +78,8 @@ def _factor(node: Node) -> float:
 
 def _is_scaled(graph: Graph, scores: Node) -> bool:
     """Whether the model's own scale follows, and can take the correction in."""
-    readers = [node for node in graph.nodes if scores.output in node.inputs]
-    return len(readers) == 1 and _scales(readers[0]) and scores.output not in graph.outputs
+    consumers = [node for node in graph.nodes if scores.output in node.inputs]
+    return len(consumers) == 1 and _scales(consumers[0]) and scores.output not in graph.outputs
 
 
 def _scaled(editor: Editor, x: Tensor, factor: float) -> Tensor:
@@ -132,7 +132,7 @@ def _add_mix(editor: Editor, attention: _Attention, projection: Tensor) -> None:
 
 class _Finder:
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._makers, self._readings = graph, makers_of(graph), readings(graph)
+        self._graph, self._producers, self._readings = graph, producers_of(graph), readings(graph)
 
     def attentions(self) -> list[_Attention]:
         found, waiting = [], None
@@ -148,7 +148,7 @@ class _Finder:
 
     def _path(self, name: str) -> _Path | None:
         steps: list[Node] = []
-        while node := self._makers.get(name):
+        while node := self._producers.get(name):
             if node.op == "FullyConnected":
                 return _Path(node, steps[::-1])
             if node.op not in ("Reshape", "Slice", "Transpose") and not _scales(node):

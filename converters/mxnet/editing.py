@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from samegraph.graph.builder import Sketch, Tensor
+from samegraph.graph.builder import GraphBuilder, Tensor
 from samegraph.graph.model import Graph, Node, TensorType
 from samegraph.graph.passes.modes import pruned
 
@@ -17,7 +17,7 @@ class Editor:
     """Collects a graph's new nodes: old ones, sketched ones, and those that only MXNet has."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._sketch = graph, Sketch(graph.types)
+        self._graph, self._sketch = graph, GraphBuilder(graph.types)
         self.nodes: list[Node] = []
         self.types, self._weights = dict(graph.types), dict(graph.weights)
 
@@ -30,7 +30,7 @@ class Editor:
 
     def drawn(self, tensor: Tensor, name: str | None = None) -> str:
         """Adds the nodes that make it. `name` is that of an old tensor that it replaces."""
-        if name and tensor.maker:
+        if name and tensor.producer:
             tensor.name = name
         drawing = self._sketch.draw([self._sketch.named(tensor, name or tensor.name)])
         self.nodes += drawing.nodes

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from samegraph.graph.edges import makers_of
+from samegraph.graph.edges import producers_of
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.passes.layout import Layout
 from samegraph.graph.shapes import GATES
@@ -67,8 +67,8 @@ def with_dense_layers(graph: Graph) -> tuple[Graph, Layout]:
     Other products cannot: in inference the kernel keeps the first weights that it sees.
     """
     fixed = _independent_of_inputs(graph)
-    makers = makers_of(graph)
-    nodes = [_dense_layer(node, graph, fixed, makers) for node in graph.nodes]
+    producers = producers_of(graph)
+    nodes = [_dense_layer(node, graph, fixed, producers) for node in graph.nodes]
     uses = Counter(name for node in nodes for name in node.inputs) + Counter(graph.outputs)
     turns = Counter(node.inputs[1] for node in nodes if node.attributes.get("turns_weight"))
     turned = {name for name in turns if name in graph.weights and turns[name] == uses[name]}
@@ -107,7 +107,7 @@ def _independent_of_inputs(graph: Graph) -> set[str]:
     return fixed
 
 
-def _dense_layer(node: Node, graph: Graph, fixed: set[str], makers: dict[str, Node]) -> Node:
+def _dense_layer(node: Node, graph: Graph, fixed: set[str], producers: dict[str, Node]) -> Node:
     if node.op not in ("Gemm", "MatMul") or not fixed.issuperset(node.inputs[1:]):
         return node
     x, w, *bias = node.inputs
@@ -115,11 +115,11 @@ def _dense_layer(node: Node, graph: Graph, fixed: set[str], makers: dict[str, No
         return node
     turns = not node.attributes.get("transpose_b")
     if (
-        w in makers
-        and makers[w].op == "Transpose"
-        and tuple(makers[w].attributes["perm"]) == (1, 0)
+        w in producers
+        and producers[w].op == "Transpose"
+        and tuple(producers[w].attributes["perm"]) == (1, 0)
     ):
-        w, turns = makers[w].inputs[0], not turns
+        w, turns = producers[w].inputs[0], not turns
     return Node(node.name, "FullyConnected", (x, w, *bias), node.output, {"turns_weight": turns})
 
 

@@ -10,7 +10,7 @@ import mxnet as mx
 from samegraph.backends.contracts import Target
 from samegraph.config.precisions import HALF_TYPES
 from samegraph.errors import Unsupported
-from samegraph.graph.edges import makers_of, readings
+from samegraph.graph.edges import producers_of, readings
 from samegraph.graph.flops import PRODUCTS
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.passes.precision import mixed
@@ -91,17 +91,17 @@ def _in_bfloat16(graph: Graph) -> Callable[[Node], str]:
             "MXNet has bfloat16 only for convolutions and products by weights,"
             f" and not for this model's {', '.join(sorted(lacking))}"
         )
-    makers, read = makers_of(graph), readings(graph)
+    producers, read = producers_of(graph), readings(graph)
 
     def disguise(node: Node) -> str:
-        if node.op in _PRODUCTS_IN_BFLOAT16 or _is_on_onednn(node, graph, makers, read):
+        if node.op in _PRODUCTS_IN_BFLOAT16 or _is_on_onednn(node, graph, producers, read):
             return _AS_CANONICAL.get(node.op, node.op)
         return "in float32"
 
     return disguise
 
 
-def _is_on_onednn(node: Node, graph: Graph, makers: dict[str, Node], read: Counter[str]) -> bool:
+def _is_on_onednn(node: Node, graph: Graph, producers: dict[str, Node], read: Counter[str]) -> bool:
     shapes = {graph.types[name].shape for name in node.inputs}
     if any(len(graph.types[name].shape) not in (2, 4) for name in (node.inputs[0], node.output)):
         return False
@@ -111,8 +111,11 @@ def _is_on_onednn(node: Node, graph: Graph, makers: dict[str, Node], read: Count
         case "MaxPool":
             return is_even(node.attributes["pads"])
         case "Clip":  # which oneDNN has only as the end of a convolution
-            maker, bounds = makers.get(node.inputs[0]), node.attributes
+            producer, bounds = producers.get(node.inputs[0]), node.attributes
             return bool(
-                maker and maker.op == "Conv" and read[maker.output] == 1 and not bounds["low"]
+                producer
+                and producer.op == "Conv"
+                and read[producer.output] == 1
+                and not bounds["low"]
             )
     return node.op in _FOLLOW_IN_BFLOAT16

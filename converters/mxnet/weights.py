@@ -7,7 +7,7 @@ import numpy as np
 
 from samegraph.config.precisions import HALF_TYPES
 from samegraph.graph.constants import FOLDED
-from samegraph.graph.edges import makers_of, readings
+from samegraph.graph.edges import producers_of, readings
 from samegraph.graph.model import Array, Arrays, Graph, Node
 from samegraph.graph.passes.layout import Layout
 from samegraph.graph.shapes import GATES
@@ -82,13 +82,13 @@ class PackedLayout(Layout):
 
 def with_parameters_packed(graph: Graph, layout: Layout) -> tuple[Graph, Layout]:
     """Where a kernel's weights are parameters rearranged, the rearranged tensor is trained."""
-    makers, read, packs = makers_of(graph), readings(graph), {}
+    producers, read, packs = producers_of(graph), readings(graph), {}
     layers = (node for node in graph.nodes if node.op in (*GATES, "FullyConnected"))
-    for name in (name for node in layers for name in node.inputs[1:] if name in makers):
-        steps = _moves_to(name, graph, makers)
+    for name in (name for node in layers for name in node.inputs[1:] if name in producers):
+        steps = _moves_to(name, graph, producers)
         inside = [operand for node in steps for operand in _moved(node)]
         if steps and all(read[operand] == inside.count(operand) for operand in inside):
-            parts = [operand for operand in dict.fromkeys(inside) if operand not in makers]
+            parts = [operand for operand in dict.fromkeys(inside) if operand not in producers]
             if name not in graph.outputs and (pack := _pack(parts, steps, graph)):
                 packs[name] = pack
     gone = {part for pack in packs.values() for part in pack.shapes}
@@ -105,13 +105,13 @@ def _moved(node: Node) -> tuple[str, ...]:
     return node.inputs[:1] if node.op == "Gather" else node.inputs
 
 
-def _moves_to(name: str, graph: Graph, makers: dict[str, Node]) -> list[Node]:
+def _moves_to(name: str, graph: Graph, producers: dict[str, Node]) -> list[Node]:
     """The nodes that make a tensor, if all that they do is to move parameters' elements."""
     seen, waiting = set(), [name]
     while waiting:
         if (name := waiting.pop()) in seen or name in graph.parameters:
             continue
-        node = makers.get(name)
+        node = producers.get(name)
         if node is None or node.op not in _MOVES:
             return []
         if node.op == "Gather" and node.inputs[1] not in graph.weights:

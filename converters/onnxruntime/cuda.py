@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from samegraph.backends.contracts import Target
-from samegraph.graph.builder import Sketch, Tensor
+from samegraph.graph.builder import GraphBuilder, Tensor
 from samegraph.graph.decompositions import DECOMPOSITIONS
 from samegraph.graph.flow import upstream
 from samegraph.graph.model import Graph, Node, TensorType
@@ -89,7 +89,7 @@ def _mean_of_slices(x: Tensor, **window: Any) -> Tensor:
 def _mean_by_convolution(x: Tensor, *, kernel: Ints, strides: Ints, pads: Ints, **_: Any) -> Tensor:
     """The filters hold ones, which every precision stores exactly."""
     channels = x.shape[1]
-    ones = x.sketch.constant(np.ones((channels, 1, *kernel)), x.dtype)
+    ones = x.builder.constant(np.ones((channels, 1, *kernel)), x.dtype)
     window = {"kernel": kernel, "strides": strides, "pads": pads, "dilations": (1,) * len(kernel)}
     sums = x.apply("Conv", ones, groups=channels, filters=channels, **window)
     return sums * (1 / math.prod(kernel))
@@ -103,7 +103,7 @@ def with_slices_merged(graph: Graph) -> Graph:
 
 def with_images_channels_last(graph: Graph) -> tuple[Graph, Layout]:
     """The model takes NHWC images and transposes them, which cancels the provider's Transpose."""
-    fresh_name = Sketch(graph.types).fresh_name
+    fresh_name = GraphBuilder(graph.types).fresh_name
     convolved = {node.inputs[0] for node in graph.nodes_of("Conv")}.difference(graph.outputs)
     images = [x for x in graph.inputs if x in convolved and len(graph.types[x].shape) == 4]
     copies = {name: fresh_name(f"{name}:nchw") for name in images}

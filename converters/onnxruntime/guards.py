@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from samegraph.graph.builder import Sketch, Tensor
+from samegraph.graph.builder import GraphBuilder, Tensor
 from samegraph.graph.flow import differentiable_inputs, downstream
 from samegraph.graph.model import Graph, Node
 
@@ -17,7 +17,7 @@ def with_own_outputs(graph: Graph) -> Graph:
     """Copies the outputs that nodes read too, which the runtime may leave in memory it frees."""
     at_risk = {name for node in graph.nodes for name in node.inputs}
     at_risk -= {node.output for node in graph.nodes if node.op in _NEVER_IN_PLACE}
-    fresh_name = Sketch(graph.types).fresh_name
+    fresh_name = GraphBuilder(graph.types).fresh_name
     copies = {name: fresh_name(name) for name in graph.outputs if name in at_risk}
     nodes = (
         Node(copy, "Reshape", (name,), copy, {"shape": graph.types[name].shape})
@@ -39,13 +39,13 @@ def without_constant_outputs(graph: Graph) -> Graph:
     constant = [name for name in graph.outputs if name not in varying]
     if not constant:
         return graph
-    sketch = Sketch(graph.types)
-    sketch.node_name = sketch.stem = "unfolded"
-    zero, sums = _varying_zero(graph, sketch), {}
+    builder = GraphBuilder(graph.types)
+    builder.node_name = builder.stem = "unfolded"
+    zero, sums = _varying_zero(graph, builder), {}
     for name in constant:
-        x = sketch.leaf(name, graph.types[name])
+        x = builder.leaf(name, graph.types[name])
         sums[name] = x.apply("Or" if x.dtype == "bool" else "Add", zero.cast(x.dtype))
-    drawing = sketch.draw([*sums.values()])
+    drawing = builder.draw([*sums.values()])
     return replace(
         graph,
         nodes=(*graph.nodes, *drawing.nodes),
@@ -63,14 +63,14 @@ def without_stray_gradients(graph: Graph) -> Graph:
     strays = _strays(graph)
     if not strays:
         return graph
-    sketch = Sketch(graph.types)
-    sketch.node_name = sketch.stem = "zero"
-    zero = _varying_zero(graph, sketch)
-    drawing = sketch.draw([zero])
+    builder = GraphBuilder(graph.types)
+    builder.node_name = builder.stem = "zero"
+    zero = _varying_zero(graph, builder)
+    drawing = builder.draw([zero])
     nodes, types = drawing.nodes, graph.types | drawing.types
     for node in graph.nodes:
         if node.op in _GIVE_EVERY_GRADIENT:
-            sums = {x: sketch.fresh_name(x) for x in node.inputs if x in strays}
+            sums = {x: builder.fresh_name(x) for x in node.inputs if x in strays}
             nodes += [Node(node.name, "Add", (x, zero.name), total) for x, total in sums.items()]
             types |= {total: types[x] for x, total in sums.items()}
             node = replace(node, inputs=tuple(sums.get(x, x) for x in node.inputs))
@@ -92,8 +92,8 @@ def _strays(graph: Graph) -> set[str]:
     return {name for name in fixed if counts[graph.types[name]] > 1}
 
 
-def _varying_zero(graph: Graph, sketch: Sketch) -> Tensor:
+def _varying_zero(graph: Graph, builder: GraphBuilder) -> Tensor:
     smallest = min(graph.parameters, key=lambda name: graph.types[name].size)
-    values = sketch.leaf(smallest, graph.types[smallest]).reshape(-1)
-    zeros = sketch.constant(np.zeros(values.shape, bool)).where(values, 0)
+    values = builder.leaf(smallest, graph.types[smallest]).reshape(-1)
+    zeros = builder.constant(np.zeros(values.shape, bool)).where(values, 0)
     return zeros.reduce("ReduceSum", [0], keepdims=False)

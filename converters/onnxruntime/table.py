@@ -36,6 +36,6 @@ def unchanged(op_type: str) -> Callable[..., Call]:
 
 def settled(tensor: Tensor) -> Tensor:
     """Renames the operator that a rewrite ends in, which would else be rewritten for ever."""
-    if tensor.maker:
-        tensor.maker.op = f"Settled{tensor.maker.op}"
+    if tensor.producer:
+        tensor.producer.op = f"Settled{tensor.producer.op}"
     return tensor

@@ -5,7 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from samegraph.errors import Unsupported
-from samegraph.graph.builder import Sketch
+from samegraph.graph.builder import GraphBuilder
 from samegraph.graph.model import Array, Graph, Node, TensorType
 from samegraph.graph.operators import OperatorTable
 
@@ -47,14 +47,14 @@ def _declared(name: str, kind: TensorType) -> onnx.ValueInfoProto:
 class _NodeWriter:
     def __init__(self, proto: onnx.GraphProto, names: dict[str, str]) -> None:
         self._proto, self._names = proto, names
-        self._fresh_name = Sketch(names.values()).fresh_name
+        self._fresh_name = GraphBuilder(names.values()).fresh_name
 
     def append(self, node: Node, call: Call) -> None:
-        first, *further = (self._names[name] for name in node.outputs)
+        first, *extra_outputs = (self._names[name] for name in node.outputs)
         inputs = [self._operand(operand, first) for operand in call.operands]
         saved = [self._fresh_name(f"{first}:saved") for _ in range(call.saved_outputs)]
         name = self._fresh_name(f"{node.name}:{node.op}")  # the runtime refuses two of one name
-        made = helper.make_node(call.op_type, inputs, [first, *saved, *further], name)
+        made = helper.make_node(call.op_type, inputs, [first, *saved, *extra_outputs], name)
         made.attribute.extend(helper.make_attribute(*pair) for pair in call.attributes.items())
         made.domain = call.domain
         self._proto.node.append(made)

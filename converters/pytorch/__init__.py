@@ -13,7 +13,9 @@ from .source import source_program
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     # An export rounds a user's constants to float32, and in float64 that is another network.
-    is_another = target.precision == "fp64" and not (graph.opaque or (source and source.is_exact))
+    is_another = target.precision == "fp64" and not (
+        graph.unsupported_reason or (source and source.is_exact)
+    )
     if not (source and source.module) or is_another:
         return from_graph.convert(graph, target, source)
     program = source_program(graph, target, source)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from samegraph.graph.edges import makers_of, readings
+from samegraph.graph.edges import producers_of, readings
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.passes.modes import pruned
 
@@ -11,12 +11,12 @@ from samegraph.graph.passes.modes import pruned
 class Links:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.makers, self.uses = makers_of(graph), readings(graph)
+        self.producers, self.uses = producers_of(graph), readings(graph)
         self._constants = graph.weights.keys() - set(graph.state)
 
-    def maker(self, name: str, *ops: str, uses: int = 1) -> Node | None:
+    def producer(self, name: str, *ops: str, uses: int = 1) -> Node | None:
         """Its node, if that is one of these and the tensor is needed no more often."""
-        node = self.makers.get(name)
+        node = self.producers.get(name)
         return node if node and node.op in ops and self.uses[name] == uses else None
 
     def shape(self, name: str) -> tuple[int, ...]:

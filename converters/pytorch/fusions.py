@@ -46,7 +46,7 @@ def _linear(node: Node, links: Links) -> Node | None:
     x, w = node.inputs
     if len(links.shape(x)) < 2 or len(links.shape(w)) != 2:
         return None
-    turn = links.maker(w, "Transpose")
+    turn = links.producer(w, "Transpose")
     is_turned = turn is not None and tuple(turn.attributes["perm"]) == (1, 0)
     inputs = x, turn.inputs[0] if turn and is_turned else w
     op = "Gemm" if len(links.shape(x)) == 2 else "Linear"
@@ -55,7 +55,7 @@ def _linear(node: Node, links: Links) -> Node | None:
 
 def _biased(node: Node, links: Links) -> Node | None:
     for made, bias in _either_way(node, "Add"):
-        product = links.maker(made, "Gemm", "Linear")
+        product = links.producer(made, "Gemm", "Linear")
         if product and len(product.inputs) == 2 and links.shape(bias) == links.shape(made)[-1:]:
             return replace(product, inputs=(*product.inputs, bias), output=node.output)
     return None
@@ -63,7 +63,7 @@ def _biased(node: Node, links: Links) -> Node | None:
 
 def _silu(node: Node, links: Links) -> Node | None:
     for x, gate in _either_way(node, "Mul"):
-        if (sigmoid := links.maker(gate, "Sigmoid")) and sigmoid.inputs == (x,):
+        if (sigmoid := links.producer(gate, "Sigmoid")) and sigmoid.inputs == (x,):
             return Node(node.name, "Silu", (x,), node.output)
     return None
 
@@ -78,9 +78,9 @@ def _attention(node: Node, links: Links) -> Node | None:
     if not softmax or softmax.attributes["axis"] != 3:
         return None
     (masked,), values = softmax.inputs, node.inputs[1]
-    for scaled, *mask in _either_way(links.maker(masked, "Add"), "Add") or [(masked,)]:
+    for scaled, *mask in _either_way(links.producer(masked, "Add"), "Add") or [(masked,)]:
         scores, scale = _unscaled(scaled, links)
-        if not (product := links.maker(scores, "MatMul")):
+        if not (product := links.producer(scores, "MatMul")):
             continue
         (queries, first), (keys, second) = (_unscaled(x, links) for x in product.inputs)
         shapes = [links.shape(x) for x in (queries, keys, values, masked)]
@@ -96,18 +96,18 @@ def _attention(node: Node, links: Links) -> Node | None:
 
 def _softmax(name: str, links: Links) -> Node | None:
     """An export may set the rows that are wholly masked to zero, as the fused kernel does."""
-    if not (guard := links.maker(name, "Where")):
-        return links.maker(name, "Softmax")
+    if not (guard := links.producer(name, "Where")):
+        return links.producer(name, "Softmax")
     condition, filling, shares = guard.inputs
-    test = links.maker(condition, "IsNaN")
+    test = links.producer(condition, "IsNaN")
     zeroes_nan = test and test.inputs == (shares,) and links.number(filling) == 0
     keeps_shape = links.shape(name) == links.shape(shares)
-    return links.maker(shares, "Softmax", uses=2) if zeroes_nan and keeps_shape else None
+    return links.producer(shares, "Softmax", uses=2) if zeroes_nan and keeps_shape else None
 
 
 def _unscaled(name: str, links: Links) -> tuple[str, float]:
     """The tensor that this is a positive multiple of, and that factor."""
-    if node := links.maker(name, "Mul", "Div"):
+    if node := links.producer(name, "Mul", "Div"):
         for x, other in _either_way(node, "Mul") or [node.inputs]:
             factor = links.number(other)
             if factor and factor > 0 and links.shape(x) == links.shape(name):

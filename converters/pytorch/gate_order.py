@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from samegraph.graph.builder import Sketch
+from samegraph.graph.builder import GraphBuilder
 from samegraph.graph.constants import FOLDED
 from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 from samegraph.graph.shapes import GATES
@@ -18,7 +18,7 @@ _REARRANGING = ("Concat", "Reshape", "Slice", "Transpose")
 def with_kernel_weights(graph: Graph) -> Graph:
     """Inference reorders them once. Training reads those that were PyTorch's before the export."""
     graph = replace(graph, types=dict(graph.types), weights=dict(graph.weights))
-    fresh_name = Sketch(graph.types).fresh_name
+    fresh_name = GraphBuilder(graph.types).fresh_name
 
     def stored(array: Array, stem: str) -> str:
         name = fresh_name(f"{stem}:weights")
@@ -48,8 +48,8 @@ def _sources(names: tuple[str, ...], links: Links) -> set[str] | None:
     while waiting:
         if (name := waiting.pop()) in links.graph.weights:
             found.add(name)
-        elif (maker := links.makers.get(name)) and maker.op in _REARRANGING:
-            waiting += maker.inputs
+        elif (producer := links.producers.get(name)) and producer.op in _REARRANGING:
+            waiting += producer.inputs
         else:
             return None
     return found
@@ -59,8 +59,8 @@ def _reordered(layer: Node, links: Links, weights: Arrays) -> list[Array]:
     def value(name: str) -> Array:
         if name in weights:
             return weights[name]
-        maker = links.makers[name]
-        return np.asarray(FOLDED[maker.op](*map(value, maker.inputs), **maker.attributes))
+        producer = links.producers[name]
+        return np.asarray(FOLDED[producer.op](*map(value, producer.inputs), **producer.attributes))
 
     given = [value(name) for name in layer.inputs[1:4]]
     return kernel_weights(layer.op, given, links.shape(layer.output), np.concatenate)

@@ -42,7 +42,7 @@ def in_place(graph: Graph, is_mixed: bool) -> Graph:
             return _hard_tanh(node, links)
         for inputs in (node.inputs, node.inputs[::-1]) if node.op in ops else ():
             if (
-                links.maker(inputs[0], *spare)
+                links.producer(inputs[0], *spare)
                 and graph.types[inputs[0]] == graph.types[node.output]
             ):
                 return replace(node, op=f"{node.op}InPlace", inputs=inputs)
@@ -54,5 +54,5 @@ def in_place(graph: Graph, is_mixed: bool) -> Graph:
 def _hard_tanh(clip: Node, links: Links) -> Node | None:
     """Its gradient is one kernel. It differs just at the bounds, which a layer's results miss."""
     is_ordered = clip.attributes["low"] < clip.attributes["high"]
-    follows_layer = links.maker(clip.inputs[0], *_LAYERS)
+    follows_layer = links.producer(clip.inputs[0], *_LAYERS)
     return replace(clip, op="HardTanh") if is_ordered and follows_layer else None

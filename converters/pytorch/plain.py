@@ -32,4 +32,4 @@ def evaluate_node(graph: Graph, node: Node, operands: list[Array]) -> list[Array
     if node.op == "BatchNormalization":  # it updates its running statistics in place
         tensors[3:] = [tensor.clone() for tensor in tensors[3:]]
     made = OPERATORS.apply(node, tensors, graph.types)
-    return [tensor.numpy() for tensor in (made if node.further else [made])]
+    return [tensor.numpy() for tensor in (made if node.extra_outputs else [made])]

@@ -48,7 +48,9 @@ class SourceNetwork(nn.Module):
     def _set_mode(self) -> None:
         graph = self._graph
         self.network.train(graph.training)
-        if not (graph.opaque or graph.nodes_of("Dropout")):  # the gate has switched it off
+        if not (
+            graph.unsupported_reason or graph.nodes_of("Dropout")
+        ):  # the gate has switched it off
             for layer in self.network.modules():
                 if isinstance(layer, nn.Dropout):
                     layer.eval()

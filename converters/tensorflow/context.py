@@ -15,7 +15,7 @@ _TOLD = {*SPATIAL, *GATES, "Gemm"}
 
 
 @dataclass(frozen=True)
-class Setting:
+class ConversionContext:
     data_format: str
     training: bool
     kernels: str

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from samegraph.graph.builder import Sketch
+from samegraph.graph.builder import GraphBuilder
 from samegraph.graph.constants import FOLDED
-from samegraph.graph.edges import readers_of, readings
+from samegraph.graph.edges import consumers_of, readings
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.passes.modes import pruned
 
@@ -27,12 +27,12 @@ def with_moves_folded(graph: Graph) -> Graph:
 
 def with_dense_layers(graph: Graph) -> Graph:
     """A product, its bias and its activation go over rows, with no Reshape to stop their fusion."""
-    readers, reads, types = readers_of(graph), readings(graph), dict(graph.types)
-    fresh_name = Sketch(types).fresh_name
+    consumers, reads, types = consumers_of(graph), readings(graph), dict(graph.types)
+    fresh_name = GraphBuilder(types).fresh_name
     replaced: dict[str, list[Node]] = {}
 
     def only_reader(node: Node, *ops: str) -> list[Node]:
-        return [x for x in readers[node.output] if x.op in ops and reads[node.output] == 1]
+        return [x for x in consumers[node.output] if x.op in ops and reads[node.output] == 1]
 
     def rows_of(name: str) -> str:
         rows, kind = fresh_name(f"{name}:rows"), types[name]

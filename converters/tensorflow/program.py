@@ -9,7 +9,7 @@ from samegraph.graph.passes.precision import mixed
 from samegraph.graph.passes.splits import with_splits
 from samegraph.graph.tags import tag
 
-from .context import Setting
+from .context import ConversionContext
 from .passes import with_dense_layers, with_moves_folded
 from .table import OPERATORS
 
@@ -20,7 +20,9 @@ def program_of(graph: Graph, target: Target, kernels: str) -> Program:
     graph, layout = (filters_last if target.data_format == "nchw" else channels_last)(graph)
     graph = with_splits(with_moves_folded(with_dense_layers(mixed(graph, target.precision))))
     has_cudnn = kernels == "GPU" and target.device != "mps"
-    setting = Setting(target.data_format, graph.training, kernels, target.threads, has_cudnn)
+    setting = ConversionContext(
+        target.data_format, graph.training, kernels, target.threads, has_cudnn
+    )
     graph = setting.given_to(graph)
     trained = graph.state if graph.training else ()
     parameters = set(graph.parameters)

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from samegraph.graph.padding import Ints, halves, same_pads, used_pads
 
-from .context import Setting
+from .context import ConversionContext
 
 Padding = str | Ints
 
@@ -25,14 +25,14 @@ def padding_of(sizes: Ints, window: Ints, strides: Ints, pads: Ints) -> Padding:
     return pads
 
 
-def suits_cudnn(pads: Ints, setting: Setting) -> bool:
+def suits_cudnn(pads: Ints, setting: ConversionContext) -> bool:
     """cuDNN takes 2-D pads that are equal at both ends. For others, TensorFlow pads a copy."""
     starts, ends = halves(pads)
     return setting.has_cudnn and len(starts) == 2 and any(starts) and starts == ends
 
 
 def with_named_padding(
-    x: tf.Tensor, padding: Padding, setting: Setting, value: float = 0
+    x: tf.Tensor, padding: Padding, setting: ConversionContext, value: float = 0
 ) -> tuple[tf.Tensor, str]:
     """For the kernels that take no other."""
     if isinstance(padding, str):

@@ -6,9 +6,9 @@ from typing import Any
 from samegraph.backends.contracts import Program, Runner, Target
 from samegraph.config.optimizers import EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
 from samegraph.graph.model import Arrays
-from samegraph.ipc.legacy_process import configured_guest
+from samegraph.ipc.legacy_process import configure_legacy_process
 
-from ..common.legacy_runner import HostedRunner
+from ..common.legacy_runner import LegacyRunner
 
 _SOLVERS = {
     "momentum": f"momentum: {MOMENTUM}",
@@ -18,7 +18,7 @@ _SOLVERS = {
 
 
 def configure(target: Target) -> dict[str, Any]:
-    return configured_guest(Path(__file__).with_name("legacy.py"), seed=target.seed)
+    return configure_legacy_process(Path(__file__).with_name("legacy.py"), seed=target.seed)
 
 
 def create(program: Program, target: Target) -> Runner:
@@ -33,7 +33,7 @@ def _solver(optimizer: Optimizer) -> str:
     )
 
 
-class CaffeRunner(HostedRunner):
+class CaffeRunner(LegacyRunner):
     clips_gradients = True
 
     def __init__(self, program: Program, target: Target) -> None:

@@ -20,10 +20,10 @@ def configure(seed: int, threads: int) -> Dict[str, str]:
 def _made(calls: List[Call]) -> List[Any]:
     made: List[Any] = []
 
-    def given(spelt: Any) -> Any:
-        if isinstance(spelt, dict):
-            return made[spelt["call"]]
-        return tuple(map(given, spelt)) if isinstance(spelt, list) else spelt
+    def given(format_shape: Any) -> Any:
+        if isinstance(format_shape, dict):
+            return made[format_shape["call"]]
+        return tuple(map(given, format_shape)) if isinstance(format_shape, list) else format_shape
 
     for function, arguments, keywords in calls:
         named = {name: given(value) for name, value in keywords.items()}

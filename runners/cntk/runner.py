@@ -6,13 +6,13 @@ from typing import Any
 from samegraph.backends.contracts import Program, Runner, Target
 from samegraph.config.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY
 from samegraph.graph.model import Arrays
-from samegraph.ipc.legacy_process import configured_guest
+from samegraph.ipc.legacy_process import configure_legacy_process
 
-from ..common.legacy_runner import HostedRunner
+from ..common.legacy_runner import LegacyRunner
 
 
 def configure(target: Target) -> dict[str, Any]:
-    return configured_guest(
+    return configure_legacy_process(
         Path(__file__).with_name("legacy.py"), seed=target.seed, threads=target.threads
     )
 
@@ -21,7 +21,7 @@ def create(program: Program, target: Target) -> Runner:
     return CNTKRunner(program, target)
 
 
-class CNTKRunner(HostedRunner):
+class CNTKRunner(LegacyRunner):
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target, leaves=program.handles, **program.native)
         self.call("assign", arrays=self.graph.weights)

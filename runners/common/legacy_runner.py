@@ -10,7 +10,7 @@ from samegraph.graph.model import Array, Arrays
 from samegraph.ipc.legacy_process import RUNNING
 
 
-class HostedRunner(Runner):
+class LegacyRunner(Runner):
     """The guest's program has a method for each phase, and gives lists of arrays in any shape."""
 
     def __init__(self, program: Program, target: Target, **arguments: Any) -> None:

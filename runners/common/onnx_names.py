@@ -12,8 +12,8 @@ def nodes_by_onnx_name(program: Program) -> dict[str, list[Node]]:
         for node in program.graph.nodes:
             named.setdefault(node.name, []).append(node)
         return named
-    makers = {program.handles[node.output]: node for node in program.graph.nodes}
+    producers = {program.handles[node.output]: node for node in program.graph.nodes}
     for written in onnx.ModelProto.FromString(program.native).graph.node:
-        if written.output[0] in makers:
-            named[written.name] = [makers[written.output[0]]]
+        if written.output[0] in producers:
+            named[written.name] = [producers[written.output[0]]]
     return named

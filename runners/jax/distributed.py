@@ -23,7 +23,7 @@ _AXIS = "replica"
 _BY_REPLICA = PartitionSpec(_AXIS)
 
 
-class Replicator(replicas.Replicator):
+class DistributedStrategy(replicas.DistributedStrategy):
     def configure(self) -> dict[str, Any]:
         if not hasattr(jax, "shard_map"):
             raise Unsupported(f"JAX {jax.__version__} is too old for replicas")
@@ -54,7 +54,7 @@ class Replicator(replicas.Replicator):
         )
         jax.devices()
 
-    def create(self, convert: Callable[[], Program]) -> replicas.Replicas:
+    def create(self, convert: Callable[[], Program]) -> replicas.DataParallelRunner:
         program, replication = convert(), self.place.replication
         made = (_Trainer if program.graph.training else _Inferrer)(
             program, self.target, replication
@@ -70,7 +70,7 @@ def _bind_gloo_to(interface: str) -> None:
     _jax.make_gloo_tcp_collectives = partial(_jax.make_gloo_tcp_collectives, interface=interface)
 
 
-class _Sharded(replicas.Replicas, JaxRunner):
+class _Sharded(replicas.DataParallelRunner, JaxRunner):
     engine = "shard_map"
 
     def __init__(self, program: Program, target: Target, replication: Replication) -> None:

@@ -18,7 +18,7 @@ from .runner import MXNetRunner, mx
 _KEEPS_MOMENTS = "MXNet's parameter server keeps the optimiser's state to itself"
 
 
-class Replicator(replicas.Replicator):
+class DistributedStrategy(replicas.DistributedStrategy):
     def join(self) -> None:
         self._keys = count()  # a key can be given its first value only once
         if not (place := self.place).has_peers:
@@ -44,18 +44,18 @@ class Replicator(replicas.Replicator):
     def _store(self) -> mx.kv.KVStore:
         return self._across_hosts if self.place.has_peers else mx.kv.create(self._kind())
 
-    def create(self, convert: Callable[[], Program]) -> replicas.Replicas:
+    def create(self, convert: Callable[[], Program]) -> replicas.DataParallelRunner:
         program, replication = convert(), self.place.replication
         members = [MXNetRunner(program, self.target, x) for x in range(len(self.place.ranks))]
         if not replication.exchanges:
-            apart = replicas.Ensemble(members)
+            apart = replicas.IndependentReplicas(members)
             apart.engine = "an executor for each device"
             return apart
         kind = _Served if replication.update == PARAMETER_SERVER else _Summed
         return kind(members, self._store, self._keys, replication.count)
 
 
-class _Exchanging(replicas.Ensemble):
+class _Exchanging(replicas.IndependentReplicas):
     def __init__(
         self,
         members: list[MXNetRunner],

@@ -41,7 +41,7 @@ class MXNetProfiler(Profiler):
         if target.device == "cuda":
             self.note += " Each time includes the launch and the wait for the GPU."
         self._domain = mx.profiler.Domain(_DOMAIN)
-        self._makers = {node.output: node.name for node in graph.nodes}
+        self._producers = {node.output: node.name for node in graph.nodes}
 
     def record(self, step: Callable[[], None], count: int) -> list[list[Event]]:
         records = self._traced(step, count)
@@ -96,7 +96,9 @@ class MXNetProfiler(Profiler):
     def _nodes(self, name: str) -> tuple[str, ...]:
         # A dense layer that took over its bias makes the tensor of that addition.
         nodes = tagged(self.program.graph, name)
-        return tuple(x for node in nodes for x in (node.name, self._makers.get(node.output)) if x)
+        return tuple(
+            x for node in nodes for x in (node.name, self._producers.get(node.output)) if x
+        )
 
 
 def _operators(records: list[dict[str, Any]]) -> Iterator[Event]:

@@ -26,8 +26,10 @@ class ReplayingRunner(plain.InferenceRunner):
     """A replay uses the addresses of the capture, so inputs and outputs never move."""
 
     def __init__(self, program: Program, target: Target, opener: Opener) -> None:
-        if program.graph.opaque:
-            raise Unsupported(f"a CUDA graph needs fixed shapes: {program.graph.opaque}")
+        if program.graph.unsupported_reason:
+            raise Unsupported(
+                f"a CUDA graph needs fixed shapes: {program.graph.unsupported_reason}"
+            )
         super().__init__(program, target, opener, is_all_on_gpu=True)
         super().feed(self._zeros(self.graph.inputs))
 

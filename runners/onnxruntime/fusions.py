@@ -10,7 +10,7 @@ import onnx
 
 from samegraph.backends.contracts import Event, Program
 from samegraph.graph.model import Node
-from samegraph.worker.timing.kernel_attribution import PRODUCTS, Wiring
+from samegraph.worker.timing.kernel_attribution import PRODUCTS, FusionFinder
 
 from ..common.onnx_names import nodes_by_onnx_name
 
@@ -57,7 +57,7 @@ def _after_the_pause(kernels: Sequence[onnx.NodeProto]) -> set[str]:
 
 class _Origins:
     def __init__(self, program: Program) -> None:
-        self._wiring = Wiring(program.graph)
+        self._wiring = FusionFinder(program.graph)
         self._tensors = {handle: name for name, handle in program.handles.items()}
         self._named = nodes_by_onnx_name(program)
         self._claimed: set[str] = set()
@@ -65,9 +65,9 @@ class _Origins:
     def tensor(self, handle: str) -> str:
         return self._tensors.get(handle, handle)
 
-    def _makers(self, handles: Sequence[str]) -> list[Node]:
-        makers = self._wiring.makers
-        return [makers[name] for name in map(self.tensor, handles) if name in makers]
+    def _producers(self, handles: Sequence[str]) -> list[Node]:
+        producers = self._wiring.producers
+        return [producers[name] for name in map(self.tensor, handles) if name in producers]
 
     def _by_name(self, name: str) -> list[Node]:
         """Fusions add their own name to that of a node, and a change of layout adds a number."""
@@ -83,10 +83,10 @@ class _Origins:
         if _MOVES.fullmatch(kernel.op_type):  # these take over the tensors of others
             return named
         if not named and (blocked := _BLOCKED.fullmatch(kernel.name)):
-            named = self._with_epilogue(kernel, self._makers([blocked[1]]))
+            named = self._with_epilogue(kernel, self._producers([blocked[1]]))
         elif named and kernel.op_type == "Gemm" and "MatMulAddFusion" in kernel.name:
             named = named + self._wiring.following(named[-1], "Add")
-        found = [x for x in named + self._makers(kernel.output) if x.output not in self._claimed]
+        found = [x for x in named + self._producers(kernel.output) if x.output not in self._claimed]
         self._claimed.update(node.output for node in found)
         return found
 

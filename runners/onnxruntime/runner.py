@@ -106,7 +106,9 @@ class InferenceRunner(Runner):
             self._binding.bind_ortvalue_input(name, value)
 
     def inference(self) -> None:
-        if self.graph.opaque:  # a binding keeps the last call's arrays, whose shapes may not fit
+        if (
+            self.graph.unsupported_reason
+        ):  # a binding keeps the last call's arrays, whose shapes may not fit
             self._bind_outputs()
         self._session.run_with_iobinding(self._binding)
         if self._watch:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from samegraph.backends.contracts import Program
 from samegraph.graph.model import Graph, Node
-from samegraph.worker.timing.kernel_attribution import MOVES, PRODUCTS, Wiring
+from samegraph.worker.timing.kernel_attribution import MOVES, PRODUCTS, FusionFinder
 
 from ..common.onnx_names import nodes_by_onnx_name
 
@@ -35,11 +35,11 @@ class Layer:
 
 
 def place_layers(layers: list[Layer], program: Program) -> dict[str, tuple[str, ...]]:
-    wiring, named = Wiring(program.graph), nodes_by_onnx_name(program)
+    wiring, named = FusionFinder(program.graph), nodes_by_onnx_name(program)
 
     def known_as(name: str) -> list[Node]:
         name = name.removesuffix("/WithoutBiases")
-        return named.get(name) or ([wiring.makers[name]] if name in wiring.makers else [])
+        return named.get(name) or ([wiring.producers[name]] if name in wiring.producers else [])
 
     nodes = {x.name: [node for name in x.originals for node in known_as(name)] for x in layers}
     made = {node.output for found in nodes.values() for node in found}

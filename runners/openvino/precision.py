@@ -41,8 +41,8 @@ def check_model(model: ov.Model) -> None:
         if ov.Type.f64 in kinds and node.get_type_name() not in _ONLY_STORE:
             raise Unsupported(f"OpenVINO computes float64 as float32, as in {node.friendly_name}")
         is_long_constant = node.get_type_name() == "Constant" and kinds == [ov.Type.i64]
-        if is_long_constant and _exceeds_int32(node.data) and (reader := _exact_reader(node)):
-            raise Unsupported(f"{_AS_INT32}, and {reader} reads a constant that does not fit")
+        if is_long_constant and _exceeds_int32(node.data) and (consumer := _exact_reader(node)):
+            raise Unsupported(f"{_AS_INT32}, and {consumer} reads a constant that does not fit")
 
 
 def check_compiled(compiled: ov.CompiledModel, model: ov.Model, precision: str) -> None:
@@ -78,10 +78,10 @@ def _exceeds_int32(array: Array) -> bool:
 def _exact_reader(node: ov.Node) -> str | None:
     """A node that needs these very values. A slice's bounds can be clamped, and often are huge."""
     for use in node.output(0).get_target_inputs():
-        reader = use.get_node()
-        if reader.get_type_name() in _PASS_VALUES_ON:
-            if further := _exact_reader(reader):
+        consumer = use.get_node()
+        if consumer.get_type_name() in _PASS_VALUES_ON:
+            if further := _exact_reader(consumer):
                 return further
-        elif reader.get_type_name() not in _TAKE_BOUNDS or use.get_index() == 0:
-            return str(reader.friendly_name)
+        elif consumer.get_type_name() not in _TAKE_BOUNDS or use.get_index() == 0:
+            return str(consumer.friendly_name)
     return None

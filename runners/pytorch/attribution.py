@@ -12,7 +12,7 @@ from typing import Any
 
 from samegraph.graph.loss import loss_nodes
 from samegraph.graph.model import Graph, Node
-from samegraph.worker.timing.kernel_attribution import Wiring
+from samegraph.worker.timing.kernel_attribution import FusionFinder
 
 _PRODUCT = ("MatMul",)
 _SIGNATURES = {
@@ -82,7 +82,7 @@ def place_calls(calls: list[Call], graph: Graph, paths: dict[str, str]) -> list[
             path = path.rpartition(".")[0]
         if node.output not in loss:
             exported[paths[path]].append(node)
-    wiring, parents = Wiring(graph), {path.rpartition(".")[0] for path in paths}
+    wiring, parents = FusionFinder(graph), {path.rpartition(".")[0] for path in paths}
     placed: list[tuple[str, ...]] = [() for _ in calls]
     for path, nodes in exported.items():
         indices = by_module[path]
@@ -102,7 +102,9 @@ def _kind(node: Node) -> str:
     return _ALIKE.get(kind, kind)
 
 
-def _paired(calls: list[Call], nodes: list[Node], graph: Graph, wiring: Wiring) -> list[list[Node]]:
+def _paired(
+    calls: list[Call], nodes: list[Node], graph: Graph, wiring: FusionFinder
+) -> list[list[Node]]:
     """Products go first, and take the nodes that would else be mistaken for other calls."""
     placed: list[list[Node]] = [[] for _ in calls]
     wanted: dict[str, list[int]] = defaultdict(list)
@@ -125,7 +127,7 @@ def _paired(calls: list[Call], nodes: list[Node], graph: Graph, wiring: Wiring) 
     return placed
 
 
-def _epilogue(call: Call, node: Node, wiring: Wiring) -> list[Node]:
+def _epilogue(call: Call, node: Node, wiring: FusionFinder) -> list[Node]:
     """A product's bias, which is a node of its own on more than two axes, and its activation."""
     place = {"linear": 2, "addmm": 0, "addmm_activation": 0}.get(call.operator)
     nodes = [node]

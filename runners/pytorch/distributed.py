@@ -19,7 +19,7 @@ from .runner import PyTorchRunner
 _PATIENCE = timedelta(days=20)  # the parent keeps the time
 
 
-class Replicator(replicas.Replicator):
+class DistributedStrategy(replicas.DistributedStrategy):
     def join(self) -> None:
         if not (place := self.place).has_peers:
             return
@@ -48,11 +48,11 @@ class Replicator(replicas.Replicator):
             library, store=store, rank=place.process, world_size=place.processes, timeout=_PATIENCE
         )
 
-    def create(self, convert: Callable[[], Program]) -> replicas.Replicas:
+    def create(self, convert: Callable[[], Program]) -> replicas.DataParallelRunner:
         runner = self.plain.create(convert(), self.target)
         assert isinstance(runner, PyTorchRunner)
         torch.manual_seed(self.target.seed)  # building a module sets the run's own
-        ensemble = replicas.Ensemble([runner])
+        ensemble = replicas.IndependentReplicas([runner])
         if self.place.has_peers:
             ensemble.bucket_mb = self.place.replication.bucket_mb
             ensemble.engine = f"DistributedDataParallel on {distributed.get_backend()}"

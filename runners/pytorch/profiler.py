@@ -108,14 +108,14 @@ class PyTorchProfiler(Profiler):
 
 def _covered_nodes(canonical: Graph, converted: Graph) -> dict[str, tuple[str, ...]]:
     """By a converted node's output: its own name, and those of the nodes that it has absorbed."""
-    makers = {name: node for node in canonical.nodes for name in node.outputs}
+    producers = {name: node for node in canonical.nodes for name in node.outputs}
     covered = {}
     for node in converted.nodes:
         names, waiting = [node.name], list(node.outputs)
         while waiting:
-            if maker := makers.get(waiting.pop()):
-                names.append(maker.name)
-                waiting += [name for name in maker.inputs if name not in converted.types]
+            if producer := producers.get(waiting.pop()):
+                names.append(producer.name)
+                waiting += [name for name in producer.inputs if name not in converted.types]
         covered[node.output] = tuple(dict.fromkeys(names))
     return covered
 

@@ -18,7 +18,7 @@ from .runner import TensorFlowRunner
 _MEAN = tf.distribute.ReduceOp.MEAN
 
 
-class Replicator(replicas.Replicator):
+class DistributedStrategy(replicas.DistributedStrategy):
     def configure(self) -> dict[str, Any]:
         details, count = super().configure(), len(self.place.ranks)
         kind = "CPU" if self.target.device == "cpu" else "GPU"
@@ -55,7 +55,7 @@ class Replicator(replicas.Replicator):
         else:
             self._strategy = tf.distribute.MirroredStrategy(self._devices)
 
-    def create(self, convert: Callable[[], Program]) -> replicas.Replicas:
+    def create(self, convert: Callable[[], Program]) -> replicas.DataParallelRunner:
         replication, runner = self.place.replication, cast(Any, self.plain).RUNNER
         is_central = replication.update == PARAMETER_SERVER
         programs, shared = self._programs(convert, is_central), None
@@ -89,7 +89,7 @@ class Replicator(replicas.Replicator):
         return programs
 
 
-class _Distributed(replicas.Ensemble):
+class _Distributed(replicas.IndependentReplicas):
     def __init__(
         self,
         members: list[TensorFlowRunner],

@@ -18,7 +18,7 @@ from tensorflow.tsl.profiler.protobuf import xplane_pb2
 from samegraph.backends.contracts import Event, Profiler, Program, Target
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.tags import tagged
-from samegraph.worker.timing.kernel_attribution import PRODUCTS, Wiring
+from samegraph.worker.timing.kernel_attribution import PRODUCTS, FusionFinder
 
 from ..common.timeline import DEVICE_TIMES, LAUNCH_TIMES, by_step
 from .runner import TensorFlowRunner
@@ -112,7 +112,7 @@ def _placed(operators: set[str], graph: Graph) -> dict[str, tuple[str, ...]]:
     nodes = {operator: tagged(graph, operator)[-1:] for operator in operators}
     forward = [(x, node) for x in operators if _part_of(x) == "forward" for node in nodes[x]]
     made = {name for x, node in forward if _computes(_type_of(x), node) for name in node.outputs}
-    wiring = Wiring(graph)
+    wiring = FusionFinder(graph)
     for operator, node in forward:
         if _FUSED.search(_type_of(operator)) and node.op not in PRODUCTS:
             nodes[operator] = wiring.fused_into(node, made)

@@ -8,7 +8,7 @@ from samegraph.environments.recipes import Framework
 
 
 @dataclass(frozen=True)
-class Replicating:
+class DistributedSupport:
     """A framework's engine for data parallelism."""
 
     plugin: str
@@ -22,25 +22,31 @@ class Replicating:
         return self.across_hosts if is_across_hosts else self.on_one_host
 
 
-NO_ENGINE = Replicating("replicas", (INDEPENDENT,), (INDEPENDENT,), has_process_each=True)
-_DDP = Replicating("runners.pytorch.distributed", has_process_each=True)
+NOT_DISTRIBUTED = DistributedSupport(
+    "replicas", (INDEPENDENT,), (INDEPENDENT,), has_process_each=True
+)
+_DDP = DistributedSupport("runners.pytorch.distributed", has_process_each=True)
 # TensorFlow's parameter server across hosts is asynchronous, and so computes something else.
-_STRATEGIES = Replicating("runners.tensorflow.distributed", VARIABLE_UPDATES, has_heartbeats=True)
+_STRATEGIES = DistributedSupport(
+    "runners.tensorflow.distributed", VARIABLE_UPDATES, has_heartbeats=True
+)
 _BY_RUNNER = {
     "pytorch.runner": _DDP,
     "pytorch.compile": _DDP,
     "tensorflow.runner": _STRATEGIES,
     "tensorflow.xla": _STRATEGIES,
-    "mxnet.runner": Replicating("runners.mxnet.distributed", VARIABLE_UPDATES, VARIABLE_UPDATES),
-    "jax.runner": Replicating("runners.jax.distributed", has_heartbeats=True),
+    "mxnet.runner": DistributedSupport(
+        "runners.mxnet.distributed", VARIABLE_UPDATES, VARIABLE_UPDATES
+    ),
+    "jax.runner": DistributedSupport("runners.jax.distributed", has_heartbeats=True),
 }
 
 
 @dataclass(frozen=True)
-class Engine:
+class RunnerSpec:
     framework: Framework
     runner: str
-    replicating: Replicating = NO_ENGINE
+    replicating: DistributedSupport = NOT_DISTRIBUTED
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Backend:
     """A converter, and a runner for each mode. Plug-ins are as `load_plugin` takes them."""
 
     converter: str
-    engines: dict[str, Engine]
+    engines: dict[str, RunnerSpec]
     only_on: str | None = None
     """One kind of device, where the framework has more."""
 
@@ -66,14 +72,14 @@ class Backend:
 def _training(
     framework: Framework, converter: str, runner: str, only_on: str | None = None
 ) -> Backend:
-    engine = Engine(framework, f"runners.{runner}", _BY_RUNNER.get(runner, NO_ENGINE))
+    engine = RunnerSpec(framework, f"runners.{runner}", _BY_RUNNER.get(runner, NOT_DISTRIBUTED))
     return Backend(f"converters.{converter}", {"infer": engine, "train": engine}, only_on)
 
 
 def _inferring(
     framework: Framework, converter: str, runner: str, only_on: str | None = None
 ) -> Backend:
-    engine = Engine(framework, f"runners.{runner}")
+    engine = RunnerSpec(framework, f"runners.{runner}")
     return Backend(f"converters.{converter}", {"infer": engine}, only_on)
 
 
@@ -91,8 +97,8 @@ BACKENDS = {
     "onnxruntime": Backend(
         "converters.onnxruntime",
         {
-            "infer": Engine(recipes.ONNXRUNTIME, "runners.onnxruntime.runner"),
-            "train": Engine(recipes.ONNXRUNTIME_TRAINING, "runners.onnxruntime.training"),
+            "infer": RunnerSpec(recipes.ONNXRUNTIME, "runners.onnxruntime.runner"),
+            "train": RunnerSpec(recipes.ONNXRUNTIME_TRAINING, "runners.onnxruntime.training"),
         },
     ),
     "onnxruntime+cudagraphs": _inferring(

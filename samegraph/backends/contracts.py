@@ -24,7 +24,7 @@ class BoundModule:
 
 
 @dataclass(frozen=True)
-class ModuleFacts:
+class ModuleInfo:
     """What only a module's own worker can tell."""
 
     code: str | None = None

@@ -101,7 +101,7 @@ class Executable:
 
 
 @dataclass(frozen=True)
-class Builder:
+class ProgramBuilder:
     converter: ConverterModule
     runner: RunnerModule
     target: Target
@@ -111,14 +111,14 @@ class Builder:
         offer = getattr(self.converter, "data_formats", None)
         return tuple(offer(graph, self.target)) if offer else ("nchw",)
 
-    def in_format(self, data_format: str) -> "Builder":
+    def in_format(self, data_format: str) -> "ProgramBuilder":
         return replace(self, target=replace(self.target, data_format=data_format))
 
-    def for_lone_nodes(self) -> "Builder":
+    def for_lone_nodes(self) -> "ProgramBuilder":
         plugin = getattr(self.runner, "NODE_RUNNER", None)
         return replace(self, runner=load_plugin(plugin)) if plugin else self
 
-    def without_optimizations(self) -> "Builder | None":
+    def without_optimizations(self) -> "ProgramBuilder | None":
         """The same backend with its graph optimisations off, if it has such a switch."""
         plugin = getattr(self.runner, "UNOPTIMIZED_RUNNER", None)
         return replace(self, runner=load_plugin(plugin)) if plugin else None
@@ -129,7 +129,7 @@ class Builder:
     def convert(self, graph: Graph, source: Source | None = None) -> Program:
         target, source = self.target, source and replace(source, graph=graph)
         if source and changes_types(target.precision):
-            if graph.opaque and not graph.training:
+            if graph.unsupported_reason and not graph.training:
                 raise Unsupported(f"the file can only run as it is, not in {target.precision}")
             source = replace(source, file=None)
         if target.data_format == "auto":

@@ -22,7 +22,7 @@ _NAME = re.compile(r"(.+)-[0-9a-f]{16}(\.partial)?")
 
 
 @dataclass(frozen=True)
-class Held:
+class CachedEnvironment:
     name: str
     folder: Path
     state: str
@@ -39,7 +39,7 @@ class Held:
         return sum(files.values())
 
 
-def held_environments() -> list[Held]:
+def cached_environments() -> list[CachedEnvironment]:
     held = []
     for folder in sorted(environments_root().glob("*")):
         if (found := _NAME.fullmatch(folder.name)) and folder.is_dir():
@@ -50,7 +50,7 @@ def held_environments() -> list[Held]:
                 continue
             is_outdated = current and folder not in current
             state = "unfinished" if not is_whole else "outdated" if is_outdated else "ready"
-            held.append(Held(name, folder, state))
+            held.append(CachedEnvironment(name, folder, state))
     return held
 
 
@@ -68,15 +68,15 @@ def _is_whole(folder: Path) -> bool:
     return is_addon or (folder / MARKER).exists()
 
 
-def chosen_environments(words: list[str]) -> list[Held]:
+def chosen_environments(words: list[str]) -> list[CachedEnvironment]:
     """A word is an environment's name, `outdated`, which takes in the unfinished, or `all`."""
-    held = held_environments()
+    held = cached_environments()
     known = [*dict.fromkeys(each.name for each in held), "outdated", "all"]
     names = {choose("environment", word, known) for word in words}
     return [x for x in held if names & {"all", x.name, "outdated" * (x.state != "ready")}]
 
 
-def remove(held: Held) -> None:
+def remove(held: CachedEnvironment) -> None:
     def refuse() -> None:
         raise Unavailable(f"another run is installing {held.name}")
 

@@ -40,7 +40,7 @@ def find_backend(name: str) -> Backend:
     raise UsageError(f"the backend {name}, from {offer.value}, is broken: {problem}")
 
 
-def sound_backends() -> Iterator[tuple[str, Backend]]:
+def working_backends() -> Iterator[tuple[str, Backend]]:
     """A broken package must not stop runs that do not name it."""
     for name in backend_names():
         with suppress(UsageError):
@@ -60,7 +60,7 @@ def broken_backends() -> Iterator[str]:
 
 
 def known_frameworks() -> dict[str, Framework]:
-    engines = (engine for _, backend in sound_backends() for engine in backend.engines.values())
+    engines = (engine for _, backend in working_backends() for engine in backend.engines.values())
     return {each.name: each for each in (*(engine.framework for engine in engines), REFERENCE)}
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from samegraph.backends.contracts import Program, Runner, RunnerModule, Source, Target
-from samegraph.backends.executable import Builder, Executable
-from samegraph.config.replication import Place
+from samegraph.backends.executable import Executable, ProgramBuilder
+from samegraph.config.replication import ProcessRank
 from samegraph.graph.model import Arrays, Graph
 
 
-class Replicas(Runner):
+class DataParallelRunner(Runner):
     """The replicas in one process. All processes make the same calls in the same order.
 
     Only `inference` and `iteration` are timed. What is read without `_each` is the first replica's.
@@ -46,7 +46,7 @@ class Replicas(Runner):
         return self.state_of(0)
 
 
-class Ensemble(Replicas):
+class IndependentReplicas(DataParallelRunner):
     """An ordinary runner for each replica. As it is, they exchange nothing."""
 
     def __init__(self, members: Sequence[Runner]) -> None:
@@ -107,13 +107,13 @@ class Ensemble(Replicas):
             member.set_moments(moments, steps)
 
 
-class Replicator:
+class DistributedStrategy:
     """Makes a process's replicas. This one has one of any backend, and exchanges nothing.
 
     Each module in `runners/replicated` has a subclass of the same name.
     """
 
-    def __init__(self, plain: RunnerModule, target: Target, place: Place) -> None:
+    def __init__(self, plain: RunnerModule, target: Target, place: ProcessRank) -> None:
         self.plain, self.place = plain, place
         # So that no two replicas draw the same dropout masks.
         self.target = replace(target, seed=(target.seed + place.ranks[0]) % (2**31 - 1))
@@ -125,12 +125,12 @@ class Replicator:
     def join(self) -> None:
         """Meet the other processes. It is called on all of them at once."""
 
-    def create(self, convert: Callable[[], Program]) -> Replicas:
-        return Ensemble([self.plain.create(convert(), self.target)])
+    def create(self, convert: Callable[[], Program]) -> DataParallelRunner:
+        return IndependentReplicas([self.plain.create(convert(), self.target)])
 
 
 class ReplicatedExecutable(Executable):
-    runner: Replicas
+    runner: DataParallelRunner
 
     def feed_each(self, batches: Sequence[Arrays]) -> None:
         names = self.graph.inputs
@@ -153,8 +153,8 @@ class ReplicatedExecutable(Executable):
 
 
 @dataclass(frozen=True)
-class ReplicatedBuilder(Builder):
-    replicator: Replicator
+class ReplicatedBuilder(ProgramBuilder):
+    replicator: DistributedStrategy
 
     def build(self, graph: Graph, source: Source | None = None) -> ReplicatedExecutable:
         replicas = self.replicator.create(lambda: self.convert(graph, source))

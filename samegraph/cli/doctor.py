@@ -4,18 +4,18 @@ from collections.abc import Callable
 from functools import partial
 
 from samegraph.backends.contracts import Target
-from samegraph.backends.inventory import chosen_environments, held_environments, remove
-from samegraph.backends.registry import broken_backends, sound_backends
+from samegraph.backends.inventory import cached_environments, chosen_environments, remove
+from samegraph.backends.registry import broken_backends, working_backends
 from samegraph.config.flag_values import listed
 from samegraph.config.options import DEFAULT_TIMEOUT, DoctorOptions
-from samegraph.config.run_config import Choice
+from samegraph.config.run_config import BackendSpec
 from samegraph.environments.builds import recipes_for
 from samegraph.environments.cached import Environment, find_uv
 from samegraph.environments.recipes import REFERENCE, Framework
 from samegraph.errors import Failure, NotInstalled, Unsupported
 from samegraph.execution.context import start_backend
 from samegraph.files.cache import cache_root, environments_root, new_log_folder
-from samegraph.ipc.launcher import Launcher, Started, installed_backends
+from samegraph.ipc.launcher import Launcher, StartedWorker, installed_backends
 from samegraph.models.reference_client import start_reference
 from samegraph.progress import Progress
 from samegraph.reports.text import columns, wrapped
@@ -39,8 +39,8 @@ def run(options: DoctorOptions) -> int:
     if options.backends:
         choices = choose_backends(options.backends, installed_backends(device, pythons))
     else:
-        plain = [(name, backend) for name, backend in sound_backends() if "+" not in name]
-        choices = [Choice(name, name, backend, named=False) for name, backend in plain]
+        plain = [(name, backend) for name, backend in working_backends() if "+" not in name]
+        choices = [BackendSpec(name, name, backend, named=False) for name, backend in plain]
     target = Target(device.kind, usable_cores())
     launcher = Launcher(pythons, False, target.threads, new_log_folder(), Progress())
     print(f"Device: {device} ({device.name}), threads {target.threads}")
@@ -65,7 +65,7 @@ def run(options: DoctorOptions) -> int:
 
 
 def _inventory() -> list[str]:
-    sizes = {held: held.size() for held in held_environments()}
+    sizes = {held: held.size() for held in cached_environments()}
     if not sizes:
         return [f"There are no cached environments in {environments_root()}"]
     lines: list[Line] = [("Environment", "MB", "State")]
@@ -99,7 +99,7 @@ def _examine(
     title: str,
     framework: Framework,
     device: Device,
-    start: Callable[[], Started],
+    start: Callable[[], StartedWorker],
     options: DoctorOptions,
     named: bool = True,
 ) -> bool:

@@ -15,12 +15,12 @@ from samegraph.config.flag_values import (
     given_shapes,
     opened_checkpoint,
 )
-from samegraph.config.model_spec import parse_origin
+from samegraph.config.model_spec import parse_model
 from samegraph.config.options import ExportOptions
 from samegraph.errors import UsageError
 from samegraph.files.cache import new_log_folder, replacing, scratch_folder
 from samegraph.ipc.launcher import Launcher
-from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.source import ModelSource
 from samegraph.onnx_io.file import OnnxFile
 from samegraph.onnx_io.from_onnx import read_onnx
@@ -36,7 +36,7 @@ def run(options: ExportOptions) -> int:
     saved = opened_checkpoint(options.checkpoint)
     if options.model is None and not saved:
         raise UsageError("the following arguments are required: --model")
-    origin = parse_origin(saved.model() if options.model is None else options.model)
+    origin = parse_model(saved.model() if options.model is None else options.model)
     origin = adjusted_as_asked(origin, options, saved)
     read = [saved.path] if saved else []
     if origin.kind in ("onnx", "python"):
@@ -55,7 +55,7 @@ def run(options: ExportOptions) -> int:
     with shown_progress() as progress, scratch_folder() as scratch:
         settings = target.threads, new_log_folder(), progress, origin.packages()
         launcher = Launcher(pythons, not options.no_install, *settings)
-        with closing(ReferenceWorker(target, launcher, progress)) as reference:
+        with closing(ReferenceClient(target, launcher, progress)) as reference:
             source, inputs = ModelSource(origin, reference, scratch), Inputs({}, 0, False)
             if source.needs_export:
                 inputs = resolve(source.declared(request, {}), request)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from samegraph.cli.display import shown_progress
 from samegraph.config.options import InstallOptions
-from samegraph.config.run_config import Choice
+from samegraph.config.run_config import BackendSpec
 from samegraph.environments.addons import CRC32C, LOADGEN, addon_folder
 from samegraph.environments.builds import recipes_for
 from samegraph.environments.cached import Environment
@@ -72,7 +72,7 @@ def _version(flag: str, typed: str | None) -> tuple[int, int] | None:
     return int(found[1]), int(found[2] or 0)
 
 
-def _frameworks(choices: list[Choice], kind: str) -> list[tuple[Framework, bool]]:
+def _frameworks(choices: list[BackendSpec], kind: str) -> list[tuple[Framework, bool]]:
     """Those that the backends need on this kind of device, and whether each was named."""
     frameworks = []
     for choice in choices:

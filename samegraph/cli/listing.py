@@ -1,6 +1,6 @@
 """The `list` command."""
 
-from samegraph.backends.registry import broken_backends, sound_backends
+from samegraph.backends.registry import broken_backends, working_backends
 from samegraph.backends.releases import SERIES
 from samegraph.config.options import ListOptions
 from samegraph.names import choose
@@ -31,7 +31,7 @@ def _models() -> list[str]:
 
 def _backends() -> list[str]:
     lines: list[Line] = [("Backend", "Modes", "Devices", "Installs, if missing")]
-    for name, backend in sound_backends():
+    for name, backend in working_backends():
         for framework, modes in backend.modes_by_framework():
             devices = backend.devices(modes[0])
             title = framework.recipes[devices[0]].title

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from samegraph.config.model_spec import Origin, adjusted
+from samegraph.config.model_spec import ModelSpec, adjusted
 from samegraph.config.options import InputOptions
 from samegraph.config.run_config import Shapes
 from samegraph.errors import UsageError
@@ -64,7 +64,7 @@ def given_size(typed: str | None) -> tuple[int, ...]:
     return size
 
 
-def adjusted_as_asked(origin: Origin, options: InputOptions, saved: Any = None) -> Origin:
+def adjusted_as_asked(origin: ModelSpec, options: InputOptions, saved: Any = None) -> ModelSpec:
     """What the flags leave open is as the `saved` checkpoint has it."""
     check_whole("--num-classes", options.num_classes, 1, 2**24)
     classes, size = saved.adjustments(origin) if saved else (None, ())

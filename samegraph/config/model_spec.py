@@ -24,7 +24,7 @@ _PREFIXES = ("torchvision", "timm", "hf")
 
 
 @dataclass(frozen=True)
-class Origin:
+class ModelSpec:
     kind: str
     """zoo, onnx, hub (an ONNX file there), python, torchvision, timm, hf or object."""
     name: str
@@ -97,8 +97,8 @@ def resized(usual: tuple[int, ...], size: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def adjusted(
-    origin: Origin, classes: int | None, size: tuple[int, ...], pretrained: bool
-) -> Origin:
+    origin: ModelSpec, classes: int | None, size: tuple[int, ...], pretrained: bool
+) -> ModelSpec:
     given = {"--num-classes": classes, "--input-size": size, "--pretrained": pretrained}
     if not origin.is_adjustable:
         for flag in filter(given.get, given):
@@ -118,23 +118,23 @@ def adjusted(
     return replace(origin, classes=classes, size=size, pretrained=pretrained)
 
 
-def parse_origins(typed: tuple[str, ...]) -> list[Origin]:
+def parse_models(typed: tuple[str, ...]) -> list[ModelSpec]:
     """Commas part the models, but for those in the name of a file that exists."""
     networks = load_plugin("zoo.catalogue").NETWORKS
-    origins: list[Origin] = []
+    origins: list[ModelSpec] = []
     groups = {"all": list(networks)}
     for name, network in networks.items():
         groups.setdefault(network.family, []).append(name)
     for item in typed:
         is_file = any(x and os.path.lexists(expanded(x)) for x in (item, item.rpartition(":")[0]))
         for word in filter(str.strip, [item] if is_file else item.split(",")):
-            origins += map(parse_origin, groups.get(word.strip().lower(), [word]))
+            origins += map(parse_model, groups.get(word.strip().lower(), [word]))
     if not origins:
         raise UsageError("--model is missing; `list models` shows some")
     return list(dict.fromkeys(origins))
 
 
-def parse_origin(typed: str) -> Origin:
+def parse_model(typed: str) -> ModelSpec:
     typed = typed.strip()
     prefix, colon, rest = typed.partition(":")
     if colon and prefix.lower() in _PREFIXES:
@@ -143,24 +143,24 @@ def parse_origin(typed: str) -> Origin:
     if file.lower().endswith(".py") or typed.lower().endswith(".py"):
         if not (file and factory.isidentifier()):
             raise UsageError(f"name the function or class that builds it: {file or typed}:factory")
-        return Origin("python", typed, _existing(file), factory)
+        return ModelSpec("python", typed, _existing(file), factory)
     networks = load_plugin("zoo.catalogue").NETWORKS
     is_path = re.search(r"/|\.\w+$", typed) or os.path.lexists(expanded(typed))
     if typed.lower() not in networks and typed and is_path:
         if colon and prefix.isalpha() and not os.path.lexists(expanded(typed)):
             choose("kind of model", prefix, _PREFIXES)
-        return Origin("onnx", typed, _existing(typed))
+        return ModelSpec("onnx", typed, _existing(typed))
     if colon:
         choose("kind of model", prefix, _PREFIXES)
     name = choose("model", typed, networks)
-    return Origin("zoo", name, name)
+    return ModelSpec("zoo", name, name)
 
 
-def _from_library(library: str, name: str) -> Origin:
+def _from_library(library: str, name: str) -> ModelSpec:
     if library != "hf":
         if not re.fullmatch(r"[\w.-]+", name):
             raise UsageError(f"{library}: takes the name of a model, such as {library}:resnet18")
-        return Origin(library, f"{library}:{name.lower()}", name.lower())
+        return ModelSpec(library, f"{library}:{name.lower()}", name.lower())
     parts = name.split("/")
     repository, at, revision = "/".join(parts[:2]).partition("@")
     is_file = len(parts) > 2 and name.lower().endswith(".onnx")
@@ -170,7 +170,7 @@ def _from_library(library: str, name: str) -> Origin:
             f" not {name!r}"
         )
     kind, file = "hub" if is_file else "hf", "/".join(parts[2:])
-    return Origin(kind, f"hf:{name}", repository, file, revision=unquote(revision) or None)
+    return ModelSpec(kind, f"hf:{name}", repository, file, revision=unquote(revision) or None)
 
 
 def _existing(typed: str) -> str:

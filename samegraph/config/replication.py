@@ -25,7 +25,7 @@ class Replication:
 
 
 @dataclass(frozen=True)
-class Place:
+class ProcessRank:
     replication: Replication
     process: int
     addresses: list[str]

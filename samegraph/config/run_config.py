@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from samegraph.backends.catalogue import Backend
 from samegraph.backends.contracts import Target
-from samegraph.config.model_spec import Origin
+from samegraph.config.model_spec import ModelSpec
 from samegraph.config.replication import Replication
 from samegraph.config.training import Course
 from samegraph.system.devices import Device
@@ -21,7 +21,7 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
-class Choice:
+class BackendSpec:
     """A backend as the user asked for it."""
 
     name: str
@@ -53,10 +53,10 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunConfig:
     """One model at one size. With each of its modes, it makes a cell."""
 
-    origin: Origin
+    origin: ModelSpec
     payload: bytes | None
     """The module that the Python API was given."""
     batch_size: int | None
@@ -65,7 +65,7 @@ class Plan:
     expect: Path | None
     against: Path | None
     modes: tuple[str, ...]
-    choices: list[Choice]
+    choices: list[BackendSpec]
     device: Device
     target: Target
     gate: str
@@ -98,7 +98,7 @@ class Plan:
         """All that it uses on this host."""
         return list(self.cards) or [self.device]
 
-    def choices_for(self, mode: str) -> list[Choice]:
+    def choices_for(self, mode: str) -> list[BackendSpec]:
         """One that lacks the mode gets a row only if it was named for that mode alone."""
         is_only = len(self.modes) == 1
         return [x for x in self.choices if mode in x.backend.engines or (x.named and is_only)]
@@ -113,7 +113,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Study:
-    plans: list[Plan]
+    configs: list[RunConfig]
     outputs: dict[str, Path] = field(default_factory=dict)
     """By the option that names them."""
     resume: bool = False

@@ -4,25 +4,25 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from samegraph.config.model_spec import Origin, adjusted
-from samegraph.config.run_config import Plan
+from samegraph.config.model_spec import ModelSpec, adjusted
+from samegraph.config.run_config import RunConfig
 from samegraph.errors import UsageError
 from samegraph.graph.model import Graph
-from samegraph.graph.shapes import spelt
+from samegraph.graph.shapes import format_shape
 from samegraph.training.classifier import Classifier
 
 
-def with_classes_of(dataset: Any, plan: Plan) -> Plan:
-    origin = plan.origin
-    if not origin.is_adjustable or plan.keeps_classes:
-        return plan
+def with_classes_of(dataset: Any, config: RunConfig) -> RunConfig:
+    origin = config.origin
+    if not origin.is_adjustable or config.keeps_classes:
+        return config
     usual = origin.network.classes if origin.kind == "zoo" else 1000
     if not usual or (usual, dataset.classes) == (1, 2):
-        return plan
-    return replace(plan, origin=adjusted(origin, dataset.classes, origin.size, origin.pretrained))
+        return config
+    return replace(config, origin=adjusted(origin, dataset.classes, origin.size, origin.pretrained))
 
 
-def check_head_is_trained(origin: Origin, known: Classifier) -> None:
+def check_head_is_trained(origin: ModelSpec, known: Classifier) -> None:
     """Refuse to score a library's network whose last layer, or every layer, is random."""
     if not origin.is_adjustable:
         return
@@ -41,14 +41,14 @@ def check_head_is_trained(origin: Origin, known: Classifier) -> None:
 
 def classes_told_apart(graph: Graph, model: str) -> int:
     """Raises for any network but one that gives each sample of one input one class."""
-    if graph.opaque:
-        raise UsageError(f"{model} cannot take a data set: {graph.opaque}")
+    if graph.unsupported_reason:
+        raise UsageError(f"{model} cannot take a data set: {graph.unsupported_reason}")
     names = graph.model_inputs + graph.model_outputs
     if len(graph.model_inputs) == len(graph.model_outputs) == len(graph.targets) == 1:
         given, made, wanted = (graph.types[name] for name in (*names, *graph.targets))
         if len(made.shape) <= 2 and (wanted.size,) == given.shape[:1] and not wanted.is_float:
             return graph.ranges[graph.targets[0]]
-    has = ", ".join(f"{name} {spelt(graph.types[name].shape)}" for name in names)
+    has = ", ".join(f"{name} {format_shape(graph.types[name].shape)}" for name in names)
     raise UsageError(
         f"a data set takes a classifier, with one input and one row of logits for each sample;"
         f" {model} has {has}"
@@ -60,7 +60,7 @@ def check_fit(dataset: Any, graph: Graph, model: str, augments: bool) -> None:
     kind, samples = graph.types[name], dataset.samples
     if dataset.classes > classes and dataset.kind != "records":  # whose labels are not yet read
         raise UsageError(f"{dataset.name} has {dataset.classes} classes, and {model} {classes}")
-    shape, takes = kind.shape[1:], f"{model} takes {kind.dtype} of {spelt(kind.shape[1:])}"
+    shape, takes = kind.shape[1:], f"{model} takes {kind.dtype} of {format_shape(kind.shape[1:])}"
     takes_images = len(shape) == 3 and shape[0] in (1, 3) and kind.is_float
     if samples is None:
         if not takes_images:
@@ -73,10 +73,12 @@ def check_fit(dataset: Any, graph: Graph, model: str, augments: bool) -> None:
         is_same = [x for x in own if x > 1] == [x for x in shape if x > 1]
         if math.prod(own) != math.prod(shape) or not (is_flattened or is_same):
             raise UsageError(
-                f"{dataset.name} has samples of {spelt(own)}, and {takes}; see --input-size"
+                f"{dataset.name} has samples of {format_shape(own)}, and {takes}; see --input-size"
             )
     if augments and not (is_image and kind.is_float):
-        raise UsageError(f"--augment is for images, and {dataset.name} has samples of {spelt(own)}")
+        raise UsageError(
+            f"--augment is for images, and {dataset.name} has samples of {format_shape(own)}"
+        )
     if not kind.is_float:
         _check_tokens(dataset, graph.ranges.get(name), takes)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from samegraph.config.identity import content_hash
-from samegraph.config.run_config import Plan
+from samegraph.config.run_config import RunConfig
 from samegraph.datasets.compatibility import (
     check_head_is_trained,
     classes_told_apart,
@@ -18,8 +18,8 @@ from samegraph.files.cache import fingerprint
 from samegraph.files.decoding import decoded
 from samegraph.graph.model import Array
 from samegraph.graph.store import index_of
-from samegraph.models.prepared_model import Subject
-from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.prepared_model import PreparedModel
+from samegraph.models.reference_client import ReferenceClient
 from samegraph.plugins import load_plugin
 from samegraph.training.checkpoint_manager import earlier_checkpoints
 from samegraph.training.checkpoints import Checkpoint
@@ -36,23 +36,25 @@ class LabelledData:
     It comes before the network is made, since it may set the number of classes.
     """
 
-    def __init__(self, plan: Plan, reference: ReferenceWorker) -> None:
-        assert plan.data is not None
+    def __init__(self, config: RunConfig, reference: ReferenceClient) -> None:
+        assert config.data is not None
         self._progress, self._finding = reference.progress, load_plugin("data.finding")
-        self._trains = bool(plan.course and plan.course.lessons)
-        self._evaluates = bool(plan.course) and not self._trains
-        self.dataset = self._finding.open_dataset(plan.data.name, plan.data.path, self._progress)
-        path = plan.course and plan.course.checkpoint
+        self._trains = bool(config.course and config.course.lessons)
+        self._evaluates = bool(config.course) and not self._trains
+        self.dataset = self._finding.open_dataset(
+            config.data.name, config.data.path, self._progress
+        )
+        path = config.course and config.course.checkpoint
         self._start = Checkpoint(path) if path else None
-        self.known = self._known_classifier(plan, reference)
+        self.known = self._known_classifier(config, reference)
         if self._evaluates and not self._start:
-            check_head_is_trained(plan.origin, self.known)
-            self.plan = plan
+            check_head_is_trained(config.origin, self.known)
+            self.config = config
         else:
-            self.plan = with_classes_of(self.dataset, plan)
+            self.config = with_classes_of(self.dataset, config)
         self.class_names: list[str] = []
         """By output, if they have names."""
-        self.trained_samples = self._earlier_samples(plan)
+        self.trained_samples = self._earlier_samples(config)
         """The hashes of the samples that the weights have learnt from, or will."""
         self.digest = ""
         """Of the splits as they were found; for image files, of their names only."""
@@ -63,9 +65,9 @@ class LabelledData:
         elif self._evaluates:
             self._split_for_evaluation()
 
-    def _known_classifier(self, plan: Plan, reference: ReferenceWorker) -> Classifier:
-        origin = plan.origin
-        for checkpoint in [*earlier_checkpoints(plan), *filter(None, [self._start])]:
+    def _known_classifier(self, config: RunConfig, reference: ReferenceClient) -> Classifier:
+        origin = config.origin
+        for checkpoint in [*earlier_checkpoints(config), *filter(None, [self._start])]:
             if found := checkpoint.classifier():
                 return found
         if origin.kind == "onnx":
@@ -83,13 +85,13 @@ class LabelledData:
             return Classifier(mean=known.mean, deviation=known.deviation, crop=known.crop)
         return known
 
-    def _earlier_samples(self, plan: Plan) -> Array:
+    def _earlier_samples(self, config: RunConfig) -> Array:
         if self._start:
             return self._start.trained_samples
-        if plan.origin.kind == "onnx":
+        if config.origin.kind == "onnx":
             from samegraph.training.exporting import exported_samples  # slow to import
 
-            return exported_samples(Path(plan.origin.location))
+            return exported_samples(Path(config.origin.location))
         return np.empty(0, "<u8")
 
     def _split_for_training(self) -> None:
@@ -105,8 +107,8 @@ class LabelledData:
         self.digest = _digest(self.dataset)
         self.contents = content_hash(self.digest, index_of({"train": train, "test": test}))
         self.trained_samples = np.union1d(self.trained_samples, _identifying(train, self.dataset))
-        assert self.plan.course is not None
-        if self.plan.course.eval_samples != 0:
+        assert self.config.course is not None
+        if self.config.course.eval_samples != 0:
             self._leave_out_trained("test", test)
 
     def _split_for_evaluation(self) -> None:
@@ -142,11 +144,11 @@ class LabelledData:
             splits, warnings = dataset.splits | {split: kept}, [*dataset.warnings, warning]
             self.dataset = replace(dataset, splits=splits, warnings=warnings)
 
-    def map_labels(self, subject: Subject) -> None:
+    def map_labels(self, prepared: PreparedModel) -> None:
         """Give each class the number of the model's output for it, or say why that is unknown."""
-        model = self.plan.origin.name
-        outputs = classes_told_apart(subject.graph, model)
-        if self._evaluates and not self._start and (random := subject.facts.untrained):
+        model = self.config.origin.name
+        outputs = classes_told_apart(prepared.graph, model)
+        if self._evaluates and not self._start and (random := prepared.facts.untrained):
             raise UsageError(f"{model} has no trained weights for {random[0]}; `train` makes them")
         if self.known.classes not in (None, outputs):  # the head is a new one
             self.known = replace(self.known, classes=None, class_names=[], class_ids=[])
@@ -165,7 +167,7 @@ class LabelledData:
         else:
             is_own_data = known.trained_on and known.trained_on == _digest(dataset)
             if self._evaluates and not is_own_data:
-                check_order_is_certain(names, known, outputs, self.plan.origin.name)
+                check_order_is_certain(names, known, outputs, self.config.origin.name)
             numbers = outputs_by_order(names, known, outputs)
             if sorted(numbers) == list(range(len(names))):
                 self.class_names = [name for _, name in sorted(zip(numbers, names, strict=True))]
@@ -176,10 +178,10 @@ class LabelledData:
     def _check_numbers(self, outputs: int) -> None:
         """Bare numbers suit a library's classifier only if they are as many as its classes."""
         dataset = self.dataset
-        is_vouched_for = self.plan.keeps_classes or dataset.kind == "records"
+        is_vouched_for = self.config.keeps_classes or dataset.kind == "records"
         if self.known.classes and dataset.classes != outputs and not is_vouched_for:
             raise UsageError(
-                f"the trained {self.plan.origin.name} knows {outputs:,} classes, and {dataset.name}"
+                f"the trained {self.config.origin.name} knows {outputs:,} classes, and {dataset.name}"
                 f" has {dataset.classes:,}; `train` teaches it new ones"
             )
 
@@ -190,7 +192,7 @@ class LabelledData:
             self.dataset = replace(dataset, first_label=0)
         elif dataset.classes == _IMAGENET_CLASSES and not self.known.class_names:
             raise UsageError(
-                f"{self.plan.origin.name} has 1,001 classes, and {dataset.name} 1,000; if its first"
+                f"{self.config.origin.name} has 1,001 classes, and {dataset.name} 1,000; if its first"
                 " is a background, number the classes from 1"
             )
 

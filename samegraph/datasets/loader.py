@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from samegraph.config.run_config import Plan
+from samegraph.config.run_config import RunConfig
 from samegraph.datasets.compatibility import check_fit, classes_told_apart
 from samegraph.datasets.labelled_data import LabelledData
 from samegraph.environments.addons import CRC32C, provide
@@ -22,7 +22,7 @@ from samegraph.ipc.process import Worker
 from samegraph.progress import Progress
 from samegraph.system.devices import find_device
 from samegraph.system.limits import usable_cores
-from samegraph.training.feeding import Feeding
+from samegraph.training.feeding import BatchSpec
 
 _MOST_PROCESSES = 16
 _FOREVER = 1e9  # a loader that hangs shows as its backend's timeout
@@ -34,40 +34,45 @@ class Loader:
         self,
         data: LabelledData,
         graph: Graph,
-        plan: Plan,
+        config: RunConfig,
         launcher: Launcher,
         progress: Progress,
         scratch: Path,
     ) -> None:
-        assert plan.data is not None
+        assert config.data is not None
         self.data, dataset = data, data.dataset
-        check_fit(dataset, graph, plan.origin.name, plan.data.augment)
-        self.dataset, self._graph, self._plan, self._folder = dataset, graph, plan, scratch / "data"
+        check_fit(dataset, graph, config.origin.name, config.data.augment)
+        self.dataset, self._graph, self._config, self._folder = (
+            dataset,
+            graph,
+            config,
+            scratch / "data",
+        )
         self._launcher, self._progress = launcher, progress
         self._worker: Worker | None = None
         self._splits = {name: save_arrays(x, self._folder) for name, x in dataset.splits.items()}
         known = data.known
         kind = graph.types[graph.inputs[0]]
-        self.feeding = Feeding(
+        self.feeding = BatchSpec(
             batch_size=kind.shape[0],
             shape=kind.shape[1:],
             dtype=kind.dtype,
-            classes=classes_told_apart(graph, plan.origin.name),
+            classes=classes_told_apart(graph, config.origin.name),
             statistics=(tuple(known.mean), tuple(known.deviation))
             if known.mean
             else dataset.statistics(),
-            seed=plan.target.seed,
-            augment=plan.data.augment,
+            seed=config.target.seed,
+            augment=config.data.augment,
             crop=known.crop,
         )
         is_light = dataset.samples is not None and dataset.samples[0].size >= math.prod(
             kind.shape[1:]
         )
         usual = 0 if is_light else min(usable_cores(), _MOST_PROCESSES)
-        self._processes = usual if plan.data.processes is None else plan.data.processes
+        self._processes = usual if config.data.processes is None else config.data.processes
 
     def steps_per_epoch(self, split: str = "train") -> int:
-        count, size = self.dataset.count(split), self._plan.replicas * self.feeding.batch_size
+        count, size = self.dataset.count(split), self._config.replicas * self.feeding.batch_size
         if count < size:
             raise UsageError(
                 f"{self.dataset.name} has {count} samples, too few for a batch of {size}"
@@ -93,7 +98,7 @@ class Loader:
         """To the `backend` that this calls, which must take them all. A test has a `limit`."""
         with _blaming():
             worker = self._started()
-        replicas = self._plan.replicas if limit is None else 1
+        replicas = self._config.replicas if limit is None else 1
         which = self._which(split, numbers, limit is None, replicas)
         pipes = [str(self._folder / f"pipe-{rank}") for rank in range(replicas)]
         with ExitStack() as held, ThreadPoolExecutor(1) as pool:
@@ -133,13 +138,13 @@ class Loader:
 
     def _started(self) -> Worker:
         if self._worker is None:
-            dataset, plan = vars(self.dataset) | {"splits": self._splits}, self._plan
+            dataset, config = vars(self.dataset) | {"splits": self._splits}, self._config
             self._progress.step("Starting the loader")
-            settings = LOADER, find_device("cpu"), "worker.loader_service", "loader", plan.timeout
+            settings = LOADER, find_device("cpu"), "worker.loader_service", "loader", config.timeout
             started = self._launcher.start(*settings, dataset=dataset, folder=str(self._folder))
             self._worker, python = started.worker, started.worker.python
             if self.dataset.kind == "records":
-                provide(CRC32C, self._worker.call, python, plan.may_install, self._progress)
+                provide(CRC32C, self._worker.call, python, config.may_install, self._progress)
         return self._worker
 
     def close(self) -> None:

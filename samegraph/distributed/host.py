@@ -8,20 +8,20 @@ from typing import Any
 
 import psutil
 
-from samegraph.config.replication import Place
-from samegraph.config.run_config import Choice
+from samegraph.config.replication import ProcessRank
+from samegraph.config.run_config import BackendSpec
 from samegraph.errors import Unavailable
-from samegraph.execution.context import Setting, start_backend
+from samegraph.execution.context import RunContext, start_backend
 from samegraph.ipc.process import Worker
 from samegraph.monitoring.energy_meter import metered
-from samegraph.monitoring.nvml import opened_card
+from samegraph.monitoring.nvml import open_gpu
 from samegraph.results.measures import Power
 
 LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
-class Door:
+class Endpoint:
     """Where a worker may listen."""
 
     address: str
@@ -31,15 +31,15 @@ class Door:
 class Host:
     """It takes and gives only what can be pickled, and knows its workers by number."""
 
-    def __init__(self, setting: Setting, address: str = LOOPBACK) -> None:
-        self._setting, self._address = setting, address
+    def __init__(self, context: RunContext, address: str = LOOPBACK) -> None:
+        self._context, self._address = context, address
         self._workers: dict[int, Worker] = {}
         self._numbers, self._metering = count(), ExitStack()
 
     def graph_digest(self) -> str:
-        return self._setting.subject.digest
+        return self._context.prepared.digest
 
-    def doors(self, wanted: int) -> list[Door]:
+    def doors(self, wanted: int) -> list[Endpoint]:
         interfaces = psutil.net_if_addrs().items()
         owners = [name for name, own in interfaces if self._address in (x.address for x in own)]
         if not owners and not self._address.startswith("127."):
@@ -49,22 +49,26 @@ class Host:
             free = [
                 held.enter_context(socket.create_server((self._address, 0))) for _ in range(wanted)
             ]
-            return [Door(f"{self._address}:{x.getsockname()[1]}", interface) for x in free]
+            return [Endpoint(f"{self._address}:{x.getsockname()[1]}", interface) for x in free]
 
-    def start(self, choice: Choice, mode: str, place: Place) -> tuple[int, dict[str, Any]]:
-        setting, plan = self._setting, self._setting.plan
+    def start(
+        self, choice: BackendSpec, mode: str, place: ProcessRank
+    ) -> tuple[int, dict[str, Any]]:
+        context, config = self._context, self._context.config
         engine = choice.backend.engines[mode].replicating
-        own = [plan.cards[rank % len(plan.cards)] for rank in place.ranks] if plan.cards else []
+        own = (
+            [config.cards[rank % len(config.cards)] for rank in place.ranks] if config.cards else []
+        )
         # NCCL goes from card to card directly only if it sees them.
-        others = [x for x in plan.cards if x not in own and place.replication.exchanges]
-        device, *beside = own + others or [plan.device]
+        others = [x for x in config.cards if x not in own and place.replication.exchanges]
+        device, *beside = own + others or [config.device]
         started = start_backend(
-            setting.launcher,
+            context.launcher,
             choice,
             mode,
             device,
-            plan.target,
-            plan.timeout,
+            config.target,
+            config.timeout,
             "worker.replica_service",
             log_name=f"{choice.label}.{place.replication.update}.{place.ranks[0]}",
             beside=beside,
@@ -74,15 +78,17 @@ class Host:
         self._workers[number := next(self._numbers)] = started.worker
         return number, started.details
 
-    def gather_evidence(self, mode: str) -> None:
-        self._setting.evidence(mode)
+    def generate_reference_data(self, mode: str) -> None:
+        self._context.reference_data(mode)
 
     def ask(self, number: int, method: str, seconds: float, arguments: dict[str, Any]) -> Any:
         """Each host has its own files of the model and of the evidence."""
         if method == "load":
-            arguments = arguments | self._setting.subject.for_mode(arguments["mode"]).for_worker
+            arguments = arguments | self._context.prepared.for_mode(arguments["mode"]).for_worker
         if method == "check":
-            arguments = arguments | {"evidence": str(self._setting.evidence(arguments["evidence"]))}
+            arguments = arguments | {
+                "reference_data": str(self._context.reference_data(arguments["reference_data"]))
+            }
         return self._workers[number].ask(method, seconds, **arguments)
 
     def suspend(self, number: int) -> None:
@@ -97,15 +103,15 @@ class Host:
     def card_bytes(self, numbers: list[int]) -> list[int | None]:
         """What those workers hold on each card."""
         pids, held = [self._workers[number].pid for number in numbers], []
-        for device in self._setting.plan.cards:
-            with opened_card(device) as card:
+        for device in self._context.config.cards:
+            with open_gpu(device) as card:
                 users = card.processes() if card else {}
             held.append(sum(users.get(pid) or 0 for pid in pids) or None)
         return held
 
     def start_metering(self) -> bool:
         """Tells whether there is any meter."""
-        self._stints = self._metering.enter_context(metered(*self._setting.plan.cards))
+        self._stints = self._metering.enter_context(metered(*self._context.config.cards))
         self._counting = self._metering.enter_context(ExitStack())
         self._counting.enter_context(self._stints.counting(is_brief=True))
         return self._stints.has_meters

@@ -11,7 +11,7 @@ from samegraph.config.replication import (
     VARIABLE_UPDATES,
     Replication,
 )
-from samegraph.distributed.resources import Site
+from samegraph.distributed.resources import ClusterResources
 from samegraph.errors import UsageError
 from samegraph.names import choose
 from samegraph.system.devices import Device, find_device
@@ -22,7 +22,7 @@ _FOR_ONE_REPLICA = ("against", "max_batch", "memory_limit")
 
 
 @dataclass(frozen=True)
-class Spread:
+class Placement:
     device: Device
     cards: tuple[Device, ...] = ()
     replication: Replication | None = None
@@ -32,7 +32,7 @@ class Spread:
         return self.replication.per_host if self.replication else 1
 
 
-def spreads_of(options: GateOptions, site: Site | None) -> list[Spread]:
+def placements_of(options: GateOptions, site: ClusterResources | None) -> list[Placement]:
     """One for each number of replicas."""
     asked = options if isinstance(options, ReplicaOptions) else ReplicaOptions()
     counts, devices = _counts(asked), _devices(options, asked, site)
@@ -46,17 +46,19 @@ def spreads_of(options: GateOptions, site: Site | None) -> list[Spread]:
     spreads = []
     for count in counts:
         if count == 1:
-            spreads.append(Spread(devices[0]))
+            spreads.append(Placement(devices[0]))
             continue
         hosts = _hosts(count, options, asked, devices, site)
         cards = _cards(count // hosts, devices, site)
         home = parameter_device if hosts == 1 and update == PARAMETER_SERVER else None
         replication = Replication(count, hosts, update, asked.bucket_mb, home)
-        spreads.append(Spread(devices[0], cards, replication))
+        spreads.append(Placement(devices[0], cards, replication))
     return spreads
 
 
-def _devices(options: GateOptions, asked: ReplicaOptions, site: Site | None) -> list[Device]:
+def _devices(
+    options: GateOptions, asked: ReplicaOptions, site: ClusterResources | None
+) -> list[Device]:
     usual = "cuda" if asked.num_gpus else "cpu" if asked.replicas else None
     typed = [usual] if options.device is None else flag_values.listed([options.device]) or [""]
     devices = [find_device(word, site.devices if site else None) for word in typed]
@@ -103,7 +105,7 @@ def _hosts(
     options: GateOptions,
     asked: ReplicaOptions,
     devices: list[Device],
-    site: Site | None,
+    site: ClusterResources | None,
 ) -> int:
     """By default cards fill as few hosts as they can, and replicas on the CPU take as many."""
     hosts, nodes = min(asked.hosts or 1, count), site.nodes if site else 1
@@ -123,7 +125,7 @@ def _hosts(
     return hosts
 
 
-def _cards(count: int, devices: list[Device], site: Site | None) -> tuple[Device, ...]:
+def _cards(count: int, devices: list[Device], site: ClusterResources | None) -> tuple[Device, ...]:
     """One card that is named is the first of a run of them."""
     first = devices[0]
     if first.kind == "mps":

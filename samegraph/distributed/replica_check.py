@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from samegraph.distributed.replica_group import Team
+from samegraph.distributed.replica_group import ReplicaGroup
 from samegraph.results.records import Parity
 
 
-def check_team(team: Team, exchanges: bool) -> Parity:
+def check_replica_group(team: ReplicaGroup, exchanges: bool) -> Parity:
     """The worst of the replicas' verdicts. After an exchange their weights must be equal."""
     replies = team.check()
     verdicts = [Parity(**reply["parity"]) for reply in replies]

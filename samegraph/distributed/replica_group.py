@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from samegraph.config.replication import Place, Replication
-from samegraph.config.run_config import Choice
+from samegraph.config.replication import ProcessRank, Replication
+from samegraph.config.run_config import BackendSpec
 from samegraph.distributed.host import Host
 from samegraph.errors import Died, Failure, HostLost, OutOfMemory, Timeout, Unsupported
-from samegraph.execution.context import Setting
+from samegraph.execution.context import RunContext
 from samegraph.ipc.replies import merged
 
 _GRACE_SECONDS = 1.0  # for the first cause to be heard, after the others' broken connections
@@ -21,16 +21,16 @@ _SECONDS_AFTER_A_VERDICT = 15.0
 @dataclass
 class _Member:
     host: Host
-    place: Place
+    place: ProcessRank
     name: str
     number: int | None = None
 
 
-def hosts_of(setting: Setting) -> Sequence[Host]:
-    return setting.hosts or [Host(setting)]
+def hosts_of(context: RunContext) -> Sequence[Host]:
+    return context.hosts or [Host(context)]
 
 
-def lacking_update(choice: Choice, mode: str, replication: Replication) -> str | None:
+def lacking_update(choice: BackendSpec, mode: str, replication: Replication) -> str | None:
     is_across, update = replication.hosts > 1, replication.update
     engine = choice.backend.engines.get(mode)
     if engine is None or update in (offered := engine.replicating.updates(is_across)):
@@ -39,15 +39,15 @@ def lacking_update(choice: Choice, mode: str, replication: Replication) -> str |
     return f"it has no {update} updates{where}, only {' and '.join(offered)}"
 
 
-class Team:
+class ReplicaGroup:
     def __init__(
-        self, setting: Setting, choice: Choice, mode: str, replication: Replication
+        self, context: RunContext, choice: BackendSpec, mode: str, replication: Replication
     ) -> None:
-        self._setting, self._choice, self._mode = setting, choice, mode
-        self.hosts, is_across = hosts_of(setting), replication.hosts > 1
+        self._context, self._choice, self._mode = context, choice, mode
+        self.hosts, is_across = hosts_of(context), replication.hosts > 1
         engine = choice.backend.engines[mode].replicating
         # Across hosts, the engines take the processors of one for a single device.
-        is_each = engine.has_process_each or (is_across and not setting.plan.cards)
+        is_each = engine.has_process_each or (is_across and not context.config.cards)
         self._per_host = replication.per_host if is_each else 1
         self._may_suspend = not (engine.has_heartbeats and is_across and replication.exchanges)
         self._members = self._laid_out(replication)
@@ -57,11 +57,11 @@ class Team:
         doors = [(host, door) for host in self.hosts for door in host.doors(self._per_host)]
         addresses, members = [door.address for _, door in doors], []
         for process, (host, door) in enumerate(doors):
-            place = Place(replication, process, addresses, door.interface)
+            place = ProcessRank(replication, process, addresses, door.interface)
             first, last = place.ranks[0], place.ranks[-1]
             name = f"replica {first}" if first == last else f"replicas {first} to {last}"
             if replication.hosts > 1:
-                name += f" on {self._setting.plan.host_names[process // self._per_host]}"
+                name += f" on {self._context.config.host_names[process // self._per_host]}"
             members.append(_Member(host, place, name))
         return members
 
@@ -95,9 +95,9 @@ class Team:
         Then only some replies come, and the team is closed.
         """
         with ThreadPoolExecutor(len(self.hosts)) as pool:
-            list(pool.map(lambda host: host.gather_evidence(self._mode), self.hosts))
-        seconds = self._setting.subject.tracing_seconds * len(self._members[0].place.ranks)
-        arguments = {"evidence": self._mode}
+            list(pool.map(lambda host: host.generate_reference_data(self._mode), self.hosts))
+        seconds = self._context.prepared.tracing_seconds * len(self._members[0].place.ranks)
+        arguments = {"reference_data": self._mode}
         return self._asked("check", seconds, arguments, lambda x: x["parity"]["verdict"] == "fail")
 
     def _asked(

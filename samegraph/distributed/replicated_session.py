@@ -8,15 +8,15 @@ from typing import Any
 
 from samegraph.config.identity import Identity
 from samegraph.config.replication import INDEPENDENT, PARAMETER_SERVER, Replication
-from samegraph.config.run_config import Choice
-from samegraph.distributed.replica_check import check_team
-from samegraph.distributed.replica_group import Team, lacking_update
+from samegraph.config.run_config import BackendSpec
+from samegraph.distributed.replica_check import check_replica_group
+from samegraph.distributed.replica_group import ReplicaGroup, lacking_update
 from samegraph.errors import Unsupported
-from samegraph.execution.context import Setting
-from samegraph.execution.rows import settle
-from samegraph.execution.session import Contender
+from samegraph.execution.context import RunContext
+from samegraph.execution.rows import apply_verdict
+from samegraph.execution.session import BackendSession
 from samegraph.execution.verdict_cache import remember
-from samegraph.results.measures import Memory, Scaling, Seat
+from samegraph.results.measures import Memory, ReplicaInfo, Scaling
 from samegraph.results.records import Parity
 from samegraph.stats.scaling import fill_scaling
 from samegraph.system.limits import usable_cores
@@ -25,22 +25,24 @@ _SECONDS_PER_CALL = 1.0
 _NO_BUCKETS = "{} has no buckets here, so --bucket-mb does not apply to it."
 
 
-def contender_for(setting: Setting, choice: Choice, mode: str, **settings: Any) -> Contender:
-    if (replication := setting.plan.replication) is None:
-        return Contender(setting, choice, mode, **settings)
-    wanted = replication.per_host * setting.plan.target.threads
-    if setting.plan.timing and wanted > (cores := usable_cores()):
-        setting.warn(f"The replicas' {wanted} threads share {cores} cores, which limits scaling.")
-    solo = _Solo(setting, choice, mode)
+def new_session(
+    context: RunContext, choice: BackendSpec, mode: str, **settings: Any
+) -> BackendSession:
+    if (replication := context.config.replication) is None:
+        return BackendSession(context, choice, mode, **settings)
+    wanted = replication.per_host * context.config.target.threads
+    if context.config.timing and wanted > (cores := usable_cores()):
+        context.warn(f"The replicas' {wanted} threads share {cores} cores, which limits scaling.")
+    solo = _Solo(context, choice, mode)
     apart = replace(replication, update=INDEPENDENT)
-    main = Replicated(setting, solo, replication if mode == "train" else apart)
-    is_timed = setting.plan.timing and not setting.plan.course
+    main = ReplicatedSession(context, solo, replication if mode == "train" else apart)
+    is_timed = context.config.timing and not context.config.course
     if is_timed and mode == "train" and replication.exchanges:
-        main.apart = Replicated(setting, solo, apart)
+        main.apart = ReplicatedSession(context, solo, apart)
     return main
 
 
-class _Solo(Contender):
+class _Solo(BackendSession):
     """One replica by itself. It takes the converter through the gate, and chooses the layout."""
 
     @property
@@ -52,14 +54,14 @@ class _Solo(Contender):
         self.step_ms = dict(list(self.step_ms.items())[-1:])
 
 
-class Replicated(Contender):
-    def __init__(self, setting: Setting, solo: Contender, replication: Replication) -> None:
-        super().__init__(setting, solo.choice, solo.row.mode)
+class ReplicatedSession(BackendSession):
+    def __init__(self, context: RunContext, solo: BackendSession, replication: Replication) -> None:
+        super().__init__(context, solo.choice, solo.row.mode)
         self._solo, self._replication = solo, replication
-        self.apart: Replicated | None = None
+        self.apart: ReplicatedSession | None = None
         """The same replicas without their exchange."""
         self._wants_memory, self._stride = False, 1
-        row, plan, count = self.row, setting.plan, replication.count
+        row, config, count = self.row, context.config, replication.count
         row.replicas = count
         if row.mode == "train":
             row.variable_update = replication.update
@@ -72,9 +74,9 @@ class Replicated(Contender):
             global_batch_size=count * row.batch_size,
             parameter_device=replication.parameter_device if is_served else None,
             seats=[
-                Seat(host=host, device=str(device))
-                for host in plan.host_names or [None]
-                for device in plan.cards or [plan.device] * replication.per_host
+                ReplicaInfo(host=host, device=str(device))
+                for host in config.host_names or [None]
+                for device in config.cards or [config.device] * replication.per_host
             ],
         )
 
@@ -84,12 +86,12 @@ class Replicated(Contender):
         return f"{super().title}, {self.row.replicas} {'independent ' * is_apart}replicas"
 
     @property
-    def company(self) -> list[Contender]:
+    def company(self) -> list[BackendSession]:
         return [] if self._is_refused else [self._solo, self, *filter(None, [self.apart])]
 
     @property
-    def team(self) -> Team:
-        assert isinstance(self._worker, Team)
+    def team(self) -> ReplicaGroup:
+        assert isinstance(self._worker, ReplicaGroup)
         return self._worker
 
     def start(self) -> None:
@@ -109,8 +111,8 @@ class Replicated(Contender):
     def pending_check(self) -> Callable[[], None] | None:
         return None
 
-    def _new_team(self) -> Team:
-        return Team(self._setting, self.choice, self.row.mode, self._replication)
+    def _new_team(self) -> ReplicaGroup:
+        return ReplicaGroup(self._context, self.choice, self.row.mode, self._replication)
 
     def _start(self) -> dict[str, Any]:
         row, self._formats = self.row, [self._solo.data_format]
@@ -122,17 +124,17 @@ class Replicated(Contender):
         seconds = max(details.pop("import_seconds") for details in self._each_details)
         self._details = self._each_details[0]
         row.version, row.framework = self._details["version"], self._engine.framework.name
-        if self._plan.gate != "off" and not self.is_checked:
+        if self._config.gate != "off" and not self.is_checked:
             self._check_replicas()
-        if self._plan.timing:
+        if self._config.timing:
             row.startup_seconds["import"] = seconds
         return self._details
 
     def _program_identity(self) -> Identity:
         return super()._program_identity() | {
             "replication": asdict(self._replication),
-            "hosts": self._plan.host_names,
-            "GPUs": [*map(asdict, self._plan.cards)],
+            "hosts": self._config.host_names,
+            "GPUs": [*map(asdict, self._config.cards)],
             "each replica's framework": self._each_details,
         }
 
@@ -143,11 +145,11 @@ class Replicated(Contender):
             parity = alone
         elif parity is None:
             self.say("checking parity")
-            parity = check_team(self.team, self._replication.exchanges)
+            parity = check_replica_group(self.team, self._replication.exchanges)
             remember(file, parity)
         if parity is not alone:
             parity = _with_findings_of(alone, parity)
-        settle(self.row, parity)
+        apply_verdict(self.row, parity)
 
     def _build(self) -> None:
         super()._build()
@@ -157,7 +159,7 @@ class Replicated(Contender):
         self.scaling.engine, self.scaling.bucket_mb = self.call("engine")
         replication = self._replication
         if replication.exchanges and replication.bucket_mb and not self.scaling.bucket_mb:
-            self._setting.warn(_NO_BUCKETS.format(self.row.label))
+            self._context.warn(_NO_BUCKETS.format(self.row.label))
 
     def warm_up(self, is_needed: bool = True) -> None:
         super().warm_up(is_needed)
@@ -183,7 +185,7 @@ class Replicated(Contender):
     def note_peak_memory(self) -> None:
         self._note_memory(self.team, "peak_memory")
 
-    def _note_memory(self, team: Team, method: str) -> None:
+    def _note_memory(self, team: ReplicaGroup, method: str) -> None:
         memory, seats = Memory(**team.call(method)), self.scaling.seats
         peaks, held = team.call("allocator_peaks"), team.card_bytes() or [None] * len(seats)
         for seat, peak, on_card in zip(seats, peaks, held, strict=True):

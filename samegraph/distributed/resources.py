@@ -9,7 +9,7 @@ from samegraph.system.machine import describe_machine
 
 
 @dataclass(frozen=True)
-class Site:
+class ClusterResources:
     """What one of the nodes has."""
 
     devices: list[Device]
@@ -18,6 +18,6 @@ class Site:
     nodes: int = 1
 
 
-def survey() -> Site:
+def survey() -> ClusterResources:
     devices = all_devices()
-    return Site(devices, usable_cores(), {x: describe_machine(x, 0) for x in devices})
+    return ClusterResources(devices, usable_cores(), {x: describe_machine(x, 0) for x in devices})

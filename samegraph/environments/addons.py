@@ -15,7 +15,7 @@ from samegraph.errors import Unavailable
 from samegraph.files.cache import environments_root, fingerprint
 from samegraph.files.ownership import make_own
 from samegraph.progress import Progress
-from samegraph.system.process_guard import tied_process
+from samegraph.system.process_guard import guarded_process
 
 # The module, and the pin that installs it.
 LOADGEN = "mlperf_loadgen", "mlcommons-loadgen==6.0.17"
@@ -63,7 +63,7 @@ def addon_folder(pin: str, python: str, build: str, may_install: bool, progress:
             command = [find_uv(), "pip", "install", "--python", python, "--no-deps", pin]
             command += [*uv_flags(), "--target", str(draft)]
             options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": folder.parent}
-            with tied_process(command, env=uv_variables(), **options) as uv:
+            with guarded_process(command, env=uv_variables(), **options) as uv:
                 output = uv.communicate()[0].decode(errors="replace")
             if uv.returncode:
                 cause = installers_failure(uv.returncode, output)

@@ -18,7 +18,7 @@ from samegraph.files.cache import cache_folder, environments_root, fingerprint, 
 from samegraph.files.ownership import make_own
 from samegraph.privacy import without_credentials
 from samegraph.progress import Progress
-from samegraph.system.process_guard import how_it_ended, tied_process
+from samegraph.system.process_guard import guarded_process, how_it_ended
 
 MARKER = "complete"
 _PYTHON_PATHS = ("PYTHONPATH", "PYTHONHOME")
@@ -139,7 +139,7 @@ class _Installation:
         lines = []
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with (
-            tied_process(command, cwd=self._folder, env=variables, **streams) as process,
+            guarded_process(command, cwd=self._folder, env=variables, **streams) as process,
             self._log.open("a", encoding="utf-8") as log,
         ):
             for line in process.stdout or ():

@@ -68,7 +68,7 @@ class Framework:
     """A framework whose `--python` serves this one too, if it has the modules."""
     is_apart: bool = False
     """Whether the current Python is never taken for it."""
-    is_guest: bool = False
+    has_legacy_python: bool = False
     """Whether its Python is too old for a worker, and runs as the child of one."""
     release: str | None = None
     """How its version must begin, if the user has named one."""
@@ -369,7 +369,12 @@ _CAFFE = Recipe(
     platforms=_ONLY_X86_LINUX,
 )
 CAFFE = Framework(
-    "caffe", ("caffe",), {"cpu": _CAFFE}, {"GLOG_minloglevel": "1"}, is_apart=True, is_guest=True
+    "caffe",
+    ("caffe",),
+    {"cpu": _CAFFE},
+    {"GLOG_minloglevel": "1"},
+    is_apart=True,
+    has_legacy_python=True,
 )
 _CNTK = Recipe(
     "cntk",
@@ -383,7 +388,7 @@ _CNTK = Recipe(
     ),
     platforms=_ONLY_X86_LINUX,
 )
-CNTK = Framework("cntk", ("cntk",), {"cpu": _CNTK}, is_apart=True, is_guest=True)
+CNTK = Framework("cntk", ("cntk",), {"cpu": _CNTK}, is_apart=True, has_legacy_python=True)
 _DL4J = Recipe(
     "dl4j",
     ("jpype1==1.7.1", "numpy==2.3.5"),

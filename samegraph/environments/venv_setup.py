@@ -12,7 +12,7 @@ from samegraph.files.cache import locked
 from samegraph.files.ownership import is_own, make_own
 from samegraph.privacy import without_credentials
 from samegraph.system.devices import find_device
-from samegraph.system.process_guard import tied_process
+from samegraph.system.process_guard import guarded_process
 
 
 def set_up(wanted: list[str], missing: list[str], flags: list[str]) -> None:
@@ -69,13 +69,13 @@ def _installer() -> list[str]:
 
 
 def _succeeds(command: list[str]) -> bool:
-    with tied_process(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with guarded_process(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         return process.wait() == 0
 
 
 def _run(command: list[str]) -> None:
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with tied_process(command, env=uv_variables(), **streams) as process:
+    with guarded_process(command, env=uv_variables(), **streams) as process:
         output, _ = process.communicate()
     if process.returncode:
         sys.stderr.write(without_credentials(output.decode(errors="replace")))

@@ -6,13 +6,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from samegraph.backends.catalogue import Engine
+from samegraph.backends.catalogue import RunnerSpec
 from samegraph.backends.contracts import Target
-from samegraph.config.run_config import Choice, Plan
+from samegraph.config.run_config import BackendSpec, RunConfig
 from samegraph.errors import Unsupported
-from samegraph.execution.worker_pool import Spares
-from samegraph.ipc.launcher import Launcher, Started
-from samegraph.models.prepared_model import Subject
+from samegraph.execution.worker_pool import WorkerPool
+from samegraph.ipc.launcher import Launcher, StartedWorker
+from samegraph.models.prepared_model import PreparedModel
 from samegraph.progress import Progress
 from samegraph.results.records import Results
 from samegraph.system.devices import Device
@@ -22,15 +22,15 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Setting:
-    plan: Plan
-    subject: Subject
-    evidence: Callable[[str], Path]
+class RunContext:
+    config: RunConfig
+    prepared: PreparedModel
+    reference_data: Callable[[str], Path]
     """The folder with a mode's evidence, which is gathered when it is first asked for."""
-    resized: Callable[[int], AbstractContextManager[Subject]]
+    resized: Callable[[int], AbstractContextManager[PreparedModel]]
     """The same model at another batch size."""
     launcher: Launcher
-    spares: Spares
+    spares: WorkerPool
     progress: Progress
     results: Results
     hosts: Sequence["Host"] = ()
@@ -41,7 +41,7 @@ class Setting:
             self.results.warnings.append(warning)
 
 
-def engine_for(choice: Choice, mode: str, device: Device) -> Engine:
+def engine_for(choice: BackendSpec, mode: str, device: Device) -> RunnerSpec:
     """Raises `Unsupported` if the backend lacks this mode or this kind of device."""
     if mode not in choice.backend.engines:
         raise Unsupported(f"the {choice.name} backend only infers")
@@ -52,7 +52,7 @@ def engine_for(choice: Choice, mode: str, device: Device) -> Engine:
 
 def start_backend(
     launcher: Launcher,
-    choice: Choice,
+    choice: BackendSpec,
     mode: str,
     device: Device,
     target: Target,
@@ -60,7 +60,7 @@ def start_backend(
     service: str = "worker.backend_service",
     log_name: str | None = None,
     **further: Any,
-) -> Started:
+) -> StartedWorker:
     engine = engine_for(choice, mode, device)
     return launcher.start(
         engine.framework,

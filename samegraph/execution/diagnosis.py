@@ -5,18 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from samegraph.errors import Died, Failure, ModelFailure, OutOfMemory, Timeout
-from samegraph.execution.context import Setting
-from samegraph.execution.rows import settle
+from samegraph.execution.context import RunContext
+from samegraph.execution.rows import apply_verdict
 from samegraph.files.cache import scratch_folder
 from samegraph.graph.model import Graph
 from samegraph.ipc.process import Worker
-from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.reference_client import ReferenceClient
 from samegraph.onnx_io.file import node_name, open_onnx
 from samegraph.parity.findings import described
 from samegraph.parity.onnx_files.nodes import described_in_file
 from samegraph.parity.overflow import as_overflow
 from samegraph.parity.reduction import smallest_failing
-from samegraph.parity.reference_data import Case, Evidence, load_case
+from samegraph.parity.reference_data import Case, ReferenceData, load_case
 from samegraph.parity.reproducer import node_case, save_reproducer, with_inputs
 from samegraph.results.records import Parity, Row
 
@@ -31,10 +31,17 @@ _CASES_OF_PART = {
 class Diagnosis:
     """Adds what it finds to a row that has failed. `worker` is the one that failed."""
 
-    def __init__(self, setting: Setting, row: Row, worker: Worker, evidence: Evidence) -> None:
-        self._setting, self._row, self._worker, self._evidence = setting, row, worker, evidence
-        self._subject = setting.subject.for_mode(row.mode)
-        self._reference = ReferenceWorker(setting.plan.target, setting.launcher, setting.progress)
+    def __init__(
+        self, context: RunContext, row: Row, worker: Worker, reference_data: ReferenceData
+    ) -> None:
+        self._context, self._row, self._worker, self._evidence = (
+            context,
+            row,
+            worker,
+            reference_data,
+        )
+        self._prepared = context.prepared.for_mode(row.mode)
+        self._reference = ReferenceClient(context.config.target, context.launcher, context.progress)
 
     def run(self) -> None:
         parity = self._row.parity
@@ -42,22 +49,22 @@ class Diagnosis:
             if parity.part == "nodes" and parity.node:
                 self._explain_node(parity.node["outputs"][0][0])
             elif parity.cause == "overflow":
-                settle(self._row, self._in_the_files_terms(parity))
+                apply_verdict(self._row, self._in_the_files_terms(parity))
             elif parity.part in _CASES_OF_PART and not self._reduce():
                 unknown = f"{parity.detail}; the node at fault is not known"
-                settle(self._row, replace(parity, detail=unknown))
+                apply_verdict(self._row, replace(parity, detail=unknown))
 
     def _explain_node(self, output: str) -> None:
         """A node that gives infinities in fp16 may have been fed what overflowed before it."""
         parity, programs = self._row.parity, self._evidence.paths("program")
         if self._evidence.precision == "fp16" and parity.error is None and programs:
             parity = self._as_overflow(programs[0], before=output) or parity
-        self._conclude(parity, node_case(output, self._subject.graph, self._evidence))
+        self._conclude(parity, node_case(output, self._prepared.graph, self._evidence))
 
     def _reduce(self) -> bool:
         """Name the smallest group of nodes that still fails, and tell whether there is one."""
-        parity, graph = self._row.parity, self._subject.graph
-        if parity.direction == "update" or (graph.opaque and graph.training):
+        parity, graph = self._row.parity, self._prepared.graph
+        if parity.direction == "update" or (graph.unsupported_reason and graph.training):
             return False
         whole = self._evidence.paths(_CASES_OF_PART[str(parity.part)])
         if (start := next((path for path in whole if self._fails(path)), None)) is None:
@@ -66,7 +73,7 @@ class Diagnosis:
             if found := self._smallest_group(start, scratch):
                 group, path = found
                 case = load_case(path, self._evidence.precision)
-                overflow = None if case.graph.opaque else self._as_overflow(path)
+                overflow = None if case.graph.unsupported_reason else self._as_overflow(path)
                 blamed = overflow or self._blamed(group, case, path)
                 self._conclude(blamed, with_inputs(case, graph))
                 return True
@@ -80,7 +87,7 @@ class Diagnosis:
             case=str(start),
             from_file=self._worker.call("reads_the_file"),
             folder=str(scratch),
-            device=self._setting.plan.target.device,
+            device=self._context.config.target.device,
             precision=self._evidence.precision,
         )
         failing: dict[tuple[str, ...], Path] = {}
@@ -103,11 +110,11 @@ class Diagnosis:
         if not (found := self._reference.call(None, "find_overflow", **settings)):
             return None
         name, text = found
-        return _naming(as_overflow(self._row.parity, text), [name], self._subject.graph)
+        return _naming(as_overflow(self._row.parity, text), [name], self._prepared.graph)
 
     def _verdict(self, path: Path, optimized: bool = True) -> Parity | None:
         """Nothing if the backend cannot run the case, or has no way to do so unoptimised."""
-        seconds = self._subject.tracing_seconds
+        seconds = self._prepared.tracing_seconds
         try:
             reply = self._worker.call("check_case", seconds, path=str(path), optimized=optimized)
         except (Died, OutOfMemory, Timeout):
@@ -125,20 +132,20 @@ class Diagnosis:
         return _naming(parity, group, case.graph)
 
     def _conclude(self, parity: Parity, case: Case) -> None:
-        settle(self._row, parity := self._in_the_files_terms(parity))
-        if folder := self._setting.plan.reproducers:
+        apply_verdict(self._row, parity := self._in_the_files_terms(parity))
+        if folder := self._context.config.reproducers:
             parity.reproducer = str(save_reproducer(self._row, case, folder))
 
     def _in_the_files_terms(self, parity: Parity) -> Parity:
         """The user's node may have become canonical ones of other operators."""
-        if not (file := self._subject.handle.file):
+        if not (file := self._prepared.handle.file):
             return parity
         graph = open_onnx(Path(file)).model.graph
         for node in graph.node:
             is_other = parity.node is None or parity.node["op"] != node.op_type
             if node_name(node) == parity.first_bad_node and is_other:
                 return replace(
-                    parity, node=described_in_file(node, graph, self._subject.graph.types)
+                    parity, node=described_in_file(node, graph, self._prepared.graph.types)
                 )
         return parity
 

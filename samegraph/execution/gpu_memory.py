@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import psutil
 
-from samegraph.monitoring.nvml import opened_cards
+from samegraph.monitoring.nvml import open_gpus
 from samegraph.monitoring.power import sampling
 from samegraph.system.devices import Device
 
@@ -35,7 +35,7 @@ def measure_footprint(devices: Sequence[Device], start: Callable[[], object]) ->
     if devices[0].kind == "cpu":
         start()
         return None
-    with opened_cards(devices) as cards:
+    with open_gpus(devices) as cards:
         readings: list[list[int]] = []
 
         def read() -> None:

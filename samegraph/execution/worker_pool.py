@@ -5,20 +5,20 @@ from contextlib import suppress
 from threading import Event, Thread
 
 from samegraph.errors import Failure
-from samegraph.ipc.launcher import Started
+from samegraph.ipc.launcher import StartedWorker
 from samegraph.system.limits import available_memory
 
 _PATIENCE_SECONDS = 15
 _LARGEST_SHARE = 1 / 6  # of the free memory: a worker that held more may not have given it back
 
 
-class Spares:
+class WorkerPool:
     def __init__(self) -> None:
-        self._waiting: dict[str, Started] = {}
+        self._waiting: dict[str, StartedWorker] = {}
         self._starter: Thread | None = None
         self._is_closing = Event()
 
-    def start_ahead(self, starts: Mapping[str, Callable[[], Started]]) -> None:
+    def start_ahead(self, starts: Mapping[str, Callable[[], StartedWorker]]) -> None:
         """In the background. A worker that fails is left for its row to start, and to explain."""
 
         def start_each() -> None:
@@ -31,13 +31,13 @@ class Spares:
             self._starter = Thread(target=start_each, daemon=True)
             self._starter.start()
 
-    def keep(self, label: str, started: Started, peak_bytes: int) -> None:
+    def keep(self, label: str, started: StartedWorker, peak_bytes: int) -> None:
         if peak_bytes <= _LARGEST_SHARE * available_memory():
             self._waiting[label] = started
         else:
             started.worker.close()
 
-    def take(self, label: str) -> Started | None:
+    def take(self, label: str) -> StartedWorker | None:
         if self._starter:
             self._starter.join()
         return self._waiting.pop(label, None)

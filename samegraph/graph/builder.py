@@ -11,7 +11,7 @@ from samegraph.errors import BadModel, Unsupported
 from samegraph.graph.constants import FOLDED
 from samegraph.graph.model import Array, Arrays, Node, TensorType
 from samegraph.graph.padding import Ints
-from samegraph.graph.shapes import Shape, result_type, spelt
+from samegraph.graph.shapes import Shape, format_shape, result_type
 
 _LARGEST_FOLDED = 2**24
 _FOLDING_BUDGET = 2**28  # elements in all, so that a small file cannot fill the memory
@@ -28,7 +28,7 @@ class Step:
 
 @dataclass(eq=False, repr=False)
 class Tensor:
-    sketch: "Sketch"
+    builder: "GraphBuilder"
     name: str
     shape: Shape
     dtype: str
@@ -36,7 +36,7 @@ class Tensor:
     """What a weight or a constant holds."""
     is_constant: bool = False
     """False for a weight that training changes, which must not be folded."""
-    maker: Step | None = None
+    producer: Step | None = None
 
     @property
     def type(self) -> TensorType:
@@ -53,7 +53,7 @@ class Tensor:
     def axis(self, given: int, rank: int | None = None) -> int:
         rank = self.rank if rank is None else rank
         if not -rank <= given < rank:
-            raise BadModel(f"axis {given} is outside a tensor of shape {spelt(self.shape)}")
+            raise BadModel(f"axis {given} is outside a tensor of shape {format_shape(self.shape)}")
         return int(given) % rank
 
     def static(self) -> Array:
@@ -61,7 +61,7 @@ class Tensor:
         values: dict[Tensor, Array] = {}
         waiting = [self]
         while waiting:
-            tensor, step = waiting[-1], waiting[-1].maker
+            tensor, step = waiting[-1], waiting[-1].producer
             if tensor.value is not None or tensor in values:
                 values.setdefault(waiting.pop(), np.asarray(tensor.value))
             elif step is None or step.op not in FOLDED or tensor.size > _LARGEST_FOLDED:
@@ -69,7 +69,7 @@ class Tensor:
             elif unknown := [operand for operand in step.operands if operand not in values]:
                 waiting += unknown
             else:
-                self.sketch.spend(tensor.size)
+                self.builder.spend(tensor.size)
                 operands = [values[operand] for operand in step.operands]
                 values[tensor] = _fold(step.op, operands, step.attributes, tensor.dtype)
         return values[self]
@@ -78,7 +78,7 @@ class Tensor:
         return [int(number) for number in self.static().reshape(-1)]
 
     def apply(self, op: str, *others: "Operand", **attributes: Any) -> "Tensor":
-        return self.sketch.add(op, self, *others, **attributes)
+        return self.builder.add(op, self, *others, **attributes)
 
     def __add__(self, other: "Operand") -> "Tensor":
         return self.apply("Add", other)
@@ -119,7 +119,7 @@ class Tensor:
 
     def take(self, indices: "Tensor | Array", axis: int) -> "Tensor":
         if not isinstance(indices, Tensor):
-            indices = self.sketch.constant(indices, "int64")
+            indices = self.builder.constant(indices, "int64")
         return self.apply("Gather", indices, axis=axis)
 
     def part(self, axis: int, start: int, end: int, step: int = 1) -> "Tensor":
@@ -142,7 +142,7 @@ class Tensor:
 
     def flip(self, axis: int) -> "Tensor":
         size = self.shape[axis]
-        self.sketch.spend(size)
+        self.builder.spend(size)
         return self.take(np.arange(size)[::-1], axis) if size > 1 else self
 
     def pad(self, starts: Ints, ends: Ints, value: float = 0, mode: str = "constant") -> "Tensor":
@@ -172,13 +172,13 @@ def _fold(op: str, operands: list[Array], attributes: dict[str, Any], dtype: str
 
 
 @dataclass(frozen=True)
-class Drawing:
+class Subgraph:
     nodes: list[Node]
     types: dict[str, TensorType]
     weights: Arrays
 
 
-class Sketch:
+class GraphBuilder:
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._steps: list[Step] = []
         self._taken, self._made = set(taken), 0
@@ -223,10 +223,10 @@ class Sketch:
             self._budget -= kind.size
             return self.constant(_fold(op, [x.static() for x in operands], attributes, kind.dtype))
         self._steps.append(Step(self.node_name, op, operands, attributes))
-        return self.further(self._steps[-1], kind)
+        return self.extra_output(self._steps[-1], kind)
 
-    def further(self, step: Step, kind: TensorType) -> Tensor:
-        step.results.append(Tensor(self, self.fresh_name(), kind.shape, kind.dtype, maker=step))
+    def extra_output(self, step: Step, kind: TensorType) -> Tensor:
+        step.results.append(Tensor(self, self.fresh_name(), kind.shape, kind.dtype, producer=step))
         return step.results[-1]
 
     def named(self, tensor: Tensor, name: str) -> Tensor:
@@ -234,11 +234,11 @@ class Sketch:
         if tensor.name == name:
             return tensor
         self._steps.append(Step(self.node_name, "Reshape", [tensor], {"shape": tensor.shape}))
-        copy = self.further(self._steps[-1], tensor.type)
+        copy = self.extra_output(self._steps[-1], tensor.type)
         copy.name = name
         return copy
 
-    def draw(self, outputs: Sequence[Tensor]) -> Drawing:
+    def draw(self, outputs: Sequence[Tensor]) -> Subgraph:
         """The nodes since the last drawing that the outputs depend on."""
         needed, steps = dict.fromkeys(outputs), []
         while self._steps:
@@ -248,11 +248,13 @@ class Sketch:
                 steps.append(step)
         nodes = []
         for step in reversed(steps):
-            first, *further = (result.name for result in step.results)
+            first, *extra_outputs = (result.name for result in step.results)
             inputs = tuple(operand.name for operand in step.operands)
-            nodes.append(Node(step.node_name, step.op, inputs, first, step.attributes, (*further,)))
+            nodes.append(
+                Node(step.node_name, step.op, inputs, first, step.attributes, (*extra_outputs,))
+            )
         tensors = list(reversed(needed))
-        return Drawing(
+        return Subgraph(
             nodes,
             {tensor.name: tensor.type for tensor in tensors},
             {tensor.name: tensor.value for tensor in tensors if tensor.value is not None},

@@ -10,14 +10,14 @@ def readings(graph: Graph) -> Counter[str]:
     return Counter(name for node in graph.nodes for name in node.inputs) + Counter(graph.outputs)
 
 
-def readers_of(graph: Graph) -> defaultdict[str, list[Node]]:
+def consumers_of(graph: Graph) -> defaultdict[str, list[Node]]:
     """A node that reads a tensor twice stands there once."""
-    readers = defaultdict(list)
+    consumers = defaultdict(list)
     for node in graph.nodes:
         for name in dict.fromkeys(node.inputs):
-            readers[name].append(node)
-    return readers
+            consumers[name].append(node)
+    return consumers
 
 
-def makers_of(graph: Graph) -> dict[str, Node]:
+def producers_of(graph: Graph) -> dict[str, Node]:
     return {name: node for node in graph.nodes for name in node.outputs}

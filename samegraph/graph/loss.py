@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import reduce
 
-from samegraph.graph.builder import Sketch, Tensor
+from samegraph.graph.builder import GraphBuilder, Tensor
 from samegraph.graph.flow import downstream, upstream
 from samegraph.graph.model import Graph, Node, TensorType
 from samegraph.graph.shapes import Shape
@@ -21,8 +21,8 @@ _DESCRIPTIONS = {
 
 
 class _Targets:
-    def __init__(self, sketch: Sketch) -> None:
-        self._sketch = sketch
+    def __init__(self, builder: GraphBuilder) -> None:
+        self._sketch = builder
         self.names: list[str] = []
         self.ranges: dict[str, int] = {}
 
@@ -44,17 +44,17 @@ def with_loss(graph: Graph, kind: str | None = None, differentiable: Collection[
     """
     floats = [name for name in graph.inputs if graph.types[name].is_float]
     reached = downstream(graph, [*graph.parameters, *floats, *differentiable])
-    sketch = Sketch(graph.types)
-    sketch.node_name = sketch.stem = "loss"
-    outputs = [sketch.leaf(name, graph.types[name]) for name in graph.outputs if name in reached]
+    builder = GraphBuilder(graph.types)
+    builder.node_name = builder.stem = "loss"
+    outputs = [builder.leaf(name, graph.types[name]) for name in graph.outputs if name in reached]
     if not outputs:
         return graph
     if kind is None:
         kind = "classes" if len(outputs) == 1 and _are_logits(graph, outputs[0]) else "squares"
-    targets = _Targets(sketch)
+    targets = _Targets(builder)
     loss = LOSSES[kind](targets, *outputs)
-    loss.name = sketch.fresh_name("loss")
-    drawing, names = sketch.draw([loss]), tuple(targets.names)
+    loss.name = builder.fresh_name("loss")
+    drawing, names = builder.draw([loss]), tuple(targets.names)
     graph = replace(
         graph,
         nodes=(*graph.nodes, *drawing.nodes),
@@ -66,17 +66,17 @@ def with_loss(graph: Graph, kind: str | None = None, differentiable: Collection[
         targets=names,
         ranges=graph.ranges | targets.ranges,
     )
-    if graph.opaque:
+    if graph.unsupported_reason:
         return graph
     trained = upstream(graph, loss.name)
     return replace(graph, parameters=tuple(name for name in graph.parameters if name in trained))
 
 
 def _are_logits(graph: Graph, output: Tensor) -> bool:
-    makers = {name: node for node in graph.nodes for name in node.outputs}
-    last = makers[output.name]
-    while last.op == "Reshape" and last.inputs[0] in makers:
-        last = makers[last.inputs[0]]
+    producers = {name: node for node in graph.nodes for name in node.outputs}
+    last = producers[output.name]
+    while last.op == "Reshape" and last.inputs[0] in producers:
+        last = producers[last.inputs[0]]
     has_classes = output.rank == 2 or (output.rank == 3 and output.name == "logits")
     return has_classes and output.shape[-1] > 1 and last.op != "Softmax"
 

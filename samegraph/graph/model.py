@@ -34,12 +34,12 @@ class Node:
     inputs: tuple[str, ...]
     output: str
     attributes: dict[str, Any] = field(default_factory=dict)
-    further: tuple[str, ...] = ()
+    extra_outputs: tuple[str, ...] = ()
     """Outputs after the first. Only an LSTM has one: its last cell state."""
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        return (self.output, *self.further)
+        return (self.output, *self.extra_outputs)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Graph:
     """The last inputs, which only the loss reads."""
     ranges: dict[str, int] = field(default_factory=dict)
     """How many values an integer input may take, where the graph shows it."""
-    opaque: str | None = None
+    unsupported_reason: str | None = None
     """Why the file has no canonical form. Such a graph has inputs and output names, and no more.
 
     One that trains also has a module's weights and its loss.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from samegraph.errors import Unsupported
-from samegraph.graph.builder import Sketch
+from samegraph.graph.builder import GraphBuilder
 from samegraph.graph.decompositions import DECOMPOSITIONS
 from samegraph.graph.model import Graph, Node, TensorType
 
@@ -76,12 +76,16 @@ class OperatorTable:
 
         The `avoided` operators are decomposed even where the framework has them.
         """
-        if graph.opaque and graph.training:
-            raise Unsupported(f"only PyTorch can train this module, as it is: {graph.opaque}")
-        if graph.opaque:
-            raise Unsupported(f"only engines that read ONNX can run this file: {graph.opaque}")
+        if graph.unsupported_reason and graph.training:
+            raise Unsupported(
+                f"only PyTorch can train this module, as it is: {graph.unsupported_reason}"
+            )
+        if graph.unsupported_reason:
+            raise Unsupported(
+                f"only engines that read ONNX can run this file: {graph.unsupported_reason}"
+            )
         lowered = replace(graph, types=dict(graph.types), weights=dict(graph.weights))
-        sketch, state = Sketch(graph.types), set(graph.state)
+        builder, state = GraphBuilder(graph.types), set(graph.state)
         nodes, missing, waiting = [], set(), list(reversed(graph.nodes))
         while waiting:
             node = waiting.pop()
@@ -91,7 +95,7 @@ class OperatorTable:
                 if rule is None:
                     nodes.append(node)
                 else:
-                    waiting += reversed(expand(node, rule, lowered, state, sketch))
+                    waiting += reversed(expand(node, rule, lowered, state, builder))
             except Unsupported as error:
                 missing.add(f"{node.op} {error}".strip())
         if missing:
@@ -132,7 +136,7 @@ class OperatorTable:
         for index, node in enumerate(graph.nodes if nodes is None else nodes):
             with scope(index, node) if scope else nullcontext():
                 made = self.apply(node, [values[name] for name in node.inputs], graph.types)
-            values.update(zip(node.outputs, made if node.further else [made], strict=True))
+            values.update(zip(node.outputs, made if node.extra_outputs else [made], strict=True))
         return [values[name] for name in graph.outputs]
 
 
@@ -141,33 +145,33 @@ def with_nodes_replaced(
 ) -> Graph:
     """The graph with each node that has a rule replaced by what the rule makes of its operands."""
     graph = replace(graph, types=dict(graph.types), weights=dict(graph.weights))
-    sketch, state = Sketch(graph.types), set(graph.state)
+    builder, state = GraphBuilder(graph.types), set(graph.state)
     nodes = []
     for node in graph.nodes:
         rule = rule_for(node)
-        nodes += expand(node, rule, graph, state, sketch) if rule else [node]
+        nodes += expand(node, rule, graph, state, builder) if rule else [node]
     return replace(graph, nodes=tuple(nodes))
 
 
 def expand(
-    node: Node, rule: Callable[..., Any], graph: Graph, state: set[str], sketch: Sketch
+    node: Node, rule: Callable[..., Any], graph: Graph, state: set[str], builder: GraphBuilder
 ) -> list[Node]:
     """The nodes that stand for one. Their types and constants are added to the graph."""
-    sketch.node_name, sketch.stem = node.name, node.output
+    builder.node_name, builder.stem = node.name, node.output
     operands = [
-        sketch.weight(name, graph.weights[name], is_constant=name not in state)
+        builder.weight(name, graph.weights[name], is_constant=name not in state)
         if name in graph.weights
-        else sketch.leaf(name, graph.types[name])
+        else builder.leaf(name, graph.types[name])
         for name in node.inputs
     ]
     made = rule(*operands, **node.attributes)
     results = []
-    for name, tensor in zip(node.outputs, made if node.further else [made], strict=True):
+    for name, tensor in zip(node.outputs, made if node.extra_outputs else [made], strict=True):
         assert tensor.type == graph.types[name], f"{node.op} decomposed into another type"
-        if tensor.maker and tensor not in results:
+        if tensor.producer and tensor not in results:
             tensor.name = name
-        results.append(sketch.named(tensor, name))
-    drawing = sketch.draw(results)
+        results.append(builder.named(tensor, name))
+    drawing = builder.draw(results)
     graph.types.update(drawing.types)
     graph.weights.update(drawing.weights)
     return drawing.nodes

@@ -20,7 +20,7 @@ BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "And", "Or", "W
 REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
 
 
-def spelt(shape: Sequence[object]) -> str:
+def format_shape(shape: Sequence[object]) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
 
@@ -28,10 +28,10 @@ def check_size(what: str, shape: Ints) -> None:
     if len(shape) > MOST_AXES:
         raise BadModel(f"{what} has {len(shape)} axes, and the limit is {MOST_AXES}")
     if any(size < 0 for size in shape):
-        raise BadModel(f"{what} has the impossible shape {spelt(shape)}")
+        raise BadModel(f"{what} has the impossible shape {format_shape(shape)}")
     if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
         raise BadModel(
-            f"{what} has the shape {spelt(shape)}, above the limit of {MOST_ELEMENTS:,} elements"
+            f"{what} has the shape {format_shape(shape)}, above the limit of {MOST_ELEMENTS:,} elements"
         )
 
 
@@ -44,7 +44,7 @@ def result_type(op: str, operands: Sequence[TensorType], attributes: dict[str, A
     try:
         shape = _SHAPES[op](*shapes, **attributes) if op in _SHAPES else shapes[0]
     except ValueError as error:
-        raise BadModel(f"its shapes do not fit: {', '.join(map(spelt, shapes))}") from error
+        raise BadModel(f"its shapes do not fit: {', '.join(map(format_shape, shapes))}") from error
     check_size("its result", shape)
     result = TensorType(tuple(map(int, shape)), alike[0].dtype)
     if op in (*COMPARISONS, "IsNaN"):

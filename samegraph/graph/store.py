@@ -17,6 +17,9 @@ import numpy as np
 from samegraph.files.cache import file_digest, replacing, write_atomically
 from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 
+# Results identify a graph by the hash of its file, so these keys must keep their spelling.
+_STORED_NAMES = {"unsupported_reason": "opaque", "extra_outputs": "further"}
+_FIELD_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
 _MANY_FILES = 10_000
 _HASHING_THREADS = 4
 
@@ -66,8 +69,8 @@ def _tensor_path(folder: Path, digest: str) -> Path:
 
 def save_graph(graph: Graph, path: Path) -> None:
     plain = {
-        **vars(graph),
-        "nodes": [asdict(node) for node in graph.nodes],
+        **_renamed(vars(graph), _STORED_NAMES),
+        "nodes": [_renamed(asdict(node), _STORED_NAMES) for node in graph.nodes],
         "types": {name: asdict(kind) for name, kind in graph.types.items()},
         "weights": save_arrays(graph.weights, path.parent),
     }
@@ -76,10 +79,14 @@ def save_graph(graph: Graph, path: Path) -> None:
 
 def load_graph(path: Path) -> Graph:
     plain = json.loads(path.read_text(encoding="utf-8"), object_hook=_lists_to_tuples)
-    plain["nodes"] = tuple(Node(**node) for node in plain["nodes"])
+    plain["nodes"] = tuple(Node(**_renamed(node, _FIELD_NAMES)) for node in plain["nodes"])
     plain["types"] = {name: TensorType(**kind) for name, kind in plain["types"].items()}
     plain["weights"] = load_arrays(plain["weights"], path.parent)
-    return Graph(**plain)
+    return Graph(**_renamed(plain, _FIELD_NAMES))
+
+
+def _renamed(fields: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    return {names.get(name, name): value for name, value in fields.items()}
 
 
 def has_sound_weights(path: Path) -> bool:

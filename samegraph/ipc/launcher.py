@@ -11,10 +11,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from samegraph.backends.registry import sound_backends
+from samegraph.backends.registry import working_backends
 from samegraph.backends.releases import is_of_release, split_release
 from samegraph.bootstrap import users_python
-from samegraph.config.model_spec import Origin
+from samegraph.config.model_spec import ModelSpec
 from samegraph.environments.builds import recipes_for
 from samegraph.environments.cached import Environment
 from samegraph.environments.recipes import Framework
@@ -63,7 +63,7 @@ class Interpreter:
 
 
 @dataclass(frozen=True)
-class Started:
+class StartedWorker:
     worker: Worker
     details: dict[str, Any]
     """What the worker says of its framework, and which Python it is."""
@@ -83,7 +83,7 @@ class Launcher:
         is_timed: bool = True,
     ) -> None:
         """`packages` are those that the model needs beside each framework; by default the zoo's."""
-        self._packages = Origin("zoo", "", "").packages() if packages is None else packages
+        self._packages = ModelSpec("zoo", "", "").packages() if packages is None else packages
         self._waiting = {} if is_timed else _SLEEP_WHEN_IDLE
         self._given, self._may_install, self._threads = given, may_install, threads
         self.logs, self._progress = logs, progress
@@ -101,7 +101,7 @@ class Launcher:
         allows_tf32: bool = False,
         beside: Sequence[Device] = (),
         **arguments: Any,
-    ) -> Started:
+    ) -> StartedWorker:
         """A worker in the first Python whose build of the framework can use the device.
 
         It also sees the cards `beside` that one.
@@ -122,8 +122,8 @@ class Launcher:
                 try:
                     details = worker.call("start", **arguments)
                     _check_release(framework, details)
-                    if framework.is_guest:
-                        worker.adopt_guest()
+                    if framework.has_legacy_python:
+                        worker.adopt_legacy_process()
                 except BaseException as error:
                     worker.close()
                     # A build that lacks its libraries, or the GPU's code, may crash at once.
@@ -136,7 +136,7 @@ class Launcher:
                 else:
                     details |= {"interpreter": interpreter.python, "origin": interpreter.origin}
                     details["variables"] = {name: variables[name] for name in framework.variables}
-                    return Started(worker, details, passed_over)
+                    return StartedWorker(worker, details, passed_over)
         except (Unavailable, Unsupported) as error:
             explained = type(error)("; ".join([*passed_over, str(error)]))
             explained.passed_over = passed_over
@@ -212,7 +212,7 @@ def _worker_settings(
 ) -> tuple[str, dict[str, str]]:
     """The worker's Python and variables. A guest's worker needs only NumPy, and runs in ours."""
     own = interpreter.environment.variables(variables) if interpreter.environment else variables
-    if not framework.is_guest:
+    if not framework.has_legacy_python:
         return interpreter.python, own
     return sys.executable, variables | {SETTINGS: json.dumps([interpreter.python, own])}
 
@@ -228,7 +228,7 @@ def thread_variables(threads: int) -> dict[str, str]:
 
 def installed_backends(device: Device, given: dict[str, str]) -> Iterator[str]:
     """What `--backends installed` means: those without a variant that need no install."""
-    for name, backend in sound_backends():
+    for name, backend in working_backends():
         frameworks = (engine.framework for engine in backend.engines.values())
         if "+" not in name and all(_is_installed(each, device, given) for each in frameworks):
             yield name

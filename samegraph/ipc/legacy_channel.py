@@ -53,7 +53,7 @@ def receive(channel: socket.socket) -> Any:
     return json.loads(take(length).tobytes().decode(), object_hook=restore)
 
 
-class _Guest:
+class _LegacyServer:
     """The guest's file has a function `configure` and a class `Program`."""
 
     def __init__(self, file: str) -> None:
@@ -89,7 +89,7 @@ class _Guest:
 
 
 def _serve(file: str, channel: socket.socket) -> None:
-    guest = _Guest(file)
+    guest = _LegacyServer(file)
     while True:
         send(channel, guest.answer(receive(channel)))
 

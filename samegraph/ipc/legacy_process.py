@@ -16,11 +16,11 @@ from samegraph.system.process_guard import how_it_ended
 
 SETTINGS = "SAMEGRAPH_GUEST"
 """The variable in which a worker finds its guest's Python, and that one's variables."""
-RUNNING: list["Guest"] = []
+RUNNING: list["LegacyProcess"] = []
 """This process's guest, if it has one, whose memory counts as its own."""
 
 
-class Guest:
+class LegacyProcess:
     """It shares the worker's log and process group, and so ends with it."""
 
     def __init__(self, file: Path) -> None:
@@ -72,10 +72,10 @@ class Guest:
         return Failure(f"the framework {how_it_ended(code)}")
 
 
-def configured_guest(file: Path, **settings: Any) -> dict[str, Any]:
+def configure_legacy_process(file: Path, **settings: Any) -> dict[str, Any]:
     """Start this worker's guest, if need be, and tell what it says of its framework."""
     if not RUNNING:
-        RUNNING.append(Guest(file))
+        RUNNING.append(LegacyProcess(file))
     try:
         return dict(RUNNING[0].call("configure", **settings))
     except RuntimeError as error:

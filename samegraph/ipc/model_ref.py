@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from samegraph.backends.contracts import BoundModule, Source
-from samegraph.config.model_spec import Origin
+from samegraph.config.model_spec import ModelSpec
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.store import load_arrays
 from samegraph.plugins import load_plugin
 
 
 @dataclass(frozen=True)
-class Handle:
-    origin: Origin | None = None
+class ModelRef:
+    origin: ModelSpec | None = None
     file: str | None = None
     """The model as ONNX, unless it is the zoo's."""
     folder: str = ""
@@ -28,8 +28,8 @@ class Handle:
     """The inputs, such as lengths, that keep their given values in every batch."""
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "Handle":
-        return replace(cls(**plain), origin=plain["origin"] and Origin(**plain["origin"]))
+    def from_plain(cls, plain: dict[str, Any]) -> "ModelRef":
+        return replace(cls(**plain), origin=plain["origin"] and ModelSpec(**plain["origin"]))
 
     def batch(self, graph: Graph, seed: int) -> Arrays:
         drawn: Arrays = load_plugin("data.synthetic").batch(graph, seed)
@@ -52,12 +52,14 @@ class Handle:
 
         # This imports PyTorch, so it is called only if a converter asks for the module.
         def module(names: Any) -> BoundModule:
-            needs_weights = bool(graph.opaque) or self.in_train_mode
+            needs_weights = bool(graph.unsupported_reason) or self.in_train_mode
             loaded = load_plugin("zoo.sources").load(origin, seed, needs_weights)
             around = None
             if for_gate and self.is_random:
                 randomness = load_plugin("zoo.randomness")
-                around = randomness.same_draws if graph.opaque else randomness.WithoutDropout
+                around = (
+                    randomness.same_draws if graph.unsupported_reason else randomness.WithoutDropout
+                )
             bound: BoundModule = loaded.bound(names, around)
             return bound
 

@@ -12,7 +12,7 @@ import psutil
 
 from samegraph.errors import FAILURES, Died, Failure, OutOfMemory, Timeout, Unavailable, Unsupported
 from samegraph.system.limits import out_of_memory_kills
-from samegraph.system.process_guard import how_it_ended, tied_process
+from samegraph.system.process_guard import guarded_process, how_it_ended
 
 _ENTRY = Path(__file__).parent.parent / "worker" / "entry.py"
 _LONGEST_WAIT = 2e6  # seconds: the system call takes milliseconds in 32 bits
@@ -30,7 +30,7 @@ class Worker:
         self._resources.callback(self._channel.close)
         command = [python, "-P", "-u", str(_ENTRY), service, str(far_end.fileno())]
         with far_end, log.open("ab") as output:
-            started = tied_process(
+            started = guarded_process(
                 command, env=variables, stdout=output, stderr=output, pass_fds=[far_end.fileno()]
             )
             try:
@@ -47,7 +47,7 @@ class Worker:
     def pids(self) -> list[int]:
         return [self.pid, *(guest.pid for guest in self._guests)]
 
-    def adopt_guest(self) -> None:
+    def adopt_legacy_process(self) -> None:
         """From now on, the child that holds its framework is suspended and ended with it."""
         self._guests = psutil.Process(self.pid).children()
         self.suspend()

@@ -3,11 +3,11 @@
 import math
 import time
 
-from samegraph.distributed.replicated_session import Replicated
-from samegraph.execution.context import Setting
-from samegraph.execution.session import Contender
+from samegraph.distributed.replicated_session import ReplicatedSession
+from samegraph.execution.context import RunContext
+from samegraph.execution.session import BackendSession
 from samegraph.monitoring.energy_meter import energy_of_replicas
-from samegraph.monitoring.nvml import opened_card
+from samegraph.monitoring.nvml import open_gpu
 from samegraph.monitoring.power import Meter, Trace, find_rapl, sampling
 from samegraph.results.measures import Energy, Power
 
@@ -18,15 +18,15 @@ _NO_METER = (
 )
 
 
-def measure_energy(setting: Setting, member: Contender, seconds: float) -> None:
-    if isinstance(member, Replicated):
-        _measure_replicas(setting, member, seconds)
+def measure_energy(context: RunContext, member: BackendSession, seconds: float) -> None:
+    if isinstance(member, ReplicatedSession):
+        _measure_replicas(context, member, seconds)
         return
     phases = list(member.step_ms)[-1]
-    with opened_card(setting.plan.device) as card:
+    with open_gpu(context.config.device) as card:
         meters: dict[str, Meter | None] = {"gpu": card, "cpu": find_rapl()}
         if not any(meters.values()):
-            setting.warn(_NO_METER)
+            context.warn(_NO_METER)
             return
         member.say("measuring power")
         member.call("sustain", phases=phases, seconds=min(seconds, _RAMP_SECONDS))
@@ -44,11 +44,11 @@ def measure_energy(setting: Setting, member: Contender, seconds: float) -> None:
         phase=" and ".join(phases), seconds=elapsed, samples=samples, **powers
     )
     if not any(power.watts for power in powers.values()):
-        setting.warn(_NO_METER)
-    warn_of_throttling(setting, member, _throttle_reasons([powers.get("gpu")]))
+        context.warn(_NO_METER)
+    warn_of_throttling(context, member, _throttle_reasons([powers.get("gpu")]))
 
 
-def _measure_replicas(setting: Setting, member: Replicated, seconds: float) -> None:
+def _measure_replicas(context: RunContext, member: ReplicatedSession, seconds: float) -> None:
     ((phases, step_ms),) = member.step_ms.items()
 
     def run_for(length: float) -> int:
@@ -71,25 +71,25 @@ def _measure_replicas(setting: Setting, member: Replicated, seconds: float) -> N
     seats = member.scaling.seats
     energy = member.row.energy = energy_of_replicas(seats, powers, phases[0], elapsed, samples)
     if not (energy and (energy.gpu or energy.cpu)):
-        setting.warn(_NO_METER)
-    warn_of_throttling(setting, member, _throttle_reasons([seat.power for seat in seats]))
+        context.warn(_NO_METER)
+    warn_of_throttling(context, member, _throttle_reasons([seat.power for seat in seats]))
 
 
 def _throttle_reasons(cards: list[Power | None]) -> list[str]:
     return [*dict.fromkeys(x for card in cards if card for x in card.throttled_by or ())]
 
 
-def warn_of_throttling(setting: Setting, member: Contender, reasons: list[str]) -> None:
+def warn_of_throttling(context: RunContext, member: BackendSession, reasons: list[str]) -> None:
     if reasons:
-        setting.warn(f"The card was throttled under {member.row.label}: {', '.join(reasons)}.")
+        context.warn(f"The card was throttled under {member.row.label}: {', '.join(reasons)}.")
 
 
-def warn_of_strangers(setting: Setting) -> None:
+def warn_of_other_gpu_processes(context: RunContext) -> None:
     """Before any worker of ours is on the card, since in a container their ids tell nothing."""
-    for device in setting.plan.devices:
-        with opened_card(device) as card:
+    for device in context.config.devices:
+        with open_gpu(device) as card:
             if card and (others := card.processes()):
                 listed = ", ".join(map(str, sorted(others)))
-                setting.warn(
+                context.warn(
                     f"Other processes are using the card ({listed}), which distorts results."
                 )

@@ -4,12 +4,12 @@ from contextlib import closing, suppress
 
 import psutil
 
-from samegraph.config.run_config import Choice
+from samegraph.config.run_config import BackendSpec
 from samegraph.errors import Failure, ModelFailure, OutOfMemory, UsageError
-from samegraph.execution.context import Setting, start_backend
+from samegraph.execution.context import RunContext, start_backend
 from samegraph.ipc.process import Worker
-from samegraph.models.prepared_model import Subject
-from samegraph.monitoring.nvml import Card, opened_card
+from samegraph.models.prepared_model import PreparedModel
+from samegraph.monitoring.nvml import NvmlGpu, open_gpu
 from samegraph.monitoring.power import sampling
 from samegraph.results.measures import BatchSearch, Memory
 from samegraph.stats.searches import next_batch
@@ -22,7 +22,7 @@ _DEFAULT_SHARE = 0.5  # of the free memory
 class _Watch:
     """Ends a worker that passes the limit. An rlimit would count address space that none uses."""
 
-    def __init__(self, worker: Worker, limit: int | None, card: Card | None) -> None:
+    def __init__(self, worker: Worker, limit: int | None, card: NvmlGpu | None) -> None:
         self._worker, self._limit, self._card = worker, limit, card
         self._processes = [psutil.Process(pid) for pid in worker.pids]
         self.has_killed = False
@@ -38,27 +38,27 @@ class _Watch:
 
 
 class MemoryPass:
-    def __init__(self, setting: Setting, choice: Choice, mode: str) -> None:
-        self._setting, self._choice, self._mode = setting, choice, mode
-        timing = setting.plan.timing
+    def __init__(self, context: RunContext, choice: BackendSpec, mode: str) -> None:
+        self._context, self._choice, self._mode = context, choice, mode
+        timing = context.config.timing
         assert timing is not None
         self._limit, self._has_met_limit = timing.memory_limit, False
         if timing.max_batch and not self._limit:
             self._limit = int(_DEFAULT_SHARE * available_memory())
 
-    def measure(self, subject: Subject, data_format: str | None = None) -> Memory:
+    def measure(self, prepared: PreparedModel, data_format: str | None = None) -> Memory:
         """Raises `OutOfMemory` also for a worker that passes the limit."""
-        plan, limit, mode = self._setting.plan, self._limit, self._mode
-        doing = f"{self._choice.label} ({mode}): measuring memory at batch {subject.batch_size}"
-        self._setting.progress.step(doing)
-        settings = mode, plan.device, plan.target, plan.timeout, "worker.memory_service"
-        worker = start_backend(self._setting.launcher, self._choice, *settings).worker
+        config, limit, mode = self._context.config, self._limit, self._mode
+        doing = f"{self._choice.label} ({mode}): measuring memory at batch {prepared.batch_size}"
+        self._context.progress.step(doing)
+        settings = mode, config.device, config.target, config.timeout, "worker.memory_service"
+        worker = start_backend(self._context.launcher, self._choice, *settings).worker
         over = OutOfMemory(f"the worker passed the memory limit of {(limit or 0) / 1e9:.3g} GB")
-        with closing(worker), opened_card(plan.device) as card:
+        with closing(worker), open_gpu(config.device) as card:
             watch = _Watch(worker, limit, card)
             try:
                 with sampling(watch.look, _WATCH_SECONDS):
-                    subject.for_mode(mode).load_into(worker, mode, data_format)
+                    prepared.for_mode(mode).load_into(worker, mode, data_format)
                     memory = Memory(**worker.call("measure"))
             except Failure:
                 if watch.has_killed:
@@ -73,7 +73,7 @@ class MemoryPass:
 
     def search(self, first: Memory | None) -> BatchSearch:
         """`first` is what the cell's own batch took, if that fits."""
-        size, device = self._setting.subject.batch_size, self._setting.plan.device
+        size, device = self._context.prepared.batch_size, self._context.config.device
         fits, too_large = ({size: first}, None) if first else ({}, size)
         reason = None
         limit = device.memory_bytes or self._limit
@@ -87,8 +87,8 @@ class MemoryPass:
             if (batch := next_batch(used, too_large, limit)) is None:
                 break
             try:
-                with self._setting.resized(batch) as subject:
-                    fits[batch] = self.measure(subject)
+                with self._context.resized(batch) as prepared:
+                    fits[batch] = self.measure(prepared)
             except OutOfMemory:
                 too_large = batch
             except (Failure, ModelFailure, UsageError) as error:

@@ -7,8 +7,8 @@ from typing import Any
 from samegraph.config.run_config import Latency
 from samegraph.environments.addons import LOADGEN, provide
 from samegraph.errors import Unsupported
-from samegraph.execution.context import Setting
-from samegraph.execution.session import Contender
+from samegraph.execution.context import RunContext
+from samegraph.execution.session import BackendSession
 from samegraph.results.measures import Scenario, Trial
 from samegraph.stats.searches import highest_rate
 from samegraph.worker.timing.loadgen import LEAST_QUERIES, MULTI_STREAM_SAMPLES
@@ -26,9 +26,11 @@ _FAST = 20_000  # samples per second, from which answering each in Python takes 
 
 
 class _Trials:
-    def __init__(self, setting: Setting, member: Contender, latency: Latency, seconds: float):
+    def __init__(
+        self, context: RunContext, member: BackendSession, latency: Latency, seconds: float
+    ):
         self._member, self._latency, self._seconds = member, latency, seconds
-        self.folder = Path(tempfile.mkdtemp(prefix="loadgen-", dir=setting.launcher.logs))
+        self.folder = Path(tempfile.mkdtemp(prefix="loadgen-", dir=context.launcher.logs))
         self.told: list[Trial] = []
         self.last_valid: dict[str, Any] = {}
 
@@ -60,16 +62,18 @@ class _Trials:
         return self.told[-1].valid
 
 
-def run_scenario(setting: Setting, member: Contender, latency: Latency, seconds: float) -> None:
+def run_scenario(
+    context: RunContext, member: BackendSession, latency: Latency, seconds: float
+) -> None:
     if latency.scenario == "single-stream" and member.row.batch_size != 1:
         raise Unsupported(f"single-stream takes batch 1, not {member.row.batch_size}")
-    provide(LOADGEN, member.call, member.interpreter, setting.plan.may_install, setting.progress)
-    name, trials = str(latency.scenario), _Trials(setting, member, latency, seconds)
+    provide(LOADGEN, member.call, member.interpreter, context.config.may_install, context.progress)
+    name, trials = str(latency.scenario), _Trials(context, member, latency, seconds)
     metric, key, factor, unit = _METRICS[name]
     step_ms = member.call("round_trip_ms")
     capacity = 1000 * member.row.batch_size / step_ms
     if capacity > _FAST:
-        setting.warn(f"Above {_FAST:,} samples/s, answering LoadGen from Python slows a scenario.")
+        context.warn(f"Above {_FAST:,} samples/s, answering LoadGen from Python slows a scenario.")
     if latency.bound_ms is None:
         log = trials.run(capacity * (_SPARE_SAMPLES if name == "offline" else 1))
         if name == "offline" and not trials.last_valid and key in log:  # it was over too soon

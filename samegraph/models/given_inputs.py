@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samegraph.config.run_config import Plan
+from samegraph.config.run_config import RunConfig
 from samegraph.errors import UsageError
 from samegraph.graph.model import Array, Arrays, Graph
-from samegraph.graph.shapes import spelt
+from samegraph.graph.shapes import format_shape
 from samegraph.onnx_io.file import OnnxFile
 from samegraph.onnx_io.input_values import inferred_values, is_small, unknown_settings
 from samegraph.onnx_io.inputs import Declared, Inputs
@@ -26,7 +26,7 @@ class GivenInputs:
 
 
 def given_inputs(
-    plan: Plan,
+    config: RunConfig,
     declared: dict[str, Declared],
     inputs: Inputs,
     file: OnnxFile,
@@ -35,7 +35,7 @@ def given_inputs(
     examples: Arrays,
 ) -> GivenInputs:
     """`--input` comes first, then recordings, a module's examples, and what can be inferred."""
-    typed = {name: _typed(name, values, inputs) for name, values in plan.input_values.items()}
+    typed = {name: _typed(name, values, inputs) for name, values in config.input_values.items()}
     inferred = inferred_values(declared, inputs, file.model.graph)
     for name, count in graph.ranges.items():
         if name in inferred:
@@ -51,12 +51,12 @@ def given_inputs(
         name: as_type(name, array, graph.types[name].dtype, graph.ranges.get(name))
         for name, array in (inferred | examples | recorded | typed).items()
     }
-    if plan.timing and not plan.data:
+    if config.timing and not config.data:
         known = {*arrays, *graph.ranges, *(name for name, x in declared.items() if x.example)}
         if unknown := unknown_settings(inputs, file.model.graph, known):
             flags = " ".join(f"--input {name}=VALUE" for name in unknown)
             raise UsageError(
-                f"the work of {plan.origin.name} may depend on the value of"
+                f"the work of {config.origin.name} may depend on the value of"
                 f" {' and '.join(unknown)}, which cannot be inferred; add {flags}"
             )
     shown = {}
@@ -78,7 +78,9 @@ def _typed(name: str, values: list[float], inputs: Inputs) -> Array:
         return array.reshape(kind.shape)
     if array.size == 1 or kind.shape[-1:] == array.shape:
         return np.broadcast_to(array, kind.shape)
-    raise UsageError(f"--input: {name} is {spelt(kind.shape)}, and {array.size} values were given")
+    raise UsageError(
+        f"--input: {name} is {format_shape(kind.shape)}, and {array.size} values were given"
+    )
 
 
 def _summary(array: Array) -> list[float]:

@@ -5,15 +5,15 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from samegraph.backends.contracts import ModuleFacts
+from samegraph.backends.contracts import ModuleInfo
 from samegraph.config.identity import Identity, content_hash
-from samegraph.config.run_config import Plan
+from samegraph.config.run_config import RunConfig
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.store import graph_digest, load_graph, save_arrays
-from samegraph.ipc.model_ref import Handle
+from samegraph.ipc.model_ref import ModelRef
 from samegraph.ipc.process import Worker
-from samegraph.models.reference_client import ReferenceWorker
-from samegraph.models.zoo_cache import ZooFiles
+from samegraph.models.reference_client import ReferenceClient
+from samegraph.models.zoo_cache import ZooCache
 from samegraph.worker.timing.loadgen import MULTI_STREAM_SAMPLES
 
 MANY_ACTIVATIONS = 100_000_000
@@ -27,29 +27,29 @@ def reference_batch_size(batch_size: int) -> int:
 
 
 @dataclass
-class Subject:
+class PreparedModel:
     path: Path
     """Of the graph that is timed."""
     batch_size: int
-    handle: Handle
-    shrink: Callable[[], tuple[Path, Handle]]
+    handle: ModelRef
+    shrink: Callable[[], tuple[Path, ModelRef]]
     identity: object
     """What a verdict depends on beside the graph; nothing, if that cannot be told."""
     shapes: dict[str, list[int]] = field(default_factory=dict)
     input_values: dict[str, list[float]] = field(default_factory=dict)
     stored_precision: str | None = None
-    facts: ModuleFacts = field(default_factory=ModuleFacts)
+    facts: ModuleInfo = field(default_factory=ModuleInfo)
     weight_names: list[str] = field(default_factory=list)
     """Of all that the model stores, where that may be more than its graph reads."""
     warnings: list[str] = field(default_factory=list)
     training_warnings: list[str] = field(default_factory=list)
     dataset: str | None = None
-    in_training: "Subject | None" = None
+    in_training: "PreparedModel | None" = None
     """For a module whose `train()` changes more than batch norm and `nn.Dropout`."""
     training_failure: str | None = None
     """Why a module does not run in `train()`."""
 
-    def for_mode(self, mode: str) -> "Subject":
+    def for_mode(self, mode: str) -> "PreparedModel":
         """The model as it runs in that mode."""
         return (mode == "train" and self.in_training) or self
 
@@ -74,7 +74,7 @@ class Subject:
         if self.identity is not None:
             self.identity = self.identity, index
 
-        def for_reference() -> tuple[Path, Handle]:
+        def for_reference() -> tuple[Path, ModelRef]:
             if self.graph.activation_count <= MANY_ACTIVATIONS:
                 return self.path, whole
             path, handle = shrink()
@@ -98,7 +98,7 @@ class Subject:
         return _TRACING_SECONDS_PER_NODE * len(self.graph.nodes)
 
     @cached_property
-    def for_reference(self) -> tuple[Path, Handle]:
+    def for_reference(self) -> tuple[Path, ModelRef]:
         """The graph that the reference evaluates, which may have a smaller batch."""
         return self.shrink()
 
@@ -110,8 +110,8 @@ class Subject:
     def for_worker(self) -> dict[str, object]:
         return {"graph": str(self.path), "handle": asdict(self.handle)}
 
-    def gather_evidence(
-        self, reference: ReferenceWorker, modes: Sequence[str], folder: Path, replicas: int = 1
+    def generate_reference_data(
+        self, reference: ReferenceClient, modes: Sequence[str], folder: Path, replicas: int = 1
     ) -> None:
         """Leave each mode's in a subfolder of that name."""
         for mode in modes:
@@ -129,28 +129,36 @@ class Subject:
             )
 
 
-def prepare(plan: Plan, reference: ReferenceWorker, scratch: Path) -> Subject:
-    if plan.origin.kind != "zoo" or plan.shapes or plan.inputs or plan.expect or plan.input_values:
-        from samegraph.models.user_model import OwnModel  # slow to import
+def prepare(config: RunConfig, reference: ReferenceClient, scratch: Path) -> PreparedModel:
+    if (
+        config.origin.kind != "zoo"
+        or config.shapes
+        or config.inputs
+        or config.expect
+        or config.input_values
+    ):
+        from samegraph.models.user_model import UserModel  # slow to import
 
-        return OwnModel(plan, reference, scratch).subject()
-    files, handle = ZooFiles(plan.origin, reference), Handle(plan.origin)
-    batch_size = plan.batch_size or usual_batch(plan) or 1
+        return UserModel(config, reference, scratch).prepared()
+    files, handle = ZooCache(config.origin, reference), ModelRef(config.origin)
+    batch_size = config.batch_size or usual_batch(config) or 1
     small = reference_batch_size(batch_size)
-    subject = Subject(
+    prepared = PreparedModel(
         files.graph(batch_size), batch_size, handle, lambda: (files.graph(small), handle), ()
     )
-    if plan.origin.size:
-        subject.shapes = {x: list(subject.graph.types[x].shape) for x in subject.graph.model_inputs}
-    return subject
+    if config.origin.size:
+        prepared.shapes = {
+            x: list(prepared.graph.types[x].shape) for x in prepared.graph.model_inputs
+        }
+    return prepared
 
 
-def usual_batch(plan: Plan) -> int | None:
-    if plan.timing and (latency := plan.timing.latency):
+def usual_batch(config: RunConfig) -> int | None:
+    if config.timing and (latency := config.timing.latency):
         return MULTI_STREAM_SAMPLES if latency.scenario == "multi-stream" else 1
-    if plan.origin.kind != "zoo":
+    if config.origin.kind != "zoo":
         return None
-    network = plan.origin.network
-    if plan.device.kind == "mps":  # whose memory is also the system's
+    network = config.origin.network
+    if config.device.kind == "mps":  # whose memory is also the system's
         return max(int(network.cpu_batch), int(network.gpu_batch) // 2)
-    return int(network.cpu_batch if plan.device.kind == "cpu" else network.gpu_batch)
+    return int(network.cpu_batch if config.device.kind == "cpu" else network.gpu_batch)

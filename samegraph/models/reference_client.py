@@ -10,14 +10,14 @@ from samegraph.backends.contracts import Target
 from samegraph.config.optimizers import Optimizer
 from samegraph.environments.recipes import REFERENCE
 from samegraph.errors import BadModel, BadSource, Failure, ModelFailure
-from samegraph.ipc.launcher import Launcher, Started
+from samegraph.ipc.launcher import Launcher, StartedWorker
 from samegraph.progress import Progress
 from samegraph.system.devices import find_device
 
 _TIMEOUT = 3600.0  # not the user's: that is set with a backend's step in mind
 
 
-def start_reference(launcher: Launcher, target: Target) -> Started:
+def start_reference(launcher: Launcher, target: Target) -> StartedWorker:
     service = "reference_worker.service"
     on_cpu = asdict(Target("cpu", target.threads, seed=target.seed, optimizer=Optimizer("none")))
     return launcher.start(
@@ -25,10 +25,10 @@ def start_reference(launcher: Launcher, target: Target) -> Started:
     )
 
 
-class ReferenceWorker:
+class ReferenceClient:
     def __init__(self, target: Target, launcher: Launcher, progress: Progress) -> None:
         self.target, self.progress, self._launcher = target, progress, launcher
-        self._started: Started | None = None
+        self._started: StartedWorker | None = None
         self._starter: Thread | None = None
         self._has_worked = False
         self.meanwhile: Callable[[], None] = lambda: None

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.backends.contracts import ModuleFacts, TrainMode
-from samegraph.config.model_spec import Origin
+from samegraph.backends.contracts import ModuleInfo, TrainMode
+from samegraph.config.model_spec import ModelSpec
 from samegraph.errors import BadModel, UsageError
 from samegraph.graph.model import Arrays
 from samegraph.graph.store import load_arrays
-from samegraph.models.reference_client import ReferenceWorker
-from samegraph.models.zoo_cache import ZooFiles
+from samegraph.models.reference_client import ReferenceClient
+from samegraph.models.zoo_cache import ZooCache
 from samegraph.onnx_io.file import OnnxFile, external_locations, gathered, open_onnx
 from samegraph.onnx_io.inputs import Declared, Inputs, Request, declared_inputs
 
 
-def at_its_commit(origin: Origin, reference: ReferenceWorker) -> Origin:
+def at_its_commit(origin: ModelSpec, reference: ReferenceClient) -> ModelSpec:
     """Pin a model from the Hub, so that every worker loads the same files."""
     if not origin.is_on_the_hub:
         return origin
@@ -29,17 +29,15 @@ def at_its_commit(origin: Origin, reference: ReferenceWorker) -> Origin:
 class ModelSource:
     """Only the zoo's exports are cached: a user's module may depend on anything."""
 
-    def __init__(self, origin: Origin, reference: ReferenceWorker, scratch: Path) -> None:
+    def __init__(self, origin: ModelSpec, reference: ReferenceClient, scratch: Path) -> None:
         self.origin = at_its_commit(origin, reference)
         self._reference, self._scratch = reference, scratch
         self.needs_export = origin.is_module and origin.kind != "zoo"
 
     @cached_property
-    def facts(self) -> ModuleFacts:
+    def facts(self) -> ModuleInfo:
         """Of a module that is not the zoo's."""
-        return (
-            ModuleFacts(**self._ask(None, "module_facts")) if self.needs_export else ModuleFacts()
-        )
+        return ModuleInfo(**self._ask(None, "module_facts")) if self.needs_export else ModuleInfo()
 
     def weight_names(self) -> list[str]:
         """Of every tensor that the model stores, also those that its graph does not read."""
@@ -50,7 +48,7 @@ class ModelSource:
     @cached_property
     def _file(self) -> OnnxFile:
         if self.origin.kind == "zoo":
-            return open_onnx(ZooFiles(self.origin, self._reference).onnx())
+            return open_onnx(ZooCache(self.origin, self._reference).onnx())
         if self.origin.kind == "onnx":
             return gathered(open_onnx(Path(self.origin.location)), self._scratch)
         path = self._download(self.origin.member)
@@ -148,7 +146,7 @@ def _alike(name: str, examples: Arrays) -> str:
     return next(same) if name in is_whole else name
 
 
-def stored_origin(origin: Origin, payload: bytes | None, scratch: Path) -> Origin:
+def stored_origin(origin: ModelSpec, payload: bytes | None, scratch: Path) -> ModelSpec:
     """A module that the Python API was given reaches the workers through a file."""
     if payload is None:
         return origin

@@ -5,12 +5,12 @@ from collections import Counter
 from dataclasses import asdict
 
 from samegraph.backends.contracts import TrainMode
-from samegraph.config.run_config import Plan
+from samegraph.config.run_config import RunConfig
 from samegraph.errors import UsageError
 from samegraph.graph.loss import CROSS_ENTROPY, describe_loss, with_loss
 from samegraph.graph.model import Graph, TensorType
-from samegraph.models.prepared_model import Subject
-from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.prepared_model import PreparedModel
+from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.source import ModelSource
 from samegraph.onnx_io.file import OnnxFile
 
@@ -24,10 +24,10 @@ def loss_for(mode: TrainMode, inferring: Graph) -> str | None:
     return "classes" if len(trained) == 1 and trained <= logits else None
 
 
-def obstacle_in(export: Subject, mode: TrainMode, reference: ReferenceWorker) -> str | None:
+def obstacle_in(export: PreparedModel, mode: TrainMode, reference: ReferenceClient) -> str | None:
     """Why an export does not hold what the module does in `train()`, if it does not."""
     graph = export.graph
-    if obstacle := graph.opaque or _lost_dropout(graph, mode):
+    if obstacle := graph.unsupported_reason or _lost_dropout(graph, mode):
         return obstacle
     if mode.alters_gradients and graph.training and graph.parameters:
         path, handle = export.for_reference
@@ -73,21 +73,23 @@ def module_only_graph(mode: TrainMode, inferring: Graph, source: ModelSource, re
         parameters=tuple(name for name in mode.parameters if name in weights),
         buffers=tuple(name for name in mode.buffers if name in weights),
         ranges={name: x for name, x in inferring.ranges.items() if name in inputs},
-        opaque=reason,
+        unsupported_reason=reason,
     )
     differentiable = [name for name, (*_, has_gradient) in outputs.items() if has_gradient]
     return with_loss(graph, loss_for(mode, inferring) or "squares", differentiable)
 
 
-def check_modes_agree(plan: Plan, inferring: Subject, training: Graph, export: OnnxFile) -> None:
+def check_modes_agree(
+    config: RunConfig, inferring: PreparedModel, training: Graph, export: OnnxFile
+) -> None:
     """Refuse a run that would need one mode's graph to stand for the other's."""
-    name = plan.origin.name
-    if inferring.handle.outputs and "infer" not in plan.modes:
+    name = config.origin.name
+    if inferring.handle.outputs and "infer" not in config.modes:
         raise UsageError("--expect needs --mode infer: this module gives other outputs in train()")
-    if plan.data and describe_loss(training) != describe_loss(inferring.graph):
+    if config.data and describe_loss(training) != describe_loss(inferring.graph):
         raise UsageError(f"in train(), {name} does not give logits like those of eval()")
     read = {tensor for node in export.model.graph.node for tensor in node.input}
     stale = read.intersection(training.state).difference(inferring.graph.state)
-    if plan.course and stale:
+    if config.course and stale:
         cause = f"train() changes {min(stale)}, which its export in eval() holds constant"
         raise UsageError(f"{name} could not be evaluated after training: {cause}")

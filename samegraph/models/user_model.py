@@ -7,21 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from samegraph.config.run_config import Plan
+from samegraph.config.run_config import RunConfig
 from samegraph.errors import BadModel, ModelFailure, UsageError
 from samegraph.files.cache import file_digest
 from samegraph.graph.model import Array, Arrays, Graph
-from samegraph.graph.shapes import GATES, spelt
+from samegraph.graph.shapes import GATES, format_shape
 from samegraph.graph.store import save_arrays, save_graph
-from samegraph.ipc.model_ref import Handle
+from samegraph.ipc.model_ref import ModelRef
 from samegraph.models.given_inputs import given_inputs
 from samegraph.models.prepared_model import (
     MANY_ACTIVATIONS,
-    Subject,
+    PreparedModel,
     reference_batch_size,
     usual_batch,
 )
-from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.source import ModelSource, stored_origin
 from samegraph.models.train_mode import check_modes_agree, loss_for, module_only_graph, obstacle_in
 from samegraph.onnx_io.file import OnnxFile, stored_precision
@@ -33,59 +33,67 @@ from samegraph.system.limits import available_memory
 _Read = tuple[OnnxFile, Graph, Path]
 
 
-class OwnModel:
+class UserModel:
     def __init__(
         self,
-        plan: Plan,
-        reference: ReferenceWorker,
+        config: RunConfig,
+        reference: ReferenceClient,
         scratch: Path,
         like: dict[str, Declared] | None = None,
     ) -> None:
         """Dimensions that nothing sets are those that the inputs `like` its own have fixed."""
-        self._plan, self._reference, self._scratch = plan, reference, scratch
-        self._is_code = plan.origin.kind in ("python", "object")
+        self._config, self._reference, self._scratch = config, reference, scratch
+        self._is_code = config.origin.kind in ("python", "object")
         # The recordings come first, since a module takes a while to load.
-        recording = read_recording("--inputs", plan.inputs, "input") if plan.inputs else []
-        expect = plan.expect or (plan.inputs if plan.inputs and has_outputs(plan.inputs) else None)
+        recording = read_recording("--inputs", config.inputs, "input") if config.inputs else []
+        expect = config.expect or (
+            config.inputs if config.inputs and has_outputs(config.inputs) else None
+        )
         self._outputs = read_recording("--expect", expect, "output") if expect else []
         source = self._source = ModelSource(
-            stored_origin(plan.origin, plan.payload, scratch), reference, scratch
+            stored_origin(config.origin, config.payload, scratch), reference, scratch
         )
-        request = Request(plan.batch_size, plan.shapes)
-        if like and source.needs_export and not (source.examples or plan.shapes or recording):
+        request = Request(config.batch_size, config.shapes)
+        if like and source.needs_export and not (source.examples or config.shapes or recording):
             request = Request(None, {k: x.shape for k, x in resolve(like, request).types.items()})
-            plan = replace(plan, shapes=request.shapes)
+            config = replace(config, shapes=request.shapes)
         named = {each.name or f"input_{n}": each.array for n, each in enumerate(recording)}
         self._declared = source.declared(request, named)
         self._given = by_name("--inputs", recording, self._declared, "input") if recording else {}
-        if like and not (self._given or plan.shapes or plan.batch_size):
+        if like and not (self._given or config.shapes or config.batch_size):
             self._declared = with_fixed_sizes(self._declared, like)
-        missing = [x for x in self._declared if x not in self._given and x not in plan.input_values]
-        if self._outputs and missing and (plan.inputs or not (self._is_code and source.examples)):
+        missing = [
+            x for x in self._declared if x not in self._given and x not in config.input_values
+        ]
+        if self._outputs and missing and (config.inputs or not (self._is_code and source.examples)):
             raise UsageError(f"--expect needs the inputs that gave it; {missing[0]} is missing")
         for name, array in self._given.items():
-            if plan.shapes.get(name, array.shape) != array.shape:
-                raise UsageError(f"--inputs has {name} as {spelt(array.shape)}, unlike --shape")
-        shapes = plan.shapes | {name: array.shape for name, array in self._given.items()}
-        self._inputs = resolve(self._declared, Request(plan.batch_size, shapes, usual_batch(plan)))
+            if config.shapes.get(name, array.shape) != array.shape:
+                raise UsageError(
+                    f"--inputs has {name} as {format_shape(array.shape)}, unlike --shape"
+                )
+        shapes = config.shapes | {name: array.shape for name, array in self._given.items()}
+        self._inputs = resolve(
+            self._declared, Request(config.batch_size, shapes, usual_batch(config))
+        )
 
-    def subject(self) -> Subject:
+    def prepared(self) -> PreparedModel:
         inputs, facts = self._inputs, self._source.facts
         file, graph, path = self._read(inputs)
         self.file = file
         given = given_inputs(
-            self._plan, self._declared, inputs, file, graph, self._given, self._usable_examples()
+            self._config, self._declared, inputs, file, graph, self._given, self._usable_examples()
         )
         fed = self._fed = given.arrays
-        handle = Handle(
+        handle = ModelRef(
             self._source.origin,
-            None if self._plan.origin.kind == "zoo" else str(file.path),
+            None if self._config.origin.kind == "zoo" else str(file.path),
             str(self._scratch),
             save_arrays(fed, self._scratch),
             save_arrays(self._expected(graph), self._scratch),
             fixed=given.fixed,
         )
-        subject = Subject(
+        prepared = PreparedModel(
             path,
             inputs.batch_size,
             handle,
@@ -95,51 +103,57 @@ class OwnModel:
             else (file_digest(file.path), handle.inputs, handle.outputs),
             shapes={name: list(kind.shape) for name, kind in inputs.types.items()},
             input_values=given.shown,
-            stored_precision=None if self._plan.origin.is_module else stored_precision(file),
+            stored_precision=None if self._config.origin.is_module else stored_precision(file),
             facts=facts,
             weight_names=self._source.weight_names(),
             warnings=_notes_on_samples(graph, inputs.batch_size),
-            training_warnings=[] if self._plan.origin.is_module else _notes_on_batch_norm(graph),
+            training_warnings=[] if self._config.origin.is_module else _notes_on_batch_norm(graph),
         )
-        if self._source.needs_export and "train" in self._plan.modes and not graph.opaque:
+        if (
+            self._source.needs_export
+            and "train" in self._config.modes
+            and not graph.unsupported_reason
+        ):
             try:
-                subject.in_training = self._in_training(subject)
+                prepared.in_training = self._in_training(prepared)
             except BadModel as error:
-                subject.training_failure = str(error)
-        return subject
+                prepared.training_failure = str(error)
+        return prepared
 
-    def _in_training(self, usual: Subject) -> Subject | None:
+    def _in_training(self, usual: PreparedModel) -> PreparedModel | None:
         """The module as its own `train()` defines it, unless the `usual` export holds that."""
         mode = self._source.train_mode(self._inputs)
         handle = replace(usual.handle, outputs={}, in_train_mode=True, is_random=mode.is_random)
-        subject, obstacle = usual, mode.obstacle
+        prepared, obstacle = usual, mode.obstacle
         if mode.differs and not obstacle:
             read = partial(self._read, training=True, loss=loss_for(mode, usual.graph))
             try:
                 file, graph, path = read(self._inputs)
                 handle = replace(handle, file=str(file.path))
                 shrink = partial(self._for_reference, graph, path, handle, read)
-                subject = replace(usual, path=path, handle=handle, shrink=shrink)
+                prepared = replace(usual, path=path, handle=handle, shrink=shrink)
             except (BadModel, ModelFailure) as error:
                 obstacle = str(error).partition("; see ")[0]
-        if obstacle := obstacle or obstacle_in(subject, mode, self._reference):
+        if obstacle := obstacle or obstacle_in(prepared, mode, self._reference):
             alone = self._scratch / "module-only.json"
             save_graph(module_only_graph(mode, usual.graph, self._source, obstacle), alone)
-            subject = replace(usual, path=alone, handle=handle, shrink=lambda: (alone, handle))
-        if subject is usual:
+            prepared = replace(usual, path=alone, handle=handle, shrink=lambda: (alone, handle))
+        if prepared is usual:
             return None
-        check_modes_agree(self._plan, usual, subject.graph, self.file)
-        return subject
+        check_modes_agree(self._config, usual, prepared.graph, self.file)
+        return prepared
 
     def _read(self, inputs: Inputs, training: bool = False, loss: str | None = None) -> _Read:
         for name, kind in inputs.types.items():
             if kind.size * np.dtype(kind.dtype).itemsize > available_memory():
-                raise UsageError(f"the input {name}, {spelt(kind.shape)}, does not fit in memory")
+                raise UsageError(
+                    f"the input {name}, {format_shape(kind.shape)}, does not fit in memory"
+                )
         stem = f"{'training' if training else 'batch'}-{inputs.batch_size}"
         file, trained = self._source.onnx(inputs, f"{stem}.onnx", training)
-        self._reference.progress.step(f"Normalising {self._plan.origin.name}")
-        graph = read_onnx(file, inputs, trained, loss or self._plan.origin.loss)
-        if graph.opaque:  # nothing else would tell two such files apart
+        self._reference.progress.step(f"Normalising {self._config.origin.name}")
+        graph = read_onnx(file, inputs, trained, loss or self._config.origin.loss)
+        if graph.unsupported_reason:  # nothing else would tell two such files apart
             digests = [
                 file_digest(file.path.parent / x) for x in (file.path.name, *file.external_files)
             ]
@@ -167,15 +181,13 @@ class OwnModel:
         expected = by_name("--expect", self._outputs, graph.model_outputs, "output")
         for name, array in expected.items():
             if name in graph.types and array.shape != graph.types[name].shape:
-                shapes = (
-                    f"{spelt(array.shape)}, and the model gives {spelt(graph.types[name].shape)}"
-                )
+                shapes = f"{format_shape(array.shape)}, and the model gives {format_shape(graph.types[name].shape)}"
                 raise UsageError(f"--expect: {name} is recorded as {shapes}")
         return expected
 
     def _for_reference(
-        self, large: Graph, large_path: Path, handle: Handle, read: Callable[[Inputs], _Read]
-    ) -> tuple[Path, Handle]:
+        self, large: Graph, large_path: Path, handle: ModelRef, read: Callable[[Inputs], _Read]
+    ) -> tuple[Path, ModelRef]:
         inputs, whole = self._inputs, (large_path, handle)
         small = reference_batch_size(inputs.batch_size)
         is_heavy = large.activation_count > MANY_ACTIVATIONS and small < inputs.batch_size

@@ -5,17 +5,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from samegraph.config.identity import key_of
-from samegraph.config.model_spec import Origin
+from samegraph.config.model_spec import ModelSpec
 from samegraph.files.cache import cache_folder, is_sealed, locked, seal
 from samegraph.graph.store import has_sound_weights, save_graph
-from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.reference_client import ReferenceClient
 from samegraph.plugins import code_digest
 
 _EXPORTING = ("torch", "torchvision", "timm", "onnx", "onnx-ir", "onnxscript")
 
 
-class ZooFiles:
-    def __init__(self, origin: Origin, reference: ReferenceWorker) -> None:
+class ZooCache:
+    def __init__(self, origin: ModelSpec, reference: ReferenceClient) -> None:
         self._origin, self._model, self._reference = origin, origin.name, reference
         export = {
             "--seed": reference.target.seed,

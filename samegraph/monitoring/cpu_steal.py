@@ -11,7 +11,7 @@ _WARNING = (
 )
 
 
-class StealWatch:
+class CpuStealMonitor:
     def __init__(self) -> None:
         self._began = _stolen_and_used()
 

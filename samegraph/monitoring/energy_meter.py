@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 
-from samegraph.monitoring.nvml import opened_card
+from samegraph.monitoring.nvml import open_gpu
 from samegraph.monitoring.power import Meter, Trace, find_rapl, sampling
-from samegraph.results.measures import Energy, Power, Seat
+from samegraph.results.measures import Energy, Power, ReplicaInfo
 from samegraph.system.devices import Device
 
 _PERIOD_SECONDS, _BRIEF_PERIOD_SECONDS = 2.0, 0.1
@@ -37,7 +37,7 @@ class _Paused:
         return self._joules
 
 
-class Stints:
+class EnergyMeter:
     def __init__(
         self, meters: dict[str, Meter], now: Callable[[], float] = time.perf_counter
     ) -> None:
@@ -72,14 +72,14 @@ class Stints:
 
 
 @contextmanager
-def metered(*devices: Device) -> Iterator[Stints]:
+def metered(*devices: Device) -> Iterator[EnergyMeter]:
     """The cards go by gpu0, gpu1 and so on, or if there is only one, by gpu."""
     with ExitStack() as opened:
         meters: dict[str, Meter | None] = {
-            card_name(place, len(devices)): opened.enter_context(opened_card(device))
+            card_name(place, len(devices)): opened.enter_context(open_gpu(device))
             for place, device in enumerate(devices)
         }
-        yield Stints({name: x for name, x in (meters | {"cpu": find_rapl()}).items() if x})
+        yield EnergyMeter({name: x for name, x in (meters | {"cpu": find_rapl()}).items() if x})
 
 
 def card_name(place: int, cards: int) -> str:
@@ -87,7 +87,11 @@ def card_name(place: int, cards: int) -> str:
 
 
 def energy_of_replicas(
-    seats: list[Seat], hosts: list[dict[str, Power]], phase: str, seconds: float, samples: int
+    seats: list[ReplicaInfo],
+    hosts: list[dict[str, Power]],
+    phase: str,
+    seconds: float,
+    samples: int,
 ) -> Energy | None:
     """Each seat gets its card's power, and the total is returned. `samples` are one replica's."""
     per_host = len(seats) // len(hosts)

@@ -17,7 +17,7 @@ _THROTTLES = {
 }
 
 
-class Card:
+class NvmlGpu:
     def __init__(self, nvml: Any, handle: Any) -> None:
         self._nvml, self._handle = nvml, handle
 
@@ -59,7 +59,7 @@ def throttles(bits: int) -> list[str]:
 
 
 @contextmanager
-def opened_card(device: Device) -> Iterator[Card | None]:
+def open_gpu(device: Device) -> Iterator[NvmlGpu | None]:
     """Found by its UUID, since NVML numbers cards its own way and ignores CUDA_VISIBLE_DEVICES."""
     card = None
     if device.uuid:
@@ -68,7 +68,7 @@ def opened_card(device: Device) -> Iterator[Card | None]:
 
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlInit()
-                card = Card(pynvml, pynvml.nvmlDeviceGetHandleByUUID(device.uuid))
+                card = NvmlGpu(pynvml, pynvml.nvmlDeviceGetHandleByUUID(device.uuid))
     try:
         yield card
     finally:
@@ -77,8 +77,8 @@ def opened_card(device: Device) -> Iterator[Card | None]:
 
 
 @contextmanager
-def opened_cards(devices: Sequence[Device]) -> Iterator[list[Card]]:
+def open_gpus(devices: Sequence[Device]) -> Iterator[list[NvmlGpu]]:
     """Those of the devices that NVML finds."""
     with ExitStack() as opened:
-        cards = [opened.enter_context(opened_card(device)) for device in devices]
+        cards = [opened.enter_context(open_gpu(device)) for device in devices]
         yield [card for card in cards if card]

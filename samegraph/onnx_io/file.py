@@ -174,23 +174,23 @@ def in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     nodes = list(graph.node)
     known = {each.name for each in (*graph.input, *graph.initializer)}
     known |= {sparse.values.name for sparse in graph.sparse_initializer}
-    makers: dict[str, int] = {}
+    producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
         if any(isinstance(name, bytes) for name in (node.name, node.op_type, *node.output)):
             raise BadModel("it is damaged: a name is not text")
         for name in filter(None, node.output):
-            if name in known or makers.setdefault(name, index) != index:
+            if name in known or producers.setdefault(name, index) != index:
                 raise BadModel(f"the tensor {name} is defined twice")
     for output in graph.output:
-        if output.name not in known and output.name not in makers:
+        if output.name not in known and output.name not in producers:
             raise BadModel(f"nothing makes its output {output.name}")
     readers, waits = defaultdict(list), []
     for index, node in enumerate(nodes):
         needed = set(filter(None, node.input)) - known
         for name in needed:
-            if name not in makers:
+            if name not in producers:
                 raise BadModel(f"node {node_name(node)} reads {name}, which nothing makes")
-            readers[makers[name]].append(index)
+            readers[producers[name]].append(index)
         waits.append(len(needed))
     ready, order = [index for index, count in enumerate(waits) if not count], []
     while ready:
@@ -203,6 +203,8 @@ def in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
         at, seen = next(index for index, count in enumerate(waits) if count), set()
         while at not in seen:
             seen.add(at)
-            at = next(makers[x] for x in nodes[at].input if x in makers and waits[makers[x]])
+            at = next(
+                producers[x] for x in nodes[at].input if x in producers and waits[producers[x]]
+            )
         raise BadModel(f"its graph has a cycle, through node {node_name(nodes[at])}")
     return [nodes[index] for index in order]

@@ -12,7 +12,7 @@ import onnx
 from onnx import helper
 
 from samegraph.errors import BadModel, Unsupported, summary
-from samegraph.graph.builder import Sketch, Tensor
+from samegraph.graph.builder import GraphBuilder, Tensor
 from samegraph.graph.loss import with_loss
 from samegraph.graph.model import Graph
 from samegraph.onnx_io.file import OnnxFile, bodies_of, in_order, node_name, open_onnx
@@ -46,7 +46,7 @@ def read_onnx(
     try:
         return with_loss(_Reading(file, inputs, trained).graph(bare), loss)
     except Unsupported as error:
-        return replace(bare, opaque=str(error))
+        return replace(bare, unsupported_reason=str(error))
     except BadModel as error:
         raise BadModel(f"{file.path.name}: {error}") from error
 
@@ -76,7 +76,7 @@ class _Reading:
         self._refuse_missing_operators()
         stored = [tensor for tensor in proto.initializer if tensor.name in self._needed]
         made = (name for node in self._nodes for name in node.output)
-        self._sketch = Sketch([*self._needed, *inputs.types, *made])
+        self._sketch = GraphBuilder([*self._needed, *inputs.types, *made])
         self._tensors = {name: self._sketch.leaf(name, kind) for name, kind in inputs.types.items()}
         weighted = {x for n in self._nodes if n.op_type.endswith(_WEIGHTED) for x in n.input}
         for tensor in stored:
@@ -110,13 +110,13 @@ class _Reading:
             self._check_output_batches()
         except BadModel as error:
             raise BadModel(self._baked_batch or str(error)) from error
-        outputs, makers = [], {name: node for node in self._nodes for name in node.output}
+        outputs, producers = [], {name: node for node in self._nodes for name in node.output}
         for name in bare.outputs:
             if name in self._inputs.types or name in self._stored:
                 raise Unsupported(f"its output {name} is not computed by any node")
             if not isinstance(self._tensors[name], Tensor):
                 raise Unsupported(f"its output {name} is a sequence")
-            self._sketch.node_name = node_name(makers[name])
+            self._sketch.node_name = node_name(producers[name])
             outputs.append(self._sketch.named(self._tensors[name], name))
         drawing = self._sketch.draw(outputs)
         graph = replace(
@@ -155,7 +155,7 @@ class _Reading:
             ) from error
         for output, tensor in zip(node.output, results, strict=False):
             is_new = isinstance(tensor, Tensor) and tensor.name.startswith(f"{self._sketch.stem}~")
-            if output and is_new and tensor.maker:
+            if output and is_new and tensor.producer:
                 tensor.name = output
             self._tensors[output] = tensor
 
@@ -167,7 +167,7 @@ class _Reading:
         count = len(node.output)
         if node.op_type == "LSTM":  # its cell state is made only for those who read it
             count = max(n + 1 for n, name in enumerate(node.output) if name in self._needed)
-        context = {"opset": self._file.opset, "sketch": self._sketch, "output_count": count}
+        context = {"opset": self._file.opset, "builder": self._sketch, "output_count": count}
         return reader(*operands, **attributes | {k: context[k] for k in accepted & set(context)})
 
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
@@ -223,7 +223,7 @@ def _is_moderate(array: np.ndarray) -> bool:
     return bool(array.size and float(array.min()) > -1e30)
 
 
-def _with_buffers(graph: Graph, sketch: Sketch) -> Graph:
+def _with_buffers(graph: Graph, builder: GraphBuilder) -> Graph:
     """Each batch norm gets statistics of its own, though an exporter may store equal ones once."""
     types, weights, nodes = dict(graph.types), dict(graph.weights), []
     claimed = {
@@ -235,7 +235,7 @@ def _with_buffers(graph: Graph, sketch: Sketch) -> Graph:
     for node in graph.nodes:
         if node.op == "BatchNormalization":
             for name in node.inputs[3:]:
-                own = sketch.fresh_name(name) if name in claimed else name
+                own = builder.fresh_name(name) if name in claimed else name
                 types[own], weights[own] = types[name], weights[name]
                 claimed.add(own)
                 buffers.append(own)

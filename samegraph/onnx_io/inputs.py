@@ -8,7 +8,7 @@ import onnx
 
 from samegraph.errors import BadModel, UsageError
 from samegraph.graph.model import TensorType
-from samegraph.graph.shapes import Shape, check_size, spelt
+from samegraph.graph.shapes import Shape, check_size, format_shape
 from samegraph.onnx_io.stored import plain_dtype
 
 DEFAULT_BATCH = 2
@@ -138,7 +138,7 @@ def _usual_size(name: str, declared: Declared, axis: int, is_batch: bool) -> int
     size = DEFAULT_BATCH if is_batch else _size_by_name(str(dims[axis]))
     if size := size or (_size_by_name("tokens") if are_tokens else None):
         return size
-    pattern = spelt([dim if isinstance(dim, int) else "N" for dim in dims])
+    pattern = format_shape([dim if isinstance(dim, int) else "N" for dim in dims])
     raise UsageError(f"the dimension {dims[axis]} of {name} is free; add --shape {name}={pattern}")
 
 
@@ -158,7 +158,9 @@ def _requested(
                 len(dims) != len(shape) or any(isinstance(d, int) and d != n for d, n in pairs)
             ):
                 hint = " (commas make a sweep: write 1x128)" * (len(shape) == 1 < len(dims))
-                raise UsageError(f"the input {name} takes {spelt(dims)}, not {spelt(shape)}{hint}")
+                raise UsageError(
+                    f"the input {name} takes {format_shape(dims)}, not {format_shape(shape)}{hint}"
+                )
             for dim, size in pairs:
                 is_new_batch = dim == _batch_name(declared[name]) and dim in sizes
                 if isinstance(dim, str) and sizes.setdefault(dim, size) != size and is_new_batch:

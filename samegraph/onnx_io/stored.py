@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from samegraph.errors import BadModel, Unsupported
 from samegraph.graph.model import Array
-from samegraph.graph.shapes import check_size, spelt
+from samegraph.graph.shapes import check_size, format_shape
 
 
 def plain_dtype(element_type: int) -> np.dtype | None:
@@ -39,7 +39,9 @@ def check_tensor(tensor: onnx.TensorProto, model: Path) -> str | None:
         is_raw = tensor.HasField("raw_data")
         is_whole = len(tensor.raw_data) == needed if is_raw else len(values) == count
         if not is_whole or tensor.HasField("segment"):
-            raise BadModel(f"the data of {what} does not match its shape, {spelt(tensor.dims)}")
+            raise BadModel(
+                f"the data of {what} does not match its shape, {format_shape(tensor.dims)}"
+            )
     return None
 
 

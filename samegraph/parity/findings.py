@@ -6,7 +6,7 @@ from typing import Any
 
 from samegraph.errors import OptimizerFault
 from samegraph.graph.model import Array, Graph, Node
-from samegraph.graph.shapes import Shape, spelt
+from samegraph.graph.shapes import Shape, format_shape
 from samegraph.parity.distance import WIDEST_BOUND, distance, norm, relative_error
 from samegraph.parity.observation import GRADIENT, OUTPUT, Observation
 from samegraph.parity.reference_data import Bounds, Case
@@ -48,7 +48,7 @@ class Finding:
 
     def __str__(self) -> str:
         if self.shapes:
-            return f"{self.what} has the shape {spelt(self.shapes[0])}, not {spelt(self.shapes[1])}"
+            return f"{self.what} has the shape {format_shape(self.shapes[0])}, not {format_shape(self.shapes[1])}"
         if not math.isfinite(self.error):
             return f"{self.what} differs by a NaN or an infinity"
         absolute = "" if self.absolute is None else f" ({self.absolute:.1e} absolute)"
@@ -168,7 +168,9 @@ def described(node: Node, graph: Graph) -> dict[str, Any]:
     """A canonical node as `Parity.node` holds it."""
 
     def typed(names: tuple[str, ...]) -> list[list[str]]:
-        return [[name, graph.types[name].dtype, spelt(graph.types[name].shape)] for name in names]
+        return [
+            [name, graph.types[name].dtype, format_shape(graph.types[name].shape)] for name in names
+        ]
 
     return {
         "op": node.op,

@@ -7,10 +7,10 @@ from functools import reduce
 
 import numpy as np
 
-from samegraph.graph.builder import Sketch
+from samegraph.graph.builder import GraphBuilder
 from samegraph.graph.flow import differentiable_inputs, downstream
 from samegraph.graph.model import Arrays, Graph, Node, TensorType
-from samegraph.parity.nondifferentiable import off_kinks
+from samegraph.parity.nondifferentiable import off_nondifferentiable_points
 from samegraph.parity.repeated_nodes import checked_types, corner
 
 _MARK = "#"
@@ -25,7 +25,7 @@ def original_name(name: str) -> str:
     return name.rsplit(_MARK, 1)[0]
 
 
-def cuts(graph: Graph, values: Arrays, seed: int) -> Iterator[tuple[Graph, Arrays]]:
+def isolated_nodes(graph: Graph, values: Arrays, seed: int) -> Iterator[tuple[Graph, Arrays]]:
     """Graphs of unconnected nodes, each reading the given values, and the inputs to feed them.
 
     For training, activations become parameters and the loss is the sum of each output times a
@@ -70,7 +70,7 @@ def _cut(
         trained = varying.intersection(differentiable_inputs(graph, node))
         types |= dict(zip((*leaves, *node.outputs), sized[node.output], strict=True))
         whole = [graph.weights[x] if x in graph.weights else values[x] for x in node.inputs]
-        moved = off_kinks(node, list(map(corner, whole, sized[node.output])))
+        moved = off_nondifferentiable_points(node, list(map(corner, whole, sized[node.output])))
         for name, leaf, value in zip(node.inputs, leaves, moved, strict=True):
             (weights if name in trained or name in graph.weights else inputs)[leaf] = value
             if name in trained:
@@ -88,16 +88,16 @@ def cotangent_name(output: str) -> str:
 
 def with_cotangents(graph: Graph) -> Graph:
     """Add a loss whose gradient at each output that has one is a new input of that shape."""
-    sketch, varying = Sketch(graph.types), downstream(graph, graph.parameters)
-    sketch.node_name = sketch.stem = LOSS_NODE
+    builder, varying = GraphBuilder(graph.types), downstream(graph, graph.parameters)
+    builder.node_name = builder.stem = LOSS_NODE
     names, terms = [name for name in graph.outputs if name in varying], []
     for name in names:
         output, cotangent = (
-            sketch.leaf(x, graph.types[name]) for x in (name, cotangent_name(name))
+            builder.leaf(x, graph.types[name]) for x in (name, cotangent_name(name))
         )
         terms.append((output * cotangent).reduce("ReduceSum", range(output.rank), keepdims=False))
     total = reduce(operator.add, terms)
-    drawing, targets = sketch.draw([total]), tuple(map(cotangent_name, names))
+    drawing, targets = builder.draw([total]), tuple(map(cotangent_name, names))
     return replace(
         graph,
         nodes=(*graph.nodes, *drawing.nodes),

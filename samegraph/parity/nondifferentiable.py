@@ -9,7 +9,7 @@ from samegraph.graph.model import Array, Node
 _NEAR, _STEP = 1e-4, 1e-3
 
 
-def off_kinks(node: Node, operands: list[Array]) -> list[Array]:
+def off_nondifferentiable_points(node: Node, operands: list[Array]) -> list[Array]:
     x, *rest = operands
     if x.dtype.kind != "f":
         return operands
@@ -22,12 +22,12 @@ def off_kinks(node: Node, operands: list[Array]) -> list[Array]:
         if x.shape == np.broadcast_shapes(x.shape, y.shape):
             return [_away(x, y), y]
         return [x, _away(y, x) if y.shape == np.broadcast_shapes(x.shape, y.shape) else y]
-    for kink in kinks_of(node):
+    for kink in nondifferentiable_points(node):
         x = _away(x, np.asarray(kink, x.dtype))
     return [x, *rest]
 
 
-def kinks_of(node: Node) -> list[float]:
+def nondifferentiable_points(node: Node) -> list[float]:
     """The inputs at which its gradient jumps. All frameworks give a ReLU none at zero."""
     settings = node.attributes
     if node.op == "Clip":

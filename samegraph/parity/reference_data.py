@@ -37,7 +37,7 @@ class Case:
     """The part of each gradient's bound that grows with the length of batch norm's sums."""
 
 
-class Evidence:
+class ReferenceData:
     """Written and read one case at a time, so that memory does not grow with the network.
 
     A case belongs to one part of the gate: nodes, program, rescaled or segments.
@@ -47,9 +47,9 @@ class Evidence:
         """Cases are read with the bounds of that precision."""
         self.folder, self.precision = folder, precision
 
-    def of_replica(self, rank: int) -> "Evidence":
+    def of_replica(self, rank: int) -> "ReferenceData":
         """Each further replica has the whole program on another batch."""
-        return Evidence(self.folder / f"replica-{rank}", self.precision) if rank else self
+        return ReferenceData(self.folder / f"replica-{rank}", self.precision) if rank else self
 
     def add(self, part: str, case: Case, bounds: Bounds | None = None) -> Path:
         """The case has the bounds of fp32, and `bounds` are those of another precision."""
@@ -68,9 +68,11 @@ class Evidence:
         write_atomically(path, json.dumps(plain))
         return path
 
-    def conclude(self, objection: Parity | None) -> None:
+    def conclude(self, reference_error: Parity | None) -> None:
         self.folder.mkdir(exist_ok=True)
-        write_atomically(self.folder / "objection", json.dumps(objection and asdict(objection)))
+        write_atomically(
+            self.folder / "reference_error", json.dumps(reference_error and asdict(reference_error))
+        )
 
     def paths(self, part: str) -> list[Path]:
         return sorted(self.folder.glob(f"{part}-*.case"))
@@ -87,9 +89,9 @@ class Evidence:
         return next((case, node) for case, node in pairs if node.output == output)
 
     @property
-    def objection(self) -> Parity | None:
+    def reference_error(self) -> Parity | None:
         """Why no backend can pass, however well it agrees."""
-        plain = json.loads((self.folder / "objection").read_text(encoding="utf-8"))
+        plain = json.loads((self.folder / "reference_error").read_text(encoding="utf-8"))
         return Parity(**plain) if plain else None
 
     def _saved(self, tensors: Observation) -> dict[str, dict[str, str]]:
@@ -97,7 +99,7 @@ class Evidence:
 
 
 def load_case(path: Path, precision: str) -> Case:
-    """One of the cases that `Evidence` has stored, with the bounds of that precision."""
+    """One of the cases that `ReferenceData` has stored, with the bounds of that precision."""
     plain, folder = json.loads(path.read_text(encoding="utf-8")), path.parent
 
     def loaded(indexes: dict[str, Any]) -> Observation:

@@ -14,7 +14,7 @@ from samegraph.graph.model import Arrays, Graph, Node
 from samegraph.graph.passes.modes import for_inference
 from samegraph.parity.isolation import cotangent_name
 from samegraph.parity.observation import GRADIENT, OUTPUT
-from samegraph.parity.reference_data import Case, Evidence
+from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.plugins import load_plugin
 from samegraph.privacy import redacted
 from samegraph.results.records import Row
@@ -36,9 +36,9 @@ _TRAINING = """training.npz      In training mode: each output, a cotangent for 
 """
 
 
-def node_case(output: str, whole: Graph, evidence: Evidence) -> Case:
+def node_case(output: str, whole: Graph, reference_data: ReferenceData) -> Case:
     """The node with that output as it was checked alone, with plain names for its tensors."""
-    cut, node = evidence.node_making(output)
+    cut, node = reference_data.node_making(output)
     original = next(each for each in whole.nodes if each.output == output)
     names = {leaf: f"input_{place}" for place, leaf in enumerate(node.inputs)}
     names |= {name: f"output_{place}" for place, name in enumerate(node.outputs)}
@@ -48,9 +48,9 @@ def node_case(output: str, whole: Graph, evidence: Evidence) -> Case:
     )
     stored = {names[x]: values[x] for x, kept in zip(node.inputs, is_stored, strict=True) if kept}
     fed = {names[leaf]: values[leaf] for leaf in node.inputs if names[leaf] not in stored}
-    first, *further = outputs = tuple(names[name] for name in node.outputs)
+    first, *extra_outputs = outputs = tuple(names[name] for name in node.outputs)
     inputs = tuple(names[leaf] for leaf in node.inputs)
-    alone = replace(node, inputs=inputs, output=first, further=tuple(further))
+    alone = replace(node, inputs=inputs, output=first, extra_outputs=tuple(extra_outputs))
     types = {new: cut.graph.types[old] for old, new in names.items()}
     cotangents = {
         cotangent_name(names[name]): values[cotangent_name(name)]

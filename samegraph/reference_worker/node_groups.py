@@ -3,16 +3,16 @@
 from dataclasses import replace
 from pathlib import Path
 
-from samegraph.backends.executable import Builder
+from samegraph.backends.executable import ProgramBuilder
 from samegraph.graph.passes.modes import pruned
 from samegraph.parity.reference.evaluation import Reference
-from samegraph.parity.reference_data import Evidence, load_case
+from samegraph.parity.reference_data import ReferenceData, load_case
 
 
 class GroupService:
     """`open_groups` comes before `evaluate_group`."""
 
-    _builder: Builder
+    _builder: ProgramBuilder
 
     def open_groups(
         self, case: str, from_file: bool, folder: str, device: str, precision: str
@@ -22,7 +22,7 @@ class GroupService:
 
         self._reference, self._stored = (
             Reference(self._builder, device),
-            Evidence(Path(folder), precision),
+            ReferenceData(Path(folder), precision),
         )
         self._groups = groups_of(
             self._reference, load_case(Path(case), "fp32"), Path(folder), from_file

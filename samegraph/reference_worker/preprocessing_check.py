@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from samegraph.config.model_spec import Origin
+from samegraph.config.model_spec import ModelSpec
 from samegraph.errors import BadModel
 from samegraph.plugins import load_plugin
 from samegraph.training.classifier import Classifier
@@ -11,7 +11,7 @@ from samegraph.training.classifier import Classifier
 _LARGEST_DIFFERENCE = 0.015  # of the pixels' range, on average; a shift by one pixel gives 0.005
 
 
-def check_preprocessing(origin: Origin, classifier: Classifier) -> None:
+def check_preprocessing(origin: ModelSpec, classifier: Classifier) -> None:
     """A processor may do more than resize, crop and standardise, such as swap the channels."""
     if origin.kind not in ("hf", "hub") or classifier.crop is None:
         return

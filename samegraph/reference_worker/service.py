@@ -9,18 +9,18 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from samegraph.config.model_spec import Origin
+from samegraph.config.model_spec import ModelSpec
 from samegraph.errors import BadModel, BadSource, summary
 from samegraph.files.cache import replacing
 from samegraph.graph.model import TensorType
 from samegraph.graph.passes.modes import for_inference, for_mode, without_dropout
 from samegraph.graph.store import load_graph, save_arrays
-from samegraph.ipc.model_ref import Handle
+from samegraph.ipc.model_ref import ModelRef
 from samegraph.parity.distance import relative_error
 from samegraph.parity.findings import compare
 from samegraph.parity.observation import observe, outputs_of, repeated
 from samegraph.parity.reference.evaluation import Reference, ReferenceBuilder
-from samegraph.parity.reference_data import Evidence
+from samegraph.parity.reference_data import ReferenceData
 from samegraph.plugins import load_plugin
 from samegraph.reference_worker.node_groups import GroupService
 from samegraph.results.records import Parity
@@ -56,7 +56,7 @@ class Service(GroupService):
         return details
 
     def export(self, model: str, path: str, **changes: Any) -> None:
-        origin = Origin("zoo", model, model, **changes)
+        origin = ModelSpec("zoo", model, model, **changes)
         with seldom_collecting(), replacing(Path(path)) as draft:
             try:
                 loaded = self._load(origin)
@@ -67,7 +67,7 @@ class Service(GroupService):
     def commit(self, origin: dict[str, Any]) -> str | None:
         """The commit on the Hub that the model's revision stands for."""
         with _blaming_the_model():
-            commit: str | None = load_plugin("zoo.hub").commit_of(Origin(**origin))
+            commit: str | None = load_plugin("zoo.hub").commit_of(ModelSpec(**origin))
         return commit
 
     def download(self, repository: str, file: str, revision: str) -> str:
@@ -79,12 +79,12 @@ class Service(GroupService):
         from samegraph.reference_worker.preprocessing_check import check_preprocessing
 
         with _blaming_the_model():
-            classifier = load_plugin("zoo.classifiers").described(Origin(**origin))
-            check_preprocessing(Origin(**origin), classifier)
+            classifier = load_plugin("zoo.classifiers").described(ModelSpec(**origin))
+            check_preprocessing(ModelSpec(**origin), classifier)
         return asdict(classifier)
 
     def module_facts(self, origin: dict[str, Any]) -> dict[str, Any]:
-        """A `ModuleFacts` of the module as it was built."""
+        """A `ModuleInfo` of the module as it was built."""
         source_code, kind = load_plugin("zoo.source_code"), origin["kind"]
         with self._module(origin) as loaded:
             code = None
@@ -101,7 +101,7 @@ class Service(GroupService):
     def describe(self, origin: dict[str, Any], folder: str) -> dict[str, str]:
         """Build a user's module, and store its example inputs."""
         with seldom_collecting(), _blaming_the_model():
-            self._loaded, self._loaded_from = self._load(Origin(**origin)), origin
+            self._loaded, self._loaded_from = self._load(ModelSpec(**origin)), origin
             if foreign := {str(x.dtype) for x in self._loaded.network.parameters()} - {
                 "torch.float32"
             }:
@@ -141,10 +141,10 @@ class Service(GroupService):
     def has_own_gradients(self, graph: str, handle: dict[str, Any]) -> bool:
         """Whether a module gives its training graph's outputs, but other gradients."""
         checked, seed = without_dropout(load_graph(Path(graph))), self._builder.target.seed
-        subject, reference = Handle.from_plain(handle), Reference(self._builder, "cpu")
-        inputs = subject.batch(checked, seed)
+        prepared, reference = ModelRef.from_plain(handle), Reference(self._builder, "cpu")
+        inputs = prepared.batch(checked, seed)
         case = reference.program(reference.conditioned(checked, [inputs]), inputs)
-        module = reference.rounding.build(case.graph, subject.source(checked, seed, for_gate=True))
+        module = reference.rounding.build(case.graph, prepared.source(checked, seed, for_gate=True))
         self._loaded = None  # the factory may have given that program the same module
         findings = compare(case, observe(module, inputs))
         return {finding.direction for finding in findings if not finding.passed} == {"backward"}
@@ -154,12 +154,12 @@ class Service(GroupService):
         try:
             with seldom_collecting():
                 if self._loaded is None or origin != self._loaded_from:
-                    self._loaded, self._loaded_from = self._load(Origin(**origin)), origin
+                    self._loaded, self._loaded_from = self._load(ModelSpec(**origin)), origin
                 yield self._loaded
         except BadModel as error:
             raise BadSource(str(error)) from error
 
-    def _load(self, origin: Origin) -> Any:
+    def _load(self, origin: ModelSpec) -> Any:
         return load_plugin("zoo.sources").load(origin, self._builder.target.seed)
 
     def samples_are_apart(self, small: str, large: str) -> bool:
@@ -182,39 +182,43 @@ class Service(GroupService):
         replicas: int = 1,
     ) -> None:
         """`device` and `precision` are those that the backends will use."""
-        from samegraph.parity.reference.generation import gather
+        from samegraph.parity.reference.generation import generate_reference_data
         from samegraph.parity.reference.without_graph import without_reference
 
         self._loaded = None
-        subject, seed = Handle.from_plain(handle), self._builder.target.seed
+        prepared, seed = ModelRef.from_plain(handle), self._builder.target.seed
         checked = without_dropout(for_mode(load_graph(Path(graph)), mode))
-        source = subject.source(checked, seed, for_gate=True)
-        batches = [subject.batch(checked, seed)]
-        batches += [subject.other_batch(checked, seed + rank) for rank in range(1, replicas)]
-        evidence, recorded = Evidence(Path(folder), precision), subject.expected()
+        source = prepared.source(checked, seed, for_gate=True)
+        batches = [prepared.batch(checked, seed)]
+        batches += [prepared.other_batch(checked, seed + rank) for rank in range(1, replicas)]
+        reference_data, recorded = ReferenceData(Path(folder), precision), prepared.expected()
         reference = Reference(self._builder, device)
-        objection: Parity | None
-        if checked.opaque and not checked.training:
-            objection = without_reference(
-                reference, checked, batches[0], source, recorded, evidence
+        reference_error: Parity | None
+        if checked.unsupported_reason and not checked.training:
+            reference_error = without_reference(
+                reference, checked, batches[0], source, recorded, reference_data
             )
         else:
-            other = subject.other_batch(checked, seed + 1)
+            other = prepared.other_batch(checked, seed + 1)
             with checking(checked):
-                objection = gather(reference, checked, batches, other, source, recorded, evidence)
-        evidence.conclude(objection)
+                reference_error = generate_reference_data(
+                    reference, checked, batches, other, source, recorded, reference_data
+                )
+        reference_data.conclude(reference_error)
 
     def compare(
         self, graph: str, handle: dict[str, Any], files: list[str], renamed: dict[str, str]
     ) -> dict[str, Any]:
         """`files` are the model as ONNX, and the other file."""
-        from samegraph.parity.against.comparison import Against
+        from samegraph.parity.against.comparison import ModelComparison
 
         inferring, seed = for_inference(load_graph(Path(graph))), self._builder.target.seed
-        subject = Handle.from_plain(handle)
-        batches = [subject.batch(inferring, seed)]
-        batches += [subject.other_batch(inferring, seed + step) for step in (1, 2)]
-        source = replace(subject.source(inferring, seed), file=files[0])
+        prepared = ModelRef.from_plain(handle)
+        batches = [prepared.batch(inferring, seed)]
+        batches += [prepared.other_batch(inferring, seed + step) for step in (1, 2)]
+        source = replace(prepared.source(inferring, seed), file=files[0])
         reference = Reference(self._builder, "cpu")
-        against = Against(reference, inferring, source, Path(files[1]), renamed, subject.fixed)
+        against = ModelComparison(
+            reference, inferring, source, Path(files[1]), renamed, prepared.fixed
+        )
         return vars(against.verdict(batches))

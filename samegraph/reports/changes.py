@@ -10,7 +10,7 @@ from samegraph.stats.drift import UNKNOWN_DRIFT, ratio_across_runs
 from samegraph.stats.intervals import Estimate
 from samegraph.system.machine import machine_differences
 from samegraph.tables.formatting import figure
-from samegraph.tables.grouping import described, settings, spelt_values, varying
+from samegraph.tables.grouping import described, format_values, settings, varying
 from samegraph.tables.table import Line, Table
 
 
@@ -112,7 +112,7 @@ def _add(changes: Changes, old: Row, new: Row, may_use_yardstick: bool) -> None:
     if old.graph != new.graph:
         changes.notes.append(f"The graphs of {new.model} differ: it is not the same network.")
     if old.input_values != new.input_values:
-        values = " to ".join(spelt_values(row) or "unrecorded" for row in (old, new))
+        values = " to ".join(format_values(row) or "unrecorded" for row in (old, new))
         changes.notes.append(f"The input values of {new.model} went from {values}.")
     if old.version != new.version:
         changes.notes.append(f"{new.label} ({new.mode}) went from {old.version} to {new.version}.")

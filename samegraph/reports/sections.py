@@ -10,11 +10,11 @@ from samegraph.tables.formatting import figure, flop_count
 from samegraph.tables.grouping import (
     Group,
     described,
+    format_shapes,
+    format_values,
     grouped,
     groups_of,
     settings,
-    spelt_shapes,
-    spelt_values,
     varying,
 )
 from samegraph.tables.table import Table
@@ -87,12 +87,12 @@ def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
     if row.revision:
         where.append(f"revision {row.revision[:12]}")
     batch = str(row.batch_size) if "batch" in shared else "N"
-    shapes = spelt_shapes(row, batch) if "shapes" in shared else ""
+    shapes = format_shapes(row, batch) if "shapes" in shared else ""
     inputs = [f"inputs: {shapes}"] * bool(shapes) + [f"loss: {row.loss}"] * bool(
         row.shapes and row.loss
     )
     if row.input_values and "values" in shared:
-        inputs.insert(1, f"values: {spelt_values(row)}")
+        inputs.insert(1, f"values: {format_values(row)}")
     first, *rest = (", ".join(filter(None, words)) for words in (size, work, where))
     return [first, *inputs, *filter(None, (course_in_words(row), *rest))]
 

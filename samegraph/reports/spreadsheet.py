@@ -12,7 +12,7 @@ from samegraph.results.measures import Memory, Power, Scaling
 from samegraph.results.records import Phase, Results, Row
 from samegraph.results.sharing import shareable
 from samegraph.stats.percentiles import SHARES
-from samegraph.tables.grouping import spelt_values
+from samegraph.tables.grouping import format_values
 
 _ROW_COLUMNS = (
     *("model", "graph", "parameters", "backend", "variant", "label", "version", "mode", "device"),
@@ -72,7 +72,7 @@ def csv_lines(runs: Sequence[Results], is_appended: bool = False) -> list[dict[s
             "revision": row.revision,
             "stored_precision": row.stored_precision,
             "recorded_inputs": row.recorded_inputs,
-            "input_values": spelt_values(row),
+            "input_values": format_values(row),
             "cpu_operators": " ".join(row.cpu_operators),
             "throttled_by": ", ".join(row.throttled_by),
             "appended": is_appended,

@@ -63,7 +63,7 @@ class Energy:
 
 
 @dataclass(kw_only=True)
-class Seat:
+class ReplicaInfo:
     """Where one replica ran, and what its card took."""
 
     host: str | None = None
@@ -89,7 +89,7 @@ class Scaling:
     communication_ms: float | None = None
     """What the exchange adds to that."""
     communication_ci_ms: list[float] | None = None
-    seats: list[Seat] = field(default_factory=list)
+    seats: list[ReplicaInfo] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -162,7 +162,7 @@ class Score:
 
 
 @dataclass(kw_only=True)
-class Milestone:
+class EvalPoint:
     step: int
     train: Score
     """Of the batches since the milestone before, as they were trained on."""
@@ -189,6 +189,6 @@ class Training:
     """Of all batches in their order, as the backend received them."""
     losses: list[float] = field(default_factory=list)
     """One for each step."""
-    milestones: list[Milestone] = field(default_factory=list)
+    milestones: list[EvalPoint] = field(default_factory=list)
     resumed_at: list[int] = field(default_factory=list)
     checkpoint: str | None = None

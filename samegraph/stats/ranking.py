@@ -11,7 +11,7 @@ _PROCESS_SPREAD = 0.01
 
 
 @dataclass
-class Record:
+class TimingRecord:
     """A row and its samples so far."""
 
     row: Row
@@ -22,7 +22,7 @@ class Record:
     """How many fresh workers the rounds came from."""
 
 
-def fill_phases(records: list[Record]) -> None:
+def fill_phases(records: list[TimingRecord]) -> None:
     """The first of the rows that are ranked is the baseline."""
     ranked = [record for record in records if record.row.is_ranked]
     for record in records:
@@ -30,7 +30,7 @@ def fill_phases(records: list[Record]) -> None:
         record.row.phases = {name: _phase(record, name, ranked) for name in record.rounds}
 
 
-def _phase(record: Record, name: str, ranked: list[Record]) -> Phase:
+def _phase(record: TimingRecord, name: str, ranked: list[TimingRecord]) -> Phase:
     time, replicas = time_of(record.rounds[name]), record.row.replicas
     phase = Phase(
         median_ms=time.value,
@@ -52,7 +52,7 @@ def _phase(record: Record, name: str, ranked: list[Record]) -> Phase:
     return phase
 
 
-def ratio_between(record: Record, other: Record, name: str) -> Estimate:
+def ratio_between(record: TimingRecord, other: TimingRecord, name: str) -> Estimate:
     compare = paired_ratio if record.turn == other.turn else unpaired_ratio
     ratio = compare(record.rounds[name], other.rounds[name])
     if ratio.interval is None or record is other:

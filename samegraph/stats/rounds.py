@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from typing import Protocol
 
-from samegraph.stats.ranking import Record
+from samegraph.stats.ranking import TimingRecord
 from samegraph.worker.timing.clock import BLOCK_MS, Samples
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 9, 24
@@ -15,7 +15,7 @@ _LATENCY_SAMPLES, _LATENCY_BUDGET_MS = 400, 3_000  # for each backend; p99 takes
 
 
 class Timed(Protocol):
-    record: Record
+    record: TimingRecord
     step_ms: dict[tuple[str, ...], float]
     """Roughly what one call takes, for each run of phases that is timed together."""
 

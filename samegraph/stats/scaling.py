@@ -3,10 +3,10 @@
 from statistics import median
 
 from samegraph.stats.intervals import Estimate, median_with_interval, time_of
-from samegraph.stats.ranking import Record, ratio_between
+from samegraph.stats.ranking import TimingRecord, ratio_between
 
 
-def fill_scaling(record: Record, solo: Record, apart: Record | None) -> None:
+def fill_scaling(record: TimingRecord, solo: TimingRecord, apart: TimingRecord | None) -> None:
     """`solo` is one replica with the same batch and threads; `apart` exchanges nothing."""
     row, scaling = record.row, record.row.scaling
     if not (scaling and row.phases):
@@ -25,11 +25,11 @@ def fill_scaling(record: Record, solo: Record, apart: Record | None) -> None:
         scaling.communication_ms, scaling.communication_ci_ms = added.value, added.interval
 
 
-def _is_sound(record: Record, name: str) -> bool:
+def _is_sound(record: TimingRecord, name: str) -> bool:
     return record.row.status == "ok" and name in record.rounds
 
 
-def _excess(record: Record, other: Record, name: str) -> Estimate:
+def _excess(record: TimingRecord, other: TimingRecord, name: str) -> Estimate:
     if record.turn == other.turn:
         pairs = zip(record.rounds[name], other.rounds[name], strict=True)
         return median_with_interval([median(own) - median(theirs) for own, theirs in pairs])

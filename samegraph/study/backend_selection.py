@@ -11,7 +11,7 @@ from samegraph.backends.catalogue import ALL
 from samegraph.backends.registry import backend_names, find_backend, known_frameworks
 from samegraph.backends.releases import check_published, framework_at, split_release, with_release
 from samegraph.config.flag_values import listed
-from samegraph.config.run_config import Choice
+from samegraph.config.run_config import BackendSpec
 from samegraph.environments.cached import Environment
 from samegraph.errors import NotInstalled, UsageError
 from samegraph.files.cache import expanded
@@ -20,7 +20,7 @@ from samegraph.names import choose
 _OLDEST_PYTHON, _OLDEST_FOR_A_GUEST = 11, 6
 
 
-def choose_backends(typed: tuple[str, ...], installed: Iterable[str] = ()) -> list[Choice]:
+def choose_backends(typed: tuple[str, ...], installed: Iterable[str] = ()) -> list[BackendSpec]:
     """A backend named twice runs twice. `all` and `installed` add those that are not named."""
     words = listed(typed)
     if not words:
@@ -35,7 +35,7 @@ def choose_backends(typed: tuple[str, ...], installed: Iterable[str] = ()) -> li
         for name in members:
             seen[name] += 1
             label = name if seen[name] == 1 else f"{name}#{seen[name]}"
-            choices.append(Choice(name, label, find_backend(name), named=word not in groups))
+            choices.append(BackendSpec(name, label, find_backend(name), named=word not in groups))
     if not choices:
         raise UsageError("--backends installed: none is, for this device; `install` adds some")
     return choices
@@ -47,7 +47,7 @@ def _backend_name(typed: str) -> str:
     return with_release(choose("backend", name, known), version)
 
 
-def with_xla(choices: list[Choice]) -> list[Choice]:
+def with_xla(choices: list[BackendSpec]) -> list[BackendSpec]:
     plain, compiled = "tensorflow", "tensorflow+xla"
     if not any(split_release(choice.name)[0] in (plain, compiled) for choice in choices):
         raise UsageError("--xla is for tensorflow, which is not among the --backends")
@@ -56,11 +56,13 @@ def with_xla(choices: list[Choice]) -> list[Choice]:
         if split_release(x.name)[0] != plain:
             changed.append(x)
         elif (name := f"{x.name}+xla") not in names:
-            changed.append(Choice(name, x.label.replace(x.name, name), find_backend(name), x.named))
+            changed.append(
+                BackendSpec(name, x.label.replace(x.name, name), find_backend(name), x.named)
+            )
     return changed
 
 
-def check_releases(choices: list[Choice], device: str, pythons: dict[str, str]) -> None:
+def check_releases(choices: list[BackendSpec], device: str, pythons: dict[str, str]) -> None:
     """Refuse a version that does not exist, before minutes go into installing the others."""
     used = {x.framework.name: x.framework for c in choices for x in c.backend.engines.values()}
     for name, framework in used.items():
@@ -83,7 +85,7 @@ def given_pythons(typed: tuple[str, ...]) -> dict[str, str]:
         found = shutil.which(expanded(path))
         if found is None:
             raise UsageError(f"--python {framework.name}: {path} is not an executable file")
-        oldest = _OLDEST_FOR_A_GUEST if framework.is_guest else _OLDEST_PYTHON
+        oldest = _OLDEST_FOR_A_GUEST if framework.has_legacy_python else _OLDEST_PYTHON
         if not _is_python_from(found, oldest):
             raise UsageError(f"--python {framework.name}: {path} is not Python 3.{oldest} or newer")
         # Not resolved: a virtual environment's Python is a link to one without its packages.

@@ -5,60 +5,60 @@ from functools import cache
 from pathlib import Path
 
 from samegraph.config.identity import Identity, content_hash, files_hash, key_of, of_target
-from samegraph.config.run_config import Plan, Study, Timing
+from samegraph.config.run_config import RunConfig, Study, Timing
 from samegraph.config.training import Course
 from samegraph.privacy import without_home
 
 
-def cells_of(study: Study) -> dict[str, tuple[Plan, str]]:
+def cells_of(study: Study) -> dict[str, tuple[RunConfig, str]]:
     """Each plan and mode by its key, so that one which is asked for twice runs once."""
-    cells: dict[str, tuple[Plan, str]] = {}
-    for plan in study.plans:
-        for mode in plan.modes:
-            identity = cell_identity(plan, mode, reads_files="json" in study.outputs)
-            cells.setdefault(key_of(identity), (plan, mode))
+    cells: dict[str, tuple[RunConfig, str]] = {}
+    for config in study.configs:
+        for mode in config.modes:
+            identity = cell_identity(config, mode, reads_files="json" in study.outputs)
+            cells.setdefault(key_of(identity), (config, mode))
     return cells
 
 
-def cell_identity(plan: Plan, mode: str, reads_files: bool = True) -> Identity:
+def cell_identity(config: RunConfig, mode: str, reads_files: bool = True) -> Identity:
     """All that is known before the model is loaded. Within one run, paths can stand for files."""
-    origin, replication = plan.origin, plan.replication
-    choices = plan.choices_for(mode)
+    origin, replication = config.origin, config.replication
+    choices = config.choices_for(mode)
     identity: Identity = {
-        "command": command_of(plan),
+        "command": command_of(config),
         "--model": without_home(origin.name),
         "--mode": mode,
         "--backends": [choice.label for choice in choices if choice.named],
         "backends from a group": [choice.label for choice in choices if not choice.named],
-        "--python": {name: without_home(path) for name, path in plan.pythons.items()} or None,
-        "--batch-size": plan.batch_size,
-        "--shape": [f"{name}={'x'.join(map(str, x))}" for name, x in sorted(plan.shapes.items())],
-        "--input": plan.input_values or None,
+        "--python": {name: without_home(path) for name, path in config.pythons.items()} or None,
+        "--batch-size": config.batch_size,
+        "--shape": [f"{name}={'x'.join(map(str, x))}" for name, x in sorted(config.shapes.items())],
+        "--input": config.input_values or None,
         "--num-classes": origin.classes,
         "--input-size": list(origin.size),
         "--pretrained": origin.pretrained,
-        "--no-verify": plan.gate == "off",
-        "--num-batches": plan.least_calls,
-        "--num-warmup-batches": plan.warm_up_calls,
-        "--dataset": plan.data and (plan.data.name or "a folder or file"),
-        "--augment": bool(plan.data and plan.data.augment),
-        "--loader-processes": plan.data and plan.data.processes,
-        "--replicas": plan.replicas,
-        **of_target(plan.target, plan.device, mode == "train"),
+        "--no-verify": config.gate == "off",
+        "--num-batches": config.least_calls,
+        "--num-warmup-batches": config.warm_up_calls,
+        "--dataset": config.data and (config.data.name or "a folder or file"),
+        "--augment": bool(config.data and config.data.augment),
+        "--loader-processes": config.data and config.data.processes,
+        "--replicas": config.replicas,
+        **of_target(config.target, config.device, mode == "train"),
     }
-    if plan.data and plan.data.path:  # it tells two sets in one study apart
-        identity["--data-dir"] = without_home(str(plan.data.path))
+    if config.data and config.data.path:  # it tells two sets in one study apart
+        identity["--data-dir"] = without_home(str(config.data.path))
     if replication:
         identity["--hosts"] = replication.hosts
         identity["--variable-update"] = replication.update
         identity["--bucket-mb"] = replication.bucket_mb
         identity["--local-parameter-device"] = replication.parameter_device
-        identity["GPUs"] = [str(card) for card in plan.cards]
-    if plan.course:
-        identity |= _of_course(plan.course)
-    elif plan.timing:
-        identity |= _of_timing(plan.timing)
-    for name, files in files_read(plan, with_external_data=reads_files).items():
+        identity["GPUs"] = [str(card) for card in config.cards]
+    if config.course:
+        identity |= _of_course(config.course)
+    elif config.timing:
+        identity |= _of_timing(config.timing)
+    for name, files in files_read(config, with_external_data=reads_files).items():
         if files:
             identity[name] = files_hash(files) if reads_files else content_hash(*map(str, files))
         else:
@@ -66,14 +66,14 @@ def cell_identity(plan: Plan, mode: str, reads_files: bool = True) -> Identity:
     return identity
 
 
-def command_of(plan: Plan) -> str:
-    if plan.course:
-        return "train" if plan.course.lessons else "evaluate"
-    if plan.timing is None:
+def command_of(config: RunConfig) -> str:
+    if config.course:
+        return "train" if config.course.lessons else "evaluate"
+    if config.timing is None:
         return "verify"
-    if plan.timing.latency:
+    if config.timing.latency:
         return "latency"
-    return "profile" if plan.timing.profile else "run"
+    return "profile" if config.timing.profile else "run"
 
 
 def _of_timing(timing: Timing) -> Identity:
@@ -107,22 +107,22 @@ def _of_course(course: Course) -> Identity:
     return identity
 
 
-def files_read(plan: Plan, with_external_data: bool = True) -> dict[str, list[Path]]:
+def files_read(config: RunConfig, with_external_data: bool = True) -> dict[str, list[Path]]:
     """The user's files that the options name, by what they are to the run."""
-    model = Path(plan.origin.location) if plan.origin.kind in ("onnx", "python") else None
-    checkpoint = plan.course and plan.course.checkpoint
+    model = Path(config.origin.location) if config.origin.kind in ("onnx", "python") else None
+    checkpoint = config.course and config.course.checkpoint
     files = {
         "the model's file": [model] if model else [],
-        "--against": [plan.against] if plan.against else [],
-        "--inputs": _recording(plan.inputs),
-        "--expect": _recording(plan.expect),
+        "--against": [config.against] if config.against else [],
+        "--inputs": _recording(config.inputs),
+        "--expect": _recording(config.expect),
         "--checkpoint": [checkpoint] if checkpoint else [],
     }
     if with_external_data:
-        if model and plan.origin.kind == "onnx":
+        if model and config.origin.kind == "onnx":
             files["the model's file"] += external_data(model)
-        if plan.against:
-            files["--against"] += external_data(plan.against)
+        if config.against:
+            files["--against"] += external_data(config.against)
     return files
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from samegraph.backends.contracts import Target
 from samegraph.config import flag_values
-from samegraph.config.model_spec import Origin, adjusted, parse_origin, parse_origins
+from samegraph.config.model_spec import ModelSpec, adjusted, parse_model, parse_models
 from samegraph.config.optimizers import OPTIMIZERS, Optimizer
 from samegraph.config.options import (
     DATA_FORMATS,
@@ -27,9 +27,9 @@ from samegraph.config.options import (
     VerifyOptions,
 )
 from samegraph.config.precisions import BITS
-from samegraph.config.run_config import MODES, Latency, Plan, Shapes, Study, Timing
-from samegraph.distributed.placement import spreads_of
-from samegraph.distributed.resources import Site
+from samegraph.config.run_config import MODES, Latency, RunConfig, Shapes, Study, Timing
+from samegraph.distributed.placement import placements_of
+from samegraph.distributed.resources import ClusterResources
 from samegraph.errors import UsageError
 from samegraph.files.cache import expanded
 from samegraph.ipc.launcher import installed_backends
@@ -66,39 +66,41 @@ def planned(sweeps: Sequence[GateOptions], payload: bytes | None = None) -> Iter
 
 
 def make_study(
-    sweeps: Sequence[GateOptions], payload: bytes | None = None, site: Site | None = None
+    sweeps: Sequence[GateOptions],
+    payload: bytes | None = None,
+    site: ClusterResources | None = None,
 ) -> Study:
     """The sweeps agree on the files to write."""
-    plans = [plan for options in sweeps for plan in make_plans(options, payload, site)]
-    if len({plan.device.kind for plan in plans}) > 1:
+    configs = [config for options in sweeps for config in make_plans(options, payload, site)]
+    if len({config.device.kind for config in configs}) > 1:
         raise UsageError("a study runs on one kind of device; give it a `device`")
     options = sweeps[0]
     typed = {name: getattr(options, name, None) for name in OUTPUTS}
-    folders = [x.course.checkpoint_dir for x in plans if x.course and x.course.checkpoint_dir]
+    folders = [x.course.checkpoint_dir for x in configs if x.course and x.course.checkpoint_dir]
     if len(set(folders)) < len(folders):
         raise UsageError("--checkpoint-dir holds one model at one size, and this is a sweep")
     if options.resume and options.json is None and not folders:
         raise UsageError("--resume needs --json, the file that holds the finished cells")
     read = {expanded(options.study).absolute()} if options.study else set()
-    for plan in plans if any(typed.values()) else []:
-        read.update(*files_read(plan).values())
+    for config in configs if any(typed.values()) else []:
+        read.update(*files_read(config).values())
     outputs = output_paths(typed, read, options.resume)
     warnings = []
-    is_default_cpu = options.device is None and site is None and plans[0].device.kind == "cpu"
+    is_default_cpu = options.device is None and site is None and configs[0].device.kind == "cpu"
     if is_default_cpu and (failure := driver_failure()):
         warnings.append(f"This ran on the CPU: {failure}.")
-    return Study(plans, outputs, options.resume and "json" in outputs, warnings=warnings)
+    return Study(configs, outputs, options.resume and "json" in outputs, warnings=warnings)
 
 
 def make_plans(
-    options: GateOptions, payload: bytes | None = None, site: Site | None = None
-) -> list[Plan]:
-    spreads = spreads_of(options, site)
+    options: GateOptions, payload: bytes | None = None, site: ClusterResources | None = None
+) -> list[RunConfig]:
+    spreads = placements_of(options, site)
     device, cores = spreads[0].device, site.cores if site else usable_cores()
     course = course_of(options) if isinstance(options, EvaluateOptions) else None
     saved = flag_values.opened_checkpoint(getattr(options, "checkpoint", None))
     models = options.model or ((saved.model(),) if saved else ())
-    origins = [Origin("object", models[0], "")] if payload else parse_origins(models)
+    origins = [ModelSpec("object", models[0], "")] if payload else parse_models(models)
     if options.study:
         origins = [_named_from(expanded(options.study).absolute().parent, x) for x in origins]
     origins, options = _module_first(origins, options)
@@ -143,7 +145,7 @@ def make_plans(
         if all(x.name in of_a_family and not _takes(x, shapes) for x in origins):
             raise UsageError("--shape suits none of these networks; `list models` has their inputs")
     return [
-        Plan(
+        RunConfig(
             origin=_resized_by(shapes, origin),
             payload=payload,
             batch_size=batch_size,
@@ -178,7 +180,7 @@ def make_plans(
     ]
 
 
-def _takes(origin: Origin, shapes: Shapes) -> bool:
+def _takes(origin: ModelSpec, shapes: Shapes) -> bool:
     """A family grows, and a shape that was given for it need not suit its new members."""
     network = origin.network
     ranks = {name: 1 + len(own or network.input_shape) for name, own in network.inputs.items()}
@@ -186,7 +188,7 @@ def _takes(origin: Origin, shapes: Shapes) -> bool:
     return all(len(shape) == ranks.get(name, 1) for name, shape in shapes.items())
 
 
-def _resized_by(shapes: Shapes, origin: Origin) -> Origin:
+def _resized_by(shapes: Shapes, origin: ModelSpec) -> ModelSpec:
     """For one of the zoo's, `--shape` says what `--input-size` does, and the batch size too."""
     if origin.kind == "zoo" and not origin.size:
         network = origin.network
@@ -204,7 +206,7 @@ def _data(options: DataOptions) -> DataSource | None:
     return data
 
 
-def _named_from(folder: Path, origin: Origin) -> Origin:
+def _named_from(folder: Path, origin: ModelSpec) -> ModelSpec:
     """So that a study's results have the same names wherever it lies, and is run from."""
     if origin.kind not in ("onnx", "python"):
         return origin
@@ -261,12 +263,14 @@ def _latency(options: LatencyOptions) -> Latency:
     return Latency(options.samples, options.transfers, scenario, options.latency_bound)
 
 
-def _module_first(origins: list[Origin], options: GateOptions) -> tuple[list[Origin], GateOptions]:
+def _module_first(
+    origins: list[ModelSpec], options: GateOptions
+) -> tuple[list[ModelSpec], GateOptions]:
     """A module and its export may be given in either order. The module becomes the model."""
     if not isinstance(options, VerifyOptions) or options.against is None:
         return origins, options
     try:
-        other = parse_origin(options.against)
+        other = parse_model(options.against)
     except UsageError as error:
         raise UsageError(f"--against: {error}") from error
     if other.kind == "onnx":

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from samegraph.config.identity import Identity, differences
-from samegraph.config.run_config import Plan, Study
+from samegraph.config.run_config import RunConfig, Study
 from samegraph.errors import UsageError
 from samegraph.files.cache import new_log_folder
 from samegraph.progress import Progress
@@ -94,38 +94,40 @@ class _Matcher:
     def match(self, stored: Identity | None, rows: list[Row]) -> str | None:
         """The key of the cell that these rows finish, or None if it has to be run again."""
         for key in self.candidates(stored, rows):
-            plan, mode = self.cells[key]
-            contents = self._contents(plan, mode, is_always_loaded=stored is None)
+            config, mode = self.cells[key]
+            contents = self._contents(config, mode, is_always_loaded=stored is None)
             problems = differences(stored or resume_from_rows.contents_of(rows), contents)
-            if problems and plan.origin.kind == "zoo" and not (plan.data or plan.shapes):
+            if problems and config.origin.kind == "zoo" and not (config.data or config.shapes):
                 return None  # a release has changed the network, and no option brings it back
             if not problems:
-                self._confirmed.add((plan.origin, plan.target.seed, mode))
-                self._check_releases(plan, rows)
-                return key if stored or resume_from_rows.can_be_kept(plan, rows, contents) else None
+                self._confirmed.add((config.origin, config.target.seed, mode))
+                self._check_releases(config, rows)
+                return (
+                    key if stored or resume_from_rows.can_be_kept(config, rows, contents) else None
+                )
         raise self._refusal(rows[0], problems)
 
-    def _contents(self, plan: Plan, mode: str, is_always_loaded: bool) -> Identity:
+    def _contents(self, config: RunConfig, mode: str, is_always_loaded: bool) -> Identity:
         """Loading takes a while, so a model that has been confirmed is not loaded at each size."""
-        is_confirmed = (plan.origin, plan.target.seed, mode) in self._confirmed
-        is_known = (plan.origin.kind == "onnx" or is_confirmed) and plan.data is None
+        is_confirmed = (config.origin, config.target.seed, mode) in self._confirmed
+        is_known = (config.origin.kind == "onnx" or is_confirmed) and config.data is None
         if self._progress is None or (is_known and not is_always_loaded):
             return {}
-        return self._run(plan, self._progress).contents(mode)
+        return self._run(config, self._progress).contents(mode)
 
-    def _check_releases(self, plan: Plan, rows: list[Row]) -> None:
+    def _check_releases(self, config: RunConfig, rows: list[Row]) -> None:
         if self._progress is None or not self._has_frameworks:
             return
-        choices = {choice.label: choice for choice in plan.choices}
+        choices = {choice.label: choice for choice in config.choices}
         for row in (row for row in rows if row.version and row.label in choices):
             if row.framework not in self._releases:
-                run = self._run(plan, self._progress)
+                run = self._run(config, self._progress)
                 self._releases[row.framework] = run.release(choices[row.label], row.mode)
             if (now := self._releases[row.framework]) not in (None, row.version):
                 raise self._refusal(row, [f"{row.framework} {row.version}, not {now}"])
 
-    def _run(self, plan: Plan, progress: Progress) -> Run:
-        return Run(plan, Results(environment={}), progress, new_log_folder())
+    def _run(self, config: RunConfig, progress: Progress) -> Run:
+        return Run(config, Results(environment={}), progress, new_log_folder())
 
     def _refusal(self, row: Row, changes: list[str]) -> UsageError:
         return UsageError(

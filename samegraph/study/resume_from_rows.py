@@ -3,7 +3,7 @@
 from typing import Any
 
 from samegraph.config.identity import Identity, differences
-from samegraph.config.run_config import Plan
+from samegraph.config.run_config import RunConfig
 from samegraph.config.training import Course
 from samegraph.models.prepared_model import usual_batch
 from samegraph.privacy import without_home
@@ -21,13 +21,13 @@ def recount_cores(stored: dict[str, Any], current: dict[str, Any]) -> None:
         cores["usable"] = usable
 
 
-def differences_from(rows: list[Row], plan: Plan, wanted: Identity) -> list[str]:
+def differences_from(rows: list[Row], config: RunConfig, wanted: Identity) -> list[str]:
     """How the rows' settings differ from a new cell's identity."""
     stored, current = _identity_of_rows(rows), _narrowed(wanted)
-    if plan.origin.kind == "zoo" and not (plan.shapes or plan.inputs):
-        current["--batch-size"] = plan.batch_size or usual_batch(plan)
+    if config.origin.kind == "zoo" and not (config.shapes or config.inputs):
+        current["--batch-size"] = config.batch_size or usual_batch(config)
         stored["--input-size"] = next(iter(rows[0].shapes.values()), [])[1:]
-        if plan.data is None:
+        if config.data is None:
             stored["--num-classes"] = rows[0].classes
     return differences(stored, current)
 
@@ -111,18 +111,18 @@ def _narrowed(wanted: Identity) -> Identity:
     }
 
 
-def can_be_kept(plan: Plan, rows: list[Row], contents: Identity) -> bool:
+def can_be_kept(config: RunConfig, rows: list[Row], contents: Identity) -> bool:
     """Whether the rows answer the plan. They hold no hash of any file but the model."""
-    course, timing = plan.course, plan.timing
-    reads_more = plan.against or plan.inputs or plan.expect or (course and course.checkpoint)
-    if reads_more or plan.input_values or contents.get("inferred inputs"):
+    course, timing = config.course, config.timing
+    reads_more = config.against or config.inputs or config.expect or (course and course.checkpoint)
+    if reads_more or config.input_values or contents.get("inferred inputs"):
         return False
     row = next((row for row in rows if row.status == "ok"), None)
     if row and course:
         return _is_same_training(course, row, contents.get("test samples"))
     if row and row.phases and timing:
         calls = sum(map(len, next(iter(row.phases.values())).samples_ms))
-        wanted = max(plan.least_calls or 0, (timing.latency and timing.latency.samples) or 0)
+        wanted = max(config.least_calls or 0, (timing.latency and timing.latency.samples) or 0)
         lacks_energy = timing.energy and not (row.energy or "energy" in row.missing_phases)
         return calls >= wanted and not lacks_energy
     return True

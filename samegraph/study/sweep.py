@@ -9,7 +9,7 @@ from pathlib import Path
 
 from samegraph.backends.contracts import Target
 from samegraph.config.identity import Identity
-from samegraph.config.run_config import Plan, Study
+from samegraph.config.run_config import RunConfig, Study
 from samegraph.errors import ModelFailure, UsageError, WriteFailure
 from samegraph.files.cache import new_log_folder, scratch_folder
 from samegraph.files.streams import is_stream
@@ -31,14 +31,14 @@ def start_results(study: Study, progress: Progress | None) -> Results:
 
     Without `progress`, no model is loaded to see whether it has changed.
     """
-    first = study.plans[0]
+    first = study.configs[0]
     if study.cluster:
         environment = deepcopy(study.cluster.site.descriptions[first.device])
         environment["threads"] = first.target.threads
     else:
         environment = describe_machine(first.device, first.target.threads)
-    environment["tf32"] = any(plan.target.precision == "tf32" for plan in study.plans)
-    results = Results(environment=environment, is_sweep=len(study.plans) > 1)
+    environment["tf32"] = any(config.target.precision == "tf32" for config in study.configs)
+    results = Results(environment=environment, is_sweep=len(study.configs) > 1)
     results.warnings += study.warnings
     path = study.outputs.get("json")
     if study.resume and path and path.exists() and path.stat().st_size:
@@ -84,67 +84,67 @@ class _Sweep:
         self._errors_before, self._unappended = 0, list[Row]()
         self._done_before = self._done = len(results.finished_cells)
         self._failures: list[Exception] = []
-        self._left: dict[int, tuple[Plan, dict[str, str]]] = {}
+        self._left: dict[int, tuple[RunConfig, dict[str, str]]] = {}
         """By each plan's `id`: the keys of its unfinished cells, by mode."""
         finished = set(results.finished_cells)
-        for key, (plan, mode) in self._cells.items():
+        for key, (config, mode) in self._cells.items():
             if key not in finished:
-                self._left.setdefault(id(plan), (plan, {}))[1][mode] = key
+                self._left.setdefault(id(config), (config, {}))[1][mode] = key
 
     @property
     def has_cells_left(self) -> bool:
         return self._done < len(self._cells)
 
     def run(self) -> None:
-        jobs = [(plan, list(keys)) for plan, keys in self._left.values()]
+        jobs = [(config, list(keys)) for config, keys in self._left.values()]
         if not self._study.cluster:
             self._run_here(jobs)
         elif jobs:
-            from samegraph.study.cluster.scheduler import Spreader
+            from samegraph.study.cluster.scheduler import ClusterScheduler
 
             ends = self._keep_from_node, self._fail
-            Spreader(self._study.cluster, self._results, self._progress, *ends).run(jobs)
+            ClusterScheduler(self._study.cluster, self._results, self._progress, *ends).run(jobs)
         if failures := self._failures:
             kind = UsageError if any(isinstance(x, UsageError) for x in failures) else ModelFailure
             raise kind(f"{len(failures)} of the sweep's {len(jobs)} runs failed: {failures[0]}")
 
-    def _run_here(self, jobs: list[tuple[Plan, list[str]]]) -> None:
+    def _run_here(self, jobs: list[tuple[RunConfig, list[str]]]) -> None:
         logs = new_log_folder()
         with scratch_folder() as scratch:
-            for plan, modes in jobs:
-                self._announce(plan)
+            for config, modes in jobs:
+                self._announce(config)
                 try:
-                    run = Run(plan, self._results, self._progress, logs)
-                    run.execute(modes, scratch / "evidence", partial(self._keep, plan))
+                    run = Run(config, self._results, self._progress, logs)
+                    run.execute(modes, scratch / "reference_data", partial(self._keep, config))
                 except (UsageError, ModelFailure) as error:
-                    self._fail(plan, error)
+                    self._fail(config, error)
 
-    def _fail(self, plan: Plan, error: Exception) -> None:
+    def _fail(self, config: RunConfig, error: Exception) -> None:
         if not self._results.is_sweep:
             raise error
         self._failures.append(error)
-        self._results.errors.append(f"{plan}: {error}")
+        self._results.errors.append(f"{config}: {error}")
         self._errors_before = len(self._results.errors)
-        self._done += len(self._left[id(plan)][1])
+        self._done += len(self._left[id(config)][1])
 
-    def _announce(self, plan: Plan | str) -> None:
+    def _announce(self, config: RunConfig | str) -> None:
         if self._results.is_sweep and self.has_cells_left:
             timed, left = self._done - self._done_before, len(self._cells) - self._done
             seconds_left = (time.monotonic() - self._began) * left / timed if timed else None
-            self._progress.cell(self._done + 1, len(self._cells), str(plan), seconds_left)
+            self._progress.cell(self._done + 1, len(self._cells), str(config), seconds_left)
 
     def _keep_from_node(
-        self, plan: Plan, mode: str, rows: list[Row], contents: Identity, errors: list[str]
+        self, config: RunConfig, mode: str, rows: list[Row], contents: Identity, errors: list[str]
     ) -> None:
         self._results.errors += errors
-        self._keep(plan, mode, rows, contents, True)
-        if not self._left[id(plan)][1]:
+        self._keep(config, mode, rows, contents, True)
+        if not self._left[id(config)][1]:
             self._announce("on the cluster")
 
     def _keep(
-        self, plan: Plan, mode: str, rows: list[Row], contents: Identity, is_whole: bool
+        self, config: RunConfig, mode: str, rows: list[Row], contents: Identity, is_whole: bool
     ) -> None:
-        keys, results = self._left[id(plan)][1], self._results
+        keys, results = self._left[id(config)][1], self._results
         for row in rows:
             row.cell = keys[mode]
         if rows and self._identities:
@@ -152,7 +152,7 @@ class _Sweep:
         places = {key: place for place, key in enumerate(self._cells)}
         results.rows[:] = sorted(results.rows + rows, key=lambda row: places[str(row.cell)])
         self._unappended += rows
-        _share_matmul_rate(results.rows, plan.target)
+        _share_matmul_rate(results.rows, config.target)
         if is_whole:
             key = keys.pop(mode)
             # Or else `--resume` tries it again.
@@ -165,7 +165,7 @@ class _Sweep:
             except WriteFailure as error:  # the last save tries again, and fails the command
                 self._progress.step(f"Warning: {error}")
             if keys:
-                self._announce(plan)
+                self._announce(config)
 
     def save(self, is_last: bool) -> None:
         results, outputs = self._results, self._study.outputs

@@ -13,7 +13,7 @@ _GUARD = ["/bin/sh", "-c", "trap '' HUP; read _; kill -s KILL 0"]
 
 
 @contextmanager
-def tied_process(command: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+def guarded_process(command: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
     quiet = subprocess.DEVNULL
     with (
         subprocess.Popen(

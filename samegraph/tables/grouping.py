@@ -38,8 +38,8 @@ def settings(row: Row) -> dict[str, str]:
         "batch": f"batch {row.batch_size}",
         "replicas": _replicas(row),
         "update": _update(row),
-        "shapes": spelt_shapes(row, "N"),
-        "values": spelt_values(row),
+        "shapes": format_shapes(row, "N"),
+        "values": format_values(row),
         "inputs": f"inputs {row.recorded_inputs}" if row.recorded_inputs else "",
         "classes": f"{row.classes:,} classes" if row.classes else "",
         "pretrained": "pretrained" * row.pretrained,
@@ -54,7 +54,7 @@ def settings(row: Row) -> dict[str, str]:
     }
 
 
-def spelt_values(row: Row) -> str:
+def format_values(row: Row) -> str:
     values = {name: ",".join(f"{x:g}" for x in each) for name, each in row.input_values.items()}
     return " ".join(f"{name}={text}" for name, text in values.items())
 
@@ -73,7 +73,7 @@ def _update(row: Row) -> str:
     return ", ".join(filter(None, (words.get(row.variable_update or "", "") + where, bucket)))
 
 
-def spelt_shapes(row: Row, batch: str) -> str:
+def format_shapes(row: Row, batch: str) -> str:
     def spelt(shape: list[int]) -> str:
         is_batch = shape[:1] == [row.batch_size]
         return "x".join([batch] * is_batch + [*map(str, shape[is_batch:])]) or "scalar"

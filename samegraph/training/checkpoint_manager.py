@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from samegraph.config.identity import Identity, content_hash, differences
-from samegraph.config.run_config import Plan
+from samegraph.config.run_config import RunConfig
 from samegraph.errors import UsageError
 from samegraph.files.cache import locked, remove_drafts
 from samegraph.graph.model import Array, Arrays
 from samegraph.results.measures import Training
 from samegraph.study.output_paths import check_replaceable
-from samegraph.training.checkpoints import Checkpoint, Notes, write_checkpoint
+from samegraph.training.checkpoints import Checkpoint, CheckpointMetadata, write_checkpoint
 
 _BARE_HASHES = ("network", "data", "starting weights")
 _ADVICE = "give another --checkpoint-dir, and start from its weights with --checkpoint"
@@ -44,15 +44,17 @@ def new_weights_folder(home: Path, model: str) -> Path:
     return home / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
 
-def earlier_checkpoints(plan: Plan) -> list[Checkpoint]:
+def earlier_checkpoints(config: RunConfig) -> list[Checkpoint]:
     """Those in `--checkpoint-dir` that this plan would resume."""
-    folder = plan.course and plan.course.checkpoint_dir
-    paths = [folder / f"{choice.label}.safetensors" for choice in plan.choices] if folder else []
+    folder = config.course and config.course.checkpoint_dir
+    paths = [folder / f"{choice.label}.safetensors" for choice in config.choices] if folder else []
     return [Checkpoint(path) for path in paths if path.exists()]
 
 
-class Savepoint:
-    def __init__(self, folder: Path, label: str, notes: Notes, trained_samples: Array) -> None:
+class CheckpointManager:
+    def __init__(
+        self, folder: Path, label: str, notes: CheckpointMetadata, trained_samples: Array
+    ) -> None:
         self.path, self._trained_samples = folder / f"{label}.safetensors", trained_samples
         self._notes = replace(notes, settings=dict(notes.settings))
         check_replaceable(self.path, ())

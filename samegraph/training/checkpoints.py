@@ -12,13 +12,13 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from samegraph.config.model_spec import Origin
+from samegraph.config.model_spec import ModelSpec
 from samegraph.errors import UsageError
 from samegraph.files.cache import write_atomically
 from samegraph.files.decoding import decoded
 from samegraph.files.text import check_format
 from samegraph.graph.model import Array, Arrays, Graph
-from samegraph.graph.shapes import spelt
+from samegraph.graph.shapes import format_shape
 from samegraph.privacy import without_home
 from samegraph.results.measures import Training
 from samegraph.training.classifier import Classifier, Crop
@@ -32,7 +32,7 @@ _NOT_FOR_INFERENCE = re.compile(r"optimizer/|aux|.*num_batches_tracked$", re.I)
 
 
 @dataclass(kw_only=True)
-class Notes:
+class CheckpointMetadata:
     """What a checkpoint says beside its tensors."""
 
     model: str
@@ -49,7 +49,9 @@ class Notes:
     training: Training | None = None
 
 
-def write_checkpoint(path: Path, notes: Notes, tensors: Arrays, trained_samples: Array) -> None:
+def write_checkpoint(
+    path: Path, notes: CheckpointMetadata, tensors: Arrays, trained_samples: Array
+) -> None:
     """`trained_samples` are the hashes of the samples that the weights have learnt from."""
     settings = {k: without_home(x) if isinstance(x, str) else x for k, x in notes.settings.items()}
     shared = replace(notes, model=without_home(notes.model), settings=settings)
@@ -103,7 +105,7 @@ class Checkpoint:
             sorts_numbers_as_text=notes.layers is None,
         )
 
-    def check_network(self, graph: Graph, origin: Origin, weight_names: Collection[str]) -> None:
+    def check_network(self, graph: Graph, origin: ModelSpec, weight_names: Collection[str]) -> None:
         """Refuse the weights of another network, though it may have all of this one's tensors.
 
         `weight_names` are those that the model stores beside its graph's.
@@ -147,7 +149,7 @@ class Checkpoint:
         except (SafetensorError, TypeError) as error:
             raise UsageError(f"{self.path} does not suit this model: {name}: {error}") from error
         if array.shape != (wanted := graph.types[like].shape):
-            shapes = f"{spelt(array.shape)}, and the model's is {spelt(wanted)}"
+            shapes = f"{format_shape(array.shape)}, and the model's is {format_shape(wanted)}"
             raise UsageError(f"{self.path} does not suit this model: {name} is {shapes}")
         if not np.isfinite(array).all():
             raise UsageError(f"{self.path} is damaged: {name} is not finite")
@@ -160,19 +162,19 @@ class Checkpoint:
             raise UsageError(f"--model is missing, and {self.path} is not of one of the zoo's")
         return name
 
-    def adjustments(self, origin: Origin) -> tuple[int | None, tuple[int, ...]]:
+    def adjustments(self, origin: ModelSpec) -> tuple[int | None, tuple[int, ...]]:
         """The classes and the input's size that it was trained with, if it is of this model."""
         if not self.notes or self.notes.model != origin.name:
             return None, ()
         return self.notes.classes, tuple(self.notes.input_size)
 
 
-def _notes(text: str | None) -> Notes | None:
+def _notes(text: str | None) -> CheckpointMetadata | None:
     if text is None:
         return None
     plain = json.loads(text)
     check_format("it", plain.pop("format", None) if isinstance(plain, dict) else None, FORMAT)
-    notes: Notes = decoded(Notes, plain, "its metadata", [])
+    notes: CheckpointMetadata = decoded(CheckpointMetadata, plain, "its metadata", [])
     sizes = [*notes.deviation, *notes.input_size, 1 if notes.classes is None else notes.classes]
     if not notes.mean or len(notes.mean) != len(notes.deviation) or min(sizes) <= 0:
         raise ValueError("its statistics or sizes make no sense")

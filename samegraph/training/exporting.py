@@ -19,8 +19,10 @@ _STATISTICS = "pixel_mean", "pixel_deviation"
 
 def with_weights(file: OnnxFile, graph: Graph, saved: Checkpoint, path: Path) -> OnnxFile:
     """`graph` is the file's. Its preprocessing and class names go into the metadata."""
-    if graph.opaque:
-        raise UsageError(f"--checkpoint: the model's weights cannot be told: {graph.opaque}")
+    if graph.unsupported_reason:
+        raise UsageError(
+            f"--checkpoint: the model's weights cannot be told: {graph.unsupported_reason}"
+        )
     model = onnx.load(file.path, format="protobuf")
     stored = {tensor.name: tensor for tensor in model.graph.initializer}
     for name, array in saved.weights(graph).items():
@@ -48,20 +50,26 @@ def with_weights(file: OnnxFile, graph: Graph, saved: Checkpoint, path: Path) ->
 
 def exported_classifier(path: Path) -> Classifier:
     """What `with_weights` has noted in this file, if anything."""
-    noted = {entry.key: entry.value for entry in open_onnx(path).model.metadata_props}
-    if not noted.keys() >= {*_STATISTICS}:
+    describe_runtime = {entry.key: entry.value for entry in open_onnx(path).model.metadata_props}
+    if not describe_runtime.keys() >= {*_STATISTICS}:
         return Classifier()
     try:
-        plain = {x: json.loads(noted[x]) for x in ("class_names", "crop") if x in noted}
-        plain["mean"], plain["deviation"] = (json.loads(noted[key]) for key in _STATISTICS)
+        plain = {
+            x: json.loads(describe_runtime[x])
+            for x in ("class_names", "crop")
+            if x in describe_runtime
+        }
+        plain["mean"], plain["deviation"] = (
+            json.loads(describe_runtime[key]) for key in _STATISTICS
+        )
         found: Classifier = decoded(Classifier, plain, "its metadata", [])
         is_sound = len(found.mean) == len(found.deviation) and min(found.deviation) > 0
     except ValueError:
         is_sound = False
     if not is_sound or (found.crop and not found.crop.is_sound):
         raise UsageError(f"{path}: its {', '.join(_STATISTICS)}, crop or class_names are not sound")
-    found.trained_on = noted.get("trained_on")
-    found.sorts_numbers_as_text = "class_names" not in noted
+    found.trained_on = describe_runtime.get("trained_on")
+    found.sorts_numbers_as_text = "class_names" not in describe_runtime
     return found
 
 

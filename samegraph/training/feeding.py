@@ -17,7 +17,7 @@ class DataSource:
 
 
 @dataclass(frozen=True)
-class Feeding:
+class BatchSpec:
     batch_size: int
     shape: Shape
     """Of one sample."""
@@ -31,6 +31,6 @@ class Feeding:
     """As trained weights expect, if they say."""
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "Feeding":
+    def from_plain(cls, plain: dict[str, Any]) -> "BatchSpec":
         crop = plain["crop"] and Crop(**plain["crop"])
         return replace(cls(**plain), shape=tuple(plain["shape"]), crop=crop)

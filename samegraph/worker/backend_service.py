@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from samegraph.backends.contracts import Runner, Source, Target
-from samegraph.backends.executable import Builder, Executable
+from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.config.optimizers import Optimizer
 from samegraph.environments.addons import AddonService
 from samegraph.errors import Failure, Inconclusive, Unavailable, Unsupported, summary
@@ -23,19 +23,19 @@ from samegraph.graph.model import Graph
 from samegraph.graph.passes.layout import has_images
 from samegraph.graph.passes.modes import for_mode, without_dropout
 from samegraph.graph.store import load_graph
-from samegraph.ipc.model_ref import Handle
+from samegraph.ipc.model_ref import ModelRef
 from samegraph.parity.checks.arithmetic import check_arithmetic
-from samegraph.parity.checks.gate import judge, judge_group
-from samegraph.parity.reference_data import Evidence, load_case
+from samegraph.parity.checks.gate import check_node_group, check_parity
+from samegraph.parity.reference_data import ReferenceData, load_case
 from samegraph.plugins import load_plugin
 from samegraph.system.cuda_driver import GPU_IS_BUSY, is_busy
 from samegraph.worker.device_check import check_device
-from samegraph.worker.programs import Ready, candidate_formats, fastest, make_ready
+from samegraph.worker.programs import BuiltProgram, build_program, candidate_formats, fastest
 from samegraph.worker.timing.clock import BLOCK_MS, Samples, passes_of, time_block
 from samegraph.worker.timing.heap import is_adjustable, keep_freed_memory, release_freed_memory
 from samegraph.worker.timing.loadgen import run_trial
 from samegraph.worker.timing.matmul import matmul_rate
-from samegraph.worker.timing.rss import peak_resident_bytes
+from samegraph.worker.timing.rss import peak_rss_bytes
 from samegraph.worker.timing.transfers import RoundTrip
 
 _ROUND_TRIP_MS = 200
@@ -69,18 +69,18 @@ def checking(graph: Graph) -> Iterator[None]:
 
 def import_backend(
     converter: str, runner: str, target: dict[str, Any], further: str | None = None
-) -> tuple[Builder, Any]:
+) -> tuple[ProgramBuilder, Any]:
     """With a `further` plug-in that needs the same framework."""
     settings = Target(**{**target, "optimizer": Optimizer(**target["optimizer"])})
     try:
         runner_module = load_plugin(runner)
-        builder = Builder(load_plugin(converter), runner_module, settings)
+        builder = ProgramBuilder(load_plugin(converter), runner_module, settings)
         return builder, further and load_plugin(further)
     except Exception as error:
         raise Unavailable(f"the framework does not import ({summary(error)})") from error
 
 
-def noted(details: dict[str, Any]) -> dict[str, Any]:
+def describe_runtime(details: dict[str, Any]) -> dict[str, Any]:
     """What a framework that has just been set up says of itself, with its surroundings."""
     gc.freeze()  # so that no later collection walks the framework
     own = {"python": platform.python_version(), "numpy": np.__version__}
@@ -89,7 +89,7 @@ def noted(details: dict[str, Any]) -> dict[str, Any]:
 
 def load_builder(
     converter: str, runner: str, target: dict[str, Any]
-) -> tuple[Builder, dict[str, Any]]:
+) -> tuple[ProgramBuilder, dict[str, Any]]:
     """Import a backend, see that it runs on the device, and describe its framework."""
     builder, _ = import_backend(converter, runner, target)
     try:
@@ -100,7 +100,7 @@ def load_builder(
         if builder.target.device == "cuda" and is_busy():  # which no other build would mend
             raise Failure(GPU_IS_BUSY) from error
         raise
-    return builder, noted(details)
+    return builder, describe_runtime(details)
 
 
 class Service(AddonService):
@@ -119,7 +119,7 @@ class Service(AddonService):
     ) -> list[str]:
         """Tells the layouts in question. The first is used, unless `build` finds a faster one."""
         self._graph = for_mode(load_graph(Path(graph)), mode)
-        self._handle = Handle.from_plain(handle)
+        self._handle = ModelRef.from_plain(handle)
         self._source = self._handle.source(self._graph, self._asked.target.seed)
         self._formats = candidate_formats(self._asked, self._graph)
         self._formats.sort(key=lambda name: name != preferred)
@@ -142,13 +142,13 @@ class Service(AddonService):
         def wrap(executable: Executable) -> Runner:
             return RoundTrip(executable, self._batch) if transfers else executable.runner
 
-        def make(data_format: str) -> Ready:
+        def make(data_format: str) -> BuiltProgram:
             builder = self._asked.in_format(data_format)
 
             def build() -> Executable:
                 return self._program_from_before() or builder.build(self._graph, self._source)
 
-            return make_ready(builder, build, self._batch, wrap, self._passes)
+            return build_program(builder, build, self._batch, wrap, self._passes)
 
         with seldom_collecting():
             ready, times = fastest(formats or self._formats[:1], make, free_bytes)
@@ -156,7 +156,7 @@ class Service(AddonService):
         runner = self._as_asked(self._timed).runner
         return {
             "seconds": ready.seconds,
-            "peak_bytes": peak_resident_bytes(),
+            "peak_bytes": peak_rss_bytes(),
             "cpu_operators": list(runner.cpu_operators),
             "caveat": runner.caveat,
             "data_format": runner.program.data_format,
@@ -180,14 +180,14 @@ class Service(AddonService):
             raise Unsupported("this runner does not clip gradients")
         return executable
 
-    def check(self, evidence: str) -> dict[str, Any]:
+    def check(self, reference_data: str) -> dict[str, Any]:
         """On a GPU, this may end the timed program, to make room for the one without dropout."""
-        cases = Evidence(Path(evidence), self._builder.target.precision)
+        cases = ReferenceData(Path(reference_data), self._builder.target.precision)
         if self._builder.target.device != "cpu" and self._is_random and self._timed is not None:
             del self._timed, self._runner
             gc.collect()
         with checking(self._graph):
-            return asdict(judge(self._builder, self._graph, cases, self._checked))
+            return asdict(check_parity(self._builder, self._graph, cases, self._checked))
 
     def check_case(self, path: str, optimized: bool = True) -> dict[str, Any] | None:
         """The verdict on one stored case. Nothing if optimisations cannot be switched off."""
@@ -195,7 +195,9 @@ class Service(AddonService):
         if builder is None:
             return None
         with seldom_collecting():
-            return asdict(judge_group(builder, load_case(Path(path), builder.target.precision)))
+            return asdict(
+                check_node_group(builder, load_case(Path(path), builder.target.precision))
+            )
 
     def reads_the_file(self) -> bool:
         """Whether the backend runs the model's ONNX file itself, rather than the graph."""
@@ -274,7 +276,7 @@ class Service(AddonService):
         self._asked = self._builder = asked
         gc.collect()
         release_freed_memory()
-        return peak_resident_bytes()
+        return peak_rss_bytes()
 
     def cuda_libraries(self) -> dict[str, int | None]:
         """The versions that this process has loaded, which may not be those it was built for."""

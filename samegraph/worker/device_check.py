@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from samegraph.backends.executable import Builder
+from samegraph.backends.executable import ProgramBuilder
 from samegraph.errors import Unavailable, Unsupported, summary
 from samegraph.graph.model import Array, Graph, Node, TensorType
 from samegraph.parity.distance import relative_error
@@ -15,7 +15,7 @@ _WINDOW = {"kernel": (3, 3), "strides": (1, 1), "pads": (0,) * 4, "dilations": (
 _LARGEST_ERROR = 1e-2  # TF32 may be on, and precision is the gate's concern
 
 
-def check_device(builder: Builder) -> bool:
+def check_device(builder: ProgramBuilder) -> bool:
     """Raise `Unavailable` unless a convolution, a ReLU and a matrix product come out right.
 
     False for a backend that lacks them, as another package's may.

@@ -36,7 +36,7 @@ class Service:
         return 1000 * median(durations[1:])
 
 
-class Yardstick:
+class DriftProbe:
     """The parent's handle. It has a worker so that BLAS's threads can be suspended."""
 
     def __init__(self, threads: int, log: Path) -> None:

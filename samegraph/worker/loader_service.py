@@ -7,7 +7,7 @@ from samegraph.environments.addons import AddonService
 from samegraph.errors import BadSource, UsageError
 from samegraph.graph.store import load_arrays, save_arrays
 from samegraph.plugins import load_plugin
-from samegraph.training.feeding import Feeding
+from samegraph.training.feeding import BatchSpec
 from samegraph.training.stream import send
 
 
@@ -36,5 +36,7 @@ class Service(AddonService):
     def _loaded(
         self, feeding: dict[str, Any], numbers: list[int], processes: int, **which: Any
     ) -> Any:
-        batches = self._batches.Batches(self._dataset, feeding=Feeding.from_plain(feeding), **which)
+        batches = self._batches.Batches(
+            self._dataset, feeding=BatchSpec.from_plain(feeding), **which
+        )
         return self._batches.loaded(batches, range(*numbers), processes)

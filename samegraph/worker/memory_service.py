@@ -5,7 +5,7 @@ from typing import Any
 
 from samegraph.worker import backend_service
 from samegraph.worker.timing.clock import passes_of, time_block
-from samegraph.worker.timing.rss import peak_resident_bytes, reset_peak
+from samegraph.worker.timing.rss import peak_rss_bytes, reset_peak
 
 _STEPS = 2
 
@@ -18,11 +18,11 @@ class Service(backend_service.Service):
 
     def _note_idle_memory(self) -> None:
         reset_peak()
-        self._idle = peak_resident_bytes()
+        self._idle = peak_rss_bytes()
 
     def measure(self) -> dict[str, int | None]:
         self.build()
-        loading, runner = peak_resident_bytes(), self._runner
+        loading, runner = peak_rss_bytes(), self._runner
         # These are samegraph's copies of the weights, which a framework's user would not hold.
         self._graph.weights.clear()
         runner.graph.weights.clear()
@@ -32,7 +32,7 @@ class Service(backend_service.Service):
         for _ in range(_STEPS):
             time_block(runner, passes_of(runner)[-1], least_ms=0)
         return {
-            "host_bytes": max(0, peak_resident_bytes() - self._idle) if is_afresh else None,
+            "host_bytes": max(0, peak_rss_bytes() - self._idle) if is_afresh else None,
             "host_loading_bytes": max(0, loading - self._idle),
             "idle_bytes": self._idle,
             "allocator_bytes": runner.allocator_peak(),

@@ -7,27 +7,27 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from samegraph.backends.contracts import Runner
-from samegraph.backends.executable import Builder, Executable
+from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.passes.layout import has_images
 from samegraph.worker.timing.clock import time_block
 from samegraph.worker.timing.layouts import faster_layout, race
-from samegraph.worker.timing.rss import peak_resident_bytes
+from samegraph.worker.timing.rss import peak_rss_bytes
 
 
 @dataclass(frozen=True)
-class Ready:
+class BuiltProgram:
     """A program that has had its first calls."""
 
-    builder: Builder
+    builder: ProgramBuilder
     executable: Executable
     runner: Runner
     """What is timed: the executable's own runner, or one around it."""
     seconds: dict[str, float]
 
 
-def candidate_formats(builder: Builder, graph: Graph) -> list[str]:
+def candidate_formats(builder: ProgramBuilder, graph: Graph) -> list[str]:
     """Of those that the backend has, the ones that were asked for and make a difference."""
     offered, asked = builder.data_formats(graph), builder.target.data_format
     if not has_images(graph):
@@ -37,13 +37,13 @@ def candidate_formats(builder: Builder, graph: Graph) -> list[str]:
     return list(offered) if asked == "auto" else [asked]
 
 
-def make_ready(
-    builder: Builder,
+def build_program(
+    builder: ProgramBuilder,
     build: Callable[[], Executable],
     batch: Arrays,
     wrap: Callable[[Executable], Runner],
     passes: Callable[[Runner], list[list[str]]],
-) -> Ready:
+) -> BuiltProgram:
     began = time.perf_counter()
     executable = build()
     executable.restart()
@@ -59,18 +59,18 @@ def make_ready(
     seconds["first_call"] = call_each_once()
     if executable.runner.compiles:
         seconds["compilation"] = max(0, seconds["first_call"] - call_each_once())
-    return Ready(builder, executable, runner, seconds)
+    return BuiltProgram(builder, executable, runner, seconds)
 
 
 def fastest(
-    formats: list[str], make: Callable[[str], Ready], free_bytes: int
-) -> tuple[Ready, dict[str, float]]:
+    formats: list[str], make: Callable[[str], BuiltProgram], free_bytes: int
+) -> tuple[BuiltProgram, dict[str, float]]:
     """The winner, and the time of each layout that ran. The usual one comes first."""
-    before = peak_resident_bytes()
+    before = peak_rss_bytes()
     ready = {formats[0]: make(formats[0])}
     # On a GPU the second would be tuned in what memory the first has left.
     on_cpu = ready[formats[0]].builder.target.device == "cpu"
-    fit_together = on_cpu and len(formats) * (peak_resident_bytes() - before) < free_bytes / 2
+    fit_together = on_cpu and len(formats) * (peak_rss_bytes() - before) < free_bytes / 2
     times: dict[str, float] = {}
     first_builds: dict[str, tuple[dict[str, float], str | None]] = {}
     release_memory = ready[formats[0]].executable.runner.release_cached_memory
@@ -108,5 +108,5 @@ def fastest(
     return kept, times
 
 
-def _race(ready: dict[str, Ready]) -> dict[str, float]:
+def _race(ready: dict[str, BuiltProgram]) -> dict[str, float]:
     return race({name: each.executable.runner for name, each in ready.items()}) if ready else {}

@@ -15,14 +15,14 @@ from typing import Any
 
 from samegraph.backends.contracts import Runner
 from samegraph.backends.executable import Executable
-from samegraph.backends.replicas import Replicas, ReplicatedBuilder, ReplicatedExecutable
-from samegraph.config.replication import Place, Replication
+from samegraph.backends.replicas import DataParallelRunner, ReplicatedBuilder, ReplicatedExecutable
+from samegraph.config.replication import ProcessRank, Replication
 from samegraph.errors import Unsupported
 from samegraph.graph.passes.modes import without_dropout
-from samegraph.parity.checks.replicas import judge_replicas
-from samegraph.parity.reference_data import Evidence
+from samegraph.parity.checks.replicas import check_replicas
+from samegraph.parity.reference_data import ReferenceData
 from samegraph.worker import training_service
-from samegraph.worker.backend_service import checking, import_backend, noted
+from samegraph.worker.backend_service import checking, describe_runtime, import_backend
 from samegraph.worker.timing.clock import BLOCK_MS, Samples, passes_of, time_block
 from samegraph.worker.timing.heap import keep_freed_memory
 
@@ -37,11 +37,11 @@ class Service(training_service.Service):
         self, converter: str, runner: str, target: dict[str, Any], **replicas: Any
     ) -> dict[str, Any]:
         began, plain = time.perf_counter(), replicas["place"]
-        self._place = Place(**plain | {"replication": Replication(**plain["replication"])})
+        self._place = ProcessRank(**plain | {"replication": Replication(**plain["replication"])})
         alone, engine = import_backend(converter, runner, target, replicas["replicator"])
-        replicator = engine.Replicator(alone.runner, alone.target, self._place)
+        replicator = engine.DistributedStrategy(alone.runner, alone.target, self._place)
         self._asked = self._builder = ReplicatedBuilder(**vars(alone), replicator=replicator)
-        details = noted(replicator.configure())
+        details = describe_runtime(replicator.configure())
         self._note_idle_memory()
         return details | {"import_seconds": time.perf_counter() - began}
 
@@ -51,7 +51,7 @@ class Service(training_service.Service):
         return self._builder
 
     @property
-    def _replicas(self) -> Replicas:
+    def _replicas(self) -> DataParallelRunner:
         assert isinstance(self._program, ReplicatedExecutable)
         return self._program.runner
 
@@ -66,7 +66,7 @@ class Service(training_service.Service):
             raise Unsupported(runner.missing_iteration)
         return passes_of(runner)[-1:]
 
-    def check(self, evidence: str) -> dict[str, Any]:
+    def check(self, reference_data: str) -> dict[str, Any]:
         builder = self._replicating
         with checking(self._graph):
             if self._without_dropout is None:
@@ -74,8 +74,8 @@ class Service(training_service.Service):
                     without_dropout(self._graph), self._source_for_gate()
                 )
                 self._passes(self._as_asked(self._without_dropout).runner)
-            cases = Evidence(Path(evidence), builder.target.precision)
-            parity, checksums = judge_replicas(builder, self._without_dropout, cases)
+            cases = ReferenceData(Path(reference_data), builder.target.precision)
+            parity, checksums = check_replicas(builder, self._without_dropout, cases)
         return {"parity": asdict(parity), "checksums": checksums}
 
     def _program_from_before(self) -> Executable | None:

@@ -22,7 +22,7 @@ from samegraph.training.stream import Receiver
 from samegraph.worker import memory_service
 from samegraph.worker.backend_service import seldom_collecting
 from samegraph.worker.timing.heap import keep_freed_memory
-from samegraph.worker.timing.rss import peak_resident_bytes, reset_peak
+from samegraph.worker.timing.rss import peak_rss_bytes, reset_peak
 
 _Index = dict[str, str]
 _Batch = tuple[Array, Array, int]
@@ -98,7 +98,7 @@ class Service(memory_service.Service):
                 raise Inconclusive(f"the loss stopped being finite at step {self._step}; {advice}")
 
         score = self._run(count, step, look)[1]
-        self._peak = max(self._peak, peak_resident_bytes())
+        self._peak = max(self._peak, peak_rss_bytes())
         return {"score": asdict(score), "losses": losses, "crc": crc}
 
     def _with_checksums(self, crc: int, checksums: Sequence[int]) -> int:

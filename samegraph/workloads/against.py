@@ -3,32 +3,34 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from samegraph.config.run_config import Plan
+from samegraph.config.run_config import RunConfig
 from samegraph.errors import UsageError
-from samegraph.execution.rows import new_row, settle
-from samegraph.graph.shapes import spelt
-from samegraph.models.prepared_model import Subject
-from samegraph.models.reference_client import ReferenceWorker
-from samegraph.models.user_model import OwnModel
+from samegraph.execution.rows import apply_verdict, new_row
+from samegraph.graph.shapes import format_shape
+from samegraph.models.prepared_model import PreparedModel
+from samegraph.models.reference_client import ReferenceClient
+from samegraph.models.user_model import UserModel
 from samegraph.onnx_io.file import gathered, open_onnx
 from samegraph.onnx_io.inputs import Request, declared_inputs, resolve
 from samegraph.results.records import Parity, Row
 
 
-def model_for(plan: Plan, other_path: Path, reference: ReferenceWorker, scratch: Path) -> OwnModel:
+def model_for(
+    config: RunConfig, other_path: Path, reference: ReferenceClient, scratch: Path
+) -> UserModel:
     """The plan's model, at the shapes that the other file has fixed."""
     declared = declared_inputs(open_onnx(other_path).model.graph)
-    return OwnModel(plan, reference, scratch, like=declared)
+    return UserModel(config, reference, scratch, like=declared)
 
 
 def compare(
-    plan: Plan, other_path: Path, reference: ReferenceWorker, scratch: Path
-) -> tuple[Row, Subject]:
+    config: RunConfig, other_path: Path, reference: ReferenceClient, scratch: Path
+) -> tuple[Row, PreparedModel]:
     other = gathered(open_onnx(other_path), scratch)
     declared = declared_inputs(other.model.graph)
-    model = model_for(plan, other_path, reference, scratch)
-    subject = model.subject()
-    ours = {name: subject.graph.types[name] for name in subject.graph.model_inputs}
+    model = model_for(config, other_path, reference, scratch)
+    prepared = model.prepared()
+    ours = {name: prepared.graph.types[name] for name in prepared.graph.model_inputs}
     if set(declared) <= set(ours):
         renamed = {name: name for name in declared}
     elif len(declared) == len(ours):
@@ -43,13 +45,13 @@ def compare(
         raise UsageError(f"--against: {error}") from error
     for own, name in renamed.items():
         if (kind := theirs.types[name]) != ours[own]:
-            mine = f"{ours[own].dtype} {spelt(ours[own].shape)}"
+            mine = f"{ours[own].dtype} {format_shape(ours[own].shape)}"
             raise UsageError(f"--against takes {name} as {kind.dtype}, and the model as {mine}")
-    row = new_row(plan, subject, "onnxruntime+against", other_path.name, "infer")
-    arguments = {"graph": str(subject.path), "handle": asdict(subject.handle), "renamed": renamed}
+    row = new_row(config, prepared, "onnxruntime+against", other_path.name, "infer")
+    arguments = {"graph": str(prepared.path), "handle": asdict(prepared.handle), "renamed": renamed}
     files = [str(model.file.path), str(other.path)]
-    settle(
+    apply_verdict(
         row,
         Parity(**reference.call("Comparing the two models", "compare", files=files, **arguments)),
     )
-    return row, subject
+    return row, prepared

@@ -3,18 +3,18 @@
 import math
 from pathlib import Path
 
-from samegraph.config.run_config import Choice
+from samegraph.config.run_config import BackendSpec
 from samegraph.datasets.loader import Loader
 from samegraph.errors import FAILURES, Inconclusive
-from samegraph.execution.context import Setting
-from samegraph.execution.session import Contender
+from samegraph.execution.context import RunContext
+from samegraph.execution.session import BackendSession
 from samegraph.results.measures import Score
 from samegraph.training.scoring import joined
 
 SERVICE = "worker.training_service"
 
 
-def admit(member: Contender) -> bool:
+def admit(member: BackendSession) -> bool:
     """Start it, and tell whether it has passed the gate. Only then is its accuracy of any use."""
     for each in member.company:
         each.start()
@@ -28,16 +28,16 @@ def admit(member: Contender) -> bool:
     return member.row.status == "ok"
 
 
-class Examiner:
-    def __init__(self, setting: Setting, loader: Loader, choice: Choice) -> None:
-        assert setting.plan.course is not None
-        self.member = Contender(setting, choice, "infer", SERVICE)
-        self._setting, self._loader = setting, loader
+class Evaluator:
+    def __init__(self, context: RunContext, loader: Loader, choice: BackendSpec) -> None:
+        assert context.config.course is not None
+        self.member = BackendSession(context, choice, "infer", SERVICE)
+        self._context, self._loader = context, loader
         self._split = (
             "test" if "test" in loader.dataset.splits else next(iter(loader.dataset.splits))
         )
         self.samples = min(
-            loader.dataset.count(self._split), setting.plan.course.eval_samples or 2**62
+            loader.dataset.count(self._split), context.config.course.eval_samples or 2**62
         )
 
     def require_admission(self) -> None:
@@ -54,12 +54,12 @@ class Examiner:
         count = math.ceil(self.samples / self._loader.feeding.batch_size)
         member.say("testing")
         if weights:
-            seconds = self._setting.subject.tracing_seconds
+            seconds = self._context.prepared.tracing_seconds
             member.call("adopt", seconds, folder=str(folder), weights=weights)
         with self._loader.streaming(member.call, self._split, range(count), self.samples):
             while done < count:
                 made = member.call("test", count=count - done)
                 scores.append(Score(**made["score"]))
                 done += made["batches"]
-                self._setting.progress.detail(f"batch {done:,} of {count:,}")
+                self._context.progress.detail(f"batch {done:,} of {count:,}")
         return joined(scores)

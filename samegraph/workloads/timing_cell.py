@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from samegraph.config.run_config import Timing
-from samegraph.distributed.replicated_session import contender_for
+from samegraph.distributed.replicated_session import new_session
 from samegraph.errors import OutOfMemory
-from samegraph.execution.context import Setting
+from samegraph.execution.context import RunContext
 from samegraph.execution.gpu_memory import (
     Footprint,
     groups_that_fit,
@@ -18,12 +18,16 @@ from samegraph.execution.gpu_memory import (
     measure_footprint,
 )
 from samegraph.execution.host_memory import checks_at_once, fits_one_more
-from samegraph.execution.session import Contender
+from samegraph.execution.session import BackendSession
 from samegraph.files.decoding import decoded
-from samegraph.measurements.energy import measure_energy, warn_of_strangers, warn_of_throttling
+from samegraph.measurements.energy import (
+    measure_energy,
+    warn_of_other_gpu_processes,
+    warn_of_throttling,
+)
 from samegraph.measurements.mlperf import run_scenario
-from samegraph.monitoring.cpu_steal import StealWatch
-from samegraph.monitoring.nvml import opened_cards
+from samegraph.monitoring.cpu_steal import CpuStealMonitor
+from samegraph.monitoring.nvml import open_gpus
 from samegraph.results.measures import Profile
 from samegraph.results.records import Row
 from samegraph.stats.intervals import LEAST_ROUNDS_FOR_INTERVAL
@@ -32,7 +36,7 @@ from samegraph.stats.ranking import fill_phases
 from samegraph.stats.rounds import calls_per_block, default_rounds, run_round
 from samegraph.system.devices import Device
 from samegraph.system.limits import throttled_periods
-from samegraph.worker.drift_probe_service import Yardstick
+from samegraph.worker.drift_probe_service import DriftProbe
 
 CUT_SHORT = "were cut short, before the check that outputs and weights had stayed finite."
 _THROTTLED = (
@@ -43,7 +47,7 @@ _NOISY_WIDTH = 0.2
 _GPU_MATMUL_SIDE = 4096
 
 
-def _check(members: list[Contender]) -> None:
+def _check(members: list[BackendSession]) -> None:
     checks = [check for member in members if (check := member.pending_check())]
     with ThreadPoolExecutor(checks_at_once(members)) as pool:
         try:
@@ -56,13 +60,13 @@ def _check(members: list[Contender]) -> None:
             raise
 
 
-def _with_company(contenders: Iterable[Contender]) -> list[Contender]:
-    return [member for contender in contenders for member in contender.company]
+def _with_company(sessions: Iterable[BackendSession]) -> list[BackendSession]:
+    return [member for session in sessions for member in session.company]
 
 
 @contextmanager
-def _watching_gpus(devices: list[Device], group: list[Contender]) -> Iterator[None]:
-    with opened_cards(devices) as cards:
+def _watching_gpus(devices: list[Device], group: list[BackendSession]) -> Iterator[None]:
+    with open_gpus(devices) as cards:
         try:
             for member in group:
                 member.cards = cards
@@ -72,61 +76,61 @@ def _watching_gpus(devices: list[Device], group: list[Contender]) -> Iterator[No
                 member.cards = []
 
 
-def _profile(member: Contender) -> None:
+def _profile(member: BackendSession) -> None:
     member.say("profiling")
     member.row.profile = decoded(Profile, member.call("profile"), "profile", [])
 
 
-class Cell:
-    def __init__(self, setting: Setting, mode: str) -> None:
-        self._setting, self._mode = setting, mode
-        self._contenders = [
-            contender_for(setting, choice, mode) for choice in setting.plan.choices_for(mode)
+class TimingCell:
+    def __init__(self, context: RunContext, mode: str) -> None:
+        self._context, self._mode = context, mode
+        self._sessions = [
+            new_session(context, choice, mode) for choice in context.config.choices_for(mode)
         ]
-        self._shuffler = random.Random(setting.plan.target.seed)
-        self._on_gpu = setting.plan.device.kind != "cpu"
+        self._shuffler = random.Random(context.config.target.seed)
+        self._on_gpu = context.config.device.kind != "cpu"
         self._turns = 0
         self._why_apart = "did not fit in memory together"
         self._matmul_rate: float | None = None
 
     def run(self) -> None:
         try:
-            if timing := self._setting.plan.timing:
+            if timing := self._context.config.timing:
                 self._time(timing)
             else:
                 self._verify()
         finally:
-            for member in _with_company(self._contenders):
+            for member in _with_company(self._sessions):
                 member.close()
 
     def rows(self) -> list[Row]:
         """Those with something to tell, which after an interruption may not be all."""
-        timing = self._setting.plan.timing
+        timing = self._context.config.timing
         is_timed = timing is not None
         told = [
-            contender
-            for contender in self._contenders
-            if contender.row.status != "ok"
-            or (contender.record.rounds if is_timed else contender.is_checked)
+            session
+            for session in self._sessions
+            if session.row.status != "ok"
+            or (session.record.rounds if is_timed else session.is_checked)
         ]
         if is_timed:
             for member in _with_company(told):
                 if member.has_failed:
                     member.record.rounds.clear()
-            fill_phases([contender.record for contender in told])
-            for contender in told:
-                contender.sum_up()
-            self._warn_of_weak_numbers([contender.row for contender in told])
-        for contender in told:
-            contender.row.matmul_flops_per_second = self._matmul_rate
-            for phase in (contender.row.phases or {}).values():
+            fill_phases([session.record for session in told])
+            for session in told:
+                session.sum_up()
+            self._warn_of_weak_numbers([session.row for session in told])
+        for session in told:
+            session.row.matmul_flops_per_second = self._matmul_rate
+            for phase in (session.row.phases or {}).values():
                 phase.percentiles = (
                     percentiles(phase.samples_ms) if timing and timing.latency else None
                 )
-        return [contender.row for contender in told]
+        return [session.row for session in told]
 
     def _verify(self) -> None:
-        waiting = _with_company(self._contenders)
+        waiting = _with_company(self._sessions)
         while waiting:
             if self._on_gpu:  # what a check takes of its memory is not known beforehand
                 admitted = [waiting.pop(0)]
@@ -138,10 +142,10 @@ class Cell:
                 member.retire()
 
     def _time(self, timing: Timing) -> None:
-        warn_of_strangers(self._setting)
-        for contender in self._contenders * timing.memory:
-            contender.measure_memory(timing.max_batch)
-        waiting = _with_company(x for x in self._contenders if not x.has_failed)
+        warn_of_other_gpu_processes(self._context)
+        for session in self._sessions * timing.memory:
+            session.measure_memory(timing.max_batch)
+        waiting = _with_company(x for x in self._sessions if not x.has_failed)
         crowded_out = []
         for group in self._gpu_groups(waiting) if self._on_gpu else [waiting]:
             while group:
@@ -149,45 +153,45 @@ class Cell:
                 running = {member for member in admitted if member.is_running}
                 self._take_turn(admitted, timing)
                 crowded_out += [x for x in admitted if running - {x} and self._may_pass_alone(x)]
-        for place, failed in enumerate(self._contenders):
+        for place, failed in enumerate(self._sessions):
             if any(member in crowded_out for member in failed.company):
                 self._run_again_alone(place, timing)
-        if len({c.record.turn for c in _with_company(self._contenders) if not c.has_failed}) > 1:
-            self._setting.warn(
+        if len({c.record.turn for c in _with_company(self._sessions) if not c.has_failed}) > 1:
+            self._context.warn(
                 f"The {self._mode} workers {self._why_apart}, so they ran in turn:"
                 " a drift in the machine's speed may show as a difference between them."
             )
 
-    def _may_pass_alone(self, member: Contender) -> bool:
+    def _may_pass_alone(self, member: BackendSession) -> bool:
         """On a GPU it has run alone before, and a full one gives errors of many kinds."""
         return member.has_failed if self._on_gpu else member.row.status == OutOfMemory.status
 
-    def _gpu_groups(self, members: list[Contender]) -> list[list[Contender]]:
+    def _gpu_groups(self, members: list[BackendSession]) -> list[list[BackendSession]]:
         """Try each alone on the GPU, and group the survivors, whatever order they were named in."""
         footprints = {member: self._try_alone(member) for member in members}
         ordered = sorted((x for x in members if not x.has_failed), key=lambda x: x.title)
-        devices = self._setting.plan.devices
+        devices = self._context.config.devices
         if is_exclusive(devices):
             self._why_apart = "cannot share a GPU in exclusive mode"
         elif not all(footprints[member] for member in ordered):
             self._why_apart = "may not fit on the GPU together, whose memory NVML did not tell"
         return groups_that_fit(devices, {member: footprints[member] for member in ordered})
 
-    def _try_alone(self, member: Contender) -> Footprint | None:
+    def _try_alone(self, member: BackendSession) -> Footprint | None:
         """Choose its layout, measure its memory, and take it through the gate."""
 
         def start() -> None:
             member.start()
             member.warm_up()
 
-        footprint = measure_footprint(self._setting.plan.devices, start)
+        footprint = measure_footprint(self._context.config.devices, start)
         _check([member])
         member.close()
         return footprint
 
     def _run_again_alone(self, place: int, timing: Timing) -> None:
-        failed = self._contenders[place]
-        alone = self._contenders[place] = contender_for(self._setting, failed.choice, self._mode)
+        failed = self._sessions[place]
+        alone = self._sessions[place] = new_session(self._context, failed.choice, self._mode)
         alone.row.memory, alone.row.max_batch = failed.row.memory, failed.row.max_batch
         for member in alone.company:
             if self._on_gpu:
@@ -196,14 +200,14 @@ class Cell:
                 member.start()
                 self._take_turn([member], timing)
 
-    def _admit(self, waiting: list[Contender]) -> list[Contender]:
-        admitted: list[Contender] = []
+    def _admit(self, waiting: list[BackendSession]) -> list[BackendSession]:
+        admitted: list[BackendSession] = []
         while waiting and fits_one_more([member for member in admitted if member.is_running]):
             admitted.append(waiting.pop(0))
             admitted[-1].start()
         return admitted
 
-    def _take_turn(self, admitted: list[Contender], timing: Timing) -> None:
+    def _take_turn(self, admitted: list[BackendSession], timing: Timing) -> None:
         self._turns += 1
         rounds = timing.rounds
         for repeat in range(timing.repeats):
@@ -224,7 +228,7 @@ class Cell:
                     member.least_calls = calls_per_block(latency.samples, total, step_ms)
             for member in group:
                 wanted = math.ceil(
-                    (self._setting.plan.least_calls or 1) / (rounds * timing.repeats)
+                    (self._context.config.least_calls or 1) / (rounds * timing.repeats)
                 )
                 member.least_calls = max(member.least_calls, wanted)
             self._run_rounds(group, rounds)
@@ -233,16 +237,16 @@ class Cell:
             for member in group:
                 member.retire()
 
-    def _run_rounds(self, group: list[Contender], rounds: int) -> None:
-        progress, plan = self._setting.progress, self._setting.plan
-        log = self._setting.launcher.logs / "yardstick.log"
+    def _run_rounds(self, group: list[BackendSession], rounds: int) -> None:
+        progress, config = self._context.progress, self._context.config
+        log = self._context.launcher.logs / "yardstick.log"
         try:
             with (
-                closing(Yardstick(plan.target.threads, log)) as yardstick,
+                closing(DriftProbe(config.target.threads, log)) as yardstick,
                 progress.measuring(f"Timing {rounds} rounds ({self._mode})", rounds),
-                _watching_gpus(plan.devices, group),
+                _watching_gpus(config.devices, group),
             ):
-                watch = StealWatch()
+                watch = CpuStealMonitor()
                 throttled_before = throttled_periods()
                 for _ in range(rounds):
                     run_round(group, self._shuffler)
@@ -250,31 +254,31 @@ class Cell:
                     for member in group:
                         member.row.yardstick_ms += measured
                     progress.round_done()
-            if plan.device.kind == "cpu" and (warning := watch.warning()):
-                self._setting.warn(warning)
+            if config.device.kind == "cpu" and (warning := watch.warning()):
+                self._context.warn(warning)
             if throttled := throttled_periods() - throttled_before:
-                self._setting.warn(_THROTTLED)
+                self._context.warn(_THROTTLED)
             for member in group:
                 member.row.throttled_periods += throttled
-                warn_of_throttling(self._setting, member, member.row.throttled_by)
+                warn_of_throttling(self._context, member, member.row.throttled_by)
                 member.finish()
         except KeyboardInterrupt:
             if any(member.record.rounds for member in group):
-                self._setting.warn(f"The {self._mode} rounds {CUT_SHORT}")
+                self._context.warn(f"The {self._mode} rounds {CUT_SHORT}")
             raise
-        is_like_yardstick = plan.device.kind == "cpu" and plan.target.precision == "fp32"
+        is_like_yardstick = config.device.kind == "cpu" and config.target.precision == "fp32"
         if is_like_yardstick and (times := group[0].row.yardstick_ms):
             self._matmul_rate = max(1000 * yardstick.flops / min(times), self._matmul_rate or 0)
 
-    def _measure_further(self, group: list[Contender], timing: Timing) -> None:
-        setting, latency = self._setting, timing.latency
+    def _measure_further(self, group: list[BackendSession], timing: Timing) -> None:
+        context, latency = self._context, timing.latency
         for member in group:
-            if timing.energy and member in self._contenders:
+            if timing.energy and member in self._sessions:
                 member.afterwards(
-                    "energy", partial(measure_energy, setting, member, timing.seconds)
+                    "energy", partial(measure_energy, context, member, timing.seconds)
                 )
             if latency and latency.scenario:
-                scenario = partial(run_scenario, setting, member, latency, timing.seconds)
+                scenario = partial(run_scenario, context, member, latency, timing.seconds)
                 member.afterwards("scenario", scenario)
             if timing.profile:
                 member.afterwards("profile", partial(_profile, member))
@@ -283,7 +287,7 @@ class Cell:
             if is_alone_on_a_card and engines[self._mode] == engines["infer"]:
                 member.afterwards("matrix product", partial(self._multiply, member))
 
-    def _multiply(self, member: Contender) -> None:
+    def _multiply(self, member: BackendSession) -> None:
         with suppress(OutOfMemory):
             rate = member.call("matmul_rate", side=_GPU_MATMUL_SIDE)
             self._matmul_rate = max(rate, self._matmul_rate or 0)
@@ -291,11 +295,11 @@ class Cell:
     def _warn_of_weak_numbers(self, rows: list[Row]) -> None:
         phases = [phase for row in rows for phase in (row.phases or {}).values()]
         if any(phase.ci_ms is None for phase in phases):
-            self._setting.warn(
+            self._context.warn(
                 f"Intervals take {LEAST_ROUNDS_FOR_INTERVAL} rounds; with fewer, all is a tie."
             )
         if any(p.ci_ms and p.ci_ms[1] - p.ci_ms[0] > _NOISY_WIDTH * p.median_ms for p in phases):
-            self._setting.warn(
+            self._context.warn(
                 f"The machine is noisy: some intervals are wider than {_NOISY_WIDTH:.0%} of their"
                 " median. Close other programs, or raise --rounds."
             )

@@ -24,9 +24,9 @@ _MARGINS = (
 def tables_of(groups: list[Group]) -> list[Table]:
     if all(row.phases is None for group in groups for row in group.rows):
         return [_verdicts(groups)]
-    makers = (_programs, _percentiles, _cold_starts, _scenarios, _resources, _energies)
+    producers = (_programs, _percentiles, _cold_starts, _scenarios, _resources, _energies)
     tables = [*learning_tables(groups), _times(groups), *scaling_tables(groups)]
-    return [table for table in tables + [make(groups) for make in makers] if table.lines]
+    return [table for table in tables + [make(groups) for make in producers] if table.lines]
 
 
 def timed(group: Group, name: str, is_ranked: bool = True) -> list[tuple[Row, Phase]]:

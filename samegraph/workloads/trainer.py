@@ -10,20 +10,20 @@ from pathlib import Path
 
 import numpy as np
 
-from samegraph.config.run_config import Choice
+from samegraph.config.run_config import BackendSpec
 from samegraph.datasets.loader import Loader
-from samegraph.distributed.replicated_session import contender_for
+from samegraph.distributed.replicated_session import new_session
 from samegraph.errors import FAILURES, Failure, Unsupported, UsageError
-from samegraph.execution.context import Setting
+from samegraph.execution.context import RunContext
 from samegraph.execution.gpu_memory import can_share, measure_footprint
 from samegraph.graph.model import Arrays
 from samegraph.graph.store import load_arrays, save_arrays
-from samegraph.monitoring.energy_meter import Stints, energy_of_replicas, metered
-from samegraph.results.measures import Milestone, Score, Training
-from samegraph.training.checkpoint_manager import Savepoint
+from samegraph.monitoring.energy_meter import EnergyMeter, energy_of_replicas, metered
+from samegraph.results.measures import EvalPoint, Score, Training
+from samegraph.training.checkpoint_manager import CheckpointManager
 from samegraph.training.checkpoints import Checkpoint, moment_tensors
 from samegraph.training.scoring import joined
-from samegraph.workloads.evaluator import SERVICE, Examiner, admit
+from samegraph.workloads.evaluator import SERVICE, Evaluator, admit
 
 _FINISHED = "{} had already finished: its figures are those in its checkpoint."
 _IN_TURNS = (
@@ -32,31 +32,31 @@ _IN_TURNS = (
 )
 
 
-class Learner:
+class Trainer:
     def __init__(
         self,
-        setting: Setting,
+        context: RunContext,
         loader: Loader,
-        choice: Choice,
-        savepoint: Savepoint,
+        choice: BackendSpec,
+        savepoint: CheckpointManager,
         folder: Path,
     ) -> None:
-        plan = setting.plan
-        assert plan.course is not None
-        assert plan.course.lessons is not None
-        self.member = contender_for(setting, choice, "train", service=SERVICE)
-        self._setting, self._loader, self._savepoint = setting, loader, savepoint
-        self._course, self._folder, lessons = plan.course, folder, plan.course.lessons
-        self._optimizer, epoch = plan.target.optimizer, loader.steps_per_epoch()
+        config = context.config
+        assert config.course is not None
+        assert config.course.lessons is not None
+        self.member = new_session(context, choice, "train", service=SERVICE)
+        self._context, self._loader, self._savepoint = context, loader, savepoint
+        self._course, self._folder, lessons = config.course, folder, config.course.lessons
+        self._optimizer, epoch = config.target.optimizer, loader.steps_per_epoch()
         self._schedule, self._period = lessons.paced(epoch), lessons.eval_every or epoch
         self._examiner = (
-            Examiner(setting, loader, choice) if plan.course.eval_samples != 0 else None
+            Evaluator(context, loader, choice) if config.course.eval_samples != 0 else None
         )
         self._takes_turns = False
         """Whether the training and the inference worker cannot both be on the GPU."""
         self._graph, self._inferring = (
-            setting.subject.for_mode("train").graph,
-            setting.subject.graph,
+            context.prepared.for_mode("train").graph,
+            context.prepared.graph,
         )
         self._record = Training(
             steps_per_epoch=epoch,
@@ -91,7 +91,7 @@ class Learner:
 
     def _admit(self) -> bool:
         member, row = self.member, self.member.row
-        devices = self._setting.plan.devices
+        devices = self._context.config.devices
         in_training = measure_footprint(devices, lambda: admit(member))
         if row.status != "ok":
             return False
@@ -106,7 +106,7 @@ class Learner:
             in_tests = measure_footprint(devices, self._examiner.require_admission)
             if tests_on_gpu and not can_share(devices, [in_training, in_tests]):
                 self._takes_turns = True
-                self._setting.warn(_IN_TURNS.format(row.label))
+                self._context.warn(_IN_TURNS.format(row.label))
                 self._examiner.member.close()
         return member.is_running or admit(member)
 
@@ -125,7 +125,7 @@ class Learner:
             moments = earlier.moments(graph, self._optimizer.moments, optional)
             self._sum_up()
             if self._is_done:
-                self._setting.warn(_FINISHED.format(self.member.row.label))
+                self._context.warn(_FINISHED.format(self.member.row.label))
             else:
                 self._record.resumed_at.append(self._step)
         self._untrained = self._untrained_weights(start)
@@ -148,7 +148,7 @@ class Learner:
             schedule=asdict(self._schedule),
         )
 
-    def _test(self, examiner: Examiner) -> Score:
+    def _test(self, examiner: Evaluator) -> Score:
         """Score the saved weights. If it takes the GPU for that, the next leg resumes from them."""
         if not self._takes_turns:
             return examiner.test(self._weights, self._folder)
@@ -186,8 +186,8 @@ class Learner:
 
     def _train(self) -> None:
         row, record, before = self.member.row, self._record, self._step
-        plan = self._setting.plan
-        with metered(*plan.devices) as stints:
+        config = self._context.config
+        with metered(*config.devices) as stints:
             while not self._is_done:
                 self._run_leg(stints)
             samples = (self._step - before) * row.batch_size
@@ -205,9 +205,9 @@ class Learner:
             self._sum_up()
         row.test, row.test_accuracy = last.test, last.test.top1 if last.test else None
 
-    def _run_leg(self, stints: Stints) -> None:
+    def _run_leg(self, stints: EnergyMeter) -> None:
         """Up to the next milestone."""
-        member, record, progress = self.member, self._record, self._setting.progress
+        member, record, progress = self.member, self._record, self._context.progress
         end = min(self._schedule.steps, (self._step // self._period + 1) * self._period)
         if not member.is_running:
             self._resume_after_test()
@@ -235,7 +235,7 @@ class Learner:
             score = joined([milestones.pop().train, score])
         record.losses += losses
         record.batches_crc = crc
-        milestones.append(Milestone(step=self._step, train=score))
+        milestones.append(EvalPoint(step=self._step, train=score))
         self._sum_up()
 
     def _sum_up(self) -> None:

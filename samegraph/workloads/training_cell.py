@@ -4,35 +4,35 @@ from pathlib import Path
 
 from samegraph.config.identity import Identity, content_hash, files_hash, of_machine, of_target
 from samegraph.datasets.loader import Loader
-from samegraph.execution.context import Setting
-from samegraph.execution.session import Contender
+from samegraph.execution.context import RunContext
+from samegraph.execution.session import BackendSession
 from samegraph.files.cache import fingerprint
 from samegraph.graph.store import index_of, save_arrays
-from samegraph.measurements.energy import warn_of_strangers
+from samegraph.measurements.energy import warn_of_other_gpu_processes
 from samegraph.results.records import Row
 from samegraph.study.cell_identity import files_read
-from samegraph.training.checkpoint_manager import Savepoint, claimed, new_weights_folder
-from samegraph.training.checkpoints import Checkpoint, Notes
+from samegraph.training.checkpoint_manager import CheckpointManager, claimed, new_weights_folder
+from samegraph.training.checkpoints import Checkpoint, CheckpointMetadata
 from samegraph.training.layers import layers_of
-from samegraph.workloads.evaluator import Examiner, admit
-from samegraph.workloads.trainer import Learner
+from samegraph.workloads.evaluator import Evaluator, admit
+from samegraph.workloads.trainer import Trainer
 
 
-class CourseCell:
-    def __init__(self, setting: Setting, mode: str, loader: Loader, scratch: Path) -> None:
-        assert setting.plan.course is not None
-        self._setting, self._loader, self._scratch = setting, loader, scratch
-        self._course, self._choices = setting.plan.course, setting.plan.choices_for(mode)
-        self._members: list[Contender] = []
+class TrainingCell:
+    def __init__(self, context: RunContext, mode: str, loader: Loader, scratch: Path) -> None:
+        assert context.config.course is not None
+        self._context, self._loader, self._scratch = context, loader, scratch
+        self._course, self._choices = context.config.course, context.config.choices_for(mode)
+        self._members: list[BackendSession] = []
         self._start = Checkpoint(self._course.checkpoint) if self._course.checkpoint else None
-        subject, weights = setting.subject, {}
+        prepared, weights = context.prepared, {}
         if self._start:
-            self._start.check_network(subject.graph, setting.plan.origin, subject.weight_names)
-            weights = self._start.weights(subject.graph)
+            self._start.check_network(prepared.graph, context.config.origin, prepared.weight_names)
+            weights = self._start.weights(prepared.graph)
         self._weights = save_arrays(weights, scratch / "start")
 
     def run(self) -> None:
-        warn_of_strangers(self._setting)
+        warn_of_other_gpu_processes(self._context)
         if self._course.lessons:
             with claimed(self._course.checkpoint_dir):
                 self._train()
@@ -47,27 +47,27 @@ class CourseCell:
         return told
 
     def _train(self) -> None:
-        setting, folder = self._setting, self._course.checkpoint_dir
+        context, folder = self._context, self._course.checkpoint_dir
         if folder is None:
             assert self._course.weights_home is not None
-            folder = new_weights_folder(self._course.weights_home, setting.plan.origin.name)
+            folder = new_weights_folder(self._course.weights_home, context.config.origin.name)
         notes, samples = self._notes(), self._loader.data.trained_samples
         # All before the first step, so that a checkpoint of another run is refused at once.
-        savepoints = [Savepoint(folder, x.label, notes, samples) for x in self._choices]
+        savepoints = [CheckpointManager(folder, x.label, notes, samples) for x in self._choices]
         for choice, savepoint in zip(self._choices, savepoints, strict=True):
-            learner = Learner(setting, self._loader, choice, savepoint, self._scratch / "weights")
+            learner = Trainer(context, self._loader, choice, savepoint, self._scratch / "weights")
             self._members.append(learner.member)
             learner.run(self._start)
         runs = [row.training for row in self.rows() if row.training and row.training.losses]
         if len({(len(x.losses), x.batches_crc) for x in runs}) > len({len(x.losses) for x in runs}):
-            setting.results.errors.append(
+            context.results.errors.append(
                 "The backends did not get the same batches: did the data change meanwhile?"
             )
 
-    def _notes(self) -> Notes:
-        origin, feeding = self._setting.plan.origin, self._loader.feeding
+    def _notes(self) -> CheckpointMetadata:
+        origin, feeding = self._context.config.origin, self._loader.feeding
         has_weights_size = origin.pretrained and origin.kind != "zoo"
-        return Notes(
+        return CheckpointMetadata(
             model=origin.name,
             classes=origin.classes,
             input_size=list(origin.size or (feeding.shape if has_weights_size else ())),
@@ -75,45 +75,47 @@ class CourseCell:
             deviation=list(feeding.statistics[1]),
             crop=feeding.crop,
             class_names=self._loader.data.class_names,
-            layers=layers_of(self._setting.subject.graph),
+            layers=layers_of(self._context.prepared.graph),
             settings=self._identity(),
         )
 
     def _identity(self) -> Identity:
         """The length of the run is left out, so that a finished one can be taken further."""
-        plan, subject, loader = self._setting.plan, self._setting.subject, self._loader
-        graph, lessons, size = subject.graph, self._course.lessons, loader.feeding.batch_size
+        config, prepared, loader = self._context.config, self._context.prepared, self._loader
+        graph, lessons, size = prepared.graph, self._course.lessons, loader.feeding.batch_size
         assert lessons is not None
         shapes = {name: graph.types[name].shape for name in graph.state}
         identity = {
-            "model": plan.origin.name,
+            "model": config.origin.name,
             "network": fingerprint(shapes, loader.feeding.shape),
             "starting weights": fingerprint(self._weights),
             "data": loader.data.digest,
             "the samples": loader.data.contents,
-            "--batch-size": size if plan.replicas == 1 else f"{size} on {plan.replicas} replicas",
-            "--pretrained": plan.origin.pretrained,
-            **of_target(plan.target, plan.device, trains=True),
-            "--device": plan.device.kind,
+            "--batch-size": size
+            if config.replicas == 1
+            else f"{size} on {config.replicas} replicas",
+            "--pretrained": config.origin.pretrained,
+            **of_target(config.target, config.device, trains=True),
+            "--device": config.device.kind,
             "--learning-rate": lessons.learning_rate,
             "--lr-schedule": lessons.schedule,
             "--warmup-steps": lessons.warmup_steps,
             "--augment": loader.feeding.augment,
-            **of_machine(self._setting.results.environment),
+            **of_machine(self._context.results.environment),
         }
-        if plan.target.optimizer.moments:
+        if config.target.optimizer.moments:
             identity["optimiser state"] = self._course.checkpoint_dir is not None
         # The graph's hash would change with samegraph's release, and a library's seeding may too.
-        if not plan.origin.is_adjustable:
-            identity["the model's file"] = files_hash(files_read(plan)["the model's file"])
-            identity["the model's code"] = subject.facts.code
+        if not config.origin.is_adjustable:
+            identity["the model's file"] = files_hash(files_read(config)["the model's file"])
+            identity["the model's code"] = prepared.facts.code
             own = index_of({name: graph.weights[name] for name in graph.state})
             identity["the model's weights"] = content_hash(self._weights or own)
         return identity
 
     def _evaluate(self) -> None:
         for choice in self._choices:
-            examiner = Examiner(self._setting, self._loader, choice)
+            examiner = Evaluator(self._context, self._loader, choice)
             self._members.append(member := examiner.member)
             try:
                 with member.failure_into_row():

@@ -37,21 +37,21 @@ def specimens(lab):
 @pytest.mark.parametrize("mode", ["infer", "train"])
 @pytest.mark.parametrize("backend", ALL)
 def test_parity(lab, specimens, backend, mode, network):
-    parity = lab.judge(specimens[network], backend, mode)
+    parity = lab.check_parity(specimens[network], backend, mode)
     assert parity.verdict == "pass", parity.detail
 
 
 @pytest.mark.parametrize("from_graph", [False, True])
 @pytest.mark.parametrize("network", ["fusions", "wired"])
 def test_openvino_parity(lab, specimens, network, from_graph):
-    parity = lab.judge(specimens[network], "openvino", "infer", from_graph=from_graph)
+    parity = lab.check_parity(specimens[network], "openvino", "infer", from_graph=from_graph)
     assert parity.verdict == "pass", parity.detail
 
 
 def test_openvino_parity_on_random_nodes(lab):
     """From the graph, since its own reading of some of these pools and resizes is wrong."""
     specimen = lab.specimen(sheet(0, integer_bits=32), batches=(None, None))
-    parity = lab.judge(specimen, "openvino", "infer", from_graph=True)
+    parity = lab.check_parity(specimen, "openvino", "infer", from_graph=True)
     assert parity.verdict == "pass", parity.detail
 
 

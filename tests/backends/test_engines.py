@@ -27,11 +27,11 @@ def recurrent(lab):
 @pytest.mark.parametrize("mode", ["infer", "train"])
 def test_mxnet_in_float64(lab, specimen, recurrent, mode):
     for each in (specimen, recurrent):
-        assert_passes(lab.judge(each, "mxnet", mode, precision="fp64"))
+        assert_passes(lab.check_parity(each, "mxnet", mode, precision="fp64"))
 
 
 def test_onnxruntime_in_float64(lab, recurrent):
-    assert_passes(lab.judge(recurrent, "onnxruntime", "infer", precision="fp64"))
+    assert_passes(lab.check_parity(recurrent, "onnxruntime", "infer", precision="fp64"))
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_onnxruntime_in_float64(lab, recurrent):
 )
 def test_half_precision_passes_unless_the_processor_lacks_it(lab, specimen, backend, precision):
     try:
-        outcome = lab.judge(specimen, backend, "infer", precision=precision).verdict
+        outcome = lab.check_parity(specimen, backend, "infer", precision=precision).verdict
     except Unsupported as error:
         outcome = str(error)
     assert outcome == "pass" or "processor" in outcome
@@ -97,8 +97,8 @@ def attention(is_packed, tokens=5, width=8, heads=2):
 def test_mxnet_gives_attention_to_its_own_kernels(lab, is_packed):
     specimen = lab.specimen(attention(is_packed))
     for mode in ("infer", "train"):
-        assert_passes(lab.judge(specimen, "mxnet", mode))
-        folder = str(specimen.evidence_folder(mode))
+        assert_passes(lab.check_parity(specimen, "mxnet", mode))
+        folder = str(specimen.reference_data_folder(mode))
         operators = lab.worker("mxnet", mode).call("converted_operators", folder=folder)
         counts = [operators.count(op) for op in ("AttentionScores", "MatMul", "Transpose")]
         assert counts == [2, 0, 2]
@@ -123,7 +123,7 @@ def in_float16(lab, specimen, backend, mode, **settings):
 @pytest.mark.parametrize("mode", ["infer", "train"])
 def test_onnxruntimes_float16_model_is_right(lab, specimen, mode):
     worker = in_float16(lab, specimen, "onnxruntime+gpu", mode, optimizer=Optimizer("adam", 0.01))
-    parity = worker.call("check", evidence=str(specimen.evidence_folder(mode, "fp16")))
+    parity = worker.call("check", reference_data=str(specimen.reference_data_folder(mode, "fp16")))
     assert parity["verdict"] == "pass", parity["detail"]
 
 
@@ -148,7 +148,7 @@ def test_onnxruntime_replays_from_arrays_that_stay_in_place(lab):
 
 @pytest.mark.usefixtures("stand_ins")
 def test_a_provider_that_compiles_has_that_time_reported(lab, specimen):
-    assert_passes(lab.judge(specimen, "onnxruntime+compiling", "infer"))
+    assert_passes(lab.check_parity(specimen, "onnxruntime+compiling", "infer"))
     built = lab.loaded(specimen, "onnxruntime+compiling", "infer").call("build")
     assert "compilation" in built["seconds"]
 
@@ -183,4 +183,4 @@ def test_on_a_gpu(lab, specimen, device, backend, mode, precisions):
     except (NotInstalled, Unsupported) as error:
         pytest.skip(str(error))
     for precision in precisions:
-        assert_passes(lab.judge(specimen, backend, mode, device=device, precision=precision))
+        assert_passes(lab.check_parity(specimen, backend, mode, device=device, precision=precision))

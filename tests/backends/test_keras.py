@@ -34,12 +34,12 @@ def recurrent(lab):
 @on_each
 @pytest.mark.parametrize("mode", ["infer", "train"])
 def test_parity(lab, specimen, backend, mode):
-    assert_passes(lab.judge(specimen, backend, mode))
+    assert_passes(lab.check_parity(specimen, backend, mode))
 
 
 @pytest.mark.parametrize(("backend", "mode"), [("keras+jax", "infer"), ("keras+torch", "train")])
 def test_channels_first(lab, specimen, backend, mode):
-    assert_passes(lab.judge(specimen, backend, mode, data_format="nchw"))
+    assert_passes(lab.check_parity(specimen, backend, mode, data_format="nchw"))
 
 
 def test_tensorflows_cpu_has_no_channels_first(lab, specimen):
@@ -49,22 +49,24 @@ def test_tensorflows_cpu_has_no_channels_first(lab, specimen):
 
 def test_random_nodes(lab):
     """On the framework that compiles nothing. `make measure-random_nodes` takes the others."""
-    assert_passes(lab.judge(lab.specimen(sheet(1), batches=(None, None)), "keras+torch", "infer"))
+    assert_passes(
+        lab.check_parity(lab.specimen(sheet(1), batches=(None, None)), "keras+torch", "infer")
+    )
 
 
 @on_each
 def test_recurrent_layers(lab, recurrent, backend):
-    assert_passes(lab.judge(recurrent, backend, "infer"))
+    assert_passes(lab.check_parity(recurrent, backend, "infer"))
 
 
 def test_recurrent_gradients_reach_the_graphs_weights(lab, recurrent):
-    assert_passes(lab.judge(recurrent, "keras+torch", "train"))
+    assert_passes(lab.check_parity(recurrent, "keras+torch", "train"))
 
 
 @on_each
 @pytest.mark.parametrize("name", ["none", "nesterov", "rmsprop", "adam"])
 def test_optimisers(lab, dense, backend, name):
-    parity = lab.judge(dense, backend, "train", optimizer=Optimizer(name, 0.01))
+    parity = lab.check_parity(dense, backend, "train", optimizer=Optimizer(name, 0.01))
     assert_passes(parity)
     assert "optimizer" in parity.margins
 
@@ -75,7 +77,7 @@ def test_optimisers(lab, dense, backend, name):
 )
 def test_training_in_other_precisions(lab, dense, backend, precision):
     settings = {"precision": precision, "optimizer": Optimizer("adam", 0.01)}
-    assert_passes(lab.judge(dense, backend, "train", **settings))
+    assert_passes(lab.check_parity(dense, backend, "train", **settings))
 
 
 def test_float16_that_would_be_float32_is_refused(lab, dense):
@@ -111,9 +113,9 @@ def cuda():
 def test_the_gate_on_cuda(cuda, lab, specimen, recurrent, backend):
     settings = [{"optimizer": Optimizer(name, 0.01)} for name in OPTIMIZERS]
     for each in [*settings, {"data_format": "nchw"}, {"precision": "fp16"}]:
-        assert_passes(lab.judge(specimen, backend, "train", device=cuda, **each))
+        assert_passes(lab.check_parity(specimen, backend, "train", device=cuda, **each))
     for mode in ("infer", "train"):
-        assert_passes(lab.judge(recurrent, backend, mode, device=cuda))
+        assert_passes(lab.check_parity(recurrent, backend, mode, device=cuda))
 
 
 @pytest.mark.gpu

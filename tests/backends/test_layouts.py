@@ -33,7 +33,7 @@ def make(monkeypatch):
         build.events.append(name)
         builder = SimpleNamespace(target=Target(build.device, data_format=name))
         seconds = {"first_call": len(build.made)}
-        return programs.Ready(builder, SimpleNamespace(runner=runner), runner, seconds)
+        return programs.BuiltProgram(builder, SimpleNamespace(runner=runner), runner, seconds)
 
     build.made, build.events, build.device = [], [], "cpu"
     return build

@@ -162,4 +162,4 @@ def test_the_gate_names_a_node_that_it_misreads_in_a_file(lab, warm_reference):
     (row,) = samegraph.verify(specimen.onnx, backends="openvino", device="cpu").rows
     assert (row.parity.verdict, row.parity.first_bad_node) == ("fail", "pool")
     assert "has the shape" in row.parity.detail
-    assert lab.judge(specimen, "openvino", "infer", from_graph=True).verdict == "pass"
+    assert lab.check_parity(specimen, "openvino", "infer", from_graph=True).verdict == "pass"

@@ -32,7 +32,7 @@ def test_the_formulas(name, decay, change):
 @pytest.mark.parametrize("name", OPTIMIZERS)
 @pytest.mark.parametrize("backend", ALL)
 def test_every_framework_follows_them(lab, specimen, backend, name, decay):
-    parity = lab.judge(specimen, backend, "train", optimizer=Optimizer(name, decay))
+    parity = lab.check_parity(specimen, backend, "train", optimizer=Optimizer(name, decay))
     assert parity.verdict == "pass", parity.detail
     is_lacking = backend == "onnxruntime" and name in ("momentum", "nesterov", "rmsprop")
     assert ("optimizer" in parity.margins) != is_lacking
@@ -40,7 +40,9 @@ def test_every_framework_follows_them(lab, specimen, backend, name, decay):
 
 @pytest.mark.parametrize("backend", TRAINERS)
 def test_every_framework_clips_alike(lab, specimen, backend):
-    assert_passes(lab.judge(specimen, backend, "train", optimizer=Optimizer("sgd", 0.01, 0.5)))
+    assert_passes(
+        lab.check_parity(specimen, backend, "train", optimizer=Optimizer("sgd", 0.01, 0.5))
+    )
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from samegraph.onnx_io.from_onnx import read_onnx
 from samegraph.onnx_io.inputs import Inputs
 from samegraph.parity.isolation import cotangent_name, with_cotangents
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC
-from samegraph.parity.reference_data import Case, Evidence
+from samegraph.parity.reference_data import Case, ReferenceData
 from tests.support.lab import assert_passes
 from tests.support.models.networks import Network
 from tests.support.models.random_nodes import Sheet
@@ -111,7 +111,7 @@ def one_node(folder, op, x, stored, attributes, opset):
 
 
 def outcome(lab, backend, folder, graph, inputs, expected):
-    Evidence(folder).add("program", Case(graph, inputs, expected, {}))
+    ReferenceData(folder).add("program", Case(graph, inputs, expected, {}))
     worker = lab.worker(backend, "train" if graph.training else "infer")
     return worker.call("conform", folder=str(folder))
 
@@ -153,7 +153,7 @@ def test_the_gradients_at_a_tie_sum_to_one(lab, tmp_path, backend, op):
 def test_a_depthwise_convolution_is_one_operator(lab, tmp_path, backend, mode):
     x, filters = np.ones((2, 16, 5, 5)), np.ones((16, 1, 3, 3))
     graph = one_node(tmp_path, "Conv", x, [filters], {"group": 16}, 20)
-    Evidence(tmp_path).add(
+    ReferenceData(tmp_path).add(
         "program", Case(graph if mode == "train" else for_inference(graph), {}, {}, {})
     )
     operators = lab.worker(backend, mode).call("converted_operators", folder=str(tmp_path))
@@ -164,7 +164,7 @@ def test_onnx_runtime_trains_a_grouped_volume_one_group_at_a_time(lab, tmp_path)
     """Whole, its gradient writes past a buffer, and the worker dies only now and then."""
     x, filters = np.ones((2, 4, 5, 5, 5)), np.ones((4, 2, 3, 3, 3))
     graph = one_node(tmp_path, "Conv", x, [filters], {"group": 2}, 20)
-    Evidence(tmp_path).add("program", Case(graph, {}, {}, {}))
+    ReferenceData(tmp_path).add("program", Case(graph, {}, {}, {}))
     operators = lab.worker("onnxruntime", "train").call("converted_operators", folder=str(tmp_path))
     assert operators.count("Conv") == 2
 
@@ -174,7 +174,7 @@ def test_mxnet_trains_through_channels_that_are_joined_within_a_block(lab):
     network = Network(3, 8, 8).conv(20, 3, 1, 1)
     before = network.last
     network.conv(12, 20, 1, 1).add("Concat", before, axis=1).conv(16, 32, 3, 3)
-    assert_passes(lab.judge(lab.specimen(network.classify()), "mxnet", "train"))
+    assert_passes(lab.check_parity(lab.specimen(network.classify()), "mxnet", "train"))
 
 
 @pytest.mark.parametrize("backend", ALL)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("planted")
 
 def test_a_fault_that_bf16_would_hide_is_caught_in_fp32(lab, specimen, tmp_path):
     faulty = "pytorch+weight-gradient"
-    assert lab.judge(specimen, faulty, "train", precision="bf16").verdict == "pass"
+    assert lab.check_parity(specimen, faulty, "train", precision="bf16").verdict == "pass"
     file = str(every_kind().save(tmp_path / "network.onnx"))
     (row,) = samegraph.verify(file, backends=faulty, mode="train", precision="bf16").rows
     assert (row.status, row.parity.first_bad_node) == ("mismatch", "second")
@@ -26,12 +26,12 @@ def test_a_fault_that_bf16_would_hide_is_caught_in_fp32(lab, specimen, tmp_path)
 
 
 def test_bf16s_own_bounds_catch_wrong_wiring(lab, specimen):
-    parity = lab.judge(specimen, "pytorch+wiring", "infer", precision="bf16")
+    parity = lab.check_parity(specimen, "pytorch+wiring", "infer", precision="bf16")
     assert (parity.verdict, parity.part, parity.first_bad_node) == ("fail", "program", None)
 
 
 def test_fp64_fails_an_error_of_one_float32_rounding(lab, specimen):
-    parity = lab.judge(specimen, "pytorch+one-rounding", "infer", precision="fp64")
+    parity = lab.check_parity(specimen, "pytorch+one-rounding", "infer", precision="fp64")
     assert (parity.verdict, parity.first_bad_node) == ("fail", "second")
     assert parity.error == pytest.approx(2.0**-24, rel=0.1)
 
@@ -56,7 +56,7 @@ def broadcasting(lab):
 @pytest.mark.parametrize("backend", ["jax", "keras+jax", "tensorflow", "keras+tensorflow"])
 def test_a_broadcasts_gradient_is_summed_in_float32(lab, broadcasting, backend):
     try:
-        parity = lab.judge(broadcasting, backend, "train", precision="bf16")
+        parity = lab.check_parity(broadcasting, backend, "train", precision="bf16")
     except Unsupported as error:
         if "on this processor" not in str(error):
             raise

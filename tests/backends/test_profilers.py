@@ -7,12 +7,12 @@ import pytest
 
 from samegraph.backends.catalogue import ALL
 from samegraph.backends.contracts import Event, Target
-from samegraph.backends.executable import Builder
-from samegraph.config.model_spec import Origin
+from samegraph.backends.executable import ProgramBuilder
+from samegraph.config.model_spec import ModelSpec
 from samegraph.config.optimizers import Optimizer
 from samegraph.errors import Unsupported
 from samegraph.graph.store import load_graph, save_graph
-from samegraph.ipc.model_ref import Handle
+from samegraph.ipc.model_ref import ModelRef
 from samegraph.onnx_io.from_onnx import read_at_batch
 from samegraph.results.measures import Kernel, Profile
 from samegraph.worker.timing.profiling import kernels_of, take_profile
@@ -125,7 +125,7 @@ def test_a_users_file_is_placed_with_or_without_names(lab, branches, backend, tm
         node.name = ""
     onnx.save(model, file, save_as_external_data=True)
     save_graph(read_at_batch(file, 1), tmp_path / "graph.json")
-    worker, handle = lab.worker(backend, "infer"), asdict(Handle(file=str(file)))
+    worker, handle = lab.worker(backend, "infer"), asdict(ModelRef(file=str(file)))
     worker.call("load", graph=str(tmp_path / "graph.json"), mode="infer", handle=handle)
     mains = {kernel.nodes[0] for kernel in profile_of(worker).kernels if kernel.nodes}
     assert mains >= {"Conv(stem:0)", "Conv(narrow:0)", "Conv(wide:0)", "Gemm(head:0)"}
@@ -133,7 +133,7 @@ def test_a_users_file_is_placed_with_or_without_names(lab, branches, backend, tm
 
 def test_a_source_module_is_placed_and_keeps_its_fast_path(lab, tmp_path):
     (tmp_path / "tagger.py").write_text(MODULE)
-    origin = Origin("python", "tagger", str(tmp_path / "tagger.py"), "build")
+    origin = ModelSpec("python", "tagger", str(tmp_path / "tagger.py"), "build")
     file, stored = tmp_path / "tagger.onnx", tmp_path / "graph.json"
     inputs = {"x": [[2, 5, 16], "float32"]}
     lab.reference().call("export_module", origin=asdict(origin), inputs=inputs, path=str(file))
@@ -143,7 +143,9 @@ def test_a_source_module_is_placed_and_keeps_its_fast_path(lab, tmp_path):
     profiles = {}
     for mode in ("infer", "train"):
         worker = lab.worker("pytorch", mode)
-        worker.call("load", graph=str(stored), mode=mode, handle=asdict(Handle(origin, str(file))))
+        worker.call(
+            "load", graph=str(stored), mode=mode, handle=asdict(ModelRef(origin, str(file)))
+        )
         profiles[mode] = profile_of(worker)
     for mode, part in [("infer", "forward"), ("train", "forward"), ("train", "backward")]:
         placed = [name for k in profiles[mode].kernels if k.part == part for name in k.nodes]
@@ -170,4 +172,6 @@ def test_kernels_are_medians_in_order_with_the_heaviest_node_first(branches):
 
 def test_a_runner_without_a_profiler_is_unsupported(branches):
     with pytest.raises(Unsupported, match="no profiler"):
-        take_profile(Builder(object(), object(), Target()), load_graph(branches.graph), None, {})
+        take_profile(
+            ProgramBuilder(object(), object(), Target()), load_graph(branches.graph), None, {}
+        )

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from samegraph.config.model_spec import Origin
+from samegraph.config.model_spec import ModelSpec
 from samegraph.config.optimizers import OPTIMIZERS, Optimizer
 from samegraph.environments.recipes import PYTORCH
 from samegraph.errors import Unavailable, Unsupported
 from samegraph.graph.store import save_graph
-from samegraph.ipc.model_ref import Handle
+from samegraph.ipc.model_ref import ModelRef
 from samegraph.onnx_io.file import open_onnx
 from samegraph.onnx_io.from_onnx import read_onnx
 from samegraph.onnx_io.inputs import Request, declared_inputs, resolve
@@ -32,7 +32,7 @@ SHAPES = {"foldable": [2, 3, 8, 8], "unfoldable": [2, 3, 8, 8], "sequences": [2,
 def module(lab, tmp_path_factory):
     @cache
     def specimen_of(factory):
-        origin = Origin("python", factory, str(SUPPORT / "torch_modules.py"), factory)
+        origin = ModelSpec("python", factory, str(SUPPORT / "torch_modules.py"), factory)
         file = tmp_path_factory.mktemp(factory) / "module.onnx"
         inputs = {"x": [SHAPES[factory], "float32"]}
         settings = {"origin": asdict(origin), "inputs": inputs, "path": str(file)}
@@ -42,7 +42,7 @@ def module(lab, tmp_path_factory):
         shapes = resolve(declared_inputs(exported.model.graph), Request(None))
         for path in (specimen.small, specimen.graph):
             save_graph(read_onnx(exported, shapes, trained), path)
-        specimen.handle = asdict(Handle(origin, str(file)))
+        specimen.handle = asdict(ModelRef(origin, str(file)))
         return specimen
 
     return specimen_of
@@ -121,7 +121,7 @@ def test_onnx2torch(lab, specimen, module, mode):
     lab.assert_passes(specimen, "pytorch+onnx2torch", mode, optimizer=Optimizer("adam", 0.01))
     lab.assert_passes(module("foldable"), "pytorch+onnx2torch", mode, precision="bf16")
     with pytest.raises(Unsupported, match=r"cannot import it.*LSTM"):
-        lab.judge(module("sequences"), "pytorch+onnx2torch", mode)
+        lab.check_parity(module("sequences"), "pytorch+onnx2torch", mode)
 
 
 def test_onnx2torch_trains_weights_that_it_would_copy_or_turn(lab):
@@ -145,7 +145,9 @@ def test_a_compiled_module_is_checked_and_its_compilation_timed(lab, module):
     built = worker.call("build")
     assert "compilation" in built["seconds"]
     assert "eager" not in (built["caveat"] or "")
-    parity = worker.call("check", evidence=str(module("foldable").evidence_folder("infer")))
+    parity = worker.call(
+        "check", reference_data=str(module("foldable").reference_data_folder("infer"))
+    )
     assert parity["verdict"] == "pass", parity["detail"]
 
 

@@ -19,7 +19,7 @@ RUNS = [(backend, mode) for backend in OLDEST for mode in find_backend(backend).
 
 @pytest.mark.parametrize(("backend", "mode"), RUNS)
 def test_parity(lab, specimen, backend, mode):
-    assert_passes(lab.judge(specimen, backend, mode, optimizer=Optimizer("adam", 0.01, 0.5)))
+    assert_passes(lab.check_parity(specimen, backend, mode, optimizer=Optimizer("adam", 0.01, 0.5)))
 
 
 @pytest.mark.parametrize("backend", ["pytorch@2.4+compile", "tensorflow@2.13+xla"])
@@ -30,7 +30,7 @@ def test_their_compilers(lab, backend):
 @pytest.mark.parametrize("backend", OLDEST)
 def test_random_nodes(lab, backend):
     specimen = lab.specimen(sheet(0), batches=(None, None))
-    assert_passes(lab.judge(specimen, backend, "infer", from_graph=True))
+    assert_passes(lab.check_parity(specimen, backend, "infer", from_graph=True))
 
 
 def test_two_releases_each_are_compared_in_one_run(tmp_path):

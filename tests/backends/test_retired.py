@@ -37,8 +37,8 @@ def classic(lab):
 @pytest.mark.parametrize("mode", ["infer", "train"])
 @pytest.mark.parametrize("backend", RETIRED)
 def test_parity(lab, specimen, classic, backend, mode):
-    assert_passes(lab.judge(specimen, backend, mode))
-    assert_passes(lab.judge(classic, backend, mode))
+    assert_passes(lab.check_parity(specimen, backend, mode))
+    assert_passes(lab.check_parity(classic, backend, mode))
 
 
 @pytest.mark.parametrize("backend", ["caffe", "dl4j"])
@@ -66,7 +66,7 @@ def test_a_random_node_passes_or_is_refused(lab, pieces, backend, least):
     verdicts = {}
     for name, piece in pieces.items():
         try:
-            verdicts[name] = lab.judge(piece, backend, "train")
+            verdicts[name] = lab.check_parity(piece, backend, "train")
         except Unsupported:
             continue
     assert {name: x.detail for name, x in verdicts.items() if x.verdict != "pass"} == {}
@@ -90,7 +90,7 @@ def test_other_precisions_are_refused(lab, specimen, backend):
 @pytest.mark.parametrize("name", OPTIMIZERS)
 @pytest.mark.parametrize("backend", RETIRED)
 def test_optimisers(lab, specimen, backend, name, decay):
-    parity = lab.judge(specimen, backend, "train", optimizer=Optimizer(name, decay))
+    parity = lab.check_parity(specimen, backend, "train", optimizer=Optimizer(name, decay))
     assert_passes(parity)
     assert ("optimizer" in parity.margins) != ((backend, name) == ("caffe", "adam"))
 
@@ -100,7 +100,7 @@ def test_all_clip_gradients_but_cntk(lab, specimen):
     for backend in ("caffe", "dl4j"):
         lab.assert_passes(specimen, backend, "train", optimizer=clipping)
     with pytest.raises(Unsupported, match="does not clip"):
-        lab.judge(specimen, "cntk", "train", optimizer=clipping)
+        lab.check_parity(specimen, "cntk", "train", optimizer=clipping)
 
 
 def test_they_are_timed_beside_the_others_with_their_memory():

@@ -11,7 +11,7 @@ from samegraph.cli.main import main
 from samegraph.graph.flops import flops, layer_count
 from samegraph.measurements import energy, memory
 from samegraph.monitoring import power
-from samegraph.monitoring.nvml import opened_card
+from samegraph.monitoring.nvml import open_gpu
 from samegraph.onnx_io.from_onnx import read_at_batch
 from samegraph.stats.searches import next_batch
 from tests.support.fake_nvml import CARD
@@ -119,7 +119,7 @@ def traced(meter, between=lambda: None):
 @pytest.mark.parametrize(("counter", "watts"), [([5, 5, 5], 300), ([0, 280_000, 560_000], 280)])
 def test_a_cards_power_comes_from_its_counter_if_that_moves(nvml, counter, watts):
     nvml.nvmlDeviceGetTotalEnergyConsumption = lambda _: counter.pop(0)
-    with opened_card(CARD) as card:
+    with open_gpu(CARD) as card:
         found = traced(card)
     assert (found.watts, found.joules_per_sample) == (watts, watts / 100)
     assert (found.utilisation, found.clock_mhz) == (0.9, 1000)
@@ -146,7 +146,7 @@ def test_rapl_counts_packages_once_and_survives_a_wrap(tmp_path, monkeypatch):
 
 def test_a_run_with_a_card_to_read(nvml, monkeypatch):
     for module in (energy, memory):
-        monkeypatch.setattr(module, "opened_card", lambda _: opened_card(CARD))
+        monkeypatch.setattr(module, "open_gpu", lambda _: open_gpu(CARD))
     monkeypatch.setattr(energy, "find_rapl", lambda: None)
     results = samegraph.benchmark("mlp_small", energy=True, memory=True, duration=0.2, **QUICK)
     (row,) = results.rows

@@ -12,11 +12,11 @@ import pytest
 from onnx import numpy_helper
 
 import samegraph
-from samegraph.backends.catalogue import BACKENDS, Engine
+from samegraph.backends.catalogue import BACKENDS, RunnerSpec
 from samegraph.environments.cached import Environment
 from samegraph.environments.recipes import PYTORCH, REFERENCE, Framework, Recipe
 from samegraph.graph.store import load_arrays
-from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.reference_client import ReferenceClient
 from samegraph.system import machine
 from samegraph.workloads import timing_cell
 from tests.support.commands import ROOT, bench
@@ -232,7 +232,7 @@ def test_an_export_holds_for_one_release_of_the_libraries(monkeypatch, warm_refe
 def test_run_verifies_the_data_sets_own_batch(warm_reference, monkeypatch):
     line = f"--model mlp_small --input-size 6 {ON_ONNXRUNTIME} --mode infer --rounds 1"
     seen = []
-    call = ReferenceWorker.call
+    call = ReferenceClient.call
 
     def noting(self, doing, method, **arguments):
         if method == "evaluate":
@@ -240,7 +240,7 @@ def test_run_verifies_the_data_sets_own_batch(warm_reference, monkeypatch):
             seen.append(load_arrays(handle["inputs"], Path(handle["folder"])).get("input"))
         return call(self, doing, method, **arguments)
 
-    monkeypatch.setattr(ReferenceWorker, "call", noting)
+    monkeypatch.setattr(ReferenceClient, "call", noting)
     for seed in (0, 1):
         save_points(seed=seed)
         succeeds(f"{line} --dataset points.npz --batch-size 8")
@@ -254,7 +254,7 @@ def absent(monkeypatch):
 
     def patch(**settings):
         recipe = Recipe("absent", ("numpy==0.0.0",), 99, **settings)
-        engine = Engine(Framework("absent", ("absent",), {"cpu": recipe}), "runners.absent")
+        engine = RunnerSpec(Framework("absent", ("absent",), {"cpu": recipe}), "runners.absent")
         for name in ("pytorch", "tensorflow", "mxnet"):
             monkeypatch.setitem(BACKENDS, name, replace(BACKENDS[name], engines={"infer": engine}))
 
@@ -299,8 +299,8 @@ def test_a_backend_with_no_build_for_this_platform_is_excused(absent):
 
 def test_all_is_always_four_and_installed_is_what_is_there(absent):
     succeeds("install --backends openvino")
-    plan = "--model net.onnx --mode infer --device cpu --dry-run --backends"
-    assert succeeds(f"{plan} all").out.splitlines()[0].endswith("mxnet, onnxruntime")
+    config = "--model net.onnx --mode infer --device cpu --dry-run --backends"
+    assert succeeds(f"{config} all").out.splitlines()[0].endswith("mxnet, onnxruntime")
     absent()
-    installed = succeeds(f"{plan} installed").out
+    installed = succeeds(f"{config} installed").out
     assert ("openvino" in installed, "mxnet" in installed) == (True, False)

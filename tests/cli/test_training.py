@@ -14,7 +14,7 @@ from samegraph.backends.catalogue import ALL
 from samegraph.cli.main import main
 from samegraph.data.finding import open_dataset
 from samegraph.monitoring import energy_meter
-from samegraph.monitoring.nvml import opened_card
+from samegraph.monitoring.nvml import open_gpu
 from samegraph.progress import Progress
 from tests.support.commands import BENCH, ROOT, running, wait_until
 from tests.support.datasets import encoded, write_files
@@ -115,7 +115,7 @@ def test_a_run_of_format_1_goes_further(toy, tmp_path, monkeypatch):
 
 
 def test_training_stops_at_its_target_and_reads_the_power(toy, nvml, monkeypatch):
-    monkeypatch.setattr(energy_meter, "opened_card", lambda _: opened_card(CARD))
+    monkeypatch.setattr(energy_meter, "open_gpu", lambda _: open_gpu(CARD))
     results = samegraph.train(**toy, **QUICK, target_accuracy=0.9, eval_every=30)
     (row,) = results.rows
     *earlier, last = row.training.milestones

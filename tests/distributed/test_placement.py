@@ -7,12 +7,12 @@ import pytest
 from samegraph.cli.main import main
 from samegraph.config.identity import key_of
 from samegraph.config.options import LatencyOptions, RunOptions, TrainOptions
-from samegraph.config.replication import Place, Replication
-from samegraph.distributed.resources import Site
+from samegraph.config.replication import ProcessRank, Replication
+from samegraph.distributed.resources import ClusterResources
 from samegraph.errors import UsageError
 from samegraph.monitoring.energy_meter import energy_of_replicas, metered
-from samegraph.results.measures import Power, Scaling, Seat
-from samegraph.stats.ranking import Record, fill_phases
+from samegraph.results.measures import Power, ReplicaInfo, Scaling
+from samegraph.stats.ranking import TimingRecord, fill_phases
 from samegraph.stats.scaling import fill_scaling
 from samegraph.study.cell_identity import cell_identity
 from samegraph.study.planning import make_plans
@@ -21,10 +21,10 @@ from tests.support.fake_nvml import CARD
 from tests.support.rows import results, row
 
 CARDS = [Device("cuda", "H100", index) for index in range(4)]
-SITE = Site([Device("cpu", "A CPU"), *CARDS], cores=16, descriptions={}, nodes=4)
+SITE = ClusterResources([Device("cpu", "A CPU"), *CARDS], cores=16, descriptions={}, nodes=4)
 
 
-def plans(kind=RunOptions, **options):
+def configs(kind=RunOptions, **options):
     return make_plans(kind(model=("lenet",), **options), site=SITE)
 
 
@@ -42,17 +42,17 @@ def plans(kind=RunOptions, **options):
     ],
 )
 def test_where_replicas_go(options, replicas, hosts, cards, threads):
-    (plan,) = plans(**options)
-    assert (plan.replicas, plan.replication.hosts) == (replicas, hosts)
-    assert ([card.index for card in plan.cards], plan.target.threads) == (cards, threads)
+    (config,) = configs(**options)
+    assert (config.replicas, config.replication.hosts) == (replicas, hosts)
+    assert ([card.index for card in config.cards], config.target.threads) == (cards, threads)
 
 
 def test_a_list_is_a_sweep_with_the_same_threads_and_one_replica_is_an_ordinary_cell():
-    one, two, four = plans(num_gpus=(1, 2, 4), variable_update="distributed_replicated")
-    assert {plan.target.threads for plan in (one, two, four)} == {4}
-    assert cell_identity(one, "train") == cell_identity(plans(threads=(4,))[0], "train")
+    one, two, four = configs(num_gpus=(1, 2, 4), variable_update="distributed_replicated")
+    assert {config.target.threads for config in (one, two, four)} == {4}
+    assert cell_identity(one, "train") == cell_identity(configs(threads=(4,))[0], "train")
     served = replace(two, replication=replace(two.replication, update="parameter_server"))
-    assert len({key_of(cell_identity(plan, "train")) for plan in (one, two, four, served)}) == 4
+    assert len({key_of(cell_identity(config, "train")) for config in (one, two, four, served)}) == 4
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_list_is_a_sweep_with_the_same_threads_and_one_replica_is_an_ordinary_
 )
 def test_what_cannot_be_is_refused(kind, options, cause):
     with pytest.raises(UsageError, match=cause):
-        plans(kind, **options)
+        configs(kind, **options)
 
 
 @pytest.mark.parametrize(
@@ -92,16 +92,16 @@ def test_bad_flags(flags, cause, capsys):
 
 
 def test_a_process_knows_its_replicas():
-    place = Place(Replication(6, hosts=2), 1, ["a:1", "b:2"], "lo")
+    place = ProcessRank(Replication(6, hosts=2), 1, ["a:1", "b:2"], "lo")
     assert (list(place.ranks), place.endpoint(1), place.has_peers) == ([3, 4, 5], ("b", 2), True)
 
 
 def test_efficiency_and_exchange_are_paired_so_that_drift_cancels():
     speeds, scaling = [1, 3, 1, 2, 5, 1, 4], Scaling(global_batch_size=16)
     team = row("a", mode="train", replicas=4, scaling=scaling, flops={"iteration": 100})
-    record = Record(team, {"iteration": [[10 * x] for x in speeds]})
-    solo = Record(row("a"), {"iteration": [[8 * x] for x in speeds]})
-    apart = Record(row("a"), {"iteration": [[10 * x - 1.5] for x in speeds]})
+    record = TimingRecord(team, {"iteration": [[10 * x] for x in speeds]})
+    solo = TimingRecord(row("a"), {"iteration": [[8 * x] for x in speeds]})
+    apart = TimingRecord(row("a"), {"iteration": [[10 * x - 1.5] for x in speeds]})
     fill_phases([record])
     fill_scaling(record, solo, apart)
     phase = team.phases["iteration"]
@@ -117,7 +117,7 @@ def test_efficiency_and_exchange_are_paired_so_that_drift_cancels():
 
 @pytest.mark.usefixtures("nvml")
 def test_power_is_told_for_each_card_and_in_all():
-    seats = [Seat(host=host, device=f"cuda:{card}") for host in "ab" for card in (0, 1)]
+    seats = [ReplicaInfo(host=host, device=f"cuda:{card}") for host in "ab" for card in (0, 1)]
     with metered(replace(CARD, uuid="GPU-a"), CARD) as stints, stints.counting():
         pass
     other_host = {"gpu0": Power(watts=100), "gpu1": Power(watts=150)}

@@ -9,7 +9,7 @@ import pytest
 
 from samegraph.backends.contracts import Target
 from samegraph.cli.main import main
-from samegraph.config.model_spec import parse_origin
+from samegraph.config.model_spec import parse_model
 from samegraph.environments import conda
 from samegraph.environments.cached import Environment, find_uv
 from samegraph.environments.recipes import Recipe
@@ -18,7 +18,7 @@ from samegraph.files.cache import replacing, scratch_folder, write_atomically
 from samegraph.files.ownership import MARK
 from samegraph.ipc.launcher import Launcher
 from samegraph.models import reference_client
-from samegraph.models.zoo_cache import ZooFiles
+from samegraph.models.zoo_cache import ZooCache
 from samegraph.progress import Progress
 from tests.support.commands import BENCH, bench, running, wait_until
 
@@ -121,8 +121,8 @@ def test_damaged_files_are_made_again(empty_cache, lab, monkeypatch):
     borrowed = SimpleNamespace(worker=lab.reference())
     monkeypatch.setattr(reference_client, "start_reference", lambda *_: borrowed)
     launcher = Launcher({}, True, 1, empty_cache, Progress())
-    worker = reference_client.ReferenceWorker(Target(), launcher, Progress())
-    files = ZooFiles(parse_origin("mlp_small"), worker)
+    worker = reference_client.ReferenceClient(Target(), launcher, Progress())
+    files = ZooCache(parse_model("mlp_small"), worker)
     graph = files.graph(2)
     whole = {path: path.read_bytes() for path in graph.parent.rglob("*.*")}
     tensor = max(graph.parent.glob("tensors/*"), key=lambda path: path.stat().st_size)

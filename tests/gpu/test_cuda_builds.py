@@ -10,7 +10,7 @@ from samegraph.backends.catalogue import BACKENDS
 from samegraph.config.optimizers import Optimizer
 from samegraph.environments import recipes
 from samegraph.errors import Failure
-from samegraph.ipc.model_ref import Handle
+from samegraph.ipc.model_ref import ModelRef
 from tests.support import as_if_on_gpu
 from tests.support.fake_gpu import GPUS
 from tests.support.fake_gpu.binaries import architectures, dependencies
@@ -112,7 +112,7 @@ def test_onnxruntimes_provider_takes_the_settings(builds, specimen, precision, l
 def test_an_operator_that_onnxruntime_leaves_to_the_cpu_is_named(lab, builds, is_older):
     specimen = lab.specimen(Network(3, 8, 8).conv(4, 3, 3, 3).add("Softsign").add("Atan"))
     with builds.worker("onnxruntime", "infer", is_older) as worker:
-        load(worker, specimen.graph, "infer", Handle(file=str(specimen.onnx)))
+        load(worker, specimen.graph, "infer", ModelRef(file=str(specimen.onnx)))
         assert worker.call("build")["cpu_operators"] == ["Atan"]
 
 
@@ -137,10 +137,10 @@ def test_an_operator_that_onnxruntime_leaves_to_the_cpu_is_named(lab, builds, is
     ids=str,
 )
 def test_the_timed_program_and_the_gates_run_on_the_gpu(builds, specimen, backend, mode, settings):
-    evidence = specimen.evidence_folder(mode, settings.get("precision", "fp32"))
+    reference_data = specimen.reference_data_folder(mode, settings.get("precision", "fp32"))
     with builds.worker(backend, mode, **settings) as worker:
         assert load(worker, specimen.graph, mode).call("build")["cpu_operators"] == []
-        assert worker.call("run_the_gates_programs", evidence=str(evidence)) == []
+        assert worker.call("run_the_gates_programs", reference_data=str(reference_data)) == []
 
 
 @pytest.mark.parametrize("network", ["random", "fusions", "windows"])

@@ -40,17 +40,17 @@ def specimens(lab):
 @pytest.mark.parametrize(("backend", "mode", "layout"), PROGRAMS)
 def test_parity(lab, specimens, backend, mode, layout, network):
     settings = {"data_format": layout, "from_graph": True}
-    assert_passes(lab.judge(specimens[network], f"{backend}+gpu", mode, **settings))
+    assert_passes(lab.check_parity(specimens[network], f"{backend}+gpu", mode, **settings))
 
 
 @pytest.mark.parametrize("mode", ["infer", "train"])
 def test_tensorflows_explicit_pads(lab, specimens, mode):
     """The other networks need cuDNN's recurrent layers, or its gradients of grouped filters."""
-    assert_passes(lab.judge(specimens["windows"], "tensorflow+gpu", mode))
+    assert_passes(lab.check_parity(specimens["windows"], "tensorflow+gpu", mode))
 
 
 def operators(lab, specimen, backend, mode, **settings):
-    folder = str(specimen.evidence_folder(mode))
+    folder = str(specimen.reference_data_folder(mode))
     return lab.worker(backend, mode, **settings).call("converted_operators", folder=folder)
 
 
@@ -104,7 +104,9 @@ def test_mxnets_multi_tensor_updates_are_right(lab, name):
         network.add("Gemm", network.weight(4, 4, deviation=0.5), network.weight(4)).add("Tanh")
     specimen = lab.specimen(network)
     worker = lab.loaded(specimen, "mxnet+gpu", "train", optimizer=Optimizer(name, 0.01))
-    parity, calls = worker.call("check_grouped", evidence=str(specimen.evidence_folder("train")))
+    parity, calls = worker.call(
+        "check_grouped", reference_data=str(specimen.reference_data_folder("train"))
+    )
     assert parity["verdict"] == "pass", parity["detail"]
     assert calls
 
@@ -118,4 +120,4 @@ def test_winograds_rounding_passes_under_the_bounds_for_cuda(
     monkeypatch.setitem(BACKENDS, "winograd", winograd.BACKEND)
     network = Network(16, 14, 14).conv(16, 16, 1, 1).conv(8, 16, side, side, pads=[side // 2] * 4)
     specimen = lab.specimen(network.add("Tanh").classify(), bounds_for=device)
-    assert lab.judge(specimen, "winograd", "train").verdict == verdict
+    assert lab.check_parity(specimen, "winograd", "train").verdict == verdict

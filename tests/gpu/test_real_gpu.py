@@ -34,7 +34,7 @@ def test_every_operator_and_optimiser(on_gpu, lab, specimen):
     device, backend = on_gpu
     settings = [("infer", None), *(("train", Optimizer(name, 0.01)) for name in OPTIMIZERS)]
     for mode, optimizer in settings:
-        parity = lab.judge(specimen, backend, mode, optimizer=optimizer, device=device)
+        parity = lab.check_parity(specimen, backend, mode, optimizer=optimizer, device=device)
         assert parity.verdict == "pass", parity.detail
 
 

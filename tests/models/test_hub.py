@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from samegraph.config.model_spec import Origin
+from samegraph.config.model_spec import ModelSpec
 from samegraph.data.finding import open_dataset
 from samegraph.environments.cached import Environment
 from samegraph.environments.recipes import PYTORCH
@@ -90,7 +90,7 @@ def test_a_processor_that_does_more_is_refused(made, hub):
 @pytest.mark.parametrize("model", ["torchvision:efficientnet_b3", "timm:resnet18.a1_in1k"])
 def test_images_are_cut_as_the_library_cuts_them(made, lab, tmp_path, model):
     library, _, name = model.partition(":")
-    origin = Origin(library, model, name, pretrained=True)
+    origin = ModelSpec(library, model, name, pretrained=True)
     known = lab.reference().call("classifier", origin=asdict(origin))
     expected = np.load(made / "expected.npz")[library]
     feeding = {"batch_size": 1, "shape": expected.shape, "dtype": "float32", "classes": 1000}

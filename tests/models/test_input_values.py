@@ -5,8 +5,8 @@ import pytest
 
 import samegraph
 from samegraph.config.options import RunOptions
-from samegraph.models.reference_client import ReferenceWorker
-from samegraph.models.user_model import OwnModel
+from samegraph.models.reference_client import ReferenceClient
+from samegraph.models.user_model import UserModel
 from samegraph.progress import Progress
 from samegraph.study.planning import make_plans
 from tests.support.models.networks import normal, parsed
@@ -56,10 +56,12 @@ def test_lengths_and_scales_are_inferred_and_shown(project):
 def test_every_batch_has_the_inferred_value(project, inputs, name, value):
     parsed("net.onnx", f"g ({inputs}) => (float[] y) {{ y = Cast <to = 1> ({name}) }}")
     shape = ("frames=300",) if "frames" in inputs else ()
-    (plan,) = make_plans(RunOptions(model=("net.onnx",), device="cpu", shape=shape))
-    subject = OwnModel(plan, ReferenceWorker(plan.target, None, Progress()), project).subject()
-    for draw in (subject.handle.batch, subject.handle.other_batch):
-        assert draw(subject.graph, 5)[name].tolist() == value
+    (config,) = make_plans(RunOptions(model=("net.onnx",), device="cpu", shape=shape))
+    prepared = UserModel(
+        config, ReferenceClient(config.target, None, Progress()), project
+    ).prepared()
+    for draw in (prepared.handle.batch, prepared.handle.other_batch):
+        assert draw(prepared.graph, 5)[name].tolist() == value
 
 
 def test_a_value_that_sets_the_work_is_asked_for(project):

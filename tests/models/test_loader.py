@@ -10,10 +10,10 @@ from samegraph.data.sets import Dataset
 from samegraph.errors import BadSource, UsageError
 from samegraph.graph.store import load_arrays
 from samegraph.progress import Progress
-from samegraph.training.feeding import Feeding
+from samegraph.training.feeding import BatchSpec
 from tests.support.datasets import encoded, random_images, write_files
 
-AS_BYTES = Feeding(8, (3, 8, 8), "float32", 1000, ((0.0,), (1 / 255,)), seed=0, augment=False)
+AS_BYTES = BatchSpec(8, (3, 8, 8), "float32", 1000, ((0.0,), (1 / 255,)), seed=0, augment=False)
 NUMBERED = Dataset(
     "arrays",
     {"train": dict(zip(("samples", "labels"), random_images(20, (3, 8, 8), 20), strict=True))},

@@ -142,9 +142,9 @@ def test_a_smaller_batch_serves_only_where_samples_stay_apart(
         reference_client, "start_reference", lambda *_: SimpleNamespace(worker=lab.reference())
     )
     path = Network(4).add("Softmax", axis=axis).classify().save(tmp_path / "net.onnx")
-    (plan,) = make_plans(VerifyOptions(model=(str(path),), batch_size=(6,)))
-    worker = reference_client.ReferenceWorker(plan.target, None, Progress())
-    graph, _ = user_model.OwnModel(plan, worker, tmp_path).subject().for_reference
+    (config,) = make_plans(VerifyOptions(model=(str(path),), batch_size=(6,)))
+    worker = reference_client.ReferenceClient(config.target, None, Progress())
+    graph, _ = user_model.UserModel(config, worker, tmp_path).prepared().for_reference
     assert load_graph(graph).types["input"].shape == (2 if is_smaller else 6, 4)
 
 

@@ -62,8 +62,10 @@ def test_other_classes_and_sizes(lab, model, size, outputs):
 def test_googlenet_infers_alike_everywhere(lab, tmp_path):
     specimen = lab.zoo_specimen("googlenet")
     on_cuda = Specimen(lab.reference(), specimen.onnx, tmp_path, bounds_for="cuda")
-    assert on_cuda.evidence("infer").objection is None  # its wider bounds still leave it power
-    assert [lab.judge(specimen, backend, "infer").verdict for backend in ALL] == ["pass"] * 4
+    assert (
+        on_cuda.reference_data("infer").reference_error is None
+    )  # its wider bounds still leave it power
+    assert [lab.check_parity(specimen, backend, "infer").verdict for backend in ALL] == ["pass"] * 4
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def place(parity):
 
 @pytest.mark.parametrize("backend", ALL)
 def test_a_weight_gradient_a_thousandth_too_large(lab, specimen, backend):
-    parity = lab.judge(specimen, f"{backend}+weight-gradient", "train")
+    parity = lab.check_parity(specimen, f"{backend}+weight-gradient", "train")
     assert place(parity) == ("fail", "nodes", "second", "backward")
     assert "off by 1.0e-03" in parity.detail
     assert "more node" not in parity.detail
@@ -41,19 +41,21 @@ def test_a_weight_gradient_a_thousandth_too_large(lab, specimen, backend):
     ],
 )
 def test_each_kind_of_fault(lab, specimen, fault, mode, part, node, direction):
-    parity = lab.judge(specimen, f"pytorch+{fault}", mode)
+    parity = lab.check_parity(specimen, f"pytorch+{fault}", mode)
     assert place(parity) == ("fail", part, node, direction)
 
 
 def test_without_an_optimiser_an_iteration_must_still_run_backward(lab, specimen):
-    parity = lab.judge(specimen, "tensorflow+no-backward", "train", optimizer=Optimizer("none"))
+    parity = lab.check_parity(
+        specimen, "tensorflow+no-backward", "train", optimizer=Optimizer("none")
+    )
     assert place(parity) == ("fail", "program", None, "backward")
 
 
 def test_a_fault_in_the_references_float32_does_not_widen_the_bounds(lab):
     faulty = lab.worker("pytorch+float32-gradient", "train")
     specimen = lab.specimen(every_kind(), reference=faulty)
-    parity = lab.judge(specimen, "pytorch+float32-gradient", "train")
+    parity = lab.check_parity(specimen, "pytorch+float32-gradient", "train")
     assert place(parity) == ("fail", "nodes", "second", "backward")
 
 
@@ -63,13 +65,13 @@ def test_a_fault_in_the_references_float32_does_not_widen_the_bounds(lab):
 def test_only_cudnns_5x5_convolutions_may_lose_digits(lab, device, kernel, verdict):
     network = Network(3, 12, 12).conv(4, 3, 1, 1).conv(4, 4, kernel, kernel).add("Relu").classify()
     specimen = lab.specimen(network, bounds_for=device)
-    assert lab.judge(specimen, "pytorch+weight-value", "train").verdict == verdict
+    assert lab.check_parity(specimen, "pytorch+weight-value", "train").verdict == verdict
 
 
 def test_a_depthwise_5x5_convolution_keeps_the_usual_bounds_on_cuda(lab):
     network = Network(3, 12, 12).conv(4, 3, 1, 1).conv(4, 1, 5, 5, group=4).add("Relu").classify()
     specimen = lab.specimen(network, bounds_for="cuda")
-    assert lab.judge(specimen, "pytorch+weight-value", "train").verdict == "fail"
+    assert lab.check_parity(specimen, "pytorch+weight-value", "train").verdict == "fail"
 
 
 def faint(network, width):
@@ -82,8 +84,11 @@ def test_inputs_that_hardly_move_the_outputs_are_rescaled(lab):
     network = Network(4)
     network.add("Relu").add("Gemm", network.weight(4, 4), network.weight(4)).add("Relu")
     specimen = lab.specimen(faint(network, 4))
-    assert "rescaled" in lab.judge(specimen, "onnxruntime", "infer").margins
-    assert place(lab.judge(specimen, "onnxruntime+wiring", "infer"))[:2] == ("fail", "rescaled")
+    assert "rescaled" in lab.check_parity(specimen, "onnxruntime", "infer").margins
+    assert place(lab.check_parity(specimen, "onnxruntime+wiring", "infer"))[:2] == (
+        "fail",
+        "rescaled",
+    )
 
 
 def test_a_network_that_no_scale_moves_is_checked_in_segments(lab):
@@ -92,15 +97,18 @@ def test_a_network_that_no_scale_moves_is_checked_in_segments(lab):
     for _ in range(20):
         network.add("MatMul", network.weight(4, 4)).add("Sigmoid")
     specimen = lab.specimen(network)
-    parity = lab.judge(specimen, "onnxruntime", "infer")
+    parity = lab.check_parity(specimen, "onnxruntime", "infer")
     assert (parity.verdict, "segments" in parity.margins) == ("pass", True)
-    assert place(lab.judge(specimen, "onnxruntime+wiring", "infer"))[:2] == ("fail", "segments")
+    assert place(lab.check_parity(specimen, "onnxruntime+wiring", "infer"))[:2] == (
+        "fail",
+        "segments",
+    )
 
 
 def test_a_network_that_is_not_finite_is_inconclusive(lab):
     network = Network(4)
     network.add("Gemm", network.weight(4, 4, mean=np.inf)).classify()
-    parity = lab.judge(lab.specimen(network), "onnxruntime", "infer")
+    parity = lab.check_parity(lab.specimen(network), "onnxruntime", "infer")
     assert (parity.verdict, parity.part) == ("inconclusive", "power")
     assert "not finite" in parity.detail
 
@@ -109,7 +117,7 @@ def test_a_graph_that_departs_from_its_source_fails_every_backend(lab):
     specimen = lab.zoo_specimen("mlp_small")
     for path in (specimen.small, specimen.graph):  # inference leaves a dropout out
         path.write_text(path.read_text().replace('"op": "Relu"', '"op": "Dropout"', 1))
-    parity = lab.judge(specimen, "onnxruntime", "infer")
+    parity = lab.check_parity(specimen, "onnxruntime", "infer")
     assert (parity.verdict, parity.part) == ("fail", "source")
 
 
@@ -138,9 +146,9 @@ def test_the_reference_batch_divides_the_timed_one(timed, small):
 def test_a_fault_in_a_twin_of_an_earlier_node(lab):
     network = Network(8, 40, 40).conv(8, 8, 3, 3, pads=[1] * 4)
     specimen = lab.specimen(network.conv(8, 8, 3, 3, pads=[1] * 4, name="twin"))
-    (nodes,) = specimen.evidence("train").cases("nodes")
+    (nodes,) = specimen.reference_data("train").cases("nodes")
     assert nodes.graph.types["twin:0"].shape == (2, 8, 8, 8)
-    parity = lab.judge(specimen, "onnxruntime+weight-gradient", "train")
+    parity = lab.check_parity(specimen, "onnxruntime+weight-gradient", "train")
     assert place(parity) == ("fail", "nodes", "twin", "backward")
 
 
@@ -150,7 +158,7 @@ def test_running_statistics_that_a_batch_hardly_moves_are_not_all_noise(lab, off
     for _ in range(2):  # the second gets the mean and variance that it already has, or nearly
         values = (np.full(3, value, np.float32) for value in (1, 1, 1 + offset, 1))
         network.add("BatchNormalization", *map(network.constant, values))
-    parity = lab.judge(lab.specimen(network.classify()), "pytorch", "train")
+    parity = lab.check_parity(lab.specimen(network.classify()), "pytorch", "train")
     assert parity.verdict == "pass", parity.detail
 
 
@@ -158,7 +166,9 @@ def test_a_relu_at_its_threshold_raises_no_alarm(lab):
     network = Network(4)
     network.add("Mul", network.constant(np.float32([0, 1, 1, 1])))
     network.add("Add", network.stored(np.float32([2.0**-19, 0.5, 0.5, 0.5])))
-    parity = lab.judge(lab.specimen(network.add("Relu").classify()), "pytorch+late-relu", "train")
+    parity = lab.check_parity(
+        lab.specimen(network.add("Relu").classify()), "pytorch+late-relu", "train"
+    )
     assert parity.verdict == "pass", parity.detail
     assert parity.margins["program"]["allowed"] < 1e-3
 
@@ -172,9 +182,9 @@ def plain_stack(depth, **norm):
 
 def test_a_hundred_layers_with_batch_norm_keep_a_tight_bound_on_gradients(lab):
     specimen = lab.specimen(plain_stack(100))
-    assert max(specimen.evidence("train").program().bounds["gradient"].values()) < 0.01
+    assert max(specimen.reference_data("train").program().bounds["gradient"].values()) < 0.01
     lab.assert_passes(specimen, "onnxruntime", "train")
-    parity = lab.judge(specimen, "onnxruntime+steep-edge", "train")
+    parity = lab.check_parity(specimen, "onnxruntime+steep-edge", "train")
     assert place(parity) == ("fail", "program", None, "backward")
 
 
@@ -184,16 +194,16 @@ def test_a_chaotic_network_is_checked_in_segments(lab):
         network.add("Gemm", network.weight(8, 8, deviation=2), network.weight(8)).add("Sin")
     specimen = lab.specimen(network.add("Relu").classify())
     for mode in ("infer", "train"):
-        parity = lab.judge(specimen, "onnxruntime", mode)
+        parity = lab.check_parity(specimen, "onnxruntime", mode)
         assert (parity.verdict, "segments" in parity.margins) == ("pass", True)
-        assert lab.judge(specimen, "onnxruntime+wiring", mode).verdict == "fail"
+        assert lab.check_parity(specimen, "onnxruntime+wiring", mode).verdict == "fail"
 
 
 def test_bounds_follow_the_length_of_a_sum(lab):
     network = Network(3, 32, 32).conv(8, 3, 1, 1).batch_norm(8).add("Relu")
     network.conv(8, 8, 3, 3).batch_norm(8).add("Relu").add("GlobalAveragePool").classify()
     for batches in ((2, 512), (512, 512)):
-        parity = lab.judge(lab.specimen(network, batches=batches), "pytorch", "train")
+        parity = lab.check_parity(lab.specimen(network, batches=batches), "pytorch", "train")
         assert parity.verdict == "pass", parity.detail
 
 
@@ -212,7 +222,7 @@ def test_large_channels_do_not_hide_a_wrong_small_one(lab, large):
     filters = np.random.default_rng(0).standard_normal((8, 4, 3, 3), np.float32)
     filters[:large] *= 1e8
     network.add("Conv", network.stored(filters), name="uneven")
-    parity = lab.judge(lab.specimen(network), "onnxruntime+last-filter", "infer")
+    parity = lab.check_parity(lab.specimen(network), "onnxruntime+last-filter", "infer")
     assert place(parity) == ("fail", "nodes", "uneven", "forward")
     assert parity.absolute_error > 1e-3
     assert f"({parity.absolute_error:.1e} absolute)" in parity.detail

@@ -10,7 +10,7 @@ import samegraph
 from samegraph.config.options import VerifyOptions
 from samegraph.files.cache import scratch_folder
 from samegraph.models.prepared_model import prepare
-from samegraph.models.reference_client import ReferenceWorker
+from samegraph.models.reference_client import ReferenceClient
 from samegraph.progress import Progress
 from samegraph.results.records import Parity
 from samegraph.study.planning import make_plans
@@ -21,15 +21,17 @@ MODULES = Path(__file__).parent.parent / "support" / "models" / "user_modules.py
 
 def trained(lab, factory, *backends):
     """The module's training graph, and each backend's verdict on it."""
-    (plan,) = make_plans(VerifyOptions(model=(f"{MODULES}:{factory}",), mode="train", device="cpu"))
-    reference, verdicts = ReferenceWorker(plan.target, None, Progress()), []
+    (config,) = make_plans(
+        VerifyOptions(model=(f"{MODULES}:{factory}",), mode="train", device="cpu")
+    )
+    reference, verdicts = ReferenceClient(config.target, None, Progress()), []
     with scratch_folder() as scratch:
-        subject = prepare(plan, reference, scratch).for_mode("train")
-        subject.gather_evidence(reference, ["train"], scratch)
+        prepared = prepare(config, reference, scratch).for_mode("train")
+        prepared.generate_reference_data(reference, ["train"], scratch)
         for backend in backends:
-            subject.load_into(worker := lab.worker(backend, "train"), "train")
-            verdicts.append(Parity(**worker.call("check", evidence=str(scratch / "train"))))
-        return subject.graph, [(parity.verdict, parity.detail) for parity in verdicts]
+            prepared.load_into(worker := lab.worker(backend, "train"), "train")
+            verdicts.append(Parity(**worker.call("check", reference_data=str(scratch / "train"))))
+        return prepared.graph, [(parity.verdict, parity.detail) for parity in verdicts]
 
 
 def dropouts(graph):
@@ -37,11 +39,11 @@ def dropouts(graph):
 
 
 def test_a_module_with_only_the_usual_layers_is_exported_once():
-    (plan,) = make_plans(VerifyOptions(model=(f"{MODULES}:with_norm",), device="cpu"))
+    (config,) = make_plans(VerifyOptions(model=(f"{MODULES}:with_norm",), device="cpu"))
     with scratch_folder() as scratch:
-        subject = prepare(plan, ReferenceWorker(plan.target, None, Progress()), scratch)
+        prepared = prepare(config, ReferenceClient(config.target, None, Progress()), scratch)
         assert [path.name for path in scratch.glob("*.onnx")] == ["batch-2.onnx"]
-    assert subject.for_mode("train") is subject
+    assert prepared.for_mode("train") is prepared
 
 
 def test_functional_dropout_and_a_head_that_only_trains(lab):
@@ -89,7 +91,7 @@ def test_a_frozen_batch_norm_stays_frozen_through_training(fashion, tmp_path):
 )
 def test_what_no_graph_expresses_is_checked_against_the_module_in_float64(lab, factory, reason):
     graph, verdicts = trained(lab, factory, "pytorch")
-    assert reason in graph.opaque
+    assert reason in graph.unsupported_reason
     assert verdicts == [("pass", None)]
 
 

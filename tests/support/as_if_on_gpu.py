@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from unittest import mock
 
-from samegraph.backends.catalogue import BACKENDS, Backend, Engine
+from samegraph.backends.catalogue import BACKENDS, Backend, RunnerSpec
 from samegraph.plugins import load_plugin
 
 
@@ -62,5 +62,5 @@ def backend(name, runner=None):
         # Under another name it gets a worker of its own, since gradients stay registered.
         title = f"{engine.framework.name}-as-if-on-gpu"
         framework = replace(engine.framework, name=title, variables=variables)
-        engines[mode] = Engine(framework, runner or engine.runner)
+        engines[mode] = RunnerSpec(framework, runner or engine.runner)
     return Backend(__file__, engines)

@@ -17,7 +17,7 @@ import pytest
 
 from samegraph.files.cache import cache_folder
 from samegraph.study.cluster.head import QUIET_HEAD, RAY_START, quiet_variables
-from samegraph.system.process_guard import tied_process
+from samegraph.system.process_guard import guarded_process
 from tests.support.commands import wait_until
 
 
@@ -109,7 +109,7 @@ def _started(node, role, folder):
     flags = f"--node-ip-address={node.address}", "--num-cpus=2", f"--object-store-memory={2**27}"
     with (
         log.open("wb") as output,
-        tied_process(
+        guarded_process(
             [*node.prefix, *RAY_START, *role, *flags], env=variables, stdout=output, stderr=output
         ) as process,
     ):

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from samegraph.backends.contracts import Target
 from samegraph.backends.registry import find_backend
-from samegraph.config.model_spec import Origin
+from samegraph.config.model_spec import ModelSpec
 from samegraph.config.optimizers import Optimizer
 from samegraph.environments.addons import CRC32C, provide
 from samegraph.environments.recipes import LOADER
 from samegraph.files.cache import new_log_folder
 from samegraph.graph.store import save_arrays, save_graph
 from samegraph.ipc.launcher import Launcher
-from samegraph.ipc.model_ref import Handle
+from samegraph.ipc.model_ref import ModelRef
 from samegraph.models.reference_client import start_reference
 from samegraph.onnx_io.from_onnx import read_at_batch
-from samegraph.parity.reference_data import Evidence
+from samegraph.parity.reference_data import ReferenceData
 from samegraph.progress import Progress
 from samegraph.results.records import Parity
 from samegraph.system.devices import find_device
@@ -35,13 +35,15 @@ class Specimen:
     def __init__(self, reference, onnx_path, folder, source=None, bounds_for="cpu", batches=(2, 6)):
         self._reference, self._folder, self._bounds_for = reference, folder, bounds_for
         self.onnx = onnx_path
-        handle = Handle(Origin("zoo", source, source)) if source else Handle(file=str(onnx_path))
+        handle = (
+            ModelRef(ModelSpec("zoo", source, source)) if source else ModelRef(file=str(onnx_path))
+        )
         self.handle = asdict(handle)
         self.small, self.graph = folder / "small.json", folder / "graph.json"
         save_graph(read_at_batch(onnx_path, batches[0]), self.small)
         save_graph(read_at_batch(onnx_path, batches[1]), self.graph)
 
-    def evidence_folder(self, mode, precision="fp32"):
+    def reference_data_folder(self, mode, precision="fp32"):
         folder = self._folder / (mode if precision == "fp32" else f"{mode}-{precision}")
         if not folder.exists():
             settings = {"mode": mode, "handle": self.handle, "device": self._bounds_for}
@@ -49,8 +51,8 @@ class Specimen:
             self._reference.call("evaluate", graph=str(self.small), **settings)
         return folder
 
-    def evidence(self, mode):
-        return Evidence(self.evidence_folder(mode))
+    def reference_data(self, mode):
+        return ReferenceData(self.reference_data_folder(mode))
 
 
 class Lab:
@@ -115,17 +117,17 @@ class Lab:
     def loaded(self, specimen, backend, mode, from_graph=False, **settings):
         """`from_graph` keeps the file from a backend that would read it itself."""
         worker = self.worker(backend, mode, **settings)
-        handle = asdict(Handle()) if from_graph else specimen.handle
+        handle = asdict(ModelRef()) if from_graph else specimen.handle
         worker.call("load", graph=str(specimen.graph), mode=mode, handle=handle)
         return worker
 
-    def judge(self, specimen, backend, mode, **settings):
+    def check_parity(self, specimen, backend, mode, **settings):
         worker = self.loaded(specimen, backend, mode, **settings)
-        evidence = specimen.evidence_folder(mode, settings.get("precision", "fp32"))
-        return Parity(**worker.call("check", evidence=str(evidence)))
+        reference_data = specimen.reference_data_folder(mode, settings.get("precision", "fp32"))
+        return Parity(**worker.call("check", reference_data=str(reference_data)))
 
     def assert_passes(self, specimen, backend, mode, **settings):
-        assert_passes(self.judge(specimen, backend, mode, **settings))
+        assert_passes(self.check_parity(specimen, backend, mode, **settings))
 
     def dismiss_backends(self):
         for key in set(self._workers) - {"reference"}:

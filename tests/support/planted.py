@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from samegraph.backends.catalogue import ALL, BACKENDS, Backend, Engine
+from samegraph.backends.catalogue import ALL, BACKENDS, Backend, RunnerSpec
 from samegraph.graph.model import Node, TensorType
 from samegraph.graph.operators import with_nodes_replaced
 from samegraph.plugins import load_plugin
@@ -267,7 +267,7 @@ def planted_in(backend, fault):
             "PLANTED_CONVERTER": backend.converter,
             "PLANTED_RUNNER": engine.runner,
         }
-        engines[mode] = Engine(replace(engine.framework, variables=variables), __file__)
+        engines[mode] = RunnerSpec(replace(engine.framework, variables=variables), __file__)
     return Backend(__file__, engines)
 
 

@@ -69,12 +69,14 @@ _FAULTS = {
 }
 
 
-class Replicator:
+class DistributedStrategy:
     def __init__(self, plain, target, place):
         self.place, self._fault = place, os.environ["PLANTED_FAULT"]
         if self._fault == "no-exchange":
             place = replace(place, replication=replace(place.replication, update="independent"))
-        self._real = load_plugin(os.environ["PLANTED_ENGINE"]).Replicator(plain, target, place)
+        self._real = load_plugin(os.environ["PLANTED_ENGINE"]).DistributedStrategy(
+            plain, target, place
+        )
         self.configure, self.join = self._real.configure, self._real.join
 
     def create(self, convert):

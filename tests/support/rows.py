@@ -5,7 +5,7 @@ import random
 from samegraph.results.measures import Memory
 from samegraph.results.records import Parity, Results, Row
 from samegraph.stats.percentiles import percentiles
-from samegraph.stats.ranking import Record, fill_phases
+from samegraph.stats.ranking import TimingRecord, fill_phases
 
 
 def row(label, **fields):
@@ -25,7 +25,7 @@ def cell(times_ms, *, rounds=12, calls=5, noise=0.02, yardstick=10.0, seed=0, no
         samples = [
             [ms * draw.lognormvariate(0, noise) for _ in range(calls)] for _ in range(rounds)
         ]
-        records.append(Record(own, {"inference": samples}))
+        records.append(TimingRecord(own, {"inference": samples}))
     fill_phases(records)
     for record in records:
         record.row.phases["inference"].percentiles = percentiles(record.rounds["inference"])

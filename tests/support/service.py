@@ -9,11 +9,11 @@ from unittest import mock
 
 import numpy as np
 
-from samegraph.config.model_spec import Origin
+from samegraph.config.model_spec import ModelSpec
 from samegraph.errors import Unsupported, summary
 from samegraph.graph.passes.modes import without_dropout
 from samegraph.parity.observation import GRADIENT, OUTPUT, observe
-from samegraph.parity.reference_data import Evidence
+from samegraph.parity.reference_data import ReferenceData
 from samegraph.plugins import load_plugin
 from samegraph.reference_worker import service
 from samegraph.worker import backend_service
@@ -31,7 +31,7 @@ class Service(backend_service.Service, service.Service):
 
     def conform(self, folder):
         """Run one case, and compare entry by entry as ONNX's own runner does."""
-        case = Evidence(Path(folder)).program()
+        case = ReferenceData(Path(folder)).program()
         try:
             observed = observe(self._builder.build(case.graph), case.inputs)
         except Unsupported as error:
@@ -50,7 +50,7 @@ class Service(backend_service.Service, service.Service):
         return "pass"
 
     def converted_operators(self, folder):
-        graph = Evidence(Path(folder)).program().graph
+        graph = ReferenceData(Path(folder)).program().graph
         program = self._builder.convert(graph)
         if hasattr(program.native, "code"):  # PyTorch's program keeps the graph as it came
             return [
@@ -77,7 +77,7 @@ class Service(backend_service.Service, service.Service):
         """How many parameters it trains, and the shape of its first output."""
         import torch
 
-        modules, origin = load_plugin("zoo.modules"), Origin("zoo", model, model, **changes)
+        modules, origin = load_plugin("zoo.modules"), ModelSpec("zoo", model, model, **changes)
         with torch.device("meta"):
             network = modules.build(origin).eval()
             made = network(*modules.examples(origin).values()) if changes else None
@@ -197,8 +197,8 @@ class Service(backend_service.Service, service.Service):
         model = onnx.load_from_string(opener.call_args_list[0].args[0])
         return [node.op_type for node in model.graph.node]
 
-    def check_grouped(self, evidence):
+    def check_grouped(self, reference_data):
         """The verdict with MXNet's updates as on a GPU, and how often those were chosen."""
         updates = load_plugin("runners.mxnet.optimizers")
         with mock.patch.object(updates, "suits_multi_tensor_kernels", return_value=True) as choice:
-            return self.check(evidence), choice.call_count
+            return self.check(reference_data), choice.call_count

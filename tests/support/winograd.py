@@ -5,7 +5,7 @@ It is PyTorch's converter and runner, with `conv2d` replaced while a program run
 
 import numpy as np
 
-from samegraph.backends.catalogue import Backend, Engine
+from samegraph.backends.catalogue import Backend, RunnerSpec
 from samegraph.environments.recipes import PYTORCH
 from samegraph.plugins import load_plugin
 
@@ -66,4 +66,4 @@ def create(program, target):
     return runner
 
 
-BACKEND = Backend("converters.pytorch.from_graph", {"train": Engine(PYTORCH, __file__)})
+BACKEND = Backend("converters.pytorch.from_graph", {"train": RunnerSpec(PYTORCH, __file__)})

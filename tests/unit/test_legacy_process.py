@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from samegraph.errors import Failure
-from samegraph.ipc.legacy_process import SETTINGS, Guest
+from samegraph.ipc.legacy_process import SETTINGS, LegacyProcess
 
 SOURCE = """
 import os, time
@@ -46,7 +46,7 @@ class Owner:
 def guest(tmp_path, monkeypatch):
     (tmp_path / "guest.py").write_text(SOURCE)
     monkeypatch.setenv(SETTINGS, json.dumps([sys.executable, dict(os.environ)]))
-    made = Guest(tmp_path / "guest.py")
+    made = LegacyProcess(tmp_path / "guest.py")
     made.call("configure")
     yield made
     with pytest.raises(Failure, match="exited with code 3"):

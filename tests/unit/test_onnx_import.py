@@ -190,7 +190,7 @@ NORM = "<float[2] s = {1, 1}, float[2] m = {0, 0}>"
     ids=["old training form", "half", "integers", "function", "long chain"],
 )
 def test_what_would_be_misread_has_no_canonical_graph(tmp_path, text, opset, reason):
-    assert reason in parsed(tmp_path, text, opset).opaque
+    assert reason in parsed(tmp_path, text, opset).unsupported_reason
 
 
 def test_equal_weights_that_were_stored_once_train_apart(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from samegraph.monitoring import cpu_steal
 from samegraph.stats.intervals import median_with_interval, paired_ratio, time_of
-from samegraph.stats.ranking import Record, fill_phases
+from samegraph.stats.ranking import TimingRecord, fill_phases
 from samegraph.stats.rounds import default_rounds, run_round
 from samegraph.worker.timing.clock import time_block
 from tests.support.rows import row
@@ -72,7 +72,7 @@ def test_the_interval_covers_the_truth_under_heavy_tails():
 
 def ranked(*timings, turns=None):
     records = [
-        Record(row(label, status=status), {"inference": [[time] for time in times]}, turn)
+        TimingRecord(row(label, status=status), {"inference": [[time] for time in times]}, turn)
         for (label, status, times), turn in zip(timings, turns or [0] * len(timings), strict=True)
     ]
     fill_phases(records)
@@ -99,8 +99,11 @@ def test_a_difference_that_two_processes_could_show_is_a_tie():
 
 
 def test_a_phase_that_the_baseline_lacks_has_the_next_backend_for_one():
-    records = [Record(row("a"), {"forward": [[1]]}), Record(row("b"), {"iteration": [[2]]})]
-    records.append(Record(row("c"), {"iteration": [[3]]}))
+    records = [
+        TimingRecord(row("a"), {"forward": [[1]]}),
+        TimingRecord(row("b"), {"iteration": [[2]]}),
+    ]
+    records.append(TimingRecord(row("c"), {"iteration": [[3]]}))
     fill_phases(records)
     phase = records[2].row.phases["iteration"]
     assert (phase.baseline, phase.ratio) == ("b", pytest.approx(1.5))
@@ -113,7 +116,9 @@ def test_backends_timed_in_turn_are_not_paired():
 
 
 def member(name, step_ms, block=None):
-    return SimpleNamespace(record=Record(row(name)), step_ms={("inference",): step_ms}, block=block)
+    return SimpleNamespace(
+        record=TimingRecord(row(name)), step_ms={("inference",): step_ms}, block=block
+    )
 
 
 @pytest.mark.parametrize(("step_ms", "rounds"), [(0.1, 24), (200, 11), (5000, 9)])
@@ -150,6 +155,6 @@ def test_an_interrupted_round_is_not_recorded():
 def test_time_that_the_host_withholds_is_told(monkeypatch, stolen, used, warns):
     times = SimpleNamespace(steal=900.0, user=100.0, nice=0.0, system=0.0)
     monkeypatch.setattr(cpu_steal.psutil, "cpu_times", lambda: times)
-    watch = cpu_steal.StealWatch()
+    watch = cpu_steal.CpuStealMonitor()
     times.steal, times.user = times.steal + stolen, times.user + used
     assert bool(watch.warning()) == warns

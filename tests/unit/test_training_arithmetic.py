@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from samegraph.config.training import Schedule
-from samegraph.monitoring.energy_meter import Stints
+from samegraph.monitoring.energy_meter import EnergyMeter
 from samegraph.training.scoring import joined, scored
 
 
@@ -48,7 +48,7 @@ def test_power_leaves_out_what_lies_between_the_stints():
         spent["joules"] += seconds * watts
 
     meter = SimpleNamespace(joules=lambda: spent["joules"], readings=dict)
-    stints = Stints({"cpu": meter}, lambda: spent["seconds"])
+    stints = EnergyMeter({"cpu": meter}, lambda: spent["seconds"])
     for _ in range(2):
         with stints.counting():
             spend(3, watts=100)

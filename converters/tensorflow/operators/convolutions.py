@@ -9,13 +9,13 @@ from samegraph.graph.builder import Tensor
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints, spans
 
-from ..context import Setting
+from ..context import ConversionContext
 from ..table import OPERATORS
 from ..windows import padding_of, suits_cudnn, with_named_padding
 from .dense import biased
 
 
-def _biased(y: tf.Tensor, b: tf.Tensor | None, setting: Setting) -> tf.Tensor:
+def _biased(y: tf.Tensor, b: tf.Tensor | None, setting: ConversionContext) -> tf.Tensor:
     return biased(y, b, setting, setting.format_of(2))
 
 
@@ -47,7 +47,7 @@ def conv(
     pads: Ints,
     dilations: Ints,
     groups: int,
-    setting: Setting,
+    setting: ConversionContext,
     **_: Any,
 ) -> tf.Tensor:
     window, sizes = spans(kernel, dilations), setting.sizes(x.shape)
@@ -86,7 +86,7 @@ def conv_transpose(
     pads: Ints,
     dilations: Ints,
     types: list[TensorType],
-    setting: Setting,
+    setting: ConversionContext,
     **_: Any,
 ) -> tf.Tensor:
     shape, form = types[-1].shape, setting.format_of(len(kernel))

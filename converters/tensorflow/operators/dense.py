@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from ..context import Setting
+from ..context import ConversionContext
 from ..table import OPERATORS
 
 
@@ -15,7 +15,9 @@ def matmul(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     return tf.reshape(rows, (*a.shape[:-1], b.shape[-1]))
 
 
-def biased(y: tf.Tensor, b: tf.Tensor | None, setting: Setting, form: str = "NHWC") -> tf.Tensor:
+def biased(
+    y: tf.Tensor, b: tf.Tensor | None, setting: ConversionContext, form: str = "NHWC"
+) -> tf.Tensor:
     if b is None:
         return y
     # On the CPU, the gradient of `bias_add` is summed in bfloat16 and soon stops growing.
@@ -26,7 +28,12 @@ def biased(y: tf.Tensor, b: tf.Tensor | None, setting: Setting, form: str = "NHW
 
 @OPERATORS.register("Gemm")
 def gemm(
-    x: tf.Tensor, w: tf.Tensor, b: tf.Tensor | None = None, *, transpose_b: bool, setting: Setting
+    x: tf.Tensor,
+    w: tf.Tensor,
+    b: tf.Tensor | None = None,
+    *,
+    transpose_b: bool,
+    setting: ConversionContext,
 ) -> tf.Tensor:
     is_captured = isinstance(w, tf.Tensor) and not tf.is_symbolic_tensor(w)
     if is_captured and setting.on_onednn and b is not None and not transpose_b:

@@ -8,7 +8,7 @@ from samegraph.graph.builder import Tensor
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints
 
-from ..context import Setting
+from ..context import ConversionContext
 from ..table import OPERATORS
 
 
@@ -34,7 +34,7 @@ def batch_norm(
     epsilon: float,
     momentum: float,
     training: bool,
-    setting: Setting,
+    setting: ConversionContext,
 ) -> tf.Tensor:
     normalise = _unfused_batch_norm if x.dtype == tf.float64 else tf.raw_ops.FusedBatchNormV3
     y, new_mean, new_variance, *_ = normalise(
@@ -98,7 +98,7 @@ def group_norm(
     *,
     groups: int,
     epsilon: float,
-    setting: Setting,
+    setting: ConversionContext,
 ) -> tf.Tensor:
     if setting.data_format == "nchw":
         y = _standardised(tf.reshape(x, (x.shape[0], groups, -1)), [2], epsilon)
@@ -114,6 +114,6 @@ def _fits_lrn(x: TensorType, *, size: int, alpha: float, beta: float, bias: floa
 
 @OPERATORS.register("LRN", when=_fits_lrn)
 def local_response(
-    x: tf.Tensor, *, size: int, alpha: float, beta: float, bias: float, setting: Setting
+    x: tf.Tensor, *, size: int, alpha: float, beta: float, bias: float, setting: ConversionContext
 ) -> tf.Tensor:
     return setting.as_channels_last(lambda y: tf.nn.lrn(y, size // 2, bias, alpha / size, beta), x)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints
 
-from ..context import Setting
+from ..context import ConversionContext
 from ..table import OPERATORS
 from ..windows import padding_of, suits_cudnn, with_named_padding
 
@@ -22,7 +22,7 @@ def _has_kernel(x: TensorType, **_: Any) -> bool:
     return x.dtype != "float64" or len(x.shape) == 4
 
 
-def _eigen_pads_faster(x: tf.Tensor, kernel: Ints, pads: Ints, setting: Setting) -> bool:
+def _eigen_pads_faster(x: tf.Tensor, kernel: Ints, pads: Ints, setting: ConversionContext) -> bool:
     """oneDNN's pool needs a padded copy. Eigen's has a slow gradient, and one thread per sample."""
     fits = len(kernel) == 2 and max(pads) < min(kernel) and x.dtype == tf.float32
     is_even = x.shape[0] % setting.threads == 0
@@ -31,7 +31,7 @@ def _eigen_pads_faster(x: tf.Tensor, kernel: Ints, pads: Ints, setting: Setting)
 
 @OPERATORS.register("MaxPool", when=_has_kernel)
 def max_pool(
-    x: tf.Tensor, *, kernel: Ints, strides: Ints, pads: Ints, setting: Setting
+    x: tf.Tensor, *, kernel: Ints, strides: Ints, pads: Ints, setting: ConversionContext
 ) -> tf.Tensor:
     padding = padding_of(setting.sizes(x.shape), kernel, strides, pads)
     if not isinstance(padding, str) and suits_cudnn(pads, setting) and max(pads) < min(kernel):
@@ -74,7 +74,13 @@ def _averages_natively(
 
 @OPERATORS.register("AveragePool", when=_averages_natively)
 def average_pool(
-    x: tf.Tensor, *, kernel: Ints, strides: Ints, pads: Ints, count_pads: bool, setting: Setting
+    x: tf.Tensor,
+    *,
+    kernel: Ints,
+    strides: Ints,
+    pads: Ints,
+    count_pads: bool,
+    setting: ConversionContext,
 ) -> tf.Tensor:
     padding = padding_of(setting.sizes(x.shape), kernel, strides, pads)
     if count_pads and padding != "VALID":  # the kernel never counts its own padding
@@ -83,7 +89,7 @@ def average_pool(
 
 
 @OPERATORS.register("GlobalAveragePool")
-def global_average_pool(x: tf.Tensor, *, setting: Setting) -> tf.Tensor:
+def global_average_pool(x: tf.Tensor, *, setting: ConversionContext) -> tf.Tensor:
     return tf.reduce_mean(x, setting.sizes(range(4)), keepdims=True)
 
 
@@ -91,7 +97,7 @@ def global_average_pool(x: tf.Tensor, *, setting: Setting) -> tf.Tensor:
 @OPERATORS.register(
     "Resize", when=lambda x, method, **_: method == "nearest" or x.dtype == "float32"
 )
-def resize(x: tf.Tensor, *, sizes: Ints, method: str, setting: Setting) -> tf.Tensor:
+def resize(x: tf.Tensor, *, sizes: Ints, method: str, setting: ConversionContext) -> tf.Tensor:
     corners = method == "linear_align_corners"
     kernel = tf.raw_ops.ResizeNearestNeighbor if method == "nearest" else tf.raw_ops.ResizeBilinear
     grid = {"size": sizes, "align_corners": corners, "half_pixel_centers": not corners}

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..context import Setting
+from ..context import ConversionContext
 from ..loops import Tensors, recurrence
 from ..table import OPERATORS
 from .dense import biased
@@ -32,7 +32,7 @@ def _each_direction(
     return [tf.stack(sequences, 1), *(tf.stack(list(each)) for each in zip(*lasts, strict=True))]
 
 
-def _shares(x: tf.Tensor, w: tf.Tensor, b: tf.Tensor, setting: Setting) -> tf.Tensor:
+def _shares(x: tf.Tensor, w: tf.Tensor, b: tf.Tensor, setting: ConversionContext) -> tf.Tensor:
     """The input's share of the gates, for all steps in one product."""
     rows = tf.matmul(tf.reshape(x, (-1, x.shape[-1])), tf.transpose(w))
     return tf.reshape(biased(rows, b, setting), (*x.shape[:-1], -1))
@@ -43,7 +43,7 @@ def _gates(stacked: tf.Tensor, order: Sequence[int]) -> Tensors:
     return [gates[place] for place in order]
 
 
-def _has_cudnn(x: tf.Tensor, setting: Setting) -> bool:
+def _has_cudnn(x: tf.Tensor, setting: ConversionContext) -> bool:
     """Apple's plug-in serves the same operator."""
     return setting.kernels == "GPU" and x.dtype != tf.bfloat16
 
@@ -65,7 +65,7 @@ def _cudnn(mode: str, training: bool, x: tf.Tensor, *rest: tf.Tensor) -> Tensors
 
 
 @OPERATORS.register("RNN")
-def rnn(x: tf.Tensor, *rest: tf.Tensor, activation: str, setting: Setting) -> tf.Tensor:
+def rnn(x: tf.Tensor, *rest: tf.Tensor, activation: str, setting: ConversionContext) -> tf.Tensor:
     def step(share: tf.Tensor, recalled: tf.Tensor, h: tf.Tensor) -> Tensors:
         return [(tf.nn.relu if activation == "Relu" else tf.tanh)(share + recalled)]
 
@@ -73,7 +73,7 @@ def rnn(x: tf.Tensor, *rest: tf.Tensor, activation: str, setting: Setting) -> tf
 
 
 def _looped(
-    setting: Setting, step: Callable[..., Tensors], x: tf.Tensor, *rest: tf.Tensor
+    setting: ConversionContext, step: Callable[..., Tensors], x: tf.Tensor, *rest: tf.Tensor
 ) -> Tensors:
     w, r, input_bias, hidden_bias, *first = rest
     shares = _shares(x, w, input_bias + hidden_bias, setting)
@@ -82,14 +82,16 @@ def _looped(
 
 
 @OPERATORS.register("GRU")
-def gru(x: tf.Tensor, *rest: tf.Tensor, linear_before_reset: bool, setting: Setting) -> tf.Tensor:
+def gru(
+    x: tf.Tensor, *rest: tf.Tensor, linear_before_reset: bool, setting: ConversionContext
+) -> tf.Tensor:
     if linear_before_reset and _has_cudnn(x, setting):
         return _each_direction(partial(_cudnn, "gru", setting.training), x, rest)[0]
     return _each_direction(partial(_looped_gru, setting, linear_before_reset), x, rest)[0]
 
 
 def _looped_gru(
-    setting: Setting, linear_before_reset: bool, x: tf.Tensor, *rest: tf.Tensor
+    setting: ConversionContext, linear_before_reset: bool, x: tf.Tensor, *rest: tf.Tensor
 ) -> Tensors:
     w, r, input_bias, hidden_bias, first = rest
     gated = 2 * first.shape[1]
@@ -111,7 +113,7 @@ def _looped_gru(
 
 
 @OPERATORS.register("LSTM")
-def lstm(x: tf.Tensor, *rest: tf.Tensor, cell: bool, setting: Setting) -> Any:
+def lstm(x: tf.Tensor, *rest: tf.Tensor, cell: bool, setting: ConversionContext) -> Any:
     run: Callable[..., Tensors] = partial(_looped, setting, _lstm_step)
     if _has_cudnn(x, setting):
         run = partial(_cudnn, "lstm", setting.training)

@@ -33,7 +33,7 @@ def hard_swish(x: Tensor) -> Tensor:
 
 
 def _is_positive(x: Tensor) -> Tensor:
-    return x.sketch.add("Less", 0, x)
+    return x.builder.add("Less", 0, x)
 
 
 @decomposes("LeakyRelu")
@@ -104,6 +104,6 @@ def pad(x: Tensor, *, pads: Ints, mode: Any, value: float) -> Tensor:
             x = x.take(np.pad(np.arange(x.shape[axis]), widths, mode), axis)
         elif any(widths):
             shapes = ((*x.shape[:axis], width, *x.shape[axis + 1 :]) for width in widths)
-            before, after = (x.sketch.full(shape, value, x.dtype) for shape in shapes)
+            before, after = (x.builder.full(shape, value, x.dtype) for shape in shapes)
             x = concat([before, x, after], axis)
     return x

@@ -12,11 +12,11 @@ Result = Tensor | tuple[Tensor, Tensor]
 
 def layer(op: str, *operands: Tensor, **attributes: Any) -> Result:
     """A recurrent node's sequence, and with `cell` its last cell state too."""
-    sequence = operands[0].sketch.add(op, *operands, **attributes)
+    sequence = operands[0].builder.add(op, *operands, **attributes)
     if not attributes.get("cell"):
         return sequence
-    assert sequence.maker is not None
-    return sequence, sequence.sketch.further(sequence.maker, operands[-1].type)
+    assert sequence.producer is not None
+    return sequence, sequence.builder.extra_output(sequence.producer, operands[-1].type)
 
 
 def _each_direction(

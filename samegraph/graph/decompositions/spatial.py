@@ -72,7 +72,7 @@ def conv(x: Tensor, w: Tensor, *bias: Tensor, groups: int, filters: int, **windo
         raise Unsupported(f"over {x.rank - 2} axes with this window")
     operands = zip(x.split(groups, 1), *(each.split(groups, 0) for each in (w, *bias)), strict=True)
     settings = {"groups": 1, "filters": filters // groups, **window}
-    return concat([x.sketch.add("Conv", *group, **settings) for group in operands], 1)
+    return concat([x.builder.add("Conv", *group, **settings) for group in operands], 1)
 
 
 def _spread(x: Tensor, axis: int, step: int) -> Tensor:

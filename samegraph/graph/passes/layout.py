@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.graph.builder import Sketch
+from samegraph.graph.builder import GraphBuilder
 from samegraph.graph.model import Arrays, Graph, Node, TensorType
 from samegraph.graph.padding import halves
 from samegraph.graph.shapes import BROADCASTING, REDUCTIONS
@@ -160,7 +160,7 @@ class _Rewriter:
         self._graph, self._moves_images = graph, moves_images
         self._bound = _bound_for_spatial(graph) if moves_images else set()
         self._outputs = set(graph.outputs)
-        self._fresh_name = Sketch(graph.types).fresh_name
+        self._fresh_name = GraphBuilder(graph.types).fresh_name
         self._copies: dict[tuple[str, Order], str] = {}
         self.nodes: list[Node] = []
         self.types = dict(graph.types)

@@ -23,7 +23,11 @@ def for_inference(graph: Graph) -> Graph:
 
 
 def without_dropout(graph: Graph) -> Graph:
-    return graph if graph.opaque and graph.training else bypassed(graph, graph.nodes_of("Dropout"))
+    return (
+        graph
+        if graph.unsupported_reason and graph.training
+        else bypassed(graph, graph.nodes_of("Dropout"))
+    )
 
 
 def bypassed(graph: Graph, removed: list[Node]) -> Graph:

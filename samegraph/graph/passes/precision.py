@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from samegraph.config.precisions import HALF_TYPES
-from samegraph.graph.builder import Sketch
+from samegraph.graph.builder import GraphBuilder
 from samegraph.graph.flops import PRODUCTS
 from samegraph.graph.model import Graph, Node
 
@@ -73,7 +73,7 @@ def product_weights(graph: Graph, products: Collection[str] = PRODUCTS) -> set[s
 class _Mixer:
     def __init__(self, graph: Graph, half: str, followers: set[str]) -> None:
         self._graph, self._half, self._followers = graph, half, followers
-        self._fresh_name = Sketch(graph.types).fresh_name
+        self._fresh_name = GraphBuilder(graph.types).fresh_name
         self._outputs = set(graph.outputs)
         self._made_in_half: set[str] = set()
         self._copies: dict[tuple[str, str], str] = {}
@@ -88,8 +88,10 @@ class _Mixer:
             self._as(name, self._half if is_half and place < len(operands) else "float32", node)
             for place, name in enumerate(node.inputs)
         )
-        output, *further = map(self._in_half, node.outputs) if is_half else node.outputs
-        self.nodes.append(replace(node, inputs=inputs, output=output, further=tuple(further)))
+        output, *extra_outputs = map(self._in_half, node.outputs) if is_half else node.outputs
+        self.nodes.append(
+            replace(node, inputs=inputs, output=output, extra_outputs=tuple(extra_outputs))
+        )
         for name in self._outputs.intersection(node.outputs) if is_half else ():
             self._cast(self._copies[name, self._half], name, "float32", node)
 
@@ -112,12 +114,12 @@ class _Mixer:
         self._copies[name, self._half] = made
         return made
 
-    def _as(self, name: str, dtype: str, reader: Node) -> str:
+    def _as(self, name: str, dtype: str, consumer: Node) -> str:
         if self._graph.types[name].dtype != "float32" or self.types[name].dtype == dtype:
             return name
         if (name, dtype) not in self._copies:
             self._copies[name, dtype] = self._fresh_name(f"{name}:{dtype}")
-            self._cast(name, self._copies[name, dtype], dtype, reader)
+            self._cast(name, self._copies[name, dtype], dtype, consumer)
         return self._copies[name, dtype]
 
     def _cast(self, source: str, copy: str, dtype: str, owner: Node) -> None:

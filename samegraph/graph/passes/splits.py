@@ -24,10 +24,12 @@ def with_splits(graph: Graph, among: Collection[str] | None = None) -> Graph:
         spans = sorted(
             (x.attributes["starts"][axis], x.attributes["ends"][axis], x.output) for x in slices
         )
-        starts, ends, (first, *further) = zip(*spans, strict=True)
+        starts, ends, (first, *extra_outputs) = zip(*spans, strict=True)
         if (0, *ends) == (*starts, graph.types[source].shape[axis]):
             attributes = {"sizes": tuple(end - start for start, end, _ in spans), "axis": axis}
-            split = Node(slices[0].name, "Split", (source,), first, attributes, tuple(further))
+            split = Node(
+                slices[0].name, "Split", (source,), first, attributes, tuple(extra_outputs)
+            )
             replaced |= {node.output: [] for node in slices} | {slices[0].output: [split]}
     nodes = tuple(new for node in graph.nodes for new in replaced.get(node.output, [node]))
     return replace(graph, nodes=nodes)

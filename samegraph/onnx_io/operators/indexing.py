@@ -59,7 +59,7 @@ def split(
 
 
 @reads("Gather")
-def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+def generate_reference_data(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = x.axis(axis)
     if not indices.is_constant:
         return x.take(indices.cast("int64"), axis)
@@ -109,10 +109,10 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
     if reduction != "none":
         raise Unsupported(f"the reduction {reduction} is not supported")
     indexed, row = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
-    fixed = x.sketch.constant(indices.static(), "int64")
+    fixed = x.builder.constant(indices.static(), "int64")
     written = _from_the_start(fixed, np.array(indexed)).static() @ _strides(indexed)
     old_count = math.prod(indexed)
-    x.sketch.spend(old_count)
+    x.builder.spend(old_count)
     sources = np.arange(old_count)
     sources[written.reshape(-1)] = old_count + np.arange(written.size)
     rows = concat([x.reshape(old_count, *row), updates.reshape(written.size, *row)], 0)
@@ -121,7 +121,7 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
 
 @reads("Trilu")
 def triangle(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
-    rows, columns = (x.sketch.constant(np.arange(size), "int64") for size in x.shape[-2:])
+    rows, columns = (x.builder.constant(np.arange(size), "int64") for size in x.shape[-2:])
     diagonal = rows.reshape(x.shape[-2], 1) + (0 if k is None else k.reshape())
     kept = (
         diagonal.apply("LessOrEqual", columns) if upper else columns.apply("LessOrEqual", diagonal)

@@ -62,14 +62,14 @@ def layer_norm(
 ) -> list[Tensor]:
     axis = x.axis(axis)
     axes, normalised = range(axis, x.rank), x.shape[axis:]
-    shift = shift or x.sketch.full(normalised, 0, x.dtype)
+    shift = shift or x.builder.full(normalised, 0, x.dtype)
     if scale.shape == shift.shape == normalised:
         rows, weights = x.reshape(*x.shape[:axis], -1), (scale.reshape(-1), shift.reshape(-1))
         y = rows.apply("LayerNormalization", *weights, epsilon=epsilon).reshape(*x.shape)
     else:
         y = standardised(x, axes, epsilon) * scale + shift
     mean, _, variance = moments(x, axes)
-    return [y, mean, x.sketch.add("Div", 1, (variance + epsilon).apply("Sqrt"))]
+    return [y, mean, x.builder.add("Div", 1, (variance + epsilon).apply("Sqrt"))]
 
 
 @reads("RMSNormalization")

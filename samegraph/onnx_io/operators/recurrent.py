@@ -33,11 +33,11 @@ def _recurrent(
         raise BadModel(f"a {direction} layer cannot have weights for {directions} directions")
     if lengths is not None and set(lengths.ints()) != {steps}:
         raise Unsupported("sequences of different lengths are not supported")
-    zeros = x.sketch.full((directions, batch, hidden), 0, x.dtype)
+    zeros = x.builder.full((directions, batch, hidden), 0, x.dtype)
     states = [
         (state.transpose(1, 0, 2) if layout else state) if state else zeros for state in given
     ]
-    b = b or x.sketch.full((directions, 2 * rows), 0, x.dtype)
+    b = b or x.builder.full((directions, 2 * rows), 0, x.dtype)
     is_reversed = direction == "reverse"
     made = layer(op, x.flip(0) if is_reversed else x, w, r, b, *states, **attributes)
     sequence, *cell = made if isinstance(made, tuple) else (made,)

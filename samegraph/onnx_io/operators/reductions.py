@@ -83,7 +83,7 @@ def unit_length(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 def arg_max(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
     axis = x.axis(axis)
     if select_last_index:
-        y = x.sketch.add("Sub", x.shape[axis] - 1, x.flip(axis).apply("ArgMax", axis=axis))
+        y = x.builder.add("Sub", x.shape[axis] - 1, x.flip(axis).apply("ArgMax", axis=axis))
     else:
         y = x.apply("ArgMax", axis=axis)
     return y if keepdims else y.reshape(*x.shape[:axis], *x.shape[axis + 1 :])

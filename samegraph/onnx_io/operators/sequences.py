@@ -16,7 +16,7 @@ _MOST_PARTS = 100_000
 
 reads("SequenceConstruct")(lambda *parts: [parts])
 reads("SequenceAt")(lambda parts, position: parts[position.static().item()])
-reads("SequenceLength")(lambda parts, *, sketch: sketch.constant(len(parts), "int64"))
+reads("SequenceLength")(lambda parts, *, builder: builder.constant(len(parts), "int64"))
 
 
 @reads("SplitToSequence")

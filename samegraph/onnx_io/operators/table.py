@@ -1,6 +1,6 @@
 """A reader takes the node's inputs by position, and its attributes by keyword.
 
-It may also ask for `opset`, `sketch` or `output_count`. It returns the node's outputs, and may
+It may also ask for `opset`, `builder` or `output_count`. It returns the node's outputs, and may
 leave out the last ones: a graph that uses those is then refused.
 """
 

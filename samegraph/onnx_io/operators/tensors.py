@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from samegraph.errors import BadModel, Unsupported
-from samegraph.graph.builder import Sketch, Tensor, concat
+from samegraph.graph.builder import GraphBuilder, Tensor, concat
 from samegraph.graph.model import Array
 from samegraph.graph.padding import Ints
-from samegraph.graph.shapes import broadcast, check_size, spelt
+from samegraph.graph.shapes import broadcast, check_size, format_shape
 
 from .table import listed, reads
 
@@ -17,20 +17,20 @@ _LONGEST_RANGE = 2**24
 
 
 @reads("Constant")
-def constant(*, sketch: Sketch, **given: Any) -> Tensor:
+def constant(*, builder: GraphBuilder, **given: Any) -> Tensor:
     ((kind, value),) = given.items()
     if kind == "value":
-        return sketch.constant(value)
+        return builder.constant(value)
     if not kind.startswith(("value_float", "value_int")):
         raise Unsupported(f"{kind} is not supported")
-    return sketch.constant(value, "float32" if "float" in kind else "int64")
+    return builder.constant(value, "float32" if "float" in kind else "int64")
 
 
 @reads("ConstantOfShape")
 def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
     filling = np.zeros((), np.float32) if value is None else value.reshape(())
     check_size("its result", shape.ints())
-    return shape.sketch.full(shape.ints(), filling, filling.dtype.name)
+    return shape.builder.full(shape.ints(), filling, filling.dtype.name)
 
 
 @reads("Range")
@@ -39,18 +39,18 @@ def number_range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int
     count = max(math.ceil((end - first) / step), 0)
     if count > _LONGEST_RANGE:
         raise BadModel(f"it counts {count:,} numbers, and the limit is {_LONGEST_RANGE:,}")
-    start.sketch.spend(count)
-    return start.sketch.constant(first + step * np.arange(count), start.dtype)
+    start.builder.spend(count)
+    return start.builder.constant(first + step * np.arange(count), start.dtype)
 
 
 @reads("Shape")
 def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    return x.sketch.constant(x.shape[start:end], "int64")
+    return x.builder.constant(x.shape[start:end], "int64")
 
 
 @reads("Size")
 def size_of(x: Tensor) -> Tensor:
-    return x.sketch.constant(x.size, "int64")
+    return x.builder.constant(x.size, "int64")
 
 
 @reads("Reshape")
@@ -61,7 +61,9 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     try:
         return x.reshape(*sizes)
     except BadModel:
-        raise BadModel(f"it cannot reshape {spelt(x.shape)} to {spelt(wanted)}") from None
+        raise BadModel(
+            f"it cannot reshape {format_shape(x.shape)} to {format_shape(wanted)}"
+        ) from None
 
 
 @reads("Flatten")
@@ -103,7 +105,9 @@ def expand(x: Tensor, shape: Tensor) -> Tensor:
     except BadModel:
         raise
     except ValueError:
-        raise BadModel(f"it cannot expand {spelt(x.shape)} to {spelt(shape.ints())}") from None
+        raise BadModel(
+            f"it cannot expand {format_shape(x.shape)} to {format_shape(shape.ints())}"
+        ) from None
 
 
 @reads("Tile")

@@ -44,11 +44,11 @@ class Side:
         self.trace, self.nodes, self.values = trace, trace.nodes, trace.values
         self._varying = {name for node in self.nodes for name in node.output} | set(trace.inputs)
         self._constants = Constants(trace.model, trace.path, self._varying)
-        self.makers = {name: node for node in self.nodes for name in node.output}
-        self.readers = defaultdict(list)
+        self.producers = {name: node for node in self.nodes for name in node.output}
+        self.consumers = defaultdict(list)
         for node in self.nodes:
             for name in self.operands(node):
-                self.readers[name].append(node)
+                self.consumers[name].append(node)
         self.matches: dict[str, dict[str, float]] = {}
         """For each tensor, the other file's tensors that have its values, and their errors."""
 
@@ -84,7 +84,7 @@ class Side:
         return by_size
 
     def _folded(self, norm: onnx.NodeProto) -> Arrays:
-        conv = self.makers.get(norm.input[0])
+        conv = self.producers.get(norm.input[0])
         if norm.op_type != "BatchNormalization" or conv is None or conv.op_type != "Conv":
             return {}
         stored = self.constants(conv) | self.constants(norm)
@@ -116,9 +116,9 @@ def aligned(ours: Side, theirs: Side) -> dict[str, Pair]:
     for node in theirs.nodes:
         operands = theirs.operands(node)
         same_output = [
-            ours.makers[x] for x in theirs.matches.get(node.output[0], ()) if x in ours.makers
+            ours.producers[x] for x in theirs.matches.get(node.output[0], ()) if x in ours.producers
         ]
-        same_input = [own for name in sorted(twins[operands[0]]) for own in ours.readers[name]]
+        same_input = [own for name in sorted(twins[operands[0]]) for own in ours.consumers[name]]
         candidates = []
         # Where the outputs are equal, one of several inputs may be unlike: it is masked out.
         for found, most_unlike in ((same_input, 0), (same_output, min(len(operands) - 1, 1))):

@@ -38,7 +38,7 @@ _LEAST_SIGNAL = 10  # another batch must move the outputs by this many bounds
 _AGAIN = "export it again after calling eval()"
 
 
-class Against:
+class ModelComparison:
     """The model is `graph`, which infers, and its `source`, which has a file."""
 
     def __init__(
@@ -94,7 +94,8 @@ class Against:
         if floats := perturbable(first.inputs):
             scales = list(_SCALES)
             if not (
-                self._graph.opaque or sensitivity.has_signal(self._reference, first, others[0])
+                self._graph.unsupported_reason
+                or sensitivity.has_signal(self._reference, first, others[0])
             ):
                 scales += [2.0**16, 2.0**24]
             for scale in scales:
@@ -113,7 +114,7 @@ class Against:
 
     def _case(self, inputs: Arrays) -> Case:
         """The model's own outputs, with the bounds that its rounding calls for."""
-        if self._graph.opaque:
+        if self._graph.unsupported_reason:
             case = case_from_file(self._graph, self._file, inputs, self._reference.seed)
             bounds = {k: min(x, _WIDEST_WITHOUT_REFERENCE) for k, x in case.bounds[OUTPUT].items()}
             case = replace(case, bounds={OUTPUT: bounds})
@@ -121,7 +122,7 @@ class Against:
             case = self._reference.program(self._graph, inputs)
         if self._module:
             return replace(case, expected={OUTPUT: outputs_of(self._module, inputs)})
-        return case if self._graph.opaque else self._as_exported(case)
+        return case if self._graph.unsupported_reason else self._as_exported(case)
 
     def _as_exported(self, case: Case) -> Case:
         return replace(

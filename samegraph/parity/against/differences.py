@@ -108,7 +108,7 @@ class FileComparison:
             return Difference("weights", changes_text(*changed))
         if pair and pair.difference and pair.difference.cause == "structure" and not is_step:
             return pair.difference
-        namesake = ours.makers.get(node.output[0])
+        namesake = ours.producers.get(node.output[0])
         if pair or is_rewritten or namesake is None or namesake.op_type != node.op_type:
             return None
         read, own = (", ".join(x) for x in (theirs.operands(node), ours.operands(namesake)))
@@ -143,8 +143,10 @@ class FileComparison:
         )
 
     def _is_masked(self, node: onnx.NodeProto) -> bool:
-        readers = self._theirs.readers[node.output[0]]
-        return any(x.op_type in _MASKING and self._theirs.is_matched(x.output[0]) for x in readers)
+        consumers = self._theirs.consumers[node.output[0]]
+        return any(
+            x.op_type in _MASKING and self._theirs.is_matched(x.output[0]) for x in consumers
+        )
 
     def _hidden_at(self, pair: Pair) -> Departure | None:
         theirs = self._theirs

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.backends.executable import Builder
+from samegraph.backends.executable import ProgramBuilder
 from samegraph.config.precisions import BITS, is_narrow
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Array, Graph, Node, TensorType
@@ -25,7 +25,7 @@ _MOST_EXTRA_BITS, _MOST_LOST_BITS = 2.5, 1.5
 _LEAST_FLOAT64_BITS = 44  # here the sum's own rounding counts
 
 
-def check_arithmetic(builder: Builder, graph: Graph) -> None:
+def check_arithmetic(builder: ProgramBuilder, graph: Graph) -> None:
     """Raise `Unsupported` if it is another than was asked for. In fp32 the gate itself tells."""
     precision = builder.target.precision
     if precision == "fp32":
@@ -45,7 +45,7 @@ def check_arithmetic(builder: Builder, graph: Graph) -> None:
             )
 
 
-def _bits(builder: Builder, op: str, training: bool) -> float:
+def _bits(builder: ProgramBuilder, op: str, training: bool) -> float:
     _, image, attributes = _PROBES[op]
     random = np.random.default_rng(0)
     side = _SIDE if builder.target.device == "cpu" or op == "Conv" else _SIDE_ON_A_GPU

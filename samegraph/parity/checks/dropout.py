@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from samegraph.backends.executable import Builder
+from samegraph.backends.executable import ProgramBuilder
 from samegraph.graph.flops import reached_from
 from samegraph.graph.model import Graph, Node, TensorType
 from samegraph.parity.distance import LEAST_BOUND, relative_error
@@ -17,7 +17,7 @@ _SHAPE = (64, 4096)
 _DEVIATIONS = 6  # a correct backend strays further once in 500 million checks
 
 
-def check_dropout(builder: Builder, graph: Graph) -> list[Finding]:
+def check_dropout(builder: ProgramBuilder, graph: Graph) -> list[Finding]:
     varying = reached_from(graph, (*graph.inputs, *graph.parameters))
     nodes = graph.nodes_of("Dropout")
     distinct = {
@@ -29,7 +29,7 @@ def check_dropout(builder: Builder, graph: Graph) -> list[Finding]:
     return findings + (_check(builder, masks[-1], of_constant=True) if masks else [])
 
 
-def _check(builder: Builder, node: Node, of_constant: bool = False) -> list[Finding]:
+def _check(builder: ProgramBuilder, node: Node, of_constant: bool = False) -> list[Finding]:
     ones, keep = np.ones(_SHAPE, np.float32), 1 - node.attributes["ratio"]
     nodes, weights = [replace(node, inputs=("ones",), output="dropped")], {"ones": ones}
     if of_constant:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from samegraph.backends.executable import Builder, Executable
+from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.config.precisions import is_narrow
 from samegraph.errors import OptimizerFault
 from samegraph.graph.model import Graph
@@ -33,7 +33,7 @@ from samegraph.parity.observation import (
     repeated,
     statistic_changes,
 )
-from samegraph.parity.reference_data import Case, Evidence
+from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.parity.sums import growth_of_rounding, least_program_bounds
 from samegraph.results.records import Parity
 
@@ -41,26 +41,32 @@ _Executable = TypeVar("_Executable", bound=Executable)
 _WIDEST_SMOOTH_BOUND = 0.01
 
 
-def judge(
-    builder: Builder, graph: Graph, evidence: Evidence, program: Callable[[], Executable]
+def check_parity(
+    builder: ProgramBuilder,
+    graph: Graph,
+    reference_data: ReferenceData,
+    program: Callable[[], Executable],
 ) -> Parity:
     """`program` gives the program to be timed for `graph`, with dropout off."""
     try:
-        if graph.opaque and not graph.training:
-            return _unverified(program(), evidence)
-        return _judge(builder, graph, evidence, program)
+        if graph.unsupported_reason and not graph.training:
+            return _unverified(program(), reference_data)
+        return _judge(builder, graph, reference_data, program)
     except OptimizerFault as error:
         return load_failure(error)
 
 
 def _judge(
-    builder: Builder, graph: Graph, evidence: Evidence, program: Callable[[], Executable]
+    builder: ProgramBuilder,
+    graph: Graph,
+    reference_data: ReferenceData,
+    program: Callable[[], Executable],
 ) -> Parity:
     margins: dict[str, dict[str, float]] = {}
     shares: dict[str, float] = {}
     doubts: list[str] = []
-    for part, findings in _checks(builder, graph, evidence, program):
-        if is_narrow(evidence.precision):
+    for part, findings in _checks(builder, graph, reference_data, program):
+        if is_narrow(reference_data.precision):
             findings, blind = by_size_where_blind(findings)
             doubts += [f"{part} ({direction})" for direction in blind]
         if part == "nodes":
@@ -70,12 +76,12 @@ def _judge(
         if findings:
             margins[part] = margin(findings)
     passed = Parity(verdict="pass", by_size_alone=doubts)
-    return replace(evidence.objection or passed, margins=margins, node_shares=shares)
+    return replace(reference_data.reference_error or passed, margins=margins, node_shares=shares)
 
 
-def _unverified(executable: Executable, evidence: Evidence) -> Parity:
+def _unverified(executable: Executable, reference_data: ReferenceData) -> Parity:
     """With no reference there is no bound, only the distance from another evaluation."""
-    parity, case = evidence.objection, evidence.program()
+    parity, case = reference_data.reference_error, reference_data.program()
     assert parity is not None
     if case and parity.verdict == "skipped":
         findings = compare(case, observe(executable, case.inputs))
@@ -87,15 +93,18 @@ def _unverified(executable: Executable, evidence: Evidence) -> Parity:
 
 
 def _checks(
-    builder: Builder, graph: Graph, evidence: Evidence, program: Callable[[], Executable]
+    builder: ProgramBuilder,
+    graph: Graph,
+    reference_data: ReferenceData,
+    program: Callable[[], Executable],
 ) -> Iterator[tuple[str, list[Finding]]]:
     # First, so that a refusal lists all that the whole graph lacks.
-    case = evidence.program()
-    executable = program() if case or graph.opaque else None
+    case = reference_data.program()
+    executable = program() if case or graph.unsupported_reason else None
     alone = builder.for_lone_nodes()
     findings = [
         finding
-        for cut in evidence.cases("nodes")
+        for cut in reference_data.cases("nodes")
         for finding in compare_nodes(cut, observe(alone.build(cut.graph), cut.inputs), graph)
     ]
     # Here no error spreads, so the first node in the file comes first.
@@ -107,12 +116,12 @@ def _checks(
     if graph.training and not executable.runner.missing_iteration:
         yield "optimizer", check_optimizer(builder)
     yield "program", _check_program(executable, case)
-    if is_narrow(evidence.precision):  # it has passed these in fp32, and they might overflow
+    if is_narrow(reference_data.precision):  # it has passed these in fp32, and they might overflow
         return
-    for scaled in evidence.cases("rescaled"):
+    for scaled in reference_data.cases("rescaled"):
         yield "rescaled", _check_program(executable, scaled)
     findings = []
-    for segment in evidence.cases("segments"):
+    for segment in reference_data.cases("segments"):
         built = builder.build(segment.graph, segment.source)
         findings += compare(segment, observe(built, segment.inputs))
     yield "segments", findings
@@ -192,7 +201,7 @@ def enlarged(case: Case, graph: Graph, precision: str) -> Case:
     )
 
 
-def judge_group(builder: Builder, case: Case) -> Parity:
+def check_node_group(builder: ProgramBuilder, case: Case) -> Parity:
     """The verdict on a program that is built from the case's own graph or file."""
     try:
         findings = compare(case, observe(builder.build(case.graph, case.source), case.inputs))

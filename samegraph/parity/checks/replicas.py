@@ -12,42 +12,44 @@ import numpy as np
 
 from samegraph.backends.replicas import ReplicatedBuilder, ReplicatedExecutable
 from samegraph.config.precisions import is_narrow
-from samegraph.config.replication import Place
+from samegraph.config.replication import ProcessRank
 from samegraph.graph.model import Arrays
 from samegraph.parity.checks.gate import at_weights_of, enlarged
 from samegraph.parity.checks.updates import STEP_LEARNING_RATE, OptimizerTrial, check_step
 from samegraph.parity.distance import norm
 from samegraph.parity.findings import Finding, by_size_where_blind, compare, failure, margin
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, statistic_changes
-from samegraph.parity.reference_data import Case, Evidence
+from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.results.records import Parity
 
 
-def judge_replicas(
-    builder: ReplicatedBuilder, program: ReplicatedExecutable, evidence: Evidence
+def check_replicas(
+    builder: ReplicatedBuilder, program: ReplicatedExecutable, reference_data: ReferenceData
 ) -> tuple[Parity, list[dict[str, int]]]:
     """With the checksums of each replica's parameters after the step, for all to be compared.
 
     Every step is taken whatever is found, since the other processes wait for it.
     """
     place, graph = builder.replicator.place, program.graph
-    each = [evidence.of_replica(rank) for rank in range(place.replication.count)]
+    each = [reference_data.of_replica(rank) for rank in range(place.replication.count)]
     found = {"exchange": _check_exchange(builder) if graph.training else []}
     found["replicas"], checksums = _check_step(program, place, each)
     margins, doubts = {}, []
     for part, findings in found.items():
-        if is_narrow(evidence.precision):
+        if is_narrow(reference_data.precision):
             findings, blind = by_size_where_blind(findings)
             doubts += [f"{part} ({direction})" for direction in blind]
         if verdict := failure(part, findings, graph):
             return verdict, checksums
         if findings:
             margins[part] = margin(findings)
-    objection = next(filter(None, (own.objection for own in each)), None)
-    return objection or Parity(verdict="pass", margins=margins, by_size_alone=doubts), checksums
+    reference_error = next(filter(None, (own.reference_error for own in each)), None)
+    return reference_error or Parity(
+        verdict="pass", margins=margins, by_size_alone=doubts
+    ), checksums
 
 
-def _partners(place: Place, rank: int) -> range:
+def _partners(place: ProcessRank, rank: int) -> range:
     """The replicas whose gradients this one steps by."""
     replication = place.replication
     return range(replication.count) if replication.exchanges else range(rank, rank + 1)
@@ -79,7 +81,7 @@ def _mean(gradients: list[Arrays]) -> Arrays:
 
 
 def _check_step(
-    program: ReplicatedExecutable, place: Place, each: list[Evidence]
+    program: ReplicatedExecutable, place: ProcessRank, each: list[ReferenceData]
 ) -> tuple[list[Finding], list[dict[str, int]]]:
     cases = [case for own in each if (case := own.program())]
     if len(cases) < len(each):  # an objection says why

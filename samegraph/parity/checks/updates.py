@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from samegraph.backends.contracts import Target
-from samegraph.backends.executable import Builder, Executable
+from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.config.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
 from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 from samegraph.parity.distance import (
@@ -108,7 +108,7 @@ class OptimizerTrial:
         return findings
 
 
-def check_optimizer(builder: Builder) -> list[Finding]:
+def check_optimizer(builder: ProgramBuilder) -> list[Finding]:
     trial = OptimizerTrial(builder.target)
     executable, steps = builder.build(trial.graph), trial.gradients()
     trial.run(executable, [steps])

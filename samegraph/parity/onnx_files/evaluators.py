@@ -7,7 +7,7 @@ import numpy as np
 
 from samegraph.graph.model import Arrays
 
-Engine = Callable[[Path, Arrays, Sequence[str]], Arrays]
+FileEvaluator = Callable[[Path, Arrays, Sequence[str]], Arrays]
 """Gives the named tensors, which need not be outputs."""
 
 
@@ -41,7 +41,7 @@ def _onnx_reference(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
 
 
 # Each has had faults of its own, so where the first objects, the second is asked.
-ENGINES: dict[str, Engine] = {
+EVALUATORS: dict[str, FileEvaluator] = {
     "ONNX Runtime without optimisations": _onnxruntime,
     "ONNX's reference evaluator": _onnx_reference,
 }

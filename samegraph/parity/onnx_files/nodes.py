@@ -11,7 +11,7 @@ from onnx import helper
 
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Array, Arrays, TensorType
-from samegraph.graph.shapes import spelt
+from samegraph.graph.shapes import format_shape
 from samegraph.onnx_io.file import bodies_of, inputs_of
 from samegraph.onnx_io.stored import array_of
 
@@ -26,7 +26,9 @@ def described_in_file(
         known[stored.name] = (str(dtype), tuple(stored.dims))
 
     def typed(names: list[str]) -> list[list[str]]:
-        return [[name, known[name][0], spelt(known[name][1])] for name in names if name in known]
+        return [
+            [name, known[name][0], format_shape(known[name][1])] for name in names if name in known
+        ]
 
     texts = (helper.printable_attribute(each).partition(" = ") for each in node.attribute)
     return {
@@ -54,7 +56,7 @@ class Constants:
     def __init__(self, model: onnx.ModelProto, path: Path, varying: set[str]) -> None:
         """The `varying` tensors depend on the model's inputs."""
         self._path, self._varying = path, varying
-        self._makers = {name: node for node in model.graph.node for name in node.output}
+        self._producers = {name: node for node in model.graph.node for name in node.output}
         self._stored = self._stored_in(model.graph)
 
     def _stored_in(self, graph: onnx.GraphProto) -> Arrays:
@@ -76,9 +78,9 @@ class Constants:
         while waiting:
             if (name := waiting.pop()) in self._stored:
                 found[name] = self._stored[name]
-            elif name not in seen and name in self._makers:
+            elif name not in seen and name in self._producers:
                 seen.add(name)
-                waiting += inputs_of(self._makers[name])[::-1]
+                waiting += inputs_of(self._producers[name])[::-1]
         return found | self._in_bodies(node)
 
     def _in_bodies(self, node: onnx.NodeProto) -> Arrays:

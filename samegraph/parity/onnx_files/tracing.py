@@ -12,7 +12,7 @@ from samegraph.errors import Unsupported, summary
 from samegraph.graph.model import Array, Arrays
 from samegraph.onnx_io.file import in_order, inputs_of
 from samegraph.parity.distance import relative_error, rms
-from samegraph.parity.onnx_files.evaluators import ENGINES
+from samegraph.parity.onnx_files.evaluators import EVALUATORS
 
 REARRANGING = (
     *("Cast", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose"),
@@ -36,7 +36,7 @@ class Trace:
 def evaluated(path: Path, inputs: Arrays, names: list[str]) -> Arrays:
     """The named tensors, from the first engine that runs the file."""
     troubles = []
-    for engine in ENGINES.values():
+    for engine in EVALUATORS.values():
         try:
             return engine(path, inputs, names)
         except Exception as error:

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from samegraph.graph.edges import makers_of, readers_of, readings
+from samegraph.graph.edges import consumers_of, producers_of, readings
 from samegraph.graph.model import Array, Arrays, Graph, Node
 from samegraph.parity.distance import HUGE, rms
-from samegraph.parity.nondifferentiable import kinks_of
+from samegraph.parity.nondifferentiable import nondifferentiable_points
 
 Evaluate = Callable[[Graph, Node, list[Array]], Sequence[Array]]
 """Gives one node's outputs for its operands."""
@@ -74,13 +74,13 @@ def _release(values: list[Arrays], node: Node, unread: Counter[str]) -> None:
 def _thresholds(graph: Graph) -> dict[str, list[float]]:
     """By tensor, the values at which the gradient of an operator that it reaches jumps."""
     found: dict[str, set[float]] = {}
-    readers = readers_of(graph)
+    consumers = consumers_of(graph)
     for node in reversed(graph.nodes):
         own = set()
-        for reader in readers[node.output]:
-            own.update(_jumps(graph, reader))
-            if reader.op in _SELECTING:
-                own.update(found.get(reader.output, ()))
+        for consumer in consumers[node.output]:
+            own.update(_jumps(graph, consumer))
+            if consumer.op in _SELECTING:
+                own.update(found.get(consumer.output, ()))
         if own:
             found[node.output] = own
     return {name: sorted(points) for name, points in found.items()}
@@ -90,17 +90,17 @@ def _jumps(graph: Graph, node: Node) -> list[float]:
     if node.op in ("Less", "LessOrEqual", "Max", "Min"):
         constants = [graph.weights[name] for name in node.inputs if name in graph.weights]
         return [float(x.item()) for x in constants if x.size == 1 and abs(x.item()) < HUGE]
-    return [0.0] if node.op == "Relu" else kinks_of(node)
+    return [0.0] if node.op == "Relu" else nondifferentiable_points(node)
 
 
 class _BiasSearch:
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._makers, self._uses = graph, makers_of(graph), readings(graph)
+        self._graph, self._producers, self._uses = graph, producers_of(graph), readings(graph)
         self._free = {name for name in graph.parameters if self._uses[name] == 1}
 
     def bias_of(self, tensor: str, steps: int = _LONGEST_PATH) -> _Bias | None:
         """A bias that moves this tensor and nothing that comes before it."""
-        node, shape = self._makers[tensor], self._graph.types[tensor].shape
+        node, shape = self._producers[tensor], self._graph.types[tensor].shape
         if node.op in _CHANNELS_FIRST + _CHANNELS_LAST and len(node.inputs) > 2:
             axis = 1 if node.op in _CHANNELS_FIRST else len(shape) - 1
             return self._along(node.inputs[2], shape, axis, node.op == "BatchNormalization")
@@ -112,7 +112,7 @@ class _BiasSearch:
                 axis = len(shape) - len(own) + int(np.argmax(own)) if own else 0
                 if bias := self._along(name, shape, axis, False):
                     return bias
-            elif name in self._makers and self._uses[name] == 1:
+            elif name in self._producers and self._uses[name] == 1:
                 bias = self.bias_of(name, steps - 1)
                 if bias and (moved := _same_axis(own, bias.axis, shape, node.op)) is not None:
                     return replace(bias, axis=moved)

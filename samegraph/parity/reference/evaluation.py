@@ -8,23 +8,23 @@ from pathlib import Path
 import numpy as np
 
 from samegraph.backends.contracts import Source
-from samegraph.backends.executable import Builder, Executable
+from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.config.precisions import is_narrow
 from samegraph.graph.model import Array, Arrays, Graph, Node
 from samegraph.graph.passes.precision import widened
 from samegraph.parity.distance import gradient_floors, norm, statistic_floors
-from samegraph.parity.isolation import cuts
+from samegraph.parity.isolation import isolated_nodes
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, observe, outputs_of
 from samegraph.parity.overflow import exceeds, overflow_text
 from samegraph.parity.reference.conditioning import conditioned_weights
 from samegraph.parity.reference.noise import float64_bounds, with_node_bounds, with_program_bounds
-from samegraph.parity.reference_data import Case, Evidence
+from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.plugins import load_plugin
 
 _MANY_PARAMETERS = 10_000_000
 
 
-class ReferenceBuilder(Builder):
+class ReferenceBuilder(ProgramBuilder):
     """Runs a graph just as it is."""
 
     def _prepared(self, graph: Graph) -> Graph:
@@ -40,7 +40,7 @@ class ReferenceBuilder(Builder):
 class Reference:
     """Makes cases: a graph's float64 results, with the bounds that its rounding calls for."""
 
-    def __init__(self, builder: Builder, device: str) -> None:
+    def __init__(self, builder: ProgramBuilder, device: str) -> None:
         """`device` is the one that the backends will use."""
         self.rounding = ReferenceBuilder(**vars(builder))
         self.exact = replace(self.rounding, target=replace(builder.target, precision="fp64"))
@@ -48,7 +48,7 @@ class Reference:
 
     def conditioned(self, graph: Graph, batches: Sequence[Arrays]) -> Graph:
         """A training graph with biases at which its gradients on these batches are stable."""
-        if not graph.training or graph.opaque:
+        if not graph.training or graph.unsupported_reason:
             return graph
         plain, evaluated = load_plugin("converters.pytorch.plain"), graph
         if len(batches) > 1:  # replicas on other hosts must arrive at the very same values
@@ -67,7 +67,7 @@ class Reference:
 
         It runs the source's module only for a graph that cannot express it.
         """
-        if source and not graph.opaque:
+        if source and not graph.unsupported_reason:
             source = Source(file=source.file)
         case = self._exactly(graph, inputs, source)
         return with_program_bounds(self.rounding, case, self._device)
@@ -88,31 +88,31 @@ class Reference:
                 return node, overflow_text(beyond[0], values[beyond[0]], precision)
         return None
 
-    def add_program(self, evidence: Evidence, part: str, case: Case) -> Path:
-        return self._add(evidence, part, case, with_program_bounds)
+    def add_program(self, reference_data: ReferenceData, part: str, case: Case) -> Path:
+        return self._add(reference_data, part, case, with_program_bounds)
 
-    def add_nodes(self, evidence: Evidence, graph: Graph, inputs: Arrays) -> None:
+    def add_nodes(self, reference_data: ReferenceData, graph: Graph, inputs: Arrays) -> None:
         """Add the cases in which each node is fed the values that it gets on these inputs."""
         values = {name: _without_overflow(x) for name, x in self.values(graph, inputs).items()}
-        for cut, leaves in cuts(graph, values, self.seed):
-            case = _as_kept(self._exactly(cut, leaves), evidence)
+        for cut, leaves in isolated_nodes(graph, values, self.seed):
+            case = _as_kept(self._exactly(cut, leaves), reference_data)
             case.expected[OUTPUT].pop(str(cut.loss), None)
             case = with_node_bounds(self.rounding, case, self._device)
-            self._add(evidence, "nodes", case, with_node_bounds)
+            self._add(reference_data, "nodes", case, with_node_bounds)
 
     def _add(
         self,
-        evidence: Evidence,
+        reference_data: ReferenceData,
         part: str,
         case: Case,
-        with_bounds: Callable[[Builder, Case, str, str], Case],
+        with_bounds: Callable[[ProgramBuilder, Case, str, str], Case],
     ) -> Path:
-        case, bounds = _as_kept(case, evidence), None
-        if is_narrow(evidence.precision):
-            bounds = with_bounds(self.rounding, case, self._device, evidence.precision).bounds
-        elif evidence.precision == "fp64":
+        case, bounds = _as_kept(case, reference_data), None
+        if is_narrow(reference_data.precision):
+            bounds = with_bounds(self.rounding, case, self._device, reference_data.precision).bounds
+        elif reference_data.precision == "fp64":
             bounds = float64_bounds(case.bounds)
-        return evidence.add(part, case, bounds)
+        return reference_data.add(part, case, bounds)
 
     def _exactly(self, graph: Graph, inputs: Arrays, source: Source | None = None) -> Case:
         expected = observe(self.exact.build(graph, source), inputs)
@@ -147,9 +147,9 @@ def _without_overflow(array: Array) -> Array:
     return np.asarray(np.nan_to_num(array, nan=1, posinf=1, neginf=-np.inf))
 
 
-def _as_kept(case: Case, evidence: Evidence) -> Case:
+def _as_kept(case: Case, reference_data: ReferenceData) -> Case:
     """Only float64 backends need all its digits."""
-    if evidence.precision == "fp64":
+    if reference_data.precision == "fp64":
         return case
     with np.errstate(over="ignore"):
         expected = {

@@ -5,7 +5,7 @@ from typing import Any
 
 from samegraph.backends.executable import Executable
 from samegraph.graph.model import Arrays
-from samegraph.graph.shapes import spelt
+from samegraph.graph.shapes import format_shape
 from samegraph.parity.observation import OUTPUT, outputs_of
 from samegraph.parity.onnx_files.tracing import TensorIndex
 from samegraph.parity.reference_data import Case
@@ -35,7 +35,7 @@ def with_submodule(parity: Parity, module: Executable, case: Case, exported: Arr
 
     def typed(role: str, indexes: list[int]) -> list[list[str]]:
         arrays = [record.tensors[index] for index in indexes]
-        return [[role, array.dtype.name, spelt(array.shape)] for array in arrays]
+        return [[role, array.dtype.name, format_shape(array.shape)] for array in arrays]
 
     node = {
         "op": call.function,

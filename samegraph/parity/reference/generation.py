@@ -11,24 +11,24 @@ from samegraph.parity.observation import outputs_of
 from samegraph.parity.reference import sensitivity
 from samegraph.parity.reference.evaluation import Reference, has_gradients, is_comparable
 from samegraph.parity.reference.groups import FileGroups, GraphGroups, Groups
-from samegraph.parity.reference.source_check import objection
-from samegraph.parity.reference_data import Case, Evidence
+from samegraph.parity.reference.source_check import reference_error
+from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.results.records import Parity
 
 _SAME_DRAWS = 1e-3
 _NOT_FINITE = "the reference's own results are not finite on these inputs"
 
 
-def gather(
+def generate_reference_data(
     reference: Reference,
     graph: Graph,
     batches: Sequence[Arrays],
     other: Arrays,
     source: Source,
     recorded: Arrays,
-    evidence: Evidence,
+    reference_data: ReferenceData,
 ) -> Parity | None:
-    """Fill `evidence`, and return what stands in the way of any pass.
+    """Fill `reference_data`, and return what stands in the way of any pass.
 
     `graph` is in the mode to check, without dropout. `batches` has one for each replica, and the
     `other` batch shows whether the outputs depend on the inputs.
@@ -36,33 +36,33 @@ def gather(
     inputs, weakness = batches[0], None
     # Without parameters nothing trains, but each node still has its inputs' gradients.
     if graph.training and not graph.parameters:
-        if departure := objection(reference, graph, inputs, source, recorded, None):
+        if departure := reference_error(reference, graph, inputs, source, recorded, None):
             return departure
-        reference.add_nodes(evidence, graph, inputs)
+        reference.add_nodes(reference_data, graph, inputs)
         return None
-    if graph.opaque and (reason := _why_no_reference(reference, graph, inputs, source)):
-        return Parity(detail=f"there is no reference: {graph.opaque}, and {reason}")
+    if graph.unsupported_reason and (reason := _why_no_reference(reference, graph, inputs, source)):
+        return Parity(detail=f"there is no reference: {graph.unsupported_reason}, and {reason}")
     program = reference.program(reference.conditioned(graph, batches), inputs, source)
     if not is_comparable(program):
         return _inconclusive(_NOT_FINITE)
-    if departure := objection(reference, graph, inputs, source, recorded, program):
+    if departure := reference_error(reference, graph, inputs, source, recorded, program):
         return departure
-    reference.add_program(evidence, "program", program)
+    reference.add_program(reference_data, "program", program)
     if graph.training and not has_gradients(program):
         weakness = _inconclusive("every gradient is zero")
-    elif graph.opaque:
+    elif graph.unsupported_reason:
         if sensitivity.is_noisy(program):
             weakness = _inconclusive("the module's own rounding error is too large to check it")
-    elif departure := _add_stronger_cases(reference, program, other, source, evidence):
+    elif departure := _add_stronger_cases(reference, program, other, source, reference_data):
         return departure
     for rank, batch in enumerate(batches[1:], start=1):
-        own, case = evidence.of_replica(rank), reference.program(program.graph, batch, source)
+        own, case = reference_data.of_replica(rank), reference.program(program.graph, batch, source)
         if is_comparable(case):
             reference.add_program(own, "program", case)
         own.conclude(None if is_comparable(case) else _inconclusive(_NOT_FINITE))
     del program
-    if not graph.opaque:
-        reference.add_nodes(evidence, graph, inputs)
+    if not graph.unsupported_reason:
+        reference.add_nodes(reference_data, graph, inputs)
     return weakness
 
 
@@ -81,7 +81,11 @@ def _why_no_reference(
 
 
 def _add_stronger_cases(
-    reference: Reference, program: Case, other: Arrays, source: Source, evidence: Evidence
+    reference: Reference,
+    program: Case,
+    other: Arrays,
+    source: Source,
+    reference_data: ReferenceData,
 ) -> Parity | None:
     """Add what a program without power needs. On other inputs its source may yet object."""
     graph, has_signal = program.graph, sensitivity.has_signal(reference, program, other)
@@ -89,11 +93,11 @@ def _add_stronger_cases(
     if has_signal and not is_noisy:
         return None
     if not is_noisy and (case := sensitivity.rescaled(reference, program, other)):
-        reference.add_program(evidence, "rescaled", case)
-        return objection(reference, graph, case.inputs, source, {}, case)
-    groups = groups_of(reference, program, evidence.folder, from_file=not graph.training)
+        reference.add_program(reference_data, "rescaled", case)
+        return reference_error(reference, graph, case.inputs, source, {}, case)
+    groups = groups_of(reference, program, reference_data.folder, from_file=not graph.training)
     for segment in sensitivity.segments(reference, groups, groups.names):
-        reference.add_program(evidence, "segments", segment)
+        reference.add_program(reference_data, "segments", segment)
     return None
 
 

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from samegraph.backends.executable import Builder, Executable
+from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.config.precisions import is_narrow, roundoff
-from samegraph.graph.edges import makers_of
+from samegraph.graph.edges import producers_of
 from samegraph.graph.flow import differentiable_inputs
 from samegraph.graph.model import Array, Arrays, Graph, Node
 from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF, WIDEST_BOUND, norm, relative_error
@@ -57,7 +57,9 @@ def bound_for(noise: float, least: float = LEAST_BOUND) -> float:
     return max(_NOISE_MULTIPLE * noise, least)
 
 
-def with_node_bounds(builder: Builder, case: Case, device: str, precision: str = "fp32") -> Case:
+def with_node_bounds(
+    builder: ProgramBuilder, case: Case, device: str, precision: str = "fp32"
+) -> Case:
     """Give each tensor of a graph of unconnected nodes its own bound.
 
     A node can be ill-conditioned, as batch norm is under a large mean.
@@ -72,7 +74,7 @@ def with_node_bounds(builder: Builder, case: Case, device: str, precision: str =
     changed = perturbed({name: x for name, x in leaves.items() if name in smooth}, size, random)
     moved = _observe_changed(executable, inputs, changed)
     del changed
-    owners = {name: node for node in graph.nodes for name in node.inputs} | makers_of(graph)
+    owners = {name: node for node in graph.nodes for name in node.inputs} | producers_of(graph)
     inexact = {name for node in _inexact(graph, device) for name in (node.output, *node.inputs[:2])}
     floors = dict(case.floors)
     bounds: Bounds = {kind: {} for kind in case.expected}
@@ -96,7 +98,9 @@ def with_node_bounds(builder: Builder, case: Case, device: str, precision: str =
     return replace(case, bounds=bounds, floors=floors, exponents=exponents)
 
 
-def with_program_bounds(builder: Builder, case: Case, device: str, precision: str = "fp32") -> Case:
+def with_program_bounds(
+    builder: ProgramBuilder, case: Case, device: str, precision: str = "fp32"
+) -> Case:
     """Give a connected graph's results their bounds, from runs that are perturbed both ways.
 
     Half the difference of such a pair is the smooth response to rounding. What their sum has
@@ -162,12 +166,12 @@ def _observe_changed(executable: Executable, inputs: Arrays, changed: Arrays) ->
 
 
 def _range_effects(
-    builder: Builder, case: Case, plain: Observation
+    builder: ProgramBuilder, case: Case, plain: Observation
 ) -> tuple[dict[str, float], Arrays]:
     """The floors that operators' absolute errors call for, and their effect on each output."""
     floors = dict(case.floors)
     outputs = {name: x for name, x in plain[OUTPUT].items() if x.dtype.kind == "f"}
-    if case.graph.opaque or not (inexact := with_range_errors(case.graph)):
+    if case.graph.unsupported_reason or not (inexact := with_range_errors(case.graph)):
         return floors, {name: np.zeros(x.shape, np.float32) for name, x in outputs.items()}
     moved = observe(builder.build(inexact), case.inputs)
     for kind, group in plain.items():
@@ -235,12 +239,12 @@ def _widen(bounds: Bounds, errors: Bounds, graph: Graph, limit: float) -> None:
 
 
 def _output_exponents(case: Case, plain: Arrays, gaps: Arrays, bounds: dict[str, float]) -> Arrays:
-    makers, exponents = makers_of(case.graph), {}
+    producers, exponents = producers_of(case.graph), {}
     for name, gap in gaps.items():
         expected = case.expected[OUTPUT][name]
         noise = np.fmax(gap, _gap(plain[name], expected))
         sensitivity = noise * (_PROGRAM_ELEMENT_MULTIPLE / bounds[name])
-        op = makers[name].op if name in makers else ""
+        op = producers[name].op if name in producers else ""
         exponents[name] = element_exponents(expected, sensitivity, op)
     return exponents
 

@@ -41,7 +41,7 @@ def with_range_errors(graph: Graph) -> Graph | None:
 
 
 def _is_affected(node: Node) -> bool:
-    return node.op in (*ELEMENTWISE, *_OTHERS) and not node.further
+    return node.op in (*ELEMENTWISE, *_OTHERS) and not node.extra_outputs
 
 
 def _with_error(op: str, x: Tensor, *rest: Tensor, **attributes: Any) -> Tensor:

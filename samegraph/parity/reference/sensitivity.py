@@ -71,7 +71,7 @@ def rescaled(reference: Reference, case: Case, other: Arrays) -> Case | None:
 def group_case(reference: Reference, group: Group) -> Case | None:
     """The case of a group of nodes, unless its results are not numbers."""
     graph = group.graph
-    if graph.opaque and group.source:
+    if graph.unsupported_reason and group.source:
         return case_from_file(graph, Path(str(group.source.file)), group.inputs, reference.seed)
     case = reference.program(
         reference.conditioned(graph, [group.inputs]), group.inputs, group.source
@@ -86,7 +86,7 @@ def segments(reference: Reference, groups: Groups, names: list[str]) -> Iterator
     middle = len(names) // 2
     for half in (names[: middle + _OVERLAP // 2], names[middle - _OVERLAP // 2 :]):
         case = group_case(reference, groups.group(half))
-        if case is None or case.graph.opaque:
+        if case is None or case.graph.unsupported_reason:
             continue
         random = np.random.default_rng([reference.seed, 7])
         other = case.inputs | perturbed(perturbable(case.inputs), 0.5, random)

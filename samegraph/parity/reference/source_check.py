@@ -9,7 +9,7 @@ from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.passes.modes import for_inference
 from samegraph.parity.findings import compare, described, failure
 from samegraph.parity.observation import OUTPUT, observe
-from samegraph.parity.onnx_files.evaluators import ENGINES
+from samegraph.parity.onnx_files.evaluators import EVALUATORS
 from samegraph.parity.overflow import as_overflow
 from samegraph.parity.reference.evaluation import Reference
 from samegraph.parity.reference.exports import with_submodule
@@ -21,7 +21,7 @@ _EXACT_BOUND = 1e-9
 _HALF_PRECISION_BOUND = 2.0**-9
 
 
-def objection(
+def reference_error(
     reference: Reference,
     graph: Graph,
     inputs: Arrays,
@@ -30,7 +30,7 @@ def objection(
     program: Case | None,
 ) -> Parity | None:
     """A module speaks for the mode at hand; a file and recorded values, for inference."""
-    if graph.opaque:  # the module itself is the reference
+    if graph.unsupported_reason:  # the module itself is the reference
         return None
     if source.module and program and (departure := _against_module(reference, program, source)):
         return departure
@@ -73,7 +73,7 @@ def _against_module(reference: Reference, program: Case, source: Source) -> Pari
 def _against_file(program: Case, path: Path) -> Parity | None:
     """Each output must be confirmed by one engine. `program` infers."""
     troubles, opinions = [], []
-    for name, engine in ENGINES.items():
+    for name, engine in EVALUATORS.items():
         try:
             values = engine(path, program.inputs, list(program.expected[OUTPUT]))
         except Exception as error:
@@ -84,7 +84,7 @@ def _against_file(program: Case, path: Path) -> Parity | None:
             return None
         troubles.append(f"{name} differs at {next(iter(program.expected[OUTPUT]))}")
         opinions.append(values)
-    if len(opinions) < len(ENGINES):
+    if len(opinions) < len(EVALUATORS):
         detail = f"no engine confirms how the file was read ({'; '.join(troubles)})"
         return Parity(verdict="inconclusive", part="source", detail=detail)
     return failure("source", compare(program, {OUTPUT: opinions[0]}), program.graph)

@@ -14,7 +14,7 @@ from samegraph.graph.model import Arrays, Graph
 from samegraph.parity.distance import LEAST_BOUND, relative_error
 from samegraph.parity.findings import compare, failure
 from samegraph.parity.observation import OUTPUT, outputs_of
-from samegraph.parity.onnx_files.evaluators import ENGINES
+from samegraph.parity.onnx_files.evaluators import EVALUATORS
 from samegraph.parity.onnx_files.tracing import REARRANGING, evaluated, trace_file
 from samegraph.parity.perturbation import USUAL_SIZE, perturbable, perturbed
 from samegraph.parity.reference.evaluation import Reference
@@ -22,7 +22,7 @@ from samegraph.parity.reference.exports import with_submodule
 from samegraph.parity.reference.noise import bound_for
 from samegraph.parity.reference.ranges import ELEMENTWISE, RANGE_FLOOR
 from samegraph.parity.reference.source_check import against_recording, disputed
-from samegraph.parity.reference_data import Case, Evidence
+from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.parity.scales import element_exponents
 from samegraph.results.records import Parity
 
@@ -67,13 +67,13 @@ def without_reference(
     inputs: Arrays,
     source: Source,
     recorded: Arrays,
-    evidence: Evidence,
+    reference_data: ReferenceData,
 ) -> Parity:
     """A failure if the file plainly disagrees with its module or the recorded outputs.
 
     Otherwise it leaves something for the backends to be measured against.
     """
-    reason, path = f"there is no reference: {graph.opaque}", Path(str(source.file))
+    reason, path = f"there is no reference: {graph.unsupported_reason}", Path(str(source.file))
     try:
         case = case_from_file(graph, path, inputs, reference.seed)
     except Unsupported as error:
@@ -85,8 +85,8 @@ def without_reference(
     # Rounding to integers makes two engines' results differ by more than any noise seen here.
     if not _is_quantised(path) and (departure := against_recording(lenient, recorded)):
         return departure
-    evidence.add("program", replace(case, expected={OUTPUT: recorded}) if recorded else case)
-    other = "the recorded values" if recorded else next(iter(ENGINES))
+    reference_data.add("program", replace(case, expected={OUTPUT: recorded}) if recorded else case)
+    other = "the recorded values" if recorded else next(iter(EVALUATORS))
     return Parity(detail=f"{reason}. Its outputs differ from those of {other}")
 
 
@@ -103,7 +103,7 @@ def _against_module(reference: Reference, case: Case, source: Source, path: Path
     departure = failure("source", compare(case, {OUTPUT: outputs}), case.graph)
     if departure is None:
         return None
-    for engine in list(ENGINES.values())[1:]:  # the fault may be the first engine's
+    for engine in list(EVALUATORS.values())[1:]:  # the fault may be the first engine's
         with suppress(Exception):
             second = replace(case, expected={OUTPUT: engine(path, case.inputs, [*outputs])})
             if not disputed(second, outputs).expected[OUTPUT]:

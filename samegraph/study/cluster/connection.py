@@ -13,7 +13,7 @@ from threading import Event
 from typing import Any
 
 import samegraph
-from samegraph.distributed.resources import Site, survey
+from samegraph.distributed.resources import ClusterResources, survey
 from samegraph.errors import HostLost, UsageError, summary
 from samegraph.files.cache import new_log_folder
 from samegraph.plugins import whole_code_digest
@@ -71,12 +71,12 @@ class Cluster:
         return ray
 
     @cached_property
-    def site(self) -> Site:
+    def site(self) -> ClusterResources:
         if self._is_local:
             return survey()
         try:
             with self.claimed(1, lambda _: None) as (claim,):
-                found: Site = self.answer(claim, claim.actor.survey.remote())
+                found: ClusterResources = self.answer(claim, claim.actor.survey.remote())
         except HostLost as error:
             raise UsageError(f"--cluster: {error}") from error
         return replace(found, nodes=len(self.nodes()))
@@ -114,13 +114,13 @@ class Cluster:
     @contextmanager
     def claimed(self, count: int, say: Callable[[str], None]) -> Iterator[list[Claim]]:
         """An actor on each of so many nodes, with all its processors so that none comes beside."""
-        from samegraph.study.cluster.node import Node
+        from samegraph.study.cluster.node import NodeActor
 
         ray, (cpus, gpus) = self.ray, self._kind
         within = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy
         with self._group(count, say) as group:
             actors = [
-                ray.remote(Node)
+                ray.remote(NodeActor)
                 .options(
                     num_cpus=cpus,
                     num_gpus=gpus,

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from samegraph.distributed.host import LOOPBACK
 from samegraph.errors import ModelFailure
-from samegraph.system.process_guard import tied_process
+from samegraph.system.process_guard import guarded_process
 
 RAY_START = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block"]
 QUIET_HEAD = ["--head", "--disable-usage-stats", "--include-dashboard=false"]
@@ -58,7 +58,7 @@ def local_head(log: Path) -> Iterator[str]:
         flags.append(f"--object-store-memory={2**28}")
         with (
             log.open("wb") as output,
-            tied_process(
+            guarded_process(
                 [*RAY_START, *QUIET_HEAD, *flags],
                 env=variables | {"PYTHONUNBUFFERED": "1"},
                 stdout=output,

@@ -12,12 +12,12 @@ from typing import Any, cast
 
 import ray
 
-from samegraph.config.run_config import Plan
+from samegraph.config.run_config import RunConfig
 from samegraph.distributed.host import Host
-from samegraph.distributed.resources import Site, survey
+from samegraph.distributed.resources import ClusterResources, survey
 from samegraph.errors import HostLost, ModelFailure, UsageError, summary
 from samegraph.files.cache import new_log_folder, scratch_folder
-from samegraph.measurements.energy import warn_of_strangers
+from samegraph.measurements.energy import warn_of_other_gpu_processes
 from samegraph.plugins import whole_code_digest
 from samegraph.progress import Progress
 from samegraph.results.records import Results
@@ -29,7 +29,7 @@ _BOOT = Path("/proc/sys/kernel/random/boot_id")
 
 
 @dataclass(frozen=True)
-class Identity:
+class NodeIdentity:
     address: str
     code: str
     boot: str | None
@@ -71,7 +71,7 @@ class _Relay(Progress):
         yield
 
 
-class Node:
+class NodeActor:
     """Its methods run in threads, so that it answers `news` while it works."""
 
     def __init__(self) -> None:
@@ -79,11 +79,11 @@ class Node:
         self._host: Host | Exception | None = None
         self._is_prepared, self._results = Event(), Results(environment={})
 
-    def identity(self) -> Identity:
+    def identity(self) -> NodeIdentity:
         boot = _BOOT.read_text() if _BOOT.exists() else None
-        return Identity(ray.util.get_node_ip_address(), whole_code_digest(), boot)
+        return NodeIdentity(ray.util.get_node_ip_address(), whole_code_digest(), boot)
 
-    def survey(self) -> Site:
+    def survey(self) -> ClusterResources:
         return survey()
 
     def news(self, seconds: float) -> News | None:
@@ -91,27 +91,27 @@ class Node:
             return self._news.get(timeout=seconds)
         return None
 
-    def lead(self, plan: Plan, modes: list[str], is_sweep: bool, others: list[Any]) -> None:
+    def lead(self, config: RunConfig, modes: list[str], is_sweep: bool, others: list[Any]) -> None:
         """Carry the plan out, with the further replicas on the `others`."""
         try:
-            run, results = self._run(plan, is_sweep)
+            run, results = self._run(config, is_sweep)
             hosts = [
                 cast(Host, _Remote(actor, name))
-                for actor, name in zip(others, plan.host_names[1:], strict=True)
+                for actor, name in zip(others, config.host_names[1:], strict=True)
             ]
             with scratch_folder() as scratch:
                 keep = partial(self._keep, results)
-                run.execute(modes, scratch / "evidence", keep, self.identity().address, hosts)
+                run.execute(modes, scratch / "reference_data", keep, self.identity().address, hosts)
         except Exception as error:
             self._news.put(Ended(_explained(error)))
         else:
             self._news.put(Ended(None))
 
-    def _run(self, plan: Plan, is_sweep: bool) -> tuple[Run, Results]:
-        device, *cards = (find_device(str(each)) for each in (plan.device, *plan.cards))
-        plan = replace(plan, device=device, cards=tuple(cards))
+    def _run(self, config: RunConfig, is_sweep: bool) -> tuple[Run, Results]:
+        device, *cards = (find_device(str(each)) for each in (config.device, *config.cards))
+        config = replace(config, device=device, cards=tuple(cards))
         results = Results(environment=describe_machine(device, 0), is_sweep=is_sweep)
-        return Run(plan, results, _Relay(self._news.put), new_log_folder()), results
+        return Run(config, results, _Relay(self._news.put), new_log_folder()), results
 
     def _keep(
         self, results: Results, mode: str, rows: list[Any], contents: dict[str, Any], is_whole: bool
@@ -121,13 +121,16 @@ class Node:
             self._news.put(Finished(mode, told, contents))
             results.errors = []
 
-    def follow(self, plan: Plan, modes: list[str]) -> None:
+    def follow(self, config: RunConfig, modes: list[str]) -> None:
         """Make the model here too, and hold replicas for the node that leads until we are ended."""
         try:
-            run, self._results = self._run(plan, False)
-            with scratch_folder() as scratch, run.prepared(modes, scratch / "evidence") as ready:
-                warn_of_strangers(ready.setting)
-                self._host = Host(ready.setting, self.identity().address)
+            run, self._results = self._run(config, False)
+            with (
+                scratch_folder() as scratch,
+                run.prepared(modes, scratch / "reference_data") as ready,
+            ):
+                warn_of_other_gpu_processes(ready.context)
+                self._host = Host(ready.context, self.identity().address)
                 self._is_prepared.set()
                 Event().wait()
         except Exception as error:

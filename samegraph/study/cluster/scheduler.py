@@ -7,7 +7,7 @@ from threading import Lock
 from typing import TYPE_CHECKING
 
 from samegraph.config.identity import Identity
-from samegraph.config.run_config import Plan
+from samegraph.config.run_config import RunConfig
 from samegraph.errors import HostLost, ModelFailure, UsageError
 from samegraph.progress import Progress
 from samegraph.results.records import Results, Row
@@ -21,21 +21,21 @@ _ATTEMPTS = 3  # so that a cell which kills its nodes cannot take a whole cluste
 _POLL_SECONDS = 2.0
 
 
-class Spreader:
+class ClusterScheduler:
     def __init__(
         self,
         cluster: Cluster,
         results: Results,
         progress: Progress,
-        keep: Callable[[Plan, str, list[Row], Identity, list[str]], None],
-        fail: Callable[[Plan, Exception], None],
+        keep: Callable[[RunConfig, str, list[Row], Identity, list[str]], None],
+        fail: Callable[[RunConfig, Exception], None],
     ) -> None:
         """`keep` takes a finished cell with its errors, and `fail` what ended a plan."""
         self._cluster, self._results, self._progress = cluster, results, progress
         self._keep, self._fail, self._lock = keep, fail, Lock()
         self._machines: dict[str, str] = {}
 
-    def run(self, jobs: list[tuple[Plan, list[str]]]) -> None:
+    def run(self, jobs: list[tuple[RunConfig, list[str]]]) -> None:
         cluster = self._cluster
         self._progress.step("Joining Ray")
         nodes = cluster.nodes()
@@ -50,21 +50,21 @@ class Spreader:
                 cluster.is_closing.set()
                 raise
 
-    def _carry_out(self, plan: Plan, modes: list[str]) -> None:
+    def _carry_out(self, config: RunConfig, modes: list[str]) -> None:
         """`modes` shrinks as they are finished, so that none is run twice."""
-        hosts, losses = plan.replication.hosts if plan.replication else 1, list[str]()
+        hosts, losses = config.replication.hosts if config.replication else 1, list[str]()
         while not self._cluster.is_closing.is_set():
             has_nodes = False
             try:
                 with self._cluster.claimed(hosts, self._progress.step) as claims:
                     has_nodes = True
                     if losses:
-                        self._warn(f"{plan} was run again, because {losses[-1]}.")
-                    self._attend(plan, modes, claims)
+                        self._warn(f"{config} was run again, because {losses[-1]}.")
+                    self._attend(config, modes, claims)
                 return
             except HostLost as error:
                 losses.append(str(error))
-                self._progress.step(f"{plan}: {error}")
+                self._progress.step(f"{config}: {error}")
                 if not modes:
                     return
                 if len(losses) < _ATTEMPTS and (has_nodes or len(self._cluster.nodes()) >= hosts):
@@ -74,14 +74,14 @@ class Spreader:
                 failure = error
             with self._lock:
                 if not self._cluster.is_closing.is_set():
-                    self._fail(plan, failure)
+                    self._fail(config, failure)
             return
 
-    def _attend(self, plan: Plan, modes: list[str], claims: list[Claim]) -> None:
+    def _attend(self, config: RunConfig, modes: list[str], claims: list[Claim]) -> None:
         from samegraph.study.cluster.node import Ended
 
         cluster, (leader, *others) = self._cluster, claims
-        placed = replace(plan, host_names=tuple(claim.name for claim in claims))
+        placed = replace(config, host_names=tuple(claim.name for claim in claims))
         for claim in claims:
             first = self._machines.setdefault(claim.boot or claim.node, claim.name)
             if first != claim.name:
@@ -90,7 +90,7 @@ class Spreader:
         for other in others:
             other.actor.follow.remote(placed, modes)
         leader.actor.lead.remote(placed, modes, self._results.is_sweep, [x.actor for x in others])
-        wait = min(_POLL_SECONDS, plan.timeout / 4)
+        wait = min(_POLL_SECONDS, config.timeout / 4)
         while not cluster.is_closing.is_set():
             news = cluster.answer(leader, leader.actor.news.remote(wait))
             if isinstance(news, Ended):
@@ -103,12 +103,12 @@ class Spreader:
                 for other in others:
                     news.results.warnings += cluster.answer(other, other.actor.warnings.remote())
                 modes.remove(news.mode)
-                self._accept(plan, leader, news)
+                self._accept(config, leader, news)
             for other in others:
                 if said := cluster.answer(other, other.actor.news.remote(0)):
                     self._progress.step(f"{other.name}: {said}")
 
-    def _accept(self, plan: Plan, leader: Claim, cell: "Finished") -> None:
+    def _accept(self, config: RunConfig, leader: Claim, cell: "Finished") -> None:
         theirs, ours = cell.results, self._results.environment
         if differences := machine_differences(ours, theirs.environment):
             self._warn(f"The node {leader.name} is unlike the first ({differences[0]}).")
@@ -122,7 +122,7 @@ class Spreader:
             if known["version"] != details["version"]:
                 self._warn(f"The node {leader.name} has {name} {details['version']}.")
         with self._lock:
-            self._keep(plan, cell.mode, theirs.rows, cell.contents, theirs.errors)
+            self._keep(config, cell.mode, theirs.rows, cell.contents, theirs.errors)
 
     def _warn(self, warning: str) -> None:
         with self._lock:

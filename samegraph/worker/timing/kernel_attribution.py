@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from samegraph.graph.edges import makers_of, readers_of
+from samegraph.graph.edges import consumers_of, producers_of
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.shapes import GATES
 
@@ -10,7 +10,7 @@ PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *GATES)
 MOVES = ("Reshape", "Transpose", "Expand", "Slice", "Cast")
 
 
-def heft(node: Node, graph: Graph) -> tuple[int, int]:
+def work_rank(node: Node, graph: Graph) -> tuple[int, int]:
     """Orders nodes by their work, roughly, and alike for every backend."""
     if node.op in PRODUCTS:
         return 4, graph.types[node.output].size * graph.types[node.inputs[0]].size
@@ -19,9 +19,9 @@ def heft(node: Node, graph: Graph) -> tuple[int, int]:
     return (0 if node.op == "Reshape" else 1 if node.op in MOVES else 2), 0
 
 
-class Wiring:
+class FusionFinder:
     def __init__(self, graph: Graph) -> None:
-        self.makers, self._readers = makers_of(graph), readers_of(graph)
+        self.producers, self._consumers = producers_of(graph), consumers_of(graph)
         self.from_inputs = set(graph.inputs)
         """The tensors that depend on the batch."""
         self._repeated: set[str] = set()
@@ -46,7 +46,7 @@ class Wiring:
         found, waiting = {last.output: last}, [] if last.op in ends else list(last.inputs)
         while waiting:
             name = waiting.pop()
-            node = self.makers.get(name)
+            node = self.producers.get(name)
             if node is None or name in made_elsewhere or node.output in found:
                 continue
             if name in self.from_inputs and node.output not in self._repeated:
@@ -56,5 +56,5 @@ class Wiring:
 
     def following(self, node: Node, *ops: str) -> list[Node]:
         """The node's reader, if it has only one, and that is one of these operators."""
-        readers = self._readers.get(node.output, [])
-        return readers[:] if len(readers) == 1 and readers[0].op in ops else []
+        consumers = self._consumers.get(node.output, [])
+        return consumers[:] if len(consumers) == 1 and consumers[0].op in ops else []

@@ -4,14 +4,14 @@ from statistics import median
 
 import numpy as np
 
-from samegraph.backends.executable import Builder
+from samegraph.backends.executable import ProgramBuilder
 from samegraph.graph.model import Graph, Node, TensorType
 from samegraph.worker.timing.clock import time_block
 
 _MS = 300
 
 
-def matmul_rate(builder: Builder, side: int) -> float:
+def matmul_rate(builder: ProgramBuilder, side: int) -> float:
     """In FLOP/s. The operands are random, because a card multiplies zeros with less power."""
     types = dict.fromkeys(("a", "b", "product"), TensorType((side, side)))
     graph = Graph(

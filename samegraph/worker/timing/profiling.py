@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from statistics import median
 
 from samegraph.backends.contracts import Event, Profiler, Source
-from samegraph.backends.executable import Builder, Executable
+from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.errors import Inconclusive, Unsupported
 from samegraph.graph.model import Arrays, Graph, Node
 from samegraph.plugins import load_plugin
 from samegraph.results.measures import Kernel, Profile
 from samegraph.worker.timing.clock import passes_of
-from samegraph.worker.timing.kernel_attribution import heft
+from samegraph.worker.timing.kernel_attribution import work_rank
 
 _WARM_UP_MS = 200
 _PROFILED_MS = 1000
@@ -20,7 +20,9 @@ _FEWEST_STEPS = 3
 _MOST_STEPS = 15  # a profiler's records take longer to read than to make
 
 
-def take_profile(builder: Builder, graph: Graph, source: Source | None, batch: Arrays) -> Profile:
+def take_profile(
+    builder: ProgramBuilder, graph: Graph, source: Source | None, batch: Arrays
+) -> Profile:
     """Builds the program afresh, since some profilers can be switched on only then."""
     plugin = getattr(builder.runner, "PROFILER", None)
     if plugin is None:
@@ -48,7 +50,10 @@ def take_profile(builder: Builder, graph: Graph, source: Source | None, batch: A
     kernels = kernels_of(profiler.record(step, count), graph)
     if not kernels:
         raise Inconclusive("the framework's profiler recorded no operator")
-    notes = [profiler.note, graph.opaque and "The file has no canonical graph to place kernels in."]
+    notes = [
+        profiler.note,
+        graph.unsupported_reason and "The file has no canonical graph to place kernels in.",
+    ]
     return Profile(
         phase=" and ".join(phases),
         steps=count,
@@ -68,7 +73,7 @@ def kernels_of(steps: list[list[Event]], graph: Graph) -> list[Kernel]:
             kind = event.name, event.part, event.nodes
             seen[kind] += 1
             runs[*kind, seen[kind]].append((event.start_ms - began, event.ms))
-    heaviest = {node.name: node for node in sorted(graph.nodes, key=lambda x: heft(x, graph))}
+    heaviest = {node.name: node for node in sorted(graph.nodes, key=lambda x: work_rank(x, graph))}
     kernels = []
     for (name, part, names, _), times in runs.items():
         if 2 * len(times) > len(steps):  # else its median is zero
@@ -87,4 +92,4 @@ def kernels_of(steps: list[list[Event]], graph: Graph) -> list[Kernel]:
 
 
 def _main_first(nodes: Iterable[Node], graph: Graph) -> list[Node]:
-    return sorted(nodes, key=lambda node: heft(node, graph), reverse=True)
+    return sorted(nodes, key=lambda node: work_rank(node, graph), reverse=True)

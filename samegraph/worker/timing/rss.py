@@ -17,7 +17,7 @@ def _processes() -> list[Path]:
     return [Path("/proc/self"), *(Path(f"/proc/{guest.pid}") for guest in RUNNING)]
 
 
-def peak_resident_bytes() -> int:
+def peak_rss_bytes() -> int:
     # On Linux `getrusage` would count the parent's too, from before the exec.
     with suppress(OSError):
         if marks := _PEAK.findall("".join((x / "status").read_text() for x in _processes())):

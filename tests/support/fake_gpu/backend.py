@@ -76,7 +76,7 @@ def create(program, target):
 
 
 def _backend(real, held=0.5, workspace=0.5, fault=""):
-    from samegraph.backends.catalogue import BACKENDS, Backend, Engine
+    from samegraph.backends.catalogue import BACKENDS, Backend, RunnerSpec
 
     engines = {}
     for mode, engine in BACKENDS[real].engines.items():
@@ -88,7 +88,7 @@ def _backend(real, held=0.5, workspace=0.5, fault=""):
             variables={f"FAKE_{name}": str(x) for name, x in variables.items()},
             older_cuda=None,
         )
-        engines[mode] = Engine(framework, __file__)
+        engines[mode] = RunnerSpec(framework, __file__)
     return Backend(__file__, engines)
 
 

@@ -9,7 +9,7 @@ from samegraph.backends.catalogue import BACKENDS
 from samegraph.backends.contracts import Target
 from samegraph.environments.cached import Environment
 from samegraph.files.cache import new_log_folder
-from samegraph.ipc.model_ref import Handle
+from samegraph.ipc.model_ref import ModelRef
 from samegraph.ipc.process import Worker
 from samegraph.progress import Progress
 from tests.support import fake_gpu
@@ -81,5 +81,5 @@ def _started(environment, service, backend, mode, target, variables):
 
 def load(worker, graph, mode, handle=None):
     """`graph` is the path of a stored one."""
-    worker.call("load", graph=str(graph), mode=mode, handle=asdict(handle or Handle()))
+    worker.call("load", graph=str(graph), mode=mode, handle=asdict(handle or ModelRef()))
     return worker

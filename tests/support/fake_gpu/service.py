@@ -7,7 +7,7 @@ from unittest import mock
 
 from samegraph.parity.checks.updates import check_optimizer
 from samegraph.parity.observation import observe
-from samegraph.parity.reference_data import Evidence
+from samegraph.parity.reference_data import ReferenceData
 from samegraph.plugins import load_plugin
 from samegraph.system.cuda_driver import free_share
 from samegraph.worker import backend_service
@@ -48,9 +48,9 @@ class Service(backend_service.Service):
         with mock.patch.object(sessions, "provider_for", return_value=(name, settings)):
             return self.build()
 
-    def run_the_gates_programs(self, evidence):
+    def run_the_gates_programs(self, reference_data):
         """Each program that the gate builds, and the operators that those leave to the CPU."""
-        cases, on_cpu = Evidence(Path(evidence), self._builder.target.precision), set()
+        cases, on_cpu = ReferenceData(Path(reference_data), self._builder.target.precision), set()
         for case in (*cases.cases("nodes"), *cases.cases("program")):
             executable = self._builder.build(case.graph)
             observe(executable, case.inputs)

@@ -17,7 +17,7 @@ from samegraph.onnx_io.from_onnx import read_onnx
 from samegraph.onnx_io.inputs import Inputs
 from samegraph.onnx_io.operators import READERS
 from samegraph.parity.observation import OUTPUT
-from samegraph.parity.reference_data import Case, Evidence
+from samegraph.parity.reference_data import Case, ReferenceData
 
 
 @dataclass(frozen=True)
@@ -57,15 +57,15 @@ def prepared(case, parent):
         for count in (len(inputs), 1, 0):
             fed = dict(list(inputs.items())[:count])
             graph = _read(case.model, fed, inputs, folder / "model.onnx")
-            if "known only at run time" not in (graph.opaque or ""):
+            if "known only at run time" not in (graph.unsupported_reason or ""):
                 break
     except BadModel as error:
         return NodeCase(case.name, op, None, str(error))
-    if graph.opaque:
-        return NodeCase(case.name, op, None, graph.opaque)
+    if graph.unsupported_reason:
+        return NodeCase(case.name, op, None, graph.unsupported_reason)
     graph = for_inference(graph)
     outputs = {OUTPUT: dict(zip(graph.outputs, expected, strict=True))}
-    Evidence(folder).add("program", Case(graph, fed, outputs, {}))
+    ReferenceData(folder).add("program", Case(graph, fed, outputs, {}))
     return NodeCase(case.name, op, str(folder))
 
 
