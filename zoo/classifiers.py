@@ -16,11 +16,11 @@ from .networks.libraries import check_timm_name, check_torchvision_name
 _FROM_MINUS_ONE_TO_ONE = ("inception_v3", "googlenet")
 
 
-def described(origin: ModelSpec) -> Classifier:
+def described(spec: ModelSpec) -> Classifier:
     """For an origin with trained weights, or an ONNX file on the Hub."""
-    if origin.kind in ("hf", "hub"):
-        return _from_transformers(origin)
-    weights = origin.network.trained if origin.kind == "zoo" else origin.name
+    if spec.kind in ("hf", "hub"):
+        return _from_transformers(spec)
+    weights = spec.network.trained if spec.kind == "zoo" else spec.name
     library, _, name = weights.partition(":")
     return _from_timm(name) if library == "timm" else _from_torchvision(name)
 
@@ -73,16 +73,16 @@ def _imagenet_ids(names: list[str]) -> list[str]:
     return list(ImageNetInfo().label_names())
 
 
-def _from_transformers(origin: ModelSpec) -> Classifier:
+def _from_transformers(spec: ModelSpec) -> Classifier:
     classifier = Classifier()
-    config = _settings(origin, "config.json")
+    config = _settings(spec, "config.json")
     is_classifier = any("Classification" in name for name in config.get("architectures") or ())
     if is_classifier and (labels := config.get("id2label")):
         names = [str(labels[number]) for number in sorted(labels, key=int)]
         classifier.classes = len(names)
         classifier.class_names = [] if names[0] == "LABEL_0" else names
         classifier.class_ids = _imagenet_ids(names)
-    if processor := image_processor(origin):
+    if processor := image_processor(spec):
         # It divides pixels by 255 unless it says otherwise.
         scale = 255 * processor.rescale_factor if processor.do_rescale else 255
         mean, deviation = [0.0] * 3, [1.0] * 3
@@ -109,24 +109,24 @@ def _crop_of(processor: Any) -> Crop:
     return Crop(share, interpolation, keeps_aspect=shortest is not None)
 
 
-def _settings(origin: ModelSpec, name: str) -> dict[str, Any]:
+def _settings(spec: ModelSpec, name: str) -> dict[str, Any]:
     """One of the repository's JSON files, which is empty if there is none."""
     path = safe_transformers().utils.cached_file(
-        origin.location,
+        spec.location,
         name,
-        revision=origin.revision,
+        revision=spec.revision,
         _raise_exceptions_for_missing_entries=False,
     )
     return dict(json.loads(Path(path).read_bytes())) if path else {}
 
 
-def image_processor(origin: ModelSpec) -> Any:
+def image_processor(spec: ModelSpec) -> Any:
     """The repository's, or None if no preprocessor_config.json describes one."""
     about_images = {"image_processor_type", "image_mean", "size"}
-    if about_images.isdisjoint(_settings(origin, "preprocessor_config.json")):
+    if about_images.isdisjoint(_settings(spec, "preprocessor_config.json")):
         return None
-    source = {"trust_remote_code": False, "revision": origin.revision or "main"}
-    return safe_transformers().AutoImageProcessor.from_pretrained(origin.location, **source)
+    source = {"trust_remote_code": False, "revision": spec.revision or "main"}
+    return safe_transformers().AutoImageProcessor.from_pretrained(spec.location, **source)
 
 
 def processed(processor: Any, image: Any) -> Any:

@@ -46,12 +46,12 @@ class _ContiguousAttention(TorchFunctionMode):
         return result
 
 
-def export_network(loaded: Loaded, origin: ModelSpec, path: Path) -> None:
+def export_network(loaded: Loaded, spec: ModelSpec, path: Path) -> None:
     """One of the zoo's, with a free batch dimension."""
-    inputs, outputs = loaded.examples(), list(origin.network.outputs)
+    inputs, outputs = loaded.examples(), list(spec.network.outputs)
     loaded.network.eval()
     model = _exported(loaded, inputs, outputs, dynamic_shapes=(({0: "batch"},) * len(inputs),))
-    _save(model, origin.name, path)
+    _save(model, spec.name, path)
 
 
 def example_inputs(loaded: Loaded, types: dict[str, TensorType]) -> dict[str, torch.Tensor]:

@@ -17,14 +17,14 @@ def downloaded(repository: str, file: str, revision: str | None) -> Path:
     return Path(hf_hub_download(repository, file, revision=revision))
 
 
-def commit_of(origin: ModelSpec) -> str | None:
+def commit_of(spec: ModelSpec) -> str | None:
     """The commit that its revision stands for now. None for a folder on this machine."""
-    if origin.kind == "timm":
-        return timm_file(origin.location, origin.revision).parent.name
-    if origin.kind == "hf" and Path(origin.location).is_dir():
+    if spec.kind == "timm":
+        return timm_file(spec.location, spec.revision).parent.name
+    if spec.kind == "hf" and Path(spec.location).is_dir():
         return None
-    file = Path(origin.member or "config.json")
-    path = downloaded(origin.location, str(file), origin.revision)
+    file = Path(spec.member or "config.json")
+    path = downloaded(spec.location, str(file), spec.revision)
     return path.parents[len(file.parts) - 1].name
 
 

@@ -15,16 +15,16 @@ _CALIBRATION_BATCH = 4
 _NORMS = (nn.LayerNorm, nn.GroupNorm)
 
 
-def build(origin: ModelSpec) -> nn.Module:
+def build(spec: ModelSpec) -> nn.Module:
     """One of the zoo's, as an architecture alone: its weights are what the constructor left."""
-    network = origin.network
+    network = spec.network
     module, name = network.factory.split(":")
     factory = getattr(import_module(f".networks.{module}", __package__), name)
     return factory(network.input_shape, network.classes, **network.settings)
 
 
-def examples(origin: ModelSpec) -> dict[str, torch.Tensor]:
-    network = origin.network
+def examples(spec: ModelSpec) -> dict[str, torch.Tensor]:
+    network = spec.network
     dtype = torch.int64 if network.takes_tokens else torch.float32
     return {
         name: torch.ones(2, *(shape or network.input_shape), dtype=dtype)

@@ -28,86 +28,86 @@ _TOKENS = 128
 _handed_out: WeakSet[nn.Module] = WeakSet()
 
 
-def load(origin: ModelSpec, seed: int, needs_weights: bool = True) -> Loaded:
+def load(spec: ModelSpec, seed: int, needs_weights: bool = True) -> Loaded:
     """Weights that are not the model's own are drawn only if they are needed."""
     for set_seed in (torch.manual_seed, np.random.seed, random.seed):
         set_seed(seed)
-    if origin.kind == "zoo":
-        return _from_zoo(origin, seed, needs_weights)
-    if origin.kind not in _UNTRAINED:
-        return _WITH_WEIGHTS[origin.kind](origin)
-    network, shape, is_trained = _UNTRAINED[origin.kind](origin)
+    if spec.kind == "zoo":
+        return _from_zoo(spec, seed, needs_weights)
+    if spec.kind not in _UNTRAINED:
+        return _WITH_WEIGHTS[spec.kind](spec)
+    network, shape, is_trained = _UNTRAINED[spec.kind](spec)
     example = torch.zeros(2, *shape)
     if needs_weights and not is_trained:
         seeded(network, [example], seed)
-        if origin.pretrained:
-            load_trained(network, origin.name)
+        if spec.pretrained:
+            load_trained(network, spec.name)
     return Loaded(network, {"input": example}, is_positional=True)
 
 
-def _from_zoo(origin: ModelSpec, seed: int, needs_weights: bool) -> Loaded:
-    inputs = examples(origin)
+def _from_zoo(spec: ModelSpec, seed: int, needs_weights: bool) -> Loaded:
+    inputs = examples(spec)
     try:
         with torch.device("meta"):  # a constructor's initialisation takes seconds
-            network = build(origin)
-            if origin.size:
-                network.eval()(*examples(origin).values())
+            network = build(spec)
+            if spec.size:
+                network.eval()(*examples(spec).values())
     except (RuntimeError, ValueError) as error:
         cause = str(error) if isinstance(error, BadModel) else summary(error)
-        shape = format_shape(origin.network.input_shape)
-        raise BadModel(f"{origin.name} cannot take inputs of {shape}: {cause}") from error
+        shape = format_shape(spec.network.input_shape)
+        raise BadModel(f"{spec.name} cannot take inputs of {shape}: {cause}") from error
     network.to_empty(device="cpu")
     if needs_weights:
         for buffer in network.buffers():
             buffer.zero_()
         seeded(network, list(inputs.values()), seed, draws_all=True)
-        if origin.pretrained:
-            load_trained(network, origin.network.trained)
+        if spec.pretrained:
+            load_trained(network, spec.network.trained)
     return Loaded(network, inputs, is_positional=True)
 
 
-def _from_torchvision(origin: ModelSpec) -> tuple[nn.Module, Shape, bool]:
+def _from_torchvision(spec: ModelSpec) -> tuple[nn.Module, Shape, bool]:
     from torchvision import models
 
-    check_torchvision_name(origin.location)
-    side = 299 if origin.location == "inception_v3" else 224
-    if origin.pretrained:
-        side = models.get_model_weights(origin.location).DEFAULT.transforms().crop_size[0]
-    shape = resized((3, side, side), origin.size)
-    return from_torchvision(shape, origin.classes or 1000, origin.location), shape, False
+    check_torchvision_name(spec.location)
+    side = 299 if spec.location == "inception_v3" else 224
+    if spec.pretrained:
+        side = models.get_model_weights(spec.location).DEFAULT.transforms().crop_size[0]
+    shape = resized((3, side, side), spec.size)
+    return from_torchvision(shape, spec.classes or 1000, spec.location), shape, False
 
 
-def _from_timm(origin: ModelSpec) -> tuple[nn.Module, Shape, bool]:
+def _from_timm(spec: ModelSpec) -> tuple[nn.Module, Shape, bool]:
     """A name with a tag, such as resnet18.a1_in1k, is that of trained weights."""
     import timm
 
-    name = origin.location
+    name = spec.location
     check_timm_name(name)
-    settings: dict[str, Any] = {"num_classes": origin.classes} if origin.classes else {}
-    if is_trained := "." in name or origin.pretrained:
-        file = str(timm_file(name, origin.revision))
+    settings: dict[str, Any] = {"num_classes": spec.classes} if spec.classes else {}
+    if is_trained := "." in name or spec.pretrained:
+        file = str(timm_file(name, spec.revision))
         settings |= {"pretrained": True, "pretrained_cfg_overlay": {"file": file}}
-    if len(origin.size) == 3:
-        settings["in_chans"] = origin.size[0]
+    if len(spec.size) == 3:
+        settings["in_chans"] = spec.size[0]
     network = timm.create_model(name, **settings)
     shape = tuple(network.pretrained_cfg.get("input_size", (3, 224, 224)))
-    return network, resized(shape, origin.size), is_trained
+    return network, resized(shape, spec.size), is_trained
 
 
-def _from_transformers(origin: ModelSpec) -> Loaded:
+def _from_transformers(spec: ModelSpec) -> Loaded:
     transformers = safe_transformers()
-    if origin.location.startswith("timm/"):
-        raise BadModel(f"it is one of timm's models: name it {origin.location.replace('/', ':')}")
-    source = {"trust_remote_code": False, "revision": origin.revision or "main"}
-    config = transformers.AutoConfig.from_pretrained(origin.location, **source)
+    if spec.location.startswith("timm/"):
+        raise BadModel(f"it is one of timm's models: name it {spec.location.replace('/', ':')}")
+    source = {"trust_remote_code": False, "revision": spec.revision or "main"}
+    config = transformers.AutoConfig.from_pretrained(spec.location, **source)
     config.use_cache = False
     kind = getattr(transformers, (config.architectures or [""])[0], transformers.AutoModel)
     network, report = kind.from_pretrained(
-        origin.location, config=config, use_safetensors=True, output_loading_info=True, **source
+        spec.location, config=config, use_safetensors=True, output_loading_info=True, **source
     )
     inputs = _usual_inputs(network.main_input_name, config)
     is_classifier = "ForImageClassification" in kind.__name__
-    if is_classifier and (processor := image_processor(origin)):
+    if is_classifier and (processor := image_processor(spec)):
         pixels = inputs["pixel_values"]
         inputs["pixel_values"] = torch.zeros(*pixels.shape[:2], *input_sides(processor))
     return Loaded(network.float(), inputs, untrained=tuple(sorted(report["missing_keys"])))
@@ -151,26 +151,26 @@ def _imported(file: Path) -> Any:
     return module
 
 
-def _from_python(origin: ModelSpec) -> Loaded:
-    factory = getattr(_imported(Path(origin.location)), origin.member, None)
+def _from_python(spec: ModelSpec) -> Loaded:
+    factory = getattr(_imported(Path(spec.location)), spec.member, None)
     if factory is None:
-        raise BadModel(f"the file defines no {origin.member}")
+        raise BadModel(f"the file defines no {spec.member}")
     made = factory if isinstance(factory, nn.Module) else factory()
     network, example = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if not isinstance(network, nn.Module):
         wanted = "an nn.Module, or a module and its example inputs"
-        raise BadModel(f"{origin.member} must give {wanted}, not {type(made).__name__}")
+        raise BadModel(f"{spec.member} must give {wanted}, not {type(made).__name__}")
     # Two programs must not share a module: the gate's switches its dropout off.
     network = copy.deepcopy(network) if network in _handed_out else network
     _handed_out.add(network)
     return Loaded(network, example)
 
 
-def _from_caller(origin: ModelSpec) -> Loaded:
+def _from_caller(spec: ModelSpec) -> Loaded:
     """What the Python API wrote for this run, in a folder that only its user can enter."""
     import cloudpickle
 
-    with Path(origin.location).open("rb") as file:
+    with Path(spec.location).open("rb") as file:
         sys.path += [folder for folder in json.loads(file.readline()) if folder not in sys.path]
         return Loaded(*cloudpickle.load(file))
 

@@ -81,7 +81,7 @@ def main() -> None:
     for mode in config.modes:
         with ExitStack() as running:
             subjects = [
-                _prepare(launcher, config, choice, mode, model) for choice in config.choices
+                _prepare(launcher, config, choice, mode, model) for choice in config.backends
             ]
             for prepared in subjects:
                 running.callback(prepared.worker.close)

@@ -80,7 +80,7 @@ class _Side:
 
 
 def _launcher(config: RunConfig, pythons: dict[str, str]) -> Launcher:
-    threads, packages = config.target.threads, config.origin.packages()
+    threads, packages = config.target.threads, config.model.packages()
     return Launcher(pythons, True, threads, new_log_folder(), Progress(), packages)
 
 

@@ -43,7 +43,7 @@ def _run(builds: Any, graph: Path, backend: str, mode: str, is_older: bool) -> F
         return _GPU.gib * max(worker.call("used_shares", steps=2)), built["cpu_operators"]
 
 
-def _findings(builds: Any, tracers: list[Any], origin: ModelSpec, graph: Path) -> list[Finding]:
+def _findings(builds: Any, tracers: list[Any], spec: ModelSpec, graph: Path) -> list[Finding]:
     findings = []
     for settings in _RUN.values():
         try:
@@ -51,7 +51,7 @@ def _findings(builds: Any, tracers: list[Any], origin: ModelSpec, graph: Path) -
         except Failure as error:
             findings.append((None, [f"{error.status}: {error}"]))
     pytorch, tensorflow = tracers
-    size = load(pytorch, graph, "train", ModelRef(origin)).call("pytorch_training_bytes")
+    size = load(pytorch, graph, "train", ModelRef(spec)).call("pytorch_training_bytes")
     lacking = load(tensorflow, graph, "train").call("tensorflow_without_gpu_kernel")
     for tracer in tracers:
         tracer.call("unload")
@@ -67,8 +67,8 @@ def main() -> int:
         launcher = Launcher({}, True, 1, new_log_folder(), Progress())
         reference = running.enter_context(closing(ReferenceClient(Target(), launcher, Progress())))
         for name in sys.argv[1:] or _NETWORKS:
-            origin, batch = ModelSpec("zoo", name, name), _NETWORKS[name].gpu_batch
-            findings = _findings(builds, tracers, origin, ZooCache(origin, reference).graph(batch))
+            spec, batch = ModelSpec("zoo", name, name), _NETWORKS[name].gpu_batch
+            findings = _findings(builds, tracers, spec, ZooCache(spec, reference).graph(batch))
             cells = [
                 ", ".join(faults) or ("all on the GPU" if gib is None else f"{gib:.2f} GiB")
                 for gib, faults in findings

@@ -66,7 +66,7 @@ def _steps(device: Device, diagnosis: str) -> list[Step]:
             name
             for name in _VARIANTS
             if name.partition("+")[0] in working[mode]
-            and mode in BACKENDS[name].engines
+            and mode in BACKENDS[name].runners
             and device.kind in BACKENDS[name].devices(mode)
         ]
 

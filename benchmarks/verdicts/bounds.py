@@ -21,7 +21,7 @@ def main() -> None:
     print("| Network | Gradients | Median bound | Widest bound |")
     options = VerifyOptions(model=tuple(sys.argv[1:]) or _MODELS, mode="train", device="cpu")
     for config in make_plans(options):
-        settings = config.target.threads, new_log_folder(), Progress(), config.origin.packages()
+        settings = config.target.threads, new_log_folder(), Progress(), config.model.packages()
         reference = ReferenceClient(config.target, Launcher({}, True, *settings), Progress())
         with closing(reference), scratch_folder() as scratch:
             prepare(config, reference, scratch).generate_reference_data(
@@ -31,7 +31,7 @@ def main() -> None:
         assert case is not None
         bounds = case.bounds[GRADIENT].values()
         figures = f"{len(bounds)} | {median(bounds):.1e} | {max(bounds):.1e}"
-        print(f"| `{config.origin.name}` | {figures} |", flush=True)
+        print(f"| `{config.model.name}` | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

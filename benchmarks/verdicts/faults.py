@@ -49,7 +49,7 @@ def _planted_in(
     """Each kind that suits the network, at random nodes, on each backend in turn."""
     config, prepared = setting.config, setting.prepared.for_mode(mode)
     graph, workers = without_dropout(for_mode(prepared.graph, mode)), {}
-    choices = itertools.cycle(shuffler.sample(config.choices, len(config.choices)))
+    choices = itertools.cycle(shuffler.sample(config.backends, len(config.backends)))
     kinds = {k: x for k, x in KINDS.items() if x.mode == mode and network in x.networks}
     with ExitStack() as running, scratch_folder() as scratch:
         for kind, fault in kinds.items():

@@ -45,8 +45,8 @@ _BY_RUNNER = {
 @dataclass(frozen=True)
 class RunnerSpec:
     framework: Framework
-    runner: str
-    replicating: DistributedSupport = NOT_DISTRIBUTED
+    plugin: str
+    distributed: DistributedSupport = NOT_DISTRIBUTED
 
 
 @dataclass(frozen=True)
@@ -54,17 +54,17 @@ class Backend:
     """A converter, and a runner for each mode. Plug-ins are as `load_plugin` takes them."""
 
     converter: str
-    engines: dict[str, RunnerSpec]
+    runners: dict[str, RunnerSpec]
     only_on: str | None = None
     """One kind of device, where the framework has more."""
 
     def devices(self, mode: str) -> list[str]:
-        kinds = self.engines[mode].framework.recipes
+        kinds = self.runners[mode].framework.recipes
         return [kind for kind in kinds if self.only_on in (None, kind)]
 
     def modes_by_framework(self) -> list[tuple[Framework, list[str]]]:
         grouped: dict[str, tuple[Framework, list[str]]] = {}
-        for mode, engine in self.engines.items():
+        for mode, engine in self.runners.items():
             grouped.setdefault(engine.framework.name, (engine.framework, []))[1].append(mode)
         return list(grouped.values())
 

@@ -60,8 +60,8 @@ def broken_backends() -> Iterator[str]:
 
 
 def known_frameworks() -> dict[str, Framework]:
-    engines = (engine for _, backend in working_backends() for engine in backend.engines.values())
-    return {each.name: each for each in (*(engine.framework for engine in engines), REFERENCE)}
+    runners = (engine for _, backend in working_backends() for engine in backend.runners.values())
+    return {each.name: each for each in (*(engine.framework for engine in runners), REFERENCE)}
 
 
 def _offers() -> dict[str, list[EntryPoint]]:

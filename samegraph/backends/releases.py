@@ -77,14 +77,14 @@ def with_release(name: str, version: str | None) -> str:
 
 def backend_at(name: str, backend: Backend, version: str) -> Backend:
     """Without the modes that another framework serves, such as ONNX Runtime's training."""
-    engines = {
+    runners = {
         mode: replace(engine, framework=framework_at(engine.framework.name, version))
-        for mode, engine in backend.engines.items()
+        for mode, engine in backend.runners.items()
         if engine.framework.name in SERIES
     }
-    if not engines:
+    if not runners:
         raise _only_pinned(name)
-    return replace(backend, engines=engines)
+    return replace(backend, runners=runners)
 
 
 def framework_at(name: str, version: str) -> Framework:

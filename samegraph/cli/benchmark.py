@@ -47,7 +47,7 @@ def _run(study: Study, options: GateOptions) -> int:
 def _list_cells(study: Study, results: Results) -> None:
     cells, finished = cells_of(study), set(results.finished_cells)
     for number, (key, (config, mode)) in enumerate(cells.items(), start=1):
-        backends = ", ".join(choice.label for choice in config.choices_for(mode))
+        backends = ", ".join(backend.label for backend in config.backends_for(mode))
         print(
             printable(
                 f"{number:>4}  {config}, {mode}: {'finished' if key in finished else backends}"

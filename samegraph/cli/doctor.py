@@ -52,7 +52,7 @@ def run(options: DoctorOptions) -> int:
     start = partial(start_reference, launcher, target)
     sound = [_examine("export and reference", REFERENCE, find_device("cpu"), start, options)]
     for choice in choices:
-        for framework, modes in choice.backend.modes_by_framework():
+        for framework, modes in choice.definition.modes_by_framework():
             start = partial(
                 start_backend, launcher, choice, modes[0], device, target, DEFAULT_TIMEOUT
             )

@@ -36,11 +36,11 @@ def run(options: ExportOptions) -> int:
     saved = opened_checkpoint(options.checkpoint)
     if options.model is None and not saved:
         raise UsageError("the following arguments are required: --model")
-    origin = parse_model(saved.model() if options.model is None else options.model)
-    origin = adjusted_as_asked(origin, options, saved)
+    spec = parse_model(saved.model() if options.model is None else options.model)
+    spec = adjusted_as_asked(spec, options, saved)
     read = [saved.path] if saved else []
-    if origin.kind in ("onnx", "python"):
-        read += [Path(origin.location), *external_data(Path(origin.location))]
+    if spec.kind in ("onnx", "python"):
+        read += [Path(spec.location), *external_data(Path(spec.location))]
     output = output_paths({"output": options.output}, read)["output"]
     check_seed(options.seed)
     check_batch_size(options.batch_size)
@@ -53,23 +53,23 @@ def run(options: ExportOptions) -> int:
         Target(threads=usable_cores(), seed=options.seed),
     )
     with shown_progress() as progress, scratch_folder() as scratch:
-        settings = target.threads, new_log_folder(), progress, origin.packages()
+        settings = target.threads, new_log_folder(), progress, spec.packages()
         launcher = Launcher(pythons, not options.no_install, *settings)
         with closing(ReferenceClient(target, launcher, progress)) as reference:
-            source, inputs = ModelSource(origin, reference, scratch), Inputs({}, 0, False)
+            source, inputs = ModelSource(spec, reference, scratch), Inputs({}, 0, False)
             if source.needs_export:
                 inputs = resolve(source.declared(request, {}), request)
             elif request != Request():
-                raise UsageError(f"{origin.name} is written with the shapes that it declares")
+                raise UsageError(f"{spec.name} is written with the shapes that it declares")
             (scratch / "export").mkdir()
             file, trained = source.onnx(inputs, f"export/{output.name}")
             if saved:
                 inputs = resolve(source.declared(request, {}), request)
-                graph = read_onnx(file, inputs, trained, origin.loss)
-                saved.check_network(graph, origin, source.weight_names())
+                graph = read_onnx(file, inputs, trained, spec.loss)
+                saved.check_network(graph, spec, source.weight_names())
                 file = with_weights(file, graph, saved, scratch / "trained" / output.name)
         size = _copy(file, output, read)
-    print(f"Wrote {origin.name} to {output} ({size / 1e6:,.1f} MB)")
+    print(f"Wrote {spec.name} to {output} ({size / 1e6:,.1f} MB)")
     return 0
 
 

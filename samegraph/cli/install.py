@@ -76,7 +76,7 @@ def _frameworks(choices: list[BackendSpec], kind: str) -> list[tuple[Framework, 
     """Those that the backends need on this kind of device, and whether each was named."""
     frameworks = []
     for choice in choices:
-        backend = choice.backend
+        backend = choice.definition
         needed = [
             x for x, modes in backend.modes_by_framework() if kind in backend.devices(modes[0])
         ]

@@ -64,12 +64,12 @@ def given_size(typed: str | None) -> tuple[int, ...]:
     return size
 
 
-def adjusted_as_asked(origin: ModelSpec, options: InputOptions, saved: Any = None) -> ModelSpec:
+def adjusted_as_asked(spec: ModelSpec, options: InputOptions, saved: Any = None) -> ModelSpec:
     """What the flags leave open is as the `saved` checkpoint has it."""
     check_whole("--num-classes", options.num_classes, 1, 2**24)
-    classes, size = saved.adjustments(origin) if saved else (None, ())
+    classes, size = saved.adjustments(spec) if saved else (None, ())
     classes, size = options.num_classes or classes, given_size(options.input_size) or size
-    return adjusted(origin, classes, size, options.pretrained)
+    return adjusted(spec, classes, size, options.pretrained)
 
 
 def opened_checkpoint(typed: str | None) -> Any:

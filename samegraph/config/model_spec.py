@@ -97,41 +97,41 @@ def resized(usual: tuple[int, ...], size: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def adjusted(
-    origin: ModelSpec, classes: int | None, size: tuple[int, ...], pretrained: bool
+    spec: ModelSpec, classes: int | None, size: tuple[int, ...], pretrained: bool
 ) -> ModelSpec:
     given = {"--num-classes": classes, "--input-size": size, "--pretrained": pretrained}
-    if not origin.is_adjustable:
+    if not spec.is_adjustable:
         for flag in filter(given.get, given):
-            raise UsageError(f"{flag} is for the zoo, torchvision and timm, not for {origin.name}")
-        return origin
-    if origin.kind == "zoo":
-        usual = replace(origin, classes=None, size=()).network
+            raise UsageError(f"{flag} is for the zoo, torchvision and timm, not for {spec.name}")
+        return spec
+    if spec.kind == "zoo":
+        usual = replace(spec, classes=None, size=()).network
         if classes and not usual.classes:
-            raise UsageError(f"--num-classes: {origin.name} does not classify")
+            raise UsageError(f"--num-classes: {spec.name} does not classify")
         if classes == 1 and usual.classes != 1:
-            raise UsageError(f"--num-classes: {origin.name} needs two classes or more")
+            raise UsageError(f"--num-classes: {spec.name} needs two classes or more")
         if pretrained and not usual.trained:
-            raise UsageError(f"--pretrained: no library has weights for {origin.name}")
+            raise UsageError(f"--pretrained: no library has weights for {spec.name}")
         shape = resized(usual.input_shape, size)
         size = () if shape == usual.input_shape else shape
         classes = None if classes == usual.classes else classes
-    return replace(origin, classes=classes, size=size, pretrained=pretrained)
+    return replace(spec, classes=classes, size=size, pretrained=pretrained)
 
 
 def parse_models(typed: tuple[str, ...]) -> list[ModelSpec]:
     """Commas part the models, but for those in the name of a file that exists."""
     networks = load_plugin("zoo.catalogue").NETWORKS
-    origins: list[ModelSpec] = []
+    specs: list[ModelSpec] = []
     groups = {"all": list(networks)}
     for name, network in networks.items():
         groups.setdefault(network.family, []).append(name)
     for item in typed:
         is_file = any(x and os.path.lexists(expanded(x)) for x in (item, item.rpartition(":")[0]))
         for word in filter(str.strip, [item] if is_file else item.split(",")):
-            origins += map(parse_model, groups.get(word.strip().lower(), [word]))
-    if not origins:
+            specs += map(parse_model, groups.get(word.strip().lower(), [word]))
+    if not specs:
         raise UsageError("--model is missing; `list models` shows some")
-    return list(dict.fromkeys(origins))
+    return list(dict.fromkeys(specs))
 
 
 def parse_model(typed: str) -> ModelSpec:

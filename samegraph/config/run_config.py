@@ -26,7 +26,7 @@ class BackendSpec:
 
     name: str
     label: str
-    backend: Backend
+    definition: Backend
     named: bool
 
 
@@ -56,7 +56,7 @@ class Timing:
 class RunConfig:
     """One model at one size. With each of its modes, it makes a cell."""
 
-    origin: ModelSpec
+    model: ModelSpec
     payload: bytes | None
     """The module that the Python API was given."""
     batch_size: int | None
@@ -65,7 +65,7 @@ class RunConfig:
     expect: Path | None
     against: Path | None
     modes: tuple[str, ...]
-    choices: list[BackendSpec]
+    backends: list[BackendSpec]
     device: Device
     target: Target
     gate: str
@@ -84,7 +84,7 @@ class RunConfig:
     least_calls: int | None = None
     warm_up_calls: int | None = None
     replication: Replication | None = None
-    cards: tuple[Device, ...] = ()
+    gpus: tuple[Device, ...] = ()
     """The GPUs of the replicas on each host. The first is `device`."""
     host_names: tuple[str, ...] = ()
     """On a cluster, once it has been given its nodes."""
@@ -96,19 +96,19 @@ class RunConfig:
     @property
     def devices(self) -> list[Device]:
         """All that it uses on this host."""
-        return list(self.cards) or [self.device]
+        return list(self.gpus) or [self.device]
 
-    def choices_for(self, mode: str) -> list[BackendSpec]:
+    def backends_for(self, mode: str) -> list[BackendSpec]:
         """One that lacks the mode gets a row only if it was named for that mode alone."""
         is_only = len(self.modes) == 1
-        return [x for x in self.choices if mode in x.backend.engines or (x.named and is_only)]
+        return [x for x in self.backends if mode in x.definition.runners or (x.named and is_only)]
 
     def __str__(self) -> str:
         batch = [f"batch {self.batch_size}"] if self.batch_size else []
         shapes = [f"{k}={'x'.join(map(str, x))}".lstrip("=") for k, x in self.shapes.items()]
         how = [self.target.precision, f"threads {self.target.threads}"]
         how += [f"{self.replicas} replicas"] * (self.replicas > 1)
-        return ", ".join([self.origin.name, *batch, *shapes, *how])
+        return ", ".join([self.model.name, *batch, *shapes, *how])
 
 
 @dataclass(frozen=True)

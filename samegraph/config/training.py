@@ -30,7 +30,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Lessons:
+class Hyperparameters:
     epochs: float | None
     steps: int | None
     learning_rate: float
@@ -46,7 +46,7 @@ class Lessons:
 
 @dataclass(frozen=True)
 class Course:
-    lessons: Lessons | None
+    hyperparameters: Hyperparameters | None
     """None if the weights are only tested."""
     eval_samples: int | None
     checkpoint: Path | None

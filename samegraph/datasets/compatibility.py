@@ -13,29 +13,29 @@ from samegraph.training.classifier import Classifier
 
 
 def with_classes_of(dataset: Any, config: RunConfig) -> RunConfig:
-    origin = config.origin
-    if not origin.is_adjustable or config.keeps_classes:
+    spec = config.model
+    if not spec.is_adjustable or config.keeps_classes:
         return config
-    usual = origin.network.classes if origin.kind == "zoo" else 1000
+    usual = spec.network.classes if spec.kind == "zoo" else 1000
     if not usual or (usual, dataset.classes) == (1, 2):
         return config
-    return replace(config, origin=adjusted(origin, dataset.classes, origin.size, origin.pretrained))
+    return replace(config, model=adjusted(spec, dataset.classes, spec.size, spec.pretrained))
 
 
-def check_head_is_trained(origin: ModelSpec, known: Classifier) -> None:
+def check_head_is_trained(spec: ModelSpec, known: Classifier) -> None:
     """Refuse to score a library's network whose last layer, or every layer, is random."""
-    if not origin.is_adjustable:
+    if not spec.is_adjustable:
         return
-    if not origin.has_trained_weights:
+    if not spec.has_trained_weights:
         raise UsageError(
-            f"the weights of {origin.name} are random: give --checkpoint or --pretrained"
+            f"the weights of {spec.name} are random: give --checkpoint or --pretrained"
         )
     if not known.classes:
-        raise UsageError(f"the trained {origin.name} has no classifier; `train` gives it one")
-    if origin.classes not in (None, known.classes):
+        raise UsageError(f"the trained {spec.name} has no classifier; `train` gives it one")
+    if spec.classes not in (None, known.classes):
         raise UsageError(
-            f"the trained {origin.name} knows {known.classes:,} classes, so a last layer for"
-            f" {origin.classes:,} would be random; `train` teaches it new ones"
+            f"the trained {spec.name} knows {known.classes:,} classes, so a last layer for"
+            f" {spec.classes:,} would be random; `train` teaches it new ones"
         )
 
 

@@ -39,7 +39,7 @@ class LabelledData:
     def __init__(self, config: RunConfig, reference: ReferenceClient) -> None:
         assert config.data is not None
         self._progress, self._finding = reference.progress, load_plugin("data.finding")
-        self._trains = bool(config.course and config.course.lessons)
+        self._trains = bool(config.course and config.course.hyperparameters)
         self._evaluates = bool(config.course) and not self._trains
         self.dataset = self._finding.open_dataset(
             config.data.name, config.data.path, self._progress
@@ -48,7 +48,7 @@ class LabelledData:
         self._start = Checkpoint(path) if path else None
         self.known = self._known_classifier(config, reference)
         if self._evaluates and not self._start:
-            check_head_is_trained(config.origin, self.known)
+            check_head_is_trained(config.model, self.known)
             self.config = config
         else:
             self.config = with_classes_of(self.dataset, config)
@@ -66,21 +66,21 @@ class LabelledData:
             self._split_for_evaluation()
 
     def _known_classifier(self, config: RunConfig, reference: ReferenceClient) -> Classifier:
-        origin = config.origin
+        spec = config.model
         for checkpoint in [*earlier_checkpoints(config), *filter(None, [self._start])]:
             if found := checkpoint.classifier():
                 return found
-        if origin.kind == "onnx":
+        if spec.kind == "onnx":
             from samegraph.training.exporting import exported_classifier  # slow to import
 
-            return exported_classifier(Path(origin.location))
-        if not (origin.has_trained_weights or origin.kind == "hub"):
+            return exported_classifier(Path(spec.location))
+        if not (spec.has_trained_weights or spec.kind == "hub"):
             return Classifier()
-        doing = f"Reading the preprocessing of {origin.name}"
-        plain = reference.call(doing, "classifier", origin=asdict(origin))
-        known: Classifier = decoded(Classifier, plain, origin.name, [])
-        if origin.kind == "hf" and self.dataset.samples is None and not known.mean:
-            raise UsageError(f"{origin.name} has no preprocessor_config.json to prepare images by")
+        doing = f"Reading the preprocessing of {spec.name}"
+        plain = reference.call(doing, "classifier", spec=asdict(spec))
+        known: Classifier = decoded(Classifier, plain, spec.name, [])
+        if spec.kind == "hf" and self.dataset.samples is None and not known.mean:
+            raise UsageError(f"{spec.name} has no preprocessor_config.json to prepare images by")
         if self._start:  # a state dict, whose head is not the library's
             return Classifier(mean=known.mean, deviation=known.deviation, crop=known.crop)
         return known
@@ -88,10 +88,10 @@ class LabelledData:
     def _earlier_samples(self, config: RunConfig) -> Array:
         if self._start:
             return self._start.trained_samples
-        if config.origin.kind == "onnx":
+        if config.model.kind == "onnx":
             from samegraph.training.exporting import exported_samples  # slow to import
 
-            return exported_samples(Path(config.origin.location))
+            return exported_samples(Path(config.model.location))
         return np.empty(0, "<u8")
 
     def _split_for_training(self) -> None:
@@ -146,7 +146,7 @@ class LabelledData:
 
     def map_labels(self, prepared: PreparedModel) -> None:
         """Give each class the number of the model's output for it, or say why that is unknown."""
-        model = self.config.origin.name
+        model = self.config.model.name
         outputs = classes_told_apart(prepared.graph, model)
         if self._evaluates and not self._start and (random := prepared.facts.untrained):
             raise UsageError(f"{model} has no trained weights for {random[0]}; `train` makes them")
@@ -167,7 +167,7 @@ class LabelledData:
         else:
             is_own_data = known.trained_on and known.trained_on == _digest(dataset)
             if self._evaluates and not is_own_data:
-                check_order_is_certain(names, known, outputs, self.config.origin.name)
+                check_order_is_certain(names, known, outputs, self.config.model.name)
             numbers = outputs_by_order(names, known, outputs)
             if sorted(numbers) == list(range(len(names))):
                 self.class_names = [name for _, name in sorted(zip(numbers, names, strict=True))]
@@ -181,7 +181,7 @@ class LabelledData:
         is_vouched_for = self.config.keeps_classes or dataset.kind == "records"
         if self.known.classes and dataset.classes != outputs and not is_vouched_for:
             raise UsageError(
-                f"the trained {self.config.origin.name} knows {outputs:,} classes, and {dataset.name}"
+                f"the trained {self.config.model.name} knows {outputs:,} classes, and {dataset.name}"
                 f" has {dataset.classes:,}; `train` teaches it new ones"
             )
 
@@ -192,7 +192,7 @@ class LabelledData:
             self.dataset = replace(dataset, first_label=0)
         elif dataset.classes == _IMAGENET_CLASSES and not self.known.class_names:
             raise UsageError(
-                f"{self.config.origin.name} has 1,001 classes, and {dataset.name} 1,000; if its first"
+                f"{self.config.model.name} has 1,001 classes, and {dataset.name} 1,000; if its first"
                 " is a background, number the classes from 1"
             )
 

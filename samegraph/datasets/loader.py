@@ -41,7 +41,7 @@ class Loader:
     ) -> None:
         assert config.data is not None
         self.data, dataset = data, data.dataset
-        check_fit(dataset, graph, config.origin.name, config.data.augment)
+        check_fit(dataset, graph, config.model.name, config.data.augment)
         self.dataset, self._graph, self._config, self._folder = (
             dataset,
             graph,
@@ -57,7 +57,7 @@ class Loader:
             batch_size=kind.shape[0],
             shape=kind.shape[1:],
             dtype=kind.dtype,
-            classes=classes_told_apart(graph, config.origin.name),
+            classes=classes_told_apart(graph, config.model.name),
             statistics=(tuple(known.mean), tuple(known.deviation))
             if known.mean
             else dataset.statistics(),

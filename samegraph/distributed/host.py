@@ -52,25 +52,23 @@ class Host:
             return [Endpoint(f"{self._address}:{x.getsockname()[1]}", interface) for x in free]
 
     def start(
-        self, choice: BackendSpec, mode: str, place: ProcessRank
+        self, backend: BackendSpec, mode: str, place: ProcessRank
     ) -> tuple[int, dict[str, Any]]:
         context, config = self._context, self._context.config
-        engine = choice.backend.engines[mode].replicating
-        own = (
-            [config.cards[rank % len(config.cards)] for rank in place.ranks] if config.cards else []
-        )
+        engine = backend.definition.runners[mode].distributed
+        own = [config.gpus[rank % len(config.gpus)] for rank in place.ranks] if config.gpus else []
         # NCCL goes from card to card directly only if it sees them.
-        others = [x for x in config.cards if x not in own and place.replication.exchanges]
+        others = [x for x in config.gpus if x not in own and place.replication.exchanges]
         device, *beside = own + others or [config.device]
         started = start_backend(
             context.launcher,
-            choice,
+            backend,
             mode,
             device,
             config.target,
             config.timeout,
             "worker.replica_service",
-            log_name=f"{choice.label}.{place.replication.update}.{place.ranks[0]}",
+            log_name=f"{backend.label}.{place.replication.update}.{place.ranks[0]}",
             beside=beside,
             replicator=engine.plugin,
             place=asdict(place),
@@ -103,21 +101,21 @@ class Host:
     def card_bytes(self, numbers: list[int]) -> list[int | None]:
         """What those workers hold on each card."""
         pids, held = [self._workers[number].pid for number in numbers], []
-        for device in self._context.config.cards:
-            with open_gpu(device) as card:
-                users = card.processes() if card else {}
+        for device in self._context.config.gpus:
+            with open_gpu(device) as gpu:
+                users = gpu.processes() if gpu else {}
             held.append(sum(users.get(pid) or 0 for pid in pids) or None)
         return held
 
     def start_metering(self) -> bool:
         """Tells whether there is any meter."""
-        self._stints = self._metering.enter_context(metered(*self._context.config.cards))
+        self._meter = self._metering.enter_context(metered(*self._context.config.gpus))
         self._counting = self._metering.enter_context(ExitStack())
-        self._counting.enter_context(self._stints.counting(is_brief=True))
-        return self._stints.has_meters
+        self._counting.enter_context(self._meter.counting(is_brief=True))
+        return self._meter.has_meters
 
     def stop_metering(self, samples: int) -> dict[str, Power]:
         """By device. `samples` are those of one replica."""
         with self._metering:
             self._counting.close()
-            return self._stints.powers(samples)
+            return self._meter.powers(samples)

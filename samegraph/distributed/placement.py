@@ -24,7 +24,7 @@ _FOR_ONE_REPLICA = ("against", "max_batch", "memory_limit")
 @dataclass(frozen=True)
 class Placement:
     device: Device
-    cards: tuple[Device, ...] = ()
+    gpus: tuple[Device, ...] = ()
     replication: Replication | None = None
 
     @property
@@ -32,10 +32,10 @@ class Placement:
         return self.replication.per_host if self.replication else 1
 
 
-def placements_of(options: GateOptions, site: ClusterResources | None) -> list[Placement]:
+def placements_of(options: GateOptions, cluster: ClusterResources | None) -> list[Placement]:
     """One for each number of replicas."""
     asked = options if isinstance(options, ReplicaOptions) else ReplicaOptions()
-    counts, devices = _counts(asked), _devices(options, asked, site)
+    counts, devices = _counts(asked), _devices(options, asked, cluster)
     counts = counts or (len(devices),)
     update, parameter_device = _update(asked, devices[0])
     if max(counts) > 1:
@@ -48,20 +48,20 @@ def placements_of(options: GateOptions, site: ClusterResources | None) -> list[P
         if count == 1:
             spreads.append(Placement(devices[0]))
             continue
-        hosts = _hosts(count, options, asked, devices, site)
-        cards = _cards(count // hosts, devices, site)
+        hosts = _hosts(count, options, asked, devices, cluster)
+        gpus = _gpus(count // hosts, devices, cluster)
         home = parameter_device if hosts == 1 and update == PARAMETER_SERVER else None
         replication = Replication(count, hosts, update, asked.bucket_mb, home)
-        spreads.append(Placement(devices[0], cards, replication))
+        spreads.append(Placement(devices[0], gpus, replication))
     return spreads
 
 
 def _devices(
-    options: GateOptions, asked: ReplicaOptions, site: ClusterResources | None
+    options: GateOptions, asked: ReplicaOptions, cluster: ClusterResources | None
 ) -> list[Device]:
     usual = "cuda" if asked.num_gpus else "cpu" if asked.replicas else None
     typed = [usual] if options.device is None else flag_values.listed([options.device]) or [""]
-    devices = [find_device(word, site.devices if site else None) for word in typed]
+    devices = [find_device(word, cluster.devices if cluster else None) for word in typed]
     if len(devices) > 1 and {device.kind for device in devices} != {"cuda"}:
         raise UsageError("a list of devices is of cards; for the CPU, give --replicas N")
     if len(set(devices)) < len(devices):
@@ -105,27 +105,31 @@ def _hosts(
     options: GateOptions,
     asked: ReplicaOptions,
     devices: list[Device],
-    site: ClusterResources | None,
+    cluster: ClusterResources | None,
 ) -> int:
     """By default cards fill as few hosts as they can, and replicas on the CPU take as many."""
-    hosts, nodes = min(asked.hosts or 1, count), site.nodes if site else 1
+    hosts, nodes = min(asked.hosts or 1, count), cluster.nodes if cluster else 1
     is_training = isinstance(options, TrainOptions)
-    if asked.hosts is None and site and not is_training:
+    if asked.hosts is None and cluster and not is_training:
         even = [x for x in range(1, nodes + 1) if count % x == 0]
-        room = len(devices) if len(devices) > 1 else sum(x.kind == "cuda" for x in site.devices)
+        room = len(devices) if len(devices) > 1 else sum(x.kind == "cuda" for x in cluster.devices)
         roomy = (x for x in even if count // x <= room)
         return even[-1] if devices[0].kind == "cpu" else next(roomy, even[-1])
     if hosts > 1 and is_training:
         raise UsageError("`train` keeps its replicas on one host; `run` times them across hosts")
     if hosts > nodes:
-        lack = f"the cluster has {nodes} like node{'s' * (nodes > 1)}" if site else "no --cluster"
-        raise UsageError(f"--hosts {hosts}, but {'there is ' * (not site)}{lack}")
+        lack = (
+            f"the cluster has {nodes} like node{'s' * (nodes > 1)}" if cluster else "no --cluster"
+        )
+        raise UsageError(f"--hosts {hosts}, but {'there is ' * (not cluster)}{lack}")
     if count % hosts:
         raise UsageError(f"{count} replicas do not divide among {hosts} hosts")
     return hosts
 
 
-def _cards(count: int, devices: list[Device], site: ClusterResources | None) -> tuple[Device, ...]:
+def _gpus(
+    count: int, devices: list[Device], cluster: ClusterResources | None
+) -> tuple[Device, ...]:
     """One card that is named is the first of a run of them."""
     first = devices[0]
     if first.kind == "mps":
@@ -137,5 +141,6 @@ def _cards(count: int, devices: list[Device], site: ClusterResources | None) -> 
     if len(devices) > 1:
         return tuple(devices[:count])
     return tuple(
-        find_device(f"cuda:{first.index + x}", site.devices if site else None) for x in range(count)
+        find_device(f"cuda:{first.index + x}", cluster.devices if cluster else None)
+        for x in range(count)
     )

@@ -7,9 +7,9 @@ from samegraph.distributed.replica_group import ReplicaGroup
 from samegraph.results.records import Parity
 
 
-def check_replica_group(team: ReplicaGroup, exchanges: bool) -> Parity:
+def check_replica_group(group: ReplicaGroup, exchanges: bool) -> Parity:
     """The worst of the replicas' verdicts. After an exchange their weights must be equal."""
-    replies = team.check()
+    replies = group.check()
     verdicts = [Parity(**reply["parity"]) for reply in replies]
     checksums = [each for reply in replies for each in reply["checksums"]]
     apart = _disagreement(checksums) if exchanges else None

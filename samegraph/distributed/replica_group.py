@@ -30,24 +30,24 @@ def hosts_of(context: RunContext) -> Sequence[Host]:
     return context.hosts or [Host(context)]
 
 
-def lacking_update(choice: BackendSpec, mode: str, replication: Replication) -> str | None:
+def lacking_update(backend: BackendSpec, mode: str, replication: Replication) -> str | None:
     is_across, update = replication.hosts > 1, replication.update
-    engine = choice.backend.engines.get(mode)
-    if engine is None or update in (offered := engine.replicating.updates(is_across)):
+    engine = backend.definition.runners.get(mode)
+    if engine is None or update in (offered := engine.distributed.updates(is_across)):
         return None
-    where = " across hosts" * (update in engine.replicating.on_one_host)
+    where = " across hosts" * (update in engine.distributed.on_one_host)
     return f"it has no {update} updates{where}, only {' and '.join(offered)}"
 
 
 class ReplicaGroup:
     def __init__(
-        self, context: RunContext, choice: BackendSpec, mode: str, replication: Replication
+        self, context: RunContext, backend: BackendSpec, mode: str, replication: Replication
     ) -> None:
-        self._context, self._choice, self._mode = context, choice, mode
+        self._context, self._backend, self._mode = context, backend, mode
         self.hosts, is_across = hosts_of(context), replication.hosts > 1
-        engine = choice.backend.engines[mode].replicating
+        engine = backend.definition.runners[mode].distributed
         # Across hosts, the engines take the processors of one for a single device.
-        is_each = engine.has_process_each or (is_across and not context.config.cards)
+        is_each = engine.has_process_each or (is_across and not context.config.gpus)
         self._per_host = replication.per_host if is_each else 1
         self._may_suspend = not (engine.has_heartbeats and is_across and replication.exchanges)
         self._members = self._laid_out(replication)
@@ -72,7 +72,7 @@ class ReplicaGroup:
             raise Failure("the hosts made different graphs of the model: are their files the same?")
 
         def start(member: _Member) -> dict[str, Any]:
-            member.number, details = member.host.start(self._choice, self._mode, member.place)
+            member.number, details = member.host.start(self._backend, self._mode, member.place)
             return details
 
         details = self._together(start)

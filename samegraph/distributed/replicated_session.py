@@ -26,14 +26,14 @@ _NO_BUCKETS = "{} has no buckets here, so --bucket-mb does not apply to it."
 
 
 def new_session(
-    context: RunContext, choice: BackendSpec, mode: str, **settings: Any
+    context: RunContext, backend: BackendSpec, mode: str, **settings: Any
 ) -> BackendSession:
     if (replication := context.config.replication) is None:
-        return BackendSession(context, choice, mode, **settings)
+        return BackendSession(context, backend, mode, **settings)
     wanted = replication.per_host * context.config.target.threads
     if context.config.timing and wanted > (cores := usable_cores()):
         context.warn(f"The replicas' {wanted} threads share {cores} cores, which limits scaling.")
-    solo = _Solo(context, choice, mode)
+    solo = _Solo(context, backend, mode)
     apart = replace(replication, update=INDEPENDENT)
     main = ReplicatedSession(context, solo, replication if mode == "train" else apart)
     is_timed = context.config.timing and not context.config.course
@@ -56,7 +56,7 @@ class _Solo(BackendSession):
 
 class ReplicatedSession(BackendSession):
     def __init__(self, context: RunContext, solo: BackendSession, replication: Replication) -> None:
-        super().__init__(context, solo.choice, solo.row.mode)
+        super().__init__(context, solo.backend, solo.row.mode)
         self._solo, self._replication = solo, replication
         self.apart: ReplicatedSession | None = None
         """The same replicas without their exchange."""
@@ -66,7 +66,7 @@ class ReplicatedSession(BackendSession):
         if row.mode == "train":
             row.variable_update = replication.update
             row.bucket_mb = replication.bucket_mb if replication.exchanges else None
-        if reason := lacking_update(self.choice, row.mode, replication):
+        if reason := lacking_update(self.backend, row.mode, replication):
             row.status, row.reason, self.has_failed = Unsupported.status, reason, True
         self._is_refused = self.has_failed
         is_served = row.variable_update == PARAMETER_SERVER
@@ -76,7 +76,7 @@ class ReplicatedSession(BackendSession):
             seats=[
                 ReplicaInfo(host=host, device=str(device))
                 for host in config.host_names or [None]
-                for device in config.cards or [config.device] * replication.per_host
+                for device in config.gpus or [config.device] * replication.per_host
             ],
         )
 
@@ -90,7 +90,7 @@ class ReplicatedSession(BackendSession):
         return [] if self._is_refused else [self._solo, self, *filter(None, [self.apart])]
 
     @property
-    def team(self) -> ReplicaGroup:
+    def group(self) -> ReplicaGroup:
         assert isinstance(self._worker, ReplicaGroup)
         return self._worker
 
@@ -112,15 +112,15 @@ class ReplicatedSession(BackendSession):
         return None
 
     def _new_team(self) -> ReplicaGroup:
-        return ReplicaGroup(self._context, self.choice, self.row.mode, self._replication)
+        return ReplicaGroup(self._context, self.backend, self.row.mode, self._replication)
 
     def _start(self) -> dict[str, Any]:
         row, self._formats = self.row, [self._solo.data_format]
         if self._wants_memory and row.memory is None:
             self._measure_memory()
         self.say("starting")
-        team = self._worker = self._new_team()
-        self._each_details = team.start(self._formats[0])
+        group = self._worker = self._new_team()
+        self._each_details = group.start(self._formats[0])
         seconds = max(details.pop("import_seconds") for details in self._each_details)
         self._details = self._each_details[0]
         row.version, row.framework = self._details["version"], self._engine.framework.name
@@ -134,7 +134,7 @@ class ReplicatedSession(BackendSession):
         return super()._program_identity() | {
             "replication": asdict(self._replication),
             "hosts": self._config.host_names,
-            "GPUs": [*map(asdict, self._config.cards)],
+            "GPUs": [*map(asdict, self._config.gpus)],
             "each replica's framework": self._each_details,
         }
 
@@ -145,7 +145,7 @@ class ReplicatedSession(BackendSession):
             parity = alone
         elif parity is None:
             self.say("checking parity")
-            parity = check_replica_group(self.team, self._replication.exchanges)
+            parity = check_replica_group(self.group, self._replication.exchanges)
             remember(file, parity)
         if parity is not alone:
             parity = _with_findings_of(alone, parity)
@@ -178,16 +178,16 @@ class ReplicatedSession(BackendSession):
 
     def _measure_memory(self) -> None:
         self.say("measuring memory")
-        with closing(self._new_team()) as team:
-            team.start(self._formats[0])
-            self._note_memory(team, "measure")
+        with closing(self._new_team()) as group:
+            group.start(self._formats[0])
+            self._note_memory(group, "measure")
 
     def note_peak_memory(self) -> None:
-        self._note_memory(self.team, "peak_memory")
+        self._note_memory(self.group, "peak_memory")
 
-    def _note_memory(self, team: ReplicaGroup, method: str) -> None:
-        memory, seats = Memory(**team.call(method)), self.scaling.seats
-        peaks, held = team.call("allocator_peaks"), team.card_bytes() or [None] * len(seats)
+    def _note_memory(self, group: ReplicaGroup, method: str) -> None:
+        memory, seats = Memory(**group.call(method)), self.scaling.seats
+        peaks, held = group.call("allocator_peaks"), group.card_bytes() or [None] * len(seats)
         for seat, peak, on_card in zip(seats, peaks, held, strict=True):
             seat.allocator_bytes, seat.card_bytes = peak, on_card
         memory.allocator_bytes = max(filter(None, peaks), default=None)

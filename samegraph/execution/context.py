@@ -30,7 +30,7 @@ class RunContext:
     resized: Callable[[int], AbstractContextManager[PreparedModel]]
     """The same model at another batch size."""
     launcher: Launcher
-    spares: WorkerPool
+    pool: WorkerPool
     progress: Progress
     results: Results
     hosts: Sequence["Host"] = ()
@@ -41,18 +41,18 @@ class RunContext:
             self.results.warnings.append(warning)
 
 
-def engine_for(choice: BackendSpec, mode: str, device: Device) -> RunnerSpec:
+def engine_for(backend: BackendSpec, mode: str, device: Device) -> RunnerSpec:
     """Raises `Unsupported` if the backend lacks this mode or this kind of device."""
-    if mode not in choice.backend.engines:
-        raise Unsupported(f"the {choice.name} backend only infers")
-    if device.kind not in choice.backend.devices(mode):
-        raise Unsupported(f"the {choice.name} backend does not run on {device.kind}")
-    return choice.backend.engines[mode]
+    if mode not in backend.definition.runners:
+        raise Unsupported(f"the {backend.name} backend only infers")
+    if device.kind not in backend.definition.devices(mode):
+        raise Unsupported(f"the {backend.name} backend does not run on {device.kind}")
+    return backend.definition.runners[mode]
 
 
 def start_backend(
     launcher: Launcher,
-    choice: BackendSpec,
+    backend: BackendSpec,
     mode: str,
     device: Device,
     target: Target,
@@ -61,16 +61,16 @@ def start_backend(
     log_name: str | None = None,
     **further: Any,
 ) -> StartedWorker:
-    engine = engine_for(choice, mode, device)
+    engine = engine_for(backend, mode, device)
     return launcher.start(
         engine.framework,
         device,
         service,
-        log_name or choice.label,
+        log_name or backend.label,
         timeout,
         allows_tf32=target.precision == "tf32",
-        converter=choice.backend.converter,
-        runner=engine.runner,
+        converter=backend.definition.converter,
+        runner=engine.plugin,
         target=asdict(target),
         **further,
     )

@@ -138,7 +138,7 @@ class Diagnosis:
 
     def _in_the_files_terms(self, parity: Parity) -> Parity:
         """The user's node may have become canonical ones of other operators."""
-        if not (file := self._prepared.handle.file):
+        if not (file := self._prepared.ref.file):
             return parity
         graph = open_onnx(Path(file)).model.graph
         for node in graph.node:

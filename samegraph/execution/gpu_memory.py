@@ -35,14 +35,14 @@ def measure_footprint(devices: Sequence[Device], start: Callable[[], object]) ->
     if devices[0].kind == "cpu":
         start()
         return None
-    with open_gpus(devices) as cards:
+    with open_gpus(devices) as gpus:
         readings: list[list[int]] = []
 
         def read() -> None:
             if devices[0].kind == "mps":  # Apple's GPU shares the host's memory
                 free: list[int | None] = [psutil.virtual_memory().available]
             else:
-                free = [card.free_bytes() for card in cards]
+                free = [gpu.free_bytes() for gpu in gpus]
             if len(free) == len(devices) and None not in free:
                 readings.append([x or 0 for x in free])
 
@@ -64,13 +64,13 @@ def groups_that_fit(
 ) -> list[list[_Member]]:
     """First fit, in the order given."""
     groups: list[list[_Member]] = []
-    for member in footprints:
+    for session in footprints:
         for group in groups:
-            if can_share(devices, [footprints[each] for each in (*group, member)]):
-                group.append(member)
+            if can_share(devices, [footprints[each] for each in (*group, session)]):
+                group.append(session)
                 break
         else:
-            groups.append([member])
+            groups.append([session])
     return groups
 
 

@@ -22,10 +22,10 @@ def fits_one_more(running: Sequence[Occupant]) -> bool:
     return not running or available_memory() >= _check_bytes(running)
 
 
-def checks_at_once(members: Sequence[Occupant]) -> int:
+def checks_at_once(sessions: Sequence[Occupant]) -> int:
     """Two where memory allows: much of a check is tracing, which uses one core."""
-    return 1 if available_memory() < 2 * _check_bytes(members) else 2
+    return 1 if available_memory() < 2 * _check_bytes(sessions) else 2
 
 
-def _check_bytes(members: Sequence[Occupant]) -> float:
-    return _CHECK_MEMORY * max(member.peak_bytes for member in members)
+def _check_bytes(sessions: Sequence[Occupant]) -> float:
+    return _CHECK_MEMORY * max(session.peak_bytes for session in sessions)

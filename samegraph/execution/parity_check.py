@@ -16,9 +16,9 @@ from samegraph.results.records import Parity, Row
 
 class ParityCheck:
     def __init__(
-        self, context: RunContext, choice: BackendSpec, row: Row, verdict_file: Path
+        self, context: RunContext, backend: BackendSpec, row: Row, verdict_file: Path
     ) -> None:
-        self._context, self._choice, self._row = context, choice, row
+        self._context, self._backend, self._row = context, backend, row
         self._verdict_file, self._evidence = verdict_file, context.reference_data(row.mode)
         self._prepared = context.prepared.for_mode(row.mode)
         self._fp32_worker: Worker | None = None
@@ -57,10 +57,10 @@ class ParityCheck:
         context, config, mode = self._context, self._context.config, self._row.mode
         prepared = self._prepared
         if config.device.kind != "cpu":  # the timed batch may fit only in the narrow precision
-            path, handle = prepared.for_reference
-            prepared = replace(prepared, path=path, handle=handle)
+            path, ref = prepared.for_reference
+            prepared = replace(prepared, path=path, ref=ref)
         settings = mode, config.device, replace(config.target, precision="fp32"), config.timeout
-        self._fp32_worker = start_backend(context.launcher, self._choice, *settings).worker
+        self._fp32_worker = start_backend(context.launcher, self._backend, *settings).worker
         with closing(self._fp32_worker) as worker:
             prepared.load_into(worker, mode, data_format)
             parity = self._ask(worker)

@@ -18,7 +18,7 @@ def new_row(config: RunConfig, prepared: PreparedModel, backend: str, label: str
     latency = config.timing.latency if config.timing else None
     loss = describe_loss(graph) if trains else None
     return Row(
-        model=config.origin.name,
+        model=config.model.name,
         graph=prepared.digest,
         parameters=graph.parameter_count,
         layers=None if graph.unsupported_reason else layer_count(graph),
@@ -41,8 +41,8 @@ def new_row(config: RunConfig, prepared: PreparedModel, backend: str, label: str
         weight_decay=target.optimizer.weight_decay if trains else None,
         clip_norm=(trains and target.optimizer.clip_norm) or None,
         loss=loss and (loss.partition(" against")[0] if prepared.dataset else loss),
-        classes=config.origin.classes,
-        pretrained=config.origin.pretrained,
+        classes=config.model.classes,
+        pretrained=config.model.pretrained,
         dataset=prepared.dataset,
         seed=target.seed,
         transfers=bool(latency and latency.transfers),

@@ -36,11 +36,11 @@ class BackendSession:
     def __init__(
         self,
         context: RunContext,
-        choice: BackendSpec,
+        backend: BackendSpec,
         mode: str,
         service: str = "worker.backend_service",
     ) -> None:
-        self._context, self._config, self.choice = context, context.config, choice
+        self._context, self._config, self.backend = context, context.config, backend
         self._prepared, self._service = context.prepared.for_mode(mode), service
         self._worker: Worker | ReplicaGroup | None = None
         self._check: ParityCheck | None = None
@@ -50,11 +50,11 @@ class BackendSession:
         self.peak_bytes = 0
         self._layout: str | None = None
         """Once it is chosen, for all later workers."""
-        self.cards: list[NvmlGpu] = []
+        self.gpus: list[NvmlGpu] = []
         """The GPUs to ask after each block whether they were throttled."""
         self.has_failed = self._is_abandoned = False
-        self.row = new_row(context.config, self._prepared, choice.name, choice.label, mode)
-        self.row.named = choice.named
+        self.row = new_row(context.config, self._prepared, backend.name, backend.label, mode)
+        self.row.named = backend.named
         self.record = TimingRecord(self.row)
 
     @property
@@ -84,7 +84,7 @@ class BackendSession:
 
     @property
     def _engine(self) -> RunnerSpec:
-        return self.choice.backend.engines[self.row.mode]
+        return self.backend.definition.runners[self.row.mode]
 
     @property
     def _on_gpu(self) -> bool:
@@ -96,7 +96,7 @@ class BackendSession:
         return not (self._on_gpu and "first_call" in self.row.startup_seconds)
 
     def measure_memory(self, searches: bool) -> None:
-        memory = MemoryPass(self._context, self.choice, self.row.mode)
+        memory = MemoryPass(self._context, self.backend, self.row.mode)
         with self.failure_into_row():
             self.row.memory = memory.measure(self._prepared)
         if searches and self.row.status in ("ok", OutOfMemory.status):
@@ -115,7 +115,7 @@ class BackendSession:
                         check()
                     raise
                 if self.row.memory and is_first and self._formats[0] != usual:
-                    memory = MemoryPass(self._context, self.choice, self.row.mode)
+                    memory = MemoryPass(self._context, self.backend, self.row.mode)
                     with self._off_the_gpu():
                         self.row.memory = memory.measure(self._prepared, self._formats[0])
             else:
@@ -149,7 +149,7 @@ class BackendSession:
         if remembered:
             row.parity = remembered
             return None
-        self._check = ParityCheck(self._context, self.choice, row, file)
+        self._check = ParityCheck(self._context, self.backend, row, file)
         return partial(self._run_check, self._check)
 
     def _recalled(self) -> tuple[Path, Parity | None]:
@@ -160,7 +160,7 @@ class BackendSession:
     def _program_identity(self) -> Identity:
         """All that the program depends on, but for its layout."""
         config, row = self._config, self.row
-        plugins = (self.choice.backend.converter, self._engine.runner)
+        plugins = (self.backend.definition.converter, self._engine.plugin)
         return {
             **of_target(config.target, config.device, row.mode == "train"),
             **of_machine(self._context.results.environment),
@@ -197,7 +197,7 @@ class BackendSession:
                 samples = self.call(
                     "block", calls * step_ms / 1000, phases=phases, step_ms=step_ms, calls=calls
                 )
-        reasons = [reason for card in self.cards for reason in card.throttle_reasons()]
+        reasons = [reason for gpu in self.gpus for reason in gpu.throttle_reasons()]
         self.row.throttled_by = [*dict.fromkeys(self.row.throttled_by + reasons)]
         return samples
 
@@ -233,15 +233,15 @@ class BackendSession:
         """Close the worker, unless it can serve the next mode."""
         config = self._config
         later = config.modes[config.modes.index(self.row.mode) + 1 :]
-        engines = self.choice.backend.engines
-        is_wanted = bool(later) and self.is_running and engines.get(later[0]) == self._engine
+        runners = self.backend.definition.runners
+        is_wanted = bool(later) and self.is_running and runners.get(later[0]) == self._engine
         # Frameworks keep a card's memory, and --repeats promises fresh workers.
         is_allowed = config.device.kind == "cpu" and not (
             config.timing and config.timing.repeats > 1
         )
         if is_wanted and is_allowed and self.row.status == "ok":
             with self.failure_into_row():
-                self._context.spares.keep(self.row.label, self._started, self.call("unload"))
+                self._context.pool.keep(self.row.label, self._started, self.call("unload"))
                 self._worker = None
         self.close()
 
@@ -253,9 +253,9 @@ class BackendSession:
     def _start(self) -> dict[str, Any]:
         config, row = self._config, self.row
         self.say("starting")
-        started = self._started = self._context.spares.take(row.label) or start_backend(
+        started = self._started = self._context.pool.take(row.label) or start_backend(
             self._context.launcher,
-            self.choice,
+            self.backend,
             row.mode,
             config.device,
             config.target,

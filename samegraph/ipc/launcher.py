@@ -229,7 +229,7 @@ def thread_variables(threads: int) -> dict[str, str]:
 def installed_backends(device: Device, given: dict[str, str]) -> Iterator[str]:
     """What `--backends installed` means: those without a variant that need no install."""
     for name, backend in working_backends():
-        frameworks = (engine.framework for engine in backend.engines.values())
+        frameworks = (engine.framework for engine in backend.runners.values())
         if "+" not in name and all(_is_installed(each, device, given) for each in frameworks):
             yield name
 

@@ -13,7 +13,7 @@ from samegraph.plugins import load_plugin
 
 @dataclass(frozen=True)
 class ModelRef:
-    origin: ModelSpec | None = None
+    spec: ModelSpec | None = None
     file: str | None = None
     """The model as ONNX, unless it is the zoo's."""
     folder: str = ""
@@ -29,7 +29,7 @@ class ModelRef:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "ModelRef":
-        return replace(cls(**plain), origin=plain["origin"] and ModelSpec(**plain["origin"]))
+        return replace(cls(**plain), spec=plain["spec"] and ModelSpec(**plain["spec"]))
 
     def batch(self, graph: Graph, seed: int) -> Arrays:
         drawn: Arrays = load_plugin("data.synthetic").batch(graph, seed)
@@ -47,13 +47,13 @@ class ModelRef:
 
     def source(self, graph: Graph, seed: int, for_gate: bool = False) -> Source:
         """`for_gate`, the module runs without dropout, and draws the same numbers in each call."""
-        if (origin := self.origin) is None or not origin.is_module:
+        if (spec := self.spec) is None or not spec.is_module:
             return Source(file=self.file)
 
         # This imports PyTorch, so it is called only if a converter asks for the module.
         def module(names: Any) -> BoundModule:
             needs_weights = bool(graph.unsupported_reason) or self.in_train_mode
-            loaded = load_plugin("zoo.sources").load(origin, seed, needs_weights)
+            loaded = load_plugin("zoo.sources").load(spec, seed, needs_weights)
             around = None
             if for_gate and self.is_random:
                 randomness = load_plugin("zoo.randomness")
@@ -63,4 +63,4 @@ class ModelRef:
             bound: BoundModule = loaded.bound(names, around)
             return bound
 
-        return Source(module, self.file, origin.kind == "zoo" and origin.network.is_exact)
+        return Source(module, self.file, spec.kind == "zoo" and spec.network.is_exact)

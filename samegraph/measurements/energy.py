@@ -18,18 +18,18 @@ _NO_METER = (
 )
 
 
-def measure_energy(context: RunContext, member: BackendSession, seconds: float) -> None:
-    if isinstance(member, ReplicatedSession):
-        _measure_replicas(context, member, seconds)
+def measure_energy(context: RunContext, session: BackendSession, seconds: float) -> None:
+    if isinstance(session, ReplicatedSession):
+        _measure_replicas(context, session, seconds)
         return
-    phases = list(member.step_ms)[-1]
-    with open_gpu(context.config.device) as card:
-        meters: dict[str, Meter | None] = {"gpu": card, "cpu": find_rapl()}
+    phases = list(session.step_ms)[-1]
+    with open_gpu(context.config.device) as gpu:
+        meters: dict[str, Meter | None] = {"gpu": gpu, "cpu": find_rapl()}
         if not any(meters.values()):
             context.warn(_NO_METER)
             return
-        member.say("measuring power")
-        member.call("sustain", phases=phases, seconds=min(seconds, _RAMP_SECONDS))
+        session.say("measuring power")
+        session.call("sustain", phases=phases, seconds=min(seconds, _RAMP_SECONDS))
         traces = {name: Trace(meter) for name, meter in meters.items() if meter}
 
         def sample() -> None:
@@ -37,28 +37,28 @@ def measure_energy(context: RunContext, member: BackendSession, seconds: float) 
                 trace.sample()
 
         with sampling(sample):
-            steps, elapsed = member.call("sustain", seconds, phases=phases, seconds=seconds)
-    samples = steps * member.row.batch_size
+            steps, elapsed = session.call("sustain", seconds, phases=phases, seconds=seconds)
+    samples = steps * session.row.batch_size
     powers = {name: trace.power(samples / elapsed) for name, trace in traces.items()}
-    member.row.energy = Energy(
+    session.row.energy = Energy(
         phase=" and ".join(phases), seconds=elapsed, samples=samples, **powers
     )
     if not any(power.watts for power in powers.values()):
         context.warn(_NO_METER)
-    warn_of_throttling(context, member, _throttle_reasons([powers.get("gpu")]))
+    warn_of_throttling(context, session, _throttle_reasons([powers.get("gpu")]))
 
 
-def _measure_replicas(context: RunContext, member: ReplicatedSession, seconds: float) -> None:
-    ((phases, step_ms),) = member.step_ms.items()
+def _measure_replicas(context: RunContext, session: ReplicatedSession, seconds: float) -> None:
+    ((phases, step_ms),) = session.step_ms.items()
 
     def run_for(length: float) -> int:
         calls = math.ceil(1000 * length / step_ms)
-        member.call("sustain_calls", length, phase=phases[0], calls=calls)
-        return calls * member.row.batch_size
+        session.call("sustain_calls", length, phase=phases[0], calls=calls)
+        return calls * session.row.batch_size
 
-    member.say("measuring power")
+    session.say("measuring power")
     run_for(min(seconds, _RAMP_SECONDS))
-    hosts, samples = member.team.hosts, 0
+    hosts, samples = session.group.hosts, 0
     has_meters = any([host.start_metering() for host in hosts])  # noqa: C419 (on every host)
     began = time.perf_counter()
     try:
@@ -68,27 +68,27 @@ def _measure_replicas(context: RunContext, member: ReplicatedSession, seconds: f
             time.perf_counter() - began,
             [x.stop_metering(samples or 1) for x in hosts],
         )
-    seats = member.scaling.seats
-    energy = member.row.energy = energy_of_replicas(seats, powers, phases[0], elapsed, samples)
+    seats = session.scaling.seats
+    energy = session.row.energy = energy_of_replicas(seats, powers, phases[0], elapsed, samples)
     if not (energy and (energy.gpu or energy.cpu)):
         context.warn(_NO_METER)
-    warn_of_throttling(context, member, _throttle_reasons([seat.power for seat in seats]))
+    warn_of_throttling(context, session, _throttle_reasons([seat.power for seat in seats]))
 
 
-def _throttle_reasons(cards: list[Power | None]) -> list[str]:
-    return [*dict.fromkeys(x for card in cards if card for x in card.throttled_by or ())]
+def _throttle_reasons(gpus: list[Power | None]) -> list[str]:
+    return [*dict.fromkeys(x for gpu in gpus if gpu for x in gpu.throttled_by or ())]
 
 
-def warn_of_throttling(context: RunContext, member: BackendSession, reasons: list[str]) -> None:
+def warn_of_throttling(context: RunContext, session: BackendSession, reasons: list[str]) -> None:
     if reasons:
-        context.warn(f"The card was throttled under {member.row.label}: {', '.join(reasons)}.")
+        context.warn(f"The card was throttled under {session.row.label}: {', '.join(reasons)}.")
 
 
 def warn_of_other_gpu_processes(context: RunContext) -> None:
     """Before any worker of ours is on the card, since in a container their ids tell nothing."""
     for device in context.config.devices:
-        with open_gpu(device) as card:
-            if card and (others := card.processes()):
+        with open_gpu(device) as gpu:
+            if gpu and (others := gpu.processes()):
                 listed = ", ".join(map(str, sorted(others)))
                 context.warn(
                     f"Other processes are using the card ({listed}), which distorts results."

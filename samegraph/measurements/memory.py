@@ -22,8 +22,8 @@ _DEFAULT_SHARE = 0.5  # of the free memory
 class _Watch:
     """Ends a worker that passes the limit. An rlimit would count address space that none uses."""
 
-    def __init__(self, worker: Worker, limit: int | None, card: NvmlGpu | None) -> None:
-        self._worker, self._limit, self._card = worker, limit, card
+    def __init__(self, worker: Worker, limit: int | None, gpu: NvmlGpu | None) -> None:
+        self._worker, self._limit, self._gpu = worker, limit, gpu
         self._processes = [psutil.Process(pid) for pid in worker.pids]
         self.has_killed = False
         self.card_bytes: int | None = None
@@ -33,13 +33,13 @@ class _Watch:
             if self._limit and sum(x.memory_info().rss for x in self._processes) > self._limit:
                 self.has_killed = True
                 self._worker.kill()
-        if self._card and (held := self._card.processes().get(self._worker.pid)):
+        if self._gpu and (held := self._gpu.processes().get(self._worker.pid)):
             self.card_bytes = max(held, self.card_bytes or 0)
 
 
 class MemoryPass:
-    def __init__(self, context: RunContext, choice: BackendSpec, mode: str) -> None:
-        self._context, self._choice, self._mode = context, choice, mode
+    def __init__(self, context: RunContext, backend: BackendSpec, mode: str) -> None:
+        self._context, self._backend, self._mode = context, backend, mode
         timing = context.config.timing
         assert timing is not None
         self._limit, self._has_met_limit = timing.memory_limit, False
@@ -49,13 +49,13 @@ class MemoryPass:
     def measure(self, prepared: PreparedModel, data_format: str | None = None) -> Memory:
         """Raises `OutOfMemory` also for a worker that passes the limit."""
         config, limit, mode = self._context.config, self._limit, self._mode
-        doing = f"{self._choice.label} ({mode}): measuring memory at batch {prepared.batch_size}"
+        doing = f"{self._backend.label} ({mode}): measuring memory at batch {prepared.batch_size}"
         self._context.progress.step(doing)
         settings = mode, config.device, config.target, config.timeout, "worker.memory_service"
-        worker = start_backend(self._context.launcher, self._choice, *settings).worker
+        worker = start_backend(self._context.launcher, self._backend, *settings).worker
         over = OutOfMemory(f"the worker passed the memory limit of {(limit or 0) / 1e9:.3g} GB")
-        with closing(worker), open_gpu(config.device) as card:
-            watch = _Watch(worker, limit, card)
+        with closing(worker), open_gpu(config.device) as gpu:
+            watch = _Watch(worker, limit, gpu)
             try:
                 with sampling(watch.look, _WATCH_SECONDS):
                     prepared.for_mode(mode).load_into(worker, mode, data_format)

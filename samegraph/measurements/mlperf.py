@@ -27,23 +27,23 @@ _FAST = 20_000  # samples per second, from which answering each in Python takes 
 
 class _Trials:
     def __init__(
-        self, context: RunContext, member: BackendSession, latency: Latency, seconds: float
+        self, context: RunContext, session: BackendSession, latency: Latency, seconds: float
     ):
-        self._member, self._latency, self._seconds = member, latency, seconds
+        self._session, self._latency, self._seconds = session, latency, seconds
         self.folder = Path(tempfile.mkdtemp(prefix="loadgen-", dir=context.launcher.logs))
         self.told: list[Trial] = []
         self.last_valid: dict[str, Any] = {}
 
     def run(self, rate: float, length: int = 1) -> dict[str, Any]:
         scenario, bound_ms = str(self._latency.scenario), self._latency.bound_ms
-        self._member.say(scenario + f" at {rate:,.1f} queries/s" * (scenario == "server"))
+        self._session.say(scenario + f" at {rate:,.1f} queries/s" * (scenario == "server"))
         seconds = min(length * self._seconds, _MOST_SAMPLES / rate)
         queries = length * LEAST_QUERIES[scenario]
-        log: dict[str, Any] = self._member.call(
+        log: dict[str, Any] = self._session.call(
             "scenario_trial",
             seconds + queries * MULTI_STREAM_SAMPLES / rate,
             folder=str(self.folder / str(len(self.told) + 1)),
-            batch_size=self._member.row.batch_size,
+            batch_size=self._session.row.batch_size,
             scenario=scenario,
             seconds=seconds,
             queries=queries,
@@ -63,15 +63,17 @@ class _Trials:
 
 
 def run_scenario(
-    context: RunContext, member: BackendSession, latency: Latency, seconds: float
+    context: RunContext, session: BackendSession, latency: Latency, seconds: float
 ) -> None:
-    if latency.scenario == "single-stream" and member.row.batch_size != 1:
-        raise Unsupported(f"single-stream takes batch 1, not {member.row.batch_size}")
-    provide(LOADGEN, member.call, member.interpreter, context.config.may_install, context.progress)
-    name, trials = str(latency.scenario), _Trials(context, member, latency, seconds)
+    if latency.scenario == "single-stream" and session.row.batch_size != 1:
+        raise Unsupported(f"single-stream takes batch 1, not {session.row.batch_size}")
+    provide(
+        LOADGEN, session.call, session.interpreter, context.config.may_install, context.progress
+    )
+    name, trials = str(latency.scenario), _Trials(context, session, latency, seconds)
     metric, key, factor, unit = _METRICS[name]
-    step_ms = member.call("round_trip_ms")
-    capacity = 1000 * member.row.batch_size / step_ms
+    step_ms = session.call("round_trip_ms")
+    capacity = 1000 * session.row.batch_size / step_ms
     if capacity > _FAST:
         context.warn(f"Above {_FAST:,} samples/s, answering LoadGen from Python slows a scenario.")
     if latency.bound_ms is None:
@@ -82,7 +84,7 @@ def run_scenario(
         if step_ms < latency.bound_ms:
             highest_rate(trials.passes, capacity)
         log = trials.last_valid
-    member.row.scenario = Scenario(
+    session.row.scenario = Scenario(
         name=name,
         metric=metric,
         value=log[key] * factor if key in log else None,

@@ -56,7 +56,7 @@ def given_inputs(
         if unknown := unknown_settings(inputs, file.model.graph, known):
             flags = " ".join(f"--input {name}=VALUE" for name in unknown)
             raise UsageError(
-                f"the work of {config.origin.name} may depend on the value of"
+                f"the work of {config.model.name} may depend on the value of"
                 f" {' and '.join(unknown)}, which cannot be inferred; add {flags}"
             )
     shown = {}

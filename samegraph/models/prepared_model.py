@@ -31,7 +31,7 @@ class PreparedModel:
     path: Path
     """Of the graph that is timed."""
     batch_size: int
-    handle: ModelRef
+    ref: ModelRef
     shrink: Callable[[], tuple[Path, ModelRef]]
     identity: object
     """What a verdict depends on beside the graph; nothing, if that cannot be told."""
@@ -55,7 +55,7 @@ class PreparedModel:
 
     @property
     def revision(self) -> str | None:
-        return self.handle.origin.revision if self.handle.origin else None
+        return self.ref.spec.revision if self.ref.spec else None
 
     def contents(self) -> Identity:
         """What was loaded, beyond the files that the options name."""
@@ -63,24 +63,24 @@ class PreparedModel:
             "the Hub's revision": self.revision,
             "the model's code": self.facts.code,
             "the network": self.digest,
-            "the inputs": content_hash(self.handle.inputs),
-            "inferred inputs": self.handle.fixed,
+            "the inputs": content_hash(self.ref.inputs),
+            "inferred inputs": self.ref.fixed,
         }
 
     def feed(self, batch: Arrays, folder: Path) -> None:
         """Time this batch, and verify it: whole, or its first samples if the network is large."""
         shrink, index = self.shrink, save_arrays(batch, folder)
-        whole = self.handle = replace(self.handle, folder=str(folder), inputs=index)
+        whole = self.ref = replace(self.ref, folder=str(folder), inputs=index)
         if self.identity is not None:
             self.identity = self.identity, index
 
         def for_reference() -> tuple[Path, ModelRef]:
             if self.graph.activation_count <= MANY_ACTIVATIONS:
                 return self.path, whole
-            path, handle = shrink()
+            path, ref = shrink()
             types = load_graph(path).types
             first = {name: x[: types[name].shape[0]] for name, x in batch.items()}
-            return path, replace(handle, folder=str(folder), inputs=save_arrays(first, folder))
+            return path, replace(ref, folder=str(folder), inputs=save_arrays(first, folder))
 
         self.shrink = for_reference
 
@@ -108,20 +108,20 @@ class PreparedModel:
 
     @property
     def for_worker(self) -> dict[str, object]:
-        return {"graph": str(self.path), "handle": asdict(self.handle)}
+        return {"graph": str(self.path), "ref": asdict(self.ref)}
 
     def generate_reference_data(
         self, reference: ReferenceClient, modes: Sequence[str], folder: Path, replicas: int = 1
     ) -> None:
         """Leave each mode's in a subfolder of that name."""
         for mode in modes:
-            path, handle = self.for_mode(mode).for_reference
+            path, ref = self.for_mode(mode).for_reference
             reference.call(
                 f"Evaluating the float64 reference ({mode})",
                 "evaluate",
                 graph=str(path),
                 mode=mode,
-                handle=asdict(handle),
+                ref=asdict(ref),
                 device=reference.target.device,
                 folder=str(folder / mode),
                 precision=reference.target.precision,
@@ -131,7 +131,7 @@ class PreparedModel:
 
 def prepare(config: RunConfig, reference: ReferenceClient, scratch: Path) -> PreparedModel:
     if (
-        config.origin.kind != "zoo"
+        config.model.kind != "zoo"
         or config.shapes
         or config.inputs
         or config.expect
@@ -140,13 +140,13 @@ def prepare(config: RunConfig, reference: ReferenceClient, scratch: Path) -> Pre
         from samegraph.models.user_model import UserModel  # slow to import
 
         return UserModel(config, reference, scratch).prepared()
-    files, handle = ZooCache(config.origin, reference), ModelRef(config.origin)
+    files, ref = ZooCache(config.model, reference), ModelRef(config.model)
     batch_size = config.batch_size or usual_batch(config) or 1
     small = reference_batch_size(batch_size)
     prepared = PreparedModel(
-        files.graph(batch_size), batch_size, handle, lambda: (files.graph(small), handle), ()
+        files.graph(batch_size), batch_size, ref, lambda: (files.graph(small), ref), ()
     )
-    if config.origin.size:
+    if config.model.size:
         prepared.shapes = {
             x: list(prepared.graph.types[x].shape) for x in prepared.graph.model_inputs
         }
@@ -156,9 +156,9 @@ def prepare(config: RunConfig, reference: ReferenceClient, scratch: Path) -> Pre
 def usual_batch(config: RunConfig) -> int | None:
     if config.timing and (latency := config.timing.latency):
         return MULTI_STREAM_SAMPLES if latency.scenario == "multi-stream" else 1
-    if config.origin.kind != "zoo":
+    if config.model.kind != "zoo":
         return None
-    network = config.origin.network
+    network = config.model.network
     if config.device.kind == "mps":  # whose memory is also the system's
         return max(int(network.cpu_batch), int(network.gpu_batch) // 2)
     return int(network.cpu_batch if config.device.kind == "cpu" else network.gpu_batch)

@@ -18,21 +18,21 @@ from samegraph.onnx_io.file import OnnxFile, external_locations, gathered, open_
 from samegraph.onnx_io.inputs import Declared, Inputs, Request, declared_inputs
 
 
-def at_its_commit(origin: ModelSpec, reference: ReferenceClient) -> ModelSpec:
+def at_its_commit(spec: ModelSpec, reference: ReferenceClient) -> ModelSpec:
     """Pin a model from the Hub, so that every worker loads the same files."""
-    if not origin.is_on_the_hub:
-        return origin
-    commit = reference.call(f"Loading {origin.name}", "commit", origin=asdict(origin))
-    return replace(origin, revision=commit)
+    if not spec.is_on_the_hub:
+        return spec
+    commit = reference.call(f"Loading {spec.name}", "commit", spec=asdict(spec))
+    return replace(spec, revision=commit)
 
 
 class ModelSource:
     """Only the zoo's exports are cached: a user's module may depend on anything."""
 
-    def __init__(self, origin: ModelSpec, reference: ReferenceClient, scratch: Path) -> None:
-        self.origin = at_its_commit(origin, reference)
+    def __init__(self, spec: ModelSpec, reference: ReferenceClient, scratch: Path) -> None:
+        self.spec = at_its_commit(spec, reference)
         self._reference, self._scratch = reference, scratch
-        self.needs_export = origin.is_module and origin.kind != "zoo"
+        self.needs_export = spec.is_module and spec.kind != "zoo"
 
     @cached_property
     def facts(self) -> ModuleInfo:
@@ -47,17 +47,17 @@ class ModelSource:
 
     @cached_property
     def _file(self) -> OnnxFile:
-        if self.origin.kind == "zoo":
-            return open_onnx(ZooCache(self.origin, self._reference).onnx())
-        if self.origin.kind == "onnx":
-            return gathered(open_onnx(Path(self.origin.location)), self._scratch)
-        path = self._download(self.origin.member)
+        if self.spec.kind == "zoo":
+            return open_onnx(ZooCache(self.spec, self._reference).onnx())
+        if self.spec.kind == "onnx":
+            return gathered(open_onnx(Path(self.spec.location)), self._scratch)
+        path = self._download(self.spec.member)
         for location in external_locations(path):
-            self._download(str(Path(self.origin.member).parent / location))
+            self._download(str(Path(self.spec.member).parent / location))
         return gathered(open_onnx(path), self._scratch)
 
     def _download(self, file: str) -> Path:
-        source = {"repository": self.origin.location, "revision": self.origin.revision}
+        source = {"repository": self.spec.location, "revision": self.spec.revision}
         return Path(self._reference.call(f"Downloading {file}", "download", file=file, **source))
 
     @cached_property
@@ -65,7 +65,7 @@ class ModelSource:
         """The inputs that came with a module."""
         if not self.needs_export:
             return {}
-        index = self._ask(f"Loading {self.origin.name}", "describe", folder=str(self._scratch))
+        index = self._ask(f"Loading {self.spec.name}", "describe", folder=str(self._scratch))
         return load_arrays(index, self._scratch)
 
     def declared(self, request: Request, given: Arrays) -> dict[str, Declared]:
@@ -74,7 +74,7 @@ class ModelSource:
             try:
                 return declared_inputs(self._file.model.graph)
             except BadModel as error:
-                raise BadModel(f"{self.origin.name}: {error}") from error
+                raise BadModel(f"{self.spec.name}: {error}") from error
         examples = (
             self.examples
             or given
@@ -85,7 +85,7 @@ class ModelSource:
         )
         if not examples:
             raise UsageError(
-                f"{self.origin.name} has no example inputs: return them with the module, or add"
+                f"{self.spec.name} has no example inputs: return them with the module, or add"
                 " --shape 2x3x224x224 or --inputs"
             )
         firsts = [array.shape[0] for array in examples.values() if array.ndim]
@@ -112,7 +112,7 @@ class ModelSource:
         """
         if not self.needs_export:
             return self._file, None
-        path, doing = self._scratch / name, f"Exporting {self.origin.name}"
+        path, doing = self._scratch / name, f"Exporting {self.spec.name}"
         settings = {"inputs": _plain(inputs), "path": str(path), "training": training}
         trained = self._ask(
             f"{doing} in train()" if training else doing, "export_module", **settings
@@ -121,7 +121,7 @@ class ModelSource:
 
     def train_mode(self, inputs: Inputs) -> TrainMode:
         """What the module does in `train()`."""
-        doing = f"Running {self.origin.name} in train()"
+        doing = f"Running {self.spec.name} in train()"
         return TrainMode(**self._ask(doing, "inspect_training", inputs=_plain(inputs)))
 
     def weights(self, names: list[str]) -> Arrays:
@@ -130,7 +130,7 @@ class ModelSource:
         return load_arrays(index, self._scratch)
 
     def _ask(self, doing: str | None, method: str, **arguments: Any) -> Any:
-        return self._reference.call(doing, method, origin=asdict(self.origin), **arguments)
+        return self._reference.call(doing, method, spec=asdict(self.spec), **arguments)
 
 
 def _plain(inputs: Inputs) -> dict[str, tuple[tuple[int, ...], str]]:
@@ -146,9 +146,9 @@ def _alike(name: str, examples: Arrays) -> str:
     return next(same) if name in is_whole else name
 
 
-def stored_origin(origin: ModelSpec, payload: bytes | None, scratch: Path) -> ModelSpec:
+def stored_origin(spec: ModelSpec, payload: bytes | None, scratch: Path) -> ModelSpec:
     """A module that the Python API was given reaches the workers through a file."""
     if payload is None:
-        return origin
+        return spec
     (scratch / "module").write_bytes(payload)
-    return replace(origin, location=str(scratch / "module"))
+    return replace(spec, location=str(scratch / "module"))

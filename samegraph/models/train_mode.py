@@ -30,9 +30,9 @@ def obstacle_in(export: PreparedModel, mode: TrainMode, reference: ReferenceClie
     if obstacle := graph.unsupported_reason or _lost_dropout(graph, mode):
         return obstacle
     if mode.alters_gradients and graph.training and graph.parameters:
-        path, handle = export.for_reference
+        path, ref = export.for_reference
         doing = "Comparing the export's gradients with the module's"
-        if reference.call(doing, "has_own_gradients", graph=str(path), handle=asdict(handle)):
+        if reference.call(doing, "has_own_gradients", graph=str(path), ref=asdict(ref)):
             return "it detaches a tensor or has a backward of its own, which ONNX cannot hold"
     return None
 
@@ -83,8 +83,8 @@ def check_modes_agree(
     config: RunConfig, inferring: PreparedModel, training: Graph, export: OnnxFile
 ) -> None:
     """Refuse a run that would need one mode's graph to stand for the other's."""
-    name = config.origin.name
-    if inferring.handle.outputs and "infer" not in config.modes:
+    name = config.model.name
+    if inferring.ref.outputs and "infer" not in config.modes:
         raise UsageError("--expect needs --mode infer: this module gives other outputs in train()")
     if config.data and describe_loss(training) != describe_loss(inferring.graph):
         raise UsageError(f"in train(), {name} does not give logits like those of eval()")

@@ -43,7 +43,7 @@ class UserModel:
     ) -> None:
         """Dimensions that nothing sets are those that the inputs `like` its own have fixed."""
         self._config, self._reference, self._scratch = config, reference, scratch
-        self._is_code = config.origin.kind in ("python", "object")
+        self._is_code = config.model.kind in ("python", "object")
         # The recordings come first, since a module takes a while to load.
         recording = read_recording("--inputs", config.inputs, "input") if config.inputs else []
         expect = config.expect or (
@@ -51,7 +51,7 @@ class UserModel:
         )
         self._outputs = read_recording("--expect", expect, "output") if expect else []
         source = self._source = ModelSource(
-            stored_origin(config.origin, config.payload, scratch), reference, scratch
+            stored_origin(config.model, config.payload, scratch), reference, scratch
         )
         request = Request(config.batch_size, config.shapes)
         if like and source.needs_export and not (source.examples or config.shapes or recording):
@@ -85,9 +85,9 @@ class UserModel:
             self._config, self._declared, inputs, file, graph, self._given, self._usable_examples()
         )
         fed = self._fed = given.arrays
-        handle = ModelRef(
-            self._source.origin,
-            None if self._config.origin.kind == "zoo" else str(file.path),
+        ref = ModelRef(
+            self._source.spec,
+            None if self._config.model.kind == "zoo" else str(file.path),
             str(self._scratch),
             save_arrays(fed, self._scratch),
             save_arrays(self._expected(graph), self._scratch),
@@ -96,18 +96,16 @@ class UserModel:
         prepared = PreparedModel(
             path,
             inputs.batch_size,
-            handle,
-            partial(self._for_reference, graph, path, handle, self._read),
-            identity=None
-            if self._is_code
-            else (file_digest(file.path), handle.inputs, handle.outputs),
+            ref,
+            partial(self._for_reference, graph, path, ref, self._read),
+            identity=None if self._is_code else (file_digest(file.path), ref.inputs, ref.outputs),
             shapes={name: list(kind.shape) for name, kind in inputs.types.items()},
             input_values=given.shown,
-            stored_precision=None if self._config.origin.is_module else stored_precision(file),
+            stored_precision=None if self._config.model.is_module else stored_precision(file),
             facts=facts,
             weight_names=self._source.weight_names(),
             warnings=_notes_on_samples(graph, inputs.batch_size),
-            training_warnings=[] if self._config.origin.is_module else _notes_on_batch_norm(graph),
+            training_warnings=[] if self._config.model.is_module else _notes_on_batch_norm(graph),
         )
         if (
             self._source.needs_export
@@ -123,21 +121,21 @@ class UserModel:
     def _in_training(self, usual: PreparedModel) -> PreparedModel | None:
         """The module as its own `train()` defines it, unless the `usual` export holds that."""
         mode = self._source.train_mode(self._inputs)
-        handle = replace(usual.handle, outputs={}, in_train_mode=True, is_random=mode.is_random)
+        ref = replace(usual.ref, outputs={}, in_train_mode=True, is_random=mode.is_random)
         prepared, obstacle = usual, mode.obstacle
         if mode.differs and not obstacle:
             read = partial(self._read, training=True, loss=loss_for(mode, usual.graph))
             try:
                 file, graph, path = read(self._inputs)
-                handle = replace(handle, file=str(file.path))
-                shrink = partial(self._for_reference, graph, path, handle, read)
-                prepared = replace(usual, path=path, handle=handle, shrink=shrink)
+                ref = replace(ref, file=str(file.path))
+                shrink = partial(self._for_reference, graph, path, ref, read)
+                prepared = replace(usual, path=path, ref=ref, shrink=shrink)
             except (BadModel, ModelFailure) as error:
                 obstacle = str(error).partition("; see ")[0]
         if obstacle := obstacle or obstacle_in(prepared, mode, self._reference):
             alone = self._scratch / "module-only.json"
             save_graph(module_only_graph(mode, usual.graph, self._source, obstacle), alone)
-            prepared = replace(usual, path=alone, handle=handle, shrink=lambda: (alone, handle))
+            prepared = replace(usual, path=alone, ref=ref, shrink=lambda: (alone, ref))
         if prepared is usual:
             return None
         check_modes_agree(self._config, usual, prepared.graph, self.file)
@@ -151,8 +149,8 @@ class UserModel:
                 )
         stem = f"{'training' if training else 'batch'}-{inputs.batch_size}"
         file, trained = self._source.onnx(inputs, f"{stem}.onnx", training)
-        self._reference.progress.step(f"Normalising {self._config.origin.name}")
-        graph = read_onnx(file, inputs, trained, loss or self._config.origin.loss)
+        self._reference.progress.step(f"Normalising {self._config.model.name}")
+        graph = read_onnx(file, inputs, trained, loss or self._config.model.loss)
         if graph.unsupported_reason:  # nothing else would tell two such files apart
             digests = [
                 file_digest(file.path.parent / x) for x in (file.path.name, *file.external_files)
@@ -186,9 +184,9 @@ class UserModel:
         return expected
 
     def _for_reference(
-        self, large: Graph, large_path: Path, handle: ModelRef, read: Callable[[Inputs], _Read]
+        self, large: Graph, large_path: Path, ref: ModelRef, read: Callable[[Inputs], _Read]
     ) -> tuple[Path, ModelRef]:
-        inputs, whole = self._inputs, (large_path, handle)
+        inputs, whole = self._inputs, (large_path, ref)
         small = reference_batch_size(inputs.batch_size)
         is_heavy = large.activation_count > MANY_ACTIVATIONS and small < inputs.batch_size
         is_batched = all(x.shape[:1] == (inputs.batch_size,) for x in self._fed.values())
@@ -210,7 +208,7 @@ class UserModel:
             return whole
         fed = {name: x[:small] for name, x in self._fed.items()}
         index = save_arrays(fed, self._scratch)
-        return path, replace(handle, file=handle.file and str(file.path), inputs=index)
+        return path, replace(ref, file=ref.file and str(file.path), inputs=index)
 
 
 def _resized(example: Array, batch_size: int) -> Array:

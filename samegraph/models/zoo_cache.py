@@ -15,15 +15,15 @@ _EXPORTING = ("torch", "torchvision", "timm", "onnx", "onnx-ir", "onnxscript")
 
 
 class ZooCache:
-    def __init__(self, origin: ModelSpec, reference: ReferenceClient) -> None:
-        self._origin, self._model, self._reference = origin, origin.name, reference
+    def __init__(self, spec: ModelSpec, reference: ReferenceClient) -> None:
+        self._spec, self._model, self._reference = spec, spec.name, reference
         export = {
             "--seed": reference.target.seed,
-            "adjustments": origin.changes,
+            "adjustments": spec.changes,
             "samegraph": code_digest("zoo", "graph", "onnx_io"),
             "libraries": reference.releases(_EXPORTING),
         }
-        self._folder = cache_folder("models") / f"{origin.name}-{key_of(export)}"
+        self._folder = cache_folder("models") / f"{spec.name}-{key_of(export)}"
 
     def onnx(self) -> Path:
         with self._locked():
@@ -32,7 +32,7 @@ class ZooCache:
     def _onnx(self) -> Path:
         path, model = self._folder / "model.onnx", self._model
         if not is_sealed(path):
-            changes = {x: getattr(self._origin, x) for x in ("classes", "size", "pretrained")}
+            changes = {x: getattr(self._spec, x) for x in ("classes", "size", "pretrained")}
             doing = f"Exporting {model}"
             self._reference.call(doing, "export", model=model, path=str(path), **changes)
             seal(path)
@@ -46,7 +46,7 @@ class ZooCache:
 
                 exported = self._onnx()
                 self._reference.progress.step(f"Normalising {self._model} at batch {batch_size}")
-                graph = read_at_batch(exported, batch_size, self._origin.loss)
+                graph = read_at_batch(exported, batch_size, self._spec.loss)
                 save_graph(graph, path)
                 if not has_sound_weights(path):  # it shares those of other batch sizes
                     save_graph(graph, path)

@@ -82,8 +82,8 @@ def metered(*devices: Device) -> Iterator[EnergyMeter]:
         yield EnergyMeter({name: x for name, x in (meters | {"cpu": find_rapl()}).items() if x})
 
 
-def card_name(place: int, cards: int) -> str:
-    return f"gpu{place}" if cards > 1 else "gpu"
+def card_name(place: int, gpus: int) -> str:
+    return f"gpu{place}" if gpus > 1 else "gpu"
 
 
 def energy_of_replicas(

@@ -61,18 +61,18 @@ def throttles(bits: int) -> list[str]:
 @contextmanager
 def open_gpu(device: Device) -> Iterator[NvmlGpu | None]:
     """Found by its UUID, since NVML numbers cards its own way and ignores CUDA_VISIBLE_DEVICES."""
-    card = None
+    gpu = None
     if device.uuid:
         with suppress(ImportError):
             import pynvml
 
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlInit()
-                card = NvmlGpu(pynvml, pynvml.nvmlDeviceGetHandleByUUID(device.uuid))
+                gpu = NvmlGpu(pynvml, pynvml.nvmlDeviceGetHandleByUUID(device.uuid))
     try:
-        yield card
+        yield gpu
     finally:
-        if card:
+        if gpu:
             pynvml.nvmlShutdown()
 
 
@@ -80,5 +80,5 @@ def open_gpu(device: Device) -> Iterator[NvmlGpu | None]:
 def open_gpus(devices: Sequence[Device]) -> Iterator[list[NvmlGpu]]:
     """Those of the devices that NVML finds."""
     with ExitStack() as opened:
-        cards = [opened.enter_context(open_gpu(device)) for device in devices]
-        yield [card for card in cards if card]
+        gpus = [opened.enter_context(open_gpu(device)) for device in devices]
+        yield [gpu for gpu in gpus if gpu]

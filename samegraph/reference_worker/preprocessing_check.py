@@ -11,12 +11,12 @@ from samegraph.training.classifier import Classifier
 _LARGEST_DIFFERENCE = 0.015  # of the pixels' range, on average; a shift by one pixel gives 0.005
 
 
-def check_preprocessing(origin: ModelSpec, classifier: Classifier) -> None:
+def check_preprocessing(spec: ModelSpec, classifier: Classifier) -> None:
     """A processor may do more than resize, crop and standardise, such as swap the channels."""
-    if origin.kind not in ("hf", "hub") or classifier.crop is None:
+    if spec.kind not in ("hf", "hub") or classifier.crop is None:
         return
     library = load_plugin("zoo.classifiers")
-    processor = library.image_processor(origin)
+    processor = library.image_processor(spec)
     down, across = np.indices((300, 400))
     waves = [np.sin(down / 50), np.sin(across / 50), np.cos((down + across) / 70)]
     image = Image.fromarray((127 * (1 + np.stack(waves, axis=-1))).astype(np.uint8))

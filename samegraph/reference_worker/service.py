@@ -56,37 +56,37 @@ class Service(GroupService):
         return details
 
     def export(self, model: str, path: str, **changes: Any) -> None:
-        origin = ModelSpec("zoo", model, model, **changes)
+        spec = ModelSpec("zoo", model, model, **changes)
         with seldom_collecting(), replacing(Path(path)) as draft:
             try:
-                loaded = self._load(origin)
+                loaded = self._load(spec)
             except BadModel as error:
                 raise BadSource(str(error)) from error
-            load_plugin("zoo.export").export_network(loaded, origin, draft)
+            load_plugin("zoo.export").export_network(loaded, spec, draft)
 
-    def commit(self, origin: dict[str, Any]) -> str | None:
+    def commit(self, spec: dict[str, Any]) -> str | None:
         """The commit on the Hub that the model's revision stands for."""
         with _blaming_the_model():
-            commit: str | None = load_plugin("zoo.hub").commit_of(ModelSpec(**origin))
+            commit: str | None = load_plugin("zoo.hub").commit_of(ModelSpec(**spec))
         return commit
 
     def download(self, repository: str, file: str, revision: str) -> str:
         with _blaming_the_model():
             return str(load_plugin("zoo.hub").downloaded(repository, file, revision))
 
-    def classifier(self, origin: dict[str, Any]) -> dict[str, Any]:
+    def classifier(self, spec: dict[str, Any]) -> dict[str, Any]:
         """What the library of the model's trained weights says of them, as a `Classifier`."""
         from samegraph.reference_worker.preprocessing_check import check_preprocessing
 
         with _blaming_the_model():
-            classifier = load_plugin("zoo.classifiers").described(ModelSpec(**origin))
-            check_preprocessing(ModelSpec(**origin), classifier)
+            classifier = load_plugin("zoo.classifiers").described(ModelSpec(**spec))
+            check_preprocessing(ModelSpec(**spec), classifier)
         return asdict(classifier)
 
-    def module_facts(self, origin: dict[str, Any]) -> dict[str, Any]:
+    def module_facts(self, spec: dict[str, Any]) -> dict[str, Any]:
         """A `ModuleInfo` of the module as it was built."""
-        source_code, kind = load_plugin("zoo.source_code"), origin["kind"]
-        with self._module(origin) as loaded:
+        source_code, kind = load_plugin("zoo.source_code"), spec["kind"]
+        with self._module(spec) as loaded:
             code = None
             if kind == "python":
                 code = source_code.imported_files_hash()
@@ -98,10 +98,10 @@ class Service(GroupService):
                 "untrained": loaded.untrained,
             }
 
-    def describe(self, origin: dict[str, Any], folder: str) -> dict[str, str]:
+    def describe(self, spec: dict[str, Any], folder: str) -> dict[str, str]:
         """Build a user's module, and store its example inputs."""
         with seldom_collecting(), _blaming_the_model():
-            self._loaded, self._loaded_from = self._load(ModelSpec(**origin)), origin
+            self._loaded, self._loaded_from = self._load(ModelSpec(**spec)), spec
             if foreign := {str(x.dtype) for x in self._loaded.network.parameters()} - {
                 "torch.float32"
             }:
@@ -111,37 +111,35 @@ class Service(GroupService):
 
     def export_module(
         self,
-        origin: dict[str, Any],
+        spec: dict[str, Any],
         inputs: dict[str, list[Any]],
         path: str,
         training: bool = False,
     ) -> list[str]:
-        with self._module(origin) as loaded:
+        with self._module(spec) as loaded:
             export = load_plugin("zoo.export").export_module
             return list(export(loaded, _types(inputs), Path(path), training))
 
     def inspect_training(
-        self, origin: dict[str, Any], inputs: dict[str, list[Any]]
+        self, spec: dict[str, Any], inputs: dict[str, list[Any]]
     ) -> dict[str, Any]:
         """What a user's module does in `train()`, as a `TrainMode`."""
-        with self._module(origin) as loaded:
+        with self._module(spec) as loaded:
             examples = load_plugin("zoo.export").example_inputs(loaded, _types(inputs))
             return asdict(load_plugin("zoo.train_mode").inspected(loaded, examples))
 
-    def store_weights(
-        self, origin: dict[str, Any], names: list[str], folder: str
-    ) -> dict[str, str]:
+    def store_weights(self, spec: dict[str, Any], names: list[str], folder: str) -> dict[str, str]:
         """Store these of a module's weights. One that has several names keeps the first."""
-        with self._module(origin) as loaded:
+        with self._module(spec) as loaded:
             stored = loaded.network.state_dict(keep_vars=True)
             distinct = {id(stored[name]): name for name in reversed(names)}
             arrays = {name: stored[name].detach().numpy() for name in distinct.values()}
         return save_arrays(arrays, Path(folder))
 
-    def has_own_gradients(self, graph: str, handle: dict[str, Any]) -> bool:
+    def has_own_gradients(self, graph: str, ref: dict[str, Any]) -> bool:
         """Whether a module gives its training graph's outputs, but other gradients."""
         checked, seed = without_dropout(load_graph(Path(graph))), self._builder.target.seed
-        prepared, reference = ModelRef.from_plain(handle), Reference(self._builder, "cpu")
+        prepared, reference = ModelRef.from_plain(ref), Reference(self._builder, "cpu")
         inputs = prepared.batch(checked, seed)
         case = reference.program(reference.conditioned(checked, [inputs]), inputs)
         module = reference.rounding.build(case.graph, prepared.source(checked, seed, for_gate=True))
@@ -150,17 +148,17 @@ class Service(GroupService):
         return {finding.direction for finding in findings if not finding.passed} == {"backward"}
 
     @contextmanager
-    def _module(self, origin: dict[str, Any]) -> Iterator[Any]:
+    def _module(self, spec: dict[str, Any]) -> Iterator[Any]:
         try:
             with seldom_collecting():
-                if self._loaded is None or origin != self._loaded_from:
-                    self._loaded, self._loaded_from = self._load(ModelSpec(**origin)), origin
+                if self._loaded is None or spec != self._loaded_from:
+                    self._loaded, self._loaded_from = self._load(ModelSpec(**spec)), spec
                 yield self._loaded
         except BadModel as error:
             raise BadSource(str(error)) from error
 
-    def _load(self, origin: ModelSpec) -> Any:
-        return load_plugin("zoo.sources").load(origin, self._builder.target.seed)
+    def _load(self, spec: ModelSpec) -> Any:
+        return load_plugin("zoo.sources").load(spec, self._builder.target.seed)
 
     def samples_are_apart(self, small: str, large: str) -> bool:
         """Whether copies of a small batch give copies of its outputs."""
@@ -175,7 +173,7 @@ class Service(GroupService):
         self,
         graph: str,
         mode: str,
-        handle: dict[str, Any],
+        ref: dict[str, Any],
         device: str,
         folder: str,
         precision: str = "fp32",
@@ -186,7 +184,7 @@ class Service(GroupService):
         from samegraph.parity.reference.without_graph import without_reference
 
         self._loaded = None
-        prepared, seed = ModelRef.from_plain(handle), self._builder.target.seed
+        prepared, seed = ModelRef.from_plain(ref), self._builder.target.seed
         checked = without_dropout(for_mode(load_graph(Path(graph)), mode))
         source = prepared.source(checked, seed, for_gate=True)
         batches = [prepared.batch(checked, seed)]
@@ -207,13 +205,13 @@ class Service(GroupService):
         reference_data.conclude(reference_error)
 
     def compare(
-        self, graph: str, handle: dict[str, Any], files: list[str], renamed: dict[str, str]
+        self, graph: str, ref: dict[str, Any], files: list[str], renamed: dict[str, str]
     ) -> dict[str, Any]:
         """`files` are the model as ONNX, and the other file."""
         from samegraph.parity.against.comparison import ModelComparison
 
         inferring, seed = for_inference(load_graph(Path(graph))), self._builder.target.seed
-        prepared = ModelRef.from_plain(handle)
+        prepared = ModelRef.from_plain(ref)
         batches = [prepared.batch(inferring, seed)]
         batches += [prepared.other_batch(inferring, seed + step) for step in (1, 2)]
         source = replace(prepared.source(inferring, seed), file=files[0])

@@ -27,18 +27,18 @@ def choose_backends(typed: tuple[str, ...], installed: Iterable[str] = ()) -> li
         raise UsageError("--backends names no backend")
     names = [_backend_name(word) for word in words]
     groups = {"all": ALL, "installed": installed}
-    choices, seen = [], Counter[str]()
+    backends, seen = [], Counter[str]()
     for word in names:
-        members = [word]
+        sessions = [word]
         if word in groups:
-            members = [name for name in groups[word] if name not in names and not seen[name]]
-        for name in members:
+            sessions = [name for name in groups[word] if name not in names and not seen[name]]
+        for name in sessions:
             seen[name] += 1
             label = name if seen[name] == 1 else f"{name}#{seen[name]}"
-            choices.append(BackendSpec(name, label, find_backend(name), named=word not in groups))
-    if not choices:
+            backends.append(BackendSpec(name, label, find_backend(name), named=word not in groups))
+    if not backends:
         raise UsageError("--backends installed: none is, for this device; `install` adds some")
-    return choices
+    return backends
 
 
 def _backend_name(typed: str) -> str:
@@ -47,12 +47,12 @@ def _backend_name(typed: str) -> str:
     return with_release(choose("backend", name, known), version)
 
 
-def with_xla(choices: list[BackendSpec]) -> list[BackendSpec]:
+def with_xla(backends: list[BackendSpec]) -> list[BackendSpec]:
     plain, compiled = "tensorflow", "tensorflow+xla"
-    if not any(split_release(choice.name)[0] in (plain, compiled) for choice in choices):
+    if not any(split_release(backend.name)[0] in (plain, compiled) for backend in backends):
         raise UsageError("--xla is for tensorflow, which is not among the --backends")
-    names, changed = {choice.name for choice in choices}, []
-    for x in choices:
+    names, changed = {backend.name for backend in backends}, []
+    for x in backends:
         if split_release(x.name)[0] != plain:
             changed.append(x)
         elif (name := f"{x.name}+xla") not in names:
@@ -62,9 +62,9 @@ def with_xla(choices: list[BackendSpec]) -> list[BackendSpec]:
     return changed
 
 
-def check_releases(choices: list[BackendSpec], device: str, pythons: dict[str, str]) -> None:
+def check_releases(backends: list[BackendSpec], device: str, pythons: dict[str, str]) -> None:
     """Refuse a version that does not exist, before minutes go into installing the others."""
-    used = {x.framework.name: x.framework for c in choices for x in c.backend.engines.values()}
+    used = {x.framework.name: x.framework for c in backends for x in c.definition.runners.values()}
     for name, framework in used.items():
         recipe = framework.recipes.get(device)
         is_wanted = framework.release and name not in pythons

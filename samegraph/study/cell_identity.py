@@ -22,21 +22,21 @@ def cells_of(study: Study) -> dict[str, tuple[RunConfig, str]]:
 
 def cell_identity(config: RunConfig, mode: str, reads_files: bool = True) -> Identity:
     """All that is known before the model is loaded. Within one run, paths can stand for files."""
-    origin, replication = config.origin, config.replication
-    choices = config.choices_for(mode)
+    spec, replication = config.model, config.replication
+    backends = config.backends_for(mode)
     identity: Identity = {
         "command": command_of(config),
-        "--model": without_home(origin.name),
+        "--model": without_home(spec.name),
         "--mode": mode,
-        "--backends": [choice.label for choice in choices if choice.named],
-        "backends from a group": [choice.label for choice in choices if not choice.named],
+        "--backends": [backend.label for backend in backends if backend.named],
+        "backends from a group": [backend.label for backend in backends if not backend.named],
         "--python": {name: without_home(path) for name, path in config.pythons.items()} or None,
         "--batch-size": config.batch_size,
         "--shape": [f"{name}={'x'.join(map(str, x))}" for name, x in sorted(config.shapes.items())],
         "--input": config.input_values or None,
-        "--num-classes": origin.classes,
-        "--input-size": list(origin.size),
-        "--pretrained": origin.pretrained,
+        "--num-classes": spec.classes,
+        "--input-size": list(spec.size),
+        "--pretrained": spec.pretrained,
         "--no-verify": config.gate == "off",
         "--num-batches": config.least_calls,
         "--num-warmup-batches": config.warm_up_calls,
@@ -53,7 +53,7 @@ def cell_identity(config: RunConfig, mode: str, reads_files: bool = True) -> Ide
         identity["--variable-update"] = replication.update
         identity["--bucket-mb"] = replication.bucket_mb
         identity["--local-parameter-device"] = replication.parameter_device
-        identity["GPUs"] = [str(card) for card in config.cards]
+        identity["GPUs"] = [str(gpu) for gpu in config.gpus]
     if config.course:
         identity |= _of_course(config.course)
     elif config.timing:
@@ -68,7 +68,7 @@ def cell_identity(config: RunConfig, mode: str, reads_files: bool = True) -> Ide
 
 def command_of(config: RunConfig) -> str:
     if config.course:
-        return "train" if config.course.lessons else "evaluate"
+        return "train" if config.course.hyperparameters else "evaluate"
     if config.timing is None:
         return "verify"
     if config.timing.latency:
@@ -96,20 +96,20 @@ def _of_timing(timing: Timing) -> Identity:
 
 def _of_course(course: Course) -> Identity:
     identity: Identity = {"--eval-samples": course.eval_samples}
-    if lessons := course.lessons:
-        identity["--epochs"] = lessons.epochs
-        identity["--steps"] = lessons.steps
-        identity["--target-accuracy"] = lessons.target_accuracy
-        identity["--eval-every"] = lessons.eval_every
-        identity["--learning-rate"] = lessons.learning_rate
-        identity["--lr-schedule"] = lessons.schedule
-        identity["--warmup-steps"] = lessons.warmup_steps
+    if hyperparameters := course.hyperparameters:
+        identity["--epochs"] = hyperparameters.epochs
+        identity["--steps"] = hyperparameters.steps
+        identity["--target-accuracy"] = hyperparameters.target_accuracy
+        identity["--eval-every"] = hyperparameters.eval_every
+        identity["--learning-rate"] = hyperparameters.learning_rate
+        identity["--lr-schedule"] = hyperparameters.schedule
+        identity["--warmup-steps"] = hyperparameters.warmup_steps
     return identity
 
 
 def files_read(config: RunConfig, with_external_data: bool = True) -> dict[str, list[Path]]:
     """The user's files that the options name, by what they are to the run."""
-    model = Path(config.origin.location) if config.origin.kind in ("onnx", "python") else None
+    model = Path(config.model.location) if config.model.kind in ("onnx", "python") else None
     checkpoint = config.course and config.course.checkpoint
     files = {
         "the model's file": [model] if model else [],
@@ -119,7 +119,7 @@ def files_read(config: RunConfig, with_external_data: bool = True) -> dict[str, 
         "--checkpoint": [checkpoint] if checkpoint else [],
     }
     if with_external_data:
-        if model and config.origin.kind == "onnx":
+        if model and config.model.kind == "onnx":
             files["the model's file"] += external_data(model)
         if config.against:
             files["--against"] += external_data(config.against)

@@ -100,11 +100,11 @@ def make_plans(
     course = course_of(options) if isinstance(options, EvaluateOptions) else None
     saved = flag_values.opened_checkpoint(getattr(options, "checkpoint", None))
     models = options.model or ((saved.model(),) if saved else ())
-    origins = [ModelSpec("object", models[0], "")] if payload else parse_models(models)
+    specs = [ModelSpec("object", models[0], "")] if payload else parse_models(models)
     if options.study:
-        origins = [_named_from(expanded(options.study).absolute().parent, x) for x in origins]
-    origins, options = _module_first(origins, options)
-    origins = [flag_values.adjusted_as_asked(origin, options, saved) for origin in origins]
+        specs = [_named_from(expanded(options.study).absolute().parent, x) for x in specs]
+    specs, options = _module_first(specs, options)
+    specs = [flag_values.adjusted_as_asked(spec, options, saved) for spec in specs]
     inputs, expect, against = _compared_files(options)
     data = _data(options) if isinstance(options, DataOptions) else None
     for batch_size in options.batch_size:
@@ -120,12 +120,14 @@ def make_plans(
         raise UsageError("--against runs two models as they are, with no --precision or layout")
     modes, optimizer = _training(options)
     pythons = given_pythons(options.python)
-    choices = choose_backends(options.backends, installed_backends(device, pythons))
-    choices = with_xla(choices) if options.xla else choices
+    backends = choose_backends(options.backends, installed_backends(device, pythons))
+    backends = with_xla(backends) if options.xla else backends
     if not options.no_install:
-        check_releases(choices, device.kind, pythons)
+        check_releases(backends, device.kind, pythons)
     if len(modes) > 1:
-        modes = tuple(x for x in modes if any(x in choice.backend.engines for choice in choices))
+        modes = tuple(
+            x for x in modes if any(x in backend.definition.runners for backend in backends)
+        )
     gate, timing = "afresh", None
     if isinstance(options, DataOptions):
         if options.no_verify and options.reverify:
@@ -136,17 +138,17 @@ def make_plans(
     shape_sets, thread_counts = flag_values.given_shapes(options.shape), options.threads
     # The same for every number of replicas, or their times would not show how it scales.
     usual_threads = max(1, cores // max(spread.per_host for spread in spreads))
-    axes = origins, shape_sets, precisions, thread_counts or [usual_threads], spreads
+    axes = specs, shape_sets, precisions, thread_counts or [usual_threads], spreads
     if math.prod(map(len, axes)) * max(1, len(options.batch_size)) > _MOST_PLANS:
         raise UsageError(f"the lists make more than {_MOST_PLANS:,} cells")
     named = {word.lower() for word in flag_values.listed(models)}
-    of_a_family = {x.name for x in origins if x.kind == "zoo" and x.name not in named}
+    of_a_family = {x.name for x in specs if x.kind == "zoo" and x.name not in named}
     for shapes in shape_sets:
-        if all(x.name in of_a_family and not _takes(x, shapes) for x in origins):
+        if all(x.name in of_a_family and not _takes(x, shapes) for x in specs):
             raise UsageError("--shape suits none of these networks; `list models` has their inputs")
     return [
         RunConfig(
-            origin=_resized_by(shapes, origin),
+            model=_resized_by(shapes, spec),
             payload=payload,
             batch_size=batch_size,
             shapes=shapes,
@@ -154,7 +156,7 @@ def make_plans(
             expect=expect,
             against=against,
             modes=("infer",) if against else modes,
-            choices=choices,
+            backends=backends,
             device=device,
             target=Target(device.kind, threads, precision, options.seed, optimizer, data_format),
             gate=gate,
@@ -165,37 +167,37 @@ def make_plans(
             reproducers=reproducers,
             input_values=flag_values.given_values(options.input),
             keeps_classes=bool(
-                options.num_classes or (saved and saved.notes and saved.notes.model == origin.name)
+                options.num_classes or (saved and saved.notes and saved.notes.model == spec.name)
             ),
             data=data,
             course=course,
             least_calls=getattr(options, "num_batches", None),
             warm_up_calls=getattr(options, "num_warmup_batches", None),
             replication=spread.replication,
-            cards=spread.cards,
+            gpus=spread.gpus,
         )
-        for origin, shapes, precision, threads, spread in product(*axes)
-        if origin.name not in of_a_family or _takes(origin, shapes)
+        for spec, shapes, precision, threads, spread in product(*axes)
+        if spec.name not in of_a_family or _takes(spec, shapes)
         for batch_size in options.batch_size or [None]
     ]
 
 
-def _takes(origin: ModelSpec, shapes: Shapes) -> bool:
+def _takes(spec: ModelSpec, shapes: Shapes) -> bool:
     """A family grows, and a shape that was given for it need not suit its new members."""
-    network = origin.network
+    network = spec.network
     ranks = {name: 1 + len(own or network.input_shape) for name, own in network.inputs.items()}
     ranks[""] = next(iter(ranks.values()))
     return all(len(shape) == ranks.get(name, 1) for name, shape in shapes.items())
 
 
-def _resized_by(shapes: Shapes, origin: ModelSpec) -> ModelSpec:
+def _resized_by(shapes: Shapes, spec: ModelSpec) -> ModelSpec:
     """For one of the zoo's, `--shape` says what `--input-size` does, and the batch size too."""
-    if origin.kind == "zoo" and not origin.size:
-        network = origin.network
+    if spec.kind == "zoo" and not spec.size:
+        network = spec.network
         shape = shapes.get("") or shapes.get(next(iter(network.inputs)), ())
         if len(shape) == 1 + len(network.input_shape):
-            return adjusted(origin, origin.classes, shape[1:], origin.pretrained)
-    return origin
+            return adjusted(spec, spec.classes, shape[1:], spec.pretrained)
+    return spec
 
 
 def _data(options: DataOptions) -> DataSource | None:
@@ -206,12 +208,12 @@ def _data(options: DataOptions) -> DataSource | None:
     return data
 
 
-def _named_from(folder: Path, origin: ModelSpec) -> ModelSpec:
+def _named_from(folder: Path, spec: ModelSpec) -> ModelSpec:
     """So that a study's results have the same names wherever it lies, and is run from."""
-    if origin.kind not in ("onnx", "python"):
-        return origin
-    name = os.path.relpath(origin.location, folder)
-    return replace(origin, name=f"{name}:{origin.member}" if origin.member else name)
+    if spec.kind not in ("onnx", "python"):
+        return spec
+    name = os.path.relpath(spec.location, folder)
+    return replace(spec, name=f"{name}:{spec.member}" if spec.member else name)
 
 
 def _training(options: GateOptions) -> tuple[tuple[str, ...], Optimizer]:
@@ -264,22 +266,22 @@ def _latency(options: LatencyOptions) -> Latency:
 
 
 def _module_first(
-    origins: list[ModelSpec], options: GateOptions
+    specs: list[ModelSpec], options: GateOptions
 ) -> tuple[list[ModelSpec], GateOptions]:
     """A module and its export may be given in either order. The module becomes the model."""
     if not isinstance(options, VerifyOptions) or options.against is None:
-        return origins, options
+        return specs, options
     try:
         other = parse_model(options.against)
     except UsageError as error:
         raise UsageError(f"--against: {error}") from error
     if other.kind == "onnx":
-        return origins, options
-    if [origin.kind for origin in origins] != ["onnx"]:
+        return specs, options
+    if [spec.kind for spec in specs] != ["onnx"]:
         raise UsageError(
             "with --against, one of the two models must be an ONNX file on this machine"
         )
-    return [other], replace(options, against=origins[0].location)
+    return [other], replace(options, against=specs[0].location)
 
 
 def _compared_files(options: GateOptions) -> tuple[Path | None, Path | None, Path | None]:

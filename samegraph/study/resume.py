@@ -97,10 +97,10 @@ class _Matcher:
             config, mode = self.cells[key]
             contents = self._contents(config, mode, is_always_loaded=stored is None)
             problems = differences(stored or resume_from_rows.contents_of(rows), contents)
-            if problems and config.origin.kind == "zoo" and not (config.data or config.shapes):
+            if problems and config.model.kind == "zoo" and not (config.data or config.shapes):
                 return None  # a release has changed the network, and no option brings it back
             if not problems:
-                self._confirmed.add((config.origin, config.target.seed, mode))
+                self._confirmed.add((config.model, config.target.seed, mode))
                 self._check_releases(config, rows)
                 return (
                     key if stored or resume_from_rows.can_be_kept(config, rows, contents) else None
@@ -109,8 +109,8 @@ class _Matcher:
 
     def _contents(self, config: RunConfig, mode: str, is_always_loaded: bool) -> Identity:
         """Loading takes a while, so a model that has been confirmed is not loaded at each size."""
-        is_confirmed = (config.origin, config.target.seed, mode) in self._confirmed
-        is_known = (config.origin.kind == "onnx" or is_confirmed) and config.data is None
+        is_confirmed = (config.model, config.target.seed, mode) in self._confirmed
+        is_known = (config.model.kind == "onnx" or is_confirmed) and config.data is None
         if self._progress is None or (is_known and not is_always_loaded):
             return {}
         return self._run(config, self._progress).contents(mode)
@@ -118,11 +118,11 @@ class _Matcher:
     def _check_releases(self, config: RunConfig, rows: list[Row]) -> None:
         if self._progress is None or not self._has_frameworks:
             return
-        choices = {choice.label: choice for choice in config.choices}
-        for row in (row for row in rows if row.version and row.label in choices):
+        backends = {backend.label: backend for backend in config.backends}
+        for row in (row for row in rows if row.version and row.label in backends):
             if row.framework not in self._releases:
                 run = self._run(config, self._progress)
-                self._releases[row.framework] = run.release(choices[row.label], row.mode)
+                self._releases[row.framework] = run.release(backends[row.label], row.mode)
             if (now := self._releases[row.framework]) not in (None, row.version):
                 raise self._refusal(row, [f"{row.framework} {row.version}, not {now}"])
 

@@ -24,7 +24,7 @@ def recount_cores(stored: dict[str, Any], current: dict[str, Any]) -> None:
 def differences_from(rows: list[Row], config: RunConfig, wanted: Identity) -> list[str]:
     """How the rows' settings differ from a new cell's identity."""
     stored, current = _identity_of_rows(rows), _narrowed(wanted)
-    if config.origin.kind == "zoo" and not (config.shapes or config.inputs):
+    if config.model.kind == "zoo" and not (config.shapes or config.inputs):
         current["--batch-size"] = config.batch_size or usual_batch(config)
         stored["--input-size"] = next(iter(rows[0].shapes.values()), [])[1:]
         if config.data is None:
@@ -130,10 +130,10 @@ def can_be_kept(config: RunConfig, rows: list[Row], contents: Identity) -> bool:
 
 def _is_same_training(course: Course, row: Row, test_samples: int | None) -> bool:
     """Never for `evaluate`, which could score training samples."""
-    if not (course.lessons and row.training):
+    if not (course.hyperparameters and row.training):
         return False
     tested = row.test.samples if row.test else 0
     wanted = [count for count in (test_samples, course.eval_samples) if count is not None]
-    steps = course.lessons.paced(row.training.steps_per_epoch).steps
+    steps = course.hyperparameters.paced(row.training.steps_per_epoch).steps
     is_as_long = row.training.seconds_to_target is not None or steps == len(row.training.losses)
     return is_as_long and tested == min(wanted, default=tested)

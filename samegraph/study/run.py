@@ -52,10 +52,10 @@ class PreparedRun:
 class Run:
     def __init__(self, config: RunConfig, results: Results, progress: Progress, logs: Path) -> None:
         self._config, self._results, self._progress = config, results, progress
-        packages = config.origin.packages()
+        packages = config.model.packages()
         if config.against:
             packages["reference"] += ("onnxruntime",)
-        if config.data and config.origin.kind == "hub":
+        if config.data and config.model.kind == "hub":
             packages["reference"] += (f"transformers>={OLDEST_TRANSFORMERS}",)
         self._new_launcher = partial(
             Launcher,
@@ -115,17 +115,17 @@ class Run:
     def _announce_unsupported(self, modes: list[str]) -> None:
         """Say which backends cannot run on this machine, before anything is downloaded."""
         config, launcher = self._config, self._launcher
-        pairs = [(choice, mode) for mode in modes for choice in config.choices_for(mode)]
+        pairs = [(backend, mode) for mode in modes for backend in config.backends_for(mode)]
         reasons: dict[str, None] = {}
         can_run = not pairs
-        for choice, mode in pairs:
+        for backend, mode in pairs:
             try:
                 launcher.check_support(
-                    engine_for(choice, mode, config.device).framework, config.device
+                    engine_for(backend, mode, config.device).framework, config.device
                 )
                 can_run = True
             except Unsupported as error:
-                reasons[f"{choice.label} is unsupported: {error}"] = None
+                reasons[f"{backend.label} is unsupported: {error}"] = None
         if not can_run and launcher.must_install(REFERENCE, find_device("cpu")):
             raise ModelFailure(f"no backend runs on {config.device}. {'. '.join(reasons)}")
         for reason in reasons:
@@ -143,12 +143,12 @@ class Run:
             with self._fed(data, prepared, scratch) as loader:
                 return _contents(prepared, mode, loader)
 
-    def release(self, choice: BackendSpec, mode: str) -> str | None:
+    def release(self, backend: BackendSpec, mode: str) -> str | None:
         """The version of the framework that this backend would run in, if it starts."""
         config = self._config
         try:
             settings = mode, config.device, config.target, config.timeout
-            started = start_backend(self._launcher, choice, *settings)
+            started = start_backend(self._launcher, backend, *settings)
         except Failure:
             return None
         started.worker.close()
@@ -160,14 +160,14 @@ class Run:
         with (
             scratch_folder() as scratch,
             closing(reference),
-            closing(WorkerPool()) as spares,
+            closing(WorkerPool()) as pool,
             ExitStack() as later,
         ):
             data = self._open_dataset()
             config = self._config
             # When there is timing to come, imports are timed too.
             if config.timing is None and config.device.kind == "cpu" and len(config.host_names) < 2:
-                reference.meanwhile = partial(self._start_ahead, spares, wanted[0])
+                reference.meanwhile = partial(self._start_ahead, pool, wanted[0])
             prepared = self._prepare(scratch)
             loader = later.enter_context(self._fed(data, prepared, scratch))
             obstacle = _obstacle_to_training(config, prepared) if "train" in wanted else None
@@ -182,13 +182,13 @@ class Run:
                 lambda mode: reference_data.folder(mode, context.warn),
                 partial(self._resized, prepared),
                 self._launcher,
-                spares,
+                pool,
                 self._progress,
                 self._results,
             )
             for warning in prepared.warnings + prepared.training_warnings * ("train" in modes):
                 context.warn(
-                    f"{config.origin.name}: {warning}" if self._results.is_sweep else warning
+                    f"{config.model.name}: {warning}" if self._results.is_sweep else warning
                 )
             if obstacle:
                 context.warn(f"Training is left out: {obstacle}.")
@@ -229,17 +229,20 @@ class Run:
 
     def _prepare(self, scratch: Path) -> PreparedModel:
         config = self._config
-        if config.origin.kind != "onnx" or config.timing is None or config.gate == "off":
+        if config.model.kind != "onnx" or config.timing is None or config.gate == "off":
             return prepare(config, self._reference, scratch)
         # Reading a file takes one core, and once the backends start nothing else may run.
         with self._reference.starting(self._new_launcher(may_install=False, progress=Progress())):
             return prepare(config, self._reference, scratch)
 
-    def _start_ahead(self, spares: WorkerPool, mode: str) -> None:
+    def _start_ahead(self, pool: WorkerPool, mode: str) -> None:
         config, quiet = self._config, self._new_launcher(may_install=False, progress=Progress())
         settings = mode, config.device, config.target, config.timeout
-        spares.start_ahead(
-            {x.label: partial(start_backend, quiet, x, *settings) for x in config.choices_for(mode)}
+        pool.start_ahead(
+            {
+                x.label: partial(start_backend, quiet, x, *settings)
+                for x in config.backends_for(mode)
+            }
         )
 
     @contextmanager
@@ -314,7 +317,7 @@ def _contents(prepared: PreparedModel, mode: str, loader: Loader | None) -> Iden
 
 def _is_tested(config: RunConfig) -> bool:
     """Whether a training run needs each backend's inference program too."""
-    return bool(config.course and config.course.lessons and config.course.eval_samples != 0)
+    return bool(config.course and config.course.hyperparameters and config.course.eval_samples != 0)
 
 
 def _has_one_sample(graph: Graph) -> bool:
@@ -329,12 +332,12 @@ def _obstacle_to_training(config: RunConfig, prepared: PreparedModel) -> str | N
         obstacle = "it has no canonical graph"
     elif not graph.training:
         obstacle = "none of its outputs has a gradient"
-    elif not graph.parameters and (config.timing or config.origin.is_module):
+    elif not graph.parameters and (config.timing or config.model.is_module):
         obstacle = "it has no weights to train"
     else:
         return None
     if config.modes == ("train",):
         raise UsageError(
-            f"{config.origin.name} cannot be trained: {prepared.graph.unsupported_reason or obstacle}"
+            f"{config.model.name} cannot be trained: {prepared.graph.unsupported_reason or obstacle}"
         )
     return obstacle

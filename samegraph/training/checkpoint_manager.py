@@ -47,7 +47,9 @@ def new_weights_folder(home: Path, model: str) -> Path:
 def earlier_checkpoints(config: RunConfig) -> list[Checkpoint]:
     """Those in `--checkpoint-dir` that this plan would resume."""
     folder = config.course and config.course.checkpoint_dir
-    paths = [folder / f"{choice.label}.safetensors" for choice in config.choices] if folder else []
+    paths = (
+        [folder / f"{backend.label}.safetensors" for backend in config.backends] if folder else []
+    )
     return [Checkpoint(path) for path in paths if path.exists()]
 
 

@@ -105,13 +105,13 @@ class Checkpoint:
             sorts_numbers_as_text=notes.layers is None,
         )
 
-    def check_network(self, graph: Graph, origin: ModelSpec, weight_names: Collection[str]) -> None:
+    def check_network(self, graph: Graph, spec: ModelSpec, weight_names: Collection[str]) -> None:
         """Refuse the weights of another network, though it may have all of this one's tensors.
 
         `weight_names` are those that the model stores beside its graph's.
         """
         notes, problem = self.notes, None
-        if notes and origin.is_adjustable and notes.model == origin.name:
+        if notes and spec.is_adjustable and notes.model == spec.name:
             return
         if notes and notes.layers is not None:
             problem = first_difference(notes.layers, layers_of(graph))
@@ -121,7 +121,7 @@ class Checkpoint:
                 problem = f"the model lacks {len(unused):,} of its tensors, such as {min(unused)}"
         if problem:
             owner = f"of {notes.model}" if notes else "of another network"
-            raise UsageError(f"{self.path} is {owner}, and does not suit {origin.name}: {problem}")
+            raise UsageError(f"{self.path} is {owner}, and does not suit {spec.name}: {problem}")
 
     def weights(self, graph: Graph, optional: Collection[str] = ()) -> Arrays:
         """The graph's parameters and buffers, but for `optional` ones that the file lacks."""
@@ -162,9 +162,9 @@ class Checkpoint:
             raise UsageError(f"--model is missing, and {self.path} is not of one of the zoo's")
         return name
 
-    def adjustments(self, origin: ModelSpec) -> tuple[int | None, tuple[int, ...]]:
+    def adjustments(self, spec: ModelSpec) -> tuple[int | None, tuple[int, ...]]:
         """The classes and the input's size that it was trained with, if it is of this model."""
-        if not self.notes or self.notes.model != origin.name:
+        if not self.notes or self.notes.model != spec.name:
             return None, ()
         return self.notes.classes, tuple(self.notes.input_size)
 

@@ -115,12 +115,12 @@ class Service(AddonService):
         return details | {"import_seconds": time.perf_counter() - began}
 
     def load(
-        self, graph: str, mode: str, handle: dict[str, Any], preferred: str | None = None
+        self, graph: str, mode: str, ref: dict[str, Any], preferred: str | None = None
     ) -> list[str]:
         """Tells the layouts in question. The first is used, unless `build` finds a faster one."""
         self._graph = for_mode(load_graph(Path(graph)), mode)
-        self._handle = ModelRef.from_plain(handle)
-        self._source = self._handle.source(self._graph, self._asked.target.seed)
+        self._ref = ModelRef.from_plain(ref)
+        self._source = self._ref.source(self._graph, self._asked.target.seed)
         self._formats = candidate_formats(self._asked, self._graph)
         self._formats.sort(key=lambda name: name != preferred)
         self._builder = self._asked.in_format(self._formats[0])
@@ -137,7 +137,7 @@ class Service(AddonService):
         self, transfers: bool = False, formats: list[str] | None = None, free_bytes: int = 0
     ) -> dict[str, Any]:
         """Several `formats` are raced: side by side, if `free_bytes` allows."""
-        self._batch = self._handle.batch(self._graph, self._builder.target.seed)
+        self._batch = self._ref.batch(self._graph, self._builder.target.seed)
 
         def wrap(executable: Executable) -> Runner:
             return RoundTrip(executable, self._batch) if transfers else executable.runner
@@ -208,10 +208,10 @@ class Service(AddonService):
 
     @property
     def _is_random(self) -> bool:
-        return bool(self._graph.nodes_of("Dropout")) or self._handle.is_random
+        return bool(self._graph.nodes_of("Dropout")) or self._ref.is_random
 
     def _source_for_gate(self) -> Source:
-        return self._handle.source(self._graph, self._asked.target.seed, for_gate=True)
+        return self._ref.source(self._graph, self._asked.target.seed, for_gate=True)
 
     def _checked(self) -> Executable:
         if self._timed is not None and not self._is_random:

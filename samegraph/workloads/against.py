@@ -48,7 +48,7 @@ def compare(
             mine = f"{ours[own].dtype} {format_shape(ours[own].shape)}"
             raise UsageError(f"--against takes {name} as {kind.dtype}, and the model as {mine}")
     row = new_row(config, prepared, "onnxruntime+against", other_path.name, "infer")
-    arguments = {"graph": str(prepared.path), "handle": asdict(prepared.handle), "renamed": renamed}
+    arguments = {"graph": str(prepared.path), "ref": asdict(prepared.ref), "renamed": renamed}
     files = [str(model.file.path), str(other.path)]
     apply_verdict(
         row,

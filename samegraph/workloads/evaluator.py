@@ -14,24 +14,24 @@ from samegraph.training.scoring import joined
 SERVICE = "worker.training_service"
 
 
-def admit(member: BackendSession) -> bool:
+def admit(session: BackendSession) -> bool:
     """Start it, and tell whether it has passed the gate. Only then is its accuracy of any use."""
-    for each in member.company:
+    for each in session.company:
         each.start()
         if check := each.pending_check():
             check()
-        if each is not member:
+        if each is not session:
             each.close()
-    if not (member.is_running or member.has_failed):
-        member.start()
-    member.warm_up(is_needed=False)
-    return member.row.status == "ok"
+    if not (session.is_running or session.has_failed):
+        session.start()
+    session.warm_up(is_needed=False)
+    return session.row.status == "ok"
 
 
 class Evaluator:
-    def __init__(self, context: RunContext, loader: Loader, choice: BackendSpec) -> None:
+    def __init__(self, context: RunContext, loader: Loader, backend: BackendSpec) -> None:
         assert context.config.course is not None
-        self.member = BackendSession(context, choice, "infer", SERVICE)
+        self.session = BackendSession(context, backend, "infer", SERVICE)
         self._context, self._loader = context, loader
         self._split = (
             "test" if "test" in loader.dataset.splits else next(iter(loader.dataset.splits))
@@ -42,23 +42,23 @@ class Evaluator:
 
     def require_admission(self) -> None:
         """For a training run, whose own row takes the blame."""
-        if not admit(self.member):
-            row = self.member.row
+        if not admit(self.session):
+            row = self.session.row
             if row.status in FAILURES and row.parity.verdict != "fail":
                 raise FAILURES[row.status](f"in inference, {row.reason}")
             raise Inconclusive(f"its accuracy cannot be trusted: in inference, {row.reason}")
 
     def test(self, weights: dict[str, str], folder: Path) -> Score:
         """Without `weights`, those that the model has."""
-        member, scores, done = self.member, [], 0
+        session, scores, done = self.session, [], 0
         count = math.ceil(self.samples / self._loader.feeding.batch_size)
-        member.say("testing")
+        session.say("testing")
         if weights:
             seconds = self._context.prepared.tracing_seconds
-            member.call("adopt", seconds, folder=str(folder), weights=weights)
-        with self._loader.streaming(member.call, self._split, range(count), self.samples):
+            session.call("adopt", seconds, folder=str(folder), weights=weights)
+        with self._loader.streaming(session.call, self._split, range(count), self.samples):
             while done < count:
-                made = member.call("test", count=count - done)
+                made = session.call("test", count=count - done)
                 scores.append(Score(**made["score"]))
                 done += made["batches"]
                 self._context.progress.detail(f"batch {done:,} of {count:,}")

@@ -47,45 +47,45 @@ _NOISY_WIDTH = 0.2
 _GPU_MATMUL_SIDE = 4096
 
 
-def _check(members: list[BackendSession]) -> None:
-    checks = [check for member in members if (check := member.pending_check())]
-    with ThreadPoolExecutor(checks_at_once(members)) as pool:
+def _check(sessions: list[BackendSession]) -> None:
+    checks = [check for session in sessions if (check := session.pending_check())]
+    with ThreadPoolExecutor(checks_at_once(sessions)) as pool:
         try:
             for running in [pool.submit(check) for check in checks]:
                 running.result()
         except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)
-            for member in members:
-                member.abandon()
+            for session in sessions:
+                session.abandon()
             raise
 
 
 def _with_company(sessions: Iterable[BackendSession]) -> list[BackendSession]:
-    return [member for session in sessions for member in session.company]
+    return [session for session in sessions for session in session.company]
 
 
 @contextmanager
 def _watching_gpus(devices: list[Device], group: list[BackendSession]) -> Iterator[None]:
-    with open_gpus(devices) as cards:
+    with open_gpus(devices) as gpus:
         try:
-            for member in group:
-                member.cards = cards
+            for session in group:
+                session.gpus = gpus
             yield
         finally:
-            for member in group:
-                member.cards = []
+            for session in group:
+                session.gpus = []
 
 
-def _profile(member: BackendSession) -> None:
-    member.say("profiling")
-    member.row.profile = decoded(Profile, member.call("profile"), "profile", [])
+def _profile(session: BackendSession) -> None:
+    session.say("profiling")
+    session.row.profile = decoded(Profile, session.call("profile"), "profile", [])
 
 
 class TimingCell:
     def __init__(self, context: RunContext, mode: str) -> None:
         self._context, self._mode = context, mode
         self._sessions = [
-            new_session(context, choice, mode) for choice in context.config.choices_for(mode)
+            new_session(context, backend, mode) for backend in context.config.backends_for(mode)
         ]
         self._shuffler = random.Random(context.config.target.seed)
         self._on_gpu = context.config.device.kind != "cpu"
@@ -100,8 +100,8 @@ class TimingCell:
             else:
                 self._verify()
         finally:
-            for member in _with_company(self._sessions):
-                member.close()
+            for session in _with_company(self._sessions):
+                session.close()
 
     def rows(self) -> list[Row]:
         """Those with something to tell, which after an interruption may not be all."""
@@ -114,9 +114,9 @@ class TimingCell:
             or (session.record.rounds if is_timed else session.is_checked)
         ]
         if is_timed:
-            for member in _with_company(told):
-                if member.has_failed:
-                    member.record.rounds.clear()
+            for session in _with_company(told):
+                if session.has_failed:
+                    session.record.rounds.clear()
             fill_phases([session.record for session in told])
             for session in told:
                 session.sum_up()
@@ -138,8 +138,8 @@ class TimingCell:
             else:
                 admitted = self._admit(waiting)
             _check(admitted)
-            for member in admitted:
-                member.retire()
+            for session in admitted:
+                session.retire()
 
     def _time(self, timing: Timing) -> None:
         warn_of_other_gpu_processes(self._context)
@@ -150,11 +150,11 @@ class TimingCell:
         for group in self._gpu_groups(waiting) if self._on_gpu else [waiting]:
             while group:
                 admitted = self._admit(group)
-                running = {member for member in admitted if member.is_running}
+                running = {session for session in admitted if session.is_running}
                 self._take_turn(admitted, timing)
                 crowded_out += [x for x in admitted if running - {x} and self._may_pass_alone(x)]
         for place, failed in enumerate(self._sessions):
-            if any(member in crowded_out for member in failed.company):
+            if any(session in crowded_out for session in failed.company):
                 self._run_again_alone(place, timing)
         if len({c.record.turn for c in _with_company(self._sessions) if not c.has_failed}) > 1:
             self._context.warn(
@@ -162,47 +162,47 @@ class TimingCell:
                 " a drift in the machine's speed may show as a difference between them."
             )
 
-    def _may_pass_alone(self, member: BackendSession) -> bool:
+    def _may_pass_alone(self, session: BackendSession) -> bool:
         """On a GPU it has run alone before, and a full one gives errors of many kinds."""
-        return member.has_failed if self._on_gpu else member.row.status == OutOfMemory.status
+        return session.has_failed if self._on_gpu else session.row.status == OutOfMemory.status
 
-    def _gpu_groups(self, members: list[BackendSession]) -> list[list[BackendSession]]:
+    def _gpu_groups(self, sessions: list[BackendSession]) -> list[list[BackendSession]]:
         """Try each alone on the GPU, and group the survivors, whatever order they were named in."""
-        footprints = {member: self._try_alone(member) for member in members}
-        ordered = sorted((x for x in members if not x.has_failed), key=lambda x: x.title)
+        footprints = {session: self._try_alone(session) for session in sessions}
+        ordered = sorted((x for x in sessions if not x.has_failed), key=lambda x: x.title)
         devices = self._context.config.devices
         if is_exclusive(devices):
             self._why_apart = "cannot share a GPU in exclusive mode"
-        elif not all(footprints[member] for member in ordered):
+        elif not all(footprints[session] for session in ordered):
             self._why_apart = "may not fit on the GPU together, whose memory NVML did not tell"
-        return groups_that_fit(devices, {member: footprints[member] for member in ordered})
+        return groups_that_fit(devices, {session: footprints[session] for session in ordered})
 
-    def _try_alone(self, member: BackendSession) -> Footprint | None:
+    def _try_alone(self, session: BackendSession) -> Footprint | None:
         """Choose its layout, measure its memory, and take it through the gate."""
 
         def start() -> None:
-            member.start()
-            member.warm_up()
+            session.start()
+            session.warm_up()
 
         footprint = measure_footprint(self._context.config.devices, start)
-        _check([member])
-        member.close()
+        _check([session])
+        session.close()
         return footprint
 
     def _run_again_alone(self, place: int, timing: Timing) -> None:
         failed = self._sessions[place]
-        alone = self._sessions[place] = new_session(self._context, failed.choice, self._mode)
+        alone = self._sessions[place] = new_session(self._context, failed.backend, self._mode)
         alone.row.memory, alone.row.max_batch = failed.row.memory, failed.row.max_batch
-        for member in alone.company:
+        for session in alone.company:
             if self._on_gpu:
-                self._try_alone(member)
-            if not member.has_failed:
-                member.start()
-                self._take_turn([member], timing)
+                self._try_alone(session)
+            if not session.has_failed:
+                session.start()
+                self._take_turn([session], timing)
 
     def _admit(self, waiting: list[BackendSession]) -> list[BackendSession]:
         admitted: list[BackendSession] = []
-        while waiting and fits_one_more([member for member in admitted if member.is_running]):
+        while waiting and fits_one_more([session for session in admitted if session.is_running]):
             admitted.append(waiting.pop(0))
             admitted[-1].start()
         return admitted
@@ -211,38 +211,38 @@ class TimingCell:
         self._turns += 1
         rounds = timing.rounds
         for repeat in range(timing.repeats):
-            for member in admitted:
-                member.record.turn, member.record.processes = self._turns, repeat + 1
-                if repeat and not member.has_failed:
-                    member.start()
+            for session in admitted:
+                session.record.turn, session.record.processes = self._turns, repeat + 1
+                if repeat and not session.has_failed:
+                    session.start()
             _check(admitted)
-            for member in admitted:
-                member.warm_up()
-            group = [member for member in admitted if not member.has_failed]
+            for session in admitted:
+                session.warm_up()
+            group = [session for session in admitted if not session.has_failed]
             if not group:
                 return
             rounds = rounds or default_rounds(group)
             if latency := timing.latency:
-                for member in group:
-                    step_ms, total = max(member.step_ms.values()), rounds * timing.repeats
-                    member.least_calls = calls_per_block(latency.samples, total, step_ms)
-            for member in group:
+                for session in group:
+                    step_ms, total = max(session.step_ms.values()), rounds * timing.repeats
+                    session.least_calls = calls_per_block(latency.samples, total, step_ms)
+            for session in group:
                 wanted = math.ceil(
                     (self._context.config.least_calls or 1) / (rounds * timing.repeats)
                 )
-                member.least_calls = max(member.least_calls, wanted)
+                session.least_calls = max(session.least_calls, wanted)
             self._run_rounds(group, rounds)
             if repeat == timing.repeats - 1:
                 self._measure_further(group, timing)
-            for member in group:
-                member.retire()
+            for session in group:
+                session.retire()
 
     def _run_rounds(self, group: list[BackendSession], rounds: int) -> None:
         progress, config = self._context.progress, self._context.config
         log = self._context.launcher.logs / "yardstick.log"
         try:
             with (
-                closing(DriftProbe(config.target.threads, log)) as yardstick,
+                closing(DriftProbe(config.target.threads, log)) as probe,
                 progress.measuring(f"Timing {rounds} rounds ({self._mode})", rounds),
                 _watching_gpus(config.devices, group),
             ):
@@ -250,46 +250,46 @@ class TimingCell:
                 throttled_before = throttled_periods()
                 for _ in range(rounds):
                     run_round(group, self._shuffler)
-                    measured = yardstick.measure()
-                    for member in group:
-                        member.row.yardstick_ms += measured
+                    measured = probe.measure()
+                    for session in group:
+                        session.row.yardstick_ms += measured
                     progress.round_done()
             if config.device.kind == "cpu" and (warning := watch.warning()):
                 self._context.warn(warning)
             if throttled := throttled_periods() - throttled_before:
                 self._context.warn(_THROTTLED)
-            for member in group:
-                member.row.throttled_periods += throttled
-                warn_of_throttling(self._context, member, member.row.throttled_by)
-                member.finish()
+            for session in group:
+                session.row.throttled_periods += throttled
+                warn_of_throttling(self._context, session, session.row.throttled_by)
+                session.finish()
         except KeyboardInterrupt:
-            if any(member.record.rounds for member in group):
+            if any(session.record.rounds for session in group):
                 self._context.warn(f"The {self._mode} rounds {CUT_SHORT}")
             raise
         is_like_yardstick = config.device.kind == "cpu" and config.target.precision == "fp32"
         if is_like_yardstick and (times := group[0].row.yardstick_ms):
-            self._matmul_rate = max(1000 * yardstick.flops / min(times), self._matmul_rate or 0)
+            self._matmul_rate = max(1000 * probe.flops / min(times), self._matmul_rate or 0)
 
     def _measure_further(self, group: list[BackendSession], timing: Timing) -> None:
         context, latency = self._context, timing.latency
-        for member in group:
-            if timing.energy and member in self._sessions:
-                member.afterwards(
-                    "energy", partial(measure_energy, context, member, timing.seconds)
+        for session in group:
+            if timing.energy and session in self._sessions:
+                session.afterwards(
+                    "energy", partial(measure_energy, context, session, timing.seconds)
                 )
             if latency and latency.scenario:
-                scenario = partial(run_scenario, context, member, latency, timing.seconds)
-                member.afterwards("scenario", scenario)
+                scenario = partial(run_scenario, context, session, latency, timing.seconds)
+                session.afterwards("scenario", scenario)
             if timing.profile:
-                member.afterwards("profile", partial(_profile, member))
-            engines = member.choice.backend.engines
-            is_alone_on_a_card = self._on_gpu and member.row.replicas == 1
-            if is_alone_on_a_card and engines[self._mode] == engines["infer"]:
-                member.afterwards("matrix product", partial(self._multiply, member))
+                session.afterwards("profile", partial(_profile, session))
+            runners = session.backend.definition.runners
+            is_alone_on_a_card = self._on_gpu and session.row.replicas == 1
+            if is_alone_on_a_card and runners[self._mode] == runners["infer"]:
+                session.afterwards("matrix product", partial(self._multiply, session))
 
-    def _multiply(self, member: BackendSession) -> None:
+    def _multiply(self, session: BackendSession) -> None:
         with suppress(OutOfMemory):
-            rate = member.call("matmul_rate", side=_GPU_MATMUL_SIDE)
+            rate = session.call("matmul_rate", side=_GPU_MATMUL_SIDE)
             self._matmul_rate = max(rate, self._matmul_rate or 0)
 
     def _warn_of_weak_numbers(self, rows: list[Row]) -> None:

@@ -37,20 +37,27 @@ class Trainer:
         self,
         context: RunContext,
         loader: Loader,
-        choice: BackendSpec,
-        savepoint: CheckpointManager,
+        backend: BackendSpec,
+        checkpoints: CheckpointManager,
         folder: Path,
     ) -> None:
         config = context.config
         assert config.course is not None
-        assert config.course.lessons is not None
-        self.member = new_session(context, choice, "train", service=SERVICE)
-        self._context, self._loader, self._savepoint = context, loader, savepoint
-        self._course, self._folder, lessons = config.course, folder, config.course.lessons
+        assert config.course.hyperparameters is not None
+        self.session = new_session(context, backend, "train", service=SERVICE)
+        self._context, self._loader, self._checkpoints = context, loader, checkpoints
+        self._course, self._folder, hyperparameters = (
+            config.course,
+            folder,
+            config.course.hyperparameters,
+        )
         self._optimizer, epoch = config.target.optimizer, loader.steps_per_epoch()
-        self._schedule, self._period = lessons.paced(epoch), lessons.eval_every or epoch
-        self._examiner = (
-            Evaluator(context, loader, choice) if config.course.eval_samples != 0 else None
+        self._schedule, self._period = (
+            hyperparameters.paced(epoch),
+            hyperparameters.eval_every or epoch,
+        )
+        self._evaluator = (
+            Evaluator(context, loader, backend) if config.course.eval_samples != 0 else None
         )
         self._takes_turns = False
         """Whether the training and the inference worker cannot both be on the GPU."""
@@ -60,12 +67,12 @@ class Trainer:
         )
         self._record = Training(
             steps_per_epoch=epoch,
-            learning_rate=lessons.learning_rate,
-            schedule=lessons.schedule,
-            warmup_steps=lessons.warmup_steps,
+            learning_rate=hyperparameters.learning_rate,
+            schedule=hyperparameters.schedule,
+            warmup_steps=hyperparameters.warmup_steps,
             augment=loader.feeding.augment,
             has_dropout=bool(self._graph.nodes_of("Dropout")),
-            target_accuracy=lessons.target_accuracy,
+            target_accuracy=hyperparameters.target_accuracy,
         )
 
     @property
@@ -77,55 +84,55 @@ class Trainer:
         return self._step >= self._schedule.steps or self._record.seconds_to_target is not None
 
     def run(self, start: Checkpoint | None) -> None:
-        member = self.member
+        session = self.session
         try:
-            with member.failure_into_row():
+            with session.failure_into_row():
                 if self._admit():
                     self._begin(start)
                     self._train()
         finally:
-            for each in member.company:
+            for each in session.company:
                 each.close()
-            if self._examiner:
-                self._examiner.member.close()
+            if self._evaluator:
+                self._evaluator.session.close()
 
     def _admit(self) -> bool:
-        member, row = self.member, self.member.row
+        session, row = self.session, self.session.row
         devices = self._context.config.devices
-        in_training = measure_footprint(devices, lambda: admit(member))
+        in_training = measure_footprint(devices, lambda: admit(session))
         if row.status != "ok":
             return False
         if reason := row.missing_phases.pop("iteration", None):
             raise Unsupported(reason)
         # What the gate and the race leave behind would count as the memory that training takes.
-        has_leftovers = not row.parity.cached and (member.is_checked or row.data_format_ms)
-        tests_on_gpu = self._examiner is not None and devices[0].kind != "cpu"
+        has_leftovers = not row.parity.cached and (session.is_checked or row.data_format_ms)
+        tests_on_gpu = self._evaluator is not None and devices[0].kind != "cpu"
         if has_leftovers or tests_on_gpu:
-            member.close()
-        if self._examiner:
-            in_tests = measure_footprint(devices, self._examiner.require_admission)
+            session.close()
+        if self._evaluator:
+            in_tests = measure_footprint(devices, self._evaluator.require_admission)
             if tests_on_gpu and not can_share(devices, [in_training, in_tests]):
                 self._takes_turns = True
                 self._context.warn(_IN_TURNS.format(row.label))
-                self._examiner.member.close()
-        return member.is_running or admit(member)
+                self._evaluator.session.close()
+        return session.is_running or admit(session)
 
     def _begin(self, start: Checkpoint | None) -> None:
         graph, moments = self._graph, []
         # A state dict, or a checkpoint from before such a head was trained, may lack these.
         optional = set(graph.state).difference(self._inferring.state)
-        self._savepoint.require({f"{self.member.row.backend} release": self.member.row.version})
-        if earlier := self._savepoint.earlier():
+        self._checkpoints.require({f"{self.session.row.backend} release": self.session.row.version})
+        if earlier := self._checkpoints.earlier():
             assert earlier.notes is not None
             assert earlier.notes.training is not None
             target, start = self._record.target_accuracy, earlier
             self._record = replace(earlier.notes.training, target_accuracy=target)
             if self._step > self._schedule.steps:
-                self._savepoint.refuse(f"{self._step:,} steps, not {self._schedule.steps:,}")
+                self._checkpoints.refuse(f"{self._step:,} steps, not {self._schedule.steps:,}")
             moments = earlier.moments(graph, self._optimizer.moments, optional)
             self._sum_up()
             if self._is_done:
-                self._context.warn(_FINISHED.format(self.member.row.label))
+                self._context.warn(_FINISHED.format(self.session.row.label))
             else:
                 self._record.resumed_at.append(self._step)
         self._untrained = self._untrained_weights(start)
@@ -134,12 +141,12 @@ class Trainer:
         self._moments = [save_arrays(moment, self._folder) for moment in moments]
         if earlier and earlier.notes and earlier.notes.layers is None:
             self._check_last_test()
-        if self.member.is_running:
+        if self.session.is_running:
             self._load_state()
-        self.member.row.training, self._saved_at = self._record, time.monotonic()
+        self.session.row.training, self._saved_at = self._record, time.monotonic()
 
     def _load_state(self) -> None:
-        self.member.call(
+        self.session.call(
             "begin",
             folder=str(self._folder),
             weights=self._weights,
@@ -148,29 +155,29 @@ class Trainer:
             schedule=asdict(self._schedule),
         )
 
-    def _test(self, examiner: Evaluator) -> Score:
+    def _test(self, evaluator: Evaluator) -> Score:
         """Score the saved weights. If it takes the GPU for that, the next leg resumes from them."""
         if not self._takes_turns:
-            return examiner.test(self._weights, self._folder)
-        self.member.close()
-        examiner.require_admission()
-        with closing(examiner.member):
-            return examiner.test(self._weights, self._folder)
+            return evaluator.test(self._weights, self._folder)
+        self.session.close()
+        evaluator.require_admission()
+        with closing(evaluator.session):
+            return evaluator.test(self._weights, self._folder)
 
     def _resume_after_test(self) -> None:
-        row = self.member.row
-        if not admit(self.member):
+        row = self.session.row
+        if not admit(self.session):
             raise FAILURES.get(row.status, Failure)(row.reason)
         self._load_state()
 
     def _check_last_test(self) -> None:
         """A checkpoint that does not name its layers is this network's if it scores as it did."""
         before = self._record.milestones[-1].test
-        if self._examiner and before and before.samples == self._examiner.samples:
-            now = self._test(self._examiner)
+        if self._evaluator and before and before.samples == self._evaluator.samples:
+            now = self._test(self._evaluator)
             if not math.isclose(now.loss, before.loss, rel_tol=1e-3, abs_tol=1e-5):
                 losses = f"its test loss was {before.loss:.4g}, and is {now.loss:.4g} now"
-                self._savepoint.refuse(f"another network or other samples ({losses})")
+                self._checkpoints.refuse(f"another network or other samples ({losses})")
 
     def _untrained_weights(self, start: Checkpoint | None) -> Arrays:
         """Those that inference needs and `train()` leaves alone, as a frozen batch norm's."""
@@ -185,37 +192,37 @@ class Trainer:
         return {name: given[name] for name in own.state if name not in trained}
 
     def _train(self) -> None:
-        row, record, before = self.member.row, self._record, self._step
+        row, record, before = self.session.row, self._record, self._step
         config = self._context.config
-        with metered(*config.devices) as stints:
+        with metered(*config.devices) as meter:
             while not self._is_done:
-                self._run_leg(stints)
+                self._run_leg(meter)
             samples = (self._step - before) * row.batch_size
             if row.scaling and samples:
-                readings = [stints.powers(samples)], "training", stints.seconds, samples
+                readings = [meter.powers(samples)], "training", meter.seconds, samples
                 row.energy = energy_of_replicas(row.scaling.seats, *readings)
             else:
-                row.energy = stints.energy("training", samples)
-        if samples and self.member.is_running:
-            self.member.note_peak_memory()
+                row.energy = meter.energy("training", samples)
+        if samples and self.session.is_running:
+            self.session.note_peak_memory()
         last = record.milestones[-1]
         # A finished checkpoint may come from a run with other --eval-samples.
-        if self._examiner and (last.test is None or last.test.samples != self._examiner.samples):
-            last.test = self._test(self._examiner)
+        if self._evaluator and (last.test is None or last.test.samples != self._evaluator.samples):
+            last.test = self._test(self._evaluator)
             self._sum_up()
         row.test, row.test_accuracy = last.test, last.test.top1 if last.test else None
 
-    def _run_leg(self, stints: EnergyMeter) -> None:
+    def _run_leg(self, meter: EnergyMeter) -> None:
         """Up to the next milestone."""
-        member, record, progress = self.member, self._record, self._context.progress
+        session, record, progress = self.session, self._record, self._context.progress
         end = min(self._schedule.steps, (self._step // self._period + 1) * self._period)
-        if not member.is_running:
+        if not session.is_running:
             self._resume_after_test()
-        member.say(f"steps {self._step + 1:,} to {end:,} of {self._schedule.steps:,}")
-        with self._loader.streaming(member.call, "train", range(self._step, end)):
+        session.say(f"steps {self._step + 1:,} to {end:,} of {self._schedule.steps:,}")
+        with self._loader.streaming(session.call, "train", range(self._step, end)):
             while self._step < end:
-                with stints.counting():
-                    made = member.learn(end - self._step, record.batches_crc)
+                with meter.counting():
+                    made = session.learn(end - self._step, record.batches_crc)
                 self._note(Score(**made["score"]), made["losses"], made["crc"])
                 progress.detail(f"step {self._step:,}, loss {made['score']['loss']:.3f}")
                 is_due = time.monotonic() - self._saved_at >= self._course.checkpoint_seconds
@@ -223,10 +230,10 @@ class Trainer:
                     with self._saving():
                         pass
         if self._takes_turns:
-            member.note_peak_memory()
+            session.note_peak_memory()
         with self._saving():
-            if self._examiner:
-                record.milestones[-1].test = self._test(self._examiner)
+            if self._evaluator:
+                record.milestones[-1].test = self._test(self._evaluator)
                 self._sum_up()
 
     def _note(self, score: Score, losses: list[float], crc: int) -> None:
@@ -242,7 +249,7 @@ class Trainer:
         record, elapsed = self._record, 0.0
         whole, record.seconds_to_target = joined([x.train for x in record.milestones]), None
         record.compute_seconds, record.data_seconds = whole.compute_seconds, whole.data_seconds
-        record.samples_per_second, row = whole.samples / whole.seconds, self.member.row
+        record.samples_per_second, row = whole.samples / whole.seconds, self.session.row
         if row.scaling:
             row.scaling.samples_per_second_per_replica = record.samples_per_second / row.replicas
         for each in record.milestones if record.target_accuracy else ():
@@ -250,15 +257,15 @@ class Trainer:
             if each.test and each.test.top1 >= (record.target_accuracy or 0):
                 record.seconds_to_target = elapsed
                 break
-        if self._savepoint.path.exists():
-            record.checkpoint = str(self._savepoint.path)
+        if self._checkpoints.path.exists():
+            record.checkpoint = str(self._checkpoints.path)
 
     @contextmanager
     def _saving(self) -> Iterator[None]:
         """The block has the weights as they are now. They are saved even if it fails."""
         names = self._optimizer.moments if self._course.checkpoint_dir else ()
         folder, is_restarted = self._emptied(), self._takes_turns and bool(self._optimizer.moments)
-        self._weights, *self._moments = self.member.call(
+        self._weights, *self._moments = self.session.call(
             "dump", folder=str(folder), with_moments=bool(names) or is_restarted
         )
         self._weights |= save_arrays(self._untrained, folder)
@@ -267,8 +274,8 @@ class Trainer:
         finally:
             kept = self._moments[: len(names)]
             moments = moment_tensors(names, [load_arrays(x, folder) for x in kept])
-            self._savepoint.write(self._record, load_arrays(self._weights, folder) | moments)
-            self._record.checkpoint = str(self._savepoint.path)
+            self._checkpoints.write(self._record, load_arrays(self._weights, folder) | moments)
+            self._record.checkpoint = str(self._checkpoints.path)
             self._saved_at = time.monotonic()
 
     def _emptied(self) -> Path:

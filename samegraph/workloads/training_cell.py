@@ -22,25 +22,25 @@ class TrainingCell:
     def __init__(self, context: RunContext, mode: str, loader: Loader, scratch: Path) -> None:
         assert context.config.course is not None
         self._context, self._loader, self._scratch = context, loader, scratch
-        self._course, self._choices = context.config.course, context.config.choices_for(mode)
-        self._members: list[BackendSession] = []
+        self._course, self._backends = context.config.course, context.config.backends_for(mode)
+        self._sessions: list[BackendSession] = []
         self._start = Checkpoint(self._course.checkpoint) if self._course.checkpoint else None
         prepared, weights = context.prepared, {}
         if self._start:
-            self._start.check_network(prepared.graph, context.config.origin, prepared.weight_names)
+            self._start.check_network(prepared.graph, context.config.model, prepared.weight_names)
             weights = self._start.weights(prepared.graph)
         self._weights = save_arrays(weights, scratch / "start")
 
     def run(self) -> None:
         warn_of_other_gpu_processes(self._context)
-        if self._course.lessons:
+        if self._course.hyperparameters:
             with claimed(self._course.checkpoint_dir):
                 self._train()
         else:
             self._evaluate()
 
     def rows(self) -> list[Row]:
-        rows = [member.row for member in self._members]
+        rows = [session.row for session in self._sessions]
         told = [x for x in rows if x.status != "ok" or x.test or (x.training and x.training.losses)]
         for row in told:
             row.phases = {}
@@ -50,14 +50,16 @@ class TrainingCell:
         context, folder = self._context, self._course.checkpoint_dir
         if folder is None:
             assert self._course.weights_home is not None
-            folder = new_weights_folder(self._course.weights_home, context.config.origin.name)
+            folder = new_weights_folder(self._course.weights_home, context.config.model.name)
         notes, samples = self._notes(), self._loader.data.trained_samples
         # All before the first step, so that a checkpoint of another run is refused at once.
-        savepoints = [CheckpointManager(folder, x.label, notes, samples) for x in self._choices]
-        for choice, savepoint in zip(self._choices, savepoints, strict=True):
-            learner = Trainer(context, self._loader, choice, savepoint, self._scratch / "weights")
-            self._members.append(learner.member)
-            learner.run(self._start)
+        savepoints = [CheckpointManager(folder, x.label, notes, samples) for x in self._backends]
+        for backend, checkpoints in zip(self._backends, savepoints, strict=True):
+            trainer = Trainer(
+                context, self._loader, backend, checkpoints, self._scratch / "weights"
+            )
+            self._sessions.append(trainer.session)
+            trainer.run(self._start)
         runs = [row.training for row in self.rows() if row.training and row.training.losses]
         if len({(len(x.losses), x.batches_crc) for x in runs}) > len({len(x.losses) for x in runs}):
             context.results.errors.append(
@@ -65,12 +67,12 @@ class TrainingCell:
             )
 
     def _notes(self) -> CheckpointMetadata:
-        origin, feeding = self._context.config.origin, self._loader.feeding
-        has_weights_size = origin.pretrained and origin.kind != "zoo"
+        spec, feeding = self._context.config.model, self._loader.feeding
+        has_weights_size = spec.pretrained and spec.kind != "zoo"
         return CheckpointMetadata(
-            model=origin.name,
-            classes=origin.classes,
-            input_size=list(origin.size or (feeding.shape if has_weights_size else ())),
+            model=spec.name,
+            classes=spec.classes,
+            input_size=list(spec.size or (feeding.shape if has_weights_size else ())),
             mean=list(feeding.statistics[0]),
             deviation=list(feeding.statistics[1]),
             crop=feeding.crop,
@@ -82,11 +84,15 @@ class TrainingCell:
     def _identity(self) -> Identity:
         """The length of the run is left out, so that a finished one can be taken further."""
         config, prepared, loader = self._context.config, self._context.prepared, self._loader
-        graph, lessons, size = prepared.graph, self._course.lessons, loader.feeding.batch_size
-        assert lessons is not None
+        graph, hyperparameters, size = (
+            prepared.graph,
+            self._course.hyperparameters,
+            loader.feeding.batch_size,
+        )
+        assert hyperparameters is not None
         shapes = {name: graph.types[name].shape for name in graph.state}
         identity = {
-            "model": config.origin.name,
+            "model": config.model.name,
             "network": fingerprint(shapes, loader.feeding.shape),
             "starting weights": fingerprint(self._weights),
             "data": loader.data.digest,
@@ -94,19 +100,19 @@ class TrainingCell:
             "--batch-size": size
             if config.replicas == 1
             else f"{size} on {config.replicas} replicas",
-            "--pretrained": config.origin.pretrained,
+            "--pretrained": config.model.pretrained,
             **of_target(config.target, config.device, trains=True),
             "--device": config.device.kind,
-            "--learning-rate": lessons.learning_rate,
-            "--lr-schedule": lessons.schedule,
-            "--warmup-steps": lessons.warmup_steps,
+            "--learning-rate": hyperparameters.learning_rate,
+            "--lr-schedule": hyperparameters.schedule,
+            "--warmup-steps": hyperparameters.warmup_steps,
             "--augment": loader.feeding.augment,
             **of_machine(self._context.results.environment),
         }
         if config.target.optimizer.moments:
             identity["optimiser state"] = self._course.checkpoint_dir is not None
         # The graph's hash would change with samegraph's release, and a library's seeding may too.
-        if not config.origin.is_adjustable:
+        if not config.model.is_adjustable:
             identity["the model's file"] = files_hash(files_read(config)["the model's file"])
             identity["the model's code"] = prepared.facts.code
             own = index_of({name: graph.weights[name] for name in graph.state})
@@ -114,13 +120,13 @@ class TrainingCell:
         return identity
 
     def _evaluate(self) -> None:
-        for choice in self._choices:
-            examiner = Evaluator(self._context, self._loader, choice)
-            self._members.append(member := examiner.member)
+        for backend in self._backends:
+            evaluator = Evaluator(self._context, self._loader, backend)
+            self._sessions.append(session := evaluator.session)
             try:
-                with member.failure_into_row():
-                    if admit(member):
-                        member.row.test = examiner.test(self._weights, self._scratch / "start")
-                        member.row.test_accuracy = member.row.test.top1
+                with session.failure_into_row():
+                    if admit(session):
+                        session.row.test = evaluator.test(self._weights, self._scratch / "start")
+                        session.row.test_accuracy = session.row.test.top1
             finally:
-                member.close()
+                session.close()

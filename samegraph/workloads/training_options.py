@@ -5,7 +5,7 @@ from pathlib import Path
 
 from samegraph.config import flag_values
 from samegraph.config.options import DataOptions, EvaluateOptions, TrainOptions
-from samegraph.config.training import SCHEDULES, Course, Lessons
+from samegraph.config.training import SCHEDULES, Course, Hyperparameters
 from samegraph.errors import UsageError
 from samegraph.files.cache import cache_root, expanded
 from samegraph.names import choose
@@ -73,7 +73,7 @@ def _weights_home() -> Path:
     return home if is_usable else cache_root() / "checkpoints"
 
 
-def _lessons(options: TrainOptions) -> Lessons:
+def _lessons(options: TrainOptions) -> Hyperparameters:
     flag_values.check_positive("--epochs", options.epochs, 1e6)
     flag_values.check_whole("--steps", options.steps, 1, _MANY)
     flag_values.check_whole("--eval-every", options.eval_every, 1, _MANY)
@@ -86,7 +86,7 @@ def _lessons(options: TrainOptions) -> Lessons:
     if target and options.eval_samples == 0:
         raise UsageError("--target-accuracy needs the tests that --eval-samples 0 leaves out")
     rate = _USUAL_RATES[choose("optimizer", options.optimizer, _USUAL_RATES)]
-    return Lessons(
+    return Hyperparameters(
         epochs=options.epochs or (_EPOCHS_FOR_A_TARGET if target else _USUAL_EPOCHS),
         steps=options.steps,
         learning_rate=options.learning_rate or rate,

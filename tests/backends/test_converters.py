@@ -65,7 +65,7 @@ def test_onnxs_own_cases(lab, node_cases, backend):
 
 @pytest.mark.parametrize(
     ("backend", "mode"),
-    [(name, mode) for name in INFERRING[1:] for mode in BACKENDS[name].engines],
+    [(name, mode) for name in INFERRING[1:] for mode in BACKENDS[name].runners],
 )
 def test_no_backend_borrows_another_framework(lab, specimen, backend, mode):
     worker = lab.loaded(specimen, backend, mode)

@@ -115,7 +115,7 @@ def stand_ins(monkeypatch):
 def in_float16(lab, specimen, backend, mode, **settings):
     """The CPU only pretends, which the probe would find out."""
     worker = lab.worker(backend, mode, precision="fp16", **settings)
-    worker.call("load_without_probe", graph=str(specimen.graph), mode=mode, handle=specimen.handle)
+    worker.call("load_without_probe", graph=str(specimen.graph), mode=mode, ref=specimen.ref)
     return worker
 
 
@@ -155,8 +155,8 @@ def test_a_provider_that_compiles_has_that_time_reported(lab, specimen):
 
 def test_tensorrt_is_never_replaced_by_another_provider(lab, monkeypatch):
     plain, variant = BACKENDS["onnxruntime"], BACKENDS["onnxruntime+tensorrt"]
-    engine = replace(plain.engines["infer"], runner=variant.engines["infer"].runner)
-    monkeypatch.setitem(BACKENDS, "without", replace(variant, engines={"infer": engine}))
+    engine = replace(plain.runners["infer"], runner=variant.runners["infer"].runner)
+    monkeypatch.setitem(BACKENDS, "without", replace(variant, runners={"infer": engine}))
     with pytest.raises(Unavailable, match=r"Tensorrt"):
         lab.worker("without", "infer")
 

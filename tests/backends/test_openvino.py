@@ -24,8 +24,8 @@ def load(lab, tmp_path):
         onnx.save(onnx.parser.parse_model(f"{header} model {text}"), path)
         save_graph(read_at_batch(path, 1), graph)
         worker = lab.worker("openvino", "infer")
-        handle = {"origin": None, "file": None if from_graph else str(path)}
-        worker.call("load", graph=str(graph), mode="infer", handle=handle)
+        ref = {"spec": None, "file": None if from_graph else str(path)}
+        worker.call("load", graph=str(graph), mode="infer", ref=ref)
         return worker
 
     return loaded

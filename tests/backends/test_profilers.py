@@ -125,27 +125,25 @@ def test_a_users_file_is_placed_with_or_without_names(lab, branches, backend, tm
         node.name = ""
     onnx.save(model, file, save_as_external_data=True)
     save_graph(read_at_batch(file, 1), tmp_path / "graph.json")
-    worker, handle = lab.worker(backend, "infer"), asdict(ModelRef(file=str(file)))
-    worker.call("load", graph=str(tmp_path / "graph.json"), mode="infer", handle=handle)
+    worker, ref = lab.worker(backend, "infer"), asdict(ModelRef(file=str(file)))
+    worker.call("load", graph=str(tmp_path / "graph.json"), mode="infer", ref=ref)
     mains = {kernel.nodes[0] for kernel in profile_of(worker).kernels if kernel.nodes}
     assert mains >= {"Conv(stem:0)", "Conv(narrow:0)", "Conv(wide:0)", "Gemm(head:0)"}
 
 
 def test_a_source_module_is_placed_and_keeps_its_fast_path(lab, tmp_path):
     (tmp_path / "tagger.py").write_text(MODULE)
-    origin = ModelSpec("python", "tagger", str(tmp_path / "tagger.py"), "build")
+    spec = ModelSpec("python", "tagger", str(tmp_path / "tagger.py"), "build")
     file, stored = tmp_path / "tagger.onnx", tmp_path / "graph.json"
     inputs = {"x": [[2, 5, 16], "float32"]}
-    lab.reference().call("export_module", origin=asdict(origin), inputs=inputs, path=str(file))
+    lab.reference().call("export_module", spec=asdict(spec), inputs=inputs, path=str(file))
     graph = read_at_batch(file, None)
     save_graph(graph, stored)
     products = [node.name for node in graph.nodes if node.op in ("Gemm", "MatMul")]
     profiles = {}
     for mode in ("infer", "train"):
         worker = lab.worker("pytorch", mode)
-        worker.call(
-            "load", graph=str(stored), mode=mode, handle=asdict(ModelRef(origin, str(file)))
-        )
+        worker.call("load", graph=str(stored), mode=mode, ref=asdict(ModelRef(spec, str(file))))
         profiles[mode] = profile_of(worker)
     for mode, part in [("infer", "forward"), ("train", "forward"), ("train", "backward")]:
         placed = [name for k in profiles[mode].kernels if k.part == part for name in k.nodes]

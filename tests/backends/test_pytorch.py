@@ -32,17 +32,17 @@ SHAPES = {"foldable": [2, 3, 8, 8], "unfoldable": [2, 3, 8, 8], "sequences": [2,
 def module(lab, tmp_path_factory):
     @cache
     def specimen_of(factory):
-        origin = ModelSpec("python", factory, str(SUPPORT / "torch_modules.py"), factory)
+        spec = ModelSpec("python", factory, str(SUPPORT / "torch_modules.py"), factory)
         file = tmp_path_factory.mktemp(factory) / "module.onnx"
         inputs = {"x": [SHAPES[factory], "float32"]}
-        settings = {"origin": asdict(origin), "inputs": inputs, "path": str(file)}
+        settings = {"spec": asdict(spec), "inputs": inputs, "path": str(file)}
         trained = lab.reference().call("export_module", **settings)
         specimen = Specimen(lab.reference(), file, file.parent, batches=(None, None))
         exported = open_onnx(file)
         shapes = resolve(declared_inputs(exported.model.graph), Request(None))
         for path in (specimen.small, specimen.graph):
             save_graph(read_onnx(exported, shapes, trained), path)
-        specimen.handle = asdict(ModelRef(origin, str(file)))
+        specimen.ref = asdict(ModelRef(spec, str(file)))
         return specimen
 
     return specimen_of

@@ -14,7 +14,7 @@ from tests.support.models.random_nodes import sheet
 
 pytestmark = pytest.mark.versions
 OLDEST = [f"{name}@{series.oldest}" for name, series in SERIES.items()]
-RUNS = [(backend, mode) for backend in OLDEST for mode in find_backend(backend).engines]
+RUNS = [(backend, mode) for backend in OLDEST for mode in find_backend(backend).runners]
 
 
 @pytest.mark.parametrize(("backend", "mode"), RUNS)

@@ -40,7 +40,7 @@ def test_what_they_become(old, ours):
 
 def test_xla_changes_tensorflow_alone():
     (config,) = make_plans(RunOptions(model=("lenet",), backends=("mxnet,tensorflow",), xla=True))
-    assert [choice.label for choice in config.choices] == ["mxnet", "tensorflow+xla"]
+    assert [choice.label for choice in config.backends] == ["mxnet", "tensorflow+xla"]
 
 
 def test_runs_add_their_batches_to_one_table(tmp_path):

@@ -236,8 +236,8 @@ def test_run_verifies_the_data_sets_own_batch(warm_reference, monkeypatch):
 
     def noting(self, doing, method, **arguments):
         if method == "evaluate":
-            handle = arguments["handle"]
-            seen.append(load_arrays(handle["inputs"], Path(handle["folder"])).get("input"))
+            ref = arguments["ref"]
+            seen.append(load_arrays(ref["inputs"], Path(ref["folder"])).get("input"))
         return call(self, doing, method, **arguments)
 
     monkeypatch.setattr(ReferenceClient, "call", noting)
@@ -256,7 +256,7 @@ def absent(monkeypatch):
         recipe = Recipe("absent", ("numpy==0.0.0",), 99, **settings)
         engine = RunnerSpec(Framework("absent", ("absent",), {"cpu": recipe}), "runners.absent")
         for name in ("pytorch", "tensorflow", "mxnet"):
-            monkeypatch.setitem(BACKENDS, name, replace(BACKENDS[name], engines={"infer": engine}))
+            monkeypatch.setitem(BACKENDS, name, replace(BACKENDS[name], runners={"infer": engine}))
 
     return patch
 

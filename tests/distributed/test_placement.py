@@ -44,7 +44,7 @@ def configs(kind=RunOptions, **options):
 def test_where_replicas_go(options, replicas, hosts, cards, threads):
     (config,) = configs(**options)
     assert (config.replicas, config.replication.hosts) == (replicas, hosts)
-    assert ([card.index for card in config.cards], config.target.threads) == (cards, threads)
+    assert ([card.index for card in config.gpus], config.target.threads) == (cards, threads)
 
 
 def test_a_list_is_a_sweep_with_the_same_threads_and_one_replica_is_an_ordinary_cell():

@@ -17,7 +17,7 @@ def mxnet_python():
     return results.environment["frameworks"]["mxnet"]["interpreter"]
 
 
-def origin(**options):
+def spec(**options):
     results = samegraph.benchmark("mlp_small", backends="mxnet", **QUICK, **options)
     assert results.ok
     return results.environment["frameworks"]["mxnet"]["origin"]
@@ -25,14 +25,14 @@ def origin(**options):
 
 def test_a_given_python_comes_first_and_the_current_one_second(mxnet_python, monkeypatch):
     monkeypatch.setenv(USERS_PYTHON, mxnet_python)
-    assert origin(python={"mxnet": mxnet_python}) == "--python"
-    assert origin() == "current"
+    assert spec(python={"mxnet": mxnet_python}) == "--python"
+    assert spec() == "current"
 
 
 def test_a_cached_environment_ignores_pythonpath(tmp_path, monkeypatch, mxnet_python):
     (tmp_path / "numpy.py").write_text("raise ImportError('this NumPy leaked in')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert origin() == "cached"
+    assert spec() == "cached"
 
 
 def test_a_given_python_without_the_framework_is_unavailable():

@@ -73,7 +73,7 @@ def nothing_installed(tmp_path):
 def chosen(backend, mode, capability, cuda):
     device = Device("cuda", "", 0, capability, cuda_version=cuda)
     try:
-        return recipes_for(find_backend(backend).engines[mode].framework, device)[0].name
+        return recipes_for(find_backend(backend).runners[mode].framework, device)[0].name
     except Unsupported as error:
         return str(error).partition("; give a build")[0]
 
@@ -131,7 +131,7 @@ def test_what_has_no_wheel_for_arm_is_unsupported(monkeypatch, system, machine, 
     monkeypatch.setattr(platform, "machine", lambda: machine)
     refused = {}
     for name in ("pytorch", "tensorflow", "mxnet", "onnxruntime"):
-        for mode, engine in find_backend(name).engines.items():
+        for mode, engine in find_backend(name).runners.items():
             try:
                 recipes_for(engine.framework, Device(kind, ""))
             except Unsupported as error:

@@ -65,7 +65,7 @@ def test_two_cards(on_gpu, update):
     device, backend = on_gpu
     if sum(found.kind == device for found in all_devices()) < 2:
         pytest.skip(f"this machine has no second {device} device")
-    if update not in BACKENDS[backend].engines["train"].replicating.on_one_host:
+    if update not in BACKENDS[backend].runners["train"].distributed.on_one_host:
         pytest.skip(f"{backend} has no {update} updates")
     options = {"num_gpus": 2, "variable_update": update, "rounds": 6, "memory": True}
     results = samegraph.benchmark("resnet20", backends=backend, **options)

@@ -90,8 +90,8 @@ def test_a_processor_that_does_more_is_refused(made, hub):
 @pytest.mark.parametrize("model", ["torchvision:efficientnet_b3", "timm:resnet18.a1_in1k"])
 def test_images_are_cut_as_the_library_cuts_them(made, lab, tmp_path, model):
     library, _, name = model.partition(":")
-    origin = ModelSpec(library, model, name, pretrained=True)
-    known = lab.reference().call("classifier", origin=asdict(origin))
+    spec = ModelSpec(library, model, name, pretrained=True)
+    known = lab.reference().call("classifier", spec=asdict(spec))
     expected = np.load(made / "expected.npz")[library]
     feeding = {"batch_size": 1, "shape": expected.shape, "dtype": "float32", "classes": 1000}
     feeding |= {"statistics": [known["mean"], known["deviation"]], "crop": known["crop"]}

@@ -60,7 +60,7 @@ def test_every_batch_has_the_inferred_value(project, inputs, name, value):
     prepared = UserModel(
         config, ReferenceClient(config.target, None, Progress()), project
     ).prepared()
-    for draw in (prepared.handle.batch, prepared.handle.other_batch):
+    for draw in (prepared.ref.batch, prepared.ref.other_batch):
         assert draw(prepared.graph, 5)[name].tolist() == value
 
 

@@ -27,10 +27,8 @@ def compared(lab, path, model):
     names = ([value.name for value in each.graph.input] for each in (onnx.load(path), model))
     renamed = dict(zip(*names, strict=True))
     files = [str(path), str(other)]
-    handle = {"origin": None}
-    return lab.reference().call(
-        "compare", graph=str(graph), handle=handle, files=files, renamed=renamed
-    )
+    ref = {"spec": None}
+    return lab.reference().call("compare", graph=str(graph), ref=ref, files=files, renamed=renamed)
 
 
 @pytest.fixture

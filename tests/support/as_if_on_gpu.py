@@ -55,12 +55,12 @@ def create(program, target):
 
 
 def backend(name, runner=None):
-    real, engines = BACKENDS[name], {}
-    for mode, engine in real.engines.items():
+    real, runners = BACKENDS[name], {}
+    for mode, engine in real.runners.items():
         variables = engine.framework.variables | {"GPU_CONVERTER": real.converter}
         variables["TF_ENABLE_ONEDNN_OPTS"] = "0"  # oneDNN's gradients take no explicit pads
         # Under another name it gets a worker of its own, since gradients stay registered.
         title = f"{engine.framework.name}-as-if-on-gpu"
         framework = replace(engine.framework, name=title, variables=variables)
-        engines[mode] = RunnerSpec(framework, runner or engine.runner)
-    return Backend(__file__, engines)
+        runners[mode] = RunnerSpec(framework, runner or engine.plugin)
+    return Backend(__file__, runners)

@@ -55,9 +55,9 @@ def watched(*command):
     """Its exit code, its output, and every address that it was seen to listen on."""
     addresses = set()
     with running(*command) as process, ThreadPoolExecutor(1) as pool:
-        talk, handle = pool.submit(process.communicate, timeout=1800), psutil.Process(process.pid)
+        talk, ref = pool.submit(process.communicate, timeout=1800), psutil.Process(process.pid)
         while not wait([talk], 1).done:
-            addresses |= listening(handle)
+            addresses |= listening(ref)
     return process.returncode, "".join(talk.result()), addresses
 
 

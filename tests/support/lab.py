@@ -35,10 +35,10 @@ class Specimen:
     def __init__(self, reference, onnx_path, folder, source=None, bounds_for="cpu", batches=(2, 6)):
         self._reference, self._folder, self._bounds_for = reference, folder, bounds_for
         self.onnx = onnx_path
-        handle = (
+        ref = (
             ModelRef(ModelSpec("zoo", source, source)) if source else ModelRef(file=str(onnx_path))
         )
-        self.handle = asdict(handle)
+        self.ref = asdict(ref)
         self.small, self.graph = folder / "small.json", folder / "graph.json"
         save_graph(read_at_batch(onnx_path, batches[0]), self.small)
         save_graph(read_at_batch(onnx_path, batches[1]), self.graph)
@@ -46,7 +46,7 @@ class Specimen:
     def reference_data_folder(self, mode, precision="fp32"):
         folder = self._folder / (mode if precision == "fp32" else f"{mode}-{precision}")
         if not folder.exists():
-            settings = {"mode": mode, "handle": self.handle, "device": self._bounds_for}
+            settings = {"mode": mode, "ref": self.ref, "device": self._bounds_for}
             settings |= {"folder": str(folder), "precision": precision}
             self._reference.call("evaluate", graph=str(self.small), **settings)
         return folder
@@ -82,11 +82,11 @@ class Lab:
 
     def worker(self, backend, mode, optimizer=None, device="cpu", **settings):
         """The framework's worker, set up afresh for this backend. `settings` are the target's."""
-        engine, found = find_backend(backend).engines[mode], find_device(device)
+        engine, found = find_backend(backend).runners[mode], find_device(device)
         target = Target(found.kind, _THREADS, optimizer=optimizer or Optimizer(), **settings)
         arguments = {
             "converter": find_backend(backend).converter,
-            "runner": engine.runner,
+            "runner": engine.plugin,
             "target": asdict(target),
             "variables": engine.framework.variables,
         }
@@ -117,8 +117,8 @@ class Lab:
     def loaded(self, specimen, backend, mode, from_graph=False, **settings):
         """`from_graph` keeps the file from a backend that would read it itself."""
         worker = self.worker(backend, mode, **settings)
-        handle = asdict(ModelRef()) if from_graph else specimen.handle
-        worker.call("load", graph=str(specimen.graph), mode=mode, handle=handle)
+        ref = asdict(ModelRef()) if from_graph else specimen.ref
+        worker.call("load", graph=str(specimen.graph), mode=mode, ref=ref)
         return worker
 
     def check_parity(self, specimen, backend, mode, **settings):

@@ -260,15 +260,15 @@ def create(program, target):
 
 
 def planted_in(backend, fault):
-    engines = {}
-    for mode, engine in backend.engines.items():
+    runners = {}
+    for mode, engine in backend.runners.items():
         variables = engine.framework.variables | {
             "PLANTED_FAULT": fault,
             "PLANTED_CONVERTER": backend.converter,
-            "PLANTED_RUNNER": engine.runner,
+            "PLANTED_RUNNER": engine.plugin,
         }
-        engines[mode] = RunnerSpec(replace(engine.framework, variables=variables), __file__)
-    return Backend(__file__, engines)
+        runners[mode] = RunnerSpec(replace(engine.framework, variables=variables), __file__)
+    return Backend(__file__, runners)
 
 
 def planted_backends():

@@ -87,12 +87,12 @@ class DistributedStrategy:
 
 
 def _planted(backend, fault):
-    engine = backend.engines["train"]
-    variables = {"PLANTED_FAULT": fault, "PLANTED_ENGINE": engine.replicating.plugin}
+    engine = backend.runners["train"]
+    variables = {"PLANTED_FAULT": fault, "PLANTED_ENGINE": engine.distributed.plugin}
     framework = replace(engine.framework, variables=engine.framework.variables | variables)
-    replicating = replace(engine.replicating, plugin=__file__)
-    engine = replace(engine, framework=framework, replicating=replicating)
-    return replace(backend, engines=dict.fromkeys(backend.engines, engine))
+    replicating = replace(engine.distributed, plugin=__file__)
+    engine = replace(engine, framework=framework, distributed=replicating)
+    return replace(backend, runners=dict.fromkeys(backend.runners, engine))
 
 
 def backends():

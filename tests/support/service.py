@@ -67,7 +67,7 @@ class Service(backend_service.Service, service.Service):
         ort.InferenceSession(original, options, ["CPUExecutionProvider"])
 
     def operator_times(self):
-        batch = self._handle.batch(self._graph, 0)
+        batch = self._ref.batch(self._graph, 0)
         return asdict(take_profile(self._builder, self._graph, self._source, batch))
 
     def interpreter(self):
@@ -77,10 +77,10 @@ class Service(backend_service.Service, service.Service):
         """How many parameters it trains, and the shape of its first output."""
         import torch
 
-        modules, origin = load_plugin("zoo.modules"), ModelSpec("zoo", model, model, **changes)
+        modules, spec = load_plugin("zoo.modules"), ModelSpec("zoo", model, model, **changes)
         with torch.device("meta"):
-            network = modules.build(origin).eval()
-            made = network(*modules.examples(origin).values()) if changes else None
+            network = modules.build(spec).eval()
+            made = network(*modules.examples(spec).values()) if changes else None
         count = sum(x.numel() for x in network.parameters() if x.requires_grad)
         return count, made is not None and list(made.shape)
 
@@ -136,7 +136,7 @@ class Service(backend_service.Service, service.Service):
     def steps_around_an_overflow(self, rate):
         """The largest change to a weight by a step that overflows, and the next step's error."""
         executable, weights = self._builder.build(self._graph), self._graph.weights
-        batch = self._handle.batch(self._graph, 0)
+        batch = self._ref.batch(self._graph, 0)
         gradients = observe(executable, batch)[GRADIENT]
         executable.restart(learning_rate=rate)
         distances = []

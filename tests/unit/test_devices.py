@@ -27,7 +27,7 @@ def test_a_worker_sees_only_its_own_gpu(monkeypatch):
 @pytest.mark.parametrize("backend", ALL)
 def test_a_framework_that_cannot_reach_the_card_never_falls_back(lab, backend, mode):
     worker = lab.worker(backend, mode)
-    runner = BACKENDS[backend].engines[mode].runner
+    runner = BACKENDS[backend].runners[mode].runner
     target = {"device": "cuda", "threads": 2, "optimizer": {}}
     with pytest.raises(Unavailable, match="CUDA"):
         worker.call(

@@ -18,7 +18,7 @@ class Service(backend_service.Service):
 
     def build_control(self, module: str, model: str) -> dict[str, Any]:
         graph, target = self._graph, self._builder.target
-        batch = self._handle.batch(graph, target.seed)
+        batch = self._ref.batch(graph, target.seed)
         control = self._control = load_plugin(f"benchmarks.controls.{module}").build(
             model, [batch[name] for name in graph.inputs], graph.training, target
         )

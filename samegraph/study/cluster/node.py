@@ -108,8 +108,8 @@ class NodeActor:
             self._news.put(Ended(None))
 
     def _run(self, config: RunConfig, is_sweep: bool) -> tuple[Run, Results]:
-        device, *cards = (find_device(str(each)) for each in (config.device, *config.cards))
-        config = replace(config, device=device, cards=tuple(cards))
+        device, *gpus = (find_device(str(each)) for each in (config.device, *config.gpus))
+        config = replace(config, device=device, gpus=tuple(gpus))
         results = Results(environment=describe_machine(device, 0), is_sweep=is_sweep)
         return Run(config, results, _Relay(self._news.put), new_log_folder()), results
 

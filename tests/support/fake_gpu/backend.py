@@ -78,9 +78,9 @@ def create(program, target):
 def _backend(real, held=0.5, workspace=0.5, fault=""):
     from samegraph.backends.catalogue import BACKENDS, Backend, RunnerSpec
 
-    engines = {}
-    for mode, engine in BACKENDS[real].engines.items():
-        variables = {"CONVERTER": BACKENDS[real].converter, "RUNNER": engine.runner}
+    runners = {}
+    for mode, engine in BACKENDS[real].runners.items():
+        variables = {"CONVERTER": BACKENDS[real].converter, "RUNNER": engine.plugin}
         variables |= {"HELD": held, "WORKSPACE": workspace, "FAULT": fault}
         framework = replace(
             engine.framework,
@@ -88,8 +88,8 @@ def _backend(real, held=0.5, workspace=0.5, fault=""):
             variables={f"FAKE_{name}": str(x) for name, x in variables.items()},
             older_cuda=None,
         )
-        engines[mode] = RunnerSpec(framework, __file__)
-    return Backend(__file__, engines)
+        runners[mode] = RunnerSpec(framework, __file__)
+    return Backend(__file__, runners)
 
 
 if __name__ == "__main__":

@@ -45,12 +45,12 @@ class CudaBuilds:
 
     def tracer(self, backend):
         """A worker on the CPU in the backend's CUDA build, for training."""
-        environment = installed(BACKENDS[backend].engines["train"].framework.recipes["cuda"])
+        environment = installed(BACKENDS[backend].runners["train"].framework.recipes["cuda"])
         return _started(environment, "tracing.py", backend, "train", Target(), {})
 
     def worker(self, backend, mode, is_older=False, gpu=fake_gpu.GPUS[2], **settings):
         """`settings` are the target's. `is_older` takes the framework's CUDA 12 build."""
-        framework = BACKENDS[backend].engines[mode].framework
+        framework = BACKENDS[backend].runners[mode].framework
         environment = installed(framework.older_cuda if is_older else framework.recipes["cuda"])
         variables = fake_gpu.variables(self.driver, gpu) | {"CUDA_VISIBLE_DEVICES": "0"}
         variables["LD_PRELOAD"] = self._preload(environment)
@@ -69,17 +69,17 @@ class CudaBuilds:
 
 @contextmanager
 def _started(environment, service, backend, mode, target, variables):
-    engine, log = BACKENDS[backend].engines[mode], new_log_folder() / f"{backend}.log"
+    engine, log = BACKENDS[backend].runners[mode], new_log_folder() / f"{backend}.log"
     variables = engine.framework.variables | dict(os.environ) | variables
     variables = environment.variables(variables | {"ORT_DISABLE_TELEMETRY": "1"})
     service = str(Path(__file__).with_name(service))
     with closing(Worker(str(environment.python), service, variables, log, 1800)) as worker:
-        plugins = {"converter": BACKENDS[backend].converter, "runner": engine.runner}
+        plugins = {"converter": BACKENDS[backend].converter, "runner": engine.plugin}
         worker.call("start", **plugins, target=asdict(target))
         yield worker
 
 
-def load(worker, graph, mode, handle=None):
+def load(worker, graph, mode, ref=None):
     """`graph` is the path of a stored one."""
-    worker.call("load", graph=str(graph), mode=mode, handle=asdict(handle or ModelRef()))
+    worker.call("load", graph=str(graph), mode=mode, ref=asdict(ref or ModelRef()))
     return worker

@@ -60,5 +60,5 @@ class Service(backend_service.Service):
         return sorted(on_cpu)
 
     def operator_times(self):
-        batch = self._handle.batch(self._graph, 0)
+        batch = self._ref.batch(self._graph, 0)
         return asdict(take_profile(self._builder, self._graph, self._source, batch))

@@ -74,7 +74,7 @@ class Service(backend_service.Service):
             self._program(device="cuda"), self._builder.target
         )
         runner.restart({x: runner.graph.weights[x] for x in runner.graph.state}, 0.1)
-        runner.feed(runner.program.layout.store(self._handle.batch(self._graph, 0)))
+        runner.feed(runner.program.layout.store(self._ref.batch(self._graph, 0)))
         operands = runner._learnt, runner._running, runner._inputs, runner._rate
         lowered = jax.jit(runner._step).trace(*operands).lower(lowering_platforms=("cuda",))
         return sorted(set(re.findall(r"x(b?f\d+)>", lowered.as_text())))
