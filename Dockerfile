@@ -1,4 +1,4 @@
-# docs/containers.md says how to build and run this.
+# docs/guide/containers.md says how to build and run this.
 FROM debian:bookworm-slim AS base
 
 # The compiler and Python's headers are for pytorch+compile.

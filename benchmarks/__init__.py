@@ -1,1 +1,1 @@
-"""Scripts that measure the figures in docs/measurements.md."""
+"""Scripts that measure the figures in docs/reference/measurements.md."""

@@ -13,8 +13,9 @@ import onnx2torch
 import torch
 from torch import fx, nn
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
 from samegraph.config.precisions import HALF_TYPES
+from samegraph.config.settings import Target
 from samegraph.errors import Unsupported, summary
 from samegraph.graph.loss import loss_nodes
 from samegraph.graph.model import Graph, Node

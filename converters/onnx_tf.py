@@ -11,7 +11,9 @@ from onnx_tf.backend import prepare
 from onnx_tf.handlers.backend.rnn_mixin import RNNMixin
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.errors import Unsupported, summary
 from samegraph.graph.model import Graph
 from samegraph.graph.shapes import GATES
@@ -24,7 +26,7 @@ _OPERATORS = table_for("onnx-tf", _OPSET)
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    if target.precision != "fp32":
+    if target.precision != Precision.FP32:
         raise Unsupported("onnx-tf multiplies matrices in float32 alone")
     graph = _OPERATORS.lower(graph)
     for op in GATES:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.backends.contracts import Target
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.errors import Unsupported
 from samegraph.graph.builder import Tensor
 from samegraph.graph.edges import producers_of, readings
@@ -23,7 +24,7 @@ _FORGETFUL = ("Add", "BatchNormalization", "Conv", "ConvTranspose", "Gemm")
 
 def lowered(graph: Graph, target: Target, operators: OperatorTable, framework: str) -> Graph:
     """These frameworks hold labels as floats, and compute with no other integers."""
-    if target.precision != "fp32":
+    if target.precision != Precision.FP32:
         raise Unsupported(f"the {framework} converter has only fp32")
     graph = operators.lower(graph)
     for node in graph.nodes:

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from samegraph.errors import UsageError
 from samegraph.graph.model import Array
-from samegraph.training.feeding import BatchSpec
+from samegraph.training.batch_spec import BatchSpec
 
 from .sets import Dataset, reading
 
@@ -29,7 +29,7 @@ class Batches:
 
     dataset: Dataset
     split: str
-    feeding: BatchSpec
+    batch_spec: BatchSpec
     is_training: bool
     limit: int | None = None
     """How many of the samples to test on."""
@@ -37,9 +37,9 @@ class Batches:
 
     def __getitem__(self, number: int) -> Batch | str:
         """Or why it cannot be made, since an exception would come back as a traceback."""
-        feeding, chosen = self.feeding, self._chosen(number)
-        is_varied = self.is_training and feeding.augment
-        random = np.random.default_rng([feeding.seed, 3, number]) if is_varied else None
+        batch_spec, chosen = self.batch_spec, self._chosen(number)
+        is_varied = self.is_training and batch_spec.augment
+        random = np.random.default_rng([batch_spec.seed, 3, number]) if is_varied else None
         if self.dataset.kind == "arrays":
             arrays = self.dataset.splits[self.split]
             return self._fitted(arrays["samples"][chosen], random), arrays["labels"][chosen]
@@ -50,11 +50,11 @@ class Batches:
         return self._fitted(np.stack(images), None), np.array(labels, np.int64)
 
     def _chosen(self, number: int) -> Array:
-        count, size = self.dataset.count(self.split), self.feeding.batch_size
+        count, size = self.dataset.count(self.split), self.batch_spec.batch_size
         epoch, place = divmod(number, count // size) if self.is_training else (0, number)
         if epoch not in self._orders:
             # The test is shuffled too, or a part of it would hold only the first classes.
-            key = [self.feeding.seed, 2, epoch] if self.is_training else [0]
+            key = [self.batch_spec.seed, 2, epoch] if self.is_training else [0]
             self._orders = {epoch: np.random.default_rng(key).permutation(count)[: self.limit]}
         return self._orders[epoch][place * size : (place + 1) * size]
 
@@ -71,10 +71,10 @@ class Batches:
     def _decoded(self, raw: bytes, random: np.random.Generator | None) -> Array:
         from .photos import decoded, decoded_as_trained  # the other sets need no Pillow
 
-        if self.feeding.crop and not random:
-            return decoded_as_trained(raw, self.feeding.shape, self.feeding.crop)
+        if self.batch_spec.crop and not random:
+            return decoded_as_trained(raw, self.batch_spec.shape, self.batch_spec.crop)
         share = _IMAGENET_CROP if self.dataset.name == "imagenet" else 1
-        return decoded(raw, self.feeding.shape, share, random)
+        return decoded(raw, self.batch_spec.shape, share, random)
 
     def _record(self, shard: Path, offset: int) -> tuple[bytes, int]:
         import google_crc32c
@@ -86,28 +86,28 @@ class Batches:
         if google_crc32c.value(record) != checksum:
             raise ValueError("the record does not have its checksum")
         raw, label = parsed(record)
-        first, classes = self.dataset.first_label, self.feeding.classes
+        first, classes = self.dataset.first_label, self.batch_spec.classes
         if not first <= label < first + classes:
             raise ValueError(f"its label {label} is not one of {classes} that count from {first}")
         return raw, label - first
 
     def _fitted(self, samples: Array, random: np.random.Generator | None) -> Array:
-        feeding, shape = self.feeding, self.feeding.shape
-        if not feeding.dtype.startswith("float"):
-            return samples.astype(feeding.dtype).reshape(-1, *shape)
+        batch_spec, shape = self.batch_spec, self.batch_spec.shape
+        if not batch_spec.dtype.startswith("float"):
+            return samples.astype(batch_spec.dtype).reshape(-1, *shape)
         images = samples[:, None] if samples.ndim == 3 else samples
         is_resized = images.ndim == 4 and len(shape) == 3 and images.shape[2:] != shape[1:]
-        if is_resized and feeding.crop and samples.dtype == np.uint8 and not random:
+        if is_resized and batch_spec.crop and samples.dtype == np.uint8 and not random:
             from .photos import arrays_as_trained
 
-            images = arrays_as_trained(images, shape[1:], feeding.crop)
+            images = arrays_as_trained(images, shape[1:], batch_spec.crop)
         images = images.astype(np.float32)
         if random:
             images = _shifted(images, random, self.dataset.name in _FLIPPABLE)
         if images.ndim == 4 and len(shape) == 3:
             images = _in_channels(images, shape[0])
         if samples.dtype.kind != "f":
-            mean, deviation = (255 * _by_channel(x, images) for x in feeding.statistics)
+            mean, deviation = (255 * _by_channel(x, images) for x in batch_spec.statistics)
             images = (images - mean) / deviation
         if images.ndim == 4 and len(shape) == 3 and images.shape[2:] != shape[1:]:
             given = torch.from_numpy(images)

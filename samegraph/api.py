@@ -1,23 +1,34 @@
 """The Python API. Keyword arguments are the command's flags, with underscores."""
 
+import os
 import sys
 from typing import Any
 
-from samegraph.config.keywords import as_flags
-from samegraph.config.options import (
-    EvaluateOptions,
-    GateOptions,
-    RunOptions,
-    TrainOptions,
-    VerifyOptions,
-)
+from samegraph.config.keywords import parse_keywords
+from samegraph.config.options import StudyOptions
 from samegraph.errors import UsageError
 from samegraph.models.packing import packed
 from samegraph.progress import Progress
-from samegraph.results.records import Results
+from samegraph.reports.text import render
+from samegraph.results.files import load_results_file
+from samegraph.results.records import RunResults
 from samegraph.study.planning import planned
 from samegraph.study.study_file import sweeps_of
 from samegraph.study.sweep import execute, start_results
+from samegraph.workloads.registry import WORKLOADS
+
+
+class Results(RunResults):
+    """The results of a run. They are true if all is well, and their `str` is the full report."""
+
+    def __str__(self) -> str:
+        return render(self)
+
+    def assert_ok(self) -> None:
+        """Raise `AssertionError` with the full report, unless all is well."""
+        __tracebackhide__ = True  # from pytest
+        if not self.ok:
+            raise AssertionError(f"{self!r}\n\n{self}")
 
 
 def benchmark(model: Any, example_inputs: Any = None, **options: Any) -> Results:
@@ -29,36 +40,42 @@ def benchmark(model: Any, example_inputs: Any = None, **options: Any) -> Results
     A backend that fails is a row with its reason. Bad options or a bad model raise `ValueError`,
     and a model that cannot be exported raises `RuntimeError`.
     """
-    return _execute(RunOptions, model, example_inputs, options)
+    return _execute("run", model, example_inputs, options)
 
 
 def verify(model: Any, example_inputs: Any = None, **options: Any) -> Results:
     """Run the parity gate alone, always afresh: `assert verify(module, torch.randn(2, 16))`."""
-    return _execute(VerifyOptions, model, example_inputs, options)
+    return _execute("verify", model, example_inputs, options)
 
 
 def train(model: Any, example_inputs: Any = None, **options: Any) -> Results:
     """Train with each backend: `train("lenet", dataset="mnist").rows[0].test_accuracy`."""
-    return _execute(TrainOptions, model, example_inputs, options)
+    return _execute("train", model, example_inputs, options)
 
 
 def evaluate(model: Any = None, example_inputs: Any = None, **options: Any) -> Results:
     """Test trained weights: `evaluate(checkpoint="runs/mxnet.safetensors", dataset="mnist")`."""
-    return _execute(EvaluateOptions, model, example_inputs, options)
+    return _execute("evaluate", model, example_inputs, options)
 
 
-def _execute(
-    kind: type[GateOptions], model: Any, examples: Any, options: dict[str, Any]
-) -> Results:
-    payload = None
+def load_results(path: str | os.PathLike[str]) -> Results:
+    """Read a file that `--json` wrote. Raises `ValueError`, with the cause, for any other."""
+    return Results(**vars(load_results_file(path)))
+
+
+def _execute(command: str, model: Any, examples: Any, keywords: dict[str, Any]) -> Results:
+    pickled_module = None
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
-        payload, model = packed(model, examples), type(model).__name__
+        pickled_module = packed(model, examples)
+        model = type(model).__name__
     elif examples is not None:
         raise UsageError("example_inputs go with a PyTorch module; give others as inputs=PATH")
-    sweeps = sweeps_of(kind, as_flags(kind, options | ({} if model is None else {"model": model})))
-    if sweeps[0].dry_run:
+    if model is not None:
+        keywords["model"] = model
+    sweeps = sweeps_of(command, parse_keywords(WORKLOADS[command].all_groups, keywords))
+    if sweeps[0][StudyOptions].dry_run:
         raise UsageError("dry_run is for the command line")
-    with planned(sweeps, payload) as study:
+    with planned(command, sweeps, pickled_module) as study:
         results = start_results(study, Progress())
         execute(study, results, Progress())
-    return results
+    return Results(**vars(results))

@@ -1,7 +1,7 @@
 """Lets a checkout run with nothing installed, by moving into a `.venv` that it makes.
 
 Standard library only, and as little of it as can be: this runs twice before every command.
-`python -m samegraph.bootstrap EXTRA[,EXTRA] MODULE ...` serves the Makefile.
+`python -m samegraph.bootstrap EXTRA[,EXTRA] PYTHON_ARGUMENTS` serves the Makefile.
 """
 
 import os
@@ -11,22 +11,17 @@ import tomllib
 from importlib.util import find_spec
 from pathlib import Path
 
+from samegraph.environments.checkout import ROOT, USERS_PYTHON, VENV, VENV_PYTHON, installed_in_venv
 from samegraph.errors import UsageError
-from samegraph.files.ownership import is_own
 
-USERS_PYTHON = "SAMEGRAPH_USERS_PYTHON"
-ROOT = Path(__file__).resolve().parent.parent
-VENV = ROOT / ".venv"
-if os.path.lexists(VENV) and not is_own(VENV):  # the user's own is never changed
-    VENV = ROOT / ".venv-samegraph"
-VENV_PYTHON = VENV / "bin" / "python"
-VENV_RECORD = VENV / "requirements.txt"
 # Only needed to install frameworks or to name a driver: not worth leaving the user's Python for.
 _DISPENSABLE = {"uv", "py-rattler", "pyyaml", "nvidia-ml-py"}
 
 
 def launch_command(arguments: list[str]) -> int:
-    extras = ["cluster"] * any(word.partition("=")[0] == "--cluster" for word in arguments)
+    """Run the command line, in `.venv` if this Python lacks a dependency."""
+    uses_cluster = any(word.partition("=")[0] == "--cluster" for word in arguments)
+    extras = ["cluster"] if uses_cluster else []
     try:
         _move_if_lacking(_requirements(*extras), [str(ROOT / "bench.py"), *arguments], arguments)
     except UsageError as error:
@@ -35,16 +30,6 @@ def launch_command(arguments: list[str]) -> int:
     from samegraph.cli.main import main
 
     return main(arguments)
-
-
-def users_python() -> str:
-    """The Python that the user started, before any move into `.venv`."""
-    return os.environ.get(USERS_PYTHON) or sys.executable
-
-
-def installed_in_venv() -> set[str]:
-    is_there = VENV_RECORD.exists() and VENV_PYTHON.exists()
-    return set(VENV_RECORD.read_text().split()) if is_there else set()
 
 
 def _requirements(*extras: str) -> list[str]:
@@ -59,7 +44,7 @@ def _move_if_lacking(wanted: list[str], command: list[str], flags: list[str]) ->
     if is_ready and Path(sys.prefix).resolve() == VENV.resolve():
         return
     # Most Pythons lack this one, and asking is much quicker than reading every version.
-    if not (is_ready and find_spec("argparse_dataclass") is None):
+    if not (is_ready and find_spec("msgspec") is None):
         missing = _unmet(wanted)
         if not missing:
             return
@@ -95,10 +80,9 @@ def _release(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:3]]
 
 
-def _launch_tool(extras: str, *module_and_arguments: str) -> None:
-    wanted = _requirements(*filter(None, extras.split(",")))
-    _move_if_lacking(wanted, ["-m", *module_and_arguments], [])
-    os.execv(sys.executable, [sys.executable, "-m", *module_and_arguments])
+def _launch_tool(extras: str, *arguments: str) -> None:
+    _move_if_lacking(_requirements(*filter(None, extras.split(","))), [*arguments], [])
+    os.execv(sys.executable, [sys.executable, *arguments])
 
 
 if __name__ == "__main__":

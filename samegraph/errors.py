@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from samegraph.enums import Status
+
 
 class UsageError(ValueError):
     """Bad flags or input. The command exits with 2."""
@@ -23,13 +25,13 @@ class ModelFailure(RuntimeError):
 class Failure(RuntimeError):
     """Work that could not be done. `status` is what its row in the results will say."""
 
-    status = "crashed"
+    status = Status.CRASHED
     passed_over: Sequence[str] = ()
     """Why other Pythons that have the framework were not used."""
 
 
-class Died(Failure):
-    """A worker that ended without a word."""
+class WorkerDied(Failure):
+    """A worker process ended without sending a reply."""
 
 
 class HostLost(RuntimeError):
@@ -39,13 +41,13 @@ class HostLost(RuntimeError):
 class Unsupported(Failure):
     """The backend cannot express this graph or serve this device."""
 
-    status = "unsupported"
+    status = Status.UNSUPPORTED
 
 
 class Unavailable(Failure):
     """The framework is not installed, could not be installed, or does not load."""
 
-    status = "unavailable"
+    status = Status.UNAVAILABLE
 
 
 class NotInstalled(Unavailable):
@@ -53,38 +55,31 @@ class NotInstalled(Unavailable):
 
 
 class BadSource(Failure):
-    """A `BadModel` on its way from the reference's worker. It is never a row's status."""
-
-    status = "bad_model"
+    """A bad model or data set, as a worker reports it. The parent raises a `UsageError` for it."""
 
 
 class OptimizerFault(Failure):
     """An engine loads a model with its graph optimisations off, but not with them on."""
 
-    status = "mismatch"
+    status = Status.MISMATCH
 
 
 class OutOfMemory(Failure):
-    status = "out_of_memory"
+    """The host or the GPU ran out of memory, or the worker passed `--memory-limit`."""
+
+    status = Status.OUT_OF_MEMORY
 
 
 class Timeout(Failure):
-    status = "timeout"
+    """A worker gave no answer within `--timeout`."""
+
+    status = Status.TIMEOUT
 
 
 class Inconclusive(Failure):
     """The work finished, but its numbers cannot be trusted."""
 
-    status = "inconclusive"
-
-
-FAILURES = {
-    kind.status: kind
-    for kind in (
-        *(Failure, Unsupported, Unavailable, OutOfMemory, Timeout, Inconclusive),
-        *(BadSource, OptimizerFault),
-    )
-}
+    status = Status.INCONCLUSIVE
 
 
 def summary(error: BaseException) -> str:

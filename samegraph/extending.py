@@ -1,17 +1,20 @@
-"""All that a backend from another package imports. docs/extending.md shows one."""
+"""All that a backend from another package imports. docs/guide/extending.md shows one."""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from samegraph.backends.catalogue import Backend, RunnerSpec
-from samegraph.backends.contracts import Program, Runner, Source, Target
+from samegraph.backends.contracts import Program, Runner, Source
+from samegraph.backends.definition import Backend, RunnerSpec
+from samegraph.config.settings import Target
+from samegraph.enums import Mode
 from samegraph.environments.recipes import Framework, Recipe
 from samegraph.errors import Unavailable, Unsupported
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.operators import OperatorTable
 from samegraph.graph.passes.layout import channels_last
 from samegraph.graph.passes.precision import mixed
+from samegraph.plugins import load_plugin
 
 __all__ = [
     "Graph",
@@ -26,6 +29,7 @@ __all__ = [
     "backend",
     "channels_last",
     "mixed",
+    "to_onnx",
 ]
 
 
@@ -57,5 +61,17 @@ def backend(
         kind: Recipe(f"{framework}-{kind}", (*pins, "numpy"), newest_python)
         for kind, pins in packages.items()
     }
-    engine = RunnerSpec(Framework(framework.lower(), (framework, "numpy"), recipes), str(path))
-    return Backend(str(path), dict.fromkeys(["infer", "train"][: 1 + trains], engine))
+    runner = RunnerSpec(Framework(framework.lower(), (framework, "numpy"), recipes), str(path))
+    modes = list(Mode) if trains else [Mode.INFER]
+    return Backend(str(path), dict.fromkeys(modes, runner))
+
+
+def to_onnx(graph: Graph) -> bytes:
+    """An inference graph as a serialised ONNX model, with the graph's input and output names.
+
+    It needs the `onnx` package, and raises `Unsupported` for a graph that ONNX cannot hold.
+    """
+    if graph.training:
+        raise Unsupported("to_onnx takes only an inference graph")
+    model: bytes = load_plugin("converters.onnxruntime").convert(graph, Target(), None).native
+    return model

@@ -2,15 +2,19 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import TypeVar
 
 from samegraph.errors import UsageError
 
+_Name = TypeVar("_Name", bound=str)
 
-def choose(what: str, typed: str, known: Iterable[str]) -> str:
-    names = list(known)
+
+def choose(what: str, typed: str, known: Iterable[_Name]) -> _Name:
+    """The known name that the user typed. `what` is the kind of name, for the error."""
+    names = {str(name): name for name in known}
     name = typed.strip().lower()
     if name in names:
-        return name
+        return names[name]
     close = difflib.get_close_matches(name, names, n=1)
     hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"
     raise UsageError(f"unknown {what} {typed!r}; {hint}")

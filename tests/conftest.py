@@ -8,7 +8,7 @@ import pytest
 from samegraph.backends.catalogue import BACKENDS
 from samegraph.files.cache import cache_folder
 from samegraph.models import reference_client
-from samegraph.workloads import training_options
+from samegraph.training import checkpoint_manager
 from tests.support.commands import ROOT
 from tests.support.datasets import FASHION
 from tests.support.fake_nvml import fake_nvml
@@ -30,10 +30,10 @@ def cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def weights_outside_the_checkout(tmp_path_factory):
-    home, usual = tmp_path_factory.mktemp("weights"), training_options._weights_home
+    home, usual = tmp_path_factory.mktemp("weights"), checkpoint_manager._weights_home
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            training_options, "_weights_home", lambda: home if Path.cwd() == ROOT else usual()
+            checkpoint_manager, "_weights_home", lambda: home if Path.cwd() == ROOT else usual()
         )
         yield
 

@@ -9,54 +9,57 @@ import random
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from samegraph.backends.catalogue import ALL
-from samegraph.config.options import RunOptions
-from samegraph.config.run_config import BackendSpec, RunConfig
+from samegraph.enums import Mode
 from samegraph.execution.context import start_backend
 from samegraph.files.cache import new_log_folder, scratch_folder
 from samegraph.ipc.launcher import Launcher
 from samegraph.ipc.process import Worker
-from samegraph.models.prepared_model import PreparedModel, prepare
+from samegraph.ipc.protocol import ServiceModule
+from samegraph.models.preparation import prepare
+from samegraph.models.prepared_model import PreparedModel
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.progress import Progress
+from samegraph.run_config import BackendSpec, RunConfig
 from samegraph.stats.intervals import paired_ratio, time_of
-from samegraph.study.planning import make_plans
+from tests.support.configs import configs_of
 
-_SERVICE = str(Path(__file__).with_name("bare_loop_worker.py"))
+_SERVICE = ServiceModule[Any](str(Path(__file__).with_name("bare_loop_worker.py")))
 _METHODS = ("block", "bare_loop")
 
 
 @dataclass
-class _Subject:
+class _Backend:
     name: str
-    worker: Worker
-    steps: list[tuple[list[str], float]]
+    worker: Worker[Any]
+    steps: dict[tuple[str, ...], float]
 
 
 def _prepare(
-    launcher: Launcher, config: RunConfig, choice: BackendSpec, mode: str, model: PreparedModel
-) -> _Subject:
+    launcher: Launcher, config: RunConfig, choice: BackendSpec, mode: Mode, model: PreparedModel
+) -> _Backend:
     settings = config.device, config.target, config.timeout, _SERVICE
     worker = start_backend(launcher, choice, mode, *settings).worker
-    model.load_into(worker, mode)
-    worker.call("build")
-    return _Subject(choice.name, worker, worker.call("warm_up"))
+    model.load_into(worker.rpc(), mode)
+    worker.rpc().build()
+    return _Backend(choice.name, worker, worker.rpc().warm_up().step_ms)
 
 
-def _compare(subjects: list[_Subject], rounds: int) -> None:
+def _compare(backends: list[_Backend], rounds: int) -> None:
     taken: dict[tuple[str, str], dict[str, list[list[float]]]] = {}
     shuffler = random.Random(0)
     for _ in range(rounds):
-        for prepared in subjects:
-            for phases, step_ms in prepared.steps:
+        for backend in backends:
+            for phases, step_ms in backend.steps.items():
                 for method in shuffler.sample(_METHODS, 2):
                     # Another backend runs just before, as it would in a real round.
-                    other = shuffler.choice([each for each in subjects if each is not prepared])
-                    other.worker.call("once")
-                    block = prepared.worker.call(method, phases=phases, step_ms=step_ms)
+                    other = shuffler.choice([each for each in backends if each is not backend])
+                    other.worker.rpc().once()
+                    block = getattr(backend.worker.rpc(), method)(phases, step_ms).samples
                     for phase, samples in block.items():
-                        both = taken.setdefault((prepared.name, phase), {})
+                        both = taken.setdefault((backend.name, phase), {})
                         both.setdefault(method, []).append(samples)
     for (name, phase), both in taken.items():
         reported, bare = (both[method] for method in _METHODS)
@@ -72,7 +75,7 @@ def main() -> None:
     parser.add_argument("--mode")
     parser.add_argument("--rounds", type=int, default=60)
     options = parser.parse_args()
-    (config,) = make_plans(RunOptions(model=(options.model,), mode=options.mode, backends=ALL))
+    (config,) = configs_of("run", model=(options.model,), mode=options.mode, backends=ALL)
     launcher = Launcher({}, True, config.target.threads, new_log_folder(), Progress())
     reference = ReferenceClient(config.target, launcher, Progress())
     with scratch_folder() as scratch, closing(reference):
@@ -80,12 +83,12 @@ def main() -> None:
     print("| Backend | Phase | Reported, ms | Bare loop, ms | Paired ratio | 95% interval |")
     for mode in config.modes:
         with ExitStack() as running:
-            subjects = [
+            backends = [
                 _prepare(launcher, config, choice, mode, model) for choice in config.backends
             ]
-            for prepared in subjects:
-                running.callback(prepared.worker.close)
-            _compare(subjects, options.rounds)
+            for backend in backends:
+                running.callback(backend.worker.close)
+            _compare(backends, options.rounds)
 
 
 if __name__ == "__main__":

@@ -2,8 +2,9 @@
 
 import time
 
+from samegraph.ipc.replies import BlockReply
+from samegraph.stats.rounds import Samples
 from samegraph.worker import backend_service
-from samegraph.worker.timing.clock import Samples
 
 _SETTLING_SECONDS, _LOOP_SECONDS = 0.1, 0.1
 
@@ -13,9 +14,9 @@ class Service(backend_service.Service):
         (self._runner.forward if self._graph.training else self._runner.inference)()
         self._runner.synchronize()
 
-    def bare_loop(self, phases: list[str], step_ms: float) -> Samples:
+    def bare_loop(self, phases: list[str], step_ms: float) -> BlockReply:
         self._loop(phases, _SETTLING_SECONDS)  # as if the process had never been suspended
-        return self._loop(phases, _LOOP_SECONDS)
+        return BlockReply(self._loop(phases, _LOOP_SECONDS))
 
     def _loop(self, phases: list[str], seconds: float) -> Samples:
         samples: Samples = {phase: [] for phase in phases}

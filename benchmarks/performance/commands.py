@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from samegraph.backends.catalogue import ALL
-from samegraph.bootstrap import users_python
+from samegraph.environments.checkout import users_python
 
 _BENCH = Path(__file__).resolve().parents[2] / "bench.py"
 _MAIN = (

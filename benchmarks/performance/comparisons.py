@@ -11,7 +11,7 @@ from tests.support.planted import planted_backends
 _THRESHOLD = 0.1
 
 
-def _run(model: str, backend: str) -> samegraph.Results:
+def _run(model: str, backend: str) -> samegraph.RunResults:
     results = samegraph.benchmark(model, backends=backend, mode="infer", device="cpu")
     results.rows[0].label = "onnxruntime"
     return results

@@ -6,29 +6,36 @@ import sys
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from samegraph.config.options import RunOptions
-from samegraph.config.run_config import RunConfig
+from samegraph.backends.registry import known_frameworks
+from samegraph.enums import Mode
 from samegraph.environments.cached import Environment
-from samegraph.environments.recipes import JAX, ONNX_TF, Recipe
+from samegraph.environments.recipes import Recipe
 from samegraph.execution.context import start_backend
 from samegraph.execution.rows import new_row
 from samegraph.files.cache import new_log_folder, scratch_folder
 from samegraph.ipc.launcher import Launcher
 from samegraph.ipc.process import Worker
-from samegraph.models.prepared_model import PreparedModel, prepare
+from samegraph.ipc.protocol import ServiceModule
+from samegraph.models.preparation import prepare
+from samegraph.models.prepared_model import PreparedModel
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.progress import Progress
+from samegraph.run_config import RunConfig
 from samegraph.stats.intervals import paired_ratio, time_of
 from samegraph.stats.ranking import TimingRecord
-from samegraph.stats.rounds import run_round
+from samegraph.stats.rounds import Samples, run_round
 from samegraph.study.backend_selection import choose_backends
-from samegraph.study.planning import make_plans
 from samegraph.system.limits import available_memory
-from samegraph.worker.timing.clock import Samples
+from tests.support.configs import configs_of
 
 _FOLDER = Path(__file__).with_name("controls")
-_WITH_FLAX = Recipe("jax-flax", (*JAX.recipes["cpu"].packages, "flax==0.12.8"), newest_python=14)
+_WITH_FLAX = Recipe(
+    "jax-flax",
+    (*known_frameworks()["jax"].recipes["cpu"].packages, "flax==0.12.8"),
+    newest_python=14,
+)
 _MODELS = {name: name for name in ("googlenet", "resnet50", "mobilenet_v2", "rnn_small")} | {
     "transformer": f"{_FOLDER / 'networks.py'}:transformer"
 }
@@ -41,11 +48,13 @@ class _Pair:
     """A backend, or with `is_control` a module in `controls`."""
     is_control: bool = True
     models: tuple[str, ...] = tuple(_MODELS)
-    modes: tuple[str, ...] = ("infer", "train")
+    modes: tuple[Mode, ...] = (Mode.INFER, Mode.TRAIN)
     in_others_python: bool = False
 
 
-_IMPORTER = _Pair("tensorflow", "tensorflow+onnx-tf", False, ("googlenet", "resnet50"), ("infer",))
+_IMPORTER = _Pair(
+    "tensorflow", "tensorflow+onnx-tf", False, ("googlenet", "resnet50"), (Mode.INFER,)
+)
 _PAIRS = {
     "tensorflow": _Pair("tensorflow", "in_tensorflow"),
     "mxnet": _Pair("mxnet", "in_gluon"),
@@ -60,19 +69,19 @@ _PAIRS = {
 @dataclass
 class _Side:
     record: TimingRecord
-    worker: Worker
+    worker: Worker[Any]
     step_ms: dict[tuple[str, ...], float] = field(default_factory=dict)
 
     def block(self, phases: tuple[str, ...]) -> Samples:
-        return dict(self.worker.call("block", phases=phases, step_ms=self.step_ms[phases]))
+        return dict(self.worker.rpc().block(phases=phases, step_ms=self.step_ms[phases]).samples)
 
     def build(self, formats: list[str]) -> None:
-        built = self.worker.call("build", formats=formats, free_bytes=available_memory())
-        self.record.row.data_format = built["data_format"]
-        self.step_ms = {tuple(phases): step for phases, step in self.worker.call("warm_up")}
+        built = self.worker.rpc().build(layouts=formats, free_bytes=available_memory())
+        self.record.row.data_format = built.data_format
+        self.step_ms = self.worker.rpc().warm_up().step_ms
 
     def build_control(self, module: str, model: str) -> None:
-        facts, row = self.worker.call("build_control", module=module, model=model), self.record.row
+        facts, row = self.worker.rpc().build_control(module=module, model=model), self.record.row
         ours = row.parameters, row.flops.get("inference") or row.flops["forward"]
         if (theirs := (facts["parameters"], facts["flops"])) != ours:
             sys.exit(f"{module}'s {model} has {theirs} parameters and FLOPs, and ours {ours}")
@@ -91,7 +100,7 @@ def _installed(recipe: Recipe) -> str:
 
 
 def _compare(
-    pair: _Pair, model: str, config: RunConfig, prepared: PreparedModel, mode: str, rounds: int
+    pair: _Pair, model: str, config: RunConfig, prepared: PreparedModel, mode: Mode, rounds: int
 ) -> str:
     with ExitStack() as running:
 
@@ -101,25 +110,35 @@ def _compare(
                 config.device,
                 config.target,
                 config.timeout,
-                str(_FOLDER / "worker.py"),
+                ServiceModule[Any](str(_FOLDER / "worker.py")),
             )
             (choice,) = choose_backends((backend,))
             worker = start_backend(_launcher(config, pythons), choice, *settings).worker
             running.callback(worker.close)
             row = new_row(config, prepared, backend, backend, mode)
-            return _Side(TimingRecord(row), worker), prepared.load_into(worker, mode)
+            return _Side(TimingRecord(row), worker), prepared.load_into(worker.rpc(), mode)
 
         flax = {"jax": _installed(_WITH_FLAX)} if pair.ours == "jax" else {}
         other, formats = start(pair.ours if pair.is_control else pair.other, flax)
-        other.build_control(pair.other, model) if pair.is_control else other.build(formats)
-        old = {pair.ours: _installed(ONNX_TF.recipes["cpu"])} if pair.in_others_python else {}
+        if pair.is_control:
+            other.build_control(pair.other, model)
+        else:
+            other.build(formats)
+        old = (
+            {pair.ours: _installed(known_frameworks()["onnx-tf"].recipes["cpu"])}
+            if pair.in_others_python
+            else {}
+        )
         ours, formats = start(pair.ours, old)
         ours.build(formats)
         shuffler = random.Random(0)
         for _ in range(rounds):
             run_round([ours, other], shuffler)
-        ours.worker.call("finish")
-        other.worker.call("finish_control" if pair.is_control else "finish")
+        ours.worker.rpc().check_finite()
+        if pair.is_control:
+            other.worker.rpc().finish_control()
+        else:
+            other.worker.rpc().check_finite()
     ((phase, mine),), (theirs,) = ours.record.rounds.items(), other.record.rounds.values()
     ratio = paired_ratio(mine, theirs)
     interval = " to ".join(f"{end:.2f}" for end in ratio.interval or ())
@@ -136,7 +155,7 @@ def main() -> None:
     options = parser.parse_args()
     print("| Pair | Network | Phase | Layout | Ours, ms | Control, ms | Ratio | 95% interval |")
     for model in options.models:
-        (config,) = make_plans(RunOptions(model=(_MODELS[model],), device="cpu"))
+        (config,) = configs_of("run", model=(_MODELS[model],), device="cpu")
         with scratch_folder() as scratch:
             with closing(
                 ReferenceClient(config.target, _launcher(config, {}), Progress())

@@ -6,21 +6,20 @@ from pathlib import Path
 
 import samegraph
 from samegraph.backends.catalogue import ALL
-from samegraph.config.options import RunOptions
 from samegraph.files.cache import new_log_folder
 from samegraph.graph.model import Graph
 from samegraph.graph.passes.modes import for_mode
 from samegraph.ipc.launcher import Launcher
-from samegraph.models.prepared_model import prepare
+from samegraph.models.preparation import prepare
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.progress import Progress
-from samegraph.study.planning import make_plans
+from tests.support.configs import configs_of
 
 _MODELS, _BATCH = ("mlp_small", "vgg16"), 2
 
 
 def _graph(model: str) -> Graph:
-    (config,) = make_plans(RunOptions(model=(model,), batch_size=(_BATCH,), device="cpu"))
+    (config,) = configs_of("run", model=(model,), batch_size=(_BATCH,), device="cpu")
     launcher = Launcher({}, True, config.target.threads, new_log_folder(), Progress())
     reference = ReferenceClient(config.target, launcher, Progress())
     with tempfile.TemporaryDirectory() as folder, closing(reference):

@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from samegraph.backends.contracts import Target
 from samegraph.config.model_spec import ModelSpec
+from samegraph.config.settings import Target
 from samegraph.errors import Failure
 from samegraph.files.cache import new_log_folder, scratch_folder
 from samegraph.ipc.launcher import Launcher
@@ -39,8 +39,8 @@ Finding = tuple[float | None, list[str]]
 
 def _run(builds: Any, graph: Path, backend: str, mode: str, is_older: bool) -> Finding:
     with builds.worker(backend, mode, is_older, _GPU) as worker:
-        built = load(worker, graph, mode).call("build")
-        return _GPU.gib * max(worker.call("used_shares", steps=2)), built["cpu_operators"]
+        built = load(worker, graph, mode).rpc().build()
+        return _GPU.gib * max(worker.rpc().used_shares(steps=2)), built.cpu_operators
 
 
 def _findings(builds: Any, tracers: list[Any], spec: ModelSpec, graph: Path) -> list[Finding]:
@@ -51,10 +51,10 @@ def _findings(builds: Any, tracers: list[Any], spec: ModelSpec, graph: Path) -> 
         except Failure as error:
             findings.append((None, [f"{error.status}: {error}"]))
     pytorch, tensorflow = tracers
-    size = load(pytorch, graph, "train", ModelRef(spec)).call("pytorch_training_bytes")
-    lacking = load(tensorflow, graph, "train").call("tensorflow_without_gpu_kernel")
+    size = load(pytorch, graph, "train", ModelRef(spec)).rpc().pytorch_training_bytes()
+    lacking = load(tensorflow, graph, "train").rpc().tensorflow_without_gpu_kernel()
     for tracer in tracers:
-        tracer.call("unload")
+        tracer.rpc().unload()
     return [*findings, (size / GIB, []), (None, lacking)]
 
 

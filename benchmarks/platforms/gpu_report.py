@@ -16,11 +16,12 @@ from pathlib import Path
 from typing import Any
 
 from samegraph.backends.catalogue import BACKENDS
-from samegraph.bootstrap import ROOT
+from samegraph.enums import Mode
+from samegraph.environments.checkout import ROOT
 from samegraph.errors import UsageError
 from samegraph.files.cache import scratch_folder
 from samegraph.privacy import redacted
-from samegraph.results.records import Results
+from samegraph.results.records import RunResults
 from samegraph.results.sharing import shareable
 from samegraph.system.devices import Device, find_device
 from samegraph.system.machine import describe_machine
@@ -67,7 +68,7 @@ def _steps(device: Device, diagnosis: str) -> list[Step]:
             for name in _VARIANTS
             if name.partition("+")[0] in working[mode]
             and mode in BACKENDS[name].runners
-            and device.kind in BACKENDS[name].devices(mode)
+            and device.kind in BACKENDS[name].devices(Mode(mode))
         ]
 
     narrow = ("tf32", "bf16") if (device.capability or (0, 0)) >= (8, 0) else ()
@@ -125,7 +126,7 @@ def _write(steps: list[Step], device: Device, path: Path) -> None:
         replace(x, output=redacted(x.output), logs={k: redacted(v) for k, v in x.logs.items()})
         for x in steps
     ]
-    machine = shareable(Results(environment=describe_machine(device, 0))).environment
+    machine = shareable(RunResults(environment=describe_machine(device, 0))).environment
     report = {"machine": machine, "steps": [asdict(step) for step in shared]}
     path.write_text(json.dumps(report, indent=1), encoding="utf-8")
 

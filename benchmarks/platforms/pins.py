@@ -5,9 +5,8 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from samegraph.backends.catalogue import BACKENDS
+from samegraph.backends.catalogue import BACKENDS, SERIES
 from samegraph.backends.registry import find_backend
-from samegraph.backends.releases import SERIES
 from samegraph.environments.cached import find_uv
 from samegraph.environments.recipes import Recipe
 

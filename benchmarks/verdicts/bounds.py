@@ -4,28 +4,27 @@ import sys
 from contextlib import closing
 from statistics import median
 
-from samegraph.config.options import VerifyOptions
+from samegraph.enums import Mode
 from samegraph.files.cache import new_log_folder, scratch_folder
 from samegraph.ipc.launcher import Launcher
-from samegraph.models.prepared_model import prepare
+from samegraph.models.preparation import prepare
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.parity.observation import GRADIENT
 from samegraph.parity.reference_data import ReferenceData
 from samegraph.progress import Progress
-from samegraph.study.planning import make_plans
+from tests.support.configs import configs_of
 
 _MODELS = ("resnet20", "resnet50", "resnet152", "googlenet", "inception4", "vit_b_16")
 
 
 def main() -> None:
     print("| Network | Gradients | Median bound | Widest bound |")
-    options = VerifyOptions(model=tuple(sys.argv[1:]) or _MODELS, mode="train", device="cpu")
-    for config in make_plans(options):
+    for config in configs_of("verify", model=sys.argv[1:] or _MODELS, mode="train", device="cpu"):
         settings = config.target.threads, new_log_folder(), Progress(), config.model.packages()
         reference = ReferenceClient(config.target, Launcher({}, True, *settings), Progress())
         with closing(reference), scratch_folder() as scratch:
             prepare(config, reference, scratch).generate_reference_data(
-                reference, ["train"], scratch
+                reference, [Mode.TRAIN], scratch
             )
             case = ReferenceData(scratch / "train").program()
         assert case is not None

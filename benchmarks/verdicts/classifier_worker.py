@@ -28,9 +28,6 @@ def _small(names: list[str], build: Callable[[str], Any], seed: int) -> Iterator
 
 
 class Service:
-    def start(self) -> dict[str, Any]:
-        return {}
-
     def draw(self, seed: int, count: int) -> list[str]:
         """Half from each library, as `--model` names them."""
         libraries = {

@@ -9,7 +9,8 @@ from typing import cast
 
 import torch
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
+from samegraph.config.settings import Target
 from samegraph.plugins import load_plugin
 
 _plain = load_plugin("runners.pytorch.runner")

@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import samegraph
-from samegraph.backends.catalogue import BACKENDS, Backend, RunnerSpec
-from samegraph.environments.recipes import PYTORCH, REFERENCE
+from samegraph.backends.catalogue import BACKENDS, REFERENCE
+from samegraph.backends.definition import Backend, RunnerSpec
+from samegraph.backends.registry import known_frameworks
+from samegraph.enums import Mode
 from samegraph.files.cache import new_log_folder
 from samegraph.ipc.launcher import Launcher
+from samegraph.ipc.protocol import ServiceModule
 from samegraph.plugins import load_plugin
 from samegraph.progress import Progress
 from samegraph.system.devices import find_device
@@ -31,18 +34,19 @@ _OCR_SHAPES = {"det": "2x3x320x320", "rec": "2x3x48x320", "cls": "2x3x48x192"}
 def _classifiers(options: argparse.Namespace) -> Iterator[Run]:
     packages: dict[str, tuple[str, ...]] = {"reference": ("torchvision", "timm")}
     launcher = Launcher({}, True, 1, new_log_folder(), Progress(), packages)
-    service = str(Path(__file__).with_name("classifier_worker.py"))
-    with closing(
-        launcher.start(REFERENCE, find_device("cpu"), service, "list", 600).worker
-    ) as worker:
-        models = worker.call("draw", seed=options.seed, count=options.count)
+    service = ServiceModule[Any](str(Path(__file__).with_name("classifier_worker.py")))
+    started = launcher.start(REFERENCE, find_device("cpu"), service, lambda _: {}, "list", 600)
+    with closing(started.worker) as worker:
+        models = worker.rpc().draw(seed=options.seed, count=options.count)
     for model in models:
         yield model, {"backends": options.backends or "pytorch,onnxruntime"}
 
 
 def _batch_norm(options: argparse.Namespace) -> Iterator[Run]:
-    runner = RunnerSpec(PYTORCH, str(Path(__file__).with_name("compact_pytorch.py")))
-    BACKENDS[_COMPACT] = Backend("converters.pytorch", {"train": runner})
+    runner = RunnerSpec(
+        known_frameworks()["pytorch"], str(Path(__file__).with_name("compact_pytorch.py"))
+    )
+    BACKENDS[_COMPACT] = Backend("converters.pytorch", {Mode.TRAIN: runner})
     settings = {"threads": [1, 2], "seed": options.seed, "backends": options.backends or "pytorch"}
     for name, network in load_plugin("zoo.catalogue").NETWORKS.items():
         if not network.factory.startswith("cifar:"):

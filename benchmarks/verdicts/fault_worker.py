@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
+from samegraph.config.settings import Target
 from samegraph.graph.builder import Tensor
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.operators import with_nodes_replaced

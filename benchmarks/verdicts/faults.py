@@ -8,11 +8,12 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
 
 import samegraph
 from benchmarks.verdicts.fault_kinds import FAULTS, KINDS, Fault
 from samegraph.backends.catalogue import ALL
-from samegraph.config.options import VerifyOptions
+from samegraph.enums import Mode, Verdict
 from samegraph.execution.context import RunContext, start_backend
 from samegraph.execution.parity_check import ParityCheck
 from samegraph.execution.rows import new_row
@@ -20,10 +21,11 @@ from samegraph.files.cache import new_log_folder, scratch_folder
 from samegraph.graph.edges import consumers_of
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.passes.modes import for_mode, without_dropout
+from samegraph.ipc.protocol import ServiceModule
 from samegraph.progress import Progress
-from samegraph.results.records import Results
-from samegraph.study.planning import make_plans
+from samegraph.results.records import RunResults
 from samegraph.study.run import Run
+from tests.support.configs import configs_of
 
 _HERE = Path(__file__).parent
 _NETWORKS = {name: name for name in ("googlenet", "resnet50", "resnet20")} | {
@@ -44,10 +46,10 @@ def _chains(graph: Graph, fault: Fault) -> list[list[Node]]:
 
 
 def _planted_in(
-    setting: RunContext, network: str, mode: str, shuffler: random.Random
+    context: RunContext, network: str, mode: Mode, shuffler: random.Random
 ) -> Iterator[tuple[str, dict[str, bool]]]:
     """Each kind that suits the network, at random nodes, on each backend in turn."""
-    config, prepared = setting.config, setting.prepared.for_mode(mode)
+    config, prepared = context.config, context.prepared.for_mode(mode)
     graph, workers = without_dropout(for_mode(prepared.graph, mode)), {}
     choices = itertools.cycle(shuffler.sample(config.backends, len(config.backends)))
     kinds = {k: x for k, x in KINDS.items() if x.mode == mode and network in x.networks}
@@ -60,24 +62,24 @@ def _planted_in(
                         config.device,
                         config.target,
                         config.timeout,
-                        str(_HERE / "fault_worker.py"),
+                        ServiceModule[Any](str(_HERE / "fault_worker.py")),
                     )
-                    worker = start_backend(setting.launcher, choice, mode, *how).worker
+                    worker = start_backend(context.launcher, choice, mode, *how).worker
                     workers[choice.name] = running.enter_context(closing(worker))
-                    prepared.load_into(worker, mode)
+                    prepared.load_into(worker.rpc(), mode)
                 worker, outputs = workers[choice.name], [node.output for node in chain]
-                reference_data = str(setting.reference_data(mode))
-                allclose = worker.call(
-                    "plant", kind=kind, chain=outputs, reference_data=reference_data
+                reference_data = str(context.reference_data(mode))
+                allclose = worker.rpc().plant(
+                    kind=kind, chain=outputs, reference_data=reference_data
                 )
                 row = new_row(config, prepared, choice.name, choice.label, mode)
-                ParityCheck(setting, choice, row, scratch / "verdict").run(worker)
+                ParityCheck(context, choice, row, scratch / "verdict").run(worker)
                 guilty, named = [node.name for node in chain], set(row.parity.bad_nodes)
                 where = f"{network}, {choice.name}, {kind} at {', '.join(guilty)}"
                 print(f"{where}: {row.parity.detail}", file=sys.stderr, flush=True)
                 scores = {
                     "planted": True,
-                    "caught": row.parity.verdict == "fail",
+                    "caught": row.parity.verdict == Verdict.FAIL,
                     "placed": named == set(guilty),
                     "innocent": not named.issubset(guilty),
                     "allclose": allclose,
@@ -86,14 +88,13 @@ def _planted_in(
 
 
 def _planted(network: str, seed: int) -> Iterator[tuple[str, dict[str, bool]]]:
-    options = VerifyOptions(
-        model=(_NETWORKS[network],), batch_size=(2,), backends=ALL, device="cpu"
+    (config,) = configs_of(
+        "verify", model=_NETWORKS[network], batch_size=2, backends=ALL, device="cpu"
     )
-    (config,) = make_plans(options)
-    run = Run(config, Results(environment={}), Progress(), new_log_folder())
+    run = Run(config, RunResults(environment={}), Progress(), new_log_folder())
     with (
-        scratch_folder() as shelf,
-        run.prepared(list(config.modes), shelf / "reference_data") as ready,
+        scratch_folder() as folder,
+        run.prepared(list(config.modes), folder / "reference_data") as ready,
     ):
         for mode in ready.modes:
             yield from _planted_in(

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import samegraph
+from samegraph.enums import Mode, Status
 from samegraph.files.cache import cache_folder
 from samegraph.plugins import load_plugin, whole_code_digest
 from samegraph.results.files import write_json
@@ -16,7 +17,7 @@ _LEAST_SHARE = {"mxnet": 0.9}
 _NETWORKS = load_plugin("zoo.catalogue").NETWORKS
 
 
-def _verified(model: str, backends: str, folder: Path) -> samegraph.Results:
+def _verified(model: str, backends: str, folder: Path) -> samegraph.RunResults:
     path = folder / f"{model} on {backends}.json"
     if not path.exists():
         began = time.monotonic()
@@ -42,7 +43,7 @@ def _miscounts(rows: list[samegraph.Row]) -> list[str]:
     faults = []
     for row in rows:
         network, flops = _NETWORKS[row.model], row.flops.get("inference")
-        if row.mode == "train" and row.parameters != network.parameters:
+        if row.mode == Mode.TRAIN and row.parameters != network.parameters:
             faults.append(f"{row.model} has {row.parameters:_} parameters")
         if flops and flops // row.batch_size != network.flops:
             faults.append(f"{row.model} has {flops // row.batch_size:_} FLOPs")
@@ -61,7 +62,7 @@ def _report(rows: list[samegraph.Row]) -> bool:
         passed = sum(not row.problem for row in own)
         totals.append(f"{passed} of {len(own)}")
         is_sound &= passed >= _LEAST_SHARE.get(label, 1) * len(own)
-        is_sound &= all(row.status == "unsupported" for row in own if row.problem)
+        is_sound &= all(row.status == Status.UNSUPPORTED for row in own if row.problem)
     print(f"| Passed | {' | '.join(totals)} |\n")
     for row in (row for row in rows if row.problem):
         print(f"{row.model}, {row.label} ({row.mode}): {row.problem}")

@@ -1,4 +1,4 @@
-"""ONNX's own node cases through every converter, as the table of docs/operators.md."""
+"""ONNX's own node cases through every converter, as the table of docs/reference/operators.md."""
 
 import argparse
 import re
@@ -11,7 +11,7 @@ from samegraph.backends.catalogue import BACKENDS
 from tests.support.lab import RETIRED, Lab
 from tests.support.models.node_cases import onnx_cases, outcomes, prepared
 
-_PAGE = Path(__file__).resolve().parents[2] / "docs" / "operators.md"
+_PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference" / "operators.md"
 _MARKER = "<!-- `make measure-operators` writes the rest of this page. -->"
 _REASONS = "Refused for"
 _CONVERTERS = [name for name in BACKENDS if "+" not in name or name.startswith("keras+")]

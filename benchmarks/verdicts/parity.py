@@ -7,6 +7,7 @@ from pathlib import Path
 
 import samegraph
 from samegraph.backends.catalogue import ALL
+from samegraph.enums import Status
 
 
 def _planted(model: str) -> bool:
@@ -21,7 +22,7 @@ def _planted(model: str) -> bool:
     print(f"One weight gradient of {model} times 1.001: exit code {code}, {ranked} times ranked")
     for row in rows:
         print(f"{row.label}: {row.status}: {row.reason}")
-    return code == 1 and not ranked and all(row.status == "mismatch" for row in rows)
+    return code == 1 and not ranked and all(row.status == Status.MISMATCH for row in rows)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from itertools import product
 from pathlib import Path
 
 from samegraph.backends.catalogue import ALL
+from samegraph.enums import Verdict
 from samegraph.errors import Failure, Unsupported
 from tests.support.lab import Lab
 from tests.support.models.random_nodes import FAMILIES, sheet
@@ -40,7 +41,7 @@ def main() -> int:
                             specimen, backend, mode, from_graph=options.from_graph
                         )
                         detail = f"{parity.detail} {parity.node or ''}"
-                        trouble = parity.verdict != "pass" and detail
+                        trouble = parity.verdict != Verdict.PASS and detail
                     except Failure as error:
                         if options.singly and isinstance(error, Unsupported):
                             continue

@@ -1,6 +1,7 @@
 """Caffe gets a prototxt, which is written here, outside its old Python."""
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
+from samegraph.config.settings import Target
 from samegraph.graph.model import Graph
 
 from ..retired import lowered, noting_spent_inputs

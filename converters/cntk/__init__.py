@@ -1,6 +1,7 @@
 """CNTK gets a list of calls to its functions, which is written here, outside its old Python."""
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
+from samegraph.config.settings import Target
 from samegraph.graph.model import Graph
 
 from ..retired import is_trained, lowered

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
+from samegraph.config.settings import Target
 from samegraph.graph.model import Graph
 from samegraph.graph.shapes import Shape
 

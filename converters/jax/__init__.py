@@ -7,7 +7,8 @@ from typing import Any
 import jax
 from jax import Array
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
+from samegraph.config.settings import Target
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.passes.layout import Layout, channels_last
 from samegraph.graph.passes.precision import mixed

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import keras
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
 from samegraph.config.precisions import check_device_has
+from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 from samegraph.graph.passes.layout import channels_last

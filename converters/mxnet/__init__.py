@@ -4,8 +4,10 @@ from mxnet import sym
 from mxnet.name import Prefix
 from mxnet.symbol import Symbol
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
 from samegraph.config.precisions import changes_types
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.graph.model import Graph
 from samegraph.graph.passes.layout import Layout
 from samegraph.graph.tags import tag
@@ -34,7 +36,7 @@ _HAS_ATTENTION = (("cpu", "fp32"), ("cuda", "fp16"))
 
 
 def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
-    has_both = target.device == "cuda" and target.precision != "fp64"
+    has_both = target.device == "cuda" and target.precision != Precision.FP64
     return ("nchw", "nhwc") if has_both else ("nchw",)
 
 
@@ -52,13 +54,15 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     leaves = {name: _variable(graph, name, handle) for name, handle in names.items()}
     outputs = OPERATORS.evaluate(graph, leaves, scope=lambda index, _: Prefix(tag(index)))
     if graph.loss:
-        outputs = _with_loss(outputs, graph.outputs.index(graph.loss), target.precision == "fp16")
+        outputs = _with_loss(
+            outputs, graph.outputs.index(graph.loss), target.precision == Precision.FP16
+        )
     native = sym.Group(outputs), may_fuse(graph)
     return Program(graph, native, names, layout.after(images), target.data_format)
 
 
 def _lowered(graph: Graph, target: Target) -> Graph:
-    avoided = list(NOT_IN_FLOAT64) if target.precision == "fp64" else []
+    avoided = list(NOT_IN_FLOAT64) if target.precision == Precision.FP64 else []
     # oneDNN's Deconvolution can write through a null pointer in backward, and has only float32.
     if target.device == "cpu" and (graph.training or changes_types(target.precision)):
         avoided.append("ConvTranspose")

@@ -7,13 +7,14 @@ from functools import cache
 
 import mxnet as mx
 
-from samegraph.backends.contracts import Target
 from samegraph.config.precisions import HALF_TYPES
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.errors import Unsupported
 from samegraph.graph.edges import producers_of, readings
-from samegraph.graph.flops import PRODUCTS
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.passes.precision import mixed
+from samegraph.graph.shapes import PRODUCTS
 
 from .operators.spatial import is_even
 from .storage import stored_dtype
@@ -63,7 +64,7 @@ def with_casts(graph: Graph, precision: str) -> Graph:
     """The shared pass decides, with each node disguised as the canonical one that acts like it."""
     if precision not in HALF_TYPES:
         return graph
-    disguise = _in_bfloat16(graph) if precision == "bf16" else _in_float16
+    disguise = _in_bfloat16(graph) if precision == Precision.BF16 else _in_float16
     nodes = tuple(
         replace(node, op=disguise(node), attributes=node.attributes | {_ORIGINAL: node})
         for node in graph.nodes

@@ -1,6 +1,8 @@
 """ONNX Runtime infers from a user's own file, and else gets the graph written as ONNX again."""
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.graph.model import Graph
 from samegraph.graph.operators import OperatorTable
 from samegraph.graph.passes.layout import Layout
@@ -19,7 +21,7 @@ _TRAINING_OPSET = 17  # the gradient builder reads a reduction's axes as an attr
 
 def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
     """Only CUDA's inference kernels have nhwc. On the CPU the runtime picks a layout of its own."""
-    has_both = target.device == "cuda" and not graph.training and target.precision != "fp64"
+    has_both = target.device == "cuda" and not graph.training and target.precision != Precision.FP64
     return ("nchw", "nhwc") if has_both else ("nchw",)
 
 
@@ -43,7 +45,7 @@ def for_inference(
         graph, layout = with_images_channels_last(graph)
     graph = with_casts(graph, target.precision)
     names = {name: name for name in graph.types}
-    opset = _BFLOAT16_OPSET if target.precision == "bf16" else _INFERENCE_OPSET
+    opset = _BFLOAT16_OPSET if target.precision == Precision.BF16 else _INFERENCE_OPSET
     model = serialised(graph, INFERENCE, opset, names)
     return Program(graph, model, names, layout, target.data_format)
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.backends.contracts import Target
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.graph.builder import GraphBuilder, Tensor
-from samegraph.graph.decompositions import DECOMPOSITIONS
+from samegraph.graph.decompositions.table import DECOMPOSITIONS
 from samegraph.graph.flow import upstream
 from samegraph.graph.model import Graph, Node, TensorType
 from samegraph.graph.operators import OperatorTable
@@ -43,7 +44,7 @@ def _training_table(target: Target) -> OperatorTable:
     table.rewrite("Conv", _has_uneven_pads)(_pad_first)
     table.rewrite("AveragePool", _tiles_the_image)(_mean_of_tiles)
     # A convolution might round its input to TF32, which a pool does not.
-    average = _mean_of_slices if target.precision == "tf32" else _mean_by_convolution
+    average = _mean_of_slices if target.precision == Precision.TF32 else _mean_by_convolution
     table.rewrite("AveragePool", lambda x, pads, **_: not any(pads))(average)
     return table
 

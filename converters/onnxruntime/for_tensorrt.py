@@ -1,6 +1,7 @@
 """The inference model for TensorRT, which chooses its own layouts and has kernels of its own."""
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
+from samegraph.config.settings import Target
 from samegraph.graph.model import Graph
 
 from . import for_inference

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from samegraph.graph.builder import Tensor
-from samegraph.graph.decompositions import DECOMPOSITIONS
+from samegraph.graph.decompositions.table import DECOMPOSITIONS
 from samegraph.graph.operators import OperatorTable
 from samegraph.graph.shapes import REDUCTIONS
 

@@ -1,6 +1,7 @@
 """What ONNX Runtime computes in each precision."""
 
-from samegraph.backends.contracts import Target
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 from samegraph.graph.passes.precision import mixed
@@ -36,5 +37,5 @@ def lacking(target: Target) -> tuple[str, ...]:
 
 def with_casts(graph: Graph, precision: str) -> Graph:
     # Batch norm wants its statistics in the type of its input.
-    in_float32 = ("BatchNormalization", *(_NOT_IN_BFLOAT16 if precision == "bf16" else ()))
+    in_float32 = ("BatchNormalization", *(_NOT_IN_BFLOAT16 if precision == Precision.BF16 else ()))
     return mixed(graph, precision, in_float32)

@@ -1,6 +1,8 @@
 """OpenVINO reads ONNX itself: a user's own file, or else the graph written as ONNX again."""
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 
@@ -12,7 +14,7 @@ _OPSET = 21
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    if target.precision == "fp64":
+    if target.precision == Precision.FP64:
         raise Unsupported("OpenVINO computes float64 as float32")
     if source and source.file:
         return Program(graph, source.file, {})

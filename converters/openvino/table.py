@@ -1,6 +1,6 @@
 """ONNX Runtime's operators for inference, less what OpenVINO lacks."""
 
-from samegraph.graph.decompositions import DECOMPOSITIONS
+from samegraph.graph.decompositions.table import DECOMPOSITIONS
 
 from ..onnxruntime.table import INFERENCE
 

@@ -1,6 +1,8 @@
 """PyTorch runs the source module where there is one, and else code generated from the graph."""
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.graph.model import Graph
 
 from . import from_graph
@@ -13,7 +15,7 @@ from .source import source_program
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     # An export rounds a user's constants to float32, and in float64 that is another network.
-    is_another = target.precision == "fp64" and not (
+    is_another = target.precision == Precision.FP64 and not (
         graph.unsupported_reason or (source and source.is_exact)
     )
     if not (source and source.module) or is_another:

@@ -9,8 +9,10 @@ from collections import Counter
 import torch
 from torch import nn
 
-from samegraph.backends.contracts import Program, Target
+from samegraph.backends.contracts import Program
 from samegraph.config.precisions import HALF_TYPES
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.graph.model import Arrays
 from samegraph.graph.passes.folding import foldable_pairs
 from samegraph.graph.passes.precision import product_weights
@@ -54,7 +56,7 @@ def _fold_norms(program: Program, folded: Arrays, target: Target, is_trusted: bo
 
 
 def _agree(after: list[torch.Tensor] | None, before: list[torch.Tensor], target: Target) -> bool:
-    allowed = _FOLDING_ERROR_IN_TF32 if target.precision == "tf32" else _FOLDING_ERROR
+    allowed = _FOLDING_ERROR_IN_TF32 if target.precision == Precision.TF32 else _FOLDING_ERROR
     return after is not None and all(
         new.shape == old.shape and (new - old).norm() <= allowed * old.norm()
         for new, old in zip(after, before, strict=True)

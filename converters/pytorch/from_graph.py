@@ -1,10 +1,11 @@
 """Tuned code generated from the graph, whether or not there is a source module."""
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
 from samegraph.config.precisions import HALF_TYPES
-from samegraph.graph.flops import PRODUCTS
+from samegraph.config.settings import Target
 from samegraph.graph.model import Graph
 from samegraph.graph.passes.precision import product_weights
+from samegraph.graph.shapes import PRODUCTS
 
 from .fusions import fused
 from .gate_order import with_kernel_weights

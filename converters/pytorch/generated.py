@@ -8,7 +8,8 @@ from itertools import islice
 import torch
 from torch import fx, nn
 
-from samegraph.backends.contracts import Program, Target
+from samegraph.backends.contracts import Program
+from samegraph.config.settings import Target
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.operators import OperatorTable
 

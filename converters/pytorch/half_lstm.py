@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from samegraph.backends.contracts import Target
+from samegraph.config.settings import Target
 
 
 def round_lstm_inputs(module: nn.Module, target: Target) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 import torch
 from torch import nn
 
-from samegraph.backends.contracts import Target
 from samegraph.config.precisions import HALF_TYPES, check_device_has, is_narrow
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 
@@ -20,7 +21,11 @@ def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
     if target.device == "cpu" and graph.training and _overruns_channels_last(graph):
         return ("nchw",)
     # oneDNN is faster channels-last. cuDNN is so only with tensor cores.
-    is_last = target.precision != "fp64" if target.device == "cpu" else is_narrow(target.precision)
+    is_last = (
+        target.precision != Precision.FP64
+        if target.device == "cpu"
+        else is_narrow(target.precision)
+    )
     return ("nhwc", "nchw") if is_last else ("nchw", "nhwc")
 
 
@@ -38,7 +43,7 @@ def _overruns_channels_last(graph: Graph) -> bool:
 
 def master_type(target: Target) -> torch.dtype:
     """That of inputs, outputs and the weights that train."""
-    return torch.float64 if target.precision == "fp64" else torch.float32
+    return torch.float64 if target.precision == Precision.FP64 else torch.float32
 
 
 def place(module: nn.Module, target: Target) -> None:

@@ -6,7 +6,8 @@ Nothing is fused, folded or done in place, and every weight can be replaced afte
 import numpy as np
 import torch
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
+from samegraph.config.settings import Target
 from samegraph.graph.model import Array, Graph, Node
 
 from .generated import generated_program

@@ -6,7 +6,8 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from samegraph.backends.contracts import BoundModule, Program, Source, Target
+from samegraph.backends.contracts import BoundModule, Program, Source
+from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.loss import loss_nodes
 from samegraph.graph.model import Array, Graph

@@ -2,8 +2,9 @@
 
 import torch
 
-from samegraph.backends.contracts import Program, Target
+from samegraph.backends.contracts import Program
 from samegraph.config.precisions import HALF_TYPES
+from samegraph.config.settings import Target
 from samegraph.graph.model import TensorType
 
 from .placement import in_format, master_type

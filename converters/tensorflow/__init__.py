@@ -1,7 +1,8 @@
 """TensorFlow gets a function to trace, in the patterns that Grappler fuses."""
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
 from samegraph.config.precisions import is_narrow
+from samegraph.config.settings import Target
 from samegraph.graph.model import Graph
 
 from .hardware import check_precision, kernels_for

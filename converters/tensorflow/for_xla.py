@@ -1,7 +1,8 @@
 """The same function for XLA, less the kernels that it cannot compile."""
 
-from samegraph.backends.contracts import Program, Source, Target
+from samegraph.backends.contracts import Program, Source
 from samegraph.config.precisions import HALF_TYPES
+from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 

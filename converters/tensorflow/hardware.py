@@ -3,8 +3,9 @@
 import tensorflow as tf
 from tensorflow.python.util import _pywrap_util_port, _pywrap_utils
 
-from samegraph.backends.contracts import Target
 from samegraph.config.precisions import HALF_TYPES, check_device_has
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.errors import Unsupported
 
 _AMPERE = (8, 0)
@@ -13,7 +14,11 @@ _AMPERE = (8, 0)
 def kernels_for(target: Target) -> str:
     if target.device != "cpu":
         return "GPU"
-    return "oneDNN" if _pywrap_util_port.IsMklEnabled() and target.precision != "fp64" else "Eigen"
+    return (
+        "oneDNN"
+        if _pywrap_util_port.IsMklEnabled() and target.precision != Precision.FP64
+        else "Eigen"
+    )
 
 
 def check_precision(target: Target) -> None:

@@ -2,7 +2,8 @@
 
 import tensorflow as tf
 
-from samegraph.backends.contracts import Program, Target
+from samegraph.backends.contracts import Program
+from samegraph.config.settings import Target
 from samegraph.graph.model import Graph
 from samegraph.graph.passes.layout import channels_last, filters_last
 from samegraph.graph.passes.precision import mixed

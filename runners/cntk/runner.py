@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
 from samegraph.config.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY
+from samegraph.config.settings import Target
 from samegraph.graph.model import Arrays
 from samegraph.ipc.legacy_process import configure_legacy_process
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
+from samegraph.config.settings import Target
 from samegraph.graph.model import Array, Arrays
 from samegraph.ipc.legacy_process import RUNNING
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from jpype import JArray, JClass, JLong, JString
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
+from samegraph.config.settings import Target
 from samegraph.graph.model import Array, Arrays
 
 from .jvm import start_jvm

@@ -12,8 +12,9 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from samegraph.backends import replicas
-from samegraph.backends.contracts import Program, Target
+from samegraph.backends.contracts import Program
 from samegraph.config.replication import Replication
+from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Arrays
 

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from samegraph.backends.contracts import Event, Profiler, Program, Target
+from samegraph.backends.contracts import Event, Profiler, Program
+from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 from samegraph.graph.tags import tagged

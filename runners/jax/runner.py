@@ -14,7 +14,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
 from samegraph.config.optimizers import (
     ADAM_BETAS,
     EPSILON,
@@ -23,6 +23,8 @@ from samegraph.config.optimizers import (
     STEPS_BEFORE_DOUBLING,
     Optimizer,
 )
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.errors import Unavailable, summary
 from samegraph.graph.model import Arrays
 
@@ -55,7 +57,7 @@ def apply_settings(target: Target) -> None:
     # On another thread a step could not reuse the memory of the step before.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     jax.config.update("jax_enable_compilation_cache", False)  # it would hide the compile time
-    bars_tf32 = target.device == "cuda" and target.precision == "fp32"
+    bars_tf32 = target.device == "cuda" and target.precision == Precision.FP32
     jax.config.update("jax_default_matmul_precision", "highest" if bars_tf32 else None)
 
 
@@ -158,7 +160,7 @@ class JaxTrainer(JaxRunner):
         super().__init__(program, target)
         self._loss_index = self.graph.outputs.index(self.graph.loss)
         self._dtype = self.graph.types[self.graph.outputs[self._loss_index]].dtype
-        self._is_scaled = target.precision == "fp16"
+        self._is_scaled = target.precision == Precision.FP16
         self._running = _Running({}, self._first_key())
         self._gradients: Weights = {}
         self._kept: list[Array] = []

@@ -6,7 +6,9 @@ from typing import Any
 import jax
 import keras
 
-from samegraph.backends.contracts import Program, Target
+from samegraph.backends.contracts import Program
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.graph.model import Arrays
 
 from ..jax.pullback import CarriedPullback
@@ -18,7 +20,7 @@ Values = list[Any]
 
 def configure(target: Target) -> None:
     # Keras expects 64 bits only where it asks for them, and would compute its loss in float64.
-    jax.config.update("jax_enable_x64", target.precision == "fp64")
+    jax.config.update("jax_enable_x64", target.precision == Precision.FP64)
 
 
 def _values(variables: Sequence[keras.Variable]) -> Values:

@@ -5,8 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from samegraph.backends.contracts import Program, Target
+from samegraph.backends.contracts import Program
 from samegraph.config.optimizers import Optimizer
+from samegraph.config.settings import Target
 from samegraph.errors import Unavailable
 from samegraph.graph.model import Arrays
 

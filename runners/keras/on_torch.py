@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import keras
 import torch
 
-from samegraph.backends.contracts import Target
+from samegraph.config.settings import Target
 
 from .steps import KerasRunner
 

@@ -7,8 +7,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from samegraph.backends.contracts import Target
 from samegraph.config.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 
 
 def _optimizer(chosen: Optimizer) -> keras.optimizers.Optimizer:
@@ -27,7 +28,7 @@ def _optimizer(chosen: Optimizer) -> keras.optimizers.Optimizer:
 class Update:
     def __init__(self, target: Target, parameters: list[keras.Variable]) -> None:
         self._chosen, self._parameters = target.optimizer, parameters
-        self._is_scaled = target.precision == "fp16"
+        self._is_scaled = target.precision == Precision.FP16
         self._rate = keras.Variable(0.0, dtype=keras.config.floatx(), trainable=False)
         self.optimizer = self._inner = _optimizer(self._chosen)
         if self._is_scaled:

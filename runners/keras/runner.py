@@ -8,7 +8,9 @@ import random
 from importlib import import_module
 from typing import Any
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 
 # Keras reads its settings on import. This home holds no keras.json, and none can be written there.
 os.environ["KERAS_HOME"] = os.devnull
@@ -26,7 +28,7 @@ def configure(target: Target) -> dict[str, Any]:
     import keras
 
     details: dict[str, Any] = _FRAMEWORK.configure(target)
-    keras.config.set_floatx("float64" if target.precision == "fp64" else "float32")
+    keras.config.set_floatx("float64" if target.precision == Precision.FP64 else "float32")
     random.seed(target.seed)  # from which Keras seeds its generators
     _STEPS.configure(target)
     return details | {"version": keras.__version__, _BACKEND: details["version"]}

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
+from samegraph.config.settings import Target
 from samegraph.graph.model import Arrays
 
 from .optimizers import Update

@@ -4,7 +4,8 @@ import mmap
 from pathlib import Path
 from typing import Any
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
+from samegraph.config.settings import Target
 from samegraph.errors import Unavailable
 from samegraph.graph.shapes import GATES
 

@@ -8,6 +8,7 @@ from typing import Any
 from samegraph.backends import replicas
 from samegraph.backends.contracts import Program
 from samegraph.config.replication import PARAMETER_SERVER
+from samegraph.enums import Precision
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Arrays
 from samegraph.worker.entry import start_helper
@@ -105,7 +106,7 @@ class _Served(_Exchanging):
 
     def restart(self, weights: Arrays, learning_rate: float) -> None:
         # The store sees one gradient at a time.
-        if self.target.optimizer.clip_norm or self.target.precision == "fp16":
+        if self.target.optimizer.clip_norm or self.target.precision == Precision.FP16:
             raise Unsupported("MXNet's parameter server neither clips nor scales the loss")
         super().restart(weights, learning_rate)
         self._weights = [*zip(*(x.parameters for x in self._runners), strict=True)]

@@ -12,7 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from samegraph.backends.contracts import Event, Profiler, Program, Target
+from samegraph.backends.contracts import Event, Profiler, Program
+from samegraph.config.settings import Target
 from samegraph.graph.model import Graph
 from samegraph.graph.tags import tagged
 

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
 from samegraph.config.precisions import is_narrow
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.errors import Unavailable
 from samegraph.graph.model import Arrays
 
@@ -68,7 +70,10 @@ class MXNetRunner(Runner):
     def __init__(self, program: Program, target: Target, device: int = 0) -> None:
         super().__init__(program, target)
         on_cuda = target.device == "cuda"
-        if target.precision == "fp64" and (name := target.optimizer.name) in _ROUND_SETTINGS:
+        if (
+            target.precision == Precision.FP64
+            and (name := target.optimizer.name) in _ROUND_SETTINGS
+        ):
             self.missing_iteration = f"MXNet's {name} kernel rounds its settings to float32"
         self.biased_running_variance = not on_cuda  # cuDNN's is unbiased
         (symbol, may_fuse), handles = program.native, program.handles

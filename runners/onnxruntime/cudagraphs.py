@@ -3,7 +3,8 @@
 import numpy as np
 import onnxruntime as ort
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
+from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Arrays
 

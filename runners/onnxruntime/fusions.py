@@ -10,8 +10,9 @@ import onnx
 
 from samegraph.backends.contracts import Event, Program
 from samegraph.graph.model import Node
-from samegraph.worker.timing.kernel_attribution import PRODUCTS, FusionFinder
+from samegraph.graph.shapes import PRODUCTS
 
+from ..common.fusions import FusionFinder
 from ..common.onnx_names import nodes_by_onnx_name
 
 _BLOCKED = re.compile(r"(.*?)(_bn|_mul)?_nchwc(_token_\d+)?")

@@ -8,8 +8,9 @@ import onnxruntime as ort
 from onnx import TensorProto, helper
 from onnxruntime.capi import _pybind_state as core
 
-from samegraph.backends.contracts import Target
 from samegraph.config.optimizers import ADAM_BETAS, EPSILON
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 
 from .runner import on_device
 from .sessions import Opener
@@ -96,7 +97,7 @@ class Update:
             *(f"gradient{index}" for index in range(count)),
         ]
         nodes = _clipping(count, target.optimizer.clip_norm) if target.optimizer.clip_norm else []
-        self._divisor = "divisor" if nodes else "loss_scale" * (target.precision == "fp16")
+        self._divisor = "divisor" if nodes else "loss_scale" * (target.precision == Precision.FP16)
         nodes += [node for index in range(count) for node in self._nodes(index)]
         nodes.append(helper.make_node("Identity", ["rate"], ["done"]))  # a graph needs an output
         self._session = _session(nodes, self._names, target, opener)

@@ -11,7 +11,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from samegraph.backends.contracts import Target
+from samegraph.config.settings import Target
 
 from .sessions import open_session
 

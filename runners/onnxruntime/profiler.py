@@ -10,7 +10,8 @@ from typing import Any
 import onnx
 import onnxruntime as ort
 
-from samegraph.backends.contracts import Event, Profiler, Program, Runner, Target
+from samegraph.backends.contracts import Event, Profiler, Program, Runner
+from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 from samegraph.onnx_io.file import node_name

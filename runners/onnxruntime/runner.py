@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
 from samegraph.config.precisions import HALF_TYPES, changes_types
+from samegraph.config.settings import Target
 from samegraph.errors import OptimizerFault, Unsupported
 from samegraph.graph.model import Array, Arrays
 

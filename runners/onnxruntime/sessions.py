@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
-from samegraph.backends.contracts import Target
 from samegraph.config.precisions import is_narrow
+from samegraph.config.settings import Target
 from samegraph.errors import Unavailable, Unsupported
 
 Provider = tuple[str, dict[str, str]]

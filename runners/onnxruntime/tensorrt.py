@@ -12,7 +12,8 @@ from typing import Any
 import onnx.parser
 import onnxruntime as ort
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
+from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
 
 from . import runner as plain

@@ -12,8 +12,10 @@ import numpy as np
 import onnxruntime as ort
 from onnxruntime.capi import _pybind_state as core
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
 from samegraph.config.precisions import changes_types
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.errors import Unavailable
 from samegraph.graph.model import Arrays
 
@@ -96,7 +98,7 @@ class TrainingRunner(Runner):
         self._update: Update | None = None
         self._check: OverflowCheck | None = None
         if target.optimizer.name in ("sgd", "adam"):
-            if target.precision == "fp16":
+            if target.precision == Precision.FP16:
                 self._check = OverflowCheck(len(graph.parameters), target, open_update)
             self._update = Update(len(graph.parameters), target, open_update)
 

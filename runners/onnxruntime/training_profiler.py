@@ -1,6 +1,7 @@
 """The same profiler, on the sessions of the training release."""
 
-from samegraph.backends.contracts import Profiler, Program, Target
+from samegraph.backends.contracts import Profiler, Program
+from samegraph.config.settings import Target
 from samegraph.graph.model import Graph
 
 from .profiler import SessionProfiler

@@ -1,6 +1,7 @@
 """Runs an ONNX model with graph optimisations off, to tell their faults from a kernel's."""
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
+from samegraph.config.settings import Target
 
 from .runner import InferenceRunner
 from .sessions import open_unoptimized

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 
 from samegraph.backends.contracts import Program
 from samegraph.graph.model import Graph, Node
-from samegraph.worker.timing.kernel_attribution import MOVES, PRODUCTS, FusionFinder
+from samegraph.graph.shapes import PRODUCTS
+from samegraph.graph.work_rank import MOVES
 
+from ..common.fusions import FusionFinder
 from ..common.onnx_names import nodes_by_onnx_name
 
 _MAIN_OPERATORS = {

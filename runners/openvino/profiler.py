@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from samegraph.backends.contracts import Event, Profiler, Program, Target
+from samegraph.backends.contracts import Event, Profiler, Program
+from samegraph.config.settings import Target
 from samegraph.graph.model import Graph
 
 from .fusions import Layer, place_layers

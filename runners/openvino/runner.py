@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
+from samegraph.config.settings import Target
 from samegraph.errors import Unavailable, Unsupported
 from samegraph.graph.model import Arrays, Graph
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from samegraph.graph.loss import loss_nodes
 from samegraph.graph.model import Graph, Node
-from samegraph.worker.timing.kernel_attribution import FusionFinder
+
+from ..common.fusions import FusionFinder
 
 _PRODUCT = ("MatMul",)
 _SIGNATURES = {

@@ -12,7 +12,8 @@ from torch._dynamo import config as dynamo_config
 from torch._dynamo.utils import counters
 from torch._inductor import config as inductor_config
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
+from samegraph.config.settings import Target
 from samegraph.errors import Inconclusive, Unavailable, Unsupported
 
 from . import runner

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import torch
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
+from samegraph.config.settings import Target
 from samegraph.errors import Unsupported, summary
 from samegraph.graph.model import Arrays
 

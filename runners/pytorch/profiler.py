@@ -12,7 +12,8 @@ from typing import Any
 from torch import fx, nn
 from torch.profiler import ProfilerActivity, profile, record_function
 
-from samegraph.backends.contracts import Event, Profiler, Program, Target
+from samegraph.backends.contracts import Event, Profiler, Program
+from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.loss import loss_nodes
 from samegraph.graph.model import Graph

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
 from samegraph.config.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
 from samegraph.config.precisions import HALF_TYPES, changes_types
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.errors import Unavailable, Unsupported, summary
 from samegraph.graph.model import Array, Arrays
 from samegraph.graph.shapes import GATES
@@ -31,7 +33,7 @@ def configure(target: Target) -> dict[str, Any]:
     torch.set_num_threads(target.threads)
     torch.manual_seed(target.seed)
     # Not the newer `fp32_precision`, after which `torch.export` refuses to run.
-    is_tf32 = target.precision == "tf32"
+    is_tf32 = target.precision == Precision.TF32
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = is_tf32
     # Its LSTM would be chosen for a float32 input, and fail once autocast has rounded that.
     torch.backends.mkldnn.enabled = not _is_emulated(target)
@@ -97,7 +99,7 @@ class PyTorchRunner(Runner):
     def _on_device(self, array: Array) -> torch.Tensor:
         """Always with the same strides, which compiled code counts on."""
         given = host_tensor(array)
-        is_wide = self.target.precision == "fp64" and given.is_floating_point()
+        is_wide = self.target.precision == Precision.FP64 and given.is_floating_point()
         is_last = self.program.data_format == "nhwc" and given.dim() == 4
         return torch.empty(
             given.shape,

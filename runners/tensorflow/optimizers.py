@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from samegraph.backends.contracts import Program, Target
+from samegraph.backends.contracts import Program
 from samegraph.config.optimizers import (
     ADAM_BETAS,
     EPSILON,
@@ -14,6 +14,8 @@ from samegraph.config.optimizers import (
     STEPS_BEFORE_DOUBLING,
     Optimizer,
 )
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 
 
 class Update:
@@ -128,9 +130,9 @@ class Learning:
 
     def __init__(self, program: Program, target: Target) -> None:
         parameters = [program.handles[name] for name in program.graph.parameters]
-        dtype = tf.float64 if target.precision == "fp64" else tf.float32
+        dtype = tf.float64 if target.precision == Precision.FP64 else tf.float32
         self.update = Update(target.optimizer, parameters, dtype)
-        self.scale = LossScale() if target.precision == "fp16" else None
+        self.scale = LossScale() if target.precision == Precision.FP16 else None
         self._has_update = target.optimizer.name != "none"
 
     def apply(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:

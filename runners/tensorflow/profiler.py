@@ -15,11 +15,13 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
-from samegraph.backends.contracts import Event, Profiler, Program, Target
+from samegraph.backends.contracts import Event, Profiler, Program
+from samegraph.config.settings import Target
 from samegraph.graph.model import Graph, Node
+from samegraph.graph.shapes import PRODUCTS
 from samegraph.graph.tags import tagged
-from samegraph.worker.timing.kernel_attribution import PRODUCTS, FusionFinder
 
+from ..common.fusions import FusionFinder
 from ..common.timeline import DEVICE_TIMES, LAUNCH_TIMES, by_step
 from .runner import TensorFlowRunner
 

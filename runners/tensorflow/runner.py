@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.errors import Unavailable
 from samegraph.graph.model import Arrays
 
@@ -32,7 +34,7 @@ def configure(target: Target) -> dict[str, Any]:
     tf.config.set_visible_devices(cards, "GPU")
     for card in cards if on_cuda else ():
         tf.config.experimental.set_memory_growth(card, True)
-    tf.config.experimental.enable_tensor_float_32_execution(target.precision == "tf32")
+    tf.config.experimental.enable_tensor_float_32_execution(target.precision == Precision.TF32)
     set_graph_optimizers(target.device)
     tf.debugging.disable_traceback_filtering()  # it wraps each operator that is traced
     tf.config.threading.set_intra_op_parallelism_threads(target.threads)

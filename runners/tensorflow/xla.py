@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from samegraph.backends.contracts import Program, Runner, Target
+from samegraph.backends.contracts import Program, Runner
+from samegraph.config.settings import Target
 
 from . import runner
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from samegraph.config.optimizers import Optimizer
+from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.passes.layout import Layout
@@ -66,19 +66,6 @@ class Source:
     """Whether the graph holds the module without any rounding, as for most of the zoo."""
     graph: Graph | None = None
     """The graph in float32 and with no batch norm folded, whose weights are the module's."""
-
-
-@dataclass(frozen=True)
-class Target:
-    """Where and how a program runs. A worker's own GPU is its first, so `device` has no number."""
-
-    device: str = "cpu"
-    threads: int = 1
-    precision: str = "fp32"
-    seed: int = 0
-    optimizer: Optimizer = field(default_factory=Optimizer)
-    data_format: str = "auto"
-    """By the time that a converter sees it, nchw or nhwc."""
 
 
 @dataclass(frozen=True)

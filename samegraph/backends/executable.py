@@ -5,16 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from samegraph.backends.contracts import (
-    ConverterModule,
-    Program,
-    Runner,
-    RunnerModule,
-    Source,
-    Target,
-)
+from samegraph.backends.contracts import ConverterModule, Program, Runner, RunnerModule, Source
 from samegraph.config.optimizers import TIMING_LEARNING_RATE
 from samegraph.config.precisions import changes_types
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.passes.folding import with_norms_folded
@@ -42,7 +37,7 @@ class Executable:
         self.prepare_as_fed(weights)
 
     def prepare_as_fed(self, weights: Arrays | None = None) -> None:
-        if self.graph.training and self.runner.target.precision == "fp16":
+        if self.graph.training and self.runner.target.precision == Precision.FP16:
             self._fit_loss_scale(weights)
         self.restart(weights)
 
@@ -79,7 +74,7 @@ class Executable:
             self.runner.restart(self._stored(state), learning_rate)
 
     def _stored(self, arrays: Arrays) -> Arrays:
-        if self.runner.target.precision == "fp64":
+        if self.runner.target.precision == Precision.FP64:
             arrays = {k: x.astype(float) if x.dtype.kind == "f" else x for k, x in arrays.items()}
         return self._layout.store(arrays)
 
@@ -138,4 +133,6 @@ class ProgramBuilder:
 
     def _prepared(self, graph: Graph) -> Graph:
         """What every backend is given alike."""
-        return with_norms_folded(widened(graph) if self.target.precision == "fp64" else graph)
+        return with_norms_folded(
+            widened(graph) if self.target.precision == Precision.FP64 else graph
+        )

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib.metadata import EntryPoint, entry_points
 
-from samegraph.backends.catalogue import BACKENDS, Backend
+from samegraph.backends.catalogue import BACKENDS, REFERENCE
+from samegraph.backends.definition import Backend
 from samegraph.backends.releases import backend_at, split_release
-from samegraph.environments.recipes import REFERENCE, Framework
+from samegraph.environments.recipes import Framework
 from samegraph.errors import UsageError, summary
 
 _GROUP = "samegraph.backends"

@@ -2,66 +2,18 @@
 
 import re
 import subprocess
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from samegraph.backends.catalogue import Backend
-from samegraph.environments import recipes
+from samegraph.backends.catalogue import SERIES
+from samegraph.backends.definition import Backend, ReleaseSeries
 from samegraph.environments.cached import find_uv
 from samegraph.environments.pip_settings import uv_flags, uv_variables
-from samegraph.environments.recipes import CudaSupport, Framework, Recipe
+from samegraph.environments.recipes import ANY_CUDA_13_GPU, CudaSupport, Framework, Recipe
 from samegraph.errors import UsageError
 
 _NUMBER = r"(0|[1-9]\d{0,3})"
 _VERSION = re.compile(rf"{_NUMBER}(\.{_NUMBER}){{1,2}}", re.A)
 _NO_SUCH_RELEASE = re.compile(r"Because (only|there is no version of|there are no versions of) ")
-
-
-@dataclass(frozen=True)
-class _Series:
-    framework: Framework
-    oldest: str
-    """The oldest release that passes the tests."""
-    packages: Callable[[str, str], tuple[str, ...]]
-    """From a kind of device and a version specifier. What must match the release has no pin."""
-    numpy_2_from: str = "0"
-    """Earlier releases do not load beside NumPy 2, and not all of them say so."""
-    python_3_12_from: str = "0"
-    cuda_13_from: str | None = None
-    """Earlier releases are built for CUDA 12."""
-
-
-def _torch(_: str, version: str) -> tuple[str, ...]:
-    # Inductor imports setuptools, which older releases do not ask for.
-    return (f"torch{version}", "torchvision", "setuptools", *recipes.MODEL_SOURCES)
-
-
-def _tensorflow(device: str, version: str) -> tuple[str, ...]:
-    if device == "mps":
-        return (f"tensorflow{version}", recipes.TENSORFLOW_METAL)
-    on_cuda = (f"tensorflow[and-cuda]{version}",)
-    return on_cuda if device == "cuda" else recipes.tensorflow_on_cpu(version)
-
-
-def _jax(device: str, version: str) -> tuple[str, ...]:
-    # Every release has this extra, where only recent ones have cuda13.
-    return (f"jax{'[cuda12]' * (device == 'cuda')}{version}", "optax")
-
-
-def _onnxruntime(device: str, version: str) -> tuple[str, ...]:
-    package = "onnxruntime-gpu[cuda,cudnn]" if device == "cuda" else "onnxruntime"
-    return (f"{package}{version}", recipes.ONNX)
-
-
-SERIES = {
-    series.framework.name: series
-    for series in (
-        _Series(recipes.PYTORCH, "2.4", _torch, cuda_13_from="2.11"),
-        _Series(recipes.TENSORFLOW, "2.13", _tensorflow, "2.18", python_3_12_from="2.16"),
-        _Series(recipes.JAX, "0.4.33", _jax),
-        _Series(recipes.ONNXRUNTIME, "1.18", _onnxruntime, "1.19", cuda_13_from="1.27"),
-    )
-}
 
 
 def split_release(name: str) -> tuple[str, str | None]:
@@ -118,14 +70,14 @@ def framework_at(name: str, version: str) -> Framework:
     )
 
 
-def _cuda_support(series: _Series, version: str) -> CudaSupport:
+def _cuda_support(series: ReleaseSeries, version: str) -> CudaSupport:
     """Which GPUs a CUDA 12 release has code for is left to its worker's first kernel."""
     if series.cuda_13_from and not _is_before(version, series.cuda_13_from):
-        return recipes.ANY_CUDA_13_GPU
+        return ANY_CUDA_13_GPU
     return CudaSupport(12)
 
 
-def _newest_python(series: _Series, usual: Recipe, version: str) -> int:
+def _newest_python(series: ReleaseSeries, usual: Recipe, version: str) -> int:
     if _is_before(version, series.python_3_12_from):
         return 11
     pinned = usual.title.partition("==")[2]

@@ -1,4 +1,4 @@
-"""What the harness asks of a framework's engine for data parallelism, in `runners/replicated`."""
+"""What the harness asks of a framework's engine for data parallelism."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.backends.contracts import Program, Runner, RunnerModule, Source, Target
+from samegraph.backends.contracts import Program, Runner, RunnerModule, Source
 from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.config.replication import ProcessRank
+from samegraph.config.settings import Target
 from samegraph.graph.model import Arrays, Graph
 
 
@@ -110,7 +111,7 @@ class IndependentReplicas(DataParallelRunner):
 class DistributedStrategy:
     """Makes a process's replicas. This one has one of any backend, and exchanges nothing.
 
-    Each module in `runners/replicated` has a subclass of the same name.
+    Each framework's `distributed` module has a subclass of the same name.
     """
 
     def __init__(self, plain: RunnerModule, target: Target, place: ProcessRank) -> None:

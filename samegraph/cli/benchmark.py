@@ -5,29 +5,31 @@ from contextlib import suppress
 from typing import Any
 
 from samegraph.cli.display import shown_progress
-from samegraph.config.options import GateOptions, ProfileOptions
-from samegraph.config.run_config import Study
+from samegraph.config.option_groups import Options
+from samegraph.config.options import StudyOptions
 from samegraph.files.streams import STANDARD_OUTPUT
+from samegraph.measurements.profile import ProfileOptions
 from samegraph.names import printable
 from samegraph.reports.text import render
-from samegraph.results.records import Results
-from samegraph.study.cell_identity import cells_of
+from samegraph.results.records import RunResults
 from samegraph.study.planning import planned
+from samegraph.study.study import Study
 from samegraph.study.study_file import sweeps_of
 from samegraph.study.sweep import execute, start_results
 
 
-def run(kind: type[GateOptions], given: dict[str, Any]) -> int:
-    sweeps = sweeps_of(kind, given)
-    with planned(sweeps) as study:
+def run(command: str, given: dict[str, Any]) -> int:
+    """Plan and run the study, and print its results."""
+    sweeps = sweeps_of(command, given)
+    with planned(command, sweeps) as study:
         return _run(study, sweeps[0])
 
 
-def _run(study: Study, options: GateOptions) -> int:
-    if options.dry_run:
+def _run(study: Study, options: Options) -> int:
+    if options[StudyOptions].dry_run:
         _list_cells(study, start_results(study, None))
         return 0
-    top = getattr(options, "top", ProfileOptions.top)
+    top = options[ProfileOptions].top
     is_taken = any(path in STANDARD_OUTPUT for path in study.outputs.values())
     stream, results = sys.stderr if is_taken else sys.stdout, None
     try:
@@ -44,8 +46,8 @@ def _run(study: Study, options: GateOptions) -> int:
     return 0 if results.ok else 1
 
 
-def _list_cells(study: Study, results: Results) -> None:
-    cells, finished = cells_of(study), set(results.finished_cells)
+def _list_cells(study: Study, results: RunResults) -> None:
+    cells, finished = study.cells(), set(results.finished_cells)
     for number, (key, (config, mode)) in enumerate(cells.items(), start=1):
         backends = ", ".join(backend.label for backend in config.backends_for(mode))
         print(

@@ -2,20 +2,23 @@
 
 import re
 
-from samegraph.config.options import CompareOptions
+from samegraph.cli.commands import CompareOptions
+from samegraph.config.option_groups import Options
 from samegraph.errors import UsageError
 from samegraph.files.cache import expanded
 from samegraph.names import printable
 from samegraph.privacy import without_home
 from samegraph.reports.changes import changes_between
 from samegraph.reports.text import table_lines, wrapped
-from samegraph.results.files import load_results
-from samegraph.results.records import Results
+from samegraph.results.files import load_results_file
+from samegraph.results.records import RunResults
 
 
-def run(options: CompareOptions) -> int:
+def run(given: Options) -> int:
+    """Carry out the command, and return its exit code."""
+    options = given[CompareOptions]
     threshold = _share(options.threshold)
-    old, new = (load_results(expanded(typed)) for typed in (options.old, options.new))
+    old, new = (load_results_file(expanded(typed)) for typed in (options.old, options.new))
     changes = changes_between(old, new)
     judged = [change for change in changes.found if change.ratio.interval]
     past = sum(change.is_past(threshold) for change in judged)
@@ -32,7 +35,7 @@ def run(options: CompareOptions) -> int:
     return 1 if past or changes.broken or not judged else 0
 
 
-def _why_nothing_is_shared(old: Results, new: Results) -> str:
+def _why_nothing_is_shared(old: RunResults, new: RunResults) -> str:
     before, after = ({without_home(row.model) for row in run.rows} for run in (old, new))
     if before and after and before.isdisjoint(after):
         return f"the models' names differ ({min(before)} and {min(after)})"

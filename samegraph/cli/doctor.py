@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from samegraph.backends.contracts import Target
+from samegraph.backends.catalogue import REFERENCE
 from samegraph.backends.inventory import cached_environments, chosen_environments, remove
 from samegraph.backends.registry import broken_backends, working_backends
+from samegraph.cli.commands import DoctorOptions
 from samegraph.config.flag_values import listed
-from samegraph.config.options import DEFAULT_TIMEOUT, DoctorOptions
-from samegraph.config.run_config import BackendSpec
+from samegraph.config.option_groups import Options
+from samegraph.config.options import DEFAULT_TIMEOUT, InterpreterOptions
+from samegraph.config.settings import Target
 from samegraph.environments.builds import recipes_for
 from samegraph.environments.cached import Environment, find_uv
-from samegraph.environments.recipes import REFERENCE, Framework
+from samegraph.environments.recipes import Framework
 from samegraph.errors import Failure, NotInstalled, Unsupported
 from samegraph.execution.context import start_backend
 from samegraph.files.cache import cache_root, environments_root, new_log_folder
@@ -19,6 +22,7 @@ from samegraph.ipc.launcher import Launcher, StartedWorker, installed_backends
 from samegraph.models.reference_client import start_reference
 from samegraph.progress import Progress
 from samegraph.reports.text import columns, wrapped
+from samegraph.run_config import BackendSpec
 from samegraph.study.backend_selection import choose_backends, given_pythons
 from samegraph.system.cuda_driver import GPU_IS_BUSY, driver_failure
 from samegraph.system.devices import Device, describe_gpu, find_device
@@ -32,10 +36,12 @@ _ORIGINS = {
 }
 
 
-def run(options: DoctorOptions) -> int:
+def run(given: Options) -> int:
+    """Carry out the command, and return its exit code."""
+    options, interpreters = given[DoctorOptions], given[InterpreterOptions]
     if options.remove:
         return _remove(listed(options.remove))
-    device, pythons = find_device(options.device), given_pythons(options.python)
+    device, pythons = find_device(options.device), given_pythons(interpreters.python)
     if options.backends:
         choices = choose_backends(options.backends, installed_backends(device, pythons))
     else:
@@ -50,14 +56,14 @@ def run(options: DoctorOptions) -> int:
         print(*wrapped(f"GPU:    {failure}", " " * 8), sep="\n")
     print(f"Cache:  {cache_root()}")
     start = partial(start_reference, launcher, target)
-    sound = [_examine("export and reference", REFERENCE, find_device("cpu"), start, options)]
+    sound = [_examine("export and reference", REFERENCE, find_device("cpu"), start, interpreters)]
     for choice in choices:
         for framework, modes in choice.definition.modes_by_framework():
             start = partial(
                 start_backend, launcher, choice, modes[0], device, target, DEFAULT_TIMEOUT
             )
             title = f"{choice.label} ({', '.join(modes)})"
-            sound.append(_examine(title, framework, device, start, options, choice.named))
+            sound.append(_examine(title, framework, device, start, interpreters, choice.named))
     for problem in broken_backends():
         print("", *wrapped(f"Warning: {problem}"), sep="\n")
     print("", *_inventory(), sep="\n")
@@ -99,8 +105,8 @@ def _examine(
     title: str,
     framework: Framework,
     device: Device,
-    start: Callable[[], StartedWorker],
-    options: DoctorOptions,
+    start: Callable[[], StartedWorker[Any]],
+    options: InterpreterOptions,
     named: bool = True,
 ) -> bool:
     """Print the diagnosis, and return whether a run could go ahead."""

@@ -6,60 +6,60 @@ import shutil
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from samegraph.backends.contracts import Target
+from samegraph.cli.commands import ExportOptions
 from samegraph.cli.display import shown_progress
-from samegraph.config.flag_values import (
-    adjusted_as_asked,
-    check_batch_size,
-    check_seed,
-    given_shapes,
-    opened_checkpoint,
-)
-from samegraph.config.model_spec import parse_model
-from samegraph.config.options import ExportOptions
+from samegraph.config.flag_values import given_shapes
+from samegraph.config.model_spec import adjusted_by_options, parse_model
+from samegraph.config.option_groups import Options
+from samegraph.config.options import InterpreterOptions, ModelOptions
+from samegraph.config.settings import Target
 from samegraph.errors import UsageError
-from samegraph.files.cache import new_log_folder, replacing, scratch_folder
+from samegraph.files.cache import expanded, new_log_folder, replacing, scratch_folder
+from samegraph.files.paths import check_replaceable
 from samegraph.ipc.launcher import Launcher
+from samegraph.models.files_read import external_data
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.source import ModelSource
 from samegraph.onnx_io.file import OnnxFile
 from samegraph.onnx_io.from_onnx import read_onnx
-from samegraph.onnx_io.inputs import Inputs, Request, resolve
+from samegraph.onnx_io.inputs import Inputs, ShapeRequest, resolve
 from samegraph.study.backend_selection import given_pythons
-from samegraph.study.cell_identity import external_data
-from samegraph.study.output_paths import check_replaceable, output_paths
+from samegraph.study.output_paths import output_paths
 from samegraph.system.limits import usable_cores
+from samegraph.training.checkpoints import Checkpoint
 from samegraph.training.exporting import with_weights
 
 
-def run(options: ExportOptions) -> int:
-    saved = opened_checkpoint(options.checkpoint)
-    if options.model is None and not saved:
-        raise UsageError("the following arguments are required: --model")
-    spec = parse_model(saved.model() if options.model is None else options.model)
-    spec = adjusted_as_asked(spec, options, saved)
+def run(given: Options) -> int:
+    """Carry out the command, and return its exit code."""
+    options, model, interpreters = (
+        given[ExportOptions],
+        given[ModelOptions],
+        given[InterpreterOptions],
+    )
+    saved = Checkpoint(expanded(options.checkpoint).absolute()) if options.checkpoint else None
+    if options.output is None or not (options.model or saved):
+        raise UsageError("export needs --output, and --model or --checkpoint")
+    spec = parse_model(saved.model() if saved and options.model is None else str(options.model))
+    spec = adjusted_by_options(spec, model, saved.adjustments(spec) if saved else (None, ()))
     read = [saved.path] if saved else []
     if spec.kind in ("onnx", "python"):
         read += [Path(spec.location), *external_data(Path(spec.location))]
     output = output_paths({"output": options.output}, read)["output"]
-    check_seed(options.seed)
-    check_batch_size(options.batch_size)
-    shapes, *further = given_shapes(options.shape)
+    shapes, *further = given_shapes(model.shape)
     if further:
         raise UsageError("--shape: export takes one shape for each input, such as 2x3x224x224")
-    request = Request(options.batch_size, shapes)
-    pythons, target = (
-        given_pythons(options.python),
-        Target(threads=usable_cores(), seed=options.seed),
-    )
+    request = ShapeRequest(options.batch_size, shapes)
+    pythons = given_pythons(interpreters.python)
+    target = Target(threads=usable_cores(), seed=model.seed)
     with shown_progress() as progress, scratch_folder() as scratch:
         settings = target.threads, new_log_folder(), progress, spec.packages()
-        launcher = Launcher(pythons, not options.no_install, *settings)
+        launcher = Launcher(pythons, not interpreters.no_install, *settings)
         with closing(ReferenceClient(target, launcher, progress)) as reference:
             source, inputs = ModelSource(spec, reference, scratch), Inputs({}, 0, False)
             if source.needs_export:
                 inputs = resolve(source.declared(request, {}), request)
-            elif request != Request():
+            elif request != ShapeRequest():
                 raise UsageError(f"{spec.name} is written with the shapes that it declares")
             (scratch / "export").mkdir()
             file, trained = source.onnx(inputs, f"export/{output.name}")

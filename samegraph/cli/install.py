@@ -5,25 +5,29 @@ import subprocess
 import sys
 from pathlib import Path
 
+from samegraph.backends.catalogue import REFERENCE
+from samegraph.cli.commands import InstallOptions
 from samegraph.cli.display import shown_progress
-from samegraph.config.options import InstallOptions
-from samegraph.config.run_config import BackendSpec
+from samegraph.config.option_groups import Options
 from samegraph.environments.addons import CRC32C, LOADGEN, addon_folder
 from samegraph.environments.builds import recipes_for
 from samegraph.environments.cached import Environment
-from samegraph.environments.recipes import REFERENCE, Framework
+from samegraph.environments.recipes import Framework
 from samegraph.errors import Failure, Unsupported, UsageError
 from samegraph.files.cache import environments_root, new_log_folder
 from samegraph.ipc.launcher import installed_backends
 from samegraph.names import choose
 from samegraph.progress import Progress
+from samegraph.run_config import BackendSpec
 from samegraph.study.backend_selection import check_releases, choose_backends
 from samegraph.system.devices import Device, cuda_devices, find_device
 
 _BUILD = "import sysconfig; print(sysconfig.get_config_var('SOABI'))"
 
 
-def run(options: InstallOptions) -> int:
+def run(given: Options) -> int:
+    """Carry out the command, and return its exit code."""
+    options = given[InstallOptions]
     device = _target(options)
     choices = choose_backends(options.backends, installed_backends(device, {}))
     frameworks = _frameworks(choices, device.kind)

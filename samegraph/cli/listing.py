@@ -1,8 +1,9 @@
 """The `list` command."""
 
+from samegraph.backends.catalogue import SERIES
 from samegraph.backends.registry import broken_backends, working_backends
-from samegraph.backends.releases import SERIES
-from samegraph.config.options import ListOptions
+from samegraph.cli.commands import ListOptions
+from samegraph.config.option_groups import Options
 from samegraph.names import choose
 from samegraph.plugins import load_plugin
 from samegraph.reports.text import columns, wrapped
@@ -11,7 +12,9 @@ from samegraph.tables.formatting import figure
 from samegraph.tables.table import Line
 
 
-def run(options: ListOptions) -> int:
+def run(given: Options) -> int:
+    """Carry out the command, and return its exit code."""
+    options = given[ListOptions]
     lists = {"models": _models, "backends": _backends, "devices": _devices}
     chosen = lists if options.what is None else [choose("list", options.what, lists)]
     print("\n\n".join("\n".join(lists[name]()) for name in chosen))

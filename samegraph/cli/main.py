@@ -12,34 +12,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
-from samegraph import __version__
+from samegraph.cli.commands import COMMANDS
 from samegraph.cli.old_flags import translated
 from samegraph.cli.parsing import parse
-from samegraph.config import options
+from samegraph.config.option_groups import Options
 from samegraph.errors import ModelFailure, UsageError
 from samegraph.names import choose, printable
 from samegraph.privacy import without_credentials
-
-# Name: options, module, summary.
-_COMMANDS: dict[str, tuple[type, str, str]] = {
-    "run": (options.RunOptions, "benchmark", "verify a model on each backend, then time it"),
-    "verify": (options.VerifyOptions, "benchmark", "run the parity gate alone"),
-    "latency": (options.LatencyOptions, "benchmark", "inference's percentiles and cold start"),
-    "profile": (options.ProfileOptions, "benchmark", "time per operator, side by side"),
-    "train": (options.TrainOptions, "benchmark", "train on real data, with each backend"),
-    "evaluate": (options.EvaluateOptions, "benchmark", "the accuracy of trained weights"),
-    "report": (options.ReportOptions, "report", "turn result files into a page, Markdown or CSV"),
-    "compare": (options.CompareOptions, "compare", "say what changed between two result files"),
-    "export": (options.ExportOptions, "export", "write a model as an ONNX file"),
-    "list": (options.ListOptions, "listing", "show the models, backends and devices"),
-    "doctor": (options.DoctorOptions, "doctor", "say what each backend would use, or lacks"),
-    "install": (options.InstallOptions, "install", "make the backends' environments ahead"),
-}
-_EXIT_CODES = """exit codes: 0 all is well; 1 a backend failed, or nothing was measured;
-            2 bad usage or input; 130 interrupted"""
+from samegraph.version import VERSION
+from samegraph.workloads.registry import WORKLOADS
 
 
 def main(arguments: list[str] | None = None) -> int:
+    """Run a command line, and return its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
@@ -56,7 +41,7 @@ def main(arguments: list[str] | None = None) -> int:
         print("interrupted", file=sys.stderr)
         return 130
     finally:
-        _settle_stdout()
+        _flush_stdout()
     return code
 
 
@@ -75,7 +60,7 @@ def _stopping_as_on_ctrl_c() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _settle_stdout() -> None:
+def _flush_stdout() -> None:
     """Python's own last flush would complain of a closed pipe, and change the exit code."""
     try:
         sys.stdout.flush()
@@ -85,16 +70,13 @@ def _settle_stdout() -> None:
 
 def _dispatch(arguments: list[str]) -> int:
     if arguments == ["--version"]:
-        print(f"samegraph {__version__}")
+        print(f"samegraph {VERSION}")
         return 0
     is_named = bool(arguments) and not arguments[0].startswith("-")
-    typed = choose("command", arguments[0], _COMMANDS) if is_named else None
-    name, flags = translated(arguments[is_named:], typed)
-    options_class, module, summary = _COMMANDS[name]
-    if not is_named and name == "run":
-        listed = "\n".join(f"  {command:9}{about[2]}" for command, about in _COMMANDS.items())
-        name, summary = "[COMMAND]", f"commands (the default is run):\n{listed}"
-    given = parse(options_class, flags, name, summary, _EXIT_CODES)
-    run = import_module(f"samegraph.cli.{module}").run
-    may_have_study = issubclass(options_class, options.SweepOptions)
-    return int(run(options_class, given) if may_have_study else run(options_class(**given)))
+    typed = choose("command", arguments[0], COMMANDS) if is_named else None
+    name, words = translated(arguments[1:] if is_named else arguments, typed)
+    given = parse(name, words, is_named or name != "run")
+    run = import_module(f"samegraph.cli.{COMMANDS[name].module}").run
+    return int(
+        run(name, given) if name in WORKLOADS else run(Options(COMMANDS[name].groups, given))
+    )

@@ -1,9 +1,8 @@
-"""Turns the flags of the older suites into ours. docs/migrating.md lists them."""
+"""Turns the flags of the older suites into ours. docs/guide/migrating.md lists them."""
 
-from dataclasses import fields
-
-from samegraph.config.options import RunOptions, TrainOptions
+from samegraph.config.option_groups import declared_options, flag_of
 from samegraph.errors import UsageError
+from samegraph.workloads.registry import WORKLOADS
 
 _RENAMED = {
     "--num-epochs": "--epochs",
@@ -35,9 +34,8 @@ def translated(words: list[str], command: str | None) -> tuple[str, list[str]]:
     given = set(map(_name, flags))
     if is_mnist:
         flags += [f"{flag}={value}" for flag, value in _FOR_MNIST.items() if flag not in given]
-    runs, trains = (
-        {f"--{x.name}".replace("_", "-") for x in fields(k)} for k in (RunOptions, TrainOptions)
-    )
+    runs = {*map(flag_of, declared_options(WORKLOADS["run"].all_groups))}
+    trains = {*map(flag_of, declared_options(WORKLOADS["train"].all_groups))}
     has_data = bool(given & {"--dataset", "--data-dir"})
     if command is None:
         learns = (

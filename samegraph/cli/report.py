@@ -3,7 +3,8 @@
 from functools import partial
 from pathlib import Path
 
-from samegraph.config.options import ReportOptions
+from samegraph.cli.commands import ReportOptions
+from samegraph.config.option_groups import Options
 from samegraph.errors import UsageError
 from samegraph.files.cache import expanded
 from samegraph.files.streams import is_stream
@@ -14,16 +15,18 @@ from samegraph.reports.merging import NOT_ACROSS, merged, part_title
 from samegraph.reports.page import picture, write_page, write_picture
 from samegraph.reports.spreadsheet import write_csv
 from samegraph.reports.text import render
-from samegraph.results.files import load_results
+from samegraph.results.files import load_results_file
 from samegraph.study.output_paths import output_paths
 
 _WRITERS = {"svg": write_picture, "html": write_page, "markdown": write_markdown, "csv": write_csv}
 
 
-def run(options: ReportOptions) -> int:
+def run(given: Options) -> int:
+    """Carry out the command, and return its exit code."""
+    options = given[ReportOptions]
     files = list(dict.fromkeys(expanded(typed).resolve() for typed in options.files))
     outputs = output_paths({name: getattr(options, name) for name in _WRITERS}, files)
-    runs = [results for results in map(load_results, files) if results.rows]
+    runs = [results for results in map(load_results_file, files) if results.rows]
     if not runs:
         raise UsageError("the files hold no results")
 

@@ -3,14 +3,12 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Any
 
-from samegraph.config.model_spec import ModelSpec, adjusted
-from samegraph.config.options import InputOptions
-from samegraph.config.run_config import Shapes
+from samegraph.config.options import valid_size
 from samegraph.errors import UsageError
-from samegraph.files.cache import expanded
 
+Shapes = dict[str, tuple[int, ...]]
+"""By the name of an input, or of a free dimension."""
 _SIZES = r"[1-9]\d{0,18}([xX][1-9]\d{0,18})*"
 
 
@@ -60,24 +58,8 @@ def given_size(typed: str | None) -> tuple[int, ...]:
     if not re.fullmatch(_SIZES, typed.strip(), re.A):
         raise UsageError(f"--input-size takes 64, 64x48 or 1x64x64, not {typed!r}")
     size = tuple(map(int, re.split("[xX]", typed.strip())))
-    check_whole("--input-size", max(size), 1, 2**24)
+    valid_size("--input-size", max(size))
     return size
-
-
-def adjusted_as_asked(spec: ModelSpec, options: InputOptions, saved: Any = None) -> ModelSpec:
-    """What the flags leave open is as the `saved` checkpoint has it."""
-    check_whole("--num-classes", options.num_classes, 1, 2**24)
-    classes, size = saved.adjustments(spec) if saved else (None, ())
-    classes, size = options.num_classes or classes, given_size(options.input_size) or size
-    return adjusted(spec, classes, size, options.pretrained)
-
-
-def opened_checkpoint(typed: str | None) -> Any:
-    if typed is None:
-        return None
-    from samegraph.training.checkpoints import Checkpoint  # slow to import
-
-    return Checkpoint(expanded(typed).absolute())
 
 
 def given_bytes(flag: str, typed: str) -> int:
@@ -86,21 +68,3 @@ def given_bytes(flag: str, typed: str) -> int:
         raise UsageError(f"{flag} takes a size such as 4GB or 512MiB, not {typed!r}")
     unit: int = (1024 if found[3] else 1000) ** (1 + "kmgt".index(found[2].lower()))
     return math.ceil(float(found[1]) * unit)
-
-
-def check_batch_size(batch_size: int | None) -> None:
-    check_whole("--batch-size", batch_size, 1, 2**24)
-
-
-def check_seed(seed: int) -> None:
-    check_whole("--seed", seed, 0, 2**31 - 2)
-
-
-def check_whole(flag: str, value: int | None, least: int, most: int) -> None:
-    if value is not None and not least <= value <= most:
-        raise UsageError(f"{flag} must be a whole number from {least} to {most}, not {value!r}")
-
-
-def check_positive(flag: str, value: float | None, most: float) -> None:
-    if value is not None and not 0 < value <= most:
-        raise UsageError(f"{flag} must be above 0 and at most {most:,.0f}, not {value}")

@@ -11,10 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from samegraph.backends.contracts import Target
 from samegraph.files.cache import file_digest, fingerprint
 from samegraph.privacy import without_home
-from samegraph.system.devices import Device
 
 Identity = dict[str, Any]
 _HASH = "sha256:"
@@ -77,22 +75,6 @@ def _digest(file: Path, state: object) -> str:
     return file_digest(file)
 
 
-def of_target(target: Target, device: Device, trains: bool) -> Identity:
-    """The options that every program is built with."""
-    identity: Identity = {
-        "--device": str(device),
-        "--precision": target.precision,
-        "--threads": target.threads,
-        "--seed": target.seed,
-        "--data-format": target.data_format,
-    }
-    if trains:
-        identity["--optimizer"] = target.optimizer.name
-        identity["--weight-decay"] = target.optimizer.weight_decay
-        identity["--clip-norm"] = target.optimizer.clip_norm
-    return identity
-
-
 def of_machine(environment: dict[str, Any]) -> Identity:
     """The hardware and its tuning, from the `environment` of results."""
     identity = {
@@ -103,3 +85,8 @@ def of_machine(environment: dict[str, Any]) -> Identity:
     }
     optional = {"instruction sets": "instruction_sets", "variables": "variables"}
     return identity | {name: environment[x] for name, x in optional.items() if x in environment}
+
+
+def machine_differences(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+    """In the hardware and its tuning, as far as results record them."""
+    return differences(of_machine(first), of_machine(second))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote
 
+from samegraph.config.flag_values import given_size
+from samegraph.config.options import ModelOptions
 from samegraph.errors import UsageError
 from samegraph.files.cache import expanded
 from samegraph.names import choose
@@ -101,7 +103,7 @@ def adjusted(
 ) -> ModelSpec:
     given = {"--num-classes": classes, "--input-size": size, "--pretrained": pretrained}
     if not spec.is_adjustable:
-        for flag in filter(given.get, given):
+        if flag := next(filter(given.get, given), None):
             raise UsageError(f"{flag} is for the zoo, torchvision and timm, not for {spec.name}")
         return spec
     if spec.kind == "zoo":
@@ -178,3 +180,12 @@ def _existing(typed: str) -> str:
     if not os.path.exists(path):  # noqa: PTH110 (it does not raise for an overlong name)
         raise UsageError(f"there is no file {typed}")
     return str(path)
+
+
+def adjusted_by_options(
+    spec: ModelSpec, options: ModelOptions, saved: tuple[int | None, tuple[int, ...]] = (None, ())
+) -> ModelSpec:
+    """Apply the options. Where they are silent, take a checkpoint's `saved` classes and size."""
+    classes, size = saved
+    size = given_size(options.input_size) or size
+    return adjusted(spec, options.num_classes or classes, size, options.pretrained)

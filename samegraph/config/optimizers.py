@@ -1,4 +1,4 @@
-"""The optimisers' settings, the same in every framework. docs/backends.md has the formulas."""
+"""The optimisers' settings in all frameworks. docs/reference/backends.md has the formulas."""
 
 from dataclasses import dataclass
 

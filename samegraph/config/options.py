@@ -1,324 +1,266 @@
-"""The options of the commands and of the Python API, as dataclasses that argparse reads."""
+"""The groups of options that several commands share."""
 
-from argparse import ArgumentTypeError
-from dataclasses import MISSING, dataclass, field
-from typing import Any
+import math
 
 from samegraph.config.optimizers import OPTIMIZERS
-from samegraph.config.precisions import BITS
+from samegraph.config.option_groups import (
+    OptionGroup,
+    one_of,
+    option,
+    positive,
+    switch,
+    whole_number,
+)
 from samegraph.config.replication import VARIABLE_UPDATES
+from samegraph.enums import Mode, Precision
+from samegraph.errors import UsageError
 
 DEFAULT_TIMEOUT = 600.0
-DATA_FORMATS = ("auto", "nchw", "nhwc")
-SCENARIOS = ("single-stream", "multi-stream", "server", "offline")
 OUTPUTS = ("json", "csv", "csv_file", "html", "trace", "svg")
-
-
-def _flag(help: str, default: Any = MISSING, **metadata: Any) -> Any:
-    return field(default=default, metadata={"help": help, **metadata})
-
-
-def _number(help: str, default: int | None = None) -> Any:
-    return _flag(help, default, type=int, metavar="N")
-
-
-def _path(help: str, default: Any = None) -> Any:
-    return _flag(help, default, type=str, metavar="PATH")
-
-
-def _whole_numbers(typed: str) -> tuple[int, ...]:
-    try:
-        return tuple(int(word) for word in typed.split(","))
-    except ValueError:
-        raise ArgumentTypeError(f"takes whole numbers such as 1,8,32, not {typed!r}") from None
-
-
-def _numbers(help: str) -> Any:
-    return _flag(help, (), type=_whole_numbers, metavar="N[,N]")
-
-
-def _amount(help: str, metavar: str, default: float | None = None) -> Any:
-    return _flag(help, default, type=float, metavar=metavar)
-
-
-@dataclass(frozen=True, kw_only=True)
-class InterpreterOptions:
-    python: tuple[str, ...] = _flag(
-        "run a framework in this Python; may be repeated", (), nargs="+", metavar="NAME=PATH"
-    )
-    no_install: bool = _flag("never install a missing framework", False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class BackendOptions(InterpreterOptions):
-    backends: tuple[str, ...] = _flag(
-        "NAME[@VERSION][+VARIANT], all or installed, with commas; the first to pass is the"
-        " baseline (default: all, which is pytorch, tensorflow, mxnet and onnxruntime)",
-        ("all",),
-        nargs="+",
-        metavar="NAME",
-    )
-    device: str | None = _flag(
-        "cpu, cuda:N, mps, or cuda:0,cuda:1 for replicas (default: cuda:0, else cpu)",
-        None,
-        type=str,
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class DoctorOptions(BackendOptions):
-    backends: tuple[str, ...] = _flag(
-        "to examine, with commas (default: every one without a variant)",
-        (),
-        nargs="+",
-        metavar="NAME",
-    )
-    remove: tuple[str, ...] = _flag(
-        "delete these cached environments; or `outdated`, or `all`", (), nargs="+", metavar="NAME"
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class InstallOptions:
-    backends: tuple[str, ...] = _flag(
-        "separated by commas (default: all, which is pytorch, tensorflow, mxnet and onnxruntime)",
-        ("all",),
-        nargs="+",
-        metavar="NAME",
-    )
-    device: str = _flag("cpu, cuda or mps, which need not be present (default: cpu)", "cpu")
-    cuda_version: str | None = _flag(
-        "the CUDA release of the target's driver, such as 12.4 (default: this machine's, or 13)",
-        None,
-        type=str,
-        metavar="VERSION",
-    )
-    compute_capability: str | None = _flag(
-        "of the target's GPU, such as 7.0 (default: this machine's, or any from 7.5 on)",
-        None,
-        type=str,
-        metavar="VERSION",
-    )
-
-
-_MODELS = (
+"""The options that name a file of results."""
+MODEL_FORMS = (
     "a name from `list models`, FILE.onnx, FILE.py:FACTORY, torchvision:NAME, timm:NAME,"
     " hf:REPO[@REVISION] or hf:REPO[@REVISION]/FILE.onnx"
 )
+ALL_BACKENDS = "all, which is pytorch, tensorflow, mxnet and onnxruntime"
+DEVICES = "cpu, cuda:N, mps, or cuda:0,cuda:1 for replicas (default: cuda:0 if present, else cpu)"
+valid_size = whole_number(1, 2**24)
+_valid_count = whole_number(1, 1024)
+_UPDATES = (*VARIABLE_UPDATES, "distributed_replicated")
 
 
-@dataclass(frozen=True, kw_only=True)
-class InputOptions:
-    shape: tuple[str, ...] = _flag(
-        "of an input, or the size of a free dimension", (), nargs="+", metavar="NAME=1x128"
-    )
-    input_size: str | None = _flag(
-        "of a sample, such as 64, 64x48 or 1x64x64 (default: the model's own)",
-        None,
-        type=str,
-        metavar="SIZE",
-    )
-    num_classes: int | None = _number("(default: the data set's, else the model's own)")
-    pretrained: bool = _flag("load the trained weights of torchvision or timm", False)
-    seed: int = _number("for weights, inputs and the order of rounds (default: 0)", 0)
+class SweepOptions(OptionGroup):
+    """The options whose lists make a sweep: one cell for each combination."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class ExportOptions(InterpreterOptions, InputOptions):
-    model: str | None = _flag(_MODELS, None, type=str, metavar="MODEL")
-    checkpoint: str | None = _path("a safetensors file with the weights to write")
-    batch_size: int | None = _number("(default: the model's own, else 2)")
-    output: str = _path("the ONNX file to write", MISSING)
-
-
-@dataclass(frozen=True, kw_only=True)
-class SweepOptions:
-    model: tuple[str, ...] = _flag(
-        f"{_MODELS}; several, all, or a family such as cnn make a sweep",
+    title = "model"
+    model: tuple[str, ...] = option(
+        f"the model: {MODEL_FORMS}. A list, `all` or a family such as `cnn` makes a sweep",
+        "MODEL",
         (),
-        nargs="+",
-        metavar="MODEL",
     )
-    batch_size: tuple[int, ...] = _numbers("(default: the model's own, else 2; for latency, 1)")
-    threads: tuple[int, ...] = _numbers(
-        "for each replica (default: its share of the physical cores)"
+    batch_size: tuple[int, ...] = option(
+        "samples in a batch (default: the model's own, else 2; 1 for latency)", "N", (), valid_size
     )
-    precision: tuple[str, ...] = _flag(
-        f"{', '.join(BITS)} (default: fp32)", ("fp32",), nargs="+", metavar="NAME"
+    precision: tuple[str, ...] = option(
+        f"the precision to compute in: {', '.join(Precision)} (default: fp32)", "NAME", ("fp32",)
     )
-    data_format: str = _flag(
-        "auto, nchw or nhwc (default: auto, the faster)", "auto", metavar="NAME"
-    )
-    study: str | None = _path("a TOML file with these options, for one sweep or several")
-    dry_run: bool = _flag("list the cells, and run nothing", False)
-    resume: bool = _flag("keep the finished cells of the --json file, and run the rest", False)
 
 
-@dataclass(frozen=True, kw_only=True)
-class GateOptions(BackendOptions, InputOptions, SweepOptions):
-    inputs: str | None = _path("recorded inputs: npz, npy, or an ONNX test_data_set folder")
-    input: tuple[str, ...] = _flag(
-        "the value of a small input, such as sr=16000 or scales=0.667,1,0.8; may be repeated",
-        (),
-        nargs="+",
-        metavar="NAME=VALUE",
+class ModelOptions(OptionGroup):
+    """Adjustments to the model that `--model` names."""
+
+    title = "model"
+    shape: tuple[str, ...] = option(
+        "set the shape of an input, or the size of a free dimension", "NAME=1x128", ()
     )
-    expect: str | None = _path("the outputs that those inputs must give, by name")
-    timeout: float = _amount(
-        f"the longest that a worker may take over one step (default: {DEFAULT_TIMEOUT:g})",
+    input_size: str | None = option(
+        "the size of one sample, such as 64, 64x48 or 1x64x64 (default: the model's own)", "SIZE"
+    )
+    num_classes: int | None = option(
+        "the number of classes (default: the data set's, else the model's)", "N", check=valid_size
+    )
+    pretrained: bool = switch("load the trained weights of torchvision or timm")
+    seed: int = option(
+        "seed weights, inputs and round order (default: 0)", "N", 0, whole_number(0, 2**31 - 2)
+    )
+
+
+class InputOptions(OptionGroup):
+    """Values that replace the random inputs."""
+
+    title = "inputs and data"
+    inputs: str | None = option("read inputs from an npz, npy or ONNX test_data_set", "PATH")
+    input: tuple[str, ...] = option(
+        "set a small input, such as sr=16000 or scales=0.667,1,0.8", "NAME=VALUE", ()
+    )
+    expect: str | None = option("read the outputs that --inputs must give, by name", "PATH")
+
+
+class DataOptions(OptionGroup):
+    """A data set that replaces the random inputs."""
+
+    title = "inputs and data"
+    dataset: str | None = option(
+        "the data set: mnist, fashion-mnist, cifar10, cifar100, imagenet, folder, npz, or a path",
+        "NAME",
+    )
+    data_dir: str | None = option("the data set's folder (default: download it if public)", "PATH")
+    augment: bool = switch("crop and flip the training images at random")
+    loader_processes: int | None = option(
+        "the number of data loader processes (default: one per core if images must be decoded)",
+        "N",
+        check=whole_number(0, 1024),
+    )
+
+
+class BackendOptions(OptionGroup):
+    """Which backends run, and on what."""
+
+    title = "backends and device"
+    backends: tuple[str, ...] = option(
+        "the backends to run, as NAME[@VERSION][+VARIANT] with commas, or `installed`; the first"
+        f" that passes is the baseline (default: {ALL_BACKENDS})",
+        "NAME",
+        ("all",),
+    )
+    device: str | None = option(f"the device: {DEVICES}", "DEVICE")
+    threads: tuple[int, ...] = option(
+        "CPU threads per replica (default: all physical cores)", "N", (), whole_number(1, 4096)
+    )
+    data_format: str = option(
+        "the image layout: nchw, nhwc, or auto for the faster one (default: auto)",
+        "NAME",
+        "auto",
+        one_of("data format", ("auto", "nchw", "nhwc")),
+    )
+    xla: bool = switch("run tensorflow as tensorflow+xla")
+    timeout: float = option(
+        "fail a backend whose step takes longer than this (default: 600)",
         "SECONDS",
         DEFAULT_TIMEOUT,
-    )
-    json: str | None = _path("write the results, with every sample")
-    csv: str | None = _path("write the results, one line per backend and phase")
-    csv_file: str | None = _path("add those lines to a table that other runs share")
-    html: str | None = _path("write the results as one page, with plots")
-    xla: bool = _flag("run tensorflow as tensorflow+xla", False)
-    reproducers: str | None = _path("the folder for failing nodes (default: with the logs)")
-    cluster: str | None = _flag(
-        "run on the nodes of Ray: local, auto, or its head's HOST:PORT",
-        None,
-        type=str,
-        metavar="ADDRESS",
+        positive(1e6),
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReplicaOptions:
-    replicas: tuple[int, ...] = _numbers("data-parallel, on the CPU unless --device says otherwise")
-    num_gpus: tuple[int, ...] = _numbers("the same, on a card each")
-    hosts: int | None = _number(
-        "of --cluster, for the replicas (default: as few as have the cards)"
+class InterpreterOptions(OptionGroup):
+    """Which Python each framework runs in."""
+
+    title = "backends and device"
+    python: tuple[str, ...] = option("run a framework in this Python", "NAME=PATH", ())
+    no_install: bool = switch("never install a missing framework")
+
+
+class ModeOptions(OptionGroup):
+    """For the commands that run both inference and training."""
+
+    title = "training step"
+    mode: str | None = option("run only infer or only train", "MODE", check=one_of("mode", Mode))
+
+
+class OptimizerOptions(OptionGroup):
+    """The weight update of a training step."""
+
+    title = "training step"
+    optimizer: str = option(
+        f"the optimiser: {', '.join(OPTIMIZERS)} (default: sgd)",
+        "NAME",
+        "sgd",
+        one_of("optimizer", OPTIMIZERS),
     )
-    variable_update: str = _flag(
-        f"{', '.join(VARIABLE_UPDATES)} (default: replicated)", "replicated", metavar="NAME"
-    )
-    bucket_mb: float | None = _amount("MiB of gradients to exchange at once", "X")
-    local_parameter_device: str = _flag(
-        "cpu or gpu, for a parameter server on one host (default: gpu)", "gpu", metavar="NAME"
-    )
+    weight_decay: float = option("weight decay: decoupled for adam, else L2 (default: 0)", "X", 0.0)
+    clip_norm: float | None = option("clip the global gradient norm", "X", check=positive(1e12))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= self.weight_decay < math.inf:
+            raise UsageError(f"--weight-decay must be zero or more, not {self.weight_decay}")
 
 
-@dataclass(frozen=True, kw_only=True)
-class OptimizerOptions:
-    optimizer: str = _flag(f"{', '.join(OPTIMIZERS)} (default: sgd)", "sgd", metavar="NAME")
-    weight_decay: float = _amount("decoupled for adam, else L2 (default: 0)", "X", 0.0)
-    clip_norm: float | None = _amount("scale the gradients down to this length, together", "X")
+class GateOptions(OptionGroup):
+    """For the commands in which the parity gate comes before other work."""
+
+    title = "parity gate"
+    no_verify: bool = switch("skip the parity gate, and mark the results as unverified")
+    reverify: bool = switch("run the parity gate even if a pass is cached")
 
 
-@dataclass(frozen=True, kw_only=True)
-class TrainingOptions(OptimizerOptions):
-    mode: str | None = _flag("infer or train (default: both)", None, type=str)
+class AgainstOptions(OptionGroup):
+    """For comparing two models instead of backends."""
+
+    title = "parity gate"
+    against: str | None = option("compare the model with its export, or another ONNX file", "PATH")
 
 
-@dataclass(frozen=True, kw_only=True)
-class VerifyOptions(ReplicaOptions, TrainingOptions, GateOptions):
-    against: str | None = _path("compare the model with its export, or with another ONNX file")
+class WarmUpOptions(OptionGroup):
+    """The calls before the clock starts."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class DataOptions(GateOptions):
-    dataset: str | None = _flag(
-        "mnist, fashion-mnist, cifar10, cifar100, imagenet, folder or npz; or a path",
-        None,
-        type=str,
-        metavar="NAME",
-    )
-    data_dir: str | None = _path("where it lies (default: the first four are downloaded)")
-    augment: bool = _flag("crop and flip the training images at random", False)
-    loader_processes: int | None = _number(
-        "(default: one for each core, if there are images to decode or enlarge)"
-    )
-    no_verify: bool = _flag("skip the parity gate; results are marked unverified", False)
-    reverify: bool = _flag("run the parity gate even where a verdict is cached", False)
-    num_warmup_batches: int | None = _number("the fewest untimed calls of each program")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TimingOptions(DataOptions):
-    rounds: int | None = _number("of timing (default: 24 for fast steps, down to 9 for slow ones)")
-    repeats: int = _number("time this often, each in fresh workers (default: 1)", 1)
-    num_batches: int | None = _number("the fewest timed calls of each phase")
-    memory: bool = _flag("measure peak memory too, in workers of its own", False)
-    max_batch: bool = _flag("find the largest batch that fits, too", False)
-    memory_limit: str | None = _flag(
-        "the most that a worker may hold, such as 4GB (for --max-batch: half of what is free)",
-        None,
-        type=str,
-        metavar="SIZE",
-    )
-    energy: bool = _flag("measure power and energy too, where they can be read", False)
-    duration: float = _amount(
-        "of a power reading, and the least of a scenario (default: 10)", "SECONDS", 10.0
+    title = "timing"
+    num_warmup_batches: int | None = option(
+        "make at least this many untimed calls first", "N", check=whole_number(0, 10**6)
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunOptions(ReplicaOptions, TrainingOptions, TimingOptions):
-    pass
+class TimingOptions(OptionGroup):
+    """How long the backends are timed."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class LatencyOptions(TimingOptions):
-    samples: int | None = _number("the fewest calls to time on each backend; p99 takes 368 or more")
-    transfers: bool = _flag("time the copies of inputs from and outputs to the host too", False)
-    scenario: str | None = _flag(f"MLPerf's {', '.join(SCENARIOS)}", None, type=str, metavar="NAME")
-    latency_bound: float | None = _amount("that 99%% of a server's queries must meet", "MS")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ProfileOptions(RunOptions):
-    trace: str | None = _path("write the operators' timeline, for Perfetto")
-    top: int = _number("how many of the slowest nodes to show (default: 15)", 15)
-
-
-@dataclass(frozen=True, kw_only=True)
-class EvaluateOptions(DataOptions):
-    checkpoint: str | None = _path("a safetensors file with the weights to take")
-    eval_samples: int | None = _number("test on this many only (default: all)")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrainOptions(ReplicaOptions, OptimizerOptions, EvaluateOptions):
-    epochs: float | None = _amount("(default: 5, or up to 100 for --target-accuracy)", "N")
-    steps: int | None = _number("instead of --epochs")
-    target_accuracy: float | None = _amount("stop at the first test that reaches it", "0.88")
-    eval_every: int | None = _number("steps between tests (default: an epoch)")
-    learning_rate: float | None = _amount("at its peak (default: by optimiser, 0.05 for sgd)", "X")
-    lr_schedule: str = _flag(
-        "cosine, constant, linear or step (default: cosine)", "cosine", metavar="NAME"
+    title = "timing"
+    rounds: int | None = option(
+        "the number of rounds, in each of which every backend is timed (default: 9 to 24)",
+        "N",
+        check=whole_number(1, 100_000),
+        in_resume_key=True,
     )
-    warmup_steps: int | None = _number("over which the rate rises to its peak (default: 100)")
-    checkpoint_dir: str | None = _path(
-        "save each backend's state there, and resume from it; without it, only the weights are"
-        " kept, under ./samegraph-checkpoints"
+    repeats: int = option(
+        "repeat the rounds in fresh processes (default: 1)", "N", 1, whole_number(1, 1000), True
     )
-    checkpoint_seconds: float = _amount(
-        "between saves, beside those at each test (default: 60)", "SECONDS", 60.0
+    num_batches: int | None = option(
+        "time at least this many calls of each phase", "N", check=whole_number(1, 10**7)
     )
-    svg: str | None = _path("write the curves of loss and accuracy as one picture")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReportOptions:
-    files: tuple[str, ...] = _flag("that --json wrote", args=["files"], nargs="+", metavar="FILE")
-    html: str | None = _path("write one page, with plots")
-    markdown: str | None = _path("write the tables as Markdown")
-    csv: str | None = _path("write one line per backend and phase")
-    svg: str | None = _path("write the plots of training, scaling and throughput as one picture")
-
-
-@dataclass(frozen=True, kw_only=True)
-class CompareOptions:
-    old: str = _flag("results that --json wrote", args=["old"])
-    new: str = _flag("the results to hold against those", args=["new"])
-    threshold: str = _flag(
-        "exit with 1 if a cell is surely slower by more (default: 10%%)", "10%", metavar="PERCENT"
+    duration: float = option(
+        "the length of a power reading, and the minimum of an MLPerf scenario (default: 10)",
+        "SECONDS",
+        10.0,
+        positive(86_400),
+        in_resume_key=True,
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class ListOptions:
-    what: str | None = _flag(
-        "models, backends or devices (default: all three)", None, args=["what"], nargs="?", type=str
+class LatencyOptions(OptionGroup):
+    """Which single calls are timed."""
+
+    title = "timing"
+    samples: int | None = option(
+        "time at least this many calls; p99 needs 368", "N", None, whole_number(1, 10**7), True
+    )
+    transfers: bool = switch("include the copies from and to the host", in_resume_key=True)
+
+
+class ReplicaOptions(OptionGroup):
+    """Data parallelism."""
+
+    title = "data parallelism"
+    replicas: tuple[int, ...] = option(
+        "the number of data-parallel replicas, on the CPU by default", "N", (), _valid_count
+    )
+    num_gpus: tuple[int, ...] = option(
+        "the number of GPUs, with one replica on each", "N", (), _valid_count
+    )
+    hosts: int | None = option(
+        "spread the replicas over this many nodes of --cluster", "N", check=_valid_count
+    )
+    variable_update: str = option(
+        f"how replicas share gradients: {', '.join(VARIABLE_UPDATES)} (default: replicated)",
+        "NAME",
+        "replicated",
+        one_of("variable update", _UPDATES),
+    )
+    bucket_mb: float | None = option("all-reduce bucket size in MiB", "X", check=positive(1e6))
+    local_parameter_device: str = option(
+        "where a parameter server on one host keeps the weights: cpu or gpu (default: gpu)",
+        "NAME",
+        "gpu",
+        one_of("parameter device", ("cpu", "gpu")),
+    )
+
+
+class StudyOptions(OptionGroup):
+    """How the cells of a sweep are run."""
+
+    title = "sweeps and clusters"
+    study: str | None = option("read these options from a TOML file, with its sweeps", "PATH")
+    dry_run: bool = switch("list the cells (one model, batch size and mode each), and run none")
+    resume: bool = switch("keep the finished cells of the --json file, and run the rest")
+    cluster: str | None = option("run on a Ray cluster: local, auto or HOST:PORT", "ADDRESS")
+
+
+class OutputOptions(OptionGroup):
+    """The files that a run writes."""
+
+    title = "output"
+    json: str | None = option("write the results as JSON, with every sample", "PATH")
+    csv: str | None = option("write the results as CSV, one line per backend and phase", "PATH")
+    csv_file: str | None = option("append the results to a CSV file that runs share", "PATH")
+    html: str | None = option("write the results as one HTML page, with plots", "PATH")
+    reproducers: str | None = option(
+        "save failing nodes as ONNX files in this folder (default: with the logs)", "PATH"
     )

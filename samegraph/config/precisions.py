@@ -1,5 +1,6 @@
-"""The precisions that a run can ask for. docs/precision.md says what each computes in what."""
+"""The precisions that a run can ask for. docs/reference/precision.md describes them."""
 
+from samegraph.enums import Precision
 from samegraph.errors import Unsupported
 
 BITS = {"fp32": 24, "tf32": 11, "fp16": 11, "bf16": 8, "fp64": 53}
@@ -21,7 +22,7 @@ def changes_types(precision: str) -> bool:
 
 
 def check_device_has(precision: str, device: str) -> None:
-    if precision == "tf32" and device != "cuda":
+    if precision == Precision.TF32 and device != "cuda":
         raise Unsupported("tf32 exists only on CUDA")
-    if precision == "fp64" and device == "mps":
+    if precision == Precision.FP64 and device == "mps":
         raise Unsupported("Apple's GPU has no float64")

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from samegraph.config.model_spec import ModelSpec, adjusted
-from samegraph.config.run_config import RunConfig
 from samegraph.errors import UsageError
 from samegraph.graph.model import Graph
 from samegraph.graph.shapes import format_shape
+from samegraph.run_config import RunConfig
 from samegraph.training.classifier import Classifier
 
 

@@ -1,13 +1,12 @@
 """A run's data set, made to agree with its weights: splits, labels and preprocessing."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from samegraph.config.identity import content_hash
-from samegraph.config.run_config import RunConfig
 from samegraph.datasets.compatibility import (
     check_head_is_trained,
     classes_told_apart,
@@ -15,12 +14,12 @@ from samegraph.datasets.compatibility import (
 )
 from samegraph.errors import UsageError
 from samegraph.files.cache import fingerprint
-from samegraph.files.decoding import decoded
 from samegraph.graph.model import Array
 from samegraph.graph.store import index_of
 from samegraph.models.prepared_model import PreparedModel
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.plugins import load_plugin
+from samegraph.run_config import RunConfig
 from samegraph.training.checkpoint_manager import earlier_checkpoints
 from samegraph.training.checkpoints import Checkpoint
 from samegraph.training.classifier import Classifier
@@ -39,13 +38,12 @@ class LabelledData:
     def __init__(self, config: RunConfig, reference: ReferenceClient) -> None:
         assert config.data is not None
         self._progress, self._finding = reference.progress, load_plugin("data.finding")
-        self._trains = bool(config.course and config.course.hyperparameters)
-        self._evaluates = bool(config.course) and not self._trains
+        self._trains = config.hyperparameters is not None
+        self._evaluates = config.streams_data and not self._trains
         self.dataset = self._finding.open_dataset(
             config.data.name, config.data.path, self._progress
         )
-        path = config.course and config.course.checkpoint
-        self._start = Checkpoint(path) if path else None
+        self._start = Checkpoint(config.checkpoint) if config.checkpoint else None
         self.known = self._known_classifier(config, reference)
         if self._evaluates and not self._start:
             check_head_is_trained(config.model, self.known)
@@ -77,8 +75,7 @@ class LabelledData:
         if not (spec.has_trained_weights or spec.kind == "hub"):
             return Classifier()
         doing = f"Reading the preprocessing of {spec.name}"
-        plain = reference.call(doing, "classifier", spec=asdict(spec))
-        known: Classifier = decoded(Classifier, plain, spec.name, [])
+        known = reference.rpc(doing).classifier(spec)
         if spec.kind == "hf" and self.dataset.samples is None and not known.mean:
             raise UsageError(f"{spec.name} has no preprocessor_config.json to prepare images by")
         if self._start:  # a state dict, whose head is not the library's
@@ -107,8 +104,7 @@ class LabelledData:
         self.digest = _digest(self.dataset)
         self.contents = content_hash(self.digest, index_of({"train": train, "test": test}))
         self.trained_samples = np.union1d(self.trained_samples, _identifying(train, self.dataset))
-        assert self.config.course is not None
-        if self.config.course.eval_samples != 0:
+        if self.config.eval_samples != 0:
             self._leave_out_trained("test", test)
 
     def _split_for_evaluation(self) -> None:
@@ -148,7 +144,7 @@ class LabelledData:
         """Give each class the number of the model's output for it, or say why that is unknown."""
         model = self.config.model.name
         outputs = classes_told_apart(prepared.graph, model)
-        if self._evaluates and not self._start and (random := prepared.facts.untrained):
+        if self._evaluates and not self._start and (random := prepared.info.untrained):
             raise UsageError(f"{model} has no trained weights for {random[0]}; `train` makes them")
         if self.known.classes not in (None, outputs):  # the head is a new one
             self.known = replace(self.known, classes=None, class_names=[], class_ids=[])
@@ -181,8 +177,8 @@ class LabelledData:
         is_vouched_for = self.config.keeps_classes or dataset.kind == "records"
         if self.known.classes and dataset.classes != outputs and not is_vouched_for:
             raise UsageError(
-                f"the trained {self.config.model.name} knows {outputs:,} classes, and {dataset.name}"
-                f" has {dataset.classes:,}; `train` teaches it new ones"
+                f"the trained {self.config.model.name} knows {outputs:,} classes, and"
+                f" {dataset.name} has {dataset.classes:,}; `train` teaches it new ones"
             )
 
     def _allow_for_background(self) -> None:
@@ -192,8 +188,8 @@ class LabelledData:
             self.dataset = replace(dataset, first_label=0)
         elif dataset.classes == _IMAGENET_CLASSES and not self.known.class_names:
             raise UsageError(
-                f"{self.config.model.name} has 1,001 classes, and {dataset.name} 1,000; if its first"
-                " is a background, number the classes from 1"
+                f"{self.config.model.name} has 1,001 classes, and {dataset.name} 1,000; if its"
+                " first is a background, number the classes from 1"
             )
 
 

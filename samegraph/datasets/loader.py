@@ -2,27 +2,34 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from samegraph.config.run_config import RunConfig
+from samegraph.backends.catalogue import LOADER
 from samegraph.datasets.compatibility import check_fit, classes_told_apart
 from samegraph.datasets.labelled_data import LabelledData
-from samegraph.environments.addons import CRC32C, provide
-from samegraph.environments.recipes import LOADER
+from samegraph.environments.addons import CRC32C
 from samegraph.errors import BadSource, Failure, ModelFailure, UsageError
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.store import load_arrays, save_arrays
 from samegraph.ipc.launcher import Launcher
 from samegraph.ipc.process import Worker
+from samegraph.ipc.protocol import (
+    LOADER_SERVICE,
+    BatchRange,
+    Details,
+    LoaderService,
+    TrainingService,
+)
 from samegraph.progress import Progress
+from samegraph.run_config import RunConfig
 from samegraph.system.devices import find_device
 from samegraph.system.limits import usable_cores
-from samegraph.training.feeding import BatchSpec
+from samegraph.training.batch_spec import BatchSpec
 
 _MOST_PROCESSES = 16
 _FOREVER = 1e9  # a loader that hangs shows as its backend's timeout
@@ -39,9 +46,8 @@ class Loader:
         progress: Progress,
         scratch: Path,
     ) -> None:
-        assert config.data is not None
         self.data, dataset = data, data.dataset
-        check_fit(dataset, graph, config.model.name, config.data.augment)
+        check_fit(dataset, graph, config.model.name, config.settings.augment)
         self.dataset, self._graph, self._config, self._folder = (
             dataset,
             graph,
@@ -49,11 +55,11 @@ class Loader:
             scratch / "data",
         )
         self._launcher, self._progress = launcher, progress
-        self._worker: Worker | None = None
+        self._worker: Worker[LoaderService] | None = None
         self._splits = {name: save_arrays(x, self._folder) for name, x in dataset.splits.items()}
         known = data.known
         kind = graph.types[graph.inputs[0]]
-        self.feeding = BatchSpec(
+        self.batch_spec = BatchSpec(
             batch_size=kind.shape[0],
             shape=kind.shape[1:],
             dtype=kind.dtype,
@@ -62,17 +68,21 @@ class Loader:
             if known.mean
             else dataset.statistics(),
             seed=config.target.seed,
-            augment=config.data.augment,
+            augment=config.settings.augment,
             crop=known.crop,
         )
         is_light = dataset.samples is not None and dataset.samples[0].size >= math.prod(
             kind.shape[1:]
         )
         usual = 0 if is_light else min(usable_cores(), _MOST_PROCESSES)
-        self._processes = usual if config.data.processes is None else config.data.processes
+        asked = config.settings.loader_processes
+        self._processes = usual if asked is None else asked
 
     def steps_per_epoch(self, split: str = "train") -> int:
-        count, size = self.dataset.count(split), self._config.replicas * self.feeding.batch_size
+        count, size = (
+            self.dataset.count(split),
+            self._config.settings.replicas * self.batch_spec.batch_size,
+        )
         if count < size:
             raise UsageError(
                 f"{self.dataset.name} has {count} samples, too few for a batch of {size}"
@@ -82,9 +92,9 @@ class Loader:
     def first_batch(self) -> Arrays:
         split = next(iter(self.dataset.splits))
         self.steps_per_epoch(split)
-        which = self._which(split, range(1), True) | {"processes": 0}
-        with _blaming():
-            index = self._started().call("store", folder=str(self._folder), **which)
+        batches = BatchRange(split, self.batch_spec, True, range(1), processes=0)
+        with _as_model_failure():
+            index = self._started().rpc().store(batches, str(self._folder))
         (given, wanted), batch = self._graph.inputs, load_arrays(index, self._folder)
         return {
             given: batch["samples"],
@@ -93,13 +103,14 @@ class Loader:
 
     @contextmanager
     def streaming(
-        self, backend: Callable[..., Any], split: str, numbers: range, limit: int | None = None
+        self, backend: TrainingService, split: str, numbers: range, limit: int | None = None
     ) -> Iterator[None]:
-        """To the `backend` that this calls, which must take them all. A test has a `limit`."""
-        with _blaming():
+        """Send these batches to a backend, which must take them all. A test has a `limit`."""
+        with _as_model_failure():
             worker = self._started()
-        replicas = self._config.replicas if limit is None else 1
-        which = self._which(split, numbers, limit is None, replicas)
+        replicas = self._config.settings.replicas if limit is None else 1
+        spec = replace(self.batch_spec, batch_size=replicas * self.batch_spec.batch_size)
+        batches = BatchRange(split, spec, limit is None, numbers, self._processes, limit)
         pipes = [str(self._folder / f"pipe-{rank}") for rank in range(replicas)]
         with ExitStack() as held, ThreadPoolExecutor(1) as pool:
             for pipe in map(Path, pipes):
@@ -107,10 +118,8 @@ class Loader:
                 os.mkfifo(pipe)
                 # While we hold both ends neither side blocks in opening it, even if one has died.
                 held.enter_context(pipe.open("r+b", buffering=0))
-            backend("listen", pipes=pipes)
-            sending = pool.submit(
-                worker.call, "stream", _FOREVER, pipes=pipes, limit=limit, **which
-            )
+            backend.listen(pipes)
+            sending = pool.submit(worker.rpc(_FOREVER).stream, batches, pipes)
             sending.add_done_callback(lambda _: held.close())
             try:
                 yield
@@ -125,26 +134,19 @@ class Loader:
                     wait([sending])
                     self.close()
 
-    def _which(
-        self, split: str, numbers: range, is_training: bool, replicas: int = 1
-    ) -> dict[str, Any]:
-        return {
-            "split": split,
-            "feeding": asdict(self.feeding) | {"batch_size": replicas * self.feeding.batch_size},
-            "is_training": is_training,
-            "numbers": [numbers.start, numbers.stop],
-            "processes": self._processes,
-        }
-
-    def _started(self) -> Worker:
+    def _started(self) -> Worker[LoaderService]:
         if self._worker is None:
-            dataset, config = vars(self.dataset) | {"splits": self._splits}, self._config
             self._progress.step("Starting the loader")
-            settings = LOADER, find_device("cpu"), "worker.loader_service", "loader", config.timeout
-            started = self._launcher.start(*settings, dataset=dataset, folder=str(self._folder))
-            self._worker, python = started.worker, started.worker.python
+            dataset = vars(self.dataset) | {"splits": self._splits}
+
+            def start(service: LoaderService) -> Details:
+                return service.start(dataset, str(self._folder))
+
+            self._worker = self._launcher.start(
+                LOADER, find_device("cpu"), LOADER_SERVICE, start, "loader", self._config.timeout
+            ).worker
             if self.dataset.kind == "records":
-                provide(CRC32C, self._worker.call, python, config.may_install, self._progress)
+                self._launcher.provide(CRC32C, self._worker)
         return self._worker
 
     def close(self) -> None:
@@ -154,12 +156,12 @@ class Loader:
 
 
 def _raise_if_failed(sending: Future[Any]) -> None:
-    with _blaming():
+    with _as_model_failure():
         sending.result()
 
 
 @contextmanager
-def _blaming() -> Iterator[None]:
+def _as_model_failure() -> Iterator[None]:
     """The loader's failure is no backend's, and ends the run."""
     try:
         yield

@@ -2,20 +2,24 @@
 
 import socket
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
 import psutil
 
 from samegraph.config.replication import ProcessRank
-from samegraph.config.run_config import BackendSpec
+from samegraph.enums import Mode, Precision
 from samegraph.errors import Unavailable
-from samegraph.execution.context import RunContext, start_backend
+from samegraph.execution.context import RunContext, runner_for
+from samegraph.ipc.messages import Request
+from samegraph.ipc.model_ref import ModelRef
 from samegraph.ipc.process import Worker
+from samegraph.ipc.protocol import REPLICA_SERVICE, Details, ReplicaService
 from samegraph.monitoring.energy_meter import metered
 from samegraph.monitoring.nvml import open_gpu
 from samegraph.results.measures import Power
+from samegraph.run_config import BackendSpec
 
 LOOPBACK = "127.0.0.1"
 
@@ -33,13 +37,13 @@ class Host:
 
     def __init__(self, context: RunContext, address: str = LOOPBACK) -> None:
         self._context, self._address = context, address
-        self._workers: dict[int, Worker] = {}
+        self._workers: dict[int, Worker[ReplicaService]] = {}
         self._numbers, self._metering = count(), ExitStack()
 
     def graph_digest(self) -> str:
         return self._context.prepared.digest
 
-    def doors(self, wanted: int) -> list[Endpoint]:
+    def endpoints(self, wanted: int) -> list[Endpoint]:
         interfaces = psutil.net_if_addrs().items()
         owners = [name for name, own in interfaces if self._address in (x.address for x in own)]
         if not owners and not self._address.startswith("127."):
@@ -51,43 +55,43 @@ class Host:
             ]
             return [Endpoint(f"{self._address}:{x.getsockname()[1]}", interface) for x in free]
 
-    def start(
-        self, backend: BackendSpec, mode: str, place: ProcessRank
-    ) -> tuple[int, dict[str, Any]]:
-        context, config = self._context, self._context.config
-        engine = backend.definition.runners[mode].distributed
-        own = [config.gpus[rank % len(config.gpus)] for rank in place.ranks] if config.gpus else []
-        # NCCL goes from card to card directly only if it sees them.
-        others = [x for x in config.gpus if x not in own and place.replication.exchanges]
+    def start(self, backend: BackendSpec, mode: Mode, rank: ProcessRank) -> tuple[int, Details]:
+        """Start the worker of this rank. Returns its number here, and its framework's details."""
+        config, target = self._context.config, self._context.config.target
+        runner = runner_for(backend, mode, config.device)
+        own = [config.gpus[x % len(config.gpus)] for x in rank.ranks] if config.gpus else []
+        # NCCL goes from GPU to GPU directly only if it sees them.
+        others = [x for x in config.gpus if x not in own and rank.replication.exchanges]
         device, *beside = own + others or [config.device]
-        started = start_backend(
-            context.launcher,
-            backend,
-            mode,
+        plugins = backend.definition.converter, runner.plugin
+        started = self._context.launcher.start(
+            runner.framework,
             device,
-            config.target,
+            REPLICA_SERVICE,
+            lambda service: service.start_replicas(
+                *plugins, target, runner.distributed.plugin, rank
+            ),
+            f"{backend.label}.{rank.replication.update}.{rank.ranks[0]}",
             config.timeout,
-            "worker.replica_service",
-            log_name=f"{backend.label}.{place.replication.update}.{place.ranks[0]}",
-            beside=beside,
-            replicator=engine.plugin,
-            place=asdict(place),
+            target.precision == Precision.TF32,
+            beside,
         )
-        self._workers[number := next(self._numbers)] = started.worker
+        number = next(self._numbers)
+        self._workers[number] = started.worker
         return number, started.details
 
-    def generate_reference_data(self, mode: str) -> None:
-        self._context.reference_data(mode)
+    def model_files(self, mode: Mode) -> tuple[str, ModelRef]:
+        """The path of this host's copy of the graph, and the reference to its other files."""
+        prepared = self._context.prepared.for_mode(mode)
+        return str(prepared.path), prepared.ref
 
-    def ask(self, number: int, method: str, seconds: float, arguments: dict[str, Any]) -> Any:
-        """Each host has its own files of the model and of the evidence."""
-        if method == "load":
-            arguments = arguments | self._context.prepared.for_mode(arguments["mode"]).for_worker
-        if method == "check":
-            arguments = arguments | {
-                "reference_data": str(self._context.reference_data(arguments["reference_data"]))
-            }
-        return self._workers[number].ask(method, seconds, **arguments)
+    def reference_data(self, mode: Mode) -> str:
+        """The folder with this host's reference data, which is generated on first use."""
+        return str(self._context.reference_data(mode))
+
+    def call(self, number: int, request: Request) -> Any:
+        """Pass a request to a worker, and leave that running."""
+        return self._workers[number].call_and_keep_running(request)
 
     def suspend(self, number: int) -> None:
         self._workers[number].suspend()
@@ -98,9 +102,9 @@ class Host:
     def close(self, number: int) -> None:
         self._workers.pop(number).close()
 
-    def card_bytes(self, numbers: list[int]) -> list[int | None]:
+    def gpu_bytes(self, numbers: list[int]) -> list[int | None]:
         """What those workers hold on each card."""
-        pids, held = [self._workers[number].pid for number in numbers], []
+        pids, held = [self._workers[number].pids[0] for number in numbers], []
         for device in self._context.config.gpus:
             with open_gpu(device) as gpu:
                 users = gpu.processes() if gpu else {}

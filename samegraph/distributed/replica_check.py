@@ -4,20 +4,21 @@ from dataclasses import replace
 from typing import Any
 
 from samegraph.distributed.replica_group import ReplicaGroup
+from samegraph.enums import Verdict
 from samegraph.results.records import Parity
 
 
 def check_replica_group(group: ReplicaGroup, exchanges: bool) -> Parity:
     """The worst of the replicas' verdicts. After an exchange their weights must be equal."""
     replies = group.check()
-    verdicts = [Parity(**reply["parity"]) for reply in replies]
-    checksums = [each for reply in replies for each in reply["checksums"]]
+    verdicts = [reply.parity for reply in replies]
+    checksums = [each for reply in replies for each in reply.checksums]
     apart = _disagreement(checksums) if exchanges else None
-    if failures := [each for each in verdicts if each.verdict == "fail"]:
+    if failures := [each for each in verdicts if each.verdict == Verdict.FAIL]:
         failed = min(failures, key=lambda each: each.direction != "forward")
         return replace(failed, detail="; ".join(filter(None, (failed.detail, apart))))
     if apart:
-        return Parity(verdict="fail", part="replicas", direction="update", detail=apart)
+        return Parity(verdict=Verdict.FAIL, part="replicas", direction="update", detail=apart)
     nearest = {
         part: max((each.margins[part] for each in verdicts), key=_share)
         for part in verdicts[0].margins
@@ -31,6 +32,6 @@ def _share(margin: dict[str, Any]) -> float:
 
 def _disagreement(checksums: list[dict[str, int]]) -> str | None:
     for rank, own in enumerate(checksums):
-        for name in (name for name in own if own[name] != checksums[0][name]):
-            return f"after a step, replicas 0 and {rank} hold different values of {name}"
+        if differing := [name for name in own if own[name] != checksums[0][name]]:
+            return f"after a step, replicas 0 and {rank} hold different values of {differing[0]}"
     return None

@@ -5,17 +5,21 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from samegraph.config.replication import ProcessRank, Replication
-from samegraph.config.run_config import BackendSpec
 from samegraph.distributed.host import Host
-from samegraph.errors import Died, Failure, HostLost, OutOfMemory, Timeout, Unsupported
+from samegraph.enums import Mode, Verdict
+from samegraph.errors import Failure, HostLost, OutOfMemory, Timeout, Unsupported, WorkerDied
 from samegraph.execution.context import RunContext
-from samegraph.ipc.replies import merged
+from samegraph.ipc.messages import Proxy, Request
+from samegraph.ipc.protocol import ReplicaService
+from samegraph.ipc.replies import ReplicaCheckReply, merged
+from samegraph.run_config import BackendSpec
 
 _GRACE_SECONDS = 1.0  # for the first cause to be heard, after the others' broken connections
 _SECONDS_AFTER_A_VERDICT = 15.0
+_T = TypeVar("_T")
 
 
 @dataclass
@@ -26,11 +30,7 @@ class _Member:
     number: int | None = None
 
 
-def hosts_of(context: RunContext) -> Sequence[Host]:
-    return context.hosts or [Host(context)]
-
-
-def lacking_update(backend: BackendSpec, mode: str, replication: Replication) -> str | None:
+def lacking_update(backend: BackendSpec, mode: Mode, replication: Replication) -> str | None:
     is_across, update = replication.hosts > 1, replication.update
     engine = backend.definition.runners.get(mode)
     if engine is None or update in (offered := engine.distributed.updates(is_across)):
@@ -40,24 +40,34 @@ def lacking_update(backend: BackendSpec, mode: str, replication: Replication) ->
 
 
 class ReplicaGroup:
+    """Calls all its workers at once, and merges their replies. One failure closes them all."""
+
     def __init__(
-        self, context: RunContext, backend: BackendSpec, mode: str, replication: Replication
+        self,
+        context: RunContext,
+        backend: BackendSpec,
+        mode: Mode,
+        replication: Replication,
+        hosts: Sequence[Host],
     ) -> None:
         self._context, self._backend, self._mode = context, backend, mode
-        self.hosts, is_across = hosts_of(context), replication.hosts > 1
+        self.hosts = hosts or [Host(context)]
+        is_across = replication.hosts > 1
         engine = backend.definition.runners[mode].distributed
         # Across hosts, the engines take the processors of one for a single device.
         is_each = engine.has_process_each or (is_across and not context.config.gpus)
         self._per_host = replication.per_host if is_each else 1
         self._may_suspend = not (engine.has_heartbeats and is_across and replication.exchanges)
-        self._members = self._laid_out(replication)
+        self._members = self._members_of(replication)
         self.is_closed = False
 
-    def _laid_out(self, replication: Replication) -> list[_Member]:
-        doors = [(host, door) for host in self.hosts for door in host.doors(self._per_host)]
-        addresses, members = [door.address for _, door in doors], []
-        for process, (host, door) in enumerate(doors):
-            place = ProcessRank(replication, process, addresses, door.interface)
+    def _members_of(self, replication: Replication) -> list[_Member]:
+        endpoints = [
+            (host, endpoint) for host in self.hosts for endpoint in host.endpoints(self._per_host)
+        ]
+        addresses, members = [endpoint.address for _, endpoint in endpoints], []
+        for process, (host, endpoint) in enumerate(endpoints):
+            place = ProcessRank(replication, process, addresses, endpoint.interface)
             first, last = place.ranks[0], place.ranks[-1]
             name = f"replica {first}" if first == last else f"replicas {first} to {last}"
             if replication.hosts > 1:
@@ -65,7 +75,7 @@ class ReplicaGroup:
             members.append(_Member(host, place, name))
         return members
 
-    def start(self, data_format: str) -> list[dict[str, Any]]:
+    def start(self, layout: str) -> list[dict[str, Any]]:
         """Tells what each worker says of its framework."""
         digests = {host.graph_digest() for host in self.hosts}
         if len(digests) > 1:
@@ -75,49 +85,66 @@ class ReplicaGroup:
             member.number, details = member.host.start(self._backend, self._mode, member.place)
             return details
 
-        details = self._together(start)
+        details = self._in_parallel(start)
         if len(versions := {each["version"] for each in details}) > 1:
             raise Failure(f"the hosts have different releases: {' and '.join(sorted(versions))}")
-        self.each("join")
-        self.each("load", mode=self._mode, preferred=data_format)
+        self.each(lambda service: service.join())
+        self._call_each(lambda x, host: x.load(*host.model_files(self._mode), self._mode, layout))
         return details
 
-    def call(self, method: str, expected_seconds: float = 0, /, **arguments: Any) -> Any:
-        """The replies, made into one like that of a single worker."""
-        return merged(method, arguments, self.each(method, expected_seconds, **arguments))
+    def rpc(self, expected_seconds: float = 0) -> ReplicaService:
+        """The service of all workers together, whose replies are `merged` into one."""
 
-    def each(self, method: str, expected_seconds: float = 0, /, **arguments: Any) -> list[Any]:
-        return self._asked(method, expected_seconds, arguments, lambda _: False)
+        def send(request: Request) -> Any:
+            return merged(self._call_each(lambda x, _: request.apply_to(x), expected_seconds))
 
-    def check(self) -> list[Any]:
-        """A replica that leaves the exchange finds itself wrong, while the rest wait for it.
+        return cast(ReplicaService, Proxy(send))
 
-        Then only some replies come, and the team is closed.
+    def each(self, call: Callable[[ReplicaService], _T]) -> list[_T]:
+        """Make a call on every worker, and return each one's reply."""
+        return self._call_each(lambda service, _: call(service))
+
+    def check(self) -> list[ReplicaCheckReply]:
+        """Run the parity gate on all workers.
+
+        A replica that skips the all-reduce fails at once, while the others wait for it. Then only
+        some replies come, and the group is closed.
         """
         with ThreadPoolExecutor(len(self.hosts)) as pool:
-            list(pool.map(lambda host: host.generate_reference_data(self._mode), self.hosts))
-        seconds = self._context.prepared.tracing_seconds * len(self._members[0].place.ranks)
-        arguments = {"reference_data": self._mode}
-        return self._asked("check", seconds, arguments, lambda x: x["parity"]["verdict"] == "fail")
+            list(pool.map(lambda host: host.reference_data(self._mode), self.hosts))
+        return self._call_each(
+            lambda service, host: service.check_replicas(host.reference_data(self._mode)),
+            self._context.prepared.tracing_seconds * len(self._members[0].place.ranks),
+            is_final=lambda reply: reply.parity.verdict == Verdict.FAIL,
+        )
 
-    def _asked(
-        self, method: str, seconds: float, given: dict[str, Any], is_final: Callable[[Any], bool]
-    ) -> list[Any]:
+    def _call_each(
+        self,
+        call: Callable[[ReplicaService, Host], _T],
+        seconds: float = 0,
+        is_final: Callable[[_T], bool] = lambda _: False,
+    ) -> list[_T]:
         if self.is_closed:
             raise Failure("the other replicas were left waiting for it")
-        replies = self._together(lambda x: x.host.ask(_number(x), method, seconds, given), is_final)
+
+        def call_one(member: _Member) -> _T:
+            service = Proxy(partial(member.host.call, _number(member)), seconds)
+            return call(cast(ReplicaService, service), member.host)
+
+        replies = self._in_parallel(call_one, is_final)
         # Only now: a worker that has answered may still have data that another is fetching.
-        for member in self._members if self._may_suspend and not self.is_closed else ():
-            member.host.suspend(_number(member))
+        if self._may_suspend and not self.is_closed:
+            for member in self._members:
+                member.host.suspend(_number(member))
         return replies
 
-    def _together(
+    def _in_parallel(
         self, act: Callable[[_Member], Any], is_final: Callable[[Any], bool] = lambda _: False
     ) -> list[Any]:
         with ThreadPoolExecutor(len(self._members)) as pool:
             calls = [pool.submit(act, member) for member in self._members]
             try:
-                done = _settled(calls, is_final)
+                done = _wait_for(calls, is_final)
             except BaseException:
                 self.kill()
                 raise
@@ -134,15 +161,15 @@ class ReplicaGroup:
     def _first_cause(self, failed: list[tuple[_Member, BaseException]]) -> BaseException:
         for host in self.hosts:
             host.graph_digest()  # which raises for one that is lost
-        member, error = min(failed, key=lambda pair: _remoteness(pair[1]))
+        member, error = min(failed, key=lambda pair: _distance_from_cause(pair[1]))
         is_named = isinstance(error, Failure) and not isinstance(error, Unsupported)
         return type(error)(f"{member.name}: {error}") if is_named else error
 
-    def card_bytes(self) -> list[int | None]:
+    def gpu_bytes(self) -> list[int | None]:
         return [
             held
             for host in self.hosts
-            for held in host.card_bytes([_number(x) for x in self._members if x.host is host])
+            for held in host.gpu_bytes([_number(x) for x in self._members if x.host is host])
         ]
 
     def kill(self) -> None:
@@ -165,7 +192,7 @@ def _number(member: _Member) -> int:
     return member.number
 
 
-def _settled(calls: list[Future[Any]], is_final: Callable[[Any], bool]) -> set[Future[Any]]:
+def _wait_for(calls: list[Future[Any]], is_final: Callable[[Any], bool]) -> set[Future[Any]]:
     """All of them, unless one ends in a way that may leave the others waiting for ever."""
     waiting = set(calls)
     while waiting:
@@ -177,9 +204,9 @@ def _settled(calls: list[Future[Any]], is_final: Callable[[Any], bool]) -> set[F
     return set(calls)
 
 
-def _remoteness(error: BaseException) -> int:
+def _distance_from_cause(error: BaseException) -> int:
     """From the cause: the workers that outlive another complain only of their connections."""
     if not isinstance(error, Failure):
         return 0
-    kinds = OutOfMemory, Died, Unsupported, Timeout
+    kinds = OutOfMemory, WorkerDied, Unsupported, Timeout
     return next((n for n, kind in enumerate(kinds, 1) if isinstance(error, kind)), 1 + len(kinds))

@@ -1,23 +1,25 @@
-"""A backend that runs as several replicas, and those that it is measured against."""
+"""A backend that runs as several replicas, and the companions that it is compared with."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from typing import Any
 
 from samegraph.config.identity import Identity
 from samegraph.config.replication import INDEPENDENT, PARAMETER_SERVER, Replication
-from samegraph.config.run_config import BackendSpec
+from samegraph.distributed.host import Host
 from samegraph.distributed.replica_check import check_replica_group
 from samegraph.distributed.replica_group import ReplicaGroup, lacking_update
-from samegraph.errors import Unsupported
+from samegraph.enums import Mode, Status, Verdict
 from samegraph.execution.context import RunContext
+from samegraph.execution.program_cache import cache_verdict
 from samegraph.execution.rows import apply_verdict
 from samegraph.execution.session import BackendSession
-from samegraph.execution.verdict_cache import remember
+from samegraph.ipc.protocol import BACKEND_SERVICE, ServiceModule
+from samegraph.ipc.replies import TrainReply
 from samegraph.results.measures import Memory, ReplicaInfo, Scaling
-from samegraph.results.records import Parity
+from samegraph.run_config import BackendSpec
 from samegraph.stats.scaling import fill_scaling
 from samegraph.system.limits import usable_cores
 
@@ -26,53 +28,65 @@ _NO_BUCKETS = "{} has no buckets here, so --bucket-mb does not apply to it."
 
 
 def new_session(
-    context: RunContext, backend: BackendSpec, mode: str, **settings: Any
+    context: RunContext,
+    backend: BackendSpec,
+    mode: Mode,
+    hosts: Sequence[Host] = (),
+    service: ServiceModule[Any] = BACKEND_SERVICE,
 ) -> BackendSession:
-    if (replication := context.config.replication) is None:
-        return BackendSession(context, backend, mode, **settings)
-    wanted = replication.per_host * context.config.target.threads
-    if context.config.timing and wanted > (cores := usable_cores()):
-        context.warn(f"The replicas' {wanted} threads share {cores} cores, which limits scaling.")
-    solo = _Solo(context, backend, mode)
-    apart = replace(replication, update=INDEPENDENT)
-    main = ReplicatedSession(context, solo, replication if mode == "train" else apart)
-    is_timed = context.config.timing and not context.config.course
-    if is_timed and mode == "train" and replication.exchanges:
-        main.apart = ReplicatedSession(context, solo, apart)
-    return main
+    """A session with as many replicas as the config asks for, on these hosts or this one."""
+    config = context.config
+    if (replication := config.replication) is None:
+        return BackendSession(context, backend, mode, service)
+    threads = replication.per_host * config.settings.threads
+    if config.is_timed and threads > (cores := usable_cores()):
+        warning = f"The replicas' {threads} threads share {cores} cores, which limits scaling."
+        context.results.warn(warning)
+    single = _SingleReplica(context, backend, mode)
+    independent = replace(replication, update=INDEPENDENT)
+    if mode == Mode.INFER:
+        return ReplicatedSession(single, independent, hosts)
+    session = ReplicatedSession(single, replication, hosts)
+    if config.is_timed and not config.streams_data and replication.exchanges:
+        session.independent = ReplicatedSession(single, independent, hosts)
+    return session
 
 
-class _Solo(BackendSession):
-    """One replica by itself. It takes the converter through the gate, and chooses the layout."""
+class _SingleReplica(BackendSession):
+    """One replica alone. It checks the converter, chooses the layout, and is the baseline."""
 
     @property
     def title(self) -> str:
         return f"{super().title}, one replica"
 
-    def warm_up(self, is_needed: bool = True) -> None:
-        super().warm_up(is_needed)
-        self.step_ms = dict(list(self.step_ms.items())[-1:])
+    def warm_up(self) -> None:
+        super().warm_up()
+        self.step_ms = dict(list(self.step_ms.items())[-1:])  # only whole steps are timed
 
 
 class ReplicatedSession(BackendSession):
-    def __init__(self, context: RunContext, solo: BackendSession, replication: Replication) -> None:
-        super().__init__(context, solo.backend, solo.row.mode)
-        self._solo, self._replication = solo, replication
-        self.apart: ReplicatedSession | None = None
-        """The same replicas without their exchange."""
-        self._wants_memory, self._stride = False, 1
-        row, config, count = self.row, context.config, replication.count
-        row.replicas = count
-        if row.mode == "train":
+    """A session whose worker is a `ReplicaGroup`."""
+
+    def __init__(
+        self, single: BackendSession, replication: Replication, hosts: Sequence[Host]
+    ) -> None:
+        super().__init__(single.context, single.backend, single.row.mode)
+        self._single, self._replication, self._hosts = single, replication, hosts
+        self.independent: ReplicatedSession | None = None
+        """The same replicas without the all-reduce, which shows what that costs."""
+        self._steps_per_call = 1
+        row, config = self.row, self.config
+        row.replicas = replication.count
+        if row.mode == Mode.TRAIN:
             row.variable_update = replication.update
             row.bucket_mb = replication.bucket_mb if replication.exchanges else None
         if reason := lacking_update(self.backend, row.mode, replication):
-            row.status, row.reason, self.has_failed = Unsupported.status, reason, True
-        self._is_refused = self.has_failed
-        is_served = row.variable_update == PARAMETER_SERVER
+            row.status, row.reason = Status.UNSUPPORTED, reason
+        self.has_failed = self._is_unsupported = bool(reason)
+        has_server = row.variable_update == PARAMETER_SERVER
         self.scaling = row.scaling = Scaling(
-            global_batch_size=count * row.batch_size,
-            parameter_device=replication.parameter_device if is_served else None,
+            global_batch_size=replication.count * row.batch_size,
+            parameter_device=replication.parameter_device if has_server else None,
             seats=[
                 ReplicaInfo(host=host, device=str(device))
                 for host in config.host_names or [None]
@@ -82,134 +96,129 @@ class ReplicatedSession(BackendSession):
 
     @property
     def title(self) -> str:
-        is_apart = self.row.variable_update == INDEPENDENT
-        return f"{super().title}, {self.row.replicas} {'independent ' * is_apart}replicas"
+        kind = "independent replicas" if self.row.variable_update == INDEPENDENT else "replicas"
+        return f"{super().title}, {self.row.replicas} {kind}"
 
     @property
-    def company(self) -> list[BackendSession]:
-        return [] if self._is_refused else [self._solo, self, *filter(None, [self.apart])]
+    def with_companions(self) -> list[BackendSession]:
+        if self._is_unsupported:
+            return []
+        return [self._single, self, self.independent] if self.independent else [self._single, self]
 
     @property
     def group(self) -> ReplicaGroup:
+        """The running workers."""
         assert isinstance(self._worker, ReplicaGroup)
         return self._worker
 
     def start(self) -> None:
-        """The gate comes before the first step, in which a replica that skips the exchange would
-        leave the others hanging.
-        """
-        solo = self._solo
-        if check := solo.pending_check():
+        # The gate comes first: a replica that skips the all-reduce would hang the first step.
+        single, row = self._single, self.row
+        if check := single.pending_check():
             check()
-        if solo.has_failed and not self.is_checked:
+        if single.has_failed and not self.is_checked:
             self.has_failed = True
-            self.row.status, self.row.reason = solo.row.status, solo.row.reason
-            self.row.parity, self.row.version = solo.row.parity, solo.row.version
+            row.status, row.reason = single.row.status, single.row.reason
+            row.parity, row.version = single.row.parity, single.row.version
         else:
             super().start()
 
-    def pending_check(self) -> Callable[[], None] | None:
-        return None
+    def pending_check(self) -> None:
+        return None  # `start` has run it
 
-    def _new_team(self) -> ReplicaGroup:
-        return ReplicaGroup(self._context, self.backend, self.row.mode, self._replication)
+    def warm_up(self) -> None:
+        super().warm_up()
+        for phases in self.step_ms:  # now that a step's length is known
+            self.block(phases)
 
-    def _start(self) -> dict[str, Any]:
-        row, self._formats = self.row, [self._solo.data_format]
-        if self._wants_memory and row.memory is None:
-            self._measure_memory()
-        self.say("starting")
-        group = self._worker = self._new_team()
-        self._each_details = group.start(self._formats[0])
+    def train(self, count: int, crc: int) -> TrainReply:
+        # All replicas must take as many steps, so they get a count and not a deadline.
+        count = min(count, self._steps_per_call)
+        began = time.monotonic()
+        reply = super().train(count, crc)
+        self._steps_per_call = max(1, int(count * _SECONDS_PER_CALL / (time.monotonic() - began)))
+        return reply
+
+    def measure_memory(self) -> None:
+        """Measure each replica's peak memory in fresh workers, once the layout has been chosen."""
+        self.show_progress("measuring memory")
+        with closing(self._new_group()) as group:
+            group.start(self._layouts[0])
+            self._record_memory(group, group.rpc().measure_memory())
+
+    def record_training_memory(self) -> None:
+        self._record_memory(self.group, self.group.rpc().peak_memory())
+
+    def release(self) -> None:
+        self.close()
+
+    def finish_row(self) -> None:
+        companions = {"efficiency": self._single, "communication": self.independent}
+        for figure, other in companions.items():
+            if self.row.status == Status.OK and other and other.row.status != Status.OK:
+                self.row.missing_phases[figure] = f"{other.title}: {other.row.problem}"
+        independent = self.independent.record if self.independent else None
+        fill_scaling(self.record, self._single.record, independent)
+
+    def _new_group(self) -> ReplicaGroup:
+        return ReplicaGroup(
+            self.context, self.backend, self.row.mode, self._replication, self._hosts
+        )
+
+    def _start_worker(self) -> None:
+        row = self.row
+        self._layouts = self._single._layouts[:1]
+        self.show_progress("starting")
+        group = self._worker = self._new_group()
+        self._each_details = group.start(self._layouts[0])
         seconds = max(details.pop("import_seconds") for details in self._each_details)
         self._details = self._each_details[0]
-        row.version, row.framework = self._details["version"], self._engine.framework.name
-        if self._config.gate != "off" and not self.is_checked:
+        row.version, row.framework = self._details["version"], self._runner.framework.name
+        if not (self.config.settings.no_verify or self.is_checked):
             self._check_replicas()
-        if self._config.timing:
+        if self.config.is_timed:
             row.startup_seconds["import"] = seconds
-        return self._details
 
     def _program_identity(self) -> Identity:
         return super()._program_identity() | {
             "replication": asdict(self._replication),
-            "hosts": self._config.host_names,
-            "GPUs": [*map(asdict, self._config.gpus)],
+            "hosts": self.config.host_names,
+            "GPUs": [*map(asdict, self.config.gpus)],
             "each replica's framework": self._each_details,
         }
 
     def _check_replicas(self) -> None:
-        alone = self._solo.row.parity
-        file, parity = self._recalled()
-        if alone.verdict != "pass":
-            parity = alone
-        elif parity is None:
-            self.say("checking parity")
-            parity = check_replica_group(self.group, self._replication.exchanges)
-            remember(file, parity)
-        if parity is not alone:
-            parity = _with_findings_of(alone, parity)
-        apply_verdict(self.row, parity)
+        alone = self._single.row.parity
+        if alone.verdict != Verdict.PASS:
+            apply_verdict(self.row, alone)
+            return
+        file, together = self._cached_verdict()
+        if together is None:
+            self.show_progress("checking parity")
+            together = check_replica_group(self.group, self._replication.exchanges)
+            cache_verdict(file, together)
+        together.margins = alone.margins | together.margins
+        together.node_shares = alone.node_shares
+        together.by_size_alone = alone.by_size_alone + together.by_size_alone
+        together.cached = alone.cached and together.cached
+        apply_verdict(self.row, together)
 
     def _build(self) -> None:
         super()._build()
-        self.row.startup_seconds = {"import": self.row.startup_seconds["import"]}
-        self.row.data_format_ms = self._solo.row.data_format_ms
-        self.row.cpu_operators = self._solo.row.cpu_operators
-        self.scaling.engine, self.scaling.bucket_mb = self.call("engine")
-        replication = self._replication
+        row, replication = self.row, self._replication
+        row.startup_seconds = {"import": row.startup_seconds["import"]}
+        row.data_format_ms = self._single.row.data_format_ms
+        row.cpu_operators = self._single.row.cpu_operators
+        self.scaling.engine, self.scaling.bucket_mb = self.group.rpc().engine()
         if replication.exchanges and replication.bucket_mb and not self.scaling.bucket_mb:
-            self._context.warn(_NO_BUCKETS.format(self.row.label))
+            self.context.results.warn(_NO_BUCKETS.format(row.label))
 
-    def warm_up(self, is_needed: bool = True) -> None:
-        super().warm_up(is_needed)
-        for phases in self.step_ms:  # now that a step's length is known
-            self.block(phases)
-
-    def learn(self, count: int, crc: int) -> Any:
-        began, count = time.monotonic(), min(count, self._stride)
-        made = super().learn(count, crc)
-        self._stride = max(1, int(count * _SECONDS_PER_CALL / (time.monotonic() - began)))
-        return made
-
-    def measure_memory(self, searches: bool) -> None:
-        """Once the layout is known."""
-        self._wants_memory = True
-
-    def _measure_memory(self) -> None:
-        self.say("measuring memory")
-        with closing(self._new_team()) as group:
-            group.start(self._formats[0])
-            self._note_memory(group, "measure")
-
-    def note_peak_memory(self) -> None:
-        self._note_memory(self.group, "peak_memory")
-
-    def _note_memory(self, group: ReplicaGroup, method: str) -> None:
-        memory, seats = Memory(**group.call(method)), self.scaling.seats
-        peaks, held = group.call("allocator_peaks"), group.card_bytes() or [None] * len(seats)
-        for seat, peak, on_card in zip(seats, peaks, held, strict=True):
-            seat.allocator_bytes, seat.card_bytes = peak, on_card
+    def _record_memory(self, group: ReplicaGroup, memory: Memory) -> None:
+        replicas = self.scaling.seats
+        peaks = [peak for own in group.each(lambda x: x.allocator_peaks()) for peak in own]
+        held = group.gpu_bytes() or [None] * len(replicas)
+        for replica, peak, on_gpu in zip(replicas, peaks, held, strict=True):
+            replica.allocator_bytes, replica.card_bytes = peak, on_gpu
         memory.allocator_bytes = max(filter(None, peaks), default=None)
         memory.card_bytes = max(filter(None, held), default=None)
         self.row.memory = memory
-
-    def retire(self) -> None:
-        self.close()
-
-    def sum_up(self) -> None:
-        others = {"efficiency": self._solo, "communication": self.apart}
-        for what, other in others.items() if self.row.status == "ok" else ():
-            if other and other.row.status != "ok":
-                self.row.missing_phases[what] = f"{other.title}: {other.row.problem}"
-        fill_scaling(self.record, self._solo.record, self.apart.record if self.apart else None)
-
-
-def _with_findings_of(alone: Parity, together: Parity) -> Parity:
-    return replace(
-        together,
-        margins=alone.margins | together.margins,
-        node_shares=alone.node_shares,
-        by_size_alone=alone.by_size_alone + together.by_size_alone,
-        cached=alone.cached and together.cached,
-    )

@@ -2,12 +2,7 @@
 
 import shutil
 import subprocess
-import sys
-import sysconfig
-from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from samegraph.environments.cached import claimed, find_uv, installers_failure
 from samegraph.environments.pip_settings import uv_flags, uv_variables
@@ -20,30 +15,6 @@ from samegraph.system.process_guard import guarded_process
 # The module, and the pin that installs it.
 LOADGEN = "mlperf_loadgen", "mlcommons-loadgen==6.0.17"
 CRC32C = "google_crc32c", "google-crc32c==1.9.1"
-
-
-class AddonService:
-    """The worker's side."""
-
-    def lacks(self, module: str) -> str | None:
-        """If the module is missing, the build of Python to install it for."""
-        return None if find_spec(module) else f"{sysconfig.get_config_var('SOABI')}"
-
-    def look_in(self, folder: str) -> None:
-        sys.path.append(folder)
-
-
-def provide(
-    addon: tuple[str, str],
-    call: Callable[..., Any],
-    python: str,
-    may_install: bool,
-    progress: Progress,
-) -> None:
-    """`call` reaches a worker that runs in this `python`."""
-    if build := call("lacks", module=addon[0]):
-        folder = addon_folder(addon[1], python, build, may_install, progress)
-        call("look_in", folder=str(folder))
 
 
 def addon_folder(pin: str, python: str, build: str, may_install: bool, progress: Progress) -> Path:

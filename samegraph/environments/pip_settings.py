@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from samegraph.bootstrap import users_python
+from samegraph.environments.checkout import users_python
 from samegraph.errors import UsageError
 
 _UV_NAMES = {

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 
-from samegraph.bootstrap import ROOT, VENV, VENV_PYTHON, VENV_RECORD, installed_in_venv
+from samegraph.environments.checkout import ROOT, VENV, VENV_PYTHON, VENV_RECORD, installed_in_venv
 from samegraph.environments.pip_settings import uv_flags, uv_variables
 from samegraph.errors import UsageError
 from samegraph.files.cache import locked

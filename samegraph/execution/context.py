@@ -1,48 +1,43 @@
-"""What the backends of a cell share, and how a worker is started for one of them."""
+"""What the backends of one run share, and how a worker is started for one of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from samegraph.backends.catalogue import RunnerSpec
-from samegraph.backends.contracts import Target
-from samegraph.config.run_config import BackendSpec, RunConfig
+from samegraph.backends.definition import RunnerSpec
+from samegraph.config.settings import Target
+from samegraph.enums import Mode, Precision
 from samegraph.errors import Unsupported
 from samegraph.execution.worker_pool import WorkerPool
 from samegraph.ipc.launcher import Launcher, StartedWorker
+from samegraph.ipc.protocol import BACKEND_SERVICE, BackendService, Details, ServiceModule
 from samegraph.models.prepared_model import PreparedModel
 from samegraph.progress import Progress
-from samegraph.results.records import Results
+from samegraph.results.records import RunResults
+from samegraph.run_config import BackendSpec, RunConfig
 from samegraph.system.devices import Device
-
-if TYPE_CHECKING:
-    from samegraph.distributed.host import Host
 
 
 @dataclass(frozen=True)
 class RunContext:
+    """A run's config and prepared model, with the means to start workers and to report."""
+
     config: RunConfig
     prepared: PreparedModel
-    reference_data: Callable[[str], Path]
-    """The folder with a mode's evidence, which is gathered when it is first asked for."""
+    reference_data: Callable[[Mode], Path]
+    """Gives the folder with a mode's reference data, which is generated on first use."""
     resized: Callable[[int], AbstractContextManager[PreparedModel]]
-    """The same model at another batch size."""
+    """Prepares the same model at another batch size."""
     launcher: Launcher
     pool: WorkerPool
     progress: Progress
-    results: Results
-    hosts: Sequence["Host"] = ()
-    """If replicas are spread over several. The first is this machine."""
-
-    def warn(self, warning: str) -> None:
-        if warning not in self.results.warnings:
-            self.results.warnings.append(warning)
+    results: RunResults
 
 
-def engine_for(backend: BackendSpec, mode: str, device: Device) -> RunnerSpec:
-    """Raises `Unsupported` if the backend lacks this mode or this kind of device."""
+def runner_for(backend: BackendSpec, mode: Mode, device: Device) -> RunnerSpec:
+    """The backend's runner for a mode. Raises `Unsupported` if it lacks the mode or the device."""
     if mode not in backend.definition.runners:
         raise Unsupported(f"the {backend.name} backend only infers")
     if device.kind not in backend.definition.devices(mode):
@@ -53,24 +48,19 @@ def engine_for(backend: BackendSpec, mode: str, device: Device) -> RunnerSpec:
 def start_backend(
     launcher: Launcher,
     backend: BackendSpec,
-    mode: str,
+    mode: Mode,
     device: Device,
     target: Target,
     timeout: float,
-    service: str = "worker.backend_service",
-    log_name: str | None = None,
-    **further: Any,
-) -> StartedWorker:
-    engine = engine_for(backend, mode, device)
+    service: ServiceModule[Any] = BACKEND_SERVICE,
+) -> StartedWorker[Any]:
+    """Start a worker with `BackendService` or a service that extends it."""
+    runner = runner_for(backend, mode, device)
+
+    def start(started: BackendService) -> Details:
+        return started.start(backend.definition.converter, runner.plugin, target)
+
+    allows_tf32 = target.precision == Precision.TF32
     return launcher.start(
-        engine.framework,
-        device,
-        service,
-        log_name or backend.label,
-        timeout,
-        allows_tf32=target.precision == "tf32",
-        converter=backend.definition.converter,
-        runner=engine.plugin,
-        target=asdict(target),
-        **further,
+        runner.framework, device, service, start, backend.label, timeout, allows_tf32
     )

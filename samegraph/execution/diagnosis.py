@@ -4,12 +4,14 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from samegraph.errors import Died, Failure, ModelFailure, OutOfMemory, Timeout
+from samegraph.enums import Precision, Verdict
+from samegraph.errors import Failure, ModelFailure, OutOfMemory, Timeout, WorkerDied
 from samegraph.execution.context import RunContext
 from samegraph.execution.rows import apply_verdict
 from samegraph.files.cache import scratch_folder
 from samegraph.graph.model import Graph
 from samegraph.ipc.process import Worker
+from samegraph.ipc.protocol import BackendService
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.onnx_io.file import node_name, open_onnx
 from samegraph.parity.findings import described
@@ -32,9 +34,13 @@ class Diagnosis:
     """Adds what it finds to a row that has failed. `worker` is the one that failed."""
 
     def __init__(
-        self, context: RunContext, row: Row, worker: Worker, reference_data: ReferenceData
+        self,
+        context: RunContext,
+        row: Row,
+        worker: Worker[BackendService],
+        reference_data: ReferenceData,
     ) -> None:
-        self._context, self._row, self._worker, self._evidence = (
+        self._context, self._row, self._worker, self._reference_data = (
             context,
             row,
             worker,
@@ -56,23 +62,23 @@ class Diagnosis:
 
     def _explain_node(self, output: str) -> None:
         """A node that gives infinities in fp16 may have been fed what overflowed before it."""
-        parity, programs = self._row.parity, self._evidence.paths("program")
-        if self._evidence.precision == "fp16" and parity.error is None and programs:
+        parity, programs = self._row.parity, self._reference_data.paths("program")
+        if self._reference_data.precision == Precision.FP16 and parity.error is None and programs:
             parity = self._as_overflow(programs[0], before=output) or parity
-        self._conclude(parity, node_case(output, self._prepared.graph, self._evidence))
+        self._conclude(parity, node_case(output, self._prepared.graph, self._reference_data))
 
     def _reduce(self) -> bool:
         """Name the smallest group of nodes that still fails, and tell whether there is one."""
         parity, graph = self._row.parity, self._prepared.graph
         if parity.direction == "update" or (graph.unsupported_reason and graph.training):
             return False
-        whole = self._evidence.paths(_CASES_OF_PART[str(parity.part)])
+        whole = self._reference_data.paths(_CASES_OF_PART[str(parity.part)])
         if (start := next((path for path in whole if self._fails(path)), None)) is None:
             return False
         with scratch_folder() as scratch, suppress(ModelFailure):
             if found := self._smallest_group(start, scratch):
                 group, path = found
-                case = load_case(path, self._evidence.precision)
+                case = load_case(path, self._reference_data.precision)
                 overflow = None if case.graph.unsupported_reason else self._as_overflow(path)
                 blamed = overflow or self._blamed(group, case, path)
                 self._conclude(blamed, with_inputs(case, graph))
@@ -81,20 +87,15 @@ class Diagnosis:
 
     def _smallest_group(self, start: Path, scratch: Path) -> tuple[list[str], Path] | None:
         """Of the nodes in the case that fails, with the path of the group's own case."""
-        names = self._reference.call(
-            f"{self._row.label} ({self._row.mode}): looking for the nodes at fault",
-            "open_groups",
-            case=str(start),
-            from_file=self._worker.call("reads_the_file"),
-            folder=str(scratch),
-            device=self._context.config.target.device,
-            precision=self._evidence.precision,
-        )
+        doing = f"{self._row.label} ({self._row.mode}): looking for the nodes at fault"
+        target = replace(self._context.config.target, precision=self._reference_data.precision)
+        from_file = self._worker.rpc().reads_the_file()
+        names = self._reference.rpc(doing).open_groups(str(start), from_file, str(scratch), target)
         failing: dict[tuple[str, ...], Path] = {}
 
         def fails(group: list[str]) -> bool:
             with suppress(ModelFailure):  # these nodes make no model on their own
-                path = self._reference.call(None, "evaluate_group", names=group)
+                path = self._reference.rpc().evaluate_group(group)
                 if path and self._fails(Path(path)):
                     failing[tuple(group)] = Path(path)
             return tuple(group) in failing
@@ -106,8 +107,10 @@ class Diagnosis:
 
     def _as_overflow(self, case: Path, before: str | None = None) -> Parity | None:
         """The row's verdict with the first node of the case that overflows, if one does."""
-        settings = {"case": str(case), "precision": self._evidence.precision, "before": before}
-        if not (found := self._reference.call(None, "find_overflow", **settings)):
+        found = self._reference.rpc().find_overflow(
+            str(case), self._reference_data.precision, before
+        )
+        if not found:
             return None
         name, text = found
         return _naming(as_overflow(self._row.parity, text), [name], self._prepared.graph)
@@ -116,16 +119,17 @@ class Diagnosis:
         """Nothing if the backend cannot run the case, or has no way to do so unoptimised."""
         seconds = self._prepared.tracing_seconds
         try:
-            reply = self._worker.call("check_case", seconds, path=str(path), optimized=optimized)
-        except (Died, OutOfMemory, Timeout):
+            return self._worker.rpc(seconds).check_case(str(path), optimized)
+        except (WorkerDied, OutOfMemory, Timeout):
             raise
         except Failure:
             return None
-        return reply and Parity(**reply)
 
     def _fails(self, path: Path) -> bool:
         verdict, to_load = self._verdict(path), self._row.parity.part == "load"
-        return bool(verdict and verdict.verdict == "fail" and (verdict.part == "load") == to_load)
+        return bool(
+            verdict and verdict.verdict == Verdict.FAIL and (verdict.part == "load") == to_load
+        )
 
     def _blamed(self, group: list[str], case: Case, path: Path) -> Parity:
         parity = _with_cause(self._row.parity, group, self._verdict(path, optimized=False))
@@ -163,7 +167,7 @@ def _with_cause(parity: Parity, group: list[str], unoptimized: Parity | None) ->
         cause, text = "kernel", f"node {group[0]} fails alone"
     else:
         cause, text = "optimizer", f"nodes {', '.join(group)} fail together"
-    if unoptimized and unoptimized.verdict == "pass":
+    if unoptimized and unoptimized.verdict == Verdict.PASS:
         cause, text = "optimizer", f"{text}, but not with optimisations off"
     elif unoptimized:
         cause = "kernel" if len(group) == 1 else None

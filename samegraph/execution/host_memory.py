@@ -1,31 +1,40 @@
-"""How many workers fit in the host's memory, and what they may do at once."""
+"""Starts and checks as many backends at once as fit in the host's memory."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from concurrent.futures import ThreadPoolExecutor
 
-from samegraph.graph.model import Graph
+from samegraph.execution.session import BackendSession
 from samegraph.system.limits import available_memory
 
 _CHECK_MEMORY = 2.5  # times that of the program alone
 
 
-class Occupant(Protocol):
-    peak_bytes: int
+def start_those_that_fit(waiting: list[BackendSession]) -> list[BackendSession]:
+    """Take sessions off the front of the list and start them, while memory allows. At least one."""
+    started: list[BackendSession] = []
+    while waiting:
+        running = [session for session in started if session.is_running]
+        if running and available_memory() < _bytes_for_a_check(running):
+            break
+        started.append(waiting.pop(0))
+        started[-1].start()
+    return started
 
 
-def estimated_bytes(graph: Graph) -> int:
-    """For a program that has not been built: a framework, and weights and activations thrice."""
-    return 2**29 + 3 * 4 * (graph.parameter_count + graph.activation_count)
+def check_parity_of(sessions: list[BackendSession]) -> None:
+    """Run their pending checks, two at a time if memory allows: tracing uses only one core."""
+    checks = [check for session in sessions if (check := session.pending_check())]
+    with ThreadPoolExecutor(
+        1 if available_memory() < 2 * _bytes_for_a_check(sessions) else 2
+    ) as pool:
+        try:
+            for running in [pool.submit(check) for check in checks]:
+                running.result()
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            for session in sessions:
+                session.cancel()
+            raise
 
 
-def fits_one_more(running: Sequence[Occupant]) -> bool:
-    return not running or available_memory() >= _check_bytes(running)
-
-
-def checks_at_once(sessions: Sequence[Occupant]) -> int:
-    """Two where memory allows: much of a check is tracing, which uses one core."""
-    return 1 if available_memory() < 2 * _check_bytes(sessions) else 2
-
-
-def _check_bytes(sessions: Sequence[Occupant]) -> float:
+def _bytes_for_a_check(sessions: list[BackendSession]) -> float:
     return _CHECK_MEMORY * max(session.peak_bytes for session in sessions)

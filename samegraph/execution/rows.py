@@ -3,49 +3,49 @@
 from pathlib import Path
 
 from samegraph.backends.releases import split_release
-from samegraph.config.run_config import RunConfig
+from samegraph.config.settings import values_for
+from samegraph.enums import Mode, Status, Verdict
 from samegraph.graph.flops import flops, layer_count
 from samegraph.graph.loss import describe_loss
 from samegraph.models.prepared_model import PreparedModel
 from samegraph.results.records import Parity, Row
+from samegraph.run_config import RunConfig
 
-_STATUS_OF_VERDICT = {"fail": "mismatch", "inconclusive": "inconclusive"}
+_STATUS_OF_VERDICT = {Verdict.FAIL: Status.MISMATCH, Verdict.INCONCLUSIVE: Status.INCONCLUSIVE}
 
 
-def new_row(config: RunConfig, prepared: PreparedModel, backend: str, label: str, mode: str) -> Row:
+def new_row(
+    config: RunConfig, prepared: PreparedModel, backend: str, label: str, mode: Mode
+) -> Row:
+    """A row that describes the model and the settings."""
     name, _, variant = split_release(backend)[0].partition("+")
-    trains, target, graph = mode == "train", config.target, prepared.graph
-    latency = config.timing.latency if config.timing else None
-    loss = describe_loss(graph) if trains else None
+    graph = prepared.graph
+    has_graph = not graph.unsupported_reason
+    loss = describe_loss(graph) if mode == Mode.TRAIN else None
+    settings = values_for(Row, config.settings.in_mode(mode))
+    # The layout is not chosen yet, and a single replica's row is also made in a run of several.
+    settings |= {"batch_size": prepared.batch_size, "data_format": None, "replicas": 1}
+    settings["clip_norm"] = settings.get("clip_norm") or None
     return Row(
         model=config.model.name,
+        revision=prepared.revision,
         graph=prepared.digest,
         parameters=graph.parameter_count,
-        layers=None if graph.unsupported_reason else layer_count(graph),
-        flops={} if graph.unsupported_reason else flops(graph, mode),
+        layers=layer_count(graph) if has_graph else None,
+        flops=flops(graph, mode) if has_graph else {},
         backend=name,
         variant=variant or None,
         label=label,
         mode=mode,
-        device=str(config.device),
-        batch_size=prepared.batch_size,
         shapes=prepared.shapes,
         input_values=prepared.input_values,
         recorded_inputs=_short(config.inputs) if config.inputs else None,
-        precision=target.precision,
         stored_precision=prepared.stored_precision,
-        revision=prepared.revision,
-        threads=target.threads,
         hosts=list(config.host_names),
-        optimizer=target.optimizer.name if trains else None,
-        weight_decay=target.optimizer.weight_decay if trains else None,
-        clip_norm=(trains and target.optimizer.clip_norm) or None,
-        loss=loss and (loss.partition(" against")[0] if prepared.dataset else loss),
+        loss=loss.partition(" against")[0] if loss and prepared.dataset else loss,
         classes=config.model.classes,
-        pretrained=config.model.pretrained,
         dataset=prepared.dataset,
-        seed=target.seed,
-        transfers=bool(latency and latency.transfers),
+        **settings,
     )
 
 
@@ -54,6 +54,7 @@ def _short(path: Path) -> str:
 
 
 def apply_verdict(row: Row, parity: Parity) -> None:
+    """Store the verdict in the row, and set its status unless the verdict lets it go on."""
     row.parity = parity
     if parity.verdict in _STATUS_OF_VERDICT:
         row.status, row.reason = _STATUS_OF_VERDICT[parity.verdict], parity.detail

@@ -1,353 +1,330 @@
-"""One backend in one mode: its worker, and the row that tells what became of it."""
+"""One backend in one mode: its worker, and the row that records how it fared."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, cast
 
-from samegraph.backends.catalogue import RunnerSpec
-from samegraph.config.identity import Identity, of_machine, of_target
-from samegraph.config.run_config import BackendSpec
-from samegraph.distributed.replica_group import ReplicaGroup
-from samegraph.errors import Failure, OptimizerFault, OutOfMemory, Unsupported
+from samegraph.backends.definition import RunnerSpec
+from samegraph.config.identity import Identity, of_machine
+from samegraph.config.options import TimingOptions
+from samegraph.config.settings import Use
+from samegraph.enums import Mode, Status
+from samegraph.errors import Failure, OptimizerFault
 from samegraph.execution.context import RunContext, start_backend
-from samegraph.execution.host_memory import estimated_bytes
-from samegraph.execution.layout_cache import recall_trial, remember_trial, trial_file
 from samegraph.execution.parity_check import ParityCheck
+from samegraph.execution.program_cache import cache_file, cached_layout_times, cached_verdict
 from samegraph.execution.rows import apply_verdict, new_row
-from samegraph.execution.verdict_cache import recall, verdict_file
-from samegraph.ipc.process import Worker
-from samegraph.measurements.memory import MemoryPass
-from samegraph.monitoring.nvml import NvmlGpu
+from samegraph.files.cache import write_atomically
+from samegraph.ipc.protocol import BACKEND_SERVICE, BackendService, ServiceModule, TrainingService
+from samegraph.ipc.replies import TrainReply
 from samegraph.parity.findings import load_failure
 from samegraph.plugins import whole_code_digest
-from samegraph.results.measures import Memory
 from samegraph.results.records import Parity
-from samegraph.stats.ranking import TimingRecord
+from samegraph.run_config import BackendSpec
+from samegraph.stats.ranking import TimingRecord, faster_layout
+from samegraph.stats.rounds import Samples
 from samegraph.system.limits import available_memory
-from samegraph.worker.timing.clock import Samples
-from samegraph.worker.timing.layouts import faster_layout
 
 _NOT_RANKED = "its times include that work and the copies, and are not ranked."
 
 
+class WorkerHandle(Protocol):
+    """What a session needs of a `Worker`. A group of replicas' workers offers it too."""
+
+    def rpc(self, expected_seconds: float = 0) -> Any: ...
+    def kill(self) -> None: ...
+    def close(self) -> None: ...
+
+
 class BackendSession:
+    """Starts, checks and times one backend. Its failures go into `row`, and are not raised.
+
+    On a GPU the worker is closed and started again between stages, to free the GPU's memory.
+    """
+
     def __init__(
         self,
         context: RunContext,
         backend: BackendSpec,
-        mode: str,
-        service: str = "worker.backend_service",
+        mode: Mode,
+        service: ServiceModule[Any] = BACKEND_SERVICE,
     ) -> None:
-        self._context, self._config, self.backend = context, context.config, backend
-        self._prepared, self._service = context.prepared.for_mode(mode), service
-        self._worker: Worker | ReplicaGroup | None = None
+        self.context, self.config, self.backend = context, context.config, backend
+        self._service = service
+        self._prepared = context.prepared.for_mode(mode)
+        self._worker: WorkerHandle | None = None
         self._check: ParityCheck | None = None
-        self.step_ms: dict[tuple[str, ...], float] = {}
-        self.least_calls = 1
-        """In each block."""
-        self.peak_bytes = 0
-        self._layout: str | None = None
-        """Once it is chosen, for all later workers."""
-        self.gpus: list[NvmlGpu] = []
-        """The GPUs to ask after each block whether they were throttled."""
-        self.has_failed = self._is_abandoned = False
-        self.row = new_row(context.config, self._prepared, backend.name, backend.label, mode)
+        self._is_cancelled = False
+        self.row = new_row(self.config, self._prepared, backend.name, backend.label, mode)
         self.row.named = backend.named
         self.record = TimingRecord(self.row)
+        self.has_failed = False
+        self.step_ms: dict[tuple[str, ...], float] = {}
+        """Roughly what one call takes, for each sequence of phases that is timed together."""
+        self.least_calls = 1
+        """In each block of the timing."""
+        self.peak_bytes = 0
+        self.layout: str | None = None
+        """Once it is chosen, later workers use it too."""
+        self.usual_layout: str | None = None
+        """The one that the backend takes when it does not choose by timing."""
+        self.needs_cold_start = False
+        """Whether the start-up times must be those of a process that built one program only."""
 
     @property
     def is_running(self) -> bool:
+        """Whether it has a worker."""
         return self._worker is not None
 
     @property
     def is_checked(self) -> bool:
+        """Whether the parity gate has given a verdict."""
         return self.row.parity != Parity()
 
     @property
     def title(self) -> str:
+        """Its name in messages."""
         return f"{self.row.label} ({self.row.mode})"
 
     @property
-    def company(self) -> list["BackendSession"]:
-        """All that must run for its row, in the order in which they start."""
+    def with_companions(self) -> list["BackendSession"]:
+        """All the sessions that must run to fill its row, in the order in which they start."""
         return [self]
 
     @property
-    def data_format(self) -> str:
-        return self._formats[0]
-
-    @property
-    def interpreter(self) -> str:
-        return self._started.worker.python
-
-    @property
-    def _engine(self) -> RunnerSpec:
+    def _runner(self) -> RunnerSpec:
         return self.backend.definition.runners[self.row.mode]
 
     @property
-    def _on_gpu(self) -> bool:
-        return self._config.device.kind != "cpu"
-
-    @property
-    def _is_cold_start(self) -> bool:
+    def _is_first_start(self) -> bool:
         """On a GPU, a later worker finds what the first has compiled in the caches on disk."""
-        return not (self._on_gpu and "first_call" in self.row.startup_seconds)
+        return not (self.config.on_gpu and "first_call" in self.row.startup_seconds)
 
-    def measure_memory(self, searches: bool) -> None:
-        memory = MemoryPass(self._context, self.backend, self.row.mode)
-        with self.failure_into_row():
-            self.row.memory = memory.measure(self._prepared)
-        if searches and self.row.status in ("ok", OutOfMemory.status):
-            self.row.max_batch = memory.search(self.row.memory)
+    def rpc(self, expected_seconds: float = 0) -> BackendService:
+        """The running worker's service."""
+        assert self._worker is not None
+        return cast(BackendService, self._worker.rpc(expected_seconds))
+
+    def training_rpc(self, expected_seconds: float = 0) -> TrainingService:
+        """The same, for a session that was made with `TRAINING_SERVICE`."""
+        return cast(TrainingService, self.rpc(expected_seconds))
+
+    def provide(self, addon: tuple[str, str]) -> None:
+        """Make an add-on package importable in the worker."""
+        self.context.launcher.provide(addon, self._started.worker)
+
+    def show_progress(self, doing: str) -> None:
+        """Tell the user what this backend is doing."""
+        self.context.progress.step(f"{self.title}: {doing}")
 
     def start(self) -> None:
         """Start a worker, and build the program if it is to be timed."""
-        with self.failure_into_row():
-            self._details = self._start()
-            if self._config.timing:
-                usual, is_first = self._formats[0], self.row.data_format is None
+        with self.recording_failure():
+            self._start_worker()
+            if self.config.is_timed:
                 try:
                     self._build()
                 except OptimizerFault:
                     if check := self.pending_check():  # which names the nodes
                         check()
                     raise
-                if self.row.memory and is_first and self._formats[0] != usual:
-                    memory = MemoryPass(self._context, self.backend, self.row.mode)
-                    with self._off_the_gpu():
-                        self.row.memory = memory.measure(self._prepared, self._formats[0])
             else:
-                self.peak_bytes = estimated_bytes(self._prepared.graph)
+                graph = self._prepared.graph
+                # An estimate: a framework, and three float32 copies of weights and activations.
+                self.peak_bytes = 2**29 + 3 * 4 * (graph.parameter_count + graph.activation_count)
             self._record_framework()
+
+    def pending_check(self) -> Callable[[], None] | None:
+        """The parity check that is still to be run, if any. It may be called in another thread.
+
+        On a GPU the check closes the worker, since frameworks keep the memory that it took.
+        """
+        if not self.is_running or self.config.settings.no_verify or self.is_checked:
+            return None
+        file, cached = self._cached_verdict()
+        if cached:
+            self.row.parity = cached
+            return None
+        self._check = ParityCheck(self.context, self.backend, self.row, file)
+        return partial(self._run_check, self._check)
+
+    def warm_up(self) -> None:
+        """Run the program untimed, and note how long its steps take."""
+        calls = self.config.settings.num_warmup_batches or 0
+        if self.is_running:
+            with self.recording_failure():
+                self.step_ms = self.rpc(calls * self.config.timeout).warm_up(calls or 1).step_ms
+
+    def block(self, phases: tuple[str, ...]) -> Samples:
+        """Time one block of calls. A backend that has failed gives no samples."""
+        if self.is_running:
+            with self.recording_failure():
+                step_ms, calls = self.step_ms[phases], self.least_calls
+                return self.rpc(calls * step_ms / 1000).block(phases, step_ms, calls).samples
+        return {}
+
+    def check_finite(self) -> None:
+        """Fail the row if outputs or weights stopped being finite during the timing."""
+        if self.is_running:
+            with self.recording_failure():
+                self.rpc().check_finite()
+
+    def train(self, count: int, crc: int) -> TrainReply:
+        """Take up to `count` steps on the loader's batches."""
+        return self.training_rpc().train(count, crc)
+
+    def record_training_memory(self) -> None:
+        """Put the peak memory of the training steps into the row."""
+        self.row.memory = self.training_rpc().peak_memory()
+
+    def finish_row(self) -> None:
+        """Add to the row what follows from its times, once those are filled in."""
+
+    def cancel(self) -> None:
+        """End the call that another thread is waiting in, without blaming the backend."""
+        self._is_cancelled = True
+        if worker := self._worker:
+            worker.kill()
+        if self._check:
+            self._check.cancel()
+
+    def release(self) -> None:
+        """Hand the worker to the pool if it can serve the next mode, and else close it."""
+        config = self.config
+        later = config.modes[config.modes.index(self.row.mode) + 1 :]
+        serves_next = bool(later) and self.backend.definition.runners.get(later[0]) == self._runner
+        # Frameworks keep a GPU's memory, and --repeats promises fresh workers.
+        may_reuse = not config.on_gpu and config.options[TimingOptions].repeats == 1
+        if serves_next and may_reuse and self.is_running and self.row.status == Status.OK:
+            with self.recording_failure():
+                self.context.pool.keep(self.row.label, self._started, self.rpc().unload())
+                self._worker = None
+        self.close()
+
+    def close(self) -> None:
+        """End the worker."""
+        if self._worker is not None:
+            self._worker.close()
+            self._worker = None
+
+    @contextmanager
+    def recording_failure(self) -> Iterator[None]:
+        """Catch a `Failure` in the block, close the worker, and put the cause into the row."""
+        row = self.row
+        try:
+            yield
+        except Failure as error:
+            self.close()
+            if self._is_cancelled:
+                return
+            self.has_failed = True
+            if isinstance(error, OptimizerFault):
+                apply_verdict(row, row.parity if row.parity.part == "load" else load_failure(error))
+            elif row.status == Status.MISMATCH:  # the likely cause, and it names the node
+                row.reason = f"{row.reason}; afterwards, {error}"
+            else:
+                row.status, row.reason = error.status, str(error)
+
+    def _start_worker(self) -> None:
+        context, config, row = self.context, self.config, self.row
+        self.show_progress("starting")
+        settings = row.mode, config.device, config.target, config.timeout, self._service
+        started = context.pool.take(row.label)
+        self._started = started = started or start_backend(
+            context.launcher, self.backend, *settings
+        )
+        self._worker = started.worker
+        for reason in started.passed_over:
+            context.results.warn(f"{row.label} ran in its cached environment, because {reason}")
+        self._details = dict(started.details)
+        row.version, row.framework = self._details["version"], self._runner.framework.name
+        seconds = self._details.pop("import_seconds")
+        if config.is_timed and self._is_first_start:
+            row.startup_seconds["import"] = seconds
+        offered = self._prepared.load_into(self.rpc(), row.mode, self.layout)
+        self.usual_layout = self.usual_layout or offered[0]
+        self._layouts = [self.layout] if self.layout else offered
 
     def _restart(self) -> None:
         self.close()
-        self._details = self._start()
-        if self._config.timing:
+        self._start_worker()
+        if self.config.is_timed:
             self._build()
 
-    @contextmanager
-    def _off_the_gpu(self) -> Iterator[None]:
-        """Leave a GPU to another worker meanwhile: it may have no room, or take one process."""
-        if self._on_gpu:
-            self.close()
-        yield
-        if self._on_gpu:
-            self._restart()
+    def _build(self) -> None:
+        row, layouts, warn = self.row, self._layouts, self.context.results.warn
+        file = cache_file("layouts", self._program_identity() | {"--transfers": row.transfers})
+        may_use_cache = len(layouts) > 1 and not self.config.reverify
+        if may_use_cache and (times := cached_layout_times(file, layouts)):
+            row.data_format_ms = times
+            layouts = [faster_layout(layouts, times, not self.config.on_gpu)]
+        self._layouts = layouts
+        self.show_progress("converting" if len(layouts) == 1 else "converting, in each layout")
+        service = self.rpc(self._prepared.tracing_seconds * len(layouts))
+        built = service.build(row.transfers, layouts, available_memory())
+        self.layout = built.layout
+        self._layouts = [built.layout]
+        if built.layout_ms:
+            row.data_format_ms = built.layout_ms
+            write_atomically(file, json.dumps(built.layout_ms))
+        if self.needs_cold_start and built.layout != layouts[0]:
+            self._restart()  # the other layout has done part of what a cold start must do
+            return
+        if self._is_first_start:
+            row.startup_seconds |= built.seconds
+            if built.caveat:
+                warn(f"{row.label} ({row.mode}): {built.caveat}")
+        row.data_format, row.missing_phases = built.data_format, built.missing_phases
+        row.cpu_operators = built.cpu_operators
+        self.peak_bytes = built.peak_bytes
+        if listed := ", ".join(row.cpu_operators):
+            warn(f"{row.label} ({row.mode}) ran {listed} on the CPU: {_NOT_RANKED}")
 
-    def pending_check(self) -> Callable[[], None] | None:
-        """What is left of the gate once the cache has been asked. It may run in another thread.
-
-        On a GPU it closes the worker, since frameworks keep the memory that the check took.
-        """
-        config, row = self._config, self.row
-        if not self.is_running or config.gate == "off" or self.is_checked:
-            return None
-        file, remembered = self._recalled()
-        if remembered:
-            row.parity = remembered
-            return None
-        self._check = ParityCheck(self._context, self.backend, row, file)
-        return partial(self._run_check, self._check)
-
-    def _recalled(self) -> tuple[Path, Parity | None]:
-        file = verdict_file(self._program_identity() | {"layout": self._formats[0]})
-        is_known = self._config.gate == "cached" and self._prepared.identity is not None
-        return file, recall(file) if is_known else None
+    def _cached_verdict(self) -> tuple[Path, Parity | None]:
+        file = cache_file("verdicts", self._program_identity() | {"layout": self._layouts[0]})
+        may_use_cache = not self.config.reverify and self._prepared.identity is not None
+        return file, cached_verdict(file) if may_use_cache else None
 
     def _program_identity(self) -> Identity:
-        """All that the program depends on, but for its layout."""
-        config, row = self._config, self.row
-        plugins = (self.backend.definition.converter, self._engine.plugin)
+        """All that the program depends on, except its layout."""
+        environment = self.context.results.environment
+        plugins = (self.backend.definition.converter, self._runner.plugin)
         return {
-            **of_target(config.target, config.device, row.mode == "train"),
-            **of_machine(self._context.results.environment),
-            "driver": self._context.results.environment.get("driver"),
-            "--mode": row.mode,
-            "graph": row.graph,
+            **self.config.settings.key(Use.VERDICT_KEY, self.row.mode),
+            **of_machine(environment),
+            "driver": environment.get("driver"),
+            "--mode": self.row.mode,
+            "graph": self.row.graph,
             "inputs": self._prepared.identity,
             "framework": self._details,
             "plug-ins": plugins,
             "samegraph": whole_code_digest(*plugins),
         }
 
-    def warm_up(self, is_needed: bool = True) -> None:
-        """Unless it `is_needed` for the length of a step, only if the user has asked for it."""
-        calls = self._config.warm_up_calls
-        if self.is_running and (is_needed or calls):
-            with self.failure_into_row():
-                steps = self.call("warm_up", (calls or 0) * self._config.timeout, calls=calls or 1)
-                self.step_ms = {tuple(phases): step for phases, step in steps}
-
-    def abandon(self) -> None:
-        """End the call that another thread is waiting in, without blaming the backend."""
-        self._is_abandoned = True
-        if worker := self._worker:
-            worker.kill()
-        if self._check:
-            self._check.abandon()
-
-    def block(self, phases: tuple[str, ...]) -> Samples:
-        samples: Samples = {}
-        if self.is_running:
-            with self.failure_into_row():
-                step_ms, calls = self.step_ms[phases], self.least_calls
-                samples = self.call(
-                    "block", calls * step_ms / 1000, phases=phases, step_ms=step_ms, calls=calls
-                )
-        reasons = [reason for gpu in self.gpus for reason in gpu.throttle_reasons()]
-        self.row.throttled_by = [*dict.fromkeys(self.row.throttled_by + reasons)]
-        return samples
-
-    def learn(self, count: int, crc: int) -> Any:
-        """Up to `count` steps on the loader's batches."""
-        return self.call("learn", count=count, crc=crc)
-
-    def note_peak_memory(self) -> None:
-        self.row.memory = Memory(**self.call("peak_memory"))
-
-    def sum_up(self) -> None:
-        """Add to its row what follows from its phases."""
-
-    def finish(self) -> None:
-        if self.is_running:
-            with self.failure_into_row():
-                self.call("finish")
-
-    def afterwards(self, what: str, measure: Callable[[], None]) -> None:
-        """A further measurement, whose failure must not cost the times."""
-        if not (self.is_running and self.row.status == "ok"):
-            return
-        try:
-            measure()
-        except Unsupported as error:
-            self.row.missing_phases[what] = str(error)
-        except Failure as error:
-            self.close()
-            where = f"{self._config}, {self.title}"
-            self._context.results.errors.append(f"{where}: the {what} failed: {error}")
-
-    def retire(self) -> None:
-        """Close the worker, unless it can serve the next mode."""
-        config = self._config
-        later = config.modes[config.modes.index(self.row.mode) + 1 :]
-        runners = self.backend.definition.runners
-        is_wanted = bool(later) and self.is_running and runners.get(later[0]) == self._engine
-        # Frameworks keep a card's memory, and --repeats promises fresh workers.
-        is_allowed = config.device.kind == "cpu" and not (
-            config.timing and config.timing.repeats > 1
-        )
-        if is_wanted and is_allowed and self.row.status == "ok":
-            with self.failure_into_row():
-                self._context.pool.keep(self.row.label, self._started, self.call("unload"))
-                self._worker = None
-        self.close()
-
-    def close(self) -> None:
-        if self._worker is not None:
-            self._worker.close()
-            self._worker = None
-
-    def _start(self) -> dict[str, Any]:
-        config, row = self._config, self.row
-        self.say("starting")
-        started = self._started = self._context.pool.take(row.label) or start_backend(
-            self._context.launcher,
-            self.backend,
-            row.mode,
-            config.device,
-            config.target,
-            config.timeout,
-            self._service,
-        )
-        self._worker = started.worker
-        for reason in started.passed_over:
-            self._context.warn(f"{row.label} ran in its cached environment, because {reason}")
-        row.version, row.framework = started.details["version"], self._engine.framework.name
-        details = dict(started.details)
-        seconds = details.pop("import_seconds")
-        if config.timing and self._is_cold_start:
-            row.startup_seconds["import"] = seconds
-        formats = self._prepared.load_into(started.worker, row.mode, self._layout)
-        self._formats: list[str] = [self._layout] if self._layout else formats
-        return details
-
-    def _build(self) -> None:
-        row = self.row
-        trial = trial_file(self._program_identity() | {"--transfers": row.transfers})
-        may_recall = self._config.gate != "afresh"
-        if may_recall and len(self._formats) > 1 and (times := recall_trial(trial, self._formats)):
-            row.data_format_ms = times
-            self._formats = [faster_layout(self._formats, times, not self._on_gpu)]
-        self.say("converting" if len(self._formats) == 1 else "converting, in each layout")
-        built = self.call(
-            "build",
-            self._prepared.tracing_seconds * len(self._formats),
-            transfers=row.transfers,
-            formats=self._formats,
-            free_bytes=available_memory(),
-        )
-        is_cold = built["chosen"] == self._formats[0]
-        self._layout, self._formats = built["chosen"], [built["chosen"]]
-        if times := built["data_format_ms"]:
-            row.data_format_ms = times
-            remember_trial(trial, times)
-        if not is_cold and self._config.timing and self._config.timing.latency:
-            self._restart()  # the other layout has done part of what a cold start must do
-            return
-        if self._is_cold_start:
-            row.startup_seconds |= built["seconds"]
-            if built["caveat"]:
-                self._context.warn(f"{row.label} ({row.mode}): {built['caveat']}")
-        self.row.data_format, self.row.missing_phases = built["data_format"], built["missing"]
-        self.peak_bytes, row.cpu_operators = built["peak_bytes"], built["cpu_operators"]
-        if row.cpu_operators:
-            listed = ", ".join(row.cpu_operators)
-            self._context.warn(f"{row.label} ({row.mode}) ran {listed} on the CPU: {_NOT_RANKED}")
-
     def _run_check(self, check: ParityCheck) -> None:
-        self.say("checking parity")
-        with self.failure_into_row():
-            passes_in_fp32 = True
-            if check.needs_fp32:
-                with self._off_the_gpu():
-                    passes_in_fp32 = check.passes_in_fp32(self._formats[0])
-            if passes_in_fp32:
-                assert isinstance(self._worker, Worker)
-                check.run(self._worker)
+        self.show_progress("checking parity")
+        with self.recording_failure():
+            if not check.needs_fp32 or self._passes_in_fp32(check):
+                check.run(self._started.worker)
             self._record_framework()
-        if self._on_gpu:
+        if self.config.on_gpu:
             self.close()
+
+    def _passes_in_fp32(self, check: ParityCheck) -> bool:
+        if self.config.on_gpu:  # which may have no room for two workers, or admit only one
+            self.close()
+        passes = check.passes_in_fp32(self._layouts[0])
+        if self.config.on_gpu:
+            self._restart()
+        return passes
 
     def _record_framework(self) -> None:
-        described = self._details | self.call("cuda_libraries")
-        known = self._context.results.environment.setdefault("frameworks", {})
-        if (earlier := known.get(self.row.framework, described).get("version")) != self.row.version:
-            self._context.warn(f"Earlier cells ran {self.row.framework} {earlier}.")
-        known[self.row.framework] = described
-
-    def say(self, doing: str) -> None:
-        self._context.progress.step(f"{self.title}: {doing}")
-
-    def call(self, method: str, expected_seconds: float = 0, /, **arguments: Any) -> Any:
-        assert self._worker is not None
-        return self._worker.call(method, expected_seconds, **arguments)
-
-    @contextmanager
-    def failure_into_row(self) -> Iterator[None]:
-        try:
-            yield
-        except Failure as error:
-            self.close()
-            if self._is_abandoned:
-                return
-            self.has_failed = True
-            if isinstance(error, OptimizerFault):
-                is_named = self.row.parity.part == "load"
-                apply_verdict(self.row, self.row.parity if is_named else load_failure(error))
-            elif self.row.status == "mismatch":  # the likely cause, and it names the node
-                self.row.reason = f"{self.row.reason}; afterwards, {error}"
-            else:
-                self.row.status, self.row.reason = error.status, str(error)
+        row, results = self.row, self.context.results
+        details = self._details | self.rpc().cuda_libraries()
+        known = results.environment.setdefault("frameworks", {})
+        if (earlier := known.get(row.framework, details).get("version")) != row.version:
+            results.warn(f"Earlier cells ran {row.framework} {earlier}.")
+        known[row.framework] = details

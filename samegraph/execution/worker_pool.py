@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from threading import Event, Thread
+from typing import Any
 
 from samegraph.errors import Failure
 from samegraph.ipc.launcher import StartedWorker
@@ -14,11 +15,11 @@ _LARGEST_SHARE = 1 / 6  # of the free memory: a worker that held more may not ha
 
 class WorkerPool:
     def __init__(self) -> None:
-        self._waiting: dict[str, StartedWorker] = {}
+        self._waiting: dict[str, StartedWorker[Any]] = {}
         self._starter: Thread | None = None
         self._is_closing = Event()
 
-    def start_ahead(self, starts: Mapping[str, Callable[[], StartedWorker]]) -> None:
+    def start_ahead(self, starts: Mapping[str, Callable[[], StartedWorker[Any]]]) -> None:
         """In the background. A worker that fails is left for its row to start, and to explain."""
 
         def start_each() -> None:
@@ -31,13 +32,13 @@ class WorkerPool:
             self._starter = Thread(target=start_each, daemon=True)
             self._starter.start()
 
-    def keep(self, label: str, started: StartedWorker, peak_bytes: int) -> None:
+    def keep(self, label: str, started: StartedWorker[Any], peak_bytes: int) -> None:
         if peak_bytes <= _LARGEST_SHARE * available_memory():
             self._waiting[label] = started
         else:
             started.worker.close()
 
-    def take(self, label: str) -> StartedWorker | None:
+    def take(self, label: str) -> StartedWorker[Any] | None:
         if self._starter:
             self._starter.join()
         return self._waiting.pop(label, None)

@@ -4,11 +4,11 @@ convolutions, matrix products and recurrent layers, and nothing for the other op
 
 import math
 
+from samegraph.enums import Mode
+from samegraph.graph.flow import reached_from
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.passes.modes import for_inference
-from samegraph.graph.shapes import GATES
-
-PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *GATES)
+from samegraph.graph.shapes import GATES, PRODUCTS
 
 
 def layer_count(graph: Graph) -> int:
@@ -17,13 +17,13 @@ def layer_count(graph: Graph) -> int:
     return sum(x.op in PRODUCTS and not computed.issuperset(x.inputs[:2]) for x in graph.nodes)
 
 
-def flops(graph: Graph, mode: str) -> dict[str, int]:
+def flops(graph: Graph, mode: Mode) -> dict[str, int]:
     """By phase. Backward repeats a product once for each of its operands that has a gradient."""
-    if mode == "infer":
+    if mode == Mode.INFER:
         graph = for_inference(graph)
     products = [pair for node in graph.nodes for pair in _products(node, graph)]
     forward = sum(count for count, _ in products)
-    if mode == "infer":
+    if mode == Mode.INFER:
         return {"inference": forward}
     trained = reached_from(graph, graph.parameters)
     backward = sum(count * sum(x in trained for x in operands) for count, operands in products)
@@ -50,12 +50,3 @@ def _products(node: Node, graph: Graph) -> list[tuple[int, tuple[str, ...]]]:
     # Every weight meets each place of the image that has the windows' grid.
     grid = result if node.op == "Conv" else x
     return [(2 * w.size * (grid.size // grid.shape[1]), node.inputs[:2])]
-
-
-def reached_from(graph: Graph, starts: tuple[str, ...]) -> set[str]:
-    """These tensors, and all that are computed from any of them."""
-    reached = set(starts)
-    for node in graph.nodes:
-        if reached.intersection(node.inputs):
-            reached.update(node.outputs)
-    return reached

@@ -30,3 +30,12 @@ def upstream(graph: Graph, output: str) -> set[str]:
         if reached.intersection(node.outputs):
             reached.update(differentiable_inputs(graph, node))
     return reached
+
+
+def reached_from(graph: Graph, starts: tuple[str, ...]) -> set[str]:
+    """These tensors, and all that are computed from any of them."""
+    reached = set(starts)
+    for node in graph.nodes:
+        if reached.intersection(node.inputs):
+            reached.update(node.outputs)
+    return reached

@@ -26,7 +26,7 @@ class TensorType:
 
 @dataclass(frozen=True)
 class Node:
-    """One operator. docs/architecture.md lists the operators and their attributes."""
+    """One operator. docs/development/architecture.md lists the operators and their attributes."""
 
     name: str
     """That of the ONNX node it came from, which may have become several."""

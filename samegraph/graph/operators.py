@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from samegraph.errors import Unsupported
 from samegraph.graph.builder import GraphBuilder
-from samegraph.graph.decompositions import DECOMPOSITIONS
+from samegraph.graph.decompositions.table import DECOMPOSITIONS
 from samegraph.graph.model import Graph, Node, TensorType
 
 Operator = TypeVar("Operator", bound=Callable[..., Any])

@@ -15,6 +15,7 @@ MOST_ELEMENTS = 2**32
 """In one tensor: several times the largest embedding table of today's language models."""
 MOST_AXES = 16
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *GATES)
 COMPARISONS = ("Equal", "Less", "LessOrEqual")
 BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "And", "Or", "Where", *COMPARISONS)
 REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
@@ -31,7 +32,8 @@ def check_size(what: str, shape: Ints) -> None:
         raise BadModel(f"{what} has the impossible shape {format_shape(shape)}")
     if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
         raise BadModel(
-            f"{what} has the shape {format_shape(shape)}, above the limit of {MOST_ELEMENTS:,} elements"
+            f"{what} has the shape {format_shape(shape)}, above the"
+            f" limit of {MOST_ELEMENTS:,} elements"
         )
 
 

@@ -4,23 +4,25 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 from samegraph.backends.registry import working_backends
 from samegraph.backends.releases import is_of_release, split_release
-from samegraph.bootstrap import users_python
 from samegraph.config.model_spec import ModelSpec
+from samegraph.environments.addons import addon_folder
 from samegraph.environments.builds import recipes_for
 from samegraph.environments.cached import Environment
+from samegraph.environments.checkout import users_python
 from samegraph.environments.recipes import Framework
-from samegraph.errors import Died, NotInstalled, Unavailable, Unsupported
+from samegraph.errors import NotInstalled, Unavailable, Unsupported, WorkerDied
 from samegraph.ipc.legacy_process import SETTINGS
 from samegraph.ipc.process import Worker
+from samegraph.ipc.protocol import AddonService, Details, S, ServiceModule
 from samegraph.progress import Progress
 from samegraph.system.devices import Device
 
@@ -63,8 +65,10 @@ class Interpreter:
 
 
 @dataclass(frozen=True)
-class StartedWorker:
-    worker: Worker
+class StartedWorker(Generic[S]):
+    """A worker whose framework has been imported."""
+
+    worker: Worker[S]
     details: dict[str, Any]
     """What the worker says of its framework, and which Python it is."""
     passed_over: list[str]
@@ -95,16 +99,17 @@ class Launcher:
         self,
         framework: Framework,
         device: Device,
-        service: str,
+        service: ServiceModule[S],
+        start: Callable[[S], Details],
         log_name: str,
         timeout: float,
         allows_tf32: bool = False,
         beside: Sequence[Device] = (),
-        **arguments: Any,
-    ) -> StartedWorker:
-        """A worker in the first Python whose build of the framework can use the device.
+    ) -> StartedWorker[S]:
+        """Start a worker in the first Python whose build of the framework can use the device.
 
-        It also sees the cards `beside` that one.
+        `start` makes the first call, which imports the framework. The worker also sees the GPUs
+        `beside` its own.
         """
         passed_over: list[str] = []
         try:
@@ -113,21 +118,21 @@ class Launcher:
                     passed_over.append(reason)
                     continue
                 variables = self._variables(framework)
-                cards = (card.cuda_visible_devices() for card in (device, *beside))
-                variables["CUDA_VISIBLE_DEVICES"] = ",".join(cards)
+                gpus = (gpu.cuda_visible_devices() for gpu in (device, *beside))
+                variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
                 variables.pop(_TF32_SWITCH, None)
                 variables |= {} if allows_tf32 else {_TF32_SWITCH: "0"}
                 python, own = _worker_settings(framework, interpreter, variables)
                 worker = Worker(python, service, own, self.logs / f"{log_name}.log", timeout)
                 try:
-                    details = worker.call("start", **arguments)
+                    details = start(worker.rpc())
                     _check_release(framework, details)
                     if framework.has_legacy_python:
                         worker.adopt_legacy_process()
                 except BaseException as error:
                     worker.close()
                     # A build that lacks its libraries, or the GPU's code, may crash at once.
-                    may_be_unfit = isinstance(error, Died) and interpreter.origin == "current"
+                    may_be_unfit = isinstance(error, WorkerDied) and interpreter.origin == "current"
                     if not (isinstance(error, Unavailable) or may_be_unfit):
                         raise
                     passed_over.append(f"in {interpreter.python}, {error}")
@@ -142,6 +147,14 @@ class Launcher:
             explained.passed_over = passed_over
             raise explained from error
         raise Unavailable("; ".join(passed_over))
+
+    def provide(self, addon: tuple[str, str], worker: Worker[Any]) -> None:
+        """Make an add-on importable in the worker, and install it first if need be."""
+        module, pin = addon
+        service: AddonService = worker.rpc()
+        if build := service.lacks(module):
+            folder = addon_folder(pin, worker.python, build, self._may_install, self._progress)
+            service.add_import_path(str(folder))
 
     def releases(self, framework: Framework, packages: Sequence[str]) -> list[str]:
         """The versions of these packages in the Python that the framework would run in."""

@@ -13,6 +13,8 @@ from samegraph.plugins import load_plugin
 
 @dataclass(frozen=True)
 class ModelRef:
+    """Where a worker finds the model's module or file, and its given inputs and outputs."""
+
     spec: ModelSpec | None = None
     file: str | None = None
     """The model as ONNX, unless it is the zoo's."""
@@ -26,10 +28,6 @@ class ModelRef:
     """Whether that draws random numbers."""
     fixed: list[str] = field(default_factory=list)
     """The inputs, such as lengths, that keep their given values in every batch."""
-
-    @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "ModelRef":
-        return replace(cls(**plain), spec=plain["spec"] and ModelSpec(**plain["spec"]))
 
     def batch(self, graph: Graph, seed: int) -> Arrays:
         drawn: Arrays = load_plugin("data.synthetic").batch(graph, seed)

@@ -1,16 +1,18 @@
-"""The parent's handle on a worker, which runs only while it is answering a call."""
+"""The parent's side of a worker process: starting it, calling it, and explaining its death."""
 
-import json
+import pickle
 import signal
 import subprocess
 from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, cast
 
 import psutil
 
-from samegraph.errors import FAILURES, Died, Failure, OutOfMemory, Timeout, Unavailable, Unsupported
+from samegraph.errors import Failure, OutOfMemory, Timeout, Unavailable, Unsupported, WorkerDied
+from samegraph.ipc.messages import Proxy, Request, encode
+from samegraph.ipc.protocol import S, ServiceModule
 from samegraph.system.limits import out_of_memory_kills
 from samegraph.system.process_guard import guarded_process, how_it_ended
 
@@ -18,17 +20,24 @@ _ENTRY = Path(__file__).parent.parent / "worker" / "entry.py"
 _LONGEST_WAIT = 2e6  # seconds: the system call takes milliseconds in 32 bits
 
 
-class Worker:
+class Worker(Generic[S]):
+    """A process that serves the protocol `S`. It is suspended between calls."""
+
     def __init__(
-        self, python: str, service: str, variables: dict[str, str], log: Path, timeout: float
+        self,
+        python: str,
+        service: ServiceModule[S],
+        variables: dict[str, str],
+        log: Path,
+        timeout: float,
     ) -> None:
         self.python, self._log, self._timeout = python, log, timeout
-        self._guests: list[psutil.Process] = []
+        self._legacy_processes: list[psutil.Process] = []
         self._kills_before = out_of_memory_kills()
         self._resources = ExitStack()
         self._channel, far_end = Pipe()
         self._resources.callback(self._channel.close)
-        command = [python, "-P", "-u", str(_ENTRY), service, str(far_end.fileno())]
+        command = [python, "-P", "-u", str(_ENTRY), service.name, str(far_end.fileno())]
         with far_end, log.open("ab") as output:
             started = guarded_process(
                 command, env=variables, stdout=output, stderr=output, pass_fds=[far_end.fileno()]
@@ -40,59 +49,58 @@ class Worker:
                 raise Unavailable(f"cannot run {python}: {error.strerror}") from error
 
     @property
-    def pid(self) -> int:
-        return self._process.pid
-
-    @property
     def pids(self) -> list[int]:
-        return [self.pid, *(guest.pid for guest in self._guests)]
+        """The ids of the worker and then of its legacy subprocess, if it has one."""
+        return [self._process.pid, *(child.pid for child in self._legacy_processes)]
 
     def adopt_legacy_process(self) -> None:
         """From now on, the child that holds its framework is suspended and ended with it."""
-        self._guests = psutil.Process(self.pid).children()
+        self._legacy_processes = psutil.Process(self._process.pid).children()
         self.suspend()
 
     def _signal(self, number: signal.Signals) -> None:
-        for guest in self._guests:
+        for child in self._legacy_processes:
             with suppress(psutil.Error):
-                guest.send_signal(number)
+                child.send_signal(number)
         self._process.send_signal(number)
 
-    def call(self, method: str, expected_seconds: float = 0, /, **arguments: Any) -> Any:
-        """Block until the worker answers. Raises a `Failure` that names the cause.
+    def rpc(self, expected_seconds: float = 0) -> S:
+        """The service. A call blocks until it is answered, or raises a `Failure` with the cause."""
+        return cast(S, Proxy(self.call, expected_seconds))
 
-        The timeout starts once a call that is meant to be long has had its `expected_seconds`.
-        """
+    def call(self, request: Request) -> Any:
+        """Send a request, wait for the reply, and suspend the worker again."""
         try:
-            return self.ask(method, expected_seconds, **arguments)
+            return self.call_and_keep_running(request)
         finally:
             self.suspend()
 
     def suspend(self) -> None:
-        """Idle thread pools spin, and would slow down whichever worker is timed next."""
+        """Stop the process. Its idle threads would spin, and slow the worker that is timed next."""
         self._signal(signal.SIGSTOP)
 
-    def ask(self, method: str, expected_seconds: float = 0, /, **arguments: Any) -> Any:
-        """A call that leaves it running."""
+    def call_and_keep_running(self, request: Request) -> Any:
+        """Send a request and wait for the reply."""
         self._signal(signal.SIGCONT)
         try:
-            self._channel.send_bytes(
-                json.dumps({"method": method, "arguments": arguments}).encode()
-            )
-            if not self._channel.poll(min(self._timeout + expected_seconds, _LONGEST_WAIT)):
+            self._channel.send_bytes(encode(request))
+            if not self._channel.poll(min(self._timeout + request.expected_seconds, _LONGEST_WAIT)):
                 raise Timeout(f"no answer within {self._timeout:g} s; see {self._log}")
-            reply = json.loads(self._channel.recv_bytes())
+            reply = pickle.loads(self._channel.recv_bytes())
         except (EOFError, ConnectionError):
             raise self._cause_of_death() from None
-        if "value" in reply:
-            return reply["value"]
-        kind = FAILURES[reply["status"]]
-        raise kind(reply["reason"] + ("" if kind is Unsupported else f"; see {self._log}"))
+        if isinstance(reply, Unsupported):
+            raise reply
+        if isinstance(reply, Failure):
+            raise type(reply)(f"{reply}; see {self._log}")
+        return reply
 
     def kill(self) -> None:
+        """End the process now, also while another thread is waiting for its reply."""
         self._signal(signal.SIGKILL)
 
     def close(self) -> None:
+        """End the process, and release its socket."""
         self._resources.close()
 
     def _cause_of_death(self) -> Failure:
@@ -100,9 +108,9 @@ class Worker:
             self._process.wait(10)
         code, where = self._process.returncode, f"; see {self._log}"
         if code is None:
-            return Died(f"the worker stopped answering{where}")
+            return WorkerDied(f"the worker stopped answering{where}")
         if code >= 0:
-            return Died(f"the worker {how_it_ended(code)}{where}")
+            return WorkerDied(f"the worker {how_it_ended(code)}{where}")
         if code == -signal.SIGKILL:
             kills = out_of_memory_kills()
             if kills is None or kills != self._kills_before:
@@ -110,4 +118,4 @@ class Worker:
         # C++ aborts on an allocation that fails.
         if b"std::bad_alloc" in self._log.read_bytes()[-20_000:]:
             return OutOfMemory(f"the worker could not allocate memory{where}")
-        return Died(f"the worker {how_it_ended(code)}{where}")
+        return WorkerDied(f"the worker {how_it_ended(code)}{where}")

@@ -1,59 +1,100 @@
-"""Makes one reply of those of a team's workers."""
+"""What workers reply. A type with a `merge` says how several replicas' replies become one."""
 
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
+from typing import Self, TypeVar
 
 from samegraph.results.measures import Score
+from samegraph.results.records import Parity
+from samegraph.stats.rounds import Samples
 from samegraph.training.scoring import joined
-from samegraph.worker.timing.clock import Samples
+
+_Reply = TypeVar("_Reply")
 
 
-def merged(method: str, arguments: dict[str, Any], replies: list[Any]) -> Any:
-    if method == "learn":
-        return _learnt(arguments["crc"], replies)
-    return _MERGES[method](replies) if method in _MERGES else replies[0]
+def merged(replies: list[_Reply]) -> _Reply:
+    """The reply of a replica group: its type's `merge` of them all, or else the first."""
+    merge = getattr(replies[0], "merge", None)
+    return merge(replies) if merge else replies[0]
 
 
-def _built(replies: list[dict[str, Any]]) -> dict[str, Any]:
-    return replies[0] | {"peak_bytes": sum(reply["peak_bytes"] for reply in replies)}
+@dataclass(frozen=True)
+class BuildReply:
+    """The program that a worker has built for timing."""
+
+    seconds: dict[str, float]
+    """Of the conversion, the first call and any compilation."""
+    peak_bytes: int
+    layout: str
+    """The one that was chosen."""
+    data_format: str
+    """The one that the program has. Without images it is nchw, whatever was chosen."""
+    layout_ms: dict[str, float]
+    """The time of a step in each layout, if several were tried."""
+    cpu_operators: list[str]
+    caveat: str | None
+    missing_phases: dict[str, str]
+
+    @classmethod
+    def merge(cls, replies: list[Self]) -> Self:
+        """The first replica's, with the memory of all."""
+        return replace(replies[0], peak_bytes=sum(reply.peak_bytes for reply in replies))
 
 
-def _memory(replies: list[dict[str, int | None]]) -> dict[str, int | None]:
-    """Of all processes together."""
-    columns = {name: [reply[name] for reply in replies] for name in replies[0]}
-    return {k: None if None in x else sum(filter(None, x)) for k, x in columns.items()}
+@dataclass(frozen=True)
+class WarmUpReply:
+    """Roughly how long one call takes, for each sequence of phases that is timed together."""
+
+    step_ms: dict[tuple[str, ...], float]
+
+    @classmethod
+    def merge(cls, replies: list[Self]) -> Self:
+        """The slowest process sets the pace."""
+        return max(replies, key=lambda reply: sum(reply.step_ms.values()))
 
 
-def _learnt(crc: int, replies: list[dict[str, Any]]) -> dict[str, Any]:
-    scores = [Score(**reply["score"]) for reply in replies]
-    # A process that waits for its batch holds the others up within their step.
-    hungriest = max(scores, key=lambda score: score.data_seconds)
-    compute = max(score.seconds for score in scores) - hungriest.data_seconds
-    score = replace(joined(scores), compute_seconds=compute, data_seconds=hungriest.data_seconds)
-    steps = zip(*(reply["losses"] for reply in replies), strict=True)
-    return {
-        "score": asdict(score),
-        "losses": [float(f"{fmean(losses):.7g}") for losses in steps],
-        "crc": (crc + sum(reply["crc"] - crc for reply in replies)) % 2**32,
-    }
+@dataclass(frozen=True)
+class BlockReply:
+    """The times of the calls in one block."""
+
+    samples: Samples
+
+    @classmethod
+    def merge(cls, replies: list[Self]) -> Self:
+        """The slowest process sets the pace."""
+        return max(replies, key=lambda reply: sum(map(sum, reply.samples.values())))
 
 
-def _slowest_warm_up(replies: list[Any]) -> Any:
-    return max(replies, key=lambda passes: passes[0][1])
+@dataclass(frozen=True)
+class TrainReply:
+    """The outcome of some training steps."""
+
+    score: Score
+    losses: list[float]
+    crc_before: int
+    crc: int
+    """The checksum of all batches so far."""
+
+    @classmethod
+    def merge(cls, replies: list[Self]) -> Self:
+        """Over the samples of all replicas."""
+        scores = [reply.score for reply in replies]
+        # A process that waits for its batch holds the others up within their step.
+        waited = max(score.data_seconds for score in scores)
+        compute = max(score.seconds for score in scores) - waited
+        steps = zip(*(reply.losses for reply in replies), strict=True)
+        before = replies[0].crc_before
+        return cls(
+            replace(joined(scores), compute_seconds=compute, data_seconds=waited),
+            [float(f"{fmean(losses):.7g}") for losses in steps],
+            before,
+            (before + sum(reply.crc - before for reply in replies)) % 2**32,
+        )
 
 
-def _slowest_block(replies: list[Samples]) -> Samples:
-    """The slowest process sets the pace."""
-    return max(replies, key=lambda samples: sum(map(sum, samples.values())))
+@dataclass(frozen=True)
+class ReplicaCheckReply:
+    """One process's verdict, and the checksum of each weight of its replicas after a step."""
 
-
-_MERGES: dict[str, Callable[[list[Any]], Any]] = {
-    "build": _built,
-    "warm_up": _slowest_warm_up,
-    "block": _slowest_block,
-    "measure": _memory,
-    "peak_memory": _memory,
-    "allocator_peaks": lambda replies: [peak for peaks in replies for peak in peaks],
-}
+    parity: Parity
+    checksums: list[dict[str, int]]

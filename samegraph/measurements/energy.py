@@ -1,15 +1,22 @@
-"""Power and energy, from a run of its own: blocks are too short for the meters, which poll."""
+"""Power and energy. They get a run of their own, since the timed blocks are too short to meter."""
 
-import math
-import time
+from typing import TYPE_CHECKING, Any, cast
 
-from samegraph.distributed.replicated_session import ReplicatedSession
-from samegraph.execution.context import RunContext
-from samegraph.execution.session import BackendSession
-from samegraph.monitoring.energy_meter import energy_of_replicas
-from samegraph.monitoring.nvml import open_gpu
-from samegraph.monitoring.power import Meter, Trace, find_rapl, sampling
+from samegraph.config.option_groups import OptionGroup, Options, switch
+from samegraph.config.options import TimingOptions
+from samegraph.execution.gpu_warnings import warn_of_throttling
+from samegraph.measurements.measurement import Measurement
+from samegraph.monitoring.energy_meter import energy_of_replicas, metered
 from samegraph.results.measures import Energy, Power
+from samegraph.results.records import Row
+from samegraph.tables.formatting import figure, percent
+from samegraph.tables.grouping import Group
+from samegraph.tables.table import Table, table_by_row
+
+if TYPE_CHECKING:
+    from samegraph.distributed.replicated_session import ReplicatedSession
+    from samegraph.execution.session import BackendSession
+
 
 _RAMP_SECONDS = 1.0  # NVML's power is a mean over the last second
 _NO_METER = (
@@ -18,78 +25,81 @@ _NO_METER = (
 )
 
 
-def measure_energy(context: RunContext, session: BackendSession, seconds: float) -> None:
-    if isinstance(session, ReplicatedSession):
-        _measure_replicas(context, session, seconds)
-        return
-    phases = list(session.step_ms)[-1]
-    with open_gpu(context.config.device) as gpu:
-        meters: dict[str, Meter | None] = {"gpu": gpu, "cpu": find_rapl()}
-        if not any(meters.values()):
-            context.warn(_NO_METER)
-            return
-        session.say("measuring power")
-        session.call("sustain", phases=phases, seconds=min(seconds, _RAMP_SECONDS))
-        traces = {name: Trace(meter) for name, meter in meters.items() if meter}
+class EnergyOptions(OptionGroup):
+    """The reading lasts for `--duration`."""
 
-        def sample() -> None:
-            for trace in traces.values():
-                trace.sample()
-
-        with sampling(sample):
-            steps, elapsed = session.call("sustain", seconds, phases=phases, seconds=seconds)
-    samples = steps * session.row.batch_size
-    powers = {name: trace.power(samples / elapsed) for name, trace in traces.items()}
-    session.row.energy = Energy(
-        phase=" and ".join(phases), seconds=elapsed, samples=samples, **powers
-    )
-    if not any(power.watts for power in powers.values()):
-        context.warn(_NO_METER)
-    warn_of_throttling(context, session, _throttle_reasons([powers.get("gpu")]))
+    title = "other measurements"
+    energy: bool = switch("measure power and energy, where they can be read", in_resume_key=True)
 
 
-def _measure_replicas(context: RunContext, session: ReplicatedSession, seconds: float) -> None:
-    ((phases, step_ms),) = session.step_ms.items()
+class EnergyUse(Measurement):
+    """The GPU's and the CPU's power while a backend runs whole steps without pause."""
 
-    def run_for(length: float) -> int:
-        calls = math.ceil(1000 * length / step_ms)
-        session.call("sustain_calls", length, phase=phases[0], calls=calls)
-        return calls * session.row.batch_size
+    name = "energy"
+    option_groups = (EnergyOptions,)
 
-    session.say("measuring power")
-    run_for(min(seconds, _RAMP_SECONDS))
-    hosts, samples = session.group.hosts, 0
-    has_meters = any([host.start_metering() for host in hosts])  # noqa: C419 (on every host)
-    began = time.perf_counter()
+    def is_requested(self, options: Options) -> bool:
+        return options[EnergyOptions].energy
+
+    def collect(self, session: "BackendSession") -> None:
+        row, results = session.row, session.context.results
+        seconds = session.config.options[TimingOptions].duration
+        session.show_progress("measuring power")
+        if row.scaling:
+            row.energy = _of_replicas(cast("ReplicatedSession", session), seconds)
+            gpus = [replica.power for replica in row.scaling.seats]
+        else:
+            row.energy = _of_one_worker(session, seconds)
+            gpus = [row.energy.gpu if row.energy else None]
+        if not any(power.watts for power in _powers(row).values()):
+            results.warn(_NO_METER)
+        reasons = [reason for gpu in gpus if gpu for reason in gpu.throttled_by or ()]
+        warn_of_throttling(results, row.label, reasons)
+
+    def tables(self, groups: list[Group]) -> list[Table]:
+        def cells_of(row: Row) -> list[str]:
+            gpu, cpu = _powers(row).values()
+            joules = (gpu.joules_per_sample or 0) + (cpu.joules_per_sample or 0)
+            state = percent(gpu.utilisation), figure(gpu.clock_mhz), figure(gpu.celsius)
+            return [figure(gpu.watts), figure(cpu.watts), figure(joules or None), *state]
+
+        header = ("GPU W", "CPU W", "J/sample", "Busy", "MHz", "°C")
+        return [table_by_row("Power", header, groups, cells_of)]
+
+    def columns(self, row: Row) -> dict[str, Any]:
+        powers, names = _powers(row), ("watts", "joules_per_sample")
+        return {f"{device}_{x}": getattr(powers[device], x) for device in powers for x in names}
+
+
+def _powers(row: Row) -> dict[str, Power]:
+    return {device: getattr(row.energy, device, None) or Power() for device in ("gpu", "cpu")}
+
+
+def _run_for(session: "BackendSession", seconds: float) -> tuple[str, int, float]:
+    """Run whole steps. Returns their phases, the samples of one replica, and the seconds taken."""
+    phases, step_ms = list(session.step_ms.items())[-1]
+    steps, elapsed = session.rpc(seconds).run_for(phases, seconds, step_ms)
+    return " and ".join(phases), steps * session.row.batch_size, elapsed
+
+
+def _of_one_worker(session: "BackendSession", seconds: float) -> Energy | None:
+    with metered(session.config.device) as meter:
+        if not meter.has_meters:
+            return None
+        _run_for(session, min(seconds, _RAMP_SECONDS))
+        with meter.counting(is_brief=True):
+            phase, samples, _ = _run_for(session, seconds)
+        return meter.energy(phase, samples)
+
+
+def _of_replicas(session: "ReplicatedSession", seconds: float) -> Energy | None:
+    _run_for(session, min(seconds, _RAMP_SECONDS))
+    hosts = session.group.hosts
+    has_meters = [host.start_metering() for host in hosts]
+    phase, samples, elapsed = "", 0, 0.0
     try:
-        samples = run_for(seconds) if has_meters else 0
+        if any(has_meters):
+            phase, samples, elapsed = _run_for(session, seconds)
     finally:
-        elapsed, powers = (
-            time.perf_counter() - began,
-            [x.stop_metering(samples or 1) for x in hosts],
-        )
-    seats = session.scaling.seats
-    energy = session.row.energy = energy_of_replicas(seats, powers, phases[0], elapsed, samples)
-    if not (energy and (energy.gpu or energy.cpu)):
-        context.warn(_NO_METER)
-    warn_of_throttling(context, session, _throttle_reasons([seat.power for seat in seats]))
-
-
-def _throttle_reasons(gpus: list[Power | None]) -> list[str]:
-    return [*dict.fromkeys(x for gpu in gpus if gpu for x in gpu.throttled_by or ())]
-
-
-def warn_of_throttling(context: RunContext, session: BackendSession, reasons: list[str]) -> None:
-    if reasons:
-        context.warn(f"The card was throttled under {session.row.label}: {', '.join(reasons)}.")
-
-
-def warn_of_other_gpu_processes(context: RunContext) -> None:
-    """Before any worker of ours is on the card, since in a container their ids tell nothing."""
-    for device in context.config.devices:
-        with open_gpu(device) as gpu:
-            if gpu and (others := gpu.processes()):
-                listed = ", ".join(map(str, sorted(others)))
-                context.warn(
-                    f"Other processes are using the card ({listed}), which distorts results."
-                )
+        powers = [host.stop_metering(samples or 1) for host in hosts]
+    return energy_of_replicas(session.scaling.seats, powers, phase, elapsed, samples)

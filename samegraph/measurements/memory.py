@@ -1,105 +1,130 @@
-"""Peak memory and the largest batch. Each reading has a worker of its own, which is never timed."""
+"""Peak memory, and the largest batch that fits."""
 
-from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any
 
-import psutil
-
-from samegraph.config.run_config import BackendSpec
-from samegraph.errors import Failure, ModelFailure, OutOfMemory, UsageError
-from samegraph.execution.context import RunContext, start_backend
-from samegraph.ipc.process import Worker
-from samegraph.models.prepared_model import PreparedModel
-from samegraph.monitoring.nvml import NvmlGpu, open_gpu
-from samegraph.monitoring.power import sampling
+from samegraph.config.flag_values import given_bytes
+from samegraph.config.option_groups import OptionGroup, Options, option, switch
+from samegraph.config.options import SweepOptions
+from samegraph.enums import Status
+from samegraph.errors import UsageError
+from samegraph.measurements.measurement import Measurement, Stage
 from samegraph.results.measures import BatchSearch, Memory
-from samegraph.stats.searches import next_batch
+from samegraph.results.records import Row
+from samegraph.run_config import RunConfig
 from samegraph.system.limits import available_memory
+from samegraph.tables.formatting import figure
+from samegraph.tables.grouping import Group
+from samegraph.tables.table import Table, table_by_row
 
-_WATCH_SECONDS = 0.01
-_DEFAULT_SHARE = 0.5  # of the free memory
-
-
-class _Watch:
-    """Ends a worker that passes the limit. An rlimit would count address space that none uses."""
-
-    def __init__(self, worker: Worker, limit: int | None, gpu: NvmlGpu | None) -> None:
-        self._worker, self._limit, self._gpu = worker, limit, gpu
-        self._processes = [psutil.Process(pid) for pid in worker.pids]
-        self.has_killed = False
-        self.card_bytes: int | None = None
-
-    def look(self) -> None:
-        with suppress(psutil.Error):
-            if self._limit and sum(x.memory_info().rss for x in self._processes) > self._limit:
-                self.has_killed = True
-                self._worker.kill()
-        if self._gpu and (held := self._gpu.processes().get(self._worker.pid)):
-            self.card_bytes = max(held, self.card_bytes or 0)
+if TYPE_CHECKING:
+    from samegraph.execution.memory_probe import MemoryProbe
+    from samegraph.execution.session import BackendSession
 
 
-class MemoryPass:
-    def __init__(self, context: RunContext, backend: BackendSpec, mode: str) -> None:
-        self._context, self._backend, self._mode = context, backend, mode
-        timing = context.config.timing
-        assert timing is not None
-        self._limit, self._has_met_limit = timing.memory_limit, False
-        if timing.max_batch and not self._limit:
-            self._limit = int(_DEFAULT_SHARE * available_memory())
+_DEFAULT_LIMIT = 0.5  # of the free memory
 
-    def measure(self, prepared: PreparedModel, data_format: str | None = None) -> Memory:
-        """Raises `OutOfMemory` also for a worker that passes the limit."""
-        config, limit, mode = self._context.config, self._limit, self._mode
-        doing = f"{self._backend.label} ({mode}): measuring memory at batch {prepared.batch_size}"
-        self._context.progress.step(doing)
-        settings = mode, config.device, config.target, config.timeout, "worker.memory_service"
-        worker = start_backend(self._context.launcher, self._backend, *settings).worker
-        over = OutOfMemory(f"the worker passed the memory limit of {(limit or 0) / 1e9:.3g} GB")
-        with closing(worker), open_gpu(config.device) as gpu:
-            watch = _Watch(worker, limit, gpu)
-            try:
-                with sampling(watch.look, _WATCH_SECONDS):
-                    prepared.for_mode(mode).load_into(worker, mode, data_format)
-                    memory = Memory(**worker.call("measure"))
-            except Failure:
-                if watch.has_killed:
-                    self._has_met_limit = True
-                    raise over from None
-                raise
-        memory.card_bytes = watch.card_bytes
-        if limit and _host_total(memory) > limit:  # between two looks
-            self._has_met_limit = True
-            raise over
-        return memory
 
-    def search(self, first: Memory | None) -> BatchSearch:
-        """`first` is what the cell's own batch took, if that fits."""
-        size, device = self._context.prepared.batch_size, self._context.config.device
-        fits, too_large = ({size: first}, None) if first else ({}, size)
-        reason = None
-        limit = device.memory_bytes or self._limit
-        while True:
-            used = {
-                batch: (x.card_bytes or x.allocator_bytes)
-                if device.memory_bytes
-                else _host_total(x)
-                for batch, x in fits.items()
-            }
-            if (batch := next_batch(used, too_large, limit)) is None:
-                break
-            try:
-                with self._context.resized(batch) as prepared:
-                    fits[batch] = self.measure(prepared)
-            except OutOfMemory:
-                too_large = batch
-            except (Failure, ModelFailure, UsageError) as error:
-                reason = f"at batch {batch}, {error}"
-                break
-        probes = {str(batch): fits[batch] for batch in sorted(fits)}
-        largest, limit = max(fits, default=None), self._limit if self._has_met_limit else limit
-        return BatchSearch(
-            largest=largest, too_large=too_large, limit_bytes=limit, reason=reason, probes=probes
+class MemoryOptions(OptionGroup):
+    """Each of them turns the measurement on."""
+
+    title = "other measurements"
+    memory: bool = switch("measure peak memory, in separate processes")
+    max_batch: bool = switch("search for the largest batch that fits in memory")
+    memory_limit: str | None = option(
+        "fail a process that holds more, such as 4GB (for --max-batch: half of what is free)",
+        "SIZE",
+    )
+
+    @property
+    def limit_bytes(self) -> int | None:
+        """`--memory-limit` as a number."""
+        return (
+            None if self.memory_limit is None else given_bytes("--memory-limit", self.memory_limit)
         )
 
+    def resume_key(self) -> dict[str, Any]:
+        is_on = self.memory or self.max_batch or self.limit_bytes is not None
+        return {
+            "--memory": is_on,
+            "--max-batch": self.max_batch,
+            "--memory-limit": self.limit_bytes,
+        }
 
-def _host_total(memory: Memory) -> int:
-    return (memory.idle_bytes or 0) + max(memory.host_bytes or 0, memory.host_loading_bytes or 0)
+
+class PeakMemory(Measurement):
+    """Measured before the timing, so that a backend which passes the limit is never timed."""
+
+    name = "memory"
+    stage = Stage.BEFORE_START
+    option_groups = (MemoryOptions,)
+
+    def is_requested(self, options: Options) -> bool:
+        return any(options[MemoryOptions].resume_key().values())
+
+    def check(self, config: RunConfig) -> None:
+        options = config.options[MemoryOptions]
+        if options.max_batch and (config.inputs or config.expect):
+            raise UsageError("--max-batch varies the batch, which --inputs and --expect fix")
+        if options.max_batch and len(config.options[SweepOptions].batch_size) > 1:
+            raise UsageError("--max-batch starts from one --batch-size")
+        if (options.limit_bytes or options.max_batch) and config.replication:
+            flag = "--max-batch" if options.max_batch else "--memory-limit"
+            raise UsageError(f"{flag} is for one replica")
+
+    def collect(self, session: "BackendSession") -> None:
+        row = session.row
+        if row.replicas > 1:
+            return
+        probe = _probe(session)
+        with session.recording_failure():
+            row.memory = probe.measure(session.context.prepared)
+        may_search = row.status in (Status.OK, Status.OUT_OF_MEMORY)
+        if may_search and session.config.options[MemoryOptions].max_batch:
+            row.max_batch = probe.search(row.memory)
+
+    def tables(self, groups: list[Group]) -> list[Table]:
+        def cells_of(row: Row) -> list[str]:
+            memory = row.memory or Memory()
+            sizes = (memory.host_bytes, memory.host_loading_bytes)
+            on_gpu = (memory.allocator_bytes, memory.card_bytes)
+            return [*(figure(size, 1e6) for size in sizes + on_gpu), _largest(row.max_batch)]
+
+        header = ("Host", "While loading", "GPU tensors", "GPU process", "Max batch")
+        return [table_by_row("Memory, MB", header, groups, cells_of)]
+
+    def columns(self, row: Row) -> dict[str, Any]:
+        return vars(row.memory or Memory()) | {"max_batch": row.max_batch and row.max_batch.largest}
+
+
+class PeakMemoryInChosenLayout(Measurement):
+    """Measures replicas, and any backend whose timing has chosen another layout than its usual."""
+
+    name = "memory"
+    stage = Stage.AFTER_BUILD
+
+    def is_requested(self, options: Options) -> bool:
+        return PeakMemory().is_requested(options)
+
+    def collect(self, session: "BackendSession") -> None:
+        from samegraph.distributed.replicated_session import ReplicatedSession
+
+        if isinstance(session, ReplicatedSession):
+            session.measure_memory()
+        elif session.layout != session.usual_layout:
+            session.row.memory = _probe(session).measure(session.context.prepared, session.layout)
+
+
+def _probe(session: "BackendSession") -> "MemoryProbe":
+    from samegraph.execution.memory_probe import MemoryProbe
+
+    options = session.config.options[MemoryOptions]
+    limit = options.limit_bytes
+    if options.max_batch and not limit:
+        limit = int(_DEFAULT_LIMIT * available_memory())
+    return MemoryProbe(session.context, session.backend, session.row.mode, limit)
+
+
+def _largest(search: BatchSearch | None) -> str:
+    if search is None or not search.largest:
+        return "none" if search else ""
+    return f"{search.largest:,}" if search.too_large else f"≥{search.largest:,}"

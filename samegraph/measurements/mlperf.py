@@ -1,17 +1,25 @@
-"""An MLPerf scenario on one backend: a trial, or for a server a search through trials."""
+"""MLPerf's inference scenarios: one trial, or for a server a search for the highest rate."""
 
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from samegraph.config.run_config import Latency
-from samegraph.environments.addons import LOADGEN, provide
-from samegraph.errors import Unsupported
-from samegraph.execution.context import RunContext
-from samegraph.execution.session import BackendSession
+from samegraph.config.mlperf import LEAST_QUERIES, MULTI_STREAM_SAMPLES, LoadGenTrial
+from samegraph.config.option_groups import OptionGroup, Options, one_of, option, positive
+from samegraph.config.options import TimingOptions
+from samegraph.environments.addons import LOADGEN
+from samegraph.errors import Unsupported, UsageError
+from samegraph.measurements.measurement import Measurement
 from samegraph.results.measures import Scenario, Trial
+from samegraph.results.records import Row
+from samegraph.run_config import RunConfig
 from samegraph.stats.searches import highest_rate
-from samegraph.worker.timing.loadgen import LEAST_QUERIES, MULTI_STREAM_SAMPLES
+from samegraph.tables.formatting import figure
+from samegraph.tables.grouping import Group
+from samegraph.tables.table import Table, table_by_row
+
+if TYPE_CHECKING:
+    from samegraph.execution.session import BackendSession
 
 # Scenario: its metric, that metric's key in LoadGen's log, the factor to its unit, and the unit.
 _METRICS = {
@@ -25,72 +33,115 @@ _MOST_SAMPLES = 2_000_000  # LoadGen holds them all in memory
 _FAST = 20_000  # samples per second, from which answering each in Python takes 5% of the time
 
 
+class ScenarioOptions(OptionGroup):
+    """A trial lasts at least for `--duration`."""
+
+    title = "other measurements"
+    scenario: str | None = option(
+        f"run an MLPerf scenario: {', '.join(_METRICS)}",
+        "NAME",
+        check=one_of("scenario", _METRICS),
+        in_resume_key=True,
+    )
+    latency_bound: float | None = option(
+        "the p99 latency that the server scenario must meet", "MS", None, positive(1e7), True
+    )
+
+
+class MlperfScenario(Measurement):
+    """One scenario on each backend in turn, as MLPerf's LoadGen judges it."""
+
+    name = "scenario"
+    commands = ("latency",)
+    option_groups = (ScenarioOptions,)
+
+    def is_requested(self, options: Options) -> bool:
+        return options[ScenarioOptions].scenario is not None
+
+    def check(self, config: RunConfig) -> None:
+        options = config.options[ScenarioOptions]
+        if (options.scenario == "server") != (options.latency_bound is not None):
+            raise UsageError("--scenario server and --latency-bound MS need each other")
+        if options.scenario == "single-stream" and config.settings.batch_size not in (None, 1):
+            raise UsageError(
+                "--scenario single-stream sends one sample at a time: drop --batch-size"
+            )
+
+    def collect(self, session: "BackendSession") -> None:
+        row, trials = session.row, _Trials(session)
+        name, bound_ms = trials.scenario, trials.bound_ms
+        if name == "single-stream" and row.batch_size != 1:
+            raise Unsupported(f"single-stream takes batch 1, not {row.batch_size}")
+        session.provide(LOADGEN)
+        metric, key, factor, unit = _METRICS[name]
+        step_ms = session.rpc().round_trip_ms()
+        capacity = 1000 * row.batch_size / step_ms
+        if capacity > _FAST:
+            warning = f"Above {_FAST:,} samples/s, answering LoadGen from Python slows a scenario."
+            session.context.results.warn(warning)
+        if bound_ms is None:
+            log = trials.run(capacity * (_SPARE_SAMPLES if name == "offline" else 1))
+            if name == "offline" and not trials.last_valid and key in log:  # it was over too soon
+                log = trials.run(log[key] * _SPARE_SAMPLES)
+        else:
+            if step_ms < bound_ms:
+                highest_rate(trials.passes, capacity)
+            log = trials.last_valid
+        row.scenario = Scenario(
+            name=name,
+            metric=metric,
+            value=log[key] * factor if key in log else None,
+            unit=unit,
+            valid=bool(trials.last_valid),
+            latency_bound_ms=bound_ms,
+            trials=trials.done,
+            logs=str(trials.folder) if trials.done else None,
+        )
+
+    def tables(self, groups: list[Group]) -> list[Table]:
+        def cells_of(row: Row) -> list[str] | None:
+            if not (each := row.scenario):
+                return None
+            bound = f" under {each.latency_bound_ms:g} ms" if each.latency_bound_ms else ""
+            value = f"{figure(each.value)} {each.unit}" if each.value else "none"
+            return [each.name, each.metric + bound, value, "valid" if each.valid else "INVALID"]
+
+        legend = "LoadGen ran one backend at a time, with host transfers: these are not ranked."
+        header = ("Scenario", "Metric", "Result", "LoadGen")
+        return [table_by_row("MLPerf", header, groups, cells_of, legend)]
+
+    def columns(self, row: Row) -> dict[str, Any]:
+        names = ("value", "unit", "valid")
+        columns = {f"scenario_{name}": getattr(row.scenario, name, None) for name in names}
+        return columns | {"scenario": row.scenario and row.scenario.name}
+
+
 class _Trials:
-    def __init__(
-        self, context: RunContext, session: BackendSession, latency: Latency, seconds: float
-    ):
-        self._session, self._latency, self._seconds = session, latency, seconds
-        self.folder = Path(tempfile.mkdtemp(prefix="loadgen-", dir=context.launcher.logs))
-        self.told: list[Trial] = []
+    def __init__(self, session: "BackendSession") -> None:
+        self._session = session
+        options = session.config.options[ScenarioOptions]
+        self.scenario, self.bound_ms = str(options.scenario), options.latency_bound
+        self.folder = Path(tempfile.mkdtemp(prefix="loadgen-", dir=session.context.launcher.logs))
+        self.done: list[Trial] = []
         self.last_valid: dict[str, Any] = {}
 
     def run(self, rate: float, length: int = 1) -> dict[str, Any]:
-        scenario, bound_ms = str(self._latency.scenario), self._latency.bound_ms
-        self._session.say(scenario + f" at {rate:,.1f} queries/s" * (scenario == "server"))
-        seconds = min(length * self._seconds, _MOST_SAMPLES / rate)
-        queries = length * LEAST_QUERIES[scenario]
-        log: dict[str, Any] = self._session.call(
-            "scenario_trial",
-            seconds + queries * MULTI_STREAM_SAMPLES / rate,
-            folder=str(self.folder / str(len(self.told) + 1)),
-            batch_size=self._session.row.batch_size,
-            scenario=scenario,
-            seconds=seconds,
-            queries=queries,
-            rate=rate,
-            bound_ms=bound_ms,
-        )
-        is_valid, p99 = log.get("result_validity") == "VALID", "result_99.00_percentile_latency_ns"
-        self.told.append(Trial(rate=rate, valid=is_valid, p99_ms=log.get(p99, 0) / 1e6 or None))
-        self.last_valid = log if is_valid else self.last_valid
+        session, name = self._session, self.scenario
+        session.show_progress(f"server at {rate:,.1f} queries/s" if name == "server" else name)
+        seconds = min(length * session.config.options[TimingOptions].duration, _MOST_SAMPLES / rate)
+        trial = LoadGenTrial(name, seconds, length * LEAST_QUERIES[name], rate, self.bound_ms)
+        service = session.rpc(seconds + trial.queries * MULTI_STREAM_SAMPLES / rate)
+        folder = self.folder / str(len(self.done) + 1)
+        log = service.loadgen_trial(str(folder), session.row.batch_size, trial)
+        is_valid = log.get("result_validity") == "VALID"
+        p99_ms = log.get("result_99.00_percentile_latency_ns", 0) / 1e6
+        self.done.append(Trial(rate=rate, valid=is_valid, p99_ms=p99_ms or None))
+        if is_valid:
+            self.last_valid = log
         return log
 
     def passes(self, rate: float) -> bool:
         # With a few late queries, LoadGen wants more in all before it vouches for the bound.
-        if self.run(rate).get("result_perf_constraints_met") and not self.told[-1].valid:
+        if self.run(rate).get("result_perf_constraints_met") and not self.done[-1].valid:
             self.run(rate, length=4)
-        return self.told[-1].valid
-
-
-def run_scenario(
-    context: RunContext, session: BackendSession, latency: Latency, seconds: float
-) -> None:
-    if latency.scenario == "single-stream" and session.row.batch_size != 1:
-        raise Unsupported(f"single-stream takes batch 1, not {session.row.batch_size}")
-    provide(
-        LOADGEN, session.call, session.interpreter, context.config.may_install, context.progress
-    )
-    name, trials = str(latency.scenario), _Trials(context, session, latency, seconds)
-    metric, key, factor, unit = _METRICS[name]
-    step_ms = session.call("round_trip_ms")
-    capacity = 1000 * session.row.batch_size / step_ms
-    if capacity > _FAST:
-        context.warn(f"Above {_FAST:,} samples/s, answering LoadGen from Python slows a scenario.")
-    if latency.bound_ms is None:
-        log = trials.run(capacity * (_SPARE_SAMPLES if name == "offline" else 1))
-        if name == "offline" and not trials.last_valid and key in log:  # it was over too soon
-            log = trials.run(log[key] * _SPARE_SAMPLES)
-    else:
-        if step_ms < latency.bound_ms:
-            highest_rate(trials.passes, capacity)
-        log = trials.last_valid
-    session.row.scenario = Scenario(
-        name=name,
-        metric=metric,
-        value=log[key] * factor if key in log else None,
-        unit=unit,
-        valid=bool(trials.last_valid),
-        latency_bound_ms=latency.bound_ms,
-        trials=trials.told,
-        logs=str(trials.folder) if trials.told else None,
-    )
+        return self.done[-1].valid

@@ -1,46 +1,83 @@
-"""Profiles side by side, and as a trace in the format that Perfetto opens."""
+"""The time of each operator, from the frameworks' own profilers, side by side."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from samegraph.files.streams import write_output
+from samegraph.config.option_groups import OptionGroup, Options, option, whole_number
+from samegraph.enums import Mode
+from samegraph.measurements.measurement import Measurement
 from samegraph.results.measures import Kernel, Profile
-from samegraph.results.records import Results
-from samegraph.results.sharing import shareable
 from samegraph.tables.formatting import figure
 from samegraph.tables.grouping import Group
-from samegraph.tables.table import Line, Table
-from samegraph.workloads.timing_tables import WIDTH
+from samegraph.tables.table import WIDTH, Line, Table
+
+if TYPE_CHECKING:
+    from samegraph.execution.session import BackendSession
 
 _NO_NODE = "(no node)"
 
 
-def profile_tables(group: Group, top: int) -> list[Table]:
+class ProfileOptions(OptionGroup):
+    """What becomes of the profiles."""
+
+    title = "output"
+    trace: str | None = option("write the operators' timeline, for Perfetto", "PATH")
+    top: int = option("list this many slowest nodes (default: 15)", "N", 15, whole_number(0, 10**6))
+
+
+class OperatorProfile(Measurement):
+    """Profiles a fresh copy of the timed program."""
+
+    name = "profile"
+    commands = ("profile",)
+    option_groups = (ProfileOptions,)
+
+    def is_requested(self, options: Options) -> bool:
+        return True
+
+    def collect(self, session: "BackendSession") -> None:
+        session.show_progress("profiling")
+        session.row.profile = session.rpc().profile()
+
+    def tables(self, groups: list[Group]) -> list[Table]:
+        return [table for group in groups for table in _tables(group)]
+
+
+def _tables(group: Group) -> list[Table]:
     profiles = {row.label: row.profile for row in group.rows if row.profile}
     if not profiles:
         return []
-    what = group.heading("inference" if group.mode == "infer" else "training")
-    everyone, kernels = profiles.values(), [x for p in profiles.values() for x in p.kernels]
+    what = group.heading("inference" if group.mode == Mode.INFER else "training")
+    everyone = profiles.values()
     totals: list[Line] = [
         ["All operators", *(figure(sum(x.ms for x in each.kernels)) for each in everyone)],
         ["Step, profiled", *(figure(each.step_ms) for each in everyone)],
     ]
     legend = " ".join(f"{label}: {each.note}" for label, each in profiles.items() if each.note)
-    by_operator = _lines(profiles, _operator, len(kernels))
-    nodes = _lines(profiles, lambda x: _with_part(x.nodes[0], x) if x.nodes else None, top)
+    by_operator = _lines(profiles, _operator)
+    nodes = _lines(profiles, lambda x: _with_part(x.nodes[0], x) if x.nodes else None)
     alignments = "<" + ">" * len(profiles)
     fusing = "A fused kernel counts for its main node, and shows as + under its others."
-    return [
-        Table(title, [title, *profiles], alignments, [what, *lines], note)
-        for title, lines, note in (
-            ("Operators, ms", by_operator + totals, legend),
-            ("Slowest nodes, ms", nodes, fusing),
-        )
-        if lines
+    by_node = "Slowest nodes, ms"
+    tables = [
+        Table(
+            "Operators, ms",
+            ["Operators, ms", *profiles],
+            alignments,
+            [what, *by_operator, *totals],
+            legend,
+        ),
+        Table(
+            by_node,
+            [by_node, *profiles],
+            alignments,
+            [what, *nodes],
+            fusing,
+            is_limited_by_top=True,
+        ),
     ]
+    return tables if nodes else tables[:1]
 
 
 def _operator(kernel: Kernel) -> str:
@@ -53,9 +90,7 @@ def _with_part(name: str, kernel: Kernel) -> str:
     return f"{name}, back" if kernel.part == "backward" else name
 
 
-def _lines(
-    profiles: dict[str, Profile], name_of: Callable[[Kernel], str | None], top: int
-) -> list[Line]:
+def _lines(profiles: dict[str, Profile], name_of: Callable[[Kernel], str | None]) -> list[Line]:
     times: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     fused = set()
     for label, profile in profiles.items():
@@ -69,7 +104,7 @@ def _lines(
                 is_minor = name == f"({kernel.name})" and unplaced[kernel.name] < 0.02 * total
                 times[_NO_NODE if is_minor else name][label] += kernel.ms
             fused |= {(_with_part(node, kernel), label) for node in kernel.nodes[1:]}
-    slowest = sorted(times, key=lambda name: -max(times[name].values()))[:top]
+    slowest = sorted(times, key=lambda name: -max(times[name].values()))
     room = max(24, WIDTH - sum(max(len(label), 7) + 1 for label in profiles))
     return [
         [
@@ -78,25 +113,3 @@ def _lines(
         ]
         for name in slowest
     ]
-
-
-def write_trace(results: Results, path: Path) -> None:
-    """One typical step of each backend, on tracks that all start at zero."""
-    events: list[dict[str, Any]] = []
-    profiled = [(row, row.profile) for row in shareable(results).rows if row.profile]
-    for number, (row, profile) in enumerate(profiled, start=1):
-        track = {"pid": number, "tid": number}
-        title = f"{row.label}: {row.model}, batch {row.batch_size}, {profile.phase}"
-        events.append(track | {"ph": "M", "name": "process_name", "args": {"name": title}})
-        end = 0
-        for kernel in profile.kernels:
-            # In whole nanoseconds: Perfetto drops a slice that overlaps another by any amount.
-            start, length = max(end, round(1e6 * kernel.start_ms)), round(1e6 * kernel.ms)
-            end = start + length + 2
-            events.append(
-                track
-                | {"ph": "X", "ts": start / 1000, "dur": length / 1000, "cat": kernel.part}
-                | {"name": kernel.nodes[0] if kernel.nodes else kernel.name}
-                | {"args": {"kernel": kernel.name, "operator": kernel.op, "nodes": kernel.nodes}}
-            )
-    write_output(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samegraph.config.run_config import RunConfig
 from samegraph.errors import UsageError
 from samegraph.graph.model import Array, Arrays, Graph
 from samegraph.graph.shapes import format_shape
@@ -12,6 +11,7 @@ from samegraph.onnx_io.file import OnnxFile
 from samegraph.onnx_io.input_values import inferred_values, is_small, unknown_settings
 from samegraph.onnx_io.inputs import Declared, Inputs
 from samegraph.onnx_io.recorded import as_type
+from samegraph.run_config import RunConfig
 
 _MOST_SHOWN = 8
 
@@ -51,7 +51,7 @@ def given_inputs(
         name: as_type(name, array, graph.types[name].dtype, graph.ranges.get(name))
         for name, array in (inferred | examples | recorded | typed).items()
     }
-    if config.timing and not config.data:
+    if config.is_timed and not config.data:
         known = {*arrays, *graph.ranges, *(name for name, x in declared.items() if x.example)}
         if unknown := unknown_settings(inputs, file.model.graph, known):
             flags = " ".join(f"--input {name}=VALUE" for name in unknown)

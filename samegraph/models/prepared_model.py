@@ -1,20 +1,19 @@
 """The model of a run, made ready: its graph at the chosen shapes, and the gate's evidence."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from samegraph.backends.contracts import ModuleInfo
 from samegraph.config.identity import Identity, content_hash
-from samegraph.config.run_config import RunConfig
+from samegraph.enums import Mode
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.store import graph_digest, load_graph, save_arrays
 from samegraph.ipc.model_ref import ModelRef
-from samegraph.ipc.process import Worker
+from samegraph.ipc.protocol import BackendService
 from samegraph.models.reference_client import ReferenceClient
-from samegraph.models.zoo_cache import ZooCache
-from samegraph.worker.timing.loadgen import MULTI_STREAM_SAMPLES
+from samegraph.run_config import RunConfig
 
 MANY_ACTIVATIONS = 100_000_000
 """Beyond it, the reference looks for a smaller batch that stands for the timed one."""
@@ -38,7 +37,7 @@ class PreparedModel:
     shapes: dict[str, list[int]] = field(default_factory=dict)
     input_values: dict[str, list[float]] = field(default_factory=dict)
     stored_precision: str | None = None
-    facts: ModuleInfo = field(default_factory=ModuleInfo)
+    info: ModuleInfo = field(default_factory=ModuleInfo)
     weight_names: list[str] = field(default_factory=list)
     """Of all that the model stores, where that may be more than its graph reads."""
     warnings: list[str] = field(default_factory=list)
@@ -49,9 +48,9 @@ class PreparedModel:
     training_failure: str | None = None
     """Why a module does not run in `train()`."""
 
-    def for_mode(self, mode: str) -> "PreparedModel":
+    def for_mode(self, mode: Mode) -> "PreparedModel":
         """The model as it runs in that mode."""
-        return (mode == "train" and self.in_training) or self
+        return (mode == Mode.TRAIN and self.in_training) or self
 
     @property
     def revision(self) -> str | None:
@@ -61,7 +60,7 @@ class PreparedModel:
         """What was loaded, beyond the files that the options name."""
         return {
             "the Hub's revision": self.revision,
-            "the model's code": self.facts.code,
+            "the model's code": self.info.code,
             "the network": self.digest,
             "the inputs": content_hash(self.ref.inputs),
             "inferred inputs": self.ref.fixed,
@@ -102,63 +101,27 @@ class PreparedModel:
         """The graph that the reference evaluates, which may have a smaller batch."""
         return self.shrink()
 
-    def load_into(self, worker: Worker, mode: str, preferred: str | None = None) -> list[str]:
-        """Tells the layouts that are in question, with the `preferred` one first if it is."""
-        return list(worker.call("load", **self.for_worker, mode=mode, preferred=preferred))
-
-    @property
-    def for_worker(self) -> dict[str, object]:
-        return {"graph": str(self.path), "ref": asdict(self.ref)}
+    def load_into(
+        self, service: BackendService, mode: Mode, preferred: str | None = None
+    ) -> list[str]:
+        """Load it in a backend's worker. Returns the layouts to try, the `preferred` one first."""
+        return service.load(str(self.path), self.ref, mode, preferred)
 
     def generate_reference_data(
-        self, reference: ReferenceClient, modes: Sequence[str], folder: Path, replicas: int = 1
+        self, reference: ReferenceClient, modes: Sequence[Mode], folder: Path, replicas: int = 1
     ) -> None:
         """Leave each mode's in a subfolder of that name."""
         for mode in modes:
             path, ref = self.for_mode(mode).for_reference
-            reference.call(
-                f"Evaluating the float64 reference ({mode})",
-                "evaluate",
-                graph=str(path),
-                mode=mode,
-                ref=asdict(ref),
-                device=reference.target.device,
-                folder=str(folder / mode),
-                precision=reference.target.precision,
-                replicas=replicas,
-            )
-
-
-def prepare(config: RunConfig, reference: ReferenceClient, scratch: Path) -> PreparedModel:
-    if (
-        config.model.kind != "zoo"
-        or config.shapes
-        or config.inputs
-        or config.expect
-        or config.input_values
-    ):
-        from samegraph.models.user_model import UserModel  # slow to import
-
-        return UserModel(config, reference, scratch).prepared()
-    files, ref = ZooCache(config.model, reference), ModelRef(config.model)
-    batch_size = config.batch_size or usual_batch(config) or 1
-    small = reference_batch_size(batch_size)
-    prepared = PreparedModel(
-        files.graph(batch_size), batch_size, ref, lambda: (files.graph(small), ref), ()
-    )
-    if config.model.size:
-        prepared.shapes = {
-            x: list(prepared.graph.types[x].shape) for x in prepared.graph.model_inputs
-        }
-    return prepared
+            service = reference.rpc(f"Evaluating the float64 reference ({mode})")
+            service.evaluate(str(path), ref, mode, reference.target, str(folder / mode), replicas)
 
 
 def usual_batch(config: RunConfig) -> int | None:
-    if config.timing and (latency := config.timing.latency):
-        return MULTI_STREAM_SAMPLES if latency.scenario == "multi-stream" else 1
-    if config.model.kind != "zoo":
-        return None
+    """The batch size for when `--batch-size` is not given. None leaves it to a user's model."""
+    if config.default_batch_size or config.model.kind != "zoo":
+        return config.default_batch_size
     network = config.model.network
     if config.device.kind == "mps":  # whose memory is also the system's
         return max(int(network.cpu_batch), int(network.gpu_batch) // 2)
-    return int(network.cpu_batch if config.device.kind == "cpu" else network.gpu_batch)
+    return int(network.gpu_batch if config.on_gpu else network.cpu_batch)

@@ -2,33 +2,38 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from functools import partial
 from threading import Thread
-from typing import Any
+from typing import Any, cast
 
-from samegraph.backends.contracts import Target
+from samegraph.backends.catalogue import REFERENCE
 from samegraph.config.optimizers import Optimizer
-from samegraph.environments.recipes import REFERENCE
+from samegraph.config.settings import Target
 from samegraph.errors import BadModel, BadSource, Failure, ModelFailure
 from samegraph.ipc.launcher import Launcher, StartedWorker
+from samegraph.ipc.messages import Proxy, Request
+from samegraph.ipc.reference_protocol import REFERENCE_SERVICE, ReferenceService
 from samegraph.progress import Progress
 from samegraph.system.devices import find_device
 
 _TIMEOUT = 3600.0  # not the user's: that is set with a backend's step in mind
 
 
-def start_reference(launcher: Launcher, target: Target) -> StartedWorker:
-    service = "reference_worker.service"
-    on_cpu = asdict(Target("cpu", target.threads, seed=target.seed, optimizer=Optimizer("none")))
+def start_reference(launcher: Launcher, target: Target) -> StartedWorker[ReferenceService]:
+    """Start the reference's worker, which always runs on the CPU."""
+    on_cpu = Target("cpu", target.threads, seed=target.seed, optimizer=Optimizer("none"))
+    cpu = find_device("cpu")
     return launcher.start(
-        REFERENCE, find_device("cpu"), service, "reference", _TIMEOUT, target=on_cpu
+        REFERENCE, cpu, REFERENCE_SERVICE, lambda x: x.start(on_cpu), "reference", _TIMEOUT
     )
 
 
 class ReferenceClient:
+    """Calls the reference's worker, and starts it on the first call."""
+
     def __init__(self, target: Target, launcher: Launcher, progress: Progress) -> None:
         self.target, self.progress, self._launcher = target, progress, launcher
-        self._started: StartedWorker | None = None
+        self._started: StartedWorker[ReferenceService] | None = None
         self._starter: Thread | None = None
         self._has_worked = False
         self.meanwhile: Callable[[], None] = lambda: None
@@ -53,13 +58,16 @@ class ReferenceClient:
         """Their versions in its Python, which is not started for this."""
         return self._launcher.releases(REFERENCE, packages)
 
-    def rest(self) -> None:
+    def close_if_used(self) -> None:
         """Close a worker that has worked, and so may hold much memory."""
         if self._has_worked:
             self.close()
 
-    def call(self, doing: str | None, method: str, **arguments: Any) -> Any:
-        """`doing` is shown as progress, and names the work if it fails."""
+    def rpc(self, doing: str | None = None) -> ReferenceService:
+        """The service. `doing` is shown as progress, and names the work if a call fails."""
+        return cast(ReferenceService, Proxy(partial(self._call, doing)))
+
+    def _call(self, doing: str | None, request: Request) -> Any:
         self.meanwhile()
         if self._starter:
             self._starter.join()
@@ -68,10 +76,10 @@ class ReferenceClient:
             self._started = self._started or start_reference(self._launcher, self.target)
             if doing:
                 self.progress.step(doing)
-            return self._started.worker.call(method, **arguments)
+            return self._started.worker.call(request)
         except Failure as error:
             kind = BadModel if isinstance(error, BadSource) else ModelFailure
-            doing = doing or method
+            doing = doing or request.method
             raise kind(f"{doing[0].lower()}{doing[1:]} failed: {error}") from error
 
     def close(self) -> None:

@@ -1,9 +1,8 @@
 """Gets a model as an ONNX file, by opening, downloading or exporting it."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,15 +14,14 @@ from samegraph.graph.store import load_arrays
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.zoo_cache import ZooCache
 from samegraph.onnx_io.file import OnnxFile, external_locations, gathered, open_onnx
-from samegraph.onnx_io.inputs import Declared, Inputs, Request, declared_inputs
+from samegraph.onnx_io.inputs import Declared, Inputs, ShapeRequest, declared_inputs
 
 
 def at_its_commit(spec: ModelSpec, reference: ReferenceClient) -> ModelSpec:
     """Pin a model from the Hub, so that every worker loads the same files."""
     if not spec.is_on_the_hub:
         return spec
-    commit = reference.call(f"Loading {spec.name}", "commit", spec=asdict(spec))
-    return replace(spec, revision=commit)
+    return replace(spec, revision=reference.rpc(f"Loading {spec.name}").hub_commit(spec))
 
 
 class ModelSource:
@@ -35,14 +33,14 @@ class ModelSource:
         self.needs_export = spec.is_module and spec.kind != "zoo"
 
     @cached_property
-    def facts(self) -> ModuleInfo:
+    def info(self) -> ModuleInfo:
         """Of a module that is not the zoo's."""
-        return ModuleInfo(**self._ask(None, "module_facts")) if self.needs_export else ModuleInfo()
+        return self._reference.rpc().module_info(self.spec) if self.needs_export else ModuleInfo()
 
     def weight_names(self) -> list[str]:
         """Of every tensor that the model stores, also those that its graph does not read."""
         if self.needs_export:
-            return self.facts.weight_names
+            return self.info.weight_names
         return [tensor.name for tensor in self._file.model.graph.initializer]
 
     @cached_property
@@ -57,18 +55,17 @@ class ModelSource:
         return gathered(open_onnx(path), self._scratch)
 
     def _download(self, file: str) -> Path:
-        source = {"repository": self.spec.location, "revision": self.spec.revision}
-        return Path(self._reference.call(f"Downloading {file}", "download", file=file, **source))
+        return Path(self._reference.rpc(f"Downloading {file}").download(self.spec, file))
 
     @cached_property
     def examples(self) -> Arrays:
         """The inputs that came with a module."""
         if not self.needs_export:
             return {}
-        index = self._ask(f"Loading {self.spec.name}", "describe", folder=str(self._scratch))
-        return load_arrays(index, self._scratch)
+        service = self._reference.rpc(f"Loading {self.spec.name}")
+        return load_arrays(service.store_examples(self.spec, str(self._scratch)), self._scratch)
 
-    def declared(self, request: Request, given: Arrays) -> dict[str, Declared]:
+    def declared(self, request: ShapeRequest, given: Arrays) -> dict[str, Declared]:
         """A module that came without examples has the inputs that the flags speak of."""
         if not self.needs_export:
             try:
@@ -112,29 +109,22 @@ class ModelSource:
         """
         if not self.needs_export:
             return self._file, None
-        path, doing = self._scratch / name, f"Exporting {self.spec.name}"
-        settings = {"inputs": _plain(inputs), "path": str(path), "training": training}
-        trained = self._ask(
-            f"{doing} in train()" if training else doing, "export_module", **settings
+        path = self._scratch / name
+        service = self._reference.rpc(
+            f"Exporting {self.spec.name}{' in train()' if training else ''}"
         )
+        trained = service.export_module(self.spec, inputs.types, str(path), training)
         return open_onnx(path), trained
 
     def train_mode(self, inputs: Inputs) -> TrainMode:
         """What the module does in `train()`."""
         doing = f"Running {self.spec.name} in train()"
-        return TrainMode(**self._ask(doing, "inspect_training", inputs=_plain(inputs)))
+        return self._reference.rpc(doing).inspect_training(self.spec, inputs.types)
 
     def weights(self, names: list[str]) -> Arrays:
         """These parameters and buffers of the module."""
-        index = self._ask(None, "store_weights", names=names, folder=str(self._scratch))
+        index = self._reference.rpc().store_weights(self.spec, names, str(self._scratch))
         return load_arrays(index, self._scratch)
-
-    def _ask(self, doing: str | None, method: str, **arguments: Any) -> Any:
-        return self._reference.call(doing, method, spec=asdict(self.spec), **arguments)
-
-
-def _plain(inputs: Inputs) -> dict[str, tuple[tuple[int, ...], str]]:
-    return {name: (kind.shape, kind.dtype) for name, kind in inputs.types.items()}
 
 
 def _alike(name: str, examples: Arrays) -> str:
@@ -146,9 +136,9 @@ def _alike(name: str, examples: Arrays) -> str:
     return next(same) if name in is_whole else name
 
 
-def stored_origin(spec: ModelSpec, payload: bytes | None, scratch: Path) -> ModelSpec:
+def with_stored_module(spec: ModelSpec, pickled_module: bytes | None, scratch: Path) -> ModelSpec:
     """A module that the Python API was given reaches the workers through a file."""
-    if payload is None:
+    if pickled_module is None:
         return spec
-    (scratch / "module").write_bytes(payload)
+    (scratch / "module").write_bytes(pickled_module)
     return replace(spec, location=str(scratch / "module"))

@@ -2,10 +2,9 @@
 
 import math
 from collections import Counter
-from dataclasses import asdict
 
 from samegraph.backends.contracts import TrainMode
-from samegraph.config.run_config import RunConfig
+from samegraph.enums import Mode
 from samegraph.errors import UsageError
 from samegraph.graph.loss import CROSS_ENTROPY, describe_loss, with_loss
 from samegraph.graph.model import Graph, TensorType
@@ -13,6 +12,7 @@ from samegraph.models.prepared_model import PreparedModel
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.source import ModelSource
 from samegraph.onnx_io.file import OnnxFile
+from samegraph.run_config import RunConfig
 
 
 def loss_for(mode: TrainMode, inferring: Graph) -> str | None:
@@ -32,7 +32,7 @@ def obstacle_in(export: PreparedModel, mode: TrainMode, reference: ReferenceClie
     if mode.alters_gradients and graph.training and graph.parameters:
         path, ref = export.for_reference
         doing = "Comparing the export's gradients with the module's"
-        if reference.call(doing, "has_own_gradients", graph=str(path), ref=asdict(ref)):
+        if reference.rpc(doing).has_own_gradients(str(path), ref):
             return "it detaches a tensor or has a backward of its own, which ONNX cannot hold"
     return None
 
@@ -84,12 +84,12 @@ def check_modes_agree(
 ) -> None:
     """Refuse a run that would need one mode's graph to stand for the other's."""
     name = config.model.name
-    if inferring.ref.outputs and "infer" not in config.modes:
+    if inferring.ref.outputs and Mode.INFER not in config.modes:
         raise UsageError("--expect needs --mode infer: this module gives other outputs in train()")
     if config.data and describe_loss(training) != describe_loss(inferring.graph):
         raise UsageError(f"in train(), {name} does not give logits like those of eval()")
     read = {tensor for node in export.model.graph.node for tensor in node.input}
     stale = read.intersection(training.state).difference(inferring.graph.state)
-    if config.course and stale:
+    if config.streams_data and stale:
         cause = f"train() changes {min(stale)}, which its export in eval() holds constant"
         raise UsageError(f"{name} could not be evaluated after training: {cause}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from samegraph.config.run_config import RunConfig
+from samegraph.enums import Mode
 from samegraph.errors import BadModel, ModelFailure, UsageError
 from samegraph.files.cache import file_digest
 from samegraph.graph.model import Array, Arrays, Graph
@@ -22,12 +22,13 @@ from samegraph.models.prepared_model import (
     usual_batch,
 )
 from samegraph.models.reference_client import ReferenceClient
-from samegraph.models.source import ModelSource, stored_origin
+from samegraph.models.source import ModelSource, with_stored_module
 from samegraph.models.train_mode import check_modes_agree, loss_for, module_only_graph, obstacle_in
 from samegraph.onnx_io.file import OnnxFile, stored_precision
 from samegraph.onnx_io.from_onnx import read_onnx
-from samegraph.onnx_io.inputs import Declared, Inputs, Request, resolve, with_fixed_sizes
+from samegraph.onnx_io.inputs import Declared, Inputs, ShapeRequest, resolve, with_fixed_sizes
 from samegraph.onnx_io.recorded import by_name, has_outputs, read_recording
+from samegraph.run_config import RunConfig
 from samegraph.system.limits import available_memory
 
 _Read = tuple[OnnxFile, Graph, Path]
@@ -51,16 +52,18 @@ class UserModel:
         )
         self._outputs = read_recording("--expect", expect, "output") if expect else []
         source = self._source = ModelSource(
-            stored_origin(config.model, config.payload, scratch), reference, scratch
+            with_stored_module(config.model, config.pickled_module, scratch), reference, scratch
         )
-        request = Request(config.batch_size, config.shapes)
+        request = ShapeRequest(config.settings.batch_size, config.shapes)
         if like and source.needs_export and not (source.examples or config.shapes or recording):
-            request = Request(None, {k: x.shape for k, x in resolve(like, request).types.items()})
+            request = ShapeRequest(
+                None, {k: x.shape for k, x in resolve(like, request).types.items()}
+            )
             config = replace(config, shapes=request.shapes)
         named = {each.name or f"input_{n}": each.array for n, each in enumerate(recording)}
         self._declared = source.declared(request, named)
         self._given = by_name("--inputs", recording, self._declared, "input") if recording else {}
-        if like and not (self._given or config.shapes or config.batch_size):
+        if like and not (self._given or config.shapes or config.settings.batch_size):
             self._declared = with_fixed_sizes(self._declared, like)
         missing = [
             x for x in self._declared if x not in self._given and x not in config.input_values
@@ -74,11 +77,11 @@ class UserModel:
                 )
         shapes = config.shapes | {name: array.shape for name, array in self._given.items()}
         self._inputs = resolve(
-            self._declared, Request(config.batch_size, shapes, usual_batch(config))
+            self._declared, ShapeRequest(config.settings.batch_size, shapes, usual_batch(config))
         )
 
     def prepared(self) -> PreparedModel:
-        inputs, facts = self._inputs, self._source.facts
+        inputs, info = self._inputs, self._source.info
         file, graph, path = self._read(inputs)
         self.file = file
         given = given_inputs(
@@ -102,14 +105,14 @@ class UserModel:
             shapes={name: list(kind.shape) for name, kind in inputs.types.items()},
             input_values=given.shown,
             stored_precision=None if self._config.model.is_module else stored_precision(file),
-            facts=facts,
+            info=info,
             weight_names=self._source.weight_names(),
             warnings=_notes_on_samples(graph, inputs.batch_size),
             training_warnings=[] if self._config.model.is_module else _notes_on_batch_norm(graph),
         )
         if (
             self._source.needs_export
-            and "train" in self._config.modes
+            and Mode.TRAIN in self._config.modes
             and not graph.unsupported_reason
         ):
             try:
@@ -179,8 +182,10 @@ class UserModel:
         expected = by_name("--expect", self._outputs, graph.model_outputs, "output")
         for name, array in expected.items():
             if name in graph.types and array.shape != graph.types[name].shape:
-                shapes = f"{format_shape(array.shape)}, and the model gives {format_shape(graph.types[name].shape)}"
-                raise UsageError(f"--expect: {name} is recorded as {shapes}")
+                given, own = format_shape(array.shape), format_shape(graph.types[name].shape)
+                raise UsageError(
+                    f"--expect: {name} is recorded as {given}, and the model gives {own}"
+                )
         return expected
 
     def _for_reference(
@@ -194,17 +199,13 @@ class UserModel:
             return whole
         shapes = {name: (small, *kind.shape[1:]) for name, kind in inputs.types.items()}
         try:
-            file, graph, path = read(resolve(self._declared, Request(small, shapes)))
+            file, graph, path = read(resolve(self._declared, ShapeRequest(small, shapes)))
         except UsageError:
             return whole
-        doing, graphs = (
-            "Looking for a smaller batch",
-            {"small": str(path), "large": str(large_path)},
-        )
-        if not (
-            _grows_by_batch(graph, large, small, inputs.batch_size)
-            and self._reference.call(doing, "samples_are_apart", **graphs)
-        ):
+        if not _grows_by_batch(graph, large, small, inputs.batch_size):
+            return whole
+        service = self._reference.rpc("Looking for a smaller batch")
+        if not service.samples_are_independent(str(path), str(large_path)):
             return whole
         fed = {name: x[:small] for name, x in self._fed.items()}
         index = save_arrays(fed, self._scratch)

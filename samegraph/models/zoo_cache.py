@@ -32,9 +32,7 @@ class ZooCache:
     def _onnx(self) -> Path:
         path, model = self._folder / "model.onnx", self._model
         if not is_sealed(path):
-            changes = {x: getattr(self._spec, x) for x in ("classes", "size", "pretrained")}
-            doing = f"Exporting {model}"
-            self._reference.call(doing, "export", model=model, path=str(path), **changes)
+            self._reference.rpc(f"Exporting {model}").export_zoo_model(self._spec, str(path))
             seal(path)
         return path
 

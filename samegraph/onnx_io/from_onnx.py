@@ -17,9 +17,9 @@ from samegraph.graph.loss import with_loss
 from samegraph.graph.model import Graph
 from samegraph.onnx_io.file import OnnxFile, bodies_of, in_order, node_name, open_onnx
 from samegraph.onnx_io.functions import inlined
-from samegraph.onnx_io.inputs import Inputs, Request, declared_inputs, index_ranges, resolve
+from samegraph.onnx_io.inputs import Inputs, ShapeRequest, declared_inputs, index_ranges, resolve
 from samegraph.onnx_io.numbers import as_written
-from samegraph.onnx_io.operators import READERS
+from samegraph.onnx_io.operators.table import READERS
 from samegraph.onnx_io.stored import array_of
 from samegraph.onnx_io.support import check_types
 
@@ -53,7 +53,7 @@ def read_onnx(
 
 def read_at_batch(path: Path, batch_size: int | None, loss: str | None = None) -> Graph:
     file = open_onnx(path)
-    inputs = resolve(declared_inputs(file.model.graph), Request(batch_size))
+    inputs = resolve(declared_inputs(file.model.graph), ShapeRequest(batch_size))
     return read_onnx(file, inputs, loss=loss)
 
 

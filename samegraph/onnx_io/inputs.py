@@ -33,7 +33,7 @@ class Declared:
 
 
 @dataclass(frozen=True)
-class Request:
+class ShapeRequest:
     batch_size: int | None = None
     shapes: dict[str, Shape] = field(default_factory=dict)
     """By the name of an input or of a free dimension; the only input may go by none."""
@@ -90,7 +90,7 @@ def with_fixed_sizes(
     }
 
 
-def resolve(declared: dict[str, Declared], request: Request) -> Inputs:
+def resolve(declared: dict[str, Declared], request: ShapeRequest) -> Inputs:
     batch_names = {name for each in declared.values() if (name := _batch_name(each))}
     whole, sizes = _requested(declared, request)
     stated = {sizes[name] for name in batch_names & set(sizes)} | {request.batch_size} - {None}
@@ -143,7 +143,7 @@ def _usual_size(name: str, declared: Declared, axis: int, is_batch: bool) -> int
 
 
 def _requested(
-    declared: dict[str, Declared], request: Request
+    declared: dict[str, Declared], request: ShapeRequest
 ) -> tuple[dict[str, Shape], dict[str, int]]:
     """The inputs whose whole shape is given, and the free dimensions that are given a size."""
     free = {dim for each in declared.values() for dim in each.dims or () if isinstance(dim, str)}

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from samegraph.enums import Verdict
 from samegraph.errors import OptimizerFault
 from samegraph.graph.model import Array, Graph, Node
 from samegraph.graph.shapes import Shape, format_shape
@@ -48,7 +49,8 @@ class Finding:
 
     def __str__(self) -> str:
         if self.shapes:
-            return f"{self.what} has the shape {format_shape(self.shapes[0])}, not {format_shape(self.shapes[1])}"
+            actual, expected = map(format_shape, self.shapes)
+            return f"{self.what} has the shape {actual}, not {expected}"
         if not math.isfinite(self.error):
             return f"{self.what} differs by a NaN or an infinity"
         absolute = "" if self.absolute is None else f" ({self.absolute:.1e} absolute)"
@@ -142,7 +144,7 @@ def failure(part: str, findings: list[Finding], graph: Graph) -> Parity | None:
     if (others := len(bad_nodes) - 1) > 0:
         detail += f"; {others} more {'node fails' if others == 1 else 'nodes fail'}"
     return Parity(
-        verdict="fail",
+        verdict=Verdict.FAIL,
         first_bad_node=node.name if node else None,
         bad_nodes=bad_nodes,
         cause="kernel" if node else None,
@@ -157,7 +159,7 @@ def failure(part: str, findings: list[Finding], graph: Graph) -> Parity | None:
 
 
 def load_failure(error: OptimizerFault) -> Parity:
-    return Parity(verdict="fail", part="load", cause="optimizer", detail=str(error))
+    return Parity(verdict=Verdict.FAIL, part="load", cause="optimizer", detail=str(error))
 
 
 def finite_or_none(error: float | None) -> float | None:

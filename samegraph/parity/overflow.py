@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from samegraph.enums import Precision
 from samegraph.graph.model import Array
 from samegraph.results.records import Parity
 
 _TYPES = {"fp16": "float16", "fp64": "float64"}
 
 
-def _range(precision: str) -> tuple[str, float]:
+def _range(precision: Precision) -> tuple[str, float]:
     """bf16 and tf32 have the range of float32."""
     name = _TYPES.get(precision, "float32")
     return name, float(np.finfo(name).max)
@@ -21,11 +22,11 @@ def largest(array: Array) -> float:
     return float(np.abs(array[np.isfinite(array)]).max(initial=0)) if array.dtype.kind == "f" else 0
 
 
-def exceeds(array: Array, precision: str) -> bool:
+def exceeds(array: Array, precision: Precision) -> bool:
     return largest(array) > _range(precision)[1]
 
 
-def overflow_text(tensor: str, values: Array, precision: str) -> str:
+def overflow_text(tensor: str, values: Array, precision: Precision) -> str:
     name, limit = _range(precision)
     return f"{tensor} overflows: it reaches {largest(values):.3g}, and {name} ends at {limit:.5g}"
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from samegraph.graph.flops import PRODUCTS
 from samegraph.graph.model import Array, Arrays, Graph
+from samegraph.graph.shapes import PRODUCTS
 from samegraph.parity.distance import HUGE, ROUNDOFF
 
 USUAL_SIZE = 8 * ROUNDOFF

@@ -8,6 +8,7 @@ from typing import Any
 
 from samegraph.backends.contracts import Source
 from samegraph.config.precisions import is_narrow
+from samegraph.enums import Precision
 from samegraph.files.cache import write_atomically
 from samegraph.graph.model import Arrays, Graph, Node
 from samegraph.graph.store import load_arrays, load_graph, save_arrays, save_graph
@@ -43,7 +44,7 @@ class ReferenceData:
     A case belongs to one part of the gate: nodes, program, rescaled or segments.
     """
 
-    def __init__(self, folder: Path, precision: str = "fp32") -> None:
+    def __init__(self, folder: Path, precision: Precision = Precision.FP32) -> None:
         """Cases are read with the bounds of that precision."""
         self.folder, self.precision = folder, precision
 
@@ -98,7 +99,7 @@ class ReferenceData:
         return {kind: save_arrays(group, self.folder) for kind, group in tensors.items()}
 
 
-def load_case(path: Path, precision: str) -> Case:
+def load_case(path: Path, precision: Precision) -> Case:
     """One of the cases that `ReferenceData` has stored, with the bounds of that precision."""
     plain, folder = json.loads(path.read_text(encoding="utf-8")), path.parent
 

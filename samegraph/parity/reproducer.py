@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from onnx import numpy_helper
 
-from samegraph.backends.contracts import Target
+from samegraph.config.settings import Target
 from samegraph.graph.model import Arrays, Graph, Node
 from samegraph.graph.passes.modes import for_inference
 from samegraph.parity.isolation import cotangent_name

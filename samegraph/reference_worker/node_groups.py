@@ -4,46 +4,38 @@ from dataclasses import replace
 from pathlib import Path
 
 from samegraph.backends.executable import ProgramBuilder
+from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.graph.passes.modes import pruned
+from samegraph.ipc.reference_protocol import ReferenceService
 from samegraph.parity.reference.evaluation import Reference
 from samegraph.parity.reference_data import ReferenceData, load_case
 
 
-class GroupService:
+class GroupService(ReferenceService):
     """`open_groups` comes before `evaluate_group`."""
 
     _builder: ProgramBuilder
 
-    def open_groups(
-        self, case: str, from_file: bool, folder: str, device: str, precision: str
-    ) -> list[str]:
-        """Make ready to evaluate groups of a stored case's nodes, and tell their names."""
+    def open_groups(self, case: str, from_file: bool, folder: str, target: Target) -> list[str]:
         from samegraph.parity.reference.generation import groups_of
 
-        self._reference, self._stored = (
-            Reference(self._builder, device),
-            ReferenceData(Path(folder), precision),
-        )
-        self._groups = groups_of(
-            self._reference, load_case(Path(case), "fp32"), Path(folder), from_file
-        )
+        self._reference = Reference(self._builder, target.device)
+        self._stored = ReferenceData(Path(folder), target.precision)
+        whole = load_case(Path(case), Precision.FP32)
+        self._groups = groups_of(self._reference, whole, Path(folder), from_file)
         return self._groups.names
 
     def evaluate_group(self, names: list[str]) -> str | None:
-        """Store the case of these nodes alone, and tell its path. Nothing if they have none."""
         from samegraph.parity.reference.sensitivity import group_case
 
         case = group_case(self._reference, self._groups.group(names))
         return str(self._reference.add_program(self._stored, "group", case)) if case else None
 
     def find_overflow(
-        self, case: str, precision: str, before: str | None = None
+        self, case: str, precision: Precision, before: str | None = None
     ) -> tuple[str, str] | None:
-        """The first node of a stored case whose output is out of range, and what to say of it.
-
-        With `before`, only among the nodes that lead to that tensor.
-        """
-        stored = load_case(Path(case), "fp32")
+        stored = load_case(Path(case), Precision.FP32)
         if before:
             graph = replace(stored.graph, outputs=(before,), loss=None)
             stored = replace(stored, graph=pruned(graph))

@@ -4,11 +4,12 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from statistics import median
 
+from samegraph.config.identity import machine_differences
+from samegraph.enums import Status
 from samegraph.privacy import without_home
-from samegraph.results.records import Results, Row
+from samegraph.results.records import Row, RunResults
 from samegraph.stats.drift import UNKNOWN_DRIFT, ratio_across_runs
 from samegraph.stats.intervals import Estimate
-from samegraph.system.machine import machine_differences
 from samegraph.tables.formatting import figure
 from samegraph.tables.grouping import described, format_values, settings, varying
 from samegraph.tables.table import Line, Table
@@ -44,7 +45,7 @@ class Changes:
     def table(self, threshold: float) -> Table:
         lines: list[Line] = []
         differing = varying([change.new for change in self.found])
-        names = [name for name in settings(self.found[0].new) if name in (*differing, "batch")]
+        names = [name for name in settings(self.found[0].new) if name in (*differing, "batch_size")]
         by_heading: dict[str, list[Line]] = {}
         for change in self.found:
             heading = f"{change.new.model}, {described(change.new, names)}, {change.phase}"
@@ -59,7 +60,7 @@ class Changes:
         return Table("Changes", header, "<>>>><", lines)
 
 
-def changes_between(old: Results, new: Results) -> Changes:
+def changes_between(old: RunResults, new: RunResults) -> Changes:
     changes, before, after = Changes(), _by_identity(old), _by_identity(new)
     if differences := machine_differences(old.environment, new.environment):
         changes.notes.append(f"The machines differ: {'; '.join(differences)}.")
@@ -84,7 +85,7 @@ def changes_between(old: Results, new: Results) -> Changes:
     return changes
 
 
-def _by_identity(results: Results) -> dict[tuple[object, ...], Row]:
+def _by_identity(results: RunResults) -> dict[tuple[object, ...], Row]:
     rows, seen = {}, Counter[tuple[str, ...]]()
     for row in results.rows:
         kind = row.device.partition(":")[0]
@@ -103,10 +104,10 @@ def _named(row: Row) -> str:
 
 
 def _add(changes: Changes, old: Row, new: Row, may_use_yardstick: bool) -> None:
-    if old.status != "ok":
+    if old.status != Status.OK:
         changes.notes.append(f"Not compared: {_named(old)} was {old.status}.")
         return
-    if new.status != "ok":
+    if new.status != Status.OK:
         changes.broken.append(f"{_named(new)} is now {new.problem}")
         return
     if old.graph != new.graph:

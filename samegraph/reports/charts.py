@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from samegraph.reports.markup import add
 
-WIDTH = 520
+CHART_WIDTH = 520
 _INK, _FAINT, _GRID = "#1c2430", "#5b6675", "#e3e7ed"
 _LEFT, _RIGHT, _PLOT_HEIGHT = 62, 18, 220
 _LETTER = 7.0  # about the width of one in pixels, in a wide font such as DejaVu Sans
@@ -76,10 +76,14 @@ def _tick(value: float) -> str:
 
 def _canvas(title: str, height: float) -> Element:
     looks = {"font-family": "sans-serif", "font-size": "12", "fill": _FAINT, "role": "img"}
-    size = {"viewBox": f"0 0 {WIDTH} {height}", "width": str(WIDTH), "height": str(height)}
+    size = {
+        "viewBox": f"0 0 {CHART_WIDTH} {height}",
+        "width": str(CHART_WIDTH),
+        "height": str(height),
+    }
     svg = Element("svg", size | looks)
     add(svg, "title", title)
-    add(svg, "rect", width=WIDTH, height=height, fill="white")
+    add(svg, "rect", width=CHART_WIDTH, height=height, fill="white")
     add(svg, "text", _cut(title, 58), x=8, y=18, fill=_INK, font_size=13, font_weight="bold")
     return svg
 
@@ -93,24 +97,24 @@ def _x_axis(svg: Element, scale: _Scale, title: str, top: float, bottom: float) 
     add(svg, "path", d="".join(f"M{scale(x):.1f} {top}V{bottom}" for x in ticks), stroke=_GRID)
     for tick in ticks:
         add(svg, "text", _tick(tick), x=scale(tick), y=bottom + 15, text_anchor="middle")
-    add(svg, "text", title, x=(WIDTH + _LEFT) // 2, y=bottom + 32, text_anchor="middle")
+    add(svg, "text", title, x=(CHART_WIDTH + _LEFT) // 2, y=bottom + 32, text_anchor="middle")
 
 
 def plot(title: str, x_axis: Axis, y_axis: Axis, series: Sequence[Series]) -> Element:
     places, left, line = [], 8.0, 38
     for each in series:
         width = 28 + _LETTER * len(_cut(each.name, 40))
-        left, line = (left, line) if left + width <= WIDTH else (8.0, line + 16)
+        left, line = (left, line) if left + width <= CHART_WIDTH else (8.0, line + 16)
         places.append((left, line))
         left += width
     top, points = line + 14, [point for each in series for point in each.points]
     bottom = top + _PLOT_HEIGHT
     xs = (value for point in points for value in (point.x, *(point.x_range or ())))
     ys = (value for point in points for value in (point.y, *(point.y_range or ())))
-    x, y = _Scale(x_axis, xs, _LEFT, WIDTH - _RIGHT), _Scale(y_axis, ys, bottom, top)
+    x, y = _Scale(x_axis, xs, _LEFT, CHART_WIDTH - _RIGHT), _Scale(y_axis, ys, bottom, top)
     svg = _canvas(title, bottom + 42)
     _x_axis(svg, x, x_axis.title, top, bottom)
-    rules = "".join(f"M{_LEFT} {y(tick):.1f}H{WIDTH - _RIGHT}" for tick in y.ticks())
+    rules = "".join(f"M{_LEFT} {y(tick):.1f}H{CHART_WIDTH - _RIGHT}" for tick in y.ticks())
     add(svg, "path", d=rules, stroke=_GRID)
     for tick in y.ticks():
         add(svg, "text", _tick(tick), x=_LEFT - 6, y=y(tick) + 4, text_anchor="end")
@@ -145,7 +149,7 @@ def bars(title: str, unit: str, series: Sequence[Series]) -> Element:
     points = [each.points[0] for each in series]
     values = (value for point in points for value in (point.x, *(point.x_range or ())))
     x, svg = (
-        _Scale(Axis(unit, from_zero=True), values, left, WIDTH - 90),
+        _Scale(Axis(unit, from_zero=True), values, left, CHART_WIDTH - 90),
         _canvas(title, bottom + 42),
     )
     _x_axis(svg, x, unit, top, bottom)

@@ -8,7 +8,7 @@ from samegraph.files.streams import write_output
 from samegraph.names import printable
 from samegraph.reports.merging import NOT_ACROSS, environment_table, merged, part_title
 from samegraph.reports.sections import notes, sections
-from samegraph.results.records import Results
+from samegraph.results.records import RunResults
 from samegraph.results.sharing import shareable
 from samegraph.tables.table import Table
 
@@ -16,13 +16,13 @@ from samegraph.tables.table import Table
 _MARKUP = re.compile(r"[\\`*_\[\]<>|#&~$@]|:(?=//)|(?<=www)\.", re.I)
 
 
-def write_markdown(runs: Sequence[Results], path: Path) -> None:
+def write_markdown(runs: Sequence[RunResults], path: Path) -> None:
     parts = merged([*map(shareable, runs)])
     blocks = ["# samegraph results", *[NOT_ACROSS] * (len(parts) > 1)]
     write_output(path, "\n\n".join([*blocks, *(x for p in parts for x in _blocks(p))]) + "\n")
 
 
-def _blocks(results: Results) -> Iterator[str]:
+def _blocks(results: RunResults) -> Iterator[str]:
     yield f"## {_escaped(part_title(results))}"
     for section in sections(results):
         yield f"### {_escaped(section.model)}"

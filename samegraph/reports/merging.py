@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from samegraph.config.identity import machine_differences
 from samegraph.reports.sections import hardware
-from samegraph.results.records import Results
-from samegraph.system.machine import machine_differences
+from samegraph.results.records import RunResults
 from samegraph.tables.grouping import settings
 from samegraph.tables.table import Table
 
 NOT_ACROSS = "Each part below was measured by itself. Nothing is ranked across parts."
 
 
-def merged(runs: Sequence[Results]) -> list[Results]:
+def merged(runs: Sequence[RunResults]) -> list[RunResults]:
     """Runs on like machines and releases become one, where none repeats a cell of another."""
-    parts: list[tuple[Results, set[tuple[str, ...]]]] = []
+    parts: list[tuple[RunResults, set[tuple[str, ...]]]] = []
     for run in runs:
         cells = {(row.model, row.mode, *settings(row).values()) for row in run.rows}
         for index, (part, taken) in enumerate(parts):
@@ -38,7 +38,7 @@ def _are_alike(first: dict[str, Any], second: dict[str, Any]) -> bool:
     return is_same_software and not machine_differences(first, second)
 
 
-def _joined(first: Results, second: Results) -> Results:
+def _joined(first: RunResults, second: RunResults) -> RunResults:
     ours, theirs = first.environment, second.environment
     frameworks = theirs.get("frameworks", {}) | ours.get("frameworks", {})
     dates = f"{ours.get('date')}, {theirs.get('date')}"
@@ -53,7 +53,7 @@ def _joined(first: Results, second: Results) -> Results:
     )
 
 
-def part_title(results: Results) -> str:
+def part_title(results: RunResults) -> str:
     environment = results.environment
     cores = environment.get("cores", {}).get("usable")
     size = f", {cores} cores" if cores and not environment.get("gpu") else ""

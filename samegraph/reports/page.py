@@ -6,12 +6,12 @@ from xml.etree.ElementTree import Element, tostring
 
 from samegraph.errors import UsageError
 from samegraph.files.streams import write_output
-from samegraph.reports.charts import WIDTH
+from samegraph.reports.charts import CHART_WIDTH
 from samegraph.reports.markup import add
 from samegraph.reports.merging import NOT_ACROSS, environment_table, merged, part_title
 from samegraph.reports.plots import Plots
 from samegraph.reports.sections import Section, notes, sections
-from samegraph.results.records import Results
+from samegraph.results.records import RunResults
 from samegraph.results.sharing import shareable
 from samegraph.tables.grouping import grouped, groups_of
 from samegraph.tables.table import Table
@@ -38,7 +38,7 @@ th[colspan] { background: #f2f4f7 }
 """
 
 
-def write_page(runs: Sequence[Results], path: Path) -> None:
+def write_page(runs: Sequence[RunResults], path: Path) -> None:
     page, parts = Element("html", lang="en"), merged([*map(shareable, runs)])
     head, body = add(page, "head"), add(page, "body")
     add(head, "meta", charset="utf-8")
@@ -55,7 +55,7 @@ def write_page(runs: Sequence[Results], path: Path) -> None:
     write_output(path, f"<!DOCTYPE html>\n{tostring(page, 'unicode', method='html')}\n")
 
 
-def _part(parent: Element, results: Results, plots: Plots, anchor: str) -> None:
+def _part(parent: Element, results: RunResults, plots: Plots, anchor: str) -> None:
     add(parent, "h2", part_title(results))
     listed, models = add(parent, "ul", class_="quiet"), sections(results)
     for note in notes(results):
@@ -120,11 +120,11 @@ def _table(parent: Element, table: Table) -> None:
         add(fold, "p", table.legend, class_="quiet")
 
 
-def write_picture(runs: Sequence[Results], path: Path) -> None:
+def write_picture(runs: Sequence[RunResults], path: Path) -> None:
     write_output(path, picture(runs))
 
 
-def picture(runs: Sequence[Results]) -> str:
+def picture(runs: Sequence[RunResults]) -> str:
     """The main plots as SVG. Raises `UsageError` if there are none."""
     parts = merged([*map(shareable, runs)])
     plots, top = Plots(row for part in parts for row in part.rows), 0.0
@@ -147,12 +147,15 @@ def picture(runs: Sequence[Results]) -> str:
             top, across = top + 22, max(across, min(2, len(charts)))
         for start in range(0, len(charts), 2):
             for column, chart in enumerate(pair := charts[start : start + 2]):
-                chart.attrib |= {"x": str(WIDTH * column), "y": str(top)}
+                chart.attrib |= {"x": str(CHART_WIDTH * column), "y": str(top)}
                 svg.append(chart)
             top += max(float(chart.attrib["height"]) for chart in pair)
     if not across:
         raise UsageError(
             "--svg plots training, scaling, or a model over its batch sizes, and none here has two"
         )
-    svg.attrib |= {"viewBox": f"0 0 {WIDTH * across} {top}", "width": str(WIDTH * across)}
+    svg.attrib |= {
+        "viewBox": f"0 0 {CHART_WIDTH * across} {top}",
+        "width": str(CHART_WIDTH * across),
+    }
     return tostring(svg, "unicode") + "\n"

@@ -6,12 +6,12 @@ from itertools import accumulate, cycle
 from statistics import fmean
 from xml.etree.ElementTree import Element
 
+from samegraph.enums import PHASES
 from samegraph.reports.charts import Axis, Point, Series, bars, plot
 from samegraph.results.measures import Memory, Training
 from samegraph.results.records import Phase, Row
 from samegraph.tables.formatting import figure, reach
-from samegraph.tables.grouping import STEP_PHASES, Group, described, grouped, varying
-from samegraph.workloads.timing_tables import PHASES, timed
+from samegraph.tables.grouping import STEP_PHASES, Group, described, grouped, timed, varying
 
 # Okabe and Ito's, which the colour-blind can tell apart.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#444444", "#b8a800")
@@ -96,8 +96,8 @@ class Plots:
         ):
             series = [
                 Series(label, self._colours[label], points, marker=marker)
-                for label, course in courses.items()
-                if (points := points_of(course))
+                for label, training in courses.items()
+                if (points := points_of(training))
             ]
             if series:
                 yield plot(group.heading(f"{group.rows[0].model}: {title}"), *axes, series)
@@ -134,24 +134,24 @@ def _bar(phase: Phase) -> Point:
     return Point(phase.median_ms, 0, label, x_range=phase.ci_ms)
 
 
-def _losses(course: Training) -> list[Point]:
+def _losses(training: Training) -> list[Point]:
     """In a long run, the means of a few neighbours."""
-    losses, width = course.losses, 1 + len(course.losses) // _MOST_LOSSES
+    losses, width = training.losses, 1 + len(training.losses) // _MOST_LOSSES
     parts = ((start, losses[start : start + width]) for start in range(0, len(losses), width))
     return [
         Point(start + (len(part) + 1) / 2, max(fmean(part), _LEAST_LOSS)) for start, part in parts
     ]
 
 
-def _accuracies(course: Training, by_time: bool) -> list[Point]:
-    elapsed = accumulate(each.train.seconds for each in course.milestones)
+def _accuracies(training: Training, by_time: bool) -> list[Point]:
+    elapsed = accumulate(each.train.seconds for each in training.milestones)
     return [
         Point(
             seconds if by_time else x.step,
             100 * x.test.top1,
             tip=f"step {x.step:,}: {x.test.top1:.2%}",
         )
-        for x, seconds in zip(course.milestones, elapsed, strict=True)
+        for x, seconds in zip(training.milestones, elapsed, strict=True)
         if x.test
     ]
 
@@ -163,7 +163,7 @@ def _quantiles(phase: Phase) -> list[Point]:
 
 def _by_batch(rows: list[Row]) -> Iterator[tuple[str, dict[str, list[Row]]]]:
     """The rows that differ only in batch size, in that order and by backend."""
-    others = [name for name in varying(rows) if name != "batch"] if rows else []
+    others = [name for name in varying(rows) if name != "batch_size"] if rows else []
     ordered = sorted(rows, key=lambda row: row.batch_size)
     for (mode, rest), same in grouped(ordered, lambda x: (x.mode, described(x, others))).items():
         title = ", ".join(filter(None, (same[0].model, PHASES[mode][-1], rest)))

@@ -1,11 +1,14 @@
 """What a report says of each model, in whatever format it is shown."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from samegraph.measurements.profile import profile_tables
-from samegraph.results.records import Parity, Results, Row
+from samegraph.enums import Mode, Status, Verdict
+from samegraph.measurements.registry import MEASUREMENTS
+from samegraph.reports.program_tables import compute_table, layout_table
+from samegraph.reports.scaling_tables import scaling_tables
+from samegraph.results.records import Parity, Row, RunResults
 from samegraph.tables.formatting import figure, flop_count
 from samegraph.tables.grouping import (
     Group,
@@ -18,8 +21,8 @@ from samegraph.tables.grouping import (
     varying,
 )
 from samegraph.tables.table import Table
-from samegraph.workloads.timing_tables import tables_of
-from samegraph.workloads.training_tables import course_in_words
+from samegraph.workloads.registry import WORKLOADS
+from samegraph.workloads.training_tables import describe_training
 
 Facts = tuple[tuple[str, str], ...]
 _MOST_NODES = 12
@@ -41,11 +44,11 @@ class Section:
     problems: list[Problem]
 
 
-def sections(results: Results, top: int = 15) -> list[Section]:
+def sections(results: RunResults, top: int = 15) -> list[Section]:
     found = []
     for model, rows in grouped(results.rows, lambda row: row.model).items():
         groups = groups_of(rows)
-        tables = tables_of(groups) + [x for group in groups for x in profile_tables(group, top)]
+        tables = _tables(groups, top)
         facts, problems = _facts(rows, results.environment), _problems(groups, results.is_sweep)
         if _is_partly_unverified(results.rows) and (labels := _unverified_labels(rows)):
             problems.insert(0, Problem(f"UNVERIFIED: {', '.join(labels)}.", ()))
@@ -53,12 +56,25 @@ def sections(results: Results, top: int = 15) -> list[Section]:
     return found
 
 
+def _tables(groups: list[Group], top: int) -> list[Table]:
+    tables = [table for workload in WORKLOADS.values() for table in workload.tables(groups)]
+    tables += [*scaling_tables(groups), layout_table(groups), compute_table(groups)]
+    tables += [table for measurement in MEASUREMENTS for table in measurement.tables(groups)]
+    return [
+        replace(table, lines=table.lines[: 1 + top]) if table.is_limited_by_top else table
+        for table in tables
+        if table.lines and (top or not table.is_limited_by_top)
+    ]
+
+
 def _measured(rows: list[Row]) -> list[Row]:
     return [row for row in rows if row.phases or row.training or row.test]
 
 
 def _unverified_labels(rows: list[Row]) -> list[str]:
-    return list(dict.fromkeys(x.label for x in _measured(rows) if x.parity.verdict == "skipped"))
+    return list(
+        dict.fromkeys(x.label for x in _measured(rows) if x.parity.verdict == Verdict.SKIPPED)
+    )
 
 
 def _is_partly_unverified(rows: list[Row]) -> bool:
@@ -71,13 +87,13 @@ def hardware(environment: dict[str, Any]) -> str:
 
 
 def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
-    row = next((row for row in rows if row.mode == "train"), rows[-1])
+    row = next((row for row in rows if row.mode == Mode.TRAIN), rows[-1])
     differing = varying(rows)
     shared = [name for name in settings(row) if name not in differing]
     size = [f"{row.parameters:,} parameters"] * bool(row.parameters)
     left_out = {"shapes", "values", "threads"} | (set() if row.seed else {"seed"})
     size.append(described(row, (name for name in shared if name not in left_out)))
-    if row.scaling and {"batch", "replicas"} <= {*shared}:
+    if row.scaling and {"batch_size", "replicas"} <= {*shared}:
         size.append(f"global batch {row.scaling.global_batch_size:,}")
     work = [f"{row.layers:,} layer{'s' * (row.layers > 1)} with weights"] if row.layers else []
     if (forward := row.flops.get("forward") or row.flops.get("inference")) and "shapes" in shared:
@@ -86,7 +102,7 @@ def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
     where += [f"graph {row.graph[:19]}"] * (len({row.graph for row in rows}) == 1)
     if row.revision:
         where.append(f"revision {row.revision[:12]}")
-    batch = str(row.batch_size) if "batch" in shared else "N"
+    batch = str(row.batch_size) if "batch_size" in shared else "N"
     shapes = format_shapes(row, batch) if "shapes" in shared else ""
     inputs = [f"inputs: {shapes}"] * bool(shapes) + [f"loss: {row.loss}"] * bool(
         row.shapes and row.loss
@@ -94,7 +110,7 @@ def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
     if row.input_values and "values" in shared:
         inputs.insert(1, f"values: {format_values(row)}")
     first, *rest = (", ".join(filter(None, words)) for words in (size, work, where))
-    return [first, *inputs, *filter(None, (course_in_words(row), *rest))]
+    return [first, *inputs, *filter(None, (describe_training(row), *rest))]
 
 
 def _problems(groups: list[Group], is_sweep: bool) -> list[Problem]:
@@ -108,7 +124,7 @@ def _problems(groups: list[Group], is_sweep: bool) -> list[Problem]:
         for row in group.rows:
             when = " at ".join(filter(None, (row.mode, group.label)))
             problem = row.problem or (row.parity.detail and f"unverified: {row.parity.detail}")
-            if problem and not (is_sweep and row.status == "out_of_memory"):
+            if problem and not (is_sweep and row.status == Status.OUT_OF_MEMORY):
                 add(row, when, problem, _bad_node(row.parity))
             if parts := row.parity.by_size_alone:
                 add(row, when, _BY_SIZE.format(row.precision, ", ".join(parts)))
@@ -142,7 +158,7 @@ def _bad_node(parity: Parity) -> Facts:
     return tuple((label, fact) for label, fact in facts if fact)
 
 
-def notes(results: Results) -> list[str]:
+def notes(results: RunResults) -> list[str]:
     timed = [row for row in results.rows if row.phases]
     found = []
     if timed:
@@ -159,7 +175,7 @@ def notes(results: Results) -> list[str]:
         found.append("The batch and the threads are each replica's; Samples/s is of all together.")
     if rates := [x for row in timed if row.flops and (x := row.matmul_flops_per_second)]:
         span = " to ".join(dict.fromkeys(figure(x, 1e9) for x in (min(rates), max(rates))))
-        found.append(f"Matmul is the device's rate on one large matrix product: {span} GFLOP/s.")
+        found.append(f"Peak is the device's rate on one large matrix product: {span} GFLOP/s.")
     if memories := [row.memory for row in results.rows if row.memory]:
         when = ", while running and while loading" * any(
             x.host_loading_bytes is not None for x in memories

@@ -3,29 +3,164 @@
 import csv
 import io
 from collections.abc import Sequence
+from dataclasses import MISSING, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from samegraph.config.settings import Use, settings_in
 from samegraph.files.streams import write_output
+from samegraph.measurements.registry import MEASUREMENTS
 from samegraph.names import printable
-from samegraph.results.measures import Memory, Power, Scaling
-from samegraph.results.records import Phase, Results, Row
+from samegraph.results.measures import Scaling
+from samegraph.results.records import Phase, Row, RunResults
 from samegraph.results.sharing import shareable
 from samegraph.stats.percentiles import SHARES
 from samegraph.tables.grouping import format_values
 
-_ROW_COLUMNS = (
-    *("model", "graph", "parameters", "backend", "variant", "label", "version", "mode", "device"),
-    *("batch_size", "precision", "data_format", "threads", "optimizer", "weight_decay", "seed"),
-    *("status", "reason"),
-)
-_PHASE_COLUMNS = (
-    *("phase", "median_ms", "ci_low_ms", "ci_high_ms", "baseline", "ratio", "ratio_low"),
-    *("ratio_high", "rank", "tied", "samples_per_second", "batches_per_second", "derived"),
-    *("rounds", "flops", "flops_per_second"),
-    *(f"{name}{end}_ms" for name in SHARES for end in ("", "_low", "_high")),
-)
-_COURSE = ("learning_rate", "schedule", "augment", "target_accuracy", "seconds_to_target")
+# Programs may read these by position, so they keep their order, and new columns follow them.
+_FIRST_COLUMNS = [
+    "model",
+    "graph",
+    "parameters",
+    "backend",
+    "variant",
+    "label",
+    "version",
+    "mode",
+    "device",
+    "batch_size",
+    "precision",
+    "data_format",
+    "threads",
+    "optimizer",
+    "weight_decay",
+    "seed",
+    "status",
+    "reason",
+    "parity",
+    "first_bad_node",
+    "phase",
+    "median_ms",
+    "ci_low_ms",
+    "ci_high_ms",
+    "baseline",
+    "ratio",
+    "ratio_low",
+    "ratio_high",
+    "rank",
+    "tied",
+    "samples_per_second",
+    "batches_per_second",
+    "derived",
+    "rounds",
+    "flops",
+    "flops_per_second",
+    "p50_ms",
+    "p50_low_ms",
+    "p50_high_ms",
+    "p90_ms",
+    "p90_low_ms",
+    "p90_high_ms",
+    "p95_ms",
+    "p95_low_ms",
+    "p95_high_ms",
+    "p99_ms",
+    "p99_low_ms",
+    "p99_high_ms",
+    "import_seconds",
+    "conversion_seconds",
+    "first_call_seconds",
+    "compilation_seconds",
+    "shapes",
+    "transfers",
+    "layers",
+    "matmul_flops_per_second",
+    "host_bytes",
+    "host_loading_bytes",
+    "idle_bytes",
+    "allocator_bytes",
+    "card_bytes",
+    "max_batch",
+    "gpu_watts",
+    "cpu_watts",
+    "gpu_joules_per_sample",
+    "cpu_joules_per_sample",
+    "scenario",
+    "scenario_value",
+    "scenario_unit",
+    "scenario_valid",
+    "date",
+    "os",
+    "cpu",
+    "cores",
+    "gpu",
+    "driver",
+    "cuda",
+    "cudnn",
+    "blas",
+    "python",
+    "samegraph",
+    "commit",
+    "classes",
+    "pretrained",
+    "clip_norm",
+    "dataset",
+    "test_accuracy",
+    "test_top5",
+    "test_loss",
+    "train_accuracy",
+    "train_top5",
+    "train_loss",
+    "steps",
+    "learning_rate",
+    "schedule",
+    "augment",
+    "target_accuracy",
+    "seconds_to_target",
+    "compute_seconds",
+    "data_seconds",
+    "replicas",
+    "variable_update",
+    "hosts",
+    "global_batch_size",
+    "engine",
+    "bucket_mb",
+    "samples_per_second_per_replica",
+    "efficiency",
+    "communication_ms",
+    "efficiency_low",
+    "efficiency_high",
+    "communication_low_ms",
+    "communication_high_ms",
+    "revision",
+    "stored_precision",
+    "recorded_inputs",
+    "input_values",
+    "cpu_operators",
+    "throttled_by",
+    "appended",
+]
+_OF_THE_ROW = [
+    "model",
+    "graph",
+    "parameters",
+    "backend",
+    "variant",
+    "label",
+    "version",
+    "mode",
+    "status",
+    "reason",
+    "layers",
+    "classes",
+    "dataset",
+    "matmul_flops_per_second",
+    "variable_update",
+    "revision",
+    "stored_precision",
+    "recorded_inputs",
+]
+_TRAINING = ("learning_rate", "schedule", "augment", "target_accuracy", "seconds_to_target")
 _SCALING = (
     *("global_batch_size", "engine", "bucket_mb", "samples_per_second_per_replica"),
     *("efficiency", "communication_ms"),
@@ -33,7 +168,7 @@ _SCALING = (
 _STARTUP = ("import", "conversion", "first_call", "compilation")
 
 
-def write_csv(runs: Sequence[Results], path: Path) -> None:
+def write_csv(runs: Sequence[RunResults], path: Path) -> None:
     lines, text = csv_lines(runs), io.StringIO()
     writer = csv.writer(text)
     writer.writerow(lines[0])
@@ -42,46 +177,39 @@ def write_csv(runs: Sequence[Results], path: Path) -> None:
 
 
 def column_names() -> list[str]:
-    blank = Row(
-        model="",
-        graph="",
-        parameters=0,
-        backend="",
-        mode="",
-        device="",
-        batch_size=1,
-        precision="",
-        threads=1,
-    )
-    return list(csv_lines([Results(environment={}, rows=[blank])])[0])
+    """The header of a CSV file."""
+    required = [x.name for x in fields(Row) if x.default is x.default_factory is MISSING]
+    blank = Row(**dict.fromkeys(required, cast(Any, None)))
+    return list(_line({}, blank))
 
 
-def csv_lines(runs: Sequence[Results], is_appended: bool = False) -> list[dict[str, Any]]:
+def csv_lines(runs: Sequence[RunResults], is_appended: bool = False) -> list[dict[str, Any]]:
+    """One line for each row and phase, by column. A row without phases has one line."""
     lines = [
-        {
-            **{name: getattr(row, name) for name in _ROW_COLUMNS},
-            "parity": row.parity.verdict,
-            "first_bad_node": row.parity.first_bad_node,
-            **dict.fromkeys(_PHASE_COLUMNS),
-            **phase,
-            **{f"{name}_seconds": row.startup_seconds.get(name) for name in _STARTUP},
-            **_further_columns(row),
-            **_environment_columns(results.environment, row),
-            **_learning_columns(row),
-            **_scaling_columns(row),
-            "revision": row.revision,
-            "stored_precision": row.stored_precision,
-            "recorded_inputs": row.recorded_inputs,
-            "input_values": format_values(row),
-            "cpu_operators": " ".join(row.cpu_operators),
-            "throttled_by": ", ".join(row.throttled_by),
-            "appended": is_appended,
-        }
+        _line(results.environment, row) | phase | {"appended": is_appended}
         for results in map(shareable, runs)
         for row in results.rows
         for phase in _phase_columns(row) or [{}]
     ]
     return [{name: _inert(value) for name, value in line.items()} for line in lines]
+
+
+def _line(environment: dict[str, Any], row: Row) -> dict[str, Any]:
+    return {
+        **dict.fromkeys(_FIRST_COLUMNS),
+        **{name: getattr(row, name) for name in _OF_THE_ROW + settings_in(Use.CSV)},
+        "parity": row.parity.verdict,
+        "first_bad_node": row.parity.first_bad_node,
+        "shapes": " ".join(f"{k}={'x'.join(map(str, x))}" for k, x in row.shapes.items()),
+        "input_values": format_values(row),
+        "cpu_operators": " ".join(row.cpu_operators),
+        "throttled_by": ", ".join(row.throttled_by),
+        **{f"{name}_seconds": row.startup_seconds.get(name) for name in _STARTUP},
+        **{name: x for each in MEASUREMENTS for name, x in each.columns(row).items()},
+        **_environment_columns(environment, row),
+        **_training_columns(row),
+        **_scaling_columns(row),
+    }
 
 
 def _inert(value: Any) -> Any:
@@ -103,7 +231,7 @@ def _phase_columns(row: Row) -> list[dict[str, Any]]:
 
 
 def _measured(phase: Phase) -> dict[str, Any]:
-    columns = {key: value for key, value in vars(phase).items() if key in _PHASE_COLUMNS}
+    columns = {key: value for key, value in vars(phase).items() if key in _FIRST_COLUMNS}
     columns["ci_low_ms"], columns["ci_high_ms"] = phase.ci_ms or (None, None)
     columns["ratio_low"], columns["ratio_high"] = phase.ratio_ci or (None, None)
     for name in SHARES:
@@ -113,46 +241,25 @@ def _measured(phase: Phase) -> dict[str, Any]:
     return columns | {"rounds": len(phase.samples_ms)}
 
 
-def _further_columns(row: Row) -> dict[str, Any]:
-    energy, scenario = row.energy, row.scenario
-    powers = {name: getattr(energy, name, None) or Power() for name in ("gpu", "cpu")}
+def _training_columns(row: Row) -> dict[str, Any]:
+    training, part = row.training, row.training or row.test
+    train = training.milestones[-1].train if training and training.milestones else None
     return {
-        "shapes": " ".join(f"{k}={'x'.join(map(str, x))}" for k, x in row.shapes.items()),
-        "transfers": row.transfers,
-        "layers": row.layers,
-        "matmul_flops_per_second": row.matmul_flops_per_second,
-        **vars(row.memory or Memory()),
-        "max_batch": row.max_batch and row.max_batch.largest,
-        **{f"{name}_watts": power.watts for name, power in powers.items()},
-        **{f"{name}_joules_per_sample": power.joules_per_sample for name, power in powers.items()},
-        "scenario": scenario and scenario.name,
-        **{
-            f"scenario_{name}": getattr(scenario, name, None) for name in ("value", "unit", "valid")
-        },
-    }
-
-
-def _learning_columns(row: Row) -> dict[str, Any]:
-    course, part = row.training, row.training or row.test
-    train = course.milestones[-1].train if course and course.milestones else None
-    return {
-        **{name: getattr(row, name) for name in ("classes", "pretrained", "clip_norm", "dataset")},
         **{
             f"{split}_{column}": getattr(score, name, None)
             for split, score in (("test", row.test), ("train", train))
             for column, name in (("accuracy", "top1"), ("top5", "top5"), ("loss", "loss"))
         },
-        "steps": course and len(course.losses),
-        **{name: getattr(course, name, None) for name in _COURSE},
+        "steps": training and len(training.losses),
+        **{name: getattr(training, name, None) for name in _TRAINING},
         **{name: getattr(part, name, None) for name in ("compute_seconds", "data_seconds")},
-        **({"samples_per_second": course.samples_per_second} if course else {}),
+        **({"samples_per_second": training.samples_per_second} if training else {}),
     }
 
 
 def _scaling_columns(row: Row) -> dict[str, Any]:
     each = row.scaling or Scaling(global_batch_size=row.batch_size)
-    columns = {name: getattr(row, name) for name in ("replicas", "variable_update")}
-    columns |= {"hosts": " ".join(row.hosts)} | {name: getattr(each, name) for name in _SCALING}
+    columns = {"hosts": " ".join(row.hosts)} | {name: getattr(each, name) for name in _SCALING}
     columns["efficiency_low"], columns["efficiency_high"] = each.efficiency_ci or (None, None)
     low, high = each.communication_ci_ms or (None, None)
     return columns | {"communication_low_ms": low, "communication_high_ms": high}

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 from samegraph.names import printable
 from samegraph.reports.sections import Problem, notes, sections
-from samegraph.results.records import Results
-from samegraph.tables.table import Line, Table
-from samegraph.workloads.timing_tables import WIDTH
+from samegraph.results.records import RunResults
+from samegraph.tables.table import WIDTH, Line, Table
 
 
-def render(results: Results, top: int = 15) -> str:
+def render(results: RunResults, top: int = 15) -> str:
     """`top` is how many nodes a profile shows."""
     paragraphs = [] if results.rows else [["Nothing was finished."]]
     for section in sections(results, top):

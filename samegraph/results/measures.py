@@ -1,6 +1,7 @@
 """What a row may hold beside its times. What could not be read is None, never zero."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 
 @dataclass(kw_only=True)
@@ -21,6 +22,12 @@ class Memory:
     """The peak on the GPU, as the framework counts it."""
     card_bytes: int | None = None
     """The most that NVML saw the process hold."""
+
+    @classmethod
+    def merge(cls, replies: list[Self]) -> Self:
+        """The memory of several replicas' processes together."""
+        columns = {name: [vars(reply)[name] for reply in replies] for name in vars(replies[0])}
+        return cls(**{name: None if None in x else sum(x) for name, x in columns.items()})
 
 
 @dataclass(kw_only=True)

@@ -1,8 +1,9 @@
-"""What a run found. docs/results.md describes each field as it is stored."""
+"""What a run found. docs/reference/results.md describes each field as it is stored."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
+from samegraph.enums import Mode, Precision, Status, Verdict
 from samegraph.results.measures import (
     BatchSearch,
     Energy,
@@ -20,8 +21,9 @@ FORMAT = 1
 
 @dataclass(kw_only=True)
 class Parity:
-    verdict: str = "skipped"
-    """pass, fail, inconclusive or skipped."""
+    """The parity gate's verdict on one backend, and where the fault is if it failed."""
+
+    verdict: Verdict = Verdict.SKIPPED
     first_bad_node: str | None = None
     """The node at fault, by its name in the user's file or module; None if it is not known."""
     bad_nodes: list[str] = field(default_factory=list)
@@ -54,6 +56,8 @@ class Parity:
 
 @dataclass(kw_only=True)
 class Phase:
+    """The times of one phase: inference, forward, backward or iteration."""
+
     median_ms: float
     ci_ms: list[float] | None
     """The median's 95% interval, which takes six rounds or more."""
@@ -95,7 +99,7 @@ class Row:
     """The backend as the table shows it, numbered if it was given more than once."""
     framework: str | None = None
     """Its key in the environment's `frameworks`."""
-    mode: str
+    mode: Mode
     device: str
     batch_size: int
     shapes: dict[str, list[int]] = field(default_factory=dict)
@@ -103,7 +107,7 @@ class Row:
     """Of the small inputs that were given or inferred. One value stands for all."""
     recorded_inputs: str | None = None
     """The file that `--inputs` named."""
-    precision: str
+    precision: Precision
     stored_precision: str | None = None
     """Of a file's weights, if they are quantised or not float32."""
     data_format: str | None = None
@@ -133,7 +137,7 @@ class Row:
     baseline: str | None = None
     named: bool = True
     """False if it was only asked for through `all` or `installed`."""
-    status: str = "ok"
+    status: Status = Status.OK
     reason: str | None = None
     parity: Parity = field(default_factory=Parity)
     startup_seconds: dict[str, float] = field(default_factory=dict)
@@ -163,21 +167,21 @@ class Row:
     @property
     def is_ranked(self) -> bool:
         """Whether its times may be compared with the other backends'."""
-        return self.status == "ok" and not self.cpu_operators
+        return self.status == Status.OK and not self.cpu_operators
 
     @property
     def problem(self) -> str | None:
         """Why it does not count as a success."""
-        if self.status != "ok":
+        if self.status != Status.OK:
             return f"{self.status}: {self.reason}"
-        if self.phases is None and self.parity.verdict != "pass":
+        if self.phases is None and self.parity.verdict != Verdict.PASS:
             return f"unverified: {self.parity.detail}"
         return None
 
 
 @dataclass(kw_only=True, repr=False)
-class Results:
-    """True if all is well. Its `str` is the command's table."""
+class RunResults:
+    """The rows of one run, and the machine that they come from. It is true if all is well."""
 
     environment: dict[str, Any]
     rows: list[Row] = field(default_factory=list)
@@ -198,22 +202,11 @@ class Results:
     def ok(self) -> bool:
         """Whether the command would exit with 0."""
         counted = self._counted()
-        is_whole = bool(counted) and not self.interrupted and not self.errors
-        return is_whole and not any(row.problem for row in counted)
-
-    def assert_ok(self) -> None:
-        """Raise `AssertionError` with the whole report, unless all is well."""
-        __tracebackhide__ = True  # from pytest
-        if not self.ok:
-            raise AssertionError(f"{self!r}\n\n{self}")
+        is_complete = bool(counted) and not self.interrupted and not self.errors
+        return is_complete and not any(row.problem for row in counted)
 
     def __bool__(self) -> bool:
         return self.ok
-
-    def __str__(self) -> str:
-        from samegraph.reports.text import render
-
-        return render(self)
 
     def __repr__(self) -> str:
         """One line, which is as much as pytest shows."""
@@ -224,11 +217,16 @@ class Results:
             return f"<Results: {self.errors[0]}>"
         return f"<Results: {len(self.rows)} rows, {'ok' if self.ok else 'not finished'}>"
 
+    def warn(self, warning: str) -> None:
+        """Add a warning, unless it is already there."""
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
     def _counted(self) -> list[Row]:
         """Under `all`, a backend that cannot serve this platform, device or model is excused."""
         return [
             row
             for row in self.rows
-            if (row.named or row.status != "unsupported")
-            and not (self.is_sweep and row.status == "out_of_memory")
+            if (row.named or row.status != Status.UNSUPPORTED)
+            and not (self.is_sweep and row.status == Status.OUT_OF_MEMORY)
         ]

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from samegraph.privacy import own_host_names, redacted, without_home
-from samegraph.results.records import Results, Row
+from samegraph.results.records import Row, RunResults
 
 _STAND_IN = re.compile(r"host-\d+")
 
 
-def shareable(results: Results) -> Results:
+def shareable(results: RunResults) -> RunResults:
     """A copy in which home is `~`, and a cluster's nodes are host-1, host-2 and so on."""
     names = results.host_names + [name for row in results.rows for name in row.hosts]
     hosts = {name: name for name in names if _STAND_IN.fullmatch(name)}

@@ -1,6 +1,7 @@
 """Turns the rounds of a cell's backends into times, ratios, ranks and ties."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from samegraph.results.records import Phase, Row
@@ -8,6 +9,7 @@ from samegraph.stats.intervals import Estimate, paired_ratio, time_of, unpaired_
 
 # Two processes running one program differ by about half of this, which no count of rounds reveals.
 _PROCESS_SPREAD = 0.01
+_LEAST_LEAD_ON_A_GPU = 1.03
 
 
 @dataclass
@@ -59,3 +61,11 @@ def ratio_between(record: TimingRecord, other: TimingRecord, name: str) -> Estim
         return ratio
     spread = 1 + _PROCESS_SPREAD / math.sqrt(record.processes)
     return Estimate(ratio.value, [ratio.interval[0] / spread, ratio.interval[1] * spread])
+
+
+def faster_layout(formats: Sequence[str], times: Mapping[str, float], on_cpu: bool) -> str:
+    """On a GPU they are timed one after the other, so the usual one, the first, wins a near tie."""
+    best, usual = min(times, key=times.__getitem__, default=formats[0]), formats[0]
+    if not on_cpu and usual in times and times[usual] < _LEAST_LEAD_ON_A_GPU * times[best]:
+        return usual
+    return best

@@ -2,11 +2,17 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from samegraph.results.records import Row
 from samegraph.stats.ranking import TimingRecord
-from samegraph.worker.timing.clock import BLOCK_MS, Samples
+
+BLOCK_MS = 100.0
+"""The least time for which one backend is timed before the next takes its turn."""
+Samples = dict[str, list[float]]
+"""Milliseconds by phase."""
+
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 9, 24
 _FAST_MS = 50
@@ -41,13 +47,19 @@ def _block_ms(step_ms: float) -> float:
     return step_ms if step_ms >= BLOCK_MS else step_ms * (math.ceil(BLOCK_MS / step_ms) + 1)
 
 
-def run_round(group: Sequence[Timed], shuffler: random.Random) -> None:
+def run_round(
+    group: Sequence[Timed],
+    shuffler: random.Random,
+    after_block: Callable[[Row], None] = lambda _: None,
+) -> None:
     """One block per backend and pass. It is recorded only once whole, so that rounds pair up."""
     taken: list[tuple[Timed, Samples]] = []
     for phases in dict.fromkeys(phases for member in group for phases in member.step_ms):
         members = [member for member in group if phases in member.step_ms]
         shuffler.shuffle(members)
-        taken += [(member, member.block(phases)) for member in members]
+        for member in members:
+            taken.append((member, member.block(phases)))
+            after_block(member.record.row)
     for member, samples in taken:
         for phase, durations in samples.items():
             member.record.rounds.setdefault(phase, []).append(durations)

@@ -2,6 +2,7 @@
 
 from statistics import median
 
+from samegraph.enums import Status
 from samegraph.stats.intervals import Estimate, median_with_interval, time_of
 from samegraph.stats.ranking import TimingRecord, ratio_between
 
@@ -13,7 +14,7 @@ def fill_scaling(record: TimingRecord, solo: TimingRecord, apart: TimingRecord |
         return
     ((name, phase),) = row.phases.items()
     scaling.samples_per_second_per_replica = phase.samples_per_second / row.replicas
-    if row.status != "ok":
+    if row.status != Status.OK:
         return
     if _is_sound(solo, name):
         efficiency = ratio_between(solo, record, name)
@@ -26,7 +27,7 @@ def fill_scaling(record: TimingRecord, solo: TimingRecord, apart: TimingRecord |
 
 
 def _is_sound(record: TimingRecord, name: str) -> bool:
-    return record.row.status == "ok" and name in record.rounds
+    return record.row.status == Status.OK and name in record.rounds
 
 
 def _excess(record: TimingRecord, other: TimingRecord, name: str) -> Estimate:

@@ -11,11 +11,11 @@ from samegraph.backends.catalogue import ALL
 from samegraph.backends.registry import backend_names, find_backend, known_frameworks
 from samegraph.backends.releases import check_published, framework_at, split_release, with_release
 from samegraph.config.flag_values import listed
-from samegraph.config.run_config import BackendSpec
 from samegraph.environments.cached import Environment
 from samegraph.errors import NotInstalled, UsageError
 from samegraph.files.cache import expanded
 from samegraph.names import choose
+from samegraph.run_config import BackendSpec
 
 _OLDEST_PYTHON, _OLDEST_FOR_A_GUEST = 11, 6
 

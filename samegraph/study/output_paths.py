@@ -2,18 +2,19 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from samegraph.errors import UsageError
 from samegraph.files.cache import expanded
+from samegraph.files.paths import check_replaceable
 from samegraph.files.streams import is_stream
 from samegraph.reports.appending import read_sheet
 from samegraph.reports.spreadsheet import column_names
 from samegraph.results.files import read_results
-from samegraph.results.records import Results
+from samegraph.results.records import RunResults
 
 _FORMAT_SUFFIXES = {
     *(".json", ".csv", ".html", ".htm", ".md", ".svg", ".onnx", ".safetensors", ".py", ".toml"),
@@ -43,7 +44,7 @@ def _check_results(path: Path) -> None:
         raise UsageError(f"{path} holds an unfinished run; {advice}")
 
 
-def _is_unfinished(results: Results) -> bool:
+def _is_unfinished(results: RunResults) -> bool:
     if results.is_sweep and results.finished_cells:
         has_gaps = any(row.cell not in results.finished_cells for row in results.rows)
         return results.interrupted or has_gaps or bool(results.errors)
@@ -149,26 +150,4 @@ def _checked(name: str, typed: str, read: Collection[Path], is_continued: bool) 
         raise UsageError(
             f"it writes {kind.title}, not {suffix}; end the name in {kind.suffixes[0]}"
         )
-    return path
-
-
-def check_replaceable(path: Path, read: Iterable[Path]) -> None:
-    """Refuse a file that is read-only, or that the run reads."""
-    if not path.exists():
-        return
-    for other in read:
-        if os.path.isfile(other) and path.samefile(other):  # noqa: PTH113 (for overlong names)
-            raise UsageError(f"{path} is one of the files to read")
-    if not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
-        raise UsageError(f"{path} is read-only")
-
-
-def output_folder(flag: str, typed: str | None) -> Path | None:
-    """A folder that exists or can be made."""
-    if typed is None:
-        return None
-    path = expanded(typed).absolute()
-    nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise UsageError(f"{flag}: {nearest} is not a writable folder")
     return path

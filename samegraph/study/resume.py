@@ -2,22 +2,22 @@
 
 from pathlib import Path
 
-from samegraph.config.identity import Identity, differences
-from samegraph.config.run_config import RunConfig, Study
+from samegraph.config.identity import Identity, differences, machine_differences
+from samegraph.enums import Mode, Status
 from samegraph.errors import UsageError
 from samegraph.files.cache import new_log_folder
 from samegraph.progress import Progress
 from samegraph.results.files import read_results
-from samegraph.results.records import Results, Row
+from samegraph.results.records import Row, RunResults
+from samegraph.run_config import RunConfig
 from samegraph.study import resume_from_rows
-from samegraph.study.cell_identity import cell_identity, cells_of
 from samegraph.study.run import Run
-from samegraph.system.machine import machine_differences
+from samegraph.study.study import Study, cell_identity
 from samegraph.tables.grouping import grouped
-from samegraph.workloads.timing_cell import CUT_SHORT
+from samegraph.workloads.cells.timing import CUT_SHORT
 
 
-def resume(study: Study, results: Results, progress: Progress | None) -> None:
+def resume(study: Study, results: RunResults, progress: Progress | None) -> None:
     """Put the earlier file's finished cells into `results`, or refuse it and say what changed.
 
     Without `progress`, as in a dry run, nothing is loaded: only options and files are compared.
@@ -31,7 +31,8 @@ def resume(study: Study, results: Results, progress: Progress | None) -> None:
     if changes := machine_differences(earlier.environment, results.environment):
         raise UsageError(f"--resume: {path} comes from a machine with {'; '.join(changes)}")
     results.warnings = [text for text in earlier.warnings if not text.endswith(CUT_SHORT)]
-    matcher, rows_by_cell = _Matcher(study, path, progress), grouped(earlier.rows, lambda x: x.cell)
+    matcher = _Matcher(study, path, progress)
+    rows_by_cell = grouped(earlier.rows, lambda row: row.cell)
     for old_key, rows in rows_by_cell.items():
         stored = earlier.cells.get(str(old_key))
         if old_key not in earlier.finished_cells or has_failed_install(rows):
@@ -60,7 +61,7 @@ def resume(study: Study, results: Results, progress: Progress | None) -> None:
 
 def has_failed_install(rows: list[Row]) -> bool:
     """Unlike a backend's own failure, that is no result, and is tried again."""
-    return any(row.status == "unavailable" for row in rows)
+    return any(row.status == Status.UNAVAILABLE for row in rows)
 
 
 def _named(row: Row) -> str:
@@ -71,7 +72,7 @@ class _Matcher:
     """Finds the cell of this study that an earlier cell's rows belong to."""
 
     def __init__(self, study: Study, path: Path, progress: Progress | None) -> None:
-        self.cells, self._path, self._progress = cells_of(study), path, progress
+        self.cells, self._path, self._progress = study.cells(), path, progress
         self._wanted = {key: cell_identity(*cell) for key, cell in self.cells.items()}
         for identity in self._wanted.values():
             identity.pop("--data-dir", None)  # data may move: its contents are compared
@@ -107,7 +108,7 @@ class _Matcher:
                 )
         raise self._refusal(rows[0], problems)
 
-    def _contents(self, config: RunConfig, mode: str, is_always_loaded: bool) -> Identity:
+    def _contents(self, config: RunConfig, mode: Mode, is_always_loaded: bool) -> Identity:
         """Loading takes a while, so a model that has been confirmed is not loaded at each size."""
         is_confirmed = (config.model, config.target.seed, mode) in self._confirmed
         is_known = (config.model.kind == "onnx" or is_confirmed) and config.data is None
@@ -122,12 +123,12 @@ class _Matcher:
         for row in (row for row in rows if row.version and row.label in backends):
             if row.framework not in self._releases:
                 run = self._run(config, self._progress)
-                self._releases[row.framework] = run.release(backends[row.label], row.mode)
+                self._releases[row.framework] = run.framework_version(backends[row.label], row.mode)
             if (now := self._releases[row.framework]) not in (None, row.version):
                 raise self._refusal(row, [f"{row.framework} {row.version}, not {now}"])
 
     def _run(self, config: RunConfig, progress: Progress) -> Run:
-        return Run(config, Results(environment={}), progress, new_log_folder())
+        return Run(config, RunResults(environment={}), progress, new_log_folder())
 
     def _refusal(self, row: Row, changes: list[str]) -> UsageError:
         return UsageError(

@@ -3,11 +3,13 @@
 from typing import Any
 
 from samegraph.config.identity import Identity, differences
-from samegraph.config.run_config import RunConfig
-from samegraph.config.training import Course
+from samegraph.config.options import LatencyOptions
+from samegraph.enums import Mode, Status, Verdict
+from samegraph.measurements.energy import EnergyOptions
 from samegraph.models.prepared_model import usual_batch
 from samegraph.privacy import without_home
 from samegraph.results.records import Row
+from samegraph.run_config import RunConfig
 
 # Rows hold what these came to, so they can be compared only if they are given now.
 _WITH_DEFAULTS = ("--batch-size", "--rounds", "--steps")
@@ -25,7 +27,7 @@ def differences_from(rows: list[Row], config: RunConfig, wanted: Identity) -> li
     """How the rows' settings differ from a new cell's identity."""
     stored, current = _identity_of_rows(rows), _narrowed(wanted)
     if config.model.kind == "zoo" and not (config.shapes or config.inputs):
-        current["--batch-size"] = config.batch_size or usual_batch(config)
+        current["--batch-size"] = config.settings.batch_size or usual_batch(config)
         stored["--input-size"] = next(iter(rows[0].shapes.values()), [])[1:]
         if config.data is None:
             stored["--num-classes"] = rows[0].classes
@@ -38,7 +40,7 @@ def contents_of(rows: list[Row]) -> Identity:
 
 def _identity_of_rows(rows: list[Row]) -> Identity:
     """As much of a cell's identity as its rows show. The graph's hash covers shapes and classes."""
-    row = next((row for row in rows if row.status == "ok"), rows[0])
+    row = next((row for row in rows if row.status == Status.OK), rows[0])
     identity: Identity = {
         "--model": without_home(row.model),
         "--mode": row.mode,
@@ -56,14 +58,14 @@ def _identity_of_rows(rows: list[Row]) -> Identity:
     if row.variant != "against":
         identity["--backends"] = [each.label for each in rows if each.named]
         identity["--backends all"] = any(not each.named for each in rows)
-    if row.mode == "train":
+    if row.mode == Mode.TRAIN:
         identity["--optimizer"] = row.optimizer
         identity["--weight-decay"] = row.weight_decay
         identity["--clip-norm"] = row.clip_norm or 0.0
     if row.variable_update:
         identity["--variable-update"] = row.variable_update
         identity["--bucket-mb"] = row.bucket_mb
-    return identity | (_of_measurements(row) if row.status == "ok" else {})
+    return identity | (_of_measurements(row) if row.status == Status.OK else {})
 
 
 def _of_measurements(row: Row) -> Identity:
@@ -71,7 +73,7 @@ def _of_measurements(row: Row) -> Identity:
         return {"command": "verify"}
     identity: Identity = {}
     if row.parity.detail is None:
-        identity["--no-verify"] = row.parity.verdict == "skipped"
+        identity["--no-verify"] = row.parity.verdict == Verdict.SKIPPED
     if training := row.training:
         return identity | {
             "command": "train",
@@ -113,27 +115,26 @@ def _narrowed(wanted: Identity) -> Identity:
 
 def can_be_kept(config: RunConfig, rows: list[Row], contents: Identity) -> bool:
     """Whether the rows answer the plan. They hold no hash of any file but the model."""
-    course, timing = config.course, config.timing
-    reads_more = config.against or config.inputs or config.expect or (course and course.checkpoint)
+    reads_more = config.against or config.inputs or config.expect or config.checkpoint
     if reads_more or config.input_values or contents.get("inferred inputs"):
         return False
-    row = next((row for row in rows if row.status == "ok"), None)
-    if row and course:
-        return _is_same_training(course, row, contents.get("test samples"))
-    if row and row.phases and timing:
+    row = next((row for row in rows if row.status == Status.OK), None)
+    if row and config.streams_data:
+        return _is_same_training(config, row, contents.get("test samples"))
+    if row and row.phases:
         calls = sum(map(len, next(iter(row.phases.values())).samples_ms))
-        wanted = max(config.least_calls or 0, (timing.latency and timing.latency.samples) or 0)
-        lacks_energy = timing.energy and not (row.energy or "energy" in row.missing_phases)
-        return calls >= wanted and not lacks_energy
+        wanted = max(config.settings.num_batches or 0, config.options[LatencyOptions].samples or 0)
+        has_energy = row.energy or "energy" in row.missing_phases
+        return calls >= wanted and bool(has_energy or not config.options[EnergyOptions].energy)
     return True
 
 
-def _is_same_training(course: Course, row: Row, test_samples: int | None) -> bool:
+def _is_same_training(config: RunConfig, row: Row, test_samples: int | None) -> bool:
     """Never for `evaluate`, which could score training samples."""
-    if not (course.hyperparameters and row.training):
+    if not (config.hyperparameters and row.training):
         return False
     tested = row.test.samples if row.test else 0
-    wanted = [count for count in (test_samples, course.eval_samples) if count is not None]
-    steps = course.hyperparameters.paced(row.training.steps_per_epoch).steps
+    wanted = [count for count in (test_samples, config.eval_samples) if count is not None]
+    steps = config.hyperparameters.schedule(row.training.steps_per_epoch).steps
     is_as_long = row.training.seconds_to_target is not None or steps == len(row.training.losses)
     return is_as_long and tested == min(wanted, default=tested)

@@ -4,49 +4,38 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from samegraph.config.keywords import as_flags
-from samegraph.config.options import (
-    OUTPUTS,
-    GateOptions,
-    LatencyOptions,
-    ProfileOptions,
-    TrainOptions,
-    VerifyOptions,
-)
+from samegraph.config.keywords import parse_keywords
+from samegraph.config.option_groups import OptionGroups, Options, declared_options
+from samegraph.config.options import OUTPUTS
 from samegraph.errors import UsageError
 from samegraph.files.cache import expanded
 from samegraph.files.text import check_format, read_text
+from samegraph.workloads.registry import WORKLOADS
 
 FORMAT = 1
-_Options = TypeVar("_Options", bound=GateOptions)
 _OF_THE_WHOLE = (*OUTPUTS, "top", "resume", "dry_run", "device", "cluster")
 _READ = ("inputs", "expect", "against", "data_dir", "checkpoint")
 _PATHS = (*OUTPUTS, *_READ, "reproducers", "checkpoint_dir")
-_COMMANDS = {
-    "latency": LatencyOptions,
-    "verify": VerifyOptions,
-    "profile": ProfileOptions,
-    "train": TrainOptions,
-}
 
 
-def sweeps_of(kind: type[_Options], given: dict[str, Any]) -> list[_Options]:
-    """What is `given` comes before a sweep's values, and those before the file's shared ones."""
+def sweeps_of(command: str, given: dict[str, Any]) -> list[Options]:
+    """The options of each sweep: those `given`, and else the sweep's own, and else the file's."""
+    groups = WORKLOADS[command].all_groups
     if given.get("study") is None:
-        return [kind(**given)]
+        return [Options(groups, given)]
     path = expanded(given["study"]).absolute()
     text = read_text(path)
     try:
         shared, tables = _tables(text)
-        common = _options(kind, shared, path.parent)
-        sweeps = [_options(kind, table, path.parent) for table in tables]
+        common = _options(groups, shared, path.parent)
+        sweeps = [_options(groups, table, path.parent) for table in tables]
         if misplaced := [name for sweep in sweeps for name in sweep if name in _OF_THE_WHOLE]:
             raise UsageError(f"{misplaced[0]} belongs above the first [[sweep]]")
     except UsageError as error:
         raise UsageError(f"{given['study']}: {error}") from error
-    return [kind(**common | sweep | given) for sweep in sweeps]
+    return [Options(groups, common | sweep | given) for sweep in sweeps]
 
 
 def _tables(text: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -65,15 +54,15 @@ def _tables(text: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     return shared, own["sweep"] or [{}]
 
 
-def _options(kind: type, table: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _options(groups: OptionGroups, table: dict[str, Any], folder: Path) -> dict[str, Any]:
     for key in table:
         name = key.lower().replace("-", "_")
         if name == "study":
             raise UsageError("a study cannot name another")
-        owners = [command for command, other in _COMMANDS.items() if hasattr(other, name)]
-        if len(owners) == 1 and not hasattr(kind, name):
+        owners = [x.name for x in WORKLOADS.values() if name in declared_options(x.all_groups)]
+        if owners and name not in declared_options(groups):
             raise UsageError(f"{key} is an option of the `{owners[0]}` command")
-    options = as_flags(kind, table)
+    options = parse_keywords(groups, table)
     options |= {name: str(folder / expanded(options[name])) for name in _PATHS if name in options}
     if {*options.get("dataset", "")} & {*"./"}:
         options["dataset"] = str(folder / expanded(options["dataset"]))

@@ -7,38 +7,40 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from samegraph.backends.contracts import Target
 from samegraph.config.identity import Identity
-from samegraph.config.run_config import RunConfig, Study
+from samegraph.config.settings import Target
+from samegraph.enums import Mode, Precision, Verdict
 from samegraph.errors import ModelFailure, UsageError, WriteFailure
 from samegraph.files.cache import new_log_folder, scratch_folder
 from samegraph.files.streams import is_stream
 from samegraph.files.writing import write_each
-from samegraph.measurements.profile import write_trace
 from samegraph.progress import Progress
 from samegraph.reports.appending import append_lines
 from samegraph.reports.spreadsheet import csv_lines, write_csv
+from samegraph.reports.trace import write_trace
 from samegraph.results.files import write_json
-from samegraph.results.records import Results, Row
-from samegraph.study.cell_identity import cell_identity, cells_of
+from samegraph.results.records import Row, RunResults
+from samegraph.run_config import RunConfig
+from samegraph.study.cluster.scheduler import ClusterScheduler
 from samegraph.study.resume import has_failed_install, resume
 from samegraph.study.run import Run
+from samegraph.study.study import Study, cell_identity
 from samegraph.system.machine import describe_machine
 
 
-def start_results(study: Study, progress: Progress | None) -> Results:
+def start_results(study: Study, progress: Progress | None) -> RunResults:
     """Empty, or under `--resume` with the finished cells of the earlier run.
 
     Without `progress`, no model is loaded to see whether it has changed.
     """
     first = study.configs[0]
     if study.cluster:
-        environment = deepcopy(study.cluster.site.descriptions[first.device])
+        environment = deepcopy(study.cluster.resources.descriptions[first.device])
         environment["threads"] = first.target.threads
     else:
         environment = describe_machine(first.device, first.target.threads)
-    environment["tf32"] = any(config.target.precision == "tf32" for config in study.configs)
-    results = Results(environment=environment, is_sweep=len(study.configs) > 1)
+    environment["tf32"] = any(config.target.precision == Precision.TF32 for config in study.configs)
+    results = RunResults(environment=environment, is_sweep=len(study.configs) > 1)
     results.warnings += study.warnings
     path = study.outputs.get("json")
     if study.resume and path and path.exists() and path.stat().st_size:
@@ -46,7 +48,7 @@ def start_results(study: Study, progress: Progress | None) -> Results:
     return results
 
 
-def execute(study: Study, results: Results, progress: Progress) -> None:
+def execute(study: Study, results: RunResults, progress: Progress) -> None:
     """Fill `results` in place, so that the caller still has them after an exception.
 
     A model that fails costs a sweep only its own cells. The error is raised at the end.
@@ -75,16 +77,16 @@ def _share_matmul_rate(rows: list[Row], target: Target) -> None:
 
 
 class _Sweep:
-    def __init__(self, study: Study, results: Results, progress: Progress) -> None:
+    def __init__(self, study: Study, results: RunResults, progress: Progress) -> None:
         self._study, self._results, self._progress = study, results, progress
-        self._cells, self._began = cells_of(study), time.monotonic()
+        self._cells, self._began = study.cells(), time.monotonic()
         # Hashed before any cell runs, since a file may be replaced meanwhile.
         stored = self._cells.items() if "json" in study.outputs else ()
         self._identities = {key: cell_identity(*cell) for key, cell in stored}
         self._errors_before, self._unappended = 0, list[Row]()
         self._done_before = self._done = len(results.finished_cells)
         self._failures: list[Exception] = []
-        self._left: dict[int, tuple[RunConfig, dict[str, str]]] = {}
+        self._left: dict[int, tuple[RunConfig, dict[Mode, str]]] = {}
         """By each plan's `id`: the keys of its unfinished cells, by mode."""
         finished = set(results.finished_cells)
         for key, (config, mode) in self._cells.items():
@@ -100,15 +102,13 @@ class _Sweep:
         if not self._study.cluster:
             self._run_here(jobs)
         elif jobs:
-            from samegraph.study.cluster.scheduler import ClusterScheduler
-
             ends = self._keep_from_node, self._fail
             ClusterScheduler(self._study.cluster, self._results, self._progress, *ends).run(jobs)
         if failures := self._failures:
             kind = UsageError if any(isinstance(x, UsageError) for x in failures) else ModelFailure
             raise kind(f"{len(failures)} of the sweep's {len(jobs)} runs failed: {failures[0]}")
 
-    def _run_here(self, jobs: list[tuple[RunConfig, list[str]]]) -> None:
+    def _run_here(self, jobs: list[tuple[RunConfig, list[Mode]]]) -> None:
         logs = new_log_folder()
         with scratch_folder() as scratch:
             for config, modes in jobs:
@@ -134,7 +134,7 @@ class _Sweep:
             self._progress.cell(self._done + 1, len(self._cells), str(config), seconds_left)
 
     def _keep_from_node(
-        self, config: RunConfig, mode: str, rows: list[Row], contents: Identity, errors: list[str]
+        self, config: RunConfig, mode: Mode, rows: list[Row], contents: Identity, errors: list[str]
     ) -> None:
         self._results.errors += errors
         self._keep(config, mode, rows, contents, True)
@@ -142,7 +142,7 @@ class _Sweep:
             self._announce("on the cluster")
 
     def _keep(
-        self, config: RunConfig, mode: str, rows: list[Row], contents: Identity, is_whole: bool
+        self, config: RunConfig, mode: Mode, rows: list[Row], contents: Identity, is_complete: bool
     ) -> None:
         keys, results = self._left[id(config)][1], self._results
         for row in rows:
@@ -153,7 +153,7 @@ class _Sweep:
         results.rows[:] = sorted(results.rows + rows, key=lambda row: places[str(row.cell)])
         self._unappended += rows
         _share_matmul_rate(results.rows, config.target)
-        if is_whole:
+        if is_complete:
             key = keys.pop(mode)
             # Or else `--resume` tries it again.
             if len(results.errors) == self._errors_before and not has_failed_install(rows):
@@ -171,7 +171,7 @@ class _Sweep:
         results, outputs = self._results, self._study.outputs
         # An earlier run's file is worth more than that of one that stopped before any result.
         has_findings = any(
-            row.phases or row.training or row.test or row.parity.verdict != "skipped"
+            row.phases or row.training or row.test or row.parity.verdict != Verdict.SKIPPED
             for row in results.rows
         )
         has_findings |= has_failed_install(results.rows)
@@ -199,7 +199,7 @@ class _Sweep:
             self._unappended = []
 
 
-def _final_writers(results: Results) -> dict[str, Callable[[Path], None]]:
+def _final_writers(results: RunResults) -> dict[str, Callable[[Path], None]]:
     """Of the outputs that take too long to write after each cell."""
     from samegraph.reports.page import write_page, write_picture  # slow to import
 

@@ -12,11 +12,10 @@ from typing import Any
 import numpy
 import psutil
 
-import samegraph
-from samegraph.config.identity import differences, of_machine
 from samegraph.system.devices import Device, cpu_name
 from samegraph.system.limits import cpu_quota, usable_cores
 from samegraph.system.tuning import instruction_sets, tuning_variables
+from samegraph.version import VERSION
 
 
 def describe_machine(device: Device, threads: int) -> dict[str, Any]:
@@ -45,16 +44,11 @@ def describe_machine(device: Device, threads: int) -> dict[str, Any]:
         "threads": threads,
         "variables": tuning_variables(),
         "python": platform.python_version(),
-        "samegraph": samegraph.__version__,
+        "samegraph": VERSION,
         "commit": _commit(),
         "yardstick": f"numpy {numpy.__version__}",
         "frameworks": {},
     }
-
-
-def machine_differences(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
-    """In the hardware and its tuning, as far as results record them."""
-    return differences(of_machine(first), of_machine(second))
 
 
 def _nvidia_driver() -> str | None:
@@ -73,7 +67,7 @@ def _nvidia_driver() -> str | None:
 
 def _commit() -> str | None:
     """From the checkout, or from pip's record of a git URL. A wheel has none."""
-    root = Path(samegraph.__file__).resolve().parent.parent
+    root = Path(__file__).resolve().parents[2]
     try:
         if (root / ".git").exists():
             query = [

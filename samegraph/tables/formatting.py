@@ -1,6 +1,7 @@
 """Numbers as tables show them."""
 
 import math
+import re
 from collections.abc import Sequence
 
 
@@ -27,3 +28,8 @@ def flop_count(count: float) -> str:
         (pair for pair in ((1e12, "T"), (1e9, "G"), (1e6, "M")) if count >= pair[0]), (1e3, "k")
     )
     return f"{figure(count, unit)} {prefix}FLOP"
+
+
+def short_version(version: str | None) -> str:
+    """A release's version without its build number."""
+    return re.split(r"\+|-\d", version or "")[0]

@@ -5,11 +5,13 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from samegraph.results.records import Row
+from samegraph.config.settings import LABELS, TRAINING_ONLY
+from samegraph.enums import Mode
+from samegraph.results.records import Phase, Row
 
 _Key = TypeVar("_Key", bound=Hashable)
 STEP_PHASES = ("inference", "iteration")
-_OF_TRAINING = ("optimizer", "decay", "clipping", "update")
+_OF_TRAINING = (*TRAINING_ONLY, "update")
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Group:
 
     label: str
     """Empty for a model's only size."""
-    mode: str
+    mode: Mode
     rows: list[Row]
 
     def heading(self, what: str) -> str:
@@ -33,25 +35,35 @@ def grouped(rows: Iterable[Row], key: Callable[[Row], _Key]) -> dict[_Key, list[
 
 
 def settings(row: Row) -> dict[str, str]:
-    """In words. The shapes have N for the batch, so that they do not change with it."""
+    """The row's settings in words. Shapes have N for the batch, so as not to change with it."""
+    labels = {name: _label(text, getattr(row, name)) for name, text in LABELS.items()}
     return {
-        "batch": f"batch {row.batch_size}",
+        "batch_size": labels["batch_size"],
         "replicas": _replicas(row),
         "update": _update(row),
         "shapes": format_shapes(row, "N"),
         "values": format_values(row),
-        "inputs": f"inputs {row.recorded_inputs}" if row.recorded_inputs else "",
-        "classes": f"{row.classes:,} classes" if row.classes else "",
-        "pretrained": "pretrained" * row.pretrained,
-        "dataset": f"on {row.dataset}" if row.dataset else "",
+        "inputs": _label("inputs {}", row.recorded_inputs),
+        "classes": _label("{:,} classes", row.classes),
+        "dataset": _label("on {}", row.dataset),
+        **labels,
         "precision": row.stored_precision or row.precision,
-        "threads": f"threads {row.threads}",
-        "transfers": "with host transfers" if row.transfers else "",
-        "optimizer": f"optimiser {row.optimizer}" if row.optimizer else "",
-        "decay": f"weight decay {row.weight_decay:g}" if row.weight_decay else "",
-        "clipping": f"gradients clipped to {row.clip_norm:g}" if row.clip_norm else "",
-        "seed": f"seed {row.seed}",
     }
+
+
+def _label(text: str, value: object) -> str:
+    """Empty for a setting that is off. A whole number, such as seed 0, is never off."""
+    return text.format(value) if value or type(value) is int else ""
+
+
+def timed(group: Group, name: str, is_ranked: bool = True) -> list[tuple[Row, Phase]]:
+    """The ranked rows that have this phase, the fastest first, or else the unranked ones."""
+    pairs = [
+        (row, row.phases[name])
+        for row in group.rows
+        if row.phases and name in row.phases and row.is_ranked == is_ranked
+    ]
+    return sorted(pairs, key=lambda x: (x[1].rank or 0, x[1].median_ms)) if is_ranked else pairs
 
 
 def format_values(row: Row) -> str:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from samegraph.results.records import Row
 from samegraph.tables.grouping import Group
 
+WIDTH = 80
+"""Of a table as text."""
 Line = str | Sequence[str]
 """Cells, or a heading."""
 
@@ -19,6 +21,8 @@ class Table:
     legend: str = ""
     dispensable: Sequence[str] = ()
     """The columns that text may leave out to fit its width, the least needed first."""
+    is_limited_by_top: bool = False
+    """Whether only its first `--top` lines are shown, after its heading."""
 
 
 def table_by_row(

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from samegraph.config.identity import Identity, content_hash, differences
-from samegraph.config.run_config import RunConfig
 from samegraph.errors import UsageError
-from samegraph.files.cache import locked, remove_drafts
+from samegraph.files.cache import cache_root, locked, remove_drafts
+from samegraph.files.paths import check_replaceable
 from samegraph.graph.model import Array, Arrays
 from samegraph.results.measures import Training
-from samegraph.study.output_paths import check_replaceable
+from samegraph.run_config import RunConfig
 from samegraph.training.checkpoints import Checkpoint, CheckpointMetadata, write_checkpoint
 
 _BARE_HASHES = ("network", "data", "starting weights")
@@ -38,15 +38,23 @@ def claimed(folder: Path | None) -> Iterator[None]:
         yield
 
 
-def new_weights_folder(home: Path, model: str) -> Path:
+def _weights_home() -> Path:
+    """In the working folder, or in the cache if that is read-only."""
+    home = Path.cwd() / "samegraph-checkpoints"
+    nearest = home if home.exists() else home.parent
+    is_usable = nearest.is_dir() and os.access(nearest, os.W_OK)
+    return home if is_usable else cache_root() / "checkpoints"
+
+
+def new_weights_folder(model: str) -> Path:
     """A name that no other run has. The folder is made with its first checkpoint."""
     name = re.sub(r"[^\w.+-]+", "-", Path(model).name)[:60]
-    return home / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    return _weights_home() / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
 
 def earlier_checkpoints(config: RunConfig) -> list[Checkpoint]:
     """Those in `--checkpoint-dir` that this plan would resume."""
-    folder = config.course and config.course.checkpoint_dir
+    folder = config.checkpoint_dir
     paths = (
         [folder / f"{backend.label}.safetensors" for backend in config.backends] if folder else []
     )

@@ -1,4 +1,4 @@
-"""Checkpoints: safetensors files that no framework owns. docs/training.md has the format."""
+"""Checkpoints: safetensors files that no framework owns. docs/guide/training.md has the format."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from safetensors.numpy import save
 from samegraph.config.model_spec import ModelSpec
 from samegraph.errors import UsageError
 from samegraph.files.cache import write_atomically
-from samegraph.files.decoding import decoded
+from samegraph.files.decoding import decode
 from samegraph.files.text import check_format
 from samegraph.graph.model import Array, Arrays, Graph
 from samegraph.graph.shapes import format_shape
@@ -174,7 +174,7 @@ def _notes(text: str | None) -> CheckpointMetadata | None:
         return None
     plain = json.loads(text)
     check_format("it", plain.pop("format", None) if isinstance(plain, dict) else None, FORMAT)
-    notes: CheckpointMetadata = decoded(CheckpointMetadata, plain, "its metadata", [])
+    notes = decode(CheckpointMetadata, plain)
     sizes = [*notes.deviation, *notes.input_size, 1 if notes.classes is None else notes.classes]
     if not notes.mean or len(notes.mean) != len(notes.deviation) or min(sizes) <= 0:
         raise ValueError("its statistics or sizes make no sense")

@@ -8,7 +8,7 @@ import onnx
 from onnx import numpy_helper
 
 from samegraph.errors import UsageError
-from samegraph.files.decoding import decoded
+from samegraph.files.decoding import decode
 from samegraph.graph.model import Array, Graph
 from samegraph.onnx_io.file import OnnxFile, open_onnx
 from samegraph.training.checkpoints import Checkpoint, hashes_as_metadata, hashes_in_metadata
@@ -62,7 +62,7 @@ def exported_classifier(path: Path) -> Classifier:
         plain["mean"], plain["deviation"] = (
             json.loads(describe_runtime[key]) for key in _STATISTICS
         )
-        found: Classifier = decoded(Classifier, plain, "its metadata", [])
+        found = decode(Classifier, plain)
         is_sound = len(found.mean) == len(found.deviation) and min(found.deviation) > 0
     except ValueError:
         is_sound = False

@@ -7,31 +7,37 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
 
-from samegraph.backends.contracts import Runner, Source, Target
+from samegraph.backends.contracts import Runner, Source
 from samegraph.backends.executable import Executable, ProgramBuilder
-from samegraph.config.optimizers import Optimizer
-from samegraph.environments.addons import AddonService
+from samegraph.config.mlperf import LoadGenTrial
+from samegraph.config.settings import Target
+from samegraph.enums import Mode
 from samegraph.errors import Failure, Inconclusive, Unavailable, Unsupported, summary
 from samegraph.graph.model import Graph
 from samegraph.graph.passes.layout import has_images
 from samegraph.graph.passes.modes import for_mode, without_dropout
 from samegraph.graph.store import load_graph
 from samegraph.ipc.model_ref import ModelRef
+from samegraph.ipc.protocol import BackendService
+from samegraph.ipc.replies import BlockReply, BuildReply, WarmUpReply
 from samegraph.parity.checks.arithmetic import check_arithmetic
 from samegraph.parity.checks.gate import check_node_group, check_parity
 from samegraph.parity.reference_data import ReferenceData, load_case
 from samegraph.plugins import load_plugin
+from samegraph.results.measures import Profile
+from samegraph.results.records import Parity
+from samegraph.stats.rounds import BLOCK_MS
 from samegraph.system.cuda_driver import GPU_IS_BUSY, is_busy
+from samegraph.worker.addon_service import AddonService
 from samegraph.worker.device_check import check_device
 from samegraph.worker.programs import BuiltProgram, build_program, candidate_formats, fastest
-from samegraph.worker.timing.clock import BLOCK_MS, Samples, passes_of, time_block
+from samegraph.worker.timing.clock import passes_of, time_block
 from samegraph.worker.timing.heap import is_adjustable, keep_freed_memory, release_freed_memory
 from samegraph.worker.timing.loadgen import run_trial
 from samegraph.worker.timing.matmul import matmul_rate
@@ -67,17 +73,20 @@ def checking(graph: Graph) -> Iterator[None]:
         release_freed_memory()
 
 
-def import_backend(
-    converter: str, runner: str, target: dict[str, Any], further: str | None = None
-) -> tuple[ProgramBuilder, Any]:
-    """With a `further` plug-in that needs the same framework."""
-    settings = Target(**{**target, "optimizer": Optimizer(**target["optimizer"])})
+@contextmanager
+def importing_framework() -> Iterator[None]:
+    """Report any error in the block as a framework that is `Unavailable`."""
     try:
-        runner_module = load_plugin(runner)
-        builder = ProgramBuilder(load_plugin(converter), runner_module, settings)
-        return builder, further and load_plugin(further)
+        yield
     except Exception as error:
         raise Unavailable(f"the framework does not import ({summary(error)})") from error
+
+
+def import_backend(converter: str, runner: str, target: Target) -> ProgramBuilder:
+    """Import a backend's two plug-ins. The runner comes first, as it may prepare the import."""
+    with importing_framework():
+        runner_module = load_plugin(runner)
+        return ProgramBuilder(load_plugin(converter), runner_module, target)
 
 
 def describe_runtime(details: dict[str, Any]) -> dict[str, Any]:
@@ -88,10 +97,10 @@ def describe_runtime(details: dict[str, Any]) -> dict[str, Any]:
 
 
 def load_builder(
-    converter: str, runner: str, target: dict[str, Any]
+    converter: str, runner: str, target: Target
 ) -> tuple[ProgramBuilder, dict[str, Any]]:
     """Import a backend, see that it runs on the device, and describe its framework."""
-    builder, _ = import_backend(converter, runner, target)
+    builder = import_backend(converter, runner, target)
     try:
         details = builder.runner.configure(builder.target)
         if builder.target.device != "cpu":
@@ -103,23 +112,22 @@ def load_builder(
     return builder, describe_runtime(details)
 
 
-class Service(AddonService):
-    """The parent calls these in order; `build` and `warm_up` only if it is going to time."""
+class Service(AddonService, BackendService):
+    """Implements `BackendService`, whose docstrings describe each call."""
 
     _timed: Executable | None = None
 
-    def start(self, converter: str, runner: str, target: dict[str, Any]) -> dict[str, Any]:
+    def start(self, converter: str, runner: str, target: Target) -> dict[str, Any]:
         began = time.perf_counter()
         self._asked, details = load_builder(converter, runner, target)
         self._builder = self._asked
         return details | {"import_seconds": time.perf_counter() - began}
 
     def load(
-        self, graph: str, mode: str, ref: dict[str, Any], preferred: str | None = None
+        self, graph: str, ref: ModelRef, mode: Mode, preferred: str | None = None
     ) -> list[str]:
-        """Tells the layouts in question. The first is used, unless `build` finds a faster one."""
         self._graph = for_mode(load_graph(Path(graph)), mode)
-        self._ref = ModelRef.from_plain(ref)
+        self._ref = ref
         self._source = self._ref.source(self._graph, self._asked.target.seed)
         self._formats = candidate_formats(self._asked, self._graph)
         self._formats.sort(key=lambda name: name != preferred)
@@ -134,9 +142,8 @@ class Service(AddonService):
         return None
 
     def build(
-        self, transfers: bool = False, formats: list[str] | None = None, free_bytes: int = 0
-    ) -> dict[str, Any]:
-        """Several `formats` are raced: side by side, if `free_bytes` allows."""
+        self, transfers: bool = False, layouts: list[str] | None = None, free_bytes: int = 0
+    ) -> BuildReply:
         self._batch = self._ref.batch(self._graph, self._builder.target.seed)
 
         def wrap(executable: Executable) -> Runner:
@@ -151,21 +158,21 @@ class Service(AddonService):
             return build_program(builder, build, self._batch, wrap, self._passes)
 
         with seldom_collecting():
-            ready, times = fastest(formats or self._formats[:1], make, free_bytes)
+            ready, times = fastest(layouts or self._formats[:1], make, free_bytes)
         self._builder, self._timed, self._runner = ready.builder, ready.executable, ready.runner
         runner = self._as_asked(self._timed).runner
-        return {
-            "seconds": ready.seconds,
-            "peak_bytes": peak_rss_bytes(),
-            "cpu_operators": list(runner.cpu_operators),
-            "caveat": runner.caveat,
-            "data_format": runner.program.data_format,
-            "chosen": self._builder.target.data_format,
-            "data_format_ms": times,
-            "missing": {"iteration": runner.missing_iteration} if runner.missing_iteration else {},
-        }
+        return BuildReply(
+            seconds=ready.seconds,
+            peak_bytes=peak_rss_bytes(),
+            layout=self._builder.target.data_format,
+            data_format=runner.program.data_format,
+            layout_ms=times,
+            cpu_operators=list(runner.cpu_operators),
+            caveat=runner.caveat,
+            missing_phases={"iteration": why} if (why := runner.missing_iteration) else {},
+        )
 
-    def _passes(self, runner: Runner) -> list[list[str]]:
+    def _passes(self, runner: Runner) -> list[tuple[str, ...]]:
         return passes_of(runner)
 
     def _as_asked(self, executable: Executable) -> Executable:
@@ -180,27 +187,23 @@ class Service(AddonService):
             raise Unsupported("this runner does not clip gradients")
         return executable
 
-    def check(self, reference_data: str) -> dict[str, Any]:
-        """On a GPU, this may end the timed program, to make room for the one without dropout."""
+    def check(self, reference_data: str) -> Parity:
+        # On a GPU, the timed program makes room for the one without dropout.
         cases = ReferenceData(Path(reference_data), self._builder.target.precision)
         if self._builder.target.device != "cpu" and self._is_random and self._timed is not None:
             del self._timed, self._runner
             gc.collect()
         with checking(self._graph):
-            return asdict(check_parity(self._builder, self._graph, cases, self._checked))
+            return check_parity(self._builder, self._graph, cases, self._checked)
 
-    def check_case(self, path: str, optimized: bool = True) -> dict[str, Any] | None:
-        """The verdict on one stored case. Nothing if optimisations cannot be switched off."""
+    def check_case(self, path: str, optimized: bool = True) -> Parity | None:
         builder = self._builder if optimized else self._builder.without_optimizations()
         if builder is None:
             return None
         with seldom_collecting():
-            return asdict(
-                check_node_group(builder, load_case(Path(path), builder.target.precision))
-            )
+            return check_node_group(builder, load_case(Path(path), builder.target.precision))
 
     def reads_the_file(self) -> bool:
-        """Whether the backend runs the model's ONNX file itself, rather than the graph."""
         if self._graph.training or not (file := self._source.file):
             return False
         native = self._builder.convert(self._graph, Source(file=file)).native
@@ -219,22 +222,22 @@ class Service(AddonService):
         graph = without_dropout(self._graph)
         return self._as_asked(self._builder.build(graph, self._source_for_gate()))
 
-    def warm_up(self, calls: int = 1) -> list[tuple[list[str], float]]:
+    def warm_up(self, calls: int = 1) -> WarmUpReply:
         assert self._timed is not None
         gc.collect()
         keep_freed_memory()
         self._timed.prepare(self._batch)
-        steps = []
+        step_ms = {}
         for phases in self._passes(self._runner):
             samples = time_block(self._runner, phases, self._runner.warm_up_ms, least_calls=calls)
-            steps.append((phases, sum(map(median, samples.values()))))
-        return steps
+            step_ms[phases] = sum(map(median, samples.values()))
+        return WarmUpReply(step_ms)
 
-    def block(self, phases: list[str], step_ms: float, calls: int = 1) -> Samples:
-        return time_block(self._runner, phases, drop_first=step_ms < BLOCK_MS, least_calls=calls)
+    def block(self, phases: tuple[str, ...], step_ms: float, calls: int = 1) -> BlockReply:
+        drop_first = step_ms < BLOCK_MS
+        return BlockReply(time_block(self._runner, phases, BLOCK_MS, drop_first, least_calls=calls))
 
-    def sustain(self, phases: list[str], seconds: float) -> tuple[int, float]:
-        """Run without pause, and tell how many steps that made in how many seconds."""
+    def run_for(self, phases: tuple[str, ...], seconds: float, step_ms: float) -> tuple[int, float]:
         began = time.perf_counter()
         samples = time_block(self._runner, phases, 1000 * seconds)
         return len(samples[phases[0]]), time.perf_counter() - began
@@ -249,20 +252,19 @@ class Service(AddonService):
             time_block(trip, ["inference"], _ROUND_TRIP_MS, True, least_calls=3)["inference"]
         )
 
-    def scenario_trial(self, folder: str, batch_size: int, **trial: Any) -> dict[str, Any]:
+    def loadgen_trial(self, folder: str, batch_size: int, trial: LoadGenTrial) -> dict[str, Any]:
         assert self._timed is not None
         step = RoundTrip(self._timed, self._batch).inference
-        return run_trial(step, batch_size, Path(folder), **trial)
+        return run_trial(step, batch_size, Path(folder), trial)
 
-    def profile(self) -> dict[str, Any]:
-        """This ends the timed program, so that there are never two in memory."""
+    def profile(self) -> Profile:
         from samegraph.worker.timing.profiling import take_profile
 
         del self._timed, self._runner
         gc.collect()
-        return asdict(take_profile(self._builder, self._graph, self._source, self._batch))
+        return take_profile(self._builder, self._graph, self._source, self._batch)
 
-    def finish(self) -> None:
+    def check_finite(self) -> None:
         assert self._timed is not None
         arrays = self._timed.outputs() | (self._timed.state() if self._graph.training else {})
         for name, array in arrays.items():
@@ -270,7 +272,6 @@ class Service(AddonService):
                 raise Inconclusive(f"{name} stopped being finite during timing, which alters speed")
 
     def unload(self) -> int:
-        """Forget the program, and tell the most memory that this process has held."""
         asked = self._asked
         vars(self).clear()
         self._asked = self._builder = asked
@@ -279,7 +280,6 @@ class Service(AddonService):
         return peak_rss_bytes()
 
     def cuda_libraries(self) -> dict[str, int | None]:
-        """The versions that this process has loaded, which may not be those it was built for."""
         maps = _MAPS.read_text() if self._builder.target.device == "cuda" else ""
         runtime, cudnn = (
             re.search(rf"/.*/{name}\.so.*", maps) for name in ("libcudart", "libcudnn")

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from samegraph.backends.executable import ProgramBuilder
+from samegraph.enums import Precision
 from samegraph.errors import Unavailable, Unsupported, summary
 from samegraph.graph.model import Array, Graph, Node, TensorType
 from samegraph.parity.distance import relative_error
@@ -25,7 +26,7 @@ def check_device(builder: ProgramBuilder) -> bool:
         random.standard_normal(shape, np.float32)
         for shape in ((2, 8, 6, 6), (8, 8, 3, 3), (4, 128))
     )
-    precision = "fp64" if builder.target.precision == "fp64" else "fp32"
+    precision = Precision.FP64 if builder.target.precision == Precision.FP64 else Precision.FP32
     target = replace(builder.target, precision=precision, data_format="auto")
     try:
         executable = replace(builder.for_lone_nodes(), target=target).build(_graph(filters, dense))

@@ -5,8 +5,8 @@ parent's NumPy into a framework that wants another.
 """
 
 import faulthandler
-import json
 import os
+import pickle
 import resource
 import subprocess
 import sys
@@ -16,7 +16,7 @@ from importlib import import_module, util
 from multiprocessing.connection import Connection
 from pathlib import Path
 from threading import Thread
-from typing import Any
+from typing import cast
 
 
 def start_helper(plugin: str, argument: str) -> None:
@@ -38,30 +38,34 @@ def _load_samegraph() -> None:
     spec.loader.exec_module(sys.modules["samegraph"])
 
 
-def _describe(error: Exception) -> dict[str, Any]:
-    from samegraph.errors import Failure, OutOfMemory, summary
+def _as_failure(error: Exception) -> Exception:
+    """The error as one of samegraph's own, since the parent cannot import a framework's."""
+    from samegraph import errors
     from samegraph.worker.out_of_memory import is_out_of_memory
 
-    if isinstance(error, Failure):
-        return {"status": error.status, "reason": str(error)}
-    kind = OutOfMemory if is_out_of_memory(error) else Failure
-    return {"status": kind.status, "reason": summary(error)}
+    if isinstance(error, errors.Failure):
+        own = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+        return cast(Exception, own(str(error)))
+    kind = errors.OutOfMemory if is_out_of_memory(error) else errors.Failure
+    return kind(errors.summary(error))
 
 
 def _serve(service_module: str, descriptor: int) -> None:
+    from samegraph.ipc.messages import encode
     from samegraph.plugins import load_plugin
 
     os.set_inheritable(descriptor, False)
-    channel, service = Connection(descriptor), None
+    channel = Connection(descriptor)
+    service = None
     while True:
-        request = json.loads(channel.recv_bytes())
+        message = channel.recv_bytes()
         try:
             service = service or load_plugin(service_module).Service()
-            reply = {"value": getattr(service, request["method"])(**request["arguments"])}
+            reply = encode(pickle.loads(message).apply_to(service))
         except Exception as error:
             traceback.print_exc()
-            reply = _describe(error)
-        channel.send_bytes(json.dumps(reply).encode())
+            reply = encode(_as_failure(error))
+        channel.send_bytes(reply)
 
 
 if __name__ == "__main__":

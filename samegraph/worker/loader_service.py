@@ -1,42 +1,39 @@
-"""What the loader's worker does: make batches, in PyTorch's Python, for whichever backend."""
+"""The data loader's worker. It makes batches in PyTorch's Python, for any backend."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from samegraph.environments.addons import AddonService
 from samegraph.errors import BadSource, UsageError
+from samegraph.graph.model import Array
 from samegraph.graph.store import load_arrays, save_arrays
+from samegraph.ipc.protocol import ArrayIndex, BatchRange, Details, LoaderService
 from samegraph.plugins import load_plugin
-from samegraph.training.feeding import BatchSpec
 from samegraph.training.stream import send
+from samegraph.worker.addon_service import AddonService
 
 
-class Service(AddonService):
-    def start(self, dataset: dict[str, Any], folder: str) -> dict[str, Any]:
-        self._batches = load_plugin("data.batches")
-        splits = {
-            name: load_arrays(index, Path(folder)) for name, index in dataset["splits"].items()
-        }
+class Service(AddonService, LoaderService):
+    """Implements `LoaderService`."""
+
+    def start(self, dataset: dict[str, Any], folder: str) -> Details:
+        self._plugin = load_plugin("data.batches")
+        splits = {name: load_arrays(x, Path(folder)) for name, x in dataset["splits"].items()}
         self._dataset = load_plugin("data.sets").Dataset(**dataset | {"splits": splits})
         return {}
 
-    def stream(self, pipes: list[str], **which: Any) -> None:
-        try:
-            send(self._loaded(**which), [*map(Path, pipes)])
-        except UsageError as error:
-            raise BadSource(str(error)) from error
+    def stream(self, batches: BatchRange, pipes: list[str]) -> None:
+        send(self._load(batches), [*map(Path, pipes)])
 
-    def store(self, folder: str, **which: Any) -> dict[str, str]:
-        try:
-            ((samples, labels),) = self._loaded(**which)
-        except UsageError as error:
-            raise BadSource(str(error)) from error
+    def store(self, batches: BatchRange, folder: str) -> ArrayIndex:
+        ((samples, labels),) = self._load(batches)
         return save_arrays({"samples": samples, "labels": labels}, Path(folder))
 
-    def _loaded(
-        self, feeding: dict[str, Any], numbers: list[int], processes: int, **which: Any
-    ) -> Any:
-        batches = self._batches.Batches(
-            self._dataset, feeding=BatchSpec.from_plain(feeding), **which
-        )
-        return self._batches.loaded(batches, range(*numbers), processes)
+    def _load(self, wanted: BatchRange) -> Iterator[tuple[Array, Array]]:
+        try:
+            batches = self._plugin.Batches(
+                self._dataset, wanted.split, wanted.batch_spec, wanted.is_training, wanted.limit
+            )
+            yield from self._plugin.loaded(batches, wanted.numbers, wanted.processes)
+        except UsageError as error:
+            raise BadSource(str(error)) from error

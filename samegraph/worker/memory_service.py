@@ -3,6 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
+from samegraph.config.settings import Target
+from samegraph.ipc.protocol import MemoryService
+from samegraph.results.measures import Memory
 from samegraph.worker import backend_service
 from samegraph.worker.timing.clock import passes_of, time_block
 from samegraph.worker.timing.rss import peak_rss_bytes, reset_peak
@@ -10,8 +13,10 @@ from samegraph.worker.timing.rss import peak_rss_bytes, reset_peak
 _STEPS = 2
 
 
-class Service(backend_service.Service):
-    def start(self, converter: str, runner: str, target: dict[str, Any]) -> dict[str, Any]:
+class Service(backend_service.Service, MemoryService):
+    """Implements `MemoryService`."""
+
+    def start(self, converter: str, runner: str, target: Target) -> dict[str, Any]:
         details = super().start(converter, runner, target)
         self._note_idle_memory()
         return details
@@ -20,7 +25,7 @@ class Service(backend_service.Service):
         reset_peak()
         self._idle = peak_rss_bytes()
 
-    def measure(self) -> dict[str, int | None]:
+    def measure_memory(self) -> Memory:
         self.build()
         loading, runner = peak_rss_bytes(), self._runner
         # These are samegraph's copies of the weights, which a framework's user would not hold.
@@ -31,9 +36,9 @@ class Service(backend_service.Service):
         runner.reset_allocator_peak()
         for _ in range(_STEPS):
             time_block(runner, passes_of(runner)[-1], least_ms=0)
-        return {
-            "host_bytes": max(0, peak_rss_bytes() - self._idle) if is_afresh else None,
-            "host_loading_bytes": max(0, loading - self._idle),
-            "idle_bytes": self._idle,
-            "allocator_bytes": runner.allocator_peak(),
-        }
+        return Memory(
+            host_bytes=max(0, peak_rss_bytes() - self._idle) if is_afresh else None,
+            host_loading_bytes=max(0, loading - self._idle),
+            idle_bytes=self._idle,
+            allocator_bytes=runner.allocator_peak(),
+        )

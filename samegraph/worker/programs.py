@@ -11,8 +11,9 @@ from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.passes.layout import has_images
+from samegraph.stats.ranking import faster_layout
 from samegraph.worker.timing.clock import time_block
-from samegraph.worker.timing.layouts import faster_layout, race
+from samegraph.worker.timing.layouts import race
 from samegraph.worker.timing.rss import peak_rss_bytes
 
 
@@ -42,7 +43,7 @@ def build_program(
     build: Callable[[], Executable],
     batch: Arrays,
     wrap: Callable[[Executable], Runner],
-    passes: Callable[[Runner], list[list[str]]],
+    passes: Callable[[Runner], list[tuple[str, ...]]],
 ) -> BuiltProgram:
     began = time.perf_counter()
     executable = build()

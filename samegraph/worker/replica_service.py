@@ -8,38 +8,48 @@ import math
 import time
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 from samegraph.backends.contracts import Runner
 from samegraph.backends.executable import Executable
 from samegraph.backends.replicas import DataParallelRunner, ReplicatedBuilder, ReplicatedExecutable
-from samegraph.config.replication import ProcessRank, Replication
+from samegraph.config.replication import ProcessRank
+from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.passes.modes import without_dropout
+from samegraph.ipc.protocol import Details, ReplicaService
+from samegraph.ipc.replies import BlockReply, ReplicaCheckReply, WarmUpReply
 from samegraph.parity.checks.replicas import check_replicas
 from samegraph.parity.reference_data import ReferenceData
+from samegraph.plugins import load_plugin
+from samegraph.stats.rounds import BLOCK_MS
 from samegraph.worker import training_service
-from samegraph.worker.backend_service import checking, describe_runtime, import_backend
-from samegraph.worker.timing.clock import BLOCK_MS, Samples, passes_of, time_block
+from samegraph.worker.backend_service import (
+    checking,
+    describe_runtime,
+    import_backend,
+    importing_framework,
+)
+from samegraph.worker.timing.clock import passes_of, time_block
 from samegraph.worker.timing.heap import keep_freed_memory
 
 
-class Service(training_service.Service):
-    """After `start` comes `join`, and `check` comes before `build`."""
+class Service(training_service.Service, ReplicaService):
+    """Implements `ReplicaService`."""
 
     _seconds_per_call = math.inf
     _without_dropout: ReplicatedExecutable | None = None
 
-    def start(
-        self, converter: str, runner: str, target: dict[str, Any], **replicas: Any
-    ) -> dict[str, Any]:
-        began, plain = time.perf_counter(), replicas["place"]
-        self._place = ProcessRank(**plain | {"replication": Replication(**plain["replication"])})
-        alone, engine = import_backend(converter, runner, target, replicas["replicator"])
-        replicator = engine.DistributedStrategy(alone.runner, alone.target, self._place)
+    def start_replicas(
+        self, converter: str, runner: str, target: Target, strategy: str, rank: ProcessRank
+    ) -> Details:
+        began = time.perf_counter()
+        self._place = rank
+        alone = import_backend(converter, runner, target)
+        with importing_framework():
+            plugin = load_plugin(strategy)
+        replicator = plugin.DistributedStrategy(alone.runner, target, rank)
         self._asked = self._builder = ReplicatedBuilder(**vars(alone), replicator=replicator)
         details = describe_runtime(replicator.configure())
         self._note_idle_memory()
@@ -61,12 +71,12 @@ class Service(training_service.Service):
     def _check_arithmetic(self) -> None:
         """One replica alone has been through it."""
 
-    def _passes(self, runner: Runner) -> list[list[str]]:
+    def _passes(self, runner: Runner) -> list[tuple[str, ...]]:
         if runner.missing_iteration:
             raise Unsupported(runner.missing_iteration)
         return passes_of(runner)[-1:]
 
-    def check(self, reference_data: str) -> dict[str, Any]:
+    def check_replicas(self, reference_data: str) -> ReplicaCheckReply:
         builder = self._replicating
         with checking(self._graph):
             if self._without_dropout is None:
@@ -76,7 +86,7 @@ class Service(training_service.Service):
                 self._passes(self._as_asked(self._without_dropout).runner)
             cases = ReferenceData(Path(reference_data), builder.target.precision)
             parity, checksums = check_replicas(builder, self._without_dropout, cases)
-        return {"parity": asdict(parity), "checksums": checksums}
+        return ReplicaCheckReply(parity, checksums)
 
     def _program_from_before(self) -> Executable | None:
         checked, self._without_dropout = self._without_dropout, None
@@ -85,21 +95,24 @@ class Service(training_service.Service):
     def engine(self) -> tuple[str, float | None]:
         return self._replicas.engine, self._replicas.bucket_mb
 
-    def warm_up(self, calls: int = 1) -> list[tuple[list[str], float]]:
+    def warm_up(self, calls: int = 1) -> WarmUpReply:
         gc.collect()
         keep_freed_memory()
         self._program.prepare(self._batch)
         (phases,) = self._passes(self._runner)
-        return [(phases, median(self.block(phases, BLOCK_MS, calls)[phases[0]]))]
+        return WarmUpReply({phases: median(self.block(phases, BLOCK_MS, calls).samples[phases[0]])})
 
-    def block(self, phases: list[str], step_ms: float, calls: int = 1) -> Samples:
-        """An untimed call brings the processes into step."""
-        calls, drop_first = max(calls, math.ceil(BLOCK_MS / step_ms)), step_ms < BLOCK_MS
-        drop_first |= self._place.processes > 1
-        return time_block(self._runner, phases, 0, drop_first, least_calls=calls)
+    def block(self, phases: tuple[str, ...], step_ms: float, calls: int = 1) -> BlockReply:
+        calls = max(calls, math.ceil(BLOCK_MS / step_ms))
+        # An untimed first call also brings the processes into step.
+        drop_first = step_ms < BLOCK_MS or self._place.processes > 1
+        return BlockReply(time_block(self._runner, phases, 0, drop_first, least_calls=calls))
 
-    def sustain_calls(self, phase: str, calls: int) -> None:
-        time_block(self._runner, [phase], 0, least_calls=calls)
+    def run_for(self, phases: tuple[str, ...], seconds: float, step_ms: float) -> tuple[int, float]:
+        began = time.perf_counter()
+        calls = math.ceil(1000 * seconds / step_ms)
+        time_block(self._runner, phases, 0, least_calls=calls)
+        return calls, time.perf_counter() - began
 
     def allocator_peaks(self) -> list[int | None]:
         return self._replicas.allocator_peaks()
@@ -112,5 +125,5 @@ class Service(training_service.Service):
         pairs = zip(self._place.ranks, checksums, strict=True)
         return crc + sum(zlib.crc32(f"{self._step} {rank} {x}".encode()) for rank, x in pairs)
 
-    def dump(self, folder: str, with_moments: bool) -> list[dict[str, str]]:
-        return [] if self._place.process else super().dump(folder, with_moments)
+    def save_state(self, folder: str, with_moments: bool) -> list[dict[str, str]]:
+        return [] if self._place.process else super().save_state(folder, with_moments)

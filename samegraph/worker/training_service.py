@@ -4,9 +4,8 @@ import math
 import time
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,8 @@ from samegraph.config.training import Schedule
 from samegraph.errors import Inconclusive, Unsupported
 from samegraph.graph.model import Array, Arrays
 from samegraph.graph.store import load_arrays, save_arrays
+from samegraph.ipc.protocol import ArrayIndex, TrainingService
+from samegraph.ipc.replies import TrainReply
 from samegraph.results.measures import Memory, Score
 from samegraph.training.scoring import joined, scored
 from samegraph.training.stream import Receiver
@@ -24,12 +25,11 @@ from samegraph.worker.backend_service import seldom_collecting
 from samegraph.worker.timing.heap import keep_freed_memory
 from samegraph.worker.timing.rss import peak_rss_bytes, reset_peak
 
-_Index = dict[str, str]
 _Batch = tuple[Array, Array, int]
 
 
-class Service(memory_service.Service):
-    """After `build` comes `begin` or `adopt`, and then `listen` before each run of batches."""
+class Service(memory_service.Service, TrainingService):
+    """Implements `TrainingService`."""
 
     _seconds_per_call = 1.0  # so that the parent can show progress, and tell work from a hang
 
@@ -38,13 +38,14 @@ class Service(memory_service.Service):
         assert self._timed is not None
         return self._timed
 
-    def begin(
-        self, folder: str, weights: _Index, moments: list[_Index], step: int, schedule: Any
+    def begin_training(
+        self, folder: str, state: list[ArrayIndex], step: int, schedule: Schedule
     ) -> None:
+        weights, *moments = state
         program, place = self._program, Path(folder)
         if program.runner.missing_iteration:
             raise Unsupported(program.runner.missing_iteration)
-        self._schedule, self._step = Schedule(**schedule), step
+        self._schedule, self._step = schedule, step
         keep_freed_memory()
         self._is_afresh, self._rate = reset_peak(), TIMING_LEARNING_RATE
         program.prepare(self._batch, self._graph.weights | load_arrays(weights, place))
@@ -54,8 +55,7 @@ class Service(memory_service.Service):
         program.runner.reset_allocator_peak()
         self._peak = 0
 
-    def adopt(self, folder: str, weights: _Index) -> None:
-        """An inference program's weights are frozen, so these take a new one."""
+    def load_weights(self, folder: str, weights: ArrayIndex) -> None:
         self._timed = None
         del self._runner
         given = load_arrays(weights, Path(folder))
@@ -70,13 +70,12 @@ class Service(memory_service.Service):
             self._runner.inference()
 
     def listen(self, pipes: list[str]) -> None:
-        """One for each replica."""
         kind = self._graph.types[self._graph.inputs[0]]
         self._receivers = [Receiver(Path(pipe), kind) for pipe in pipes]
         keep_freed_memory()
 
-    def learn(self, count: int, crc: int) -> dict[str, Any]:
-        """Take up to `count` steps."""
+    def train(self, count: int, crc: int) -> TrainReply:
+        crc_before = crc
         losses: list[float] = []
         given, target = self._graph.inputs[0], self._graph.targets[0]
         shape = self._graph.types[target].shape
@@ -99,14 +98,12 @@ class Service(memory_service.Service):
 
         score = self._run(count, step, look)[1]
         self._peak = max(self._peak, peak_rss_bytes())
-        return {"score": asdict(score), "losses": losses, "crc": crc}
+        return TrainReply(score, losses, crc_before, crc)
 
     def _with_checksums(self, crc: int, checksums: Sequence[int]) -> int:
         return zlib.crc32(checksums[0].to_bytes(4), crc)
 
-    def test(self, count: int) -> dict[str, Any]:
-        """On up to `count` batches."""
-
+    def test(self, count: int) -> tuple[int, Score]:
         def step(batches: list[_Batch]) -> None:
             self._program.feed({self._graph.inputs[0]: batches[0][0]})
             self._runner.inference()
@@ -114,7 +111,7 @@ class Service(memory_service.Service):
         batches, score = self._run(count, step, lambda *_: None)
         if not math.isfinite(score.loss):
             raise Inconclusive("its outputs on the test samples are not finite")
-        return {"score": asdict(score), "batches": batches}
+        return batches, score
 
     def _run(
         self,
@@ -140,15 +137,14 @@ class Service(memory_service.Service):
                 break
         return len(scores), joined(scores)
 
-    def dump(self, folder: str, with_moments: bool) -> list[_Index]:
-        """The weights, and then the optimiser's moments. These copies stay out of the peak."""
+    def save_state(self, folder: str, with_moments: bool) -> list[ArrayIndex]:
         groups = [self._program.state(), *(self._program.moments() if with_moments else ())]
         indexes = [save_arrays(group, Path(folder)) for group in groups]
         del groups
-        reset_peak()
+        reset_peak()  # these copies are no part of training
         return indexes
 
-    def peak_memory(self) -> dict[str, Any]:
+    def peak_memory(self) -> Memory:
         held = max(0, self._peak - self._idle) if self._is_afresh and self._peak else None
-        on_card = self._runner.allocator_peak()
-        return asdict(Memory(host_bytes=held, idle_bytes=self._idle, allocator_bytes=on_card))
+        on_gpu = self._runner.allocator_peak()
+        return Memory(host_bytes=held, idle_bytes=self._idle, allocator_bytes=on_gpu)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from samegraph.enums import Status
 from samegraph.results.measures import Score
 from samegraph.results.records import Row
 from samegraph.tables.formatting import figure
@@ -13,16 +14,13 @@ FIRST_STEPS = 20
 _IN_TURN = "The backends ran in turn, once each, so their times are not ranked; `run` ranks them."
 
 
-def learning_tables(groups: list[Group]) -> list[Table]:
-    return [table for make in (_accuracies, _durations) if (table := make(groups)).lines]
-
-
-def course_in_words(row: Row) -> str:
-    if not (course := row.training):
+def describe_training(row: Row) -> str:
+    """The learning rate and augmentation of a training run, for its heading."""
+    if not (training := row.training):
         return ""
-    words = [f"learning rate {course.learning_rate:g} ({course.schedule})"]
-    words += [f"{course.warmup_steps:,} warm-up steps"] * bool(course.warmup_steps)
-    return ", ".join(words + ["augmented"] * course.augment)
+    words = [f"learning rate {training.learning_rate:g} ({training.schedule})"]
+    words += [f"{training.warmup_steps:,} warm-up steps"] * bool(training.warmup_steps)
+    return ", ".join(words + ["augmented"] * training.augment)
 
 
 def _points(share: float | None) -> str:
@@ -36,10 +34,12 @@ def _sampling_error(score: Score) -> float:
     return (abs(0.5 - share) * spread + half) / (1 + spread)
 
 
-def _accuracies(groups: list[Group]) -> Table:
+def accuracy_table(groups: list[Group]) -> Table:
+    """Each backend's test and training accuracy and loss."""
+
     def cells_of(row: Row) -> list[str] | None:
         last = row.training.milestones[-1] if row.training and row.training.milestones else None
-        if row.status != "ok" or not (last or row.test):
+        if row.status != Status.OK or not (last or row.test):
             return None
         cells = []
         for score in (row.test, last and last.train):
@@ -48,45 +48,49 @@ def _accuracies(groups: list[Group]) -> Table:
                 if score
                 else [""] * 3
             )
-        return [*cells, _departure(row, next(x.rows for x in groups if row in x.rows))]
+        return [*cells, _loss_difference(row, next(x.rows for x in groups if row in x.rows))]
 
-    header = ("Test", "top-5", "loss", "Train", "top-5", "loss", "Departure")
-    rows = [row for group in groups for row in group.rows if row.status == "ok"]
+    header = ("Test", "top-5", "loss", "Train", "top-5", "loss", "Loss diff")
+    rows = [row for group in groups for row in group.rows if row.status == Status.OK]
     legend = []
     if tests := [row.test for row in rows if row.test]:
         error = math.ceil(1000 * max(map(_sampling_error, tests))) / 10
         legend.append(f"{tests[0].samples:,} test samples leave ±{error} points (95% interval).")
     if any(row.training for row in rows):
         legend.append("Train is over the batches since the test before.")
-    if any(_departure(row, group.rows) for group in groups for row in group.rows):
+    if any(_loss_difference(row, group.rows) for group in groups for row in group.rows):
         legend.append(
-            f"Departure is the largest difference from the first backend's loss in the first"
+            f"Loss diff is the largest difference from the first backend's loss in the first"
             f" {FIRST_STEPS} steps."
         )
     return table_by_row("Accuracy, %", header, groups, cells_of, " ".join(legend))
 
 
-def _departure(row: Row, peers: Sequence[Row]) -> str:
-    first = next((x.training for x in peers if x.training and x.status == "ok"), None)
+def _loss_difference(row: Row, peers: Sequence[Row]) -> str:
+    first = next((x.training for x in peers if x.training and x.status == Status.OK), None)
     if not (first and row.training) or first is row.training or first.has_dropout:
         return ""
     pairs = zip(first.losses[:FIRST_STEPS], row.training.losses, strict=False)
     return f"{max((abs(a - b) for a, b in pairs), default=0):.1e}"
 
 
-def _durations(groups: list[Group]) -> Table:
+def duration_table(groups: list[Group]) -> Table:
+    """Each backend's time, split into computing and waiting for data."""
+
     def cells_of(row: Row) -> list[str] | None:
-        course, part = row.training, row.training or row.test
-        if row.status != "ok" or not part:
+        training, part = row.training, row.training or row.test
+        if row.status != Status.OK or not part:
             return None
         seconds = part.compute_seconds + part.data_seconds
         batch = row.replicas * row.batch_size
-        samples = len(course.losses) * batch if course else row.test and row.test.samples
+        samples = len(training.losses) * batch if training else row.test and row.test.samples
         target = (
-            figure(course.seconds_to_target) or "never" if course and course.target_accuracy else ""
+            figure(training.seconds_to_target) or "never"
+            if training and training.target_accuracy
+            else ""
         )
         return [
-            f"{len(course.losses):,}" if course else "",
+            f"{len(training.losses):,}" if training else "",
             *map(figure, (seconds, part.compute_seconds, part.data_seconds)),
             target,
             figure(samples / seconds if samples and seconds else None),

@@ -69,8 +69,8 @@ def test_onnxs_own_cases(lab, node_cases, backend):
 )
 def test_no_backend_borrows_another_framework(lab, specimen, backend, mode):
     worker = lab.loaded(specimen, backend, mode)
-    worker.call("build")
-    assert {"torch", "jax", *INFERRING} & set(worker.call("imported")) == {backend}
+    worker.rpc().build()
+    assert {"torch", "jax", *INFERRING} & set(worker.rpc().imported()) == {backend}
 
 
 def count(operators, word):
@@ -79,7 +79,7 @@ def count(operators, word):
 
 def test_tensorflow_transposes_only_where_it_flattens(lab, specimen):
     worker = lab.loaded(specimen, "tensorflow", "infer")
-    operators = worker.call("tensorflow_operators", phase="inference")
+    operators = worker.rpc().tensorflow_operators(phase="inference")
     assert count(operators, "Transpose") == 1
     assert count(operators, "FusedConv2D") == 2
     assert count(operators, "BiasAdd") == 0
@@ -88,7 +88,7 @@ def test_tensorflow_transposes_only_where_it_flattens(lab, specimen):
 @pytest.mark.parametrize("phase", ["backward", "iteration"])
 def test_tensorflow_differentiates_by_the_weights_alone(lab, specimen, phase):
     worker = lab.loaded(specimen, "tensorflow", "train")
-    operators = worker.call("tensorflow_operators", phase=phase)
+    operators = worker.rpc().tensorflow_operators(phase=phase)
     assert count(operators, "Conv2DBackpropFilter") == 2
     assert count(operators, "Conv2DBackpropInput") == 1
     assert operators["_MklNativeMaxPool"] == operators["_MklNativeMaxPoolGrad"] == 1

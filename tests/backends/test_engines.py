@@ -99,7 +99,7 @@ def test_mxnet_gives_attention_to_its_own_kernels(lab, is_packed):
     for mode in ("infer", "train"):
         assert_passes(lab.check_parity(specimen, "mxnet", mode))
         folder = str(specimen.reference_data_folder(mode))
-        operators = lab.worker("mxnet", mode).call("converted_operators", folder=folder)
+        operators = lab.worker("mxnet", mode).rpc().converted_operators(folder=folder)
         counts = [operators.count(op) for op in ("AttentionScores", "MatMul", "Transpose")]
         assert counts == [2, 0, 2]
 
@@ -115,7 +115,7 @@ def stand_ins(monkeypatch):
 def in_float16(lab, specimen, backend, mode, **settings):
     """The CPU only pretends, which the probe would find out."""
     worker = lab.worker(backend, mode, precision="fp16", **settings)
-    worker.call("load_without_probe", graph=str(specimen.graph), mode=mode, ref=specimen.ref)
+    worker.rpc().load_without_probe(graph=str(specimen.graph), mode=mode, ref=specimen.ref)
     return worker
 
 
@@ -123,8 +123,8 @@ def in_float16(lab, specimen, backend, mode, **settings):
 @pytest.mark.parametrize("mode", ["infer", "train"])
 def test_onnxruntimes_float16_model_is_right(lab, specimen, mode):
     worker = in_float16(lab, specimen, "onnxruntime+gpu", mode, optimizer=Optimizer("adam", 0.01))
-    parity = worker.call("check", reference_data=str(specimen.reference_data_folder(mode, "fp16")))
-    assert parity["verdict"] == "pass", parity["detail"]
+    parity = worker.rpc().check(reference_data=str(specimen.reference_data_folder(mode, "fp16")))
+    assert parity.verdict == "pass", parity.detail
 
 
 @pytest.mark.usefixtures("stand_ins")
@@ -133,7 +133,7 @@ def test_a_step_that_overflows_is_skipped_and_the_next_is_unscaled(lab, backend)
     network = Network(5)
     specimen = lab.specimen(network.add("Mul", network.weight(5)))
     worker = in_float16(lab, specimen, backend, "train")
-    skipped, taken = worker.call("steps_around_an_overflow", rate=0.5)
+    skipped, taken = worker.rpc().steps_around_an_overflow(rate=0.5)
     assert skipped == 0
     assert taken < 1e-6
 
@@ -141,7 +141,7 @@ def test_a_step_that_overflows_is_skipped_and_the_next_is_unscaled(lab, backend)
 def test_onnxruntime_replays_from_arrays_that_stay_in_place(lab):
     worker = lab.loaded(lab.specimen(Network(1).add("Neg")), "onnxruntime+cudagraphs", "infer")
     batches = [{"input": [[value]] * 6} for value in (1, 2)]
-    assert worker.call("outputs_for", batches=batches) == [
+    assert worker.rpc().outputs_for(batches=batches) == [
         {"Neg0:0": ["float32", [[value]] * 6]} for value in (-1, -2)
     ]
 
@@ -149,8 +149,8 @@ def test_onnxruntime_replays_from_arrays_that_stay_in_place(lab):
 @pytest.mark.usefixtures("stand_ins")
 def test_a_provider_that_compiles_has_that_time_reported(lab, specimen):
     assert_passes(lab.check_parity(specimen, "onnxruntime+compiling", "infer"))
-    built = lab.loaded(specimen, "onnxruntime+compiling", "infer").call("build")
-    assert "compilation" in built["seconds"]
+    built = lab.loaded(specimen, "onnxruntime+compiling", "infer").rpc().build()
+    assert "compilation" in built.seconds
 
 
 def test_tensorrt_is_never_replaced_by_another_provider(lab, monkeypatch):

@@ -45,5 +45,5 @@ def test_training_in_other_precisions(lab, dense, precision):
 
 def test_it_runs_alone_and_reports_compiling(lab, dense):
     worker = lab.loaded(dense, "jax", "train")
-    assert "compilation" in worker.call("build")["seconds"]
-    assert {"jax", "torch", "tensorflow"} & set(worker.call("imported")) == {"jax"}
+    assert "compilation" in worker.rpc().build().seconds
+    assert {"jax", "torch", "tensorflow"} & set(worker.rpc().imported()) == {"jax"}

@@ -88,8 +88,8 @@ def test_float16_that_would_be_float32_is_refused(lab, dense):
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_one_framework_runs_and_only_jax_reports_compiling(lab, dense, framework):
     worker = lab.loaded(dense, f"keras+{framework}", "infer")
-    assert ("compilation" in worker.call("build")["seconds"]) == (framework == "jax")
-    assert set(FRAMEWORKS) & set(worker.call("imported")) == {framework}
+    assert ("compilation" in worker.rpc().build().seconds) == (framework == "jax")
+    assert set(FRAMEWORKS) & set(worker.rpc().imported()) == {framework}
 
 
 @on_each
@@ -97,7 +97,7 @@ def test_large_integers_keep_their_bits(lab, backend):
     made = Sheet(0)
     made.add("Add", made.input(2, kind=TensorProto.INT64), made.stored([2**40, 1]))
     worker = lab.loaded(lab.specimen(made, batches=(None, None)), backend, "infer")
-    (outputs,) = worker.call("outputs_for", batches=[{"x0": [1, 2**50]}])
+    (outputs,) = worker.rpc().outputs_for(batches=[{"x0": [1, 2**50]}])
     assert list(outputs.values()) == [["int64", [2**40 + 1, 2**50 + 1]]]
 
 

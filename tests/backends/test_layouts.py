@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import samegraph
-from samegraph.backends.contracts import Target
+from samegraph.config.settings import Target
 from samegraph.worker import programs
 from samegraph.worker.timing import layouts
 from samegraph.worker.timing.heap import is_adjustable

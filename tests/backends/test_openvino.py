@@ -8,6 +8,7 @@ import pytest
 import samegraph
 from samegraph.errors import Unsupported
 from samegraph.graph.store import save_graph
+from samegraph.ipc.model_ref import ModelRef
 from samegraph.onnx_io.from_onnx import read_at_batch
 from tests.support.models.networks import Network
 
@@ -24,15 +25,15 @@ def load(lab, tmp_path):
         onnx.save(onnx.parser.parse_model(f"{header} model {text}"), path)
         save_graph(read_at_batch(path, 1), graph)
         worker = lab.worker("openvino", "infer")
-        ref = {"spec": None, "file": None if from_graph else str(path)}
-        worker.call("load", graph=str(graph), mode="infer", ref=ref)
+        ref = ModelRef(file=None if from_graph else str(path))
+        worker.rpc().load(graph=str(graph), mode="infer", ref=ref)
         return worker
 
     return loaded
 
 
 def outputs(worker, **inputs):
-    return worker.call("outputs_for", batches=[inputs])[0]
+    return worker.rpc().outputs_for(batches=[inputs])[0]
 
 
 def test_it_compiles_for_latency_with_fixed_shapes_and_no_pinning(load):
@@ -43,7 +44,7 @@ def test_it_compiles_for_latency_with_fixed_shapes_and_no_pinning(load):
         "INFERENCE_PRECISION_HINT": "<Type: 'float32'>",
     }
     worker = load(FLOATS + "{ y = Relu(x) }")
-    found = worker.call("openvino_settings", names=list(wanted), overrides={})
+    found = worker.rpc().openvino_settings(names=list(wanted), overrides={})
     assert found == wanted | {"static": True}
 
 
@@ -53,20 +54,20 @@ def test_it_compiles_for_latency_with_fixed_shapes_and_no_pinning(load):
 def test_a_model_compiled_to_a_lower_precision_is_refused(load, setting, value):
     worker = load(FLOATS + "{ y = Relu(x) }")
     with pytest.raises(Unsupported, match=f"lower the precision: its {setting}"):
-        worker.call("openvino_settings", names=[], overrides={setting: value})
+        worker.rpc().openvino_settings(names=[], overrides={setting: value})
 
 
 def test_its_telemetry_is_never_imported(load):
     worker = load(FLOATS + "{ y = Relu(x) }")
-    worker.call("build")
-    assert [name for name in worker.call("imported") if "telemetry" in name] == []
+    worker.rpc().build()
+    assert [name for name in worker.rpc().imported() if "telemetry" in name] == []
 
 
 def test_outputs_are_copies_in_the_graphs_types(load):
     worker = load(
         "(int64[N,3] x) => (int64[N,3] y, bool[N,3] z) { y = Add(x, x) z = Less(x, y) }",
     )
-    assert worker.call("outputs_for", batches=[{"x": ROW}, {"x": [[-1, 5, 0]]}]) == [
+    assert worker.rpc().outputs_for(batches=[{"x": ROW}, {"x": [[-1, 5, 0]]}]) == [
         {"y": ["int64", [[2, 0, -4]]], "z": ["bool", [[True, False, False]]]},
         {"y": ["int64", [[-2, 10, 0]]], "z": ["bool", [[False, True, False]]]},
     ]

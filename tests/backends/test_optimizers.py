@@ -58,7 +58,7 @@ def test_every_framework_clips_alike(lab, specimen, backend):
 def test_a_changing_rate_and_a_resumed_state_give_the_same_losses(lab, specimen, backend, name):
     def losses(backend):
         worker = lab.loaded(specimen, backend, "train", optimizer=Optimizer(name, 0.01))
-        return worker.call("losses_at_rates", rates=[1e-3, 4e-3, 5e-4, 2e-3, 1e-3, 1e-3], stop=3)
+        return worker.rpc().losses_at_rates(rates=[1e-3, 4e-3, 5e-4, 2e-3, 1e-3, 1e-3], stop=3)
 
     whole, resumed = losses(backend)
     assert whole[4] != pytest.approx(whole[0], rel=3e-3)  # the same batch

@@ -113,7 +113,7 @@ def one_node(folder, op, x, stored, attributes, opset):
 def outcome(lab, backend, folder, graph, inputs, expected):
     ReferenceData(folder).add("program", Case(graph, inputs, expected, {}))
     worker = lab.worker(backend, "train" if graph.training else "infer")
-    return worker.call("conform", folder=str(folder))
+    return worker.rpc().conform(folder=str(folder))
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -156,7 +156,7 @@ def test_a_depthwise_convolution_is_one_operator(lab, tmp_path, backend, mode):
     ReferenceData(tmp_path).add(
         "program", Case(graph if mode == "train" else for_inference(graph), {}, {}, {})
     )
-    operators = lab.worker(backend, mode).call("converted_operators", folder=str(tmp_path))
+    operators = lab.worker(backend, mode).rpc().converted_operators(folder=str(tmp_path))
     assert sum("Conv" in op for op in operators) == 1
 
 
@@ -165,7 +165,7 @@ def test_onnx_runtime_trains_a_grouped_volume_one_group_at_a_time(lab, tmp_path)
     x, filters = np.ones((2, 4, 5, 5, 5)), np.ones((4, 2, 3, 3, 3))
     graph = one_node(tmp_path, "Conv", x, [filters], {"group": 2}, 20)
     ReferenceData(tmp_path).add("program", Case(graph, {}, {}, {}))
-    operators = lab.worker("onnxruntime", "train").call("converted_operators", folder=str(tmp_path))
+    operators = lab.worker("onnxruntime", "train").rpc().converted_operators(folder=str(tmp_path))
     assert operators.count("Conv") == 2
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import samegraph
-from samegraph.backends.contracts import Target
 from samegraph.backends.executable import Executable
+from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.passes.layout import Layout
 from samegraph.parity.findings import Finding, by_size_where_blind

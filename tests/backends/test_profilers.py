@@ -1,20 +1,19 @@
 """Each framework's own profiler, and the nodes that its kernels are placed at."""
 
-from dataclasses import asdict
-
 import onnx
 import pytest
 
 from samegraph.backends.catalogue import ALL
-from samegraph.backends.contracts import Event, Target
+from samegraph.backends.contracts import Event
 from samegraph.backends.executable import ProgramBuilder
 from samegraph.config.model_spec import ModelSpec
 from samegraph.config.optimizers import Optimizer
+from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
+from samegraph.graph.model import TensorType
 from samegraph.graph.store import load_graph, save_graph
 from samegraph.ipc.model_ref import ModelRef
 from samegraph.onnx_io.from_onnx import read_at_batch
-from samegraph.results.measures import Kernel, Profile
 from samegraph.worker.timing.profiling import kernels_of, take_profile
 from tests.support.models.networks import Network
 
@@ -56,8 +55,7 @@ def branches(lab):
 
 
 def profile_of(worker):
-    plain = worker.call("operator_times")
-    return Profile(**plain | {"kernels": [Kernel(**kernel) for kernel in plain["kernels"]]})
+    return worker.rpc().operator_times()
 
 
 def led_by(profile, node, part="forward"):
@@ -125,8 +123,8 @@ def test_a_users_file_is_placed_with_or_without_names(lab, branches, backend, tm
         node.name = ""
     onnx.save(model, file, save_as_external_data=True)
     save_graph(read_at_batch(file, 1), tmp_path / "graph.json")
-    worker, ref = lab.worker(backend, "infer"), asdict(ModelRef(file=str(file)))
-    worker.call("load", graph=str(tmp_path / "graph.json"), mode="infer", ref=ref)
+    worker, ref = lab.worker(backend, "infer"), ModelRef(file=str(file))
+    worker.rpc().load(graph=str(tmp_path / "graph.json"), mode="infer", ref=ref)
     mains = {kernel.nodes[0] for kernel in profile_of(worker).kernels if kernel.nodes}
     assert mains >= {"Conv(stem:0)", "Conv(narrow:0)", "Conv(wide:0)", "Gemm(head:0)"}
 
@@ -135,15 +133,15 @@ def test_a_source_module_is_placed_and_keeps_its_fast_path(lab, tmp_path):
     (tmp_path / "tagger.py").write_text(MODULE)
     spec = ModelSpec("python", "tagger", str(tmp_path / "tagger.py"), "build")
     file, stored = tmp_path / "tagger.onnx", tmp_path / "graph.json"
-    inputs = {"x": [[2, 5, 16], "float32"]}
-    lab.reference().call("export_module", spec=asdict(spec), inputs=inputs, path=str(file))
+    inputs = {"x": TensorType((2, 5, 16))}
+    lab.reference().rpc().export_module(spec=spec, inputs=inputs, path=str(file))
     graph = read_at_batch(file, None)
     save_graph(graph, stored)
     products = [node.name for node in graph.nodes if node.op in ("Gemm", "MatMul")]
     profiles = {}
     for mode in ("infer", "train"):
         worker = lab.worker("pytorch", mode)
-        worker.call("load", graph=str(stored), mode=mode, ref=asdict(ModelRef(spec, str(file))))
+        worker.rpc().load(graph=str(stored), mode=mode, ref=ModelRef(spec, str(file)))
         profiles[mode] = profile_of(worker)
     for mode, part in [("infer", "forward"), ("train", "forward"), ("train", "backward")]:
         placed = [name for k in profiles[mode].kernels if k.part == part for name in k.nodes]

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from dataclasses import asdict
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -12,13 +11,14 @@ import pytest
 
 from samegraph.config.model_spec import ModelSpec
 from samegraph.config.optimizers import OPTIMIZERS, Optimizer
-from samegraph.environments.recipes import PYTORCH
 from samegraph.errors import Unavailable, Unsupported
+from samegraph.graph.model import TensorType
 from samegraph.graph.store import save_graph
 from samegraph.ipc.model_ref import ModelRef
 from samegraph.onnx_io.file import open_onnx
 from samegraph.onnx_io.from_onnx import read_onnx
-from samegraph.onnx_io.inputs import Request, declared_inputs, resolve
+from samegraph.onnx_io.inputs import ShapeRequest, declared_inputs, resolve
+from samegraph.runners.pytorch.backends import PYTORCH
 from samegraph.system.devices import all_devices
 from tests.support.lab import Specimen
 from tests.support.models.networks import Network
@@ -34,15 +34,15 @@ def module(lab, tmp_path_factory):
     def specimen_of(factory):
         spec = ModelSpec("python", factory, str(SUPPORT / "torch_modules.py"), factory)
         file = tmp_path_factory.mktemp(factory) / "module.onnx"
-        inputs = {"x": [SHAPES[factory], "float32"]}
-        settings = {"spec": asdict(spec), "inputs": inputs, "path": str(file)}
-        trained = lab.reference().call("export_module", **settings)
+        inputs = {"x": TensorType(tuple(SHAPES[factory]))}
+        settings = {"spec": spec, "inputs": inputs, "path": str(file)}
+        trained = lab.reference().rpc().export_module(**settings)
         specimen = Specimen(lab.reference(), file, file.parent, batches=(None, None))
         exported = open_onnx(file)
-        shapes = resolve(declared_inputs(exported.model.graph), Request(None))
+        shapes = resolve(declared_inputs(exported.model.graph), ShapeRequest(None))
         for path in (specimen.small, specimen.graph):
             save_graph(read_onnx(exported, shapes, trained), path)
-        specimen.ref = asdict(ModelRef(spec, str(file)))
+        specimen.ref = ModelRef(spec, str(file))
         return specimen
 
     return specimen_of
@@ -50,8 +50,8 @@ def module(lab, tmp_path_factory):
 
 def calls(lab, specimen, backend, mode, **settings):
     """How often a step runs each of ATen's operators, outside of backward."""
-    kernels = lab.loaded(specimen, backend, mode, **settings).call("operator_times")["kernels"]
-    return Counter(k["name"].removeprefix("aten::") for k in kernels if k["part"] == "forward")
+    kernels = lab.loaded(specimen, backend, mode, **settings).rpc().operator_times().kernels
+    return Counter(k.name.removeprefix("aten::") for k in kernels if k.part == "forward")
 
 
 @pytest.mark.parametrize(("factory", "norms_left"), [("foldable", 1), ("unfoldable", 3)])
@@ -76,7 +76,7 @@ def test_a_module_in_half_precision(lab, module, factory, precision):
 @pytest.mark.parametrize("data_format", ["nchw", "nhwc"])
 def test_either_layout_is_the_one_that_runs(lab, module, data_format):
     worker = lab.loaded(module("foldable"), "pytorch", "infer", data_format=data_format)
-    assert worker.call("build")["data_format"] == data_format
+    assert worker.rpc().build().data_format == data_format
     lab.assert_passes(module("foldable"), "pytorch", "infer", data_format=data_format)
 
 
@@ -130,8 +130,8 @@ def test_onnx2torch_trains_weights_that_it_would_copy_or_turn(lab):
     network.add("Gemm", shared, transB=1).add("Tanh").add("MatMul", shared)
     specimen = lab.specimen(network.add("Gemm", network.weight(6, 4), network.weight(4)))
     lab.assert_passes(specimen, "pytorch+onnx2torch", "train")
-    kernels = lab.loaded(specimen, "pytorch+onnx2torch", "train").call("operator_times")["kernels"]
-    assert {"Gemm", "Tanh", "MatMul"} <= {kernel["op"] for kernel in kernels}
+    kernels = lab.loaded(specimen, "pytorch+onnx2torch", "train").rpc().operator_times().kernels
+    assert {"Gemm", "Tanh", "MatMul"} <= {kernel.op for kernel in kernels}
 
 
 def test_onnx2torch_sums_forwards(lab):
@@ -142,13 +142,13 @@ def test_onnx2torch_sums_forwards(lab):
 
 def test_a_compiled_module_is_checked_and_its_compilation_timed(lab, module):
     worker = lab.loaded(module("foldable"), "pytorch+compile", "infer")
-    built = worker.call("build")
-    assert "compilation" in built["seconds"]
-    assert "eager" not in (built["caveat"] or "")
-    parity = worker.call(
-        "check", reference_data=str(module("foldable").reference_data_folder("infer"))
+    built = worker.rpc().build()
+    assert "compilation" in built.seconds
+    assert "eager" not in (built.caveat or "")
+    parity = worker.rpc().check(
+        reference_data=str(module("foldable").reference_data_folder("infer"))
     )
-    assert parity["verdict"] == "pass", parity["detail"]
+    assert parity.verdict == "pass", parity.detail
 
 
 def test_without_a_compiler_there_is_no_compiled_backend(lab, monkeypatch):

@@ -3,8 +3,9 @@
 import pytest
 
 import samegraph
+from samegraph.backends.catalogue import SERIES
 from samegraph.backends.registry import find_backend
-from samegraph.backends.releases import SERIES, framework_at
+from samegraph.backends.releases import framework_at
 from samegraph.cli.main import main
 from samegraph.config.optimizers import Optimizer
 from tests.support.commands import bench
@@ -75,7 +76,7 @@ def test_a_profiler_that_is_too_old_costs_only_the_profile():
 
 
 def test_a_given_python_must_hold_the_release_that_is_named(lab):
-    python = lab.worker("onnxruntime", "infer").call("interpreter")
+    python = lab.worker("onnxruntime", "infer").rpc().interpreter()
     options = {"python": {"onnxruntime@1.18": python}, "mode": "infer", "device": "cpu"}
     (row,) = samegraph.verify("mlp_small", backends="onnxruntime@1.18", **options).rows
     assert row.status == "unavailable"

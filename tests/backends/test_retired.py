@@ -83,7 +83,7 @@ def test_onnxs_own_cases_pass_or_are_refused(lab, node_cases, backend):
 @pytest.mark.parametrize("backend", RETIRED)
 def test_other_precisions_are_refused(lab, specimen, backend):
     with pytest.raises(Unsupported, match="fp32"):
-        lab.loaded(specimen, backend, "infer", precision="fp16").call("build")
+        lab.loaded(specimen, backend, "infer", precision="fp16").rpc().build()
 
 
 @pytest.mark.parametrize("decay", [0, 0.01])
@@ -146,7 +146,7 @@ def test_a_guest_is_suspended_between_calls_and_its_death_is_told(lab, specimen)
     wait_until(lambda: guest.status() == psutil.STATUS_STOPPED)
     guest.send_signal(signal.SIGABRT)
     with pytest.raises(Failure, match="the framework died of signal 6"):
-        worker.call("build")
+        worker.rpc().build()
     lab.dismiss_backends()
 
 

@@ -61,12 +61,12 @@ def test_xla_differentiates_a_loop(lab, recurrent):
 
 def test_xla_reports_its_compilation(lab, specimen):
     lab.assert_passes(specimen, "tensorflow+xla", "infer")
-    assert "compilation" in lab.loaded(specimen, "tensorflow+xla", "infer").call("build")["seconds"]
+    assert "compilation" in lab.loaded(specimen, "tensorflow+xla", "infer").rpc().build().seconds
 
 
 def test_a_dense_layer_over_steps_is_one_kernel(lab, recurrent):
     worker = lab.loaded(recurrent, "tensorflow", "infer")
-    operators = worker.call("tensorflow_operators", phase="inference")
+    operators = worker.rpc().tensorflow_operators(phase="inference")
     assert operators["_MklNativeFusedMatMul"] == 2
     assert {"AddV2", "BiasAdd", "Tanh", "_MklTanh", "Slice"}.isdisjoint(operators)
 

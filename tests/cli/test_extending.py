@@ -1,4 +1,4 @@
-"""The backend of docs/extending.md, installed as a package of its own."""
+"""The backend of docs/guide/extending.md, installed as a package of its own."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from samegraph.cli.main import main
 from samegraph.environments.cached import find_uv
 from tests.support.commands import ROOT, bench
 
-PAGE = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "guide" / "extending.md").read_text(encoding="utf-8")
 FILES = dict(re.findall(r"^`(\S+)`\n\n```\w+\n(.*?)^```", PAGE, re.M | re.S))
 
 

@@ -8,7 +8,7 @@ import pytest
 from samegraph.results.files import write_json
 from samegraph.results.records import Parity
 from samegraph.system import limits
-from samegraph.workloads import timing_cell as harness_cell
+from samegraph.workloads.cells import timing
 from tests.support.models.networks import normal, parsed
 from tests.support.projects import TIMED, assert_refused, command, stored, succeeds, two_layers
 from tests.support.rows import cell, results, row
@@ -83,13 +83,13 @@ def test_throttling_by_a_quota_is_recorded(monkeypatch, project):
     Path("cpu.stat").write_text("nr_throttled 5\n")
     monkeypatch.setattr(limits, "_CGROUPS", project)
     monkeypatch.setattr(limits, "_MEMBERSHIP", project / "membership")
-    run_round = harness_cell.run_round
+    run_round = timing.run_round
 
     def throttled(*arguments):
         Path("cpu.stat").write_text("nr_throttled 12\n")
         run_round(*arguments)
 
-    monkeypatch.setattr(harness_cell, "run_round", throttled)
+    monkeypatch.setattr(timing, "run_round", throttled)
     two_layers().save("net.onnx")
     assert "The CPU quota paused" in succeeds(f"--model net.onnx {TIMED} --json r.json").said
     assert stored()["environment"]["cpu_quota"] == 1.5

@@ -6,10 +6,9 @@ import pytest
 
 import samegraph
 from samegraph.cli.old_flags import translated
-from samegraph.config.options import RunOptions
 from samegraph.errors import UsageError
 from samegraph.reports.appending import append_lines
-from samegraph.study.planning import make_plans
+from tests.support.configs import configs_of
 
 
 @pytest.mark.parametrize(
@@ -39,7 +38,7 @@ def test_what_they_become(old, ours):
 
 
 def test_xla_changes_tensorflow_alone():
-    (config,) = make_plans(RunOptions(model=("lenet",), backends=("mxnet,tensorflow",), xla=True))
+    (config,) = configs_of("run", model=("lenet",), backends=("mxnet,tensorflow",), xla=True)
     assert [choice.label for choice in config.backends] == ["mxnet", "tensorflow+xla"]
 
 

@@ -8,9 +8,10 @@ import pytest
 
 import samegraph
 from samegraph.cli.main import main
+from samegraph.execution import memory_probe
 from samegraph.graph.flops import flops, layer_count
-from samegraph.measurements import energy, memory
-from samegraph.monitoring import power
+from samegraph.monitoring import energy_meter, power
+from samegraph.monitoring import nvml as gpu_monitor
 from samegraph.monitoring.nvml import open_gpu
 from samegraph.onnx_io.from_onnx import read_at_batch
 from samegraph.stats.searches import next_batch
@@ -51,7 +52,7 @@ def test_flops_of_each_product(tmp_path, op, sample, weights, attributes, multip
 
 
 def test_the_rate_of_a_matrix_product(lab):
-    assert lab.worker("onnxruntime", "infer").call("matmul_rate", side=128) > 1e6
+    assert lab.worker("onnxruntime", "infer").rpc().matmul_rate(side=128) > 1e6
 
 
 @pytest.fixture
@@ -145,21 +146,21 @@ def test_rapl_counts_packages_once_and_survives_a_wrap(tmp_path, monkeypatch):
 
 
 def test_a_run_with_a_card_to_read(nvml, monkeypatch):
-    for module in (energy, memory):
+    for module in (energy_meter, memory_probe, gpu_monitor):
         monkeypatch.setattr(module, "open_gpu", lambda _: open_gpu(CARD))
-    monkeypatch.setattr(energy, "find_rapl", lambda: None)
+    monkeypatch.setattr(energy_meter, "find_rapl", lambda: None)
     results = samegraph.benchmark("mlp_small", energy=True, memory=True, duration=0.2, **QUICK)
     (row,) = results.rows
     reading = row.energy
     assert reading.gpu.joules_per_sample == pytest.approx(300 * reading.seconds / reading.samples)
     assert reading.samples % 64 == 0
     assert reading.cpu is row.memory.card_bytes is None  # the process on the card is not ours
-    assert "Other processes are using the card (7)" in str(results)
+    assert "Other processes are using the GPU (7)" in str(results)
     assert "J/sample" in str(results)
 
 
 def test_without_a_meter_there_is_no_figure(monkeypatch):
-    monkeypatch.setattr(energy, "find_rapl", lambda: None)
+    monkeypatch.setattr(energy_meter, "find_rapl", lambda: None)
     results = samegraph.benchmark("mlp_small", energy=True, **QUICK)
     assert results.rows[0].energy is None
     assert "No power could be read" in str(results)

@@ -12,13 +12,15 @@ import pytest
 from onnx import numpy_helper
 
 import samegraph
-from samegraph.backends.catalogue import BACKENDS, RunnerSpec
+from samegraph.backends.catalogue import BACKENDS, REFERENCE
+from samegraph.backends.definition import RunnerSpec
 from samegraph.environments.cached import Environment
-from samegraph.environments.recipes import PYTORCH, REFERENCE, Framework, Recipe
+from samegraph.environments.recipes import Framework, Recipe
 from samegraph.graph.store import load_arrays
 from samegraph.models.reference_client import ReferenceClient
+from samegraph.runners.pytorch.backends import PYTORCH
 from samegraph.system import machine
-from samegraph.workloads import timing_cell
+from samegraph.workloads.cells import timing
 from tests.support.commands import ROOT, bench
 from tests.support.models.networks import Network
 from tests.support.projects import (
@@ -49,13 +51,13 @@ def files(project):
 
 @pytest.fixture
 def timed_batches(monkeypatch):
-    batches, run_round = [], timing_cell.run_round
+    batches, run_round = [], timing.run_round
 
     def counted(group, shuffler):
         batches.append(group[0].row.batch_size)
         run_round(group, shuffler)
 
-    monkeypatch.setattr(timing_cell, "run_round", counted)
+    monkeypatch.setattr(timing, "run_round", counted)
     return batches
 
 
@@ -232,15 +234,15 @@ def test_an_export_holds_for_one_release_of_the_libraries(monkeypatch, warm_refe
 def test_run_verifies_the_data_sets_own_batch(warm_reference, monkeypatch):
     line = f"--model mlp_small --input-size 6 {ON_ONNXRUNTIME} --mode infer --rounds 1"
     seen = []
-    call = ReferenceClient.call
+    call = ReferenceClient._call
 
-    def noting(self, doing, method, **arguments):
-        if method == "evaluate":
-            ref = arguments["ref"]
-            seen.append(load_arrays(ref["inputs"], Path(ref["folder"])).get("input"))
-        return call(self, doing, method, **arguments)
+    def noting(self, doing, request):
+        if request.method == "evaluate":
+            ref = request.args[1]
+            seen.append(load_arrays(ref.inputs, Path(ref.folder)).get("input"))
+        return call(self, doing, request)
 
-    monkeypatch.setattr(ReferenceClient, "call", noting)
+    monkeypatch.setattr(ReferenceClient, "_call", noting)
     for seed in (0, 1):
         save_points(seed=seed)
         succeeds(f"{line} --dataset points.npz --batch-size 8")
@@ -281,13 +283,13 @@ def test_a_run_in_which_nothing_installs_still_writes_its_file(absent):
 
 
 def test_a_model_that_is_replaced_during_its_run_is_not_taken_for_the_one_timed(monkeypatch):
-    run_round = timing_cell.run_round
+    run_round = timing.run_round
 
     def replacing(group, shuffler):
         two_layers("Tanh").save("net.onnx")
         run_round(group, shuffler)
 
-    monkeypatch.setattr(timing_cell, "run_round", replacing)
+    monkeypatch.setattr(timing, "run_round", replacing)
     succeeds(line := f"--model net.onnx {TIMED} {RESUME}")
     assert_refused(line, "other contents of the model's file")
 

@@ -6,7 +6,6 @@ import pytest
 
 from samegraph.cli.main import main
 from samegraph.config.identity import key_of
-from samegraph.config.options import LatencyOptions, RunOptions, TrainOptions
 from samegraph.config.replication import ProcessRank, Replication
 from samegraph.distributed.resources import ClusterResources
 from samegraph.errors import UsageError
@@ -14,18 +13,18 @@ from samegraph.monitoring.energy_meter import energy_of_replicas, metered
 from samegraph.results.measures import Power, ReplicaInfo, Scaling
 from samegraph.stats.ranking import TimingRecord, fill_phases
 from samegraph.stats.scaling import fill_scaling
-from samegraph.study.cell_identity import cell_identity
-from samegraph.study.planning import make_plans
+from samegraph.study.study import cell_identity
 from samegraph.system.devices import Device
+from tests.support.configs import configs_of
 from tests.support.fake_nvml import CARD
 from tests.support.rows import results, row
 
 CARDS = [Device("cuda", "H100", index) for index in range(4)]
-SITE = ClusterResources([Device("cpu", "A CPU"), *CARDS], cores=16, descriptions={}, nodes=4)
+CLUSTER = ClusterResources([Device("cpu", "A CPU"), *CARDS], cores=16, descriptions={}, nodes=4)
 
 
-def configs(kind=RunOptions, **options):
-    return make_plans(kind(model=("lenet",), **options), site=SITE)
+def configs(command="run", **options):
+    return configs_of(command, CLUSTER, model="lenet", **options)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +42,7 @@ def configs(kind=RunOptions, **options):
 )
 def test_where_replicas_go(options, replicas, hosts, cards, threads):
     (config,) = configs(**options)
-    assert (config.replicas, config.replication.hosts) == (replicas, hosts)
+    assert (config.settings.replicas, config.replication.hosts) == (replicas, hosts)
     assert ([card.index for card in config.gpus], config.target.threads) == (cards, threads)
 
 
@@ -56,23 +55,27 @@ def test_a_list_is_a_sweep_with_the_same_threads_and_one_replica_is_an_ordinary_
 
 
 @pytest.mark.parametrize(
-    ("kind", "options", "cause"),
+    ("command", "options", "cause"),
     [
-        (RunOptions, {"device": "cuda:0,cuda:0"}, "names a card twice"),
-        (RunOptions, {"device": "cpu,cpu"}, "give --replicas N"),
-        (RunOptions, {"num_gpus": (32,)}, "no device cuda:4: a node has"),
-        (RunOptions, {"replicas": (3,), "hosts": 2}, "do not divide"),
-        (RunOptions, {"replicas": (8,), "hosts": 8}, "the cluster has 4 like nodes"),
-        (RunOptions, {"replicas": (2,), "optimizer": "none"}, "need an --optimizer"),
-        (RunOptions, {"replicas": (2,), "max_batch": True}, "--max-batch is for one replica"),
-        (LatencyOptions, {"device": "cuda:0,cuda:1"}, "takes one device"),
-        (TrainOptions, {"replicas": (2,), "hosts": 2}, "on one host"),
-        (TrainOptions, {"replicas": (2,), "variable_update": "independent"}, "another network"),
+        ("run", {"device": "cuda:0,cuda:0"}, "names a GPU twice"),
+        ("run", {"device": "cpu,cpu"}, "give --replicas N"),
+        ("run", {"num_gpus": (32,)}, "no device cuda:4: a node has"),
+        ("run", {"replicas": (3,), "hosts": 2}, "do not divide"),
+        ("run", {"replicas": (8,), "hosts": 8}, "the cluster has only 4 of one kind"),
+        ("run", {"replicas": (2,), "optimizer": "none"}, "need an --optimizer"),
+        ("run", {"replicas": (2,), "max_batch": True}, "--max-batch is for one replica"),
+        ("latency", {"device": "cuda:0,cuda:1"}, "takes one device"),
+        ("train", {"data_dir": ".", "replicas": (2,), "hosts": 2}, "on one host"),
+        (
+            "train",
+            {"data_dir": ".", "replicas": (2,), "variable_update": "independent"},
+            "another network",
+        ),
     ],
 )
-def test_what_cannot_be_is_refused(kind, options, cause):
+def test_what_cannot_be_is_refused(command, options, cause):
     with pytest.raises(UsageError, match=cause):
-        configs(kind, **options)
+        configs(command, **options)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +113,7 @@ def test_efficiency_and_exchange_are_paired_so_that_drift_cancels():
     assert scaling.efficiency == pytest.approx(0.8)
     assert scaling.efficiency_ci == pytest.approx([0.8 / 1.01, 0.8 * 1.01])
     assert (scaling.communication_ms, scaling.communication_ci_ms) == (1.5, [1.5, 1.5])
-    assert "  a       200  800         80%  79 to 81           1.5  1.5 to 1.5" in str(
+    assert "  a       200  800         80%  79 to 81             1.5  1.5 to 1.5" in str(
         results([team])
     )
 

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import onnx
 import pytest
 
-from samegraph.backends.contracts import Target
 from samegraph.cli.main import main
 from samegraph.config.model_spec import parse_model
+from samegraph.config.settings import Target
 from samegraph.environments import conda
 from samegraph.environments.cached import Environment, find_uv
 from samegraph.environments.recipes import Recipe

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import samegraph
-from samegraph.bootstrap import USERS_PYTHON
 from samegraph.cli.main import main
+from samegraph.environments.checkout import USERS_PYTHON
 
 QUICK = {"mode": "infer", "rounds": 1, "no_verify": True, "device": "cpu"}
 

@@ -7,8 +7,8 @@ import pytest
 from samegraph.backends.releases import framework_at
 from samegraph.cli.main import main
 from samegraph.environments.cached import MARKER, Environment, claimed
-from samegraph.environments.recipes import MXNET
 from samegraph.files.ownership import make_own
+from samegraph.runners.mxnet.backends import MXNET
 from tests.support.commands import running
 
 DOCTOR = ["doctor", "--device", "cpu", "--backends", "caffe"]

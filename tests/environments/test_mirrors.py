@@ -13,9 +13,10 @@ import pytest
 
 from samegraph.environments import cached
 from samegraph.environments.cached import Environment
-from samegraph.environments.recipes import DL4J, Recipe
+from samegraph.environments.recipes import Recipe
 from samegraph.errors import Unavailable
 from samegraph.progress import Progress
+from samegraph.runners.dl4j.backends import DL4J
 from tests.support.servers import PASSWORD, serving
 
 WHEEL = "only_here-1.0-py3-none-any.whl"

@@ -8,9 +8,13 @@ import pytest
 import samegraph
 from samegraph.backends.catalogue import BACKENDS
 from samegraph.config.optimizers import Optimizer
-from samegraph.environments import recipes
 from samegraph.errors import Failure
 from samegraph.ipc.model_ref import ModelRef
+from samegraph.runners.jax.backends import JAX
+from samegraph.runners.mxnet.backends import MXNET
+from samegraph.runners.onnxruntime.backends import ONNXRUNTIME, ONNXRUNTIME_TRAINING
+from samegraph.runners.pytorch.backends import PYTORCH
+from samegraph.runners.tensorflow.backends import TENSORFLOW
 from tests.support import as_if_on_gpu
 from tests.support.fake_gpu import GPUS
 from tests.support.fake_gpu.binaries import architectures, dependencies
@@ -21,8 +25,8 @@ from tests.support.models.random_nodes import sheet
 
 pytestmark = pytest.mark.cuda_builds
 FRAMEWORKS = (
-    *(recipes.PYTORCH, recipes.TENSORFLOW, recipes.MXNET),
-    *(recipes.ONNXRUNTIME, recipes.ONNXRUNTIME_TRAINING, recipes.JAX),
+    *(PYTORCH, TENSORFLOW, MXNET),
+    *(ONNXRUNTIME, ONNXRUNTIME_TRAINING, JAX),
 )
 RECIPES = [recipe for framework in FRAMEWORKS for recipe in framework.recipes_on("cuda")]
 each_recipe = pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
@@ -79,7 +83,7 @@ def test_it_has_code_for_the_gpus_that_it_is_chosen_for(recipe):
 
 @pytest.mark.parametrize("place", [0, -1], ids=["newer", "older"])
 def test_the_maintained_frameworks_share_one_cudnn(place):
-    maintained = recipes.PYTORCH, recipes.TENSORFLOW, recipes.ONNXRUNTIME, recipes.JAX
+    maintained = PYTORCH, TENSORFLOW, ONNXRUNTIME, JAX
     folders = [packages(framework.recipes_on("cuda")[place]) for framework in maintained]
     found = [path.name for x in folders for path in x.glob("nvidia_cudnn_cu1?-*.dist-info")]
     assert len(found) == len(maintained)
@@ -88,13 +92,13 @@ def test_the_maintained_frameworks_share_one_cudnn(place):
 
 def test_onnxruntime_keeps_its_cudnn_handle_and_its_memory_from_step_to_step(builds, specimen):
     with builds.worker("onnxruntime", "train") as worker:
-        load(worker, specimen.graph, "train").call("build")
-        assert len(set(worker.call("used_shares", steps=20)[2:])) == 1
+        load(worker, specimen.graph, "train").rpc().build()
+        assert len(set(worker.rpc().used_shares(steps=20)[2:])) == 1
     with (
         builds.worker("onnxruntime", "train") as worker,
         pytest.raises(Failure, match="while running ConvGrad"),
     ):
-        load(worker, specimen.graph, "train").call("build_on_a_stream_for_each_step")
+        load(worker, specimen.graph, "train").rpc().build_on_a_stream_for_each_step()
 
 
 @pytest.mark.parametrize(
@@ -103,8 +107,8 @@ def test_onnxruntime_keeps_its_cudnn_handle_and_its_memory_from_step_to_step(bui
 )
 def test_onnxruntimes_provider_takes_the_settings(builds, specimen, precision, layout, expected):
     with builds.worker("onnxruntime", "infer", precision=precision, data_format=layout) as worker:
-        load(worker, specimen.graph, "infer").call("build")
-        options = worker.call("provider_options")
+        load(worker, specimen.graph, "infer").rpc().build()
+        options = worker.rpc().provider_options()
     assert [options["use_tf32"], options["prefer_nhwc"]] == expected
 
 
@@ -113,7 +117,7 @@ def test_an_operator_that_onnxruntime_leaves_to_the_cpu_is_named(lab, builds, is
     specimen = lab.specimen(Network(3, 8, 8).conv(4, 3, 3, 3).add("Softsign").add("Atan"))
     with builds.worker("onnxruntime", "infer", is_older) as worker:
         load(worker, specimen.graph, "infer", ModelRef(file=str(specimen.onnx)))
-        assert worker.call("build")["cpu_operators"] == ["Atan"]
+        assert worker.rpc().build().cpu_operators == ["Atan"]
 
 
 @pytest.mark.parametrize(
@@ -139,28 +143,28 @@ def test_an_operator_that_onnxruntime_leaves_to_the_cpu_is_named(lab, builds, is
 def test_the_timed_program_and_the_gates_run_on_the_gpu(builds, specimen, backend, mode, settings):
     reference_data = specimen.reference_data_folder(mode, settings.get("precision", "fp32"))
     with builds.worker(backend, mode, **settings) as worker:
-        assert load(worker, specimen.graph, mode).call("build")["cpu_operators"] == []
-        assert worker.call("run_the_gates_programs", reference_data=str(reference_data)) == []
+        assert load(worker, specimen.graph, mode).rpc().build().cpu_operators == []
+        assert worker.rpc().run_the_gates_programs(reference_data=str(reference_data)) == []
 
 
 @pytest.mark.parametrize("network", ["random", "fusions", "windows"])
 @pytest.mark.parametrize("mode", ["infer", "train"])
 def test_mxnet_has_a_gpu_kernel_for_every_operator(builds, specimens, mode, network):
     with builds.worker("mxnet", mode, data_format="nhwc") as worker:
-        assert load(worker, specimens[network].graph, mode).call("build")["data_format"] == "nhwc"
+        assert load(worker, specimens[network].graph, mode).rpc().build().data_format == "nhwc"
 
 
 @pytest.mark.parametrize("mode", ["infer", "train"])
 def test_onnxruntime_has_a_gpu_kernel_for_every_window(builds, specimens, mode):
     with builds.worker("onnxruntime", mode) as worker:
-        assert load(worker, specimens["windows"].graph, mode).call("build")["cpu_operators"] == []
+        assert load(worker, specimens["windows"].graph, mode).rpc().build().cpu_operators == []
 
 
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])
 def test_onnxruntimes_profile_places_its_cuda_kernels(builds, specimen, layout):
     with builds.worker("onnxruntime", "infer", data_format=layout) as worker:
-        profile = load(worker, specimen.graph, "infer").call("operator_times")
-    convolutions = [x["nodes"] for x in profile["kernels"] if "Conv" in x["name"]]
+        profile = load(worker, specimen.graph, "infer").rpc().operator_times()
+    convolutions = [x.nodes for x in profile.kernels if "Conv" in x.name]
     assert sorted(nodes[0] for nodes in convolutions) == ["first", "second"]
 
 
@@ -169,25 +173,25 @@ def test_grappler_leaves_each_layout_as_it_is(builds, specimen):
         load(worker, specimen.graph, "train")
 
         def run(layout, as_configured):
-            return worker.call("grappler_on_a_gpu", data_format=layout, as_configured=as_configured)
+            return worker.rpc().grappler_on_a_gpu(data_format=layout, as_configured=as_configured)
 
         assert run("nhwc", as_configured=False)[0] == ["NCHW"]
         assert run("nchw", as_configured=True) == [["NCHW"], 0]
         assert run("nhwc", as_configured=True) == [["NHWC"], 2]  # to flatten, and back
-        assert worker.call("tensorflow_without_gpu_kernel") == []
+        assert worker.rpc().tensorflow_without_gpu_kernel() == []
 
 
 def test_jaxs_step_for_cuda_has_no_float64(builds, specimens):
     with builds.tracer("jax") as worker:
         for network in ("windows", "fusions"):
             load(worker, specimens[network].graph, "train")
-            assert worker.call("jax_types_for_cuda") == ["f32"]
+            assert worker.rpc().jax_types_for_cuda() == ["f32"]
 
 
 def test_pytorch_leaves_no_tensor_on_the_cpu(builds, specimens):
     with builds.tracer("pytorch") as worker:
         for specimen in specimens.values():
-            assert load(worker, specimen.graph, "train").call("pytorch_training_bytes") > 0
+            assert load(worker, specimen.graph, "train").rpc().pytorch_training_bytes() > 0
 
 
 @pytest.mark.parametrize(

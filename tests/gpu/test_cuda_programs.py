@@ -51,12 +51,12 @@ def test_tensorflows_explicit_pads(lab, specimens, mode):
 
 def operators(lab, specimen, backend, mode, **settings):
     folder = str(specimen.reference_data_folder(mode))
-    return lab.worker(backend, mode, **settings).call("converted_operators", folder=folder)
+    return lab.worker(backend, mode, **settings).rpc().converted_operators(folder=folder)
 
 
 def test_onnxruntime_trains_without_the_gradients_that_it_has_only_on_the_cpu(lab, specimens):
     def gradient_operators(backend):
-        return lab.loaded(specimens["windows"], backend, "train").call("onnxruntime_operators")
+        return lab.loaded(specimens["windows"], backend, "train").rpc().onnxruntime_operators()
 
     only_on_the_cpu = {"MaxPoolGrad", "AveragePoolGrad", "ArgMax"}
     assert only_on_the_cpu <= set(gradient_operators("onnxruntime"))
@@ -91,7 +91,7 @@ def test_tensorflow_gives_even_pads_to_cudnn_without_a_copy(lab):
     network = Network(3, 16, 16).conv(4, 3, 7, 7, pads=[3] * 4, strides=[2, 2])
     network.add("MaxPool", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     worker = lab.loaded(lab.specimen(network.classify()), "tensorflow+gpu", "train")
-    assert worker.call("tensorflow_pads") == {
+    assert worker.rpc().tensorflow_pads() == {
         "Conv2D": [0, 0, 3, 3, 3, 3, 0, 0],
         "MaxPool": [0, 0, 1, 1, 1, 1, 0, 0],
     }
@@ -104,10 +104,10 @@ def test_mxnets_multi_tensor_updates_are_right(lab, name):
         network.add("Gemm", network.weight(4, 4, deviation=0.5), network.weight(4)).add("Tanh")
     specimen = lab.specimen(network)
     worker = lab.loaded(specimen, "mxnet+gpu", "train", optimizer=Optimizer(name, 0.01))
-    parity, calls = worker.call(
-        "check_grouped", reference_data=str(specimen.reference_data_folder("train"))
+    parity, calls = worker.rpc().check_grouped(
+        reference_data=str(specimen.reference_data_folder("train"))
     )
-    assert parity["verdict"] == "pass", parity["detail"]
+    assert parity.verdict == "pass", parity.detail
     assert calls
 
 

@@ -13,9 +13,9 @@ from samegraph.backends.registry import find_backend
 from samegraph.environments.builds import recipes_for
 from samegraph.errors import Unsupported
 from samegraph.execution.gpu_memory import Footprint, groups_that_fit
+from samegraph.stats.ranking import faster_layout
 from samegraph.system.devices import Device
 from samegraph.worker import out_of_memory
-from samegraph.worker.timing.layouts import faster_layout
 from tests.support import fake_gpu
 from tests.support.commands import BENCH, bench
 from tests.support.datasets import random_images

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,11 @@ import pytest
 from samegraph.config.model_spec import ModelSpec
 from samegraph.data.finding import open_dataset
 from samegraph.environments.cached import Environment
-from samegraph.environments.recipes import PYTORCH
 from samegraph.graph.store import load_arrays
+from samegraph.ipc.protocol import BatchRange
 from samegraph.progress import Progress
+from samegraph.runners.pytorch.backends import PYTORCH
+from samegraph.training.batch_spec import BatchSpec
 from tests.support.commands import ROOT, bench
 from tests.support.projects import (
     TIMED,
@@ -91,21 +92,14 @@ def test_a_processor_that_does_more_is_refused(made, hub):
 def test_images_are_cut_as_the_library_cuts_them(made, lab, tmp_path, model):
     library, _, name = model.partition(":")
     spec = ModelSpec(library, model, name, pretrained=True)
-    known = lab.reference().call("classifier", spec=asdict(spec))
+    known = lab.reference().rpc().classifier(spec=spec)
     expected = np.load(made / "expected.npz")[library]
-    feeding = {"batch_size": 1, "shape": expected.shape, "dtype": "float32", "classes": 1000}
-    feeding |= {"statistics": [known["mean"], known["deviation"]], "crop": known["crop"]}
-    index = lab.loader(open_dataset(None, made / "photos", Progress())).call(
-        "store",
-        folder=str(tmp_path),
-        split="test",
-        feeding=feeding | {"seed": 0, "augment": False},
-        is_training=False,
-        numbers=[0, 1],
-        processes=0,
-    )
+    statistics = known.mean, known.deviation
+    batch_spec = BatchSpec(1, expected.shape, "float32", 1000, statistics, 0, False, known.crop)
+    loader = lab.loader(open_dataset(None, made / "photos", Progress()))
+    index = loader.rpc().store(BatchRange("test", batch_spec, False, range(1), 0), str(tmp_path))
     assert np.abs(load_arrays(index, tmp_path)["samples"][0] - expected).max() < 1e-5
-    assert (known["classes"], known["class_ids"][0]) == (1000, "n01440764")
+    assert (known.classes, known.class_ids[0]) == (1000, "n01440764")
 
 
 def test_nobody_is_asked_to_convert_a_repositorys_pickles(made, hub):

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 import samegraph
-from samegraph.config.options import RunOptions
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.user_model import UserModel
 from samegraph.progress import Progress
-from samegraph.study.planning import make_plans
+from tests.support.configs import configs_of
 from tests.support.models.networks import normal, parsed
 from tests.support.projects import TIMED, assert_refused, stored, succeeds
 
@@ -56,7 +55,7 @@ def test_lengths_and_scales_are_inferred_and_shown(project):
 def test_every_batch_has_the_inferred_value(project, inputs, name, value):
     parsed("net.onnx", f"g ({inputs}) => (float[] y) {{ y = Cast <to = 1> ({name}) }}")
     shape = ("frames=300",) if "frames" in inputs else ()
-    (config,) = make_plans(RunOptions(model=("net.onnx",), device="cpu", shape=shape))
+    (config,) = configs_of("run", model=("net.onnx",), device="cpu", shape=shape)
     prepared = UserModel(
         config, ReferenceClient(config.target, None, Progress()), project
     ).prepared()

@@ -1,6 +1,6 @@
 """The batches that the loader's real worker makes."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,8 +9,9 @@ from samegraph.data.finding import open_dataset
 from samegraph.data.sets import Dataset
 from samegraph.errors import BadSource, UsageError
 from samegraph.graph.store import load_arrays
+from samegraph.ipc.protocol import BatchRange
 from samegraph.progress import Progress
-from samegraph.training.feeding import BatchSpec
+from samegraph.training.batch_spec import BatchSpec
 from tests.support.datasets import encoded, random_images, write_files
 
 AS_BYTES = BatchSpec(8, (3, 8, 8), "float32", 1000, ((0.0,), (1 / 255,)), seed=0, augment=False)
@@ -23,16 +24,10 @@ NUMBERED = Dataset(
 
 @pytest.fixture
 def batch(lab, tmp_path):
-    def made(dataset, number=0, is_training=True, processes=0, **feeding):
-        index = lab.loader(dataset).call(
-            "store",
-            folder=str(tmp_path / "batch"),
-            split=next(iter(dataset.splits)),
-            feeding=asdict(replace(AS_BYTES, **feeding)),
-            is_training=is_training,
-            numbers=[number, number + 1],
-            processes=processes,
-        )
+    def made(dataset, number=0, is_training=True, processes=0, **batch_spec):
+        split, spec = next(iter(dataset.splits)), replace(AS_BYTES, **batch_spec)
+        batches = BatchRange(split, spec, is_training, range(number, number + 1), processes)
+        index = lab.loader(dataset).rpc().store(batches, str(tmp_path / "batch"))
         arrays = load_arrays(index, tmp_path / "batch")
         return arrays["samples"], arrays["labels"].tolist()
 
@@ -90,8 +85,7 @@ def test_a_corrupt_image_is_named(batch, tmp_path, raw):
 def test_shards_that_tensorflow_wrote(lab, batch, tmp_path, first):
     for number in range(2):
         shard, labels = tmp_path / f"train-0000{number}-of-00002", range(4 * number, 4 * number + 4)
-        lab.worker("tensorflow", "infer").call(
-            "write_shard",
+        lab.worker("tensorflow", "infer").rpc().write_shard(
             path=str(shard),
             images=[encoded((10 * label, 0, 0)).hex() for label in labels],
             labels=[first + label for label in labels],

@@ -13,12 +13,11 @@ from onnx.reference import ReferenceEvaluator
 
 import samegraph
 from samegraph.cli.main import main
-from samegraph.config.options import VerifyOptions
 from samegraph.graph.store import load_graph
 from samegraph.models import reference_client, user_model
 from samegraph.progress import Progress
-from samegraph.study.planning import make_plans
 from tests.support.commands import ROOT, bench
+from tests.support.configs import configs_of
 from tests.support.models.networks import Network, every_kind
 
 ON_CPU = {"device": "cpu", "backends": "onnxruntime"}
@@ -142,7 +141,7 @@ def test_a_smaller_batch_serves_only_where_samples_stay_apart(
         reference_client, "start_reference", lambda *_: SimpleNamespace(worker=lab.reference())
     )
     path = Network(4).add("Softmax", axis=axis).classify().save(tmp_path / "net.onnx")
-    (config,) = make_plans(VerifyOptions(model=(str(path),), batch_size=(6,)))
+    (config,) = configs_of("verify", model=(str(path),), batch_size=(6,))
     worker = reference_client.ReferenceClient(config.target, None, Progress())
     graph, _ = user_model.UserModel(config, worker, tmp_path).prepared().for_reference
     assert load_graph(graph).types["input"].shape == (2 if is_smaller else 6, 4)
@@ -228,7 +227,7 @@ print(json.dumps([(row.model, row.batch_size, row.parameters) for row in results
 
 def test_a_module_from_python(lab, tmp_path):
     """In a Python that has PyTorch, with this one's packages behind its own."""
-    python = lab.worker("pytorch", "infer").call("interpreter")
+    python = lab.worker("pytorch", "infer").rpc().interpreter()
     own = [folder for folder in sys.path if Path(folder).name == "site-packages"]
     (tmp_path / "own.py").write_text("import torch\nclass Own(torch.nn.Linear): forward = None")
     script = f"import sys; sys.path += {[str(ROOT), str(tmp_path), *own]}\n{SCRIPT}"

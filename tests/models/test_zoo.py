@@ -5,6 +5,7 @@ from onnx.reference import ReferenceEvaluator
 
 from samegraph.backends.catalogue import ALL
 from samegraph.cli.main import main
+from samegraph.config.model_spec import ModelSpec, parse_model
 from samegraph.graph.flops import flops
 from samegraph.onnx_io.from_onnx import read_at_batch
 from samegraph.zoo.catalogue import NETWORKS
@@ -37,7 +38,7 @@ PARAMETERS = {
 
 @pytest.mark.parametrize("model", NETWORKS)
 def test_parameter_counts(lab, model):
-    counted, _ = lab.worker("pytorch", "infer").call("zoo_network", model=model)
+    counted, _ = lab.worker("pytorch", "infer").rpc().zoo_network(model=model)
     assert counted == NETWORKS[model].parameters == PARAMETERS.get(model, counted)
 
 
@@ -55,7 +56,7 @@ def test_parameter_counts(lab, model):
     ],
 )
 def test_other_classes_and_sizes(lab, model, size, outputs):
-    _, shape = lab.worker("pytorch", "infer").call("zoo_network", model=model, classes=7, size=size)
+    _, shape = lab.worker("pytorch", "infer").rpc().zoo_network(model=model, classes=7, size=size)
     assert shape == [2, *outputs]
 
 
@@ -72,7 +73,9 @@ def test_googlenet_infers_alike_everywhere(lab, tmp_path):
     ("model", "op", "count"), [("resnet50", "BatchNormalization", 53), ("alexnet", "Dropout", 2)]
 )
 def test_the_export_keeps_what_training_needs(lab, tmp_path, model, op, count):
-    lab.reference().call("export", model=model, path=str(tmp_path / "model.onnx"))
+    lab.reference().rpc().export_zoo_model(
+        ModelSpec("zoo", model, model), str(tmp_path / "model.onnx")
+    )
     graph = read_at_batch(tmp_path / "model.onnx", 2)
     assert len(graph.nodes_of(op)) == count
     assert graph.parameter_count == PARAMETERS[model]
@@ -102,7 +105,7 @@ def test_a_constant_that_the_export_folds_is_no_weight(tmp_path):
 
 
 def test_the_seed_alone_decides_the_weights(lab, tmp_path):
-    lab.reference().call("export", model="mlp_small", path=str(tmp_path / "again"))
+    lab.reference().rpc().export_zoo_model(parse_model("mlp_small"), str(tmp_path / "again"))
     for seed in "01":
         main(["export", "--model", "mlp_small", "--seed", seed, "--output", str(tmp_path / seed)])
     again, first, other = ((tmp_path / name).read_bytes() for name in ("again", "0", "1"))

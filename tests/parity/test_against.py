@@ -7,6 +7,7 @@ from onnx import numpy_helper
 
 import samegraph
 from samegraph.graph.store import save_graph
+from samegraph.ipc.model_ref import ModelRef
 from samegraph.onnx_io.from_onnx import read_at_batch
 from tests.support.models.networks import every_kind, normal, parsed
 
@@ -14,7 +15,7 @@ from tests.support.models.networks import every_kind, normal, parsed
 def optimised(path, lab):
     """Batch norm folded and nodes fused, by ONNX Runtime itself, and then every name changed."""
     other = path.with_name("other.onnx")
-    lab.worker("onnxruntime", "infer").call("optimise", original=str(path), result=str(other))
+    lab.worker("onnxruntime", "infer").rpc().optimise(original=str(path), result=str(other))
     model = onnx.compose.add_prefix(onnx.load(other), "new_")
     assert "BatchNormalization" not in [node.op_type for node in model.graph.node]
     return model
@@ -27,8 +28,8 @@ def compared(lab, path, model):
     names = ([value.name for value in each.graph.input] for each in (onnx.load(path), model))
     renamed = dict(zip(*names, strict=True))
     files = [str(path), str(other)]
-    ref = {"spec": None}
-    return lab.reference().call("compare", graph=str(graph), ref=ref, files=files, renamed=renamed)
+    ref = ModelRef()
+    return lab.reference().rpc().compare(graph=str(graph), ref=ref, files=files, renamed=renamed)
 
 
 @pytest.fixture
@@ -44,7 +45,7 @@ def scale_weight(model, node, factor):
 
 
 def test_an_optimised_file_passes(lab, path):
-    assert compared(lab, path, optimised(path, lab))["verdict"] == "pass"
+    assert compared(lab, path, optimised(path, lab)).verdict == "pass"
 
 
 @pytest.mark.parametrize("factor", [1.001, -1])
@@ -54,7 +55,7 @@ def test_the_node_that_departs_is_named_though_no_name_matches(lab, path, index,
     node = [each for each in model.graph.node if each.op_type.endswith(("Conv", "Gemm"))][index]
     scale_weight(model, node, factor)
     parity = compared(lab, path, model)
-    assert (parity["verdict"], parity["first_bad_node"]) == ("fail", node.name)
+    assert (parity.verdict, parity.first_bad_node) == ("fail", node.name)
 
 
 def test_the_command(path, tmp_path):
@@ -70,7 +71,7 @@ def test_a_lost_output_fails(lab, tmp_path):
     path = every_kind().expose().add("Tanh").save(tmp_path / "net.onnx")
     model = onnx.load(path)
     model.graph.output.pop()
-    assert "the other file gives head:0, and" in compared(lab, path, model)["detail"]
+    assert "the other file gives head:0, and" in compared(lab, path, model).detail
 
 
 def verdict(lab, tmp_path, first, second):
@@ -78,7 +79,7 @@ def verdict(lab, tmp_path, first, second):
     path = parsed(tmp_path / "a.onnx", first[0], **first[1])
     other = parsed(tmp_path / "b.onnx", second[0], **second[1])
     parity = compared(lab, path, onnx.load(other))
-    return parity["verdict"], parity["first_bad_node"], parity["cause"]
+    return parity.verdict, parity.first_bad_node, parity.cause
 
 
 @pytest.mark.parametrize("mask", [-1e4, -1e9, -np.inf])
@@ -114,11 +115,11 @@ def test_a_dead_filter_that_changed_under_a_folded_batch_norm(lab, tmp_path):
     weights = {"w": normal(8, 3, 3, 3), "u": normal(2, 8, 1, 1), "b": shifts, "m": ones, "v": ones}
     path = parsed(tmp_path / "net.onnx", text, g=2 * ones, **weights)
     model = optimised(path, lab)
-    assert compared(lab, path, model)["verdict"] == "pass"
+    assert compared(lab, path, model).verdict == "pass"
     node = model.graph.node[0]
     scale_weight(model, node, np.float32([2, *[1] * 7]).reshape(8, 1, 1, 1))
     parity = compared(lab, path, model)
-    assert (parity["first_bad_node"], parity["cause"]) == (node.name, "weights")
+    assert (parity.first_bad_node, parity.cause) == (node.name, "weights")
 
 
 CHAIN = "g (float[N, 8] x) => (float[N, 8] y) {{ h = MatMul(x, w)  {}  y = MatMul(a, v) }}"
@@ -202,4 +203,4 @@ def test_an_activation_that_onnx_runtime_fuses_is_no_difference(lab, tmp_path, a
     path = parsed(tmp_path / "net.onnx", text, f=normal(8, 3, 1, 1), **WEIGHTS)
     model = optimised(path, lab)
     assert [node.op_type for node in model.graph.node] == ["FusedConv"]
-    assert compared(lab, path, model)["verdict"] == "pass"
+    assert compared(lab, path, model).verdict == "pass"

@@ -7,13 +7,11 @@ import pytest
 from safetensors.numpy import load_file
 
 import samegraph
-from samegraph.config.options import VerifyOptions
 from samegraph.files.cache import scratch_folder
-from samegraph.models.prepared_model import prepare
+from samegraph.models.preparation import prepare
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.progress import Progress
-from samegraph.results.records import Parity
-from samegraph.study.planning import make_plans
+from tests.support.configs import configs_of
 
 pytestmark = pytest.mark.usefixtures("warm_reference")
 MODULES = Path(__file__).parent.parent / "support" / "models" / "user_modules.py"
@@ -21,16 +19,15 @@ MODULES = Path(__file__).parent.parent / "support" / "models" / "user_modules.py
 
 def trained(lab, factory, *backends):
     """The module's training graph, and each backend's verdict on it."""
-    (config,) = make_plans(
-        VerifyOptions(model=(f"{MODULES}:{factory}",), mode="train", device="cpu")
-    )
+    (config,) = configs_of("verify", model=(f"{MODULES}:{factory}",), mode="train", device="cpu")
     reference, verdicts = ReferenceClient(config.target, None, Progress()), []
     with scratch_folder() as scratch:
         prepared = prepare(config, reference, scratch).for_mode("train")
         prepared.generate_reference_data(reference, ["train"], scratch)
         for backend in backends:
-            prepared.load_into(worker := lab.worker(backend, "train"), "train")
-            verdicts.append(Parity(**worker.call("check", reference_data=str(scratch / "train"))))
+            worker = lab.worker(backend, "train")
+            prepared.load_into(worker.rpc(), "train")
+            verdicts.append(worker.rpc().check(reference_data=str(scratch / "train")))
         return prepared.graph, [(parity.verdict, parity.detail) for parity in verdicts]
 
 
@@ -39,7 +36,7 @@ def dropouts(graph):
 
 
 def test_a_module_with_only_the_usual_layers_is_exported_once():
-    (config,) = make_plans(VerifyOptions(model=(f"{MODULES}:with_norm",), device="cpu"))
+    (config,) = configs_of("verify", model=(f"{MODULES}:with_norm",), device="cpu")
     with scratch_folder() as scratch:
         prepared = prepare(config, ReferenceClient(config.target, None, Progress()), scratch)
         assert [path.name for path in scratch.glob("*.onnx")] == ["batch-2.onnx"]

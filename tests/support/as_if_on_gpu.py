@@ -8,7 +8,8 @@ from contextlib import nullcontext
 from dataclasses import replace
 from unittest import mock
 
-from samegraph.backends.catalogue import BACKENDS, Backend, RunnerSpec
+from samegraph.backends.catalogue import BACKENDS
+from samegraph.backends.definition import Backend, RunnerSpec
 from samegraph.plugins import load_plugin
 
 

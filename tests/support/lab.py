@@ -1,28 +1,27 @@
 """Real workers that stay up between tests, so that each framework is imported once."""
 
-from dataclasses import asdict
 from pathlib import Path
 
-from samegraph.backends.contracts import Target
+from samegraph.backends.catalogue import LOADER
 from samegraph.backends.registry import find_backend
 from samegraph.config.model_spec import ModelSpec
 from samegraph.config.optimizers import Optimizer
-from samegraph.environments.addons import CRC32C, provide
-from samegraph.environments.recipes import LOADER
+from samegraph.config.settings import Target
+from samegraph.environments.addons import CRC32C
 from samegraph.files.cache import new_log_folder
 from samegraph.graph.store import save_arrays, save_graph
 from samegraph.ipc.launcher import Launcher
 from samegraph.ipc.model_ref import ModelRef
+from samegraph.ipc.protocol import LOADER_SERVICE, ServiceModule
 from samegraph.models.reference_client import start_reference
 from samegraph.onnx_io.from_onnx import read_at_batch
 from samegraph.parity.reference_data import ReferenceData
 from samegraph.progress import Progress
-from samegraph.results.records import Parity
 from samegraph.system.devices import find_device
 
 RETIRED = ("caffe", "cntk", "dl4j")
 _THREADS = 2
-_SERVICE = str(Path(__file__).with_name("service.py"))
+_SERVICE = ServiceModule(str(Path(__file__).with_name("service.py")))
 
 
 def assert_passes(parity):
@@ -38,7 +37,7 @@ class Specimen:
         ref = (
             ModelRef(ModelSpec("zoo", source, source)) if source else ModelRef(file=str(onnx_path))
         )
-        self.ref = asdict(ref)
+        self.ref = ref
         self.small, self.graph = folder / "small.json", folder / "graph.json"
         save_graph(read_at_batch(onnx_path, batches[0]), self.small)
         save_graph(read_at_batch(onnx_path, batches[1]), self.graph)
@@ -46,9 +45,8 @@ class Specimen:
     def reference_data_folder(self, mode, precision="fp32"):
         folder = self._folder / (mode if precision == "fp32" else f"{mode}-{precision}")
         if not folder.exists():
-            settings = {"mode": mode, "ref": self.ref, "device": self._bounds_for}
-            settings |= {"folder": str(folder), "precision": precision}
-            self._reference.call("evaluate", graph=str(self.small), **settings)
+            target = Target(self._bounds_for, precision=precision)
+            self._reference.rpc().evaluate(str(self.small), self.ref, mode, target, str(folder))
         return folder
 
     def reference_data(self, mode):
@@ -71,7 +69,9 @@ class Lab:
 
     def zoo_specimen(self, model):
         folder = self._new_folder("specimen")
-        self.reference().call("export", model=model, path=str(folder / "network.onnx"))
+        self.reference().rpc().export_zoo_model(
+            ModelSpec("zoo", model, model), str(folder / "network.onnx")
+        )
         return Specimen(self.reference(), folder / "network.onnx", folder, source=model)
 
     def reference(self):
@@ -87,17 +87,23 @@ class Lab:
         arguments = {
             "converter": find_backend(backend).converter,
             "runner": engine.plugin,
-            "target": asdict(target),
+            "target": target,
             "variables": engine.framework.variables,
         }
         # JAX cannot go back to 32 bits, and CUDA's libraries read their TF32 switch once.
         apart = target.precision if target.precision in ("fp64", "tf32") else ""
         key = f"{engine.framework.name}-{found.kind}{apart}"
         if key in self._workers:
-            self._workers[key].call("start", **arguments)
+            self._workers[key].rpc().start(**arguments)
         else:
             started = self._launcher.start(
-                engine.framework, found, _SERVICE, key, 300, apart == "tf32", **arguments
+                engine.framework,
+                found,
+                _SERVICE,
+                lambda x: x.start(**arguments),
+                key,
+                300,
+                apart == "tf32",
             )
             self._workers[key] = started.worker
         return self._workers[key]
@@ -107,24 +113,30 @@ class Lab:
         splits = {name: save_arrays(arrays, folder) for name, arrays in dataset.splits.items()}
         arguments = {"dataset": vars(dataset) | {"splits": splits}, "folder": str(folder)}
         if "loader" not in self._workers:
-            settings = LOADER, find_device("cpu"), "worker.loader_service", "loader", 300
-            started = self._launcher.start(*settings, **arguments)
+            started = self._launcher.start(
+                LOADER,
+                find_device("cpu"),
+                LOADER_SERVICE,
+                lambda x: x.start(**arguments),
+                "loader",
+                300,
+            )
             self._workers["loader"] = started.worker
-            provide(CRC32C, started.worker.call, started.worker.python, True, Progress())
-        self._workers["loader"].call("start", **arguments)
+            self._launcher.provide(CRC32C, started.worker)
+        self._workers["loader"].rpc().start(**arguments)
         return self._workers["loader"]
 
     def loaded(self, specimen, backend, mode, from_graph=False, **settings):
         """`from_graph` keeps the file from a backend that would read it itself."""
         worker = self.worker(backend, mode, **settings)
-        ref = asdict(ModelRef()) if from_graph else specimen.ref
-        worker.call("load", graph=str(specimen.graph), mode=mode, ref=ref)
+        ref = ModelRef() if from_graph else specimen.ref
+        worker.rpc().load(graph=str(specimen.graph), mode=mode, ref=ref)
         return worker
 
     def check_parity(self, specimen, backend, mode, **settings):
         worker = self.loaded(specimen, backend, mode, **settings)
         reference_data = specimen.reference_data_folder(mode, settings.get("precision", "fp32"))
-        return Parity(**worker.call("check", reference_data=str(reference_data)))
+        return worker.rpc().check(reference_data=str(reference_data))
 
     def assert_passes(self, specimen, backend, mode, **settings):
         assert_passes(self.check_parity(specimen, backend, mode, **settings))

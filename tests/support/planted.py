@@ -14,7 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from samegraph.backends.catalogue import ALL, BACKENDS, Backend, RunnerSpec
+from samegraph.backends.catalogue import ALL, BACKENDS
+from samegraph.backends.definition import Backend, RunnerSpec
 from samegraph.graph.model import Node, TensorType
 from samegraph.graph.operators import with_nodes_replaced
 from samegraph.plugins import load_plugin

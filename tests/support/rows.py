@@ -2,8 +2,9 @@
 
 import random
 
+from samegraph.api import Results
 from samegraph.results.measures import Memory
-from samegraph.results.records import Parity, Results, Row
+from samegraph.results.records import Parity, Row
 from samegraph.stats.percentiles import percentiles
 from samegraph.stats.ranking import TimingRecord, fill_phases
 

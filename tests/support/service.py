@@ -3,7 +3,6 @@
 import os
 import sys
 from collections import Counter
-from dataclasses import asdict
 from pathlib import Path
 from unittest import mock
 
@@ -68,7 +67,7 @@ class Service(backend_service.Service, service.Service):
 
     def operator_times(self):
         batch = self._ref.batch(self._graph, 0)
-        return asdict(take_profile(self._builder, self._graph, self._source, batch))
+        return take_profile(self._builder, self._graph, self._source, batch)
 
     def interpreter(self):
         return sys.executable

@@ -5,9 +5,9 @@ It is PyTorch's converter and runner, with `conv2d` replaced while a program run
 
 import numpy as np
 
-from samegraph.backends.catalogue import Backend, RunnerSpec
-from samegraph.environments.recipes import PYTORCH
+from samegraph.backends.definition import Backend, RunnerSpec
 from samegraph.plugins import load_plugin
+from samegraph.runners.pytorch.backends import PYTORCH
 
 _POINTS = {3: (0, 1, -1, 2, -2), 5: (0, 1, -1, 2, -2, 1 / 2, -1 / 2, 3, -3, 1 / 3, -1 / 3)}
 """Of interpolation, besides infinity. They give tiles of 4x4 and of 8x8 outputs."""

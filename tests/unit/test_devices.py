@@ -3,6 +3,7 @@
 import pytest
 
 from samegraph.backends.catalogue import ALL, BACKENDS
+from samegraph.config.settings import Target
 from samegraph.errors import Unavailable, UsageError
 from samegraph.system import cuda_driver, devices, limits
 
@@ -27,11 +28,11 @@ def test_a_worker_sees_only_its_own_gpu(monkeypatch):
 @pytest.mark.parametrize("backend", ALL)
 def test_a_framework_that_cannot_reach_the_card_never_falls_back(lab, backend, mode):
     worker = lab.worker(backend, mode)
-    runner = BACKENDS[backend].runners[mode].runner
-    target = {"device": "cuda", "threads": 2, "optimizer": {}}
+    runner = BACKENDS[backend].runners[mode].plugin
+    target = Target("cuda", 2)
     with pytest.raises(Unavailable, match="CUDA"):
-        worker.call(
-            "start", variables={}, converter=f"converters.{backend}", runner=runner, target=target
+        worker.rpc().start(
+            variables={}, converter=f"converters.{backend}", runner=runner, target=target
         )
 
 

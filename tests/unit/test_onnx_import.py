@@ -10,7 +10,7 @@ from samegraph.errors import UsageError
 from samegraph.graph.loss import CROSS_ENTROPY, SQUARED_ERROR, describe_loss
 from samegraph.graph.model import TensorType
 from samegraph.onnx_io.from_onnx import read_at_batch
-from samegraph.onnx_io.inputs import Declared, Request, resolve
+from samegraph.onnx_io.inputs import Declared, ShapeRequest, resolve
 from samegraph.onnx_io.recorded import as_type, by_name, read_recording
 from tests.support.models.networks import Network, every_kind
 from tests.support.models.random_nodes import Sheet
@@ -21,13 +21,18 @@ TOKENS = Declared(("batch_size", "sequence_length"), "int64")
 @pytest.mark.parametrize(
     ("declared", "request_", "shapes", "batch_size"),
     [
-        ([TOKENS, TOKENS], Request(), [(2, 128)] * 2, 2),
-        ([TOKENS, TOKENS], Request(None, {"a": (3, 7)}), [(3, 7)] * 2, 3),
-        ([TOKENS, TOKENS], Request(5, {"sequence_length": (9,)}), [(5, 9)] * 2, 5),
-        ([Declared(("seq", "batch", 4), "float32")], Request(3), [(128, 3, 4)], 3),
-        ([Declared(("a[0]", 3, "height", "width"), "float32")], Request(), [(2, 3, 224, 224)], 2),
-        ([Declared((1, 4), "float32"), Declared((), "bool")], Request(), [(1, 4), ()], 1),
-        ([Declared(None, "float32")], Request(None, {"": (4, 6)}), [(4, 6)], 4),
+        ([TOKENS, TOKENS], ShapeRequest(), [(2, 128)] * 2, 2),
+        ([TOKENS, TOKENS], ShapeRequest(None, {"a": (3, 7)}), [(3, 7)] * 2, 3),
+        ([TOKENS, TOKENS], ShapeRequest(5, {"sequence_length": (9,)}), [(5, 9)] * 2, 5),
+        ([Declared(("seq", "batch", 4), "float32")], ShapeRequest(3), [(128, 3, 4)], 3),
+        (
+            [Declared(("a[0]", 3, "height", "width"), "float32")],
+            ShapeRequest(),
+            [(2, 3, 224, 224)],
+            2,
+        ),
+        ([Declared((1, 4), "float32"), Declared((), "bool")], ShapeRequest(), [(1, 4), ()], 1),
+        ([Declared(None, "float32")], ShapeRequest(None, {"": (4, 6)}), [(4, 6)], 4),
     ],
 )
 def test_shapes(declared, request_, shapes, batch_size):
@@ -38,7 +43,7 @@ def test_shapes(declared, request_, shapes, batch_size):
 
 def test_a_fixed_batch_is_not_changed():
     with pytest.raises(UsageError, match="fixed at 1"):
-        resolve({"a": Declared((1, 4), "float32")}, Request(8))
+        resolve({"a": Declared((1, 4), "float32")}, ShapeRequest(8))
 
 
 def test_tokens_fit_their_table_and_masks_exercise_something(tmp_path):

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import samegraph
+from samegraph.api import Results
 from samegraph.reports.text import render
 from samegraph.results.files import write_json
-from samegraph.results.records import Results
 from tests.support.rows import row
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "results-format-1.json"
@@ -71,12 +71,12 @@ def test_a_key_of_a_later_release_is_named_and_passed_over(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"median_ms"', '"medain_ms"', "lacks the key 'median_ms', but has 'medain_ms'"),
-        ('"batch_size": 64', '"batch_size": "64"', "batch_size must be a whole number"),
+        ('"median_ms"', '"medain_ms"', "missing required field `median_ms`"),
+        ('"batch_size": 64', '"batch_size": 6.4', r"got `float` - at `results\[0\].batch_size`"),
         ('"batch_size": 64', '"batch_size": 0', "batch_size must be above zero"),
-        ('"samples_ms": [[', '"samples_ms": [[NaN, ', r"samples_ms\[0\]\[0\] must be a number"),
+        ('"samples_ms": [[', '"samples_ms": [[NaN, ', "holds NaN"),
         ('"ci_ms": [', '"ci_ms": [1, ', "a broken interval"),
-        ('"mode": "infer"', '"mode": "both"', "mode is 'both'"),
+        ('"mode": "infer"', '"mode": "both"', r"'both' - at `results\[0\].mode`"),
     ],
 )
 def test_a_wrong_value_is_named(tmp_path, old, new, cause):
@@ -92,8 +92,8 @@ def test_a_wrong_value_is_named(tmp_path, old, new, cause):
         ("", "is not JSON"),
         ("[]", "no 'format'"),
         ('{"format": 2}', "has format 2"),
-        ('{"format": 1, "environment": {}}', "lacks the key 'results'"),
-        ('{"format": 1, "environment": {}, "results": [{"model": "m"}]}', "'graph'"),
+        ('{"format": 1, "environment": {}}', "missing required field `results`"),
+        ('{"format": 1, "environment": {}, "results": [{"model": "m"}]}', "`graph`"),
     ],
 )
 def test_a_bad_file_gets_its_cause(tmp_path, text, cause):

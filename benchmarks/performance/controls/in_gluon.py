@@ -16,8 +16,8 @@ from mxnet.gluon import nn
 from mxnet.gluon.contrib.nn import HybridConcurrent
 from mxnet.gluon.model_zoo.vision.mobilenet import RELU6
 
-from samegraph.backends.contracts import Target
 from samegraph.config.optimizers import TIMING_LEARNING_RATE
+from samegraph.config.settings import Target
 from samegraph.graph.model import Array
 
 from . import Control

@@ -11,8 +11,8 @@ import optax
 from flax import linen as nn
 from jax.extend.core import jaxprs_in_params
 
-from samegraph.backends.contracts import Target
 from samegraph.config.optimizers import TIMING_LEARNING_RATE
+from samegraph.config.settings import Target
 from samegraph.graph.model import Array
 
 from . import Control

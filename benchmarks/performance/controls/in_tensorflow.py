@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import keras
 import tensorflow as tf
 
-from samegraph.backends.contracts import Target
 from samegraph.config.optimizers import TIMING_LEARNING_RATE
+from samegraph.config.settings import Target
 from samegraph.graph.model import Array
 
 from . import Control

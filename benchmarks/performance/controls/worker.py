@@ -13,13 +13,13 @@ from samegraph.worker.timing.heap import keep_freed_memory
 
 
 class Service(backend_service.Service):
-    def _passes(self, runner: Runner) -> list[list[str]]:
+    def _passes(self, runner: Runner) -> list[tuple[str, ...]]:
         return passes_of(runner)[-1:]
 
     def build_control(self, module: str, model: str) -> dict[str, Any]:
         graph, target = self._graph, self._builder.target
         batch = self._ref.batch(graph, target.seed)
-        control = self._control = load_plugin(f"benchmarks.controls.{module}").build(
+        control = self._control = load_plugin(f"benchmarks.performance.controls.{module}").build(
             model, [batch[name] for name in graph.inputs], graph.training, target
         )
         phase = "iteration" if graph.training else "inference"

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from samegraph.enums import Mode
 from samegraph.graph.model import Graph, Node
 
 
-def for_mode(graph: Graph, mode: str) -> Graph:
-    return graph if mode == "train" else for_inference(graph)
+def for_mode(graph: Graph, mode: Mode) -> Graph:
+    return graph if mode == Mode.TRAIN else for_inference(graph)
 
 
 def for_inference(graph: Graph) -> Graph:

@@ -7,8 +7,8 @@ import numpy as np
 
 from samegraph.config.precisions import HALF_TYPES
 from samegraph.graph.builder import GraphBuilder
-from samegraph.graph.flops import PRODUCTS
 from samegraph.graph.model import Graph, Node
+from samegraph.graph.shapes import PRODUCTS
 
 _FOLLOWERS = {
     *("Add", "Sub", "Mul", "Neg", "Dropout", "BatchNormalization"),

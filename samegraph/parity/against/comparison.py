@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from samegraph.backends.contracts import Source
+from samegraph.enums import Verdict
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Arrays, Graph
 from samegraph.onnx_io.file import node_name
@@ -67,7 +68,7 @@ class ModelComparison:
         if self._lacks_outputs:
             theirs, ours = ", ".join(self._their_outputs), ", ".join(self._graph.outputs)
             detail = f"the other file gives {theirs}, and the model {ours}"
-            parity = Parity(verdict="fail", part="against", cause="structure", detail=detail)
+            parity = Parity(verdict=Verdict.FAIL, part="against", cause="structure", detail=detail)
             return self._as_training_export(parity, None) or parity
         first = self._case(batches[0])
         if not is_comparable(first):
@@ -83,10 +84,10 @@ class ModelComparison:
         comparison = self._comparison(first)
         if departure := comparison.unreached():
             detail = "the outputs agree on all the samples that were tried"
-            return _at(departure, Parity(verdict="fail", part="against", detail=detail))
+            return _at(departure, Parity(verdict=Verdict.FAIL, part="against", detail=detail))
         if not (has_signal or comparison.are_identical):
             return _inconclusive("the outputs hardly depend on the input, at any scale")
-        return Parity(verdict="pass", margins={"program": margin(findings)})
+        return Parity(verdict=Verdict.PASS, margins={"program": margin(findings)})
 
     def _cases(self, first: Case, others: Sequence[Arrays]) -> Iterator[tuple[str, Case]]:
         yield "", first
@@ -150,7 +151,7 @@ class ModelComparison:
     def _failure(self, case: Case, output: str, finding: Finding, label: str) -> Parity:
         finding = replace(finding, what=f"its output {self._outputs[output]}{label}")
         parity = Parity(
-            verdict="fail",
+            verdict=Verdict.FAIL,
             part="against",
             direction="forward",
             detail=str(finding),
@@ -210,7 +211,7 @@ def _differ(first: Case, second: Case) -> bool:
 
 
 def _inconclusive(detail: str) -> Parity:
-    return Parity(verdict="inconclusive", part="power", detail=detail)
+    return Parity(verdict=Verdict.INCONCLUSIVE, part="power", detail=detail)
 
 
 def _at(departure: Departure, parity: Parity) -> Parity:

@@ -7,6 +7,7 @@ import numpy as np
 
 from samegraph.backends.executable import ProgramBuilder
 from samegraph.config.precisions import BITS, is_narrow
+from samegraph.enums import Precision
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Array, Graph, Node, TensorType
 from samegraph.parity.distance import relative_error
@@ -28,10 +29,10 @@ _LEAST_FLOAT64_BITS = 44  # here the sum's own rounding counts
 def check_arithmetic(builder: ProgramBuilder, graph: Graph) -> None:
     """Raise `Unsupported` if it is another than was asked for. In fp32 the gate itself tells."""
     precision = builder.target.precision
-    if precision == "fp32":
+    if precision == Precision.FP32:
         return
     # cuDNN may use TF32 and need not, so that it is not asked.
-    has_convolutions = graph.nodes_of("Conv") and precision != "tf32"
+    has_convolutions = graph.nodes_of("Conv") and precision != Precision.TF32
     for op in ["Gemm", "Conv"] if has_convolutions else ["Gemm"]:
         bits, wanted = _bits(builder, op, graph.training), BITS[precision]
         if is_narrow(precision):

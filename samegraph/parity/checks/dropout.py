@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from samegraph.backends.executable import ProgramBuilder
-from samegraph.graph.flops import reached_from
+from samegraph.graph.flow import reached_from
 from samegraph.graph.model import Graph, Node, TensorType
 from samegraph.parity.distance import LEAST_BOUND, relative_error
 from samegraph.parity.findings import Finding

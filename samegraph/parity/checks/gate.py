@@ -9,6 +9,7 @@ import numpy as np
 
 from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.config.precisions import is_narrow
+from samegraph.enums import Precision, Verdict
 from samegraph.errors import OptimizerFault
 from samegraph.graph.model import Graph
 from samegraph.parity.checks.dropout import check_dropout
@@ -75,7 +76,7 @@ def _judge(
             return replace(verdict, margins=margins, node_shares=shares)
         if findings:
             margins[part] = margin(findings)
-    passed = Parity(verdict="pass", by_size_alone=doubts)
+    passed = Parity(verdict=Verdict.PASS, by_size_alone=doubts)
     return replace(reference_data.reference_error or passed, margins=margins, node_shares=shares)
 
 
@@ -83,7 +84,7 @@ def _unverified(executable: Executable, reference_data: ReferenceData) -> Parity
     """With no reference there is no bound, only the distance from another evaluation."""
     parity, case = reference_data.reference_error, reference_data.program()
     assert parity is not None
-    if case and parity.verdict == "skipped":
+    if case and parity.verdict == Verdict.SKIPPED:
         findings = compare(case, observe(executable, case.inputs))
         worst = max(findings, key=lambda finding: finding.error)
         parity.detail = f"{parity.detail} by {worst.error:.1e} ({worst.absolute:.1e} absolute)"
@@ -161,7 +162,7 @@ def _check_iteration(executable: Executable, case: Case) -> list[Finding]:
     return compare(replace(case, expected=expected), stepped) + check_step(executable, case, state)
 
 
-def enlarged(case: Case, graph: Graph, precision: str) -> Case:
+def enlarged(case: Case, graph: Graph, precision: Precision) -> Case:
     """The case for the same network at a larger batch, whose sums are longer."""
     if all(case.graph.types[name] == graph.types[name] for name in graph.inputs):
         return case
@@ -169,14 +170,14 @@ def enlarged(case: Case, graph: Graph, precision: str) -> Case:
     least, growth = least_program_bounds(graph), growth_of_rounding(case.graph, graph)
     if graph.training:  # it sums over the batch
         least = {kind: max(x, LEAST_BOUND * math.sqrt(large / small)) for kind, x in least.items()}
-    if precision == "fp64":
+    if precision == Precision.FP64:
         least = dict.fromkeys(least, 0)
     elif is_narrow(precision):  # its bounds are for rounded operands, which dwarf any sum's error
         growth = 1
 
     def grown(kind: str, name: str) -> float:
         bound = case.bounds[kind][name]
-        for_sums = case.sum_bounds.get(name, 0) * growth if precision != "fp64" else 0
+        for_sums = case.sum_bounds.get(name, 0) * growth if precision != Precision.FP64 else 0
         # A wider bound is that of flipped decisions, which grows with the root of their number.
         smooth = min(bound * growth, _WIDEST_SMOOTH_BOUND)
         return max(least[kind], for_sums, smooth, bound * math.sqrt(growth))
@@ -209,4 +210,4 @@ def check_node_group(builder: ProgramBuilder, case: Case) -> Parity:
         return load_failure(error)
     if is_narrow(builder.target.precision):
         findings, _ = by_size_where_blind(findings)
-    return failure("segments", findings, case.graph) or Parity(verdict="pass")
+    return failure("segments", findings, case.graph) or Parity(verdict=Verdict.PASS)

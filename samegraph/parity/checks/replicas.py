@@ -13,6 +13,7 @@ import numpy as np
 from samegraph.backends.replicas import ReplicatedBuilder, ReplicatedExecutable
 from samegraph.config.precisions import is_narrow
 from samegraph.config.replication import ProcessRank
+from samegraph.enums import Verdict
 from samegraph.graph.model import Arrays
 from samegraph.parity.checks.gate import at_weights_of, enlarged
 from samegraph.parity.checks.updates import STEP_LEARNING_RATE, OptimizerTrial, check_step
@@ -45,7 +46,7 @@ def check_replicas(
             margins[part] = margin(findings)
     reference_error = next(filter(None, (own.reference_error for own in each)), None)
     return reference_error or Parity(
-        verdict="pass", margins=margins, by_size_alone=doubts
+        verdict=Verdict.PASS, margins=margins, by_size_alone=doubts
     ), checksums
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from samegraph.backends.contracts import Target
 from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.config.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+from samegraph.config.settings import Target
 from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 from samegraph.parity.distance import (
     LEAST_BOUND,

@@ -10,6 +10,7 @@ import numpy as np
 from samegraph.backends.contracts import Source
 from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.config.precisions import is_narrow
+from samegraph.enums import Precision
 from samegraph.graph.model import Array, Arrays, Graph, Node
 from samegraph.graph.passes.precision import widened
 from samegraph.parity.distance import gradient_floors, norm, statistic_floors
@@ -43,7 +44,9 @@ class Reference:
     def __init__(self, builder: ProgramBuilder, device: str) -> None:
         """`device` is the one that the backends will use."""
         self.rounding = ReferenceBuilder(**vars(builder))
-        self.exact = replace(self.rounding, target=replace(builder.target, precision="fp64"))
+        self.exact = replace(
+            self.rounding, target=replace(builder.target, precision=Precision.FP64)
+        )
         self.seed, self._device = builder.target.seed, device
 
     def conditioned(self, graph: Graph, batches: Sequence[Arrays]) -> Graph:
@@ -78,7 +81,7 @@ class Reference:
         builder = self.exact if in_float64 else self.rounding
         return inputs | outputs_of(builder.build(replace(graph, outputs=tensors)), inputs)
 
-    def first_overflow(self, case: Case, precision: str) -> tuple[Node, str] | None:
+    def first_overflow(self, case: Case, precision: Precision) -> tuple[Node, str] | None:
         """The first node that takes values within that precision's range beyond it, and how far."""
         graph = case.graph
         values = graph.weights | self.values(graph, case.inputs, in_float64=True)
@@ -105,12 +108,12 @@ class Reference:
         reference_data: ReferenceData,
         part: str,
         case: Case,
-        with_bounds: Callable[[ProgramBuilder, Case, str, str], Case],
+        with_bounds: Callable[[ProgramBuilder, Case, str, Precision], Case],
     ) -> Path:
         case, bounds = _as_kept(case, reference_data), None
         if is_narrow(reference_data.precision):
             bounds = with_bounds(self.rounding, case, self._device, reference_data.precision).bounds
-        elif reference_data.precision == "fp64":
+        elif reference_data.precision == Precision.FP64:
             bounds = float64_bounds(case.bounds)
         return reference_data.add(part, case, bounds)
 
@@ -149,7 +152,7 @@ def _without_overflow(array: Array) -> Array:
 
 def _as_kept(case: Case, reference_data: ReferenceData) -> Case:
     """Only float64 backends need all its digits."""
-    if reference_data.precision == "fp64":
+    if reference_data.precision == Precision.FP64:
         return case
     with np.errstate(over="ignore"):
         expected = {

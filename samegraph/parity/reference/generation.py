@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from samegraph.backends.contracts import Source
+from samegraph.enums import Verdict
 from samegraph.errors import summary
 from samegraph.graph.model import Arrays, Graph
 from samegraph.parity.distance import relative_error
@@ -109,4 +110,4 @@ def groups_of(reference: Reference, case: Case, folder: Path, from_file: bool) -
 
 
 def _inconclusive(detail: str) -> Parity:
-    return Parity(verdict="inconclusive", part="power", detail=detail)
+    return Parity(verdict=Verdict.INCONCLUSIVE, part="power", detail=detail)

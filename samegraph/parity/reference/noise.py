@@ -12,6 +12,7 @@ import numpy as np
 
 from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.config.precisions import is_narrow, roundoff
+from samegraph.enums import Precision
 from samegraph.graph.edges import producers_of
 from samegraph.graph.flow import differentiable_inputs
 from samegraph.graph.model import Array, Arrays, Graph, Node
@@ -58,7 +59,7 @@ def bound_for(noise: float, least: float = LEAST_BOUND) -> float:
 
 
 def with_node_bounds(
-    builder: ProgramBuilder, case: Case, device: str, precision: str = "fp32"
+    builder: ProgramBuilder, case: Case, device: str, precision: Precision = Precision.FP32
 ) -> Case:
     """Give each tensor of a graph of unconnected nodes its own bound.
 
@@ -90,7 +91,7 @@ def with_node_bounds(
             noise = _WINOGRAD_ERROR if name in inexact else 0
             noise = max(noise, _finite(relative_error(after, before, floor)))
             bounds[kind][name] = bound_for(noise, max(least, least_bound(graph, node, name)))
-            if expected.dtype.kind == "f" and precision == "fp32":
+            if expected.dtype.kind == "f" and precision == Precision.FP32:
                 sensitivity = _gap(after, before) * (_NODE_ELEMENT_MULTIPLE / LEAST_BOUND)
                 exponents[kind][name] = element_exponents(
                     expected, sensitivity, node.op, floor / root, _SMALL_BY_CHANCE
@@ -99,7 +100,7 @@ def with_node_bounds(
 
 
 def with_program_bounds(
-    builder: ProgramBuilder, case: Case, device: str, precision: str = "fp32"
+    builder: ProgramBuilder, case: Case, device: str, precision: Precision = Precision.FP32
 ) -> Case:
     """Give a connected graph's results their bounds, from runs that are perturbed both ways.
 
@@ -282,7 +283,7 @@ def float64_bounds(float32_bounds: Bounds) -> Bounds:
     }
 
 
-def _size_and_least_bound(precision: str) -> tuple[float, float]:
+def _size_and_least_bound(precision: Precision) -> tuple[float, float]:
     if is_narrow(precision):  # operands are rounded once, and sums are kept in float32
         return _NARROW_SIZE * roundoff(precision), _NARROW_ROUNDINGS * roundoff(precision)
     return USUAL_SIZE, LEAST_BOUND

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from samegraph.backends.contracts import Source
+from samegraph.enums import Precision, Verdict
 from samegraph.errors import summary
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.passes.modes import for_inference
@@ -47,9 +48,9 @@ def reference_error(
 
 def _as_overflow(reference: Reference, program: Case, departure: Parity) -> Parity | None:
     """The source runs in float32, where it may overflow although the reference does not."""
-    if departure.verdict != "fail" or departure.error is not None:
+    if departure.verdict != Verdict.FAIL or departure.error is not None:
         return None
-    if not (found := reference.first_overflow(program, "fp32")):
+    if not (found := reference.first_overflow(program, Precision.FP32)):
         return None
     node, text = found
     departure = replace(departure, first_bad_node=node.name, bad_nodes=[node.name])
@@ -86,7 +87,7 @@ def _against_file(program: Case, path: Path) -> Parity | None:
         opinions.append(values)
     if len(opinions) < len(EVALUATORS):
         detail = f"no engine confirms how the file was read ({'; '.join(troubles)})"
-        return Parity(verdict="inconclusive", part="source", detail=detail)
+        return Parity(verdict=Verdict.INCONCLUSIVE, part="source", detail=detail)
     return failure("source", compare(program, {OUTPUT: opinions[0]}), program.graph)
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-import samegraph
 from samegraph.distributed.resources import ClusterResources, survey
+from samegraph.environments.checkout import ROOT
 from samegraph.errors import HostLost, UsageError, summary
 from samegraph.files.cache import new_log_folder
 from samegraph.plugins import whole_code_digest
@@ -38,7 +38,7 @@ class Cluster:
 
     def __init__(self, address: str, prefers_gpus: bool, timeout: float) -> None:
         self._address, self._prefers_gpus, self._timeout = address.strip(), prefers_gpus, timeout
-        self._is_local, self._resources = self._address.lower() == LOCAL, ExitStack()
+        self._is_local, self._exit_stack = self._address.lower() == LOCAL, ExitStack()
         self.is_closing = Event()
         self.silent: set[str] = set()
         """The nodes that we have given up on before Ray has."""
@@ -47,7 +47,7 @@ class Cluster:
     @cached_property
     def ray(self) -> Any:
         variables = {"RAY_USAGE_STATS_ENABLED": "0"} | (local_variables() if self._is_local else {})
-        self._resources.enter_context(_with_variables(variables))
+        self._exit_stack.enter_context(_with_variables(variables))
         try:
             import ray
         except ImportError:
@@ -56,13 +56,13 @@ class Cluster:
             raise UsageError("--cluster joins Ray by itself, and this process has already done so")
         address, on_nodes = self._address, {}
         if self._is_local:
-            address = self._resources.enter_context(local_head(new_log_folder() / "ray.log"))
+            address = self._exit_stack.enter_context(local_head(new_log_folder() / "ray.log"))
             on_nodes["HOME"] = str(Path.home())
         elif address != "auto":
             _check_reachable(address)
-        if ((root := Path(samegraph.__file__).parent.parent) / "bench.py").exists():
-            on_nodes["PYTHONPATH"] = str(root)  # a checkout, which no Python has installed
-        self._resources.callback(ray.shutdown)
+        if (ROOT / "bench.py").exists():
+            on_nodes["PYTHONPATH"] = str(ROOT)  # a checkout, which no Python has installed
+        self._exit_stack.callback(ray.shutdown)
         quietly = {"log_to_driver": False, "logging_level": logging.ERROR}
         try:
             ray.init(address, runtime_env={"env_vars": on_nodes}, **quietly)
@@ -71,7 +71,7 @@ class Cluster:
         return ray
 
     @cached_property
-    def site(self) -> ClusterResources:
+    def resources(self) -> ClusterResources:
         if self._is_local:
             return survey()
         try:
@@ -181,7 +181,7 @@ class Cluster:
             raise HostLost(f"the node {claim.name} died, or our process on it") from error
 
     def close(self) -> None:
-        self._resources.close()
+        self._exit_stack.close()
 
 
 @contextmanager

@@ -12,15 +12,16 @@ from typing import Any, cast
 
 import ray
 
-from samegraph.config.run_config import RunConfig
 from samegraph.distributed.host import Host
 from samegraph.distributed.resources import ClusterResources, survey
+from samegraph.enums import Mode
 from samegraph.errors import HostLost, ModelFailure, UsageError, summary
+from samegraph.execution.gpu_warnings import warn_of_other_gpu_processes
 from samegraph.files.cache import new_log_folder, scratch_folder
-from samegraph.measurements.energy import warn_of_other_gpu_processes
 from samegraph.plugins import whole_code_digest
 from samegraph.progress import Progress
-from samegraph.results.records import Results
+from samegraph.results.records import RunResults
+from samegraph.run_config import RunConfig
 from samegraph.study.run import Run
 from samegraph.system.devices import find_device
 from samegraph.system.machine import describe_machine
@@ -40,8 +41,8 @@ class NodeIdentity:
 class Finished:
     """One cell. Its results hold its rows, warnings and errors, and the node's description."""
 
-    mode: str
-    results: Results
+    mode: Mode
+    results: RunResults
     contents: dict[str, Any]
     """The hashes of the model and data that the node loaded."""
 
@@ -77,7 +78,7 @@ class NodeActor:
     def __init__(self) -> None:
         self._news: Queue[News] = Queue()
         self._host: Host | Exception | None = None
-        self._is_prepared, self._results = Event(), Results(environment={})
+        self._is_prepared, self._results = Event(), RunResults(environment={})
 
     def identity(self) -> NodeIdentity:
         boot = _BOOT.read_text() if _BOOT.exists() else None
@@ -91,7 +92,7 @@ class NodeActor:
             return self._news.get(timeout=seconds)
         return None
 
-    def lead(self, config: RunConfig, modes: list[str], is_sweep: bool, others: list[Any]) -> None:
+    def lead(self, config: RunConfig, modes: list[Mode], is_sweep: bool, others: list[Any]) -> None:
         """Carry the plan out, with the further replicas on the `others`."""
         try:
             run, results = self._run(config, is_sweep)
@@ -107,21 +108,26 @@ class NodeActor:
         else:
             self._news.put(Ended(None))
 
-    def _run(self, config: RunConfig, is_sweep: bool) -> tuple[Run, Results]:
+    def _run(self, config: RunConfig, is_sweep: bool) -> tuple[Run, RunResults]:
         device, *gpus = (find_device(str(each)) for each in (config.device, *config.gpus))
         config = replace(config, device=device, gpus=tuple(gpus))
-        results = Results(environment=describe_machine(device, 0), is_sweep=is_sweep)
+        results = RunResults(environment=describe_machine(device, 0), is_sweep=is_sweep)
         return Run(config, results, _Relay(self._news.put), new_log_folder()), results
 
     def _keep(
-        self, results: Results, mode: str, rows: list[Any], contents: dict[str, Any], is_whole: bool
+        self,
+        results: RunResults,
+        mode: Mode,
+        rows: list[Any],
+        contents: dict[str, Any],
+        is_complete: bool,
     ) -> None:
-        if is_whole:
+        if is_complete:
             told = replace(results, rows=rows, warnings=[*results.warnings])
             self._news.put(Finished(mode, told, contents))
             results.errors = []
 
-    def follow(self, config: RunConfig, modes: list[str]) -> None:
+    def follow(self, config: RunConfig, modes: list[Mode]) -> None:
         """Make the model here too, and hold replicas for the node that leads until we are ended."""
         try:
             run, self._results = self._run(config, False)
@@ -129,7 +135,7 @@ class NodeActor:
                 scratch_folder() as scratch,
                 run.prepared(modes, scratch / "reference_data") as ready,
             ):
-                warn_of_other_gpu_processes(ready.context)
+                warn_of_other_gpu_processes(self._results, config.devices)
                 self._host = Host(ready.context, self.identity().address)
                 self._is_prepared.set()
                 Event().wait()

@@ -6,13 +6,13 @@ from dataclasses import replace
 from threading import Lock
 from typing import TYPE_CHECKING
 
-from samegraph.config.identity import Identity
-from samegraph.config.run_config import RunConfig
+from samegraph.config.identity import Identity, machine_differences
+from samegraph.enums import Mode
 from samegraph.errors import HostLost, ModelFailure, UsageError
 from samegraph.progress import Progress
-from samegraph.results.records import Results, Row
+from samegraph.results.records import Row, RunResults
+from samegraph.run_config import RunConfig
 from samegraph.study.cluster.connection import Claim, Cluster
-from samegraph.system.machine import machine_differences
 
 if TYPE_CHECKING:
     from samegraph.study.cluster.node import Finished
@@ -25,9 +25,9 @@ class ClusterScheduler:
     def __init__(
         self,
         cluster: Cluster,
-        results: Results,
+        results: RunResults,
         progress: Progress,
-        keep: Callable[[RunConfig, str, list[Row], Identity, list[str]], None],
+        keep: Callable[[RunConfig, Mode, list[Row], Identity, list[str]], None],
         fail: Callable[[RunConfig, Exception], None],
     ) -> None:
         """`keep` takes a finished cell with its errors, and `fail` what ended a plan."""
@@ -35,7 +35,7 @@ class ClusterScheduler:
         self._keep, self._fail, self._lock = keep, fail, Lock()
         self._machines: dict[str, str] = {}
 
-    def run(self, jobs: list[tuple[RunConfig, list[str]]]) -> None:
+    def run(self, jobs: list[tuple[RunConfig, list[Mode]]]) -> None:
         cluster = self._cluster
         self._progress.step("Joining Ray")
         nodes = cluster.nodes()
@@ -50,7 +50,7 @@ class ClusterScheduler:
                 cluster.is_closing.set()
                 raise
 
-    def _carry_out(self, config: RunConfig, modes: list[str]) -> None:
+    def _carry_out(self, config: RunConfig, modes: list[Mode]) -> None:
         """`modes` shrinks as they are finished, so that none is run twice."""
         hosts, losses = config.replication.hosts if config.replication else 1, list[str]()
         while not self._cluster.is_closing.is_set():
@@ -77,7 +77,7 @@ class ClusterScheduler:
                     self._fail(config, failure)
             return
 
-    def _attend(self, config: RunConfig, modes: list[str], claims: list[Claim]) -> None:
+    def _attend(self, config: RunConfig, modes: list[Mode], claims: list[Claim]) -> None:
         from samegraph.study.cluster.node import Ended
 
         cluster, (leader, *others) = self._cluster, claims
@@ -126,5 +126,4 @@ class ClusterScheduler:
 
     def _warn(self, warning: str) -> None:
         with self._lock:
-            if warning not in self._results.warnings:
-                self._results.warnings.append(warning)
+            self._results.warn(warning)

@@ -3,18 +3,16 @@
 from collections.abc import Callable, Sequence
 
 from samegraph.backends.contracts import Runner
-
-BLOCK_MS = 100.0
-
-Samples = dict[str, list[float]]
-"""Milliseconds by phase."""
+from samegraph.stats.rounds import BLOCK_MS, Samples
 
 
-def passes_of(runner: Runner) -> list[list[str]]:
+def passes_of(runner: Runner) -> list[tuple[str, ...]]:
     """The runs of phases that are timed together: backward needs its forward."""
     if not runner.graph.training:
-        return [["inference"]]
-    return [["forward", "backward"]] + ([] if runner.missing_iteration else [["iteration"]])
+        return [("inference",)]
+    if runner.missing_iteration:
+        return [("forward", "backward")]
+    return [("forward", "backward"), ("iteration",)]
 
 
 def time_block(

@@ -1,6 +1,6 @@
 """A brief race between one backend's layouts. It runs in the worker."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import count
 from statistics import median
 
@@ -12,15 +12,6 @@ _BLOCK_MS = 40
 # The fewest and the most. The outcome is cached, so an upset must be more than a slow spell.
 _ROUNDS, _ROUNDS_FOR_AN_UPSET = (2, 5), (6, 10)
 _CLEAR_LEAD = 1.15
-_LEAST_LEAD_ON_A_GPU = 1.03
-
-
-def faster_layout(formats: Sequence[str], times: Mapping[str, float], on_cpu: bool) -> str:
-    """On a GPU they are timed one after the other, so the usual one, the first, wins a near tie."""
-    best, usual = min(times, key=times.__getitem__, default=formats[0]), formats[0]
-    if not on_cpu and usual in times and times[usual] < _LEAST_LEAD_ON_A_GPU * times[best]:
-        return usual
-    return best
 
 
 def race(runners: Mapping[str, Runner]) -> dict[str, float]:

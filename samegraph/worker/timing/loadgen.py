@@ -9,30 +9,16 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any
 
-MULTI_STREAM_SAMPLES = 8
-_SCENARIOS = {
-    "single-stream": "SingleStream",
-    "multi-stream": "MultiStream",
-    "server": "Server",
-    "offline": "Offline",
-}
-# What LoadGen's early stopping needs before it will vouch for a p90 or a p99.
-LEAST_QUERIES = {"single-stream": 64, "multi-stream": 662, "server": 662, "offline": 1}
+from samegraph.config.mlperf import MULTI_STREAM_SAMPLES, LoadGenTrial
+
 _LIBRARY_SIZE = 1024
 _PREFIX = ":::MLLOG "
 
 
 def run_trial(
-    step: Callable[[], None],
-    batch_size: int,
-    folder: Path,
-    scenario: str,
-    seconds: float,
-    rate: float,
-    bound_ms: float | None,
-    queries: int,
+    step: Callable[[], None], batch_size: int, folder: Path, trial: LoadGenTrial
 ) -> dict[str, Any]:
-    """LoadGen's log, by key. `rate` is samples per second: a server's load, or else a guess."""
+    """Let LoadGen call `step` for its queries. Returns its log, by key."""
     import mlperf_loadgen as loadgen
 
     logs = loadgen.LogSettings()
@@ -40,11 +26,10 @@ def run_trial(
     logs.log_output.outdir = str(folder)
     folder.mkdir(parents=True, exist_ok=True)
     system = _System(loadgen, step, batch_size)
-    receive = system.enqueue if scenario == "server" else system.answer
+    receive = system.enqueue if trial.scenario == "server" else system.answer
     sut = loadgen.ConstructSUT(receive, lambda: None)
     library = loadgen.ConstructQSL(_LIBRARY_SIZE, _LIBRARY_SIZE, lambda _: None, lambda _: None)
-    settings = _settings(loadgen, scenario, seconds, rate, bound_ms, batch_size)
-    settings.min_query_count = queries
+    settings = _settings(loadgen, trial, batch_size)
 
     def run() -> None:
         try:
@@ -53,7 +38,7 @@ def run_trial(
         finally:
             system.waiting.put(None)
 
-    if scenario == "server":
+    if trial.scenario == "server":
         sender = Thread(target=run)
         sender.start()
         system.serve()
@@ -73,13 +58,13 @@ def _is_result(line: str) -> bool:
     return line.startswith((f'{_PREFIX}{{"key": "result_', f'{_PREFIX}{{"key": "early_stopping_l'))
 
 
-def _settings(
-    loadgen: Any, scenario: str, seconds: float, rate: float, bound_ms: float | None, batch: int
-) -> Any:
+def _settings(loadgen: Any, trial: LoadGenTrial, batch: int) -> Any:
+    rate, bound_ms = trial.rate, trial.bound_ms
     settings = loadgen.TestSettings()
-    settings.scenario = getattr(loadgen.TestScenario, _SCENARIOS[scenario])
+    settings.scenario = getattr(loadgen.TestScenario, trial.scenario.title().replace("-", ""))
+    settings.min_query_count = trial.queries
     settings.mode = loadgen.TestMode.PerformanceOnly
-    settings.min_duration_ms = math.ceil(1000 * seconds)
+    settings.min_duration_ms = math.ceil(1000 * trial.seconds)
     settings.single_stream_expected_latency_ns = 1e9 / rate
     settings.multi_stream_samples_per_query = MULTI_STREAM_SAMPLES
     settings.multi_stream_expected_latency_ns = 1e9 * MULTI_STREAM_SAMPLES / rate

@@ -9,10 +9,10 @@ from samegraph.backends.contracts import Event, Profiler, Source
 from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.errors import Inconclusive, Unsupported
 from samegraph.graph.model import Arrays, Graph, Node
+from samegraph.graph.work_rank import work_rank
 from samegraph.plugins import load_plugin
 from samegraph.results.measures import Kernel, Profile
 from samegraph.worker.timing.clock import passes_of
-from samegraph.worker.timing.kernel_attribution import work_rank
 
 _WARM_UP_MS = 200
 _PROFILED_MS = 1000

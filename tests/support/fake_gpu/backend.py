@@ -76,7 +76,8 @@ def create(program, target):
 
 
 def _backend(real, held=0.5, workspace=0.5, fault=""):
-    from samegraph.backends.catalogue import BACKENDS, Backend, RunnerSpec
+    from samegraph.backends.catalogue import BACKENDS
+    from samegraph.backends.definition import Backend, RunnerSpec
 
     runners = {}
     for mode, engine in BACKENDS[real].runners.items():
@@ -95,9 +96,9 @@ def _backend(real, held=0.5, workspace=0.5, fault=""):
 if __name__ == "__main__":
     from samegraph.backends.catalogue import BACKENDS
     from samegraph.cli.main import main
-    from samegraph.workloads import timing_cell
+    from samegraph.workloads.cells import timing
 
-    timing_cell._GPU_MATMUL_SIDE = 64
+    timing._GPU_MATMUL_SIDE = 64
     BACKENDS |= {
         "small": _backend("onnxruntime"),
         "medium": _backend("onnxruntime", held=2.5, workspace=0.5),

@@ -2,15 +2,15 @@
 
 import os
 from contextlib import closing, contextmanager
-from dataclasses import asdict
 from pathlib import Path
 
 from samegraph.backends.catalogue import BACKENDS
-from samegraph.backends.contracts import Target
+from samegraph.config.settings import Target
 from samegraph.environments.cached import Environment
 from samegraph.files.cache import new_log_folder
 from samegraph.ipc.model_ref import ModelRef
 from samegraph.ipc.process import Worker
+from samegraph.ipc.protocol import ServiceModule
 from samegraph.progress import Progress
 from tests.support import fake_gpu
 
@@ -72,14 +72,14 @@ def _started(environment, service, backend, mode, target, variables):
     engine, log = BACKENDS[backend].runners[mode], new_log_folder() / f"{backend}.log"
     variables = engine.framework.variables | dict(os.environ) | variables
     variables = environment.variables(variables | {"ORT_DISABLE_TELEMETRY": "1"})
-    service = str(Path(__file__).with_name(service))
+    service = ServiceModule(str(Path(__file__).with_name(service)))
     with closing(Worker(str(environment.python), service, variables, log, 1800)) as worker:
         plugins = {"converter": BACKENDS[backend].converter, "runner": engine.plugin}
-        worker.call("start", **plugins, target=asdict(target))
+        worker.rpc().start(**plugins, target=target)
         yield worker
 
 
 def load(worker, graph, mode, ref=None):
     """`graph` is the path of a stored one."""
-    worker.call("load", graph=str(graph), mode=mode, ref=asdict(ref or ModelRef()))
+    worker.rpc().load(graph=str(graph), mode=mode, ref=ref or ModelRef())
     return worker

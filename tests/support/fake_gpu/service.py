@@ -1,7 +1,6 @@
 """A worker for a framework's real CUDA build, on libraries that run no kernel."""
 
 import ctypes
-from dataclasses import asdict
 from pathlib import Path
 from unittest import mock
 
@@ -61,4 +60,4 @@ class Service(backend_service.Service):
 
     def operator_times(self):
         batch = self._ref.batch(self._graph, 0)
-        return asdict(take_profile(self._builder, self._graph, self._source, batch))
+        return take_profile(self._builder, self._graph, self._source, batch)

@@ -15,7 +15,7 @@ from samegraph.graph.passes.modes import for_inference
 from samegraph.onnx_io.file import OLDEST_OPSET, open_onnx
 from samegraph.onnx_io.from_onnx import read_onnx
 from samegraph.onnx_io.inputs import Inputs
-from samegraph.onnx_io.operators import READERS
+from samegraph.onnx_io.operators.table import READERS
 from samegraph.parity.observation import OUTPUT
 from samegraph.parity.reference_data import Case, ReferenceData
 
@@ -95,7 +95,7 @@ def outcomes(lab, backend, cases):
     """By name: `pass`, or `refused: ...`, `wrong: ...` or `crashed: ...`."""
     worker = lab.worker(backend, "infer")
     return {
-        case.name: worker.call("conform", folder=case.folder)
+        case.name: worker.rpc().conform(folder=case.folder)
         if case.folder
         else f"refused: {case.refusal}"
         for case in cases

@@ -1,0 +1,17 @@
+"""The backends of all frameworks, in the order in which `list backends` shows them."""
+
+from .caffe import backends as caffe
+from .cntk import backends as cntk
+from .dl4j import backends as dl4j
+from .jax import backends as jax
+from .keras import backends as keras
+from .mxnet import backends as mxnet
+from .onnxruntime import backends as onnxruntime
+from .openvino import backends as openvino
+from .pytorch import backends as pytorch
+from .tensorflow import backends as tensorflow
+
+_FRAMEWORKS = (pytorch, tensorflow, mxnet, onnxruntime, openvino, jax, keras, caffe, cntk, dl4j)
+BACKENDS = {name: each for module in _FRAMEWORKS for name, each in module.BACKENDS.items()}
+SERIES = {x.RELEASES.framework.name: x.RELEASES for x in (pytorch, tensorflow, jax, onnxruntime)}
+REFERENCE, LOADER = pytorch.REFERENCE, pytorch.LOADER

@@ -1,0 +1,25 @@
+"""Short forms for declaring a backend. Plug-ins are named from `converters` and `runners`."""
+
+from samegraph.backends.definition import NOT_DISTRIBUTED, Backend, DistributedSupport, RunnerSpec
+from samegraph.enums import Mode
+from samegraph.environments.recipes import Framework
+
+
+def for_both_modes(
+    framework: Framework,
+    converter: str,
+    runner: str,
+    distributed: DistributedSupport = NOT_DISTRIBUTED,
+    only_on: str | None = None,
+) -> Backend:
+    """A backend whose runner infers and trains."""
+    spec = RunnerSpec(framework, f"runners.{runner}", distributed)
+    return Backend(f"converters.{converter}", dict.fromkeys(Mode, spec), only_on)
+
+
+def for_inference(
+    framework: Framework, converter: str, runner: str, only_on: str | None = None
+) -> Backend:
+    """A backend that only infers."""
+    spec = RunnerSpec(framework, f"runners.{runner}")
+    return Backend(f"converters.{converter}", {Mode.INFER: spec}, only_on)

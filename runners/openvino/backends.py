@@ -1,0 +1,15 @@
+"""OpenVINO's backends, and the tested pins that install it."""
+
+from samegraph.environments.recipes import Framework, Recipe
+
+from ..common.definitions import for_inference
+from ..common.pins import (
+    LINUX_AND_APPLE_SILICON,
+    ONNX,
+)
+
+_OPENVINO = Recipe(
+    "openvino", ("openvino==2026.5.0", ONNX), newest_python=14, platforms=LINUX_AND_APPLE_SILICON
+)
+OPENVINO = Framework("openvino", ("openvino", "onnx"), {"cpu": _OPENVINO})
+BACKENDS = {"openvino": for_inference(OPENVINO, "openvino", "openvino.runner")}

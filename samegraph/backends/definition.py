@@ -1,0 +1,73 @@
+"""What defines a backend: a converter, and for each mode a runner and its framework."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from samegraph.config.replication import INDEPENDENT, REPLICATED
+from samegraph.enums import Mode
+from samegraph.environments.recipes import Framework
+
+
+@dataclass(frozen=True)
+class DistributedSupport:
+    """A framework's engine for data parallelism."""
+
+    plugin: str
+    on_one_host: tuple[str, ...] = (REPLICATED, INDEPENDENT)
+    across_hosts: tuple[str, ...] = (REPLICATED, INDEPENDENT)
+    has_process_each: bool = False
+    has_heartbeats: bool = False
+    """Whether its processes would take a suspended peer for dead."""
+
+    def updates(self, is_across_hosts: bool) -> tuple[str, ...]:
+        return self.across_hosts if is_across_hosts else self.on_one_host
+
+
+NOT_DISTRIBUTED = DistributedSupport(
+    "backends.replicas", (INDEPENDENT,), (INDEPENDENT,), has_process_each=True
+)
+
+
+@dataclass(frozen=True)
+class RunnerSpec:
+    """The runner plug-in of one mode, and the framework that it runs in."""
+
+    framework: Framework
+    plugin: str
+    distributed: DistributedSupport = NOT_DISTRIBUTED
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A converter, and a runner for each mode. Plug-ins are as `load_plugin` takes them."""
+
+    converter: str
+    runners: dict[Mode, RunnerSpec]
+    only_on: str | None = None
+    """One kind of device, where the framework has more."""
+
+    def devices(self, mode: Mode) -> list[str]:
+        kinds = self.runners[mode].framework.recipes
+        return [kind for kind in kinds if self.only_on in (None, kind)]
+
+    def modes_by_framework(self) -> list[tuple[Framework, list[Mode]]]:
+        grouped: dict[str, tuple[Framework, list[Mode]]] = {}
+        for mode, engine in self.runners.items():
+            grouped.setdefault(engine.framework.name, (engine.framework, []))[1].append(mode)
+        return list(grouped.values())
+
+
+@dataclass(frozen=True)
+class ReleaseSeries:
+    """The releases of a framework that `NAME@VERSION` can install."""
+
+    framework: Framework
+    oldest: str
+    """The oldest release that passes the tests."""
+    packages: Callable[[str, str], tuple[str, ...]]
+    """From a kind of device and a version specifier. What must match the release has no pin."""
+    numpy_2_from: str = "0"
+    """Earlier releases do not load beside NumPy 2, and not all of them say so."""
+    python_3_12_from: str = "0"
+    cuda_13_from: str | None = None
+    """Earlier releases are built for CUDA 12."""

@@ -1,0 +1,143 @@
+"""The commands, and the options of those that run no backend."""
+
+from dataclasses import MISSING, dataclass
+
+from samegraph.config.option_groups import OptionGroup, OptionGroups, option
+from samegraph.config.options import (
+    ALL_BACKENDS,
+    MODEL_FORMS,
+    InterpreterOptions,
+    ModelOptions,
+    valid_size,
+)
+from samegraph.workloads.registry import WORKLOADS
+
+
+class ReportOptions(OptionGroup):
+    """Without an output, `report` prints the tables."""
+
+    title = "files"
+    files: tuple[str, ...] = option("result files that --json wrote", "FILE", MISSING)
+    html: str | None = option("write one HTML page, with plots", "PATH")
+    markdown: str | None = option("write the tables as Markdown", "PATH")
+    csv: str | None = option("write CSV, one line per backend and phase", "PATH")
+    svg: str | None = option("plot training, scaling and throughput in one SVG file", "PATH")
+
+
+class CompareOptions(OptionGroup):
+    """The two runs to compare."""
+
+    title = "runs"
+    old: str = option("the earlier results, as --json wrote them", "OLD", MISSING)
+    new: str = option("the later results", "NEW", MISSING)
+    threshold: str = option(
+        "exit with 1 if a time is significantly slower by more than this (default: 10%)",
+        "PERCENT",
+        "10%",
+    )
+
+
+class ExportOptions(OptionGroup):
+    """The model to export."""
+
+    title = "model"
+    model: str | None = option(f"the model: {MODEL_FORMS}", "MODEL")
+    checkpoint: str | None = option("export the weights of this safetensors file", "PATH")
+    batch_size: int | None = option(
+        "samples in a batch (default: the model's own, else 2)", "N", check=valid_size
+    )
+    output: str | None = option("the ONNX file to write", "PATH")
+
+
+class ListOptions(OptionGroup):
+    """What to list."""
+
+    title = "lists"
+    what: str | None = option("models, backends or devices (default: all three)", "WHAT")
+
+
+class DoctorOptions(OptionGroup):
+    """What to examine, or to delete."""
+
+    title = "backends and device"
+    backends: tuple[str, ...] = option(
+        "the backends to examine, with commas (default: all without a +VARIANT)", "NAME", ()
+    )
+    device: str | None = option(
+        "cpu, cuda:N or mps (default: cuda:0 if present, else cpu)", "DEVICE"
+    )
+    remove: tuple[str, ...] = option(
+        "delete these cached environments, `outdated` or `all`", "NAME", ()
+    )
+
+
+class InstallOptions(OptionGroup):
+    """What to install, and for which machine."""
+
+    title = "backends and device"
+    backends: tuple[str, ...] = option(
+        f"the backends to install, with commas (default: {ALL_BACKENDS})", "NAME", ("all",)
+    )
+    device: str = option(
+        "cpu, cuda or mps, which need not be present (default: cpu)", "DEVICE", "cpu"
+    )
+    cuda_version: str | None = option(
+        "the CUDA version of the target's driver, such as 12.4 (default: this machine's, or 13)",
+        "VERSION",
+    )
+    compute_capability: str | None = option(
+        "the target GPU's compute capability, such as 7.0 (default: this machine's, or 7.5 and up)",
+        "VERSION",
+    )
+
+
+POSITIONAL = ("files", "old", "new", "what")
+"""The options that are given without a flag."""
+
+
+@dataclass(frozen=True)
+class Command:
+    """One command. `module` is that of this package whose `run` carries it out."""
+
+    module: str
+    summary: str
+    examples: tuple[str, ...]
+    groups: OptionGroups
+
+
+COMMANDS = {
+    x.name: Command("benchmark", x.summary, x.examples, x.all_groups) for x in WORKLOADS.values()
+}
+COMMANDS["report"] = Command(
+    "report",
+    "turn result files into tables, an HTML page, Markdown or CSV",
+    ("report monday.json tuesday.json --html report.html",),
+    (ReportOptions,),
+)
+COMMANDS["compare"] = Command(
+    "compare",
+    "show what got slower or faster between two result files",
+    ("compare main.json branch.json --threshold 5%",),
+    (CompareOptions,),
+)
+COMMANDS["export"] = Command(
+    "export",
+    "write a model as an ONNX file",
+    ("export --model net.py:build --output net.onnx",),
+    (ExportOptions, ModelOptions, InterpreterOptions),
+)
+COMMANDS["list"] = Command(
+    "listing", "show the models, backends and devices", ("list models",), (ListOptions,)
+)
+COMMANDS["doctor"] = Command(
+    "doctor",
+    "check which backends can run here, and how to repair the others",
+    ("doctor --device cuda:0",),
+    (DoctorOptions, InterpreterOptions),
+)
+COMMANDS["install"] = Command(
+    "install",
+    "install the backends' environments ahead of their first use",
+    ("install --backends pytorch,jax --device cuda",),
+    (InstallOptions,),
+)

@@ -1,0 +1,19 @@
+"""MLPerf's inference scenarios, and the settings of one trial."""
+
+from dataclasses import dataclass
+
+MULTI_STREAM_SAMPLES = 8
+# What LoadGen's early stopping needs before it will vouch for a p90 or a p99.
+LEAST_QUERIES = {"single-stream": 64, "multi-stream": 662, "server": 662, "offline": 1}
+
+
+@dataclass(frozen=True)
+class LoadGenTrial:
+    """One run of MLPerf's load generator."""
+
+    scenario: str
+    seconds: float
+    queries: int
+    rate: float
+    """Samples per second: a server's load, or else the rate to expect."""
+    bound_ms: float | None

@@ -1,0 +1,100 @@
+"""The settings of one cell, and where each of them is recorded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from enum import Flag, auto
+from typing import Any
+
+from samegraph.config.optimizers import Optimizer
+from samegraph.config.option_groups import flag_of
+from samegraph.enums import Mode, Precision
+
+
+class Use(Flag):
+    """The places that a setting enters. The three keys say when two runs are the same."""
+
+    RESUME_KEY = auto()
+    VERDICT_KEY = auto()
+    CHECKPOINT_KEY = auto()
+    CSV = auto()
+    ALL = RESUME_KEY | VERDICT_KEY | CHECKPOINT_KEY | CSV
+
+
+def _setting(default: Any, uses: Use, label: str = "", training_only: bool = False) -> Any:
+    """`label` is the format of the value in headings. Reports match rows by their labels."""
+    metadata = {"uses": uses, "label": label, "training_only": training_only}
+    return field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where and how a program runs: the settings that converters and runners see."""
+
+    device: str = "cpu"
+    """cpu, cuda or mps. It has no number, since a worker sees its own GPU as the first."""
+    threads: int = 1
+    precision: Precision = Precision.FP32
+    seed: int = 0
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    data_format: str = "auto"
+    """By the time that a converter sees it, nchw or nhwc."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    """The value of each setting in one cell.
+
+    A setting takes its value from the option of the same name, and passes it on to the fields of
+    that name in `Target` and in the result's `Row`.
+    """
+
+    device: str = _setting("cpu", Use.ALL)
+    batch_size: int | None = _setting(None, Use.RESUME_KEY | Use.CSV, "batch {}")
+    pretrained: bool = _setting(False, Use.RESUME_KEY | Use.CHECKPOINT_KEY | Use.CSV, "pretrained")
+    precision: Precision = _setting(Precision.FP32, Use.ALL, "{}")
+    data_format: str = _setting("auto", Use.ALL)
+    threads: int = _setting(1, Use.ALL, "threads {}")
+    transfers: bool = _setting(False, Use.CSV, "with host transfers")
+    optimizer: str = _setting("sgd", Use.ALL, "optimiser {}", training_only=True)
+    weight_decay: float = _setting(0.0, Use.ALL, "weight decay {:g}", training_only=True)
+    clip_norm: float = _setting(0.0, Use.ALL, "gradients clipped to {:g}", training_only=True)
+    seed: int = _setting(0, Use.ALL, "seed {}")
+    replicas: int = _setting(1, Use.RESUME_KEY | Use.CSV)
+    no_verify: bool = _setting(False, Use.RESUME_KEY)
+    num_batches: int | None = _setting(None, Use.RESUME_KEY)
+    num_warmup_batches: int | None = _setting(None, Use.RESUME_KEY)
+    augment: bool = _setting(False, Use.RESUME_KEY | Use.CHECKPOINT_KEY)
+    loader_processes: int | None = _setting(None, Use.RESUME_KEY)
+
+    @property
+    def target(self) -> Target:
+        """The settings that a worker gets."""
+        values = values_for(Target, vars(self))
+        values["device"] = self.device.partition(":")[0]
+        values["optimizer"] = Optimizer(self.optimizer, self.weight_decay, self.clip_norm)
+        return Target(**values)
+
+    def in_mode(self, mode: Mode) -> dict[str, Any]:
+        """The values by name, without those for training if the mode is inference."""
+        left_out = TRAINING_ONLY if mode == Mode.INFER else []
+        return {name: value for name, value in vars(self).items() if name not in left_out}
+
+    def key(self, use: Use, mode: Mode) -> dict[str, Any]:
+        """The values that enter one of the keys, by flag."""
+        names = settings_in(use)
+        return {flag_of(name): x for name, x in self.in_mode(mode).items() if name in names}
+
+
+TRAINING_ONLY = [each.name for each in fields(RunSettings) if each.metadata["training_only"]]
+LABELS = {x.name: x.metadata["label"] for x in fields(RunSettings) if x.metadata["label"]}
+
+
+def settings_in(use: Use) -> list[str]:
+    """The names of the settings that enter this place."""
+    return [each.name for each in fields(RunSettings) if use in each.metadata["uses"]]
+
+
+def values_for(record: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the values that are not None and that this dataclass has a field for."""
+    names = [each.name for each in fields(record)]
+    return {name: value for name, value in values.items() if name in names and value is not None}

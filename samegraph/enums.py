@@ -1,0 +1,50 @@
+"""The fixed sets of names in options and results. Each compares and prints as its stored text."""
+
+from enum import StrEnum, auto
+
+
+class _Name(StrEnum):
+    __repr__ = str.__repr__
+
+
+class Mode(_Name):
+    """Whether a program runs inference or training."""
+
+    INFER = auto()
+    TRAIN = auto()
+
+
+class Precision(_Name):
+    """The floating-point format that a program computes in."""
+
+    FP32 = auto()
+    TF32 = auto()
+    FP16 = auto()
+    BF16 = auto()
+    FP64 = auto()
+
+
+class Status(_Name):
+    """How one backend's run ended."""
+
+    OK = auto()
+    MISMATCH = auto()
+    INCONCLUSIVE = auto()
+    UNSUPPORTED = auto()
+    UNAVAILABLE = auto()
+    OUT_OF_MEMORY = auto()
+    TIMEOUT = auto()
+    CRASHED = auto()
+
+
+class Verdict(_Name):
+    """The outcome of the parity gate."""
+
+    PASS = auto()
+    FAIL = auto()
+    INCONCLUSIVE = auto()
+    SKIPPED = auto()
+
+
+PHASES = {Mode.INFER: ("inference",), Mode.TRAIN: ("forward", "backward", "iteration")}
+"""The phases that are timed in each mode. The last is a whole step."""

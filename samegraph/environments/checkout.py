@@ -1,0 +1,26 @@
+"""Where a checkout and its `.venv` are, and which Python the user started."""
+
+import os
+import sys
+from pathlib import Path
+
+from samegraph.files.ownership import is_own
+
+USERS_PYTHON = "SAMEGRAPH_USERS_PYTHON"
+ROOT = Path(__file__).resolve().parents[2]
+VENV = ROOT / ".venv"
+if os.path.lexists(VENV) and not is_own(VENV):  # the user's own is never changed
+    VENV = ROOT / ".venv-samegraph"
+VENV_PYTHON = VENV / "bin" / "python"
+VENV_RECORD = VENV / "requirements.txt"
+
+
+def users_python() -> str:
+    """The Python that the user started, before any move into `.venv`."""
+    return os.environ.get(USERS_PYTHON) or sys.executable
+
+
+def installed_in_venv() -> set[str]:
+    """The requirements that a finished setup has put into `.venv`."""
+    is_there = VENV_RECORD.exists() and VENV_PYTHON.exists()
+    return set(VENV_RECORD.read_text().split()) if is_there else set()

@@ -1,0 +1,38 @@
+"""Times a fixed matrix product after each round, to show how the machine's own speed drifts."""
+
+import math
+import os
+import sys
+from pathlib import Path
+
+from samegraph.errors import Failure
+from samegraph.ipc.launcher import thread_variables
+from samegraph.ipc.process import Worker
+from samegraph.ipc.protocol import DRIFT_PROBE_SERVICE
+
+_TIMEOUT = 60
+
+
+class DriftProbe:
+    """It runs in a worker, so that BLAS's threads can be suspended while backends are timed."""
+
+    def __init__(self, threads: int, log: Path) -> None:
+        self._side = 64 * round(12 * math.cbrt(threads))  # the same work per thread
+        self.flops = 2 * self._side**3
+        variables = os.environ | thread_variables(threads)
+        self._worker = Worker(sys.executable, DRIFT_PROBE_SERVICE, variables, log, _TIMEOUT)
+        self._has_failed = False
+        self.measure()  # so that the worker's start does not disturb the first round
+
+    def measure(self) -> list[float]:
+        """One time in milliseconds, or none if the probe has failed, which must not end the run."""
+        try:
+            return [] if self._has_failed else [self._worker.rpc().measure(self._side)]
+        except Failure:
+            self._has_failed = True
+            self.close()
+            return []
+
+    def close(self) -> None:
+        """End the worker."""
+        self._worker.close()

@@ -1,0 +1,188 @@
+"""What the parent may ask of each kind of worker. `samegraph.worker` implements these."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+from samegraph.config.mlperf import LoadGenTrial
+from samegraph.config.replication import ProcessRank
+from samegraph.config.settings import Target
+from samegraph.config.training import Schedule
+from samegraph.enums import Mode
+from samegraph.ipc.model_ref import ModelRef
+from samegraph.ipc.replies import BlockReply, BuildReply, ReplicaCheckReply, TrainReply, WarmUpReply
+from samegraph.results.measures import Memory, Profile, Score
+from samegraph.results.records import Parity
+from samegraph.training.batch_spec import BatchSpec
+
+Details = dict[str, Any]
+"""What a framework reports of itself: its `version`, its BLAS library and so on."""
+ArrayIndex = dict[str, str]
+"""Names arrays that `save_arrays` has stored in a folder."""
+S = TypeVar("S")
+
+
+@dataclass(frozen=True)
+class ServiceModule(Generic[S]):
+    """Names the module whose class `Service` implements the protocol `S`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class BatchRange:
+    """Which batches the loader is to make."""
+
+    split: str
+    batch_spec: BatchSpec
+    is_training: bool
+    numbers: range
+    processes: int
+    limit: int | None = None
+    """How many of the split's samples a test takes."""
+
+
+class AddonService(Protocol):
+    """Lets a worker use a package that is installed outside its Python."""
+
+    def lacks(self, module: str) -> str | None:
+        """If the module is missing, the build of Python to install it for."""
+
+    def add_import_path(self, folder: str) -> None:
+        """Make the packages in this folder importable."""
+
+
+class BackendService(AddonService, Protocol):
+    """One backend's worker. `start` and `load` come first; timing needs `build` and `warm_up`."""
+
+    def start(self, converter: str, runner: str, target: Target) -> Details:
+        """Import and configure the framework."""
+
+    def load(
+        self, graph: str, ref: ModelRef, mode: Mode, preferred: str | None = None
+    ) -> list[str]:
+        """Load the model. Returns the layouts to try, the `preferred` or usual one first."""
+
+    def check(self, reference_data: str) -> Parity:
+        """Run the parity gate against the reference data in this folder."""
+
+    def check_case(self, path: str, optimized: bool = True) -> Parity | None:
+        """Check one stored case. None if graph optimisations cannot be switched off as asked."""
+
+    def reads_the_file(self) -> bool:
+        """Whether the backend runs the model's ONNX file itself, rather than the graph."""
+
+    def build(self, transfers: bool, layouts: list[str], free_bytes: int) -> BuildReply:
+        """Build the program in the fastest of these layouts, tried together if memory allows."""
+
+    def warm_up(self, calls: int = 1) -> WarmUpReply:
+        """Run each phase untimed, at least this often."""
+
+    def block(self, phases: tuple[str, ...], step_ms: float, calls: int = 1) -> BlockReply:
+        """Time these phases for the length of one block, and at least this often."""
+
+    def check_finite(self) -> None:
+        """Raise `Inconclusive` if outputs or weights stopped being finite during the timing."""
+
+    def run_for(self, phases: tuple[str, ...], seconds: float, step_ms: float) -> tuple[int, float]:
+        """Run without pause for about this long. Returns the steps made and the seconds taken."""
+
+    def matmul_rate(self, side: int) -> float:
+        """The FLOP/s of a product of two square matrices."""
+
+    def round_trip_ms(self) -> float:
+        """The time of one inference with its copies from and to the host."""
+
+    def loadgen_trial(self, folder: str, batch_size: int, trial: LoadGenTrial) -> dict[str, Any]:
+        """Run one MLPerf trial. Returns LoadGen's log by key."""
+
+    def profile(self) -> Profile:
+        """Time each operator. This ends the timed program, so that two are never in memory."""
+
+    def unload(self) -> int:
+        """Forget the model. Returns the most memory that the process has held."""
+
+    def cuda_libraries(self) -> dict[str, int | None]:
+        """The CUDA and cuDNN versions that are loaded, which may not be those of the build."""
+
+
+class MemoryService(BackendService, Protocol):
+    """A backend's worker that has recorded its idle memory."""
+
+    def measure_memory(self) -> Memory:
+        """Build the program, run it, and return its peak memory."""
+
+
+class TrainingService(MemoryService, Protocol):
+    """A backend's worker for real data. `listen` comes before each run of batches."""
+
+    def begin_training(
+        self, folder: str, state: list[ArrayIndex], step: int, schedule: Schedule
+    ) -> None:
+        """Continue from this step, with the weights and moments that `save_state` returns."""
+
+    def load_weights(self, folder: str, weights: ArrayIndex) -> None:
+        """Rebuild the inference program with these weights."""
+
+    def listen(self, pipes: list[str]) -> None:
+        """Start reading the loader's batches, from one pipe for each replica."""
+
+    def train(self, count: int, crc: int) -> TrainReply:
+        """Take up to `count` steps. `crc` is the checksum of the batches before them."""
+
+    def test(self, count: int) -> tuple[int, Score]:
+        """Score up to `count` batches. Returns how many it took, and their score."""
+
+    def save_state(self, folder: str, with_moments: bool) -> list[ArrayIndex]:
+        """Store the weights, followed by each of the optimiser's moments."""
+
+    def peak_memory(self) -> Memory:
+        """The peak memory of the training steps."""
+
+
+class ReplicaService(TrainingService, Protocol):
+    """A worker with some of a program's replicas. All workers of a group get the same calls."""
+
+    def start_replicas(
+        self, converter: str, runner: str, target: Target, strategy: str, rank: ProcessRank
+    ) -> Details:
+        """Import the framework and its `strategy` plug-in for data parallelism."""
+
+    def join(self) -> None:
+        """Connect to the other processes."""
+
+    def check_replicas(self, reference_data: str) -> ReplicaCheckReply:
+        """Run the parity gate on the replicas together. It comes before `build`."""
+
+    def engine(self) -> tuple[str, float | None]:
+        """The name of the framework's data-parallel engine, and its bucket size in MiB."""
+
+    def allocator_peaks(self) -> list[int | None]:
+        """The peak GPU memory of each replica's tensors."""
+
+
+class LoaderService(AddonService, Protocol):
+    """The worker that reads a data set and makes its batches."""
+
+    def start(self, dataset: dict[str, Any], folder: str) -> Details:
+        """Open a `Dataset`, whose splits are stored in the folder."""
+
+    def stream(self, batches: BatchRange, pipes: list[str]) -> None:
+        """Send the batches, an equal part of each to every pipe."""
+
+    def store(self, batches: BatchRange, folder: str) -> ArrayIndex:
+        """Store the range's only batch, as `samples` and `labels`."""
+
+
+class DriftProbeService(Protocol):
+    """The worker that times a fixed matrix product in NumPy."""
+
+    def measure(self, side: int) -> float:
+        """The milliseconds of one product of square matrices."""
+
+
+BACKEND_SERVICE = ServiceModule[BackendService]("worker.backend_service")
+MEMORY_SERVICE = ServiceModule[MemoryService]("worker.memory_service")
+TRAINING_SERVICE = ServiceModule[TrainingService]("worker.training_service")
+REPLICA_SERVICE = ServiceModule[ReplicaService]("worker.replica_service")
+LOADER_SERVICE = ServiceModule[LoaderService]("worker.loader_service")
+DRIFT_PROBE_SERVICE = ServiceModule[DriftProbeService]("worker.drift_probe_service")

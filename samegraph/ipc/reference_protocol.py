@@ -1,0 +1,84 @@
+"""What the parent may ask of the reference worker. `samegraph.reference_worker` implements it."""
+
+from typing import Protocol
+
+from samegraph.backends.contracts import ModuleInfo, TrainMode
+from samegraph.config.model_spec import ModelSpec
+from samegraph.config.settings import Target
+from samegraph.enums import Mode, Precision
+from samegraph.graph.model import TensorType
+from samegraph.ipc.model_ref import ModelRef
+from samegraph.ipc.protocol import ArrayIndex, Details, ServiceModule
+from samegraph.results.records import Parity
+from samegraph.training.classifier import Classifier
+
+InputTypes = dict[str, TensorType]
+
+
+class ReferenceService(Protocol):
+    """The worker that fetches and exports models, and evaluates them in float64."""
+
+    def start(self, target: Target) -> Details:
+        """Import PyTorch."""
+
+    def export_zoo_model(self, spec: ModelSpec, path: str) -> None:
+        """Export one of the zoo's networks, with a free batch size."""
+
+    def hub_commit(self, spec: ModelSpec) -> str | None:
+        """The commit on the Hugging Face Hub that the model's revision stands for."""
+
+    def download(self, spec: ModelSpec, file: str) -> str:
+        """Download a file of the model's repository, and return its path."""
+
+    def classifier(self, spec: ModelSpec) -> Classifier:
+        """The classes and the preprocessing of a library's trained weights."""
+
+    def store_examples(self, spec: ModelSpec, folder: str) -> ArrayIndex:
+        """Build a user's module, and store its example inputs."""
+
+    def module_info(self, spec: ModelSpec) -> ModuleInfo:
+        """Describe the module as it was built."""
+
+    def export_module(
+        self, spec: ModelSpec, inputs: InputTypes, path: str, training: bool = False
+    ) -> list[str]:
+        """Export a module at these shapes. Returns the names of the weights that train."""
+
+    def inspect_training(self, spec: ModelSpec, inputs: InputTypes) -> TrainMode:
+        """What a user's module does in `train()`."""
+
+    def store_weights(self, spec: ModelSpec, names: list[str], folder: str) -> ArrayIndex:
+        """Store these of a module's weights. One that has several names keeps the first."""
+
+    def has_own_gradients(self, graph: str, ref: ModelRef) -> bool:
+        """Whether a module gives its training graph's outputs, but other gradients."""
+
+    def samples_are_independent(self, small: str, large: str) -> bool:
+        """Whether the large graph, fed copies of a batch, repeats the small one's outputs."""
+
+    def evaluate(
+        self, graph: str, ref: ModelRef, mode: Mode, target: Target, folder: str, replicas: int = 1
+    ) -> None:
+        """Store the reference data, with error bounds for the backends' device and precision."""
+
+    def compare(
+        self, graph: str, ref: ModelRef, files: list[str], renamed: dict[str, str]
+    ) -> Parity:
+        """Compare two ONNX files: the model's own, and another whose inputs are `renamed`."""
+
+    def open_groups(self, case: str, from_file: bool, folder: str, target: Target) -> list[str]:
+        """Prepare `evaluate_group` for a stored case. Returns the names of its nodes."""
+
+    def evaluate_group(self, names: list[str]) -> str | None:
+        """Store a case of these nodes alone, and return its path. None if they make no case."""
+
+    def find_overflow(
+        self, case: str, precision: Precision, before: str | None = None
+    ) -> tuple[str, str] | None:
+        """The first node of a stored case whose output is out of range, and a description of that.
+
+        With `before`, it looks only among the nodes that lead to that tensor.
+        """
+
+
+REFERENCE_SERVICE = ServiceModule[ReferenceService]("reference_worker.service")

@@ -1,0 +1,20 @@
+"""All measurements."""
+
+from samegraph.measurements.energy import EnergyUse
+from samegraph.measurements.measurement import Measurement
+from samegraph.measurements.memory import PeakMemory, PeakMemoryInChosenLayout
+from samegraph.measurements.mlperf import MlperfScenario
+from samegraph.measurements.profile import OperatorProfile
+
+MEASUREMENTS: tuple[Measurement, ...] = (
+    PeakMemory(),
+    PeakMemoryInChosenLayout(),
+    EnergyUse(),
+    MlperfScenario(),
+    OperatorProfile(),  # last, since it ends the timed program
+)
+
+
+def measurements_of(command: str) -> list[Measurement]:
+    """Those that the command offers, in the order in which they run."""
+    return [each for each in MEASUREMENTS if command in each.commands]

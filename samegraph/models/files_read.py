@@ -1,0 +1,47 @@
+"""Lists the user's files that a run reads, to hash them and to keep outputs off them."""
+
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from samegraph.config.identity import files_hash
+from samegraph.run_config import RunConfig
+
+
+def files_read(config: RunConfig, with_external_data: bool = True) -> dict[str, list[Path]]:
+    """The user's files that the options name, by what they are to the run."""
+    model = Path(config.model.location) if config.model.kind in ("onnx", "python") else None
+    files = {
+        "the model's file": [model] if model else [],
+        "--against": [config.against] if config.against else [],
+        "--inputs": _recording(config.inputs),
+        "--expect": _recording(config.expect),
+        "--checkpoint": [config.checkpoint] if config.checkpoint else [],
+    }
+    if with_external_data:
+        if model and config.model.kind == "onnx":
+            files["the model's file"] += external_data(model)
+        if config.against:
+            files["--against"] += external_data(config.against)
+    return files
+
+
+def _recording(path: Path | None) -> list[Path]:
+    if path and path.is_dir():
+        folders = [path, *sorted(path.glob("test_data_set_*"))]
+        return [file for folder in folders for file in sorted(folder.glob("*put_*.pb"))] or [path]
+    return [path] if path else []
+
+
+def external_data(model: Path) -> list[Path]:
+    """The files of an ONNX model's weights. None for a model that cannot be read."""
+    with suppress(OSError, ValueError):
+        return [model.parent / name for name in _external_names(model, files_hash([model]))]
+    return []
+
+
+@cache
+def _external_names(model: Path, contents: str) -> list[str]:
+    from samegraph.onnx_io.file import external_locations  # slow to import
+
+    return external_locations(model) if model.is_file() else []

@@ -1,0 +1,27 @@
+"""Prepares a run's model, from the zoo's cache or from the user's own file or module."""
+
+from pathlib import Path
+
+from samegraph.ipc.model_ref import ModelRef
+from samegraph.models.prepared_model import PreparedModel, reference_batch_size, usual_batch
+from samegraph.models.reference_client import ReferenceClient
+from samegraph.models.zoo_cache import ZooCache
+from samegraph.run_config import RunConfig
+
+
+def prepare(config: RunConfig, reference: ReferenceClient, scratch: Path) -> PreparedModel:
+    """Build the model's graph at the configured shapes. Its files go into `scratch`."""
+    has_own_inputs = config.shapes or config.inputs or config.expect or config.input_values
+    if config.model.kind != "zoo" or has_own_inputs:
+        from samegraph.models.user_model import UserModel  # slow to import
+
+        return UserModel(config, reference, scratch).prepared()
+    cache = ZooCache(config.model, reference)
+    ref = ModelRef(config.model)
+    size = config.settings.batch_size or usual_batch(config) or 1
+    small = reference_batch_size(size)
+    prepared = PreparedModel(cache.graph(size), size, ref, lambda: (cache.graph(small), ref), ())
+    if config.model.size:
+        graph = prepared.graph
+        prepared.shapes = {name: list(graph.types[name].shape) for name in graph.model_inputs}
+    return prepared

@@ -1,0 +1,58 @@
+"""Generates a model's reference data on first use, and keeps the latest for the next batch size."""
+
+import shutil
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from samegraph.enums import Mode
+from samegraph.files.cache import fingerprint
+from samegraph.graph.model import Graph
+from samegraph.graph.store import graph_digest, load_graph
+from samegraph.models.prepared_model import PreparedModel
+from samegraph.models.reference_client import ReferenceClient
+
+_ONE_SAMPLE = (
+    "A batch of {} is verified on copies of one sample, which cannot show samples being mixed up."
+    " An even batch size can."
+)
+
+
+@dataclass
+class ReferenceDataCache:
+    """`root` outlives one run, and holds the data of one model only."""
+
+    prepared: PreparedModel
+    reference: ReferenceClient
+    modes: list[Mode]
+    """Those that will be asked for, in order. One start of the reference serves them all."""
+    replicas: int
+    root: Path
+    warn: Callable[[str], None]
+    _folder: Path | None = None
+
+    def folder(self, mode: Mode) -> Path:
+        """The folder with this mode's reference data."""
+        if self._folder is None or not (self._folder / mode).exists():
+            with closing(self.reference):
+                self._folder = self._generate(self.modes[self.modes.index(mode) :])
+        return self._folder / mode
+
+    def _generate(self, modes: list[Mode]) -> Path:
+        prepared, target = self.prepared, self.reference.target
+        path, _ = prepared.for_mode(modes[0]).for_reference
+        if _has_one_sample(load_graph(path)) and not _has_one_sample(prepared.graph):
+            self.warn(_ONE_SAMPLE.format(prepared.batch_size))
+        settings = modes, target.seed, target.precision, self.replicas
+        folder = self.root / fingerprint(graph_digest(path), prepared.identity, *settings)
+        if prepared.identity is None or not (folder / "complete").exists():
+            shutil.rmtree(self.root, ignore_errors=True)
+            folder.mkdir(parents=True)
+            prepared.generate_reference_data(self.reference, modes, folder, self.replicas)
+            (folder / "complete").touch()
+        return folder
+
+
+def _has_one_sample(graph: Graph) -> bool:
+    return all(graph.types[name].shape[:1] == (1,) for name in graph.model_inputs)

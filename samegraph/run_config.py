@@ -1,0 +1,129 @@
+"""What is to be run for one model at one size, with the options checked and defaults resolved."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from samegraph.backends.definition import Backend
+from samegraph.config.flag_values import Shapes
+from samegraph.config.model_spec import ModelSpec
+from samegraph.config.option_groups import Options
+from samegraph.config.options import BackendOptions, InterpreterOptions
+from samegraph.config.replication import Replication
+from samegraph.config.settings import RunSettings, Target
+from samegraph.config.training import EvaluationOptions, Hyperparameters
+from samegraph.enums import Mode
+from samegraph.system.devices import Device
+
+
+@dataclass(frozen=True)
+class BackendSpec:
+    """One entry of `--backends`."""
+
+    name: str
+    label: str
+    """The name in tables. A backend that is given twice is numbered."""
+    definition: Backend
+    named: bool
+    """False if it was only asked for through `all` or `installed`."""
+
+
+@dataclass(frozen=True)
+class DataSource:
+    """The data set that `--dataset` and `--data-dir` name."""
+
+    name: str | None
+    path: Path | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    """One model at one size, on all the chosen backends. With each of its modes it makes a cell."""
+
+    command: str
+    """The name of its workload."""
+    options: Options
+    settings: RunSettings
+    model: ModelSpec
+    pickled_module: bytes | None
+    """The module that the Python API was given."""
+    shapes: Shapes
+    default_batch_size: int | None
+    """For when neither `--batch-size` nor the model sets one."""
+    keeps_classes: bool
+    """Whether the number of classes was given, so that a data set must not change it."""
+    input_values: dict[str, list[float]]
+    """From `--input`."""
+    inputs: Path | None
+    expect: Path | None
+    against: Path | None
+    data: DataSource | None
+    modes: tuple[Mode, ...]
+    backends: list[BackendSpec]
+    device: Device
+    is_timed: bool
+    """Whether programs are built and run, beyond the parity gate."""
+    reverify: bool
+    """Whether cached verdicts and layouts are ignored."""
+    pythons: dict[str, str]
+    reproducers: Path | None
+    hyperparameters: Hyperparameters | None
+    """For `train`."""
+    checkpoint: Path | None
+    """The weights to start from."""
+    checkpoint_dir: Path | None
+    replication: Replication | None
+    gpus: tuple[Device, ...]
+    """The GPUs of the replicas on each host. The first is `device`."""
+    host_names: tuple[str, ...] = ()
+    """On a cluster, once it has been given its nodes."""
+
+    @property
+    def target(self) -> Target:
+        """The settings that a worker gets."""
+        return self.settings.target
+
+    @property
+    def timeout(self) -> float:
+        """The seconds that a worker may take over one call."""
+        return self.options[BackendOptions].timeout
+
+    @property
+    def may_install(self) -> bool:
+        """Whether a missing framework may be installed."""
+        return not self.options[InterpreterOptions].no_install
+
+    @property
+    def on_gpu(self) -> bool:
+        """Whether the device is a GPU, NVIDIA's or Apple's."""
+        return self.device.kind != "cpu"
+
+    @property
+    def devices(self) -> list[Device]:
+        """All the devices that it uses on this host."""
+        return list(self.gpus) or [self.device]
+
+    @property
+    def streams_data(self) -> bool:
+        """Whether it goes through a whole data set, as `train` and `evaluate` do."""
+        return EvaluationOptions in self.options
+
+    @property
+    def eval_samples(self) -> int | None:
+        """How many test samples to use. None means all, and 0 that no test is run."""
+        return self.options[EvaluationOptions].eval_samples
+
+    def backends_for(self, mode: Mode) -> list[BackendSpec]:
+        """The backends that get a row: those with this mode, and any named for this mode alone."""
+        is_only = len(self.modes) == 1
+        return [x for x in self.backends if mode in x.definition.runners or (x.named and is_only)]
+
+    def __str__(self) -> str:
+        settings = self.settings
+        words = [self.model.name]
+        if settings.batch_size:
+            words.append(f"batch {settings.batch_size}")
+        words += [f"{k}={'x'.join(map(str, x))}".lstrip("=") for k, x in self.shapes.items()]
+        words += [settings.precision, f"threads {settings.threads}"]
+        if settings.replicas > 1:
+            words.append(f"{settings.replicas} replicas")
+        return ", ".join(words)

@@ -1,0 +1,98 @@
+"""The models that a sweep runs, each with its shapes."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from samegraph.config.flag_values import Shapes, given_shapes, listed
+from samegraph.config.model_spec import (
+    ModelSpec,
+    adjusted,
+    adjusted_by_options,
+    parse_model,
+    parse_models,
+)
+from samegraph.config.option_groups import Options
+from samegraph.config.options import AgainstOptions, ModelOptions, StudyOptions, SweepOptions
+from samegraph.errors import UsageError
+from samegraph.files.cache import expanded
+from samegraph.training.checkpoints import Checkpoint
+
+
+@dataclass(frozen=True)
+class ModelSelection:
+    """What `--model`, `--shape`, `--against` and `--checkpoint` come to."""
+
+    models: list[tuple[ModelSpec, Shapes]]
+    against: Path | None
+    saved_model: str | None
+    """The name of the model that the checkpoint was trained as."""
+
+
+def select_models(options: Options, checkpoint: Path | None, is_module: bool) -> ModelSelection:
+    """`is_module` says that the Python API was given a module, whose class `--model` names."""
+    saved = Checkpoint(checkpoint) if checkpoint else None
+    typed = options[SweepOptions].model or ((saved.model(),) if saved else ())
+    specs = [ModelSpec("object", typed[0], "")] if is_module else parse_models(typed)
+    if study := options[StudyOptions].study:
+        specs = [_named_from(expanded(study).absolute().parent, spec) for spec in specs]
+    specs, against = _module_first(specs, options[AgainstOptions].against)
+    specs = [
+        adjusted_by_options(x, options[ModelOptions], saved.adjustments(x) if saved else (None, ()))
+        for x in specs
+    ]
+    named = {word.lower() for word in listed(typed)}
+    shape_sets = given_shapes(options[ModelOptions].shape)
+
+    def is_wanted(spec: ModelSpec, shapes: Shapes) -> bool:
+        # A family grows, and a shape that was given for it need not suit its new members.
+        return spec.kind != "zoo" or spec.name in named or _takes(spec, shapes)
+
+    if not all(any(is_wanted(spec, shapes) for spec in specs) for shapes in shape_sets):
+        raise UsageError("--shape suits none of these networks; `list models` has their inputs")
+    models = [(_resized_by(s, x), s) for x in specs for s in shape_sets if is_wanted(x, s)]
+    return ModelSelection(models, against, saved.notes.model if saved and saved.notes else None)
+
+
+def _module_first(
+    specs: list[ModelSpec], against: str | None
+) -> tuple[list[ModelSpec], Path | None]:
+    """A module and its export may be given in either order. The module becomes the model."""
+    if against is None:
+        return specs, None
+    try:
+        other = parse_model(against)
+    except UsageError as error:
+        raise UsageError(f"--against: {error}") from error
+    if other.kind == "onnx":
+        return specs, Path(other.location)
+    if [spec.kind for spec in specs] != ["onnx"]:
+        raise UsageError(
+            "with --against, one of the two models must be an ONNX file on this machine"
+        )
+    return [other], Path(specs[0].location)
+
+
+def _takes(spec: ModelSpec, shapes: Shapes) -> bool:
+    network = spec.network
+    ranks = {name: 1 + len(own or network.input_shape) for name, own in network.inputs.items()}
+    ranks[""] = next(iter(ranks.values()))
+    return all(len(shape) == ranks.get(name, 1) for name, shape in shapes.items())
+
+
+def _resized_by(shapes: Shapes, spec: ModelSpec) -> ModelSpec:
+    """For one of the zoo's, `--shape` says what `--input-size` does, and the batch size too."""
+    if spec.kind == "zoo" and not spec.size:
+        network = spec.network
+        shape = shapes.get("") or shapes.get(next(iter(network.inputs)), ())
+        if len(shape) == 1 + len(network.input_shape):
+            return adjusted(spec, spec.classes, shape[1:], spec.pretrained)
+    return spec
+
+
+def _named_from(folder: Path, spec: ModelSpec) -> ModelSpec:
+    """Name a file relative to the study's folder, so that results are alike wherever that is."""
+    if spec.kind not in ("onnx", "python"):
+        return spec
+    name = os.path.relpath(spec.location, folder)
+    return replace(spec, name=f"{name}:{spec.member}" if spec.member else name)

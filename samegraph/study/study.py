@@ -1,0 +1,73 @@
+"""A study: all the cells that one command runs."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from samegraph.config.identity import Identity, content_hash, files_hash, key_of
+from samegraph.config.option_groups import flag_of
+from samegraph.config.settings import Use
+from samegraph.enums import Mode
+from samegraph.models.files_read import files_read
+from samegraph.privacy import without_home
+from samegraph.run_config import RunConfig
+from samegraph.study.cluster.connection import Cluster
+
+
+@dataclass(frozen=True)
+class Study:
+    """The configs of one command, and the files that it writes."""
+
+    configs: list[RunConfig]
+    outputs: dict[str, Path] = field(default_factory=dict)
+    """By the option that names them."""
+    resume: bool = False
+    cluster: Cluster | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def cells(self) -> dict[str, tuple[RunConfig, Mode]]:
+        """Each config and mode by its key, so that one which is asked for twice runs once."""
+        cells: dict[str, tuple[RunConfig, Mode]] = {}
+        for config in self.configs:
+            for mode in config.modes:
+                identity = cell_identity(config, mode, reads_files="json" in self.outputs)
+                cells.setdefault(key_of(identity), (config, mode))
+        return cells
+
+
+def cell_identity(config: RunConfig, mode: Mode, reads_files: bool = True) -> Identity:
+    """All that is known of a cell before its model is loaded. `--resume` compares these.
+
+    Within one run a file's path can stand for its contents, so `reads_files` may be off.
+    """
+    model, backends = config.model, config.backends_for(mode)
+    identity: Identity = {
+        "command": config.command,
+        "--model": without_home(model.name),
+        "--mode": mode,
+        "--backends": [backend.label for backend in backends if backend.named],
+        "backends from a group": [backend.label for backend in backends if not backend.named],
+        "--python": {name: without_home(path) for name, path in config.pythons.items()} or None,
+        "--shape": [f"{name}={'x'.join(map(str, x))}" for name, x in sorted(config.shapes.items())],
+        "--input": config.input_values or None,
+        "--num-classes": model.classes,
+        "--input-size": list(model.size),
+        "--dataset": config.data and (config.data.name or "a folder or file"),
+        **config.settings.key(Use.RESUME_KEY, mode),
+        **config.options.resume_key(),
+    }
+    if config.data and config.data.path:  # it tells two sets in one study apart
+        identity["--data-dir"] = without_home(str(config.data.path))
+    if replication := config.replication:
+        identity["--hosts"] = replication.hosts
+        identity["--variable-update"] = replication.update
+        identity["--bucket-mb"] = replication.bucket_mb
+        identity["--local-parameter-device"] = replication.parameter_device
+        identity["GPUs"] = [str(gpu) for gpu in config.gpus]
+    if config.hyperparameters:
+        identity |= {flag_of(name): x for name, x in vars(config.hyperparameters).items()}
+    for name, files in files_read(config, with_external_data=reads_files).items():
+        if files:
+            identity[name] = files_hash(files) if reads_files else content_hash(*map(str, files))
+        else:
+            identity[name] = None
+    return identity

@@ -1,0 +1,3 @@
+"""The release of samegraph."""
+
+VERSION = "0.1.0"

@@ -1,0 +1,1 @@
+"""How each workload runs one cell: a model in one mode, on all the chosen backends."""

@@ -1,0 +1,35 @@
+"""What a cell is given, and what it must provide."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from samegraph.datasets.loader import Loader
+from samegraph.distributed.host import Host
+from samegraph.enums import Mode
+from samegraph.execution.context import RunContext
+from samegraph.results.records import Row
+
+
+@dataclass(frozen=True)
+class PreparedRun:
+    """A run whose model and data are ready."""
+
+    context: RunContext
+    modes: list[Mode]
+    """Of those that were asked for, the ones that the model has."""
+    loader: Loader | None
+    scratch: Path
+    hosts: Sequence[Host] = ()
+    """If replicas are spread over several. The first is this machine."""
+
+
+class Cell(Protocol):
+    """One model, batch size and mode, on all the chosen backends."""
+
+    def run(self) -> None:
+        """Do the work. A backend's failure goes into its row."""
+
+    def rows(self) -> list[Row]:
+        """The rows that have a result, which after an interruption may not be all."""

@@ -1,0 +1,116 @@
+"""The cell of `evaluate`, and the evaluator that `train` also uses for its tests."""
+
+import math
+from contextlib import closing
+from pathlib import Path
+
+from samegraph.datasets.loader import Loader
+from samegraph.enums import Mode, Status, Verdict
+from samegraph.errors import Failure, Inconclusive
+from samegraph.execution.context import RunContext
+from samegraph.execution.gpu_warnings import warn_of_other_gpu_processes
+from samegraph.execution.session import BackendSession
+from samegraph.graph.store import save_arrays
+from samegraph.ipc.protocol import TRAINING_SERVICE, ArrayIndex
+from samegraph.results.measures import Score
+from samegraph.results.records import Row
+from samegraph.run_config import BackendSpec
+from samegraph.training.checkpoints import Checkpoint
+from samegraph.training.scoring import joined
+from samegraph.workloads.cells.cell import Cell, PreparedRun
+
+
+def start_verified(session: BackendSession) -> bool:
+    """Start the session and run the parity gate. Returns whether it is ready for real data."""
+    for each in session.with_companions:
+        each.start()
+        if check := each.pending_check():
+            check()
+        if each is not session:
+            each.close()
+    if not (session.is_running or session.has_failed):
+        session.start()
+    if session.config.settings.num_warmup_batches:
+        session.warm_up()
+    return session.row.status == Status.OK
+
+
+def failure_with(status: Status, reason: str | None) -> Failure:
+    """An error that gives a row this status."""
+    failure = Failure(reason)
+    failure.status = status
+    return failure
+
+
+class Evaluator:
+    """Scores weights on the test split, with a backend's inference program."""
+
+    def __init__(self, context: RunContext, loader: Loader, backend: BackendSpec) -> None:
+        self.session = BackendSession(context, backend, Mode.INFER, TRAINING_SERVICE)
+        self._context, self._loader = context, loader
+        splits = loader.dataset.splits
+        self._split = "test" if "test" in splits else next(iter(splits))
+        self.samples = min(loader.dataset.count(self._split), context.config.eval_samples or 2**62)
+
+    def start_or_raise(self) -> None:
+        """Start it for a training run, whose own row gets the failure if there is one."""
+        if start_verified(self.session):
+            return
+        row = self.session.row
+        if row.parity.verdict == Verdict.FAIL:
+            raise Inconclusive(f"its accuracy cannot be trusted: in inference, {row.reason}")
+        raise failure_with(row.status, f"in inference, {row.reason}")
+
+    def test(self, weights: ArrayIndex, folder: Path) -> Score:
+        """Score these stored weights, or the model's own if there are none."""
+        session = self.session
+        session.show_progress("testing")
+        if weights:
+            service = session.training_rpc(self._context.prepared.tracing_seconds)
+            service.load_weights(str(folder), weights)
+        count = math.ceil(self.samples / self._loader.batch_spec.batch_size)
+        scores: list[Score] = []
+        done = 0
+        with self._loader.streaming(
+            session.training_rpc(), self._split, range(count), self.samples
+        ):
+            while done < count:
+                batches, score = session.training_rpc().test(count - done)
+                scores.append(score)
+                done += batches
+                self._context.progress.detail(f"batch {done:,} of {count:,}")
+        return joined(scores)
+
+
+class EvaluationCell(Cell):
+    """Tests the same weights on each backend in turn."""
+
+    def __init__(self, run: PreparedRun, mode: Mode) -> None:
+        assert run.loader is not None
+        self._context, self._loader, self._scratch = run.context, run.loader, run.scratch
+        config, prepared = run.context.config, run.context.prepared
+        self._backends = config.backends_for(mode)
+        self._sessions: list[BackendSession] = []
+        self._start = Checkpoint(config.checkpoint) if config.checkpoint else None
+        if self._start:
+            self._start.check_network(prepared.graph, config.model, prepared.weight_names)
+        weights = self._start.weights(prepared.graph) if self._start else {}
+        self._weights = save_arrays(weights, run.scratch / "start")
+        warn_of_other_gpu_processes(run.context.results, config.devices)
+
+    def run(self) -> None:
+        for backend in self._backends:
+            evaluator = Evaluator(self._context, self._loader, backend)
+            self._sessions.append(evaluator.session)
+            with closing(evaluator.session) as session, session.recording_failure():
+                if start_verified(session):
+                    session.row.test = evaluator.test(self._weights, self._scratch / "start")
+                    session.row.test_accuracy = session.row.test.top1
+
+    def rows(self) -> list[Row]:
+        reported = []
+        for row in (session.row for session in self._sessions):
+            if row.status != Status.OK or row.test or (row.training and row.training.losses):
+                row.phases = {}
+                reported.append(row)
+        return reported

@@ -1,0 +1,276 @@
+"""Takes one backend through a training run."""
+
+import math
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from samegraph.config.training import CheckpointOptions
+from samegraph.datasets.loader import Loader
+from samegraph.distributed.replicated_session import new_session
+from samegraph.enums import Mode, Status
+from samegraph.errors import Unsupported, UsageError
+from samegraph.execution.context import RunContext
+from samegraph.execution.gpu_memory import can_share, measure_footprint
+from samegraph.graph.model import Arrays
+from samegraph.graph.store import load_arrays, save_arrays
+from samegraph.ipc.protocol import TRAINING_SERVICE
+from samegraph.ipc.replies import TrainReply
+from samegraph.monitoring.energy_meter import EnergyMeter, energy_of_replicas, metered
+from samegraph.results.measures import EvalPoint, Score, Training
+from samegraph.run_config import BackendSpec
+from samegraph.training.checkpoint_manager import CheckpointManager
+from samegraph.training.checkpoints import Checkpoint, moment_tensors
+from samegraph.training.scoring import joined
+from samegraph.workloads.cells.evaluation import Evaluator, failure_with, start_verified
+
+_FINISHED = "{} had already finished: its figures are those in its checkpoint."
+_IN_TURNS = (
+    "The training and the tests of {} took turns on the GPU. Training resumed in a fresh worker"
+    " after each test, where dropout draws its masks from the seed again."
+)
+
+
+class Trainer:
+    """Trains one backend, tests it at each eval point, and saves its checkpoints."""
+
+    def __init__(
+        self,
+        context: RunContext,
+        loader: Loader,
+        backend: BackendSpec,
+        checkpoints: CheckpointManager,
+        folder: Path,
+    ) -> None:
+        config = context.config
+        hyperparameters = config.hyperparameters
+        assert hyperparameters is not None
+        self.session = new_session(context, backend, Mode.TRAIN, service=TRAINING_SERVICE)
+        self._context, self._loader, self._checkpoints = context, loader, checkpoints
+        self._folder = folder
+        self._optimizer = config.target.optimizer
+        epoch = loader.steps_per_epoch()
+        self._schedule = hyperparameters.schedule(epoch)
+        self._period = hyperparameters.eval_every or epoch
+        self._evaluator = None if config.eval_samples == 0 else Evaluator(context, loader, backend)
+        self._takes_turns = False
+        """Whether the training and the inference worker cannot both be on the GPU."""
+        self._graph = context.prepared.for_mode(Mode.TRAIN).graph
+        self._inferring = context.prepared.graph
+        self._record = Training(
+            steps_per_epoch=epoch,
+            learning_rate=hyperparameters.learning_rate,
+            schedule=hyperparameters.lr_schedule,
+            warmup_steps=hyperparameters.warmup_steps,
+            augment=loader.batch_spec.augment,
+            has_dropout=bool(self._graph.nodes_of("Dropout")),
+            target_accuracy=hyperparameters.target_accuracy,
+        )
+
+    @property
+    def _step(self) -> int:
+        return len(self._record.losses)
+
+    @property
+    def _is_done(self) -> bool:
+        return self._step >= self._schedule.steps or self._record.seconds_to_target is not None
+
+    def run(self, start: Checkpoint | None) -> None:
+        session = self.session
+        try:
+            with session.recording_failure():
+                if self._start_workers():
+                    self._begin(start)
+                    self._train()
+        finally:
+            for each in session.with_companions:
+                each.close()
+            if self._evaluator:
+                self._evaluator.session.close()
+
+    def _start_workers(self) -> bool:
+        session, row = self.session, self.session.row
+        devices = self._context.config.devices
+        in_training = measure_footprint(devices, lambda: start_verified(session))
+        if row.status != Status.OK:
+            return False
+        if reason := row.missing_phases.pop("iteration", None):
+            raise Unsupported(reason)
+        # What the gate and the race leave behind would count as the memory that training takes.
+        has_leftovers = not row.parity.cached and (session.is_checked or row.data_format_ms)
+        tests_on_gpu = self._evaluator is not None and devices[0].kind != "cpu"
+        if has_leftovers or tests_on_gpu:
+            session.close()
+        if self._evaluator:
+            in_tests = measure_footprint(devices, self._evaluator.start_or_raise)
+            if tests_on_gpu and not can_share(devices, [in_training, in_tests]):
+                self._takes_turns = True
+                self._context.results.warn(_IN_TURNS.format(row.label))
+                self._evaluator.session.close()
+        return session.is_running or start_verified(session)
+
+    def _begin(self, start: Checkpoint | None) -> None:
+        graph, moments = self._graph, []
+        # A state dict, or a checkpoint from before such a head was trained, may lack these.
+        optional = set(graph.state).difference(self._inferring.state)
+        self._checkpoints.require({f"{self.session.row.backend} release": self.session.row.version})
+        if earlier := self._checkpoints.earlier():
+            assert earlier.notes is not None
+            assert earlier.notes.training is not None
+            target, start = self._record.target_accuracy, earlier
+            self._record = replace(earlier.notes.training, target_accuracy=target)
+            if self._step > self._schedule.steps:
+                self._checkpoints.refuse(f"{self._step:,} steps, not {self._schedule.steps:,}")
+            moments = earlier.moments(graph, self._optimizer.moments, optional)
+            self._update_totals()
+            if self._is_done:
+                self._context.results.warn(_FINISHED.format(self.session.row.label))
+            else:
+                self._record.resumed_at.append(self._step)
+        self._untrained = self._untrained_weights(start)
+        weights = start.weights(graph, optional) | self._untrained if start else {}
+        self._weights = save_arrays(weights, self._emptied())
+        self._moments = [save_arrays(moment, self._folder) for moment in moments]
+        if earlier and earlier.notes and earlier.notes.layers is None:
+            self._check_last_test()
+        if self.session.is_running:
+            self._load_state()
+        self.session.row.training, self._saved_at = self._record, time.monotonic()
+
+    def _load_state(self) -> None:
+        state = [self._weights, *self._moments]
+        service = self.session.training_rpc()
+        service.begin_training(str(self._folder), state, self._step, self._schedule)
+
+    def _test(self, evaluator: Evaluator) -> Score:
+        """Score the saved weights. If it takes the GPU for that, training resumes from them."""
+        if not self._takes_turns:
+            return evaluator.test(self._weights, self._folder)
+        self.session.close()
+        evaluator.start_or_raise()
+        with closing(evaluator.session):
+            return evaluator.test(self._weights, self._folder)
+
+    def _resume_after_test(self) -> None:
+        row = self.session.row
+        if not start_verified(self.session):
+            raise failure_with(row.status, row.reason)
+        self._load_state()
+
+    def _check_last_test(self) -> None:
+        """A checkpoint that does not name its layers is this network's if it scores as it did."""
+        before = self._record.milestones[-1].test
+        if self._evaluator and before and before.samples == self._evaluator.samples:
+            now = self._test(self._evaluator)
+            if not math.isclose(now.loss, before.loss, rel_tol=1e-3, abs_tol=1e-5):
+                losses = f"its test loss was {before.loss:.4g}, and is {now.loss:.4g} now"
+                self._checkpoints.refuse(f"another network or other samples ({losses})")
+
+    def _untrained_weights(self, start: Checkpoint | None) -> Arrays:
+        """Those that inference needs and `train()` leaves alone, as a frozen batch norm's."""
+        own, trained = self._inferring, set(self._graph.state)
+        given = start.weights(own) if start else own.weights
+        for name in sorted(set(own.state) - trained):
+            if start and not np.array_equal(given[name], own.weights[name]):
+                raise UsageError(
+                    f"{start.path} has other values for {name}, which the module keeps frozen:"
+                    " load them in its factory"
+                )
+        return {name: given[name] for name in own.state if name not in trained}
+
+    def _train(self) -> None:
+        row, record, before = self.session.row, self._record, self._step
+        config = self._context.config
+        with metered(*config.devices) as meter:
+            while not self._is_done:
+                self._train_to_eval_point(meter)
+            samples = (self._step - before) * row.batch_size
+            if row.scaling and samples:
+                readings = [meter.powers(samples)], "training", meter.seconds, samples
+                row.energy = energy_of_replicas(row.scaling.seats, *readings)
+            else:
+                row.energy = meter.energy("training", samples)
+        if samples and self.session.is_running:
+            self.session.record_training_memory()
+        last = record.milestones[-1]
+        # A finished checkpoint may come from a run with other --eval-samples.
+        if self._evaluator and (last.test is None or last.test.samples != self._evaluator.samples):
+            last.test = self._test(self._evaluator)
+            self._update_totals()
+        row.test, row.test_accuracy = last.test, last.test.top1 if last.test else None
+
+    def _train_to_eval_point(self, meter: EnergyMeter) -> None:
+        session, record, progress = self.session, self._record, self._context.progress
+        save_seconds = self._context.config.options[CheckpointOptions].checkpoint_seconds
+        end = min(self._schedule.steps, (self._step // self._period + 1) * self._period)
+        if not session.is_running:
+            self._resume_after_test()
+        session.show_progress(f"steps {self._step + 1:,} to {end:,} of {self._schedule.steps:,}")
+        with self._loader.streaming(session.training_rpc(), "train", range(self._step, end)):
+            while self._step < end:
+                with meter.counting():
+                    reply = session.train(end - self._step, record.batches_crc)
+                self._record_steps(reply)
+                progress.detail(f"step {self._step:,}, loss {reply.score.loss:.3f}")
+                is_due = time.monotonic() - self._saved_at >= save_seconds
+                if self._context.config.checkpoint_dir and is_due and self._step < end:
+                    with self._saving():
+                        pass
+        if self._takes_turns:
+            session.record_training_memory()
+        with self._saving():
+            if self._evaluator:
+                record.milestones[-1].test = self._test(self._evaluator)
+                self._update_totals()
+
+    def _record_steps(self, reply: TrainReply) -> None:
+        score = reply.score
+        record, milestones = self._record, self._record.milestones
+        if milestones and milestones[-1].test is None and self._step % self._period:
+            score = joined([milestones.pop().train, score])
+        record.losses += reply.losses
+        record.batches_crc = reply.crc
+        milestones.append(EvalPoint(step=self._step, train=score))
+        self._update_totals()
+
+    def _update_totals(self) -> None:
+        record, elapsed = self._record, 0.0
+        whole, record.seconds_to_target = joined([x.train for x in record.milestones]), None
+        record.compute_seconds, record.data_seconds = whole.compute_seconds, whole.data_seconds
+        record.samples_per_second, row = whole.samples / whole.seconds, self.session.row
+        if row.scaling:
+            row.scaling.samples_per_second_per_replica = record.samples_per_second / row.replicas
+        for each in record.milestones if record.target_accuracy else ():
+            elapsed += each.train.seconds
+            if each.test and each.test.top1 >= (record.target_accuracy or 0):
+                record.seconds_to_target = elapsed
+                break
+        if self._checkpoints.path.exists():
+            record.checkpoint = str(self._checkpoints.path)
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        """The block has the weights as they are now. They are saved even if it fails."""
+        names = self._optimizer.moments if self._context.config.checkpoint_dir else ()
+        folder, is_restarted = self._emptied(), self._takes_turns and bool(self._optimizer.moments)
+        self._weights, *self._moments = self.session.training_rpc().save_state(
+            str(folder), bool(names) or is_restarted
+        )
+        self._weights |= save_arrays(self._untrained, folder)
+        try:
+            yield
+        finally:
+            kept = self._moments[: len(names)]
+            moments = moment_tensors(names, [load_arrays(x, folder) for x in kept])
+            self._checkpoints.write(self._record, load_arrays(self._weights, folder) | moments)
+            self._record.checkpoint = str(self._checkpoints.path)
+            self._saved_at = time.monotonic()
+
+    def _emptied(self) -> Path:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        return self._folder

@@ -1,0 +1,85 @@
+"""The cell of `train`."""
+
+from samegraph.config.identity import Identity, content_hash, files_hash, of_machine
+from samegraph.config.settings import Use
+from samegraph.enums import Mode
+from samegraph.files.cache import fingerprint
+from samegraph.graph.store import index_of
+from samegraph.models.files_read import files_read
+from samegraph.training.checkpoint_manager import CheckpointManager, claimed, new_weights_folder
+from samegraph.training.checkpoints import CheckpointMetadata
+from samegraph.training.layers import layers_of
+from samegraph.workloads.cells.evaluation import EvaluationCell
+from samegraph.workloads.cells.trainer import Trainer
+
+
+class TrainingCell(EvaluationCell):
+    """Trains each backend in turn, from the same weights and on the same batches."""
+
+    def run(self) -> None:
+        config = self._context.config
+        folder = config.checkpoint_dir or new_weights_folder(config.model.name)
+        metadata = self._metadata()
+        samples = self._loader.data.trained_samples
+        with claimed(config.checkpoint_dir):
+            # All before the first step, so that a checkpoint of another run is refused at once.
+            managers = [
+                CheckpointManager(folder, x.label, metadata, samples) for x in self._backends
+            ]
+            for backend, manager in zip(self._backends, managers, strict=True):
+                trainer = Trainer(
+                    self._context, self._loader, backend, manager, self._scratch / "weights"
+                )
+                self._sessions.append(trainer.session)
+                trainer.run(self._start)
+        runs = [row.training for row in self.rows() if row.training and row.training.losses]
+        if len({(len(x.losses), x.batches_crc) for x in runs}) > len({len(x.losses) for x in runs}):
+            self._context.results.errors.append(
+                "The backends did not get the same batches: did the data change meanwhile?"
+            )
+
+    def _metadata(self) -> CheckpointMetadata:
+        model, batch_spec = self._context.config.model, self._loader.batch_spec
+        has_size_of_weights = model.pretrained and model.kind != "zoo"
+        return CheckpointMetadata(
+            model=model.name,
+            classes=model.classes,
+            input_size=list(model.size or (batch_spec.shape if has_size_of_weights else ())),
+            mean=list(batch_spec.statistics[0]),
+            deviation=list(batch_spec.statistics[1]),
+            crop=batch_spec.crop,
+            class_names=self._loader.data.class_names,
+            layers=layers_of(self._context.prepared.graph),
+            settings=self._identity(),
+        )
+
+    def _identity(self) -> Identity:
+        """What a run must share to resume this one. Its length is left out, so that it can grow."""
+        config, prepared, loader = self._context.config, self._context.prepared, self._loader
+        assert config.hyperparameters is not None
+        graph = prepared.graph
+        size, replicas = loader.batch_spec.batch_size, config.settings.replicas
+        shapes = {name: graph.types[name].shape for name in graph.state}
+        identity = {
+            "model": config.model.name,
+            "network": fingerprint(shapes, loader.batch_spec.shape),
+            "starting weights": fingerprint(self._weights),
+            "data": loader.data.digest,
+            "the samples": loader.data.contents,
+            "--batch-size": size if replicas == 1 else f"{size} on {replicas} replicas",
+            **config.settings.key(Use.CHECKPOINT_KEY, Mode.TRAIN),
+            "--device": config.device.kind,
+            "--learning-rate": config.hyperparameters.learning_rate,
+            "--lr-schedule": config.hyperparameters.lr_schedule,
+            "--warmup-steps": config.hyperparameters.warmup_steps,
+            **of_machine(self._context.results.environment),
+        }
+        if config.target.optimizer.moments:
+            identity["optimiser state"] = config.checkpoint_dir is not None
+        # The graph's hash would change with samegraph's release, and a library's seeding may too.
+        if not config.model.is_adjustable:
+            identity["the model's file"] = files_hash(files_read(config)["the model's file"])
+            identity["the model's code"] = prepared.info.code
+            own = index_of({name: graph.weights[name] for name in graph.state})
+            identity["the model's weights"] = content_hash(self._weights or own)
+        return identity

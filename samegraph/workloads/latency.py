@@ -1,0 +1,92 @@
+"""`latency`: percentiles of single inference calls, and the time of a cold start."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from samegraph.config.mlperf import MULTI_STREAM_SAMPLES
+from samegraph.config.option_groups import Options
+from samegraph.config.options import DataOptions, LatencyOptions
+from samegraph.enums import Mode, Status
+from samegraph.measurements.mlperf import ScenarioOptions
+from samegraph.results.measures import Percentile
+from samegraph.results.records import Phase, Row
+from samegraph.stats.percentiles import SHARES, least_samples
+from samegraph.tables.formatting import figure, reach
+from samegraph.tables.grouping import Group
+from samegraph.tables.table import Table, table_by_row
+from samegraph.workloads.benchmark import TIMING_GROUPS
+from samegraph.workloads.workload import Workload
+
+if TYPE_CHECKING:
+    from samegraph.workloads.cells.cell import Cell, PreparedRun
+
+
+class Latency(Workload):
+    """The `latency` command."""
+
+    name = "latency"
+    summary = "measure inference latency percentiles and cold start"
+    examples = (
+        "latency --model net.onnx --backends onnxruntime,openvino --threads 1,4",
+        "latency --model resnet18 --scenario server --latency-bound 50",
+    )
+    option_groups = (LatencyOptions, *TIMING_GROUPS, DataOptions)
+    modes = (Mode.INFER,)
+    takes_replicas = False
+
+    def new_cell(self, run: "PreparedRun", mode: Mode) -> "Cell":
+        from samegraph.workloads.cells.timing import LatencyCell
+
+        return LatencyCell(run, mode)
+
+    def default_batch_size(self, options: Options) -> int:
+        return MULTI_STREAM_SAMPLES if options[ScenarioOptions].scenario == "multi-stream" else 1
+
+    def tables(self, groups: list[Group]) -> list[Table]:
+        return [_percentiles(groups), _cold_starts(groups)]
+
+
+def _latency(row: Row) -> Phase | None:
+    phase = (row.phases or {}).get("inference")
+    return phase if phase and phase.percentiles is not None and row.status == Status.OK else None
+
+
+def _percentiles(groups: list[Group]) -> Table:
+    withheld: set[str] = set()
+
+    def cells_of(row: Row) -> list[str] | None:
+        if not (phase := _latency(row)):
+            return None
+        cells = [f"{sum(map(len, phase.samples_ms)):,}"]
+        for name in SHARES:
+            each = (phase.percentiles or {}).get(name)
+            cells += [figure(each.ms), _spread(each)] if each else ["-", ""]
+            withheld.update([] if each else [name])
+        return cells
+
+    header = ["Calls", *(word for name in SHARES for word in (name, ""))]
+    table = table_by_row("Latency, ms", header, groups, cells_of)
+    needs = ", ".join(f"{x} takes {least_samples(SHARES[x])}" for x in SHARES if x in withheld)
+    legend = f"-: too few calls ({needs}, in six rounds or more); raise --samples." * bool(needs)
+    if any("open" in line for line in table.lines if not isinstance(line, str)):
+        legend += " open: the rounds disagree too much for an upper end; raise --rounds."
+    return replace(table, legend=legend.strip())
+
+
+def _spread(each: Percentile) -> str:
+    """A tail's interval can be too lopsided for ±, and is then shown by its upper end."""
+    low, high = each.ci_ms
+    if low is None or high is None:
+        return "open"
+    return f"<{figure(high)}" if high > 1.99 * each.ms else reach(each.ms, (low, high))
+
+
+def _cold_starts(groups: list[Group]) -> Table:
+    def cells_of(row: Row) -> list[str] | None:
+        parts = [row.startup_seconds.get(name) for name in ("import", "conversion", "first_call")]
+        total = sum(part or 0 for part in parts)
+        return [figure(seconds, 1e-3) for seconds in (*parts, total)] if _latency(row) else None
+
+    return table_by_row(
+        "Cold start, ms", ("Import", "Load", "First call", "Total"), groups, cells_of
+    )

@@ -1,0 +1,69 @@
+"""What a command that runs backends must provide.
+
+Workloads are imported for `--help`, so each imports its cell, and with it NumPy, only on use.
+"""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+from samegraph.config.option_groups import OptionGroups, Options
+from samegraph.config.options import (
+    BackendOptions,
+    InputOptions,
+    InterpreterOptions,
+    ModelOptions,
+    OutputOptions,
+    StudyOptions,
+    SweepOptions,
+)
+from samegraph.enums import Mode
+from samegraph.measurements.registry import measurements_of
+from samegraph.run_config import RunConfig
+from samegraph.tables.grouping import Group
+from samegraph.tables.table import Table
+
+if TYPE_CHECKING:
+    from samegraph.workloads.cells.cell import Cell, PreparedRun
+
+
+_FIRST_GROUPS: OptionGroups = (SweepOptions, ModelOptions, BackendOptions, InterpreterOptions)
+_LAST_GROUPS: OptionGroups = (InputOptions, StudyOptions, OutputOptions)
+
+
+class Workload(ABC):
+    """One command: its options, its modes, how it runs a cell, and its tables."""
+
+    name: str
+    summary: str
+    examples: tuple[str, ...]
+    """For `--help`, without the program's name."""
+    option_groups: OptionGroups
+    """Beside those that every workload has, and those of its measurements."""
+    modes: tuple[Mode, ...] = (Mode.INFER, Mode.TRAIN)
+    """Its phases are those of these modes, in `PHASES`."""
+    is_timed = True
+    """Whether it runs the programs beyond the parity gate."""
+    takes_replicas = True
+
+    @property
+    def all_groups(self) -> OptionGroups:
+        """All its options, in the order of `--help`."""
+        measured = (x for each in measurements_of(self.name) for x in each.option_groups)
+        return (*_FIRST_GROUPS, *self.option_groups, *measured, *_LAST_GROUPS)
+
+    @abstractmethod
+    def new_cell(self, run: "PreparedRun", mode: Mode) -> "Cell":
+        """The cell that runs this mode on all backends."""
+
+    def default_batch_size(self, options: Options) -> int | None:
+        """The batch size for when none is given. None leaves it to the model."""
+        return None
+
+    def check(self, config: RunConfig) -> None:
+        """Raise `UsageError` for options that do not go together."""
+        for measurement in measurements_of(self.name):
+            measurement.check(config)
+
+    def tables(self, groups: list[Group]) -> list[Table]:
+        """Its tables for one model's rows, of any workload. Empty ones are dropped."""
+        return []
