@@ -63,14 +63,18 @@ def _in_flag_syntax(name: str, value: Any) -> Any:
 
 
 def _builtin(value: Any) -> Any:
-    """Paths become text, and NumPy's scalars become Python's."""
+    """Turn paths into text, and NumPy's scalars and other numeric types into Python's own."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return int(value)
+    if isinstance(value, float):  # msgspec refuses subclasses, such as those of ruamel.yaml
+        return float(value)
     return value.item() if isinstance(value, np.generic) else value
 
 
 def _format_shapes(value: Any) -> str:
-    """A list of numbers is one shape, and a list of anything else is a sweep."""
+    """Format as for `--shape`. A list of numbers is one shape; any other list is a sweep."""
     if not isinstance(value, list | tuple):
         return str(value)
     is_shape = all(isinstance(item, Integral) for item in value)
