@@ -1,3 +1,5 @@
+"""Runs the command line, as `python -m samegraph`."""
+
 import sys
 
 from samegraph.cli.main import main

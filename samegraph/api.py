@@ -19,13 +19,13 @@ from samegraph.workloads.registry import WORKLOADS
 
 
 class Results(RunResults):
-    """The results of a run. They are true if all is well, and their `str` is the full report."""
+    """The results of a run. They are true if the run succeeded; `str` gives the full report."""
 
     def __str__(self) -> str:
         return render(self)
 
     def assert_ok(self) -> None:
-        """Raise `AssertionError` with the full report, unless all is well."""
+        """Raise `AssertionError` with the full report, unless the run succeeded."""
         __tracebackhide__ = True  # from pytest
         if not self.ok:
             raise AssertionError(f"{self!r}\n\n{self}")
@@ -44,7 +44,7 @@ def benchmark(model: Any, example_inputs: Any = None, **options: Any) -> Results
 
 
 def verify(model: Any, example_inputs: Any = None, **options: Any) -> Results:
-    """Run the parity gate alone, always afresh: `assert verify(module, torch.randn(2, 16))`."""
+    """Run only the parity gate, ignoring cached verdicts: `assert verify(module, inputs)`."""
     return _execute("verify", model, example_inputs, options)
 
 

@@ -1,4 +1,4 @@
-"""Lets a checkout run with nothing installed, by moving into a `.venv` that it makes.
+"""Lets a checkout run with nothing installed, by restarting in a `.venv` that it creates.
 
 Standard library only, and as little of it as can be: this runs twice before every command.
 `python -m samegraph.bootstrap EXTRA[,EXTRA] PYTHON_ARGUMENTS` serves the Makefile.
@@ -15,7 +15,7 @@ from samegraph.environments.checkout import ROOT, USERS_PYTHON, VENV, VENV_PYTHO
 from samegraph.errors import UsageError
 
 # Only needed to install frameworks or to name a driver: not worth leaving the user's Python for.
-_DISPENSABLE = {"uv", "py-rattler", "pyyaml", "nvidia-ml-py"}
+_OPTIONAL = {"uv", "py-rattler", "pyyaml", "nvidia-ml-py"}
 
 
 def launch_command(arguments: list[str]) -> int:
@@ -23,7 +23,7 @@ def launch_command(arguments: list[str]) -> int:
     uses_cluster = any(word.partition("=")[0] == "--cluster" for word in arguments)
     extras = ["cluster"] if uses_cluster else []
     try:
-        _move_if_lacking(_requirements(*extras), [str(ROOT / "bench.py"), *arguments], arguments)
+        _restart_if_needed(_requirements(*extras), [str(ROOT / "bench.py"), *arguments], arguments)
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -38,8 +38,8 @@ def _requirements(*extras: str) -> list[str]:
     return [*project["dependencies"], *(item for extra in extras for item in optional[extra])]
 
 
-def _move_if_lacking(wanted: list[str], command: list[str], flags: list[str]) -> None:
-    """Returns only if this Python will do."""
+def _restart_if_needed(wanted: list[str], command: list[str], flags: list[str]) -> None:
+    """Run `command` in `.venv` instead, unless this Python has the `wanted` packages."""
     is_ready = set(wanted) <= installed_in_venv()
     if is_ready and Path(sys.prefix).resolve() == VENV.resolve():
         return
@@ -64,7 +64,7 @@ def _unmet(wanted: list[str]) -> list[str]:
     missing = []
     for requirement in wanted:
         name, relation, version = re.split("(>=|==)", requirement)
-        if name in _DISPENSABLE:
+        if name in _OPTIONAL:
             continue
         try:
             have, need = _release(metadata.version(name)), _release(version)
@@ -81,12 +81,12 @@ def _release(version: str) -> list[int]:
 
 
 def _launch_tool(extras: str, *arguments: str) -> None:
-    _move_if_lacking(_requirements(*filter(None, extras.split(","))), [*arguments], [])
+    _restart_if_needed(_requirements(*filter(None, extras.split(","))), [*arguments], [])
     os.execv(sys.executable, [sys.executable, *arguments])
 
 
 if __name__ == "__main__":
     try:
         _launch_tool(*sys.argv[1:])
-    except UsageError as refusal:
-        sys.exit(f"error: {refusal}")
+    except UsageError as error:
+        sys.exit(f"error: {error}")

@@ -59,7 +59,7 @@ class BadSource(Failure):
 
 
 class OptimizerFault(Failure):
-    """An engine loads a model with its graph optimisations off, but not with them on."""
+    """A runtime loads a model with its graph optimisations off, but not with them on."""
 
     status = Status.MISMATCH
 
@@ -83,6 +83,6 @@ class Inconclusive(Failure):
 
 
 def summary(error: BaseException) -> str:
-    """One line of an exception, for a table; the log has the rest."""
+    """Shorten an exception to one line, for a table. The log has the rest."""
     text = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split())  # without colours
     return f"{type(error).__name__}: {text[:240]}{'...' if len(text) > 240 else ''}".rstrip(": ")

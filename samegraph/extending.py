@@ -1,4 +1,4 @@
-"""All that a backend from another package imports. docs/guide/extending.md shows one."""
+"""The public API for adding a backend from another package. See docs/guide/extending.md."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -41,11 +41,11 @@ def backend(
     trains: bool = False,
     newest_python: int = 14,
 ) -> Backend:
-    """What an entry point of the group `samegraph.backends` names.
+    """Define a backend, for an entry point of the group `samegraph.backends` to name.
 
     `worker` is the Python file, or package's folder, with `configure`, `convert` and `create`.
-    `framework` is the module that a Python must have to serve as it is. `packages` has the pins
-    that install it, for each kind of device that it runs on: cpu, cuda or mps.
+    A Python that can import the module `framework` is used as it is. `packages` has the pins
+    that install it otherwise, for each kind of device that it runs on: cpu, cuda or mps.
     """
     path = Path(worker).absolute()
     path = path / "__init__.py" if path.is_dir() else path
@@ -67,7 +67,7 @@ def backend(
 
 
 def to_onnx(graph: Graph) -> bytes:
-    """An inference graph as a serialised ONNX model, with the graph's input and output names.
+    """Serialise an inference graph as an ONNX model, with the same input and output names.
 
     It needs the `onnx` package, and raises `Unsupported` for a graph that ONNX cannot hold.
     """

@@ -21,5 +21,5 @@ def choose(what: str, typed: str, known: Iterable[_Name]) -> _Name:
 
 
 def printable(text: str) -> str:
-    """Names from a user's file must not be able to steer the terminal."""
+    """Escape control characters, so that a name from a user's file cannot affect the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -33,7 +33,7 @@ def load_plugin(reference: str) -> Any:
 
 @cache
 def code_digest(*references: str) -> str:
-    """Changes with the source of these subpackages or files, and so keys what they produce."""
+    """Hash the source of these subpackages or files, as a cache key for what they produce."""
     digest = hashlib.sha256()
     for reference in references:
         for file in _source_files(reference):
@@ -42,7 +42,7 @@ def code_digest(*references: str) -> str:
 
 
 def whole_code_digest(*references: str) -> str:
-    """Covers all of samegraph, and those of the given plug-ins that lie outside it."""
+    """Hash the source of all of samegraph, and of those given plug-ins that lie outside it."""
     return code_digest("", *_PLUGIN_FOLDERS, *(r for r in references if r.endswith(".py")))
 
 

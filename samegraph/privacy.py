@@ -1,4 +1,4 @@
-"""Keeps home paths, host names and credentials out of what users pass on. Standard library only."""
+"""Keeps home paths, host names and credentials out of shared files. Standard library only."""
 
 import os
 import re
@@ -16,6 +16,7 @@ _SHORTEST_SECRET = 8
 
 
 def is_secret(variable: str) -> bool:
+    """Whether an environment variable's name suggests that it holds a credential."""
     return bool(_SECRET_NAME.search(variable))
 
 
@@ -40,20 +41,23 @@ def without_home(text: str) -> str:
         return text
     own = sorted({str(Path.home()), os.path.realpath(Path.home())} - {"/"}, key=len, reverse=True)
     homes = dict.fromkeys(map(re.escape, own), "~") | {r"/(?:home|Users)/[\w.@-]+": "<home>"}
-    for home, stand_in in homes.items():
-        text = re.sub(rf"(?<![\w.~>-]){home}(?![\w.-]*\w)", stand_in, text)
+    for home, placeholder in homes.items():
+        text = re.sub(rf"(?<![\w.~>-]){home}(?![\w.-]*\w)", placeholder, text)
     return text
 
 
 def own_host_names() -> list[tuple[str, str]]:
-    """This machine's full and short name, each with what stands in for it."""
+    """This machine's full and short name, each paired with its placeholder."""
     name = os.uname().nodename
     return [(each, "<host>") for each in (name, name.partition(".")[0]) if each]
 
 
 def redacted(message: str, hosts: Iterable[tuple[str, str]] = ()) -> str:
-    """A message that is fit to share. `hosts` are names, each with what stands in for it."""
+    """Remove credentials, URLs, home folders and host names from a message.
+
+    `hosts` pairs the names of other hosts with their placeholders.
+    """
     message = _URL.sub("<url>", without_home(without_credentials(message)))
-    for host, stand_in in sorted([*hosts, *own_host_names()], key=lambda pair: -len(pair[0])):
-        message = re.sub(rf"(?<![^\W_]){re.escape(host)}(?![^\W_])", stand_in, message)
+    for host, placeholder in sorted([*hosts, *own_host_names()], key=lambda pair: -len(pair[0])):
+        message = re.sub(rf"(?<![^\W_]){re.escape(host)}(?![^\W_])", placeholder, message)
     return message

@@ -1,26 +1,28 @@
-"""How the harness says what it is doing. This one stays silent; the command line draws."""
+"""The interface through which a run reports its progress."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
 class Progress:
+    """Receives progress events and ignores them. The command line has a subclass that draws."""
+
     def cell(self, number: int, total: int, name: str, seconds_left: float | None) -> None:
-        """A sweep has come to its next cell."""
+        """Report that a sweep has reached its next cell."""
 
     def step(self, text: str) -> None:
-        """A new piece of work has begun."""
+        """Report that a new piece of work has begun."""
 
     def note(self, text: str) -> None:
-        """Something that the user should know now, which is shown once and stays."""
+        """Show a message once, at once, and leave it on the screen."""
 
     def detail(self, text: str) -> None:
-        """How the current piece is going."""
+        """Report how the current piece of work is going."""
 
     @contextmanager
     def measuring(self, text: str, rounds: int) -> Iterator[None]:
-        """While this lasts, the display may use the processor only within `round_done`."""
+        """Mark a block that is timed. In it, the display may use the CPU only in `round_done`."""
         yield
 
     def round_done(self) -> None:
-        pass
+        """Report that one round of timing has finished."""

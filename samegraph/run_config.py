@@ -40,7 +40,7 @@ class RunConfig:
     """One model at one size, on all the chosen backends. With each of its modes it makes a cell."""
 
     command: str
-    """The name of its workload."""
+    """The name of the workload."""
     options: Options
     settings: RunSettings
     model: ModelSpec
@@ -48,11 +48,11 @@ class RunConfig:
     """The module that the Python API was given."""
     shapes: Shapes
     default_batch_size: int | None
-    """For when neither `--batch-size` nor the model sets one."""
+    """The workload's batch size, for when neither `--batch-size` nor the model sets one."""
     keeps_classes: bool
     """Whether the number of classes was given, so that a data set must not change it."""
     input_values: dict[str, list[float]]
-    """From `--input`."""
+    """The values from `--input`, by input name."""
     inputs: Path | None
     expect: Path | None
     against: Path | None
@@ -67,7 +67,7 @@ class RunConfig:
     pythons: dict[str, str]
     reproducers: Path | None
     hyperparameters: Hyperparameters | None
-    """For `train`."""
+    """Set only for `train`."""
     checkpoint: Path | None
     """The weights to start from."""
     checkpoint_dir: Path | None
@@ -75,7 +75,7 @@ class RunConfig:
     gpus: tuple[Device, ...]
     """The GPUs of the replicas on each host. The first is `device`."""
     host_names: tuple[str, ...] = ()
-    """On a cluster, once it has been given its nodes."""
+    """The names of the cluster nodes that it runs on, once they have been assigned."""
 
     @property
     def target(self) -> Target:
@@ -113,7 +113,10 @@ class RunConfig:
         return self.options[EvaluationOptions].eval_samples
 
     def backends_for(self, mode: Mode) -> list[BackendSpec]:
-        """The backends that get a row: those with this mode, and any named for this mode alone."""
+        """The backends that get a row in this mode.
+
+        In a run of one mode, a backend that was named gets a row even if it lacks that mode.
+        """
         is_only = len(self.modes) == 1
         return [x for x in self.backends if mode in x.definition.runners or (x.named and is_only)]
 

@@ -1,4 +1,4 @@
-"""Sees any module as a function from a flat list of named tensors to another."""
+"""Wraps any module as a function from a flat list of named tensors to another."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,6 +18,8 @@ Context = Callable[[], AbstractContextManager[Any]]
 
 @dataclass(frozen=True)
 class Loaded:
+    """A module with its example inputs."""
+
     network: nn.Module
     example: Any = None
     """A tensor, a tuple of arguments or a dict of keywords. What is not a tensor stays fixed."""
@@ -30,13 +32,13 @@ class Loaded:
         return {name: torch.as_tensor(x) for name, x in _named(self._arguments(), "", _is_array)}
 
     def outputs(self, names: Sequence[str], inputs: Sequence[torch.Tensor]) -> dict[str, Any]:
-        """Named after the keys of a dict, and else `output`, or `output_0` and so on."""
+        """Run the module. Outputs are named by their keys, or else `output`, `output_0`, ..."""
         made = self._run(names, inputs)
         is_keyed = isinstance(made, Mapping) or is_dataclass(made) or hasattr(made, "_fields")
         return dict(_named(made, "" if is_keyed else "output", torch.is_tensor))
 
     def bound(self, names: Sequence[str], around: Context | None = None) -> BoundModule:
-        """Each call runs within a context from `around`, if that is given."""
+        """The module as a flat function. Each call runs in a context from `around`, if given."""
         if around:
             plain = self.bound(names).call
 

@@ -19,17 +19,17 @@ from .binding import flat_tensors
 @dataclass(frozen=True)
 class Call:
     submodule: str
-    """The innermost one, by its name; empty in the module's own forward."""
+    """The name of the innermost submodule; empty in the module's own forward."""
     function: str
     arguments: dict[str, str]
-    """Those that are not tensors, by keyword or position."""
+    """The arguments that are not tensors, by keyword or position."""
     inputs: list[int]
     outputs: list[int]
 
 
 @dataclass
 class Record:
-    """Calls refer to tensors by their place in `tensors`. Only what depends on inputs is kept."""
+    """The calls that depend on the inputs. They refer to tensors by their index in `tensors`."""
 
     tensors: list[Array] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
@@ -40,7 +40,7 @@ class _Recorder(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.record, self._scopes = Record(), list[str]()
-        self._places: dict[int, int] = {}
+        self._indices: dict[int, int] = {}
         self._alive: list[torch.Tensor] = []  # so that no id is used twice
 
     def enter(self, name: str, _: nn.Module, args: Any, kwargs: Any) -> None:
@@ -60,20 +60,20 @@ class _Recorder(TorchFunctionMode):
         made = func(*args, **kwargs)
         name = getattr(func, "__name__", str(func))
         if inputs and (results := [args[0]] if name == "__setitem__" else _tensors(made)):
-            given = {f"#{place}": value for place, value in enumerate(args)} | kwargs
+            given = {f"#{index}": value for index, value in enumerate(args)} | kwargs
             arguments = {key: str(value) for key, value in given.items() if not _tensors(value)}
             outputs = [self._keep(tensor) for tensor in results]
             self.record.calls.append(Call(self._scopes[-1], name, arguments, inputs, outputs))
         return made
 
     def _known(self, tensors: Any) -> list[int]:
-        return [self._places[id(tensor)] for tensor in tensors if id(tensor) in self._places]
+        return [self._indices[id(tensor)] for tensor in tensors if id(tensor) in self._indices]
 
     def _keep(self, tensor: torch.Tensor) -> int:
-        place = self._places[id(tensor)] = len(self.record.tensors)
+        index = self._indices[id(tensor)] = len(self.record.tensors)
         self._alive.append(tensor)
         self.record.tensors.append(tensor.detach().numpy().copy())
-        return place
+        return index
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:
@@ -82,7 +82,7 @@ def _tensors(value: Any) -> list[torch.Tensor]:
 
 @contextmanager
 def recording(network: nn.Module) -> Iterator[Record]:
-    """Record the call of the network that is made meanwhile, on the CPU."""
+    """Record the call of the network that is made in this block, on the CPU."""
     recorder = _Recorder()
     with ExitStack() as hooks:
         for name, layer in network.named_modules():

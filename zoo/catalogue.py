@@ -1,4 +1,4 @@
-"""What the zoo holds. Imports no framework, so that listing it is instant."""
+"""Lists the zoo's networks. It imports no framework, so that listing them is instant."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,25 +8,27 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Network:
+    """One entry of the zoo: how to build the network, and its size."""
+
     factory: str
     """`module:callable` in `networks`. It takes a sample's shape, the classes and `settings`."""
     family: str
     source: str
     input_shape: Shape
-    """Of one sample."""
+    """The shape of one sample."""
     classes: int
     """0 if it does not classify."""
     parameters: int
     flops: int
-    """Of one sample's forward pass."""
+    """The FLOPs of one sample's forward pass."""
     cpu_batch: int
     gpu_batch: int
-    """Training at it fits an 8 GB GPU."""
+    """The default batch size on a GPU. Training at it fits in 8 GB."""
     loss: str | None = None
     """One of `samegraph.graph.loss.LOSSES`; by default, softmax cross-entropy."""
     settings: dict[str, Any] = field(default_factory=dict)
     inputs: dict[str, Shape | None] = field(default_factory=lambda: {"input": None})
-    """Each with its own shape, if that is not `input_shape`."""
+    """The inputs by name, each with its shape, or None if that is `input_shape`."""
     outputs: tuple[str, ...] = ("logits",)
     takes_tokens: bool = False
     is_exact: bool = True
@@ -42,16 +44,15 @@ _Counts = tuple[int, int, int, int]
 
 
 def _torchvision(name: str, counts: _Counts, side: int = 224, **settings: Any) -> Network:
-    facts = "libraries:from_torchvision", "cnn", "torchvision", (3, side, side), 1000
+    network = _cnn("libraries:from_torchvision", "torchvision", (3, side, side), 1000, counts)
     # timm publishes weights for the same ResNets, and as safetensors.
     trained = f"timm:{name}.a1_in1k" if name.startswith("resnet") else f"torchvision:{name}"
-    return Network(*facts, *counts, settings={"name": name} | settings, trained=trained)
+    return replace(network, settings={"name": name} | settings, trained=trained)
 
 
 def _timm(name: str, tag: str, counts: _Counts, side: int) -> Network:
-    facts = "libraries:from_timm", "cnn", "timm", (3, side, side), 1000
-    trained = f"timm:{name}.{tag}"
-    return Network(*facts, *counts, settings={"name": name}, trained=trained)
+    network = _cnn("libraries:from_timm", "timm", (3, side, side), 1000, counts)
+    return replace(network, settings={"name": name}, trained=f"timm:{name}.{tag}")
 
 
 def _cnn(factory: str, source: str, shape: Shape, classes: int, counts: _Counts) -> Network:
@@ -82,14 +83,14 @@ def _vae(factory: str, shape: Shape, counts: _Counts) -> Network:
 
 
 def _language(factory: str, source: str, classes: int, counts: _Counts, *inputs: str) -> Network:
-    facts = f"transformers:{factory}", "transformer", source, (128,), classes
+    network = Network(f"transformers:{factory}", "transformer", source, (128,), classes, *counts)
     named: dict[str, Shape | None] = dict.fromkeys(("input_ids", *inputs))
-    return Network(*facts, *counts, inputs=named, takes_tokens=True, is_exact=False)
+    return replace(network, inputs=named, takes_tokens=True, is_exact=False)
 
 
 def _steps(kind: str, source: str, counts: _Counts) -> Network:
-    facts = "sequences:SmallRnn", "rnn", source, (128, 256), 32
-    return Network(*facts, *counts, settings={"kind": kind})
+    network = Network("sequences:SmallRnn", "rnn", source, (128, 256), 32, *counts)
+    return replace(network, settings={"kind": kind})
 
 
 NETWORKS = {

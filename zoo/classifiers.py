@@ -12,12 +12,12 @@ from samegraph.training.classifier import INTERPOLATIONS, Classifier, Crop
 from .hub import safe_transformers
 from .networks.libraries import check_timm_name, check_torchvision_name
 
-# torchvision's that came from TensorFlow. Its own `transform_input` amounts to this scaling.
+# torchvision's models from TensorFlow. Its own `transform_input` amounts to this scaling.
 _FROM_MINUS_ONE_TO_ONE = ("inception_v3", "googlenet")
 
 
 def described(spec: ModelSpec) -> Classifier:
-    """For an origin with trained weights, or an ONNX file on the Hub."""
+    """The classes and preprocessing of a model with trained weights, or of a file on the Hub."""
     if spec.kind in ("hf", "hub"):
         return _from_transformers(spec)
     weights = spec.network.trained if spec.kind == "zoo" else spec.name
@@ -30,7 +30,8 @@ def _from_torchvision(name: str) -> Classifier:
 
     check_torchvision_name(name)
     weights = models.get_model_weights(name).DEFAULT
-    steps, names = weights.transforms(), list(weights.meta["categories"])
+    steps = weights.transforms()
+    names = list(weights.meta["categories"])
     is_half = name in _FROM_MINUS_ONE_TO_ONE
     return Classifier(
         classes=len(names),
@@ -121,7 +122,7 @@ def _settings(spec: ModelSpec, name: str) -> dict[str, Any]:
 
 
 def image_processor(spec: ModelSpec) -> Any:
-    """The repository's, or None if no preprocessor_config.json describes one."""
+    """The repository's image processor, or None if no preprocessor_config.json describes one."""
     about_images = {"image_processor_type", "image_mean", "size"}
     if about_images.isdisjoint(_settings(spec, "preprocessor_config.json")):
         return None

@@ -47,7 +47,7 @@ class _ContiguousAttention(TorchFunctionMode):
 
 
 def export_network(loaded: Loaded, spec: ModelSpec, path: Path) -> None:
-    """One of the zoo's, with a free batch dimension."""
+    """Export one of the zoo's networks, with a free batch dimension."""
     inputs, outputs = loaded.examples(), list(spec.network.outputs)
     loaded.network.eval()
     model = _exported(loaded, inputs, outputs, dynamic_shapes=(({0: "batch"},) * len(inputs),))
@@ -72,8 +72,9 @@ def example_inputs(loaded: Loaded, types: dict[str, TensorType]) -> dict[str, to
 def export_module(
     loaded: Loaded, types: dict[str, TensorType], path: Path, training: bool = False
 ) -> list[str]:
-    """A user's, at fixed shapes, which any module can be traced at. Gives the names that train.
+    """Export a user's module, and return the names of its trainable parameters.
 
+    The shapes are fixed, since not every module can be traced with free ones.
     It is exported in `eval()`, or with `training` as its own `train()` defines it.
     """
     loaded.network.eval()
@@ -107,7 +108,10 @@ def _export_as_it_is(
 def _exported_with_any_attention(
     loaded: Loaded, inputs: dict[str, torch.Tensor], outputs: list[str], training: bool
 ) -> ir.Model:
-    """The exporter's passes can disagree on the strides of attention with a trained bias."""
+    """Export, and retry with contiguous attention outputs if a view fails.
+
+    The exporter's passes can disagree on the strides of attention with a trained bias.
+    """
     try:
         return _exported(loaded, inputs, outputs, training)
     except torch.onnx.OnnxExporterError as error:
@@ -154,7 +158,7 @@ def _exported(
 def _save(model: ir.Model, name: str, path: Path) -> None:
     fold(model)
     _name_after_modules(model)
-    # The exporter's notes hold stack traces, with the paths of this machine.
+    # The exporter's annotations hold stack traces, with the paths of this machine.
     common.ClearMetadataAndDocStringPass()(model)
     model.graph.name = name
     size = sum(value.const_value.nbytes for value in model.graph.initializers.values())
@@ -163,7 +167,7 @@ def _save(model: ir.Model, name: str, path: Path) -> None:
 
 
 def _name_after_modules(model: ir.Model) -> None:
-    """`layer1.0.conv2/Conv` tells a user where to look; `node_conv2d_2` does not."""
+    """Name each node after its module: `layer1.0.conv2/Conv` instead of `node_conv2d_2`."""
     seen: Counter[str] = Counter()
     for node in model.graph:
         scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))

@@ -13,7 +13,7 @@ def fold(model: ir.Model) -> None:
         reads_weights = any(value and value.name in weights for value in node.inputs)
         return False if reads_weights or node.op_type == "Dropout" else None
 
-    # The folder deletes a Dropout that is switched off.
+    # Constant folding deletes a Dropout that is switched off.
     _set_dropout(model, training=True)
     optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=keeps_weights)
     _set_dropout(model, training=False)
@@ -30,7 +30,7 @@ def fold(model: ir.Model) -> None:
 
 
 def _as_node(graph: ir.Graph, stored: ir.Value) -> None:
-    """Whoever reads the file would take a stored tensor for a weight, and train it."""
+    """Turn an initializer into a Constant node, or it would be taken for a weight and trained."""
     if stored.const_value.size > 1:
         node = ir.node("Constant", [], {"value": stored.const_value})
         graph.insert_before(graph[0], node)

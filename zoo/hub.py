@@ -11,14 +11,14 @@ from .networks.libraries import check_timm_name
 
 
 def downloaded(repository: str, file: str, revision: str | None) -> Path:
-    """The file in the Hub client's cache."""
+    """Download a file into the Hub client's cache, and return its path."""
     from huggingface_hub import hf_hub_download
 
     return Path(hf_hub_download(repository, file, revision=revision))
 
 
 def commit_of(spec: ModelSpec) -> str | None:
-    """The commit that its revision stands for now. None for a folder on this machine."""
+    """The commit that the model's revision points to now. None for a local folder."""
     if spec.kind == "timm":
         return timm_file(spec.location, spec.revision).parent.name
     if spec.kind == "hf" and Path(spec.location).is_dir():

@@ -16,7 +16,7 @@ _NORMS = (nn.LayerNorm, nn.GroupNorm)
 
 
 def build(spec: ModelSpec) -> nn.Module:
-    """One of the zoo's, as an architecture alone: its weights are what the constructor left."""
+    """Build one of the zoo's networks. Its weights are whatever the constructor left."""
     network = spec.network
     module, name = network.factory.split(":")
     factory = getattr(import_module(f".networks.{module}", __package__), name)
@@ -33,7 +33,7 @@ def examples(spec: ModelSpec) -> dict[str, torch.Tensor]:
 
 
 class _Draws:
-    """The numbers come from NumPy, so that they do not change with the PyTorch release."""
+    """Fills tensors with normal values from NumPy, which do not change with the PyTorch release."""
 
     def __init__(self, seed: int) -> None:
         self.random = np.random.default_rng(seed)
@@ -52,10 +52,10 @@ def seeded(
     seed: int,
     draws_all: bool = False,
 ) -> nn.Module:
-    """Gives the network weights under which its outputs depend on inputs like these.
+    """Give the network seeded weights under which its outputs depend on inputs like these.
 
     Default initialisations shrink the signal until any converter would pass a comparison.
-    Layers of other kinds than the usual keep theirs, unless it `draws_all`.
+    Layers of unusual kinds keep their weights, unless `draws_all` is set.
     """
     draw = _Draws(seed)
     for layer in network.modules():
@@ -68,8 +68,9 @@ def seeded(
                 draw(weight, math.sqrt(1 / layer.hidden_size))
         if isinstance(getattr(layer, "bias", None), torch.Tensor):
             draw(layer.bias, 0.1)
-    for layer in network.modules() if draws_all else ():
-        _draw_the_rest(layer, draw)
+    if draws_all:
+        for layer in network.modules():
+            _draw_the_rest(layer, draw)
     if hasattr(network, "adjust_weights"):
         network.adjust_weights()
     # In float64, so that every machine rounds to the same float32.
@@ -86,7 +87,7 @@ def _draw_the_rest(layer: nn.Module, draw: _Draws) -> None:
         elif weight.dim() in (2, 3) and weight[0].numel() > 1 and len(weight) > 1:
             draw(weight, math.sqrt(1 / weight[0].numel()))
         else:
-            draw(weight, 0.1, mean=isinstance(layer, _NORMS))
+            draw(weight, 0.1, mean=1 if isinstance(layer, _NORMS) else 0)
 
 
 def _batch_like(example: torch.Tensor, random: np.random.Generator) -> torch.Tensor:

@@ -26,13 +26,13 @@ _NOISE = {
 }
 
 
-def argument(args: Any, kwargs: dict[str, Any], place: int, keyword: str, default: Any) -> Any:
+def argument(args: Any, kwargs: dict[str, Any], position: int, keyword: str, default: Any) -> Any:
     """A call's argument, whether it was given by position or by keyword."""
-    return args[place] if place < len(args) else kwargs.get(keyword, default)
+    return args[position] if position < len(args) else kwargs.get(keyword, default)
 
 
 class WithoutDropout(TorchFunctionMode):
-    """Every kind of dropout keeps all values. Other noise is the same in any type and layout."""
+    """Turns off every kind of dropout, and makes other noise the same in any type and layout."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -41,9 +41,9 @@ class WithoutDropout(TorchFunctionMode):
         if func is torch.Tensor.bernoulli_:  # as in stochastic depth, which then divides by p
             return args[0].fill_(argument(args, kwargs, 1, "p", 0.5))
         if func in _WITH_DROPOUT:
-            place, keyword = _WITH_DROPOUT[func]
-            if place < len(args):
-                args = (*args[:place], 0.0, *args[place + 1 :])
+            position, keyword = _WITH_DROPOUT[func]
+            if position < len(args):
+                args = (*args[:position], 0.0, *args[position + 1 :])
             else:
                 kwargs = kwargs | {keyword: 0.0}
         made = func(*args, **kwargs)
@@ -55,7 +55,7 @@ class WithoutDropout(TorchFunctionMode):
 
 @contextmanager
 def same_draws() -> Iterator[None]:
-    """Without dropout, and with every generator started from one seed."""
+    """Run the block without dropout, and with every generator started from one seed."""
     for set_seed in (torch.manual_seed, np.random.seed, random.seed):
         set_seed(0)
     with WithoutDropout():

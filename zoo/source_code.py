@@ -13,7 +13,7 @@ _PLAIN = (bool, int, float, str, type(None))
 
 
 def imported_files_hash() -> str:
-    """Of every Python file that has been imported from outside samegraph and the libraries."""
+    """Hash every Python file that has been imported from outside samegraph and the libraries."""
     modules = [module for name, module in sorted(sys.modules.items()) if not _is_ours(name)]
     files = [getattr(module, "__dict__", {}).get("__file__") for module in modules]
     own = [Path(file) for file in files if isinstance(file, str) and _is_users(file)]
@@ -21,7 +21,7 @@ def imported_files_hash() -> str:
 
 
 def module_hash(network: nn.Module) -> str:
-    """Of each layer's class and settings, and the methods of the user's classes as in memory."""
+    """Hash each layer's class and settings, and the methods of the user's classes as in memory."""
     layers, methods = [], {}
     for name, layer in network.named_modules():
         settings = {k: repr(x) for k, x in vars(layer).items() if k != "training" and _is_plain(x)}

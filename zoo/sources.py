@@ -29,7 +29,7 @@ _handed_out: WeakSet[nn.Module] = WeakSet()
 
 
 def load(spec: ModelSpec, seed: int, needs_weights: bool = True) -> Loaded:
-    """Weights that are not the model's own are drawn only if they are needed."""
+    """Build a model's module. Seeded weights are drawn only if `needs_weights` is set."""
     for set_seed in (torch.manual_seed, np.random.seed, random.seed):
         set_seed(seed)
     if spec.kind == "zoo":
@@ -78,7 +78,7 @@ def _from_torchvision(spec: ModelSpec) -> tuple[nn.Module, Shape, bool]:
 
 
 def _from_timm(spec: ModelSpec) -> tuple[nn.Module, Shape, bool]:
-    """A name with a tag, such as resnet18.a1_in1k, is that of trained weights."""
+    """Build a timm model. A name with a tag, such as resnet18.a1_in1k, loads trained weights."""
     import timm
 
     name = spec.location
@@ -133,7 +133,7 @@ def _usual_inputs(main: str, config: Any) -> dict[str, torch.Tensor]:
 
 
 def _imported(file: Path) -> Any:
-    """As Python would from the project's root, so that its own modules resolve, `data` too."""
+    """Import a file as from its project's root, so that its own modules resolve, even `data`."""
     root, parts = file.parent, [file.stem]
     while (root / "__init__.py").exists() and root.name.isidentifier():
         root, parts = root.parent, [root.name, *parts]
@@ -167,7 +167,7 @@ def _from_python(spec: ModelSpec) -> Loaded:
 
 
 def _from_caller(spec: ModelSpec) -> Loaded:
-    """What the Python API wrote for this run, in a folder that only its user can enter."""
+    """Unpickle the module that the Python API wrote, in a folder that only its user can enter."""
     import cloudpickle
 
     with Path(spec.location).open("rb") as file:

@@ -59,7 +59,7 @@ class _Operators(TorchDispatchMode):
 
 
 class _Functions(TorchFunctionMode):
-    """Notes the batch norms, and whether any call may change the flow of gradients."""
+    """Records the batch norms, and whether any call may change the flow of gradients."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -77,9 +77,9 @@ class _Functions(TorchFunctionMode):
         had_gradient = any(tensor.requires_grad for tensor in given)
         made = func(*args, **kwargs)
         name = getattr(func, "__name__", "")
-        is_cut = torch.is_tensor(made) and made.is_floating_point() and not made.requires_grad
+        is_detached = torch.is_tensor(made) and made.is_floating_point() and not made.requires_grad
         takes_only_a_shape = name.startswith("new_") or name.endswith("_like")
-        if had_gradient and (name == "register_hook" or (is_cut and not takes_only_a_shape)):
+        if had_gradient and (name == "register_hook" or (is_detached and not takes_only_a_shape)):
             self.alters_gradients = True
         return made
 
@@ -110,7 +110,9 @@ def _other_generators() -> bytes:
 
 def inspected(loaded: Loaded, inputs: dict[str, torch.Tensor]) -> TrainMode:
     """Run the module once in `train()`, and once with only batch norm and `nn.Dropout` training."""
-    network, usual, own, functions = loaded.network, _Operators(), _Operators(), _Functions()
+    network = loaded.network
+    usual, own = _Operators(), _Operators()
+    functions = _Functions()
 
     def run() -> dict[str, torch.Tensor]:
         try:
@@ -169,7 +171,8 @@ def _obstacle(
 
 
 def _backward_steps(outputs: dict[str, torch.Tensor]) -> set[Any]:
-    seen, waiting = set(), [output.grad_fn for output in outputs.values()]
+    seen = set()
+    waiting = [output.grad_fn for output in outputs.values()]
     while waiting:
         if (step := waiting.pop()) is not None and step not in seen:
             seen.add(step)
@@ -185,7 +188,7 @@ def trained_names(network: nn.Module, outputs: dict[str, torch.Tensor]) -> list[
 
 
 class ForExport(TorchFunctionMode):
-    """Spells what a module does in `train()` in the operators of the canonical graph.
+    """Rewrites what a module does in `train()` in the operators of the canonical graph.
 
     There, a batch norm in inference form is one that trains, and all dropout is by element.
     """
@@ -224,7 +227,10 @@ def _batch_norm(
 def _dropout(
     shared_axes: int, x: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> torch.Tensor:
-    """One mask serves the last `shared_axes`. In place, it would be exported as random numbers."""
+    """Dropout with one mask over the last `shared_axes`.
+
+    It never works in place, which would be exported as random numbers.
+    """
     if not (training and p):
         return x
     if not shared_axes:

@@ -10,7 +10,10 @@ from .hub import timm_file
 
 
 def load_trained(network: nn.Module, weights: str) -> None:
-    """`weights` is torchvision:NAME or timm:NAME.TAG. A head for other classes stays as it is."""
+    """Copy trained weights into the network. A head for other classes stays as it is.
+
+    `weights` is torchvision:NAME or timm:NAME.TAG.
+    """
     library, _, name = weights.partition(":")
     try:
         trained = _from_timm(name) if library == "timm" else _from_torchvision(name)

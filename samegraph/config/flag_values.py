@@ -8,16 +8,20 @@ from samegraph.config.options import valid_size
 from samegraph.errors import UsageError
 
 Shapes = dict[str, tuple[int, ...]]
-"""By the name of an input, or of a free dimension."""
+"""Shapes, keyed by the name of an input or of a free dimension."""
 _SIZES = r"[1-9]\d{0,18}([xX][1-9]\d{0,18})*"
 
 
 def listed(typed: Iterable[str]) -> list[str]:
+    """Split each item at its commas, and return the words that are not empty."""
     return [word.strip() for item in typed for word in item.split(",") if word.strip()]
 
 
 def given_shapes(typed: tuple[str, ...]) -> list[Shapes]:
-    """One for each place in the lists: the shapes of a model's inputs change together."""
+    """Parse `--shape` into one set of shapes for each position in its lists.
+
+    The lists are zipped, not multiplied: the shapes of a model's inputs change together.
+    """
     lists: dict[str, list[tuple[int, ...]]] = {}
     for item in typed:
         name, _, sizes = item.rpartition("=")
@@ -29,8 +33,8 @@ def given_shapes(typed: tuple[str, ...]) -> list[Shapes]:
         lists[name] = [tuple(map(int, re.split("[xX]", word))) for word in words]
     count = max(map(len, lists.values()), default=1)
     if any(len(shapes) not in (1, count) for shapes in lists.values()):
-        raise UsageError("--shape: lists go together place by place, so they must be equally long")
-    return [{name: x[place % len(x)] for name, x in lists.items()} for place in range(count)]
+        raise UsageError("--shape: its lists are paired by position, so they must be equally long")
+    return [{name: x[index % len(x)] for name, x in lists.items()} for index in range(count)]
 
 
 def given_values(typed: tuple[str, ...]) -> dict[str, list[float]]:
@@ -53,6 +57,7 @@ def given_values(typed: tuple[str, ...]) -> dict[str, list[float]]:
 
 
 def given_size(typed: str | None) -> tuple[int, ...]:
+    """Parse `--input-size`, such as 64 or 1x64x64. The result is empty if it was not given."""
     if typed is None:
         return ()
     if not re.fullmatch(_SIZES, typed.strip(), re.A):
@@ -63,6 +68,7 @@ def given_size(typed: str | None) -> tuple[int, ...]:
 
 
 def given_bytes(flag: str, typed: str) -> int:
+    """Parse a size such as 4GB or 512MiB into bytes."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(i?)b?", typed.strip(), re.I | re.A)
     if not found or not 0 < float(found[1]) < 1e15:
         raise UsageError(f"{flag} takes a size such as 4GB or 512MiB, not {typed!r}")

@@ -1,4 +1,4 @@
-"""When two runs are the same.
+"""Identities, which decide whether two runs are the same.
 
 An identity maps names that users know, such as `--seed` or `model file`, to plain JSON values:
 options as they were resolved, and hashes of the contents that were read. Resuming, checkpoints and
@@ -19,11 +19,12 @@ _HASH = "sha256:"
 
 
 def key_of(identity: Identity) -> str:
+    """A short hash of an identity, for use as a key or a file name."""
     return fingerprint(identity)
 
 
 def differences(stored: Identity, current: Identity) -> list[str]:
-    """What has changed, in words. A name that either one lacks is not compared."""
+    """Describe what has changed. A name that either identity lacks is not compared."""
     found = []
     for name in (name for name in current if name in stored):
         old, new = _comparable(stored[name]), _comparable(current[name])
@@ -35,30 +36,30 @@ def differences(stored: Identity, current: Identity) -> list[str]:
             keys = dict.fromkeys([*old, *new])
             found += differences(keys | old, keys | new)
         else:
-            found.append(f"{name} {_spelt(old)}, not {_spelt(new)}")
+            found.append(f"{name} {_format_value(old)}, not {_format_value(new)}")
     return found
 
 
 def _comparable(value: Any) -> Any:
-    """As it is after a round trip through a file."""
+    """The value as it would be after a round trip through a file."""
     return json.loads(without_home(json.dumps(value, ensure_ascii=False)))
 
 
-def _spelt(value: Any) -> str:
+def _format_value(value: Any) -> str:
     if isinstance(value, list):
-        return ",".join(map(_spelt, value)) or "unset"
+        return ",".join(map(_format_value, value)) or "unset"
     if isinstance(value, bool):
         return "on" if value else "off"
     return "unset" if value is None else str(value)
 
 
 def content_hash(*parts: object) -> str:
-    """A value that `differences` describes as contents, rather than shows."""
+    """Hash these values. `differences` reports such a hash as changed, and does not print it."""
     return f"{_HASH}{fingerprint(*parts)}"
 
 
 def files_hash(files: Iterable[Path]) -> str:
-    """Of these files' contents, wherever they lie."""
+    """Hash these files' contents, regardless of their paths."""
     digests: list[str | None] = []
     for file in files:
         try:
@@ -72,6 +73,7 @@ def files_hash(files: Iterable[Path]) -> str:
 
 @cache
 def _digest(file: Path, state: object) -> str:
+    """Hash a file. `state` only keys the cache."""
     return file_digest(file)
 
 
@@ -88,5 +90,5 @@ def of_machine(environment: dict[str, Any]) -> Identity:
 
 
 def machine_differences(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
-    """In the hardware and its tuning, as far as results record them."""
+    """Describe how the hardware and its tuning differ between two results' environments."""
     return differences(of_machine(first), of_machine(second))

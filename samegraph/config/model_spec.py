@@ -27,69 +27,80 @@ _PREFIXES = ("torchvision", "timm", "hf")
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """A model that `--model` names: where it comes from, and how it is adjusted."""
+
     kind: str
-    """zoo, onnx, hub (an ONNX file there), python, torchvision, timm, hf or object."""
+    """One of zoo, onnx, hub (an ONNX file on the Hub), python, torchvision, timm, hf or object."""
     name: str
-    """As results show it."""
+    """The name in results."""
     location: str
     member: str = ""
     """The factory in a Python file, or the file in a repository."""
     classes: int | None = None
     size: tuple[int, ...] = ()
-    """Of one sample, as `resized` takes it. This and `classes` are set only if unusual."""
+    """A sample's size, as `resized` takes it. This and `classes` are unset for the default."""
     pretrained: bool = False
     revision: str | None = None
-    """Of a repository on the Hub: as the user named it, and once it is loaded, its commit."""
+    """The revision on the Hub: as the user named it, and once the model is loaded, its commit."""
 
     @property
     def network(self) -> Any:
         """The zoo's entry, with this input and these classes."""
         usual = load_plugin("zoo.catalogue").NETWORKS[self.name]
-        shape, classes = resized(usual.input_shape, self.size), self.classes or usual.classes
+        shape = resized(usual.input_shape, self.size)
+        classes = self.classes or usual.classes
         loss = None if usual.loss == "binary" and classes > 1 else usual.loss
         return replace(usual, input_shape=shape, classes=classes, loss=loss)
 
     @property
     def loss(self) -> str | None:
+        """The loss that the zoo declares for it, or None for the default."""
         return self.network.loss if self.kind == "zoo" else None
 
     @property
     def changes(self) -> list[object]:
-        """What sets it apart from the usual model of its name."""
+        """Its adjustments, for a cache key. Empty if it is the default model of its name."""
         changes: list[object] = [self.classes, self.size, self.pretrained]
         return changes if any(changes) else []
 
     @property
     def is_module(self) -> bool:
+        """Whether it is a PyTorch module, rather than an ONNX file."""
         return self.kind not in ("onnx", "hub")
 
     @property
     def is_adjustable(self) -> bool:
+        """Whether `--num-classes`, `--input-size` and `--pretrained` apply to it."""
         return self.kind in ("zoo", "torchvision", "timm")
 
     @property
     def has_trained_weights(self) -> bool:
-        """From a library, which also knows how they want their pixels."""
-        return (
-            self.kind == "hf" or self.pretrained or (self.kind == "timm" and "." in self.location)
-        )
+        """Whether a library supplies trained weights, and so also knows their preprocessing."""
+        is_tagged = self.kind == "timm" and "." in self.location
+        return self.kind == "hf" or self.pretrained or is_tagged
 
     @property
     def is_on_the_hub(self) -> bool:
+        """Whether its files come from the Hugging Face Hub."""
         return self.kind in ("hf", "hub") or (self.kind == "timm" and self.has_trained_weights)
 
     def packages(self) -> dict[str, tuple[str, ...]]:
-        """What a Python needs for this model, beside its framework."""
-        if self.is_module:
-            needed: tuple[str, ...] = _PACKAGES.get(self.kind, ())
-            if self.kind == "zoo" and self.name:
-                needed += ("timm",) * (self.network.source == "timm" or self.pretrained)
-            return dict.fromkeys(("pytorch", "reference", "loader"), needed)
-        return {"reference": ("onnxruntime", *("huggingface_hub",) * (self.kind == "hub"))}
+        """The extra packages that this model needs, by the name of the environment."""
+        if self.kind == "hub":
+            return {"reference": ("onnxruntime", "huggingface_hub")}
+        if self.kind == "onnx":
+            return {"reference": ("onnxruntime",)}
+        needed: tuple[str, ...] = _PACKAGES.get(self.kind, ())
+        if self.kind == "zoo" and self.name and (self.network.source == "timm" or self.pretrained):
+            needed += ("timm",)
+        return dict.fromkeys(("pytorch", "reference", "loader"), needed)
 
 
 def resized(usual: tuple[int, ...], size: tuple[int, ...]) -> tuple[int, ...]:
-    """A whole shape replaces the usual one. Less is an image's sides, or a sequence's length."""
+    """Apply `--input-size` to a sample's shape.
+
+    A full shape replaces it. Fewer numbers set an image's sides, or a sequence's length.
+    """
     if len(size) > len(usual):
         own, given = ("x".join(map(str, shape)) for shape in (usual, size))
         raise UsageError(f"--input-size {given} has more axes than a sample, which is {own}")
@@ -101,6 +112,7 @@ def resized(usual: tuple[int, ...], size: tuple[int, ...]) -> tuple[int, ...]:
 def adjusted(
     spec: ModelSpec, classes: int | None, size: tuple[int, ...], pretrained: bool
 ) -> ModelSpec:
+    """Set the classes, input size and pretrained weights, or say why the model cannot take them."""
     given = {"--num-classes": classes, "--input-size": size, "--pretrained": pretrained}
     if not spec.is_adjustable:
         if flag := next(filter(given.get, given), None):
@@ -121,7 +133,10 @@ def adjusted(
 
 
 def parse_models(typed: tuple[str, ...]) -> list[ModelSpec]:
-    """Commas part the models, but for those in the name of a file that exists."""
+    """Parse `--model`, and expand `all` and the families.
+
+    Commas separate the models, except in the name of a file that exists.
+    """
     networks = load_plugin("zoo.catalogue").NETWORKS
     specs: list[ModelSpec] = []
     groups = {"all": list(networks)}
@@ -137,6 +152,7 @@ def parse_models(typed: tuple[str, ...]) -> list[ModelSpec]:
 
 
 def parse_model(typed: str) -> ModelSpec:
+    """Parse the name or path of one model."""
     typed = typed.strip()
     prefix, colon, rest = typed.partition(":")
     if colon and prefix.lower() in _PREFIXES:
@@ -167,11 +183,10 @@ def _from_library(library: str, name: str) -> ModelSpec:
     repository, at, revision = "/".join(parts[:2]).partition("@")
     is_file = len(parts) > 2 and name.lower().endswith(".onnx")
     if not (is_file or len(parts) <= 2) or {"", ".", ".."} & set(parts) or (at and not revision):
-        raise UsageError(
-            f"hf: takes OWNER/REPO or OWNER/REPO/FILE.onnx, with any @REVISION after REPO,"
-            f" not {name!r}"
-        )
-    kind, file = "hub" if is_file else "hf", "/".join(parts[2:])
+        forms = "OWNER/REPO or OWNER/REPO/FILE.onnx, with any @REVISION after REPO"
+        raise UsageError(f"hf: takes {forms}, not {name!r}")
+    kind = "hub" if is_file else "hf"
+    file = "/".join(parts[2:])
     return ModelSpec(kind, f"hf:{name}", repository, file, revision=unquote(revision) or None)
 
 
@@ -185,7 +200,7 @@ def _existing(typed: str) -> str:
 def adjusted_by_options(
     spec: ModelSpec, options: ModelOptions, saved: tuple[int | None, tuple[int, ...]] = (None, ())
 ) -> ModelSpec:
-    """Apply the options. Where they are silent, take a checkpoint's `saved` classes and size."""
+    """Apply the options. Those not given default to a checkpoint's `saved` classes and size."""
     classes, size = saved
     size = given_size(options.input_size) or size
     return adjusted(spec, options.num_classes or classes, size, options.pretrained)

@@ -11,23 +11,25 @@ EPSILON = 1e-8
 # So small that the weights stay where they are: NaNs and denormals would change the speed.
 TIMING_LEARNING_RATE = 1e-6
 STEPS_BEFORE_DOUBLING = 2000
-"""Of the loss scale, in a run without an overflow."""
+"""The loss scale doubles after this many steps without an overflow."""
 
 
 @dataclass(frozen=True)
 class Optimizer:
+    """An optimiser, with its weight decay and gradient clipping."""
+
     name: str = "sgd"
     weight_decay: float = 0.0
     clip_norm: float = 0.0
-    """All gradients together are scaled down to this length, before any weight decay."""
+    """The limit on the global gradient norm, applied before any weight decay. 0 means none."""
 
     @property
     def moments(self) -> tuple[str, ...]:
-        """What it remembers of each parameter, in the formulas' terms."""
+        """The names of its state tensors for each parameter, as in the formulas."""
         adaptive = {"rmsprop": ("square",), "adam": ("mean", "square")}
         return adaptive.get(self.name, ("velocity",) * self.slots)
 
     @property
     def slots(self) -> int:
-        """Tensors of state per parameter. RMSprop has two where it runs on an Adam kernel."""
+        """The number of state tensors per parameter. RMSprop has two on an Adam kernel."""
         return {"momentum": 1, "nesterov": 1, "rmsprop": 2, "adam": 2}.get(self.name, 0)

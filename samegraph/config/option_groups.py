@@ -65,6 +65,12 @@ def one_of(what: str, names: Iterable[str]) -> Check:
     return lambda _, typed: choose(what, re.sub("[-_]", separator, typed), names)
 
 
+def choice(help: str, what: str, names: Iterable[str], default: str) -> Any:
+    """Declare an option that takes one of these names. They are added to its help."""
+    help = f"{help}: {', '.join(names)} (default: {default})"
+    return option(help, "NAME", default, one_of(what, names))
+
+
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 class _FrozenDataclass:
     def __init_subclass__(cls) -> None:
@@ -72,7 +78,7 @@ class _FrozenDataclass:
 
 
 class OptionGroup(_FrozenDataclass):
-    """A frozen dataclass of options on one subject."""
+    """A frozen dataclass of related options."""
 
     title: ClassVar[str]
     """The heading of its section in `--help`, which several groups may share."""

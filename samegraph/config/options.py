@@ -5,6 +5,7 @@ import math
 from samegraph.config.optimizers import OPTIMIZERS
 from samegraph.config.option_groups import (
     OptionGroup,
+    choice,
     one_of,
     option,
     positive,
@@ -23,9 +24,10 @@ MODEL_FORMS = (
     " hf:REPO[@REVISION] or hf:REPO[@REVISION]/FILE.onnx"
 )
 ALL_BACKENDS = "all, which is pytorch, tensorflow, mxnet and onnxruntime"
-DEVICES = "cpu, cuda:N, mps, or cuda:0,cuda:1 for replicas (default: cuda:0 if present, else cpu)"
 valid_size = whole_number(1, 2**24)
 _valid_count = whole_number(1, 1024)
+_valid_threads = whole_number(1, 4096)
+_DATA_FORMATS = ("auto", "nchw", "nhwc")
 _UPDATES = (*VARIABLE_UPDATES, "distributed_replicated")
 
 
@@ -34,12 +36,12 @@ class SweepOptions(OptionGroup):
 
     title = "model"
     model: tuple[str, ...] = option(
-        f"the model: {MODEL_FORMS}. A list, `all` or a family such as `cnn` makes a sweep",
+        f"the model: {MODEL_FORMS}. Give several, `all` or a family such as `cnn` to run each",
         "MODEL",
         (),
     )
     batch_size: tuple[int, ...] = option(
-        "samples in a batch (default: the model's own, else 2; 1 for latency)", "N", (), valid_size
+        "the batch size (default: the model's own, else 2; 1 for `latency`)", "N", (), valid_size
     )
     precision: tuple[str, ...] = option(
         f"the precision to compute in: {', '.join(Precision)} (default: fp32)", "NAME", ("fp32",)
@@ -59,9 +61,9 @@ class ModelOptions(OptionGroup):
     num_classes: int | None = option(
         "the number of classes (default: the data set's, else the model's)", "N", check=valid_size
     )
-    pretrained: bool = switch("load the trained weights of torchvision or timm")
+    pretrained: bool = switch("load pretrained weights from torchvision or timm")
     seed: int = option(
-        "seed weights, inputs and round order (default: 0)", "N", 0, whole_number(0, 2**31 - 2)
+        "seed the weights, inputs and timing order (default: 0)", "N", 0, whole_number(0, 2**31 - 2)
     )
 
 
@@ -69,11 +71,11 @@ class InputOptions(OptionGroup):
     """Values that replace the random inputs."""
 
     title = "inputs and data"
-    inputs: str | None = option("read inputs from an npz, npy or ONNX test_data_set", "PATH")
+    inputs: str | None = option("read inputs from .npz, .npy or an ONNX test_data_set", "PATH")
     input: tuple[str, ...] = option(
-        "set a small input, such as sr=16000 or scales=0.667,1,0.8", "NAME=VALUE", ()
+        "set the value of a small input, such as sr=16000 or scales=0.667,1,0.8", "NAME=VALUE", ()
     )
-    expect: str | None = option("read the outputs that --inputs must give, by name", "PATH")
+    expect: str | None = option("check the outputs for --inputs against this recording", "PATH")
 
 
 class DataOptions(OptionGroup):
@@ -84,10 +86,10 @@ class DataOptions(OptionGroup):
         "the data set: mnist, fashion-mnist, cifar10, cifar100, imagenet, folder, npz, or a path",
         "NAME",
     )
-    data_dir: str | None = option("the data set's folder (default: download it if public)", "PATH")
+    data_dir: str | None = option("the data set's folder (default: download a public set)", "PATH")
     augment: bool = switch("crop and flip the training images at random")
     loader_processes: int | None = option(
-        "the number of data loader processes (default: one per core if images must be decoded)",
+        "the number of data loader processes (default: one per core to decode or enlarge images)",
         "N",
         check=whole_number(0, 1024),
     )
@@ -98,27 +100,23 @@ class BackendOptions(OptionGroup):
 
     title = "backends and device"
     backends: tuple[str, ...] = option(
-        "the backends to run, as NAME[@VERSION][+VARIANT] with commas, or `installed`; the first"
-        f" that passes is the baseline (default: {ALL_BACKENDS})",
+        "the backends to run: NAME[@VERSION][+VARIANT] separated by commas, or `installed`. The"
+        f" first to pass the parity gate is the baseline (default: {ALL_BACKENDS})",
         "NAME",
         ("all",),
     )
-    device: str | None = option(f"the device: {DEVICES}", "DEVICE")
+    device: str | None = option(
+        "run on cpu, cuda:N or mps; cuda:0,cuda:1 for replicas (default: cuda:0, else cpu)", "NAME"
+    )
     threads: tuple[int, ...] = option(
-        "CPU threads per replica (default: all physical cores)", "N", (), whole_number(1, 4096)
+        "CPU threads per replica (default: its share of physical cores)", "N", (), _valid_threads
     )
-    data_format: str = option(
-        "the image layout: nchw, nhwc, or auto for the faster one (default: auto)",
-        "NAME",
-        "auto",
-        one_of("data format", ("auto", "nchw", "nhwc")),
+    data_format: str = choice(
+        "the image layout, where auto picks the faster", "data format", _DATA_FORMATS, "auto"
     )
-    xla: bool = switch("run tensorflow as tensorflow+xla")
+    xla: bool = switch("compile TensorFlow with XLA, as the backend tensorflow+xla does")
     timeout: float = option(
-        "fail a backend whose step takes longer than this (default: 600)",
-        "SECONDS",
-        DEFAULT_TIMEOUT,
-        positive(1e6),
+        "the time limit for one step (default: 600)", "SECONDS", DEFAULT_TIMEOUT, positive(1e6)
     )
 
 
@@ -126,7 +124,7 @@ class InterpreterOptions(OptionGroup):
     """Which Python each framework runs in."""
 
     title = "backends and device"
-    python: tuple[str, ...] = option("run a framework in this Python", "NAME=PATH", ())
+    python: tuple[str, ...] = option("run framework NAME in the Python at PATH", "NAME=PATH", ())
     no_install: bool = switch("never install a missing framework")
 
 
@@ -134,20 +132,17 @@ class ModeOptions(OptionGroup):
     """For the commands that run both inference and training."""
 
     title = "training step"
-    mode: str | None = option("run only infer or only train", "MODE", check=one_of("mode", Mode))
+    mode: str | None = option(
+        "run only one mode: infer or train (default: both)", "MODE", None, one_of("mode", Mode)
+    )
 
 
 class OptimizerOptions(OptionGroup):
     """The weight update of a training step."""
 
     title = "training step"
-    optimizer: str = option(
-        f"the optimiser: {', '.join(OPTIMIZERS)} (default: sgd)",
-        "NAME",
-        "sgd",
-        one_of("optimizer", OPTIMIZERS),
-    )
-    weight_decay: float = option("weight decay: decoupled for adam, else L2 (default: 0)", "X", 0.0)
+    optimizer: str = choice("the optimiser", "optimizer", OPTIMIZERS, "sgd")
+    weight_decay: float = option("L2 weight decay, but decoupled for adam (default: 0)", "X", 0.0)
     clip_norm: float | None = option("clip the global gradient norm", "X", check=positive(1e12))
 
     def __post_init__(self) -> None:
@@ -160,8 +155,8 @@ class GateOptions(OptionGroup):
     """For the commands in which the parity gate comes before other work."""
 
     title = "parity gate"
-    no_verify: bool = switch("skip the parity gate, and mark the results as unverified")
-    reverify: bool = switch("run the parity gate even if a pass is cached")
+    no_verify: bool = switch("skip the correctness check, and mark the results as unverified")
+    reverify: bool = switch("run the parity gate even if an earlier pass is cached")
 
 
 class AgainstOptions(OptionGroup):
@@ -185,19 +180,19 @@ class TimingOptions(OptionGroup):
 
     title = "timing"
     rounds: int | None = option(
-        "the number of rounds, in each of which every backend is timed (default: 9 to 24)",
+        "time the backends in turn for N rounds (default: 24 for fast steps, down to 9 for slow)",
         "N",
         check=whole_number(1, 100_000),
         in_resume_key=True,
     )
     repeats: int = option(
-        "repeat the rounds in fresh processes (default: 1)", "N", 1, whole_number(1, 1000), True
+        "run the rounds N times, in new processes (default: 1)", "N", 1, whole_number(1, 1000), True
     )
     num_batches: int | None = option(
         "time at least this many calls of each phase", "N", check=whole_number(1, 10**7)
     )
     duration: float = option(
-        "the length of a power reading, and the minimum of an MLPerf scenario (default: 10)",
+        "measure power for this long, and run an MLPerf scenario at least this long (default: 10)",
         "SECONDS",
         10.0,
         positive(86_400),
@@ -210,9 +205,9 @@ class LatencyOptions(OptionGroup):
 
     title = "timing"
     samples: int | None = option(
-        "time at least this many calls; p99 needs 368", "N", None, whole_number(1, 10**7), True
+        "time at least N calls per backend; p99 needs 368", "N", None, whole_number(1, 10**7), True
     )
-    transfers: bool = switch("include the copies from and to the host", in_resume_key=True)
+    transfers: bool = switch("also time the copies from and to the host", in_resume_key=True)
 
 
 class ReplicaOptions(OptionGroup):
@@ -220,13 +215,13 @@ class ReplicaOptions(OptionGroup):
 
     title = "data parallelism"
     replicas: tuple[int, ...] = option(
-        "the number of data-parallel replicas, on the CPU by default", "N", (), _valid_count
+        "the number of data-parallel replicas, by default on the CPU", "N", (), _valid_count
     )
     num_gpus: tuple[int, ...] = option(
-        "the number of GPUs, with one replica on each", "N", (), _valid_count
+        "the number of GPUs for data parallelism, one replica on each", "N", (), _valid_count
     )
     hosts: int | None = option(
-        "spread the replicas over this many nodes of --cluster", "N", check=_valid_count
+        "the number of --cluster nodes to run the replicas on", "N", check=_valid_count
     )
     variable_update: str = option(
         f"how replicas share gradients: {', '.join(VARIABLE_UPDATES)} (default: replicated)",
@@ -234,12 +229,9 @@ class ReplicaOptions(OptionGroup):
         "replicated",
         one_of("variable update", _UPDATES),
     )
-    bucket_mb: float | None = option("all-reduce bucket size in MiB", "X", check=positive(1e6))
-    local_parameter_device: str = option(
-        "where a parameter server on one host keeps the weights: cpu or gpu (default: gpu)",
-        "NAME",
-        "gpu",
-        one_of("parameter device", ("cpu", "gpu")),
+    bucket_mb: float | None = option("the all-reduce bucket size in MiB", "X", None, positive(1e6))
+    local_parameter_device: str = choice(
+        "the device of a single-host parameter server", "parameter device", ("cpu", "gpu"), "gpu"
     )
 
 
@@ -247,8 +239,8 @@ class StudyOptions(OptionGroup):
     """How the cells of a sweep are run."""
 
     title = "sweeps and clusters"
-    study: str | None = option("read these options from a TOML file, with its sweeps", "PATH")
-    dry_run: bool = switch("list the cells (one model, batch size and mode each), and run none")
+    study: str | None = option("read options and sweeps from a TOML file", "PATH")
+    dry_run: bool = switch("list the cells (one model, batch size and mode each) without running")
     resume: bool = switch("keep the finished cells of the --json file, and run the rest")
     cluster: str | None = option("run on a Ray cluster: local, auto or HOST:PORT", "ADDRESS")
 
@@ -259,7 +251,7 @@ class OutputOptions(OptionGroup):
     title = "output"
     json: str | None = option("write the results as JSON, with every sample", "PATH")
     csv: str | None = option("write the results as CSV, one line per backend and phase", "PATH")
-    csv_file: str | None = option("append the results to a CSV file that runs share", "PATH")
+    csv_file: str | None = option("append the results to a CSV file shared by runs", "PATH")
     html: str | None = option("write the results as one HTML page, with plots", "PATH")
     reproducers: str | None = option(
         "save failing nodes as ONNX files in this folder (default: with the logs)", "PATH"

@@ -8,6 +8,8 @@ VARIABLE_UPDATES = (REPLICATED, PARAMETER_SERVER, INDEPENDENT)
 
 @dataclass(frozen=True)
 class Replication:
+    """The number of data-parallel replicas, their hosts, and how they share gradients."""
+
     count: int
     hosts: int = 1
     update: str = REPLICATED
@@ -17,37 +19,43 @@ class Replication:
 
     @property
     def per_host(self) -> int:
+        """The number of replicas on each host."""
         return self.count // self.hosts
 
     @property
     def exchanges(self) -> bool:
+        """Whether the replicas combine their gradients."""
         return self.update != INDEPENDENT
 
 
 @dataclass(frozen=True)
 class ProcessRank:
+    """One process's rank in a replica group, and the addresses of its peers."""
+
     replication: Replication
     process: int
     addresses: list[str]
-    """Of each process, as HOST:PORT. The port was free a moment ago."""
+    """The address of each process, as HOST:PORT. The port was free a moment ago."""
     interface: str
     """The network interface that has this process's address."""
 
     @property
     def processes(self) -> int:
+        """The number of processes in the group."""
         return len(self.addresses)
 
     @property
     def ranks(self) -> range:
-        """The replicas in this process."""
+        """The ranks of the replicas in this process."""
         count = self.replication.count // self.processes
         return range(self.process * count, (self.process + 1) * count)
 
     @property
     def has_peers(self) -> bool:
-        """Whether it exchanges gradients with other processes."""
+        """Whether it shares gradients with other processes."""
         return self.replication.exchanges and self.processes > 1
 
     def endpoint(self, process: int) -> tuple[str, int]:
+        """The host and port of a process."""
         host, _, port = self.addresses[process].rpartition(":")
         return host, int(port)

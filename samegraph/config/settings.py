@@ -11,7 +11,7 @@ from samegraph.enums import Mode, Precision
 
 
 class Use(Flag):
-    """The places that a setting enters. The three keys say when two runs are the same."""
+    """Where a setting is recorded. The three keys decide whether two runs are the same."""
 
     RESUME_KEY = auto()
     VERDICT_KEY = auto()
@@ -21,7 +21,7 @@ class Use(Flag):
 
 
 def _setting(default: Any, uses: Use, label: str = "", training_only: bool = False) -> Any:
-    """`label` is the format of the value in headings. Reports match rows by their labels."""
+    """Declare a setting. `label` formats its value in headings; reports match rows by labels."""
     metadata = {"uses": uses, "label": label, "training_only": training_only}
     return field(default=default, metadata=metadata)
 
@@ -31,13 +31,13 @@ class Target:
     """Where and how a program runs: the settings that converters and runners see."""
 
     device: str = "cpu"
-    """cpu, cuda or mps. It has no number, since a worker sees its own GPU as the first."""
+    """One of cpu, cuda or mps, with no number, since a worker sees its own GPU as the first."""
     threads: int = 1
     precision: Precision = Precision.FP32
     seed: int = 0
     optimizer: Optimizer = field(default_factory=Optimizer)
     data_format: str = "auto"
-    """By the time that a converter sees it, nchw or nhwc."""
+    """The image layout. `auto` has become nchw or nhwc by the time a converter sees it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +90,7 @@ LABELS = {x.name: x.metadata["label"] for x in fields(RunSettings) if x.metadata
 
 
 def settings_in(use: Use) -> list[str]:
-    """The names of the settings that enter this place."""
+    """The names of the settings that have this use."""
     return [each.name for each in fields(RunSettings) if use in each.metadata["uses"]]
 
 

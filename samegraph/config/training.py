@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from samegraph.config.option_groups import OptionGroup, one_of, option, positive, whole_number
+from samegraph.config.option_groups import OptionGroup, choice, option, positive, whole_number
 from samegraph.errors import UsageError
 from samegraph.names import choose
 
-# The share of the learning rate, by the share of the run that is done. None reaches zero.
+# Each maps the fraction of the run that is done to a factor of the learning rate. No step gets 0.
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda done: math.cos(math.pi * done / 2) ** 2,
     "constant": lambda done: 1.0,
@@ -43,9 +43,9 @@ class EvaluationOptions(OptionGroup):
     """The weights to start from, and how they are tested."""
 
     title = "checkpoints and evaluation"
-    checkpoint: str | None = option("load the weights from this safetensors file", "PATH")
+    checkpoint: str | None = option("load the weights from this safetensors checkpoint", "PATH")
     eval_samples: int | None = option(
-        "test on only this many samples (default: all)", "N", None, whole_number(0, 10**12), True
+        "use only this many test samples (default: all)", "N", None, whole_number(0, 10**12), True
     )
 
 
@@ -59,7 +59,7 @@ class CheckpointOptions(OptionGroup):
         "PATH",
     )
     checkpoint_seconds: float = option(
-        "save this often, and after each test (default: 60)", "SECONDS", 60.0, positive(1e9)
+        "save this often, and after each evaluation (default: 60)", "SECONDS", 60.0, positive(1e9)
     )
 
 
@@ -68,26 +68,19 @@ class TrainOptions(OptionGroup):
 
     title = "training run"
     epochs: float | None = option(
-        "train for this many epochs (default: 5, or up to 100 with --target-accuracy)",
-        "N",
-        check=positive(1e6),
+        "train for N epochs (default: 5, or 100 with --target-accuracy)", "N", check=positive(1e6)
     )
-    steps: int | None = option("train for this many steps instead", "N", check=_valid_steps)
-    target_accuracy: float | None = option("stop when a test reaches this top-1 accuracy", "0.88")
+    steps: int | None = option("train for N steps instead of --epochs", "N", check=_valid_steps)
+    target_accuracy: float | None = option("stop at this top-1 test accuracy, such as 0.88", "X")
     eval_every: int | None = option(
-        "test after this many steps (default: after each epoch)", "N", check=_valid_steps
+        "evaluate on the test set every N steps (default: every epoch)", "N", check=_valid_steps
     )
     learning_rate: float | None = option(
-        "the peak learning rate (default: by optimiser, 0.05 for sgd)", "X", check=positive(1e6)
+        "the peak learning rate (default: per optimiser, 0.05 for sgd)", "X", check=positive(1e6)
     )
-    lr_schedule: str = option(
-        f"the learning rate schedule: {', '.join(SCHEDULES)} (default: cosine)",
-        "NAME",
-        "cosine",
-        one_of("schedule", SCHEDULES),
-    )
+    lr_schedule: str = choice("the learning rate schedule", "schedule", SCHEDULES, "cosine")
     warmup_steps: int | None = option(
-        "steps of learning rate warm-up (default: 100)", "N", check=whole_number(0, 10**12)
+        "warm the learning rate up over N steps (default: 100)", "N", check=whole_number(0, 10**12)
     )
     svg: str | None = option("plot the loss and accuracy curves in this SVG file", "PATH")
 

@@ -1,4 +1,4 @@
-"""Matches a network with a data set, and says what is amiss if they do not go together."""
+"""Checks that a network and a data set go together."""
 
 import math
 from dataclasses import replace
@@ -13,6 +13,7 @@ from samegraph.training.classifier import Classifier
 
 
 def with_classes_of(dataset: Any, config: RunConfig) -> RunConfig:
+    """Give the model the data set's number of classes, where that may be changed."""
     spec = config.model
     if not spec.is_adjustable or config.keeps_classes:
         return config
@@ -27,9 +28,8 @@ def check_head_is_trained(spec: ModelSpec, known: Classifier) -> None:
     if not spec.is_adjustable:
         return
     if not spec.has_trained_weights:
-        raise UsageError(
-            f"the weights of {spec.name} are random: give --checkpoint or --pretrained"
-        )
+        advice = "give --checkpoint or --pretrained"
+        raise UsageError(f"the weights of {spec.name} are random: {advice}")
     if not known.classes:
         raise UsageError(f"the trained {spec.name} has no classifier; `train` gives it one")
     if spec.classes not in (None, known.classes):
@@ -39,8 +39,11 @@ def check_head_is_trained(spec: ModelSpec, known: Classifier) -> None:
         )
 
 
-def classes_told_apart(graph: Graph, model: str) -> int:
-    """Raises for any network but one that gives each sample of one input one class."""
+def count_classes(graph: Graph, model: str) -> int:
+    """The number of the model's classes.
+
+    Raises `UsageError` unless it has one input, and predicts one class for each sample.
+    """
     if graph.unsupported_reason:
         raise UsageError(f"{model} cannot take a data set: {graph.unsupported_reason}")
     names = graph.model_inputs + graph.model_outputs
@@ -56,31 +59,31 @@ def classes_told_apart(graph: Graph, model: str) -> int:
 
 
 def check_fit(dataset: Any, graph: Graph, model: str, augments: bool) -> None:
-    classes, name = classes_told_apart(graph, model), graph.inputs[0]
-    kind, samples = graph.types[name], dataset.samples
+    """Refuse a data set whose classes or samples do not fit the model."""
+    classes = count_classes(graph, model)
+    kind = graph.types[graph.inputs[0]]
+    samples = dataset.samples
     if dataset.classes > classes and dataset.kind != "records":  # whose labels are not yet read
         raise UsageError(f"{dataset.name} has {dataset.classes} classes, and {model} {classes}")
-    shape, takes = kind.shape[1:], f"{model} takes {kind.dtype} of {format_shape(kind.shape[1:])}"
+    shape = kind.shape[1:]
+    takes = f"{model} takes {kind.dtype} of {format_shape(shape)}"
     takes_images = len(shape) == 3 and shape[0] in (1, 3) and kind.is_float
     if samples is None:
         if not takes_images:
             raise UsageError(f"{dataset.name} holds images, and {takes}")
         return
     own = samples.shape[1:]
+    has = f"{dataset.name} has samples of {format_shape(own)}"
     is_image = len(own) == 2 or (len(own) == 3 and own[0] in (1, 3))
     if not (is_image and takes_images):
         is_flattened = min(len(own), len([side for side in shape if side > 1])) == 1
         is_same = [x for x in own if x > 1] == [x for x in shape if x > 1]
         if math.prod(own) != math.prod(shape) or not (is_flattened or is_same):
-            raise UsageError(
-                f"{dataset.name} has samples of {format_shape(own)}, and {takes}; see --input-size"
-            )
+            raise UsageError(f"{has}, and {takes}; see --input-size")
     if augments and not (is_image and kind.is_float):
-        raise UsageError(
-            f"--augment is for images, and {dataset.name} has samples of {format_shape(own)}"
-        )
+        raise UsageError(f"--augment is for images, and {has}")
     if not kind.is_float:
-        _check_tokens(dataset, graph.ranges.get(name), takes)
+        _check_tokens(dataset, graph.ranges.get(graph.inputs[0]), takes)
 
 
 def _check_tokens(dataset: Any, count: int | None, takes: str) -> None:

@@ -1,17 +1,14 @@
 """A run's data set, made to agree with its weights: splits, labels and preprocessing."""
 
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from samegraph.config.identity import content_hash
-from samegraph.datasets.compatibility import (
-    check_head_is_trained,
-    classes_told_apart,
-    with_classes_of,
-)
+from samegraph.datasets.compatibility import check_head_is_trained, count_classes, with_classes_of
 from samegraph.errors import UsageError
 from samegraph.files.cache import fingerprint
 from samegraph.graph.model import Array
@@ -25,43 +22,52 @@ from samegraph.training.checkpoints import Checkpoint
 from samegraph.training.classifier import Classifier
 from samegraph.training.labels import check_order_is_certain, outputs_by_name, outputs_by_order
 
+if TYPE_CHECKING:
+    from samegraph.training.exporting import ExportedMetadata
+
 _IMAGENET_CLASSES = 1000
 _FEW_VALUES = 64
 
 
 class LabelledData:
-    """Opens the data set, settles its test samples, and maps its labels to the model's outputs.
+    """Opens the data set, chooses its test samples, and maps its labels to the model's outputs.
 
-    It comes before the network is made, since it may set the number of classes.
+    Create it before the network is built, since it may set the number of classes.
     """
 
     def __init__(self, config: RunConfig, reference: ReferenceClient) -> None:
         assert config.data is not None
-        self._progress, self._finding = reference.progress, load_plugin("data.finding")
+        self.config = config
+        self._progress = reference.progress
+        self._finding = load_plugin("data.finding")
         self._trains = config.hyperparameters is not None
         self._evaluates = config.streams_data and not self._trains
-        self.dataset = self._finding.open_dataset(
-            config.data.name, config.data.path, self._progress
-        )
+        name, path = config.data.name, config.data.path
+        self.dataset = self._finding.open_dataset(name, path, self._progress)
         self._start = Checkpoint(config.checkpoint) if config.checkpoint else None
         self.known = self._known_classifier(config, reference)
         if self._evaluates and not self._start:
             check_head_is_trained(config.model, self.known)
-            self.config = config
         else:
             self.config = with_classes_of(self.dataset, config)
         self.class_names: list[str] = []
-        """By output, if they have names."""
-        self.trained_samples = self._earlier_samples(config)
+        """The class name of each of the model's outputs. Empty if they have no names."""
+        self.trained_samples = self._earlier_samples()
         """The hashes of the samples that the weights have learnt from, or will."""
         self.digest = ""
-        """Of the splits as they were found; for image files, of their names only."""
+        """The hash of the splits as they were found; for image files, of their names only."""
         self.contents: str | None = None
-        """Of every sample that is read, and its label."""
+        """The hash of every sample that is read, and of its label."""
         if self._trains:
             self._split_for_training()
         elif self._evaluates:
             self._split_for_evaluation()
+
+    @cached_property
+    def _exported(self) -> "ExportedMetadata":
+        from samegraph.training.exporting import ExportedMetadata  # slow to import
+
+        return ExportedMetadata(Path(self.config.model.location))
 
     def _known_classifier(self, config: RunConfig, reference: ReferenceClient) -> Classifier:
         spec = config.model
@@ -69,26 +75,21 @@ class LabelledData:
             if found := checkpoint.classifier():
                 return found
         if spec.kind == "onnx":
-            from samegraph.training.exporting import exported_classifier  # slow to import
-
-            return exported_classifier(Path(spec.location))
+            return self._exported.classifier()
         if not (spec.has_trained_weights or spec.kind == "hub"):
             return Classifier()
-        doing = f"Reading the preprocessing of {spec.name}"
-        known = reference.rpc(doing).classifier(spec)
+        known = reference.rpc(f"Reading the preprocessing of {spec.name}").classifier(spec)
         if spec.kind == "hf" and self.dataset.samples is None and not known.mean:
             raise UsageError(f"{spec.name} has no preprocessor_config.json to prepare images by")
         if self._start:  # a state dict, whose head is not the library's
             return Classifier(mean=known.mean, deviation=known.deviation, crop=known.crop)
         return known
 
-    def _earlier_samples(self, config: RunConfig) -> Array:
+    def _earlier_samples(self) -> Array:
         if self._start:
             return self._start.trained_samples
-        if config.model.kind == "onnx":
-            from samegraph.training.exporting import exported_samples  # slow to import
-
-            return exported_samples(Path(config.model.location))
+        if self.config.model.kind == "onnx":
+            return self._exported.trained_samples()
         return np.empty(0, "<u8")
 
     def _split_for_training(self) -> None:
@@ -96,8 +97,8 @@ class LabelledData:
             raise UsageError(f"{self.dataset.name} has only test samples, and none to train on")
         self.dataset = self._finding.with_test_split(self.dataset)
         train, test = self._hashes("train"), self._hashes("test")
-        is_a_copy = np.isin(test, _identifying(train, self.dataset)).all()
-        if is_a_copy:  # of training samples, and so no test split
+        # A test split that only copies training samples is replaced by a held-out one.
+        if np.isin(test, _identifying(train, self.dataset)).all():
             without = replace(self.dataset, splits={"train": self.dataset.splits["train"]})
             self.dataset = self._finding.with_test_split(without)
             train, test = self._hashes("train"), self._hashes("test")
@@ -115,11 +116,8 @@ class LabelledData:
             raise UsageError(f"{self.dataset.name} has only training samples, and none to test on")
         split = "test" if "test" in self.dataset.splits else "all"
         if split == "all" and self.known.trained_on and not self.trained_samples.size:
-            warning = (
-                f"The weights do not list their training samples, and all of {self.dataset.name}"
-                " is taken to be new to them."
-            )
-            self.dataset = replace(self.dataset, warnings=[*self.dataset.warnings, warning])
+            new = f"all of {self.dataset.name} is taken to be new to them"
+            self._warn(f"The weights do not list their training samples, and {new}.")
         hashes = self._hashes(split)
         self.contents = content_hash(_digest(self.dataset), index_of({split: hashes}))
         self._leave_out_trained(split, hashes)
@@ -128,22 +126,25 @@ class LabelledData:
         return load_plugin("data.sample_hashes").sample_hashes(self.dataset, split, self._progress)
 
     def _leave_out_trained(self, split: str, hashes: Array) -> None:
-        dataset, is_new = self.dataset, ~np.isin(hashes, self.trained_samples)
+        dataset = self.dataset
+        is_new = ~np.isin(hashes, self.trained_samples)
         if not is_new.any():
             raise UsageError(f"the weights were trained on every test sample of {dataset.name}")
         if not is_new.all():
             kept = {key: array[is_new] for key, array in dataset.splits[split].items()}
-            warning = (
+            self.dataset = replace(dataset, splits=dataset.splits | {split: kept})
+            self._warn(
                 f"{(~is_new).sum():,} of the {len(is_new):,} test samples in {dataset.name} are"
                 " also training samples, and are left out of the test."
             )
-            splits, warnings = dataset.splits | {split: kept}, [*dataset.warnings, warning]
-            self.dataset = replace(dataset, splits=splits, warnings=warnings)
+
+    def _warn(self, warning: str) -> None:
+        self.dataset = replace(self.dataset, warnings=[*self.dataset.warnings, warning])
 
     def map_labels(self, prepared: PreparedModel) -> None:
-        """Give each class the number of the model's output for it, or say why that is unknown."""
+        """Relabel each class with the index of the model's output for it, or raise if unknown."""
         model = self.config.model.name
-        outputs = classes_told_apart(prepared.graph, model)
+        outputs = count_classes(prepared.graph, model)
         if self._evaluates and not self._start and (random := prepared.info.untrained):
             raise UsageError(f"{model} has no trained weights for {random[0]}; `train` makes them")
         if self.known.classes not in (None, outputs):  # the head is a new one
@@ -172,10 +173,10 @@ class LabelledData:
         self.dataset = replace(dataset, splits=splits, classes=1 + max(numbers))
 
     def _check_numbers(self, outputs: int) -> None:
-        """Bare numbers suit a library's classifier only if they are as many as its classes."""
+        """Refuse numeric labels for a library's classifier that has another number of classes."""
         dataset = self.dataset
-        is_vouched_for = self.config.keeps_classes or dataset.kind == "records"
-        if self.known.classes and dataset.classes != outputs and not is_vouched_for:
+        is_trusted = self.config.keeps_classes or dataset.kind == "records"
+        if self.known.classes and dataset.classes != outputs and not is_trusted:
             raise UsageError(
                 f"the trained {self.config.model.name} knows {outputs:,} classes, and"
                 f" {dataset.name} has {dataset.classes:,}; `train` teaches it new ones"
@@ -198,7 +199,7 @@ def _digest(dataset: Any) -> str:
 
 
 def _identifying(hashes: Array, dataset: Any) -> Array:
-    """The hashes that mark a sample. In discrete data, different samples can have one value."""
+    """The hashes that identify a sample. In discrete data, different samples can be equal."""
     values, counts = np.unique(hashes, return_counts=True)
     samples = dataset.samples
     are_tokens = samples is not None and samples.ndim == 2 and samples.dtype.kind != "f"

@@ -3,14 +3,13 @@
 import math
 import os
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from samegraph.backends.catalogue import LOADER
-from samegraph.datasets.compatibility import check_fit, classes_told_apart
+from samegraph.datasets.compatibility import check_fit, count_classes
 from samegraph.datasets.labelled_data import LabelledData
 from samegraph.environments.addons import CRC32C
 from samegraph.errors import BadSource, Failure, ModelFailure, UsageError
@@ -18,13 +17,7 @@ from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.store import load_arrays, save_arrays
 from samegraph.ipc.launcher import Launcher
 from samegraph.ipc.process import Worker
-from samegraph.ipc.protocol import (
-    LOADER_SERVICE,
-    BatchRange,
-    Details,
-    LoaderService,
-    TrainingService,
-)
+from samegraph.ipc.protocol import LOADER_SERVICE, BatchRange, LoaderService, TrainingService
 from samegraph.progress import Progress
 from samegraph.run_config import RunConfig
 from samegraph.system.devices import find_device
@@ -37,6 +30,8 @@ _SECONDS_TO_EXPLAIN = 0.5
 
 
 class Loader:
+    """Reads a data set's batches in a worker, which it starts on first use."""
+
     def __init__(
         self,
         data: LabelledData,
@@ -46,66 +41,61 @@ class Loader:
         progress: Progress,
         scratch: Path,
     ) -> None:
-        self.data, dataset = data, data.dataset
+        dataset = data.dataset
         check_fit(dataset, graph, config.model.name, config.settings.augment)
-        self.dataset, self._graph, self._config, self._folder = (
-            dataset,
-            graph,
-            config,
-            scratch / "data",
-        )
+        self.data, self.dataset, self._graph, self._config = data, dataset, graph, config
+        self._folder = scratch / "data"
         self._launcher, self._progress = launcher, progress
         self._worker: Worker[LoaderService] | None = None
         self._splits = {name: save_arrays(x, self._folder) for name, x in dataset.splits.items()}
         known = data.known
         kind = graph.types[graph.inputs[0]]
+        trained = tuple(known.mean), tuple(known.deviation)
         self.batch_spec = BatchSpec(
             batch_size=kind.shape[0],
             shape=kind.shape[1:],
             dtype=kind.dtype,
-            classes=classes_told_apart(graph, config.model.name),
-            statistics=(tuple(known.mean), tuple(known.deviation))
-            if known.mean
-            else dataset.statistics(),
+            classes=count_classes(graph, config.model.name),
+            statistics=trained if known.mean else dataset.statistics(),
             seed=config.target.seed,
             augment=config.settings.augment,
             crop=known.crop,
         )
-        is_light = dataset.samples is not None and dataset.samples[0].size >= math.prod(
-            kind.shape[1:]
-        )
+        # Extra processes pay only if images must be decoded or enlarged.
+        size = math.prod(self.batch_spec.shape)
+        is_light = dataset.samples is not None and dataset.samples[0].size >= size
         usual = 0 if is_light else min(usable_cores(), _MOST_PROCESSES)
         asked = config.settings.loader_processes
         self._processes = usual if asked is None else asked
 
     def steps_per_epoch(self, split: str = "train") -> int:
-        count, size = (
-            self.dataset.count(split),
-            self._config.settings.replicas * self.batch_spec.batch_size,
-        )
+        """The number of full batches in a split. Raises `UsageError` if there is none."""
+        name, count = self.dataset.name, self.dataset.count(split)
+        size = self._config.settings.replicas * self.batch_spec.batch_size
         if count < size:
-            raise UsageError(
-                f"{self.dataset.name} has {count} samples, too few for a batch of {size}"
-            )
+            raise UsageError(f"{name} has {count} samples, too few for a batch of {size}")
         return int(count // size)
 
     def first_batch(self) -> Arrays:
+        """The first batch of the first split, keyed by the names of the graph's inputs."""
         split = next(iter(self.dataset.splits))
         self.steps_per_epoch(split)
         batches = BatchRange(split, self.batch_spec, True, range(1), processes=0)
         with _as_model_failure():
             index = self._started().rpc().store(batches, str(self._folder))
-        (given, wanted), batch = self._graph.inputs, load_arrays(index, self._folder)
-        return {
-            given: batch["samples"],
-            wanted: batch["labels"].reshape(self._graph.types[wanted].shape),
-        }
+        batch = load_arrays(index, self._folder)
+        samples, labels = self._graph.inputs
+        label_shape = self._graph.types[labels].shape
+        return {samples: batch["samples"], labels: batch["labels"].reshape(label_shape)}
 
     @contextmanager
     def streaming(
         self, backend: TrainingService, split: str, numbers: range, limit: int | None = None
     ) -> Iterator[None]:
-        """Send these batches to a backend, which must take them all. A test has a `limit`."""
+        """Send these batches to a backend while the block runs. It must take them all.
+
+        For evaluation, `limit` is the number of samples. For training it is None.
+        """
         with _as_model_failure():
             worker = self._started()
         replicas = self._config.settings.replicas if limit is None else 1
@@ -126,7 +116,8 @@ class Loader:
                 wait([sending])
             except Failure:
                 if wait([sending], _SECONDS_TO_EXPLAIN).done:
-                    _raise_if_failed(sending)
+                    with _as_model_failure():
+                        sending.result()
                 raise
             finally:
                 if not sending.done():
@@ -138,31 +129,26 @@ class Loader:
         if self._worker is None:
             self._progress.step("Starting the loader")
             dataset = vars(self.dataset) | {"splits": self._splits}
-
-            def start(service: LoaderService) -> Details:
-                return service.start(dataset, str(self._folder))
-
+            folder = str(self._folder)
+            timeout = self._config.timeout
+            cpu = find_device("cpu")
             self._worker = self._launcher.start(
-                LOADER, find_device("cpu"), LOADER_SERVICE, start, "loader", self._config.timeout
+                LOADER, cpu, LOADER_SERVICE, lambda x: x.start(dataset, folder), "loader", timeout
             ).worker
             if self.dataset.kind == "records":
                 self._launcher.provide(CRC32C, self._worker)
         return self._worker
 
     def close(self) -> None:
+        """Stop the worker. A later call starts another."""
         if self._worker is not None:
             self._worker.close()
             self._worker = None
 
 
-def _raise_if_failed(sending: Future[Any]) -> None:
-    with _as_model_failure():
-        sending.result()
-
-
 @contextmanager
 def _as_model_failure() -> Iterator[None]:
-    """The loader's failure is no backend's, and ends the run."""
+    """Raise the loader's failures as errors that end the run, since no backend is at fault."""
     try:
         yield
     except BadSource as error:

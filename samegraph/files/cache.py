@@ -1,4 +1,4 @@
-"""The cache folder, and ways to write files that survive a second run or a kill."""
+"""The cache folder, and file operations that are safe against concurrent and killed runs."""
 
 import fcntl
 import hashlib
@@ -20,36 +20,41 @@ _ENVIRONMENTS = "SAMEGRAPH_ENVIRONMENTS"
 
 
 def expanded(typed: str) -> Path:
-    # Unlike `Path.expanduser`, it leaves an unknown `~name` as it is.
+    """Expand `~` in a path. Unlike `Path.expanduser`, it leaves an unknown `~name` as it is."""
     return Path(os.path.expanduser(typed))  # noqa: PTH111
 
 
 def cache_root() -> Path:
+    """The cache folder: `SAMEGRAPH_CACHE`, or else `samegraph` in the user's cache."""
     if chosen := os.environ.get("SAMEGRAPH_CACHE"):
         return expanded(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "samegraph"
 
 
 def environments_root() -> Path:
-    """It may lie apart, and be read-only, as in a container's image."""
+    """The folder of the frameworks' environments.
+
+    It may be outside the cache, and read-only, as in a container image.
+    """
     chosen = os.environ.get(_ENVIRONMENTS)
     return expanded(chosen).absolute() if chosen else cache_root() / "environments"
 
 
 def cache_folder(name: str) -> Path:
+    """Create a subfolder of the cache if it is missing, and return it."""
     is_apart = name == "environments" and bool(os.environ.get(_ENVIRONMENTS))
     folder = environments_root() if is_apart else cache_root() / name
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         variable = _ENVIRONMENTS if is_apart else "SAMEGRAPH_CACHE"
-        raise UsageError(
-            f"cannot make {folder} ({error.strerror}); set {variable} to a writable folder"
-        ) from error
+        advice = f"set {variable} to a writable folder"
+        raise UsageError(f"cannot make {folder} ({error.strerror}); {advice}") from error
     return folder
 
 
 def fingerprint(*parts: object) -> str:
+    """A short hash of values that JSON can hold."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -67,7 +72,7 @@ def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[N
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft that becomes `path` in one step, once it is whole."""
+    """Yield a temporary path, which atomically replaces `path` if the block succeeds."""
     path = path.resolve()
     draft = path.with_name(f".{os.urandom(6).hex()}.partial")
     try:
@@ -91,6 +96,7 @@ def remove_drafts(folder: Path) -> None:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
+    """Write a file so that it has either its old or its new content, even after a crash."""
     with replacing(path) as draft, draft.open("wb") as file:
         file.write(content.encode() if isinstance(content, str) else content)
         file.flush()
@@ -98,6 +104,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def file_digest(path: Path) -> str:
+    """The SHA-256 of a file's content, in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -108,6 +115,7 @@ def seal(path: Path) -> None:
 
 
 def is_sealed(path: Path) -> bool:
+    """Whether the file exists, and still has the hash that `seal` recorded."""
     try:
         return Path(f"{path}.sha256").read_bytes() == file_digest(path).encode()
     except FileNotFoundError:
@@ -116,7 +124,7 @@ def is_sealed(path: Path) -> bool:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A folder that lasts for one run. Those of killed runs are swept away here."""
+    """Yield a temporary folder for one run. Those of killed runs are deleted here."""
     parent = cache_folder("scratch")
     with locked(parent / "sweep.lock"):
         for claim in parent.glob(f"*/{MARK}"):
@@ -134,7 +142,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def new_log_folder() -> Path:
-    """A folder for one run's logs. Those of old runs are deleted here."""
+    """Create a folder for one run's logs. Those of old runs are deleted here."""
     parent = cache_folder("logs")
     for old in parent.iterdir():
         with suppress(OSError):

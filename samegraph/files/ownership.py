@@ -13,4 +13,5 @@ def make_own(folder: Path) -> None:
 
 
 def is_own(folder: Path) -> bool:
+    """Whether samegraph made this folder, and so may delete it."""
     return (folder / MARK).is_file()

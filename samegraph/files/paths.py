@@ -20,7 +20,7 @@ def check_replaceable(path: Path, read: Iterable[Path]) -> None:
 
 
 def output_folder(flag: str, typed: str | None) -> Path | None:
-    """A folder that exists or can be made."""
+    """Resolve a flag's folder. Raises `UsageError` unless it is writable or can be made."""
     if typed is None:
         return None
     path = expanded(typed).absolute()

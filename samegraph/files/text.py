@@ -1,4 +1,4 @@
-"""Files of text, as editors, shells and spreadsheets really save them."""
+"""Reads text files in the encodings that editors, shells and spreadsheets save them in."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,10 +18,12 @@ class TextFile:
     byte_order_mark: bytes = b""
 
     def encoded(self, text: str) -> bytes:
+        """Encode new text with this file's encoding and byte order mark."""
         return self.byte_order_mark + text.encode(self.encoding, "backslashreplace")
 
 
 def read_text_file(path: Path) -> TextFile:
+    """Read a text file, and detect its encoding. Raises `UsageError` if it cannot be read."""
     from bs4.dammit import UnicodeDammit  # slow to import, and not in the workers' Pythons
 
     try:
@@ -41,6 +43,7 @@ def read_text(path: Path) -> str:
 
 
 def check_format(owner: str, found: object, readable: int) -> None:
+    """Refuse a file whose format number is not `readable`. `owner` names it in the error."""
     if isinstance(found, bool) or not isinstance(found, int | float):
         raise UsageError(f"{owner} has format {found!r}, which is not a number")
     if found != readable:

@@ -1,4 +1,4 @@
-"""Writes several output files, so that the failure of one costs none of the others."""
+"""Writes several output files, so that one that fails does not stop the others."""
 
 from collections.abc import Callable, Iterable
 

@@ -9,7 +9,7 @@ from samegraph.run_config import RunConfig
 
 
 def files_read(config: RunConfig, with_external_data: bool = True) -> dict[str, list[Path]]:
-    """The user's files that the options name, by what they are to the run."""
+    """The user's files that the options name, keyed by their role in the run."""
     model = Path(config.model.location) if config.model.kind in ("onnx", "python") else None
     files = {
         "the model's file": [model] if model else [],
@@ -18,11 +18,10 @@ def files_read(config: RunConfig, with_external_data: bool = True) -> dict[str, 
         "--expect": _recording(config.expect),
         "--checkpoint": [config.checkpoint] if config.checkpoint else [],
     }
-    if with_external_data:
-        if model and config.model.kind == "onnx":
-            files["the model's file"] += external_data(model)
-        if config.against:
-            files["--against"] += external_data(config.against)
+    if with_external_data and model and config.model.kind == "onnx":
+        files["the model's file"] += external_data(model)
+    if with_external_data and config.against:
+        files["--against"] += external_data(config.against)
     return files
 
 
@@ -34,7 +33,7 @@ def _recording(path: Path | None) -> list[Path]:
 
 
 def external_data(model: Path) -> list[Path]:
-    """The files of an ONNX model's weights. None for a model that cannot be read."""
+    """The files that hold an ONNX model's external weights. Empty if it cannot be read."""
     with suppress(OSError, ValueError):
         return [model.parent / name for name in _external_names(model, files_hash([model]))]
     return []
@@ -42,6 +41,7 @@ def external_data(model: Path) -> list[Path]:
 
 @cache
 def _external_names(model: Path, contents: str) -> list[str]:
+    """Parse the model for the names of those files. `contents` only keys the cache."""
     from samegraph.onnx_io.file import external_locations  # slow to import
 
     return external_locations(model) if model.is_file() else []

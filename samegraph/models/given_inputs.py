@@ -1,4 +1,4 @@
-"""Settles the inputs of a user's model that are not drawn at random."""
+"""Chooses values for those inputs of a user's model that are not drawn at random."""
 
 from dataclasses import dataclass
 
@@ -18,11 +18,13 @@ _MOST_SHOWN = 8
 
 @dataclass(frozen=True)
 class GivenInputs:
+    """The inputs whose values are given or inferred, by name."""
+
     arrays: Arrays
     fixed: list[str]
-    """Those from `--input`, and the inferred ones."""
+    """The names of the inputs that `--input` sets, and of those that were inferred."""
     shown: dict[str, list[float]]
-    """The values of the small ones, for the heading."""
+    """The values of the small inputs, for the report's heading."""
 
 
 def given_inputs(
@@ -34,17 +36,18 @@ def given_inputs(
     recorded: Arrays,
     examples: Arrays,
 ) -> GivenInputs:
-    """`--input` comes first, then recordings, a module's examples, and what can be inferred."""
+    """Collect the values of the inputs.
+
+    `--input` takes precedence, then recorded inputs, a module's examples, and inferred values.
+    """
     typed = {name: _typed(name, values, inputs) for name, values in config.input_values.items()}
     inferred = inferred_values(declared, inputs, file.model.graph)
     for name, count in graph.ranges.items():
         if name in inferred:
             inferred[name] = inferred[name] % count
-    is_reshaped = any(
-        each.example and each.example[1:] != inputs.types[name].shape[1:]
-        for name, each in declared.items()
-    )
-    if is_reshaped:  # an example's lengths are those of its own shapes
+    example_shapes = {name: each.example for name, each in declared.items() if each.example}
+    # An example that holds a length is valid only for the examples' own shapes.
+    if any(shape[1:] != inputs.types[name].shape[1:] for name, shape in example_shapes.items()):
         examples = {k: x for k, x in examples.items() if k not in inferred or x.dtype.kind == "f"}
     inferred = {name: x for name, x in inferred.items() if name not in examples | recorded}
     arrays = {
@@ -52,13 +55,11 @@ def given_inputs(
         for name, array in (inferred | examples | recorded | typed).items()
     }
     if config.is_timed and not config.data:
-        known = {*arrays, *graph.ranges, *(name for name, x in declared.items() if x.example)}
+        known = {*arrays, *graph.ranges, *example_shapes}
         if unknown := unknown_settings(inputs, file.model.graph, known):
             flags = " ".join(f"--input {name}=VALUE" for name in unknown)
-            raise UsageError(
-                f"the work of {config.model.name} may depend on the value of"
-                f" {' and '.join(unknown)}, which cannot be inferred; add {flags}"
-            )
+            cause = f"may depend on the value of {' and '.join(unknown)}, which cannot be inferred"
+            raise UsageError(f"the work of {config.model.name} {cause}; add {flags}")
     shown = {}
     for name, array in arrays.items():
         is_setting = name in typed or name in inferred or array.ndim < 2
@@ -68,19 +69,20 @@ def given_inputs(
 
 
 def _typed(name: str, values: list[float], inputs: Inputs) -> Array:
+    """Turn the values of `--input` into an array of the input's shape."""
     if name not in inputs.types:
         known = ", ".join(inputs.types)
         raise UsageError(f"--input: the model has no input {name!r}; its inputs are {known}")
-    kind, array = inputs.types[name], np.array(values)
+    kind = inputs.types[name]
+    array = np.array(values)
     if not (kind.is_float or np.array_equal(array.astype(kind.dtype), array)):
         raise UsageError(f"--input: {name} takes {kind.dtype}, which cannot hold the values given")
     if array.size == kind.size:
         return array.reshape(kind.shape)
     if array.size == 1 or kind.shape[-1:] == array.shape:
         return np.broadcast_to(array, kind.shape)
-    raise UsageError(
-        f"--input: {name} is {format_shape(kind.shape)}, and {array.size} values were given"
-    )
+    shape = format_shape(kind.shape)
+    raise UsageError(f"--input: {name} is {shape}, and {array.size} values were given")
 
 
 def _summary(array: Array) -> list[float]:

@@ -1,4 +1,4 @@
-"""Packs a module that the Python API was given, for the workers."""
+"""Pickles a module that the Python API was given, for the workers."""
 
 import copy
 import json
@@ -12,7 +12,7 @@ from samegraph.errors import UsageError, summary
 
 
 def packed(module: Any, example_inputs: Any) -> bytes:
-    """A copy on the CPU, after a line that tells where the caller's packages are."""
+    """Pickle a module and its inputs on the CPU, after a line with the caller's `sys.path`."""
     import torch
 
     try:
@@ -28,21 +28,21 @@ def packed(module: Any, example_inputs: Any) -> bytes:
 
 
 def _pickled(module: Any, examples: Any) -> bytes:
-    """The caller's own classes go as they are in memory, which their files may no longer be."""
+    """Pickle the caller's own classes by value, since their files may have changed since import."""
     import cloudpickle
 
-    homes = {kind.__module__ for layer in module.modules() for kind in type(layer).__mro__}
+    names = {kind.__module__ for layer in module.modules() for kind in type(layer).__mro__}
     with suppress(Exception), ExitStack() as registered:
-        for name in homes - cloudpickle.cloudpickle.list_registry_pickle_by_value():
-            if _is_callers_own(home := sys.modules.get(name)):
-                cloudpickle.register_pickle_by_value(home)
-                registered.callback(cloudpickle.unregister_pickle_by_value, home)
+        for name in names - cloudpickle.cloudpickle.list_registry_pickle_by_value():
+            if _is_callers_own(found := sys.modules.get(name)):
+                cloudpickle.register_pickle_by_value(found)
+                registered.callback(cloudpickle.unregister_pickle_by_value, found)
         return bytes(cloudpickle.dumps((module, examples)))
     return bytes(cloudpickle.dumps((module, examples)))  # their globals hold what cannot be sent
 
 
-def _is_callers_own(home: Any) -> bool:
-    file = Path(getattr(home, "__file__", None) or sysconfig.get_path("stdlib"))
+def _is_callers_own(python_module: Any) -> bool:
+    file = Path(getattr(python_module, "__file__", None) or sysconfig.get_path("stdlib"))
     is_installed = {"site-packages", "dist-packages"} & set(file.parts)
     is_library = is_installed or file.is_relative_to(sysconfig.get_path("stdlib"))
-    return not is_library and home.__name__.partition(".")[0] != "torch"
+    return not is_library and python_module.__name__.partition(".")[0] != "torch"

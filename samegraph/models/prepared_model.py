@@ -1,4 +1,4 @@
-"""The model of a run, made ready: its graph at the chosen shapes, and the gate's evidence."""
+"""A run's model, ready to be loaded: its graph at the chosen shapes, and its reference data."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from samegraph.models.reference_client import ReferenceClient
 from samegraph.run_config import RunConfig
 
 MANY_ACTIVATIONS = 100_000_000
-"""Beyond it, the reference looks for a smaller batch that stands for the timed one."""
+"""With more activations than this, the reference tries a smaller batch than the timed one."""
 _TRACING_SECONDS_PER_NODE = 0.1
 
 
@@ -27,37 +27,41 @@ def reference_batch_size(batch_size: int) -> int:
 
 @dataclass
 class PreparedModel:
+    """A canonical graph on disk, with what a worker needs to load it and a row to describe it."""
+
     path: Path
-    """Of the graph that is timed."""
+    """The file of the graph that is timed."""
     batch_size: int
     ref: ModelRef
     shrink: Callable[[], tuple[Path, ModelRef]]
+    """Builds the graph for `for_reference`."""
     identity: object
-    """What a verdict depends on beside the graph; nothing, if that cannot be told."""
+    """What a verdict depends on beside the graph. None if unknown, which rules out caching."""
     shapes: dict[str, list[int]] = field(default_factory=dict)
     input_values: dict[str, list[float]] = field(default_factory=dict)
     stored_precision: str | None = None
     info: ModuleInfo = field(default_factory=ModuleInfo)
     weight_names: list[str] = field(default_factory=list)
-    """Of all that the model stores, where that may be more than its graph reads."""
+    """The names of all stored tensors, for a model that may store more than its graph reads."""
     warnings: list[str] = field(default_factory=list)
     training_warnings: list[str] = field(default_factory=list)
     dataset: str | None = None
     in_training: "PreparedModel | None" = None
-    """For a module whose `train()` changes more than batch norm and `nn.Dropout`."""
+    """The model for training, if `train()` changes more than batch norm and `nn.Dropout`."""
     training_failure: str | None = None
     """Why a module does not run in `train()`."""
 
     def for_mode(self, mode: Mode) -> "PreparedModel":
         """The model as it runs in that mode."""
-        return (mode == Mode.TRAIN and self.in_training) or self
+        return self.in_training if mode == Mode.TRAIN and self.in_training else self
 
     @property
     def revision(self) -> str | None:
+        """The model's commit on the Hugging Face Hub, if it comes from there."""
         return self.ref.spec.revision if self.ref.spec else None
 
     def contents(self) -> Identity:
-        """What was loaded, beyond the files that the options name."""
+        """Identify what was loaded, beyond the files that the options name."""
         return {
             "the Hub's revision": self.revision,
             "the model's code": self.info.code,
@@ -67,8 +71,12 @@ class PreparedModel:
         }
 
     def feed(self, batch: Arrays, folder: Path) -> None:
-        """Time this batch, and verify it: whole, or its first samples if the network is large."""
-        shrink, index = self.shrink, save_arrays(batch, folder)
+        """Use this batch in place of random inputs.
+
+        If the network is large, only the first samples are verified.
+        """
+        shrink = self.shrink
+        index = save_arrays(batch, folder)
         whole = self.ref = replace(self.ref, folder=str(folder), inputs=index)
         if self.identity is not None:
             self.identity = self.identity, index
@@ -85,15 +93,17 @@ class PreparedModel:
 
     @cached_property
     def graph(self) -> Graph:
+        """The graph that is timed."""
         return load_graph(self.path)
 
     @cached_property
     def digest(self) -> str:
+        """The hash of the graph's structure and weights."""
         return graph_digest(self.path)
 
     @property
     def tracing_seconds(self) -> float:
-        """What a framework may take to trace and optimise the graph, which is no hang."""
+        """The extra seconds that a framework may take to trace and optimise the graph."""
         return _TRACING_SECONDS_PER_NODE * len(self.graph.nodes)
 
     @cached_property
@@ -110,7 +120,7 @@ class PreparedModel:
     def generate_reference_data(
         self, reference: ReferenceClient, modes: Sequence[Mode], folder: Path, replicas: int = 1
     ) -> None:
-        """Leave each mode's in a subfolder of that name."""
+        """Evaluate the reference in each mode, and store its data in a subfolder of that name."""
         for mode in modes:
             path, ref = self.for_mode(mode).for_reference
             service = reference.rpc(f"Evaluating the float64 reference ({mode})")
@@ -122,6 +132,6 @@ def usual_batch(config: RunConfig) -> int | None:
     if config.default_batch_size or config.model.kind != "zoo":
         return config.default_batch_size
     network = config.model.network
-    if config.device.kind == "mps":  # whose memory is also the system's
+    if config.device.kind == "mps":  # which shares the system's memory
         return max(int(network.cpu_batch), int(network.gpu_batch) // 2)
     return int(network.gpu_batch if config.on_gpu else network.cpu_batch)

@@ -21,12 +21,15 @@ _ONE_SAMPLE = (
 
 @dataclass
 class ReferenceDataCache:
-    """`root` outlives one run, and holds the data of one model only."""
+    """Generates and stores one model's reference data.
+
+    `root` outlives one run, and holds the data of one model only.
+    """
 
     prepared: PreparedModel
     reference: ReferenceClient
     modes: list[Mode]
-    """Those that will be asked for, in order. One start of the reference serves them all."""
+    """The modes that will be asked for, in order. One start of the reference serves them all."""
     replicas: int
     root: Path
     warn: Callable[[str], None]
@@ -40,12 +43,13 @@ class ReferenceDataCache:
         return self._folder / mode
 
     def _generate(self, modes: list[Mode]) -> Path:
-        prepared, target = self.prepared, self.reference.target
+        prepared = self.prepared
+        target = self.reference.target
         path, _ = prepared.for_mode(modes[0]).for_reference
         if _has_one_sample(load_graph(path)) and not _has_one_sample(prepared.graph):
             self.warn(_ONE_SAMPLE.format(prepared.batch_size))
-        settings = modes, target.seed, target.precision, self.replicas
-        folder = self.root / fingerprint(graph_digest(path), prepared.identity, *settings)
+        settings = [modes, target.seed, target.precision, self.replicas]
+        folder = self.root / fingerprint(graph_digest(path), prepared.identity, settings)
         if prepared.identity is None or not (folder / "complete").exists():
             shutil.rmtree(self.root, ignore_errors=True)
             folder.mkdir(parents=True)

@@ -16,7 +16,7 @@ from samegraph.ipc.reference_protocol import REFERENCE_SERVICE, ReferenceService
 from samegraph.progress import Progress
 from samegraph.system.devices import find_device
 
-_TIMEOUT = 3600.0  # not the user's: that is set with a backend's step in mind
+_TIMEOUT = 3600.0  # not --timeout, which is meant for a backend's step
 
 
 def start_reference(launcher: Launcher, target: Target) -> StartedWorker[ReferenceService]:
@@ -37,11 +37,14 @@ class ReferenceClient:
         self._starter: Thread | None = None
         self._has_worked = False
         self.meanwhile: Callable[[], None] = lambda: None
-        """Called before each piece of work, for what can be done beside it."""
+        """A hook that runs before each call, to start work that can overlap with it."""
 
     @contextmanager
     def starting(self, launcher: Launcher) -> Iterator[None]:
-        """Import PyTorch beside other work. A failure is left for the first call to explain."""
+        """Start the worker in the background, so that importing PyTorch overlaps with the block.
+
+        A failure is left for the first call to report.
+        """
 
         def start() -> None:
             with suppress(Failure):
@@ -55,16 +58,16 @@ class ReferenceClient:
             self._starter.join()
 
     def releases(self, packages: Sequence[str]) -> list[str]:
-        """Their versions in its Python, which is not started for this."""
+        """The versions of these packages in the reference's Python, without starting a worker."""
         return self._launcher.releases(REFERENCE, packages)
 
     def close_if_used(self) -> None:
-        """Close a worker that has worked, and so may hold much memory."""
+        """Close the worker if it has served a call, since it may then hold much memory."""
         if self._has_worked:
             self.close()
 
     def rpc(self, doing: str | None = None) -> ReferenceService:
-        """The service. `doing` is shown as progress, and names the work if a call fails."""
+        """A proxy for the service. `doing` is shown as progress, and names a call that fails."""
         return cast(ReferenceService, Proxy(partial(self._call, doing)))
 
     def _call(self, doing: str | None, request: Request) -> Any:
@@ -83,7 +86,7 @@ class ReferenceClient:
             raise kind(f"{doing[0].lower()}{doing[1:]} failed: {error}") from error
 
     def close(self) -> None:
-        """A later call starts another."""
+        """Stop the worker. A later call starts another."""
         if self._started is not None:
             self._started.worker.close()
             self._started = None

@@ -17,28 +17,26 @@ from samegraph.onnx_io.file import OnnxFile, external_locations, gathered, open_
 from samegraph.onnx_io.inputs import Declared, Inputs, ShapeRequest, declared_inputs
 
 
-def at_its_commit(spec: ModelSpec, reference: ReferenceClient) -> ModelSpec:
-    """Pin a model from the Hub, so that every worker loads the same files."""
-    if not spec.is_on_the_hub:
-        return spec
-    return replace(spec, revision=reference.rpc(f"Loading {spec.name}").hub_commit(spec))
-
-
 class ModelSource:
-    """Only the zoo's exports are cached: a user's module may depend on anything."""
+    """Provides a model's ONNX file, inputs and weights, wherever the model comes from.
+
+    Only the zoo's exports are cached: a user's module may depend on anything.
+    """
 
     def __init__(self, spec: ModelSpec, reference: ReferenceClient, scratch: Path) -> None:
-        self.spec = at_its_commit(spec, reference)
+        if spec.is_on_the_hub:  # pin its commit, so that every worker loads the same files
+            spec = replace(spec, revision=reference.rpc(f"Loading {spec.name}").hub_commit(spec))
+        self.spec = spec
         self._reference, self._scratch = reference, scratch
         self.needs_export = spec.is_module and spec.kind != "zoo"
 
     @cached_property
     def info(self) -> ModuleInfo:
-        """Of a module that is not the zoo's."""
+        """What the reference reports about the module. Empty for an ONNX file and for the zoo."""
         return self._reference.rpc().module_info(self.spec) if self.needs_export else ModuleInfo()
 
     def weight_names(self) -> list[str]:
-        """Of every tensor that the model stores, also those that its graph does not read."""
+        """The names of all tensors that the model stores, even those its graph does not read."""
         if self.needs_export:
             return self.info.weight_names
         return [tensor.name for tensor in self._file.model.graph.initializer]
@@ -66,53 +64,48 @@ class ModelSource:
         return load_arrays(service.store_examples(self.spec, str(self._scratch)), self._scratch)
 
     def declared(self, request: ShapeRequest, given: Arrays) -> dict[str, Declared]:
-        """A module that came without examples has the inputs that the flags speak of."""
+        """The model's inputs, with their types and free dimensions.
+
+        A module without examples takes them from `--inputs`, or else from `--shape`.
+        """
         if not self.needs_export:
             try:
                 return declared_inputs(self._file.model.graph)
             except BadModel as error:
                 raise BadModel(f"{self.spec.name}: {error}") from error
-        examples = (
-            self.examples
-            or given
-            or {
-                name or "input": np.broadcast_to(np.float32(0), (1,) * len(shape))
-                for name, shape in request.shapes.items()
-            }
-        )
+        examples = self.examples or given
+        examples = examples or {
+            name or "input": np.broadcast_to(np.float32(0), (1,) * len(shape))
+            for name, shape in request.shapes.items()
+        }
         if not examples:
             raise UsageError(
                 f"{self.spec.name} has no example inputs: return them with the module, or add"
                 " --shape 2x3x224x224 or --inputs"
             )
         firsts = [array.shape[0] for array in examples.values() if array.ndim]
-        return {
-            name: Declared(
-                tuple(
-                    "batch"
-                    if axis == 0 and size == firsts[0]
-                    else f"{_alike(name, examples)}[{axis}]"
-                    for axis, size in enumerate(array.shape)
-                ),
-                "float32" if array.dtype.kind == "f" else array.dtype.name,
-                array.shape,
-            )
-            for name, array in examples.items()
-        }
+        declared = {}
+        for name, array in examples.items():
+            owner = _dimension_owner(name, examples)
+            dimensions = [f"{owner}[{axis}]" for axis in range(array.ndim)]
+            if array.ndim and array.shape[0] == firsts[0]:
+                dimensions[0] = "batch"
+            dtype = "float32" if array.dtype.kind == "f" else array.dtype.name
+            declared[name] = Declared(tuple(dimensions), dtype, array.shape)
+        return declared
 
     def onnx(
         self, inputs: Inputs, name: str, training: bool = False
     ) -> tuple[OnnxFile, list[str] | None]:
-        """The file, and for a module the names of the weights that train.
+        """Open or export the ONNX file. For a module, also name its trainable weights.
 
         With `training`, a module is exported as its own `train()` defines it.
         """
         if not self.needs_export:
             return self._file, None
         path = self._scratch / name
-        service = self._reference.rpc(
-            f"Exporting {self.spec.name}{' in train()' if training else ''}"
-        )
+        doing = f"Exporting {self.spec.name}{' in train()' if training else ''}"
+        service = self._reference.rpc(doing)
         trained = service.export_module(self.spec, inputs.types, str(path), training)
         return open_onnx(path), trained
 
@@ -122,22 +115,24 @@ class ModelSource:
         return self._reference.rpc(doing).inspect_training(self.spec, inputs.types)
 
     def weights(self, names: list[str]) -> Arrays:
-        """These parameters and buffers of the module."""
+        """Fetch these parameters and buffers of the module."""
         index = self._reference.rpc().store_weights(self.spec, names, str(self._scratch))
         return load_arrays(index, self._scratch)
 
 
-def _alike(name: str, examples: Arrays) -> str:
-    """Token ids and their mask have one shape, and keep it when one of them is given another."""
-    is_whole = {key for key, array in examples.items() if array.dtype.kind != "f"}
-    same = (
-        key for key in examples if key in is_whole and examples[key].shape == examples[name].shape
-    )
-    return next(same) if name in is_whole else name
+def _dimension_owner(name: str, examples: Arrays) -> str:
+    """The input that this one's free dimensions are named after.
+
+    Integer inputs of one shape, such as token ids and their mask, are resized together.
+    """
+    if examples[name].dtype.kind == "f":
+        return name
+    shape = examples[name].shape
+    return next(key for key, x in examples.items() if x.dtype.kind != "f" and x.shape == shape)
 
 
 def with_stored_module(spec: ModelSpec, pickled_module: bytes | None, scratch: Path) -> ModelSpec:
-    """A module that the Python API was given reaches the workers through a file."""
+    """Write a module from the Python API to a file for the workers, and point the spec at it."""
     if pickled_module is None:
         return spec
     (scratch / "module").write_bytes(pickled_module)

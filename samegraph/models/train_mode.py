@@ -16,7 +16,10 @@ from samegraph.run_config import RunConfig
 
 
 def loss_for(mode: TrainMode, inferring: Graph) -> str | None:
-    """A classifier's extra heads get the same labels as its main one."""
+    """The loss for the outputs of `train()`, or None for the default.
+
+    A classifier's auxiliary heads get the same labels as its main one.
+    """
     if describe_loss(inferring) != CROSS_ENTROPY:
         return None
     logits = {inferring.types[name].shape for name in inferring.model_outputs}
@@ -45,13 +48,13 @@ def _lost_dropout(graph: Graph, mode: TrainMode) -> str | None:
     for ratio, count in mode.dropped:
         own[ratio] += count if ratio else 0
     for ratio in (*own, *exported):
-        counts = [
-            sum(count for each, count in side.items() if math.isclose(each, ratio, abs_tol=1e-6))
-            for side in (own, exported)
-        ]
-        if counts[0] != counts[1]:
+        if _dropped_at(ratio, own) != _dropped_at(ratio, exported):
             return f"its export does not keep its dropout of {ratio:.3g}"
     return None
+
+
+def _dropped_at(ratio: float, counts: Counter[float]) -> int:
+    return sum(count for each, count in counts.items() if math.isclose(each, ratio, abs_tol=1e-6))
 
 
 def module_only_graph(mode: TrainMode, inferring: Graph, source: ModelSource, reason: str) -> Graph:
@@ -82,7 +85,7 @@ def module_only_graph(mode: TrainMode, inferring: Graph, source: ModelSource, re
 def check_modes_agree(
     config: RunConfig, inferring: PreparedModel, training: Graph, export: OnnxFile
 ) -> None:
-    """Refuse a run that would need one mode's graph to stand for the other's."""
+    """Refuse a run that needs the module to behave alike in `train()` and `eval()`."""
     name = config.model.name
     if inferring.ref.outputs and Mode.INFER not in config.modes:
         raise UsageError("--expect needs --mode infer: this module gives other outputs in train()")

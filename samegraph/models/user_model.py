@@ -1,4 +1,4 @@
-"""Makes a user's model ready, with the shapes and recorded values that they gave."""
+"""Prepares a user's model, with the shapes and recorded values that they gave."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -35,6 +35,8 @@ _Read = tuple[OnnxFile, Graph, Path]
 
 
 class UserModel:
+    """Resolves the input shapes of a user's model, and builds its `PreparedModel`."""
+
     def __init__(
         self,
         config: RunConfig,
@@ -42,57 +44,52 @@ class UserModel:
         scratch: Path,
         like: dict[str, Declared] | None = None,
     ) -> None:
-        """Dimensions that nothing sets are those that the inputs `like` its own have fixed."""
+        """`like` are another model's inputs, whose fixed sizes fill in any unset dimensions."""
         self._config, self._reference, self._scratch = config, reference, scratch
         self._is_code = config.model.kind in ("python", "object")
         # The recordings come first, since a module takes a while to load.
         recording = read_recording("--inputs", config.inputs, "input") if config.inputs else []
-        expect = config.expect or (
-            config.inputs if config.inputs and has_outputs(config.inputs) else None
-        )
+        expect = config.expect
+        if not expect and config.inputs and has_outputs(config.inputs):
+            expect = config.inputs
         self._outputs = read_recording("--expect", expect, "output") if expect else []
-        source = self._source = ModelSource(
-            with_stored_module(config.model, config.pickled_module, scratch), reference, scratch
-        )
+        spec = with_stored_module(config.model, config.pickled_module, scratch)
+        source = self._source = ModelSource(spec, reference, scratch)
         request = ShapeRequest(config.settings.batch_size, config.shapes)
         if like and source.needs_export and not (source.examples or config.shapes or recording):
-            request = ShapeRequest(
-                None, {k: x.shape for k, x in resolve(like, request).types.items()}
-            )
-            config = replace(config, shapes=request.shapes)
+            shapes = {name: kind.shape for name, kind in resolve(like, request).types.items()}
+            request = ShapeRequest(None, shapes)
+            config = replace(config, shapes=shapes)
         named = {each.name or f"input_{n}": each.array for n, each in enumerate(recording)}
         self._declared = source.declared(request, named)
         self._given = by_name("--inputs", recording, self._declared, "input") if recording else {}
         if like and not (self._given or config.shapes or config.settings.batch_size):
             self._declared = with_fixed_sizes(self._declared, like)
-        missing = [
-            x for x in self._declared if x not in self._given and x not in config.input_values
-        ]
+        missing = [x for x in self._declared if x not in self._given | config.input_values]
         if self._outputs and missing and (config.inputs or not (self._is_code and source.examples)):
             raise UsageError(f"--expect needs the inputs that gave it; {missing[0]} is missing")
         for name, array in self._given.items():
             if config.shapes.get(name, array.shape) != array.shape:
-                raise UsageError(
-                    f"--inputs has {name} as {format_shape(array.shape)}, unlike --shape"
-                )
+                shape = format_shape(array.shape)
+                raise UsageError(f"--inputs has {name} as {shape}, unlike --shape")
         shapes = config.shapes | {name: array.shape for name, array in self._given.items()}
-        self._inputs = resolve(
-            self._declared, ShapeRequest(config.settings.batch_size, shapes, usual_batch(config))
-        )
+        request = ShapeRequest(config.settings.batch_size, shapes, usual_batch(config))
+        self._inputs = resolve(self._declared, request)
 
     def prepared(self) -> PreparedModel:
-        inputs, info = self._inputs, self._source.info
+        """Export or read the model, and build its graph for each mode."""
+        config, inputs = self._config, self._inputs
+        info = self._source.info
         file, graph, path = self._read(inputs)
         self.file = file
-        given = given_inputs(
-            self._config, self._declared, inputs, file, graph, self._given, self._usable_examples()
-        )
-        fed = self._fed = given.arrays
+        examples = self._usable_examples()
+        given = given_inputs(config, self._declared, inputs, file, graph, self._given, examples)
+        self._fed = given.arrays
         ref = ModelRef(
             self._source.spec,
-            None if self._config.model.kind == "zoo" else str(file.path),
+            None if config.model.kind == "zoo" else str(file.path),
             str(self._scratch),
-            save_arrays(fed, self._scratch),
+            save_arrays(given.arrays, self._scratch),
             save_arrays(self._expected(graph), self._scratch),
             fixed=given.fixed,
         )
@@ -104,17 +101,14 @@ class UserModel:
             identity=None if self._is_code else (file_digest(file.path), ref.inputs, ref.outputs),
             shapes={name: list(kind.shape) for name, kind in inputs.types.items()},
             input_values=given.shown,
-            stored_precision=None if self._config.model.is_module else stored_precision(file),
+            stored_precision=None if config.model.is_module else stored_precision(file),
             info=info,
             weight_names=self._source.weight_names(),
-            warnings=_notes_on_samples(graph, inputs.batch_size),
-            training_warnings=[] if self._config.model.is_module else _notes_on_batch_norm(graph),
+            warnings=_batch_axis_warnings(graph, inputs.batch_size),
+            training_warnings=[] if config.model.is_module else _batch_norm_warnings(graph),
         )
-        if (
-            self._source.needs_export
-            and Mode.TRAIN in self._config.modes
-            and not graph.unsupported_reason
-        ):
+        is_trained = Mode.TRAIN in config.modes
+        if is_trained and self._source.needs_export and not graph.unsupported_reason:
             try:
                 prepared.in_training = self._in_training(prepared)
             except BadModel as error:
@@ -125,7 +119,8 @@ class UserModel:
         """The module as its own `train()` defines it, unless the `usual` export holds that."""
         mode = self._source.train_mode(self._inputs)
         ref = replace(usual.ref, outputs={}, in_train_mode=True, is_random=mode.is_random)
-        prepared, obstacle = usual, mode.obstacle
+        prepared = usual
+        obstacle = mode.obstacle
         if mode.differs and not obstacle:
             read = partial(self._read, training=True, loss=loss_for(mode, usual.graph))
             try:
@@ -147,34 +142,31 @@ class UserModel:
     def _read(self, inputs: Inputs, training: bool = False, loss: str | None = None) -> _Read:
         for name, kind in inputs.types.items():
             if kind.size * np.dtype(kind.dtype).itemsize > available_memory():
-                raise UsageError(
-                    f"the input {name}, {format_shape(kind.shape)}, does not fit in memory"
-                )
+                shape = format_shape(kind.shape)
+                raise UsageError(f"the input {name}, {shape}, does not fit in memory")
         stem = f"{'training' if training else 'batch'}-{inputs.batch_size}"
         file, trained = self._source.onnx(inputs, f"{stem}.onnx", training)
         self._reference.progress.step(f"Normalising {self._config.model.name}")
         graph = read_onnx(file, inputs, trained, loss or self._config.model.loss)
-        if graph.unsupported_reason:  # nothing else would tell two such files apart
-            digests = [
-                file_digest(file.path.parent / x) for x in (file.path.name, *file.external_files)
-            ]
-            graph = replace(
-                graph, weights={"files": np.frombuffer("".join(digests).encode(), np.uint8)}
-            )
+        if graph.unsupported_reason:  # hash the files, or all such graphs would have one digest
+            names = [file.path.name, *file.external_files]
+            digests = "".join(file_digest(file.path.parent / name) for name in names)
+            graph = replace(graph, weights={"files": np.frombuffer(digests.encode(), np.uint8)})
         save_graph(graph, self._scratch / f"{stem}.json")
         return file, graph, self._scratch / f"{stem}.json"
 
     def _usable_examples(self) -> Arrays:
-        """Those that are all zeros or ones only show a shape, unless outputs were recorded."""
-        examples = self._source.examples
+        """The module's examples whose values matter, resized to the batch.
+
+        Those that are all zeros or ones only show a shape, unless outputs were recorded.
+        """
         usable = {}
         for name, kind in self._inputs.types.items():
-            array = examples.get(name)
+            array = self._source.examples.get(name)
             if array is None or not array.size or array.shape[1:] != kind.shape[1:]:
                 continue
             is_setting = array.ndim < 2 and array.max() not in (0, 1)
-            is_telling = array.min() != array.max() or not array.ndim or is_setting or self._outputs
-            if is_telling:
+            if array.min() != array.max() or not array.ndim or is_setting or self._outputs:
                 usable[name] = _resized(array, kind.shape[0]) if array.ndim else array
         return usable
 
@@ -183,15 +175,16 @@ class UserModel:
         for name, array in expected.items():
             if name in graph.types and array.shape != graph.types[name].shape:
                 given, own = format_shape(array.shape), format_shape(graph.types[name].shape)
-                raise UsageError(
-                    f"--expect: {name} is recorded as {given}, and the model gives {own}"
-                )
+                cause = f"{name} is recorded as {given}, and the model gives {own}"
+                raise UsageError(f"--expect: {cause}")
         return expected
 
     def _for_reference(
         self, large: Graph, large_path: Path, ref: ModelRef, read: Callable[[Inputs], _Read]
     ) -> tuple[Path, ModelRef]:
-        inputs, whole = self._inputs, (large_path, ref)
+        """The graph at a smaller batch, if it is large and its samples are independent."""
+        inputs = self._inputs
+        whole = large_path, ref
         small = reference_batch_size(inputs.batch_size)
         is_heavy = large.activation_count > MANY_ACTIVATIONS and small < inputs.batch_size
         is_batched = all(x.shape[:1] == (inputs.batch_size,) for x in self._fed.values())
@@ -207,19 +200,18 @@ class UserModel:
         service = self._reference.rpc("Looking for a smaller batch")
         if not service.samples_are_independent(str(path), str(large_path)):
             return whole
-        fed = {name: x[:small] for name, x in self._fed.items()}
-        index = save_arrays(fed, self._scratch)
+        index = save_arrays({name: x[:small] for name, x in self._fed.items()}, self._scratch)
         return path, replace(ref, file=ref.file and str(file.path), inputs=index)
 
 
 def _resized(example: Array, batch_size: int) -> Array:
-    """Further samples hold the example's values, which suit the model, in another order."""
+    """Resize an example's batch. Extra samples are permutations of its values, so stay valid."""
     rows = example.reshape(len(example), -1)[np.arange(batch_size) % len(example)]
     rows[len(example) :] = np.random.default_rng(0).permuted(rows[len(example) :], axis=1)
     return rows.reshape(batch_size, *example.shape[1:])
 
 
-def _notes_on_samples(graph: Graph, batch_size: int) -> list[str]:
+def _batch_axis_warnings(graph: Graph, batch_size: int) -> list[str]:
     batches = {graph.types[x.inputs[0]].shape[1] for x in graph.nodes if x.op in GATES}
     if all(size % batch_size == 0 for size in batches):
         return []
@@ -231,27 +223,21 @@ def _notes_on_samples(graph: Graph, batch_size: int) -> list[str]:
 
 def _grows_by_batch(few: Graph, many: Graph, small: int, large: int) -> bool:
     """Whether the two have the same nodes, and every input and output has its samples first."""
-    if [node.output for node in few.nodes_of("BatchNormalization")] != [
-        node.output for node in many.nodes_of("BatchNormalization")
-    ] or (few.parameters, few.inputs) != (many.parameters, many.inputs):
+    norms = [[node.output for node in x.nodes_of("BatchNormalization")] for x in (few, many)]
+    if norms[0] != norms[1] or (few.parameters, few.inputs) != (many.parameters, many.inputs):
         return False
-    shapes = [
-        (few.types[x].shape, many.types[x].shape) for x in few.model_inputs + few.model_outputs
-    ]
+    names = few.model_inputs + few.model_outputs
+    shapes = [(few.types[name].shape, many.types[name].shape) for name in names]
     return all(a[:1] == (small,) and b == (large, *a[1:]) for a, b in shapes)
 
 
-def _notes_on_batch_norm(graph: Graph) -> list[str]:
-    biased = [node for node in graph.nodes_of("Conv") if len(node.inputs) == 3]
+def _batch_norm_warnings(graph: Graph) -> list[str]:
+    biases = [node.inputs[2] for node in graph.nodes_of("Conv") if len(node.inputs) == 3]
     norms = ("BatchNormalization", "GroupNormalization", "LayerNormalization")
-    if not biased or any(node.op in norms for node in graph.nodes):
+    if not biases or any(node.op in norms for node in graph.nodes):
         return []
     # The names that PyTorch's two exporters give the weights that they fold.
-    is_certain = any(
-        node.inputs[2].startswith("onnx::Conv") or node.inputs[2].endswith("weight_bias")
-        for node in biased
-    )
-    if is_certain:
+    if any(name.startswith("onnx::Conv") or name.endswith("weight_bias") for name in biases):
         return ["The file's batch norm was folded into its convolutions, so it trains without any."]
     return [
         "The file has no batch norm. If the network had any, it was folded away, and training"

@@ -15,6 +15,8 @@ _EXPORTING = ("torch", "torchvision", "timm", "onnx", "onnx-ir", "onnxscript")
 
 
 class ZooCache:
+    """Exports one of the zoo's networks on first use, and keeps its files in the cache folder."""
+
     def __init__(self, spec: ModelSpec, reference: ReferenceClient) -> None:
         self._spec, self._model, self._reference = spec, spec.name, reference
         export = {
@@ -26,17 +28,19 @@ class ZooCache:
         self._folder = cache_folder("models") / f"{spec.name}-{key_of(export)}"
 
     def onnx(self) -> Path:
+        """The path of the ONNX file, which is exported if it is missing or damaged."""
         with self._locked():
             return self._onnx()
 
     def _onnx(self) -> Path:
-        path, model = self._folder / "model.onnx", self._model
+        path = self._folder / "model.onnx"
         if not is_sealed(path):
-            self._reference.rpc(f"Exporting {model}").export_zoo_model(self._spec, str(path))
+            self._reference.rpc(f"Exporting {self._model}").export_zoo_model(self._spec, str(path))
             seal(path)
         return path
 
     def graph(self, batch_size: int) -> Path:
+        """The path of the canonical graph at this batch size, which is built if need be."""
         path = self._folder / f"batch-{batch_size}.json"
         with self._locked():
             if not (is_sealed(path) and has_sound_weights(path)):
@@ -46,7 +50,7 @@ class ZooCache:
                 self._reference.progress.step(f"Normalising {self._model} at batch {batch_size}")
                 graph = read_at_batch(exported, batch_size, self._spec.loss)
                 save_graph(graph, path)
-                if not has_sound_weights(path):  # it shares those of other batch sizes
+                if not has_sound_weights(path):  # a weight that other batch sizes share was damaged
                     save_graph(graph, path)
                 seal(path)
         return path
@@ -56,6 +60,6 @@ class ZooCache:
         self._folder.mkdir(exist_ok=True)
         waiting = f"Waiting for another run to export {self._model}"
         with locked(self._folder / "lock", lambda: self._reference.progress.step(waiting)):
-            for left_by_a_kill in self._folder.rglob("*.partial"):
-                left_by_a_kill.unlink()
+            for unfinished in self._folder.rglob("*.partial"):
+                unfinished.unlink()
             yield

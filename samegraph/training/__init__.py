@@ -1,1 +1,1 @@
-"""What the host, the loader and the backends share while a network learns from real data."""
+"""What the parent process, the loader and the backends share for training on real data."""

@@ -12,7 +12,7 @@ class BatchSpec:
 
     batch_size: int
     shape: Shape
-    """Of one sample."""
+    """The shape of one sample."""
     dtype: str
     classes: int
     statistics: tuple[tuple[float, ...], tuple[float, ...]]
@@ -20,4 +20,4 @@ class BatchSpec:
     seed: int
     augment: bool
     crop: Crop | None = None
-    """As trained weights expect, if they say."""
+    """The resizing and cropping that trained weights expect, if known."""

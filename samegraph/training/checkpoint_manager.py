@@ -1,4 +1,4 @@
-"""Where one backend's checkpoint is kept, and whether an earlier one there is of the same run."""
+"""Saves each backend's checkpoint, and checks that an existing one is from the same run."""
 
 import os
 import re
@@ -24,7 +24,7 @@ _ADVICE = "give another --checkpoint-dir, and start from its weights with --chec
 
 @contextmanager
 def claimed(folder: Path | None) -> Iterator[None]:
-    """Hold `--checkpoint-dir`, if there is one, against other runs."""
+    """Lock `--checkpoint-dir`, if there is one, against other runs."""
 
     def refuse() -> None:
         raise UsageError(f"--checkpoint-dir: another run is using {folder}")
@@ -39,61 +39,67 @@ def claimed(folder: Path | None) -> Iterator[None]:
 
 
 def _weights_home() -> Path:
-    """In the working folder, or in the cache if that is read-only."""
-    home = Path.cwd() / "samegraph-checkpoints"
-    nearest = home if home.exists() else home.parent
+    """The default place for weights: the working folder, or the cache if that is read-only."""
+    root = Path.cwd() / "samegraph-checkpoints"
+    nearest = root if root.exists() else root.parent
     is_usable = nearest.is_dir() and os.access(nearest, os.W_OK)
-    return home if is_usable else cache_root() / "checkpoints"
+    return root if is_usable else cache_root() / "checkpoints"
 
 
 def new_weights_folder(model: str) -> Path:
-    """A name that no other run has. The folder is made with its first checkpoint."""
+    """A unique path for this run's weights. The folder is created with its first checkpoint."""
     name = re.sub(r"[^\w.+-]+", "-", Path(model).name)[:60]
     return _weights_home() / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
 
 def earlier_checkpoints(config: RunConfig) -> list[Checkpoint]:
-    """Those in `--checkpoint-dir` that this plan would resume."""
-    folder = config.checkpoint_dir
-    paths = (
-        [folder / f"{backend.label}.safetensors" for backend in config.backends] if folder else []
-    )
+    """The checkpoints in `--checkpoint-dir` that this run would resume from."""
+    if not config.checkpoint_dir:
+        return []
+    paths = [config.checkpoint_dir / f"{x.label}.safetensors" for x in config.backends]
     return [Checkpoint(path) for path in paths if path.exists()]
 
 
 class CheckpointManager:
+    """Writes one backend's checkpoint, and refuses to resume from that of a different run."""
+
     def __init__(
-        self, folder: Path, label: str, notes: CheckpointMetadata, trained_samples: Array
+        self, folder: Path, label: str, metadata: CheckpointMetadata, trained_samples: Array
     ) -> None:
-        self.path, self._trained_samples = folder / f"{label}.safetensors", trained_samples
-        self._notes = replace(notes, settings=dict(notes.settings))
+        self.path = folder / f"{label}.safetensors"
+        self._trained_samples = trained_samples
+        self._metadata = replace(metadata, settings=dict(metadata.settings))
         check_replaceable(self.path, ())
         self.require({"backend": label})
 
     def earlier(self) -> Checkpoint | None:
+        """The checkpoint that is already at `path`, if any."""
         return Checkpoint(self.path) if self.path.exists() else None
 
     def require(self, settings: Identity) -> None:
-        """Add to what makes this run itself, and refuse the checkpoint of any other."""
-        self._notes.settings |= settings
+        """Add settings to this run's identity, and refuse an existing checkpoint that differs."""
+        self._metadata.settings |= settings
         if not (earlier := self.earlier()):
             return
         found = earlier.notes
         if not (found and found.settings and found.training and found.training.milestones):
             raise UsageError(f"{self.path} is not of a run that can be resumed; {_ADVICE}")
-        if changes := differences(_worded(found.settings), _worded(self._notes.settings)):
+        if changes := differences(_marked(found.settings), _marked(self._metadata.settings)):
             self.refuse("; ".join(changes))
 
     def refuse(self, difference: str) -> NoReturn:
+        """Raise `UsageError`, because the existing checkpoint differs from this run in this way."""
         raise UsageError(f"{self.path} is of a run with {difference}; {_ADVICE}")
 
     def write(self, training: Training, tensors: Arrays) -> None:
+        """Replace the checkpoint with these tensors and this training history."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        notes = replace(self._notes, training=replace(training, checkpoint=None))
-        write_checkpoint(self.path, notes, tensors, self._trained_samples)
+        metadata = replace(self._metadata, training=replace(training, checkpoint=None))
+        write_checkpoint(self.path, metadata, tensors, self._trained_samples)
 
 
-def _worded(settings: Identity) -> Identity:
+def _marked(settings: Identity) -> Identity:
+    """Mark the hashes that are stored bare, so that `differences` does not print them."""
     hashes = [name for name in _BARE_HASHES if name in settings]
     others = {name: x for name, x in settings.items() if name not in hashes}
     return others | {f"the {name}": content_hash(settings[name]) for name in hashes}

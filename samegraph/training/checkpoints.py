@@ -33,7 +33,7 @@ _NOT_FOR_INFERENCE = re.compile(r"optimizer/|aux|.*num_batches_tracked$", re.I)
 
 @dataclass(kw_only=True)
 class CheckpointMetadata:
-    """What a checkpoint says beside its tensors."""
+    """What a checkpoint records beside its tensors."""
 
     model: str
     classes: int | None = None
@@ -45,40 +45,49 @@ class CheckpointMetadata:
     layers: list[str] | None = None
     """None in the first checkpoints of format 1, which have no `class_names` either."""
     settings: dict[str, Any] = field(default_factory=dict)
-    """What a run must share with this one to carry it on."""
+    """What a run must share with this one to resume from it."""
     training: Training | None = None
 
 
 def write_checkpoint(
-    path: Path, notes: CheckpointMetadata, tensors: Arrays, trained_samples: Array
+    path: Path, metadata: CheckpointMetadata, tensors: Arrays, trained_samples: Array
 ) -> None:
-    """`trained_samples` are the hashes of the samples that the weights have learnt from."""
-    settings = {k: without_home(x) if isinstance(x, str) else x for k, x in notes.settings.items()}
-    shared = replace(notes, model=without_home(notes.model), settings=settings)
-    metadata = {"samegraph": json.dumps({"format": FORMAT, **asdict(shared)}, allow_nan=False)}
-    metadata |= hashes_as_metadata(trained_samples)
+    """Write a checkpoint atomically, without paths of home folders.
+
+    `trained_samples` are the hashes of the samples that the weights have learnt from.
+    """
+    items = metadata.settings.items()
+    settings = {key: without_home(x) if isinstance(x, str) else x for key, x in items}
+    shared = replace(metadata, model=without_home(metadata.model), settings=settings)
+    header = {"samegraph": json.dumps({"format": FORMAT, **asdict(shared)}, allow_nan=False)}
+    header |= hashes_as_metadata(trained_samples)
     arrays = {name: np.asarray(array, order="C") for name, array in tensors.items()}
-    write_atomically(path, save(arrays, metadata))
+    write_atomically(path, save(arrays, header))
 
 
 def hashes_as_metadata(trained_samples: Array) -> dict[str, str]:
+    """Encode the hashes of training samples as a metadata entry, unless there are too many."""
     if not 0 < len(trained_samples) <= _MOST_HASHES:
         return {}
     return {_HASHES: b64encode(trained_samples.astype("<u8").tobytes()).decode()}
 
 
 def hashes_in_metadata(metadata: dict[str, str]) -> Array:
-    """Those of the samples that were trained on. Raises `ValueError` if they are damaged."""
+    """Decode the hashes of training samples. Raises `ValueError` if they are damaged."""
     return np.frombuffer(b64decode(metadata.get(_HASHES, "")), "<u8")
 
 
 def moment_tensors(names: tuple[str, ...], moments: list[Arrays]) -> Arrays:
+    """The optimiser's state, under the names that a checkpoint stores it by."""
     pairs = zip(names, moments, strict=True)
     return {_MOMENT.format(name, key): x for name, moment in pairs for key, x in moment.items()}
 
 
 class Checkpoint:
-    """Any safetensors file will do for weights, such as a PyTorch state dict. It has no notes."""
+    """A safetensors file of weights, opened for reading.
+
+    Any such file will do, such as a PyTorch state dict. Only those of samegraph have metadata.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -86,23 +95,23 @@ class Checkpoint:
             raise UsageError(f"there is no checkpoint file {path}")
         try:
             self._file = safe_open(path, "numpy")
-            metadata = self._file.metadata() or {}
-            self.notes = _notes(metadata.get("samegraph"))
-            self.trained_samples = hashes_in_metadata(metadata)
+            header = self._file.metadata() or {}
+            self.notes = _parsed(header.get("samegraph"))
+            self.trained_samples = hashes_in_metadata(header)
         except (SafetensorError, OSError, ValueError, RecursionError) as error:
             raise UsageError(f"cannot read the checkpoint {path}: {error}") from error
 
     def classifier(self) -> Classifier | None:
-        """What it says of its classes and images, if samegraph wrote it."""
-        if not (notes := self.notes):
+        """The class names and preprocessing that it records, if samegraph wrote it."""
+        if not (metadata := self.notes):
             return None
         return Classifier(
-            class_names=notes.class_names,
-            mean=notes.mean,
-            deviation=notes.deviation,
-            crop=notes.crop,
-            trained_on=notes.settings.get("data"),
-            sorts_numbers_as_text=notes.layers is None,
+            class_names=metadata.class_names,
+            mean=metadata.mean,
+            deviation=metadata.deviation,
+            crop=metadata.crop,
+            trained_on=metadata.settings.get("data"),
+            sorts_numbers_as_text=metadata.layers is None,
         )
 
     def check_network(self, graph: Graph, spec: ModelSpec, weight_names: Collection[str]) -> None:
@@ -110,17 +119,18 @@ class Checkpoint:
 
         `weight_names` are those that the model stores beside its graph's.
         """
-        notes, problem = self.notes, None
-        if notes and spec.is_adjustable and notes.model == spec.name:
+        metadata = self.notes
+        problem = None
+        if metadata and spec.is_adjustable and metadata.model == spec.name:
             return
-        if notes and notes.layers is not None:
-            problem = first_difference(notes.layers, layers_of(graph))
+        if metadata and metadata.layers is not None:
+            problem = first_difference(metadata.layers, layers_of(graph))
         else:
             unused = set(self._file.keys()).difference(graph.weights, weight_names)
             if unused := {name for name in unused if not _NOT_FOR_INFERENCE.match(name)}:
                 problem = f"the model lacks {len(unused):,} of its tensors, such as {min(unused)}"
         if problem:
-            owner = f"of {notes.model}" if notes else "of another network"
+            owner = f"of {metadata.model}" if metadata else "of another network"
             raise UsageError(f"{self.path} is {owner}, and does not suit {spec.name}: {problem}")
 
     def weights(self, graph: Graph, optional: Collection[str] = ()) -> Arrays:
@@ -131,7 +141,7 @@ class Checkpoint:
     def moments(
         self, graph: Graph, names: tuple[str, ...], optional: Collection[str] = ()
     ) -> list[Arrays]:
-        """They are zero for an `optional` parameter that the file lacks."""
+        """The optimiser's state, with zeros for an `optional` parameter that the file lacks."""
         lacking = set(optional).difference(self._file.keys())
         return [
             {
@@ -156,7 +166,10 @@ class Checkpoint:
         return array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
 
     def model(self) -> str:
-        """Never one of code or a file: a checkpoint must not choose what is run."""
+        """The name of its model, which must be of the zoo or torchvision.
+
+        It is never code or a file: a checkpoint must not choose what is run.
+        """
         name = self.notes.model if self.notes else "."
         if not name.removeprefix("torchvision:").replace("_", "").isalnum():
             raise UsageError(f"--model is missing, and {self.path} is not of one of the zoo's")
@@ -169,15 +182,16 @@ class Checkpoint:
         return self.notes.classes, tuple(self.notes.input_size)
 
 
-def _notes(text: str | None) -> CheckpointMetadata | None:
+def _parsed(text: str | None) -> CheckpointMetadata | None:
     if text is None:
         return None
     plain = json.loads(text)
     check_format("it", plain.pop("format", None) if isinstance(plain, dict) else None, FORMAT)
-    notes = decode(CheckpointMetadata, plain)
-    sizes = [*notes.deviation, *notes.input_size, 1 if notes.classes is None else notes.classes]
-    if not notes.mean or len(notes.mean) != len(notes.deviation) or min(sizes) <= 0:
+    metadata = decode(CheckpointMetadata, plain)
+    classes = 1 if metadata.classes is None else metadata.classes
+    sizes = [*metadata.deviation, *metadata.input_size, classes]
+    if not metadata.mean or len(metadata.mean) != len(metadata.deviation) or min(sizes) <= 0:
         raise ValueError("its statistics or sizes make no sense")
-    if notes.crop and not notes.crop.is_sound:
+    if metadata.crop and not metadata.crop.is_valid:
         raise ValueError("its crop makes no sense")
-    return notes
+    return metadata

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 
 INTERPOLATIONS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
-"""In the order of Pillow's numbers."""
+"""The resampling filters, in the order of Pillow's numbers for them."""
 
 
 @dataclass(frozen=True)
 class Crop:
-    """An image is resized, and the middle of that is the network's input."""
+    """How an image is resized, and its centre then cropped to give the input."""
 
     share: float
     """The input's side over the resized image's."""
@@ -17,13 +17,17 @@ class Crop:
     """Whether the shorter side is resized, rather than both."""
 
     @property
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
+        """Whether the share is plausible, and the interpolation is known."""
         return 0.1 <= self.share <= 10 and self.interpolation in INTERPOLATIONS
 
 
 @dataclass(kw_only=True)
 class Classifier:
-    """From a library, a checkpoint or an ONNX file's metadata. What is not known is empty."""
+    """The classes and preprocessing of trained weights. What is not known is empty.
+
+    It comes from a library, a checkpoint or an ONNX file's metadata.
+    """
 
     classes: int | None = None
     class_names: list[str] = field(default_factory=list)
@@ -31,7 +35,7 @@ class Classifier:
     """Second names for the same classes, such as ImageNet's n01440764."""
     mean: list[float] = field(default_factory=list)
     deviation: list[float] = field(default_factory=list)
-    """With `mean`, of each channel, for pixels from 0 to 1."""
+    """Like `mean`, it has one value for each channel, for pixels from 0 to 1."""
     crop: Crop | None = None
     trained_on: str | None = None
     """The digest of the data set, with its test split, that samegraph trained it on."""

@@ -9,7 +9,7 @@ from samegraph.training.classifier import Classifier
 
 
 def outputs_by_name(names: list[str], known: Classifier, outputs: int) -> list[int] | None:
-    """The output of each class, if the weights tell. `known` describes those weights."""
+    """Match each class to an output by name, or return None. `known` describes the weights."""
     if not known.class_names:
         return None
     table = _lookup_table(known)
@@ -26,7 +26,7 @@ def outputs_by_name(names: list[str], known: Classifier, outputs: int) -> list[i
 
 
 def outputs_by_order(names: list[str], known: Classifier, outputs: int) -> list[int]:
-    """The output of each class, where only the folders tell. `names` are sorted as text."""
+    """Match each class to an output by its folder's number or order. `names` are sorted as text."""
     if known.sorts_numbers_as_text or not _are_numbers(names):
         return list(range(len(names)))
     numbers = [int(name) for name in names]
@@ -40,9 +40,9 @@ def check_order_is_certain(names: list[str], known: Classifier, outputs: int, mo
     """Raise unless `outputs_by_order` is right for weights that have been trained already."""
     if known.class_names:
         table = _lookup_table(known)
-        stranger = next(name for name in names if name not in table and _plain(name) not in table)
+        unknown = next(name for name in names if name not in table and _plain(name) not in table)
         examples = ", ".join(map(repr, known.class_names[:3]))
-        raise UsageError(f"{model} has no class {stranger!r}; its classes begin {examples}")
+        raise UsageError(f"{model} has no class {unknown!r}; its classes begin {examples}")
     is_numbered = _are_numbers(names) and not known.sorts_numbers_as_text
     if len(names) != outputs and not (is_numbered and max(map(int, names)) < outputs):
         advice = "" if known.sorts_numbers_as_text else "; name each folder by its output's number"
@@ -57,7 +57,7 @@ def _are_numbers(names: list[str]) -> bool:
 
 
 def _plain(name: str) -> str:
-    """Without what file systems and habits change: case, composed accents and underscores."""
+    """Normalise what file systems and habits change: case, composed accents and underscores."""
     return unicodedata.normalize("NFC", name).casefold().replace("_", " ").strip()
 
 

@@ -1,6 +1,6 @@
-"""A network's layers in words, by which a checkpoint knows its own network.
+"""Describes a network's layers as text, so that a checkpoint can be matched to its network.
 
-Checkpoints store these words, so a change to them needs a migration.
+Checkpoints store this text, so a change to it needs a migration.
 """
 
 from samegraph.graph.model import Graph, Node
@@ -14,7 +14,7 @@ _KEPT = (
 
 
 def layers_of(graph: Graph) -> list[str]:
-    """Without what follows from the batch size or the exporter, such as reshapes."""
+    """Describe each layer. Nodes such as reshapes vary by batch or exporter, and are left out."""
     return [words for node in graph.nodes if (words := _described(node, graph))]
 
 
@@ -31,6 +31,7 @@ def _described(node: Node, graph: Graph) -> str | None:
 
 
 def first_difference(saved: list[str], own: list[str]) -> str | None:
+    """Say how a checkpoint's layers differ from the model's, or return None if they do not."""
     if len(saved) != len(own):
         return f"it has {len(saved):,} layers, and the model {len(own):,}"
     for number, (theirs, ours) in enumerate(zip(saved, own, strict=True), start=1):

@@ -11,25 +11,29 @@ _TOP = 5
 
 
 def scored(logits: Array, labels: Array, compute_seconds: float, data_seconds: float) -> Score:
-    """One logit alone is that of the second of two classes. A tie counts against the network."""
+    """Compute the loss and accuracy of one batch.
+
+    A single logit is that of the second of two classes. A tie counts against the network.
+    """
     logits = logits[: len(labels)].reshape(len(labels), -1).astype(np.float64)
     if logits.shape[1] == 1:
         logits = np.hstack([np.zeros_like(logits), logits])
     with np.errstate(invalid="ignore"):
         logits -= logits.max(axis=1, keepdims=True)
     right = np.take_along_axis(logits, labels[:, None], axis=1)
-    places = np.count_nonzero(~(logits < right), axis=1)
+    ranks = np.count_nonzero(~(logits < right), axis=1)
     return Score(
         samples=len(labels),
         loss=float(np.mean(np.log(np.exp(logits).sum(axis=1)) - right[:, 0])),
-        top1=float(np.mean(places == 1)),
-        top5=float(np.mean(places <= _TOP)) if logits.shape[1] > _TOP else None,
+        top1=float(np.mean(ranks == 1)),
+        top5=float(np.mean(ranks <= _TOP)) if logits.shape[1] > _TOP else None,
         compute_seconds=compute_seconds,
         data_seconds=data_seconds,
     )
 
 
 def joined(scores: Sequence[Score]) -> Score:
+    """Combine the scores of several batches, weighted by their samples."""
     samples = sum(score.samples for score in scores)
 
     def share(name: str) -> float:

@@ -21,11 +21,11 @@ _BATCHES_AHEAD = 2
 
 
 def send(batches: Iterable[tuple[Array, Array]], pipes: Sequence[Path]) -> None:
-    """Each pipe gets an equal part of every batch."""
+    """Write the batches to the pipes, an equal part of every batch to each."""
     with ExitStack() as opened:
         files = [opened.enter_context(pipe.open("wb")) for pipe in pipes]
         for file in files:
-            with suppress(AttributeError, OSError):  # it is Linux's
+            with suppress(AttributeError, OSError):  # only Linux has it
                 fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         for batch in batches:
             parts = zip(files, *(np.split(array, len(files)) for array in batch), strict=True)
@@ -36,7 +36,7 @@ def send(batches: Iterable[tuple[Array, Array]], pipes: Sequence[Path]) -> None:
 
 
 class Receiver:
-    """Reads ahead in a thread, so that a step waits only for a loader that is really behind."""
+    """Reads batches from a pipe, ahead in a thread, so that a step waits only for a slow loader."""
 
     def __init__(self, pipe: Path, kind: TensorType) -> None:
         self._kind = kind
@@ -44,7 +44,7 @@ class Receiver:
         Thread(target=self._read, args=(pipe.open("rb"),), daemon=True).start()
 
     def take(self) -> tuple[Array, Array, int]:
-        """A whole batch of samples, padded with zeros; the labels of the real ones; their CRC."""
+        """The next batch: its samples padded with zeros, the labels of the real ones, and a CRC."""
         if (batch := self._ready.get()) is None:
             raise Failure("the loader stopped")
         return batch
@@ -54,11 +54,10 @@ class Receiver:
             while len(header := file.read(_COUNT.size)) == _COUNT.size:
                 (count,) = _COUNT.unpack(header)
                 samples = np.zeros(self._kind.shape, self._kind.dtype)
-                parts = samples[:count], np.empty(count, np.int64)
-                if any(file.readinto(part.data.cast("B")) < part.nbytes for part in parts):
+                real, labels = samples[:count], np.empty(count, np.int64)
+                if any(file.readinto(part.data.cast("B")) < part.nbytes for part in (real, labels)):
                     break
-                checksum = zlib.crc32(parts[1].data, zlib.crc32(parts[0].data))
-                self._ready.put((samples, parts[1], checksum))
+                self._ready.put((samples, labels, zlib.crc32(labels.data, zlib.crc32(real.data))))
         finally:
             file.close()
             self._ready.put(None)

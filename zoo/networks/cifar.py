@@ -51,7 +51,7 @@ class Dense(nn.Module):
 
 
 def densenet(shape: Shape, classes: int, depth: int) -> nn.Module:
-    """With neither bottlenecks nor compression."""
+    """A DenseNet with neither bottlenecks nor compression."""
     net = _stem(shape)
     for block in range(3):
         for _ in range((depth - 4) // 3):

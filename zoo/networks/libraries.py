@@ -52,11 +52,14 @@ def from_torchvision(shape: Shape, classes: int, name: str, **settings: Any) -> 
 
 
 def _fit_dense_layer(network: nn.Module, shape: Shape) -> None:
-    """As Keras does. torchvision would stretch the features by a pool that ONNX lacks."""
+    """Fit the classifier to the input's size, as Keras does.
+
+    torchvision would instead stretch the features with a pool that ONNX lacks.
+    """
     network.avgpool = nn.Identity()
     width = network.features(torch.zeros(1, *shape)).numel()
-    place = next(n for n, layer in enumerate(network.classifier) if isinstance(layer, nn.Linear))
-    network.classifier[place] = nn.Linear(width, network.classifier[place].out_features)
+    index = next(n for n, layer in enumerate(network.classifier) if isinstance(layer, nn.Linear))
+    network.classifier[index] = nn.Linear(width, network.classifier[index].out_features)
 
 
 def from_timm(shape: Shape, classes: int, name: str) -> nn.Module:

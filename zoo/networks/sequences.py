@@ -61,7 +61,7 @@ class Irnn(nn.Module):
         self.rnn, self.fc = ReluRnn(shape[1], 100), nn.Linear(100, classes)
 
     def adjust_weights(self) -> None:
-        """The start that gives it its name (arXiv 1504.00941). From others it forgets all."""
+        """Initialise to the identity (arXiv 1504.00941). With other weights it forgets all."""
         nn.init.eye_(self.rnn.weight_hh_l0)
         self.rnn.weight_ih_l0.mul_(2.0**-4)
         for bias in (self.rnn.bias_ih_l0, self.rnn.bias_hh_l0):

@@ -54,5 +54,5 @@ class Stack(nn.Sequential):
 
 
 def slid(sides: Shape, kernel: int, stride: int = 1, pad: int = 0) -> Shape:
-    """How many places a window has along each side."""
+    """The number of positions of a window along each side."""
     return tuple((side + 2 * pad - kernel) // stride + 1 for side in sides)

@@ -11,7 +11,7 @@ _WIDTH, _HEADS, _LAYERS, _DROPOUT = 768, 12, 12, 0.1
 
 
 class Attention(nn.Module):
-    """It has no dropout on its weights, which would bar every framework's fused kernel."""
+    """Attention without dropout on its weights, which would rule out fused kernels."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ def _positions(count: int, shape: Shape) -> nn.Embedding:
 
 
 class Bert(nn.Module):
-    """With a classifier on its pooled first token."""
+    """BERT with a classifier on its pooled first token."""
 
     def __init__(self, shape: Shape, classes: int) -> None:
         super().__init__()
@@ -76,7 +76,7 @@ class Bert(nn.Module):
 
 
 class Gpt2(nn.Module):
-    """Its classes are its words, and its last layer is their table."""
+    """Its classes are its vocabulary, and its last layer is tied to the embedding table."""
 
     def __init__(self, shape: Shape, classes: int) -> None:
         super().__init__()
