@@ -1,4 +1,4 @@
-"""Holds a Caffe net and its solver."""
+"""Holds a Caffe net and its solver. It runs in the legacy subprocess, and keeps to Python 3.6."""
 
 import importlib
 import importlib.util
@@ -55,9 +55,9 @@ class Program:
     def _blob(self, name: str, index: Optional[int]) -> Any:
         return self._blobs[name] if index is None else self._layers[name].blobs[index]
 
-    def restart(self, weights: Arrays, rate: float, forgets: bool) -> None:
-        """A solver's rate and memory cannot be reached from Python, so those take a new one."""
-        if forgets or rate != self._solver_rate:
+    def restart(self, weights: Arrays, rate: float, clears_state: bool) -> None:
+        """Set the weights. A new rate or state needs a new solver, as Python cannot reach them."""
+        if clears_state or rate != self._solver_rate:
             self._solver: Any = None
             self._net = self._blobs = self._layers = {}
             with tempfile.NamedTemporaryFile("w") as file:
@@ -124,7 +124,7 @@ class Program:
         return [read(*self._places[name][0]) for name in names]
 
     def history(self, names: List[str], given: Optional[List[Any]] = None) -> List[Any]:
-        """The solver's memory of each parameter, or with `given` its new one.
+        """Read the solver's state for each parameter, or with `given` replace it.
 
         Only a snapshot holds that: an entry for each layer's blob that is not another's.
         """

@@ -49,9 +49,9 @@ class CaffeRunner(LegacyRunner):
             self.call("assign", arrays=self.graph.weights)
 
     def restart(self, weights: Arrays, learning_rate: float) -> None:
-        has_memory = bool(self.target.optimizer.slots)
+        has_state = bool(self.target.optimizer.slots)
         self.call(
-            "restart", weights=self._constants | weights, rate=learning_rate, forgets=has_memory
+            "restart", weights=self._constants | weights, rate=learning_rate, clears_state=has_state
         )
         # Caffe's velocity is the step itself, with the solver's rate in it.
         self._unit = learning_rate if self.target.optimizer.moments == ("velocity",) else 1.0

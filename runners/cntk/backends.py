@@ -3,9 +3,7 @@
 from samegraph.environments.recipes import Framework, Recipe
 
 from ..common.definitions import for_both_modes
-from ..common.pins import (
-    ONLY_X86_LINUX,
-)
+from ..common.pins import ONLY_X86_LINUX
 
 _CNTK = Recipe(
     "cntk",

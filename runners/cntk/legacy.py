@@ -1,4 +1,4 @@
-"""Holds a CNTK function and its learner."""
+"""Holds a CNTK function and its learner. It runs in the legacy subprocess, in Python 3.6."""
 
 from typing import Any, Dict, List, Optional, Tuple
 
@@ -17,17 +17,18 @@ def configure(seed: int, threads: int) -> Dict[str, str]:
     return {"version": cntk.__version__, "blas": "MKL"}
 
 
-def _made(calls: List[Call]) -> List[Any]:
+def _evaluate(calls: List[Call]) -> List[Any]:
+    """Make the converter's calls of CNTK in order. An argument may name an earlier result."""
     made: List[Any] = []
 
-    def given(format_shape: Any) -> Any:
-        if isinstance(format_shape, dict):
-            return made[format_shape["call"]]
-        return tuple(map(given, format_shape)) if isinstance(format_shape, list) else format_shape
+    def resolve(argument: Any) -> Any:
+        if isinstance(argument, dict):
+            return made[argument["call"]]
+        return tuple(map(resolve, argument)) if isinstance(argument, list) else argument
 
     for function, arguments, keywords in calls:
-        named = {name: given(value) for name, value in keywords.items()}
-        made.append(getattr(cntk, function)(*map(given, arguments), **named))
+        named = {name: resolve(value) for name, value in keywords.items()}
+        made.append(getattr(cntk, function)(*map(resolve, arguments), **named))
     return made
 
 
@@ -40,12 +41,12 @@ def _array(value: Any) -> Any:
 
 
 class Program:
-    """Its steps go past the Python layer, which would convert every tensor at each call."""
+    """A CNTK function. Steps bypass the Python layer, which converts every tensor at each call."""
 
     def __init__(
         self, calls: List[Call], outputs: List[int], loss: Optional[int], leaves: Dict[str, int]
     ) -> None:
-        made = _made(calls)
+        made = _evaluate(calls)
         self._function = cntk.combine([made[index] for index in outputs])
         self._outputs, self._device = self._function.outputs, cntk.cpu()
         self._leaves = {name: made[index] for name, index in leaves.items()}

@@ -29,9 +29,10 @@ class FusionFinder:
         """The node, and those before it whose results no other kernel makes.
 
         The search stops after an operator in `ends`. Nodes that a framework may have folded into a
-        constant, or merged with a twin, are left out.
+        constant, or merged with an identical node, are left out.
         """
-        found, waiting = {last.output: last}, [] if last.op in ends else list(last.inputs)
+        found = {last.output: last}
+        waiting = [] if last.op in ends else list(last.inputs)
         while waiting:
             name = waiting.pop()
             node = self.producers.get(name)
@@ -39,10 +40,11 @@ class FusionFinder:
                 continue
             if name in self.from_inputs and node.output not in self._repeated:
                 found[node.output] = node
-                waiting += () if node.op in ends else node.inputs
+                if node.op not in ends:
+                    waiting += node.inputs
         return list(reversed(found.values()))
 
     def following(self, node: Node, *ops: str) -> list[Node]:
-        """The node's reader, if it has only one, and that is one of these operators."""
+        """The node's consumer, if it has only one, and that is one of these operators."""
         consumers = self._consumers.get(node.output, [])
         return consumers[:] if len(consumers) == 1 and consumers[0].op in ops else []

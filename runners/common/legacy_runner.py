@@ -1,4 +1,4 @@
-"""A runner whose program lives in the worker's guest."""
+"""A runner whose program lives in the worker's legacy subprocess."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -12,16 +12,19 @@ from samegraph.ipc.legacy_process import RUNNING
 
 
 class LegacyRunner(Runner):
-    """The guest's program has a method for each phase, and gives lists of arrays in any shape."""
+    """Calls the `Program` of a `legacy.py`, which has a method for each phase.
+
+    That program returns lists of arrays in any shape, and `named` gives them the graph's.
+    """
 
     def __init__(self, program: Program, target: Target, **arguments: Any) -> None:
         super().__init__(program, target)
-        self._guest = RUNNING[0]
-        self.call = self._guest.create(self, **arguments)
+        self._process = RUNNING[0]
+        self.call = self._process.create(self, **arguments)
 
     @property
     def clock(self) -> Callable[[], int]:
-        return self._guest.busy_ns
+        return self._process.busy_ns
 
     def feed(self, inputs: Arrays) -> None:
         self.call("feed", arrays={k: x.astype(np.float32, copy=False) for k, x in inputs.items()})

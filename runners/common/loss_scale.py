@@ -11,7 +11,7 @@ class LossScale:
         self.value, self._good_steps = value, 0
 
     def record(self, is_finite: bool) -> bool:
-        """Tells whether the value has changed."""
+        """Adjust the scale after a step. Returns whether it has changed."""
         self._good_steps = (self._good_steps + 1) % STEPS_BEFORE_DOUBLING if is_finite else 0
         if not self._good_steps:
             self.value *= 2 if is_finite else 0.5

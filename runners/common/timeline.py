@@ -10,7 +10,7 @@ LAUNCH_TIMES = "These are the times that the host took to launch each operator, 
 
 
 def by_step(events: Iterable[Event], starts_ms: list[float]) -> list[list[Event]]:
-    """What came before the first start is dropped."""
+    """Group events by the step in which they start. Those before the first step are dropped."""
     starts_ms = sorted(starts_ms)
     steps: list[list[Event]] = [[] for _ in starts_ms]
     for event in sorted(events, key=lambda event: event.start_ms):

@@ -23,12 +23,8 @@ class Update:
     ) -> None:
         """`decayed` has each parameter with its gradient; `frozen`, the gradients of constants."""
         self._chosen, self.rate, self.steps = chosen, rate, 0
-        self._weights, self._gradients, self._decayed, self._frozen = (
-            weights,
-            gradients,
-            decayed,
-            frozen,
-        )
+        self._weights, self._gradients = weights, gradients
+        self._decayed, self._frozen = decayed, frozen
         self._nd4j = JClass("org.nd4j.linalg.factory.Nd4j")
         self.slots = [self._nd4j.zerosLike(gradients) for _ in chosen.moments]
 
@@ -48,7 +44,9 @@ class Update:
         self.steps += 1
 
     def _add_weights(self, share: float) -> None:
-        for weight, gradient in self._decayed if share else ():
+        if not share:
+            return
+        for weight, gradient in self._decayed:
             self._nd4j.getBlasWrapper().level1().axpy(weight.length(), share, weight, gradient)
 
     def _make_step(self, step: Any) -> None:
@@ -64,7 +62,10 @@ class Update:
         else:
             if slots:  # it has no plain momentum, and its Nesterov's velocity holds the rate
                 slots[0].muli(MOMENTUM).addi(step)
-                step.addi(slots[0].mul(MOMENTUM)) if name == "nesterov" else step.assign(slots[0])
+                if name == "nesterov":
+                    step.addi(slots[0].mul(MOMENTUM))
+                else:
+                    step.assign(slots[0])
             step.muli(self.rate)
 
     def _run(self, updater: str, *arguments: Any) -> None:

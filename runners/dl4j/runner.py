@@ -41,16 +41,14 @@ def create(program: Program, target: Target) -> Runner:
 
 
 def _memory(array: Any) -> Array:
-    """A dense array's entries, in place and as they lie. The array must outlive this."""
+    """A NumPy view of a dense array's entries, in storage order. The array must outlive it."""
     address = int(array.data().addressPointer().address())
     return np.ctypeslib.as_array((ctypes.c_float * int(array.length())).from_address(address))
 
 
 def _java_array(shape: tuple[int, ...]) -> Any:
-    nd4j, kinds = (
-        JClass("org.nd4j.linalg.factory.Nd4j"),
-        JClass("org.nd4j.linalg.api.buffer.DataType"),
-    )
+    nd4j = JClass("org.nd4j.linalg.factory.Nd4j")
+    kinds = JClass("org.nd4j.linalg.api.buffer.DataType")
     return nd4j.zeros(kinds.FLOAT, JArray(JLong)(shape))
 
 
@@ -59,7 +57,7 @@ def _vector(array: Any) -> Any:
 
 
 def _is_dilated(settings: Any) -> bool:
-    """Through oneDNN, some of those fail."""
+    """Whether a layer is dilated. Some dilated layers fail in oneDNN."""
     return hasattr(settings, "getDilation") and max(settings.getDilation()) > 1
 
 
@@ -73,7 +71,8 @@ class DL4JRunner(Runner):
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
         self._leave()
-        built, arrays = program.native, JArray(JClass("org.nd4j.linalg.api.ndarray.INDArray"))
+        built = program.native
+        arrays = JArray(JClass("org.nd4j.linalg.api.ndarray.INDArray"))
         self._network = network = JClass("samegraph.Stepped")(built.configuration)
         count = sum(self.graph.types[name].size for name, at in program.handles.items() for _ in at)
         network.init(_java_array((1, count)) if count else None, False)
@@ -102,7 +101,7 @@ class DL4JRunner(Runner):
             DL4JRunner._open = None
 
     def _use_onednn(self) -> None:
-        """This release looks for oneDNN by a class's former name, and so never finds it."""
+        """Give layers their oneDNN helpers. This release seeks them by an outdated class name."""
         for layer in self._network.getLayers():
             helper = _HELPERS.get(str(layer.getClass().getSimpleName()))
             if helper and not _is_dilated(layer.conf().getLayer()):
@@ -123,7 +122,8 @@ class DL4JRunner(Runner):
         return flat.get(indices.interval(span.start, span.stop))
 
     def _views(self, flat: Any, name: str) -> list[Array]:
-        shape, memory = self.graph.types[name].shape, _memory(flat)
+        shape = self.graph.types[name].shape
+        memory = _memory(flat)
         return [
             memory[self._span(key)].reshape(shape[::-1]).T
             if is_transposed
@@ -138,10 +138,9 @@ class DL4JRunner(Runner):
         for name, array in arrays.items():
             if name in self._fed:
                 _memory(self._fed[name])[:] = array.reshape(-1)
-            for view in (
-                self._views(self._network.params(), name) if name in self.program.handles else ()
-            ):
-                view[...] = array
+            if name in self.program.handles:
+                for view in self._views(self._network.params(), name):
+                    view[...] = array
 
     def feed(self, inputs: Arrays) -> None:
         self._assign(inputs)

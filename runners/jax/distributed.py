@@ -28,7 +28,8 @@ class DistributedStrategy(replicas.DistributedStrategy):
     def configure(self) -> dict[str, Any]:
         if not hasattr(jax, "shard_map"):
             raise Unsupported(f"JAX {jax.__version__} is too old for replicas")
-        count, target = len(self.place.ranks), self.target
+        target = self.target
+        count = len(self.place.ranks)
         self._bucket_mb = self.place.replication.bucket_mb if target.device == "cuda" else None
         if self._bucket_mb:
             flag = f"--xla_gpu_all_reduce_combine_threshold_bytes={int(self._bucket_mb * 2**20)}"
@@ -42,30 +43,34 @@ class DistributedStrategy(replicas.DistributedStrategy):
         return described(target)
 
     def join(self) -> None:
-        if not (place := self.place).has_peers:
+        rank = self.place
+        if not rank.has_peers:
             return
         if self.target.device == "cpu":
-            _bind_gloo_to(place.interface)
+            _bind_gloo_to(rank.interface)
         jax.distributed.initialize(
-            place.addresses[0],
-            place.processes,
-            place.process,
+            rank.addresses[0],
+            rank.processes,
+            rank.process,
             cluster_detection_method="deactivate",
-            coordinator_bind_address=place.addresses[0],
+            coordinator_bind_address=rank.addresses[0],
         )
         jax.devices()
 
     def create(self, convert: Callable[[], Program]) -> replicas.DataParallelRunner:
-        program, replication = convert(), self.place.replication
-        made = (_Trainer if program.graph.training else _Inferrer)(
-            program, self.target, replication
-        )
+        program = convert()
+        replication = self.place.replication
+        kind = _Trainer if program.graph.training else _Inferrer
+        made = kind(program, self.target, replication)
         made.bucket_mb = self._bucket_mb if replication.exchanges else None
         return made
 
 
 def _bind_gloo_to(interface: str) -> None:
-    """JAX has no setting for it, and takes the host's name, which often stands for loopback."""
+    """Make Gloo use this interface. JAX has no setting for it, and often picks loopback.
+
+    By itself it takes the address that the host's name resolves to.
+    """
     from jax._src.lib import _jax
 
     _jax.make_gloo_tcp_collectives = partial(_jax.make_gloo_tcp_collectives, interface=interface)
@@ -75,12 +80,14 @@ class _Sharded(replicas.DataParallelRunner, JaxRunner):
     engine = "shard_map"
 
     def __init__(self, program: Program, target: Target, replication: Replication) -> None:
-        self._devices, self._exchanges = jax.local_devices(), replication.exchanges
-        self._mesh, self.count = Mesh(np.array(jax.devices()), [_AXIS]), len(self._devices)
+        self._devices = jax.local_devices()
+        self._all_reduces = replication.exchanges
+        self._mesh = Mesh(np.array(jax.devices()), [_AXIS])
+        self.count = len(self._devices)
         super().__init__(program, target)
 
-    def _spread(self, *parts: Any) -> Array:
-        """One for each of this process's devices."""
+    def _sharded(self, *parts: Any) -> Array:
+        """One array over the mesh, from a part for each of this process's devices."""
         own = [np.array(part, order="C")[None] for part in parts]
         return jax.make_array_from_single_device_arrays(
             (self._mesh.size, *own[0].shape[1:]),
@@ -89,7 +96,7 @@ class _Sharded(replicas.DataParallelRunner, JaxRunner):
         )
 
     def _put(self, tree: Any) -> Any:
-        return jax.tree.map(lambda leaf: self._spread(*[leaf] * self.count), tree)
+        return jax.tree.map(lambda leaf: self._sharded(*[leaf] * self.count), tree)
 
     def _fetched(self, array: Array, replica: int = 0) -> np.ndarray:
         (part,) = (x for x in array.addressable_shards if x.device == self._devices[replica])
@@ -105,11 +112,11 @@ class _Sharded(replicas.DataParallelRunner, JaxRunner):
         return super()._compiled(sharded, *donated)
 
     def _first_key(self) -> Array:
-        seeds = self._spread(*(np.int64(self.target.seed + x) for x in range(self.count)))
+        seeds = self._sharded(*(np.int64(self.target.seed + x) for x in range(self.count)))
         return self._compiled(jax.random.key)(seeds)
 
     def feed_each(self, batches: Sequence[Arrays]) -> None:
-        self._inputs = [self._spread(*(x[name] for x in batches)) for name in self.graph.inputs]
+        self._inputs = [self._sharded(*(x[name] for x in batches)) for name in self.graph.inputs]
         self._awaited = self._inputs
 
     def outputs_each(self) -> list[Arrays]:
@@ -130,4 +137,4 @@ class _Inferrer(_Sharded, JaxInferrer):
 class _Trainer(_Sharded, JaxTrainer):
     def _pulled_back(self, pull_back: Any, scale: Array) -> Weights:
         gradients = super()._pulled_back(pull_back, scale)
-        return jax.lax.pmean(gradients, _AXIS) if self._exchanges else gradients
+        return jax.lax.pmean(gradients, _AXIS) if self._all_reduces else gradients

@@ -79,7 +79,8 @@ class JaxProfiler(Profiler):
             is_chosen = self.target.device == "cpu" or plane.name.startswith("/device:")
             for line in plane.lines:
                 starts += [x.start_ns / 1e6 for x in line.events if x.name == _STEP]
-                events += _timed(line, kernels) if is_chosen else ()
+                if is_chosen:
+                    events += _timed(line, kernels)
         return by_step(events, starts)
 
 
@@ -104,14 +105,16 @@ def _timed(line: Any, kernels: dict[str, Event]) -> Iterator[Event]:
 
 
 def _kernels(text: str, graph: Graph) -> dict[str, Event]:
-    """By instruction. A loop or a branch is not among them, but what it holds is."""
-    computations, kernels = _computations(text), {}
+    """The kernel of each instruction. Loops and branches are left out, but not their bodies."""
+    computations = _computations(text)
+    kernels = {}
 
     def with_parts(instruction: _Instruction) -> Iterator[_Instruction]:
         yield instruction
-        for called in instruction.calls if instruction.opcode == "fusion" else ():
-            for part in computations[called]:
-                yield from with_parts(part)
+        if instruction.opcode == "fusion":
+            for called in instruction.calls:
+                for part in computations[called]:
+                    yield from with_parts(part)
 
     def visit(computation: str, outer_scope: str) -> None:
         for each in computations[computation]:
@@ -126,7 +129,7 @@ def _kernels(text: str, graph: Graph) -> dict[str, Event]:
 
 
 def _kernel(parts: list[_Instruction], outer_scope: str, graph: Graph) -> Event:
-    """The first part is the whole."""
+    """Describe an instruction, given itself and then the instructions that are fused into it."""
     heavy = next((x for opcode in _HEAVY for x in parts if x.opcode == opcode), None)
     name = heavy.opcode if heavy else re.sub(r"(\.\d+|\.clone)+$", "", parts[0].name)
     main = f"{outer_scope}/{(heavy or parts[0]).scope}"

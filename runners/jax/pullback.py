@@ -6,16 +6,19 @@ import jax
 
 
 class CarriedPullback:
-    """An argument that came back as a result would be copied, so backward is given it again."""
+    """Splits a pullback into arrays in the forward pass, and rebuilds it in the backward pass.
+
+    An argument that came back as a result would be copied, so backward is given it again.
+    """
 
     def take_apart(self, pullback: Any, arguments: Any) -> list[Any]:
-        """The arrays that it needs besides the arguments."""
-        given = {id(x): place for place, x in enumerate(jax.tree.leaves(arguments))}
+        """The arrays that the pullback needs besides the arguments."""
+        given = {id(x): index for index, x in enumerate(jax.tree.leaves(arguments))}
         needed, self._structure = jax.tree.flatten(pullback)
-        self._places = [given.get(id(x)) for x in needed]
+        self._indices = [given.get(id(x)) for x in needed]
         return [x for x in needed if id(x) not in given]
 
     def put_together(self, kept: list[Any], arguments: Any) -> Any:
         given, rest = jax.tree.leaves(arguments), iter(kept)
-        needed = [next(rest) if place is None else given[place] for place in self._places]
+        needed = [next(rest) if index is None else given[index] for index in self._indices]
         return jax.tree.unflatten(self._structure, needed)

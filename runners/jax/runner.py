@@ -86,7 +86,7 @@ class JaxRunner(Runner):
         return np.array(array)
 
     def _compiled(self, function: Callable[..., Any], *donated: int) -> Any:
-        """The arguments in the `donated` places are updated in place."""
+        """Compile a function. The arguments at the `donated` positions are updated in place."""
         return jax.jit(function, donate_argnums=donated)
 
     def _first_key(self) -> Array:
@@ -112,7 +112,7 @@ class JaxRunner(Runner):
         """XLA's executable for inference, or for an iteration."""
 
     def allocator_peak(self) -> int | None:
-        """As XLA has planned it. The allocator's own peak includes autotuning, and has no reset."""
+        """The peak as XLA planned it. The allocator's own includes autotuning, and has no reset."""
         return planned_bytes(self.compiled_step()) if self.target.device == "cuda" else None
 
 
@@ -232,7 +232,7 @@ class JaxTrainer(JaxRunner):
         self._learnt = self._learnt._replace(memory=memory)
 
     def _differentiable(self, parameters: Weights, running: _Running, inputs: list[Array]) -> Any:
-        """The outputs, what they leave running, and the function from the loss to the gradients."""
+        """The outputs, the new buffers and key, and the function from the loss to the gradients."""
         key, used = jax.random.split(running.key) if self._is_random else (running.key, None)
 
         def loss_of(parameters: Weights) -> tuple[Array, Any]:
@@ -278,7 +278,8 @@ class JaxTrainer(JaxRunner):
 def _unless_overflowed(updated: _Learnt, before: _Learnt, gradients: Weights) -> _Learnt:
     """Dynamic loss scaling: an overflow skips the update and halves the scale."""
     is_finite = jnp.stack([jnp.isfinite(each).all() for each in gradients.values()]).all()
-    is_due, scale = before.finite_steps + 1 == STEPS_BEFORE_DOUBLING, before.loss_scale
+    is_due = before.finite_steps + 1 == STEPS_BEFORE_DOUBLING
+    scale = before.loss_scale
     updated = updated._replace(
         loss_scale=jnp.where(is_due, 2 * scale, scale),
         finite_steps=(before.finite_steps + 1) % STEPS_BEFORE_DOUBLING,

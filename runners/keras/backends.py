@@ -11,7 +11,7 @@ from ..tensorflow.backends import TENSORFLOW
 
 
 def _under_keras(framework: Framework, name: str) -> Framework:
-    """It shares that framework's environments. `name` is Keras's for it."""
+    """Keras on a framework, whose environments it shares. `name` is its `KERAS_BACKEND`."""
     return replace(
         framework,
         name=f"keras-{name}",

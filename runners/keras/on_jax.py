@@ -47,7 +47,7 @@ class Steps(KerasRunner):
         self._predict = jax.jit(lambda *operands: self._call(*operands)[0])
         self._record, self._pull = jax.jit(self._forward_step), jax.jit(self._backward_step)
         self._train = jax.jit(self._train_step, donate_argnums=(0, 1, 2))
-        self._pace = jax.jit(self._rate_step, donate_argnums=0)
+        self._set_rate = jax.jit(self._rate_step, donate_argnums=0)
 
     def _read_variables(self) -> None:
         self._trained, self._others, self._memory = map(_values, self._groups)
@@ -140,7 +140,7 @@ class Steps(KerasRunner):
         return super().state()
 
     def set_learning_rate(self, rate: float) -> None:
-        self._memory = self._pace(self._memory, rate)
+        self._memory = self._set_rate(self._memory, rate)
 
     def moments(self) -> list[Arrays]:
         self._write_variables()

@@ -13,7 +13,7 @@ _DEVICE_SCOPE = ExitStack()
 
 
 def configure(target: Target) -> None:
-    """By itself, Keras takes any GPU that it finds."""
+    """Keep Keras on the device. By itself, it takes any GPU that it finds."""
     _DEVICE_SCOPE.close()
     _DEVICE_SCOPE.enter_context(keras.device(target.device))
 

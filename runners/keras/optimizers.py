@@ -1,4 +1,4 @@
-"""Keras's own optimisers, steered to the formulas that every backend follows."""
+"""Keras's own optimisers, adjusted to the formulas that every backend follows."""
 
 from collections.abc import Callable
 from typing import Any
@@ -54,7 +54,7 @@ class Update:
         self._inner.learning_rate = rate
 
     def moments(self) -> tuple[list[list[keras.Variable]], float]:
-        """And what they are multiples of: Keras's velocity is the step, with the rate in it."""
+        """The moments, and their unit: Keras's velocity is the step, with the rate in it."""
         if self._chosen.moments == ("velocity",):
             return [self._inner.momentums], -float(self._rate.numpy())
         return [self._inner._momentums, self._inner._velocities][-len(self._chosen.moments) :], 1

@@ -5,14 +5,7 @@ from samegraph.config.replication import VARIABLE_UPDATES
 from samegraph.environments.recipes import CudaSupport, Framework, Recipe
 
 from ..common.definitions import for_both_modes, for_inference
-from ..common.pins import (
-    AMPERE,
-    CUDA_11,
-    MAXWELL,
-    ONLY_X86_LINUX,
-    PASCAL,
-    VOLTA,
-)
+from ..common.pins import AMPERE, CUDA_11, MAXWELL, ONLY_X86_LINUX, PASCAL, VOLTA
 
 _MXNET_LIBRARIES = ("libgomp.so.1", "libquadmath.so.0")
 MXNET = Framework(

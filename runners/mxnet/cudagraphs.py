@@ -22,7 +22,7 @@ def configure(target: Target) -> dict[str, Any]:
 
 
 def _reads_switch() -> bool:
-    """A build without them ignores it, and its list of features does not tell."""
+    """Whether the library has CUDA graphs. Its list of features does not say, so search it."""
     from mxnet.libinfo import find_lib_path
 
     with (

@@ -16,29 +16,32 @@ from samegraph.worker.entry import start_helper
 from .parameter_server import ServerOptimizer
 from .runner import MXNetRunner, mx
 
-_KEEPS_MOMENTS = "MXNet's parameter server keeps the optimiser's state to itself"
+_NO_MOMENTS = "MXNet's parameter server keeps the optimiser's state to itself"
 
 
 class DistributedStrategy(replicas.DistributedStrategy):
     def join(self) -> None:
         self._keys = count()  # a key can be given its first value only once
-        if not (place := self.place).has_peers:
+        rank = self.place
+        if not rank.has_peers:
             return
-        scheduler, port = place.endpoint(0)
+        scheduler, port = rank.endpoint(0)
         os.environ |= {
             "DMLC_PS_ROOT_URI": scheduler,
             "DMLC_PS_ROOT_PORT": str(port),
-            "DMLC_NODE_HOST": place.endpoint(place.process)[0],
-            "DMLC_NUM_SERVER": str(place.processes),
-            "DMLC_NUM_WORKER": str(place.processes),
+            "DMLC_NODE_HOST": rank.endpoint(rank.process)[0],
+            "DMLC_NUM_SERVER": str(rank.processes),
+            "DMLC_NUM_WORKER": str(rank.processes),
         }
-        for role in ["server"] if place.process else ["server", "scheduler"]:
-            start_helper("runners.mxnet.parameter_server", role)
+        start_helper("runners.mxnet.parameter_server", "server")
+        if rank.process == 0:
+            start_helper("runners.mxnet.parameter_server", "scheduler")
         os.environ["DMLC_ROLE"] = "worker"
-        self._across_hosts = mx.kv.create("dist_sync" + "_device" * (self._kind() == "device"))
+        kind = "dist_sync_device" if self._kind() == "device" else "dist_sync"
+        self._across_hosts = mx.kv.create(kind)
 
     def _kind(self) -> str:
-        """Whether sums are taken on the cards or on the host."""
+        """The kvstore's type, which says whether it sums on the GPUs or on the host."""
         on_host = self.target.device == "cpu" or self.place.replication.parameter_device == "cpu"
         return "local" if on_host else "device"
 
@@ -46,27 +49,28 @@ class DistributedStrategy(replicas.DistributedStrategy):
         return self._across_hosts if self.place.has_peers else mx.kv.create(self._kind())
 
     def create(self, convert: Callable[[], Program]) -> replicas.DataParallelRunner:
-        program, replication = convert(), self.place.replication
-        members = [MXNetRunner(program, self.target, x) for x in range(len(self.place.ranks))]
+        program = convert()
+        replication = self.place.replication
+        runners = [MXNetRunner(program, self.target, x) for x in range(len(self.place.ranks))]
         if not replication.exchanges:
-            apart = replicas.IndependentReplicas(members)
-            apart.engine = "an executor for each device"
-            return apart
+            independent = replicas.IndependentReplicas(runners)
+            independent.engine = "an executor for each device"
+            return independent
         kind = _Served if replication.update == PARAMETER_SERVER else _Summed
-        return kind(members, self._store, self._keys, replication.count)
+        return kind(runners, self._store, self._keys, replication.count)
 
 
-class _Exchanging(replicas.IndependentReplicas):
+class _WithStore(replicas.IndependentReplicas):
     def __init__(
         self,
-        members: list[MXNetRunner],
+        runners: list[MXNetRunner],
         store: Callable[[], mx.kv.KVStore],
         keys: Iterator[int],
         total: int,
     ) -> None:
-        super().__init__(members)
-        self._runners, self._new_store, self._free_keys, self._total = members, store, keys, total
-        self._gradients = [*zip(*(x.parameter_gradients for x in members), strict=True)]
+        super().__init__(runners)
+        self._runners, self._new_store, self._free_keys, self._total = runners, store, keys, total
+        self._gradients = [*zip(*(x.parameter_gradients for x in runners), strict=True)]
         self._store: Any = None
 
     def _open(self, values: list[mx.nd.NDArray], optimizer: ServerOptimizer | None = None) -> None:
@@ -78,14 +82,14 @@ class _Exchanging(replicas.IndependentReplicas):
         self._store.init(self._keys, values)
 
     def _differentiate(self) -> None:
-        """These return at once, so that the devices work side by side."""
+        """Start forward and backward on all devices. The calls return at once, so they overlap."""
         for runner in self._runners:
             runner.forward()
         for runner in self._runners:
             runner.backward()
 
 
-class _Summed(_Exchanging):
+class _Summed(_WithStore):
     """The store sums the gradients, and each device updates its own weights."""
 
     def restart(self, weights: Arrays, learning_rate: float) -> None:
@@ -95,13 +99,13 @@ class _Summed(_Exchanging):
 
     def iteration(self) -> None:
         self._differentiate()
-        for place, (key, gradients) in enumerate(zip(self._keys, self._gradients, strict=True)):
-            self._store.pushpull(key, list(gradients), priority=-place)
+        for index, (key, gradients) in enumerate(zip(self._keys, self._gradients, strict=True)):
+            self._store.pushpull(key, list(gradients), priority=-index)
         for runner in self._runners:
             runner.update(self._total)
 
 
-class _Served(_Exchanging):
+class _Served(_WithStore):
     """The store updates the weights, and each device fetches them."""
 
     def restart(self, weights: Arrays, learning_rate: float) -> None:
@@ -115,15 +119,15 @@ class _Served(_Exchanging):
 
     def iteration(self) -> None:
         self._differentiate()
-        for place, key in enumerate(self._keys):
-            self._store.push(key, list(self._gradients[place]), priority=-place)
-            self._store.pull(key, list(self._weights[place]), priority=-place)
+        for index, key in enumerate(self._keys):
+            self._store.push(key, list(self._gradients[index]), priority=-index)
+            self._store.pull(key, list(self._weights[index]), priority=-index)
 
     def set_learning_rate(self, rate: float) -> None:
         self._optimizer.set_learning_rate(rate)
 
     def moments(self) -> list[Arrays]:
-        raise Unsupported(_KEEPS_MOMENTS)
+        raise Unsupported(_NO_MOMENTS)
 
     def set_moments(self, moments: list[Arrays], steps: int) -> None:
-        raise Unsupported(_KEEPS_MOMENTS)
+        raise Unsupported(_NO_MOMENTS)

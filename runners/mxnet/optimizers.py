@@ -12,7 +12,10 @@ _TENSORS_PER_CALL = 60  # MXNet's limit
 
 
 def suits_multi_tensor_kernels(parameters: list[mx.nd.NDArray]) -> bool:
-    """They save launches on a GPU, are slower on the CPU, and keep their settings in float32."""
+    """Whether to update many tensors in one kernel.
+
+    Such kernels save launches on a GPU, are slower on the CPU, and keep their settings in float32.
+    """
     return all(x.context.device_type == "gpu" and x.dtype == np.float32 for x in parameters)
 
 
@@ -35,17 +38,17 @@ class Update:
         ]
 
     def turn_to(self, parameters: list[mx.nd.NDArray], gradients: list[mx.nd.NDArray]) -> None:
-        """Other arrays for the same weights."""
+        """Switch to other arrays for the same weights, and keep the optimiser's state."""
         given = zip(parameters, gradients, self._operands, strict=True)
         self._operands = [(weight, gradient, *old[2:]) for weight, gradient, old in given]
 
     def moments(self) -> list[tuple[mx.nd.NDArray, ...]]:
-        """In multiples of `unit`. RMSprop leaves the first of Adam's slots idle."""
+        """The moments, in multiples of `unit`. RMSprop leaves the first of Adam's slots idle."""
         return list(zip(*self._operands, strict=True))[-len(self._chosen.moments) :]
 
     @property
     def unit(self) -> float:
-        """MXNet's velocity is the step itself, with the rate in it."""
+        """The moments' unit. MXNet's velocity is the step itself, with the rate in it."""
         return -self._rate if self._chosen.moments == ("velocity",) else 1.0
 
     def set_rate(self, rate: float) -> None:

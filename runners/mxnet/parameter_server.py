@@ -27,6 +27,9 @@ class ServerOptimizer(mx.optimizer.Optimizer):
 
 
 def main(role: str) -> None:
-    """With the role set any earlier, MXNet would serve in the middle of its own import."""
+    """Run a server or the scheduler.
+
+    With the role set any earlier, MXNet would serve in the middle of its own import.
+    """
     os.environ["DMLC_ROLE"] = role
     mx.kv.kvstore_server.KVStoreServer(mx.kv.create("dist")).run()

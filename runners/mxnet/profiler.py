@@ -61,10 +61,9 @@ class MXNetProfiler(Profiler):
                 elif "_backward" in name:
                     part = "backward"
                 nodes = self._nodes(fused.get(name.rpartition("_output")[0], name))
-                is_own = (
-                    event.name == "Reorder"
-                )  # of weights, which an operator leaves to the engine
-                events[index] = replace(event, part=part, nodes=() if is_own else nodes)
+                # It reorders weights, which an operator leaves to the engine.
+                is_reorder = event.name == "Reorder"
+                events[index] = replace(event, part=part, nodes=() if is_reorder else nodes)
         return steps
 
     def _traced(self, step: Callable[[], None], count: int) -> list[dict[str, Any]]:

@@ -29,7 +29,8 @@ from .optimizers import Update  # noqa: E402
 __all__ = ["MXNetRunner", "configure", "create", "mx", "variable_set"]
 PROFILER = "runners.mxnet.profiler"
 _FUSION = "MXNET_SUBGRAPH_BACKEND"
-_ROUND_SETTINGS = ("nesterov", "rmsprop", "adam")  # by more than the gate allows in fp64
+# These optimisers round their settings by more than the parity gate allows in fp64.
+_ROUND_SETTINGS = ("nesterov", "rmsprop", "adam")
 _MOST_CHECKED_AT_ONCE = 200  # MXNet's limit
 
 
@@ -76,7 +77,8 @@ class MXNetRunner(Runner):
         ):
             self.missing_iteration = f"MXNet's {name} kernel rounds its settings to float32"
         self.biased_running_variance = not on_cuda  # cuDNN's is unbiased
-        (symbol, may_fuse), handles = program.native, program.handles
+        symbol, may_fuse = program.native
+        handles = program.handles
         trained = self.graph.parameters if self.graph.training else ()
         requests = dict.fromkeys(symbol.list_arguments(), "null")
         requests.update({handles[name]: "write" for name in trained if handles[name] in requests})
@@ -89,23 +91,27 @@ class MXNetRunner(Runner):
         self.parameter_gradients = [self._found(name, self.executor.grad_dict) for name in trained]
         self._averages = list(self._own_averages()) if trained else []
         self._assign(self.graph.weights)
-        self._bound_scale, self._scale = bound.get("loss_scale"), LossScale(1)
+        self._bound_scale = bound.get("loss_scale")
+        self._scale = LossScale(1)
 
     def _found(self, name: str, bound: dict[str, mx.nd.NDArray]) -> mx.nd.NDArray:
-        """A symbol knows only the variables that its outputs read. The others get zeros."""
+        """The array that is bound to a tensor, or zeros if no output of the symbol reads it."""
         if (handle := self.program.handles[name]) in bound:
             return bound[handle]
         dtype = "float64" if self.graph.types[name].dtype == "float64" else "float32"
         return mx.nd.zeros(self.graph.types[name].size or 1, self._context, dtype)
 
     def _own_averages(self) -> Iterator[tuple[mx.nd.NDArray, mx.nd.NDArray, float, Any]]:
-        """In float64, batch norm leaves just the batch's statistics where the running ones were.
+        """The running statistics that `backward` must average itself.
 
+        In float64, batch norm leaves just the batch's statistics where the running ones were.
         With each comes its scale's gradient, if it has one, which the same kernel writes.
         """
         for node in self.graph.nodes_of("BatchNormalization"):
+            if self.graph.types[node.output].dtype != "float64":
+                continue
             gradient = self.executor.grad_dict.get(self.program.handles.get(node.inputs[1]))
-            for name in node.inputs[3:] if self.graph.types[node.output].dtype == "float64" else ():
+            for name in node.inputs[3:]:
                 latest = self._arrays[name]
                 self._arrays[name] = mx.nd.zeros_like(latest)
                 yield self._arrays[name], latest, node.attributes["momentum"], gradient
@@ -157,7 +163,7 @@ class MXNetRunner(Runner):
         self.update()
 
     def update(self, summands: int = 1) -> None:
-        """The gradients may be sums over so many replicas."""
+        """Apply the optimiser to the gradients, which may be sums over `summands` replicas."""
         if self._bound_scale is None:
             self._update.apply(summands)
         elif self.target.optimizer.name != "none":
@@ -167,7 +173,7 @@ class MXNetRunner(Runner):
                 self._bound_scale[:] = self._scale.value
 
     def _are_gradients_finite(self) -> bool:
-        """It waits for the answer, as MXNet's own mixed precision does."""
+        """Check for overflow, and wait for the answer, as MXNet's own mixed precision does."""
         answer = mx.nd.ones(1, self._context)
         for start in range(0, len(self.parameter_gradients), _MOST_CHECKED_AT_ONCE):
             some = self.parameter_gradients[start : start + _MOST_CHECKED_AT_ONCE]

@@ -54,7 +54,7 @@ ONNXRUNTIME = Framework(
 
 
 def _with_tensorrt(recipe: Recipe) -> Recipe:
-    """The provider is linked to version 10, which begins at Turing."""
+    """The recipe with TensorRT 10, which the provider links to. It needs Turing or later."""
     assert recipe.cuda is not None
     stubs = (f"tensorrt-cu{recipe.cuda.version}-libs==10.16.1.11",)
     newer = [x for x in recipe.cuda.compiled_for if x > TURING]

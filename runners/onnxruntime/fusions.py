@@ -21,9 +21,10 @@ _MULTIPLIES = re.compile("Conv|Gemm|MatMul|Attention|LSTM|GRU|RNN")
 _GRADIENT = "_Grad/"
 
 
-def place_kernels(kernels: Sequence[onnx.NodeProto], program: Program) -> dict[str, Event]:
-    """By the kernel's name, an event that lacks only its times."""
-    origins, backward = _Origins(program), _after_the_pause(kernels)
+def attribute_kernels(kernels: Sequence[onnx.NodeProto], program: Program) -> dict[str, Event]:
+    """For each kernel's name, an event with its nodes, which lacks only its times."""
+    origins = _Origins(program)
+    backward = _backward_kernels(kernels)
     forward = [kernel for kernel in kernels if kernel.name not in backward]
     anchors = {kernel.name: origins.anchors(kernel) for kernel in forward}
     made = {origins.tensor(name) for kernel in forward for name in kernel.output}
@@ -42,8 +43,8 @@ def place_kernels(kernels: Sequence[onnx.NodeProto], program: Program) -> dict[s
     }
 
 
-def _after_the_pause(kernels: Sequence[onnx.NodeProto]) -> set[str]:
-    """The kernels that the outputs, which a training model yields, do not need."""
+def _backward_kernels(kernels: Sequence[onnx.NodeProto]) -> set[str]:
+    """The kernels that are not needed for the outputs that a training model yields."""
     pauses = [kernel for kernel in kernels if kernel.op_type == "YieldOp"]
     if not pauses:
         return set()
@@ -58,7 +59,7 @@ def _after_the_pause(kernels: Sequence[onnx.NodeProto]) -> set[str]:
 
 class _Origins:
     def __init__(self, program: Program) -> None:
-        self._wiring = FusionFinder(program.graph)
+        self._finder = FusionFinder(program.graph)
         self._tensors = {handle: name for name, handle in program.handles.items()}
         self._named = nodes_by_onnx_name(program)
         self._claimed: set[str] = set()
@@ -67,7 +68,7 @@ class _Origins:
         return self._tensors.get(handle, handle)
 
     def _producers(self, handles: Sequence[str]) -> list[Node]:
-        producers = self._wiring.producers
+        producers = self._finder.producers
         return [producers[name] for name in map(self.tensor, handles) if name in producers]
 
     def _by_name(self, name: str) -> list[Node]:
@@ -86,7 +87,7 @@ class _Origins:
         if not named and (blocked := _BLOCKED.fullmatch(kernel.name)):
             named = self._with_epilogue(kernel, self._producers([blocked[1]]))
         elif named and kernel.op_type == "Gemm" and "MatMulAddFusion" in kernel.name:
-            named = named + self._wiring.following(named[-1], "Add")
+            named = named + self._finder.following(named[-1], "Add")
         found = [x for x in named + self._producers(kernel.output) if x.output not in self._claimed]
         self._claimed.update(node.output for node in found)
         return found
@@ -95,10 +96,10 @@ class _Origins:
         """A convolution in the blocked layout takes in a sum and an activation once it is named."""
         if nodes and kernel.op_type == "Conv":
             if len(kernel.input) == 4 and nodes[-1].op != "Add":
-                nodes += self._wiring.following(nodes[-1], "Add")
+                nodes += self._finder.following(nodes[-1], "Add")
             for attribute in kernel.attribute:
                 if attribute.name == "activation" and nodes[-1].op != attribute.s.decode():
-                    nodes += self._wiring.following(nodes[-1], attribute.s.decode())
+                    nodes += self._finder.following(nodes[-1], attribute.s.decode())
         return nodes
 
     def fused(self, kernel: onnx.NodeProto, anchors: list[Node], made: set[str]) -> list[Node]:
@@ -108,7 +109,7 @@ class _Origins:
             node
             for anchor in anchors
             for node in (
-                [anchor] if anchor.output in whole else self._wiring.fused_into(anchor, made, ends)
+                [anchor] if anchor.output in whole else self._finder.fused_into(anchor, made, ends)
             )
         ]
         if _MULTIPLIES.search(kernel.op_type):

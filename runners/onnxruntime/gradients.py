@@ -6,14 +6,17 @@ from onnxruntime.capi import _pybind_state as core
 
 
 def register_zero_gradients() -> None:
-    """The gradient builder would fail at these operators, not stop."""
+    """Give Ceil, Floor and Sign a zero gradient. The gradient builder would fail at them."""
     for op in ("Ceil", "Floor", "Sign"):
         zeros = [_node("Shape", ["I(0)"], "shape"), _node("ConstantOfShape", ["shape"], "GI(0)")]
         core.register_gradient_definition(f"::{op}", zeros)
 
 
 def register_max_pool_gradient() -> None:
-    """Its own runs only on the CPU. This one adds each value where its window's maximum was."""
+    """Replace MaxPool's gradient, which runs only on the CPU.
+
+    This one adds each value where its window's maximum was.
+    """
     nodes = [
         _node("Flatten", ["GO(0)"], "values", axis=0),
         _node("Flatten", ["O(1)"], "indices", axis=0),

@@ -31,7 +31,7 @@ def device_of(target: Target) -> core.OrtDevice:
 def _session(
     nodes: list[Any], names: list[str], target: Target, opener: Opener
 ) -> ort.InferenceSession:
-    """From the inputs of these names to `done`."""
+    """A session of these nodes, with inputs of these names and the one output `done`."""
     inputs = [
         helper.make_tensor_value_info(
             name, TensorProto.INT64 if name.startswith("step") else TensorProto.FLOAT, None
@@ -51,14 +51,18 @@ def _session(
 
 
 class OverflowCheck:
-    """Gradients that came through float16 are too small for their sum to overflow by itself."""
+    """Detects gradients that are not finite, from the sum of them all.
+
+    Gradients that came through float16 are too small for their sum to overflow by itself.
+    """
 
     def __init__(self, count: int, target: Target, opener: Opener) -> None:
         self._names = [f"gradient{index}" for index in range(count)]
         sums = [helper.make_node("ReduceSum", [x], [f"sum_{x}"], keepdims=0) for x in self._names]
         total = helper.make_node("Sum", [node.output[0] for node in sums], ["done"])
         self._session = _session([*sums, total], self._names, target, opener)
-        self._run_options, self._devices = ort.RunOptions(), [device_of(Target("cpu"))]
+        self._run_options = ort.RunOptions()
+        self._devices = [device_of(Target("cpu"))]
 
     def are_finite(self, gradients: core.OrtValueVector) -> bool:
         total = core.OrtValueVector()
@@ -69,7 +73,7 @@ class OverflowCheck:
 
 
 def _clipping(count: int, limit: float) -> list[Any]:
-    """The `divisor` that takes the loss scale out of the gradients, and any length too much."""
+    """Nodes for the `divisor` that removes the loss scale and clips the gradients' norm."""
     squares = [
         helper.make_node("ReduceSumSquare", [f"gradient{n}"], [f"square{n}"], keepdims=0)
         for n in range(count)
@@ -97,11 +101,13 @@ class Update:
             *(f"gradient{index}" for index in range(count)),
         ]
         nodes = _clipping(count, target.optimizer.clip_norm) if target.optimizer.clip_norm else []
-        self._divisor = "divisor" if nodes else "loss_scale" * (target.precision == Precision.FP16)
+        unclipped = "loss_scale" if target.precision == Precision.FP16 else None
+        self._divisor = "divisor" if nodes else unclipped
         nodes += [node for index in range(count) for node in self._nodes(index)]
         nodes.append(helper.make_node("Identity", ["rate"], ["done"]))  # a graph needs an output
         self._session = _session(nodes, self._names, target, opener)
-        self._run_options, self._devices = ort.RunOptions(), [device_of(target)]
+        self._run_options = ort.RunOptions()
+        self._devices = [device_of(target)]
 
     def _nodes(self, index: int) -> list[Any]:
         weight, gradient = f"weight{index}", f"gradient{index}"
@@ -143,14 +149,14 @@ class Update:
             if self._is_adam:
                 self._kept.append(on_device(np.ones(1, np.int64), "cpu"))
                 self._kept += [
-                    on_device(np.zeros(weight.shape(), np.float32), device) for _ in "mv"
+                    on_device(np.zeros(weight.shape(), np.float32), device) for _ in range(2)
                 ]
 
     def set_rate(self, rate: float) -> None:
         self._kept[0] = on_device(np.array([rate], np.float32), self._target.device)
 
     def moments(self) -> list[list[ort.OrtValue]]:
-        """Adam's. After the two settings, each weight is kept with its step and these two."""
+        """Adam's moments. After the two settings, each weight is kept with its step and these."""
         return [self._kept[4::4], self._kept[5::4]]
 
     def set_moments(self, moments: list[list[ort.OrtValue]], steps: int) -> None:

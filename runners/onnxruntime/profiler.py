@@ -17,7 +17,7 @@ from samegraph.graph.model import Graph
 from samegraph.onnx_io.file import node_name
 
 from ..common.timeline import LAUNCH_TIMES
-from .fusions import place_kernels
+from .fusions import attribute_kernels
 from .runner import InferenceRunner
 from .sessions import open_session
 
@@ -61,7 +61,7 @@ class WatchedSession:
 
 
 def _with_names(given: bytes | str, options: ort.SessionOptions) -> bytes | str:
-    """For a node without a name, the profiler would make one up that is in no model."""
+    """The model with a name on every node. The profiler would make up ones that no model has."""
     if isinstance(given, str):
         model = onnx.load(given, format="protobuf", load_external_data=False)
     else:
@@ -77,7 +77,7 @@ def _with_names(given: bytes | str, options: ort.SessionOptions) -> bytes | str:
 
 
 def _runs(events: list[Event]) -> list[list[Event]]:
-    """Each run begins with the same kernel."""
+    """Split the events into runs, each of which begins with the same kernel."""
     runs: list[list[Event]] = []
     for event in events:
         if event.name == events[0].name:
@@ -105,9 +105,9 @@ class SessionProfiler(Profiler):
         for _ in range(count):
             step()
         network, *updates = self._watched
-        places = place_kernels(network.kernels, self.program)
+        attributed = attribute_kernels(network.kernels, self.program)
         steps = [
-            [replace(places[x.name], start_ms=x.start_ms, ms=x.ms) for x in run]
+            [replace(attributed[x.name], start_ms=x.start_ms, ms=x.ms) for x in run]
             for run in network.last_runs(count)
         ]
         for update in updates:

@@ -72,7 +72,8 @@ class InferenceRunner(Runner):
     ) -> None:
         super().__init__(program, target)
         self._memory = "cuda" if target.device == "cuda" else "cpu"
-        options, is_file = ort.SessionOptions(), isinstance(program.native, str)
+        options = ort.SessionOptions()
+        is_file = isinstance(program.native, str)
         self._watch: PlacementWatch | None = None
         # The CPU would compute a node of half precision in float32.
         if target.device != "cpu" and (is_all_on_gpu or target.precision in HALF_TYPES):
@@ -107,9 +108,8 @@ class InferenceRunner(Runner):
             self._binding.bind_ortvalue_input(name, value)
 
     def inference(self) -> None:
-        if (
-            self.graph.unsupported_reason
-        ):  # a binding keeps the last call's arrays, whose shapes may not fit
+        # A binding keeps the last call's arrays, whose shapes may not fit.
+        if self.graph.unsupported_reason:
             self._bind_outputs()
         self._session.run_with_iobinding(self._binding)
         if self._watch:

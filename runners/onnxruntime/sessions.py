@@ -64,7 +64,7 @@ def _title(provider: Provider) -> str:
 
 
 def forbid_the_cpu(options: ort.SessionOptions) -> None:
-    """By itself it gives the CPU every node that the provider turns down."""
+    """Turn off the fallback that gives the CPU every node that the provider turns down."""
     options.add_session_config_entry(_NO_CPU, "1")
 
 

@@ -42,7 +42,7 @@ def configure(target: Target) -> dict[str, Any]:
 
 
 def create(program: Program, target: Target) -> Runner:
-    # A share of the gate's nodes may have nothing to train.
+    # A group of nodes that the parity gate checks alone may have nothing to train.
     return (TrainingRunner if program.graph.training else inference.create)(program, target)
 
 
@@ -54,7 +54,8 @@ class TrainingRunner(Runner):
         self.biased_running_variance = target.device == "cpu"  # cuDNN's is unbiased
         if target.optimizer.name not in _OPTIMIZERS:
             self.missing_iteration = f"ONNX Runtime has no {target.optimizer.name} optimiser"
-        graph, names, device = self.graph, program.handles, device_of(target)
+        graph, names = self.graph, program.handles
+        device = device_of(target)
         open_network = open_update = opener
         self._network_watch: PlacementWatch | None = None
         self._update_watch: PlacementWatch | None = None
@@ -122,13 +123,11 @@ class TrainingRunner(Runner):
         """The backward pass starts from the loss scale, where it would start from one."""
         graph, scale = self.graph, self._scale.value
         self.synchronize()
-        self._seeds = [
-            on_device(
-                np.full(graph.types[name].shape, scale * (name == graph.loss), np.float32),
-                self.target.device,
-            )
+        seeds = (
+            np.full(graph.types[name].shape, scale if name == graph.loss else 0, np.float32)
             for name in self._seeded
-        ]
+        )
+        self._seeds = [on_device(seed, self.target.device) for seed in seeds]
         self._seed_vector = vector_of(self._seeds)
         if self._update is not None:
             self._update.set_loss_scale(scale)

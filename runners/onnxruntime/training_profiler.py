@@ -1,4 +1,4 @@
-"""The same profiler, on the sessions of the training release."""
+"""ONNX Runtime's profiler, on the sessions of the training release."""
 
 from samegraph.backends.contracts import Profiler, Program
 from samegraph.config.settings import Target

@@ -3,10 +3,7 @@
 from samegraph.environments.recipes import Framework, Recipe
 
 from ..common.definitions import for_inference
-from ..common.pins import (
-    LINUX_AND_APPLE_SILICON,
-    ONNX,
-)
+from ..common.pins import LINUX_AND_APPLE_SILICON, ONNX
 
 _OPENVINO = Recipe(
     "openvino", ("openvino==2026.5.0", ONNX), newest_python=14, platforms=LINUX_AND_APPLE_SILICON

@@ -1,7 +1,7 @@
 """Finds the nodes behind each layer of a model that OpenVINO has compiled.
 
-A layer has the names of the last nodes in it, unless a rewrite made one up. Such a layer is placed
-if just one node of its kind lies after and before the same placed layers as it does.
+A layer has the names of the last nodes in it, unless a rewrite made one up. Such a layer is
+attributed if just one node of its kind lies after and before the same attributed layers as it does.
 """
 
 from collections import defaultdict
@@ -33,26 +33,27 @@ class Layer:
     kind: str
     originals: list[str]
     inputs: list[str]
-    """Layers, by name."""
+    """The names of the layers that it reads."""
 
 
-def place_layers(layers: list[Layer], program: Program) -> dict[str, tuple[str, ...]]:
-    wiring, named = FusionFinder(program.graph), nodes_by_onnx_name(program)
+def attribute_layers(layers: list[Layer], program: Program) -> dict[str, tuple[str, ...]]:
+    finder = FusionFinder(program.graph)
+    named = nodes_by_onnx_name(program)
 
     def known_as(name: str) -> list[Node]:
         name = name.removesuffix("/WithoutBiases")
-        return named.get(name) or ([wiring.producers[name]] if name in wiring.producers else [])
+        return named.get(name) or ([finder.producers[name]] if name in finder.producers else [])
 
     nodes = {x.name: [node for name in x.originals for node in known_as(name)] for x in layers}
     made = {node.output for found in nodes.values() for node in found}
     for layer in layers:
         if _lacks_main(layer, nodes):
-            fused = [x for last in nodes[layer.name] for x in wiring.fused_into(last, made)]
+            fused = [x for last in nodes[layer.name] for x in finder.fused_into(last, made)]
             mains = {x.output for x in fused if x.op in (*PRODUCTS, *_MAIN_OPERATORS[layer.kind])}
             if len(mains) == 1:
                 nodes[layer.name] = fused
     for layer, main in _by_position(layers, nodes, program.graph):
-        folded = wiring.following(main, "BatchNormalization") if main.op == "Conv" else []
+        folded = finder.following(main, "BatchNormalization") if main.op == "Conv" else []
         nodes[layer.name] += [main, *(node for node in folded if node.output not in made)]
     return {
         layer.name: () if _lacks_main(layer, nodes) else tuple(x.name for x in nodes[layer.name])
@@ -68,8 +69,13 @@ def _lacks_main(layer: Layer, nodes: dict[str, list[Node]]) -> bool:
 def _by_position(
     layers: list[Layer], nodes: dict[str, list[Node]], graph: Graph
 ) -> list[tuple[Layer, Node]]:
-    """Each placed layer is a landmark, with a bit of its own. Moves are not: they get moved."""
-    layer_bits, node_bits = {}, defaultdict[str, int](int)
+    """Pair the layers that lack their main node with the nodes in the same position.
+
+    Each attributed layer is a landmark with a bit of its own, except those that only move data,
+    which OpenVINO reorders.
+    """
+    layer_bits = {}
+    node_bits: dict[str, int] = defaultdict(int)
     for index, layer in enumerate(layers):
         for node in nodes[layer.name]:
             if node.op not in MOVES:
@@ -108,9 +114,13 @@ class _Order:
         return reached
 
     def by_position(self, names: Iterable[str]) -> dict[tuple[int, int, int], list[str]]:
-        """Only the first operand counts, since a convolution may have taken in a sum."""
+        """Group these vertices by the landmarks before and after them.
+
+        Only the first operand counts, since a convolution may have taken in a sum.
+        """
         bits = {name: 1 << index for index, name in enumerate(names)}
-        peers, found = self._up_to(bits), defaultdict(list)
+        peers = self._up_to(bits)
+        found = defaultdict(list)
         for name in bits:
             first = self._inputs[name][0]
             found[self._before[first], self._after[name], peers[first].bit_count()].append(name)

@@ -1,4 +1,4 @@
-"""Holds OpenVINO to the precision asked for, which it would change without a word.
+"""Holds OpenVINO to the precision asked for, which it would silently change.
 
 It drops a model's casts. Half precision is a setting, by which it places its own.
 """
@@ -41,7 +41,7 @@ def check_model(model: ov.Model) -> None:
         if ov.Type.f64 in kinds and node.get_type_name() not in _ONLY_STORE:
             raise Unsupported(f"OpenVINO computes float64 as float32, as in {node.friendly_name}")
         is_long_constant = node.get_type_name() == "Constant" and kinds == [ov.Type.i64]
-        if is_long_constant and _exceeds_int32(node.data) and (consumer := _exact_reader(node)):
+        if is_long_constant and _exceeds_int32(node.data) and (consumer := _exact_consumer(node)):
             raise Unsupported(f"{_AS_INT32}, and {consumer} reads a constant that does not fit")
 
 
@@ -75,13 +75,13 @@ def _exceeds_int32(array: Array) -> bool:
     return not np.array_equal(array, array.astype(np.int32))
 
 
-def _exact_reader(node: ov.Node) -> str | None:
+def _exact_consumer(node: ov.Node) -> str | None:
     """A node that needs these very values. A slice's bounds can be clamped, and often are huge."""
     for use in node.output(0).get_target_inputs():
         consumer = use.get_node()
         if consumer.get_type_name() in _PASS_VALUES_ON:
-            if further := _exact_reader(consumer):
-                return further
+            if found := _exact_consumer(consumer):
+                return found
         elif consumer.get_type_name() not in _TAKE_BOUNDS or use.get_index() == 0:
             return str(consumer.friendly_name)
     return None

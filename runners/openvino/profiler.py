@@ -6,7 +6,7 @@ from samegraph.backends.contracts import Event, Profiler, Program
 from samegraph.config.settings import Target
 from samegraph.graph.model import Graph
 
-from .fusions import Layer, place_layers
+from .fusions import Layer, attribute_layers
 from .runner import InferenceRunner
 
 
@@ -23,14 +23,14 @@ class _CountingRunner(InferenceRunner):
         self._calls += 1
 
     def totals_ms(self) -> dict[str, float]:
-        """By layer. A counter gives the mean of all calls, in whole microseconds."""
+        """Each layer's total time. A counter gives the mean of all calls, in whole microseconds."""
         return {
             counter.node_name: counter.real_time.total_seconds() * 1e3 * self._calls
             for counter in self._request.profiling_info
         }
 
     def layers(self) -> list[Layer]:
-        """In the order in which they run."""
+        """The layers, in the order in which they run."""
         operators = self.compiled.get_runtime_model().get_ordered_ops()
         return [
             Layer(
@@ -55,8 +55,9 @@ class OpenVinoProfiler(Profiler):
         before = self.runner.totals_ms()
         for _ in range(count):
             step()
-        after, layers = self.runner.totals_ms(), self.runner.layers()
-        nodes = place_layers(layers, self.program)
+        after = self.runner.totals_ms()
+        layers = self.runner.layers()
+        nodes = attribute_layers(layers, self.program)
         events, start_ms = [], 0.0
         for layer in layers:
             ms = (after.get(layer.name, 0) - before.get(layer.name, 0)) / count

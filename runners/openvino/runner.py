@@ -77,7 +77,10 @@ def _refusing(action: str) -> Iterator[None]:
 
 
 def _input_names(model: ov.Model, graph: Graph) -> list[str]:
-    """By port. Their order is the file's, but an input that goes into a dropout loses its name."""
+    """The graph's name for each port.
+
+    Ports are in the file's order, but an input that goes into a dropout loses its name.
+    """
     if len(model.inputs) == len(graph.inputs):
         return list(graph.inputs)
     names = [name for port in model.inputs for name in graph.inputs if name in port.names]
@@ -92,11 +95,11 @@ def _fix_shapes(model: ov.Model, shapes: list[tuple[int, ...]]) -> None:
         model.reshape(dict(enumerate(fixed)))
 
 
-def _output_places(model: ov.Model, graph: Graph) -> dict[str, int]:
-    places = {name: place for place, port in enumerate(model.outputs) for name in port.names}
-    if lost := [name for name in graph.outputs if name not in places]:
+def _output_indices(model: ov.Model, graph: Graph) -> dict[str, int]:
+    indices = {name: index for index, port in enumerate(model.outputs) for name in port.names}
+    if lost := [name for name in graph.outputs if name not in indices]:
         raise Unsupported(f"OpenVINO drops the output {lost[0]}")
-    return {name: places[name] for name in graph.outputs}
+    return {name: indices[name] for name in graph.outputs}
 
 
 class InferenceRunner(Runner):
@@ -109,7 +112,7 @@ class InferenceRunner(Runner):
         with _refusing("read"):
             model = core.read_model(program.native)
         self._inputs = _input_names(model, self.graph)
-        self._outputs = _output_places(model, self.graph)
+        self._outputs = _output_indices(model, self.graph)
         with _refusing("fix the shapes of"):
             _fix_shapes(model, [self.graph.types[name].shape for name in self._inputs])
         precision.check_model(model)
@@ -123,8 +126,8 @@ class InferenceRunner(Runner):
 
     def feed(self, inputs: Arrays) -> None:
         precision.check_inputs(inputs)
-        for place, name in enumerate(self._inputs):
-            self._request.get_input_tensor(place).data[...] = inputs[name]
+        for index, name in enumerate(self._inputs):
+            self._request.get_input_tensor(index).data[...] = inputs[name]
 
     def inference(self) -> None:
         try:
@@ -137,4 +140,4 @@ class InferenceRunner(Runner):
 
     def outputs(self) -> Arrays:
         tensors = self._request.output_tensors
-        return {name: np.array(tensors[place].data) for name, place in self._outputs.items()}
+        return {name: np.array(tensors[index].data) for name, index in self._outputs.items()}

@@ -1,4 +1,4 @@
-"""Places the operators that a source module ran at the nodes that it was exported as.
+"""Attributes the operators that a source module ran to the nodes that it was exported as.
 
 A node is named after its module and its ONNX operator. Within a module, calls and nodes of one
 kind are paired in order, if there are as many of each and their operands agree in size.
@@ -50,7 +50,7 @@ _NO_ARITHMETIC = re.compile(
 class Call:
     name: str
     module: str | None
-    """The path of the innermost one that was running."""
+    """The path of the innermost module that was running."""
     shapes: list[Any]
 
     @property
@@ -63,14 +63,19 @@ class Call:
         return [op.lower() for op in next(found, [self.operator.replace("_", "")])]
 
     def may_read(self, node: Node, graph: Graph) -> bool:
-        """Sizes and not shapes, since the export adds and removes axes."""
+        """Whether the operands fit the node's in size. The export adds and removes axes."""
         known = [x for x in self.shapes if x and all(isinstance(size, int) for size in x)]
         sizes = {graph.types[name].size for name in node.inputs}
         return not known or any(math.prod(shape) in sizes for shape in known)
 
 
-def place_calls(calls: list[Call], graph: Graph, paths: dict[str, str]) -> list[tuple[str, ...]]:
-    """`paths` maps each path in the network to the one that calls know that module by."""
+def attribute_calls(
+    calls: list[Call], graph: Graph, paths: dict[str, str]
+) -> list[tuple[str, ...]]:
+    """The names of each call's nodes.
+
+    `paths` maps each path in the network to the one that calls know that module by.
+    """
     by_module: dict[str | None, list[int]] = defaultdict(list)
     for index, call in enumerate(calls):
         by_module[call.module].append(index)
@@ -83,19 +88,20 @@ def place_calls(calls: list[Call], graph: Graph, paths: dict[str, str]) -> list[
             path = path.rpartition(".")[0]
         if node.output not in loss:
             exported[paths[path]].append(node)
-    wiring, parents = FusionFinder(graph), {path.rpartition(".")[0] for path in paths}
-    placed: list[tuple[str, ...]] = [() for _ in calls]
+    finder = FusionFinder(graph)
+    parents = {path.rpartition(".")[0] for path in paths}
+    attributed: list[tuple[str, ...]] = [() for _ in calls]
     for path, nodes in exported.items():
         indices = by_module[path]
         working = [at for at in indices if not _NO_ARITHMETIC.fullmatch(calls[at].operator)]
         if path not in parents and len(working or indices) == 1:  # whatever it was exported as
-            found = [[node for node in nodes if node.output in wiring.from_inputs] or nodes]
+            found = [[node for node in nodes if node.output in finder.from_inputs] or nodes]
             working = working or indices
         else:
-            found = _paired([calls[at] for at in working], nodes, graph, wiring)
+            found = _paired([calls[at] for at in working], nodes, graph, finder)
         for index, each in zip(working, found, strict=True):
-            placed[index] = tuple(node.name for node in each)
-    return placed
+            attributed[index] = tuple(node.name for node in each)
+    return attributed
 
 
 def _kind(node: Node) -> str:
@@ -104,10 +110,10 @@ def _kind(node: Node) -> str:
 
 
 def _paired(
-    calls: list[Call], nodes: list[Node], graph: Graph, wiring: FusionFinder
+    calls: list[Call], nodes: list[Node], graph: Graph, finder: FusionFinder
 ) -> list[list[Node]]:
-    """Products go first, and take the nodes that would else be mistaken for other calls."""
-    placed: list[list[Node]] = [[] for _ in calls]
+    """Each call's nodes. Products go first, so that their nodes are not taken for other calls'."""
+    attributed: list[list[Node]] = [[] for _ in calls]
     wanted: dict[str, list[int]] = defaultdict(list)
     for index, call in enumerate(calls):
         for kind in call.kinds:
@@ -116,24 +122,24 @@ def _paired(
     for node in nodes:
         pieces[node.name].append(node)
     for kind in sorted(wanted, key=lambda kind: kind != "matmul"):
-        taken = {node.name for each in placed for node in each}
+        taken = {node.name for each in attributed for node in each}
         offered = [x for name, x in pieces.items() if _kind(x[0]) == kind and name not in taken]
         if len(offered) != len(wanted[kind]):
             continue
         pairs = list(zip(wanted[kind], offered, strict=True))
         if all(any(calls[at].may_read(node, graph) for node in x) for at, x in pairs):
             for index, found in pairs:
-                placed[index] += found
-                placed[index] += _epilogue(calls[index], found[-1], wiring)
-    return placed
+                attributed[index] += found
+                attributed[index] += _epilogue(calls[index], found[-1], finder)
+    return attributed
 
 
-def _epilogue(call: Call, node: Node, wiring: FusionFinder) -> list[Node]:
+def _epilogue(call: Call, node: Node, finder: FusionFinder) -> list[Node]:
     """A product's bias, which is a node of its own on more than two axes, and its activation."""
-    place = {"linear": 2, "addmm": 0, "addmm_activation": 0}.get(call.operator)
+    bias_at = {"linear": 2, "addmm": 0, "addmm_activation": 0}.get(call.operator)
     nodes = [node]
-    if node.op == "MatMul" and place is not None and any(call.shapes[place : place + 1]):
-        nodes += wiring.following(node, "Add")
+    if node.op == "MatMul" and bias_at is not None and any(call.shapes[bias_at : bias_at + 1]):
+        nodes += finder.following(node, "Add")
     if call.operator == "addmm_activation":
-        nodes += wiring.following(nodes[-1], "Relu", "Gelu")
+        nodes += finder.following(nodes[-1], "Relu", "Gelu")
     return nodes[1:]

@@ -6,14 +6,7 @@ from samegraph.backends.definition import DistributedSupport, ReleaseSeries
 from samegraph.environments.recipes import ANY_CUDA_13_GPU, CudaSupport, Framework, Recipe
 
 from ..common.definitions import for_both_modes
-from ..common.pins import (
-    FROM_AMPERE,
-    KERAS,
-    LINUX_AND_APPLE_SILICON,
-    ONLY_X86_LINUX,
-    ONNX,
-    VOLTA,
-)
+from ..common.pins import FROM_AMPERE, KERAS, LINUX_AND_APPLE_SILICON, ONLY_X86_LINUX, ONNX, VOLTA
 
 MODEL_SOURCES = ("timm==1.0.32", "transformers==5.27.1", "cloudpickle==3.1.3")
 _BESIDE_TORCH = (*MODEL_SOURCES, "onnxruntime==1.32.0", "onnx2torch==1.5.15", KERAS)
@@ -21,7 +14,7 @@ _TORCH = Recipe(
     "pytorch",
     (
         *("torch==2.16.0", ONNX, "onnx-ir==1.2.0", "onnxscript==0.7.2"),
-        # For the places that models come from, and for a second opinion on a file.
+        # For loading models from their sources, and for cross-checking an ONNX file.
         *("torchvision==0.29.2", *_BESIDE_TORCH),
     ),
     newest_python=14,

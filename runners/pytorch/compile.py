@@ -21,7 +21,7 @@ from . import runner
 NODE_RUNNER = UNOPTIMIZED_RUNNER = "runners.pytorch.runner"
 _COMPILING_CALLS = 2  # the second may find what the first has left in the module
 _MOST_VERSIONS = 10_000  # of one function, which all of a worker's programs may share
-# Each of these would else end in eager code, without a word. Older releases say "cache size".
+# Each of these would otherwise silently end in eager code. Older releases say "cache size".
 _NEVER_EAGER = {
     "suppress_errors": False,
     "fail_on_recompile_limit_hit": True,
@@ -85,12 +85,12 @@ class CompiledRunner(runner.PyTorchRunner):
     def _run_first(self) -> None:
         counters.clear()
         super()._run()
-        notes = [self.caveat] if self.caveat else []
+        caveats = [self.caveat] if self.caveat else []
         reasons = "; ".join(x.strip().partition("\n")[0] for x in counters["graph_break"])
         if not self._pieces:
             raise Unsupported(f"torch.compile would compile none of it ({reasons or 'it is off'})")
         if reasons:
-            notes.append(f"torch.compile leaves part of it to eager code ({reasons})")
+            caveats.append(f"torch.compile leaves part of it to eager code ({reasons})")
         if counters["inductor"]["fxgraph_cache_hit"]:
-            notes.append("Inductor had it in its cache, so the compile time is not a first run's")
-        self.caveat = "; ".join(notes) or None
+            caveats.append("Inductor had it in its cache, so the compile time is not a first run's")
+        self.caveat = "; ".join(caveats) or None

@@ -70,7 +70,7 @@ class CudaGraphRunner(PyTorchRunner):
         self._gradients = [parameter.grad for parameter in self._parameters]
 
     def _warm_up(self, phases: list[Callable[[], None]], stream: torch.cuda.Stream) -> None:
-        """It leaves the running statistics as they were."""
+        """Run a few steps on the stream, and leave the running statistics as they were."""
         buffers = [self.program.handles[name] for name in self.graph.buffers if self.graph.training]
         saved = [buffer.clone() for buffer in buffers]
         torch.cuda.synchronize()

@@ -16,28 +16,29 @@ from samegraph.errors import Unavailable
 
 from .runner import PyTorchRunner
 
-_PATIENCE = timedelta(days=20)  # the parent keeps the time
+_TIMEOUT = timedelta(days=20)  # the parent enforces the real one
 
 
 class DistributedStrategy(replicas.DistributedStrategy):
     def join(self) -> None:
-        if not (place := self.place).has_peers:
+        rank = self.place
+        if not rank.has_peers:
             return
         library = "nccl" if self.target.device == "cuda" else "gloo"
         if not (distributed.is_available() and distributed.is_backend_available(library)):
             raise Unavailable(f"PyTorch {torch.__version__} was built without {library}")
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-            is_chosen = place.replication.hosts > 1 and name in os.environ
-            os.environ[name] = os.environ[name] if is_chosen else place.interface
+            is_chosen = rank.replication.hosts > 1 and name in os.environ
+            os.environ[name] = os.environ[name] if is_chosen else rank.interface
         os.environ["TORCH_NCCL_ENABLE_MONITORING"] = "0"  # it takes a suspended worker for hung
         # By itself the store would listen on every interface.
-        listener = None if place.process else socket.create_server(place.endpoint(0)).detach()
+        listener = None if rank.process else socket.create_server(rank.endpoint(0)).detach()
         new_store = partial(
             distributed.TCPStore,
-            *place.endpoint(0),
-            place.processes,
-            is_master=not place.process,
-            timeout=_PATIENCE,
+            *rank.endpoint(0),
+            rank.processes,
+            is_master=not rank.process,
+            timeout=_TIMEOUT,
             master_listen_fd=listener,
         )
         try:
@@ -45,19 +46,19 @@ class DistributedStrategy(replicas.DistributedStrategy):
         except NotImplementedError:  # in older releases, only the former server takes a socket
             store = new_store(use_libuv=False)
         distributed.init_process_group(
-            library, store=store, rank=place.process, world_size=place.processes, timeout=_PATIENCE
+            library, store=store, rank=rank.process, world_size=rank.processes, timeout=_TIMEOUT
         )
 
     def create(self, convert: Callable[[], Program]) -> replicas.DataParallelRunner:
         runner = self.plain.create(convert(), self.target)
         assert isinstance(runner, PyTorchRunner)
         torch.manual_seed(self.target.seed)  # building a module sets the run's own
-        ensemble = replicas.IndependentReplicas([runner])
+        group = replicas.IndependentReplicas([runner])
         if self.place.has_peers:
-            ensemble.bucket_mb = self.place.replication.bucket_mb
-            ensemble.engine = f"DistributedDataParallel on {distributed.get_backend()}"
+            group.bucket_mb = self.place.replication.bucket_mb
+            group.engine = f"DistributedDataParallel on {distributed.get_backend()}"
             runner.wrap_module(partial(self._distributed, runner.program))
-        return ensemble
+        return group
 
     def _distributed(self, program: Program, module: torch.nn.Module) -> torch.nn.Module:
         # It would wait for the gradient of a weight that the loss does not depend on.

@@ -19,7 +19,7 @@ from samegraph.graph.loss import loss_nodes
 from samegraph.graph.model import Graph
 
 from ..common.timeline import DEVICE_TIMES, LAUNCH_TIMES, by_step
-from .attribution import Call, place_calls
+from .attribution import Call, attribute_calls
 from .runner import PyTorchRunner
 
 _STEP = "samegraph step"
@@ -46,26 +46,28 @@ class PyTorchProfiler(Profiler):
             profile(activities=[ProfilerActivity.CPU], record_shapes=True) as labelled,
         ):
             step()
-        places = self._places(_operators(labelled.events()))
+        attributed = self._attributed(_operators(labelled.events()))
         on_cuda = self.target.device == "cuda"
-        activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_cuda]
+        activities = [ProfilerActivity.CPU]
+        if on_cuda:
+            activities.append(ProfilerActivity.CUDA)
         with profile(activities=activities) as plain:
             for _ in range(count):
                 with record_function(_STEP):
                     step()
         operators = _operators(plain.events())
-        on_card = on_cuda and any(operator.device_time_total for operator in operators)
-        if on_card:
+        on_gpu = on_cuda and any(operator.device_time_total for operator in operators)
+        if on_gpu:
             self.note = DEVICE_TIMES
         elif self.target.device != "cpu":
             self.note = LAUNCH_TIMES
         starts = [x.time_range.start / 1e3 for x in _on_host(plain.events()) if x.name == _STEP]
-        steps = by_step((_event(operator, on_card) for operator in operators), starts)
-        return [self._matched(events, places) for events in steps]
+        steps = by_step((_event(operator, on_gpu) for operator in operators), starts)
+        return [self._matched(events, attributed) for events in steps]
 
-    def _places(self, operators: list[Any]) -> list[Event]:
-        """The labelled step, with its nodes."""
-        events = [_event(operator, on_card=False) for operator in operators]
+    def _attributed(self, operators: list[Any]) -> list[Event]:
+        """The events of the labelled step, each with its nodes."""
+        events = [_event(operator, on_gpu=False) for operator in operators]
         forward = [x for x, event in zip(operators, events, strict=True) if event.part == "forward"]
         nodes = dict(zip(map(id, forward), self._forward_nodes(forward), strict=True))
         # Operators record the next number, so the last one with a number made that function.
@@ -91,7 +93,7 @@ class PyTorchProfiler(Profiler):
             Call(operator.name, label, operator.input_shapes)
             for operator, label in zip(operators, labels, strict=True)
         ]
-        nodes = place_calls(calls, self.graph, _first_paths(self.program.native.network))
+        nodes = attribute_calls(calls, self.graph, _first_paths(self.program.native.network))
         # The loss follows the network, and then backward makes its first gradient.
         loss = tuple(node.name for node in loss_nodes(self.graph))
         for index in reversed(range(len(calls))):
@@ -100,11 +102,11 @@ class PyTorchProfiler(Profiler):
             nodes[index] = () if calls[index].name == "aten::ones_like" else loss
         return nodes
 
-    def _matched(self, events: list[Event], places: list[Event]) -> list[Event]:
-        if [event.name for event in events] != [place.name for place in places]:
-            self.note = "The module ran other operators from step to step, so few could be placed."
+    def _matched(self, events: list[Event], attributed: list[Event]) -> list[Event]:
+        if [event.name for event in events] != [known.name for known in attributed]:
+            self.note = "The module's operators changed between steps, so few could be attributed."
             return events
-        return [replace(x, nodes=place.nodes) for x, place in zip(events, places, strict=True)]
+        return [replace(x, nodes=known.nodes) for x, known in zip(events, attributed, strict=True)]
 
 
 def _covered_nodes(canonical: Graph, converted: Graph) -> dict[str, tuple[str, ...]]:
@@ -153,9 +155,9 @@ def _enclosing(record: Any, prefix: str) -> str | None:
     return None
 
 
-def _event(operator: Any, on_card: bool) -> Event:
+def _event(operator: Any, on_gpu: bool) -> Event:
     part = "backward" if operator.name.startswith(_GRADIENT) else "forward"
-    microseconds = operator.device_time_total if on_card else operator.time_range.elapsed_us()
+    microseconds = operator.device_time_total if on_gpu else operator.time_range.elapsed_us()
     return Event(
         operator.name.removeprefix(_GRADIENT),
         operator.time_range.start / 1e3,
@@ -185,14 +187,17 @@ def _labelling_calls(whole: nn.Module) -> Iterator[None]:
 
 
 def _first_paths(network: nn.Module) -> dict[str, str]:
-    """A module that is held in several places goes by the first."""
+    """Map each module path to the first one of the same module, which may have several."""
     firsts = {id(module): path for path, module in network.named_modules()}
     return {path: firsts[id(x)] for path, x in network.named_modules(remove_duplicate=False)}
 
 
 @contextmanager
 def _labelling_modules(source: nn.Module) -> Iterator[None]:
-    """With global hooks, because a transformer layer that has its own leaves its fast path."""
+    """Label each module's calls, with global hooks.
+
+    A transformer layer that has hooks of its own leaves its fast path.
+    """
     paths = {id(module): path for path, module in source.network.named_modules()}
     labels: list[ExitStack] = []
 

@@ -97,7 +97,7 @@ class PyTorchRunner(Runner):
         self._inputs = [self._on_device(inputs[name]) for name in self.graph.inputs]
 
     def _on_device(self, array: Array) -> torch.Tensor:
-        """Always with the same strides, which compiled code counts on."""
+        """Copy to the device, always with the same strides, which compiled code counts on."""
         given = host_tensor(array)
         is_wide = self.target.precision == Precision.FP64 and given.is_floating_point()
         is_last = self.program.data_format == "nhwc" and given.dim() == 4

@@ -20,7 +20,8 @@ _MEAN = tf.distribute.ReduceOp.MEAN
 
 class DistributedStrategy(replicas.DistributedStrategy):
     def configure(self) -> dict[str, Any]:
-        details, count = super().configure(), len(self.place.ranks)
+        details = super().configure()
+        count = len(self.place.ranks)
         kind = "CPU" if self.target.device == "cpu" else "GPU"
         self._devices = [f"{kind}:{index}" for index in range(count)]
         self._home = "CPU:0" if self.place.replication.parameter_device == "cpu" else f"{kind}:0"
@@ -35,41 +36,44 @@ class DistributedStrategy(replicas.DistributedStrategy):
         return details
 
     def join(self) -> None:
-        """All programs share one strategy: two would give their exchanges the same numbers."""
-        place, options = self.place, tf.distribute.experimental
-        if place.has_peers:
+        """Make the one strategy of all programs. Two would give their all-reduces the same keys."""
+        rank = self.place
+        options = tf.distribute.experimental
+        if rank.has_peers:
             on_cuda = self.target.device == "cuda"
             cluster = tf.distribute.cluster_resolver.SimpleClusterResolver(
-                tf.train.ClusterSpec({"worker": place.addresses}),
+                tf.train.ClusterSpec({"worker": rank.addresses}),
                 task_type="worker",
-                task_id=place.process,
-                num_accelerators={"GPU": len(self._devices) * on_cuda},
+                task_id=rank.process,
+                num_accelerators={"GPU": len(self._devices) if on_cuda else 0},
                 rpc_layer="grpc",
             )
             library = options.CommunicationImplementation["NCCL" if on_cuda else "RING"]
             self._strategy = tf.distribute.MultiWorkerMirroredStrategy(
                 cluster, options.CommunicationOptions(implementation=library)
             )
-        elif place.replication.update == PARAMETER_SERVER:
+        elif rank.replication.update == PARAMETER_SERVER:
             self._strategy = options.CentralStorageStrategy(self._devices, self._home)
         else:
             self._strategy = tf.distribute.MirroredStrategy(self._devices)
 
     def create(self, convert: Callable[[], Program]) -> replicas.DataParallelRunner:
-        replication, runner = self.place.replication, cast(Any, self.plain).RUNNER
+        replication = self.place.replication
+        runner = cast(Any, self.plain).RUNNER
         is_central = replication.update == PARAMETER_SERVER
-        programs, shared = self._programs(convert, is_central), None
+        programs = self._programs(convert, is_central)
+        shared = None
         if is_central:
             with tf.device(self._home):
                 shared = Learning(programs[0], self.target)
-        members = [
+        runners = [
             runner(program, self.target, device, shared)
             for program, device in zip(programs, self._devices, strict=True)
         ]
-        return _Distributed(members, self._strategy, replication, self._home)
+        return _Distributed(runners, self._strategy, replication, self._home)
 
     def _programs(self, convert: Callable[[], Program], is_central: bool) -> list[Program]:
-        """Under a parameter server, all take the parameters that the first one makes."""
+        """A program for each device. Under a parameter server, all share the first's parameters."""
         central: list[tf.Variable] = []
 
         def making(create: Callable[..., tf.Variable], **settings: Any) -> tf.Variable:
@@ -92,15 +96,15 @@ class DistributedStrategy(replicas.DistributedStrategy):
 class _Distributed(replicas.IndependentReplicas):
     def __init__(
         self,
-        members: list[TensorFlowRunner],
+        runners: list[TensorFlowRunner],
         strategy: tf.distribute.Strategy,
         replication: Replication,
         home: str,
     ) -> None:
-        super().__init__(members)
-        self._runners, self._strategy, self._home = members, strategy, home
-        self._replication, self.engine = replication, type(strategy).__name__
-        self.engine = self.engine.replace("CollectiveAllReduce", "MultiWorkerMirrored")
+        super().__init__(runners)
+        self._runners, self._strategy, self._home = runners, strategy, home
+        self._replication = replication
+        self.engine = type(strategy).__name__.replace("CollectiveAllReduce", "MultiWorkerMirrored")
         self.bucket_mb = replication.bucket_mb if replication.update == REPLICATED else None
         self._step = explained(tf.function(self._traced_step, autograph=False))
 
@@ -112,7 +116,8 @@ class _Distributed(replicas.IndependentReplicas):
     inference = iteration
 
     def _traced_step(self, inputs: list[list[tf.Tensor]]) -> list[list[tf.Tensor]]:
-        strategy, is_central = self._strategy, self._replication.update == PARAMETER_SERVER
+        strategy = self._strategy
+        is_central = self._replication.update == PARAMETER_SERVER
         made: dict[int, list[tf.Tensor]] = {}
 
         def replica_step() -> Any:

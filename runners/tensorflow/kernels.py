@@ -1,4 +1,4 @@
-"""What TensorFlow has no kernel for, which it would else crash on or quietly run on the CPU."""
+"""Finds operators without a kernel, which TensorFlow would crash on or silently run on the CPU."""
 
 import re
 from collections.abc import Callable, Iterable

@@ -42,7 +42,7 @@ class Update:
         self._rate.assign(rate)
 
     def moments(self) -> list[tuple[tf.Variable, ...]]:
-        """RMSprop leaves the first of Adam's slots idle."""
+        """The variables of each moment. RMSprop leaves the first of Adam's slots idle."""
         return list(zip(*self._slots, strict=True))[-len(self._chosen.moments) :]
 
     def set_steps(self, steps: int) -> None:
@@ -126,7 +126,7 @@ class LossScale:
 
 
 class Learning:
-    """Both together, with their variables on the current device."""
+    """The optimiser and the loss scale, with their variables on the current device."""
 
     def __init__(self, program: Program, target: Target) -> None:
         parameters = [program.handles[name] for name in program.graph.parameters]
@@ -136,7 +136,7 @@ class Learning:
         self._has_update = target.optimizer.name != "none"
 
     def apply(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
-        """Gives them back without the loss scale."""
+        """Update the weights, and return the gradients without the loss scale."""
 
         def update() -> None:
             if self._has_update:

@@ -48,13 +48,15 @@ class TensorFlowProfiler(Profiler):
         host = [x for plane in planes if plane.name.startswith("/host:") for x in _events(plane)]
         starts = [event.start_ms for event in host if event.name == _STEP]
         steps = by_step((event for event in host if _OPERATOR.fullmatch(event.name)), starts)
-        cards = [plane for plane in planes if plane.name.startswith("/device:GPU")]
-        if on_card := [event for plane in cards for event in _events(plane, named_by="tf_op")]:
-            steps = [_summed(events) for events in by_step(on_card, starts)]
+        gpus = [plane for plane in planes if plane.name.startswith("/device:GPU")]
+        if on_gpu := [event for plane in gpus for event in _events(plane, named_by="tf_op")]:
+            steps = [_summed(events) for events in by_step(on_gpu, starts)]
             self.note = DEVICE_TIMES
         elif self.target.device == "cuda":
             self.note = LAUNCH_TIMES
-        nodes = _placed({event.name for events in steps for event in events}, self.program.graph)
+        nodes = _attributed(
+            {event.name for events in steps for event in events}, self.program.graph
+        )
         return [
             [
                 replace(x, name=_type_of(x.name), part=_part_of(x.name), nodes=nodes[x.name])
@@ -85,15 +87,16 @@ def _events(plane: Any, named_by: str | None = None) -> Iterator[Event]:
             continue
         for event in line.events:
             name = names[event.metadata_id]
-            for stat in event.stats if named_by else ():
-                if texts[stat.metadata_id] == named_by:
-                    name = stat.str_value or texts.get(stat.ref_value, name)
+            if named_by:
+                for stat in event.stats:
+                    if texts[stat.metadata_id] == named_by:
+                        name = stat.str_value or texts.get(stat.ref_value, name)
             start_ms = line.timestamp_ns / 1e6 + event.offset_ps / 1e9
             yield Event(name, start_ms, event.duration_ps / 1e9)
 
 
 def _summed(events: list[Event]) -> list[Event]:
-    """One operator may launch several kernels."""
+    """Add up the kernels of each operator, since one may launch several."""
     launched = defaultdict(list)
     for event in events:
         launched[event.name].append(event)
@@ -110,19 +113,19 @@ def _part_of(operator: str) -> str:
     return "backward" if _GRADIENT.search(operator.rpartition(":")[0]) else "forward"
 
 
-def _placed(operators: set[str], graph: Graph) -> dict[str, tuple[str, ...]]:
+def _attributed(operators: set[str], graph: Graph) -> dict[str, tuple[str, ...]]:
     nodes = {operator: tagged(graph, operator)[-1:] for operator in operators}
     forward = [(x, node) for x in operators if _part_of(x) == "forward" for node in nodes[x]]
     made = {name for x, node in forward if _computes(_type_of(x), node) for name in node.outputs}
-    wiring = FusionFinder(graph)
+    finder = FusionFinder(graph)
     for operator, node in forward:
         if _FUSED.search(_type_of(operator)) and node.op not in PRODUCTS:
-            nodes[operator] = wiring.fused_into(node, made)
+            nodes[operator] = finder.fused_into(node, made)
     return {operator: tuple(node.name for node in found) for operator, found in nodes.items()}
 
 
 def _computes(kind: str, node: Node) -> bool:
-    """As opposed to preparing its operands."""
+    """Whether this kind of operator computes the node, rather than preparing its operands."""
     if node.op in ("Conv", "Gemm", "MatMul"):
         return bool(_PRODUCT.search(kind))
     return kind not in _NO_ARITHMETIC or kind == node.op

@@ -27,13 +27,14 @@ def configure(target: Target) -> dict[str, Any]:
     on_cuda = target.device == "cuda"
     # Apple's GPU is a plug-in's device, and is called GPU too.
     is_right_build = target.device != "cpu" and tf.test.is_built_with_cuda() == on_cuda
-    cards = tf.config.list_physical_devices("GPU") if is_right_build else []
-    if target.device != "cpu" and not cards:
+    gpus = tf.config.list_physical_devices("GPU") if is_right_build else []
+    if target.device != "cpu" and not gpus:
         wanted = "CUDA here" if on_cuda else "Apple's GPU here, which takes tensorflow-metal"
         raise Unavailable(f"TensorFlow {tf.__version__} cannot use {wanted}")
-    tf.config.set_visible_devices(cards, "GPU")
-    for card in cards if on_cuda else ():
-        tf.config.experimental.set_memory_growth(card, True)
+    tf.config.set_visible_devices(gpus, "GPU")
+    if on_cuda:
+        for gpu in gpus:
+            tf.config.experimental.set_memory_growth(gpu, True)
     tf.config.experimental.enable_tensor_float_32_execution(target.precision == Precision.TF32)
     set_graph_optimizers(target.device)
     tf.debugging.disable_traceback_filtering()  # it wraps each operator that is traced
@@ -127,11 +128,13 @@ class TensorFlowRunner(Runner):
 
     def _train_step(self, *inputs: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
         outputs, scaled = self._passes(*inputs)
-        gradients, has_update = self.learning.apply(scaled), self.target.optimizer.name != "none"
+        gradients = self.learning.apply(scaled)
+        has_update = self.target.optimizer.name != "none"
         return outputs, [] if has_update else gradients  # or Grappler would drop the backward pass
 
     def _differentiate(self, tape: tf.GradientTape, outputs: list[tf.Tensor]) -> list[tf.Tensor]:
-        loss, scale = outputs[self._loss_index], self._scale.factor.value() if self._scale else None
+        loss = outputs[self._loss_index]
+        scale = self._scale.factor.value() if self._scale else None
         return list(tape.gradient(loss, self._parameters, scale, unconnected_gradients="zero"))
 
     def feed(self, inputs: Arrays) -> None:
@@ -153,7 +156,8 @@ class TensorFlowRunner(Runner):
             self.made = self._network(*self.inputs)
 
     def backward(self) -> None:
-        self._gradients, self._are_scaled = self._backward(self._tape, self.made), True
+        self._gradients = self._backward(self._tape, self.made)
+        self._are_scaled = True
 
     def iteration(self) -> None:
         self.made, self._gradients = self._step(*self.inputs)

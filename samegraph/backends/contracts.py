@@ -1,4 +1,4 @@
-"""What the harness asks of the plug-in folders: zoo, converters and runners."""
+"""The interfaces between samegraph and its plug-in folders: zoo, converters and runners."""
 
 import time
 from abc import ABC, abstractmethod
@@ -12,11 +12,13 @@ from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.passes.layout import Layout
 
 _ONLY_INFERS = "this runner does not train"
-_KEEPS_MOMENTS = "this runner cannot save or restore its optimiser's state"
+_NO_MOMENTS = "this runner cannot save or restore its optimiser's state"
 
 
 @dataclass(frozen=True)
 class BoundModule:
+    """A PyTorch module, with a way to call it on the graph's inputs."""
+
     network: Any
     """A PyTorch module, whose weights have the graph's names."""
     call: Callable[..., Sequence[Any]]
@@ -25,7 +27,7 @@ class BoundModule:
 
 @dataclass(frozen=True)
 class ModuleInfo:
-    """What only a module's own worker can tell."""
+    """Facts about a module that are known only once a worker has built it."""
 
     code: str | None = None
     """The hash of the user's code, for a module of their own."""
@@ -51,7 +53,7 @@ class TrainMode:
     """The shape and type of each, and whether it has a gradient."""
     parameters: list[str]
     buffers: list[str]
-    """Those that a step changes."""
+    """The buffers that a step changes."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class Runner(ABC):
     clips_gradients = False
     """Whether `iteration` heeds the optimiser's `clip_norm`."""
     loss_scale = 1.0
-    """For training in fp16, where `restart` sets dynamic loss scaling to start from it."""
+    """The scale that dynamic loss scaling starts from after `restart`, for training in fp16."""
 
     def __init__(self, program: Program, target: Target) -> None:
         self.program = program
@@ -125,7 +127,7 @@ class Runner(ABC):
 
     @property
     def clock(self) -> Callable[[], int]:
-        """The host's, in nanoseconds. A framework in another process reads it there."""
+        """The clock that times the phases, in nanoseconds. A legacy subprocess has its own."""
         return time.perf_counter_ns
 
     def allocator_peak(self) -> int | None:
@@ -133,6 +135,7 @@ class Runner(ABC):
         return None
 
     def reset_allocator_peak(self) -> None:
+        """Start `allocator_peak` again from the current use."""
         return
 
     @staticmethod
@@ -141,19 +144,23 @@ class Runner(ABC):
         return
 
     def inference(self) -> None:
+        """Run the model on the batch, without gradients."""
         raise Unsupported("this runner only trains")
 
     def restart(self, weights: Arrays, learning_rate: float) -> None:
-        """Set the parameters and buffers, and clear the optimiser's memory."""
+        """Set the parameters and buffers, and clear the optimiser's state."""
         raise Unsupported(_ONLY_INFERS)
 
     def forward(self) -> None:
+        """Run the forward pass of training, up to the loss."""
         raise Unsupported(_ONLY_INFERS)
 
     def backward(self) -> None:
+        """Compute the parameters' gradients, after `forward`."""
         raise Unsupported(_ONLY_INFERS)
 
     def iteration(self) -> None:
+        """Take a whole training step: forward, backward and the optimiser's update."""
         raise Unsupported(_ONLY_INFERS)
 
     def gradients(self) -> Arrays:
@@ -168,16 +175,16 @@ class Runner(ABC):
         raise Unsupported(_ONLY_INFERS)
 
     def set_learning_rate(self, rate: float) -> None:
-        """From the next iteration on. It is never zero."""
+        """Set the learning rate from the next iteration on. It is never zero."""
         raise Unsupported("this runner cannot change its learning rate")
 
     def moments(self) -> list[Arrays]:
         """Copies of each of the optimiser's `moments`, by parameter, after an iteration."""
-        raise Unsupported(_KEEPS_MOMENTS)
+        raise Unsupported(_NO_MOMENTS)
 
     def set_moments(self, moments: list[Arrays], steps: int) -> None:
-        """After `restart`: go on as if that many iterations had left these."""
-        raise Unsupported(_KEEPS_MOMENTS)
+        """Restore the optimiser's state as of that many iterations. Call it after `restart`."""
+        raise Unsupported(_NO_MOMENTS)
 
 
 @dataclass(frozen=True)
@@ -189,11 +196,11 @@ class Event:
     ms: float
     part: str = "forward"
     nodes: tuple[str, ...] = ()
-    """By name. Those that the canonical graph lacks are dropped later."""
+    """The names of its nodes. Those that the canonical graph lacks are dropped later."""
 
 
 class Profiler(ABC):
-    """Makes a runner like the timed one, and watches it. `graph` is the canonical one."""
+    """Makes a runner like the timed one, and records its operators. `graph` is canonical."""
 
     runner: Runner
     note: str | None = None
@@ -208,19 +215,21 @@ class Profiler(ABC):
 
 
 class ConverterModule(Protocol):
-    """It may have `data_formats(graph, target)`: its layouts, the usual first. Else it has nchw.
+    """A converter plug-in, which turns a graph into one framework's program.
 
+    It may have `data_formats(graph, target)`: its layouts, the usual first. Else it has nchw.
     For inference, batch norm comes folded. For fp64 the graph comes in float64, and for fp16 and
     bf16 in float32, to be passed through `mixed` last.
     """
 
     def convert(self, graph: Graph, target: Target, source: Source | None) -> Program:
-        """Raise `Unsupported` for a graph that the framework cannot express."""
+        """Convert the graph. Raise `Unsupported` if the framework cannot express it."""
 
 
 class RunnerModule(Protocol):
-    """Imported before its converter, so it may prepare the framework's import.
+    """A runner plug-in, which sets a framework up and runs its programs.
 
+    It is imported before its converter, so it may prepare the framework's import.
     It may have a `PROFILER`: the plug-in whose `create(graph, program, target)` gives a `Profiler`.
     If it would take too long to compile every node alone, it names a `NODE_RUNNER` for that check.
     Its `UNOPTIMIZED_RUNNER`, if it names one, runs a program with graph optimisations off.
@@ -232,4 +241,5 @@ class RunnerModule(Protocol):
         Raise `Unavailable` if this build cannot use the device.
         """
 
-    def create(self, program: Program, target: Target) -> Runner: ...
+    def create(self, program: Program, target: Target) -> Runner:
+        """Put the program on the target's device."""

@@ -16,10 +16,12 @@ class DistributedSupport:
     on_one_host: tuple[str, ...] = (REPLICATED, INDEPENDENT)
     across_hosts: tuple[str, ...] = (REPLICATED, INDEPENDENT)
     has_process_each: bool = False
+    """Whether each replica needs a process of its own."""
     has_heartbeats: bool = False
     """Whether its processes would take a suspended peer for dead."""
 
     def updates(self, is_across_hosts: bool) -> tuple[str, ...]:
+        """The values of `--variable-update` that the engine supports."""
         return self.across_hosts if is_across_hosts else self.on_one_host
 
 
@@ -44,16 +46,18 @@ class Backend:
     converter: str
     runners: dict[Mode, RunnerSpec]
     only_on: str | None = None
-    """One kind of device, where the framework has more."""
+    """The only kind of device that it runs on, if its framework supports more."""
 
     def devices(self, mode: Mode) -> list[str]:
+        """The kinds of device that it runs on in this mode."""
         kinds = self.runners[mode].framework.recipes
         return [kind for kind in kinds if self.only_on in (None, kind)]
 
     def modes_by_framework(self) -> list[tuple[Framework, list[Mode]]]:
+        """Each framework that it uses, with the modes that the framework serves."""
         grouped: dict[str, tuple[Framework, list[Mode]]] = {}
-        for mode, engine in self.runners.items():
-            grouped.setdefault(engine.framework.name, (engine.framework, []))[1].append(mode)
+        for mode, spec in self.runners.items():
+            grouped.setdefault(spec.framework.name, (spec.framework, []))[1].append(mode)
         return list(grouped.values())
 
 
@@ -65,7 +69,10 @@ class ReleaseSeries:
     oldest: str
     """The oldest release that passes the tests."""
     packages: Callable[[str, str], tuple[str, ...]]
-    """From a kind of device and a version specifier. What must match the release has no pin."""
+    """Gives the requirements for a kind of device and a version specifier.
+
+    Packages whose version must match the release have no pin.
+    """
     numpy_2_from: str = "0"
     """Earlier releases do not load beside NumPy 2, and not all of them say so."""
     python_3_12_from: str = "0"

@@ -1,4 +1,4 @@
-"""A converter and a runner wired together, and seen in the canonical graph's terms."""
+"""Builds programs with a converter and a runner, and presents them in the graph's own layout."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,14 +16,14 @@ from samegraph.graph.passes.folding import with_norms_folded
 from samegraph.graph.passes.precision import widened
 from samegraph.plugins import load_plugin
 
-_LOSS_SCALES = [2.0**power for power in range(16, -9, -4)]
+_LOSS_SCALES = [2.0**exponent for exponent in range(16, -9, -4)]
 _LOSS_SCALE_MARGIN = 4  # for other dropout masks, and weights that move
 
 
 class Executable:
-    """Hides the program's layout from callers. Timing goes straight to `runner`.
+    """A runner whose arrays come and go in the graph's layout, whatever the program's is.
 
-    A training program needs `restart` before its first step.
+    Timing goes straight to `runner`. A training program needs `restart` before its first step.
     """
 
     def __init__(self, graph: Graph, runner: Runner) -> None:
@@ -37,13 +37,15 @@ class Executable:
         self.prepare_as_fed(weights)
 
     def prepare_as_fed(self, weights: Arrays | None = None) -> None:
+        """Make ready for a first step on the batch that has already been fed."""
         if self.graph.training and self.runner.target.precision == Precision.FP16:
             self._fit_loss_scale(weights)
         self.restart(weights)
 
     def _fit_loss_scale(self, weights: Arrays | None) -> None:
-        """Where dynamic scaling would settle. Until then it skips updates, which is faster."""
-        for self.runner.loss_scale in _LOSS_SCALES:
+        """Start where dynamic scaling would settle. Until then it skips updates, and is faster."""
+        for scale in _LOSS_SCALES:
+            self.runner.loss_scale = scale
             self.restart(weights)
             if self._has_finite_gradients():
                 break
@@ -55,13 +57,15 @@ class Executable:
         return all(np.isfinite(array).all() for array in self.runner.gradients().values())
 
     def feed(self, inputs: Arrays) -> None:
+        """Put a batch on the device, for all later calls."""
         self.runner.feed(self._stored({name: inputs[name] for name in self.graph.inputs}))
 
     def feed_each(self, batches: Sequence[Arrays]) -> None:
-        """For callers that also serve replicas, of which this is one."""
+        """Feed one batch to each replica. A plain program counts as one replica."""
         self.feed(*batches)
 
     def outputs_each(self) -> list[Arrays]:
+        """Copies of each replica's outputs."""
         return [self.outputs()]
 
     def restart(
@@ -79,37 +83,46 @@ class Executable:
         return self._layout.store(arrays)
 
     def outputs(self) -> Arrays:
+        """Copies of the outputs of the last call."""
         return self._layout.restore(self.runner.outputs())
 
     def gradients(self) -> Arrays:
+        """Copies of the parameters' gradients."""
         return self._layout.restore(self.runner.gradients())
 
     def state(self) -> Arrays:
+        """Copies of the parameters and buffers."""
         return self._layout.restore(self.runner.state())
 
     def moments(self) -> list[Arrays]:
+        """Copies of each of the optimiser's moments, by parameter."""
         held = self.runner.moments() if self.runner.target.optimizer.moments else []
         return [self._layout.restore(moment) for moment in held]
 
     def set_moments(self, moments: list[Arrays], steps: int) -> None:
+        """Restore the optimiser's state as of that many iterations. Call it after `restart`."""
         self.runner.set_moments([self._stored(moment) for moment in moments], steps)
 
 
 @dataclass(frozen=True)
 class ProgramBuilder:
+    """A backend's converter and runner, with the target that they build programs for."""
+
     converter: ConverterModule
     runner: RunnerModule
     target: Target
 
     def data_formats(self, graph: Graph) -> tuple[str, ...]:
-        """Those that the backend has for this graph, the usual one first."""
+        """The layouts that the backend has for this graph, the usual one first."""
         offer = getattr(self.converter, "data_formats", None)
         return tuple(offer(graph, self.target)) if offer else ("nchw",)
 
     def in_format(self, data_format: str) -> "ProgramBuilder":
+        """The same builder for another layout."""
         return replace(self, target=replace(self.target, data_format=data_format))
 
     def for_lone_nodes(self) -> "ProgramBuilder":
+        """The builder for checking nodes one by one, with the `NODE_RUNNER` if there is one."""
         plugin = getattr(self.runner, "NODE_RUNNER", None)
         return replace(self, runner=load_plugin(plugin)) if plugin else self
 
@@ -119,20 +132,19 @@ class ProgramBuilder:
         return replace(self, runner=load_plugin(plugin)) if plugin else None
 
     def build(self, graph: Graph, source: Source | None = None) -> Executable:
+        """Convert the graph, and put the program on the device."""
         return Executable(graph, self.runner.create(self.convert(graph, source), self.target))
 
     def convert(self, graph: Graph, source: Source | None = None) -> Program:
-        target, source = self.target, source and replace(source, graph=graph)
+        """Convert the graph, after the passes that every backend gets alike."""
+        target = self.target
+        source = replace(source, graph=graph) if source else None
         if source and changes_types(target.precision):
             if graph.unsupported_reason and not graph.training:
                 raise Unsupported(f"the file can only run as it is, not in {target.precision}")
             source = replace(source, file=None)
         if target.data_format == "auto":
             target = replace(target, data_format=self.data_formats(graph)[0])
-        return self.converter.convert(self._prepared(graph), target, source)
-
-    def _prepared(self, graph: Graph) -> Graph:
-        """What every backend is given alike."""
-        return with_norms_folded(
-            widened(graph) if self.target.precision == Precision.FP64 else graph
-        )
+        if target.precision == Precision.FP64:
+            graph = widened(graph)
+        return self.converter.convert(with_norms_folded(graph), target, source)

@@ -1,4 +1,4 @@
-"""What the folder of environments holds, and its removal."""
+"""Lists and removes the cached environments."""
 
 import os
 import re
@@ -23,13 +23,15 @@ _NAME = re.compile(r"(.+)-[0-9a-f]{16}(\.partial)?")
 
 @dataclass(frozen=True)
 class CachedEnvironment:
+    """A folder in the cache of environments."""
+
     name: str
     folder: Path
     state: str
     """ready; unfinished; or outdated, if it was made from other pins than today's."""
 
     def size(self) -> int:
-        """In bytes. Those that it shares with uv's or conda's cache count too."""
+        """Its size in bytes, including files that it shares with uv's or conda's cache."""
         files: dict[int, int] = {}
         for parent, _, names in os.walk(self.folder):
             for name in names:
@@ -40,17 +42,16 @@ class CachedEnvironment:
 
 
 def cached_environments() -> list[CachedEnvironment]:
+    """The environments and add-ons that samegraph has installed, or begun to."""
     held = []
     for folder in sorted(environments_root().glob("*")):
         if (found := _NAME.fullmatch(folder.name)) and folder.is_dir():
-            name, is_whole = found[1], _is_whole(folder)
-            current = [Environment(x).folder for x in _recipes_named(name)]
-            # The parent may be the user's. A name with the hash of our pins is a mark too.
-            if not (is_own(folder) or folder in current):
-                continue
-            is_outdated = current and folder not in current
-            state = "unfinished" if not is_whole else "outdated" if is_outdated else "ready"
-            held.append(CachedEnvironment(name, folder, state))
+            current = [Environment(x).folder for x in _recipes_named(found[1])]
+            # The user may keep other folders here. Ours have our mark, or the hash of our pins.
+            if is_own(folder) or folder in current:
+                state = "outdated" if current and folder not in current else "ready"
+                state = state if _is_complete(folder) else "unfinished"
+                held.append(CachedEnvironment(found[1], folder, state))
     return held
 
 
@@ -62,28 +63,32 @@ def _recipes_named(name: str) -> list[Recipe]:
     return [x for framework in frameworks for x in framework.all_recipes if x.name == name]
 
 
-def _is_whole(folder: Path) -> bool:
-    """An add-on has no marker: it gets its name only once it is whole."""
+def _is_complete(folder: Path) -> bool:
+    """Whether the install finished. An add-on has no marker, and is renamed when complete."""
     is_addon = any(folder.glob("*.dist-info")) and folder.suffix != ".partial"
     return is_addon or (folder / MARKER).exists()
 
 
 def chosen_environments(words: list[str]) -> list[CachedEnvironment]:
-    """A word is an environment's name, `outdated`, which takes in the unfinished, or `all`."""
+    """The environments that the words select: a name, `all`, or `outdated` (also unfinished)."""
     held = cached_environments()
     known = [*dict.fromkeys(each.name for each in held), "outdated", "all"]
     names = {choose("environment", word, known) for word in words}
-    return [x for x in held if names & {"all", x.name, "outdated" * (x.state != "ready")}]
+    if "all" in names:
+        return held
+    return [x for x in held if x.name in names or ("outdated" in names and x.state != "ready")]
 
 
 def remove(held: CachedEnvironment) -> None:
+    """Delete an environment. Raises `Unavailable` if it is in use or being installed."""
+
     def refuse() -> None:
         raise Unavailable(f"another run is installing {held.name}")
 
     with claimed(held.folder.with_name(held.folder.name.removesuffix(".partial")), refuse):
         if users := _users(held.folder):
             raise Unavailable(f"{held.name} is in use, by process {users[0]}")
-        # First, so that a removal that is cut short leaves nothing that counts as ready.
+        # First, so that a removal that is interrupted leaves nothing that counts as ready.
         (held.folder / MARKER).unlink(missing_ok=True)
         if held.folder.is_symlink():
             held.folder.unlink()
@@ -92,11 +97,11 @@ def remove(held: CachedEnvironment) -> None:
 
 
 def _users(folder: Path) -> list[int]:
-    """Each run may reach it by another path. Its Python is a link to one outside it."""
-    processes, real = psutil.process_iter(["cmdline"]), folder.resolve()
-    programs = {x.pid: Path(x.info["cmdline"][0]) for x in processes if x.info["cmdline"]}
-    return [
-        pid
-        for pid, program in programs.items()
-        if folder.name in program.parts and program.parent.resolve().is_relative_to(real)
-    ]
+    """The ids of the processes that run a program in this folder.
+
+    Each run may reach the folder by another path, and its Python is a link to one outside it.
+    """
+    commands = {x.pid: x.info["cmdline"] for x in psutil.process_iter(["cmdline"])}
+    programs = {pid: Path(command[0]) for pid, command in commands.items() if command}
+    candidates = {pid: path.parent for pid, path in programs.items() if folder.name in path.parts}
+    return [pid for pid, x in candidates.items() if x.resolve().is_relative_to(folder.resolve())]

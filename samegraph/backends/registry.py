@@ -16,33 +16,36 @@ _NAME = re.compile(r"[a-z0-9][\w.-]*(\+[\w.-]+)?", re.A)
 
 
 def backend_names() -> list[str]:
-    """This imports no other package."""
-    return [*BACKENDS, *_offers()]
+    """The names of all backends. Listing them imports no other package."""
+    return [*BACKENDS, *_entry_points()]
 
 
 def find_backend(name: str) -> Backend:
-    """Raises `UsageError` for another package's that is broken, or a release that cannot be."""
+    """The backend of this name, which may include a release.
+
+    Raises `UsageError` for another package's backend that is broken, or an unsupported release.
+    """
     name, version = split_release(name)
     if version is not None:
         return backend_at(name, find_backend(name), version)
     if name in BACKENDS:
         return BACKENDS[name]
-    offer, *rivals = _offers()[name]
-    if rivals:
-        raise UsageError(f"the backend {name} is both {offer.value} and {rivals[0].value}")
+    entry, *duplicates = _entry_points()[name]
+    if duplicates:
+        raise UsageError(f"the backend {name} is both {entry.value} and {duplicates[0].value}")
     try:
-        backend = offer.load()
+        backend = entry.load()
     except (Exception, SystemExit) as error:
         problem = summary(error)
     else:
         if isinstance(backend, Backend):
             return backend
         problem = "it was not made by samegraph.extending.backend"
-    raise UsageError(f"the backend {name}, from {offer.value}, is broken: {problem}")
+    raise UsageError(f"the backend {name}, from {entry.value}, is broken: {problem}")
 
 
 def working_backends() -> Iterator[tuple[str, Backend]]:
-    """A broken package must not stop runs that do not name it."""
+    """Each backend that loads, with its name. A broken package must not stop other runs."""
     for name in backend_names():
         with suppress(UsageError):
             yield name, find_backend(name)
@@ -50,10 +53,10 @@ def working_backends() -> Iterator[tuple[str, Backend]]:
 
 def broken_backends() -> Iterator[str]:
     """What is wrong with each entry point that cannot be used."""
-    for offer in entry_points(group=_GROUP):
-        if not _is_free(offer.name.lower()):
-            yield f"{offer.value} cannot be a backend: the name {offer.name!r} is taken or invalid"
-    for name in _offers():
+    for entry in entry_points(group=_GROUP):
+        if not _is_free(entry.name.lower()):
+            yield f"{entry.value} cannot be a backend: the name {entry.name!r} is taken or invalid"
+    for name in _entry_points():
         try:
             find_backend(name)
         except UsageError as error:
@@ -61,16 +64,17 @@ def broken_backends() -> Iterator[str]:
 
 
 def known_frameworks() -> dict[str, Framework]:
-    runners = (engine for _, backend in working_backends() for engine in backend.runners.values())
-    return {each.name: each for each in (*(engine.framework for engine in runners), REFERENCE)}
+    """The frameworks of all working backends and of the reference, by name."""
+    runners = (spec for _, backend in working_backends() for spec in backend.runners.values())
+    return {each.name: each for each in (*(spec.framework for spec in runners), REFERENCE)}
 
 
-def _offers() -> dict[str, list[EntryPoint]]:
-    offers: dict[str, list[EntryPoint]] = {}
-    for offer in sorted(entry_points(group=_GROUP), key=lambda each: each.name):
-        if _is_free(name := offer.name.lower()):
-            offers.setdefault(name, []).append(offer)
-    return offers
+def _entry_points() -> dict[str, list[EntryPoint]]:
+    by_name: dict[str, list[EntryPoint]] = {}
+    for entry in sorted(entry_points(group=_GROUP), key=lambda each: each.name):
+        if _is_free(name := entry.name.lower()):
+            by_name.setdefault(name, []).append(entry)
+    return by_name
 
 
 def _is_free(name: str) -> bool:

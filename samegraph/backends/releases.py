@@ -4,6 +4,8 @@ import re
 import subprocess
 from dataclasses import replace
 
+from packaging.version import InvalidVersion, Version
+
 from samegraph.backends.catalogue import SERIES
 from samegraph.backends.definition import Backend, ReleaseSeries
 from samegraph.environments.cached import find_uv
@@ -17,22 +19,26 @@ _NO_SUCH_RELEASE = re.compile(r"Because (only|there is no version of|there are n
 
 
 def split_release(name: str) -> tuple[str, str | None]:
-    """NAME@VERSION+VARIANT as NAME+VARIANT and VERSION."""
+    """Split NAME@VERSION+VARIANT into NAME+VARIANT and VERSION."""
     found = re.fullmatch(r"([^@]*)@([^+]*)(.*)", name, re.S)
     return (found[1] + found[3], found[2]) if found else (name, None)
 
 
 def with_release(name: str, version: str | None) -> str:
+    """Put a version into a backend's name. It is the inverse of `split_release`."""
     framework, plus, variant = name.partition("+")
     return name if version is None else f"{framework}@{version}{plus}{variant}"
 
 
 def backend_at(name: str, backend: Backend, version: str) -> Backend:
-    """Without the modes that another framework serves, such as ONNX Runtime's training."""
+    """The backend at another release of its framework.
+
+    It lacks the modes that a separate framework serves, such as ONNX Runtime's training.
+    """
     runners = {
-        mode: replace(engine, framework=framework_at(engine.framework.name, version))
-        for mode, engine in backend.runners.items()
-        if engine.framework.name in SERIES
+        mode: replace(spec, framework=framework_at(spec.framework.name, version))
+        for mode, spec in backend.runners.items()
+        if spec.framework.name in SERIES
     }
     if not runners:
         raise _only_pinned(name)
@@ -40,17 +46,19 @@ def backend_at(name: str, backend: Backend, version: str) -> Backend:
 
 
 def framework_at(name: str, version: str) -> Framework:
+    """The framework with recipes for this release. Raises `UsageError` if it is unsupported."""
     if name not in SERIES:
         raise _only_pinned(name)
-    series, title = SERIES[name], f"{name}@{version}"
+    series = SERIES[name]
+    title = f"{name}@{version}"
     if not _VERSION.fullmatch(version):
-        raise UsageError(
-            f"{title}: a version is two or three numbers, as in {name}@{series.oldest}"
-        )
+        example = f"{name}@{series.oldest}"
+        raise UsageError(f"{title}: a version is two or three numbers, as in {example}")
     if _is_before(version, series.oldest):
         raise UsageError(f"{title} is too old: the oldest that works is {series.oldest}")
     numpy = ("numpy<2",) if _is_before(version, series.numpy_2_from) else ()
-    by_device = {
+    framework = series.framework
+    recipes = {
         device: Recipe(
             usual.name.replace(name, title),
             series.packages(device, f"=={version}.*") + numpy,
@@ -58,20 +66,15 @@ def framework_at(name: str, version: str) -> Framework:
             cuda=_cuda_support(series, version),
             platforms=usual.platforms,
         )
-        for device, usual in series.framework.recipes.items()
+        for device, usual in framework.recipes.items()
     }
     return replace(
-        series.framework,
-        name=title,
-        recipes=by_device,
-        older_cuda=None,
-        release=version,
-        is_apart=True,
+        framework, name=title, recipes=recipes, older_cuda=None, release=version, is_apart=True
     )
 
 
 def _cuda_support(series: ReleaseSeries, version: str) -> CudaSupport:
-    """Which GPUs a CUDA 12 release has code for is left to its worker's first kernel."""
+    """The release's CUDA version. For CUDA 12, the worker's first kernel tests the GPU."""
     if series.cuda_13_from and not _is_before(version, series.cuda_13_from):
         return ANY_CUDA_13_GPU
     return CudaSupport(12)
@@ -81,21 +84,30 @@ def _newest_python(series: ReleaseSeries, usual: Recipe, version: str) -> int:
     if _is_before(version, series.python_3_12_from):
         return 11
     pinned = usual.title.partition("==")[2]
-    is_older = _numbers(version)[:2] < _numbers(pinned)[:2]
+    is_older = Version(version).release[:2] < Version(pinned).release[:2]
     return 12 if is_older else usual.newest_python
 
 
 def _is_before(version: str, other: str) -> bool:
-    """0.4 stands for its newest patch, and so is not before 0.4.33."""
-    return _numbers(version) < _numbers(other)[: len(_numbers(version))]
+    """Whether `version` is older. 0.4 stands for its newest patch, so it is not before 0.4.33."""
+    numbers = Version(version).release
+    return numbers < Version(other).release[: len(numbers)]
 
 
 def is_of_release(version: str, release: str) -> bool:
-    return _numbers(version)[: len(_numbers(release))] == _numbers(release)
+    """Whether a framework's reported version, such as 2.16.0+cpu, is of a release, such as 2.16."""
+    wanted = Version(release).release
+    try:
+        return Version(version).release[: len(wanted)] == wanted
+    except InvalidVersion:
+        return False
 
 
 def check_published(framework: Framework, recipe: Recipe) -> None:
-    """An index that cannot be asked is left for the install to explain."""
+    """Raise `UsageError` if the package index lacks the release.
+
+    An index that cannot be reached is left for the install to report.
+    """
     python = ("--python-version", f"3.{recipe.newest_python}", "--no-python-downloads")
     answer = subprocess.run(
         [find_uv(), "pip", "compile", "-", "--no-deps", "--quiet", *python, *uv_flags()],
@@ -106,15 +118,12 @@ def check_published(framework: Framework, recipe: Recipe) -> None:
         cwd="/",
     )
     if answer.returncode and _NO_SUCH_RELEASE.search(answer.stderr):
-        name, package = split_release(framework.name)[0], re.split(r"[\[=]", recipe.title)[0]
+        name = split_release(framework.name)[0]
+        package = re.split(r"[\[=]", recipe.title)[0]
         raise UsageError(
             f"unknown version {framework.name}: the package index has no {package}"
             f" {framework.release}; releases from {SERIES[name].oldest} on work"
         )
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
 
 
 def _only_pinned(name: str) -> UsageError:

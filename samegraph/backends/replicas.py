@@ -1,4 +1,4 @@
-"""What the harness asks of a framework's engine for data parallelism."""
+"""The interface to a framework's engine for data parallelism, and a default without one."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -26,16 +26,20 @@ class DataParallelRunner(Runner):
     count = 1
 
     @abstractmethod
-    def feed_each(self, batches: Sequence[Arrays]) -> None: ...
+    def feed_each(self, batches: Sequence[Arrays]) -> None:
+        """Put one batch on each replica's device."""
 
     @abstractmethod
-    def outputs_each(self) -> list[Arrays]: ...
+    def outputs_each(self) -> list[Arrays]:
+        """Copies of each replica's outputs."""
 
     @abstractmethod
-    def state_of(self, replica: int) -> Arrays: ...
+    def state_of(self, replica: int) -> Arrays:
+        """Copies of one replica's parameters and buffers."""
 
     @abstractmethod
-    def allocator_peaks(self) -> list[int | None]: ...
+    def allocator_peaks(self) -> list[int | None]:
+        """The `allocator_peak` of each replica."""
 
     def feed(self, inputs: Arrays) -> None:
         self.feed_each([inputs] * self.count)
@@ -48,12 +52,12 @@ class DataParallelRunner(Runner):
 
 
 class IndependentReplicas(DataParallelRunner):
-    """An ordinary runner for each replica. As it is, they exchange nothing."""
+    """An ordinary runner for each replica, with no all-reduce unless a subclass adds one."""
 
-    def __init__(self, members: Sequence[Runner]) -> None:
-        first = members[0]
+    def __init__(self, runners: Sequence[Runner]) -> None:
+        first = runners[0]
         super().__init__(first.program, first.target)
-        self._members, self.count = members, len(members)
+        self._members, self.count = runners, len(runners)
         self.biased_running_variance = first.biased_running_variance
         self.missing_iteration = first.missing_iteration
         self.clips_gradients, self.warm_up_ms = first.clips_gradients, first.warm_up_ms
@@ -63,74 +67,77 @@ class IndependentReplicas(DataParallelRunner):
         return self._members[0].clock
 
     def feed_each(self, batches: Sequence[Arrays]) -> None:
-        for member, batch in zip(self._members, batches, strict=True):
-            member.feed(batch)
+        for runner, batch in zip(self._members, batches, strict=True):
+            runner.feed(batch)
 
     def restart(self, weights: Arrays, learning_rate: float) -> None:
-        for member in self._members:
-            member.loss_scale = self.loss_scale
-            member.restart(weights, learning_rate)
+        for runner in self._members:
+            runner.loss_scale = self.loss_scale
+            runner.restart(weights, learning_rate)
 
     def inference(self) -> None:
-        for member in self._members:
-            member.inference()
+        for runner in self._members:
+            runner.inference()
 
     def iteration(self) -> None:
-        for member in self._members:
-            member.iteration()
+        for runner in self._members:
+            runner.iteration()
 
     def synchronize(self) -> None:
-        for member in self._members:
-            member.synchronize()
+        for runner in self._members:
+            runner.synchronize()
 
     def outputs_each(self) -> list[Arrays]:
-        return [member.outputs() for member in self._members]
+        return [runner.outputs() for runner in self._members]
 
     def state_of(self, replica: int) -> Arrays:
         return self._members[replica].state()
 
     def allocator_peaks(self) -> list[int | None]:
-        return [member.allocator_peak() for member in self._members]
+        return [runner.allocator_peak() for runner in self._members]
 
     def reset_allocator_peak(self) -> None:
-        for member in self._members:
-            member.reset_allocator_peak()
+        for runner in self._members:
+            runner.reset_allocator_peak()
 
     def set_learning_rate(self, rate: float) -> None:
-        for member in self._members:
-            member.set_learning_rate(rate)
+        for runner in self._members:
+            runner.set_learning_rate(rate)
 
     def moments(self) -> list[Arrays]:
         return self._members[0].moments()
 
     def set_moments(self, moments: list[Arrays], steps: int) -> None:
-        for member in self._members:
-            member.set_moments(moments, steps)
+        for runner in self._members:
+            runner.set_moments(moments, steps)
 
 
 class DistributedStrategy:
-    """Makes a process's replicas. This one has one of any backend, and exchanges nothing.
+    """Makes a process's replicas. This default makes one, of any backend, with no all-reduce.
 
     Each framework's `distributed` module has a subclass of the same name.
     """
 
-    def __init__(self, plain: RunnerModule, target: Target, place: ProcessRank) -> None:
-        self.plain, self.place = plain, place
+    def __init__(self, plain: RunnerModule, target: Target, rank: ProcessRank) -> None:
+        self.plain, self.place = plain, rank
         # So that no two replicas draw the same dropout masks.
-        self.target = replace(target, seed=(target.seed + place.ranks[0]) % (2**31 - 1))
+        self.target = replace(target, seed=(target.seed + rank.ranks[0]) % (2**31 - 1))
 
     def configure(self) -> dict[str, Any]:
-        """As a runner's module does. The other processes may not exist yet."""
+        """Set the framework up and describe it. The other processes may not exist yet."""
         return self.plain.configure(self.target)
 
     def join(self) -> None:
-        """Meet the other processes. It is called on all of them at once."""
+        """Connect to the other processes. It is called on all of them at once."""
 
     def create(self, convert: Callable[[], Program]) -> DataParallelRunner:
+        """Make this process's replicas. Each call of `convert` gives a new program."""
         return IndependentReplicas([self.plain.create(convert(), self.target)])
 
 
 class ReplicatedExecutable(Executable):
+    """An `Executable` for all the replicas in one process."""
+
     runner: DataParallelRunner
 
     def feed_each(self, batches: Sequence[Arrays]) -> None:
@@ -141,10 +148,11 @@ class ReplicatedExecutable(Executable):
         return [self._layout.restore(outputs) for outputs in self.runner.outputs_each()]
 
     def state_of(self, replica: int) -> Arrays:
+        """Copies of one replica's parameters and buffers."""
         return self._layout.restore(self.runner.state_of(replica))
 
     def _has_finite_gradients(self) -> bool:
-        """Or the update would be skipped: after an exchange, in every process alike."""
+        """Whether a step changes the weights. After an all-reduce, all skip it or none does."""
         before = self.runner.state()
         self.runner.set_learning_rate(1)
         self.runner.iteration()
@@ -155,6 +163,8 @@ class ReplicatedExecutable(Executable):
 
 @dataclass(frozen=True)
 class ReplicatedBuilder(ProgramBuilder):
+    """A `ProgramBuilder` whose programs are replicated."""
+
     replicator: DistributedStrategy
 
     def build(self, graph: Graph, source: Source | None = None) -> ReplicatedExecutable:

@@ -18,7 +18,7 @@ CRC32C = "google_crc32c", "google-crc32c==1.9.1"
 
 
 def addon_folder(pin: str, python: str, build: str, may_install: bool, progress: Progress) -> Path:
-    """For the worker's import path. Pythons of one `build` share it."""
+    """The folder of an add-on, installed first if need be. Pythons of one `build` share it."""
     name = pin.partition("=")[0]
     folder = environments_root() / f"{name}-{fingerprint(pin, build)}"
     if folder.exists():
@@ -28,16 +28,16 @@ def addon_folder(pin: str, python: str, build: str, may_install: bool, progress:
     with claimed(folder):
         if not folder.exists():
             progress.step(f"Installing {name} (once)")
-            draft = folder.with_suffix(".partial")
-            shutil.rmtree(draft, ignore_errors=True)
-            make_own(draft)
+            partial = folder.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            make_own(partial)
             command = [find_uv(), "pip", "install", "--python", python, "--no-deps", pin]
-            command += [*uv_flags(), "--target", str(draft)]
+            command += [*uv_flags(), "--target", str(partial)]
             options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": folder.parent}
             with guarded_process(command, env=uv_variables(), **options) as uv:
                 output = uv.communicate()[0].decode(errors="replace")
             if uv.returncode:
                 cause = installers_failure(uv.returncode, output)
                 raise Unavailable(f"could not install {name}: {cause}")
-            draft.rename(folder)
+            partial.rename(folder)
     return folder

@@ -9,7 +9,7 @@ from samegraph.system.devices import Device
 
 
 def recipes_for(framework: Framework, device: Device) -> list[Recipe]:
-    """Those that run on the device, the newest first. Raises `Unsupported` if none does."""
+    """The recipes that run on the device, the newest first. Raises `Unsupported` if none does."""
     recipes = framework.recipes_on(device.kind)
     obstacles = [_obstacle(recipe, device) for recipe in recipes]
     if all(obstacles):
@@ -21,6 +21,7 @@ def recipes_for(framework: Framework, device: Device) -> list[Recipe]:
 
 
 def _obstacle(recipe: Recipe, device: Device) -> str | None:
+    """Why the recipe cannot run on this machine's device, if it cannot."""
     here = f"{sys.platform} {platform.machine()}"
     if recipe.platforms and here not in recipe.platforms:
         what = "CUDA build" if device.kind == "cuda" else "build"

@@ -25,23 +25,26 @@ _PYTHON_PATHS = ("PYTHONPATH", "PYTHONHOME")
 
 
 class Environment:
-    """Built in place under a lock. Until its last file is written, it counts as absent."""
+    """The cached environment of a recipe.
+
+    It is built in place under a lock, and counts as absent until its marker file is written.
+    """
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         pins = recipe.packages + recipe.conda + recipe.conda_alone + recipe.jars
         key = fingerprint(pins, sys.platform, platform.machine())
         self.folder = environments_root() / f"{recipe.name}-{key}"
-        self.python = (
-            self.folder / ("conda" if recipe.has_own_python else "venv") / "bin" / "python"
-        )
+        kind = "conda" if recipe.has_own_python else "venv"
+        self.python = self.folder / kind / "bin" / "python"
         self._marker = self.folder / MARKER
 
     def is_ready(self) -> bool:
+        """Whether it is completely installed."""
         return self._marker.exists() and self.python.exists()
 
     def variables(self, usual: dict[str, str]) -> dict[str, str]:
-        """Those under which its programs find its packages and libraries, and no others."""
+        """Environment variables under which it finds its own packages and libraries, no others."""
         variables = {name: x for name, x in usual.items() if name not in _PYTHON_PATHS}
         patterns = ("venv/lib/*/site-packages/nvidia/*/lib", "system")
         own = sorted(str(folder) for pattern in patterns for folder in self.folder.glob(pattern))
@@ -55,6 +58,7 @@ class Environment:
         return variables
 
     def install(self, progress: Progress, log: Path) -> None:
+        """Install it, unless another run does so first. Raises `Unavailable` on failure."""
         uv = find_uv()
         waiting = f"Waiting for another run to install {self.recipe.name}"
         with claimed(self.folder, lambda: progress.step(waiting)):
@@ -76,12 +80,11 @@ class Environment:
 
 @contextmanager
 def claimed(folder: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """The right to make or remove one of the environments."""
+    """Hold the lock that a run needs to install or remove this environment."""
     with ExitStack() as held:
         try:
-            held.enter_context(
-                locked(cache_folder("environments") / f"{folder.name}.lock", on_wait)
-            )
+            lock = cache_folder("environments") / f"{folder.name}.lock"
+            held.enter_context(locked(lock, on_wait))
         except OSError as error:
             raise Unavailable(f"cannot change {folder}: {error.strerror}") from error
         yield
@@ -93,7 +96,8 @@ class _Installation:
         self._recipe, self._folder = environment.recipe, environment.folder
 
     def run(self, uv: str) -> None:
-        recipe, python = self._recipe, str(self._environment.python)
+        recipe = self._recipe
+        python = str(self._environment.python)
         if recipe.conda:
             prefix = self._from_conda_forge("conda", *recipe.conda, "--alone", *recipe.conda_alone)
             self._link(prefix, recipe.links)
@@ -108,7 +112,8 @@ class _Installation:
         elif recipe.packages:  # too old a Python for uv
             install = [python, "-m", "pip", "install", "--no-deps", *recipe.packages]
             self._call(install, self._environment.variables(dict(os.environ)))
-        if missing := missing_libraries(recipe):
+        needed = recipe.system_libraries if sys.platform == "linux" else ()
+        if missing := [name for name in needed if not _loads(name)]:
             prefix = self._from_conda_forge("libraries", "libgcc", "libgomp")
             self._link(prefix, [(name, name) for name in missing])
 
@@ -123,7 +128,7 @@ class _Installation:
             self._call([*create, sys.executable])
             return
         version = f"3.{self._recipe.newest_python}"
-        try:  # uv would download one from a site that no mirror of the user's stands in for
+        try:  # uv would download one from a site that the user's mirrors do not cover
             self._call([*create, version, "--no-python-downloads"])
         except Unavailable:
             prefix = self._from_conda_forge("python", f"python={version}")
@@ -148,18 +153,18 @@ class _Installation:
                 self._progress.detail(lines[-1])
             if code := process.wait():
                 cause = installers_failure(code, " ".join(lines[-4:]))
-                raise Unavailable(
-                    f"could not install {self._recipe.name}: {cause}; see {self._log}"
-                )
+                name = self._recipe.name
+                raise Unavailable(f"could not install {name}: {cause}; see {self._log}")
 
 
 def installers_failure(code: int, output: str) -> str:
-    """Its last words, unless a signal cut them short or there are none."""
+    """Why an installer failed: the end of its output, or else its exit code or signal."""
     words = " ".join(without_credentials(output).split())[-300:]
     return words if words and code > 0 else f"the installer {how_it_ended(code)}"
 
 
 def find_uv() -> str:
+    """The path of the uv program. Raises `NotInstalled` if there is none."""
     try:
         import uv
 
@@ -168,12 +173,6 @@ def find_uv() -> str:
         if on_path := shutil.which("uv"):
             return on_path
         raise NotInstalled("installing a framework takes uv: `pip install uv`") from None
-
-
-def missing_libraries(recipe: Recipe) -> list[str]:
-    return [
-        name for name in recipe.system_libraries if sys.platform == "linux" and not _loads(name)
-    ]
 
 
 def _loads(library: str) -> bool:

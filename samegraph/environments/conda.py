@@ -17,18 +17,18 @@ _CHANNEL = "conda-forge"
 
 
 def _conda_settings() -> dict[str, Any]:
-    """From the places that conda and mamba look in. A later one overrides an earlier."""
-    home, variables = Path.home(), os.environ
-    folders = ["/etc/conda", "/var/lib/conda", variables.get("CONDA_ROOT")]
-    if conda := variables.get("CONDA_EXE"):
+    """The user's settings, from where conda and mamba look. A later file overrides an earlier."""
+    home = Path.home()
+    folders = ["/etc/conda", "/var/lib/conda", os.environ.get("CONDA_ROOT")]
+    if conda := os.environ.get("CONDA_EXE"):
         folders.append(str(Path(conda).parent.parent))
-    folders.append(f"{variables.get('XDG_CONFIG_HOME') or home / '.config'}/conda")
-    folders += [str(home / ".conda"), str(home), variables.get("CONDA_PREFIX")]
+    folders.append(f"{os.environ.get('XDG_CONFIG_HOME') or home / '.config'}/conda")
+    folders += [str(home / ".conda"), str(home), os.environ.get("CONDA_PREFIX")]
     files = []
     for folder in map(Path, filter(None, folders)):
         files += [folder / ".condarc", folder / "condarc", folder / ".mambarc"]
         files += sorted(folder.glob("condarc.d/*.y*ml"))
-    files += [Path(variables[name]) for name in ("CONDARC", "MAMBARC") if variables.get(name)]
+    files += [Path(os.environ[name]) for name in ("CONDARC", "MAMBARC") if os.environ.get(name)]
     settings: dict[str, Any] = {}
     for file in filter(Path.is_file, files):
         try:
@@ -36,7 +36,7 @@ def _conda_settings() -> dict[str, Any]:
         except (yaml.YAMLError, TypeError, ValueError):  # their text would quote a password
             sys.exit(f"cannot read conda's settings in {file}")
     for name in ("channel_alias", "ssl_verify"):
-        if value := variables.get(f"CONDA_{name.upper()}"):
+        if value := os.environ.get(f"CONDA_{name.upper()}"):
             settings[name] = value
     return settings
 
@@ -57,7 +57,8 @@ def _client(settings: dict[str, Any]) -> Client:
     for scheme, proxy in (settings.get("proxy_servers") or {}).items():
         if scheme in ("http", "https") and proxy:
             os.environ[f"{scheme.upper()}_PROXY"] = proxy
-    config, verify = Config(), str(settings.get("ssl_verify", True))
+    config = Config()
+    verify = str(settings.get("ssl_verify", True))
     if verify.lower() in ("false", "no", "0"):
         config.set("tls-no-verify", "true")
     elif (certificates := Path(verify).expanduser()).is_file():
@@ -67,7 +68,8 @@ def _client(settings: dict[str, Any]) -> Client:
 
 async def _create(prefix: str, *words: str) -> None:
     settings = _conda_settings()
-    channels, client = [_channel(settings)], _client(settings)
+    channels = [_channel(settings)]
+    client = _client(settings)
     gateway = Gateway(client=client)
     split = words.index("--alone") if "--alone" in words else len(words)
     system = VirtualPackage.detect()

@@ -24,7 +24,10 @@ _NO_PLAIN_HTTP = {
 
 
 def fetching_command(prefix: Path, jars: Sequence[str], destination: Path) -> list[str]:
-    """`prefix` holds Maven. A jar is GROUP:ARTIFACT:VERSION[:CLASSIFIER]."""
+    """Write a POM for the jars, and return the command that fetches them to `destination`.
+
+    `prefix` holds Maven. A jar is GROUP:ARTIFACT:VERSION[:CLASSIFIER].
+    """
     project = ElementTree.Element("project")
     own = {"modelVersion": "4.0.0", "groupId": "samegraph", "artifactId": "jars", "version": "1"}
     _add_fields(project, own)
@@ -42,7 +45,7 @@ def fetching_command(prefix: Path, jars: Sequence[str], destination: Path) -> li
 
 
 def proxy_credentials() -> dict[str, str]:
-    """Variables for Maven's process, so that no password is written to a file."""
+    """The proxies' credentials as environment variables, so that no file holds a password."""
     variables = {}
     for scheme, url in _proxies().items():
         variables[f"{scheme.upper()}_PROXY_USER"] = unquote(url.username or "")

@@ -25,25 +25,27 @@ _UV_INDEXES = {"UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_U
 
 def uv_variables() -> dict[str, str]:
     """The environment for uv. An index that the user has set for uv itself comes first."""
-    variables, settings = dict(os.environ), _pip_settings()
+    variables = dict(os.environ)
+    settings = _pip_settings()
     if _has_own_index():
         settings.pop("index-url", None)
         settings.pop("extra-index-url", None)
     for option, names in _UV_NAMES.items():
         if value := settings.get(option):
             variables |= dict.fromkeys(names, " ".join(value.split()))
-    if "extra-index-url" in settings:  # as pip does, look further if an index lacks the version
+    if "extra-index-url" in settings:  # as pip does, try the next index if one lacks the version
         variables.setdefault("UV_INDEX_STRATEGY", "unsafe-first-match")
     return variables
 
 
 def uv_flags() -> list[str]:
     """The flags for `uv pip` that install from a folder of wheels."""
-    settings, flags = _pip_settings(), []
-    for place in settings.get("find-links", "").split():
-        folder = Path(place).expanduser().absolute()
-        if urlsplit(place).scheme:
-            flags.append(f"--find-links={place}")
+    settings = _pip_settings()
+    flags = []
+    for link in settings.get("find-links", "").split():
+        folder = Path(link).expanduser().absolute()
+        if urlsplit(link).scheme:
+            flags.append(f"--find-links={link}")
         elif folder.exists():  # pip passes over one that does not
             flags.append(f"--find-links={folder}")
     if settings.get("no-index", "").lower() in ("1", "true", "yes", "on"):
@@ -74,7 +76,7 @@ def _pip_settings() -> dict[str, str]:
 
 
 def _pip_files() -> list[Path]:
-    """In pip's order: a later one overrides an earlier."""
+    """pip's configuration files, in its order: a later one overrides an earlier."""
     chosen = os.environ.get("PIP_CONFIG_FILE")
     if chosen == os.devnull:
         return []

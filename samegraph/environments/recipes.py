@@ -1,4 +1,4 @@
-"""The frameworks, and the tested pins that install them."""
+"""The types that describe a framework and how to install it. The pins are in `runners`."""
 
 from dataclasses import dataclass, field
 
@@ -12,10 +12,10 @@ class CudaSupport:
     compiled_for: tuple[tuple[int, int], ...] = ()
     """Compute capabilities that it and its cuDNN have machine code for. Empty if not known."""
     from_ptx: tuple[tuple[int, int], ...] = ()
-    """Those for which the driver compiles its kernels on first use."""
+    """Compute capabilities for which the driver compiles its kernels on first use."""
 
     def runs_on(self, capability: tuple[int, int]) -> bool:
-        """Machine code also runs on the later minor versions of its capability."""
+        """Whether the build has code for this capability, or an earlier minor version of it."""
         known = self.compiled_for + self.from_ptx
         return not known or any(x[0] == capability[0] and x <= capability for x in known)
 
@@ -27,63 +27,67 @@ class Recipe:
     name: str
     packages: tuple[str, ...]
     newest_python: int
-    """The minor version. The oldest is always samegraph's own, 3.11."""
+    """The newest minor version of Python 3 that it runs on. The oldest is always 3.11."""
     system_libraries: tuple[str, ...] = ()
     """What its wheels expect of Linux. Where one is missing, conda-forge's is used."""
     cuda: CudaSupport | None = None
     stubs: tuple[str, ...] = ()
-    """Its packages that the index has only as a script, which fetches the maker's wheel."""
+    """Its packages that the index has only as a script, which fetches the vendor's wheel."""
     conda: tuple[str, ...] = ()
-    """From conda-forge. If they include a Python, the packages go into that one."""
+    """Packages from conda-forge. If they include a Python, `packages` go into that one."""
     conda_alone: tuple[str, ...] = ()
     """Builds to add without their dependencies, which no longer solve."""
     links: tuple[tuple[str, str], ...] = ()
     """The name by which a wheel asks for a library, and conda-forge's file that serves."""
     jars: tuple[str, ...] = ()
-    """From Maven, with their dependencies."""
+    """Jars from Maven, with their dependencies."""
     platforms: tuple[str, ...] = ()
-    """The only ones that it is built for, as `sys.platform` and `platform.machine()`."""
+    """The only platforms that it is built for, as `sys.platform` and `platform.machine()`."""
 
     @property
     def title(self) -> str:
-        """The framework's own pin."""
+        """The framework's own pin, which names the recipe in messages."""
         first = (*self.jars, *self.conda_alone, *self.packages)[0]
         return first.partition(";")[0].partition(" ")[0]
 
     @property
     def has_own_python(self) -> bool:
+        """Whether its Python comes from conda-forge, rather than being a virtual environment."""
         return any(spec.startswith("python==") for spec in self.conda)
 
 
 @dataclass(frozen=True)
 class Framework:
+    """A deep-learning framework: how to recognise it in a Python, and how to install it."""
+
     name: str
     modules: tuple[str, ...]
-    """What a Python must have to serve as it is."""
+    """The modules that a Python must have to be used without an install."""
     recipes: dict[str, Recipe]
-    """By kind of device."""
+    """Its recipe for each kind of device."""
     variables: dict[str, str] = field(default_factory=dict)
     """Defaults for its workers' environment; the user's own settings win."""
     sibling: str | None = None
     """A framework whose `--python` serves this one too, if it has the modules."""
     is_apart: bool = False
-    """Whether the current Python is never taken for it."""
+    """Whether it never runs in the current Python, even if that has its modules."""
     has_legacy_python: bool = False
-    """Whether its Python is too old for a worker, and runs as the child of one."""
+    """Whether its Python is too old for a worker, and so runs as a worker's legacy subprocess."""
     release: str | None = None
     """How its version must begin, if the user has named one."""
     older_cuda: Recipe | None = None
-    """For the drivers and GPUs that the usual CUDA recipe does not run on."""
+    """A recipe for the drivers and GPUs that the usual CUDA recipe does not run on."""
 
     def recipes_on(self, kind: str) -> list[Recipe]:
-        """Those for a kind of device, the newest first."""
+        """The recipes for a kind of device, the newest first."""
         usual = [self.recipes[kind]] if kind in self.recipes else []
         return [*usual, self.older_cuda] if kind == "cuda" and self.older_cuda else usual
 
     @property
     def all_recipes(self) -> list[Recipe]:
+        """The recipes for all kinds of device, each once."""
         return [*dict.fromkeys(x for kind in self.recipes for x in self.recipes_on(kind))]
 
 
 ANY_CUDA_13_GPU = CudaSupport(13, ((7, 5), (8, 0), (9, 0), (10, 0), (12, 0)))
-"""From Turing to Blackwell."""
+"""A CUDA 13 build with code for all GPUs from Turing to Blackwell."""

@@ -16,6 +16,7 @@ from samegraph.system.process_guard import guarded_process
 
 
 def set_up(wanted: list[str], missing: list[str], flags: list[str]) -> None:
+    """Install the `wanted` requirements into `.venv`, unless the command's `flags` rule it out."""
     _refuse_early(flags, missing)
     print(f"This Python lacks {', '.join(missing)}: setting up {VENV}", file=sys.stderr)
     try:
@@ -31,9 +32,8 @@ def _refuse_early(arguments: list[str], missing: list[str]) -> None:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--device", nargs="?")
     known, others = parser.parse_known_args(arguments)
-    is_for_elsewhere = arguments[:1] == ["install"] or any(
-        x.startswith("--cluster") for x in others
-    )
+    uses_cluster = any(word.startswith("--cluster") for word in others)
+    is_for_elsewhere = uses_cluster or arguments[:1] == ["install"]
     if known.device and not is_for_elsewhere:
         find_device(known.device.partition(",")[0])
     if "--no-install" in others:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, Generic
@@ -28,7 +28,7 @@ from samegraph.system.devices import Device
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _FOR_EVERY_WORKER = {
-    # Or transformers has a third party convert a repository's pickles, and loads the result.
+    # Otherwise transformers has a third party convert a repository's pickles, and loads the result.
     "DISABLE_SAFETENSORS_CONVERSION": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
@@ -38,6 +38,7 @@ _FOR_EVERY_WORKER = {
 _TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"
 # Checks run side by side, and threads that spin would take each other's cores.
 _SLEEP_WHEN_IDLE = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0"}
+# These scripts run in the user's Python, which may have only the standard library.
 _PROBE = """
 import importlib.metadata, importlib.util, pathlib, re, sys
 def numbers(version):
@@ -58,9 +59,11 @@ for package in sys.argv[1:]:
 
 @dataclass(frozen=True)
 class Interpreter:
+    """A Python that a framework may run in."""
+
     python: str
     origin: str
-    """--python, current or cached."""
+    """Where it came from: `--python`, `current` or `cached`."""
     environment: Environment | None = None
 
 
@@ -75,25 +78,22 @@ class StartedWorker(Generic[S]):
     """Why a Python that has the framework was not used."""
 
 
+@dataclass(eq=False)
 class Launcher:
-    def __init__(
-        self,
-        given: dict[str, str],
-        may_install: bool,
-        threads: int,
-        logs: Path,
-        progress: Progress,
-        packages: dict[str, tuple[str, ...]] | None = None,
-        is_timed: bool = True,
-    ) -> None:
-        """`packages` are those that the model needs beside each framework; by default the zoo's."""
-        self._packages = ModelSpec("zoo", "", "").packages() if packages is None else packages
-        self._waiting = {} if is_timed else _SLEEP_WHEN_IDLE
-        self._given, self._may_install, self._threads = given, may_install, threads
-        self.logs, self._progress = logs, progress
-        self._failed_installs: dict[str, Unavailable] = {}
-        self._failed_on_gpu: dict[tuple[str, str], str] = {}
-        """By framework and Python, why the user's own build cannot use the GPU."""
+    """Starts workers, each in a Python that has its framework, and installs one if need be."""
+
+    given: dict[str, str]
+    """The Pythons named with `--python`, by framework."""
+    may_install: bool
+    threads: int
+    logs: Path
+    progress: Progress
+    packages: dict[str, tuple[str, ...]] = field(default_factory=ModelSpec("zoo", "", "").packages)
+    """What the model needs beside each framework. By default, what the zoo needs."""
+    is_timed: bool = True
+    _failed_installs: dict[str, Unavailable] = field(default_factory=dict, init=False)
+    _failed_on_gpu: dict[tuple[str, str], str] = field(default_factory=dict, init=False)
+    """By framework and Python, why the user's own build cannot use the GPU."""
 
     def start(
         self,
@@ -121,7 +121,8 @@ class Launcher:
                 gpus = (gpu.cuda_visible_devices() for gpu in (device, *beside))
                 variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
                 variables.pop(_TF32_SWITCH, None)
-                variables |= {} if allows_tf32 else {_TF32_SWITCH: "0"}
+                if not allows_tf32:
+                    variables[_TF32_SWITCH] = "0"
                 python, own = _worker_settings(framework, interpreter, variables)
                 worker = Worker(python, service, own, self.logs / f"{log_name}.log", timeout)
                 try:
@@ -153,12 +154,12 @@ class Launcher:
         module, pin = addon
         service: AddonService = worker.rpc()
         if build := service.lacks(module):
-            folder = addon_folder(pin, worker.python, build, self._may_install, self._progress)
+            folder = addon_folder(pin, worker.python, build, self.may_install, self.progress)
             service.add_import_path(str(folder))
 
     def releases(self, framework: Framework, packages: Sequence[str]) -> list[str]:
         """The versions of these packages in the Python that the framework would run in."""
-        for interpreter in self._users_interpreters(framework):
+        if interpreter := next(self._users_interpreters(framework), None):
             command = [interpreter.python, "-P", "-c", _RELEASES, *packages]
             return subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
         return [x for x in framework.recipes["cpu"].packages if x.partition("=")[0] in packages]
@@ -179,16 +180,16 @@ class Launcher:
 
     def _candidates(self, framework: Framework, device: Device) -> Iterator[Interpreter]:
         yield from self._users_interpreters(framework)
-        if framework.name not in self._given:
+        if framework.name not in self.given:
             environment = self._environment(framework, device)
             yield Interpreter(str(environment.python), "cached", environment)
 
     def _users_interpreters(self, framework: Framework) -> Iterator[Interpreter]:
-        if framework.name in self._given:
-            yield Interpreter(self._given[framework.name], "--python")
+        if framework.name in self.given:
+            yield Interpreter(self.given[framework.name], "--python")
             return
-        modules = framework.modules + self._packages.get(split_release(framework.name)[0], ())
-        sibling = self._given.get(framework.sibling or "")
+        modules = framework.modules + self.packages.get(split_release(framework.name)[0], ())
+        sibling = self.given.get(framework.sibling or "")
         if sibling and _has_modules(sibling, modules):
             yield Interpreter(sibling, "--python")
         for python in _current_pythons(framework):
@@ -197,33 +198,38 @@ class Launcher:
 
     def _environment(self, framework: Framework, device: Device) -> Environment:
         environments = [Environment(recipe) for recipe in recipes_for(framework, device)]
-        environment, recipe = environments[0], environments[0].recipe
+        environment = environments[0]
+        name = environment.recipe.name
         if environment.is_ready():
             return environment
-        if not self._may_install:
+        if not self.may_install:
             if older := [each for each in environments if each.is_ready()]:
                 return older[0]
             raise NotInstalled(
-                f"{recipe.name} is not installed; run without --no-install,"
+                f"{name} is not installed; run without --no-install,"
                 f" or give --python {framework.name}=PATH"
             )
-        if recipe.name not in self._failed_installs:
+        if name not in self._failed_installs:
             try:
-                environment.install(self._progress, self.logs / f"install-{recipe.name}.log")
+                environment.install(self.progress, self.logs / f"install-{name}.log")
                 return environment
             except Unavailable as error:
-                self._failed_installs[recipe.name] = error
-        raise self._failed_installs[recipe.name]
+                self._failed_installs[name] = error
+        raise self._failed_installs[name]
 
     def _variables(self, framework: Framework) -> dict[str, str]:
-        variables = {**self._waiting, **framework.variables, **os.environ, **_FOR_EVERY_WORKER}
-        return variables | thread_variables(self._threads)
+        waiting = {} if self.is_timed else _SLEEP_WHEN_IDLE
+        variables = {**waiting, **framework.variables, **os.environ, **_FOR_EVERY_WORKER}
+        return variables | thread_variables(self.threads)
 
 
 def _worker_settings(
     framework: Framework, interpreter: Interpreter, variables: dict[str, str]
 ) -> tuple[str, dict[str, str]]:
-    """The worker's Python and variables. A guest's worker needs only NumPy, and runs in ours."""
+    """The worker's Python and environment variables.
+
+    If the framework needs a legacy subprocess, the worker needs only NumPy and runs in our Python.
+    """
     own = interpreter.environment.variables(variables) if interpreter.environment else variables
     if not framework.has_legacy_python:
         return interpreter.python, own
@@ -236,13 +242,14 @@ def _check_release(framework: Framework, details: dict[str, Any]) -> None:
 
 
 def thread_variables(threads: int) -> dict[str, str]:
+    """The environment variables that set the number of OpenMP and BLAS threads."""
     return dict.fromkeys(_THREAD_VARIABLES, str(threads))
 
 
 def installed_backends(device: Device, given: dict[str, str]) -> Iterator[str]:
     """What `--backends installed` means: those without a variant that need no install."""
     for name, backend in working_backends():
-        frameworks = (engine.framework for engine in backend.runners.values())
+        frameworks = (spec.framework for spec in backend.runners.values())
         if "+" not in name and all(_is_installed(each, device, given) for each in frameworks):
             yield name
 
@@ -264,10 +271,8 @@ def _current_pythons(framework: Framework) -> list[str]:
 
 @cache
 def _has_modules(python: str, modules: tuple[str, ...]) -> bool:
+    command = [python, "-P", "-c", _PROBE, *modules]
     try:
-        probe = subprocess.run(
-            [python, "-P", "-c", _PROBE, *modules], capture_output=True, timeout=60
-        )
+        return subprocess.run(command, capture_output=True, timeout=60).returncode == 0
     except (OSError, subprocess.TimeoutExpired):
         return False
-    return probe.returncode == 0

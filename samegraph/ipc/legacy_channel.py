@@ -1,6 +1,7 @@
-"""The guest's script, `channel.py FILE CHANNEL_FD`, and the messages that both ends exchange.
+"""The script of a legacy subprocess, and the message format that it shares with its worker.
 
-It must run on Python 3.6. Arrays travel as bytes, since an old NumPy cannot unpickle a new one's.
+Usage: `legacy_channel.py FILE CHANNEL_FD`. It must run on Python 3.6. Arrays travel as bytes,
+since an old NumPy cannot unpickle a new one's.
 """
 
 import ctypes
@@ -18,6 +19,7 @@ _ARRAY = "\0array"
 
 
 def send(channel: socket.socket, message: Any) -> None:
+    """Send a message as JSON, followed by the bytes of each array in it."""
     arrays = []
 
     def describe(value: Any) -> Any:
@@ -33,6 +35,8 @@ def send(channel: socket.socket, message: Any) -> None:
 
 
 def receive(channel: socket.socket) -> Any:
+    """Wait for a message from `send`. Raises `EOFError` if the other end has closed."""
+
     def take(count: int) -> Any:
         taken = np.empty(count, np.uint8)
         rest = taken.data
@@ -54,7 +58,7 @@ def receive(channel: socket.socket) -> Any:
 
 
 class _LegacyServer:
-    """The guest's file has a function `configure` and a class `Program`."""
+    """Answers requests with a runner's `legacy.py`, which has `configure` and a class `Program`."""
 
     def __init__(self, file: str) -> None:
         self._file, self._module = file, {}  # type: str, Dict[str, Any]
@@ -89,9 +93,9 @@ class _LegacyServer:
 
 
 def _serve(file: str, channel: socket.socket) -> None:
-    guest = _LegacyServer(file)
+    server = _LegacyServer(file)
     while True:
-        send(channel, guest.answer(receive(channel)))
+        send(channel, server.answer(receive(channel)))
 
 
 if __name__ == "__main__":

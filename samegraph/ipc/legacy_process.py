@@ -1,4 +1,4 @@
-"""A worker's handle on its guest."""
+"""A worker's side of its legacy subprocess, which holds a framework that needs an old Python."""
 
 import json
 import os
@@ -14,44 +14,46 @@ from typing import Any
 from samegraph.errors import Failure, OutOfMemory, Unavailable
 from samegraph.system.process_guard import how_it_ended
 
-SETTINGS = "SAMEGRAPH_GUEST"
-"""The variable in which a worker finds its guest's Python, and that one's variables."""
+SETTINGS = "SAMEGRAPH_LEGACY_PYTHON"
+"""The environment variable that gives a worker the legacy Python and its environment, as JSON."""
 RUNNING: list["LegacyProcess"] = []
-"""This process's guest, if it has one, whose memory counts as its own."""
+"""This process's legacy subprocess, if it has one, whose memory counts as its own."""
 
 
 class LegacyProcess:
-    """It shares the worker's log and process group, and so ends with it."""
+    """The subprocess. It shares the worker's log and process group, and so ends with the worker."""
 
     def __init__(self, file: Path) -> None:
         from samegraph.ipc import legacy_channel  # it needs NumPy
 
-        self._wire, self._numbers, self._forgotten = legacy_channel, count(1), list[int]()
+        self._wire = legacy_channel
+        self._numbers = count(1)
+        self._forgotten: list[int] = []
         self._busy_ns = 0
         python, variables = json.loads(os.environ[SETTINGS])
         self._channel, far_end = socket.socketpair()
-        command = [python, "-u", legacy_channel.__file__, str(file), str(far_end.fileno())]
+        descriptor = far_end.fileno()
+        command = [python, "-u", legacy_channel.__file__, str(file), str(descriptor)]
         with far_end:
             try:
-                self._process = subprocess.Popen(
-                    command, env=variables, pass_fds=[far_end.fileno()]
-                )
+                self._process = subprocess.Popen(command, env=variables, pass_fds=[descriptor])
             except OSError as error:
                 raise Unavailable(f"cannot run {python}: {error.strerror}") from error
         self.pid = self._process.pid
 
     def busy_ns(self) -> int:
-        """A clock that runs only while the guest is inside a call, and so leaves messages out."""
+        """The nanoseconds that the subprocess has spent inside calls, without sending messages."""
         return self._busy_ns
 
     def create(self, owner: object, **arguments: Any) -> Callable[..., Any]:
-        """Make a program, which lasts as long as its owner, and give what calls its methods."""
+        """Make a program that lives as long as `owner`. Returns a function to call its methods."""
         number = next(self._numbers)
         weakref.finalize(owner, self._forgotten.append, number)
         self.call("create", number=number, **arguments)
         return lambda method, **given: self.call(method, number, **given)
 
     def call(self, method: str, of: int = 0, /, **arguments: Any) -> Any:
+        """Call a method of the program numbered `of`, or by default of the subprocess's server."""
         forgotten = [self._forgotten.pop() for _ in range(len(self._forgotten))]
         request = {"object": of, "method": method, "arguments": arguments, "forgotten": forgotten}
         try:
@@ -73,7 +75,7 @@ class LegacyProcess:
 
 
 def configure_legacy_process(file: Path, **settings: Any) -> dict[str, Any]:
-    """Start this worker's guest, if need be, and tell what it says of its framework."""
+    """Start this worker's legacy subprocess if need be, and set up and describe its framework."""
     if not RUNNING:
         RUNNING.append(LegacyProcess(file))
     try:

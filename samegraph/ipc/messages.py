@@ -1,4 +1,4 @@
-"""The messages between the parent and a worker, and the proxy that makes calls of them.
+"""The messages between the parent and a worker, and the proxy that turns method calls into them.
 
 Both ends run the same samegraph, so messages are pickles. They may hold only built-in types and
 samegraph's own, since the two Pythons need not share any other package.
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 _SHARED_MODULES = ("builtins", "copyreg", "samegraph")
-_BUILTIN_BASES: tuple[type, ...] = (str, float, tuple, dict)
+_BUILTIN_BASES: tuple[type, ...] = (str, int, float, tuple, list, dict)
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) or type(value).__module__.partition(".")[0] in _SHARED_MODULES:
             return NotImplemented
-        for builtin in _BUILTIN_BASES:  # as of NumPy's float64, or of PyTorch's version
+        for builtin in _BUILTIN_BASES:  # a subclass, such as NumPy's float64, is sent as its base
             if isinstance(value, builtin):
                 return builtin, (builtin(value),)
         raise TypeError(f"a {type(value).__name__} cannot be sent between processes")

@@ -1,4 +1,4 @@
-"""What a worker is told of the model, beside its graph."""
+"""What a worker needs to know of the model, beside its graph."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,28 +23,33 @@ class ModelRef:
     """The index of the given inputs that are stored in `folder`."""
     outputs: dict[str, str] = field(default_factory=dict)
     in_train_mode: bool = False
-    """Whether the graph is that of the module's own `train()`, apart from the one that infers."""
+    """Whether the graph was exported in the module's `train()`, separately from inference's."""
     is_random: bool = False
-    """Whether that draws random numbers."""
+    """Whether the module draws random numbers in `train()`."""
     fixed: list[str] = field(default_factory=list)
     """The inputs, such as lengths, that keep their given values in every batch."""
 
     def batch(self, graph: Graph, seed: int) -> Arrays:
+        """A batch of the given inputs where their shapes fit, and of random ones elsewhere."""
         drawn: Arrays = load_plugin("data.synthetic").batch(graph, seed)
         given = load_arrays(self.inputs, Path(self.folder))
         fits = {name for name in given.keys() & drawn if given[name].shape == drawn[name].shape}
         return drawn | {name: given[name] for name in fits}
 
     def other_batch(self, graph: Graph, seed: int) -> Arrays:
-        """A batch that is drawn, whatever was recorded, but for the `fixed` inputs."""
+        """A random batch that ignores the given inputs, except the `fixed` ones."""
         kept = {name: x for name, x in self.inputs.items() if name in self.fixed}
         return replace(self, inputs=kept).batch(graph, seed)
 
     def expected(self) -> Arrays:
+        """The outputs that were given with the model, if any."""
         return load_arrays(self.outputs, Path(self.folder))
 
     def source(self, graph: Graph, seed: int, for_gate: bool = False) -> Source:
-        """`for_gate`, the module runs without dropout, and draws the same numbers in each call."""
+        """The module or file that the graph was made from.
+
+        With `for_gate`, the module runs without dropout, and draws the same numbers in each call.
+        """
         if (spec := self.spec) is None or not spec.is_module:
             return Source(file=self.file)
 
@@ -55,9 +60,8 @@ class ModelRef:
             around = None
             if for_gate and self.is_random:
                 randomness = load_plugin("zoo.randomness")
-                around = (
-                    randomness.same_draws if graph.unsupported_reason else randomness.WithoutDropout
-                )
+                has_graph = not graph.unsupported_reason
+                around = randomness.WithoutDropout if has_graph else randomness.same_draws
             bound: BoundModule = loaded.bound(names, around)
             return bound
 

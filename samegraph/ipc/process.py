@@ -24,12 +24,7 @@ class Worker(Generic[S]):
     """A process that serves the protocol `S`. It is suspended between calls."""
 
     def __init__(
-        self,
-        python: str,
-        service: ServiceModule[S],
-        variables: dict[str, str],
-        log: Path,
-        timeout: float,
+        self, python: str, service: ServiceModule[S], env: dict[str, str], log: Path, timeout: float
     ) -> None:
         self.python, self._log, self._timeout = python, log, timeout
         self._legacy_processes: list[psutil.Process] = []
@@ -40,7 +35,7 @@ class Worker(Generic[S]):
         command = [python, "-P", "-u", str(_ENTRY), service.name, str(far_end.fileno())]
         with far_end, log.open("ab") as output:
             started = guarded_process(
-                command, env=variables, stdout=output, stderr=output, pass_fds=[far_end.fileno()]
+                command, env=env, stdout=output, stderr=output, pass_fds=[far_end.fileno()]
             )
             try:
                 self._process = self._resources.enter_context(started)
@@ -54,7 +49,7 @@ class Worker(Generic[S]):
         return [self._process.pid, *(child.pid for child in self._legacy_processes)]
 
     def adopt_legacy_process(self) -> None:
-        """From now on, the child that holds its framework is suspended and ended with it."""
+        """Find the worker's legacy subprocess, to suspend and kill it along with the worker."""
         self._legacy_processes = psutil.Process(self._process.pid).children()
         self.suspend()
 
@@ -106,16 +101,14 @@ class Worker(Generic[S]):
     def _cause_of_death(self) -> Failure:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(10)
-        code, where = self._process.returncode, f"; see {self._log}"
+        code = self._process.returncode
         if code is None:
-            return WorkerDied(f"the worker stopped answering{where}")
-        if code >= 0:
-            return WorkerDied(f"the worker {how_it_ended(code)}{where}")
+            return WorkerDied(f"the worker stopped answering; see {self._log}")
         if code == -signal.SIGKILL:
             kills = out_of_memory_kills()
             if kills is None or kills != self._kills_before:
                 return OutOfMemory("the system killed the worker for memory; try a smaller batch")
         # C++ aborts on an allocation that fails.
-        if b"std::bad_alloc" in self._log.read_bytes()[-20_000:]:
-            return OutOfMemory(f"the worker could not allocate memory{where}")
-        return WorkerDied(f"the worker {how_it_ended(code)}{where}")
+        if code < 0 and b"std::bad_alloc" in self._log.read_bytes()[-20_000:]:
+            return OutOfMemory(f"the worker could not allocate memory; see {self._log}")
+        return WorkerDied(f"the worker {how_it_ended(code)}; see {self._log}")

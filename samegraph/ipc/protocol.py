@@ -8,8 +8,8 @@ from samegraph.config.replication import ProcessRank
 from samegraph.config.settings import Target
 from samegraph.config.training import Schedule
 from samegraph.enums import Mode
+from samegraph.ipc import replies
 from samegraph.ipc.model_ref import ModelRef
-from samegraph.ipc.replies import BlockReply, BuildReply, ReplicaCheckReply, TrainReply, WarmUpReply
 from samegraph.results.measures import Memory, Profile, Score
 from samegraph.results.records import Parity
 from samegraph.training.batch_spec import BatchSpec
@@ -71,20 +71,20 @@ class BackendService(AddonService, Protocol):
     def reads_the_file(self) -> bool:
         """Whether the backend runs the model's ONNX file itself, rather than the graph."""
 
-    def build(self, transfers: bool, layouts: list[str], free_bytes: int) -> BuildReply:
+    def build(self, transfers: bool, layouts: list[str], free_bytes: int) -> replies.BuildReply:
         """Build the program in the fastest of these layouts, tried together if memory allows."""
 
-    def warm_up(self, calls: int = 1) -> WarmUpReply:
+    def warm_up(self, calls: int = 1) -> replies.WarmUpReply:
         """Run each phase untimed, at least this often."""
 
-    def block(self, phases: tuple[str, ...], step_ms: float, calls: int = 1) -> BlockReply:
+    def block(self, phases: tuple[str, ...], step_ms: float, calls: int = 1) -> replies.BlockReply:
         """Time these phases for the length of one block, and at least this often."""
 
     def check_finite(self) -> None:
         """Raise `Inconclusive` if outputs or weights stopped being finite during the timing."""
 
-    def run_for(self, phases: tuple[str, ...], seconds: float, step_ms: float) -> tuple[int, float]:
-        """Run without pause for about this long. Returns the steps made and the seconds taken."""
+    def run_for(self, phases: tuple[str, ...], seconds: float, step_ms: float) -> replies.RunReply:
+        """Run these phases without pause for about this long."""
 
     def matmul_rate(self, side: int) -> float:
         """The FLOP/s of a product of two square matrices."""
@@ -121,12 +121,12 @@ class TrainingService(MemoryService, Protocol):
         """Continue from this step, with the weights and moments that `save_state` returns."""
 
     def load_weights(self, folder: str, weights: ArrayIndex) -> None:
-        """Rebuild the inference program with these weights."""
+        """Rebuild the inference program with these weights, since its own are frozen."""
 
     def listen(self, pipes: list[str]) -> None:
         """Start reading the loader's batches, from one pipe for each replica."""
 
-    def train(self, count: int, crc: int) -> TrainReply:
+    def train(self, count: int, crc: int) -> replies.TrainReply:
         """Take up to `count` steps. `crc` is the checksum of the batches before them."""
 
     def test(self, count: int) -> tuple[int, Score]:
@@ -150,7 +150,7 @@ class ReplicaService(TrainingService, Protocol):
     def join(self) -> None:
         """Connect to the other processes."""
 
-    def check_replicas(self, reference_data: str) -> ReplicaCheckReply:
+    def check_replicas(self, reference_data: str) -> replies.ReplicaCheckReply:
         """Run the parity gate on the replicas together. It comes before `build`."""
 
     def engine(self) -> tuple[str, float | None]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from samegraph.results.measures import Score
 from samegraph.results.records import Parity
@@ -23,12 +23,12 @@ class BuildReply:
     """The program that a worker has built for timing."""
 
     seconds: dict[str, float]
-    """Of the conversion, the first call and any compilation."""
+    """The times of the conversion, the first call and any compilation."""
     peak_bytes: int
     layout: str
-    """The one that was chosen."""
+    """The layout that was chosen."""
     data_format: str
-    """The one that the program has. Without images it is nchw, whatever was chosen."""
+    """The layout that the program has. Without images it is nchw, whatever was chosen."""
     layout_ms: dict[str, float]
     """The time of a step in each layout, if several were tried."""
     cpu_operators: list[str]
@@ -37,7 +37,7 @@ class BuildReply:
 
     @classmethod
     def merge(cls, replies: list[Self]) -> Self:
-        """The first replica's, with the memory of all."""
+        """Take the first replica's reply, with the memory of all added up."""
         return replace(replies[0], peak_bytes=sum(reply.peak_bytes for reply in replies))
 
 
@@ -49,7 +49,7 @@ class WarmUpReply:
 
     @classmethod
     def merge(cls, replies: list[Self]) -> Self:
-        """The slowest process sets the pace."""
+        """Take the slowest process's reply, since that one sets the pace."""
         return max(replies, key=lambda reply: sum(reply.step_ms.values()))
 
 
@@ -61,8 +61,20 @@ class BlockReply:
 
     @classmethod
     def merge(cls, replies: list[Self]) -> Self:
-        """The slowest process sets the pace."""
+        """Take the slowest process's reply, since that one sets the pace."""
         return max(replies, key=lambda reply: sum(map(sum, reply.samples.values())))
+
+
+class RunReply(NamedTuple):
+    """How many steps were run without pause, and how long they took."""
+
+    steps: int
+    seconds: float
+
+    @staticmethod
+    def merge(replies: list["RunReply"]) -> "RunReply":
+        """Take the slowest process's reply, since the run lasts until that one has finished."""
+        return max(replies, key=lambda reply: reply.seconds)
 
 
 @dataclass(frozen=True)
@@ -77,7 +89,7 @@ class TrainReply:
 
     @classmethod
     def merge(cls, replies: list[Self]) -> Self:
-        """Over the samples of all replicas."""
+        """Combine the scores, losses and checksums over the samples of all replicas."""
         scores = [reply.score for reply in replies]
         # A process that waits for its batch holds the others up within their step.
         waited = max(score.data_seconds for score in scores)

@@ -13,6 +13,8 @@ _STUB_LIBRARY, _BUSY, _NO_DEVICE = 34, 46, 100
 
 @dataclass(frozen=True)
 class Gpu:
+    """An NVIDIA GPU, as its driver describes it."""
+
     name: str
     capability: tuple[int, int]
     memory_bytes: int
@@ -22,8 +24,9 @@ class Gpu:
 
 
 def gpus() -> list[Gpu]:
-    """In the order in which the frameworks number them, which is not NVML's."""
-    driver, count = _driver(), ctypes.c_int()
+    """The visible GPUs, in the order in which the frameworks number them, which is not NVML's."""
+    driver = _driver()
+    count = ctypes.c_int()
     if driver is None or driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.pointer(count)):
         return []
     return [_gpu(driver, index) for index in range(count.value)]
@@ -42,7 +45,8 @@ def driver_failure() -> str | None:
 
 def is_busy() -> bool:
     """Whether another process holds the first visible GPU in exclusive mode."""
-    driver, context = _driver(), ctypes.c_void_p()
+    driver = _driver()
+    context = ctypes.c_void_p()
     if driver is None or driver.cuInit(0):
         return False
     return bool(driver.cuDevicePrimaryCtxRetain(ctypes.pointer(context), 0) == _BUSY)
@@ -50,7 +54,8 @@ def is_busy() -> bool:
 
 def free_share() -> float | None:
     """The share of the first visible GPU's memory that is free, for a process that uses it."""
-    driver, context = _driver(), ctypes.c_void_p()
+    driver = _driver()
+    context = ctypes.c_void_p()
     if driver is None or driver.cuDevicePrimaryCtxRetain(ctypes.pointer(context), 0):
         return None
     free, total = ctypes.c_size_t(), ctypes.c_size_t()

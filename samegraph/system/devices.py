@@ -15,6 +15,8 @@ from samegraph.system.cuda_driver import driver_failure, gpus
 
 @dataclass(frozen=True)
 class Device:
+    """A CPU or a GPU that programs can run on. Its `kind` is cpu, cuda or mps."""
+
     kind: str
     name: str
     index: int | None = None
@@ -22,15 +24,15 @@ class Device:
     memory_bytes: int | None = None
     uuid: str | None = None
     cuda_version: tuple[int, int] | None = None
-    """The newest that its driver supports."""
+    """The newest CUDA version that its driver supports."""
     compute_mode: str = "default"
-    """Or exclusive, if only one process may use it at a time, or prohibited, if none may."""
+    """default; exclusive, if only one process may use it at a time; prohibited, if none may."""
 
     def __str__(self) -> str:
         return self.kind if self.index is None else f"{self.kind}:{self.index}"
 
     def cuda_visible_devices(self) -> str:
-        """What hides every other card from a worker, which then calls this one number 0."""
+        """The `CUDA_VISIBLE_DEVICES` under which a worker sees only this GPU, as number 0."""
         if self.index is None:
             return ""
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -38,11 +40,15 @@ class Device:
 
 
 def all_devices() -> list[Device]:
+    """This machine's CPU, followed by its GPUs."""
     return [_cpu(), *cuda_devices(), *_apple_gpus()]
 
 
 def find_device(typed: str | None, elsewhere: list[Device] | None = None) -> Device:
-    """Among this machine's, or those of a cluster's node."""
+    """The device that `--device` names, or by default the first usable NVIDIA GPU or the CPU.
+
+    It is one of this machine's, unless `elsewhere` lists those of a cluster's node.
+    """
 
     def of_kind(kind: str) -> list[Device]:
         if elsewhere:
@@ -56,7 +62,8 @@ def find_device(typed: str | None, elsewhere: list[Device] | None = None) -> Dev
     kind = "cuda" if name.lower() == "gpu" else choose("device", name, ["cpu", "cuda", "mps"])
     if colon and (kind != "cuda" or not re.fullmatch("[0-9]{1,4}", number)):
         raise UsageError(f"bad device {typed!r}; write cpu, mps or cuda:N")
-    found, index = of_kind(kind), int(number or 0)
+    found = of_kind(kind)
+    index = int(number or 0)
     if index < len(found):
         if found[index].compute_mode == "prohibited":
             raise UsageError(f"{found[index]} takes no processes: its compute mode is prohibited")
@@ -72,14 +79,14 @@ def find_device(typed: str | None, elsewhere: list[Device] | None = None) -> Dev
 
 
 def cuda_devices() -> list[Device]:
+    """This machine's visible NVIDIA GPUs."""
     return [Device("cuda", index=index, **vars(gpu)) for index, gpu in enumerate(gpus())]
 
 
 def describe_gpu(device: Device) -> str:
     """An NVIDIA GPU's facts that decide which builds run on it, and how many at once."""
-    capability, cuda = (
-        ".".join(map(str, x or ())) for x in (device.capability, device.cuda_version)
-    )
+    capability = ".".join(map(str, device.capability or ()))
+    cuda = ".".join(map(str, device.cuda_version or ()))
     facts = f"compute capability {capability}, {(device.memory_bytes or 0) / 2**30:.0f} GiB"
     mode = "" if device.compute_mode == "default" else f", {device.compute_mode} mode"
     return f"{facts}, driver for CUDA {cuda}{mode}"
@@ -95,6 +102,7 @@ def _cpu() -> Device:
 
 
 def cpu_name() -> str:
+    """The processor's model name, or else its architecture."""
     if platform.system() == "Darwin":
         query = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
         return subprocess.run(query, capture_output=True, text=True).stdout.strip()

@@ -14,7 +14,7 @@ _MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def usable_cores() -> int:
-    """Physical cores, cut down to this process's affinity and CPU quota."""
+    """The number of physical cores, limited by this process's affinity and CPU quota."""
     counts = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
     if hasattr(os, "sched_getaffinity"):
         # The hyper-threads of one core have the same list of siblings.
@@ -47,6 +47,7 @@ def throttled_periods() -> int:
 
 
 def available_memory() -> int:
+    """The bytes of host memory that are still available, within any container's limit."""
     amounts = [int(psutil.virtual_memory().available)]
     for group in _control_groups("memory"):
         limit = _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")

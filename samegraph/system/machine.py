@@ -17,16 +17,15 @@ from samegraph.system.limits import cpu_quota, usable_cores
 from samegraph.system.tuning import instruction_sets, tuning_variables
 from samegraph.version import VERSION
 
+_GPU_FIELDS = ("name", "capability", "memory_bytes", "cuda_version", "compute_mode")
+
 
 def describe_machine(device: Device, threads: int) -> dict[str, Any]:
-    """`frameworks` is filled in as workers start: each has its own CUDA, cuDNN and BLAS."""
-    gpu = {
-        "name": device.name,
-        "capability": device.capability,
-        "memory_bytes": device.memory_bytes,
-        "cuda_version": device.cuda_version,
-        "compute_mode": device.compute_mode,
-    }
+    """Describe the hardware and software, for the `environment` of the results.
+
+    `frameworks` is filled in as workers start: each has its own CUDA, cuDNN and BLAS.
+    """
+    gpu = {name: getattr(device, name) for name in _GPU_FIELDS}
     return {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "os": platform.platform(),
@@ -66,21 +65,13 @@ def _nvidia_driver() -> str | None:
 
 
 def _commit() -> str | None:
-    """From the checkout, or from pip's record of a git URL. A wheel has none."""
+    """samegraph's commit, from the checkout or from pip's record of a git URL. A wheel has none."""
     root = Path(__file__).resolve().parents[2]
     try:
         if (root / ".git").exists():
-            query = [
-                "git",
-                "-C",
-                str(root),
-                "describe",
-                "--always",
-                "--dirty",
-                "--abbrev=40",
-                "--exclude=*",
-            ]
-            return subprocess.run(query, capture_output=True, text=True).stdout.strip() or None
+            query = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            answer = subprocess.run(query, cwd=root, capture_output=True, text=True)
+            return answer.stdout.strip() or None
         origin = json.loads(metadata.distribution("samegraph").read_text("direct_url.json") or "{}")
     except (OSError, metadata.PackageNotFoundError):
         return None

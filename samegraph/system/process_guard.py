@@ -14,6 +14,7 @@ _GUARD = ["/bin/sh", "-c", "trap '' HUP; read _; kill -s KILL 0"]
 
 @contextmanager
 def guarded_process(command: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+    """Start a process that is killed, with its children, when the block or this process ends."""
     quiet = subprocess.DEVNULL
     with (
         subprocess.Popen(
@@ -29,6 +30,7 @@ def guarded_process(command: Sequence[str], **options: Any) -> Iterator["subproc
 
 
 def how_it_ended(code: int) -> str:
+    """A process's return code in words, such as "exited with code 1" or "died of signal 9"."""
     if code >= 0:
         return f"exited with code {code}"
     return f"died of signal {-code} ({signal.strsignal(-code)})"

@@ -13,7 +13,7 @@ _TUNING = re.compile(
     r"|ORT|OV|CUDNN|CUBLAS|MALLOC|ND4J)_|LD_PRELOAD$|CUDA_LAUNCH_BLOCKING$"
     r"|TF_(XLA|ENABLE|DISABLE|NUM|CUDNN|GPU|USE|DETERMINISTIC|ONEDNN|FORCE|AUTO|SET|MKL)"
 )
-# Places say nothing of speed, and --threads overrides the numbers of threads.
+# Paths and addresses say nothing of speed, and --threads overrides the numbers of threads.
 _IRRELEVANT = re.compile(r"_(DIR|HOME|PATH|URL|URI|ADDR|ADDRESS|HOST|PORT|NUM_THREADS)$")
 _VECTOR_INSTRUCTIONS = re.compile(r"sse4|avx|amx|fma|f16c|asimd|sve|sme|bf16|i8mm")
 

@@ -1,7 +1,8 @@
-"""What a backend's worker does: build a program, have it judged, and time it."""
+"""A backend's worker. It builds a program, runs the parity gate on it, and times it."""
 
 import ctypes
 import gc
+import json
 import platform
 import re
 import time
@@ -25,7 +26,7 @@ from samegraph.graph.passes.modes import for_mode, without_dropout
 from samegraph.graph.store import load_graph
 from samegraph.ipc.model_ref import ModelRef
 from samegraph.ipc.protocol import BackendService
-from samegraph.ipc.replies import BlockReply, BuildReply, WarmUpReply
+from samegraph.ipc.replies import BlockReply, BuildReply, RunReply, WarmUpReply
 from samegraph.parity.checks.arithmetic import check_arithmetic
 from samegraph.parity.checks.gate import check_node_group, check_parity
 from samegraph.parity.reference_data import ReferenceData, load_case
@@ -36,7 +37,7 @@ from samegraph.stats.rounds import BLOCK_MS
 from samegraph.system.cuda_driver import GPU_IS_BUSY, is_busy
 from samegraph.worker.addon_service import AddonService
 from samegraph.worker.device_check import check_device
-from samegraph.worker.programs import BuiltProgram, build_program, candidate_formats, fastest
+from samegraph.worker.programs import BuiltProgram, candidate_formats, fastest, time_first_calls
 from samegraph.worker.timing.clock import passes_of, time_block
 from samegraph.worker.timing.heap import is_adjustable, keep_freed_memory, release_freed_memory
 from samegraph.worker.timing.loadgen import run_trial
@@ -51,7 +52,10 @@ _MAPS = Path("/proc/self/maps")
 
 @contextmanager
 def seldom_collecting() -> Iterator[None]:
-    """Tracing makes objects by the million, and each full collection walks a whole framework."""
+    """Run the garbage collector less often in the block.
+
+    Tracing makes objects by the million, and each full collection walks a whole framework.
+    """
     thresholds = gc.get_threshold()
     gc.set_threshold(200_000)
     try:
@@ -62,7 +66,10 @@ def seldom_collecting() -> Iterator[None]:
 
 @contextmanager
 def checking(graph: Graph) -> Iterator[None]:
-    """Faulting memory in is much of the gate's time. Only a light graph can afford to keep it."""
+    """Tune the garbage collector and the heap for a parity check of this graph.
+
+    Page faults are much of a check's time, so freed memory is kept, but only for a small graph.
+    """
     is_light = graph.parameter_count < _LIGHT_PARAMETERS
     if not graph.training and is_light and graph.activation_count < _LIGHT_ACTIVATIONS:
         keep_freed_memory()
@@ -90,10 +97,11 @@ def import_backend(converter: str, runner: str, target: Target) -> ProgramBuilde
 
 
 def describe_runtime(details: dict[str, Any]) -> dict[str, Any]:
-    """What a framework that has just been set up says of itself, with its surroundings."""
+    """Add the Python and NumPy versions and the heap setting to a framework's own details."""
     gc.freeze()  # so that no later collection walks the framework
     own = {"python": platform.python_version(), "numpy": np.__version__}
-    return own | details | {"keeps_freed_memory": is_adjustable()}
+    # These go into the results. A value that JSON cannot hold must fail here, not in the parent.
+    return dict(json.loads(json.dumps(own | details)), keeps_freed_memory=is_adjustable())
 
 
 def load_builder(
@@ -106,7 +114,7 @@ def load_builder(
         if builder.target.device != "cpu":
             details["ran_first_kernel"] = check_device(builder)
     except Unavailable as error:
-        if builder.target.device == "cuda" and is_busy():  # which no other build would mend
+        if builder.target.device == "cuda" and is_busy():  # so trying another build is no use
             raise Failure(GPU_IS_BUSY) from error
         raise
     return builder, describe_runtime(details)
@@ -116,6 +124,8 @@ class Service(AddonService, BackendService):
     """Implements `BackendService`, whose docstrings describe each call."""
 
     _timed: Executable | None = None
+    _asked: ProgramBuilder
+    """The builder with the options as given, where `_builder` has the chosen layout."""
 
     def start(self, converter: str, runner: str, target: Target) -> dict[str, Any]:
         began = time.perf_counter()
@@ -138,31 +148,37 @@ class Service(AddonService, BackendService):
     def _check_arithmetic(self) -> None:
         check_arithmetic(self._builder, self._graph)
 
-    def _program_from_before(self) -> Executable | None:
+    @property
+    def _executable(self) -> Executable:
+        assert self._timed is not None
+        return self._timed
+
+    def _take_checked_program(self) -> Executable | None:
+        """A program that the parity gate has built and that may be timed, if there is one."""
         return None
+
+    def _build_in(self, layout: str, transfers: bool) -> BuiltProgram:
+        builder = self._asked.in_format(layout)
+        began = time.perf_counter()
+        executable = self._take_checked_program() or builder.build(self._graph, self._source)
+        executable.restart()
+        executable.feed(self._batch)
+        seconds = {"conversion": time.perf_counter() - began}
+        runner = RoundTrip(executable, self._batch) if transfers else executable.runner
+        seconds |= time_first_calls(runner, self._passes(runner), executable.runner.compiles)
+        return BuiltProgram(builder, executable, runner, seconds)
 
     def build(
         self, transfers: bool = False, layouts: list[str] | None = None, free_bytes: int = 0
     ) -> BuildReply:
         self._batch = self._ref.batch(self._graph, self._builder.target.seed)
-
-        def wrap(executable: Executable) -> Runner:
-            return RoundTrip(executable, self._batch) if transfers else executable.runner
-
-        def make(data_format: str) -> BuiltProgram:
-            builder = self._asked.in_format(data_format)
-
-            def build() -> Executable:
-                return self._program_from_before() or builder.build(self._graph, self._source)
-
-            return build_program(builder, build, self._batch, wrap, self._passes)
-
+        layouts = layouts or self._formats[:1]
         with seldom_collecting():
-            ready, times = fastest(layouts or self._formats[:1], make, free_bytes)
-        self._builder, self._timed, self._runner = ready.builder, ready.executable, ready.runner
-        runner = self._as_asked(self._timed).runner
+            built, times = fastest(layouts, lambda x: self._build_in(x, transfers), free_bytes)
+        self._builder, self._timed, self._runner = built.builder, built.executable, built.runner
+        runner = self._validated(self._timed).runner
         return BuildReply(
-            seconds=ready.seconds,
+            seconds=built.seconds,
             peak_bytes=peak_rss_bytes(),
             layout=self._builder.target.data_format,
             data_format=runner.program.data_format,
@@ -175,21 +191,19 @@ class Service(AddonService, BackendService):
     def _passes(self, runner: Runner) -> list[tuple[str, ...]]:
         return passes_of(runner)
 
-    def _as_asked(self, executable: Executable) -> Executable:
+    def _validated(self, executable: Executable) -> Executable:
+        """The program, unless it would ignore the layout or the clipping that was asked for."""
         asked, made = self._asked.target.data_format, executable.runner.program.data_format
         if asked not in ("auto", made) and has_images(self._graph):
             raise Unsupported(f"this model only runs in {made}")
-        if (
-            self._asked.target.optimizer.clip_norm
-            and self._graph.training
-            and not executable.runner.clips_gradients
-        ):
+        must_clip = self._graph.training and self._asked.target.optimizer.clip_norm
+        if must_clip and not executable.runner.clips_gradients:
             raise Unsupported("this runner does not clip gradients")
         return executable
 
     def check(self, reference_data: str) -> Parity:
-        # On a GPU, the timed program makes room for the one without dropout.
         cases = ReferenceData(Path(reference_data), self._builder.target.precision)
+        # On a GPU, free the timed program's memory for the one without dropout.
         if self._builder.target.device != "cpu" and self._is_random and self._timed is not None:
             del self._timed, self._runner
             gc.collect()
@@ -217,16 +231,16 @@ class Service(AddonService, BackendService):
         return self._ref.source(self._graph, self._asked.target.seed, for_gate=True)
 
     def _checked(self) -> Executable:
+        """The program for the parity gate: the timed one, unless that draws random numbers."""
         if self._timed is not None and not self._is_random:
             return self._timed
         graph = without_dropout(self._graph)
-        return self._as_asked(self._builder.build(graph, self._source_for_gate()))
+        return self._validated(self._builder.build(graph, self._source_for_gate()))
 
     def warm_up(self, calls: int = 1) -> WarmUpReply:
-        assert self._timed is not None
         gc.collect()
         keep_freed_memory()
-        self._timed.prepare(self._batch)
+        self._executable.prepare(self._batch)
         step_ms = {}
         for phases in self._passes(self._runner):
             samples = time_block(self._runner, phases, self._runner.warm_up_ms, least_calls=calls)
@@ -237,24 +251,21 @@ class Service(AddonService, BackendService):
         drop_first = step_ms < BLOCK_MS
         return BlockReply(time_block(self._runner, phases, BLOCK_MS, drop_first, least_calls=calls))
 
-    def run_for(self, phases: tuple[str, ...], seconds: float, step_ms: float) -> tuple[int, float]:
+    def run_for(self, phases: tuple[str, ...], seconds: float, step_ms: float) -> RunReply:
         began = time.perf_counter()
         samples = time_block(self._runner, phases, 1000 * seconds)
-        return len(samples[phases[0]]), time.perf_counter() - began
+        return RunReply(len(samples[phases[0]]), time.perf_counter() - began)
 
     def matmul_rate(self, side: int) -> float:
         return matmul_rate(self._builder, side)
 
     def round_trip_ms(self) -> float:
-        assert self._timed is not None
-        trip = RoundTrip(self._timed, self._batch)
-        return median(
-            time_block(trip, ["inference"], _ROUND_TRIP_MS, True, least_calls=3)["inference"]
-        )
+        trip = RoundTrip(self._executable, self._batch)
+        samples = time_block(trip, ["inference"], _ROUND_TRIP_MS, drop_first=True, least_calls=3)
+        return median(samples["inference"])
 
     def loadgen_trial(self, folder: str, batch_size: int, trial: LoadGenTrial) -> dict[str, Any]:
-        assert self._timed is not None
-        step = RoundTrip(self._timed, self._batch).inference
+        step = RoundTrip(self._executable, self._batch).inference
         return run_trial(step, batch_size, Path(folder), trial)
 
     def profile(self) -> Profile:
@@ -265,8 +276,9 @@ class Service(AddonService, BackendService):
         return take_profile(self._builder, self._graph, self._source, self._batch)
 
     def check_finite(self) -> None:
-        assert self._timed is not None
-        arrays = self._timed.outputs() | (self._timed.state() if self._graph.training else {})
+        arrays = self._executable.outputs() | (
+            self._executable.state() if self._graph.training else {}
+        )
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise Inconclusive(f"{name} stopped being finite during timing, which alters speed")
@@ -281,13 +293,10 @@ class Service(AddonService, BackendService):
 
     def cuda_libraries(self) -> dict[str, int | None]:
         maps = _MAPS.read_text() if self._builder.target.device == "cuda" else ""
-        runtime, cudnn = (
-            re.search(rf"/.*/{name}\.so.*", maps) for name in ("libcudart", "libcudnn")
-        )
+        runtime = re.search(r"/.*/libcudart\.so.*", maps)
+        cudnn = re.search(r"/.*/libcudnn\.so.*", maps)
         version = ctypes.c_int()
         if runtime:
             ctypes.CDLL(runtime[0]).cudaRuntimeGetVersion(ctypes.pointer(version))
-        return {
-            "cuda": version.value or None,
-            "cudnn": ctypes.CDLL(cudnn[0]).cudnnGetVersion() if cudnn else None,
-        }
+        cudnn_version = ctypes.CDLL(cudnn[0]).cudnnGetVersion() if cudnn else None
+        return {"cuda": version.value or None, "cudnn": cudnn_version}

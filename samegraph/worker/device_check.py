@@ -13,19 +13,19 @@ from samegraph.parity.observation import outputs_of
 from samegraph.worker.out_of_memory import is_out_of_memory
 
 _WINDOW = {"kernel": (3, 3), "strides": (1, 1), "pads": (0,) * 4, "dilations": (1, 1)}
+_SHAPES = {"x": (2, 8, 6, 6), "filters": (8, 8, 3, 3), "dense": (4, 128), "y": (2, 4)}
+_INNER_SHAPES = {"a": (2, 8, 4, 4), "b": (2, 8, 4, 4), "c": (2, 128)}
 _LARGEST_ERROR = 1e-2  # TF32 may be on, and precision is the gate's concern
 
 
 def check_device(builder: ProgramBuilder) -> bool:
     """Raise `Unavailable` unless a convolution, a ReLU and a matrix product come out right.
 
-    False for a backend that lacks them, as another package's may.
+    Returns False for a backend that lacks these operators, as another package's may.
     """
     random = np.random.default_rng(0)
-    x, filters, dense = (
-        random.standard_normal(shape, np.float32)
-        for shape in ((2, 8, 6, 6), (8, 8, 3, 3), (4, 128))
-    )
+    shapes = (_SHAPES[name] for name in ("x", "filters", "dense"))
+    x, filters, dense = (random.standard_normal(shape, np.float32) for shape in shapes)
     precision = Precision.FP64 if builder.target.precision == Precision.FP64 else Precision.FP32
     target = replace(builder.target, precision=precision, data_format="auto")
     try:
@@ -45,7 +45,6 @@ def check_device(builder: ProgramBuilder) -> bool:
 
 
 def _graph(filters: Array, dense: Array) -> Graph:
-    image = TensorType((2, 8, 4, 4))
     return Graph(
         nodes=(
             Node("conv", "Conv", ("x", "filters"), "a", _WINDOW | {"groups": 1, "filters": 8}),
@@ -53,15 +52,7 @@ def _graph(filters: Array, dense: Array) -> Graph:
             Node("flatten", "Reshape", ("b",), "c", {"shape": (2, 128)}),
             Node("product", "Gemm", ("c", "dense"), "y", {"transpose_b": True}),
         ),
-        types={
-            "x": TensorType((2, 8, 6, 6)),
-            "filters": TensorType(filters.shape),
-            "dense": TensorType(dense.shape),
-            "a": image,
-            "b": image,
-            "c": TensorType((2, 128)),
-            "y": TensorType((2, 4)),
-        },
+        types={name: TensorType(shape) for name, shape in (_SHAPES | _INNER_SHAPES).items()},
         inputs=("x",),
         outputs=("y",),
         weights={"filters": filters, "dense": dense},

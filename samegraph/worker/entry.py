@@ -74,9 +74,8 @@ if __name__ == "__main__":
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     with suppress(OSError, ValueError):  # lets the graph store map more of its tensors
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
-        )
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     _load_samegraph()
     if sys.argv[2].isdecimal():
         _serve(sys.argv[1], int(sys.argv[2]))

@@ -1,10 +1,9 @@
 """A backend's worker that runs one program only to see how much memory that takes."""
 
 from dataclasses import replace
-from typing import Any
 
 from samegraph.config.settings import Target
-from samegraph.ipc.protocol import MemoryService
+from samegraph.ipc.protocol import Details, MemoryService
 from samegraph.results.measures import Memory
 from samegraph.worker import backend_service
 from samegraph.worker.timing.clock import passes_of, time_block
@@ -16,28 +15,29 @@ _STEPS = 2
 class Service(backend_service.Service, MemoryService):
     """Implements `MemoryService`."""
 
-    def start(self, converter: str, runner: str, target: Target) -> dict[str, Any]:
+    def start(self, converter: str, runner: str, target: Target) -> Details:
         details = super().start(converter, runner, target)
-        self._note_idle_memory()
+        self._record_idle_memory()
         return details
 
-    def _note_idle_memory(self) -> None:
+    def _record_idle_memory(self) -> None:
         reset_peak()
         self._idle = peak_rss_bytes()
 
     def measure_memory(self) -> Memory:
         self.build()
-        loading, runner = peak_rss_bytes(), self._runner
+        loading = peak_rss_bytes()
+        runner = self._runner
         # These are samegraph's copies of the weights, which a framework's user would not hold.
         self._graph.weights.clear()
         runner.graph.weights.clear()
         runner.program = replace(runner.program, native=None)
-        is_afresh = reset_peak()
+        was_reset = reset_peak()
         runner.reset_allocator_peak()
         for _ in range(_STEPS):
             time_block(runner, passes_of(runner)[-1], least_ms=0)
         return Memory(
-            host_bytes=max(0, peak_rss_bytes() - self._idle) if is_afresh else None,
+            host_bytes=max(0, peak_rss_bytes() - self._idle) if was_reset else None,
             host_loading_bytes=max(0, loading - self._idle),
             idle_bytes=self._idle,
             allocator_bytes=runner.allocator_peak(),

@@ -21,6 +21,7 @@ _FULL_BELOW = 0.1
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Whether the error means that the host or the GPU ran out of memory."""
     text = f"{type(error).__name__}: {error}"
     if _CERTAIN.search(text):
         return True

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from samegraph.backends.contracts import Runner
 from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.errors import Unsupported
-from samegraph.graph.model import Arrays, Graph
+from samegraph.graph.model import Graph
 from samegraph.graph.passes.layout import has_images
 from samegraph.stats.ranking import faster_layout
 from samegraph.worker.timing.clock import time_block
-from samegraph.worker.timing.layouts import race
+from samegraph.worker.timing.layouts import time_layouts
 from samegraph.worker.timing.rss import peak_rss_bytes
 
 
@@ -24,12 +24,12 @@ class BuiltProgram:
     builder: ProgramBuilder
     executable: Executable
     runner: Runner
-    """What is timed: the executable's own runner, or one around it."""
+    """What is timed: the executable's own runner, or a `RoundTrip` around it."""
     seconds: dict[str, float]
 
 
 def candidate_formats(builder: ProgramBuilder, graph: Graph) -> list[str]:
-    """Of those that the backend has, the ones that were asked for and make a difference."""
+    """The backend's layouts that are worth trying, given `--data-format` and the graph."""
     offered, asked = builder.data_formats(graph), builder.target.data_format
     if not has_images(graph):
         return [offered[0]]
@@ -38,76 +38,71 @@ def candidate_formats(builder: ProgramBuilder, graph: Graph) -> list[str]:
     return list(offered) if asked == "auto" else [asked]
 
 
-def build_program(
-    builder: ProgramBuilder,
-    build: Callable[[], Executable],
-    batch: Arrays,
-    wrap: Callable[[Executable], Runner],
-    passes: Callable[[Runner], list[tuple[str, ...]]],
-) -> BuiltProgram:
-    began = time.perf_counter()
-    executable = build()
-    executable.restart()
-    executable.feed(batch)
-    seconds, runner = {"conversion": time.perf_counter() - began}, wrap(executable)
+def time_first_calls(
+    runner: Runner, passes: list[tuple[str, ...]], compiles: bool
+) -> dict[str, float]:
+    """The seconds of a first call of each phase and, if it `compiles`, of the compilation."""
 
     def call_each_once() -> float:
         began = time.perf_counter()
-        for phases in passes(runner):
+        for phases in passes:
             time_block(runner, phases, least_ms=0)
         return time.perf_counter() - began
 
-    seconds["first_call"] = call_each_once()
-    if executable.runner.compiles:
+    seconds = {"first_call": call_each_once()}
+    if compiles:
         seconds["compilation"] = max(0, seconds["first_call"] - call_each_once())
-    return BuiltProgram(builder, executable, runner, seconds)
+    return seconds
 
 
 def fastest(
     formats: list[str], make: Callable[[str], BuiltProgram], free_bytes: int
 ) -> tuple[BuiltProgram, dict[str, float]]:
-    """The winner, and the time of each layout that ran. The usual one comes first."""
+    """Build and time each layout. Returns the fastest program, and each layout's step time.
+
+    The first of `formats` is the backend's usual one.
+    """
     before = peak_rss_bytes()
-    ready = {formats[0]: make(formats[0])}
+    built = {formats[0]: make(formats[0])}
     # On a GPU the second would be tuned in what memory the first has left.
-    on_cpu = ready[formats[0]].builder.target.device == "cpu"
+    on_cpu = built[formats[0]].builder.target.device == "cpu"
     fit_together = on_cpu and len(formats) * (peak_rss_bytes() - before) < free_bytes / 2
     times: dict[str, float] = {}
     first_builds: dict[str, tuple[dict[str, float], str | None]] = {}
-    release_memory = ready[formats[0]].executable.runner.release_cached_memory
+    release_memory = built[formats[0]].executable.runner.release_cached_memory
 
-    def race_and_drop() -> None:
-        times.update(_race(ready))
-        first_builds.update({k: (x.seconds, x.executable.runner.caveat) for k, x in ready.items()})
-        ready.clear()
+    def time_and_drop() -> None:
+        times.update(_step_times(built))
+        first_builds.update({k: (x.seconds, x.executable.runner.caveat) for k, x in built.items()})
+        built.clear()
         gc.collect()
         release_memory()
 
     for name in formats[1:]:
-        if not fit_together and ready:
-            race_and_drop()
+        if not fit_together and built:
+            time_and_drop()
         try:
-            ready[name] = make(name)
-        except Exception:  # a layout that nobody asked for must not cost the row
+            built[name] = make(name)
+        except Exception:  # a layout that nobody asked for must not fail the run
             traceback.print_exc()
             continue
-        if ready[name].executable.runner.program.data_format != name:
-            del ready[name]
-    if times or len(ready) > 1:
-        times |= _race(ready)
+        if built[name].executable.runner.program.data_format != name:
+            del built[name]
+    if times or len(built) > 1:
+        times |= _step_times(built)
     winner = faster_layout(formats, times, on_cpu)
-    kept = ready.get(winner)
-    ready.clear()
+    kept = built.get(winner)
+    built.clear()
     if times:
         gc.collect()
         release_memory()
     if kept is None:
-        # Its first build had no caches to draw on, and so tells the time that a start takes.
+        # Report the times of its first build, which had no caches to draw on.
         seconds, caveat = first_builds[winner]
         kept = replace(make(winner), seconds=seconds)
         kept.executable.runner.caveat = caveat
     return kept, times
 
 
-def _race(ready: dict[str, BuiltProgram]) -> dict[str, float]:
-    return race({name: each.executable.runner for name, each in ready.items()}) if ready else {}
+def _step_times(built: dict[str, BuiltProgram]) -> dict[str, float]:
+    return time_layouts({name: x.executable.runner for name, x in built.items()}) if built else {}

@@ -1,4 +1,4 @@
-"""A backend's worker that learns from the loader's batches, or is tested on them."""
+"""A backend's worker that trains on the loader's batches, or is evaluated on them."""
 
 import math
 import time
@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from samegraph.backends.executable import Executable
 from samegraph.config.optimizers import TIMING_LEARNING_RATE
 from samegraph.config.training import Schedule
 from samegraph.errors import Inconclusive, Unsupported
@@ -33,24 +32,20 @@ class Service(memory_service.Service, TrainingService):
 
     _seconds_per_call = 1.0  # so that the parent can show progress, and tell work from a hang
 
-    @property
-    def _program(self) -> Executable:
-        assert self._timed is not None
-        return self._timed
-
     def begin_training(
         self, folder: str, state: list[ArrayIndex], step: int, schedule: Schedule
     ) -> None:
         weights, *moments = state
-        program, place = self._program, Path(folder)
+        program = self._executable
         if program.runner.missing_iteration:
             raise Unsupported(program.runner.missing_iteration)
         self._schedule, self._step = schedule, step
         keep_freed_memory()
-        self._is_afresh, self._rate = reset_peak(), TIMING_LEARNING_RATE
-        program.prepare(self._batch, self._graph.weights | load_arrays(weights, place))
+        self._peak_was_reset = reset_peak()
+        self._rate = TIMING_LEARNING_RATE
+        program.prepare(self._batch, self._graph.weights | load_arrays(weights, Path(folder)))
         if moments:
-            program.set_moments([load_arrays(index, place) for index in moments], step)
+            program.set_moments([load_arrays(index, Path(folder)) for index in moments], step)
         program.runner.set_learning_rate(self._rate)  # which may compile
         program.runner.reset_allocator_peak()
         self._peak = 0
@@ -59,9 +54,8 @@ class Service(memory_service.Service, TrainingService):
         self._timed = None
         del self._runner
         given = load_arrays(weights, Path(folder))
-        trained = {
-            name: given[name].astype(self._graph.types[name].dtype) for name in self._graph.state
-        }
+        types = self._graph.types
+        trained = {name: given[name].astype(types[name].dtype) for name in self._graph.state}
         graph = replace(self._graph, weights=self._graph.weights | trained)
         with seldom_collecting():
             self._timed = self._builder.build(graph, replace(self._source, file=None))
@@ -83,11 +77,14 @@ class Service(memory_service.Service, TrainingService):
         def step(batches: list[_Batch]) -> None:
             if (rate := self._schedule.at(self._step)) != self._rate:
                 self._runner.set_learning_rate(rate)
-            self._rate, self._step = rate, self._step + 1
-            self._program.feed_each([{given: x, target: y.reshape(shape)} for x, y, _ in batches])
+                self._rate = rate
+            self._step += 1
+            self._executable.feed_each(
+                [{given: x, target: y.reshape(shape)} for x, y, _ in batches]
+            )
             self._runner.iteration()
 
-        def look(batches: list[_Batch], outputs: list[Arrays]) -> None:
+        def record(batches: list[_Batch], outputs: list[Arrays]) -> None:
             nonlocal crc
             crc = self._with_checksums(crc, [checksum for *_, checksum in batches])
             loss = sum(each[str(self._graph.loss)].item() for each in outputs) / len(outputs)
@@ -96,7 +93,7 @@ class Service(memory_service.Service, TrainingService):
                 advice = "lower --learning-rate, or add --warmup-steps or --clip-norm"
                 raise Inconclusive(f"the loss stopped being finite at step {self._step}; {advice}")
 
-        score = self._run(count, step, look)[1]
+        score = self._run(count, step, record)[1]
         self._peak = max(self._peak, peak_rss_bytes())
         return TrainReply(score, losses, crc_before, crc)
 
@@ -105,7 +102,7 @@ class Service(memory_service.Service, TrainingService):
 
     def test(self, count: int) -> tuple[int, Score]:
         def step(batches: list[_Batch]) -> None:
-            self._program.feed({self._graph.inputs[0]: batches[0][0]})
+            self._executable.feed({self._graph.inputs[0]: batches[0][0]})
             self._runner.inference()
 
         batches, score = self._run(count, step, lambda *_: None)
@@ -117,19 +114,25 @@ class Service(memory_service.Service, TrainingService):
         self,
         count: int,
         step: Callable[[list[_Batch]], None],
-        look: Callable[[list[_Batch], list[Arrays]], None],
+        record: Callable[[list[_Batch], list[Arrays]], None],
     ) -> tuple[int, Score]:
-        """Fetching and scoring the outputs is our own work, and lies outside both clocks."""
-        scores, deadline = [], time.perf_counter() + self._seconds_per_call
+        """Run `step` on up to `count` batches. Returns how many it took, and their score.
+
+        Fetching and scoring the outputs counts neither as compute time nor as waiting for data.
+        """
+        scores = []
+        deadline = time.perf_counter() + self._seconds_per_call
         clock = self._runner.clock
         for _ in range(count):
             asked = time.perf_counter()
             batches = [receiver.take() for receiver in self._receivers]
-            waited, began = time.perf_counter() - asked, clock()
+            waited = time.perf_counter() - asked
+            began = clock()
             step(batches)
             self._runner.synchronize()
             seconds = (clock() - began) / 1e9
-            look(batches, outputs := self._program.outputs_each())
+            outputs = self._executable.outputs_each()
+            record(batches, outputs)
             logits = np.concatenate([each[self._graph.model_outputs[0]] for each in outputs])
             labels = np.concatenate([batch[1] for batch in batches])
             scores.append(scored(logits, labels, seconds, waited))
@@ -138,13 +141,13 @@ class Service(memory_service.Service, TrainingService):
         return len(scores), joined(scores)
 
     def save_state(self, folder: str, with_moments: bool) -> list[ArrayIndex]:
-        groups = [self._program.state(), *(self._program.moments() if with_moments else ())]
+        groups = [self._executable.state(), *(self._executable.moments() if with_moments else ())]
         indexes = [save_arrays(group, Path(folder)) for group in groups]
         del groups
         reset_peak()  # these copies are no part of training
         return indexes
 
     def peak_memory(self) -> Memory:
-        held = max(0, self._peak - self._idle) if self._is_afresh and self._peak else None
+        held = max(0, self._peak - self._idle) if self._peak_was_reset and self._peak else None
         on_gpu = self._runner.allocator_peak()
         return Memory(host_bytes=held, idle_bytes=self._idle, allocator_bytes=on_gpu)

@@ -1,4 +1,4 @@
-"""The one clock for every backend. It runs in the worker."""
+"""The timing loop that every backend shares. It runs in the worker."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,7 +7,7 @@ from samegraph.stats.rounds import BLOCK_MS, Samples
 
 
 def passes_of(runner: Runner) -> list[tuple[str, ...]]:
-    """The runs of phases that are timed together: backward needs its forward."""
+    """The sequences of phases that are timed together, since backward needs its forward."""
     if not runner.graph.training:
         return [("inference",)]
     if runner.missing_iteration:
@@ -23,23 +23,21 @@ def time_block(
     now_ns: Callable[[], int] | None = None,
     least_calls: int = 1,
 ) -> Samples:
-    """Repeat the phases for at least `least_ms`, and at least `least_calls` times."""
-    calls, synchronize = [getattr(runner, phase) for phase in phases], runner.synchronize
+    """Time each call of the phases, in ms, for at least `least_ms` and `least_calls` times."""
+    calls = [getattr(runner, phase) for phase in phases]
+    synchronize = runner.synchronize
     now_ns = now_ns or runner.clock
     if drop_first:  # it would time the caches that the previous worker left cold
         for call in calls:
             call()
     synchronize()
-    samples: list[list[int]] = [[] for _ in phases]
+    samples: list[list[float]] = [[] for _ in phases]
     deadline = now_ns() + least_ms * 1e6
     while True:
         for call, durations in zip(calls, samples, strict=True):
             start = now_ns()
             call()
             synchronize()
-            durations.append(now_ns() - start)
+            durations.append((now_ns() - start) / 1e6)
         if now_ns() >= deadline and len(samples[0]) >= least_calls:
-            return {
-                phase: [duration / 1e6 for duration in durations]
-                for phase, durations in zip(phases, samples, strict=True)
-            }
+            return dict(zip(phases, samples, strict=True))

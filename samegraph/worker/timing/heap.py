@@ -1,7 +1,7 @@
 """Keeps glibc from handing freed memory back to the system between one step and the next.
 
-Left alone it does so or not by the accidents of a process's heap, and a step that must fault its
-tensors in again can take most of twice as long.
+By default, whether it does so depends on the chance layout of a process's heap. A step that must
+fault its tensors in again can take nearly twice as long.
 """
 
 import ctypes
@@ -19,27 +19,29 @@ _RELEASING = {_TRIM_THRESHOLD: 64 * _MIB, _TOP_PAD: _MIB // 8, _MMAP_MAX: 65536}
 
 
 def is_adjustable() -> bool:
-    """Not if the user has tuned or replaced the allocator."""
-    is_tuned = any(name.startswith("MALLOC_") for name in os.environ) or any(
-        "malloc" in os.environ.get(name, "") for name in ("GLIBC_TUNABLES", "LD_PRELOAD")
-    )
+    """Whether the allocator is glibc's, and the user has neither tuned nor replaced it."""
+    tunables = (os.environ.get(name, "") for name in ("GLIBC_TUNABLES", "LD_PRELOAD"))
+    is_tuned = any(x.startswith("MALLOC_") for x in os.environ) or "malloc" in " ".join(tunables)
     return platform.libc_ver()[0] == "glibc" and not is_tuned
 
 
 def keep_freed_memory() -> None:
-    _adjust(_KEEPING)
+    """Make glibc keep freed memory for later allocations."""
+    _adjust(_KEEPING, trims=False)
 
 
 def release_freed_memory() -> None:
-    _adjust(_RELEASING)
+    """Return freed memory to the system, now and from now on."""
+    _adjust(_RELEASING, trims=True)
 
 
-def _adjust(settings: dict[int, int]) -> None:
+def _adjust(settings: dict[int, int], trims: bool) -> None:
     if is_adjustable():
-        libc, pairs = ctypes.CDLL(None), [*settings.items(), (_MMAP_THRESHOLD, 32 * _MIB)]
+        libc = ctypes.CDLL(None)
+        pairs = [*settings.items(), (_MMAP_THRESHOLD, 32 * _MIB)]
         for setting, value in pairs:
             libc.mallopt(setting, value)
-        if settings is _RELEASING:
+        if trims:
             libc.malloc_trim(0)
-        for guest in RUNNING:
-            guest.call("adjust_heap", settings=pairs, trims=settings is _RELEASING)
+        for legacy_process in RUNNING:
+            legacy_process.call("adjust_heap", settings=pairs, trims=trims)

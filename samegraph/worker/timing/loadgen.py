@@ -13,6 +13,7 @@ from samegraph.config.mlperf import MULTI_STREAM_SAMPLES, LoadGenTrial
 
 _LIBRARY_SIZE = 1024
 _PREFIX = ":::MLLOG "
+_RESULTS = (_PREFIX + '{"key": "result_', _PREFIX + '{"key": "early_stopping_l')
 
 
 def run_trial(
@@ -25,7 +26,7 @@ def run_trial(
     logs.enable_trace = False
     logs.log_output.outdir = str(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    system = _System(loadgen, step, batch_size)
+    system = _SystemUnderTest(loadgen, step, batch_size)
     receive = system.enqueue if trial.scenario == "server" else system.answer
     sut = loadgen.ConstructSUT(receive, lambda: None)
     library = loadgen.ConstructQSL(_LIBRARY_SIZE, _LIBRARY_SIZE, lambda _: None, lambda _: None)
@@ -50,12 +51,8 @@ def run_trial(
     if system.error:
         raise system.error
     lines = (folder / "mlperf_log_detail.txt").read_text(errors="replace").splitlines()
-    entries = (json.loads(line[len(_PREFIX) :]) for line in lines if _is_result(line))
+    entries = (json.loads(line[len(_PREFIX) :]) for line in lines if line.startswith(_RESULTS))
     return {entry["key"]: entry["value"] for entry in entries}
-
-
-def _is_result(line: str) -> bool:
-    return line.startswith((f'{_PREFIX}{{"key": "result_', f'{_PREFIX}{{"key": "early_stopping_l'))
 
 
 def _settings(loadgen: Any, trial: LoadGenTrial, batch: int) -> Any:
@@ -76,8 +73,8 @@ def _settings(loadgen: Any, trial: LoadGenTrial, batch: int) -> Any:
     return settings
 
 
-class _System:
-    """Shapes are fixed, so a batch that is not full costs as much as one that is."""
+class _SystemUnderTest:
+    """Answers LoadGen's queries in batches. Shapes are fixed, so a partial batch costs no less."""
 
     def __init__(self, loadgen: Any, step: Callable[[], None], batch_size: int) -> None:
         self._loadgen, self._step, self._batch_size = loadgen, step, batch_size

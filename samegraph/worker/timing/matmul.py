@@ -12,12 +12,14 @@ _MS = 300
 
 
 def matmul_rate(builder: ProgramBuilder, side: int) -> float:
-    """In FLOP/s. The operands are random, because a card multiplies zeros with less power."""
+    """The FLOP/s of a product of square matrices.
+
+    The operands are random, because a GPU draws less power when it multiplies zeros.
+    """
     types = dict.fromkeys(("a", "b", "product"), TensorType((side, side)))
-    graph = Graph(
-        (Node("product", "MatMul", ("a", "b"), "product"),), types, ("a", "b"), ("product",)
-    )
-    executable, random = builder.build(graph), np.random.default_rng(0)
+    node = Node("product", "MatMul", ("a", "b"), "product")
+    executable = builder.build(Graph((node,), types, node.inputs, (node.output,)))
+    random = np.random.default_rng(0)
     executable.feed({name: random.standard_normal((side, side), np.float32) for name in "ab"})
     samples = time_block(executable.runner, ["inference"], _MS, drop_first=True, least_calls=3)
     return 2000 * side**3 / median(samples["inference"])

@@ -2,13 +2,12 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from statistics import median
 
 from samegraph.backends.contracts import Event, Profiler, Source
 from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.errors import Inconclusive, Unsupported
-from samegraph.graph.model import Arrays, Graph, Node
+from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.work_rank import work_rank
 from samegraph.plugins import load_plugin
 from samegraph.results.measures import Kernel, Profile
@@ -23,7 +22,7 @@ _MOST_STEPS = 15  # a profiler's records take longer to read than to make
 def take_profile(
     builder: ProgramBuilder, graph: Graph, source: Source | None, batch: Arrays
 ) -> Profile:
-    """Builds the program afresh, since some profilers can be switched on only then."""
+    """Time each operator. It builds the program anew, since some profilers attach only then."""
     plugin = getattr(builder.runner, "PROFILER", None)
     if plugin is None:
         raise Unsupported("this runner has no profiler")
@@ -50,21 +49,23 @@ def take_profile(
     kernels = kernels_of(profiler.record(step, count), graph)
     if not kernels:
         raise Inconclusive("the framework's profiler recorded no operator")
-    notes = [
-        profiler.note,
-        graph.unsupported_reason and "The file has no canonical graph to place kernels in.",
-    ]
+    notes = [profiler.note] if profiler.note else []
+    if graph.unsupported_reason:
+        notes.append("The file has no canonical graph to attribute kernels to.")
     return Profile(
         phase=" and ".join(phases),
         steps=count,
         step_ms=median(durations[-count:]),
         kernels=kernels,
-        note=" ".join(filter(None, notes)) or None,
+        note=" ".join(notes) or None,
     )
 
 
 def kernels_of(steps: list[list[Event]], graph: Graph) -> list[Kernel]:
-    """Events are matched by what they are, since their order may change from step to step."""
+    """Reduce the events of several steps to one step's kernels, with median times.
+
+    Events are matched by name, part and nodes, since their order may change from step to step.
+    """
     runs: dict[tuple[str, str, tuple[str, ...], int], list[tuple[float, float]]] = defaultdict(list)
     for events in filter(None, steps):
         began = min(event.start_ms for event in events)
@@ -77,19 +78,15 @@ def kernels_of(steps: list[list[Event]], graph: Graph) -> list[Kernel]:
     kernels = []
     for (name, part, names, _), times in runs.items():
         if 2 * len(times) > len(steps):  # else its median is zero
-            nodes = _main_first((heaviest[x] for x in dict.fromkeys(names) if x in heaviest), graph)
-            start_ms, ms = map(median, zip(*times, strict=True))
-            op, placed = nodes[0].op if nodes else None, [node.name for node in nodes]
-            kernels.append(
-                Kernel(name=name, nodes=placed, op=op, part=part, ms=ms, start_ms=start_ms)
-            )
+            nodes = [heaviest[x] for x in dict.fromkeys(names) if x in heaviest]
+            nodes.sort(key=lambda node: work_rank(node, graph), reverse=True)
+            start, ms = map(median, zip(*times, strict=True))
+            op = nodes[0].op if nodes else None
+            own = [node.name for node in nodes]
+            kernels.append(Kernel(name=name, nodes=own, op=op, part=part, ms=ms, start_ms=start))
     kernels.sort(key=lambda kernel: kernel.start_ms)
     free_at = 0.0
     for kernel in kernels:  # medians of different steps may overlap, which a trace cannot show
         kernel.start_ms = max(kernel.start_ms, free_at)
         free_at = kernel.start_ms + kernel.ms
     return kernels
-
-
-def _main_first(nodes: Iterable[Node], graph: Graph) -> list[Node]:
-    return sorted(nodes, key=lambda node: work_rank(node, graph), reverse=True)

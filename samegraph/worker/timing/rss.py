@@ -1,4 +1,4 @@
-"""The memory that this process and its guest hold. Workers import it, and have no psutil."""
+"""The peak RSS of this process and its legacy subprocess. Workers have no psutil to read it."""
 
 import ctypes
 import gc
@@ -14,10 +14,11 @@ _PEAK = re.compile(r"^VmHWM:\s*(\d+) kB$", re.M)
 
 
 def _processes() -> list[Path]:
-    return [Path("/proc/self"), *(Path(f"/proc/{guest.pid}") for guest in RUNNING)]
+    return [Path("/proc/self"), *(Path(f"/proc/{child.pid}") for child in RUNNING)]
 
 
 def peak_rss_bytes() -> int:
+    """The peak RSS since the process started, or since `reset_peak`."""
     # On Linux `getrusage` would count the parent's too, from before the exec.
     with suppress(OSError):
         if marks := _PEAK.findall("".join((x / "status").read_text() for x in _processes())):
@@ -27,12 +28,12 @@ def peak_rss_bytes() -> int:
 
 
 def reset_peak() -> bool:
-    """Give back what is no longer used, and say whether the peak now starts from what is left."""
+    """Free unused memory and reset the peak to the current RSS. False if the system cannot."""
     gc.collect()
     with suppress(AttributeError):  # it is glibc's
         ctypes.CDLL(None).malloc_trim(0)
-        for guest in RUNNING:
-            guest.call("adjust_heap", settings=[], trims=True)
+        for child in RUNNING:
+            child.call("adjust_heap", settings=[], trims=True)
     try:
         for process in _processes():
             (process / "clear_refs").write_text("5")

@@ -8,7 +8,7 @@ from samegraph.graph.model import Arrays
 
 
 class RoundTrip(Runner):
-    """From NumPy arrays in the model's own layout to NumPy arrays, for every backend alike."""
+    """Runs inference with its copies, from NumPy arrays in the model's layout to NumPy arrays."""
 
     def __init__(self, executable: Executable, inputs: Arrays) -> None:
         super().__init__(executable.runner.program, executable.runner.target)
