@@ -11,13 +11,13 @@ from samegraph.graph.model import Array, Arrays, Graph
 ROUNDOFF = 2.0**-24
 """The relative error of one rounding to float32."""
 LEAST_BOUND = 512 * ROUNDOFF
-"""No bound is tighter: frameworks add up thousands of terms, each in its own order."""
+"""The tightest bound. Frameworks add up thousands of terms, each in its own order."""
 WIDEST_BOUND = 0.5
-"""Beyond it a check has no power: at 1, a gradient of zeros would pass."""
+"""A wider bound detects almost nothing: at 1, a gradient of zeros would pass."""
 HUGE = 1e30
-"""From here on a value stands for infinity, as in an attention mask."""
+"""A value of this size or more stands for infinity, as in an attention mask."""
 UNDERFLOW = 1e-32
-"""No divisor is smaller: frameworks flush to zero what is a few roundings of it."""
+"""The smallest divisor of an error. Frameworks flush a few roundings of this value to zero."""
 _POWERS_OF_TWO = (np.arange(256, dtype=np.uint32) << 23).view(np.float32)
 _FLOOR_SHARE = 0.1
 _STORED_SHARE = 8 * ROUNDOFF / LEAST_BOUND  # allows a stored value to be eight roundings off
@@ -25,12 +25,15 @@ _VANISHING_SHARE = 1e-10  # far below any true gradient, and far above float64's
 
 
 class Distance(NamedTuple):
+    """The relative and the absolute error of one tensor."""
+
     relative: float
     absolute: float
     """The largest difference between two elements."""
 
 
 def norm(array: Array) -> float:
+    """The L2 norm, accumulated in float64."""
     flat = array.reshape(-1)
     return math.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64))
 
@@ -38,7 +41,7 @@ def norm(array: Array) -> float:
 def rms(array: Array) -> float:
     """The root mean square of the values that do not stand for infinity."""
     if not (total := norm(array)) < HUGE:
-        array = array[_kinds(array) == 0]
+        array = array[_special_kinds(array) == 0]
         total = norm(array)
     return total / math.sqrt(max(array.size, 1))
 
@@ -46,7 +49,7 @@ def rms(array: Array) -> float:
 def distance(
     actual: Array, expected: Array, floor: float = 0, exponents: Array | None = None
 ) -> Distance:
-    """The errors of `actual`. They are never NaN, which would pass no test.
+    """The errors of `actual`. They are never NaN, which would make every comparison false.
 
     The relative error is the L2 norm of the difference over that of `expected`, or over `floor`
     if that is more. With `exponents` (see `scales.py`), small elements are divided by their own
@@ -62,8 +65,8 @@ def distance(
     with np.errstate(all="ignore"):
         size = norm(expected)
         if not size < HUGE:  # such entries must agree in kind, and must not drown the others
-            kinds = _kinds(expected)
-            if not np.array_equal(_kinds(actual), kinds):
+            kinds = _special_kinds(expected)
+            if not np.array_equal(_special_kinds(actual), kinds):
                 return Distance(math.inf, math.inf)
             actual, expected = (np.where(kinds == 0, x, 0) for x in (actual, expected))
             size = norm(expected)
@@ -94,15 +97,16 @@ def as_exponents(sizes: Array) -> Array:
     return np.asarray(bits >> 23).astype(np.uint8)  # float32's own exponent field
 
 
-def _kinds(array: Array) -> Array:
+def _special_kinds(array: Array) -> Array:
+    """Classify each element: 0 is ordinary, 1 huge, 2 huge and negative, and 3 NaN."""
     wide = array.astype(np.promote_types(array.dtype, np.float32), copy=False)
     return np.select([wide >= HUGE, wide <= -HUGE, np.isnan(wide)], [1, 2, 3], 0)
 
 
 def gradient_floors(graph: Graph, gradients: Arrays) -> dict[str, float]:
-    """The least divisor for each gradient whose true value may be zero, so that it is all noise.
+    """The least divisor of the error, for each gradient that may be zero but for rounding.
 
-    That of a bias before batch norm comes from the other weights of its node. A bias on
+    A bias before batch norm takes its floor from the other weights of its node. A bias on
     attention's keys may have a node to itself, and takes its floor from the whole graph.
     """
     roots = {name: math.sqrt(array.size) for name, array in gradients.items()}
@@ -116,23 +120,26 @@ def gradient_floors(graph: Graph, gradients: Arrays) -> dict[str, float]:
         if len(names) > 1:
             largest = max(sizes[name] for name in names)
             typical |= {name: max(largest, typical.get(name, 0)) for name in names}
-    # One that is all noise would else set the bound of every other, and come nearest to it.
-    # So would a batch norm's shift, most of whose effect the next batch norm takes away again.
-    whole = vanishing | {node.inputs[2] for node in graph.nodes_of("BatchNormalization")}
-    shares = {name: 1 if name in whole else _FLOOR_SHARE for name in typical}
+    # These get the full floor. A gradient that is all noise would otherwise set the bound of every
+    # other, and come nearest to it. So would a batch norm's shift, most of whose effect the next
+    # batch norm removes.
+    noisy = vanishing | {node.inputs[2] for node in graph.nodes_of("BatchNormalization")}
+    shares = {name: 1 if name in noisy else _FLOOR_SHARE for name in typical}
     return {name: shares[name] * size * roots[name] for name, size in typical.items()}
 
 
 def statistic_floors(graph: Graph, changes: Arrays) -> dict[str, float]:
-    """The least divisor for the change of each running statistic, which may already be right.
+    """The least divisor of the error, for the change of each running statistic.
 
-    A batch's statistics round by their own size, and the running ones by theirs, however small
-    the change.
+    The change is near zero if the statistic is already right. But a batch's statistics round in
+    proportion to their own size, and so do the running ones, however small the change.
     """
+    if not graph.training:
+        return {}
     floors = {}
-    for node in graph.nodes_of("BatchNormalization") if graph.training else ():
-        momentum, (mean, variance) = node.attributes["momentum"], node.inputs[3:]
-        rate = 1 - momentum
+    for node in graph.nodes_of("BatchNormalization"):
+        mean, variance = node.inputs[3:]
+        rate = 1 - node.attributes["momentum"]
         added = {x: changes[x] + rate * graph.weights[x] for x in (mean, variance)}
         deviation = np.sqrt(np.abs(rate * added[variance]))
         for name, size in ((mean, np.hypot(added[mean], deviation)), (variance, added[variance])):

@@ -13,7 +13,7 @@ from samegraph.parity.observation import GRADIENT, OUTPUT, Observation
 from samegraph.parity.reference_data import Bounds, Case
 from samegraph.results.records import Parity
 
-_SETTING = {
+_PART_DESCRIPTIONS = {
     "source": "the graph departs from its source",
     "expect": "the model departs from the recorded values",
     "nodes": "fed the reference's inputs",
@@ -25,27 +25,42 @@ _SETTING = {
     "replicas": "one replica is right alone, but not all together",
     "dropout": "by its statistics",
 }
-_BEYOND_ALL_BOUNDS = 1e9  # stands in for an error that is not finite, which JSON cannot hold
+_LARGEST_SHARE = 1e9  # stands in for an error that is not finite, which JSON cannot hold
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one comparison: its error, and the error that is allowed."""
+
     node: Node | None
-    """Only where the node was checked alone, so that an error is its own."""
+    """Set only if the node was checked alone, so that the error is its own."""
     direction: str
     what: str
     error: float
     allowed: float
     norms: tuple[float, float] | None = None
-    """Of the tensor and of the right one, where the bound is too wide to tell anything."""
+    """The actual and the expected norm. Set only if the bound is too wide to detect a fault."""
     absolute: float | None = None
     """The largest difference between two elements."""
     shapes: tuple[Shape, Shape] | None = None
-    """Of the tensor and of the right one, if they differ."""
+    """The actual and the expected shape, if they differ."""
 
     @property
     def passed(self) -> bool:
+        """Whether the error is within its bound."""
         return self.error <= self.allowed
+
+    def as_failure(self, part: str, detail: str) -> Parity:
+        """A failed verdict for that part of the gate, with this finding's errors and bound."""
+        return Parity(
+            verdict=Verdict.FAIL,
+            part=part,
+            direction=self.direction,
+            detail=detail,
+            error=finite_or_none(self.error),
+            absolute_error=finite_or_none(self.absolute),
+            allowed=self.allowed,
+        )
 
     def __str__(self) -> str:
         if self.shapes:
@@ -54,17 +69,15 @@ class Finding:
         if not math.isfinite(self.error):
             return f"{self.what} differs by a NaN or an infinity"
         absolute = "" if self.absolute is None else f" ({self.absolute:.1e} absolute)"
-        return (
-            f"{self.what} is off by {self.error:.1e}{absolute}, where {self.allowed:.1e} is allowed"
-        )
+        error = f"{self.error:.1e}{absolute}"
+        return f"{self.what} is off by {error}, where {self.allowed:.1e} is allowed"
 
 
-def errors_between(
-    observed: Observation, expected: Observation, floors: dict[str, float]
-) -> Bounds:
+def errors_between(actual: Observation, expected: Observation, floors: dict[str, float]) -> Bounds:
+    """The relative error of each tensor in `expected`, by kind and then by name."""
     return {
         kind: {
-            name: relative_error(observed[kind][name], array, floors.get(name, 0))
+            name: relative_error(actual[kind][name], array, floors.get(name, 0))
             for name, array in expected[kind].items()
         }
         for kind in expected
@@ -72,7 +85,10 @@ def errors_between(
 
 
 def compare(case: Case, observed: Observation) -> list[Finding]:
-    """A connected graph's results, forward first. No finding names a node, since errors spread."""
+    """Compare a connected graph's results with the case's, the forward pass first.
+
+    No finding names a node, since errors spread from node to node.
+    """
     forward: list[Finding] = []
     backward: list[Finding] = []
     for kind, group in case.expected.items():
@@ -84,17 +100,21 @@ def compare(case: Case, observed: Observation) -> list[Finding]:
 
 
 def compare_nodes(case: Case, observed: Observation, original: Graph) -> list[Finding]:
-    """The results of nodes that were cut apart, in the names of the `original` graph."""
+    """Compare the results of isolated nodes, and report them by the `original` graph's names."""
     originals = {node.output: node for node in original.nodes}
     findings = []
     for node in case.graph.nodes:
-        whole = originals.get(node.output, node)
+        source = originals.get(node.output, node)
         for kind, group in case.expected.items():
-            names = (node.outputs, whole.outputs) if kind == OUTPUT else (node.inputs, whole.inputs)
+            names = (
+                (node.outputs, source.outputs) if kind == OUTPUT else (node.inputs, source.inputs)
+            )
             for name, known_as in zip(*names, strict=True):
                 if name in group:
                     what = "its output" if kind == OUTPUT else f"the {kind} of {known_as}"
-                    findings.append(replace(_finding(case, observed, kind, name, what), node=whole))
+                    findings.append(
+                        replace(_finding(case, observed, kind, name, what), node=source)
+                    )
     return findings
 
 
@@ -110,69 +130,73 @@ def _finding(case: Case, observed: Observation, kind: str, name: str, what: str)
 
 
 def with_norms(finding: Finding, actual: Array, expected: Array) -> Finding:
+    """Add both tensors' norms to a finding whose bound is too wide to detect a fault."""
     if finding.allowed <= WIDEST_BOUND:
         return finding
     return replace(finding, norms=(norm(actual), norm(expected)))
 
 
 def by_size_where_blind(findings: list[Finding]) -> tuple[list[Finding], list[str]]:
-    """A narrow precision can drown tensors in rounding. They must then have the right size, taken
-    together. Also gives the directions in which that is all that could be asked.
+    """Replace the findings whose bounds are too wide with one check of their combined norm.
+
+    In a narrow precision, rounding can dominate a tensor, and then only its size can be checked.
+    Also returns the directions (such as backward) in which that was done.
     """
-    blind: dict[str, list[tuple[float, float]]] = {}
+    by_direction: dict[str, list[tuple[float, float]]] = {}
     for finding in findings:
         if finding.norms:
-            blind.setdefault(finding.direction, []).append(finding.norms)
+            by_direction.setdefault(finding.direction, []).append(finding.norms)
     kept = [finding for finding in findings if not finding.norms]
-    for direction, norms in blind.items():
+    for direction, norms in by_direction.items():
         actual, expected = (math.hypot(*side) for side in zip(*norms, strict=True))
         is_comparable = 0 < actual < math.inf and expected
         error = abs(math.log2(actual / expected)) if is_comparable else math.inf
         kept.append(Finding(None, direction, "the size of the results, in doublings,", error, 1))
-    return kept, list(blind)
+    return kept, list(by_direction)
 
 
 def failure(part: str, findings: list[Finding], graph: Graph) -> Parity | None:
-    """The verdict on the first finding that is out of bounds, if there is one."""
+    """The failed verdict for the first finding that is out of bounds, if there is one."""
     failed = [finding for finding in findings if not finding.passed]
     if not failed:
         return None
-    first, node = failed[0], failed[0].node
+    first = failed[0]
     bad_nodes = list(dict.fromkeys(finding.node.name for finding in failed if finding.node))
-    place = f" at node {node.name}" if node else ""
-    detail = f"{first.direction} is wrong{place} ({_SETTING[part]}): {first}"
+    where = f" at node {first.node.name}" if first.node else ""
+    detail = f"{first.direction} is wrong{where} ({_PART_DESCRIPTIONS[part]}): {first}"
     if (others := len(bad_nodes) - 1) > 0:
         detail += f"; {others} more {'node fails' if others == 1 else 'nodes fail'}"
-    return Parity(
-        verdict=Verdict.FAIL,
-        first_bad_node=node.name if node else None,
-        bad_nodes=bad_nodes,
-        cause="kernel" if node else None,
-        part=part,
-        direction=first.direction,
-        detail=detail,
-        error=finite_or_none(first.error),
-        absolute_error=finite_or_none(first.absolute),
-        allowed=first.allowed,
-        node=described(node, graph) if node else None,
-    )
+    parity = first.as_failure(part, detail)
+    if first.node:
+        parity = at_node(parity, first.node.name, described(first.node, graph), cause="kernel")
+    return replace(parity, bad_nodes=bad_nodes)
+
+
+def at_node(parity: Parity, name: str, description: dict[str, Any], cause: str) -> Parity:
+    """The same verdict, naming the one node at fault and the cause."""
+    return replace(parity, first_bad_node=name, bad_nodes=[name], node=description, cause=cause)
+
+
+def inconclusive(detail: str) -> Parity:
+    """The verdict where the checks are not sensitive enough to show a fault."""
+    return Parity(verdict=Verdict.INCONCLUSIVE, part="power", detail=detail)
 
 
 def load_failure(error: OptimizerFault) -> Parity:
+    """The verdict on a program that the backend's own graph optimiser could not load."""
     return Parity(verdict=Verdict.FAIL, part="load", cause="optimizer", detail=str(error))
 
 
 def finite_or_none(error: float | None) -> float | None:
+    """The error, or None if it is NaN or infinite, which JSON cannot hold."""
     return error if error is not None and math.isfinite(error) else None
 
 
 def described(node: Node, graph: Graph) -> dict[str, Any]:
-    """A canonical node as `Parity.node` holds it."""
+    """Describe a canonical node in the form of `Parity.node`."""
 
     def typed(names: tuple[str, ...]) -> list[list[str]]:
-        return [
-            [name, graph.types[name].dtype, format_shape(graph.types[name].shape)] for name in names
-        ]
+        return [[x, graph.types[x].dtype, format_shape(graph.types[x].shape)] for x in names]
 
     return {
         "op": node.op,
@@ -190,10 +214,11 @@ def margin(findings: list[Finding]) -> dict[str, float]:
 
 
 def node_shares(findings: list[Finding]) -> dict[str, float]:
+    """For each node, its worst error as a share of the error allowed."""
     shares: dict[str, float] = {}
     for finding in findings:
         if finding.node:
             share = finding.error / finding.allowed
-            share = float(f"{share:.3g}") if share < _BEYOND_ALL_BOUNDS else _BEYOND_ALL_BOUNDS
+            share = float(f"{share:.3g}") if share < _LARGEST_SHARE else _LARGEST_SHARE
             shares[finding.node.name] = max(share, shares.get(finding.node.name, 0))
     return shares

@@ -7,9 +7,11 @@ import numpy as np
 from samegraph.graph.model import Array, Node
 
 _NEAR, _STEP = 1e-4, 1e-3
+_POINTS_BY_OP = {"HardSwish": [-3.0, 3.0], "Abs": [0.0], "LeakyRelu": [0.0], "Elu": [0.0]}
 
 
 def off_nondifferentiable_points(node: Node, operands: list[Array]) -> list[Array]:
+    """The node's operands, changed so that none is tied or at a non-differentiable point."""
     x, *rest = operands
     if x.dtype.kind != "f":
         return operands
@@ -20,33 +22,34 @@ def off_nondifferentiable_points(node: Node, operands: list[Array]) -> list[Arra
     if node.op in ("Max", "Min"):
         (y,) = rest
         if x.shape == np.broadcast_shapes(x.shape, y.shape):
-            return [_away(x, y), y]
-        return [x, _away(y, x) if y.shape == np.broadcast_shapes(x.shape, y.shape) else y]
-    for kink in nondifferentiable_points(node):
-        x = _away(x, np.asarray(kink, x.dtype))
+            return [_away_from(x, y), y]
+        return [x, _away_from(y, x) if y.shape == np.broadcast_shapes(x.shape, y.shape) else y]
+    for point in nondifferentiable_points(node):
+        x = _away_from(x, np.asarray(point, x.dtype))
     return [x, *rest]
 
 
 def nondifferentiable_points(node: Node) -> list[float]:
-    """The inputs at which its gradient jumps. All frameworks give a ReLU none at zero."""
-    settings = node.attributes
+    """The input values at which the node's gradient jumps.
+
+    ReLU is not listed, since all frameworks give it a gradient of zero at zero.
+    """
+    attributes = node.attributes
     if node.op == "Clip":
-        return [bound for bound in (settings["low"], settings["high"]) if abs(bound) < 1e30]
-    if node.op == "HardSigmoid" and settings["alpha"]:
-        return [(end - settings["beta"]) / settings["alpha"] for end in (0, 1)]
-    return {"HardSwish": [-3.0, 3.0], "Abs": [0.0], "LeakyRelu": [0.0], "Elu": [0.0]}.get(
-        node.op, []
-    )
+        return [bound for bound in (attributes["low"], attributes["high"]) if abs(bound) < 1e30]
+    if node.op == "HardSigmoid" and attributes["alpha"]:
+        return [(end - attributes["beta"]) / attributes["alpha"] for end in (0, 1)]
+    return _POINTS_BY_OP.get(node.op, [])
 
 
-def _away(x: Array, kink: Array) -> Array:
+def _away_from(x: Array, point: Array) -> Array:
     with np.errstate(all="ignore"):
-        is_near = np.isfinite(kink) & (np.abs(x - kink) <= _NEAR * np.abs(kink))
-        return np.asarray(np.where(is_near, kink + _STEP * np.maximum(np.abs(kink), 1), x), x.dtype)
+        near = np.isfinite(point) & (np.abs(x - point) <= _NEAR * np.abs(point))
+        return np.asarray(np.where(near, point + _STEP * np.maximum(np.abs(point), 1), x), x.dtype)
 
 
 def _without_ties(x: Array, axes: tuple[int, ...]) -> Array:
-    """The ranks among the values that compete, centred on zero. After a ReLU many values tie."""
+    """Replace the values along `axes` by their ranks, centred on zero. After a ReLU many tie."""
     ends = tuple(range(-len(axes), 0))
     moved = np.moveaxis(x, axes, ends)
     rows = moved.reshape(-1, math.prod(x.shape[axis] for axis in axes))

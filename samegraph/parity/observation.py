@@ -12,6 +12,7 @@ Observation = dict[str, Arrays]
 
 
 def observe(executable: Executable, inputs: Arrays, weights: Arrays | None = None) -> Observation:
+    """Run one pass: inference, or forward and backward without an update."""
     executable.prepare(inputs, weights)
     if not executable.graph.training:
         executable.runner.inference()
@@ -28,6 +29,7 @@ def observe(executable: Executable, inputs: Arrays, weights: Arrays | None = Non
 
 
 def outputs_of(executable: Executable, inputs: Arrays) -> Arrays:
+    """Run only inference or the forward pass, from the graph's own weights."""
     executable.restart()
     executable.feed(inputs)
     (executable.runner.forward if executable.graph.training else executable.runner.inference)()
@@ -36,13 +38,12 @@ def outputs_of(executable: Executable, inputs: Arrays) -> Arrays:
 
 def statistic_changes(executable: Executable, state: Arrays) -> Arrays:
     """What one step added to the running statistics, as if the variance were the biased one."""
-    graph, changes = executable.graph, {}
+    graph = executable.graph
+    changes = {}
     for node in graph.nodes_of("BatchNormalization"):
         image, _, _, mean, variance = node.inputs
-        old_mean, old_variance = (
-            graph.weights[name].astype(np.float64) for name in (mean, variance)
-        )
-        changes[mean] = state[mean] - old_mean
+        changes[mean] = state[mean] - graph.weights[mean].astype(np.float64)
+        old_variance = graph.weights[variance].astype(np.float64)
         kept = node.attributes["momentum"] * old_variance
         added = state[variance] - kept
         if not executable.runner.biased_running_variance:
@@ -53,9 +54,10 @@ def statistic_changes(executable: Executable, state: Arrays) -> Arrays:
 
 
 def repeated(arrays: Arrays, small: int, large: int) -> Arrays:
-    """A larger batch with the same statistics, mean loss and gradients.
+    """Grow a batch from `small` to `large` samples by repeating them.
 
-    The copies are shuffled: a regular pattern would hide a backend that mixes samples up.
+    Its statistics, mean loss and gradients stay the same. The copies are shuffled: a regular
+    pattern would hide a backend that mixes samples up.
     """
     order = np.random.default_rng(0).permutation(large) % small
     return {

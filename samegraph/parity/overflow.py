@@ -1,4 +1,4 @@
-"""Tensors whose right values do not fit in a precision's range."""
+"""Detects and describes tensors whose correct values do not fit in a precision's range."""
 
 from dataclasses import replace
 
@@ -8,11 +8,11 @@ from samegraph.enums import Precision
 from samegraph.graph.model import Array
 from samegraph.results.records import Parity
 
-_TYPES = {"fp16": "float16", "fp64": "float64"}
+_TYPES = {Precision.FP16: "float16", Precision.FP64: "float64"}
 
 
 def _range(precision: Precision) -> tuple[str, float]:
-    """bf16 and tf32 have the range of float32."""
+    """The NumPy type with that precision's range, and its maximum. bf16 and tf32 have float32's."""
     name = _TYPES.get(precision, "float32")
     return name, float(np.finfo(name).max)
 
@@ -23,13 +23,16 @@ def largest(array: Array) -> float:
 
 
 def exceeds(array: Array, precision: Precision) -> bool:
+    """Whether some finite value is beyond the precision's range."""
     return largest(array) > _range(precision)[1]
 
 
 def overflow_text(tensor: str, values: Array, precision: Precision) -> str:
+    """A message that says how far the tensor is beyond the range."""
     name, limit = _range(precision)
     return f"{tensor} overflows: it reaches {largest(values):.3g}, and {name} ends at {limit:.5g}"
 
 
 def as_overflow(parity: Parity, text: str) -> Parity:
+    """The same verdict, with overflow as its cause and `text` added to its detail."""
     return replace(parity, cause="overflow", detail=f"{parity.detail}; {text}")

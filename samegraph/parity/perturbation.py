@@ -7,13 +7,15 @@ from samegraph.graph.shapes import PRODUCTS
 from samegraph.parity.distance import HUGE, ROUNDOFF
 
 USUAL_SIZE = 8 * ROUNDOFF
+"""The relative size of a perturbation that stands for rounding in float32."""
 _WEIGHTED = (*PRODUCTS, "BatchNormalization", "GroupNormalization", "LayerNormalization")
 _PERIOD = 65_521  # a prime, so that the repeated draws line up with no axis
 
 
 def perturbable(arrays: Arrays) -> Arrays:
-    """The float32 arrays but for masks, whose zeros and ones are exact and whose huge values
-    would overflow.
+    """The arrays that may be perturbed: those in float32 that are not masks.
+
+    A mask's zeros and ones are exact, and its huge values would overflow.
     """
 
     def is_mask(array: Array) -> bool:
@@ -24,14 +26,14 @@ def perturbable(arrays: Arrays) -> Arrays:
     return {k: x for k, x in arrays.items() if x.dtype == np.float32 and x.size and not is_mask(x)}
 
 
-def perturbable_weights(graph: Graph) -> Arrays:
-    """The parameters, and the constants that serve as a layer's weights."""
+def perturbable_values(graph: Graph, inputs: Arrays) -> Arrays:
+    """The perturbable inputs, parameters, and constants that serve as a layer's weights."""
     layers = (node for node in graph.nodes if node.op in _WEIGHTED)
     names = {*graph.parameters, *(name for node in layers for name in node.inputs[:3])}
-    return perturbable({name: x for name, x in graph.weights.items() if name in names})
+    return perturbable(inputs) | perturbable({k: x for k, x in graph.weights.items() if k in names})
 
 
-def perturbation(array: Array, size: float, random: np.random.Generator) -> Array:
+def random_change(array: Array, size: float, random: np.random.Generator) -> Array:
     """A random change to each element, whose standard deviation is `size` times the element."""
     draws = (random.random(min(array.size, _PERIOD), np.float32) - 0.5) * np.float32(size * 12**0.5)
     change = np.resize(draws, array.shape)
@@ -40,5 +42,5 @@ def perturbation(array: Array, size: float, random: np.random.Generator) -> Arra
 
 
 def perturbed(arrays: Arrays, size: float, random: np.random.Generator) -> Arrays:
-    """Each array plus a `perturbation` of it."""
-    return {name: np.asarray(x + perturbation(x, size, random)) for name, x in arrays.items()}
+    """Each array plus a `random_change` of it."""
+    return {name: np.asarray(x + random_change(x, size, random)) for name, x in arrays.items()}

@@ -6,12 +6,13 @@ _MOST_TRIALS = 150
 
 
 def smallest_failing(names: list[str], fails: Callable[[list[str]], bool]) -> list[str] | None:
-    """A part of `names` that fails, and passes without any one of its nodes.
+    """A subset of `names` that fails, but passes if any one of its nodes is removed.
 
-    `names` must fail. Gives nothing if the trials run out before that is shown.
+    `names` itself must fail. Returns None if the trials run out before such a subset is found.
     """
     passed: set[tuple[str, ...]] = {()}
-    length, trials = max(len(names) // 2, 1), 0
+    length = max(len(names) // 2, 1)
+    trials = 0
     while True:
         for rest in _without_a_run(names, length):
             if tuple(rest) in passed:
@@ -19,7 +20,8 @@ def smallest_failing(names: list[str], fails: Callable[[list[str]], bool]) -> li
             if (trials := trials + 1) > _MOST_TRIALS:
                 return None
             if fails(rest):
-                names, length = rest, min(length, max(len(rest) // 2, 1))
+                names = rest
+                length = min(length, max(len(rest) // 2, 1))
                 break
             passed.add(tuple(rest))
         else:

@@ -1,4 +1,4 @@
-"""What the reference says that a backend must produce, kept in a folder between workers."""
+"""The results that a backend must produce, stored in a folder that the workers share."""
 
 import json
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ Bounds = dict[str, dict[str, float]]
 
 @dataclass(frozen=True)
 class Case:
-    """A graph, its inputs, its right results, and how far from those a backend may be."""
+    """A graph, its inputs, its expected results, and how far from those a backend may be."""
 
     graph: Graph
     inputs: Arrays
@@ -33,95 +33,98 @@ class Case:
     exponents: Observation = field(default_factory=dict)
     """The size of each element, for the tensors that are compared element by element."""
     source: Source | None = None
-    """Only its file is stored."""
+    """The module or file that the graph came from. Only the file is stored."""
     sum_bounds: dict[str, float] = field(default_factory=dict)
     """The part of each gradient's bound that grows with the length of batch norm's sums."""
 
 
+@dataclass(frozen=True)
 class ReferenceData:
-    """Written and read one case at a time, so that memory does not grow with the network.
+    """A folder of cases, each for one part of the gate: nodes, program, rescaled or segments.
 
-    A case belongs to one part of the gate: nodes, program, rescaled or segments.
+    Cases are written and read one at a time, so that memory does not grow with the network.
     """
 
-    def __init__(self, folder: Path, precision: Precision = Precision.FP32) -> None:
-        """Cases are read with the bounds of that precision."""
-        self.folder, self.precision = folder, precision
+    folder: Path
+    precision: Precision = Precision.FP32
+    """Cases are read with the bounds of this precision."""
 
     def of_replica(self, rank: int) -> "ReferenceData":
-        """Each further replica has the whole program on another batch."""
+        """One replica's data. Each after the first has only the whole program, on another batch."""
         return ReferenceData(self.folder / f"replica-{rank}", self.precision) if rank else self
 
     def add(self, part: str, case: Case, bounds: Bounds | None = None) -> Path:
-        """The case has the bounds of fp32, and `bounds` are those of another precision."""
-        folder = self.folder
-        path = folder / f"{part}-{len(self.paths(part)):06}.case"
+        """Store a case, and return its path.
+
+        The case has the bounds of fp32, and `bounds` are those of this folder's precision, if that
+        is another.
+        """
+        path = self.folder / f"{part}-{len(self.paths(part)):06}.case"
         save_graph(case.graph, path.with_suffix(".json"))
-        plain = {
-            "inputs": save_arrays(case.inputs, folder),
+        stored = {
+            "inputs": save_arrays(case.inputs, self.folder),
             "expected": self._saved(case.expected),
             "exponents": self._saved(case.exponents),
-            "bounds": {self.precision: bounds, "fp32": case.bounds},
+            "bounds": {self.precision: bounds, Precision.FP32: case.bounds},
             "sum_bounds": case.sum_bounds,
             "floors": case.floors,
             "file": case.source and case.source.file,
         }
-        write_atomically(path, json.dumps(plain))
+        write_atomically(path, json.dumps(stored))
         return path
 
-    def conclude(self, reference_error: Parity | None) -> None:
+    def finish(self, reference_error: Parity | None) -> None:
+        """Record the `reference_error`, or that there is none. Call it after the last `add`."""
         self.folder.mkdir(exist_ok=True)
-        write_atomically(
-            self.folder / "reference_error", json.dumps(reference_error and asdict(reference_error))
-        )
+        text = json.dumps(reference_error and asdict(reference_error))
+        write_atomically(self.folder / "reference_error", text)
 
     def paths(self, part: str) -> list[Path]:
+        """The files of that part's cases, in the order in which they were added."""
         return sorted(self.folder.glob(f"{part}-*.case"))
 
     def cases(self, part: str) -> Iterator[Case]:
+        """Load that part's cases, one at a time."""
         return (load_case(path, self.precision) for path in self.paths(part))
 
     def program(self) -> Case | None:
+        """The case of the whole program, if there is one."""
         return next(self.cases("program"), None)
 
-    def node_making(self, output: str) -> tuple[Case, Node]:
-        """The node with that output, as it is checked alone, and the case that holds it."""
+    def find_node(self, output: str) -> tuple[Case, Node]:
+        """The isolated node with that output, after the case that holds it."""
         pairs = ((case, node) for case in self.cases("nodes") for node in case.graph.nodes)
         return next((case, node) for case, node in pairs if node.output == output)
 
     @property
     def reference_error(self) -> Parity | None:
-        """Why no backend can pass, however well it agrees."""
-        plain = json.loads((self.folder / "reference_error").read_text(encoding="utf-8"))
-        return Parity(**plain) if plain else None
+        """Why no backend can pass, however well it agrees. None if the reference is valid."""
+        stored = json.loads((self.folder / "reference_error").read_text(encoding="utf-8"))
+        return Parity(**stored) if stored else None
 
     def _saved(self, tensors: Observation) -> dict[str, dict[str, str]]:
         return {kind: save_arrays(group, self.folder) for kind, group in tensors.items()}
 
 
 def load_case(path: Path, precision: Precision) -> Case:
-    """One of the cases that `ReferenceData` has stored, with the bounds of that precision."""
-    plain, folder = json.loads(path.read_text(encoding="utf-8")), path.parent
+    """Load a case that `ReferenceData` has stored, with the bounds of that precision."""
+    stored = json.loads(path.read_text(encoding="utf-8"))
 
     def loaded(indexes: dict[str, Any]) -> Observation:
-        return {kind: load_arrays(index, folder) for kind, index in indexes.items()}
+        return {kind: load_arrays(index, path.parent) for kind, index in indexes.items()}
 
     case = Case(
         load_graph(path.with_suffix(".json")),
-        load_arrays(plain["inputs"], folder),
-        loaded(plain["expected"]),
-        plain["bounds"][precision],
-        plain["floors"],
-        loaded(plain["exponents"]),
-        Source(file=plain["file"]) if plain["file"] else None,
-        plain["sum_bounds"],
+        load_arrays(stored["inputs"], path.parent),
+        loaded(stored["expected"]),
+        stored["bounds"][precision],
+        stored["floors"],
+        loaded(stored["exponents"]),
+        Source(file=stored["file"]) if stored["file"] else None,
+        stored["sum_bounds"],
     )
-    return in_narrow_precision(case) if is_narrow(precision) else case
-
-
-def in_narrow_precision(case: Case) -> Case:
-    """Only outputs are still compared element by element: small gradients may underflow."""
-    outputs = case.exponents.get(OUTPUT, {})
-    return replace(
-        case, exponents={OUTPUT: {k: for_narrow_precision(x) for k, x in outputs.items()}}
-    )
+    if not is_narrow(precision):
+        return case
+    # Only outputs are still compared element by element: small gradients may underflow.
+    outputs = {k: for_narrow_precision(x) for k, x in case.exponents.get(OUTPUT, {}).items()}
+    return replace(case, exponents={OUTPUT: outputs})

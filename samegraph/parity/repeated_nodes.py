@@ -1,6 +1,7 @@
-"""A node just like an earlier one is checked on a corner of its inputs, with all its weights.
+"""Shrinks the check of a node that repeats an earlier one's operator, attributes and shapes.
 
-The first of its kind has tried the kernel at full size. What can still be wrong is the node's own.
+The first such node tests the kernel at full size. What can still be wrong in a repeat is specific
+to that node, so it is checked on cropped inputs, with all its weights.
 """
 
 from contextlib import suppress
@@ -12,41 +13,43 @@ from samegraph.graph.shapes import result_type
 
 _SIDE = 8
 _SMALL = 2**14
-_FIXED = ("Reshape", "Expand", "Slice", "Gather", "Resize", "Pad", "RNN", "GRU", "LSTM")
+_UNCROPPED = ("Reshape", "Expand", "Slice", "Gather", "Resize", "Pad", "RNN", "GRU", "LSTM")
 
 
 def checked_types(graph: Graph) -> dict[str, list[TensorType]]:
     """By each node's output: the types at which to check its inputs, and then its outputs."""
     seen, chosen = set(), {}
     for node in graph.nodes:
-        whole = [graph.types[name] for name in (*node.inputs, *node.outputs)]
+        full = [graph.types[name] for name in (*node.inputs, *node.outputs)]
         is_weight = [name in graph.weights for name in node.inputs]
-        kind = repr((node.op, node.attributes, whole, is_weight))
-        is_twin = kind in seen and node.op not in _FIXED and whole[-1].size > _SMALL
-        chosen[node.output] = _smaller(node, whole, is_weight) if is_twin else whole
-        seen.add(kind)
+        signature = repr((node.op, node.attributes, full, is_weight))
+        shrinks = signature in seen and node.op not in _UNCROPPED and full[-1].size > _SMALL
+        chosen[node.output] = _smaller(node, full, is_weight) if shrinks else full
+        seen.add(signature)
     return chosen
 
 
-def corner(array: Array, kind: TensorType) -> Array:
+def cropped(array: Array, kind: TensorType) -> Array:
+    """The start of the array along each axis, in the shape of `kind`."""
     return array[tuple(map(slice, kind.shape))] if array.ndim else array
 
 
-def _smaller(node: Node, whole: list[TensorType], is_weight: list[bool]) -> list[TensorType]:
+def _smaller(node: Node, full: list[TensorType], is_weight: list[bool]) -> list[TensorType]:
     kernel = node.attributes.get("kernel", ())
     window = spans(kernel, node.attributes.get("dilations", (1,) * len(kernel)))
     side = max(_SIDE, 2 * max(window, default=0))
-    is_image = len(whole[-1].shape) > 3 and node.op != "LayerNormalization"
-    for axes in [(-2, -1)] * is_image + [(-2,)]:
+    is_image = len(full[-1].shape) > 3 and node.op != "LayerNormalization"
+    axes_to_try = [(-2, -1), (-2,)] if is_image else [(-2,)]
+    for axes in axes_to_try:
         operands = [
-            kind if is_stored else _cropped(kind, axes, side)
-            for kind, is_stored in zip(whole, is_weight, strict=False)
+            kind if is_stored else _cropped_type(kind, axes, side)
+            for kind, is_stored in zip(full, is_weight, strict=False)
         ]
         with suppress(BadModel):
             return [*operands, result_type(node.op, operands, node.attributes)]
-    return whole
+    return full
 
 
-def _cropped(kind: TensorType, axes: tuple[int, ...], side: int) -> TensorType:
+def _cropped_type(kind: TensorType, axes: tuple[int, ...], side: int) -> TensorType:
     sizes = enumerate(kind.shape, -len(kind.shape))
     return TensorType(tuple(min(x, side) if axis in axes else x for axis, x in sizes), kind.dtype)

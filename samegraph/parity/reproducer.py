@@ -1,4 +1,4 @@
-"""Saves the nodes that a backend got wrong, with inputs and right values, for a bug report."""
+"""Saves the nodes that a backend got wrong, with their test data, for a bug report."""
 
 import re
 import shutil
@@ -37,29 +37,24 @@ _TRAINING = """training.npz      In training mode: each output, a cotangent for 
 
 
 def node_case(output: str, whole: Graph, reference_data: ReferenceData) -> Case:
-    """The node with that output as it was checked alone, with plain names for its tensors."""
-    cut, node = reference_data.node_making(output)
+    """The case of the isolated node with that output, with plain names for its tensors."""
+    case, node = reference_data.find_node(output)
     original = next(each for each in whole.nodes if each.output == output)
-    names = {leaf: f"input_{place}" for place, leaf in enumerate(node.inputs)}
-    names |= {name: f"output_{place}" for place, name in enumerate(node.outputs)}
-    values, is_stored = (
-        cut.graph.weights | cut.inputs,
-        [x in whole.weights for x in original.inputs],
-    )
-    stored = {names[x]: values[x] for x, kept in zip(node.inputs, is_stored, strict=True) if kept}
+    names = {leaf: f"input_{index}" for index, leaf in enumerate(node.inputs)}
+    names |= {name: f"output_{index}" for index, name in enumerate(node.outputs)}
+    values = case.graph.weights | case.inputs
+    pairs = zip(node.inputs, original.inputs, strict=True)
+    stored = {names[leaf]: values[leaf] for leaf, name in pairs if name in whole.weights}
     fed = {names[leaf]: values[leaf] for leaf in node.inputs if names[leaf] not in stored}
     first, *extra_outputs = outputs = tuple(names[name] for name in node.outputs)
     inputs = tuple(names[leaf] for leaf in node.inputs)
     alone = replace(node, inputs=inputs, output=first, extra_outputs=tuple(extra_outputs))
-    types = {new: cut.graph.types[old] for old, new in names.items()}
-    cotangents = {
-        cotangent_name(names[name]): values[cotangent_name(name)]
-        for name in node.outputs
-        if cotangent_name(name) in values
-    }
+    types = {new: case.graph.types[old] for old, new in names.items()}
+    renamed = {cotangent_name(name): cotangent_name(names[name]) for name in node.outputs}
+    cotangents = {new: values[old] for old, new in renamed.items() if old in values}
     expected = {
         kind: {new: group[old] for old, new in names.items() if old in group}
-        for kind, group in cut.expected.items()
+        for kind, group in case.expected.items()
     }
     return Case(Graph((alone,), types, tuple(fed), outputs, stored), fed | cotangents, expected, {})
 
@@ -73,25 +68,21 @@ def with_inputs(group: Case, whole: Graph) -> Case:
     fed = {name: x for name, x in graph.weights.items() if name not in whole.weights}
     if group.source or not fed:
         return group
-    nodes, types, weights = [], dict(graph.types), dict(graph.weights)
+    nodes = []
+    types, weights = group.graph.types | graph.types, dict(graph.weights)
     for name in fed:
         given, zeros = f"{name}:input", f"{name}:zeros"
         nodes.append(Node(zeros, "Add", (given, zeros), name))
         types[given] = types[zeros] = types[name]
         weights[zeros] = np.zeros_like(weights.pop(name))
     inputs = {f"{name}:input": array for name, array in fed.items()}
-    graph = Graph(
-        (*nodes, *group.graph.nodes),
-        group.graph.types | types,
-        (*graph.inputs, *inputs),
-        graph.outputs,
-        weights,
-    )
+    nodes += group.graph.nodes
+    graph = Graph(tuple(nodes), types, (*graph.inputs, *inputs), graph.outputs, weights)
     return replace(group, graph=graph, inputs=group.inputs | inputs)
 
 
 def save_reproducer(row: Row, case: Case, parent: Path) -> Path:
-    """A new folder under `parent`, for a row that failed at the nodes of this case."""
+    """Write the case at which a row failed into a new folder under `parent`, and return that."""
     parent.mkdir(parents=True, exist_ok=True)
     title = f"{row.label}-{row.mode}-{row.parity.first_bad_node}"
     prefix = re.sub(r"[^\w.+-]+", "_", title, flags=re.A)[:80]
@@ -102,14 +93,14 @@ def save_reproducer(row: Row, case: Case, parent: Path) -> Path:
     else:
         model = load_plugin("converters.onnxruntime").convert(graph, Target(), None).native
         (folder / "model.onnx").write_bytes(model)
-    right = {name: case.expected[OUTPUT][name] for name in graph.outputs}
-    # Batch norm's outputs in training are not those of the file, which infers.
+    expected = {name: case.expected[OUTPUT][name] for name in graph.outputs}
+    # Batch norm's outputs in training differ from those of the file, which is for inference.
     is_as_in_file = not any(node.attributes.get("training") for node in case.graph.nodes)
     fed = {name: case.inputs[name] for name in graph.inputs}
-    _write_data_set(folder / "test_data_set_0", fed, right if is_as_in_file else {})
+    _write_data_set(folder / "test_data_set_0", fed, expected if is_as_in_file else {})
     trains = GRADIENT in case.expected
     if trains:
-        np.savez(folder / "training.npz", **right, **_gradients(case))  # type: ignore[arg-type]
+        np.savez(folder / "training.npz", **expected, **_gradients(case))  # type: ignore[arg-type]
     about = {"detail": redacted(row.parity.detail or ""), "training": _TRAINING if trains else ""}
     text = _README.format_map(vars(row) | about | {"label": row.label.partition("#")[0]})
     (folder / "README.txt").write_text(text, encoding="utf-8")

@@ -23,7 +23,7 @@ def element_exponents(
 ) -> Array:
     """The `exponents` that `distance` takes, for a tensor that the operator `op` made.
 
-    `sensitivity` is the size that each element's noise stands for, and no size is under `floor`.
+    `sensitivity` is the size that each element's noise implies, and no size is under `floor`.
     The smallest `by_chance` share of the sizes may be small by chance, and is raised to the next.
     """
     with np.errstate(all="ignore"):
@@ -45,6 +45,6 @@ def element_exponents(
 
 
 def for_narrow_precision(exponents: Array) -> Array:
-    """Larger sizes, and none below float16's smallest normal number."""
+    """Raise the exponents for a narrow precision, to at least float16's smallest normal number."""
     least = as_exponents(np.asarray(np.finfo(np.float16).tiny))
     return np.asarray(np.maximum(np.minimum(exponents, 240) + _NARROW_DOUBLINGS, least), np.uint8)

@@ -31,7 +31,7 @@ def roundings(length: int, same_sign: bool = False) -> float:
 
 
 def _softmax_roundings(length: int) -> float:
-    """Beside one dominant term, all the others can be too small to count."""
+    """The error of a softmax's sum, where one large term can make all the others round away."""
     return length / _MARGIN
 
 
@@ -61,9 +61,8 @@ def least_bound(graph: Graph, node: Node, tensor: str) -> float:
         terms = max(terms, multiply_adds(node, graph))
     products = roundings(terms // graph.types[tensor].size)
     length = reduced_length(graph, node)
-    totals = (
-        _softmax_roundings(length) if "Softmax" in node.op else roundings(length, same_sign=True)
-    )
+    is_softmax = "Softmax" in node.op
+    totals = _softmax_roundings(length) if is_softmax else roundings(length, same_sign=True)
     return max(LEAST_BOUND, _MARGIN * ROUNDOFF * max(products, totals))
 
 
@@ -90,7 +89,7 @@ def growth_of_rounding(small: Graph, large: Graph) -> float:
 
 
 def with_sum_errors(graph: Graph) -> Graph | None:
-    """The training graph with the long sums in backward off by their rounding, if it has any.
+    """Add the rounding error of long sums to the backward pass. None if the graph has none.
 
     Such an error is the same for every term, so it adds up where the terms themselves cancel: in
     the weight gradient before a batch norm, and in a softmax that is saturated. The forward pass
@@ -108,17 +107,16 @@ def with_sum_errors(graph: Graph) -> Graph | None:
 
 
 def _inexact_softmax(x: Tensor, *, axis: int) -> Tensor:
-    y, unmasked = x.apply("Softmax", axis=axis), x.apply("Clip", low=-1e4, high=1e4)
+    y = x.apply("Softmax", axis=axis)
+    unmasked = x.apply("Clip", low=-1e4, high=1e4)
     error = ROUNDOFF * _softmax_roundings(x.shape[axis])
     return y + _detached(y) * (unmasked - _detached(unmasked)) * error
 
 
-def _inexact_norm(
-    x: Tensor, scale: Tensor, shift: Tensor, *running: Tensor, **settings: Any
-) -> Tensor:
-    y = x.apply("BatchNormalization", scale, shift, *running, **settings)
+def _inexact_norm(x: Tensor, scale: Tensor, shift: Tensor, *stats: Tensor, **attrs: Any) -> Tensor:
+    y = x.apply("BatchNormalization", scale, shift, *stats, **attrs)
     mean, _, variance = moments(x, (0, 2, 3))
-    factor = by_channel(scale, x) / _detached((variance + settings["epsilon"]).apply("Sqrt"))
+    factor = by_channel(scale, x) / _detached((variance + attrs["epsilon"]).apply("Sqrt"))
     without_sums = (x - _detached(mean)) * factor + by_channel(shift, x)
     error = ROUNDOFF * roundings(x.size // x.shape[1], same_sign=True)
     return y + (without_sums - y) * error

@@ -12,7 +12,10 @@ _LARGEST_DIFFERENCE = 0.015  # of the pixels' range, on average; a shift by one 
 
 
 def check_preprocessing(spec: ModelSpec, classifier: Classifier) -> None:
-    """A processor may do more than resize, crop and standardise, such as swap the channels."""
+    """Raise `BadModel` if the model's image processor gives other pixels than the loader.
+
+    A processor may do more than resize, crop and standardise, such as swap the channels.
+    """
     if spec.kind not in ("hf", "hub") or classifier.crop is None:
         return
     library = load_plugin("zoo.classifiers")

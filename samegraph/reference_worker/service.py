@@ -1,6 +1,6 @@
-"""What the reference's worker does: fetch or export a model, and evaluate it exactly.
+"""The reference worker's service: fetches or exports a model, and evaluates it in float64.
 
-What needs the onnx package is imported only when it is called for.
+Modules that need the onnx package are imported only by the calls that use them.
 """
 
 from collections.abc import Iterator
@@ -10,31 +10,33 @@ from pathlib import Path
 from typing import Any, cast
 
 from samegraph.backends.contracts import ModuleInfo, TrainMode
+from samegraph.backends.executable import ProgramBuilder
 from samegraph.config.model_spec import ModelSpec
 from samegraph.config.settings import Target
-from samegraph.enums import Mode
+from samegraph.enums import Mode, Precision
 from samegraph.errors import BadModel, BadSource, summary
 from samegraph.files.cache import replacing
-from samegraph.graph.passes.modes import for_inference, for_mode, without_dropout
+from samegraph.graph.passes.modes import for_inference, for_mode, pruned, without_dropout
 from samegraph.graph.store import load_graph, save_arrays
 from samegraph.ipc.model_ref import ModelRef
-from samegraph.ipc.reference_protocol import InputTypes
+from samegraph.ipc.reference_protocol import InputTypes, ReferenceService
 from samegraph.parity.distance import relative_error
 from samegraph.parity.findings import compare
 from samegraph.parity.observation import observe, outputs_of, repeated
 from samegraph.parity.reference.evaluation import Reference, ReferenceBuilder
-from samegraph.parity.reference_data import ReferenceData
+from samegraph.parity.reference_data import ReferenceData, load_case
 from samegraph.plugins import load_plugin
-from samegraph.reference_worker.node_groups import GroupService
 from samegraph.results.records import Parity
 from samegraph.training.classifier import Classifier
 from samegraph.worker.backend_service import checking, load_builder, seldom_collecting
 
+_CONVERTER, _RUNNER = "converters.pytorch.plain", "runners.pytorch.runner"
 _SAME_SAMPLES = 1e-3
 
 
 @contextmanager
-def _blaming_the_model() -> Iterator[None]:
+def _as_bad_source() -> Iterator[None]:
+    """Report any error in the block, except lack of memory, as a fault of the model's source."""
     try:
         yield
     except MemoryError:
@@ -43,17 +45,16 @@ def _blaming_the_model() -> Iterator[None]:
         raise BadSource(str(error) if isinstance(error, BadModel) else summary(error)) from error
 
 
-class Service(GroupService):
+class Service(ReferenceService):
     """Implements `ReferenceService`, whose docstrings describe each call."""
 
+    _builder: ProgramBuilder
     _loaded: Any = None
     _loaded_from: ModelSpec | None = None
 
     def start(self, target: Target) -> dict[str, Any]:
         with seldom_collecting():
-            builder, details = load_builder(
-                "converters.pytorch.plain", "runners.pytorch.runner", target
-            )
+            builder, details = load_builder(_CONVERTER, _RUNNER, target)
         self._builder = ReferenceBuilder(**vars(builder))
         return details
 
@@ -66,18 +67,18 @@ class Service(GroupService):
             load_plugin("zoo.export").export_network(loaded, spec, draft)
 
     def hub_commit(self, spec: ModelSpec) -> str | None:
-        with _blaming_the_model():
+        with _as_bad_source():
             commit: str | None = load_plugin("zoo.hub").commit_of(spec)
         return commit
 
     def download(self, spec: ModelSpec, file: str) -> str:
-        with _blaming_the_model():
+        with _as_bad_source():
             return str(load_plugin("zoo.hub").downloaded(spec.location, file, spec.revision))
 
     def classifier(self, spec: ModelSpec) -> Classifier:
         from samegraph.reference_worker.preprocessing_check import check_preprocessing
 
-        with _blaming_the_model():
+        with _as_bad_source():
             classifier: Classifier = load_plugin("zoo.classifiers").described(spec)
             check_preprocessing(spec, classifier)
         return classifier
@@ -93,21 +94,16 @@ class Service(GroupService):
             return ModuleInfo(code, list(loaded.network.state_dict()), loaded.untrained)
 
     def store_examples(self, spec: ModelSpec, folder: str) -> dict[str, str]:
-        with seldom_collecting(), _blaming_the_model():
+        with seldom_collecting(), _as_bad_source():
             self._loaded, self._loaded_from = self._load(spec), spec
-            if foreign := {str(x.dtype) for x in self._loaded.network.parameters()} - {
-                "torch.float32"
-            }:
-                raise BadModel(f"it has {min(foreign)} weights, and only float32 is supported")
+            dtypes = {str(x.dtype) for x in self._loaded.network.parameters()}
+            if unsupported := dtypes - {"torch.float32"}:
+                raise BadModel(f"it has {min(unsupported)} weights, and only float32 is supported")
             examples = {k: x.detach().cpu().numpy() for k, x in self._loaded.examples().items()}
         return save_arrays(examples, Path(folder))
 
     def export_module(
-        self,
-        spec: ModelSpec,
-        inputs: InputTypes,
-        path: str,
-        training: bool = False,
+        self, spec: ModelSpec, inputs: InputTypes, path: str, training: bool = False
     ) -> list[str]:
         with self._module(spec) as loaded:
             export = load_plugin("zoo.export").export_module
@@ -126,7 +122,8 @@ class Service(GroupService):
         return save_arrays(arrays, Path(folder))
 
     def has_own_gradients(self, graph: str, ref: ModelRef) -> bool:
-        checked, seed = without_dropout(load_graph(Path(graph))), self._builder.target.seed
+        checked = without_dropout(load_graph(Path(graph)))
+        seed = self._builder.target.seed
         reference = Reference(self._builder, "cpu")
         inputs = ref.batch(checked, seed)
         case = reference.program(reference.conditioned(checked, [inputs]), inputs)
@@ -137,6 +134,7 @@ class Service(GroupService):
 
     @contextmanager
     def _module(self, spec: ModelSpec) -> Iterator[Any]:
+        """Give the loaded module, which is kept for later calls about the same model."""
         try:
             with seldom_collecting():
                 if self._loaded is None or spec != self._loaded_from:
@@ -168,30 +166,54 @@ class Service(GroupService):
         source = ref.source(checked, seed, for_gate=True)
         batches = [ref.batch(checked, seed)]
         batches += [ref.other_batch(checked, seed + rank) for rank in range(1, replicas)]
-        reference_data, recorded = ReferenceData(Path(folder), target.precision), ref.expected()
+        data = ReferenceData(Path(folder), target.precision)
+        recorded = ref.expected()
         reference = Reference(self._builder, target.device)
-        reference_error: Parity | None
         if checked.unsupported_reason and not checked.training:
-            reference_error = without_reference(
-                reference, checked, batches[0], source, recorded, reference_data
+            data.finish(without_reference(reference, checked, batches[0], source, recorded, data))
+            return
+        other = ref.other_batch(checked, seed + 1)
+        with checking(checked):
+            error = generate_reference_data(
+                reference, checked, batches, other, source, recorded, data
             )
-        else:
-            other = ref.other_batch(checked, seed + 1)
-            with checking(checked):
-                reference_error = generate_reference_data(
-                    reference, checked, batches, other, source, recorded, reference_data
-                )
-        reference_data.conclude(reference_error)
+        data.finish(error)
 
     def compare(
         self, graph: str, ref: ModelRef, files: list[str], renamed: dict[str, str]
     ) -> Parity:
         from samegraph.parity.against.comparison import ModelComparison
 
-        inferring, seed = for_inference(load_graph(Path(graph))), self._builder.target.seed
+        inferring = for_inference(load_graph(Path(graph)))
+        seed = self._builder.target.seed
         batches = [ref.batch(inferring, seed)]
         batches += [ref.other_batch(inferring, seed + step) for step in (1, 2)]
         source = replace(ref.source(inferring, seed), file=files[0])
         reference = Reference(self._builder, "cpu")
         against = ModelComparison(reference, inferring, source, Path(files[1]), renamed, ref.fixed)
         return against.verdict(batches)
+
+    def open_groups(self, case: str, from_file: bool, folder: str, target: Target) -> list[str]:
+        from samegraph.parity.reference.generation import groups_of
+
+        self._reference = Reference(self._builder, target.device)
+        self._stored = ReferenceData(Path(folder), target.precision)
+        whole = load_case(Path(case), Precision.FP32)
+        self._groups = groups_of(self._reference, whole, Path(folder), from_file)
+        return self._groups.names
+
+    def evaluate_group(self, names: list[str]) -> str | None:
+        from samegraph.parity.reference.sensitivity import group_case
+
+        case = group_case(self._reference, self._groups.group(names))
+        return str(self._reference.add_program(self._stored, "group", case)) if case else None
+
+    def find_overflow(
+        self, case: str, precision: Precision, before: str | None = None
+    ) -> tuple[str, str] | None:
+        stored = load_case(Path(case), Precision.FP32)
+        if before:
+            graph = replace(stored.graph, outputs=(before,), loss=None)
+            stored = replace(stored, graph=pruned(graph))
+        found = Reference(self._builder, "cpu").first_overflow(stored, precision)
+        return (found[0].name, found[1]) if found else None

@@ -1,4 +1,4 @@
-"""Pairs the nodes of two ONNX files, and tells how the two of a pair differ."""
+"""Pairs the nodes of two ONNX files, and finds how the nodes of each pair differ."""
 
 import math
 from collections import Counter, defaultdict
@@ -29,15 +29,18 @@ _READ_INTEGERS_AS_DATA = ("Clip", "Equal", "Greater", "GreaterOrEqual", "Less", 
 
 @dataclass(frozen=True)
 class Difference:
+    """One way in which two paired nodes differ."""
+
     cause: str
-    """weights or structure."""
+    """Either weights or structure."""
     text: str
     can_hide: bool = True
-    """False for shapes, axes and the like, which any sample would show if they mattered."""
+    """Whether it can leave the outputs unchanged on some batches. False for shapes, axes and the
+    like, which any sample would show if they mattered."""
 
 
 class Side:
-    """One of the two files."""
+    """One of the two files, traced on a batch."""
 
     def __init__(self, trace: Trace, is_other: bool) -> None:
         self.is_other = is_other
@@ -53,6 +56,7 @@ class Side:
         """For each tensor, the other file's tensors that have its values, and their errors."""
 
     def match(self, other: "Side", tolerance: float) -> None:
+        """Fill `matches` with the tensors of the other file that are within `tolerance`."""
         index = TensorIndex(other.values)
         for name, array in self.values.items():
             self.matches[name] = {x: error for error, x in index.near(array) if error <= tolerance}
@@ -62,15 +66,16 @@ class Side:
         return [name for name in inputs_of(node) if name in self._varying]
 
     def constants(self, node: onnx.NodeProto) -> Arrays:
+        """The stored tensors that the node reads."""
         return self._constants.of(node)
 
     def weights(self, node: onnx.NodeProto) -> Arrays:
-        """Those of its constants that are large enough to be recognised by their values."""
+        """The node's constants that are large enough to be recognised by their values."""
         constants = self.constants(node).items()
         return {name: x for name, x in constants if x.size >= _LEAST_WEIGHT and x.dtype != np.int64}
 
     def weights_of_size(self, size: int) -> list[Array]:
-        """Among all its weights, and those that folding batch norm would give its convolutions."""
+        """The file's weights of that size, with those that folding batch norm would give."""
         return self._by_size[size]
 
     @cached_property
@@ -84,6 +89,7 @@ class Side:
         return by_size
 
     def _folded(self, norm: onnx.NodeProto) -> Arrays:
+        """The weights of the convolution before a batch norm, with the norm folded into them."""
         conv = self.producers.get(norm.input[0])
         if norm.op_type != "BatchNormalization" or conv is None or conv.op_type != "Conv":
             return {}
@@ -95,12 +101,13 @@ class Side:
         return {f"{norm.output[0]} filters": filters, f"{norm.output[0]} bias": bias}
 
     def is_matched(self, name: str) -> bool:
+        """Whether the other file has a tensor with this one's values."""
         return bool(self.matches.get(name))
 
 
 @dataclass(frozen=True)
 class Pair:
-    """Nodes of one operator that stand at the same place in their files."""
+    """Nodes of one operator that have the same position in their files."""
 
     ours: onnx.NodeProto
     theirs: onnx.NodeProto
@@ -110,34 +117,35 @@ class Pair:
 
 
 def aligned(ours: Side, theirs: Side) -> dict[str, Pair]:
-    """By the name of their node. Inputs correspond if they have equal values or paired makers."""
-    twins = defaultdict(set, {name: set(found) for name, found in theirs.matches.items()})
+    """Pair the other file's nodes with the model's. The keys are the names of the former.
+
+    Two nodes' inputs correspond if they have equal values, or if their producers are paired.
+    """
+    matches = defaultdict(set, {name: set(found) for name, found in theirs.matches.items()})
     pairs = {}
     for node in theirs.nodes:
         operands = theirs.operands(node)
-        same_output = [
-            ours.producers[x] for x in theirs.matches.get(node.output[0], ()) if x in ours.producers
-        ]
-        same_input = [own for name in sorted(twins[operands[0]]) for own in ours.consumers[name]]
+        equal_outputs = theirs.matches.get(node.output[0], ())
+        same_output = [ours.producers[x] for x in equal_outputs if x in ours.producers]
+        same_input = [own for x in sorted(matches[operands[0]]) for own in ours.consumers[x]]
         candidates = []
-        # Where the outputs are equal, one of several inputs may be unlike: it is masked out.
-        for found, most_unlike in ((same_input, 0), (same_output, min(len(operands) - 1, 1))):
+        # Where the outputs are equal, one of several inputs may differ: it is masked out.
+        for found, most_unmatched in ((same_input, 0), (same_output, min(len(operands) - 1, 1))):
             for own in found:
                 own_operands = ours.operands(own)
-                unlike = sum(
-                    x not in twins[y] for x, y in zip(own_operands, operands, strict=False)
-                )
-                is_alike = own.op_type == node.op_type and len(own_operands) == len(operands)
-                if is_alike and unlike <= most_unlike:
+                if own.op_type != node.op_type or len(own_operands) != len(operands):
+                    continue
+                both = zip(own_operands, operands, strict=True)
+                if sum(x not in matches[y] for x, y in both) <= most_unmatched:
                     candidates.append(_pair(ours, own, theirs, node))
         if candidates:
-            best = pairs[node_name(node)] = min(candidates, key=_unlikeness)
+            best = pairs[node_name(node)] = min(candidates, key=_dissimilarity)
             for own, other in zip(best.ours.output, node.output, strict=False):
-                twins[other].add(own)
+                matches[other].add(own)
     return pairs
 
 
-def _unlikeness(pair: Pair) -> tuple[bool, ...]:
+def _dissimilarity(pair: Pair) -> tuple[bool, ...]:
     return not pair.agrees, pair.difference is not None, pair.ours.name != pair.theirs.name
 
 
@@ -170,13 +178,12 @@ def _differences(
         return found
     constants, own_constants = theirs.constants(other), ours.constants(own)
     is_same_list = len(constants) == len(own_constants)
-    for place, (old, (name, new)) in enumerate(
-        zip(own_constants.values(), constants.items(), strict=False)
-    ):
+    both = zip(own_constants.values(), constants.items(), strict=False)
+    for index, (old, (name, new)) in enumerate(both):
         if old.size != new.size:
             found.append(Difference("structure", f"its {name} has another shape", can_hide=False))
         elif not is_same_weight(new, old):
-            is_table = own.op_type == "Gather" and not place and own.input[0] in own_constants
+            is_table = own.op_type == "Gather" and index == 0 and own.input[0] in own_constants
             is_data = new.dtype.kind == "f" or new.dtype.itemsize == 1 or is_table
             is_data = is_data or own.op_type in _READ_INTEGERS_AS_DATA
             cause = "weights" if is_data and new.size > 1 else "structure"
@@ -220,26 +227,22 @@ def changed_elements(new: Array, old: Array) -> Array:
 def is_same_weight(new: Array, old: Array) -> bool:
     """Whether two tensors of one size hold the same values, in the same order or transposed."""
     forms = (old, old.T) if old.ndim == 2 else (old,)
-    return (
-        any(
-            not changed_elements(new.flat[:64], form.flat[:64]).all()
-            and not changed_elements(new, form).any()
-            for form in forms
-        )
-        or not new.size
+    return new.size == 0 or any(
+        not changed_elements(new.flat[:64], form.flat[:64]).all()  # a quick test first
+        and not changed_elements(new, form).any()
+        for form in forms
     )
 
 
 def is_rescaled_or_permuted(new: Array, old: Array) -> bool:
-    """Whether a weight differs from another as it would if the next layer made up for that."""
+    """Whether a weight is another one permuted or rescaled, which the next layer could undo."""
     if not changed_elements(np.sort(new, axis=None), np.sort(old, axis=None)).any():
         return True
     for axis in range(new.ndim):
         others = tuple(each for each in range(new.ndim) if each != axis)
         with np.errstate(all="ignore"):
-            factors = (new * old).sum(others, keepdims=True) / (old * old).sum(
-                others, keepdims=True
-            )
+            products = (new * old).sum(others, keepdims=True)
+            factors = products / (old * old).sum(others, keepdims=True)
         if others and not changed_elements(new, old * np.nan_to_num(factors)).any():
             return True
     return False

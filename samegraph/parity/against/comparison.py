@@ -5,7 +5,7 @@ Their nodes and names need not correspond.
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,18 +16,18 @@ from samegraph.enums import Verdict
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Arrays, Graph
 from samegraph.onnx_io.file import node_name
-from samegraph.parity.against.differences import Departure, FileComparison
+from samegraph.parity.against.differences import FileComparison, Mismatch
 from samegraph.parity.against.training_exports import training_node
 from samegraph.parity.distance import LEAST_BOUND
-from samegraph.parity.findings import Finding, compare, finite_or_none, margin
+from samegraph.parity.findings import Finding, at_node, compare, inconclusive, margin
 from samegraph.parity.observation import OUTPUT, outputs_of
 from samegraph.parity.onnx_files.nodes import described_in_file
-from samegraph.parity.onnx_files.tracing import Trace, evaluated, trace_file
+from samegraph.parity.onnx_files.tracing import evaluated, trace_file
 from samegraph.parity.perturbation import perturbable
 from samegraph.parity.reference import sensitivity
 from samegraph.parity.reference.evaluation import Reference, is_comparable
 from samegraph.parity.reference.exports import with_submodule
-from samegraph.parity.reference.source_check import disputed
+from samegraph.parity.reference.source_check import unconfirmed
 from samegraph.parity.reference.without_graph import case_from_file
 from samegraph.parity.reference_data import Case
 from samegraph.plugins import load_plugin
@@ -35,28 +35,29 @@ from samegraph.results.records import Parity
 
 _SCALES = (1 / 16, 16, 256)
 _WIDEST_WITHOUT_REFERENCE = 100 * LEAST_BOUND  # noise must not excuse all that quantising does
-_LEAST_SIGNAL = 10  # another batch must move the outputs by this many bounds
 _AGAIN = "export it again after calling eval()"
 
 
+@dataclass
 class ModelComparison:
-    """The model is `graph`, which infers, and its `source`, which has a file."""
+    """Compares the `other` ONNX file with a model."""
 
-    def __init__(
-        self,
-        reference: Reference,
-        graph: Graph,
-        source: Source,
-        other: Path,
-        renamed: dict[str, str],
-        fixed: Sequence[str] = (),
-    ) -> None:
-        """`renamed` maps the model's inputs to the other file's. `fixed` ones are never scaled."""
-        self._fixed = fixed
-        self._reference, self._graph, self._other, self._renamed = reference, graph, other, renamed
+    reference: Reference
+    graph: Graph
+    """The model, for inference."""
+    source: Source
+    """Where the model came from. It must have a file."""
+    other: Path
+    renamed: dict[str, str]
+    """Maps the names of the model's inputs to the other file's."""
+    fixed: Sequence[str] = ()
+    """The inputs that are never scaled."""
+
+    def __post_init__(self) -> None:
+        graph, source = self.graph, self.source
         self._file = Path(str(source.file))
-        self._module = reference.rounding.build(graph, source) if source.module else None
-        declared = onnx.load(other, format="protobuf", load_external_data=False).graph.output
+        self._module = self.reference.rounding.build(graph, source) if source.module else None
+        declared = onnx.load(self.other, format="protobuf", load_external_data=False).graph.output
         self._their_outputs = [value.name for value in declared]
         by_name = set(graph.outputs) <= set(self._their_outputs)
         theirs = graph.outputs if by_name else self._their_outputs
@@ -64,15 +65,18 @@ class ModelComparison:
         self._lacks_outputs = not by_name and len(theirs) != len(graph.outputs)
 
     def verdict(self, batches: Sequence[Arrays]) -> Parity:
-        """The first batch must suit the model. Any other that does not is left out."""
+        """Compare the two on these batches, and on the first at several scales.
+
+        The model must run on the first batch. Any other on which it does not is left out.
+        """
         if self._lacks_outputs:
-            theirs, ours = ", ".join(self._their_outputs), ", ".join(self._graph.outputs)
+            theirs, ours = ", ".join(self._their_outputs), ", ".join(self.graph.outputs)
             detail = f"the other file gives {theirs}, and the model {ours}"
             parity = Parity(verdict=Verdict.FAIL, part="against", cause="structure", detail=detail)
             return self._as_training_export(parity, None) or parity
         first = self._case(batches[0])
         if not is_comparable(first):
-            return _inconclusive("the model's own outputs are not finite on these inputs")
+            return inconclusive("the model's own outputs are not finite on these inputs")
         findings, has_signal = [], False
         for label, case in self._cases(first, batches[1:]):
             found = compare(case, {OUTPUT: self._theirs(case.inputs)})
@@ -82,11 +86,13 @@ class ModelComparison:
             findings += found
             has_signal = has_signal or _differ(first, case)
         comparison = self._comparison(first)
-        if departure := comparison.unreached():
+        if mismatch := comparison.hidden_difference():
             detail = "the outputs agree on all the samples that were tried"
-            return _at(departure, Parity(verdict=Verdict.FAIL, part="against", detail=detail))
+            return _at_mismatch(
+                mismatch, Parity(verdict=Verdict.FAIL, part="against", detail=detail)
+            )
         if not (has_signal or comparison.are_identical):
-            return _inconclusive("the outputs hardly depend on the input, at any scale")
+            return inconclusive("the outputs hardly depend on the input, at any scale")
         return Parity(verdict=Verdict.PASS, margins={"program": margin(findings)})
 
     def _cases(self, first: Case, others: Sequence[Arrays]) -> Iterator[tuple[str, Case]]:
@@ -94,17 +100,12 @@ class ModelComparison:
         batches = [(" on another batch", batch) for batch in others]
         if floats := perturbable(first.inputs):
             scales = list(_SCALES)
-            if not (
-                self._graph.unsupported_reason
-                or sensitivity.has_signal(self._reference, first, others[0])
-            ):
+            has_graph = not self.graph.unsupported_reason
+            if has_graph and not sensitivity.has_signal(self.reference, first, others[0]):
                 scales += [2.0**16, 2.0**24]
+            free = {name: x for name, x in floats.items() if name not in self.fixed}
             for scale in scales:
-                scaled = {
-                    name: np.asarray(x * np.float32(scale))
-                    for name, x in floats.items()
-                    if name not in self._fixed
-                }
+                scaled = {name: np.asarray(x * np.float32(scale)) for name, x in free.items()}
                 batches.append((f" on inputs times {scale:g}", first.inputs | scaled))
         for label, batch in batches:
             case = None
@@ -115,50 +116,37 @@ class ModelComparison:
 
     def _case(self, inputs: Arrays) -> Case:
         """The model's own outputs, with the bounds that its rounding calls for."""
-        if self._graph.unsupported_reason:
-            case = case_from_file(self._graph, self._file, inputs, self._reference.seed)
+        if self.graph.unsupported_reason:
+            case = case_from_file(self.graph, self._file, inputs, self.reference.seed)
             bounds = {k: min(x, _WIDEST_WITHOUT_REFERENCE) for k, x in case.bounds[OUTPUT].items()}
             case = replace(case, bounds={OUTPUT: bounds})
         else:
-            case = self._reference.program(self._graph, inputs)
+            case = self.reference.program(self.graph, inputs)
         if self._module:
             return replace(case, expected={OUTPUT: outputs_of(self._module, inputs)})
-        return case if self._graph.unsupported_reason else self._as_exported(case)
+        return case if self.graph.unsupported_reason else self._as_exported(case)
 
     def _as_exported(self, case: Case) -> Case:
-        return replace(
-            case, expected={OUTPUT: evaluated(self._file, case.inputs, [*self._outputs])}
-        )
+        outputs = evaluated(self._file, case.inputs, [*self._outputs])
+        return replace(case, expected={OUTPUT: outputs})
 
     def _their_inputs(self, inputs: Arrays) -> Arrays:
-        return {theirs: inputs[ours] for ours, theirs in self._renamed.items()}
+        return {theirs: inputs[ours] for ours, theirs in self.renamed.items()}
 
     def _theirs(self, inputs: Arrays) -> Arrays:
         """The other file's outputs, by the model's names."""
-        values = evaluated(self._other, self._their_inputs(inputs), [*self._outputs.values()])
+        values = evaluated(self.other, self._their_inputs(inputs), [*self._outputs.values()])
         return {ours: values[theirs] for ours, theirs in self._outputs.items()}
 
-    def _their_trace(self, case: Case) -> Trace:
-        return trace_file(self._other, self._their_inputs(case.inputs))
-
     def _comparison(self, case: Case) -> FileComparison:
-        tolerance = max(case.bounds[OUTPUT].values())
-        tolerance = min(tolerance, _WIDEST_WITHOUT_REFERENCE)
-        return FileComparison(
-            trace_file(self._file, case.inputs), self._their_trace(case), tolerance
-        )
+        tolerance = min(max(case.bounds[OUTPUT].values()), _WIDEST_WITHOUT_REFERENCE)
+        ours = trace_file(self._file, case.inputs)
+        theirs = trace_file(self.other, self._their_inputs(case.inputs))
+        return FileComparison(ours, theirs, tolerance)
 
     def _failure(self, case: Case, output: str, finding: Finding, label: str) -> Parity:
         finding = replace(finding, what=f"its output {self._outputs[output]}{label}")
-        parity = Parity(
-            verdict=Verdict.FAIL,
-            part="against",
-            direction="forward",
-            detail=str(finding),
-            error=finite_or_none(finding.error),
-            absolute_error=finite_or_none(finding.absolute),
-            allowed=finding.allowed,
-        )
+        parity = finding.as_failure("against", str(finding))
         if in_training := self._as_training_export(parity, case):
             return in_training
         if self._module and not _agrees(self._as_exported(case), case.expected[OUTPUT]):
@@ -166,19 +154,19 @@ class ModelComparison:
             if _agrees(self._as_exported(case), self._theirs(case.inputs)):
                 values = trace_file(self._file, case.inputs).values
                 return with_submodule(parity, self._module, case, values)
-        elif departure := self._comparison(case).cause_of_mismatch(output, self._outputs[output]):
-            return _at(departure, parity)
+        elif mismatch := self._comparison(case).cause_of_mismatch(output, self._outputs[output]):
+            return _at_mismatch(mismatch, parity)
         return replace(parity, detail=f"the other file departs: {finding}; the node is not known")
 
     def _as_training_export(self, parity: Parity, case: Case | None) -> Parity | None:
         """The verdict on two files of which only one was exported in training mode."""
-        own, found = training_node(self._file), training_node(self._other)
+        own, found = training_node(self._file), training_node(self.other)
         if (only := own or found) and not (own and found):
             model, node, text = only
-            name, which = node_name(node), "the model" if own else "the other file"
+            name = node_name(node)
+            which = "the model" if own else "the other file"
             detail = f"{which} was exported in training mode: node {name} {text}"
-            described = described_in_file(node, model.graph, {})
-            parity = replace(parity, first_bad_node=name, bad_nodes=[name], node=described)
+            parity = at_node(parity, name, described_in_file(node, model.graph, {}), "exporter")
         elif self._module and self._trains_like_the_file(case, parity.error):
             detail = "the other file was exported in training mode: it gives the outputs of train()"
         else:
@@ -190,39 +178,31 @@ class ModelComparison:
         if case is None or self._module is None or error is None:
             return False
         module = self._module.runner.program.native
-        inputs = [case.inputs[name] for name in self._graph.inputs]
+        inputs = [case.inputs[name] for name in self.graph.inputs]
         made = load_plugin("converters.pytorch.source").outputs_in_training(module, inputs)
         if made is None or len(made) != len(self._outputs):
             return False
         wide = dict.fromkeys(self._outputs, min(_WIDEST_WITHOUT_REFERENCE, error / 1000))
         expected = dict(zip(self._outputs, made, strict=True))
-        return _agrees(
-            Case(self._graph, {}, {OUTPUT: expected}, {OUTPUT: wide}), self._theirs(case.inputs)
-        )
+        in_training = Case(self.graph, {}, {OUTPUT: expected}, {OUTPUT: wide})
+        return _agrees(in_training, self._theirs(case.inputs))
 
 
 def _agrees(case: Case, outputs: Arrays) -> bool:
-    return not disputed(case, outputs).expected[OUTPUT]
+    return not unconfirmed(case, outputs).expected[OUTPUT]
 
 
 def _differ(first: Case, second: Case) -> bool:
     findings = compare(second, first.expected)
-    return any(each.error >= _LEAST_SIGNAL * each.allowed for each in findings)
+    return any(each.error >= sensitivity.LEAST_SIGNAL * each.allowed for each in findings)
 
 
-def _inconclusive(detail: str) -> Parity:
-    return Parity(verdict=Verdict.INCONCLUSIVE, part="power", detail=detail)
-
-
-def _at(departure: Departure, parity: Parity) -> Parity:
-    name, trace = node_name(departure.node), departure.side.trace
-    place = f"node {name}" if departure.side.is_other else f"the model's node {name}"
-    return replace(
-        parity,
-        first_bad_node=name,
-        bad_nodes=[name],
-        cause=departure.cause,
-        direction="forward",
-        node=described_in_file(departure.node, trace.model.graph, trace.values),
-        detail=f"the other file departs at {place}: {departure.text}; {parity.detail}",
-    )
+def _at_mismatch(mismatch: Mismatch, parity: Parity) -> Parity:
+    """The same verdict, naming the node at which the files start to differ."""
+    name = node_name(mismatch.node)
+    trace = mismatch.side.trace
+    where = f"node {name}" if mismatch.side.is_other else f"the model's node {name}"
+    detail = f"the other file departs at {where}: {mismatch.text}; {parity.detail}"
+    description = described_in_file(mismatch.node, trace.model.graph, trace.values)
+    parity = replace(parity, direction="forward", detail=detail)
+    return at_node(parity, name, description, mismatch.cause)

@@ -9,27 +9,21 @@ import onnx
 
 from samegraph.graph.model import Array
 from samegraph.onnx_io.file import node_name
-from samegraph.parity.against.alignment import (
-    Difference,
-    Pair,
-    Side,
-    aligned,
-    changed_elements,
-    changes_text,
-    is_rescaled_or_permuted,
-    is_same_weight,
-)
+from samegraph.parity.against import alignment
+from samegraph.parity.against.alignment import Difference, Pair, Side, changed_elements
 from samegraph.parity.distance import HUGE, relative_error
 from samegraph.parity.onnx_files.nodes import attributes_of
 from samegraph.parity.onnx_files.tracing import REARRANGING, Trace
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow")
 _MASKING = ("Where", "Mul", "Relu", "Clip", "Max", "Min", "If", "Gather")
-"""They may pass on nothing of an input on one batch, and all of it on another."""
+"""Operators that may pass on nothing of an input on one batch, and all of it on another."""
 
 
 @dataclass(frozen=True)
-class Departure:
+class Mismatch:
+    """The node at which the two files start to differ, with the cause and a description."""
+
     side: Side
     """The file that the node is in: the model's only if the other file lacks the node."""
     node: onnx.NodeProto
@@ -45,16 +39,16 @@ class FileComparison:
         self._ours.match(self._theirs, tolerance)
         self._theirs.match(self._ours, tolerance)
         self._beyond_noise = 10 * tolerance
-        self._pairs = aligned(self._ours, self._theirs)
+        self._pairs = alignment.aligned(self._ours, self._theirs)
 
     @property
     def are_identical(self) -> bool:
-        """Whether each node of the other file has its like at the same place in the model."""
+        """Whether each node of the other file is paired with an identical one in the model."""
         alike = [pair for pair in self._pairs.values() if pair.difference is None]
         return len(alike) == len(self._theirs.nodes) == len(self._ours.nodes)
 
-    def cause_of_mismatch(self, own_output: str, other_output: str) -> Departure | None:
-        """The node that makes these two outputs differ, if it can be told from a rewrite."""
+    def cause_of_mismatch(self, own_output: str, other_output: str) -> Mismatch | None:
+        """The node that makes these two outputs differ, unless a graph rewrite hides it."""
         ours, theirs = self._ours, self._theirs
         if overflow := self._overflow():
             return overflow
@@ -62,24 +56,22 @@ class FileComparison:
         own_ops, other_ops = (Counter(node.op_type for node in nodes) for nodes in (own, other))
         lost, added = list((own_ops - other_ops).elements()), list((other_ops - own_ops).elements())
         changes = [change for node in other for change in self._changed_weights(node)]
-        for node in _first_of(theirs, other):
+        for node in _earliest(theirs, other):
             own_changes = list(self._changed_weights(node))
-            if len(changes) > len(own_changes) and any(
-                is_rescaled_or_permuted(new, old) for _, new, old in own_changes
-            ):
+            may_be_undone = (alignment.is_rescaled_or_permuted(x, y) for _, x, y in own_changes)
+            if len(changes) > len(own_changes) and any(may_be_undone):
                 return None  # a later layer may make up for it, and the fault lie elsewhere
             if difference := self._fault_of(node, is_rewritten=bool(lost or added)):
-                return Departure(theirs, node, difference.cause, difference.text)
-            if added == [node.op_type]:
-                instead = f"has {lost[0]} instead" if len(lost) == 1 else "has no such node"
-                if len(lost) <= 1:
-                    return Departure(theirs, node, "structure", f"the model {instead}")
-        for node in _first_of(ours, own):
+                return Mismatch(theirs, node, difference.cause, difference.text)
+            if added == [node.op_type] and len(lost) <= 1:
+                instead = f"has {lost[0]} instead" if lost else "has no such node"
+                return Mismatch(theirs, node, "structure", f"the model {instead}")
+        for node in _earliest(ours, own):
             if lost == [node.op_type] and not added:
-                return Departure(ours, node, "structure", "the other file has no such node")
+                return Mismatch(ours, node, "structure", "the other file has no such node")
         return None
 
-    def _overflow(self) -> Departure | None:
+    def _overflow(self) -> Mismatch | None:
         for node in self._theirs.nodes:
             for name in node.output:
                 array = self._theirs.values.get(name)
@@ -91,7 +83,7 @@ class FileComparison:
                 # A mask that a cast takes to minus infinity still does its job.
                 if is_new and (np.isposinf if node.op_type == "Cast" else np.isinf)(array).any():
                     text = f"{name} overflows: float16 ends at 65504"
-                    return Departure(self._theirs, node, "overflow", text)
+                    return Mismatch(self._theirs, node, "overflow", text)
         return None
 
     def _fault_of(self, node: onnx.NodeProto, is_rewritten: bool) -> Difference | None:
@@ -105,13 +97,13 @@ class FileComparison:
         if pair and not is_rewritten and (name := self._transposed_weight(pair)):
             return Difference("weights", f"its {name} is the model's, transposed")
         if changed := next(self._changed_weights(node), None):
-            return Difference("weights", changes_text(*changed))
+            return Difference("weights", alignment.changes_text(*changed))
         if pair and pair.difference and pair.difference.cause == "structure" and not is_step:
             return pair.difference
-        namesake = ours.producers.get(node.output[0])
-        if pair or is_rewritten or namesake is None or namesake.op_type != node.op_type:
+        same_name = ours.producers.get(node.output[0])
+        if pair or is_rewritten or same_name is None or same_name.op_type != node.op_type:
             return None
-        read, own = (", ".join(x) for x in (theirs.operands(node), ours.operands(namesake)))
+        read, own = (", ".join(x) for x in (theirs.operands(node), ours.operands(same_name)))
         return Difference("structure", f"it reads {read}, and the model's reads {own}")
 
     def _transposed_weight(self, pair: Pair) -> str | None:
@@ -121,38 +113,30 @@ class FileComparison:
                 return name
         return None
 
-    def unreached(self) -> Departure | None:
+    def hidden_difference(self) -> Mismatch | None:
         """A difference that leaves the outputs as they are on this batch, but not on all."""
+        ours, theirs = self._ours, self._theirs
         if overflow := self._overflow():  # an engine may compute the outputs in float32
             return overflow
         for each in self._pairs.values():
-            if each.agrees and (departure := self._hidden_at(each)):
-                return departure
-        for node in self._theirs.nodes:
-            reads_other_values = not all(map(self._theirs.is_matched, self._theirs.operands(node)))
-            gives_other_values = not self._theirs.is_matched(node.output[0])
-            is_compensated = reads_other_values or (
-                gives_other_values and not self._is_masked(node)
-            )
+            if each.agrees and (mismatch := self._hidden_at(each)):
+                return mismatch
+        for node in theirs.nodes:
+            inputs_differ = not all(map(theirs.is_matched, theirs.operands(node)))
+            output_differs = not theirs.is_matched(node.output[0])
+            is_compensated = inputs_differ or (output_differs and not _is_masked(theirs, node))
             for name, new, old in self._changed_weights(node):
                 kept = np.count_nonzero(~changed_elements(new, old) & (old.reshape(-1) != 0))
                 if 2 * kept > np.count_nonzero(old) and not is_compensated:
-                    return Departure(self._theirs, node, "weights", changes_text(name, new, old))
-        return _unmatched_clamp(self._theirs, self._ours) or _unmatched_clamp(
-            self._ours, self._theirs
-        )
+                    text = alignment.changes_text(name, new, old)
+                    return Mismatch(theirs, node, "weights", text)
+        return _unmatched_clamp(theirs, ours) or _unmatched_clamp(ours, theirs)
 
-    def _is_masked(self, node: onnx.NodeProto) -> bool:
-        consumers = self._theirs.consumers[node.output[0]]
-        return any(
-            x.op_type in _MASKING and self._theirs.is_matched(x.output[0]) for x in consumers
-        )
-
-    def _hidden_at(self, pair: Pair) -> Departure | None:
+    def _hidden_at(self, pair: Pair) -> Mismatch | None:
         theirs = self._theirs
         differing = [name for name in theirs.operands(pair.theirs) if not theirs.is_matched(name)]
         if pair.difference and pair.difference.can_hide and not differing:
-            return Departure(theirs, pair.theirs, pair.difference.cause, pair.difference.text)
+            return Mismatch(theirs, pair.theirs, pair.difference.cause, pair.difference.text)
         if pair.difference or len(differing) != 1 or pair.theirs.op_type not in _MASKING:
             return None
         own = self._ours.operands(pair.ours)[theirs.operands(pair.theirs).index(differing[0])]
@@ -160,7 +144,10 @@ class FileComparison:
         return self.cause_of_mismatch(own, differing[0]) if error > self._beyond_noise else None
 
     def _changed_weights(self, node: onnx.NodeProto) -> Iterator[tuple[str, Array, Array]]:
-        """Its weights that the model lacks, each with the nearest that only the model has."""
+        """The node's weights that the model lacks.
+
+        Each comes with the nearest of the weights that only the model has.
+        """
         for name, new in self._theirs.weights(node).items():
             if not _has_weight(self._ours, new):
                 lost = [
@@ -171,14 +158,20 @@ class FileComparison:
                     if form.shape == new.shape
                 ]
                 if lost:
-                    yield name, new, min(lost, key=lambda old: _unlikeness(new, old))
+                    yield name, new, min(lost, key=lambda old: _dissimilarity(new, old))
+
+
+def _is_masked(side: Side, node: onnx.NodeProto) -> bool:
+    """Whether a masking operator reads the node's output, and gives the same in both files."""
+    consumers = side.consumers[node.output[0]]
+    return any(x.op_type in _MASKING and side.is_matched(x.output[0]) for x in consumers)
 
 
 def _has_weight(side: Side, weight: Array) -> bool:
-    return any(is_same_weight(weight, own) for own in side.weights_of_size(weight.size))
+    return any(alignment.is_same_weight(weight, x) for x in side.weights_of_size(weight.size))
 
 
-def _unlikeness(new: Array, old: Array) -> tuple[int, float]:
+def _dissimilarity(new: Array, old: Array) -> tuple[int, float]:
     with np.errstate(all="ignore"):
         return int(changed_elements(new, old).sum()), float(np.abs(np.abs(new) - np.abs(old)).sum())
 
@@ -194,8 +187,8 @@ def _unmatched_before(side: Side, tensor: str) -> list[onnx.NodeProto]:
     return nodes[::-1]
 
 
-def _first_of(side: Side, nodes: list[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """Those whose inputs the other file has too, or has in another arrangement."""
+def _earliest(side: Side, nodes: list[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes whose inputs the other file has too, or has in another arrangement."""
     rearranged: set[str] = set()
     for node in nodes:
         if all(side.is_matched(name) or name in rearranged for name in side.operands(node)):
@@ -214,7 +207,7 @@ def _limits(side: Side, node: onnx.NodeProto) -> set[float]:
     return {float(np.float32(limit)) for limit in found if 0 < abs(limit) < HUGE}
 
 
-def _unmatched_clamp(side: Side, other: Side) -> Departure | None:
+def _unmatched_clamp(side: Side, other: Side) -> Mismatch | None:
     """A clamp that never acts on this batch, and that the other file lacks."""
     known = {limit for node in other.nodes for limit in _limits(other, node)}
     for node in side.nodes:
@@ -223,5 +216,5 @@ def _unmatched_clamp(side: Side, other: Side) -> Departure | None:
             output = side.values[node.output[0]]
             for limit in sorted(lone):
                 if not (output == limit).any():
-                    return Departure(side, node, "structure", f"only this file clamps at {limit:g}")
+                    return Mismatch(side, node, "structure", f"only this file clamps at {limit:g}")
     return None

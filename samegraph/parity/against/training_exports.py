@@ -9,6 +9,8 @@ from samegraph.parity.onnx_files.nodes import Constants, attributes_of
 
 
 class TrainingNode(NamedTuple):
+    """A node that behaves as in training, its model, and what it does in words."""
+
     model: onnx.ModelProto
     node: onnx.NodeProto
     behaviour: str

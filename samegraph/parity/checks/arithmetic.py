@@ -27,14 +27,19 @@ _LEAST_FLOAT64_BITS = 44  # here the sum's own rounding counts
 
 
 def check_arithmetic(builder: ProgramBuilder, graph: Graph) -> None:
-    """Raise `Unsupported` if it is another than was asked for. In fp32 the gate itself tells."""
+    """Raise `Unsupported` if the backend multiplies in another precision than was asked for.
+
+    fp32 needs no probe, since the parity gate itself would fail.
+    """
     precision = builder.target.precision
     if precision == Precision.FP32:
         return
-    # cuDNN may use TF32 and need not, so that it is not asked.
+    # cuDNN is allowed to use TF32 but need not, so convolutions are not probed in TF32.
     has_convolutions = graph.nodes_of("Conv") and precision != Precision.TF32
-    for op in ["Gemm", "Conv"] if has_convolutions else ["Gemm"]:
-        bits, wanted = _bits(builder, op, graph.training), BITS[precision]
+    ops = ["Gemm", "Conv"] if has_convolutions else ["Gemm"]
+    wanted = BITS[precision]
+    for op in ops:
+        bits = _measured_bits(builder, op, graph.training)
         if is_narrow(precision):
             is_right = wanted - _MOST_LOST_BITS <= bits <= wanted + _MOST_EXTRA_BITS
         else:
@@ -46,7 +51,7 @@ def check_arithmetic(builder: ProgramBuilder, graph: Graph) -> None:
             )
 
 
-def _bits(builder: ProgramBuilder, op: str, training: bool) -> float:
+def _measured_bits(builder: ProgramBuilder, op: str, training: bool) -> float:
     _, image, attributes = _PROBES[op]
     random = np.random.default_rng(0)
     side = _SIDE if builder.target.device == "cpu" or op == "Conv" else _SIDE_ON_A_GPU

@@ -1,4 +1,4 @@
-"""Dropout is random, so it is checked by its statistics."""
+"""Checks dropout by its statistics, since its results are random."""
 
 import math
 from dataclasses import replace
@@ -14,36 +14,31 @@ from samegraph.parity.isolation import cotangent_name, with_cotangents
 from samegraph.parity.observation import GRADIENT, OUTPUT, observe
 
 _SHAPE = (64, 4096)
-_DEVIATIONS = 6  # a correct backend strays further once in 500 million checks
+_DEVIATIONS = 6  # a correct backend exceeds this once in 500 million checks
 
 
 def check_dropout(builder: ProgramBuilder, graph: Graph) -> list[Finding]:
+    """Check each distinct dropout ratio in the graph, on a large tensor of ones."""
     varying = reached_from(graph, (*graph.inputs, *graph.parameters))
     nodes = graph.nodes_of("Dropout")
-    distinct = {
-        node.attributes["ratio"]: node for node in reversed(nodes) if node.inputs[0] in varying
-    }
-    findings = [finding for node in distinct.values() for finding in _check(builder, node)]
+    by_ratio = {x.attributes["ratio"]: x for x in reversed(nodes) if x.inputs[0] in varying}
+    findings = [finding for node in by_ratio.values() for finding in _check(builder, node)]
     # Stochastic depth drops from a constant, which a framework might compute once and for all.
     masks = [node for node in nodes if node.inputs[0] not in varying]
     return findings + (_check(builder, masks[-1], of_constant=True) if masks else [])
 
 
 def _check(builder: ProgramBuilder, node: Node, of_constant: bool = False) -> list[Finding]:
-    ones, keep = np.ones(_SHAPE, np.float32), 1 - node.attributes["ratio"]
-    nodes, weights = [replace(node, inputs=("ones",), output="dropped")], {"ones": ones}
+    ones = np.ones(_SHAPE, np.float32)
+    keep = 1 - node.attributes["ratio"]
+    nodes = [replace(node, inputs=("ones",), output="dropped")]
+    weights = {"ones": ones}
     if of_constant:
         nodes = [replace(node, inputs=("constant",), output="mask")]
         nodes.append(Node(node.name, "Mul", ("ones", "mask"), "dropped"))
         weights["constant"] = ones
-    alone = Graph(
-        nodes=tuple(nodes),
-        types=dict.fromkeys([*weights, *(each.output for each in nodes)], TensorType(_SHAPE)),
-        inputs=(),
-        outputs=("dropped",),
-        weights=weights,
-        parameters=("ones",),
-    )
+    types = dict.fromkeys([*weights, *(each.output for each in nodes)], TensorType(_SHAPE))
+    alone = Graph(tuple(nodes), types, (), ("dropped",), weights, parameters=("ones",))
     executable = builder.build(with_cotangents(alone))
     first, second = (observe(executable, {cotangent_name("dropped"): ones}) for _ in range(2))
     output = first[OUTPUT]["dropped"]
@@ -57,7 +52,7 @@ def _check(builder: ProgramBuilder, node: Node, of_constant: bool = False) -> li
     mask_error = relative_error(first[GRADIENT]["ones"], output)
     return [
         share("the share kept", kept, keep),
-        share("the share kept in two calls running", kept & kept_again, keep**2),
+        share("the share kept in two successive calls", kept & kept_again, keep**2),
         Finding(node, "forward", "the scale of what is kept", scale_error, LEAST_BOUND),
         Finding(node, "backward", "the gradient's mask", mask_error, LEAST_BOUND),
     ]

@@ -1,7 +1,7 @@
-"""Holds one backend to the reference's evidence, from the sharpest check to the broadest."""
+"""Checks one backend against the reference data, from single nodes up to the whole program."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
@@ -12,33 +12,19 @@ from samegraph.config.precisions import is_narrow
 from samegraph.enums import Precision, Verdict
 from samegraph.errors import OptimizerFault
 from samegraph.graph.model import Graph
+from samegraph.parity import findings, observation
 from samegraph.parity.checks.dropout import check_dropout
 from samegraph.parity.checks.updates import STEP_LEARNING_RATE, check_optimizer, check_step
 from samegraph.parity.distance import LEAST_BOUND
-from samegraph.parity.findings import (
-    Finding,
-    by_size_where_blind,
-    compare,
-    compare_nodes,
-    failure,
-    finite_or_none,
-    load_failure,
-    margin,
-    node_shares,
-)
-from samegraph.parity.observation import (
-    GRADIENT,
-    OUTPUT,
-    STATISTIC,
-    observe,
-    repeated,
-    statistic_changes,
-)
+from samegraph.parity.findings import Finding, compare, compare_nodes
+from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, observe, repeated
 from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.parity.sums import growth_of_rounding, least_program_bounds
 from samegraph.results.records import Parity
 
 _Executable = TypeVar("_Executable", bound=Executable)
+_Check = tuple[str, list[Finding]]
+"""The name of one part of the gate, and its findings."""
 _WIDEST_SMOOTH_BOUND = 0.01
 
 
@@ -48,84 +34,84 @@ def check_parity(
     reference_data: ReferenceData,
     program: Callable[[], Executable],
 ) -> Parity:
-    """`program` gives the program to be timed for `graph`, with dropout off."""
+    """Run the parity gate on one backend, and return its verdict.
+
+    `program` gives the program to be timed for `graph`, with dropout off.
+    """
     try:
         if graph.unsupported_reason and not graph.training:
             return _unverified(program(), reference_data)
-        return _judge(builder, graph, reference_data, program)
+        checks = _checks(builder, graph, reference_data, program)
+        parity = judge(checks, graph, reference_data.precision)
     except OptimizerFault as error:
-        return load_failure(error)
+        return findings.load_failure(error)
+    if parity.verdict == Verdict.PASS and (reference_error := reference_data.reference_error):
+        return replace(reference_error, margins=parity.margins, node_shares=parity.node_shares)
+    return parity
 
 
-def _judge(
-    builder: ProgramBuilder,
-    graph: Graph,
-    reference_data: ReferenceData,
-    program: Callable[[], Executable],
-) -> Parity:
+def judge(checks: Iterable[_Check], graph: Graph, precision: Precision) -> Parity:
+    """The verdict on a sequence of checks. It stops at the first that fails."""
     margins: dict[str, dict[str, float]] = {}
     shares: dict[str, float] = {}
-    doubts: list[str] = []
-    for part, findings in _checks(builder, graph, reference_data, program):
-        if is_narrow(reference_data.precision):
-            findings, blind = by_size_where_blind(findings)
-            doubts += [f"{part} ({direction})" for direction in blind]
+    by_size: list[str] = []
+    for part, found in checks:
+        if is_narrow(precision):
+            found, directions = findings.by_size_where_blind(found)
+            by_size += [f"{part} ({direction})" for direction in directions]
         if part == "nodes":
-            shares = node_shares(findings)
-        if verdict := failure(part, findings, graph):
-            return replace(verdict, margins=margins, node_shares=shares)
-        if findings:
-            margins[part] = margin(findings)
-    passed = Parity(verdict=Verdict.PASS, by_size_alone=doubts)
-    return replace(reference_data.reference_error or passed, margins=margins, node_shares=shares)
+            shares = findings.node_shares(found)
+        if failure := findings.failure(part, found, graph):
+            return replace(failure, margins=margins, node_shares=shares)
+        if found:
+            margins[part] = findings.margin(found)
+    return Parity(verdict=Verdict.PASS, margins=margins, node_shares=shares, by_size_alone=by_size)
 
 
 def _unverified(executable: Executable, reference_data: ReferenceData) -> Parity:
-    """With no reference there is no bound, only the distance from another evaluation."""
-    parity, case = reference_data.reference_error, reference_data.program()
+    """Without a reference there is no bound, so report the distance from another evaluation."""
+    parity = reference_data.reference_error
+    case = reference_data.program()
     assert parity is not None
     if case and parity.verdict == Verdict.SKIPPED:
-        findings = compare(case, observe(executable, case.inputs))
-        worst = max(findings, key=lambda finding: finding.error)
+        worst = max(compare(case, observe(executable, case.inputs)), key=lambda x: x.error)
         parity.detail = f"{parity.detail} by {worst.error:.1e} ({worst.absolute:.1e} absolute)"
-        parity.error = finite_or_none(worst.error)
-        parity.absolute_error = finite_or_none(worst.absolute)
+        parity.error = findings.finite_or_none(worst.error)
+        parity.absolute_error = findings.finite_or_none(worst.absolute)
     return parity
 
 
 def _checks(
-    builder: ProgramBuilder,
-    graph: Graph,
-    reference_data: ReferenceData,
-    program: Callable[[], Executable],
-) -> Iterator[tuple[str, list[Finding]]]:
-    # First, so that a refusal lists all that the whole graph lacks.
-    case = reference_data.program()
+    builder: ProgramBuilder, graph: Graph, data: ReferenceData, program: Callable[[], Executable]
+) -> Iterator[_Check]:
+    """Run each part of the gate in turn."""
+    # The whole program is built first, so that `Unsupported` lists all that the backend lacks.
+    case = data.program()
     executable = program() if case or graph.unsupported_reason else None
     alone = builder.for_lone_nodes()
-    findings = [
+    found = [
         finding
-        for cut in reference_data.cases("nodes")
-        for finding in compare_nodes(cut, observe(alone.build(cut.graph), cut.inputs), graph)
+        for nodes in data.cases("nodes")
+        for finding in compare_nodes(nodes, observe(alone.build(nodes.graph), nodes.inputs), graph)
     ]
-    # Here no error spreads, so the first node in the file comes first.
+    # No error spreads between isolated nodes, so they are reported in the order of the file.
     position = {node.output: index for index, node in enumerate(graph.nodes)}
-    yield "nodes", sorted(findings, key=lambda each: position[each.node.output] if each.node else 0)
+    yield "nodes", sorted(found, key=lambda each: position[each.node.output] if each.node else 0)
     yield "dropout", check_dropout(builder, graph)
     if not (case and executable):
         return
     if graph.training and not executable.runner.missing_iteration:
         yield "optimizer", check_optimizer(builder)
     yield "program", _check_program(executable, case)
-    if is_narrow(reference_data.precision):  # it has passed these in fp32, and they might overflow
+    if is_narrow(data.precision):  # it has passed the rest in fp32, and they might overflow
         return
-    for scaled in reference_data.cases("rescaled"):
+    for scaled in data.cases("rescaled"):
         yield "rescaled", _check_program(executable, scaled)
-    findings = []
-    for segment in reference_data.cases("segments"):
+    found = []
+    for segment in data.cases("segments"):
         built = builder.build(segment.graph, segment.source)
-        findings += compare(segment, observe(built, segment.inputs))
-    yield "segments", findings
+        found += compare(segment, observe(built, segment.inputs))
+    yield "segments", found
 
 
 def at_weights_of(case: Case, executable: _Executable) -> _Executable:
@@ -138,16 +124,16 @@ def at_weights_of(case: Case, executable: _Executable) -> _Executable:
 def _check_program(executable: Executable, case: Case) -> list[Finding]:
     executable = at_weights_of(case, executable)
     case = enlarged(case, executable.graph, executable.runner.target.precision)
-    findings = compare(case, observe(executable, case.inputs))
+    found = compare(case, observe(executable, case.inputs))
     if executable.graph.training and not executable.runner.missing_iteration:
-        findings += _check_iteration(executable, case)
-    return findings
+        found += _check_iteration(executable, case)
+    return found
 
 
 def _check_iteration(executable: Executable, case: Case) -> list[Finding]:
-    # With no update to show for it, only its gradients prove that the step ran backward.
+    # Without an optimiser, only its gradients prove that the step ran the backward pass.
     has_no_update = executable.runner.target.optimizer.name == "none"
-    if has_no_update:  # so those of the pass before must not be left standing
+    if has_no_update:  # so first overwrite those of the previous pass
         scale = executable.runner.loss_scale
         observe(executable, {name: np.zeros_like(array) for name, array in case.inputs.items()})
         executable.feed(case.inputs)
@@ -155,7 +141,8 @@ def _check_iteration(executable: Executable, case: Case) -> list[Finding]:
     executable.restart(learning_rate=STEP_LEARNING_RATE)
     executable.runner.iteration()
     state = executable.state()
-    stepped = {OUTPUT: executable.outputs(), STATISTIC: statistic_changes(executable, state)}
+    stepped = {OUTPUT: executable.outputs()}
+    stepped[STATISTIC] = observation.statistic_changes(executable, state)
     if has_no_update:
         stepped[GRADIENT] = executable.gradients()
     expected = {kind: case.expected[kind] for kind in stepped}
@@ -167,7 +154,8 @@ def enlarged(case: Case, graph: Graph, precision: Precision) -> Case:
     if all(case.graph.types[name] == graph.types[name] for name in graph.inputs):
         return case
     small, large = (each.types[graph.inputs[0]].shape[0] for each in (case.graph, graph))
-    least, growth = least_program_bounds(graph), growth_of_rounding(case.graph, graph)
+    least = least_program_bounds(graph)
+    growth = growth_of_rounding(case.graph, graph)
     if graph.training:  # it sums over the batch
         least = {kind: max(x, LEAST_BOUND * math.sqrt(large / small)) for kind, x in least.items()}
     if precision == Precision.FP64:
@@ -205,9 +193,9 @@ def enlarged(case: Case, graph: Graph, precision: Precision) -> Case:
 def check_node_group(builder: ProgramBuilder, case: Case) -> Parity:
     """The verdict on a program that is built from the case's own graph or file."""
     try:
-        findings = compare(case, observe(builder.build(case.graph, case.source), case.inputs))
+        found = compare(case, observe(builder.build(case.graph, case.source), case.inputs))
     except OptimizerFault as error:
-        return load_failure(error)
+        return findings.load_failure(error)
     if is_narrow(builder.target.precision):
-        findings, _ = by_size_where_blind(findings)
-    return failure("segments", findings, case.graph) or Parity(verdict=Verdict.PASS)
+        found, _ = findings.by_size_where_blind(found)
+    return findings.failure("segments", found, case.graph) or Parity(verdict=Verdict.PASS)

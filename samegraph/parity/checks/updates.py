@@ -1,4 +1,4 @@
-"""The optimisers in plain NumPy, and the checks that hold a backend's updates to them."""
+"""The optimisers in plain NumPy, and the checks of a backend's updates against them."""
 
 import math
 from collections.abc import Iterable
@@ -10,20 +10,14 @@ from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.config.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
 from samegraph.config.settings import Target
 from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
-from samegraph.parity.distance import (
-    LEAST_BOUND,
-    ROUNDOFF,
-    distance,
-    norm,
-    relative_error,
-)
+from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF, distance, norm, relative_error
 from samegraph.parity.findings import Finding, with_norms
 from samegraph.parity.isolation import cotangent_name, with_cotangents
 from samegraph.parity.observation import GRADIENT
 from samegraph.parity.reference_data import Case
 
 STEP_LEARNING_RATE = 1.0
-"""At the rate used for timing, a step would vanish in the rounding of the weights."""
+"""The rate for checking a step. At the timing's rate it would vanish in the weights' rounding."""
 _TRIAL_RATE, _TRIAL_SHAPE = 0.1, (4, 64)
 _SCALES = (1.0, 1e-4, EPSILON)  # the last one shows where epsilon is added
 
@@ -31,10 +25,12 @@ _SCALES = (1.0, 1e-4, EPSILON)  # the last one shows where epsilon is added
 def total_change(
     optimizer: Optimizer, rate: float, weight: Array, gradients: Iterable[Array]
 ) -> Array:
-    """What a run of steps adds to one weight."""
+    """The total change that the optimiser makes to one weight, in one step for each gradient."""
     name, decay = optimizer.name, optimizer.weight_decay
     change = first = second = np.zeros((), weight.dtype)
-    for step, given in enumerate(gradients if name != "none" else (), start=1):
+    if name == "none":
+        return np.broadcast_to(change, weight.shape)
+    for step, given in enumerate(gradients, start=1):
         penalty = decay * (weight + change) if decay else 0
         gradient = given if name == "adam" else given + penalty
         if name == "adam":
@@ -55,30 +51,27 @@ def total_change(
 
 
 def clipped_share(optimizer: Optimizer, gradients: Arrays) -> float:
-    """What clipping leaves of each gradient."""
+    """The factor by which clipping to the global norm scales every gradient."""
     if not (limit := optimizer.clip_norm):
         return 1.0
     return limit / max(limit, math.hypot(*map(norm, gradients.values())))
 
 
 class OptimizerTrial:
-    """Three steps on a graph whose gradients are its inputs."""
+    """Tests an optimiser by three steps on a graph whose gradients are given as inputs."""
 
     def __init__(self, target: Target) -> None:
-        self._optimizer, self._random = target.optimizer, np.random.default_rng(target.seed)
+        self._optimizer = target.optimizer
+        self._random = np.random.default_rng(target.seed)
         weights = self._weights = self._draw()
         self._copies = {name: f"copy of {name}" for name in weights}
-        graph = Graph(
-            nodes=tuple(
-                Node(copy, "Reshape", (name,), copy, {"shape": _TRIAL_SHAPE})
-                for name, copy in self._copies.items()
-            ),
-            types=dict.fromkeys([*weights, *self._copies.values()], TensorType(_TRIAL_SHAPE)),
-            inputs=(),
-            outputs=tuple(self._copies.values()),
-            weights=weights,
-            parameters=tuple(weights),
+        nodes = tuple(
+            Node(copy, "Reshape", (name,), copy, {"shape": _TRIAL_SHAPE})
+            for name, copy in self._copies.items()
         )
+        outputs = tuple(self._copies.values())
+        types = dict.fromkeys([*weights, *outputs], TensorType(_TRIAL_SHAPE))
+        graph = Graph(nodes, types, (), outputs, weights, parameters=tuple(weights))
         self.graph = with_cotangents(graph)
 
     def _draw(self) -> Arrays:
@@ -86,10 +79,11 @@ class OptimizerTrial:
         return {f"weights of size {scale:g}": x.astype(np.float32) for scale, x in drawn.items()}
 
     def gradients(self) -> list[Arrays]:
-        """For each step, and others at each call."""
+        """Draw the gradients of each step. Every call draws new ones."""
         return [self._draw() for _ in range(3)]
 
     def run(self, executable: Executable, each_replica: list[list[Arrays]]) -> None:
+        """Restart the program and take the steps, feeding each replica its own gradients."""
         inputs = {name: cotangent_name(copy) for name, copy in self._copies.items()}
         executable.restart(learning_rate=_TRIAL_RATE)
         for step in zip(*each_replica, strict=True):
@@ -97,7 +91,9 @@ class OptimizerTrial:
             executable.runner.iteration()
 
     def findings(self, state: Arrays, steps: list[Arrays]) -> list[Finding]:
-        optimizer, findings = self._optimizer, []
+        """Compare the weights in `state` with those that these gradients should lead to."""
+        optimizer = self._optimizer
+        findings = []
         for name, weight in self._weights.items():
             start = weight.astype(np.float64)
             clipped = (clipped_share(optimizer, step) * step[name].astype(float) for step in steps)
@@ -109,33 +105,37 @@ class OptimizerTrial:
 
 
 def check_optimizer(builder: ProgramBuilder) -> list[Finding]:
+    """Check the backend's optimiser on supplied gradients."""
     trial = OptimizerTrial(builder.target)
-    executable, steps = builder.build(trial.graph), trial.gradients()
+    executable = builder.build(trial.graph)
+    steps = trial.gradients()
     trial.run(executable, [steps])
     return trial.findings(executable.state(), steps)
 
 
 def check_step(executable: Executable, case: Case, state: Arrays) -> list[Finding]:
-    """Compare the parameters after one iteration with the reference's gradients, applied."""
-    graph, optimizer = executable.graph, executable.runner.target.optimizer
+    """Compare one iteration's update with that which the reference's gradients would give."""
+    optimizer = executable.runner.target.optimizer
     gradients = case.expected[GRADIENT]
-    floors, share, findings = case.floors, clipped_share(optimizer, gradients), []
-    for name in reversed(graph.parameters):
-        weight, gradient, floor = graph.weights[name], gradients[name], floors.get(name, 0)
-        after = state[name]
+    share = clipped_share(optimizer, gradients)
+    findings = []
+    for name in reversed(executable.graph.parameters):
+        weight, after = executable.graph.weights[name], state[name]
+        gradient, floor = gradients[name], case.floors.get(name, 0)
         if share < 1:
             gradient, floor = share * gradient, share * floor
         if optimizer.name in ("adam", "rmsprop"):
             # Their first step is the gradient's sign, which is noise where it is small.
-            pull = gradient + optimizer.weight_decay * weight * (optimizer.name == "rmsprop")
-            clear = np.abs(pull) > max(norm(gradient), floor) / math.sqrt(gradient.size)
+            decay = optimizer.weight_decay if optimizer.name == "rmsprop" else 0
+            decayed = gradient + decay * weight
+            clear = np.abs(decayed) > max(norm(gradient), floor) / math.sqrt(gradient.size)
             weight, gradient, after, floor = weight[clear], gradient[clear], after[clear], 0
         expected = total_change(optimizer, STEP_LEARNING_RATE, weight, [gradient])
         scale = max(norm(expected), floor)
         rounding = 4 * ROUNDOFF * norm(weight) / scale if scale else 0
-        change, bound = np.asarray(after - weight), case.bounds[GRADIENT][name]
+        change = np.asarray(after - weight)
+        bound = case.bounds[GRADIENT][name]
         error, absolute = distance(change, expected, floor)
         finding = Finding(None, "update", f"the change to {name}", error, bound, absolute=absolute)
-        finding = with_norms(finding, change, expected)
-        findings.append(replace(finding, allowed=bound + rounding))
+        findings.append(replace(with_norms(finding, change, expected), allowed=bound + rounding))
     return findings

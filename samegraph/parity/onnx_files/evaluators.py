@@ -23,8 +23,9 @@ def _onnxruntime(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
     options.enable_cpu_mem_arena = False
     source: bytes | str = str(path)
     if not declared.issuperset(names):
-        source, key = model.SerializeToString(), "model_external_initializers_file_folder_path"
-        options.add_session_config_entry(f"session.{key}", str(path.parent))
+        source = model.SerializeToString()
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, str(path.parent))
     del model
     ort.disable_telemetry_events()
     session = ort.InferenceSession(source, options, ["CPUExecutionProvider"])
@@ -40,7 +41,7 @@ def _onnx_reference(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
     return {name: np.asarray(x) for name, x in zip(names, values, strict=True)}
 
 
-# Each has had faults of its own, so where the first objects, the second is asked.
+# Each has had faults of its own, so the second is tried where the first disagrees.
 EVALUATORS: dict[str, FileEvaluator] = {
     "ONNX Runtime without optimisations": _onnxruntime,
     "ONNX's reference evaluator": _onnx_reference,

@@ -26,9 +26,7 @@ def described_in_file(
         known[stored.name] = (str(dtype), tuple(stored.dims))
 
     def typed(names: list[str]) -> list[list[str]]:
-        return [
-            [name, known[name][0], format_shape(known[name][1])] for name in names if name in known
-        ]
+        return [[x, known[x][0], format_shape(known[x][1])] for x in names if x in known]
 
     texts = (helper.printable_attribute(each).partition(" = ") for each in node.attribute)
     return {
@@ -40,7 +38,7 @@ def described_in_file(
 
 
 def attributes_of(node: onnx.NodeProto, model: onnx.ModelProto) -> dict[str, Any]:
-    """Its numbers and words, with the defaults that it leaves out."""
+    """The node's scalar, string and list attributes, with the defaults that it leaves out."""
     given = list(node.attribute)
     with suppress(onnx.defs.SchemaError, KeyError):
         version = {entry.domain: entry.version for entry in model.opset_import}[node.domain]
@@ -72,9 +70,10 @@ class Constants:
         return {name: array for name, array in arrays.items() if array.dtype.kind in "fiub"}
 
     def of(self, node: onnx.NodeProto) -> Arrays:
-        """Those that the node reads, directly or through nodes that read nothing else."""
+        """The constants that a node reads, directly or through nodes that read only constants."""
         found: Arrays = {}
-        waiting, seen = inputs_of(node)[::-1], set(self._varying)
+        waiting = inputs_of(node)[::-1]
+        seen = set(self._varying)
         while waiting:
             if (name := waiting.pop()) in self._stored:
                 found[name] = self._stored[name]

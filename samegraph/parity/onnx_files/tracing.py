@@ -23,28 +23,31 @@ _MASK = 1e3  # from here on, a value that two tensors share exactly is taken for
 
 @dataclass(frozen=True)
 class Trace:
+    """An ONNX file, and the values of its tensors on one batch."""
+
     path: Path
     model: onnx.ModelProto
-    """Without its external data."""
+    """Loaded without its external data."""
     inputs: list[str]
     nodes: list[onnx.NodeProto]
-    """Those that depend on the inputs' values, in an order in which they can run."""
+    """The nodes that depend on the inputs' values, in an order in which they can run."""
     values: Arrays
     """The inputs, and the outputs of those nodes."""
 
 
 def evaluated(path: Path, inputs: Arrays, names: list[str]) -> Arrays:
     """The named tensors, from the first engine that runs the file."""
-    troubles = []
+    errors = []
     for engine in EVALUATORS.values():
         try:
             return engine(path, inputs, names)
         except Exception as error:
-            troubles.append(summary(error))
-    raise Unsupported(f"no engine runs {path.name}: {troubles[0]}")
+            errors.append(summary(error))
+    raise Unsupported(f"no engine runs {path.name}: {errors[0]}")
 
 
 def trace_file(path: Path, inputs: Arrays) -> Trace:
+    """Run the file, and keep every tensor that depends on the values of its inputs."""
     model = onnx.load(path, format="protobuf", load_external_data=False)
     reached, nodes = set(inputs), []
     for node in in_order(model.graph):
@@ -71,8 +74,13 @@ class TensorIndex:
         return min(self.near(array), default=(math.inf, ""))
 
     def near(self, array: Array, count: int = 4) -> list[tuple[float, str]]:
-        """The errors and names of a few tensors of its size. A sample rules most of them out."""
-        flat, step, own = array.reshape(-1), array.size // 2000 | 1, _magnitude(array)
+        """The errors and names of the `count` nearest tensors of the same size.
+
+        A sample of the elements rules out most of the others.
+        """
+        flat = array.reshape(-1)
+        step = array.size // 2000 | 1
+        own = _magnitude(array)
         sampled = [
             (_error(flat[::step], self._values[name].reshape(-1)[::step]), name)
             for magnitude, name in self._by_size[array.size]
@@ -83,7 +91,7 @@ class TensorIndex:
 
 
 def _error(actual: Array, expected: Array) -> float:
-    """Masked values are left out, or two tensors would match by their masks alone."""
+    """The relative error without masked values, so that no tensors match by their masks alone."""
     if actual.dtype.kind != "f" or expected.dtype.kind != "f":
         return 0 if np.array_equal(actual, expected) else math.inf
     is_shared = (actual == expected) & (np.abs(expected) >= _MASK)

@@ -42,7 +42,8 @@ def conditioned_weights(graph: Graph, batches: Sequence[Arrays], evaluate: Evalu
     thresholds = _thresholds(graph)
     search = _BiasSearch(graph)
     biases = {name: bias for name in thresholds if (bias := search.bias_of(name))}
-    weights, unread = dict(graph.weights), readings(graph)
+    weights = dict(graph.weights)
+    unread = readings(graph)
     values = [dict(batch) for batch in batches]
     for node in graph.nodes:
         if not biases:
@@ -64,6 +65,7 @@ def conditioned_weights(graph: Graph, batches: Sequence[Arrays], evaluate: Evalu
 
 
 def _release(values: list[Arrays], node: Node, unread: Counter[str]) -> None:
+    """Free the tensors that no later node reads."""
     unread.subtract(node.inputs)
     for known in values:
         for name in node.inputs:
@@ -87,6 +89,7 @@ def _thresholds(graph: Graph) -> dict[str, list[float]]:
 
 
 def _jumps(graph: Graph, node: Node) -> list[float]:
+    """The input values at which the node's result or gradient jumps."""
     if node.op in ("Less", "LessOrEqual", "Max", "Min"):
         constants = [graph.weights[name] for name in node.inputs if name in graph.weights]
         return [float(x.item()) for x in constants if x.size == 1 and abs(x.item()) < HUGE]
@@ -94,8 +97,11 @@ def _jumps(graph: Graph, node: Node) -> list[float]:
 
 
 class _BiasSearch:
+    """Finds the biases that can be shifted: parameters that only one node reads."""
+
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._producers, self._uses = graph, producers_of(graph), readings(graph)
+        self._graph = graph
+        self._producers, self._uses = producers_of(graph), readings(graph)
         self._free = {name for name in graph.parameters if self._uses[name] == 1}
 
     def bias_of(self, tensor: str, steps: int = _LONGEST_PATH) -> _Bias | None:
@@ -124,13 +130,13 @@ class _BiasSearch:
 
 
 def _same_axis(before: tuple[int, ...], axis: int, after: tuple[int, ...], op: str) -> int | None:
-    """Where an axis is after a sum or a reshape, if it has stayed whole."""
+    """Where an axis is after a sum or a reshape, unless it was split or merged."""
     if op == "Add":
         return axis if before == after else None
     inner = np.prod(before[axis + 1 :])
-    for place, size in enumerate(after):
-        if size == before[axis] and np.prod(after[place + 1 :]) == inner:
-            return place
+    for index, size in enumerate(after):
+        if size == before[axis] and np.prod(after[index + 1 :]) == inner:
+            return index
     return None
 
 

@@ -1,4 +1,4 @@
-"""Evaluates the canonical graph in float64, and makes of that the evidence for the gate."""
+"""Evaluates the canonical graph in float64, and makes the cases that the gate checks."""
 
 import gc
 from collections.abc import Callable, Sequence
@@ -23,37 +23,41 @@ from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.plugins import load_plugin
 
 _MANY_PARAMETERS = 10_000_000
+_WithBounds = Callable[[ProgramBuilder, Case, str, Precision], Case]
 
 
 class ReferenceBuilder(ProgramBuilder):
-    """Runs a graph just as it is."""
+    """Builds the reference's programs, from the graph as it is, without any passes."""
 
     def _prepared(self, graph: Graph) -> Graph:
         return graph
 
     def build(self, graph: Graph, source: Source | None = None) -> Executable:
-        # Earlier programs hang in reference cycles, each with a copy of the weights.
+        # Reference cycles keep earlier programs alive, each with a copy of the weights.
         if graph.parameter_count > _MANY_PARAMETERS:
             gc.collect()
         return super().build(graph, source)
 
 
 class Reference:
-    """Makes cases: a graph's float64 results, with the bounds that its rounding calls for."""
+    """Makes cases: a graph's float64 results, with the bounds that its rounding calls for.
+
+    `exact` builds programs in float64, and `rounding` builds those that measure rounding error.
+    """
 
     def __init__(self, builder: ProgramBuilder, device: str) -> None:
         """`device` is the one that the backends will use."""
         self.rounding = ReferenceBuilder(**vars(builder))
-        self.exact = replace(
-            self.rounding, target=replace(builder.target, precision=Precision.FP64)
-        )
+        in_float64 = replace(builder.target, precision=Precision.FP64)
+        self.exact = replace(self.rounding, target=in_float64)
         self.seed, self._device = builder.target.seed, device
 
     def conditioned(self, graph: Graph, batches: Sequence[Arrays]) -> Graph:
         """A training graph with biases at which its gradients on these batches are stable."""
         if not graph.training or graph.unsupported_reason:
             return graph
-        plain, evaluated = load_plugin("converters.pytorch.plain"), graph
+        plain = load_plugin("converters.pytorch.plain")
+        evaluated = graph
         if len(batches) > 1:  # replicas on other hosts must arrive at the very same values
             evaluated = widened(graph)
             batches = [{k: _as_type(x, "float64") for k, x in each.items()} for each in batches]
@@ -91,31 +95,27 @@ class Reference:
                 return node, overflow_text(beyond[0], values[beyond[0]], precision)
         return None
 
-    def add_program(self, reference_data: ReferenceData, part: str, case: Case) -> Path:
-        return self._add(reference_data, part, case, with_program_bounds)
+    def add_program(self, data: ReferenceData, part: str, case: Case) -> Path:
+        """Store a connected graph's case for that part of the gate, and return its path."""
+        return self._add(data, part, case, with_program_bounds)
 
-    def add_nodes(self, reference_data: ReferenceData, graph: Graph, inputs: Arrays) -> None:
-        """Add the cases in which each node is fed the values that it gets on these inputs."""
+    def add_nodes(self, data: ReferenceData, graph: Graph, inputs: Arrays) -> None:
+        """Store the cases in which each node is fed the values that it gets on these inputs."""
         values = {name: _without_overflow(x) for name, x in self.values(graph, inputs).items()}
-        for cut, leaves in isolated_nodes(graph, values, self.seed):
-            case = _as_kept(self._exactly(cut, leaves), reference_data)
-            case.expected[OUTPUT].pop(str(cut.loss), None)
+        for isolated, leaves in isolated_nodes(graph, values, self.seed):
+            case = _for_storage(self._exactly(isolated, leaves), data.precision)
+            case.expected[OUTPUT].pop(str(isolated.loss), None)
             case = with_node_bounds(self.rounding, case, self._device)
-            self._add(reference_data, "nodes", case, with_node_bounds)
+            self._add(data, "nodes", case, with_node_bounds)
 
-    def _add(
-        self,
-        reference_data: ReferenceData,
-        part: str,
-        case: Case,
-        with_bounds: Callable[[ProgramBuilder, Case, str, Precision], Case],
-    ) -> Path:
-        case, bounds = _as_kept(case, reference_data), None
-        if is_narrow(reference_data.precision):
-            bounds = with_bounds(self.rounding, case, self._device, reference_data.precision).bounds
-        elif reference_data.precision == Precision.FP64:
+    def _add(self, data: ReferenceData, part: str, case: Case, with_bounds: _WithBounds) -> Path:
+        case = _for_storage(case, data.precision)
+        bounds = None
+        if is_narrow(data.precision):
+            bounds = with_bounds(self.rounding, case, self._device, data.precision).bounds
+        elif data.precision == Precision.FP64:
             bounds = float64_bounds(case.bounds)
-        return reference_data.add(part, case, bounds)
+        return data.add(part, case, bounds)
 
     def _exactly(self, graph: Graph, inputs: Arrays, source: Source | None = None) -> Case:
         expected = observe(self.exact.build(graph, source), inputs)
@@ -125,7 +125,7 @@ class Reference:
 
 
 def is_comparable(case: Case) -> bool:
-    """Whether its results are numbers. Only a model's outputs may hold infinities, as masks do."""
+    """Whether a case's results are finite. Only its outputs may hold infinities, as masks do."""
     for kind, group in case.expected.items():
         for name, array in group.items():
             is_finite = np.isfinite(array)
@@ -136,6 +136,7 @@ def is_comparable(case: Case) -> bool:
 
 
 def has_gradients(case: Case) -> bool:
+    """Whether any expected gradient is other than zero."""
     return any(map(norm, case.expected[GRADIENT].values()))
 
 
@@ -144,15 +145,15 @@ def _as_type(array: Array, dtype: str) -> Array:
 
 
 def _without_overflow(array: Array) -> Array:
-    """What a node makes of NaN is no standard's concern, so no node is fed any."""
+    """Replace NaN and positive infinity by 1. No standard says what a node makes of NaN."""
     if array.dtype.kind != "f" or array.max(initial=0) < np.inf:
         return array
     return np.asarray(np.nan_to_num(array, nan=1, posinf=1, neginf=-np.inf))
 
 
-def _as_kept(case: Case, reference_data: ReferenceData) -> Case:
-    """Only float64 backends need all its digits."""
-    if reference_data.precision == Precision.FP64:
+def _for_storage(case: Case, precision: Precision) -> Case:
+    """Round the expected results to float32. Only float64 backends need all their digits."""
+    if precision == Precision.FP64:
         return case
     with np.errstate(over="ignore"):
         expected = {

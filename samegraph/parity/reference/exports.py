@@ -1,11 +1,13 @@
 """Finds the submodule at which an export departs from its PyTorch module."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from samegraph.backends.executable import Executable
 from samegraph.graph.model import Arrays
 from samegraph.graph.shapes import format_shape
+from samegraph.parity.findings import at_node
 from samegraph.parity.observation import OUTPUT, outputs_of
 from samegraph.parity.onnx_files.tracing import TensorIndex
 from samegraph.parity.reference_data import Case
@@ -17,11 +19,10 @@ _JUMP = 10  # an error that grew by less than this in one call may have come fro
 
 
 def with_submodule(parity: Parity, module: Executable, case: Case, exported: Arrays) -> Parity:
-    """Blame the exporter, and name the submodule if it can be told.
+    """Give the exporter as the cause of a failure, and name the submodule if it can be found.
 
     `module` runs the source module, and `exported` has every tensor of the export on the case.
     """
-    parity = replace(parity, cause="exporter")
     call = None
     if parity.direction == "forward":
         with load_plugin("zoo.calls").recording(module.runner.program.native.network) as record:
@@ -29,9 +30,10 @@ def with_submodule(parity: Parity, module: Executable, case: Case, exported: Arr
         tolerance = min(_SAME, *case.bounds[OUTPUT].values())
         call = _first_departing(record, TensorIndex(exported), tolerance)
     if call is None:
-        return replace(parity, detail=f"{parity.detail}; the submodule at fault is not known")
+        detail = f"{parity.detail}; the submodule at fault is not known"
+        return replace(parity, cause="exporter", detail=detail)
     name = call.submodule or call.function
-    place = f"the submodule {name}" if call.submodule else "the module's own forward"
+    where = f"the submodule {name}" if call.submodule else "the module's own forward"
 
     def typed(role: str, indexes: list[int]) -> list[list[str]]:
         arrays = [record.tensors[index] for index in indexes]
@@ -43,18 +45,16 @@ def with_submodule(parity: Parity, module: Executable, case: Case, exported: Arr
         "inputs": typed("input", call.inputs),
         "outputs": typed("output", call.outputs),
     }
-    detail = f"the export departs from its module at {call.function} in {place}: {parity.detail}"
-    return replace(parity, first_bad_node=name, bad_nodes=[name], node=node, detail=detail)
+    detail = f"the export departs from its module at {call.function} in {where}: {parity.detail}"
+    return at_node(replace(parity, detail=detail), name, node, cause="exporter")
 
 
 def _first_departing(record: Any, exported: TensorIndex, tolerance: float) -> Any:
-    """The first call that leads to a wrong output, and whose result alone the export lacks."""
-    errors: dict[int, float] = {}
+    """The first call before a wrong output whose inputs the export has, but not its result."""
 
+    @cache
     def error_of(index: int) -> float:
-        if index not in errors:
-            errors[index] = exported.nearest(record.tensors[index])[0]
-        return errors[index]
+        return exported.nearest(record.tensors[index])[0]
 
     leading, suspects = set(record.outputs), []
     for call in reversed(record.calls):

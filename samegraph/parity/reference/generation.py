@@ -1,13 +1,13 @@
-"""Gathers all the evidence for one model in one mode."""
+"""Generates all the reference data for one model in one mode."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from samegraph.backends.contracts import Source
-from samegraph.enums import Verdict
 from samegraph.errors import summary
 from samegraph.graph.model import Arrays, Graph
 from samegraph.parity.distance import relative_error
+from samegraph.parity.findings import inconclusive
 from samegraph.parity.observation import outputs_of
 from samegraph.parity.reference import sensitivity
 from samegraph.parity.reference.evaluation import Reference, has_gradients, is_comparable
@@ -27,44 +27,46 @@ def generate_reference_data(
     other: Arrays,
     source: Source,
     recorded: Arrays,
-    reference_data: ReferenceData,
+    data: ReferenceData,
 ) -> Parity | None:
-    """Fill `reference_data`, and return what stands in the way of any pass.
+    """Store the cases in `data`, and return the reason, if any, why no backend can pass.
 
     `graph` is in the mode to check, without dropout. `batches` has one for each replica, and the
     `other` batch shows whether the outputs depend on the inputs.
     """
-    inputs, weakness = batches[0], None
+    inputs = batches[0]
     # Without parameters nothing trains, but each node still has its inputs' gradients.
     if graph.training and not graph.parameters:
-        if departure := reference_error(reference, graph, inputs, source, recorded, None):
-            return departure
-        reference.add_nodes(reference_data, graph, inputs)
+        if mismatch := reference_error(reference, graph, inputs, source, recorded, None):
+            return mismatch
+        reference.add_nodes(data, graph, inputs)
         return None
     if graph.unsupported_reason and (reason := _why_no_reference(reference, graph, inputs, source)):
         return Parity(detail=f"there is no reference: {graph.unsupported_reason}, and {reason}")
     program = reference.program(reference.conditioned(graph, batches), inputs, source)
     if not is_comparable(program):
-        return _inconclusive(_NOT_FINITE)
-    if departure := reference_error(reference, graph, inputs, source, recorded, program):
-        return departure
-    reference.add_program(reference_data, "program", program)
+        return inconclusive(_NOT_FINITE)
+    if mismatch := reference_error(reference, graph, inputs, source, recorded, program):
+        return mismatch
+    reference.add_program(data, "program", program)
+    insensitive = None
     if graph.training and not has_gradients(program):
-        weakness = _inconclusive("every gradient is zero")
+        insensitive = inconclusive("every gradient is zero")
     elif graph.unsupported_reason:
         if sensitivity.is_noisy(program):
-            weakness = _inconclusive("the module's own rounding error is too large to check it")
-    elif departure := _add_stronger_cases(reference, program, other, source, reference_data):
-        return departure
+            insensitive = inconclusive("the module's own rounding error is too large to check it")
+    elif mismatch := _add_sensitive_cases(reference, program, other, source, data):
+        return mismatch
     for rank, batch in enumerate(batches[1:], start=1):
-        own, case = reference_data.of_replica(rank), reference.program(program.graph, batch, source)
+        own = data.of_replica(rank)
+        case = reference.program(program.graph, batch, source)
         if is_comparable(case):
             reference.add_program(own, "program", case)
-        own.conclude(None if is_comparable(case) else _inconclusive(_NOT_FINITE))
+        own.finish(None if is_comparable(case) else inconclusive(_NOT_FINITE))
     del program
     if not graph.unsupported_reason:
-        reference.add_nodes(reference_data, graph, inputs)
-    return weakness
+        reference.add_nodes(data, graph, inputs)
+    return insensitive
 
 
 def _why_no_reference(
@@ -81,33 +83,28 @@ def _why_no_reference(
     return None
 
 
-def _add_stronger_cases(
-    reference: Reference,
-    program: Case,
-    other: Arrays,
-    source: Source,
-    reference_data: ReferenceData,
+def _add_sensitive_cases(
+    reference: Reference, program: Case, other: Arrays, source: Source, data: ReferenceData
 ) -> Parity | None:
-    """Add what a program without power needs. On other inputs its source may yet object."""
-    graph, has_signal = program.graph, sensitivity.has_signal(reference, program, other)
+    """Add rescaled inputs or segments, if the program's own results would not show a fault.
+
+    Returns a failure if the graph differs from its source on the rescaled inputs.
+    """
+    has_signal = sensitivity.has_signal(reference, program, other)
     is_noisy = sensitivity.is_noisy(program)
     if has_signal and not is_noisy:
         return None
     if not is_noisy and (case := sensitivity.rescaled(reference, program, other)):
-        reference.add_program(reference_data, "rescaled", case)
-        return reference_error(reference, graph, case.inputs, source, {}, case)
-    groups = groups_of(reference, program, reference_data.folder, from_file=not graph.training)
+        reference.add_program(data, "rescaled", case)
+        return reference_error(reference, program.graph, case.inputs, source, {}, case)
+    groups = groups_of(reference, program, data.folder, from_file=not program.graph.training)
     for segment in sensitivity.segments(reference, groups, groups.names):
-        reference.add_program(reference_data, "segments", segment)
+        reference.add_program(data, "segments", segment)
     return None
 
 
 def groups_of(reference: Reference, case: Case, folder: Path, from_file: bool) -> Groups:
-    """Of the case's ONNX file, if it has one and that is wanted, and else of its graph."""
+    """The node groups of the case's ONNX file if it has one and `from_file`, else of its graph."""
     if from_file and case.source and case.source.file:
         return FileGroups(Path(case.source.file), case.inputs, folder)
     return GraphGroups(case.graph, reference.values(case.graph, case.inputs), reference.seed)
-
-
-def _inconclusive(detail: str) -> Parity:
-    return Parity(verdict=Verdict.INCONCLUSIVE, part="power", detail=detail)

@@ -27,17 +27,21 @@ _JITTER = 1e-3
 
 @dataclass(frozen=True)
 class Group:
+    """Some nodes of a model, as a graph of their own with its inputs."""
+
     graph: Graph
     inputs: Arrays
     source: Source | None = None
 
 
 class Groups(Protocol):
+    """Extracts groups of nodes from one model."""
+
     names: list[str]
-    """Of the nodes, as the user knows them, in an order in which they can run."""
+    """The nodes' names, as the user knows them, in an order in which they can run."""
 
     def group(self, names: Collection[str]) -> Group:
-        """Its outputs are the tensors that the rest of the model reads."""
+        """Extract these nodes. The outputs are the tensors that the rest of the model reads."""
 
 
 class GraphGroups:
@@ -49,8 +53,12 @@ class GraphGroups:
         self._varying = downstream(graph, graph.parameters) if graph.training else set()
 
     def group(self, names: Collection[str]) -> Group:
-        """In training, what it is fed becomes parameters, and its outputs get random cotangents."""
-        whole, chosen = self._graph, set(names)
+        """Extract these nodes.
+
+        In training, the group's inputs become parameters, and its outputs get random cotangents.
+        """
+        whole = self._graph
+        chosen = set(names)
         nodes = tuple(node for node in whole.nodes if node.name in chosen)
         made = [name for node in nodes for name in node.outputs]
         read = {name for node in whole.nodes if node.name not in chosen for name in node.inputs}
@@ -80,17 +88,21 @@ class GraphGroups:
 
 
 def _without_ties(array: Array, random: np.random.Generator) -> Array:
-    """Frameworks share the gradient of a tied maximum out differently. After a ReLU many tie."""
+    """Add jitter, since frameworks divide a tied maximum's gradient in different ways.
+
+    After a ReLU many values tie.
+    """
     if not perturbable({"": array}):
         return array
     return np.asarray(array + _JITTER * rms(array) * random.random(array.shape), array.dtype)
 
 
 class FileGroups:
-    """Groups of an ONNX file's own nodes, each written to a file in `folder`. They only infer."""
+    """Groups of an ONNX file's own nodes, for inference only. Each is written into `folder`."""
 
     def __init__(self, path: Path, inputs: Arrays, folder: Path) -> None:
-        self._trace, self._folder, self._written = trace_file(path, inputs), folder, 0
+        self._trace = trace_file(path, inputs)
+        self._folder, self._written = folder, 0
         self._ordered = in_order(self._trace.model.graph)
         self.names = list(dict.fromkeys(map(node_name, self._trace.nodes)))
 
@@ -105,7 +117,7 @@ class FileGroups:
         return Group(for_inference(graph), inputs, Source(file=str(path)))
 
     def _extracted(self, chosen: set[str]) -> tuple[onnx.ModelProto, Arrays]:
-        """With the nodes that make its constants and shapes."""
+        """A model of the nodes and those that make their constants and shapes, and its inputs."""
         whole, values = self._trace.model, self._trace.values
         own = [node for node in self._trace.nodes if node_name(node) in chosen]
         others = [node for node in self._ordered if node_name(node) not in chosen]

@@ -1,4 +1,4 @@
-"""How much rounding a check must forgive.
+"""Sets the error bounds, from measurements of how much rounding changes each result.
 
 Noise is the distance between float32 runs whose values differ by a few roundings. Their distance
 from float64 counts only for the whole program, and only so far: a fault in the framework that
@@ -16,38 +16,21 @@ from samegraph.enums import Precision
 from samegraph.graph.edges import producers_of
 from samegraph.graph.flow import differentiable_inputs
 from samegraph.graph.model import Array, Arrays, Graph, Node
+from samegraph.parity import perturbation, sums
 from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF, WIDEST_BOUND, norm, relative_error
 from samegraph.parity.findings import errors_between
 from samegraph.parity.observation import GRADIENT, OUTPUT, Observation, observe
-from samegraph.parity.perturbation import (
-    USUAL_SIZE,
-    perturbable,
-    perturbable_weights,
-    perturbation,
-    perturbed,
-)
-from samegraph.parity.reference.ranges import (
-    RANGE_ERROR,
-    RANGE_FLOOR,
-    range_floor,
-    with_range_errors,
-)
+from samegraph.parity.perturbation import perturbable_values, perturbed, random_change
+from samegraph.parity.reference import ranges
 from samegraph.parity.reference_data import Bounds, Case
 from samegraph.parity.scales import element_exponents
-from samegraph.parity.sums import (
-    least_bound,
-    least_program_bounds,
-    reduced_length,
-    roundings,
-    with_sum_errors,
-)
 
 _NOISE_MULTIPLE, _JUMP_MULTIPLE = 5, 2
 _NARROW_SIZE, _NARROW_ROUNDINGS = 0.5, 8
 _FLOAT64_SHARE = 2.0**-15
 _PROGRAM_PAIRS = 3
 _EXAGGERATION = 4  # of the perturbation, so that it flips every decision that rounding could
-# How many times its own noise an element may be off. One run tells less of it than six.
+# How many times its own noise an element may be off. One run shows less of it than six.
 _NODE_ELEMENT_MULTIPLE, _PROGRAM_ELEMENT_MULTIPLE = 256, 64
 _SMALL_BY_CHANCE = 1e-3
 _WINOGRAD_ERROR = 4e-3
@@ -55,6 +38,7 @@ _WIDEST_FOR_BIAS = 1e-3
 
 
 def bound_for(noise: float, least: float = LEAST_BOUND) -> float:
+    """The error to allow in a tensor with this much rounding noise."""
     return max(_NOISE_MULTIPLE * noise, least)
 
 
@@ -66,31 +50,33 @@ def with_node_bounds(
     A node can be ill-conditioned, as batch norm is under a large mean.
     """
     graph, inputs = case.graph, case.inputs
-    executable, random = builder.build(graph), np.random.default_rng([builder.target.seed, 4])
+    executable = builder.build(graph)
+    random = np.random.default_rng([builder.target.seed, 4])
     # A comparison or a rounding that a perturbation flips says nothing about noise.
     smooth = {x for node in graph.nodes if differentiable_inputs(graph, node) for x in node.inputs}
-    leaves = perturbable(inputs) | perturbable_weights(graph)
+    leaves = perturbable_values(graph, inputs)
     size, least = _size_and_least_bound(precision)
     plain = observe(executable, inputs)
     changed = perturbed({name: x for name, x in leaves.items() if name in smooth}, size, random)
     moved = _observe_changed(executable, inputs, changed)
     del changed
     owners = {name: node for node in graph.nodes for name in node.inputs} | producers_of(graph)
-    inexact = {name for node in _inexact(graph, device) for name in (node.output, *node.inputs[:2])}
+    inexact = {name for x in _winograd_nodes(graph, device) for name in (x.output, *x.inputs[:2])}
     floors = dict(case.floors)
     bounds: Bounds = {kind: {} for kind in case.expected}
     exponents: Observation = {kind: {} for kind in case.expected}
     for kind, group in case.expected.items():
         for name, expected in group.items():
-            node, root = owners[name], math.sqrt(expected.size)
-            floor = max(floors.get(name, 0), range_floor(graph, node) * root)
+            node = owners[name]
+            root = math.sqrt(expected.size)
+            floor = max(floors.get(name, 0), ranges.range_floor(graph, node) * root)
             if (node.op, kind) == ("Softmax", GRADIENT):  # where it saturates, the terms cancel
                 floor = max(floor, norm(case.expected[OUTPUT][node.output]))
             floors[name] = floor
             before, after = plain[kind].pop(name), moved[kind].pop(name)
             noise = _WINOGRAD_ERROR if name in inexact else 0
             noise = max(noise, _finite(relative_error(after, before, floor)))
-            bounds[kind][name] = bound_for(noise, max(least, least_bound(graph, node, name)))
+            bounds[kind][name] = bound_for(noise, max(least, sums.least_bound(graph, node, name)))
             if expected.dtype.kind == "f" and precision == Precision.FP32:
                 sensitivity = _gap(after, before) * (_NODE_ELEMENT_MULTIPLE / LEAST_BOUND)
                 exponents[kind][name] = element_exponents(
@@ -115,11 +101,12 @@ def with_program_bounds(
     jumps = {kind: dict.fromkeys(group, 0.0) for kind, group in plain.items()}
     size, least = _size_and_least_bound(precision)
     exaggeration = 1 if is_narrow(precision) else _EXAGGERATION
-    values, sizes = perturbable(inputs) | perturbable_weights(graph), _perturbation_sizes(graph)
+    values = perturbable_values(graph, inputs)
+    sizes = _perturbation_sizes(graph)
     random = np.random.default_rng([builder.target.seed, 3])
     for _ in range(_PROGRAM_PAIRS):
         changes = {
-            name: perturbation(x, exaggeration * max(size, sizes.get(name, 0)), random)
+            name: random_change(x, exaggeration * max(size, sizes.get(name, 0)), random)
             for name, x in values.items()
         }
         up = _observe_changed(executable, inputs, {k: x + changes[k] for k, x in values.items()})
@@ -139,27 +126,26 @@ def with_program_bounds(
     # A long sum, such as a softmax over a vocabulary, loses its small terms alike in every run.
     _widen(bounds, errors_between(plain, case.expected, floors), graph, _WIDEST_FOR_BIAS)
     sum_bounds = {}
-    if inexact := with_sum_errors(graph):
+    if inexact := sums.with_sum_errors(graph):
         moved = observe(builder.build(inexact), inputs)
         errors = errors_between(moved, {GRADIENT: plain[GRADIENT]}, floors)
         _widen(bounds, errors, graph, math.inf)
         sum_bounds = {name: _NOISE_MULTIPLE * _finite(x) for name, x in errors[GRADIENT].items()}
-    if filters := {x.inputs[1]: graph.weights[x.inputs[1]] for x in _inexact(graph, device)}:
+    if filters := {x.inputs[1]: graph.weights[x.inputs[1]] for x in _winograd_nodes(graph, device)}:
         changed = values | perturbed(filters, _WINOGRAD_ERROR, random)
         moved = _observe_changed(executable, inputs, changed)
         errors = errors_between(moved, plain, floors)
         worst = {kind: dict.fromkeys(x, max(x.values(), default=0)) for kind, x in errors.items()}
         _widen(bounds, worst, graph, WIDEST_BOUND)
         gaps = {k: np.fmax(x, _gap(moved[OUTPUT][k], plain[OUTPUT][k])) for k, x in gaps.items()}
-    exponents = _output_exponents(case, plain[OUTPUT], gaps, bounds[OUTPUT])
-    return replace(
-        case, bounds=bounds, floors=floors, exponents={OUTPUT: exponents}, sum_bounds=sum_bounds
-    )
+    exponents = {OUTPUT: _output_exponents(case, plain[OUTPUT], gaps, bounds[OUTPUT])}
+    return replace(case, bounds=bounds, floors=floors, exponents=exponents, sum_bounds=sum_bounds)
 
 
 def _observe_changed(executable: Executable, inputs: Arrays, changed: Arrays) -> Observation:
     """One pass of the reference, with other values for some of its inputs and weights."""
-    graph, changed = executable.graph, {name: np.asarray(x) for name, x in changed.items()}
+    graph = executable.graph
+    changed = {name: np.asarray(x) for name, x in changed.items()}
     frozen = changed.keys() - inputs.keys() - set(graph.state if graph.training else ())
     handles = executable.runner.program.handles
     executable.runner.restart({name: changed[name] for name in frozen if name in handles}, 0)
@@ -172,7 +158,7 @@ def _range_effects(
     """The floors that operators' absolute errors call for, and their effect on each output."""
     floors = dict(case.floors)
     outputs = {name: x for name, x in plain[OUTPUT].items() if x.dtype.kind == "f"}
-    if case.graph.unsupported_reason or not (inexact := with_range_errors(case.graph)):
+    if case.graph.unsupported_reason or not (inexact := ranges.with_range_errors(case.graph)):
         return floors, {name: np.zeros(x.shape, np.float32) for name, x in outputs.items()}
     moved = observe(builder.build(inexact), case.inputs)
     for kind, group in plain.items():
@@ -181,15 +167,15 @@ def _range_effects(
                 effect = _gap(moved[kind][name], before)
                 # What is under the rounding of the values themselves is measured as noise.
                 if relative_error(moved[kind][name], before) > LEAST_BOUND / _NOISE_MULTIPLE:
-                    floor = norm(effect) * RANGE_FLOOR / RANGE_ERROR
+                    floor = norm(effect) * ranges.RANGE_FLOOR / ranges.RANGE_ERROR
                     floors[name] = max(floors.get(name, 0), floor)
     return floors, {name: _gap(moved[OUTPUT][name], x) for name, x in outputs.items()}
 
 
 def _perturbation_sizes(graph: Graph) -> dict[str, float]:
-    """Perturbing a normalisation's scale and shift stands for the rounding of its long sums."""
+    """How much to perturb each normalisation's scale and shift, to stand for its sums' rounding."""
     return {
-        name: ROUNDOFF * roundings(reduced_length(graph, node), same_sign=True) / 2
+        name: ROUNDOFF * sums.roundings(sums.reduced_length(graph, node), same_sign=True) / 2
         for node in graph.nodes
         if node.op.endswith("Normalization")
         for name in node.inputs[1:3]
@@ -197,6 +183,7 @@ def _perturbation_sizes(graph: Graph) -> dict[str, float]:
 
 
 def _slope_and_jump(up: Array, middle: Array, down: Array, floor: float) -> tuple[float, float]:
+    """Split the response to a pair of opposite perturbations into its smooth part and its jump."""
     if middle.dtype.kind != "f":
         return 0, relative_error(up, middle) + relative_error(down, middle)
     with np.errstate(all="ignore"):
@@ -207,9 +194,12 @@ def _slope_and_jump(up: Array, middle: Array, down: Array, floor: float) -> tupl
 
 
 def _bounds_from(graph: Graph, smooth: Bounds, jumps: Bounds, least: float) -> Bounds:
-    """A few runs may miss a small tensor's noise, so none gets less than its kind's usual one."""
+    """Turn the measured responses into bounds.
+
+    A few runs may miss a small tensor's noise, so none gets less than the usual noise of its kind.
+    """
     bounds: Bounds = {}
-    for_sums = least_program_bounds(graph)
+    for_sums = sums.least_program_bounds(graph)
     for kind, group in smooth.items():
         usual = float(np.quantile([*group.values()], 0.75)) if group else 0
         bounds[kind] = {}
@@ -231,16 +221,16 @@ def _share_backward(graph: Graph, bounds: dict[str, float]) -> None:
 
 
 def _widen(bounds: Bounds, errors: Bounds, graph: Graph, limit: float) -> None:
+    """Raise the bounds in place to allow for these errors, but not beyond `limit`."""
     for kind, group in errors.items():
-        floats = [name for name in group if graph.types[name].is_float]
-        for name in floats:
-            bounds[kind][name] = max(
-                bounds[kind][name], min(bound_for(_finite(group[name])), limit)
-            )
+        for name, error in group.items():
+            if graph.types[name].is_float:
+                bounds[kind][name] = max(bounds[kind][name], min(bound_for(_finite(error)), limit))
 
 
 def _output_exponents(case: Case, plain: Arrays, gaps: Arrays, bounds: dict[str, float]) -> Arrays:
-    producers, exponents = producers_of(case.graph), {}
+    producers = producers_of(case.graph)
+    exponents = {}
     for name, gap in gaps.items():
         expected = case.expected[OUTPUT][name]
         noise = np.fmax(gap, _gap(plain[name], expected))
@@ -258,12 +248,12 @@ def _gap(first: Array, second: Array) -> Array:
 
 
 def _finite(noise: float) -> float:
-    """A run that overflows says nothing about rounding."""
+    """The noise, or zero if the run overflowed, which says nothing about rounding."""
     return noise if math.isfinite(noise) else 0
 
 
-def _inexact(graph: Graph, device: str) -> list[Node]:
-    """cuDNN's autotuner may give these to a Winograd algorithm that loses four digits."""
+def _winograd_nodes(graph: Graph, device: str) -> list[Node]:
+    """The convolutions that cuDNN may give to a Winograd algorithm, which loses four digits."""
     window = {"kernel": (5, 5), "strides": (1, 1), "dilations": (1, 1)}
     convolutions = graph.nodes_of("Conv") if device == "cuda" else []
     # With one channel in each group, Winograd's transforms cost more than they save.
@@ -276,7 +266,10 @@ def _is_depthwise(node: Node, graph: Graph) -> bool:
 
 
 def float64_bounds(float32_bounds: Bounds) -> Bounds:
-    """They follow the network's conditioning, and the least is far below one float32 rounding."""
+    """Scale float32's bounds down for float64.
+
+    They still follow the network's conditioning, and the least is far below one float32 rounding.
+    """
     return {
         kind: {name: bound * _FLOAT64_SHARE for name, bound in group.items()}
         for kind, group in float32_bounds.items()
@@ -284,6 +277,7 @@ def float64_bounds(float32_bounds: Bounds) -> Bounds:
 
 
 def _size_and_least_bound(precision: Precision) -> tuple[float, float]:
+    """The relative size of the perturbations, and the tightest bound, in that precision."""
     if is_narrow(precision):  # operands are rounded once, and sums are kept in float32
         return _NARROW_SIZE * roundoff(precision), _NARROW_ROUNDINGS * roundoff(precision)
-    return USUAL_SIZE, LEAST_BOUND
+    return perturbation.USUAL_SIZE, LEAST_BOUND

@@ -5,6 +5,7 @@ kernel can be off by all of a result that is 1e-7.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,9 +16,10 @@ from samegraph.graph.shapes import GATES
 from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF
 
 ELEMENTWISE = ("Sigmoid", "Tanh", "Erf", "Softplus", "Elu", "Gelu")
+"""The elementwise operators whose error is absolute."""
 _OTHERS = ("LogSoftmax", "SoftmaxCrossEntropyLoss", *GATES)
 RANGE_ERROR = 2 * ROUNDOFF
-"""What such a kernel is taken to be off by."""
+"""The absolute error that such a kernel is assumed to make."""
 RANGE_FLOOR = 4 * RANGE_ERROR / LEAST_BOUND
 """The size of a value at which the least bound allows four times that error."""
 
@@ -32,16 +34,13 @@ def range_floor(graph: Graph, node: Node) -> float:
 
 
 def with_range_errors(graph: Graph) -> Graph | None:
-    """The graph with that error added after each such operator, if it has any."""
-    if not any(map(_is_affected, graph.nodes)):
-        return None
-    return with_nodes_replaced(
-        graph, lambda x: partial(_with_error, x.op) if _is_affected(x) else None
-    )
+    """The graph with `RANGE_ERROR` added after each such operator. None if it has none."""
 
+    def rule_for(node: Node) -> Callable[..., Tensor] | None:
+        is_affected = node.op in (*ELEMENTWISE, *_OTHERS) and not node.extra_outputs
+        return partial(_with_error, node.op) if is_affected else None
 
-def _is_affected(node: Node) -> bool:
-    return node.op in (*ELEMENTWISE, *_OTHERS) and not node.extra_outputs
+    return with_nodes_replaced(graph, rule_for) if any(map(rule_for, graph.nodes)) else None
 
 
 def _with_error(op: str, x: Tensor, *rest: Tensor, **attributes: Any) -> Tensor:

@@ -1,4 +1,4 @@
-"""Further cases for a program whose own results would not show a fault in it.
+"""Extra cases for a program whose own results would not show a fault in it.
 
 Its outputs may hardly depend on its inputs, or its depth may magnify rounding errors.
 """
@@ -17,7 +17,8 @@ from samegraph.parity.reference.groups import Group, Groups
 from samegraph.parity.reference.without_graph import case_from_file
 from samegraph.parity.reference_data import Case
 
-_LEAST_SIGNAL = 10  # another input must move the outputs by this many bounds
+LEAST_SIGNAL = 10
+"""Another batch must move the outputs by this many times their bound."""
 _WIDEST_USEFUL_BOUND, _MOST_WIDE_SHARE = 0.1, 0.1
 _SCALES = (2.0**4, 2.0**8, 2.0**12, 2.0**16, 2.0**24, 2.0**32, 2.0**-4, 2.0**-8)
 _CLEAR_SIGNAL = 0.02
@@ -25,7 +26,7 @@ _SHORTEST_SEGMENT, _OVERLAP = 5, 4
 
 
 def is_noisy(case: Case) -> bool:
-    """Whether an output, or more than a few of the gradients, have a bound that tells little."""
+    """Whether the bound is too wide to be useful, for an output or more than a few gradients."""
     for kind, bounds in case.bounds.items():
         wide = sum(bound > _WIDEST_USEFUL_BOUND for bound in bounds.values())
         if wide > (0 if kind == OUTPUT else _MOST_WIDE_SHARE * len(bounds)):
@@ -36,7 +37,7 @@ def is_noisy(case: Case) -> bool:
 def has_signal(reference: Reference, case: Case, other: Arrays) -> bool:
     """Whether the `other` inputs move some output far beyond its bound.
 
-    In training the first layers' gradients show the inputs, whatever the outputs do.
+    In training the first layers' gradients depend on the inputs, whatever the outputs do.
     """
     if case.graph.training:
         return True
@@ -44,7 +45,7 @@ def has_signal(reference: Reference, case: Case, other: Arrays) -> bool:
     exponents = case.exponents[OUTPUT]
     return any(
         relative_error(moved[name], right, case.floors.get(name, 0), exponents.get(name))
-        >= _LEAST_SIGNAL * case.bounds[OUTPUT][name]
+        >= LEAST_SIGNAL * case.bounds[OUTPUT][name]
         for name, right in case.expected[OUTPUT].items()
     )
 
@@ -69,18 +70,17 @@ def rescaled(reference: Reference, case: Case, other: Arrays) -> Case | None:
 
 
 def group_case(reference: Reference, group: Group) -> Case | None:
-    """The case of a group of nodes, unless its results are not numbers."""
+    """The case of a group of nodes, unless its results are not finite."""
     graph = group.graph
     if graph.unsupported_reason and group.source:
         return case_from_file(graph, Path(str(group.source.file)), group.inputs, reference.seed)
-    case = reference.program(
-        reference.conditioned(graph, [group.inputs]), group.inputs, group.source
-    )
+    conditioned = reference.conditioned(graph, [group.inputs])
+    case = reference.program(conditioned, group.inputs, group.source)
     return case if is_comparable(case) else None
 
 
 def segments(reference: Reference, groups: Groups, names: list[str]) -> Iterator[Case]:
-    """Overlapping runs of these nodes, halved until the results of each would show a fault."""
+    """The cases of overlapping runs of these nodes, halved until each would show a fault."""
     if len(names) <= _SHORTEST_SEGMENT:
         return
     middle = len(names) // 2
@@ -90,8 +90,8 @@ def segments(reference: Reference, groups: Groups, names: list[str]) -> Iterator
             continue
         random = np.random.default_rng([reference.seed, 7])
         other = case.inputs | perturbed(perturbable(case.inputs), 0.5, random)
-        is_telling = not is_noisy(case) and has_signal(reference, case, other)
-        if is_telling or len(half) <= _SHORTEST_SEGMENT:
+        is_sensitive = not is_noisy(case) and has_signal(reference, case, other)
+        if is_sensitive or len(half) <= _SHORTEST_SEGMENT:
             yield case
         else:
             yield from segments(reference, groups, half)

@@ -21,13 +21,13 @@ from samegraph.parity.reference.evaluation import Reference
 from samegraph.parity.reference.exports import with_submodule
 from samegraph.parity.reference.noise import bound_for
 from samegraph.parity.reference.ranges import ELEMENTWISE, RANGE_FLOOR
-from samegraph.parity.reference.source_check import against_recording, disputed
+from samegraph.parity.reference.source_check import against_recording, unconfirmed
 from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.parity.scales import element_exponents
 from samegraph.results.records import Parity
 
 _PLAINLY_WRONG = 0.01
-_SMALL_BY_CHANCE = 0.05  # with the weights left as they are, noise tells little of an element
+_SMALL_BY_CHANCE = 0.05  # with the weights left as they are, noise says little about an element
 
 
 def case_from_file(graph: Graph, path: Path, inputs: Arrays, seed: int) -> Case:
@@ -67,25 +67,27 @@ def without_reference(
     inputs: Arrays,
     source: Source,
     recorded: Arrays,
-    reference_data: ReferenceData,
+    data: ReferenceData,
 ) -> Parity:
-    """A failure if the file plainly disagrees with its module or the recorded outputs.
+    """The verdict on such a file: a failure if it plainly differs from its module or recording.
 
-    Otherwise it leaves something for the backends to be measured against.
+    Otherwise the verdict is skipped, and `data` gets outputs that the backends' are measured
+    against.
     """
-    reason, path = f"there is no reference: {graph.unsupported_reason}", Path(str(source.file))
+    reason = f"there is no reference: {graph.unsupported_reason}"
+    path = Path(str(source.file))
     try:
         case = case_from_file(graph, path, inputs, reference.seed)
     except Unsupported as error:
         return Parity(detail=f"{reason}; {error}")
     wide = {name: max(bound, _PLAINLY_WRONG) for name, bound in case.bounds[OUTPUT].items()}
     lenient = replace(case, bounds={OUTPUT: wide})
-    if source.module and (departure := _against_module(reference, lenient, source, path)):
-        return departure
+    if source.module and (mismatch := _against_module(reference, lenient, source, path)):
+        return mismatch
     # Rounding to integers makes two engines' results differ by more than any noise seen here.
-    if not _is_quantised(path) and (departure := against_recording(lenient, recorded)):
-        return departure
-    reference_data.add("program", replace(case, expected={OUTPUT: recorded}) if recorded else case)
+    if not _is_quantised(path) and (mismatch := against_recording(lenient, recorded)):
+        return mismatch
+    data.add("program", replace(case, expected={OUTPUT: recorded}) if recorded else case)
     other = "the recorded values" if recorded else next(iter(EVALUATORS))
     return Parity(detail=f"{reason}. Its outputs differ from those of {other}")
 
@@ -100,12 +102,12 @@ def _against_module(reference: Reference, case: Case, source: Source, path: Path
     outputs, again = (outputs_of(module, case.inputs) for _ in range(2))
     if any(relative_error(again[name], x) > LEAST_BOUND for name, x in outputs.items()):
         return None  # it draws random numbers
-    departure = failure("source", compare(case, {OUTPUT: outputs}), case.graph)
-    if departure is None:
+    mismatch = failure("source", compare(case, {OUTPUT: outputs}), case.graph)
+    if mismatch is None:
         return None
     for engine in list(EVALUATORS.values())[1:]:  # the fault may be the first engine's
         with suppress(Exception):
             second = replace(case, expected={OUTPUT: engine(path, case.inputs, [*outputs])})
-            if not disputed(second, outputs).expected[OUTPUT]:
+            if not unconfirmed(second, outputs).expected[OUTPUT]:
                 return None
-    return with_submodule(departure, module, case, trace_file(path, case.inputs).values)
+    return with_submodule(mismatch, module, case, trace_file(path, case.inputs).values)
