@@ -33,27 +33,32 @@ class Endpoint:
 
 
 class Host:
-    """It takes and gives only what can be pickled, and knows its workers by number."""
+    """Runs the replicas' workers on one machine, and knows them by number.
+
+    Its methods take and return only what can be pickled, since Ray may carry the calls.
+    """
 
     def __init__(self, context: RunContext, address: str = LOOPBACK) -> None:
         self._context, self._address = context, address
         self._workers: dict[int, Worker[ReplicaService]] = {}
-        self._numbers, self._metering = count(), ExitStack()
+        self._numbers = count()
+        self._metering = ExitStack()
 
     def graph_digest(self) -> str:
+        """The hash of the graph that this host has made of the model."""
         return self._context.prepared.digest
 
     def endpoints(self, wanted: int) -> list[Endpoint]:
+        """Find this many free ports on the host's address."""
         interfaces = psutil.net_if_addrs().items()
         owners = [name for name, own in interfaces if self._address in (x.address for x in own)]
         if not owners and not self._address.startswith("127."):
             raise Unavailable(f"no network interface has the node's address {self._address}")
         interface = (owners or [min(socket.if_nameindex())[1]])[0]
+        address = self._address
         with ExitStack() as held:  # together, so that they differ
-            free = [
-                held.enter_context(socket.create_server((self._address, 0))) for _ in range(wanted)
-            ]
-            return [Endpoint(f"{self._address}:{x.getsockname()[1]}", interface) for x in free]
+            free = [held.enter_context(socket.create_server((address, 0))) for _ in range(wanted)]
+            return [Endpoint(f"{address}:{x.getsockname()[1]}", interface) for x in free]
 
     def start(self, backend: BackendSpec, mode: Mode, rank: ProcessRank) -> tuple[int, Details]:
         """Start the worker of this rank. Returns its number here, and its framework's details."""
@@ -63,18 +68,15 @@ class Host:
         # NCCL goes from GPU to GPU directly only if it sees them.
         others = [x for x in config.gpus if x not in own and rank.replication.exchanges]
         device, *beside = own + others or [config.device]
-        plugins = backend.definition.converter, runner.plugin
+        converter, strategy = backend.definition.converter, runner.distributed.plugin
+
+        def start(service: ReplicaService) -> Details:
+            return service.start_replicas(converter, runner.plugin, target, strategy, rank)
+
+        log_name = f"{backend.label}.{rank.replication.update}.{rank.ranks[0]}"
+        tf32 = target.precision == Precision.TF32
         started = self._context.launcher.start(
-            runner.framework,
-            device,
-            REPLICA_SERVICE,
-            lambda service: service.start_replicas(
-                *plugins, target, runner.distributed.plugin, rank
-            ),
-            f"{backend.label}.{rank.replication.update}.{rank.ranks[0]}",
-            config.timeout,
-            target.precision == Precision.TF32,
-            beside,
+            runner.framework, device, REPLICA_SERVICE, start, log_name, config.timeout, tf32, beside
         )
         number = next(self._numbers)
         self._workers[number] = started.worker
@@ -90,21 +92,25 @@ class Host:
         return str(self._context.reference_data(mode))
 
     def call(self, number: int, request: Request) -> Any:
-        """Pass a request to a worker, and leave that running."""
+        """Pass a request to a worker, without suspending it afterwards."""
         return self._workers[number].call_and_keep_running(request)
 
     def suspend(self, number: int) -> None:
+        """Pause a worker until its next call."""
         self._workers[number].suspend()
 
     def kill(self, number: int) -> None:
+        """End a worker at once, from any thread."""
         self._workers[number].kill()
 
     def close(self, number: int) -> None:
+        """End a worker, and forget its number."""
         self._workers.pop(number).close()
 
     def gpu_bytes(self, numbers: list[int]) -> list[int | None]:
-        """What those workers hold on each card."""
-        pids, held = [self._workers[number].pids[0] for number in numbers], []
+        """The bytes that these workers hold on each GPU."""
+        pids = [self._workers[number].pids[0] for number in numbers]
+        held = []
         for device in self._context.config.gpus:
             with open_gpu(device) as gpu:
                 users = gpu.processes() if gpu else {}
@@ -112,14 +118,14 @@ class Host:
         return held
 
     def start_metering(self) -> bool:
-        """Tells whether there is any meter."""
+        """Start reading power. Returns whether there is any meter."""
         self._meter = self._metering.enter_context(metered(*self._context.config.gpus))
         self._counting = self._metering.enter_context(ExitStack())
         self._counting.enter_context(self._meter.counting(is_brief=True))
         return self._meter.has_meters
 
     def stop_metering(self, samples: int) -> dict[str, Power]:
-        """By device. `samples` are those of one replica."""
+        """Stop reading power, and return it by device. `samples` are those of one replica."""
         with self._metering:
             self._counting.close()
             return self._meter.powers(samples)

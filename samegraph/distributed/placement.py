@@ -18,7 +18,7 @@ class Placement:
 
     device: Device
     gpus: tuple[Device, ...] = ()
-    """Those of the replicas on each host."""
+    """The GPUs of the replicas on each host."""
     replication: Replication | None = None
 
     @property
@@ -46,9 +46,8 @@ def placements_of(options: Options, cluster: ClusterResources | None) -> list[Pl
         hosts = _hosts(count, options, devices, cluster)
         server = server_device if hosts == 1 and update == PARAMETER_SERVER else None
         replication = Replication(count, hosts, update, asked.bucket_mb, server)
-        placements.append(
-            Placement(devices[0], _gpus(count // hosts, devices, cluster), replication)
-        )
+        gpus = _gpus(count // hosts, devices, cluster)
+        placements.append(Placement(devices[0], gpus, replication))
     return placements
 
 
@@ -68,7 +67,7 @@ def _devices(
 def _hosts(
     count: int, options: Options, devices: list[Device], cluster: ClusterResources | None
 ) -> int:
-    """By default GPU replicas take as few hosts as they can, and CPU replicas as many."""
+    """The number of hosts. By default, as few as can be on GPUs, and as many on CPUs."""
     asked = options[ReplicaOptions].hosts
     hosts = min(asked or 1, count)
     is_training = TrainOptions in options
@@ -101,7 +100,5 @@ def _gpus(
         raise UsageError(f"{count} replicas on a host take more GPUs than --device names")
     if len(devices) > 1:
         return tuple(devices[:count])
-    return tuple(
-        find_device(f"cuda:{first.index + x}", cluster.devices if cluster else None)
-        for x in range(count)
-    )
+    known = cluster.devices if cluster else None
+    return tuple(find_device(f"cuda:{first.index + x}", known) for x in range(count))

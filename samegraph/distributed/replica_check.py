@@ -1,4 +1,4 @@
-"""Puts a team through the gate, and compares its replicas with each other."""
+"""Runs the parity gate on a replica group, and compares its replicas with each other."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,25 +8,25 @@ from samegraph.enums import Verdict
 from samegraph.results.records import Parity
 
 
-def check_replica_group(group: ReplicaGroup, exchanges: bool) -> Parity:
-    """The worst of the replicas' verdicts. After an exchange their weights must be equal."""
+def check_replica_group(group: ReplicaGroup, all_reduces: bool) -> Parity:
+    """The worst of the replicas' verdicts. After an all-reduce their weights must be equal."""
     replies = group.check()
     verdicts = [reply.parity for reply in replies]
     checksums = [each for reply in replies for each in reply.checksums]
-    apart = _disagreement(checksums) if exchanges else None
+    difference = _disagreement(checksums) if all_reduces else None
     if failures := [each for each in verdicts if each.verdict == Verdict.FAIL]:
         failed = min(failures, key=lambda each: each.direction != "forward")
-        return replace(failed, detail="; ".join(filter(None, (failed.detail, apart))))
-    if apart:
-        return Parity(verdict=Verdict.FAIL, part="replicas", direction="update", detail=apart)
+        return replace(failed, detail="; ".join(filter(None, (failed.detail, difference))))
+    if difference:
+        return Parity(verdict=Verdict.FAIL, part="replicas", direction="update", detail=difference)
     nearest = {
-        part: max((each.margins[part] for each in verdicts), key=_share)
+        part: max((each.margins[part] for each in verdicts), key=_share_of_bound)
         for part in verdicts[0].margins
     }
     return replace(verdicts[0], margins=nearest)
 
 
-def _share(margin: dict[str, Any]) -> float:
+def _share_of_bound(margin: dict[str, Any]) -> float:
     return float(margin["error"] / margin["allowed"])
 
 

@@ -23,19 +23,20 @@ _T = TypeVar("_T")
 
 
 @dataclass
-class _Member:
+class _Process:
     host: Host
-    place: ProcessRank
+    rank: ProcessRank
     name: str
     number: int | None = None
 
 
 def lacking_update(backend: BackendSpec, mode: Mode, replication: Replication) -> str | None:
-    is_across, update = replication.hosts > 1, replication.update
-    engine = backend.definition.runners.get(mode)
-    if engine is None or update in (offered := engine.distributed.updates(is_across)):
+    """Why the backend cannot run this `--variable-update`, or None if it can."""
+    update = replication.update
+    runner = backend.definition.runners.get(mode)
+    if runner is None or update in (offered := runner.distributed.updates(replication.hosts > 1)):
         return None
-    where = " across hosts" * (update in engine.distributed.on_one_host)
+    where = " across hosts" if update in runner.distributed.on_one_host else ""
     return f"it has no {update} updates{where}, only {' and '.join(offered)}"
 
 
@@ -54,35 +55,34 @@ class ReplicaGroup:
         self.hosts = hosts or [Host(context)]
         is_across = replication.hosts > 1
         engine = backend.definition.runners[mode].distributed
-        # Across hosts, the engines take the processors of one for a single device.
+        # Across hosts, the engines treat all of a host's CPUs as one device.
         is_each = engine.has_process_each or (is_across and not context.config.gpus)
         self._per_host = replication.per_host if is_each else 1
         self._may_suspend = not (engine.has_heartbeats and is_across and replication.exchanges)
-        self._members = self._members_of(replication)
+        self._processes = self._plan_processes(replication)
         self.is_closed = False
 
-    def _members_of(self, replication: Replication) -> list[_Member]:
-        endpoints = [
-            (host, endpoint) for host in self.hosts for endpoint in host.endpoints(self._per_host)
-        ]
-        addresses, members = [endpoint.address for _, endpoint in endpoints], []
-        for process, (host, endpoint) in enumerate(endpoints):
-            place = ProcessRank(replication, process, addresses, endpoint.interface)
-            first, last = place.ranks[0], place.ranks[-1]
+    def _plan_processes(self, replication: Replication) -> list[_Process]:
+        endpoints = [(host, x) for host in self.hosts for x in host.endpoints(self._per_host)]
+        addresses = [endpoint.address for _, endpoint in endpoints]
+        processes = []
+        for index, (host, endpoint) in enumerate(endpoints):
+            rank = ProcessRank(replication, index, addresses, endpoint.interface)
+            first, last = rank.ranks[0], rank.ranks[-1]
             name = f"replica {first}" if first == last else f"replicas {first} to {last}"
             if replication.hosts > 1:
-                name += f" on {self._context.config.host_names[process // self._per_host]}"
-            members.append(_Member(host, place, name))
-        return members
+                name += f" on {self._context.config.host_names[index // self._per_host]}"
+            processes.append(_Process(host, rank, name))
+        return processes
 
     def start(self, layout: str) -> list[dict[str, Any]]:
-        """Tells what each worker says of its framework."""
+        """Start and connect the workers, and load the model. Returns their frameworks' details."""
         digests = {host.graph_digest() for host in self.hosts}
         if len(digests) > 1:
             raise Failure("the hosts made different graphs of the model: are their files the same?")
 
-        def start(member: _Member) -> dict[str, Any]:
-            member.number, details = member.host.start(self._backend, self._mode, member.place)
+        def start(process: _Process) -> dict[str, Any]:
+            process.number, details = process.host.start(self._backend, self._mode, process.rank)
             return details
 
         details = self._in_parallel(start)
@@ -114,7 +114,7 @@ class ReplicaGroup:
             list(pool.map(lambda host: host.reference_data(self._mode), self.hosts))
         return self._call_each(
             lambda service, host: service.check_replicas(host.reference_data(self._mode)),
-            self._context.prepared.tracing_seconds * len(self._members[0].place.ranks),
+            self._context.prepared.tracing_seconds * len(self._processes[0].rank.ranks),
             is_final=lambda reply: reply.parity.verdict == Verdict.FAIL,
         )
 
@@ -127,22 +127,22 @@ class ReplicaGroup:
         if self.is_closed:
             raise Failure("the other replicas were left waiting for it")
 
-        def call_one(member: _Member) -> _T:
-            service = Proxy(partial(member.host.call, _number(member)), seconds)
-            return call(cast(ReplicaService, service), member.host)
+        def call_one(process: _Process) -> _T:
+            service = Proxy(partial(process.host.call, _number(process)), seconds)
+            return call(cast(ReplicaService, service), process.host)
 
         replies = self._in_parallel(call_one, is_final)
         # Only now: a worker that has answered may still have data that another is fetching.
         if self._may_suspend and not self.is_closed:
-            for member in self._members:
-                member.host.suspend(_number(member))
+            for process in self._processes:
+                process.host.suspend(_number(process))
         return replies
 
     def _in_parallel(
-        self, act: Callable[[_Member], Any], is_final: Callable[[Any], bool] = lambda _: False
+        self, act: Callable[[_Process], Any], is_final: Callable[[Any], bool] = lambda _: False
     ) -> list[Any]:
-        with ThreadPoolExecutor(len(self._members)) as pool:
-            calls = [pool.submit(act, member) for member in self._members]
+        with ThreadPoolExecutor(len(self._processes)) as pool:
+            calls = [pool.submit(act, process) for process in self._processes]
             try:
                 done = _wait_for(calls, is_final)
             except BaseException:
@@ -150,50 +150,52 @@ class ReplicaGroup:
                 raise
             if len(done) < len(calls):
                 self.kill()
-        pairs = zip(self._members, calls, strict=True)
+        pairs = zip(self._processes, calls, strict=True)
         errors = [(x, call.exception()) for x, call in pairs if call in done]
         if len(done) < len(calls) or any(error for _, error in errors):
             self.close()
-        if failed := [(member, error) for member, error in errors if error]:
+        if failed := [(process, error) for process, error in errors if error]:
             raise self._first_cause(failed)
         return [call.result() for call in calls if call in done]
 
-    def _first_cause(self, failed: list[tuple[_Member, BaseException]]) -> BaseException:
+    def _first_cause(self, failed: list[tuple[_Process, BaseException]]) -> BaseException:
         for host in self.hosts:
             host.graph_digest()  # which raises for one that is lost
-        member, error = min(failed, key=lambda pair: _distance_from_cause(pair[1]))
+        process, error = min(failed, key=lambda pair: _distance_from_cause(pair[1]))
         is_named = isinstance(error, Failure) and not isinstance(error, Unsupported)
-        return type(error)(f"{member.name}: {error}") if is_named else error
+        return type(error)(f"{process.name}: {error}") if is_named else error
 
     def gpu_bytes(self) -> list[int | None]:
-        return [
-            held
-            for host in self.hosts
-            for held in host.gpu_bytes([_number(x) for x in self._members if x.host is host])
-        ]
+        """The bytes that the workers hold on each GPU, host by host."""
+        held = []
+        for host in self.hosts:
+            held += host.gpu_bytes([_number(x) for x in self._processes if x.host is host])
+        return held
 
     def kill(self) -> None:
-        self._end(lambda member: partial(member.host.kill, _number(member)))
+        """End all workers at once, from any thread."""
+        for process in self._processes:
+            with suppress(HostLost):
+                if process.number is not None:
+                    process.host.kill(process.number)
 
     def close(self) -> None:
-        self._end(lambda member: partial(member.host.close, _number(member)))
-        self.is_closed = True
-        for member in self._members:
-            member.number = None
-
-    def _end(self, ending: Callable[[_Member], Callable[[], None]]) -> None:
-        for member in (member for member in self._members if member.number is not None):
+        """End all workers. Later calls fail."""
+        for process in self._processes:
             with suppress(HostLost):
-                ending(member)()
+                if process.number is not None:
+                    process.host.close(process.number)
+            process.number = None
+        self.is_closed = True
 
 
-def _number(member: _Member) -> int:
-    assert member.number is not None
-    return member.number
+def _number(process: _Process) -> int:
+    assert process.number is not None
+    return process.number
 
 
 def _wait_for(calls: list[Future[Any]], is_final: Callable[[Any], bool]) -> set[Future[Any]]:
-    """All of them, unless one ends in a way that may leave the others waiting for ever."""
+    """Wait for all calls, unless one ends in a way that may leave the others waiting for ever."""
     waiting = set(calls)
     while waiting:
         done, waiting = wait(waiting, return_when=FIRST_COMPLETED)
@@ -205,7 +207,7 @@ def _wait_for(calls: list[Future[Any]], is_final: Callable[[Any], bool]) -> set[
 
 
 def _distance_from_cause(error: BaseException) -> int:
-    """From the cause: the workers that outlive another complain only of their connections."""
+    """Rank an error, root causes first: the surviving workers report only lost connections."""
     if not isinstance(error, Failure):
         return 0
     kinds = OutOfMemory, WorkerDied, Unsupported, Timeout

@@ -161,9 +161,8 @@ class ReplicatedSession(BackendSession):
         fill_scaling(self.record, self._single.record, independent)
 
     def _new_group(self) -> ReplicaGroup:
-        return ReplicaGroup(
-            self.context, self.backend, self.row.mode, self._replication, self._hosts
-        )
+        context, mode = self.context, self.row.mode
+        return ReplicaGroup(context, self.backend, mode, self._replication, self._hosts)
 
     def _start_worker(self) -> None:
         row = self.row

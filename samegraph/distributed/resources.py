@@ -1,4 +1,4 @@
-"""The machines that a study is planned for: this one, or the like nodes of a cluster."""
+"""The machines that a study is planned for: this one, or a cluster's nodes of one kind."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ from samegraph.system.machine import describe_machine
 
 @dataclass(frozen=True)
 class ClusterResources:
-    """What one of the nodes has."""
+    """The devices and cores of each node, and the number of nodes."""
 
     devices: list[Device]
     cores: int
@@ -19,5 +19,6 @@ class ClusterResources:
 
 
 def survey() -> ClusterResources:
+    """Find the resources of this machine."""
     devices = all_devices()
     return ClusterResources(devices, usable_cores(), {x: describe_machine(x, 0) for x in devices})

@@ -54,13 +54,23 @@ def start_backend(
     timeout: float,
     service: ServiceModule[Any] = BACKEND_SERVICE,
 ) -> StartedWorker[Any]:
-    """Start a worker with `BackendService` or a service that extends it."""
+    """Start a backend's worker, with `BackendService` or a service that extends it."""
     runner = runner_for(backend, mode, device)
 
     def start(started: BackendService) -> Details:
         return started.start(backend.definition.converter, runner.plugin, target)
 
-    allows_tf32 = target.precision == Precision.TF32
-    return launcher.start(
-        runner.framework, device, service, start, backend.label, timeout, allows_tf32
-    )
+    tf32 = target.precision == Precision.TF32
+    return launcher.start(runner.framework, device, service, start, backend.label, timeout, tf32)
+
+
+def start_configured(
+    launcher: Launcher,
+    config: RunConfig,
+    backend: BackendSpec,
+    mode: Mode,
+    service: ServiceModule[Any] = BACKEND_SERVICE,
+) -> StartedWorker[Any]:
+    """Start a backend's worker with the config's device, target and timeout."""
+    device, target = config.device, config.target
+    return start_backend(launcher, backend, mode, device, target, config.timeout, service)

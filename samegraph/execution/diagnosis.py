@@ -1,7 +1,7 @@
 """Finds the nodes and the cause behind a backend's failure, and saves a reproducer."""
 
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from samegraph.enums import Precision, Verdict
@@ -22,63 +22,55 @@ from samegraph.parity.reference_data import Case, ReferenceData, load_case
 from samegraph.parity.reproducer import node_case, save_reproducer, with_inputs
 from samegraph.results.records import Parity, Row
 
-_CASES_OF_PART = {
-    "load": "program",
-    "program": "program",
-    "rescaled": "rescaled",
-    "segments": "segments",
-}
+_PARTS_TO_REDUCE = ("load", "program", "rescaled", "segments")
 
 
+@dataclass
 class Diagnosis:
     """Adds what it finds to a row that has failed. `worker` is the one that failed."""
 
-    def __init__(
-        self,
-        context: RunContext,
-        row: Row,
-        worker: Worker[BackendService],
-        reference_data: ReferenceData,
-    ) -> None:
-        self._context, self._row, self._worker, self._reference_data = (
-            context,
-            row,
-            worker,
-            reference_data,
-        )
-        self._prepared = context.prepared.for_mode(row.mode)
+    context: RunContext
+    row: Row
+    worker: Worker[BackendService]
+    reference_data: ReferenceData
+
+    def __post_init__(self) -> None:
+        context = self.context
+        self._prepared = context.prepared.for_mode(self.row.mode)
         self._reference = ReferenceClient(context.config.target, context.launcher, context.progress)
 
     def run(self) -> None:
-        parity = self._row.parity
+        """Update the row's verdict with the nodes at fault and the cause, if they are found."""
+        parity = self.row.parity
         with closing(self._reference):
             if parity.part == "nodes" and parity.node:
                 self._explain_node(parity.node["outputs"][0][0])
             elif parity.cause == "overflow":
-                apply_verdict(self._row, self._in_the_files_terms(parity))
-            elif parity.part in _CASES_OF_PART and not self._reduce():
+                apply_verdict(self.row, self._in_the_files_terms(parity))
+            elif parity.part in _PARTS_TO_REDUCE and not self._reduce():
                 unknown = f"{parity.detail}; the node at fault is not known"
-                apply_verdict(self._row, replace(parity, detail=unknown))
+                apply_verdict(self.row, replace(parity, detail=unknown))
 
     def _explain_node(self, output: str) -> None:
-        """A node that gives infinities in fp16 may have been fed what overflowed before it."""
-        parity, programs = self._row.parity, self._reference_data.paths("program")
-        if self._reference_data.precision == Precision.FP16 and parity.error is None and programs:
+        """Record a failed node. In fp16, its infinities may come from an earlier overflow."""
+        parity = self.row.parity
+        programs = self.reference_data.paths("program")
+        if self.reference_data.precision == Precision.FP16 and parity.error is None and programs:
             parity = self._as_overflow(programs[0], before=output) or parity
-        self._conclude(parity, node_case(output, self._prepared.graph, self._reference_data))
+        self._conclude(parity, node_case(output, self._prepared.graph, self.reference_data))
 
     def _reduce(self) -> bool:
         """Name the smallest group of nodes that still fails, and tell whether there is one."""
-        parity, graph = self._row.parity, self._prepared.graph
+        parity, graph = self.row.parity, self._prepared.graph
         if parity.direction == "update" or (graph.unsupported_reason and graph.training):
             return False
-        whole = self._reference_data.paths(_CASES_OF_PART[str(parity.part)])
+        whole = self.reference_data.paths("program" if parity.part == "load" else str(parity.part))
         if (start := next((path for path in whole if self._fails(path)), None)) is None:
             return False
         with scratch_folder() as scratch, suppress(ModelFailure):
             if found := self._smallest_group(start, scratch):
                 group, path = found
-                case = load_case(path, self._reference_data.precision)
+                case = load_case(path, self.reference_data.precision)
                 overflow = None if case.graph.unsupported_reason else self._as_overflow(path)
                 blamed = overflow or self._blamed(group, case, path)
                 self._conclude(blamed, with_inputs(case, graph))
@@ -86,10 +78,10 @@ class Diagnosis:
         return False
 
     def _smallest_group(self, start: Path, scratch: Path) -> tuple[list[str], Path] | None:
-        """Of the nodes in the case that fails, with the path of the group's own case."""
-        doing = f"{self._row.label} ({self._row.mode}): looking for the nodes at fault"
-        target = replace(self._context.config.target, precision=self._reference_data.precision)
-        from_file = self._worker.rpc().reads_the_file()
+        """The smallest failing group of this case's nodes, and the path of the group's case."""
+        doing = f"{self.row.label} ({self.row.mode}): looking for the nodes at fault"
+        target = replace(self.context.config.target, precision=self.reference_data.precision)
+        from_file = self.worker.rpc().reads_the_file()
         names = self._reference.rpc(doing).open_groups(str(start), from_file, str(scratch), target)
         failing: dict[tuple[str, ...], Path] = {}
 
@@ -107,61 +99,58 @@ class Diagnosis:
 
     def _as_overflow(self, case: Path, before: str | None = None) -> Parity | None:
         """The row's verdict with the first node of the case that overflows, if one does."""
-        found = self._reference.rpc().find_overflow(
-            str(case), self._reference_data.precision, before
-        )
-        if not found:
+        precision = self.reference_data.precision
+        if not (found := self._reference.rpc().find_overflow(str(case), precision, before)):
             return None
         name, text = found
-        return _naming(as_overflow(self._row.parity, text), [name], self._prepared.graph)
+        return _with_nodes(as_overflow(self.row.parity, text), [name], self._prepared.graph)
 
     def _verdict(self, path: Path, optimized: bool = True) -> Parity | None:
-        """Nothing if the backend cannot run the case, or has no way to do so unoptimised."""
+        """A case's verdict. None if the backend cannot run it, or cannot do so unoptimised."""
         seconds = self._prepared.tracing_seconds
         try:
-            return self._worker.rpc(seconds).check_case(str(path), optimized)
+            return self.worker.rpc(seconds).check_case(str(path), optimized)
         except (WorkerDied, OutOfMemory, Timeout):
             raise
         except Failure:
             return None
 
     def _fails(self, path: Path) -> bool:
-        verdict, to_load = self._verdict(path), self._row.parity.part == "load"
-        return bool(
-            verdict and verdict.verdict == Verdict.FAIL and (verdict.part == "load") == to_load
-        )
+        parity = self._verdict(path)
+        if parity is None or parity.verdict != Verdict.FAIL:
+            return False
+        return (parity.part == "load") == (self.row.parity.part == "load")
 
     def _blamed(self, group: list[str], case: Case, path: Path) -> Parity:
-        parity = _with_cause(self._row.parity, group, self._verdict(path, optimized=False))
-        return _naming(parity, group, case.graph)
+        parity = _with_cause(self.row.parity, group, self._verdict(path, optimized=False))
+        return _with_nodes(parity, group, case.graph)
 
     def _conclude(self, parity: Parity, case: Case) -> None:
-        apply_verdict(self._row, parity := self._in_the_files_terms(parity))
-        if folder := self._context.config.reproducers:
-            parity.reproducer = str(save_reproducer(self._row, case, folder))
+        apply_verdict(self.row, parity := self._in_the_files_terms(parity))
+        if folder := self.context.config.reproducers:
+            parity.reproducer = str(save_reproducer(self.row, case, folder))
 
     def _in_the_files_terms(self, parity: Parity) -> Parity:
-        """The user's node may have become canonical ones of other operators."""
+        """Describe the node as the ONNX file has it, since import may change its operator."""
         if not (file := self._prepared.ref.file):
             return parity
         graph = open_onnx(Path(file)).model.graph
         for node in graph.node:
             is_other = parity.node is None or parity.node["op"] != node.op_type
             if node_name(node) == parity.first_bad_node and is_other:
-                return replace(
-                    parity, node=described_in_file(node, graph, self._prepared.graph.types)
-                )
+                types = self._prepared.graph.types
+                return replace(parity, node=described_in_file(node, graph, types))
         return parity
 
 
-def _naming(parity: Parity, names: list[str], graph: Graph) -> Parity:
+def _with_nodes(parity: Parity, names: list[str], graph: Graph) -> Parity:
     parts = [node for node in graph.nodes if node.name == names[0]]
     node = described(parts[-1], graph) if parts else None
     return replace(parity, first_bad_node=names[0], bad_nodes=names, node=node)
 
 
 def _with_cause(parity: Parity, group: list[str], unoptimized: Parity | None) -> Parity:
-    """`unoptimized` is the group's verdict with graph optimisations off, where there is one."""
+    """Add the cause. `unoptimized` is the group's verdict with graph optimisations off, if any."""
     cause: str | None
     if len(group) == 1:
         cause, text = "kernel", f"node {group[0]} fails alone"

@@ -14,7 +14,7 @@ _TIMEOUT = 60
 
 
 class DriftProbe:
-    """It runs in a worker, so that BLAS's threads can be suspended while backends are timed."""
+    """Times a matrix product in a worker, whose BLAS threads are suspended in between."""
 
     def __init__(self, threads: int, log: Path) -> None:
         self._side = 64 * round(12 * math.cbrt(threads))  # the same work per thread

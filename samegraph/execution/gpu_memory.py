@@ -14,24 +14,27 @@ from samegraph.monitoring.nvml import open_gpus
 from samegraph.monitoring.power import sampling
 from samegraph.system.devices import Device
 
-_Member = TypeVar("_Member")
+_Session = TypeVar("_Session")
 _SAMPLING_SECONDS = 0.01
 _USABLE_SHARE = 0.9  # allocators fragment, and a brief workspace may fall between two samples
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """Bytes on the GPU. With several, those of the one where a worker takes most."""
+    """The bytes that a worker takes on its GPU, or on the one of several where it takes most."""
 
     held: int
-    """Between steps."""
+    """What it holds between steps."""
     peak: int
-    """While it was built and tuned."""
+    """The most that it held while it was built and tuned."""
     free_before: int
 
 
 def measure_footprint(devices: Sequence[Device], start: Callable[[], object]) -> Footprint | None:
-    """Call `start`, which must leave its worker running. None if no GPU's memory can be read."""
+    """Measure the GPU memory that `start` takes, which must leave its worker running.
+
+    Returns None if no GPU's memory can be read.
+    """
     if devices[0].kind == "cpu":
         start()
         return None
@@ -54,16 +57,16 @@ def measure_footprint(devices: Sequence[Device], start: Callable[[], object]) ->
     return Footprint(
         held=max(0, *(free[0] - free[-1] for free in by_device)),
         peak=max(free[0] - min(free) for free in by_device),
-        # NVML tells of the whole GPU, also where the device is one MIG slice of it.
+        # NVML reports the whole GPU, also where the device is one MIG slice of it.
         free_before=min(readings[0] + [x.memory_bytes for x in devices if x.memory_bytes]),
     )
 
 
 def groups_that_fit(
-    devices: Sequence[Device], footprints: Mapping[_Member, Footprint | None]
-) -> list[list[_Member]]:
-    """First fit, in the order given."""
-    groups: list[list[_Member]] = []
+    devices: Sequence[Device], footprints: Mapping[_Session, Footprint | None]
+) -> list[list[_Session]]:
+    """Split the sessions into groups that can share the GPUs: first fit, in the order given."""
+    groups: list[list[_Session]] = []
     for session in footprints:
         for group in groups:
             if can_share(devices, [footprints[each] for each in (*group, session)]):
@@ -75,6 +78,7 @@ def groups_that_fit(
 
 
 def is_exclusive(devices: Sequence[Device]) -> bool:
+    """Whether any of the GPUs admits only one process at a time."""
     return any(device.compute_mode == "exclusive" for device in devices)
 
 

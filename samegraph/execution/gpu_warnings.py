@@ -14,10 +14,11 @@ def warn_of_throttling(results: RunResults, label: str, reasons: Iterable[str]) 
 
 
 def warn_of_other_gpu_processes(results: RunResults, devices: list[Device]) -> None:
-    """Call it before any worker starts: in a container, process ids do not tell ours apart."""
+    """Add a warning for each GPU that some process is using.
+
+    Call it before any worker starts: in a container, process ids do not tell ours apart.
+    """
     with open_gpus(devices) as gpus:
         for gpu in gpus:
-            if listed := ", ".join(map(str, sorted(gpu.processes()))):
-                results.warn(
-                    f"Other processes are using the GPU ({listed}), which distorts results."
-                )
+            if pids := ", ".join(map(str, sorted(gpu.processes()))):
+                results.warn(f"Other processes are using the GPU ({pids}), which distorts results.")

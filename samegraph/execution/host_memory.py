@@ -23,9 +23,8 @@ def start_those_that_fit(waiting: list[BackendSession]) -> list[BackendSession]:
 def check_parity_of(sessions: list[BackendSession]) -> None:
     """Run their pending checks, two at a time if memory allows: tracing uses only one core."""
     checks = [check for session in sessions if (check := session.pending_check())]
-    with ThreadPoolExecutor(
-        1 if available_memory() < 2 * _bytes_for_a_check(sessions) else 2
-    ) as pool:
+    at_once = 1 if available_memory() < 2 * _bytes_for_a_check(sessions) else 2
+    with ThreadPoolExecutor(at_once) as pool:
         try:
             for running in [pool.submit(check) for check in checks]:
                 running.result()

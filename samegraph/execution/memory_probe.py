@@ -1,12 +1,13 @@
 """Peak memory and the largest batch. Each reading has a worker of its own, which is never timed."""
 
 from contextlib import closing, suppress
+from dataclasses import dataclass
 
 import psutil
 
 from samegraph.enums import Mode
 from samegraph.errors import Failure, ModelFailure, OutOfMemory, UsageError
-from samegraph.execution.context import RunContext, start_backend
+from samegraph.execution.context import RunContext, start_configured
 from samegraph.ipc.process import Worker
 from samegraph.ipc.protocol import MEMORY_SERVICE, MemoryService
 from samegraph.models.prepared_model import PreparedModel
@@ -16,7 +17,7 @@ from samegraph.results.measures import BatchSearch, Memory
 from samegraph.run_config import BackendSpec
 from samegraph.stats.searches import next_batch
 
-_WATCH_SECONDS = 0.01
+_POLL_SECONDS = 0.01
 
 
 class _MemoryWatchdog:
@@ -28,71 +29,65 @@ class _MemoryWatchdog:
         self._worker, self._limit, self._gpu = worker, limit, gpu
         self._processes = [psutil.Process(pid) for pid in worker.pids]
         self.has_killed = False
-        self.card_bytes: int | None = None
+        self.gpu_bytes: int | None = None
 
-    def look(self) -> None:
+    def poll(self) -> None:
         with suppress(psutil.Error):
             if self._limit and sum(x.memory_info().rss for x in self._processes) > self._limit:
                 self.has_killed = True
                 self._worker.kill()
         if self._gpu and (held := self._gpu.processes().get(self._worker.pids[0])):
-            self.card_bytes = max(held, self.card_bytes or 0)
+            self.gpu_bytes = max(held, self.gpu_bytes or 0)
 
 
+@dataclass
 class MemoryProbe:
     """Measures one backend's peak memory, at the run's batch size or at others."""
 
-    def __init__(
-        self, context: RunContext, backend: BackendSpec, mode: Mode, limit: int | None
-    ) -> None:
-        self._context, self._backend, self._mode = context, backend, mode
-        self._limit = limit
-        self._has_met_limit = False
+    context: RunContext
+    backend: BackendSpec
+    mode: Mode
+    limit: int | None
+    """The most bytes of host memory that a worker may hold."""
+    _has_met_limit = False
 
     def measure(self, prepared: PreparedModel, data_format: str | None = None) -> Memory:
-        """Raises `OutOfMemory` also for a worker that passes the limit."""
-        config, limit, mode = self._context.config, self._limit, self._mode
-        doing = f"{self._backend.label} ({mode}): measuring memory at batch {prepared.batch_size}"
-        self._context.progress.step(doing)
-        settings = mode, config.device, config.target, config.timeout, MEMORY_SERVICE
-        worker: Worker[MemoryService] = start_backend(
-            self._context.launcher, self._backend, *settings
-        ).worker
-        over = OutOfMemory(f"the worker passed the memory limit of {(limit or 0) / 1e9:.3g} GB")
+        """Measure peak memory in a fresh worker. Passing the limit raises `OutOfMemory` too."""
+        config, launcher = self.context.config, self.context.launcher
+        limit, mode = self.limit, self.mode
+        doing = f"{self.backend.label} ({mode}): measuring memory at batch {prepared.batch_size}"
+        self.context.progress.step(doing)
+        worker = start_configured(launcher, config, self.backend, mode, MEMORY_SERVICE).worker
+        over_limit = f"the worker passed the memory limit of {(limit or 0) / 1e9:.3g} GB"
         with closing(worker), open_gpu(config.device) as gpu:
-            watch = _MemoryWatchdog(worker, limit, gpu)
+            watchdog = _MemoryWatchdog(worker, limit, gpu)
             try:
-                with sampling(watch.look, _WATCH_SECONDS):
+                with sampling(watchdog.poll, _POLL_SECONDS):
                     prepared.for_mode(mode).load_into(worker.rpc(), mode, data_format)
-                    memory = worker.rpc().measure_memory()
+                    memory: Memory = worker.rpc().measure_memory()
             except Failure:
-                if watch.has_killed:
+                if watchdog.has_killed:
                     self._has_met_limit = True
-                    raise over from None
+                    raise OutOfMemory(over_limit) from None
                 raise
-        memory.card_bytes = watch.card_bytes
-        if limit and _host_total(memory) > limit:  # between two looks
+        memory.card_bytes = watchdog.gpu_bytes
+        if limit and _host_total(memory) > limit:  # between two polls
             self._has_met_limit = True
-            raise over
+            raise OutOfMemory(over_limit)
         return memory
 
     def search(self, first: Memory | None) -> BatchSearch:
-        """`first` is what the cell's own batch took, if that fits."""
-        size, device = self._context.prepared.batch_size, self._context.config.device
-        fits, too_large = ({size: first}, None) if first else ({}, size)
+        """Search for the largest batch that fits. `first` is the run's own batch, if that fits."""
+        size = self.context.prepared.batch_size
+        gpu_size = self.context.config.device.memory_bytes
+        fits = {size: first} if first else {}
+        too_large = None if first else size
         reason = None
-        limit = device.memory_bytes or self._limit
-        while True:
-            used = {
-                batch: (x.card_bytes or x.allocator_bytes)
-                if device.memory_bytes
-                else _host_total(x)
-                for batch, x in fits.items()
-            }
-            if (batch := next_batch(used, too_large, limit)) is None:
-                break
+        limit = gpu_size or self.limit
+        bytes_of = _gpu_total if gpu_size else _host_total
+        while batch := next_batch({n: bytes_of(x) for n, x in fits.items()}, too_large, limit):
             try:
-                with self._context.resized(batch) as prepared:
+                with self.context.resized(batch) as prepared:
                     fits[batch] = self.measure(prepared)
             except OutOfMemory:
                 too_large = batch
@@ -100,10 +95,15 @@ class MemoryProbe:
                 reason = f"at batch {batch}, {error}"
                 break
         probes = {str(batch): fits[batch] for batch in sorted(fits)}
-        largest, limit = max(fits, default=None), self._limit if self._has_met_limit else limit
+        largest = max(fits, default=None)
+        limit = self.limit if self._has_met_limit else limit
         return BatchSearch(
             largest=largest, too_large=too_large, limit_bytes=limit, reason=reason, probes=probes
         )
+
+
+def _gpu_total(memory: Memory) -> int | None:
+    return memory.card_bytes or memory.allocator_bytes
 
 
 def _host_total(memory: Memory) -> int:

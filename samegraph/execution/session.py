@@ -13,7 +13,7 @@ from samegraph.config.options import TimingOptions
 from samegraph.config.settings import Use
 from samegraph.enums import Mode, Status
 from samegraph.errors import Failure, OptimizerFault
-from samegraph.execution.context import RunContext, start_backend
+from samegraph.execution.context import RunContext, start_configured
 from samegraph.execution.parity_check import ParityCheck
 from samegraph.execution.program_cache import cache_file, cached_layout_times, cached_verdict
 from samegraph.execution.rows import apply_verdict, new_row
@@ -34,9 +34,14 @@ _NOT_RANKED = "its times include that work and the copies, and are not ranked."
 class WorkerHandle(Protocol):
     """What a session needs of a `Worker`. A group of replicas' workers offers it too."""
 
-    def rpc(self, expected_seconds: float = 0) -> Any: ...
-    def kill(self) -> None: ...
-    def close(self) -> None: ...
+    def rpc(self, expected_seconds: float = 0) -> Any:
+        """A proxy of its service, for a call that is meant to take this long."""
+
+    def kill(self) -> None:
+        """End it at once, from any thread."""
+
+    def close(self) -> None:
+        """End it, and wait for that."""
 
 
 class BackendSession:
@@ -65,12 +70,12 @@ class BackendSession:
         self.step_ms: dict[tuple[str, ...], float] = {}
         """Roughly what one call takes, for each sequence of phases that is timed together."""
         self.least_calls = 1
-        """In each block of the timing."""
+        """The fewest calls in each timed block."""
         self.peak_bytes = 0
         self.layout: str | None = None
-        """Once it is chosen, later workers use it too."""
+        """The layout that was chosen, which later workers use too."""
         self.usual_layout: str | None = None
-        """The one that the backend takes when it does not choose by timing."""
+        """The layout that the backend takes when it does not choose by timing."""
         self.needs_cold_start = False
         """Whether the start-up times must be those of a process that built one program only."""
 
@@ -100,7 +105,7 @@ class BackendSession:
 
     @property
     def _is_first_start(self) -> bool:
-        """On a GPU, a later worker finds what the first has compiled in the caches on disk."""
+        """Whether start-up times count. On a GPU, later workers find compiled kernels on disk."""
         return not (self.config.on_gpu and "first_call" in self.row.startup_seconds)
 
     def rpc(self, expected_seconds: float = 0) -> BackendService:
@@ -109,7 +114,7 @@ class BackendSession:
         return cast(BackendService, self._worker.rpc(expected_seconds))
 
     def training_rpc(self, expected_seconds: float = 0) -> TrainingService:
-        """The same, for a session that was made with `TRAINING_SERVICE`."""
+        """The running worker's service, for a session that was made with `TRAINING_SERVICE`."""
         return cast(TrainingService, self.rpc(expected_seconds))
 
     def provide(self, addon: tuple[str, str]) -> None:
@@ -231,10 +236,8 @@ class BackendSession:
     def _start_worker(self) -> None:
         context, config, row = self.context, self.config, self.row
         self.show_progress("starting")
-        settings = row.mode, config.device, config.target, config.timeout, self._service
-        started = context.pool.take(row.label)
-        self._started = started = started or start_backend(
-            context.launcher, self.backend, *settings
+        started = self._started = context.pool.take(row.label) or start_configured(
+            context.launcher, config, self.backend, row.mode, self._service
         )
         self._worker = started.worker
         for reason in started.passed_over:

@@ -1,4 +1,4 @@
-"""Workers that wait for a mode, so that a framework is imported once, or in the meantime."""
+"""Keeps idle workers, so that a framework is imported only once, or in the background."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -9,18 +9,20 @@ from samegraph.errors import Failure
 from samegraph.ipc.launcher import StartedWorker
 from samegraph.system.limits import available_memory
 
-_PATIENCE_SECONDS = 15
+_JOIN_SECONDS = 15
 _LARGEST_SHARE = 1 / 6  # of the free memory: a worker that held more may not have given it back
 
 
 class WorkerPool:
+    """Workers that are started ahead or kept for the next mode, by their backend's label."""
+
     def __init__(self) -> None:
         self._waiting: dict[str, StartedWorker[Any]] = {}
         self._starter: Thread | None = None
         self._is_closing = Event()
 
     def start_ahead(self, starts: Mapping[str, Callable[[], StartedWorker[Any]]]) -> None:
-        """In the background. A worker that fails is left for its row to start, and to explain."""
+        """Start workers in the background. One that fails is left for its session to retry."""
 
         def start_each() -> None:
             for label, start in starts.items():
@@ -33,19 +35,22 @@ class WorkerPool:
             self._starter.start()
 
     def keep(self, label: str, started: StartedWorker[Any], peak_bytes: int) -> None:
+        """Keep a worker for the next mode, or close it if it has held too much memory."""
         if peak_bytes <= _LARGEST_SHARE * available_memory():
             self._waiting[label] = started
         else:
             started.worker.close()
 
     def take(self, label: str) -> StartedWorker[Any] | None:
+        """Remove and return this backend's worker, if any, once background starts are over."""
         if self._starter:
             self._starter.join()
         return self._waiting.pop(label, None)
 
     def close(self) -> None:
+        """End all the waiting workers."""
         self._is_closing.set()
         if self._starter:
-            self._starter.join(_PATIENCE_SECONDS)
+            self._starter.join(_JOIN_SECONDS)
         while self._waiting:
             self._waiting.popitem()[1].worker.close()

@@ -26,7 +26,7 @@ _NO_METER = (
 
 
 class EnergyOptions(OptionGroup):
-    """The reading lasts for `--duration`."""
+    """The option of the energy measurement, which lasts for `--duration`."""
 
     title = "other measurements"
     energy: bool = switch("measure power and energy, where they can be read", in_resume_key=True)

@@ -25,7 +25,7 @@ _DEFAULT_LIMIT = 0.5  # of the free memory
 
 
 class MemoryOptions(OptionGroup):
-    """Each of them turns the measurement on."""
+    """The options of the memory measurement. Each of them turns it on."""
 
     title = "other measurements"
     memory: bool = switch("measure peak memory, in separate processes")
@@ -38,21 +38,17 @@ class MemoryOptions(OptionGroup):
     @property
     def limit_bytes(self) -> int | None:
         """`--memory-limit` as a number."""
-        return (
-            None if self.memory_limit is None else given_bytes("--memory-limit", self.memory_limit)
-        )
+        typed = self.memory_limit
+        return None if typed is None else given_bytes("--memory-limit", typed)
 
     def resume_key(self) -> dict[str, Any]:
-        is_on = self.memory or self.max_batch or self.limit_bytes is not None
-        return {
-            "--memory": is_on,
-            "--max-batch": self.max_batch,
-            "--memory-limit": self.limit_bytes,
-        }
+        limit = self.limit_bytes
+        is_on = self.memory or self.max_batch or limit is not None
+        return {"--memory": is_on, "--max-batch": self.max_batch, "--memory-limit": limit}
 
 
 class PeakMemory(Measurement):
-    """Measured before the timing, so that a backend which passes the limit is never timed."""
+    """Measures peak memory before the timing, so that a backend over the limit is never timed."""
 
     name = "memory"
     stage = Stage.BEFORE_START
@@ -97,7 +93,7 @@ class PeakMemory(Measurement):
 
 
 class PeakMemoryInChosenLayout(Measurement):
-    """Measures replicas, and any backend whose timing has chosen another layout than its usual."""
+    """Measures the peak memory of replicas, and of a backend that chose a non-default layout."""
 
     name = "memory"
     stage = Stage.AFTER_BUILD

@@ -34,7 +34,7 @@ _FAST = 20_000  # samples per second, from which answering each in Python takes 
 
 
 class ScenarioOptions(OptionGroup):
-    """A trial lasts at least for `--duration`."""
+    """The options of an MLPerf scenario. A trial lasts at least for `--duration`."""
 
     title = "other measurements"
     scenario: str | None = option(
@@ -68,7 +68,8 @@ class MlperfScenario(Measurement):
             )
 
     def collect(self, session: "BackendSession") -> None:
-        row, trials = session.row, _Trials(session)
+        row = session.row
+        trials = _Trials(session)
         name, bound_ms = trials.scenario, trials.bound_ms
         if name == "single-stream" and row.batch_size != 1:
             raise Unsupported(f"single-stream takes batch 1, not {row.batch_size}")
@@ -117,6 +118,8 @@ class MlperfScenario(Measurement):
 
 
 class _Trials:
+    """Runs LoadGen's trials on one backend, and keeps their outcomes."""
+
     def __init__(self, session: "BackendSession") -> None:
         self._session = session
         options = session.config.options[ScenarioOptions]
@@ -141,7 +144,7 @@ class _Trials:
         return log
 
     def passes(self, rate: float) -> bool:
-        # With a few late queries, LoadGen wants more in all before it vouches for the bound.
+        # With a few late queries, LoadGen wants more in all before it confirms the bound.
         if self.run(rate).get("result_perf_constraints_met") and not self.done[-1].valid:
             self.run(rate, length=4)
         return self.done[-1].valid

@@ -16,10 +16,11 @@ if TYPE_CHECKING:
     from samegraph.execution.session import BackendSession
 
 _NO_NODE = "(no node)"
+_FUSED = "A fused kernel counts for its main node, and shows as + under its others."
 
 
 class ProfileOptions(OptionGroup):
-    """What becomes of the profiles."""
+    """The options for showing and saving profiles."""
 
     title = "output"
     trace: str | None = option("write the operators' timeline, for Perfetto", "PATH")
@@ -49,35 +50,22 @@ def _tables(group: Group) -> list[Table]:
     if not profiles:
         return []
     what = group.heading("inference" if group.mode == Mode.INFER else "training")
-    everyone = profiles.values()
+    profiled = profiles.values()
     totals: list[Line] = [
-        ["All operators", *(figure(sum(x.ms for x in each.kernels)) for each in everyone)],
-        ["Step, profiled", *(figure(each.step_ms) for each in everyone)],
+        ["All operators", *(figure(sum(x.ms for x in each.kernels)) for each in profiled)],
+        ["Step, profiled", *(figure(each.step_ms) for each in profiled)],
     ]
     legend = " ".join(f"{label}: {each.note}" for label, each in profiles.items() if each.note)
     by_operator = _lines(profiles, _operator)
     nodes = _lines(profiles, lambda x: _with_part(x.nodes[0], x) if x.nodes else None)
     alignments = "<" + ">" * len(profiles)
-    fusing = "A fused kernel counts for its main node, and shows as + under its others."
-    by_node = "Slowest nodes, ms"
-    tables = [
-        Table(
-            "Operators, ms",
-            ["Operators, ms", *profiles],
-            alignments,
-            [what, *by_operator, *totals],
-            legend,
-        ),
-        Table(
-            by_node,
-            [by_node, *profiles],
-            alignments,
-            [what, *nodes],
-            fusing,
-            is_limited_by_top=True,
-        ),
-    ]
-    return tables if nodes else tables[:1]
+    header = ["Operators, ms", *profiles]
+    tables = [Table(header[0], header, alignments, [what, *by_operator, *totals], legend)]
+    if nodes:
+        header = ["Slowest nodes, ms", *profiles]
+        table = Table(header[0], header, alignments, [what, *nodes], _FUSED, is_limited_by_top=True)
+        tables.append(table)
+    return tables
 
 
 def _operator(kernel: Kernel) -> str:
@@ -91,25 +79,24 @@ def _with_part(name: str, kernel: Kernel) -> str:
 
 
 def _lines(profiles: dict[str, Profile], name_of: Callable[[Kernel], str | None]) -> list[Line]:
+    """Sum each backend's kernel times by `name_of`, and list the names slowest first."""
     times: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     fused = set()
     for label, profile in profiles.items():
         total = sum(kernel.ms for kernel in profile.kernels)
-        unplaced: dict[str, float] = defaultdict(float)
+        without_node: dict[str, float] = defaultdict(float)
         for kernel in profile.kernels:
-            unplaced[kernel.name] += 0 if kernel.nodes else kernel.ms
+            without_node[kernel.name] += 0 if kernel.nodes else kernel.ms
         for kernel in profile.kernels:
             if name := name_of(kernel):
                 # The framework's own work gets a line only where it matters.
-                is_minor = name == f"({kernel.name})" and unplaced[kernel.name] < 0.02 * total
+                is_minor = name == f"({kernel.name})" and without_node[kernel.name] < 0.02 * total
                 times[_NO_NODE if is_minor else name][label] += kernel.ms
             fused |= {(_with_part(node, kernel), label) for node in kernel.nodes[1:]}
     slowest = sorted(times, key=lambda name: -max(times[name].values()))
-    room = max(24, WIDTH - sum(max(len(label), 7) + 1 for label in profiles))
-    return [
-        [
-            name if len(name) <= room else f"…{name[1 - room :]}",
-            *(figure(times[name].get(x)) or "+" * ((name, x) in fused) for x in profiles),
-        ]
-        for name in slowest
-    ]
+    width = max(24, WIDTH - sum(max(len(label), 7) + 1 for label in profiles))
+    lines: list[Line] = []
+    for name in slowest:
+        ms = [figure(times[name].get(x)) or ("+" if (name, x) in fused else "") for x in profiles]
+        lines.append([name if len(name) <= width else f"…{name[1 - width :]}", *ms])
+    return lines

@@ -16,5 +16,5 @@ MEASUREMENTS: tuple[Measurement, ...] = (
 
 
 def measurements_of(command: str) -> list[Measurement]:
-    """Those that the command offers, in the order in which they run."""
+    """The measurements that the command offers, in the order in which they run."""
     return [each for each in MEASUREMENTS if command in each.commands]

@@ -17,22 +17,23 @@ from samegraph.files.cache import expanded
 from samegraph.names import choose
 from samegraph.run_config import BackendSpec
 
-_OLDEST_PYTHON, _OLDEST_FOR_A_GUEST = 11, 6
+_OLDEST_PYTHON, _OLDEST_LEGACY_PYTHON = 11, 6
 
 
 def choose_backends(typed: tuple[str, ...], installed: Iterable[str] = ()) -> list[BackendSpec]:
-    """A backend named twice runs twice. `all` and `installed` add those that are not named."""
+    """Resolve `--backends`. One named twice runs twice; `all` and `installed` add the unnamed."""
     words = listed(typed)
     if not words:
         raise UsageError("--backends names no backend")
     names = [_backend_name(word) for word in words]
     groups = {"all": ALL, "installed": installed}
-    backends, seen = [], Counter[str]()
+    backends = []
+    seen = Counter[str]()
     for word in names:
-        sessions = [word]
+        expansion = [word]
         if word in groups:
-            sessions = [name for name in groups[word] if name not in names and not seen[name]]
-        for name in sessions:
+            expansion = [name for name in groups[word] if name not in names and not seen[name]]
+        for name in expansion:
             seen[name] += 1
             label = name if seen[name] == 1 else f"{name}#{seen[name]}"
             backends.append(BackendSpec(name, label, find_backend(name), named=word not in groups))
@@ -48,17 +49,18 @@ def _backend_name(typed: str) -> str:
 
 
 def with_xla(backends: list[BackendSpec]) -> list[BackendSpec]:
+    """Apply `--xla`: replace tensorflow by tensorflow+xla, unless that is there already."""
     plain, compiled = "tensorflow", "tensorflow+xla"
     if not any(split_release(backend.name)[0] in (plain, compiled) for backend in backends):
         raise UsageError("--xla is for tensorflow, which is not among the --backends")
-    names, changed = {backend.name for backend in backends}, []
+    names = {backend.name for backend in backends}
+    changed = []
     for x in backends:
         if split_release(x.name)[0] != plain:
             changed.append(x)
         elif (name := f"{x.name}+xla") not in names:
-            changed.append(
-                BackendSpec(name, x.label.replace(x.name, name), find_backend(name), x.named)
-            )
+            label = x.label.replace(x.name, name)
+            changed.append(BackendSpec(name, label, find_backend(name), x.named))
     return changed
 
 
@@ -69,31 +71,33 @@ def check_releases(backends: list[BackendSpec], device: str, pythons: dict[str, 
         recipe = framework.recipes.get(device)
         is_wanted = framework.release and name not in pythons
         if is_wanted and recipe and not Environment(recipe).is_ready():
-            with suppress(NotInstalled):  # that there is no uv is its row's to say
+            with suppress(NotInstalled):  # a missing uv is reported in the backend's row
                 check_published(framework, recipe)
 
 
 def given_pythons(typed: tuple[str, ...]) -> dict[str, str]:
+    """Check `--python NAME=PATH`, and return each interpreter's path by framework."""
     pythons = {}
     for item in typed:
         name, _, path = item.partition("=")
         if not path:
             raise UsageError(f"--python takes NAME=PATH, not {item!r}")
-        known, (name, version) = known_frameworks(), split_release(name)
+        name, version = split_release(name)
+        known = known_frameworks()
         name = choose("framework", name, known)
         framework = known[name] if version is None else framework_at(name, version)
         found = shutil.which(expanded(path))
         if found is None:
             raise UsageError(f"--python {framework.name}: {path} is not an executable file")
-        oldest = _OLDEST_FOR_A_GUEST if framework.has_legacy_python else _OLDEST_PYTHON
-        if not _is_python_from(found, oldest):
+        oldest = _OLDEST_LEGACY_PYTHON if framework.has_legacy_python else _OLDEST_PYTHON
+        if not _is_python_at_least(found, oldest):
             raise UsageError(f"--python {framework.name}: {path} is not Python 3.{oldest} or newer")
         # Not resolved: a virtual environment's Python is a link to one without its packages.
         pythons[framework.name] = str(Path(found).absolute())
     return pythons
 
 
-def _is_python_from(path: str, minor: int) -> bool:
+def _is_python_at_least(path: str, minor: int) -> bool:
     probe = [path, "-c", f"import sys; print(sys.version_info >= (3, {minor}))"]
     try:
         done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)

@@ -4,14 +4,9 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from samegraph.config import model_spec
 from samegraph.config.flag_values import Shapes, given_shapes, listed
-from samegraph.config.model_spec import (
-    ModelSpec,
-    adjusted,
-    adjusted_by_options,
-    parse_model,
-    parse_models,
-)
+from samegraph.config.model_spec import ModelSpec
 from samegraph.config.option_groups import Options
 from samegraph.config.options import AgainstOptions, ModelOptions, StudyOptions, SweepOptions
 from samegraph.errors import UsageError
@@ -30,17 +25,19 @@ class ModelSelection:
 
 
 def select_models(options: Options, checkpoint: Path | None, is_module: bool) -> ModelSelection:
-    """`is_module` says that the Python API was given a module, whose class `--model` names."""
+    """Resolve the options that name models and shapes.
+
+    `is_module` says that the Python API was given a module, whose class `--model` names.
+    """
     saved = Checkpoint(checkpoint) if checkpoint else None
     typed = options[SweepOptions].model or ((saved.model(),) if saved else ())
-    specs = [ModelSpec("object", typed[0], "")] if is_module else parse_models(typed)
+    specs = [ModelSpec("object", typed[0], "")] if is_module else model_spec.parse_models(typed)
     if study := options[StudyOptions].study:
         specs = [_named_from(expanded(study).absolute().parent, spec) for spec in specs]
     specs, against = _module_first(specs, options[AgainstOptions].against)
-    specs = [
-        adjusted_by_options(x, options[ModelOptions], saved.adjustments(x) if saved else (None, ()))
-        for x in specs
-    ]
+    for index, spec in enumerate(specs):
+        as_saved = saved.adjustments(spec) if saved else (None, ())
+        specs[index] = model_spec.adjusted_by_options(spec, options[ModelOptions], as_saved)
     named = {word.lower() for word in listed(typed)}
     shape_sets = given_shapes(options[ModelOptions].shape)
 
@@ -57,11 +54,14 @@ def select_models(options: Options, checkpoint: Path | None, is_module: bool) ->
 def _module_first(
     specs: list[ModelSpec], against: str | None
 ) -> tuple[list[ModelSpec], Path | None]:
-    """A module and its export may be given in either order. The module becomes the model."""
+    """Return the models, and the file of `--against`.
+
+    A module and its export may be given in either order. The module becomes the model.
+    """
     if against is None:
         return specs, None
     try:
-        other = parse_model(against)
+        other = model_spec.parse_model(against)
     except UsageError as error:
         raise UsageError(f"--against: {error}") from error
     if other.kind == "onnx":
@@ -81,12 +81,12 @@ def _takes(spec: ModelSpec, shapes: Shapes) -> bool:
 
 
 def _resized_by(shapes: Shapes, spec: ModelSpec) -> ModelSpec:
-    """For one of the zoo's, `--shape` says what `--input-size` does, and the batch size too."""
+    """Apply `--shape` to a network of the zoo, where it also acts as `--input-size`."""
     if spec.kind == "zoo" and not spec.size:
         network = spec.network
         shape = shapes.get("") or shapes.get(next(iter(network.inputs)), ())
         if len(shape) == 1 + len(network.input_shape):
-            return adjusted(spec, spec.classes, shape[1:], spec.pretrained)
+            return model_spec.adjusted(spec, spec.classes, shape[1:], spec.pretrained)
     return spec
 
 

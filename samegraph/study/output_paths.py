@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from samegraph.config.option_groups import flag_of
 from samegraph.errors import UsageError
 from samegraph.files.cache import expanded
 from samegraph.files.paths import check_replaceable
@@ -25,9 +26,11 @@ _OTHER_KIND = "{} exists, and is not {}; name another file, or delete it"
 
 @dataclass(frozen=True)
 class _Kind:
+    """The format that one output flag writes."""
+
     title: str
     suffixes: tuple[str, ...]
-    check_existing: Callable[[Path], None]
+    check_existing: Callable[[Path], object]
     """Raises `UsageError` unless the file may be written over."""
     needs_file: bool = False
 
@@ -68,10 +71,6 @@ def _check_table(path: Path) -> None:
         raise UsageError(f"{path} has a column of its own, {added[0]!r}; {advice}")
 
 
-def _check_appendable(path: Path) -> None:
-    read_sheet(path)
-
-
 def _check_signature(pattern: bytes, what: str, path: Path) -> None:
     with path.open("rb") as file:
         head = file.read(1024)
@@ -90,16 +89,15 @@ def _check_onnx(path: Path) -> None:
 
 
 _PAGE = rb"<!DOCTYPE html>.*<title>samegraph results</title>"
+_MARKDOWN = rb"# samegraph results\s"
 _PICTURE = rb'<svg xmlns="[^"]*" viewBox="[^"]*" width="\d+"><rect width="100%" height="100%"'
 _TRACE = rb'\{"traceEvents": \[.*"displayTimeUnit": "ms"\}$'
 _KINDS = {
     "json": _Kind("JSON", (".json",), _check_results),
     "csv": _Kind("CSV", (".csv",), _check_table),
-    "csv_file": _Kind("CSV", (".csv",), _check_appendable, needs_file=True),
+    "csv_file": _Kind("CSV", (".csv",), read_sheet, needs_file=True),
     "html": _Kind("HTML", (".html", ".htm"), partial(_check_signature, _PAGE, "a report")),
-    "markdown": _Kind(
-        "Markdown", (".md",), partial(_check_signature, rb"# samegraph results\s", "a report")
-    ),
+    "markdown": _Kind("Markdown", (".md",), partial(_check_signature, _MARKDOWN, "a report")),
     "svg": _Kind("SVG", (".svg",), partial(_check_signature, _PICTURE, "a plot")),
     "trace": _Kind("JSON", (".json",), partial(_check_signature, _TRACE, "a trace")),
     "output": _Kind("ONNX", (".onnx",), _check_onnx, needs_file=True),
@@ -117,7 +115,7 @@ def output_paths(
     for name, text in typed.items():
         if text is None:
             continue
-        flag = f"--{name}".replace("_", "-")
+        flag = flag_of(name)
         try:
             path = _checked(name, text, read, is_continued=resumes and name == "json")
         except UsageError as error:
@@ -125,18 +123,20 @@ def output_paths(
         except (OSError, RuntimeError) as error:
             raise UsageError(f"{flag}: cannot use {text}: {error}") from error
         if earlier := next((other for other in paths if paths[other] == path), None):
-            raise UsageError(f"--{earlier.replace('_', '-')} and {flag} name the same file")
+            raise UsageError(f"{flag_of(earlier)} and {flag} name the same file")
         paths[name] = path
     return paths
 
 
 def _checked(name: str, typed: str, read: Collection[Path], is_continued: bool) -> Path:
-    kind, path = _KINDS[name], expanded(typed).absolute()
+    kind = _KINDS[name]
+    path = expanded(typed).absolute()
     if is_stream(path) and not (kind.needs_file or is_continued):
         return path
     if is_stream(path) or (path.exists() and not path.is_file()):
         raise UsageError(f"{typed!r} is not a regular file")
-    suffix, path = path.suffix.lower(), path.resolve()
+    suffix = path.suffix.lower()
+    path = path.resolve()
     check_replaceable(path, read)
     if not path.parent.is_dir():
         raise UsageError(f"the folder {path.parent} does not exist")
@@ -147,7 +147,6 @@ def _checked(name: str, typed: str, read: Collection[Path], is_continued: bool) 
     # Model formats are too many to list.
     names_a_format = bool(suffix) if name == "output" else suffix in _FORMAT_SUFFIXES
     if names_a_format and suffix not in kind.suffixes:
-        raise UsageError(
-            f"it writes {kind.title}, not {suffix}; end the name in {kind.suffixes[0]}"
-        )
+        usual = kind.suffixes[0]
+        raise UsageError(f"it writes {kind.title}, not {suffix}; end the name in {usual}")
     return path

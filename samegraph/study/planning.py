@@ -9,31 +9,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from samegraph.config import options as opts
+from samegraph.config import training
 from samegraph.config.flag_values import Shapes, given_values, listed
 from samegraph.config.model_spec import ModelSpec
 from samegraph.config.option_groups import Options
-from samegraph.config.options import (
-    OUTPUTS,
-    BackendOptions,
-    DataOptions,
-    GateOptions,
-    InputOptions,
-    InterpreterOptions,
-    ModelOptions,
-    ModeOptions,
-    OptimizerOptions,
-    OutputOptions,
-    ReplicaOptions,
-    StudyOptions,
-    SweepOptions,
-)
 from samegraph.config.settings import RunSettings, values_for
-from samegraph.config.training import (
-    CheckpointOptions,
-    EvaluationOptions,
-    TrainOptions,
-    hyperparameters_of,
-)
 from samegraph.distributed.placement import Placement, placements_of
 from samegraph.distributed.resources import ClusterResources
 from samegraph.enums import Mode, Precision
@@ -45,12 +26,7 @@ from samegraph.models.files_read import files_read
 from samegraph.names import choose
 from samegraph.plugins import load_plugin
 from samegraph.run_config import BackendSpec, DataSource, RunConfig
-from samegraph.study.backend_selection import (
-    check_releases,
-    choose_backends,
-    given_pythons,
-    with_xla,
-)
+from samegraph.study import backend_selection
 from samegraph.study.cluster.connection import Cluster
 from samegraph.study.model_selection import ModelSelection, select_models
 from samegraph.study.output_paths import output_paths
@@ -76,12 +52,12 @@ def planned(
 ) -> Iterator[Study]:
     """The study of these sweeps. It stays connected to any cluster until the block ends."""
     options = sweeps[0]
-    if (address := options[StudyOptions].cluster) is None:
+    if (address := options[opts.StudyOptions].cluster) is None:
         yield _study(command, sweeps, pickled_module, None)
         return
-    default_device = "cpu" if options[ReplicaOptions].replicas else "cuda"
-    prefers_gpus = (options[BackendOptions].device or default_device).strip().lower() != "cpu"
-    with closing(Cluster(address, prefers_gpus, options[BackendOptions].timeout)) as cluster:
+    asked = options[opts.BackendOptions]
+    device = asked.device or ("cpu" if options[opts.ReplicaOptions].replicas else "cuda")
+    with closing(Cluster(address, device.strip().lower() != "cpu", asked.timeout)) as cluster:
         yield _study(command, sweeps, pickled_module, cluster)
 
 
@@ -96,8 +72,8 @@ def _study(
     if len(set(folders)) < len(folders):
         raise UsageError("--checkpoint-dir holds one model at one size, and this is a sweep")
     options = sweeps[0]  # the sweeps agree on the files to write
-    study = options[StudyOptions]
-    typed = {name: options.values.get(name) for name in OUTPUTS}
+    study = options[opts.StudyOptions]
+    typed = {name: options.values.get(name) for name in opts.OUTPUTS}
     if study.resume and typed["json"] is None and not folders:
         raise UsageError("--resume needs --json, the file that holds the finished cells")
     read = {expanded(study.study).absolute()} if study.study else set()
@@ -105,8 +81,8 @@ def _study(
         read.update(file for x in configs for files in files_read(x).values() for file in files)
     outputs = output_paths(typed, read, study.resume)
     warnings = []
-    is_default_cpu = options[BackendOptions].device is None and not (cluster or configs[0].on_gpu)
-    if is_default_cpu and (failure := driver_failure()):
+    is_default = options[opts.BackendOptions].device is None and not cluster
+    if is_default and not configs[0].on_gpu and (failure := driver_failure()):
         warnings.append(f"This ran on the CPU: {failure}.")
     return Study(configs, outputs, study.resume and "json" in outputs, cluster, warnings)
 
@@ -122,23 +98,25 @@ def make_configs(
     placements = placements_of(options, cluster)
     device = placements[0].device
     _check_combinations(workload, options, any(each.replication for each in placements))
-    checkpoint = _absolute(options[EvaluationOptions].checkpoint)
+    checkpoint = _absolute(options[training.EvaluationOptions].checkpoint)
     selection = select_models(options, checkpoint, is_module=pickled_module is not None)
-    inputs, expect = _recordings(options[InputOptions])
+    inputs, expect = _recordings(options[opts.InputOptions])
     data = _data_source(options)
-    pythons = given_pythons(options[InterpreterOptions].python)
+    pythons = backend_selection.given_pythons(options[opts.InterpreterOptions].python)
     backends = _backends(options, device, pythons)
     modes = _modes(workload, options, backends)
     hyperparameters = None
-    if TrainOptions in options:
-        optimizer = options[OptimizerOptions].optimizer
-        hyperparameters = hyperparameters_of(options[TrainOptions], optimizer)
+    if training.TrainOptions in options:
+        optimizer = options[opts.OptimizerOptions].optimizer
+        hyperparameters = training.hyperparameters_of(options[training.TrainOptions], optimizer)
+    checkpoint_dir = options[training.CheckpointOptions].checkpoint_dir
+    has_classes = bool(options[opts.ModelOptions].num_classes)
     shared: dict[str, Any] = {
         "command": command,
         "options": options,
         "pickled_module": pickled_module,
         "default_batch_size": workload.default_batch_size(options),
-        "input_values": given_values(options[InputOptions].input),
+        "input_values": given_values(options[opts.InputOptions].input),
         "inputs": inputs,
         "expect": expect,
         "against": selection.against,
@@ -147,25 +125,21 @@ def make_configs(
         "backends": backends,
         "device": device,
         "is_timed": workload.is_timed,
-        "reverify": options[GateOptions].reverify or GateOptions not in options,
+        "reverify": options[opts.GateOptions].reverify or opts.GateOptions not in options,
         "pythons": pythons,
-        "reproducers": output_folder("--reproducers", options[OutputOptions].reproducers),
+        "reproducers": output_folder("--reproducers", options[opts.OutputOptions].reproducers),
         "hyperparameters": hyperparameters,
         "checkpoint": checkpoint,
-        "checkpoint_dir": output_folder(
-            "--checkpoint-dir", options[CheckpointOptions].checkpoint_dir
-        ),
+        "checkpoint_dir": output_folder("--checkpoint-dir", checkpoint_dir),
     }
+    cores = cluster.cores if cluster else usable_cores()
     configs = []
-    for (model, shapes), placement, settings in _combinations(
-        options, selection, placements, cluster
-    ):
+    for model, shapes, placement, settings in _combinations(options, selection, placements, cores):
         config = RunConfig(
             model=model,
             shapes=shapes,
             settings=settings if data else replace(settings, augment=False, loader_processes=None),
-            keeps_classes=bool(options[ModelOptions].num_classes)
-            or model.name == selection.saved_model,
+            keeps_classes=has_classes or model.name == selection.saved_model,
             replication=placement.replication,
             gpus=placement.gpus,
             **shared,
@@ -176,66 +150,61 @@ def make_configs(
 
 
 def _combinations(
-    options: Options,
-    selection: ModelSelection,
-    placements: list[Placement],
-    cluster: ClusterResources | None,
-) -> Iterator[tuple[tuple[ModelSpec, Shapes], Placement, RunSettings]]:
-    typed_precisions = listed(options[SweepOptions].precision) or [""]
+    options: Options, selection: ModelSelection, placements: list[Placement], cores: int
+) -> Iterator[tuple[ModelSpec, Shapes, Placement, RunSettings]]:
+    typed_precisions = listed(options[opts.SweepOptions].precision) or [""]
     precisions = [choose("precision", word, Precision) for word in typed_precisions]
-    cores = cluster.cores if cluster else usable_cores()
     # The same for every number of replicas, or their times would not show how it scales.
     default_threads = max(1, cores // max(placement.per_host for placement in placements))
-    thread_counts = options[BackendOptions].threads or (default_threads,)
-    batch_sizes = options[SweepOptions].batch_size or (None,)
+    thread_counts = options[opts.BackendOptions].threads or (default_threads,)
+    batch_sizes = options[opts.SweepOptions].batch_size or (None,)
     axes = selection.models, precisions, thread_counts, placements, batch_sizes
     if math.prod(map(len, axes)) > _MOST_CONFIGS:
         raise UsageError(f"the lists make more than {_MOST_CONFIGS:,} cells")
     values = values_for(RunSettings, options.values)
-    for model, precision, threads, placement, batch_size in product(*axes):
+    for (model, shapes), precision, threads, placement, batch_size in product(*axes):
         values |= {"precision": precision, "threads": threads, "batch_size": batch_size}
         values["device"] = str(placement.device)
         values["replicas"] = placement.replication.count if placement.replication else 1
-        yield model, placement, RunSettings(**values)
+        yield model, shapes, placement, RunSettings(**values)
 
 
 def _check_combinations(workload: Workload, options: Options, has_replicas: bool) -> None:
-    gate = options[GateOptions]
+    gate = options[opts.GateOptions]
     if gate.no_verify and gate.reverify:
         raise UsageError("--no-verify and --reverify contradict each other")
-    if gate.no_verify and options[InputOptions].expect:
+    if gate.no_verify and options[opts.InputOptions].expect:
         raise UsageError("--no-verify and --expect contradict each other")
     if has_replicas and not workload.takes_replicas:
         raise UsageError("this command takes one device; replicas are for run, verify and train")
-    if has_replicas and options[OptimizerOptions].optimizer == "none":
+    if has_replicas and options[opts.OptimizerOptions].optimizer == "none":
         raise UsageError("replicas need an --optimizer: without a step, no all-reduce is verified")
 
 
 def _backends(options: Options, device: Device, pythons: dict[str, str]) -> list[BackendSpec]:
-    asked = options[BackendOptions]
-    backends = choose_backends(asked.backends, installed_backends(device, pythons))
+    asked = options[opts.BackendOptions]
+    installed = installed_backends(device, pythons)
+    backends = backend_selection.choose_backends(asked.backends, installed)
     if asked.xla:
-        backends = with_xla(backends)
-    if not options[InterpreterOptions].no_install:
-        check_releases(backends, device.kind, pythons)
+        backends = backend_selection.with_xla(backends)
+    if not options[opts.InterpreterOptions].no_install:
+        backend_selection.check_releases(backends, device.kind, pythons)
     return backends
 
 
 def _modes(workload: Workload, options: Options, backends: list[BackendSpec]) -> tuple[Mode, ...]:
-    """The one that was asked for, or else those of the workload that some backend has."""
-    if asked := options[ModeOptions].mode:
+    """The mode that was asked for, or else those of the workload that some backend has."""
+    if asked := options[opts.ModeOptions].mode:
         return (Mode(asked),)
-    served = [
-        mode for mode in workload.modes if any(mode in x.definition.runners for x in backends)
-    ]
-    return tuple(served) or workload.modes
+    offered = {mode for backend in backends for mode in backend.definition.runners}
+    return tuple(mode for mode in workload.modes if mode in offered) or workload.modes
 
 
 def _absolute(typed: str | None) -> Path | None:
     return None if typed is None else expanded(typed).absolute()
 
 
-def _recordings(options: InputOptions) -> tuple[Path | None, Path | None]:
+def _recordings(options: opts.InputOptions) -> tuple[Path | None, Path | None]:
     """The paths of the inputs and of the expected outputs. A test_data_set folder has both."""
     inputs, expect = _absolute(options.inputs), _absolute(options.expect)
     for flag, path in (("--inputs", inputs), ("--expect", expect)):
@@ -245,10 +214,10 @@ def _recordings(options: InputOptions) -> tuple[Path | None, Path | None]:
 
 
 def _data_source(options: Options) -> DataSource | None:
-    typed, folder = options[DataOptions].dataset, options[DataOptions].data_dir
+    typed, folder = options[opts.DataOptions].dataset, options[opts.DataOptions].data_dir
     if typed is None and folder is None:
         return None
-    if any(vars(options[InputOptions]).values()):
+    if any(vars(options[opts.InputOptions]).values()):
         raise UsageError("a data set takes the place of --inputs and --expect; give one of them")
     name = None
     if typed is not None:

@@ -60,7 +60,7 @@ def resume(study: Study, results: RunResults, progress: Progress | None) -> None
 
 
 def has_failed_install(rows: list[Row]) -> bool:
-    """Unlike a backend's own failure, that is no result, and is tried again."""
+    """Whether a framework could not be installed. That is no result, so it is tried again."""
     return any(row.status == Status.UNAVAILABLE for row in rows)
 
 
@@ -72,7 +72,8 @@ class _Matcher:
     """Finds the cell of this study that an earlier cell's rows belong to."""
 
     def __init__(self, study: Study, path: Path, progress: Progress | None) -> None:
-        self.cells, self._path, self._progress = study.cells(), path, progress
+        self.cells = study.cells()
+        self._path, self._progress = path, progress
         self._wanted = {key: cell_identity(*cell) for key, cell in self.cells.items()}
         for identity in self._wanted.values():
             identity.pop("--data-dir", None)  # data may move: its contents are compared
@@ -103,13 +104,12 @@ class _Matcher:
             if not problems:
                 self._confirmed.add((config.model, config.target.seed, mode))
                 self._check_releases(config, rows)
-                return (
-                    key if stored or resume_from_rows.can_be_kept(config, rows, contents) else None
-                )
+                is_kept = stored or resume_from_rows.can_be_kept(config, rows, contents)
+                return key if is_kept else None
         raise self._refusal(rows[0], problems)
 
     def _contents(self, config: RunConfig, mode: Mode, is_always_loaded: bool) -> Identity:
-        """Loading takes a while, so a model that has been confirmed is not loaded at each size."""
+        """The hashes of the model and data. To save time, a confirmed model is not loaded again."""
         is_confirmed = (config.model, config.target.seed, mode) in self._confirmed
         is_known = (config.model.kind == "onnx" or is_confirmed) and config.data is None
         if self._progress is None or (is_known and not is_always_loaded):

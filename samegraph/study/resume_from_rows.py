@@ -1,4 +1,4 @@
-"""Migrates result files without `cells`, as format 1 began: their rows tell what was run."""
+"""Resumes early result files, which have no `cells`: only their rows show what was run."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _WITH_DEFAULTS = ("--batch-size", "--rounds", "--steps")
 
 
 def recount_cores(stored: dict[str, Any], current: dict[str, Any]) -> None:
-    """Such files counted the two hyper-threads of each allotted core as two cores."""
+    """Correct the stored core count, in which a core's two hyper-threads counted as two cores."""
     cores, usable = stored.get("cores", {}), current["cores"]["usable"]
     has_hyper_threads = current["cores"]["logical"] != current["cores"]["physical"]
     if has_hyper_threads and cores.get("usable") == min(2 * usable, cores.get("physical") or 0):
@@ -25,7 +25,8 @@ def recount_cores(stored: dict[str, Any], current: dict[str, Any]) -> None:
 
 def differences_from(rows: list[Row], config: RunConfig, wanted: Identity) -> list[str]:
     """How the rows' settings differ from a new cell's identity."""
-    stored, current = _identity_of_rows(rows), _narrowed(wanted)
+    stored = _identity_of_rows(rows)
+    current = _narrowed(wanted)
     if config.model.kind == "zoo" and not (config.shapes or config.inputs):
         current["--batch-size"] = config.settings.batch_size or usual_batch(config)
         stored["--input-size"] = next(iter(rows[0].shapes.values()), [])[1:]
@@ -35,6 +36,7 @@ def differences_from(rows: list[Row], config: RunConfig, wanted: Identity) -> li
 
 
 def contents_of(rows: list[Row]) -> Identity:
+    """What the rows show of the loaded model and data."""
     return {"the network": rows[0].graph, "the data set": rows[0].dataset}
 
 
@@ -114,7 +116,7 @@ def _narrowed(wanted: Identity) -> Identity:
 
 
 def can_be_kept(config: RunConfig, rows: list[Row], contents: Identity) -> bool:
-    """Whether the rows answer the plan. They hold no hash of any file but the model."""
+    """Whether the rows are known to match the config. They hash no file but the model."""
     reads_more = config.against or config.inputs or config.expect or config.checkpoint
     if reads_more or config.input_values or contents.get("inferred inputs"):
         return False
@@ -130,7 +132,7 @@ def can_be_kept(config: RunConfig, rows: list[Row], contents: Identity) -> bool:
 
 
 def _is_same_training(config: RunConfig, row: Row, test_samples: int | None) -> bool:
-    """Never for `evaluate`, which could score training samples."""
+    """Whether it trained as asked. Never for `evaluate`, which could score training data."""
     if not (config.hyperparameters and row.training):
         return False
     tested = row.test.samples if row.test else 0

@@ -14,7 +14,7 @@ from samegraph.datasets.loader import Loader
 from samegraph.distributed.host import LOOPBACK, Host
 from samegraph.enums import Mode
 from samegraph.errors import Failure, ModelFailure, Unsupported, UsageError
-from samegraph.execution.context import RunContext, runner_for, start_backend
+from samegraph.execution.context import RunContext, runner_for, start_configured
 from samegraph.execution.worker_pool import WorkerPool
 from samegraph.files.cache import scratch_folder
 from samegraph.ipc.launcher import Launcher
@@ -89,12 +89,8 @@ class Run:
                     cell.run()
                     is_complete = True
                 finally:
-                    keep(
-                        mode,
-                        cell.rows(),
-                        _contents(run.context.prepared, mode, run.loader),
-                        is_complete,
-                    )
+                    rows = cell.rows()
+                    keep(mode, rows, _contents(run.context.prepared, mode, run.loader), is_complete)
             if run.modes != wanted:
                 keep(Mode.TRAIN, [], {}, True)
 
@@ -106,9 +102,8 @@ class Run:
         can_run = not pairs
         for backend, mode in pairs:
             try:
-                launcher.check_support(
-                    runner_for(backend, mode, config.device).framework, config.device
-                )
+                runner = runner_for(backend, mode, config.device)
+                launcher.check_support(runner.framework, config.device)
                 can_run = True
             except Unsupported as error:
                 reasons[f"{backend.label} is unsupported: {error}"] = None
@@ -131,10 +126,8 @@ class Run:
 
     def framework_version(self, backend: BackendSpec, mode: Mode) -> str | None:
         """The version of the framework that this backend would run in, if it starts."""
-        config = self._config
         try:
-            settings = mode, config.device, config.target, config.timeout
-            started = start_backend(self._launcher, backend, *settings)
+            started = start_configured(self._launcher, self._config, backend, mode)
         except Failure:
             return None
         started.worker.close()
@@ -144,34 +137,23 @@ class Run:
     def prepared(self, wanted: list[Mode], reference_folder: Path) -> Iterator[PreparedRun]:
         """Prepare the model and the data. Their files and workers last until the block ends."""
         reference, results = self._reference, self._results
-        with (
-            scratch_folder() as scratch,
-            closing(reference),
-            closing(WorkerPool()) as pool,
-            ExitStack() as later,
-        ):
+        with scratch_folder() as scratch, closing(reference), ExitStack() as opened:
+            pool = opened.enter_context(closing(WorkerPool()))
             data = self._open_dataset()
             config = self._config
             # When there is timing to come, imports are timed too.
             if not (config.is_timed or config.on_gpu) and len(config.host_names) < 2:
                 reference.meanwhile = partial(self._start_ahead, pool, wanted[0])
             prepared = self._prepare(scratch)
-            loader = later.enter_context(self._with_data(data, prepared, scratch))
+            loader = opened.enter_context(self._with_data(data, prepared, scratch))
             obstacle = _obstacle_to_training(config, prepared) if Mode.TRAIN in wanted else None
             modes = [mode for mode in wanted if mode == Mode.INFER or not obstacle]
             # The tests of a training run use each backend's inference program.
-            checked = (
-                [*modes, Mode.INFER]
-                if config.hyperparameters and config.eval_samples != 0
-                else modes
-            )
+            has_tests = config.hyperparameters and config.eval_samples != 0
+            checked = [*modes, Mode.INFER] if has_tests else modes
+            replicas = config.settings.replicas
             cache = ReferenceDataCache(
-                prepared,
-                reference,
-                checked,
-                config.settings.replicas,
-                reference_folder,
-                results.warn,
+                prepared, reference, checked, replicas, reference_folder, results.warn
             )
             context = RunContext(
                 replace(config, reproducers=config.reproducers or self._launcher.logs),
@@ -183,9 +165,8 @@ class Run:
                 self._progress,
                 results,
             )
-            for warning in prepared.warnings + (
-                prepared.training_warnings if Mode.TRAIN in modes else []
-            ):
+            of_training = prepared.training_warnings if Mode.TRAIN in modes else []
+            for warning in prepared.warnings + of_training:
                 results.warn(f"{config.model.name}: {warning}" if results.is_sweep else warning)
             if obstacle:
                 results.warn(f"Training is left out: {obstacle}.")
@@ -205,6 +186,7 @@ class Run:
     def _with_data(
         self, data: LabelledData | None, prepared: PreparedModel, scratch: Path
     ) -> Iterator[Loader | None]:
+        """Open the loader, if there is a data set. A run that only times gets its first batch."""
         if data is None:
             yield None
             return
@@ -233,14 +215,10 @@ class Run:
             return prepare(config, self._reference, scratch)
 
     def _start_ahead(self, pool: WorkerPool, mode: Mode) -> None:
-        config, quiet = self._config, self._new_launcher(may_install=False, progress=Progress())
-        settings = mode, config.device, config.target, config.timeout
-        pool.start_ahead(
-            {
-                x.label: partial(start_backend, quiet, x, *settings)
-                for x in config.backends_for(mode)
-            }
-        )
+        quiet = self._new_launcher(may_install=False, progress=Progress())
+        start = partial(start_configured, quiet, self._config)
+        backends = self._config.backends_for(mode)
+        pool.start_ahead({x.label: partial(start, x, mode) for x in backends})
 
     @contextmanager
     def _resized(self, original: PreparedModel, batch_size: int) -> Iterator[PreparedModel]:
@@ -268,6 +246,7 @@ def _contents(prepared: PreparedModel, mode: Mode, loader: Loader | None) -> Ide
 
 
 def _obstacle_to_training(config: RunConfig, prepared: PreparedModel) -> str | None:
+    """Why the model cannot be trained, if so. Raises `UsageError` if training is the only mode."""
     graph = prepared.for_mode(Mode.TRAIN).graph
     if prepared.training_failure:
         obstacle = prepared.training_failure

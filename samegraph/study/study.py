@@ -19,7 +19,7 @@ class Study:
 
     configs: list[RunConfig]
     outputs: dict[str, Path] = field(default_factory=dict)
-    """By the option that names them."""
+    """The files to write, by the option that names them."""
     resume: bool = False
     cluster: Cluster | None = None
     warnings: list[str] = field(default_factory=list)

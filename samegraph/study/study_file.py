@@ -15,13 +15,13 @@ from samegraph.files.text import check_format, read_text
 from samegraph.workloads.registry import WORKLOADS
 
 FORMAT = 1
-_OF_THE_WHOLE = (*OUTPUTS, "top", "resume", "dry_run", "device", "cluster")
+_STUDY_WIDE = (*OUTPUTS, "top", "resume", "dry_run", "device", "cluster")
 _READ = ("inputs", "expect", "against", "data_dir", "checkpoint")
 _PATHS = (*OUTPUTS, *_READ, "reproducers", "checkpoint_dir")
 
 
 def sweeps_of(command: str, given: dict[str, Any]) -> list[Options]:
-    """The options of each sweep: those `given`, and else the sweep's own, and else the file's."""
+    """The options of each sweep: those `given` override its own, which override the file's."""
     groups = WORKLOADS[command].all_groups
     if given.get("study") is None:
         return [Options(groups, given)]
@@ -31,7 +31,7 @@ def sweeps_of(command: str, given: dict[str, Any]) -> list[Options]:
         shared, tables = _tables(text)
         common = _options(groups, shared, path.parent)
         sweeps = [_options(groups, table, path.parent) for table in tables]
-        if misplaced := [name for sweep in sweeps for name in sweep if name in _OF_THE_WHOLE]:
+        if misplaced := [name for sweep in sweeps for name in sweep if name in _STUDY_WIDE]:
             raise UsageError(f"{misplaced[0]} belongs above the first [[sweep]]")
     except UsageError as error:
         raise UsageError(f"{given['study']}: {error}") from error
@@ -64,7 +64,7 @@ def _options(groups: OptionGroups, table: dict[str, Any], folder: Path) -> dict[
             raise UsageError(f"{key} is an option of the `{owners[0]}` command")
     options = parse_keywords(groups, table)
     options |= {name: str(folder / expanded(options[name])) for name in _PATHS if name in options}
-    if {*options.get("dataset", "")} & {*"./"}:
+    if re.search("[./]", options.get("dataset", "")):
         options["dataset"] = str(folder / expanded(options["dataset"]))
     if "model" in options:
         options["model"] = tuple(_beside(folder, item) for item in options["model"])
@@ -72,7 +72,7 @@ def _options(groups: OptionGroups, table: dict[str, Any], folder: Path) -> dict[
 
 
 def _beside(folder: Path, models: str) -> str:
-    """A model's file is found from the study's folder."""
+    """Resolve the paths of model files from the study's folder."""
     words = [models] if os.path.lexists(folder / models) else models.split(",")
     is_file = re.compile(r"(?!hf:|timm:|torchvision:).*\.(onnx|py:\w+)", re.I).fullmatch
     return ",".join(str(folder / expanded(x)) if is_file(x) else x for x in map(str.strip, words))

@@ -29,7 +29,7 @@ from samegraph.system.machine import describe_machine
 
 
 def start_results(study: Study, progress: Progress | None) -> RunResults:
-    """Empty, or under `--resume` with the finished cells of the earlier run.
+    """Create the results: empty, or under `--resume` with the earlier run's finished cells.
 
     Without `progress`, no model is loaded to see whether it has changed.
     """
@@ -49,7 +49,7 @@ def start_results(study: Study, progress: Progress | None) -> RunResults:
 
 
 def execute(study: Study, results: RunResults, progress: Progress) -> None:
-    """Fill `results` in place, so that the caller still has them after an exception.
+    """Run the cells, filling `results` in index so that the caller has them after an exception.
 
     A model that fails costs a sweep only its own cells. The error is raised at the end.
     """
@@ -67,27 +67,29 @@ def execute(study: Study, results: RunResults, progress: Progress) -> None:
 
 
 def _share_matmul_rate(rows: list[Row], target: Target) -> None:
-    """The best that the run has seen, so that the shares of its cells can be compared."""
-    alike = [
-        row for row in rows if (row.threads, row.precision) == (target.threads, target.precision)
-    ]
+    """Give rows with these threads and precision the best rate seen, so that % of peak compares."""
+    alike = [x for x in rows if x.threads == target.threads and x.precision == target.precision]
     best = max((row.matmul_flops_per_second or 0 for row in alike), default=0)
     for row in alike:
         row.matmul_flops_per_second = best or None
 
 
 class _Sweep:
+    """Runs the unfinished cells, here or on a cluster, and saves the results after each."""
+
     def __init__(self, study: Study, results: RunResults, progress: Progress) -> None:
         self._study, self._results, self._progress = study, results, progress
-        self._cells, self._began = study.cells(), time.monotonic()
+        self._cells = study.cells()
+        self._began = time.monotonic()
         # Hashed before any cell runs, since a file may be replaced meanwhile.
         stored = self._cells.items() if "json" in study.outputs else ()
         self._identities = {key: cell_identity(*cell) for key, cell in stored}
-        self._errors_before, self._unappended = 0, list[Row]()
+        self._errors_before = 0
+        self._unappended: list[Row] = []
         self._done_before = self._done = len(results.finished_cells)
         self._failures: list[Exception] = []
         self._left: dict[int, tuple[RunConfig, dict[Mode, str]]] = {}
-        """By each plan's `id`: the keys of its unfinished cells, by mode."""
+        """By each config's `id`: the keys of its unfinished cells, by mode."""
         finished = set(results.finished_cells)
         for key, (config, mode) in self._cells.items():
             if key not in finished:
@@ -102,8 +104,8 @@ class _Sweep:
         if not self._study.cluster:
             self._run_here(jobs)
         elif jobs:
-            ends = self._keep_from_node, self._fail
-            ClusterScheduler(self._study.cluster, self._results, self._progress, *ends).run(jobs)
+            cluster, results = self._study.cluster, self._results
+            ClusterScheduler(cluster, results, self._progress, self._receive, self._fail).run(jobs)
         if failures := self._failures:
             kind = UsageError if any(isinstance(x, UsageError) for x in failures) else ModelFailure
             raise kind(f"{len(failures)} of the sweep's {len(jobs)} runs failed: {failures[0]}")
@@ -133,9 +135,10 @@ class _Sweep:
             seconds_left = (time.monotonic() - self._began) * left / timed if timed else None
             self._progress.cell(self._done + 1, len(self._cells), str(config), seconds_left)
 
-    def _keep_from_node(
+    def _receive(
         self, config: RunConfig, mode: Mode, rows: list[Row], contents: Identity, errors: list[str]
     ) -> None:
+        """Keep a cell that a cluster's node has finished."""
         self._results.errors += errors
         self._keep(config, mode, rows, contents, True)
         if not self._left[id(config)][1]:
@@ -149,8 +152,8 @@ class _Sweep:
             row.cell = keys[mode]
         if rows and self._identities:
             results.cells[keys[mode]] = self._identities[keys[mode]] | contents
-        places = {key: place for place, key in enumerate(self._cells)}
-        results.rows[:] = sorted(results.rows + rows, key=lambda row: places[str(row.cell)])
+        order = {key: index for index, key in enumerate(self._cells)}
+        results.rows[:] = sorted(results.rows + rows, key=lambda row: order[str(row.cell)])
         self._unappended += rows
         _share_matmul_rate(results.rows, config.target)
         if is_complete:
@@ -177,7 +180,7 @@ class _Sweep:
         has_findings |= has_failed_install(results.rows)
         if not (results.rows and (results.finished_cells or has_findings)):
             return
-        if not is_last:  # so that the file of a run that gets killed does not pass for whole
+        if not is_last:  # so that the file of a run that gets killed does not look complete
             results = replace(results, interrupted=self.has_cells_left)
         writers: dict[str, Callable[[Path], None]] = {
             "json": partial(write_json, results),
@@ -200,7 +203,7 @@ class _Sweep:
 
 
 def _final_writers(results: RunResults) -> dict[str, Callable[[Path], None]]:
-    """Of the outputs that take too long to write after each cell."""
+    """The writers of the outputs that take too long to write after each cell."""
     from samegraph.reports.page import write_page, write_picture  # slow to import
 
     writers: dict[str, Callable[[Path], None]] = {

@@ -2,29 +2,21 @@
 
 from typing import TYPE_CHECKING
 
+from samegraph.config import options as opts
 from samegraph.config.option_groups import OptionGroups
-from samegraph.config.options import (
-    DataOptions,
-    GateOptions,
-    ModeOptions,
-    OptimizerOptions,
-    ReplicaOptions,
-    TimingOptions,
-    WarmUpOptions,
-)
 from samegraph.enums import PHASES, Mode, Status, Verdict
 from samegraph.results.records import Phase, Row
 from samegraph.tables.formatting import figure, reach, short_version
 from samegraph.tables.grouping import Group, timed
 from samegraph.tables.table import Line, Table
-from samegraph.workloads.workload import Workload
+from samegraph.workloads.workload import Workload, is_verify_only
 
 if TYPE_CHECKING:
     from samegraph.workloads.cells.cell import Cell, PreparedRun
 
 
 _VERDICT_MARKS = {Verdict.FAIL: "FAIL", Verdict.INCONCLUSIVE: "unsure", Verdict.SKIPPED: "none"}
-TIMING_GROUPS: OptionGroups = (TimingOptions, WarmUpOptions, GateOptions)
+TIMING_GROUPS: OptionGroups = (opts.TimingOptions, opts.WarmUpOptions, opts.GateOptions)
 
 
 class Benchmark(Workload):
@@ -37,7 +29,8 @@ class Benchmark(Workload):
         "--model net.onnx --backends pytorch,onnxruntime --mode infer",
         "--model resnet18 --batch-size 1,8,32 --json results.json",
     )
-    option_groups = (ModeOptions, OptimizerOptions, *TIMING_GROUPS, ReplicaOptions, DataOptions)
+    option_groups: OptionGroups = (opts.ModeOptions, opts.OptimizerOptions, *TIMING_GROUPS)
+    option_groups += (opts.ReplicaOptions, opts.DataOptions)
 
     def new_cell(self, run: "PreparedRun", mode: Mode) -> "Cell":
         from samegraph.workloads.cells.timing import TimingCell
@@ -45,7 +38,7 @@ class Benchmark(Workload):
         return TimingCell(run, mode)
 
     def tables(self, groups: list[Group]) -> list[Table]:
-        return [_times_table(groups)]
+        return [] if is_verify_only(groups) else [_times_table(groups)]
 
 
 class Profiling(Benchmark):
@@ -65,28 +58,29 @@ def _times_table(groups: list[Group]) -> Table:
     lines: list[Line] = []
     for is_ranked in (True, False):
         for group in groups:
-            marks = [
+            oom_lines = [
                 ["", row.label, short_version(row.version), "", "OOM", *[""] * 5]
                 for row in group.rows
                 if is_ranked and row.status == Status.OUT_OF_MEMORY
             ]
             for name in PHASES[group.mode]:
-                by_heading = {group.heading(name): list(marks)}
+                by_heading = {group.heading(name): list(oom_lines)}
                 for row, phase in reversed(timed(group, name, is_ranked)):
                     heading = group.heading(name) + _why_not_ranked(row)
                     by_heading.setdefault(heading, []).insert(0, _time_cells(row, phase))
                 for heading, cells in by_heading.items():
                     lines += [heading, *cells] if cells else []
     header = ("", "Backend", "Version", "Parity", "ms", "", "Ratio", "", "Samples/s", "Batches/s")
-    has_marks = any(row.status == Status.OUT_OF_MEMORY for group in groups for row in group.rows)
-    legend = "OOM: out of memory." if has_marks else ""
+    has_oom = any(row.status == Status.OUT_OF_MEMORY for group in groups for row in group.rows)
+    legend = "OOM: out of memory." if has_oom else ""
     return Table("Times", header, "><<<><><>>", lines, legend, ("Batches/s", "Version"))
 
 
 def _why_not_ranked(row: Row) -> str:
     if row.is_ranked:
         return ""
-    return f", NOT RANKED: {'partly on the CPU' if row.status == 'ok' else 'parity did not pass'}"
+    reason = "partly on the CPU" if row.status == Status.OK else "parity did not pass"
+    return f", NOT RANKED: {reason}"
 
 
 def _time_cells(row: Row, phase: Phase) -> list[str]:

@@ -61,20 +61,21 @@ def _percentiles(groups: list[Group]) -> Table:
         for name in SHARES:
             each = (phase.percentiles or {}).get(name)
             cells += [figure(each.ms), _spread(each)] if each else ["-", ""]
-            withheld.update([] if each else [name])
+            if not each:
+                withheld.add(name)
         return cells
 
     header = ["Calls", *(word for name in SHARES for word in (name, ""))]
     table = table_by_row("Latency, ms", header, groups, cells_of)
     needs = ", ".join(f"{x} takes {least_samples(SHARES[x])}" for x in SHARES if x in withheld)
-    legend = f"-: too few calls ({needs}, in six rounds or more); raise --samples." * bool(needs)
+    legend = f"-: too few calls ({needs}, in six rounds or more); raise --samples." if needs else ""
     if any("open" in line for line in table.lines if not isinstance(line, str)):
         legend += " open: the rounds disagree too much for an upper end; raise --rounds."
     return replace(table, legend=legend.strip())
 
 
 def _spread(each: Percentile) -> str:
-    """A tail's interval can be too lopsided for ±, and is then shown by its upper end."""
+    """A percentile's interval as ±, or as its upper end if it is too lopsided for that."""
     low, high = each.ci_ms
     if low is None or high is None:
         return "open"
@@ -87,6 +88,5 @@ def _cold_starts(groups: list[Group]) -> Table:
         total = sum(part or 0 for part in parts)
         return [figure(seconds, 1e-3) for seconds in (*parts, total)] if _latency(row) else None
 
-    return table_by_row(
-        "Cold start, ms", ("Import", "Load", "First call", "Total"), groups, cells_of
-    )
+    header = ("Import", "Load", "First call", "Total")
+    return table_by_row("Cold start, ms", header, groups, cells_of)

@@ -2,14 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from samegraph.config import options as opts
 from samegraph.config.option_groups import OptionGroups
-from samegraph.config.options import (
-    DataOptions,
-    GateOptions,
-    OptimizerOptions,
-    ReplicaOptions,
-    WarmUpOptions,
-)
 from samegraph.config.training import CheckpointOptions, EvaluationOptions, TrainOptions
 from samegraph.enums import Mode
 from samegraph.errors import UsageError
@@ -29,7 +23,7 @@ class Evaluate(Workload):
     name = "evaluate"
     summary = "measure the accuracy of trained weights on each backend"
     examples = ("evaluate --model torchvision:resnet18 --pretrained --data-dir imagenet",)
-    option_groups = (DataOptions, EvaluationOptions, WarmUpOptions, GateOptions)
+    option_groups = (opts.DataOptions, EvaluationOptions, opts.WarmUpOptions, opts.GateOptions)
     modes = (Mode.INFER,)
     takes_replicas = False
 
@@ -50,8 +44,9 @@ class Train(Workload):
     name = "train"
     summary = "train on a data set with each backend, and compare loss and accuracy"
     examples = ("train --model lenet --dataset mnist --epochs 2 --checkpoint-dir runs",)
-    option_groups: OptionGroups = (DataOptions, TrainOptions, OptimizerOptions, EvaluationOptions)
-    option_groups += (CheckpointOptions, WarmUpOptions, GateOptions, ReplicaOptions)
+    option_groups: OptionGroups = (opts.DataOptions, TrainOptions, opts.OptimizerOptions)
+    option_groups += (EvaluationOptions, CheckpointOptions)
+    option_groups += (opts.WarmUpOptions, opts.GateOptions, opts.ReplicaOptions)
     modes = (Mode.TRAIN,)
 
     def new_cell(self, run: "PreparedRun", mode: Mode) -> "Cell":

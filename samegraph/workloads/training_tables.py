@@ -19,17 +19,24 @@ def describe_training(row: Row) -> str:
     if not (training := row.training):
         return ""
     words = [f"learning rate {training.learning_rate:g} ({training.schedule})"]
-    words += [f"{training.warmup_steps:,} warm-up steps"] * bool(training.warmup_steps)
-    return ", ".join(words + ["augmented"] * training.augment)
+    if training.warmup_steps:
+        words.append(f"{training.warmup_steps:,} warm-up steps")
+    if training.augment:
+        words.append("augmented")
+    return ", ".join(words)
 
 
-def _points(share: float | None) -> str:
-    return "" if share is None else f"{100 * share:.2f}"
+def _score_cells(score: Score | None) -> list[str]:
+    if score is None:
+        return ["", "", ""]
+    top5 = "" if score.top5 is None else f"{100 * score.top5:.2f}"
+    return [f"{100 * score.top1:.2f}", top5, figure(score.loss)]
 
 
 def _sampling_error(score: Score) -> float:
     """The longer side of Wilson's 95% interval."""
-    share, spread = score.top1, 1.96**2 / score.samples
+    share = score.top1
+    spread = 1.96**2 / score.samples
     half = math.sqrt(spread * share * (1 - share) + spread**2 / 4)
     return (abs(0.5 - share) * spread + half) / (1 + spread)
 
@@ -41,13 +48,7 @@ def accuracy_table(groups: list[Group]) -> Table:
         last = row.training.milestones[-1] if row.training and row.training.milestones else None
         if row.status != Status.OK or not (last or row.test):
             return None
-        cells = []
-        for score in (row.test, last and last.train):
-            cells += (
-                [_points(score.top1), _points(score.top5), figure(score.loss)]
-                if score
-                else [""] * 3
-            )
+        cells = _score_cells(row.test) + _score_cells(last.train if last else None)
         return [*cells, _loss_difference(row, next(x.rows for x in groups if row in x.rows))]
 
     header = ("Test", "top-5", "loss", "Train", "top-5", "loss", "Loss diff")
@@ -78,17 +79,16 @@ def duration_table(groups: list[Group]) -> Table:
     """Each backend's time, split into computing and waiting for data."""
 
     def cells_of(row: Row) -> list[str] | None:
-        training, part = row.training, row.training or row.test
+        training = row.training
+        part = training or row.test
         if row.status != Status.OK or not part:
             return None
         seconds = part.compute_seconds + part.data_seconds
         batch = row.replicas * row.batch_size
         samples = len(training.losses) * batch if training else row.test and row.test.samples
-        target = (
-            figure(training.seconds_to_target) or "never"
-            if training and training.target_accuracy
-            else ""
-        )
+        target = ""
+        if training and training.target_accuracy:
+            target = figure(training.seconds_to_target) or "never"
         return [
             f"{len(training.losses):,}" if training else "",
             *map(figure, (seconds, part.compute_seconds, part.data_seconds)),

@@ -2,20 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from samegraph.config.options import (
-    AgainstOptions,
-    BackendOptions,
-    ModeOptions,
-    OptimizerOptions,
-    ReplicaOptions,
-)
+from samegraph.config import options as opts
 from samegraph.enums import Mode, Precision, Status, Verdict
 from samegraph.errors import UsageError
 from samegraph.run_config import RunConfig
 from samegraph.tables.formatting import short_version
 from samegraph.tables.grouping import Group
 from samegraph.tables.table import Line, Table
-from samegraph.workloads.workload import Workload
+from samegraph.workloads.workload import Workload, is_verify_only
 
 if TYPE_CHECKING:
     from samegraph.workloads.cells.cell import Cell, PreparedRun
@@ -35,7 +29,12 @@ class Verify(Workload):
         "verify --model net.py:build --against net.onnx",
         "verify --model net.onnx --backends onnxruntime,openvino --mode infer",
     )
-    option_groups = (AgainstOptions, ModeOptions, OptimizerOptions, ReplicaOptions)
+    option_groups = (
+        opts.AgainstOptions,
+        opts.ModeOptions,
+        opts.OptimizerOptions,
+        opts.ReplicaOptions,
+    )
     is_timed = False
 
     def new_cell(self, run: "PreparedRun", mode: Mode) -> "Cell":
@@ -51,15 +50,14 @@ class Verify(Workload):
             raise UsageError("--against is for one replica")
         if (settings.precision, settings.data_format) != (Precision.FP32, "auto"):
             raise UsageError("--against runs two models as they are, with no --precision or layout")
-        has_backends = options[BackendOptions].backends != ("all",)
-        if config.expect or has_backends or options[ModeOptions].mode == Mode.TRAIN:
+        has_backends = options[opts.BackendOptions].backends != ("all",)
+        if config.expect or has_backends or options[opts.ModeOptions].mode == Mode.TRAIN:
             raise UsageError(
                 "--against compares two models in inference, with no --backends or --expect"
             )
 
     def tables(self, groups: list[Group]) -> list[Table]:
-        is_timed = any(row.phases is not None for group in groups for row in group.rows)
-        return [] if is_timed else [_verdicts(groups)]
+        return [_verdicts(groups)] if is_verify_only(groups) else []
 
 
 def _verdicts(groups: list[Group]) -> Table:

@@ -6,16 +6,8 @@ Workloads are imported for `--help`, so each imports its cell, and with it NumPy
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
+from samegraph.config import options as opts
 from samegraph.config.option_groups import OptionGroups, Options
-from samegraph.config.options import (
-    BackendOptions,
-    InputOptions,
-    InterpreterOptions,
-    ModelOptions,
-    OutputOptions,
-    StudyOptions,
-    SweepOptions,
-)
 from samegraph.enums import Mode
 from samegraph.measurements.registry import measurements_of
 from samegraph.run_config import RunConfig
@@ -26,8 +18,8 @@ if TYPE_CHECKING:
     from samegraph.workloads.cells.cell import Cell, PreparedRun
 
 
-_FIRST_GROUPS: OptionGroups = (SweepOptions, ModelOptions, BackendOptions, InterpreterOptions)
-_LAST_GROUPS: OptionGroups = (InputOptions, StudyOptions, OutputOptions)
+_FIRST_GROUPS = (opts.SweepOptions, opts.ModelOptions, opts.BackendOptions, opts.InterpreterOptions)
+_LAST_GROUPS = (opts.InputOptions, opts.StudyOptions, opts.OutputOptions)
 
 
 class Workload(ABC):
@@ -36,11 +28,11 @@ class Workload(ABC):
     name: str
     summary: str
     examples: tuple[str, ...]
-    """For `--help`, without the program's name."""
+    """Command lines for `--help`, without the program's name."""
     option_groups: OptionGroups
-    """Beside those that every workload has, and those of its measurements."""
+    """Its own options, beside those of every workload and those of its measurements."""
     modes: tuple[Mode, ...] = (Mode.INFER, Mode.TRAIN)
-    """Its phases are those of these modes, in `PHASES`."""
+    """The modes that it runs. `PHASES` has the phases of each."""
     is_timed = True
     """Whether it runs the programs beyond the parity gate."""
     takes_replicas = True
@@ -67,3 +59,8 @@ class Workload(ABC):
     def tables(self, groups: list[Group]) -> list[Table]:
         """Its tables for one model's rows, of any workload. Empty ones are dropped."""
         return []
+
+
+def is_verify_only(groups: list[Group]) -> bool:
+    """Whether all rows come from `verify`, and so have verdicts and no times."""
+    return all(row.phases is None for group in groups for row in group.rows)

@@ -1,4 +1,4 @@
-"""The driver's hold on a cluster: which nodes it uses, and whole nodes claimed from Ray."""
+"""The driver's connection to a cluster: which nodes it uses, and how it claims them from Ray."""
 
 import logging
 import os
@@ -21,31 +21,38 @@ from samegraph.study.cluster.head import local_head, local_variables
 
 LOCAL = "local"
 _NODE_ID = "ray.io/node-id"
+_NAME_KEYS = ("NodeManagerHostname", "NodeManagerAddress")
 _THREADS_OF_AN_ACTOR = 1100  # one for each replica, and a few more
 _SECONDS_TO_CONNECT, _SECONDS_TO_START = 10, 60
 
 
 @dataclass(frozen=True)
 class Claim:
+    """A node that is reserved whole, with our actor on it."""
+
     actor: Any
     node: str
     name: str
     boot: str | None
+    """The boot id. Two nodes with the same one share a machine."""
 
 
 class Cluster:
-    """It is joined only once it is needed."""
+    """A Ray cluster, which is joined only once it is needed."""
 
     def __init__(self, address: str, prefers_gpus: bool, timeout: float) -> None:
         self._address, self._prefers_gpus, self._timeout = address.strip(), prefers_gpus, timeout
-        self._is_local, self._exit_stack = self._address.lower() == LOCAL, ExitStack()
+        self._is_local = self._address.lower() == LOCAL
+        self._exit_stack = ExitStack()
         self.is_closing = Event()
         self.silent: set[str] = set()
         """The nodes that we have given up on before Ray has."""
         self.left_out: list[str] = []
+        """The names of the nodes that are unused, because their CPUs or GPUs differ in number."""
 
     @cached_property
     def ray(self) -> Any:
+        """The `ray` module, connected to the cluster. A local cluster is started first."""
         variables = {"RAY_USAGE_STATS_ENABLED": "0"} | (local_variables() if self._is_local else {})
         self._exit_stack.enter_context(_with_variables(variables))
         try:
@@ -54,7 +61,8 @@ class Cluster:
             raise UsageError("--cluster takes Ray: install samegraph's `cluster` extra") from None
         if ray.is_initialized():
             raise UsageError("--cluster joins Ray by itself, and this process has already done so")
-        address, on_nodes = self._address, {}
+        address = self._address
+        on_nodes = {}
         if self._is_local:
             address = self._exit_stack.enter_context(local_head(new_log_folder() / "ray.log"))
             on_nodes["HOME"] = str(Path.home())
@@ -72,6 +80,7 @@ class Cluster:
 
     @cached_property
     def resources(self) -> ClusterResources:
+        """The devices and cores of one node, and the number of usable nodes."""
         if self._is_local:
             return survey()
         try:
@@ -83,7 +92,7 @@ class Cluster:
 
     @cached_property
     def _kind(self) -> tuple[float, float]:
-        """The commonest node's processors and cards. Times from unlike nodes would not compare."""
+        """The commonest node's numbers of CPUs and GPUs. Other nodes' times would not compare."""
         kinds = defaultdict(list)
         for node in (x for x in self.ray.nodes() if x["Alive"] and _kind_of(x)[0]):
             kinds[_kind_of(node)].append(node)
@@ -95,45 +104,38 @@ class Cluster:
         return kind
 
     def nodes(self) -> list[str]:
+        """The ids of the usable nodes: alive, responsive and of the commonest kind."""
         alike = (x["NodeID"] for x in self.ray.nodes() if x["Alive"] and _kind_of(x) == self._kind)
         return sorted(set(alike) - self.silent)
 
     def host_names(self) -> list[str]:
         """Every name and address that its nodes go by."""
-        nodes, keys = self.ray.nodes(), ("NodeManagerHostname", "NodeManagerAddress")
+        nodes = self.ray.nodes()
         names = [self._name(node["NodeID"]) for node in nodes]
-        return names + [node[key] for node in nodes for key in keys]
+        return names + [node[key] for node in nodes for key in _NAME_KEYS]
 
     def _name(self, node: str) -> str:
         known = {each["NodeID"]: each for each in self.ray.nodes()}
-        for key in ("NodeManagerHostname", "NodeManagerAddress"):
+        for key in _NAME_KEYS:
             if len({each[key] for each in known.values()}) == len(known):
                 return str(known[node][key])
         return f"{known[node]['NodeManagerHostname']}-{node[:6]}"
 
     @contextmanager
     def claimed(self, count: int, say: Callable[[str], None]) -> Iterator[list[Claim]]:
-        """An actor on each of so many nodes, with all its processors so that none comes beside."""
+        """Reserve this many whole nodes for the block, and start an actor on each."""
         from samegraph.study.cluster.node import NodeActor
 
-        ray, (cpus, gpus) = self.ray, self._kind
+        ray = self.ray
+        cpus, gpus = self._kind
         within = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy
+        needs = {"num_cpus": cpus, "num_gpus": gpus, "max_concurrency": _THREADS_OF_AN_ACTOR}
         with self._group(count, say) as group:
-            actors = [
-                ray.remote(NodeActor)
-                .options(
-                    num_cpus=cpus,
-                    num_gpus=gpus,
-                    max_concurrency=_THREADS_OF_AN_ACTOR,
-                    scheduling_strategy=within(group, index),
-                )
-                .remote()
-                for index in range(count)
-            ]
-            places = ray.util.placement_group_table(group)["bundles_to_node_id"]
-            claims = [
-                Claim(x, places[n], self._name(places[n]), None) for n, x in enumerate(actors)
-            ]
+            nodes = ray.util.placement_group_table(group)["bundles_to_node_id"]
+            claims = []
+            for n in range(count):
+                actor = ray.remote(NodeActor).options(scheduling_strategy=within(group, n), **needs)
+                claims.append(Claim(actor.remote(), nodes[n], self._name(nodes[n]), None))
             yield [self._identified(claim) for claim in claims]
 
     def _identified(self, claim: Claim) -> Claim:
@@ -144,9 +146,11 @@ class Cluster:
 
     @contextmanager
     def _group(self, count: int, say: Callable[[str], None]) -> Iterator[Any]:
-        """Ray queues it until the nodes are free. It is asked anew if the nodes change."""
-        util, (cpus, gpus) = self.ray.util, self._kind
-        bundle, waited = {"CPU": cpus} | ({"GPU": gpus} if gpus else {}), 0
+        """Wait for a placement group of whole nodes. It is requested anew if the nodes change."""
+        util = self.ray.util
+        cpus, gpus = self._kind
+        bundle = {"CPU": cpus} | ({"GPU": gpus} if gpus else {})
+        waited = 0
         while not self.is_closing.is_set():
             if len(nodes := self.nodes()) < count:
                 raise HostLost(f"it takes {count} of the nodes, and {len(nodes)} are left")
@@ -160,27 +164,27 @@ class Cluster:
                         yield group
                         return
                     if (waited := waited + 1) == _SECONDS_TO_CONNECT:
-                        say(f"waiting for {count} free node{'s' * (count > 1)}")
+                        say(f"waiting for {count} free node{'s' if count > 1 else ''}")
             finally:
                 util.remove_placement_group(group)
         raise HostLost("the run has ended")
 
     def answer(self, claim: Claim, pending: Any, least_seconds: float = 0) -> Any:
-        """Raises `HostLost` for a node that dies, or is silent for longer than the timeout."""
-        errors, seconds = self.ray.exceptions, max(self._timeout, least_seconds)
+        """Wait for an actor's reply. Raises `HostLost` if its node dies, or passes the timeout."""
+        seconds = max(self._timeout, least_seconds)
         try:
             return self.ray.get(pending, timeout=seconds)
-        except errors.GetTimeoutError:
+        except self.ray.exceptions.GetTimeoutError:
             self.silent.add(claim.node)
             raise HostLost(f"the node {claim.name} gave no answer within {seconds:g} s") from None
-        except errors.RayError as error:
+        except self.ray.exceptions.RayError as error:
             if lacking := str(error).partition("No module named ")[2].partition("\n")[0]:
-                raise UsageError(
-                    f"--cluster: Ray's Python on {claim.name} lacks {lacking}"
-                ) from None
+                problem = f"Ray's Python on {claim.name} lacks {lacking}"
+                raise UsageError(f"--cluster: {problem}") from None
             raise HostLost(f"the node {claim.name} died, or our process on it") from error
 
     def close(self) -> None:
+        """Leave the cluster, and stop it if it is local."""
         self._exit_stack.close()
 
 
@@ -201,7 +205,7 @@ def _kind_of(node: dict[str, Any]) -> tuple[float, float]:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself would try for minutes."""
+    """Refuse an address at which nothing listens, since Ray itself would try for minutes."""
     host, _, port = address.rpartition(":")
     if not (host and port.isdecimal() and int(port) < 2**16) or "/" in host:
         raise UsageError(f"--cluster takes local, auto or the head's HOST:PORT, not {address!r}")

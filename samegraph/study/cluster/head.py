@@ -24,7 +24,10 @@ _SECONDS_TO_START = 120
 
 @cache
 def local_variables() -> dict[str, str]:
-    """For the driver too. Without the token, any user of this machine could run code as we do."""
+    """The environment variables of a local cluster's head and driver.
+
+    Without the token, any user of this machine could run code as we do.
+    """
     return {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps it on loopback
         "RAY_AUTH_MODE": "token",
@@ -33,7 +36,9 @@ def local_variables() -> dict[str, str]:
 
 
 def quiet_variables(home: Path) -> dict[str, str]:
-    """Even with usage statistics off, a head reports that they are, unless it has nowhere to. It
+    """The environment variables that keep a head from contacting the outside.
+
+    Even with usage statistics off, a head reports that they are, unless it has nowhere to. It
     also asks three clouds' metadata services where it is, unless it finds this file in its home.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
@@ -48,7 +53,7 @@ def quiet_variables(home: Path) -> dict[str, str]:
 
 @contextmanager
 def local_head(log: Path) -> Iterator[str]:
-    """Yields its address."""
+    """Run a Ray head on loopback for the block, and yield its address."""
     with socket.create_server((LOOPBACK, 0)) as probe:
         port = probe.getsockname()[1]
     # Its sockets lie there, and their paths must be short.
@@ -56,14 +61,11 @@ def local_head(log: Path) -> Iterator[str]:
         variables = os.environ | quiet_variables(Path(folder)) | local_variables()
         flags = [f"--node-ip-address={LOOPBACK}", f"--port={port}", f"--temp-dir={folder}"]
         flags.append(f"--object-store-memory={2**28}")
+        command = [*RAY_START, *QUIET_HEAD, *flags]
+        variables["PYTHONUNBUFFERED"] = "1"
         with (
-            log.open("wb") as output,
-            guarded_process(
-                [*RAY_START, *QUIET_HEAD, *flags],
-                env=variables | {"PYTHONUNBUFFERED": "1"},
-                stdout=output,
-                stderr=subprocess.STDOUT,
-            ) as head,
+            log.open("wb") as out,
+            guarded_process(command, env=variables, stdout=out, stderr=subprocess.STDOUT) as head,
         ):
             deadline = time.monotonic() + _SECONDS_TO_START
             while b"Ray runtime started" not in log.read_bytes():

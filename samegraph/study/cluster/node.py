@@ -1,4 +1,4 @@
-"""The actor that has one node to itself for as long as one plan runs there."""
+"""The Ray actor that has one node to itself for as long as one config runs there."""
 
 import traceback
 from collections.abc import Callable, Iterator
@@ -12,6 +12,7 @@ from typing import Any, cast
 
 import ray
 
+from samegraph.config.identity import Identity
 from samegraph.distributed.host import Host
 from samegraph.distributed.resources import ClusterResources, survey
 from samegraph.enums import Mode
@@ -20,89 +21,96 @@ from samegraph.execution.gpu_warnings import warn_of_other_gpu_processes
 from samegraph.files.cache import new_log_folder, scratch_folder
 from samegraph.plugins import whole_code_digest
 from samegraph.progress import Progress
-from samegraph.results.records import RunResults
+from samegraph.results.records import Row, RunResults
 from samegraph.run_config import RunConfig
 from samegraph.study.run import Run
 from samegraph.system.devices import find_device
 from samegraph.system.machine import describe_machine
 
+_REFERENCE = "reference_data"
 _BOOT = Path("/proc/sys/kernel/random/boot_id")
 
 
 @dataclass(frozen=True)
 class NodeIdentity:
+    """A node's IP address, the hash of its samegraph, and its boot id."""
+
     address: str
     code: str
     boot: str | None
-    """Two nodes with the same one share a machine."""
+    """Two nodes with the same boot id share a machine."""
 
 
 @dataclass(frozen=True)
 class Finished:
-    """One cell. Its results hold its rows, warnings and errors, and the node's description."""
+    """A finished cell, whose results hold its rows, warnings, errors and node description."""
 
     mode: Mode
     results: RunResults
-    contents: dict[str, Any]
+    contents: Identity
     """The hashes of the model and data that the node loaded."""
 
 
 @dataclass(frozen=True)
 class Ended:
+    """The last message of a run, with the error that ended it, if any."""
+
     error: Exception | None
 
 
 News = str | Finished | Ended
-"""Text says what the node is doing."""
+"""A message from a node to the driver. Text says what the node is doing."""
 
 
 class _Relay(Progress):
-    def __init__(self, tell: Callable[[News], None]) -> None:
-        self._tell = tell
+    def __init__(self, send: Callable[[News], None]) -> None:
+        self._send = send
 
     def step(self, text: str) -> None:
-        self._tell(text)
+        self._send(text)
 
     def note(self, text: str) -> None:
-        self._tell(text)
+        self._send(text)
 
     @contextmanager
     def measuring(self, text: str, rounds: int) -> Iterator[None]:
-        self._tell(text)
+        self._send(text)
         yield
 
 
 class NodeActor:
-    """Its methods run in threads, so that it answers `news` while it works."""
+    """Runs a config on its node. Its methods run in threads, so it answers `news` meanwhile."""
 
     def __init__(self) -> None:
         self._news: Queue[News] = Queue()
         self._host: Host | Exception | None = None
-        self._is_prepared, self._results = Event(), RunResults(environment={})
+        self._is_prepared = Event()
+        self._results = RunResults(environment={})
 
     def identity(self) -> NodeIdentity:
+        """Identify this node and its code."""
         boot = _BOOT.read_text() if _BOOT.exists() else None
         return NodeIdentity(ray.util.get_node_ip_address(), whole_code_digest(), boot)
 
     def survey(self) -> ClusterResources:
+        """Find this node's devices and cores."""
         return survey()
 
     def news(self, seconds: float) -> News | None:
+        """The next message for the driver, if one comes within this time."""
         with suppress(Empty):
             return self._news.get(timeout=seconds)
         return None
 
     def lead(self, config: RunConfig, modes: list[Mode], is_sweep: bool, others: list[Any]) -> None:
-        """Carry the plan out, with the further replicas on the `others`."""
+        """Run the config's cells, with the remaining replicas on the `others` actors."""
         try:
             run, results = self._run(config, is_sweep)
-            hosts = [
-                cast(Host, _Remote(actor, name))
-                for actor, name in zip(others, config.host_names[1:], strict=True)
-            ]
+            names = config.host_names[1:]
+            hosts = [cast(Host, _Remote(x, name)) for x, name in zip(others, names, strict=True)]
             with scratch_folder() as scratch:
                 keep = partial(self._keep, results)
-                run.execute(modes, scratch / "reference_data", keep, self.identity().address, hosts)
+                run.execute(modes, scratch / _REFERENCE, keep, self.identity().address, hosts)
         except Exception as error:
             self._news.put(Ended(_explained(error)))
         else:
@@ -115,27 +123,20 @@ class NodeActor:
         return Run(config, results, _Relay(self._news.put), new_log_folder()), results
 
     def _keep(
-        self,
-        results: RunResults,
-        mode: Mode,
-        rows: list[Any],
-        contents: dict[str, Any],
-        is_complete: bool,
+        self, results: RunResults, mode: Mode, rows: list[Row], hashes: Identity, is_complete: bool
     ) -> None:
         if is_complete:
-            told = replace(results, rows=rows, warnings=[*results.warnings])
-            self._news.put(Finished(mode, told, contents))
+            cell = replace(results, rows=rows, warnings=[*results.warnings])
+            self._news.put(Finished(mode, cell, hashes))
             results.errors = []
 
     def follow(self, config: RunConfig, modes: list[Mode]) -> None:
-        """Make the model here too, and hold replicas for the node that leads until we are ended."""
+        """Prepare the model here too, and host replicas for the leading node until killed."""
         try:
             run, self._results = self._run(config, False)
-            with (
-                scratch_folder() as scratch,
-                run.prepared(modes, scratch / "reference_data") as ready,
-            ):
-                warn_of_other_gpu_processes(self._results, config.devices)
+            with scratch_folder() as scratch, run.prepared(modes, scratch / _REFERENCE) as ready:
+                # This config has the node's own GPUs, and the driver's has another node's UUIDs.
+                warn_of_other_gpu_processes(self._results, ready.context.config.devices)
                 self._host = Host(ready.context, self.identity().address)
                 self._is_prepared.set()
                 Event().wait()
@@ -144,6 +145,7 @@ class NodeActor:
             self._is_prepared.set()
 
     def on_host(self, method: str, *arguments: Any) -> tuple[Any, Exception | None]:
+        """Call a method of this node's `Host`. Returns its result, and its error if any."""
         self._is_prepared.wait()
         if isinstance(self._host, Exception):
             return None, self._host
@@ -153,6 +155,7 @@ class NodeActor:
             return None, error
 
     def warnings(self) -> list[str]:
+        """The warnings that came up while following."""
         return self._results.warnings
 
 
@@ -164,7 +167,7 @@ def _explained(error: Exception) -> Exception:
 
 
 class _Remote:
-    """Another node's `Host`. It waits without limit: the driver ends us if that node is silent."""
+    """A proxy of another node's `Host`, without a timeout: the driver ends us if that hangs."""
 
     def __init__(self, actor: Any, name: str) -> None:
         self._actor, self._name = actor, name

@@ -1,8 +1,8 @@
-"""Gives each plan of a study to nodes of its own, and to others if those are lost."""
+"""Gives each config of a study to nodes of its own, and to others if those are lost."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from threading import Lock
 from typing import TYPE_CHECKING
 
@@ -21,66 +21,69 @@ _ATTEMPTS = 3  # so that a cell which kills its nodes cannot take a whole cluste
 _POLL_SECONDS = 2.0
 
 
+@dataclass
 class ClusterScheduler:
-    def __init__(
-        self,
-        cluster: Cluster,
-        results: RunResults,
-        progress: Progress,
-        keep: Callable[[RunConfig, Mode, list[Row], Identity, list[str]], None],
-        fail: Callable[[RunConfig, Exception], None],
-    ) -> None:
-        """`keep` takes a finished cell with its errors, and `fail` what ended a plan."""
-        self._cluster, self._results, self._progress = cluster, results, progress
-        self._keep, self._fail, self._lock = keep, fail, Lock()
-        self._machines: dict[str, str] = {}
+    """Runs configs on a cluster, as many at a time as it has nodes."""
+
+    cluster: Cluster
+    results: RunResults
+    progress: Progress
+    keep: Callable[[RunConfig, Mode, list[Row], Identity, list[str]], None]
+    """Takes a finished cell, with its errors."""
+    fail: Callable[[RunConfig, Exception], None]
+    """Takes the error that ended a config."""
+    _lock: Lock = field(default_factory=Lock)
+    _machines: dict[str, str] = field(default_factory=dict)
 
     def run(self, jobs: list[tuple[RunConfig, list[Mode]]]) -> None:
-        cluster = self._cluster
-        self._progress.step("Joining Ray")
+        """Run each config in its modes, and return when all have ended."""
+        cluster = self.cluster
+        self.progress.step("Joining Ray")
         nodes = cluster.nodes()
-        self._results.host_names = cluster.host_names()
+        self.results.host_names = cluster.host_names()
         if cluster.left_out:
             self._warn(f"Nodes unlike the others were left out: {', '.join(cluster.left_out)}.")
         with ThreadPoolExecutor(max(1, len(nodes))) as pool:
             try:
-                for job in as_completed([pool.submit(self._carry_out, *job) for job in jobs]):
+                for job in as_completed([pool.submit(self._run_job, *job) for job in jobs]):
                     job.result()
             except BaseException:
                 cluster.is_closing.set()
                 raise
 
-    def _carry_out(self, config: RunConfig, modes: list[Mode]) -> None:
-        """`modes` shrinks as they are finished, so that none is run twice."""
-        hosts, losses = config.replication.hosts if config.replication else 1, list[str]()
-        while not self._cluster.is_closing.is_set():
+    def _run_job(self, config: RunConfig, modes: list[Mode]) -> None:
+        """Run a config, again if its nodes are lost. Finished modes are removed from `modes`."""
+        hosts = config.replication.hosts if config.replication else 1
+        losses: list[str] = []
+        while not self.cluster.is_closing.is_set():
             has_nodes = False
             try:
-                with self._cluster.claimed(hosts, self._progress.step) as claims:
+                with self.cluster.claimed(hosts, self.progress.step) as claims:
                     has_nodes = True
                     if losses:
                         self._warn(f"{config} was run again, because {losses[-1]}.")
-                    self._attend(config, modes, claims)
+                    self._run_on(config, modes, claims)
                 return
             except HostLost as error:
                 losses.append(str(error))
-                self._progress.step(f"{config}: {error}")
+                self.progress.step(f"{config}: {error}")
                 if not modes:
                     return
-                if len(losses) < _ATTEMPTS and (has_nodes or len(self._cluster.nodes()) >= hosts):
+                if len(losses) < _ATTEMPTS and (has_nodes or len(self.cluster.nodes()) >= hosts):
                     continue
                 failure: Exception = ModelFailure("; then ".join(losses))
             except (UsageError, ModelFailure) as error:
                 failure = error
             with self._lock:
-                if not self._cluster.is_closing.is_set():
-                    self._fail(config, failure)
+                if not self.cluster.is_closing.is_set():
+                    self.fail(config, failure)
             return
 
-    def _attend(self, config: RunConfig, modes: list[Mode], claims: list[Claim]) -> None:
+    def _run_on(self, config: RunConfig, modes: list[Mode], claims: list[Claim]) -> None:
         from samegraph.study.cluster.node import Ended
 
-        cluster, (leader, *others) = self._cluster, claims
+        cluster = self.cluster
+        leader, *others = claims
         placed = replace(config, host_names=tuple(claim.name for claim in claims))
         for claim in claims:
             first = self._machines.setdefault(claim.boot or claim.node, claim.name)
@@ -89,7 +92,7 @@ class ClusterScheduler:
                 self._warn(f"The nodes {pair} are one machine, and slow each other.")
         for other in others:
             other.actor.follow.remote(placed, modes)
-        leader.actor.lead.remote(placed, modes, self._results.is_sweep, [x.actor for x in others])
+        leader.actor.lead.remote(placed, modes, self.results.is_sweep, [x.actor for x in others])
         wait = min(_POLL_SECONDS, config.timeout / 4)
         while not cluster.is_closing.is_set():
             news = cluster.answer(leader, leader.actor.news.remote(wait))
@@ -98,18 +101,18 @@ class ClusterScheduler:
                     raise news.error
                 return
             if isinstance(news, str):
-                self._progress.step(f"{leader.name}: {news}")
+                self.progress.step(f"{leader.name}: {news}")
             elif news:
                 for other in others:
                     news.results.warnings += cluster.answer(other, other.actor.warnings.remote())
                 modes.remove(news.mode)
                 self._accept(config, leader, news)
             for other in others:
-                if said := cluster.answer(other, other.actor.news.remote(0)):
-                    self._progress.step(f"{other.name}: {said}")
+                if doing := cluster.answer(other, other.actor.news.remote(0)):
+                    self.progress.step(f"{other.name}: {doing}")
 
     def _accept(self, config: RunConfig, leader: Claim, cell: "Finished") -> None:
-        theirs, ours = cell.results, self._results.environment
+        theirs, ours = cell.results, self.results.environment
         if differences := machine_differences(ours, theirs.environment):
             self._warn(f"The node {leader.name} is unlike the first ({differences[0]}).")
         for warning in theirs.warnings:
@@ -122,8 +125,8 @@ class ClusterScheduler:
             if known["version"] != details["version"]:
                 self._warn(f"The node {leader.name} has {name} {details['version']}.")
         with self._lock:
-            self._keep(config, cell.mode, theirs.rows, cell.contents, theirs.errors)
+            self.keep(config, cell.mode, theirs.rows, cell.contents, theirs.errors)
 
     def _warn(self, warning: str) -> None:
         with self._lock:
-            self._results.warn(warning)
+            self.results.warn(warning)

@@ -18,7 +18,7 @@ from samegraph.run_config import RunConfig
 def model_for(
     config: RunConfig, other_path: Path, reference: ReferenceClient, scratch: Path
 ) -> UserModel:
-    """The plan's model, at the shapes that the other file has fixed."""
+    """The config's model, at the shapes that the other file has fixed."""
     declared = declared_inputs(open_onnx(other_path).model.graph)
     return UserModel(config, reference, scratch, like=declared)
 
@@ -26,6 +26,7 @@ def model_for(
 def compare(
     config: RunConfig, other_path: Path, reference: ReferenceClient, scratch: Path
 ) -> tuple[Row, PreparedModel]:
+    """Compare the model with the other file. Returns the verdict's row, and the model."""
     other = gathered(open_onnx(other_path), scratch)
     declared = declared_inputs(other.model.graph)
     model = model_for(config, other_path, reference, scratch)
@@ -37,10 +38,9 @@ def compare(
         renamed = dict(zip(ours, declared, strict=True))
     else:
         raise UsageError(f"--against takes {', '.join(declared)}, and the model {', '.join(ours)}")
+    shapes = {name: ours[own].shape for own, name in renamed.items()}
     try:
-        theirs = resolve(
-            declared, ShapeRequest(None, {k: ours[own].shape for own, k in renamed.items()})
-        )
+        theirs = resolve(declared, ShapeRequest(None, shapes))
     except UsageError as error:
         raise UsageError(f"--against: {error}") from error
     for own, name in renamed.items():

@@ -18,11 +18,11 @@ class PreparedRun:
 
     context: RunContext
     modes: list[Mode]
-    """Of those that were asked for, the ones that the model has."""
+    """The requested modes that the model can run."""
     loader: Loader | None
     scratch: Path
     hosts: Sequence[Host] = ()
-    """If replicas are spread over several. The first is this machine."""
+    """The hosts, if the replicas run on several. The first is this machine."""
 
 
 class Cell(Protocol):

@@ -66,16 +66,15 @@ class Evaluator:
         session = self.session
         session.show_progress("testing")
         if weights:
-            service = session.training_rpc(self._context.prepared.tracing_seconds)
-            service.load_weights(str(folder), weights)
+            seconds = self._context.prepared.tracing_seconds
+            session.training_rpc(seconds).load_weights(str(folder), weights)
         count = math.ceil(self.samples / self._loader.batch_spec.batch_size)
         scores: list[Score] = []
         done = 0
-        with self._loader.streaming(
-            session.training_rpc(), self._split, range(count), self.samples
-        ):
+        service = session.training_rpc()
+        with self._loader.streaming(service, self._split, range(count), self.samples):
             while done < count:
-                batches, score = session.training_rpc().test(count - done)
+                batches, score = service.test(count - done)
                 scores.append(score)
                 done += batches
                 self._context.progress.detail(f"batch {done:,} of {count:,}")

@@ -10,13 +10,8 @@ from samegraph.config.options import LatencyOptions, TimingOptions
 from samegraph.distributed.replicated_session import new_session
 from samegraph.enums import Mode, Precision, Status
 from samegraph.errors import Failure, OutOfMemory, Unsupported
+from samegraph.execution import gpu_memory
 from samegraph.execution.drift_probe import DriftProbe
-from samegraph.execution.gpu_memory import (
-    Footprint,
-    groups_that_fit,
-    is_exclusive,
-    measure_footprint,
-)
 from samegraph.execution.gpu_warnings import warn_of_other_gpu_processes, warn_of_throttling
 from samegraph.execution.host_memory import check_parity_of, start_those_that_fit
 from samegraph.execution.session import BackendSession
@@ -94,9 +89,9 @@ class TimingCell(Cell):
         if self._config.on_gpu:
             groups, why_in_turns = self._groups_on_the_gpu(groups[0], why_in_turns)
         crowded_out = [session for group in groups for session in self._time_in_turns(group)]
-        for place, failed in enumerate(self._sessions):
+        for index, failed in enumerate(self._sessions):
             if any(session in crowded_out for session in failed.with_companions):
-                self._time_again_alone(place)
+                self._time_again_alone(index)
         if len({x.record.turn for x in _with_companions(self._sessions) if not x.has_failed}) > 1:
             self._results.warn(
                 f"The {self._mode} workers {why_in_turns}, so they ran in turn:"
@@ -106,24 +101,27 @@ class TimingCell(Cell):
     def _groups_on_the_gpu(
         self, sessions: list[BackendSession], why_in_turns: str
     ) -> tuple[list[list[BackendSession]], str]:
-        """Try each alone, and group those that pass, whatever order they were named in."""
+        """Try each session alone, and group those that pass, whatever order they were named in.
+
+        Also returns the reason to give if there are several groups.
+        """
         alone = {session: self._try_alone(session) for session in sessions}
         passed = sorted((x for x in sessions if not x.has_failed), key=lambda x: x.title)
         footprints = {session: alone[session] for session in passed}
-        if is_exclusive(self._config.devices):
+        if gpu_memory.is_exclusive(self._config.devices):
             why_in_turns = "cannot share a GPU in exclusive mode"
         elif not all(footprints.values()):
-            why_in_turns = "may not fit on the GPU together, whose memory NVML did not tell"
-        return groups_that_fit(self._config.devices, footprints), why_in_turns
+            why_in_turns = "may not fit on the GPU together, whose memory NVML did not report"
+        return gpu_memory.groups_that_fit(self._config.devices, footprints), why_in_turns
 
-    def _try_alone(self, session: BackendSession) -> Footprint | None:
+    def _try_alone(self, session: BackendSession) -> gpu_memory.Footprint | None:
         """On an empty GPU, choose its layout, measure its memory, and run the parity gate."""
 
         def start() -> None:
             session.start()
             session.warm_up()
 
-        footprint = measure_footprint(self._config.devices, start)
+        footprint = gpu_memory.measure_footprint(self._config.devices, start)
         check_parity_of([session])
         session.close()
         self._measure(Stage.AFTER_BUILD, session)
@@ -144,9 +142,9 @@ class TimingCell(Cell):
                     crowded_out.append(session)
         return crowded_out
 
-    def _time_again_alone(self, place: int) -> None:
-        failed = self._sessions[place]
-        alone = self._sessions[place] = self._new_session(failed.backend)
+    def _time_again_alone(self, index: int) -> None:
+        failed = self._sessions[index]
+        alone = self._sessions[index] = self._new_session(failed.backend)
         alone.row.memory, alone.row.max_batch = failed.row.memory, failed.row.max_batch
         for session in alone.with_companions:
             if self._config.on_gpu:
@@ -194,7 +192,7 @@ class TimingCell(Cell):
                 steal = CpuStealMonitor()
                 throttled_before = throttled_periods()
                 for _ in range(rounds):
-                    run_round(group, self._shuffler, partial(_note_throttling, gpus))
+                    run_round(group, self._shuffler, partial(_record_throttling, gpus))
                     measured = probe.measure()
                     for session in group:
                         session.row.yardstick_ms += measured
@@ -238,12 +236,11 @@ class TimingCell(Cell):
             session.row.missing_phases[name] = str(error)
         except Failure as error:
             session.close()
-            self._results.errors.append(
-                f"{self._config}, {session.title}: the {name} failed: {error}"
-            )
+            where = f"{self._config}, {session.title}"
+            self._results.errors.append(f"{where}: the {name} failed: {error}")
 
     def _measure_gpu_matmul(self, session: BackendSession) -> None:
-        """On a GPU the peak rate comes from the backends, since the drift probe runs on the CPU."""
+        """Measure a GPU's peak FLOP/s in this backend, since the drift probe runs on the CPU."""
 
         def multiply(session: BackendSession) -> None:
             with suppress(OutOfMemory):
@@ -267,13 +264,13 @@ class TimingCell(Cell):
             )
 
 
-def _note_throttling(gpus: list[NvmlGpu], row: Row) -> None:
+def _record_throttling(gpus: list[NvmlGpu], row: Row) -> None:
     reasons = [reason for gpu in gpus for reason in gpu.throttle_reasons()]
     row.throttled_by = list(dict.fromkeys(row.throttled_by + reasons))
 
 
 class LatencyCell(TimingCell):
-    """Also takes enough calls for percentiles, and start-up times of a true cold start."""
+    """A timing cell that takes enough calls for percentiles, and times a true cold start."""
 
     def rows(self) -> list[Row]:
         rows = super().rows()

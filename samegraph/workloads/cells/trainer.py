@@ -56,12 +56,12 @@ class Trainer:
         self._optimizer = config.target.optimizer
         epoch = loader.steps_per_epoch()
         self._schedule = hyperparameters.schedule(epoch)
-        self._period = hyperparameters.eval_every or epoch
+        self._eval_every = hyperparameters.eval_every or epoch
         self._evaluator = None if config.eval_samples == 0 else Evaluator(context, loader, backend)
         self._takes_turns = False
         """Whether the training and the inference worker cannot both be on the GPU."""
         self._graph = context.prepared.for_mode(Mode.TRAIN).graph
-        self._inferring = context.prepared.graph
+        self._inference_graph = context.prepared.graph
         self._record = Training(
             steps_per_epoch=epoch,
             learning_rate=hyperparameters.learning_rate,
@@ -81,11 +81,12 @@ class Trainer:
         return self._step >= self._schedule.steps or self._record.seconds_to_target is not None
 
     def run(self, start: Checkpoint | None) -> None:
+        """Train to the end. An earlier checkpoint of this run takes precedence over `start`."""
         session = self.session
         try:
             with session.recording_failure():
                 if self._start_workers():
-                    self._begin(start)
+                    self._prepare_state(start)
                     self._train()
         finally:
             for each in session.with_companions:
@@ -94,6 +95,7 @@ class Trainer:
                 self._evaluator.session.close()
 
     def _start_workers(self) -> bool:
+        """Start and verify the training and test workers. Returns whether training can begin."""
         session, row = self.session, self.session.row
         devices = self._context.config.devices
         in_training = measure_footprint(devices, lambda: start_verified(session))
@@ -101,9 +103,9 @@ class Trainer:
             return False
         if reason := row.missing_phases.pop("iteration", None):
             raise Unsupported(reason)
-        # What the gate and the race leave behind would count as the memory that training takes.
+        # What the gate and the layout trial leave behind would count as training memory.
         has_leftovers = not row.parity.cached and (session.is_checked or row.data_format_ms)
-        tests_on_gpu = self._evaluator is not None and devices[0].kind != "cpu"
+        tests_on_gpu = self._evaluator is not None and self._context.config.on_gpu
         if has_leftovers or tests_on_gpu:
             session.close()
         if self._evaluator:
@@ -114,15 +116,18 @@ class Trainer:
                 self._evaluator.session.close()
         return session.is_running or start_verified(session)
 
-    def _begin(self, start: Checkpoint | None) -> None:
-        graph, moments = self._graph, []
+    def _prepare_state(self, start: Checkpoint | None) -> None:
+        """Load the starting weights, or the whole state of an earlier checkpoint."""
+        graph = self._graph
+        moments = []
         # A state dict, or a checkpoint from before such a head was trained, may lack these.
-        optional = set(graph.state).difference(self._inferring.state)
+        optional = set(graph.state).difference(self._inference_graph.state)
         self._checkpoints.require({f"{self.session.row.backend} release": self.session.row.version})
         if earlier := self._checkpoints.earlier():
             assert earlier.notes is not None
             assert earlier.notes.training is not None
-            target, start = self._record.target_accuracy, earlier
+            start = earlier
+            target = self._record.target_accuracy
             self._record = replace(earlier.notes.training, target_accuracy=target)
             if self._step > self._schedule.steps:
                 self._checkpoints.refuse(f"{self._step:,} steps, not {self._schedule.steps:,}")
@@ -134,13 +139,14 @@ class Trainer:
                 self._record.resumed_at.append(self._step)
         self._untrained = self._untrained_weights(start)
         weights = start.weights(graph, optional) | self._untrained if start else {}
-        self._weights = save_arrays(weights, self._emptied())
+        self._weights = save_arrays(weights, self._emptied_folder())
         self._moments = [save_arrays(moment, self._folder) for moment in moments]
         if earlier and earlier.notes and earlier.notes.layers is None:
             self._check_last_test()
         if self.session.is_running:
             self._load_state()
-        self.session.row.training, self._saved_at = self._record, time.monotonic()
+        self.session.row.training = self._record
+        self._saved_at = time.monotonic()
 
     def _load_state(self) -> None:
         state = [self._weights, *self._moments]
@@ -163,7 +169,7 @@ class Trainer:
         self._load_state()
 
     def _check_last_test(self) -> None:
-        """A checkpoint that does not name its layers is this network's if it scores as it did."""
+        """Refuse a checkpoint without layer names unless it scores as it did when saved."""
         before = self._record.milestones[-1].test
         if self._evaluator and before and before.samples == self._evaluator.samples:
             now = self._test(self._evaluator)
@@ -172,42 +178,46 @@ class Trainer:
                 self._checkpoints.refuse(f"another network or other samples ({losses})")
 
     def _untrained_weights(self, start: Checkpoint | None) -> Arrays:
-        """Those that inference needs and `train()` leaves alone, as a frozen batch norm's."""
-        own, trained = self._inferring, set(self._graph.state)
+        """The weights that inference needs and training leaves alone, as a frozen batch norm's."""
+        own = self._inference_graph
+        untrained = set(own.state) - set(self._graph.state)
         given = start.weights(own) if start else own.weights
-        for name in sorted(set(own.state) - trained):
+        for name in sorted(untrained):
             if start and not np.array_equal(given[name], own.weights[name]):
                 raise UsageError(
                     f"{start.path} has other values for {name}, which the module keeps frozen:"
                     " load them in its factory"
                 )
-        return {name: given[name] for name in own.state if name not in trained}
+        return {name: given[name] for name in own.state if name in untrained}
 
     def _train(self) -> None:
-        row, record, before = self.session.row, self._record, self._step
-        config = self._context.config
-        with metered(*config.devices) as meter:
+        row = self.session.row
+        before = self._step
+        with metered(*self._context.config.devices) as meter:
             while not self._is_done:
                 self._train_to_eval_point(meter)
             samples = (self._step - before) * row.batch_size
+            phase = "training"
             if row.scaling and samples:
-                readings = [meter.powers(samples)], "training", meter.seconds, samples
-                row.energy = energy_of_replicas(row.scaling.seats, *readings)
+                replicas = row.scaling.seats
+                by_host = [meter.powers(samples)]
+                row.energy = energy_of_replicas(replicas, by_host, phase, meter.seconds, samples)
             else:
-                row.energy = meter.energy("training", samples)
+                row.energy = meter.energy(phase, samples)
         if samples and self.session.is_running:
             self.session.record_training_memory()
-        last = record.milestones[-1]
+        last = self._record.milestones[-1]
         # A finished checkpoint may come from a run with other --eval-samples.
         if self._evaluator and (last.test is None or last.test.samples != self._evaluator.samples):
             last.test = self._test(self._evaluator)
             self._update_totals()
-        row.test, row.test_accuracy = last.test, last.test.top1 if last.test else None
+        row.test = last.test
+        row.test_accuracy = last.test.top1 if last.test else None
 
     def _train_to_eval_point(self, meter: EnergyMeter) -> None:
         session, record, progress = self.session, self._record, self._context.progress
         save_seconds = self._context.config.options[CheckpointOptions].checkpoint_seconds
-        end = min(self._schedule.steps, (self._step // self._period + 1) * self._period)
+        end = min(self._schedule.steps, (self._step // self._eval_every + 1) * self._eval_every)
         if not session.is_running:
             self._resume_after_test()
         session.show_progress(f"steps {self._step + 1:,} to {end:,} of {self._schedule.steps:,}")
@@ -230,37 +240,33 @@ class Trainer:
 
     def _record_steps(self, reply: TrainReply) -> None:
         score = reply.score
-        record, milestones = self._record, self._record.milestones
-        if milestones and milestones[-1].test is None and self._step % self._period:
-            score = joined([milestones.pop().train, score])
+        record, points = self._record, self._record.milestones
+        if points and points[-1].test is None and self._step % self._eval_every:
+            score = joined([points.pop().train, score])
         record.losses += reply.losses
         record.batches_crc = reply.crc
-        milestones.append(EvalPoint(step=self._step, train=score))
+        points.append(EvalPoint(step=self._step, train=score))
         self._update_totals()
 
     def _update_totals(self) -> None:
-        record, elapsed = self._record, 0.0
-        whole, record.seconds_to_target = joined([x.train for x in record.milestones]), None
-        record.compute_seconds, record.data_seconds = whole.compute_seconds, whole.data_seconds
-        record.samples_per_second, row = whole.samples / whole.seconds, self.session.row
+        record, row = self._record, self.session.row
+        total = joined([point.train for point in record.milestones])
+        record.compute_seconds, record.data_seconds = total.compute_seconds, total.data_seconds
+        record.samples_per_second = total.samples / total.seconds
         if row.scaling:
             row.scaling.samples_per_second_per_replica = record.samples_per_second / row.replicas
-        for each in record.milestones if record.target_accuracy else ():
-            elapsed += each.train.seconds
-            if each.test and each.test.top1 >= (record.target_accuracy or 0):
-                record.seconds_to_target = elapsed
-                break
+        record.seconds_to_target = _seconds_to_target(record)
         if self._checkpoints.path.exists():
             record.checkpoint = str(self._checkpoints.path)
 
     @contextmanager
     def _saving(self) -> Iterator[None]:
-        """The block has the weights as they are now. They are saved even if it fails."""
+        """Fetch the current weights for the block, and then write a checkpoint even if it fails."""
         names = self._optimizer.moments if self._context.config.checkpoint_dir else ()
-        folder, is_restarted = self._emptied(), self._takes_turns and bool(self._optimizer.moments)
-        self._weights, *self._moments = self.session.training_rpc().save_state(
-            str(folder), bool(names) or is_restarted
-        )
+        folder = self._emptied_folder()
+        with_moments = bool(names or (self._takes_turns and self._optimizer.moments))
+        service = self.session.training_rpc()
+        self._weights, *self._moments = service.save_state(str(folder), with_moments)
         self._weights |= save_arrays(self._untrained, folder)
         try:
             yield
@@ -271,6 +277,15 @@ class Trainer:
             self._record.checkpoint = str(self._checkpoints.path)
             self._saved_at = time.monotonic()
 
-    def _emptied(self) -> Path:
+    def _emptied_folder(self) -> Path:
         shutil.rmtree(self._folder, ignore_errors=True)
         return self._folder
+
+
+def _seconds_to_target(record: Training) -> float | None:
+    elapsed = 0.0
+    for point in record.milestones:
+        elapsed += point.train.seconds
+        if record.target_accuracy and point.test and point.test.top1 >= record.target_accuracy:
+            return elapsed
+    return None

@@ -21,15 +21,13 @@ class TrainingCell(EvaluationCell):
         folder = config.checkpoint_dir or new_weights_folder(config.model.name)
         metadata = self._metadata()
         samples = self._loader.data.trained_samples
+        backends = self._backends
+        weights_folder = self._scratch / "weights"
         with claimed(config.checkpoint_dir):
             # All before the first step, so that a checkpoint of another run is refused at once.
-            managers = [
-                CheckpointManager(folder, x.label, metadata, samples) for x in self._backends
-            ]
-            for backend, manager in zip(self._backends, managers, strict=True):
-                trainer = Trainer(
-                    self._context, self._loader, backend, manager, self._scratch / "weights"
-                )
+            managers = [CheckpointManager(folder, x.label, metadata, samples) for x in backends]
+            for backend, manager in zip(backends, managers, strict=True):
+                trainer = Trainer(self._context, self._loader, backend, manager, weights_folder)
                 self._sessions.append(trainer.session)
                 trainer.run(self._start)
         runs = [row.training for row in self.rows() if row.training and row.training.losses]
