@@ -1,4 +1,4 @@
-"""Writes canonical nodes as expressions on typed tensors, folding those that are constant."""
+"""Builds canonical nodes from expressions on typed tensors, with constant folding."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -19,6 +19,8 @@ _FOLDING_BUDGET = 2**28  # elements in all, so that a small file cannot fill the
 
 @dataclass(eq=False)
 class Step:
+    """A node under construction, whose operands and results are still `Tensor` objects."""
+
     node_name: str
     op: str
     operands: list["Tensor"]
@@ -28,36 +30,42 @@ class Step:
 
 @dataclass(eq=False, repr=False)
 class Tensor:
+    """A symbolic tensor. Each operation on it adds nodes to its builder."""
+
     builder: "GraphBuilder"
     name: str
     shape: Shape
     dtype: str
     value: Array | None = None
-    """What a weight or a constant holds."""
+    """The array of a weight or a constant."""
     is_constant: bool = False
     """False for a weight that training changes, which must not be folded."""
     producer: Step | None = None
 
     @property
     def type(self) -> TensorType:
+        """Its shape and dtype."""
         return TensorType(self.shape, self.dtype)
 
     @property
     def rank(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     def axis(self, given: int, rank: int | None = None) -> int:
+        """Check an axis against `rank`, by default the tensor's, and make it non-negative."""
         rank = self.rank if rank is None else rank
         if not -rank <= given < rank:
             raise BadModel(f"axis {given} is outside a tensor of shape {format_shape(self.shape)}")
         return int(given) % rank
 
     def static(self) -> Array:
-        """Its value, which must follow from the file alone."""
+        """Compute the tensor's value now. Raises `Unsupported` if only a run can tell it."""
         values: dict[Tensor, Array] = {}
         waiting = [self]
         while waiting:
@@ -75,9 +83,11 @@ class Tensor:
         return values[self]
 
     def ints(self) -> list[int]:
+        """Compute the tensor's value now, as a flat list of integers."""
         return [int(number) for number in self.static().reshape(-1)]
 
     def apply(self, op: str, *others: "Operand", **attributes: Any) -> "Tensor":
+        """Add a node with this tensor as its first operand, and return the result."""
         return self.builder.add(op, self, *others, **attributes)
 
     def __add__(self, other: "Operand") -> "Tensor":
@@ -96,36 +106,45 @@ class Tensor:
         return self.apply("Neg")
 
     def where(self, if_true: "Operand", if_false: "Operand") -> "Tensor":
+        """Select between two operands, with this tensor as the condition."""
         return self.apply("Where", if_true, if_false)
 
     def cast(self, dtype: str) -> "Tensor":
+        """Convert to another dtype."""
         return self if dtype == self.dtype else self.apply("Cast", dtype=dtype)
 
     def reshape(self, *shape: int) -> "Tensor":
+        """Change the shape. A size of -1 is inferred."""
         if -1 in shape and (known := -math.prod(shape)) > 0:
             shape = tuple(self.size // known if size == -1 else size for size in shape)
         return self if shape == self.shape else self.apply("Reshape", shape=shape)
 
     def transpose(self, *perm: int) -> "Tensor":
+        """Permute the axes."""
         return self if perm == tuple(range(self.rank)) else self.apply("Transpose", perm=perm)
 
     def expand(self, *shape: int) -> "Tensor":
+        """Broadcast to a shape."""
         aligned = self.reshape(*(1,) * (len(shape) - self.rank), *self.shape)
         return aligned if shape == aligned.shape else aligned.apply("Expand", shape=shape)
 
     def reduce(self, op: str, axes: Iterable[int], keepdims: bool = True) -> "Tensor":
+        """Apply a reduction such as ReduceSum. With no axes, it does nothing."""
         chosen = tuple(sorted({self.axis(axis) for axis in axes}))
         return self.apply(op, axes=chosen, keepdims=keepdims) if chosen else self
 
     def take(self, indices: "Tensor | Array", axis: int) -> "Tensor":
+        """Gather entries along an axis."""
         if not isinstance(indices, Tensor):
             indices = self.builder.constant(indices, "int64")
         return self.apply("Gather", indices, axis=axis)
 
     def part(self, axis: int, start: int, end: int, step: int = 1) -> "Tensor":
+        """Slice along one axis."""
         return self.parts({axis: range(start, end, step)})
 
     def parts(self, ranges: dict[int, range]) -> "Tensor":
+        """Slice along several axes, given the range to keep of each."""
         kept = [ranges.get(axis, range(size)) for axis, size in enumerate(self.shape)]
         if kept == [range(size) for size in self.shape]:
             return self
@@ -137,16 +156,18 @@ class Tensor:
         )
 
     def split(self, count: int, axis: int) -> list["Tensor"]:
+        """Split into `count` equal parts along an axis."""
         size = self.shape[axis] // count
         return [self.part(axis, index * size, (index + 1) * size) for index in range(count)]
 
     def flip(self, axis: int) -> "Tensor":
+        """Reverse the order along an axis."""
         size = self.shape[axis]
         self.builder.spend(size)
         return self.take(np.arange(size)[::-1], axis) if size > 1 else self
 
     def pad(self, starts: Ints, ends: Ints, value: float = 0, mode: str = "constant") -> "Tensor":
-        """The last axes, as many as are given. A negative pad crops."""
+        """Pad the last axes, as many as are given. A negative pad crops."""
         starts, ends = ((0,) * (self.rank - len(side)) + tuple(side) for side in (starts, ends))
         if mode == "constant" and min(starts + ends) < 0 < max(starts + ends):
             # Padding first, since a crop may reach into the other side's padding.
@@ -162,6 +183,7 @@ Operand = Tensor | float | Array
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Concatenate along an axis, leaving out empty tensors."""
     first, *rest = [part for part in parts if part.size] or parts
     return first.apply("Concat", *rest, axis=axis) if rest else first
 
@@ -173,46 +195,60 @@ def _fold(op: str, operands: list[Array], attributes: dict[str, Any], dtype: str
 
 @dataclass(frozen=True)
 class Subgraph:
+    """Finished nodes, with the types and weights of their tensors."""
+
     nodes: list[Node]
     types: dict[str, TensorType]
     weights: Arrays
 
 
 class GraphBuilder:
+    """Collects the nodes that tensor expressions add. New tensors avoid the `taken` names."""
+
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._steps: list[Step] = []
-        self._taken, self._made = set(taken), 0
+        self._taken = set(taken)
+        self._name_count = 0
         self._budget = _FOLDING_BUDGET
         self.node_name = self.stem = ""
         """What the next nodes are called, and how their tensors' names begin."""
 
     def fresh_name(self, wanted: str | None = None) -> str:
+        """Reserve an unused tensor name: `wanted` itself if that is free."""
         name = wanted
         while name is None or name in self._taken:
-            self._made += 1
-            name = f"{wanted or self.stem}~{self._made}"
+            self._name_count += 1
+            name = f"{wanted or self.stem}~{self._name_count}"
         self._taken.add(name)
         return name
 
     def spend(self, elements: int) -> None:
+        """Charge a new constant to the folding budget. Raises `Unsupported` if it does not fit."""
         if elements > min(_LARGEST_FOLDED, self._budget):
             raise Unsupported("the constants that it would take are too large")
         self._budget -= elements
 
     def leaf(self, name: str, kind: TensorType) -> Tensor:
+        """Refer to a tensor that is defined elsewhere, such as an input."""
         return Tensor(self, name, kind.shape, kind.dtype)
 
     def weight(self, name: str, value: Array, is_constant: bool) -> Tensor:
+        """Refer to a stored array. Only a constant one may be folded."""
         return Tensor(self, name, value.shape, value.dtype.name, value, is_constant)
 
     def constant(self, value: Any, dtype: str | None = None) -> Tensor:
+        """Make a constant under a new name."""
         return self.weight(self.fresh_name(), np.asarray(value, dtype), is_constant=True)
 
     def full(self, shape: Ints, value: Any, dtype: str) -> Tensor:
+        """Make a tensor filled with one value."""
         return self.constant(value, dtype).expand(*shape)
 
     def add(self, op: str, *given: Operand, **attributes: Any) -> Tensor:
-        """A number or an array takes the type of the last tensor beside it."""
+        """Add a node and return its result, or fold it if all its operands are constant.
+
+        A number or an array takes the dtype of the last tensor among the operands.
+        """
         dtype = [each.dtype for each in given if isinstance(each, Tensor)][-1]
         operands = [x if isinstance(x, Tensor) else self.constant(x, dtype) for x in given]
         kind = result_type(op, [operand.type for operand in operands], attributes)
@@ -226,11 +262,12 @@ class GraphBuilder:
         return self.extra_output(self._steps[-1], kind)
 
     def extra_output(self, step: Step, kind: TensorType) -> Tensor:
+        """Append an output to a node, and return it."""
         step.results.append(Tensor(self, self.fresh_name(), kind.shape, kind.dtype, producer=step))
         return step.results[-1]
 
     def named(self, tensor: Tensor, name: str) -> Tensor:
-        """A node's output of this name that holds the tensor's values."""
+        """Return the tensor under this name, through an identity Reshape if it has another."""
         if tensor.name == name:
             return tensor
         self._steps.append(Step(self.node_name, "Reshape", [tensor], {"shape": tensor.shape}))
@@ -239,8 +276,9 @@ class GraphBuilder:
         return copy
 
     def draw(self, outputs: Sequence[Tensor]) -> Subgraph:
-        """The nodes since the last drawing that the outputs depend on."""
-        needed, steps = dict.fromkeys(outputs), []
+        """Return the nodes added since the last call that the outputs depend on."""
+        needed = dict.fromkeys(outputs)
+        steps = []
         while self._steps:
             step = self._steps.pop()
             if any(result in needed for result in step.results):
@@ -248,11 +286,9 @@ class GraphBuilder:
                 steps.append(step)
         nodes = []
         for step in reversed(steps):
-            first, *extra_outputs = (result.name for result in step.results)
+            first, *rest = (result.name for result in step.results)
             inputs = tuple(operand.name for operand in step.operands)
-            nodes.append(
-                Node(step.node_name, step.op, inputs, first, step.attributes, (*extra_outputs,))
-            )
+            nodes.append(Node(step.node_name, step.op, inputs, first, step.attributes, tuple(rest)))
         tensors = list(reversed(needed))
         return Subgraph(
             nodes,

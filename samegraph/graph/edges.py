@@ -1,4 +1,4 @@
-"""Who makes each tensor, and who reads it."""
+"""The producer and the consumers of each tensor."""
 
 from collections import Counter, defaultdict
 
@@ -6,12 +6,12 @@ from samegraph.graph.model import Graph, Node
 
 
 def readings(graph: Graph) -> Counter[str]:
-    """How often each tensor is read. To be an output counts."""
+    """Count the uses of each tensor. Being a graph output counts as one."""
     return Counter(name for node in graph.nodes for name in node.inputs) + Counter(graph.outputs)
 
 
 def consumers_of(graph: Graph) -> defaultdict[str, list[Node]]:
-    """A node that reads a tensor twice stands there once."""
+    """Map each tensor to the nodes that read it. A node that reads it twice is listed once."""
     consumers = defaultdict(list)
     for node in graph.nodes:
         for name in dict.fromkeys(node.inputs):
@@ -20,4 +20,5 @@ def consumers_of(graph: Graph) -> defaultdict[str, list[Node]]:
 
 
 def producers_of(graph: Graph) -> dict[str, Node]:
+    """Map each computed tensor to the node that produces it."""
     return {name: node for node in graph.nodes for name in node.outputs}

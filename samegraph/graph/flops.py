@@ -1,5 +1,7 @@
-"""How much arithmetic a graph asks for, counted as is usual: two for each multiply-add of its
-convolutions, matrix products and recurrent layers, and nothing for the other operators.
+"""Counts a graph's FLOPs.
+
+As is usual, each multiply-add of a convolution, matrix product or recurrent layer counts as two,
+and the other operators count as nothing.
 """
 
 import math
@@ -12,13 +14,16 @@ from samegraph.graph.shapes import GATES, PRODUCTS
 
 
 def layer_count(graph: Graph) -> int:
-    """Those products that have weights."""
+    """Count the convolutions, matrix products and recurrent layers that have weights."""
     computed = reached_from(graph, graph.inputs)
     return sum(x.op in PRODUCTS and not computed.issuperset(x.inputs[:2]) for x in graph.nodes)
 
 
 def flops(graph: Graph, mode: Mode) -> dict[str, int]:
-    """By phase. Backward repeats a product once for each of its operands that has a gradient."""
+    """Count the FLOPs of each phase.
+
+    Backward repeats a product once for each of its operands that has a gradient.
+    """
     if mode == Mode.INFER:
         graph = for_inference(graph)
     products = [pair for node in graph.nodes for pair in _products(node, graph)]
@@ -31,11 +36,12 @@ def flops(graph: Graph, mode: Mode) -> dict[str, int]:
 
 
 def multiply_adds(node: Node, graph: Graph) -> int:
-    """Of one node's forward pass."""
+    """Count the multiply-adds of one node's forward pass."""
     return sum(count for count, _ in _products(node, graph)) // 2
 
 
 def _products(node: Node, graph: Graph) -> list[tuple[int, tuple[str, ...]]]:
+    """List the node's products, each as its FLOPs and its two operands."""
     if node.op not in PRODUCTS:
         return []
     x, w, result = (graph.types[name] for name in (*node.inputs[:2], node.output))
@@ -47,6 +53,6 @@ def _products(node: Node, graph: Graph) -> list[tuple[int, tuple[str, ...]]]:
         ]
     if node.op in ("Gemm", "MatMul"):
         return [(2 * result.size * x.shape[-1], node.inputs[:2])]
-    # Every weight meets each place of the image that has the windows' grid.
+    # Each weight is used once per position: of Conv's output, or of ConvTranspose's input.
     grid = result if node.op == "Conv" else x
     return [(2 * w.size * (grid.size // grid.shape[1]), node.inputs[:2])]

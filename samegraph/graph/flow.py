@@ -4,18 +4,19 @@ from collections.abc import Iterable
 
 from samegraph.graph.model import Graph, Node
 
-_STEPS = ("Floor", "Ceil", "Sign")
+_STEP_FUNCTIONS = ("Floor", "Ceil", "Sign")
 
 
 def differentiable_inputs(graph: Graph, node: Node) -> list[str]:
-    if node.op in _STEPS or not graph.types[node.output].is_float:
+    """List the inputs to which the node passes a gradient."""
+    if node.op in _STEP_FUNCTIONS or not graph.types[node.output].is_float:
         return []
     operands = node.inputs[:3] if node.op == "BatchNormalization" else node.inputs
     return [name for name in operands if graph.types[name].is_float]
 
 
 def downstream(graph: Graph, sources: Iterable[str]) -> set[str]:
-    """The sources, and the tensors that have a gradient with respect to one of them."""
+    """Find the sources, and the tensors that have a gradient with respect to one of them."""
     reached = set(sources)
     for node in graph.nodes:
         if reached.intersection(differentiable_inputs(graph, node)):
@@ -24,7 +25,7 @@ def downstream(graph: Graph, sources: Iterable[str]) -> set[str]:
 
 
 def upstream(graph: Graph, output: str) -> set[str]:
-    """The tensors with respect to which the output has a gradient."""
+    """Find the tensors with respect to which the output has a gradient."""
     reached = {output}
     for node in reversed(graph.nodes):
         if reached.intersection(node.outputs):
@@ -33,7 +34,7 @@ def upstream(graph: Graph, output: str) -> set[str]:
 
 
 def reached_from(graph: Graph, starts: tuple[str, ...]) -> set[str]:
-    """These tensors, and all that are computed from any of them."""
+    """Find these tensors, and all that are computed from any of them."""
     reached = set(starts)
     for node in graph.nodes:
         if reached.intersection(node.inputs):

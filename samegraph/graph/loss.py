@@ -1,4 +1,4 @@
-"""The losses, which make a training graph of any model."""
+"""The losses that turn any model into a training graph."""
 
 import operator
 from collections.abc import Callable, Collection
@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import reduce
 
 from samegraph.graph.builder import GraphBuilder, Tensor
+from samegraph.graph.edges import producers_of
 from samegraph.graph.flow import downstream, upstream
 from samegraph.graph.model import Graph, Node, TensorType
 from samegraph.graph.shapes import Shape
@@ -21,14 +22,16 @@ _DESCRIPTIONS = {
 
 
 class _Targets:
+    """Creates the inputs that only the loss reads, and records their names and ranges."""
+
     def __init__(self, builder: GraphBuilder) -> None:
-        self._sketch = builder
+        self._builder = builder
         self.names: list[str] = []
         self.ranges: dict[str, int] = {}
 
     def new(self, name: str, kind: TensorType) -> Tensor:
-        self.names.append(self._sketch.fresh_name(name))
-        return self._sketch.leaf(self.names[-1], kind)
+        self.names.append(self._builder.fresh_name(name))
+        return self._builder.leaf(self.names[-1], kind)
 
     def labels(self, name: str, shape: Shape, classes: int) -> Tensor:
         labels = self.new(name, TensorType(shape, "int64"))
@@ -37,10 +40,11 @@ class _Targets:
 
 
 def with_loss(graph: Graph, kind: str | None = None, differentiable: Collection[str] = ()) -> Graph:
-    """Unchanged if no output has a gradient. Weights that get none become constants.
+    """Append a loss to the graph. Weights that get no gradient from it become constants.
 
-    `kind` is one of `LOSSES`. By default, it is what the outputs look made for. An opaque graph
-    cannot show which of them are `differentiable`.
+    `kind` is one of `LOSSES`, by default guessed from the outputs. For a graph with an
+    `unsupported_reason`, the caller must name the `differentiable` outputs. If no output has a
+    gradient, the graph is returned unchanged.
     """
     floats = [name for name in graph.inputs if graph.types[name].is_float]
     reached = downstream(graph, [*graph.parameters, *floats, *differentiable])
@@ -54,12 +58,13 @@ def with_loss(graph: Graph, kind: str | None = None, differentiable: Collection[
     targets = _Targets(builder)
     loss = LOSSES[kind](targets, *outputs)
     loss.name = builder.fresh_name("loss")
-    drawing, names = builder.draw([loss]), tuple(targets.names)
+    added = builder.draw([loss])
+    names = tuple(targets.names)
     graph = replace(
         graph,
-        nodes=(*graph.nodes, *drawing.nodes),
-        types=graph.types | drawing.types,
-        weights=graph.weights | drawing.weights,
+        nodes=(*graph.nodes, *added.nodes),
+        types=graph.types | added.types,
+        weights=graph.weights | added.weights,
         inputs=graph.inputs + names,
         outputs=(*graph.outputs, loss.name),
         loss=loss.name,
@@ -73,7 +78,7 @@ def with_loss(graph: Graph, kind: str | None = None, differentiable: Collection[
 
 
 def _are_logits(graph: Graph, output: Tensor) -> bool:
-    producers = {name: node for node in graph.nodes for name in node.outputs}
+    producers = producers_of(graph)
     last = producers[output.name]
     while last.op == "Reshape" and last.inputs[0] in producers:
         last = producers[last.inputs[0]]
@@ -86,7 +91,7 @@ def _mean(x: Tensor) -> Tensor:
 
 
 def _classes(targets: _Targets, *outputs: Tensor) -> Tensor:
-    """Summed over heads of one shape, which share their labels."""
+    """Cross-entropy, summed over heads of one shape, which share their labels."""
     heads = [output.reshape(-1, output.shape[-1]) for output in outputs]
     labels = targets.labels("labels", heads[0].shape[:1], heads[0].shape[1])
     return reduce(operator.add, [head.apply("SoftmaxCrossEntropyLoss", labels) for head in heads])
@@ -105,12 +110,12 @@ def _binary_entropies(targets: _Targets, name: str, logits: Tensor) -> Tensor:
 
 def _contrastive(targets: _Targets, distance: Tensor) -> Tensor:
     is_same = targets.labels("is_same", distance.shape, 2).cast(distance.dtype)
-    lacking = (-distance + 1).apply("Relu")
-    return _mean(is_same * distance * distance + (-is_same + 1) * lacking * lacking)
+    shortfall = (-distance + 1).apply("Relu")
+    return _mean(is_same * distance * distance + (-is_same + 1) * shortfall * shortfall)
 
 
 def _variational(targets: _Targets, logits: Tensor, mean: Tensor, log_variance: Tensor) -> Tensor:
-    """For one sample: the sums over its pixels and over its code."""
+    """A VAE's loss per sample: summed over its pixels and over its latent code."""
     pixels = _mean(_binary_entropies(targets, "is_lit", logits))
     code = _mean(mean * mean + log_variance.apply("Exp") - log_variance - 1)
     return pixels * (logits.size // logits.shape[0]) + code * (mean.shape[1] / 2)
@@ -127,16 +132,18 @@ LOSSES: dict[str, Callable[..., Tensor]] = {
 
 
 def loss_nodes(graph: Graph) -> list[Node]:
-    """Those between the model's outputs and the loss."""
-    outputs, needed, nodes = set(graph.model_outputs), {graph.loss}, []
+    """List the nodes between the model's outputs and the loss."""
+    needed = {graph.loss}
+    nodes = []
     for node in reversed(graph.nodes):
-        if node.output in needed and node.output not in outputs:
+        if node.output in needed and node.output not in graph.model_outputs:
             needed.update(node.inputs)
             nodes.append(node)
     return nodes[::-1]
 
 
 def describe_loss(graph: Graph) -> str | None:
+    """Describe the graph's loss in words. Returns None for an inference graph."""
     if not graph.training:
         return None
     if any(node.op == "SoftmaxCrossEntropyLoss" for node in loss_nodes(graph)):

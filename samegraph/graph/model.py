@@ -12,15 +12,19 @@ Arrays = dict[str, Array]
 
 @dataclass(frozen=True)
 class TensorType:
+    """A tensor's fixed shape and its dtype."""
+
     shape: tuple[int, ...]
     dtype: str = "float32"
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def is_float(self) -> bool:
+        """Whether the dtype is a floating-point one."""
         return "float" in self.dtype
 
 
@@ -29,7 +33,7 @@ class Node:
     """One operator. docs/development/architecture.md lists the operators and their attributes."""
 
     name: str
-    """That of the ONNX node it came from, which may have become several."""
+    """The name of the ONNX node that it came from. Several nodes may share it."""
     op: str
     inputs: tuple[str, ...]
     output: str
@@ -39,18 +43,21 @@ class Node:
 
     @property
     def outputs(self) -> tuple[str, ...]:
+        """The names of all its outputs."""
         return (self.output, *self.extra_outputs)
 
 
 @dataclass(frozen=True)
 class Graph:
+    """A model at fixed shapes, in the operators that every converter takes."""
+
     nodes: tuple[Node, ...]
-    """In an order in which they can run."""
+    """In topological order."""
     types: dict[str, TensorType]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     weights: Arrays = field(default_factory=dict)
-    """Parameters, buffers, and constants: those that are neither."""
+    """The parameters, the buffers and the constants. A weight that is neither is a constant."""
     parameters: tuple[str, ...] = ()
     buffers: tuple[str, ...] = ()
     loss: str | None = None
@@ -67,6 +74,7 @@ class Graph:
 
     @property
     def training(self) -> bool:
+        """Whether this is a training graph, that is, one with a loss."""
         return self.loss is not None
 
     @property
@@ -76,19 +84,24 @@ class Graph:
 
     @property
     def model_inputs(self) -> tuple[str, ...]:
+        """The inputs without the loss's targets."""
         return self.inputs[: len(self.inputs) - len(self.targets)]
 
     @property
     def model_outputs(self) -> tuple[str, ...]:
+        """The outputs without the loss."""
         return tuple(name for name in self.outputs if name != self.loss)
 
     @property
     def activation_count(self) -> int:
+        """The number of elements in all the nodes' first outputs."""
         return sum(self.types[node.output].size for node in self.nodes)
 
     @property
     def parameter_count(self) -> int:
+        """The number of trainable elements."""
         return sum(self.types[name].size for name in self.parameters)
 
     def nodes_of(self, op: str) -> list[Node]:
+        """List the nodes of one operator."""
         return [node for node in self.nodes if node.op == op]

@@ -1,4 +1,4 @@
-"""The table in which a converter keeps its operators, and the walks that apply them."""
+"""A converter's table of operators, which lowers a graph and evaluates it in a framework."""
 
 import inspect
 from collections.abc import Callable, Collection, Iterable
@@ -15,7 +15,7 @@ Operator = TypeVar("Operator", bound=Callable[..., Any])
 Condition = Callable[..., object]
 """Takes a node's operand types by position and its attributes by keyword."""
 Scope = Callable[[int, Node], AbstractContextManager[Any]]
-"""Takes a node and its place, and labels what the framework makes meanwhile, for its profiler."""
+"""Takes a node's index and the node, and labels the framework's operators for it, for profiling."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,10 @@ def _takes_types(function: Callable[..., Any]) -> bool:
 
 
 class OperatorTable:
-    """An operator is a function: the node's inputs by position, its attributes by keyword.
+    """Maps the canonical operators to one framework's implementations.
 
-    One with a parameter named `types` also gets the types of the inputs, and last the output's.
+    An implementation is a function that takes the node's inputs by position and its attributes by
+    keyword. One with a parameter named `types` also gets the inputs' types, then the output's.
     """
 
     def __init__(self, framework: str) -> None:
@@ -45,14 +46,17 @@ class OperatorTable:
         self._rewrites: dict[str, list[_Entry]] = {}
 
     def copy_for(self, framework: str) -> "OperatorTable":
-        """A table to add to, for a framework that reads the same format."""
+        """Copy the table, to extend it for another framework that reads the same format."""
         table = OperatorTable(framework)
         table._native = dict(self._native)
         table._rewrites = {op: list(entries) for op, entries in self._rewrites.items()}
         return table
 
     def register(self, op: str, when: Condition | None = None) -> Callable[[Operator], Operator]:
-        """A node that `when` turns down goes to the shared decomposition."""
+        """Register the decorated function as the framework's implementation of `op`.
+
+        A node that `when` rejects goes to the shared decomposition.
+        """
 
         def add(function: Operator) -> Operator:
             if op in self._native:
@@ -63,7 +67,10 @@ class OperatorTable:
         return add
 
     def rewrite(self, op: str, when: Condition | None = None) -> Callable[[Operator], Operator]:
-        """A decomposition of this framework's own, on a sketch's tensors. It comes first."""
+        """Register a decomposition of `op` for this framework, on `GraphBuilder` tensors.
+
+        It takes priority over the implementation and over the shared decomposition.
+        """
 
         def add(function: Operator) -> Operator:
             self._rewrites.setdefault(op, []).append(_Entry(function, when))
@@ -72,21 +79,20 @@ class OperatorTable:
         return add
 
     def lower(self, graph: Graph, avoided: Collection[str] = ()) -> Graph:
-        """The same graph in this table's operators. A refusal lists all that is missing.
+        """Decompose the graph until it has only this table's operators.
 
-        The `avoided` operators are decomposed even where the framework has them.
+        The `avoided` operators are decomposed even where the framework has them. Raises
+        `Unsupported`, listing every operator that is missing.
         """
-        if graph.unsupported_reason and graph.training:
-            raise Unsupported(
-                f"only PyTorch can train this module, as it is: {graph.unsupported_reason}"
-            )
-        if graph.unsupported_reason:
-            raise Unsupported(
-                f"only engines that read ONNX can run this file: {graph.unsupported_reason}"
-            )
+        if reason := graph.unsupported_reason:
+            if graph.training:
+                raise Unsupported(f"only PyTorch can train this module, as it is: {reason}")
+            raise Unsupported(f"only engines that read ONNX can run this file: {reason}")
         lowered = replace(graph, types=dict(graph.types), weights=dict(graph.weights))
-        builder, state = GraphBuilder(graph.types), set(graph.state)
-        nodes, missing, waiting = [], set(), list(reversed(graph.nodes))
+        builder = GraphBuilder(graph.types)
+        state = set(graph.state)
+        nodes, missing = [], set()
+        waiting = list(reversed(graph.nodes))
         while waiting:
             node = waiting.pop()
             try:
@@ -104,7 +110,7 @@ class OperatorTable:
         return replace(lowered, nodes=tuple(nodes))
 
     def _rule(self, node: Node, types: dict[str, TensorType]) -> Callable[..., Any] | None:
-        """What decomposes the node, or nothing if the framework takes it whole."""
+        """Find the node's decomposition. Returns None if the framework runs the node as it is."""
         for rewrite in self._rewrites.get(node.op, ()):
             if rewrite.covers(node, types):
                 return rewrite.function
@@ -116,6 +122,7 @@ class OperatorTable:
         return DECOMPOSITIONS[node.op]
 
     def apply(self, node: Node, operands: list[Any], types: dict[str, TensorType]) -> Any:
+        """Call the framework's implementation of one node on its operands."""
         entry, attributes = self._native[node.op], node.attributes
         if entry.takes_types:
             attributes = attributes | {"types": [types[n] for n in (*node.inputs, node.output)]}
@@ -131,7 +138,7 @@ class OperatorTable:
         nodes: Iterable[Node] | None = None,
         scope: Scope | None = None,
     ) -> list[Any]:
-        """The graph's outputs, given the framework's values for its inputs and weights."""
+        """Compute the graph's outputs, given the framework's values for its inputs and weights."""
         values = dict(leaves)
         for index, node in enumerate(graph.nodes if nodes is None else nodes):
             with scope(index, node) if scope else nullcontext():
@@ -143,9 +150,10 @@ class OperatorTable:
 def with_nodes_replaced(
     graph: Graph, rule_for: Callable[[Node], Callable[..., Any] | None]
 ) -> Graph:
-    """The graph with each node that has a rule replaced by what the rule makes of its operands."""
+    """Replace each node for which `rule_for` gives a rule with the nodes that the rule builds."""
     graph = replace(graph, types=dict(graph.types), weights=dict(graph.weights))
-    builder, state = GraphBuilder(graph.types), set(graph.state)
+    builder = GraphBuilder(graph.types)
+    state = set(graph.state)
     nodes = []
     for node in graph.nodes:
         rule = rule_for(node)
@@ -156,7 +164,7 @@ def with_nodes_replaced(
 def expand(
     node: Node, rule: Callable[..., Any], graph: Graph, state: set[str], builder: GraphBuilder
 ) -> list[Node]:
-    """The nodes that stand for one. Their types and constants are added to the graph."""
+    """Return the nodes that `rule` builds for one node. Their types and constants join `graph`."""
     builder.node_name, builder.stem = node.name, node.output
     operands = [
         builder.weight(name, graph.weights[name], is_constant=name not in state)
@@ -171,7 +179,7 @@ def expand(
         if tensor.producer and tensor not in results:
             tensor.name = name
         results.append(builder.named(tensor, name))
-    drawing = builder.draw(results)
-    graph.types.update(drawing.types)
-    graph.weights.update(drawing.weights)
-    return drawing.nodes
+    subgraph = builder.draw(results)
+    graph.types.update(subgraph.types)
+    graph.weights.update(subgraph.weights)
+    return subgraph.nodes

@@ -6,17 +6,18 @@ Ints = Sequence[int]
 
 
 def halves(pads: Ints) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Split pads into those at the starts and those at the ends."""
     middle = len(pads) // 2
     return tuple(pads[:middle]), tuple(pads[middle:])
 
 
 def spans(kernel: Ints, dilations: Ints) -> tuple[int, ...]:
-    """How many positions a dilated window covers."""
+    """Return how many positions a dilated window covers along each axis."""
     return tuple((size - 1) * step + 1 for size, step in zip(kernel, dilations, strict=True))
 
 
 def same_pads(sizes: Ints, window: Ints, strides: Ints, upper: bool = True) -> tuple[int, ...]:
-    """Pads that give ceil(size / stride) outputs, the odd one at the end if `upper`."""
+    """Return pads that give ceil(size / stride) outputs, the odd one at the end if `upper`."""
     totals = [
         max((-(-size // stride) - 1) * stride + span - size, 0)
         for size, span, stride in zip(sizes, window, strides, strict=True)
@@ -27,7 +28,7 @@ def same_pads(sizes: Ints, window: Ints, strides: Ints, upper: bool = True) -> t
 
 
 def ceil_mode_pads(sizes: Ints, window: Ints, strides: Ints, pads: Ints) -> tuple[int, ...]:
-    """Pads with which rounding down gives the windows that rounding up would."""
+    """Return pads with which rounding down gives the windows that `ceil_mode` would."""
     starts, ends = halves(pads)
     widened = []
     for size, span, stride, start, end in zip(sizes, window, strides, starts, ends, strict=True):
@@ -39,7 +40,7 @@ def ceil_mode_pads(sizes: Ints, window: Ints, strides: Ints, pads: Ints) -> tupl
 
 
 def used_pads(sizes: Ints, window: Ints, strides: Ints, pads: Ints) -> tuple[int, ...]:
-    """The pads without the end padding that no window reaches."""
+    """Return the pads without the end padding that no window reaches."""
     starts, ends = halves(pads)
     used = [
         max(end - (size + start + end - span) % stride, 0)

@@ -15,6 +15,8 @@ _MOST_TAPS = 2**24
 
 @dataclass(frozen=True)
 class Method:
+    """How to interpolate, in the terms of ONNX's Resize."""
+
     mode: str
     """nearest, linear or cubic."""
     coordinates: str = "half_pixel"
@@ -29,7 +31,10 @@ Taps = tuple[Array, Array]
 
 
 def taps(method: Method, size: int, new_size: int, scale: Fraction | None = None) -> Taps:
-    """Without a `scale`, it is the ratio of the sizes."""
+    """Compute the input positions and weights of each output.
+
+    `scale` defaults to the ratio of the sizes.
+    """
     scale = scale or Fraction(new_size, size)
     if new_size * 4 / min(scale if method.antialias else 1, 1) > _MOST_TAPS:
         raise Unsupported("so long an axis is not supported")
@@ -48,12 +53,13 @@ def taps(method: Method, size: int, new_size: int, scale: Fraction | None = None
     squeeze = min(float(scale), 1) if method.antialias else 1
     reach = math.ceil({"linear": 1, "cubic": 2}[method.mode] / squeeze)
     positions = np.floor(centres) + np.arange(1 - reach, reach + 1)
-    d, a = np.abs(positions - centres) * squeeze, method.cubic_coefficient
+    d = np.abs(positions - centres) * squeeze
     if method.mode == "linear":
         weights = np.maximum(1 - d, 0)
     else:
+        a = method.cubic_coefficient
         inner, outer = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
-        weights = np.where(d <= 1, inner, outer) * (d < 2)
+        weights = np.where(d <= 1, inner, outer) * (d < 2)  # masks what is out of reach
     if method.exclude_outside:
         weights *= (positions >= 0) & (positions < size)
     return positions.clip(0, size - 1).astype(np.int64), weights / weights.sum(1, keepdims=True)
@@ -93,12 +99,14 @@ def _rounded(numerators: Array, denominator: int, rounding: str) -> Array:
 
 
 def same_taps(first: Taps, second: Taps) -> bool:
+    """Whether two sets of taps are equal, up to rounding."""
     return first[0].shape == second[0].shape and all(
         np.allclose(a, b, rtol=0, atol=1e-9) for a, b in zip(first, second, strict=True)
     )
 
 
 def resampled(x: Tensor, axis: int, chosen: Taps) -> Tensor:
+    """Resize one axis by gathering the taps and summing them with their weights."""
     positions, weights = chosen
     if len(positions) == x.shape[axis]:
         is_own = positions == np.arange(len(positions))[:, None]

@@ -1,8 +1,7 @@
-"""The type of each canonical operator's result."""
+"""Shape and dtype inference for the canonical operators."""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from samegraph.errors import BadModel
@@ -19,26 +18,27 @@ PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *GATES)
 COMPARISONS = ("Equal", "Less", "LessOrEqual")
 BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "And", "Or", "Where", *COMPARISONS)
 REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
+_FIXED_DTYPES = {"ArgMax": "int64", "IsNaN": "bool", **dict.fromkeys(COMPARISONS, "bool")}
 
 
 def format_shape(shape: Sequence[object]) -> str:
+    """Write a shape as text, such as 2x3x224x224."""
     return "x".join(map(str, shape)) or "scalar"
 
 
 def check_size(what: str, shape: Ints) -> None:
+    """Raise `BadModel` if a shape is negative or too large. `what` names the tensor."""
     if len(shape) > MOST_AXES:
         raise BadModel(f"{what} has {len(shape)} axes, and the limit is {MOST_AXES}")
     if any(size < 0 for size in shape):
         raise BadModel(f"{what} has the impossible shape {format_shape(shape)}")
     if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
-        raise BadModel(
-            f"{what} has the shape {format_shape(shape)}, above the"
-            f" limit of {MOST_ELEMENTS:,} elements"
-        )
+        limit = f"the limit of {MOST_ELEMENTS:,} elements"
+        raise BadModel(f"{what} has the shape {format_shape(shape)}, above {limit}")
 
 
 def result_type(op: str, operands: Sequence[TensorType], attributes: dict[str, Any]) -> TensorType:
-    """Raises `BadModel` for operands that do not fit together."""
+    """Infer the type of a node's result. Raises `BadModel` if its operands do not fit together."""
     shapes = [kind.shape for kind in operands]
     alike = operands[1:] if op == "Where" else operands
     if op not in ("Gather", "SoftmaxCrossEntropyLoss") and len({kind.dtype for kind in alike}) > 1:
@@ -48,12 +48,8 @@ def result_type(op: str, operands: Sequence[TensorType], attributes: dict[str, A
     except ValueError as error:
         raise BadModel(f"its shapes do not fit: {', '.join(map(format_shape, shapes))}") from error
     check_size("its result", shape)
-    result = TensorType(tuple(map(int, shape)), alike[0].dtype)
-    if op in (*COMPARISONS, "IsNaN"):
-        return replace(result, dtype="bool")
-    return replace(
-        result, dtype="int64" if op == "ArgMax" else attributes.get("dtype", result.dtype)
-    )
+    dtype = _FIXED_DTYPES.get(op) or attributes.get("dtype", alike[0].dtype)
+    return TensorType(tuple(map(int, shape)), dtype)
 
 
 def _require(condition: bool) -> None:
@@ -62,6 +58,7 @@ def _require(condition: bool) -> None:
 
 
 def broadcast(*shapes: Shape) -> Shape:
+    """Broadcast shapes as NumPy does. Raises `ValueError` if they do not fit."""
     rank = max(map(len, shapes))
     columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
     sizes = [set(column) - {1} or {1} for column in columns]

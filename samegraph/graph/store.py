@@ -25,7 +25,7 @@ _HASHING_THREADS = 4
 
 
 def index_of(arrays: Arrays) -> dict[str, str]:
-    """The hash of each array's type, shape and values."""
+    """Hash each array's dtype, shape and values."""
     with ThreadPoolExecutor(_HASHING_THREADS) as pool:
         return dict(zip(arrays, pool.map(_array_digest, arrays.values()), strict=True))
 
@@ -53,6 +53,7 @@ def _array_digest(array: Array) -> str:
 
 
 def load_arrays(index: dict[str, str], folder: Path) -> Arrays:
+    """Load the arrays that an index names. Large ones are memory-mapped."""
     return {name: _mapped(_tensor_path(folder, digest)) for name, digest in index.items()}
 
 
@@ -68,6 +69,7 @@ def _tensor_path(folder: Path, digest: str) -> Path:
 
 
 def save_graph(graph: Graph, path: Path) -> None:
+    """Write the graph as JSON, and its weights into the same folder."""
     plain = {
         **_renamed(vars(graph), _STORED_NAMES),
         "nodes": [_renamed(asdict(node), _STORED_NAMES) for node in graph.nodes],
@@ -78,6 +80,7 @@ def save_graph(graph: Graph, path: Path) -> None:
 
 
 def load_graph(path: Path) -> Graph:
+    """Read a graph that `save_graph` wrote."""
     plain = json.loads(path.read_text(encoding="utf-8"), object_hook=_lists_to_tuples)
     plain["nodes"] = tuple(Node(**_renamed(node, _FIELD_NAMES)) for node in plain["nodes"])
     plain["types"] = {name: TensorType(**kind) for name, kind in plain["types"].items()}
@@ -90,16 +93,19 @@ def _renamed(fields: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
 
 
 def has_sound_weights(path: Path) -> bool:
-    """Damaged weights are deleted, so that saving the graph again writes them anew."""
-    is_sound = True
+    """Whether every weight of a stored graph matches its hash.
+
+    Damaged ones are deleted, so that saving the graph again rewrites them.
+    """
+    is_valid = True
     for digest in json.loads(path.read_text(encoding="utf-8"))["weights"].values():
         file = _tensor_path(path.parent, digest)
         with suppress(OSError, ValueError, EOFError):
             if _array_digest(_mapped(file)) == digest:
                 continue
         file.unlink(missing_ok=True)
-        is_sound = False
-    return is_sound
+        is_valid = False
+    return is_valid
 
 
 def _lists_to_tuples(fields: dict[str, Any]) -> dict[str, Any]:
@@ -107,5 +113,5 @@ def _lists_to_tuples(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def graph_digest(path: Path) -> str:
-    """Identifies structure and weights together, since the file names each weight by its hash."""
+    """Hash a stored graph. This covers the weights too, since the file names each by its hash."""
     return f"sha256:{file_digest(path)}"

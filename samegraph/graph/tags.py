@@ -1,4 +1,4 @@
-"""Names for a framework's operators that lead back to a node, whose own name it might refuse."""
+"""Tags that map a framework's operator names back to nodes, whose own names it might reject."""
 
 import re
 
@@ -8,9 +8,10 @@ _TAG = re.compile(r"node(\d+)_")
 
 
 def tag(index: int) -> str:
+    """Return the name prefix for the operators of the node at this index."""
     return f"node{index}_"
 
 
 def tagged(graph: Graph, name: str) -> list[Node]:
-    """The nodes of a program's graph whose tags are in an operator's name."""
+    """Find the nodes of a program's graph whose tags are in an operator's name."""
     return [graph.nodes[int(index)] for index in _TAG.findall(name)]

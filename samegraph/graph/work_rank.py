@@ -1,4 +1,4 @@
-"""Ranks nodes by their work, to find the main node of a fused kernel."""
+"""Ranks nodes by their cost, to find the main node of a fused kernel."""
 
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.shapes import PRODUCTS
@@ -7,9 +7,11 @@ MOVES = ("Reshape", "Transpose", "Expand", "Slice", "Cast")
 
 
 def work_rank(node: Node, graph: Graph) -> tuple[int, int]:
-    """Orders nodes by their work, roughly, and alike for every backend."""
+    """Return a sort key that orders nodes by their rough cost, alike for every backend."""
     if node.op in PRODUCTS:
         return 4, graph.types[node.output].size * graph.types[node.inputs[0]].size
     if any(word in node.op for word in ("Normalization", "Pool", "Softmax")):
         return 3, 0
-    return (0 if node.op == "Reshape" else 1 if node.op in MOVES else 2), 0
+    if node.op not in MOVES:
+        return 2, 0
+    return (0, 0) if node.op == "Reshape" else (1, 0)

@@ -1,1 +1,1 @@
-"""From an ONNX file to the canonical graph."""
+"""Reads ONNX files into the canonical graph."""

@@ -1,4 +1,4 @@
-"""Opens an ONNX file, and says what is wrong with one that cannot be trusted."""
+"""Opens and validates an ONNX file, and explains what is wrong with a bad one."""
 
 import heapq
 import math
@@ -24,7 +24,7 @@ _QUANTISED_TYPES = {
     **{f"{sign}INT{bits}": f"int{bits}" for sign in ("", "U") for bits in (2, 4, 8, 16)},
     **dict.fromkeys(("FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"), "fp8"),
 }
-_IMPOSTORS = {
+_OTHER_FORMATS = {
     rb"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "a web page; download the raw file",
     rb"PK\x03\x04|\x80[\x02-\x05]": "a PyTorch checkpoint or another archive or pickle, which is"
@@ -38,15 +38,17 @@ _IMPOSTORS = {
 
 @dataclass(frozen=True)
 class OnnxFile:
+    """A parsed and validated ONNX file."""
+
     path: Path
     model: onnx.ModelProto
-    """Without its external data."""
+    """The model, with its external data not loaded."""
     opset: int
     external_files: list[str]
 
 
 def open_onnx(path: Path) -> OnnxFile:
-    """Raises `BadModel`. Nothing is allocated on the word of the file."""
+    """Parse and validate a file, or raise `BadModel`. No size that it declares is allocated."""
     model = _parse(path)
     try:
         return _checked(path, model)
@@ -55,7 +57,10 @@ def open_onnx(path: Path) -> OnnxFile:
 
 
 def gathered(file: OnnxFile, scratch: Path) -> OnnxFile:
-    """The model with its external data in one real folder: engines follow no link out of it."""
+    """Copy a model and its external data into one folder, if any of the files is a symlink.
+
+    Engines follow no link out of the model's folder.
+    """
     names = [file.path.name, *file.external_files]
     if not file.external_files or not any((file.path.parent / x).is_symlink() for x in names):
         return file
@@ -67,8 +72,8 @@ def gathered(file: OnnxFile, scratch: Path) -> OnnxFile:
 
 
 def stored_precision(file: OnnxFile) -> str | None:
-    """The precision that the file computes in, unless that is float32."""
-    graphs = list(_graphs(file.model.graph))
+    """Return the precision that the file computes in, or None for float32."""
+    graphs = list(all_graphs(file.model.graph))
     operators = {node.op_type for graph in graphs for node in graph.node}
     sizes: Counter[str] = Counter()
     for tensor in (tensor for graph in graphs for tensor in _tensors(graph)):
@@ -83,8 +88,8 @@ def stored_precision(file: OnnxFile) -> str | None:
 
 
 def external_locations(path: Path) -> list[str]:
-    """The files that a model names beside itself, which need not be there yet."""
-    tensors = (tensor for graph in _graphs(_parse(path).graph) for tensor in _tensors(graph))
+    """List the external data files that a model names. They need not exist yet."""
+    tensors = (tensor for graph in all_graphs(_parse(path).graph) for tensor in _tensors(graph))
     named = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
     return sorted(filter(is_inside, named))
 
@@ -97,7 +102,7 @@ def _parse(path: Path) -> onnx.ModelProto:
             head = file.read(512)
             if not head:
                 raise BadModel(f"{path} is empty")
-            for signature, what in _IMPOSTORS.items():
+            for signature, what in _OTHER_FORMATS.items():
                 if re.match(signature, head):
                     raise BadModel(f"{path} is not an ONNX model: it is {what}")
             if path.stat().st_size >= _LARGEST_PROTOBUF:
@@ -119,7 +124,7 @@ def _checked(path: Path, model: onnx.ModelProto) -> OnnxFile:
     opset = versions.get("ai.onnx", OLDEST_OPSET)
     if opset < OLDEST_OPSET:
         raise BadModel(f"it has opset {opset}, and the oldest that is read is {OLDEST_OPSET}")
-    graphs = [*_graphs(model.graph), *(g for body in model.functions for g in _graphs(body))]
+    graphs = [*all_graphs(model.graph), *(g for body in model.functions for g in all_graphs(body))]
     check_node_count(sum(len(graph.node) for graph in graphs))
     if not model.graph.output:
         raise BadModel("it has no outputs")
@@ -129,15 +134,17 @@ def _checked(path: Path, model: onnx.ModelProto) -> OnnxFile:
 
 
 def check_node_count(count: int) -> None:
+    """Raise `BadModel` if a model has too many nodes."""
     if count > MOST_NODES:
         raise BadModel(f"it has {count:,} nodes, and the limit is {MOST_NODES:,}")
 
 
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """Yield the graph and every subgraph nested in it."""
     yield graph
     for node in graph.node:
         for body in bodies_of(node):
-            yield from _graphs(body)
+            yield from all_graphs(body)
 
 
 def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
@@ -146,15 +153,21 @@ def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
         yield from (sparse.values, sparse.indices)
     for node in graph.node:
         for attribute in node.attribute:
-            yield from [attribute.t] * attribute.HasField("t") + list(attribute.tensors)
+            if attribute.HasField("t"):
+                yield attribute.t
+            yield from attribute.tensors
 
 
 def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [g for each in node.attribute for g in [each.g] * each.HasField("g") + list(each.graphs)]
+    """List a node's subgraphs, such as the branches of an If."""
+    bodies: list[onnx.GraphProto] = []
+    for each in node.attribute:
+        bodies += [each.g, *each.graphs] if each.HasField("g") else each.graphs
+    return bodies
 
 
 def inputs_of(node: onnx.NodeProto) -> list[str]:
-    """The tensors that a node reads, with those that its bodies take from outside."""
+    """List the tensors that a node reads, including those that its subgraphs take from outside."""
     names = [name for name in node.input if name]
     for body in bodies_of(node):
         own = {each.name for each in (*body.input, *body.initializer)}
@@ -165,12 +178,15 @@ def inputs_of(node: onnx.NodeProto) -> list[str]:
 
 
 def node_name(node: onnx.NodeProto) -> str:
-    """A node without a name goes by its operator and its output."""
+    """Return the node's name, or else one made of its operator and its output."""
     return str(node.name or f"{node.op_type}({next(filter(None, node.output), '')})")
 
 
 def in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """The nodes in an order in which they can run, which is the file's own if that is one."""
+    """Sort the nodes topologically, keeping the file's order if that is valid.
+
+    Raises `BadModel` for a cycle, and for a tensor that is undefined or defined twice.
+    """
     nodes = list(graph.node)
     known = {each.name for each in (*graph.input, *graph.initializer)}
     known |= {sparse.values.name for sparse in graph.sparse_initializer}
@@ -184,27 +200,28 @@ def in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     for output in graph.output:
         if output.name not in known and output.name not in producers:
             raise BadModel(f"nothing makes its output {output.name}")
-    readers, waits = defaultdict(list), []
+    consumers, waits = defaultdict(list), []
     for index, node in enumerate(nodes):
         needed = set(filter(None, node.input)) - known
         for name in needed:
             if name not in producers:
                 raise BadModel(f"node {node_name(node)} reads {name}, which nothing makes")
-            readers[producers[name]].append(index)
+            consumers[producers[name]].append(index)
         waits.append(len(needed))
-    ready, order = [index for index, count in enumerate(waits) if not count], []
+    ready = [index for index, count in enumerate(waits) if not count]
+    order = []
     while ready:
         order.append(heapq.heappop(ready))
-        for reader in readers[order[-1]]:
-            waits[reader] -= 1
-            if not waits[reader]:
-                heapq.heappush(ready, reader)
+        for consumer in consumers[order[-1]]:
+            waits[consumer] -= 1
+            if not waits[consumer]:
+                heapq.heappush(ready, consumer)
     if len(order) < len(nodes):
-        at, seen = next(index for index, count in enumerate(waits) if count), set()
+        at = next(index for index, count in enumerate(waits) if count)
+        seen = set()
         while at not in seen:
             seen.add(at)
-            at = next(
-                producers[x] for x in nodes[at].input if x in producers and waits[producers[x]]
-            )
+            sources = (producers[name] for name in nodes[at].input if name in producers)
+            at = next(index for index in sources if waits[index])
         raise BadModel(f"its graph has a cycle, through node {node_name(nodes[at])}")
     return [nodes[index] for index in order]

@@ -30,21 +30,21 @@ _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "Normalization"
 def read_onnx(
     file: OnnxFile, inputs: Inputs, trained: Collection[str] | None = None, loss: str | None = None
 ) -> Graph:
-    """An opaque graph, if the file has no canonical form. Raises `BadModel` if it is wrong.
+    """Import a file as a canonical training graph. Raises `BadModel` if the file is invalid.
 
-    `trained` names the parameters. Without it, they are the stored float tensors that are not
-    single numbers in arithmetic.
+    A file that has no canonical form gives a graph with an `unsupported_reason`. `trained` names
+    the parameters. Without it, they are the stored float tensors that are not single numbers in
+    arithmetic.
     """
     proto = file.model.graph
     integers = [name for name, kind in inputs.types.items() if not kind.is_float]
     outputs = dict.fromkeys(value.name for value in proto.output if _is_tensor(value))
-    bare = Graph(
-        (), inputs.types, (*inputs.types,), (*outputs,), ranges=index_ranges(proto, integers)
-    )
+    ranges = index_ranges(proto, integers)
+    bare = Graph((), inputs.types, tuple(inputs.types), tuple(outputs), ranges=ranges)
     if not outputs:
         raise BadModel(f"{file.path}: none of its outputs is a tensor")
     try:
-        return with_loss(_Reading(file, inputs, trained).graph(bare), loss)
+        return with_loss(_Importer(file, inputs, trained).graph(bare), loss)
     except Unsupported as error:
         return replace(bare, unsupported_reason=str(error))
     except BadModel as error:
@@ -52,6 +52,7 @@ def read_onnx(
 
 
 def read_at_batch(path: Path, batch_size: int | None, loss: str | None = None) -> Graph:
+    """Open and import a file at one batch size, with default sizes for other free dimensions."""
     file = open_onnx(path)
     inputs = resolve(declared_inputs(file.model.graph), ShapeRequest(batch_size))
     return read_onnx(file, inputs, loss=loss)
@@ -61,7 +62,9 @@ def _is_tensor(value: onnx.ValueInfoProto) -> bool:
     return value.type.WhichOneof("value") in ("tensor_type", None)
 
 
-class _Reading:
+class _Importer:
+    """Reads the nodes that a file's outputs depend on into a `GraphBuilder`."""
+
     def __init__(self, file: OnnxFile, inputs: Inputs, trained: Collection[str] | None) -> None:
         self._file, self._inputs = file, inputs
         proto = self._proto = inlined(file.model)
@@ -76,14 +79,14 @@ class _Reading:
         self._refuse_missing_operators()
         stored = [tensor for tensor in proto.initializer if tensor.name in self._needed]
         made = (name for node in self._nodes for name in node.output)
-        self._sketch = GraphBuilder([*self._needed, *inputs.types, *made])
-        self._tensors = {name: self._sketch.leaf(name, kind) for name, kind in inputs.types.items()}
+        self._builder = GraphBuilder([*self._needed, *inputs.types, *made])
+        self._tensors = {x: self._builder.leaf(x, kind) for x, kind in inputs.types.items()}
         weighted = {x for n in self._nodes if n.op_type.endswith(_WEIGHTED) for x in n.input}
         for tensor in stored:
             name, array = tensor.name, array_of(tensor, file.path)
             is_weight = array.dtype.kind == "f" and (array.size > 1 or name in weighted)
             is_trained = is_weight and _is_moderate(array) if trained is None else name in trained
-            self._tensors[name] = self._sketch.weight(name, array, is_constant=not is_trained)
+            self._tensors[name] = self._builder.weight(name, array, is_constant=not is_trained)
         self._stored = {tensor.name for tensor in stored}
         self._parameters = {name for name in self._stored if not self._tensors[name].is_constant}
         # PyTorch's older exporter stores equal weights once, and names the others by Identity.
@@ -110,51 +113,50 @@ class _Reading:
             self._check_output_batches()
         except BadModel as error:
             raise BadModel(self._baked_batch or str(error)) from error
-        outputs, producers = [], {name: node for node in self._nodes for name in node.output}
+        outputs = []
+        producers = {name: node for node in self._nodes for name in node.output}
         for name in bare.outputs:
             if name in self._inputs.types or name in self._stored:
                 raise Unsupported(f"its output {name} is not computed by any node")
             if not isinstance(self._tensors[name], Tensor):
                 raise Unsupported(f"its output {name} is a sequence")
-            self._sketch.node_name = node_name(producers[name])
-            outputs.append(self._sketch.named(self._tensors[name], name))
-        drawing = self._sketch.draw(outputs)
+            self._builder.node_name = node_name(producers[name])
+            outputs.append(self._builder.named(self._tensors[name], name))
+        subgraph = self._builder.draw(outputs)
         graph = replace(
             bare,
-            nodes=tuple(drawing.nodes),
-            types=bare.types | drawing.types,
-            weights=drawing.weights,
-            parameters=tuple(name for name in drawing.weights if name in self._parameters),
+            nodes=tuple(subgraph.nodes),
+            types=bare.types | subgraph.types,
+            weights=subgraph.weights,
+            parameters=tuple(name for name in subgraph.weights if name in self._parameters),
         )
         check_types(graph)
-        return _with_buffers(graph, self._sketch)
+        return _with_buffers(graph, self._builder)
 
     def _read(self, node: onnx.NodeProto) -> None:
-        name = self._sketch.node_name = node_name(node)
-        self._sketch.stem = next(filter(None, node.output))
+        name = self._builder.node_name = node_name(node)
+        where = f"node {name} ({node.op_type})"
+        self._builder.stem = next(filter(None, node.output))
         operands = [self._tensors[x] if x else None for x in node.input]
         while operands and operands[-1] is None:
             operands.pop()
         try:
             if node.op_type == "Reshape" and node.input[1] in self._literal:
-                self._note_baked_batch(name, *(self._tensors[x] for x in node.input))
+                self._detect_baked_batch(name, *(self._tensors[x] for x in node.input))
             made = self._call(READERS[node.op_type], node, operands)
             if node.op_type == "Identity" and node.input[0] in self._copied:
-                made = self._sketch.weight(
-                    self._sketch.fresh_name(node.output[0]), made.value, False
-                )
+                copy = self._builder.fresh_name(node.output[0])
+                made = self._builder.weight(copy, made.value, is_constant=False)
                 self._parameters.add(made.name)
             results = [made] if isinstance(made, Tensor) else made
             if unmade := self._needed.intersection(node.output[len(results) :]):
                 raise Unsupported(f"its output {min(unmade)} is not supported")
         except (Unsupported, BadModel) as error:
-            raise type(error)(f"node {name} ({node.op_type}): {error}") from error
+            raise type(error)(f"{where}: {error}") from error
         except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
-            raise BadModel(
-                f"node {name} ({node.op_type}) is malformed: {summary(error)}"
-            ) from error
+            raise BadModel(f"{where} is malformed: {summary(error)}") from error
         for output, tensor in zip(node.output, results, strict=False):
-            is_new = isinstance(tensor, Tensor) and tensor.name.startswith(f"{self._sketch.stem}~")
+            is_new = isinstance(tensor, Tensor) and tensor.name.startswith(f"{self._builder.stem}~")
             if output and is_new and tensor.producer:
                 tensor.name = output
             self._tensors[output] = tensor
@@ -165,9 +167,9 @@ class _Reading:
         if not takes_any and (unknown := set(attributes) - accepted):
             raise Unsupported(f"its attribute {min(unknown)} is not supported")
         count = len(node.output)
-        if node.op_type == "LSTM":  # its cell state is made only for those who read it
+        if node.op_type == "LSTM":  # its cell state is computed only if something reads it
             count = max(n + 1 for n, name in enumerate(node.output) if name in self._needed)
-        context = {"opset": self._file.opset, "builder": self._sketch, "output_count": count}
+        context = {"opset": self._file.opset, "builder": self._builder, "output_count": count}
         return reader(*operands, **attributes | {k: context[k] for k in accepted & set(context)})
 
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
@@ -182,9 +184,13 @@ class _Reading:
 
         return plain(helper.get_attribute_value(attribute))
 
-    def _note_baked_batch(self, node: str, x: Tensor, shape: Tensor) -> None:
-        """Such a Reshape may well succeed, and leave a later node to fail."""
-        batch, wanted = self._inputs.batch_size, (*shape.ints(), 0)[0]
+    def _detect_baked_batch(self, node: str, x: Tensor, shape: Tensor) -> None:
+        """Remember a Reshape with a hard-coded batch size, to explain a later failure.
+
+        Such a Reshape may well succeed, and leave a later node to fail.
+        """
+        batch = self._inputs.batch_size
+        wanted = (*shape.ints(), 0)[0]
         is_suspect = x.value is None and x.shape[:1] == (batch,) and 0 < wanted != batch
         if is_suspect and self._inputs.has_free_batch and not self._baked_batch:
             self._baked_batch = (
@@ -219,13 +225,14 @@ def _keywords(reader: Callable[..., Any]) -> tuple[set[str], bool]:
 
 
 def _is_moderate(array: np.ndarray) -> bool:
-    """Unlike a stored attention mask."""
+    """Whether it has no hugely negative values, as a stored attention mask has."""
     return bool(array.size and float(array.min()) > -1e30)
 
 
 def _with_buffers(graph: Graph, builder: GraphBuilder) -> Graph:
-    """Each batch norm gets statistics of its own, though an exporter may store equal ones once."""
-    types, weights, nodes = dict(graph.types), dict(graph.weights), []
+    """Give each batch norm its own running statistics: an exporter may store equal ones once."""
+    types, weights = dict(graph.types), dict(graph.weights)
+    nodes = []
     claimed = {
         name
         for node in graph.nodes

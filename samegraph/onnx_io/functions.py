@@ -12,6 +12,7 @@ _DEEPEST_CALL = 100
 
 
 def inlined(model: onnx.ModelProto) -> onnx.GraphProto:
+    """Return the model's graph with its local functions inlined."""
     if not model.functions:
         return model.graph
     functions = {(each.domain, each.name, each.overload): each for each in model.functions}

@@ -2,13 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 import onnx
 
 from samegraph.graph.model import Array, Arrays, TensorType
-from samegraph.onnx_io.file import bodies_of, inputs_of
+from samegraph.onnx_io.file import all_graphs, inputs_of
 from samegraph.onnx_io.inputs import Declared, Inputs
 
 _FEW = 8
@@ -32,7 +31,7 @@ _SIZING_INPUTS = {
 
 
 def is_small(kind: TensorType, batch_size: int) -> bool:
-    """Whether it holds a few settings, for the whole batch or for each sample."""
+    """Whether an input holds just a few settings, for the whole batch or for each sample."""
     per_sample = kind.size // batch_size if kind.shape[:1] == (batch_size,) else kind.size
     return kind.size <= _FEW or per_sample <= 2
 
@@ -40,7 +39,7 @@ def is_small(kind: TensorType, batch_size: int) -> bool:
 def inferred_values(
     declared: dict[str, Declared], inputs: Inputs, graph: onnx.GraphProto
 ) -> Arrays:
-    """For each input whose name and shape tell what it is."""
+    """Make a value for each input whose name and shape tell what it is."""
     values = {}
     for name, kind in inputs.types.items():
         found = _value(name, declared, inputs, graph)
@@ -52,7 +51,8 @@ def inferred_values(
 def _value(
     name: str, declared: dict[str, Declared], inputs: Inputs, graph: onnx.GraphProto
 ) -> Array | float | None:
-    word, kind = name.lower().partition(":")[0], inputs.types[name]
+    word = name.lower().partition(":")[0]
+    kind = inputs.types[name]
     others = {k: x for k, x in inputs.types.items() if not is_small(x, inputs.batch_size)}
     if _POSITION.fullmatch(word) and kind.shape and not kind.is_float:
         pasts = [x.shape[-2] for k, x in inputs.types.items() if "past" in k and len(x.shape) > 2]
@@ -99,35 +99,33 @@ def _resizes(name: str, graph: onnx.GraphProto) -> bool:
     return any(x.op_type in ("Resize", "Upsample") and name in x.input for x in _nodes(graph))
 
 
-def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
-        yield node
-        for body in bodies_of(node):
-            yield from _nodes(body)
+def _nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    return [node for each in all_graphs(graph) for node in each.node]
 
 
 def unknown_settings(inputs: Inputs, graph: onnx.GraphProto, known: set[str]) -> list[str]:
-    """The small inputs beside the `known` ones that are lengths, or whose values set the work."""
+    """List the small inputs, other than the `known`, that are lengths or that set a size."""
     largest = max((kind.size for kind in inputs.types.values()), default=0)
     unknown = []
     for name, kind in inputs.types.items():
         is_data = kind.is_float and kind.size == largest and len(kind.shape) > 1
         if name in known or is_data or not is_small(kind, inputs.batch_size):
             continue
-        if (_LENGTH.fullmatch(name.lower()) and not kind.is_float) or _sets_work(name, graph):
+        if (_LENGTH.fullmatch(name.lower()) and not kind.is_float) or _sets_sizes(name, graph):
             unknown.append(name)
     return unknown
 
 
-def _sets_work(name: str, graph: onnx.GraphProto) -> bool:
-    readers = defaultdict(list)
+def _sets_sizes(name: str, graph: onnx.GraphProto) -> bool:
+    """Whether the input's values decide a shape or a number of steps."""
+    consumers = defaultdict(list)
     for node in _nodes(graph):
         for tensor in inputs_of(node):
-            readers[tensor].append(node)
+            consumers[tensor].append(node)
     seen, waiting = {name}, [name]
     while waiting:
         tensor = waiting.pop()
-        for node in readers[tensor]:
+        for node in consumers[tensor]:
             first, last = _SIZING_INPUTS.get(node.op_type, (0, -1))
             if tensor in node.input[first : last + 1]:
                 return True

@@ -1,4 +1,4 @@
-"""What inputs a model declares, and their shapes once the flags have had their say."""
+"""The inputs that a model declares, and their shapes once the options are applied."""
 
 import re
 from collections import defaultdict
@@ -26,30 +26,38 @@ _KEEPS_VALUES = {
 
 @dataclass(frozen=True)
 class Declared:
+    """An input as the model declares it."""
+
     dims: tuple[int | str, ...] | None
-    """A free dimension has a name, which inputs may share. Nothing, if even the rank is free."""
+    """A free dimension has a name, which inputs may share. None if even the rank is free."""
     dtype: str
     example: Shape | None = None
 
 
 @dataclass(frozen=True)
 class ShapeRequest:
+    """The batch size and the shapes that the user asked for."""
+
     batch_size: int | None = None
     shapes: dict[str, Shape] = field(default_factory=dict)
-    """By the name of an input or of a free dimension; the only input may go by none."""
+    """By the name of an input or of a free dimension. A model's only input needs no name."""
     usual_batch: int | None = None
-    """For a free batch that nothing else gives a size."""
+    """The size of a free batch dimension that nothing else sets."""
 
 
 @dataclass(frozen=True)
 class Inputs:
+    """A model's inputs with every dimension fixed."""
+
     types: dict[str, TensorType]
     batch_size: int
     has_free_batch: bool
 
 
 def declared_inputs(graph: onnx.GraphProto) -> dict[str, Declared]:
-    stored, declared = {tensor.name for tensor in graph.initializer}, {}
+    """Read the graph's inputs, other than its initializers."""
+    stored = {tensor.name for tensor in graph.initializer}
+    declared = {}
     for value in (value for value in graph.input if value.name not in stored):
         kind = value.type.tensor_type
         if (dtype := plain_dtype(kind.elem_type)) is None:
@@ -63,15 +71,15 @@ def declared_inputs(graph: onnx.GraphProto) -> dict[str, Declared]:
 
 
 def _free(given: str, owner: str, axis: int) -> str:
-    return (
-        given if isinstance(given, str) and given not in ("", "?", "None") else f"{owner}[{axis}]"
-    )
+    """Name a free dimension: as the file does, or else after its input and axis."""
+    is_named = isinstance(given, str) and given not in ("", "?", "None")
+    return given if is_named else f"{owner}[{axis}]"
 
 
 def with_fixed_sizes(
     declared: dict[str, Declared], like: dict[str, Declared]
 ) -> dict[str, Declared]:
-    """The inputs, with their free dimensions at the sizes that another model's have fixed.
+    """Fix the inputs' free dimensions at the sizes that another model's inputs have.
 
     Inputs are paired by name, or else in order.
     """
@@ -91,6 +99,7 @@ def with_fixed_sizes(
 
 
 def resolve(declared: dict[str, Declared], request: ShapeRequest) -> Inputs:
+    """Give every free dimension a size. Raises `UsageError` if the request does not fit."""
     batch_names = {name for each in declared.values() if (name := _batch_name(each))}
     whole, sizes = _requested(declared, request)
     stated = {sizes[name] for name in batch_names & set(sizes)} | {request.batch_size} - {None}
@@ -103,8 +112,8 @@ def resolve(declared: dict[str, Declared], request: ShapeRequest) -> Inputs:
     for name, each in declared.items():
         if name not in whole and each.dims is None:
             raise UsageError(f"the model gives {name} no shape; add --shape {name}=2x3x...")
-        for axis, dim in enumerate(() if name in whole else each.dims or ()):
-            if isinstance(dim, str) and dim not in sizes:
+        for axis, dim in enumerate(each.dims or ()):
+            if name not in whole and isinstance(dim, str) and dim not in sizes:
                 sizes[dim] = _usual_size(name, each, axis, is_batch=dim in batch_names)
         dims = tuple(sizes[dim] if isinstance(dim, str) else dim for dim in each.dims or ())
         types[name] = TensorType(whole.get(name, dims), each.dtype)
@@ -125,7 +134,7 @@ def _batch_name(declared: Declared) -> str | None:
 
 
 def _size_by_name(dim: str) -> int | None:
-    if dim.endswith("]"):  # it has none of its own
+    if dim.endswith("]"):  # the file gave it no name
         return None
     return next((size for words, size in _USUAL_SIZES.items() if re.search(words, dim, re.I)), None)
 
@@ -152,15 +161,15 @@ def _requested(
     for given, shape in request.shapes.items():
         name = given or (next(iter(declared)) if len(declared) == 1 else "")
         if name in declared:
-            whole[name], dims = shape, declared[name].dims
+            whole[name] = shape
+            dims = declared[name].dims
             pairs = list(zip(dims or (), shape, strict=False))
             if dims is not None and (
                 len(dims) != len(shape) or any(isinstance(d, int) and d != n for d, n in pairs)
             ):
-                hint = " (commas make a sweep: write 1x128)" * (len(shape) == 1 < len(dims))
-                raise UsageError(
-                    f"the input {name} takes {format_shape(dims)}, not {format_shape(shape)}{hint}"
-                )
+                hint = " (commas make a sweep: write 1x128)" if len(shape) == 1 < len(dims) else ""
+                mismatch = f"takes {format_shape(dims)}, not {format_shape(shape)}"
+                raise UsageError(f"the input {name} {mismatch}{hint}")
             for dim, size in pairs:
                 is_new_batch = dim == _batch_name(declared[name]) and dim in sizes
                 if isinstance(dim, str) and sizes.setdefault(dim, size) != size and is_new_batch:
@@ -174,21 +183,22 @@ def _requested(
 
 
 def index_ranges(graph: onnx.GraphProto, names: list[str]) -> dict[str, int]:
-    """For each input that indexes stored tables, the length of the shortest."""
+    """Find, for each input that indexes stored tables, the length of the shortest table."""
     tables = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
-    readers = defaultdict(list)
+    consumers = defaultdict(list)
     for node in graph.node:
         for position, name in enumerate(node.input):
-            readers[name].append((node, position))
+            consumers[name].append((node, position))
         if node.op_type == "Constant" and node.attribute and node.output:
             tables[node.output[0]] = tuple(node.attribute[0].t.dims)
         elif node.op_type in ("Identity", "Cast", "DequantizeLinear") and node.input:
             tables |= dict.fromkeys(node.output, tables.get(node.input[0], ()))
     ranges = {}
     for name in names:
-        lengths, seen, waiting = [], {name}, [name]
+        lengths = []
+        seen, waiting = {name}, [name]
         while waiting:
-            for node, position in readers[waiting.pop()]:
+            for node, position in consumers[waiting.pop()]:
                 if position == 0 and node.op_type in _KEEPS_VALUES:
                     waiting += set(node.output) - seen
                     seen.update(node.output)

@@ -1,3 +1,5 @@
+"""Recovers the decimal numbers that ONNX stores as float32."""
+
 import numpy as np
 
 

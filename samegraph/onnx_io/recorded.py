@@ -18,6 +18,8 @@ from samegraph.system.limits import available_memory
 
 
 class Recorded(NamedTuple):
+    """One recorded array, with the name that its file gives it."""
+
     array: Array
     name: str = ""
     is_chosen: bool = False
@@ -28,7 +30,7 @@ Recording = list[Recorded]
 
 
 def read_recording(flag: str, path: Path, kind: str) -> Recording:
-    """`kind` is input or output, and picks from a folder."""
+    """Read the arrays of a file or folder. `kind`, input or output, picks a folder's files."""
     try:
         if path.is_dir():
             return [_protobuf(file) for file in _numbered(path, kind)]
@@ -50,6 +52,7 @@ def read_recording(flag: str, path: Path, kind: str) -> Recording:
 
 
 def has_outputs(path: Path) -> bool:
+    """Whether the path is a test data folder that holds expected outputs."""
     return path.is_dir() and any([*path.glob("output_*.pb"), *path.glob("test_data_*/output_*.pb")])
 
 
@@ -76,11 +79,9 @@ def _npz(file: IO[bytes]) -> Recording:
     recording: Recording = []
     with zipfile.ZipFile(file) as archive:
         for entry in archive.infolist():
-            if not entry.filename.endswith(".npy"):
-                raise ValueError(
-                    f"its member {entry.filename} is not an array; no pickle is loaded"
-                )
             name = entry.filename.removesuffix(".npy")
+            if name == entry.filename:
+                raise ValueError(f"its member {name} is not an array; no pickle is loaded")
             with archive.open(entry) as member:
                 array = _npy(member, entry.file_size)
             recording.append(Recorded(array, name, not re.fullmatch(r"arr_\d+", name)))
@@ -106,7 +107,10 @@ def _npy(file: IO[bytes], length: int) -> Array:
 
 
 def by_name(flag: str, recording: Recording, names: Collection[str], kind: str) -> Arrays:
-    """Tensors without a name of the model's are taken in order, unless an npz names them."""
+    """Match recorded arrays to the model's names.
+
+    Arrays without one of those names are taken in order, unless an npz names them.
+    """
     named = {each.name: each.array for each in recording if each.name in names}
     if len(named) == len(recording):
         return named
@@ -115,14 +119,14 @@ def by_name(flag: str, recording: Recording, names: Collection[str], kind: str) 
         if each.is_chosen and each.name not in names:
             raise UsageError(f"{flag}: the model has no {kind} {each.name!r}; {known}")
     if len(recording) > len(names) or (kind == "input" and len(recording) < len(names)):
-        count = f"{len(recording)} unnamed array{'s' * (len(recording) > 1)}"
+        count = f"{len(recording)} unnamed {'arrays' if len(recording) > 1 else 'array'}"
         raise UsageError(f"{flag} holds {count}, which does not suit the model: {known}")
     rest = (each.array for each in recording if each.name not in named)
     return named | dict(zip((name for name in names if name not in named), rest, strict=False))
 
 
 def as_type(name: str, array: Array, dtype: str, count: int | None) -> Array:
-    """A recorded input in the model's type. `count` is the length of the table it indexes."""
+    """Cast a recorded input to the model's dtype. `count` is the length of the table it indexes."""
     with np.errstate(all="ignore"):
         cast = array.astype(dtype)
     if cast.dtype.kind != "f" and not np.array_equal(cast, array):

@@ -14,7 +14,7 @@ from samegraph.graph.shapes import check_size, format_shape
 
 
 def plain_dtype(element_type: int) -> np.dtype | None:
-    """Nothing for strings, and for the narrow types that NumPy lacks."""
+    """Return an ONNX type's dtype, or None for strings and the narrow types that NumPy lacks."""
     try:
         dtype: np.dtype = helper.tensor_dtype_to_np_dtype(element_type)
     except KeyError:
@@ -23,13 +23,14 @@ def plain_dtype(element_type: int) -> np.dtype | None:
 
 
 def check_tensor(tensor: onnx.TensorProto, model: Path) -> str | None:
-    """Raises `BadModel` unless its data is all there. Returns its external file, if it has one."""
-    what, dtype = f"the tensor {tensor.name}".strip(), plain_dtype(tensor.data_type)
+    """Raise `BadModel` unless a tensor's data is all there. Return its external file, if any."""
+    what = f"the tensor {tensor.name}".strip()
+    dtype = plain_dtype(tensor.data_type)
     check_size(what, tensor.dims)
     count = math.prod(tensor.dims)
     needed = count * dtype.itemsize if dtype else 0
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        location, offset, length = _place(tensor)
+        location, offset, length = _external_location(tensor)
         file = _beside(model, location)
         if (length or needed) < needed or file.stat().st_size < offset + (length or needed):
             raise BadModel(f"its external data {location} is truncated: {what} is not all there")
@@ -37,26 +38,25 @@ def check_tensor(tensor: onnx.TensorProto, model: Path) -> str | None:
     if dtype:
         values = getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))
         is_raw = tensor.HasField("raw_data")
-        is_whole = len(tensor.raw_data) == needed if is_raw else len(values) == count
-        if not is_whole or tensor.HasField("segment"):
-            raise BadModel(
-                f"the data of {what} does not match its shape, {format_shape(tensor.dims)}"
-            )
+        is_complete = len(tensor.raw_data) == needed if is_raw else len(values) == count
+        if not is_complete or tensor.HasField("segment"):
+            shape = format_shape(tensor.dims)
+            raise BadModel(f"the data of {what} does not match its shape, {shape}")
     return None
 
 
-def _place(tensor: onnx.TensorProto) -> tuple[str, int, int]:
+def _external_location(tensor: onnx.TensorProto) -> tuple[str, int, int]:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     numbers = [entries.get(key, "0") for key in ("offset", "length")]
     texts = [entries.get("location"), *numbers]
-    if not all(text and isinstance(text, str) and "\0" not in text for text in texts) or not all(
-        number.isdecimal() and len(number) < 20 for number in numbers
-    ):
+    are_texts = all(text and isinstance(text, str) and "\0" not in text for text in texts)
+    if not (are_texts and all(number.isdecimal() and len(number) < 20 for number in numbers)):
         raise BadModel(f"it does not say properly where the data of {tensor.name} lies")
     return entries["location"], int(numbers[0]), int(numbers[1])
 
 
 def is_inside(location: str) -> bool:
+    """Whether an external data path stays inside the model's folder, symlinks aside."""
     return not Path(location).is_absolute() and ".." not in Path(location).parts
 
 
@@ -77,7 +77,7 @@ def _beside(model: Path, location: str) -> Path:
 
 
 def array_of(tensor: onnx.TensorProto, model: Path) -> Array:
-    """External data is mapped, not loaded."""
+    """Read a stored tensor as an array. Large external data is memory-mapped, not loaded."""
     dtype, shape = plain_dtype(tensor.data_type), tuple(tensor.dims)
     if dtype is None:
         raise Unsupported(f"the type of the tensor {tensor.name} is not supported")
@@ -85,15 +85,16 @@ def array_of(tensor: onnx.TensorProto, model: Path) -> Array:
         return np.empty(shape, dtype)
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
         return np.asarray(numpy_helper.to_array(tensor))
-    location, offset, _ = _place(tensor)
-    count, file = math.prod(shape), _beside(model, location)
+    location, offset, _ = _external_location(tensor)
+    count = math.prod(shape)
+    file = _beside(model, location)
     if count < 2**20:  # each map holds a file open
         return np.fromfile(file, dtype, count, offset=offset).reshape(shape)
     return np.asarray(np.memmap(file, dtype, "r", offset, shape))
 
 
 def embedded(tensor: onnx.TensorProto, model: Path) -> onnx.TensorProto:
-    """The tensor with its data in it, for another file."""
+    """Return the tensor with its data inline, for use in another file."""
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
         return tensor
     return numpy_helper.from_array(array_of(tensor, model), tensor.name)

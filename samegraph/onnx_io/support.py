@@ -17,9 +17,11 @@ _OPERATORS_OF = {
 
 
 def check_types(graph: Graph) -> None:
+    """Raise `Unsupported` for a dtype that an operator does not take, or for an empty operand."""
     for node in graph.nodes:
         kinds = [graph.types[name] for name in node.inputs]
-        for kind in [*kinds, graph.types[node.output]] if node.op == "Cast" else kinds:
+        checked = [*kinds, graph.types[node.output]] if node.op == "Cast" else kinds
+        for kind in checked:
             if kind.dtype != "float32" and node.op not in _OPERATORS_OF.get(kind.dtype, ()):
                 raise Unsupported(f"node {node.name}: {node.op} in {kind.dtype} is not supported")
         if not all(kind.size for kind in kinds):

@@ -16,10 +16,10 @@ from .table import decomposes
 @decomposes("Gelu")
 def gelu(x: Tensor, *, approximate: str) -> Tensor:
     if approximate == "tanh":
-        bent = ((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).apply("Tanh")
+        curve = ((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).apply("Tanh")
     else:
-        bent = (x * math.sqrt(0.5)).apply("Erf")
-    return x * 0.5 * (bent + 1)
+        curve = (x * math.sqrt(0.5)).apply("Erf")
+    return x * 0.5 * (curve + 1)
 
 
 @decomposes("HardSigmoid")
@@ -93,7 +93,8 @@ def cumulative_sum(x: Tensor, *, axis: int) -> Tensor:
     size, shift = x.shape[axis], 1
     while shift < size:
         sums = x.part(axis, shift, size) + x.part(axis, 0, size - shift)
-        x, shift = concat([x.part(axis, 0, shift), sums], axis), 2 * shift
+        x = concat([x.part(axis, 0, shift), sums], axis)
+        shift *= 2
     return x
 
 

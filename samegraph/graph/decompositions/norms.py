@@ -10,7 +10,7 @@ from .table import decomposes
 
 
 def moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, the input less that mean, and the biased variance."""
+    """Return the mean, the input minus that mean, and the biased variance."""
     axes = list(axes)
     mean = x.reduce("ReduceMean", axes)
     centred = x - mean
@@ -18,11 +18,13 @@ def moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def standardised(x: Tensor, axes: Iterable[int], epsilon: float) -> Tensor:
+    """Normalise to zero mean and unit variance over the axes."""
     _, centred, variance = moments(x, axes)
     return centred / (variance + epsilon).apply("Sqrt")
 
 
 def by_channel(weight: Tensor, x: Tensor) -> Tensor:
+    """Reshape a per-channel weight to broadcast against the channels-first `x`."""
     return weight.reshape(1, -1, *(1,) * (x.rank - 2))
 
 

@@ -25,7 +25,7 @@ RESIZE_METHODS = {
 
 
 def window_entries(x: Tensor, kernel: Ints, strides: Ints, dilations: Ints) -> list[Tensor]:
-    """For each place in the window, what all the windows hold there."""
+    """Return one strided slice for each kernel offset: what all the windows hold at that offset."""
     axes = zip(x.shape[2:], spans(kernel, dilations), strides, dilations, strict=True)
     choices = [
         [range(start, start + size - span + 1, stride) for start in range(0, span, dilation)]
@@ -35,12 +35,11 @@ def window_entries(x: Tensor, kernel: Ints, strides: Ints, dilations: Ints) -> l
 
 
 def window_counts(counted: list[Array], kernel: Ints, strides: Ints, dilations: Ints) -> Array:
-    """How many places in each window count, given which do along each padded axis."""
+    """Count the positions in each window that `counted` flags along each padded axis."""
+    axes = zip(counted, spans(kernel, dilations), strides, dilations, strict=True)
     along = [
         np.lib.stride_tricks.sliding_window_view(flags, span)[::stride, ::dilation].sum(1)
-        for flags, span, stride, dilation in zip(
-            counted, spans(kernel, dilations), strides, dilations, strict=True
-        )
+        for flags, span, stride, dilation in axes
     ]
     return np.asarray(reduce(np.multiply.outer, along))[None, None]
 
@@ -54,7 +53,8 @@ def max_pool(x: Tensor, *, kernel: Ints, strides: Ints, pads: Ints, dilations: I
 
 @decomposes("AveragePool")
 def average_pool(x: Tensor, *, kernel: Ints, strides: Ints, pads: Ints, count_pads: bool) -> Tensor:
-    ones, area = (1,) * len(kernel), math.prod(kernel)
+    ones = (1,) * len(kernel)
+    area = math.prod(kernel)
     if not any(pads):
         return reduce(operator.add, window_entries(x, kernel, strides, ones)) * (1 / area)
     window = {"kernel": kernel, "strides": strides, "pads": (0,) * len(pads), "count_pads": True}
@@ -76,7 +76,7 @@ def conv(x: Tensor, w: Tensor, *bias: Tensor, groups: int, filters: int, **windo
 
 
 def _spread(x: Tensor, axis: int, step: int) -> Tensor:
-    """With zeros between the entries along one axis, so that they lie `step` apart."""
+    """Insert zeros between the entries along one axis, so that they lie `step` apart."""
     if step == 1:
         return x
     before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
@@ -99,7 +99,8 @@ def conv_transpose(
 ) -> Tensor:
     """A plain convolution, by the mirrored filters, of the input spread out with zeros."""
     for axis, stride in enumerate(strides, 2):
-        x, w = _spread(x, axis, stride), w.flip(axis)
+        x = _spread(x, axis, stride)
+        w = w.flip(axis)
     axes = list(zip(spans(kernel, dilations), output_padding, *halves(pads), strict=True))
     x = x.pad(
         [span - 1 - start for span, _, start, _ in axes],

@@ -1,3 +1,5 @@
+"""The registry of decompositions, by operator."""
+
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -7,6 +9,8 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
 
 
 def decomposes(op: str) -> Callable[[Rule], Rule]:
+    """Register the decorated function as the decomposition of `op`."""
+
     def add(rule: Rule) -> Rule:
         if DECOMPOSITIONS.setdefault(op, rule) is not rule:
             raise ValueError(f"{op} has two decompositions")

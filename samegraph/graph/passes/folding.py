@@ -1,4 +1,4 @@
-"""Folds batch norm into the convolution before it, as whoever deploys a network does."""
+"""Folds batch norm into the convolution before it, as is usual for deployment."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,11 +11,15 @@ from samegraph.graph.passes.modes import pruned
 
 
 def with_norms_folded(graph: Graph) -> Graph:
-    """The convolution takes over the norm's output, and its shift's name for a bias."""
+    """Fold every batch norm of `foldable_pairs` into its convolution.
+
+    The convolution takes over the norm's output, and its bias takes the name of the norm's shift.
+    """
     pairs = foldable_pairs(graph)
     if not pairs:
         return graph
-    weights, folded = dict(graph.weights), {}
+    weights = dict(graph.weights)
+    folded = {}
     for conv, norm in pairs:
         epsilon = norm.attributes["epsilon"]
         filters, bias = folded_weights(conv.inputs[1:], norm.inputs[1:], graph.weights, epsilon)
@@ -27,7 +31,10 @@ def with_norms_folded(graph: Graph) -> Graph:
 
 
 def foldable_pairs(graph: Graph) -> list[tuple[Node, Node]]:
-    """Each convolution and batch norm whose tensors in between, and weights, nothing else reads."""
+    """List each convolution and inference batch norm that can be folded.
+
+    Nothing else may read the tensor between them, or the weights that folding overwrites.
+    """
     uses = readings(graph)
     convolutions = {node.output: node for node in graph.nodes_of("Conv")}
     return [
@@ -43,7 +50,7 @@ def foldable_pairs(graph: Graph) -> list[tuple[Node, Node]]:
 def folded_weights(
     of_conv: Sequence[str], of_norm: Sequence[str], weights: Arrays, epsilon: float
 ) -> tuple[Array, Array]:
-    """The filters and bias that stand for a convolution and a batch norm, given their weights."""
+    """Compute the folded filters and bias, given the names of the two layers' weights."""
     scale, shift, mean, variance = (weights[name].astype(np.float64) for name in of_norm)
     filters, *bias = (weights[name] for name in of_conv)
     factor = scale / np.sqrt(variance + epsilon)

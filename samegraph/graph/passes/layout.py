@@ -36,16 +36,18 @@ class Layout:
     orders: dict[str, Order] = field(default_factory=dict)
 
     def store(self, arrays: Arrays) -> Arrays:
+        """Transpose canonical arrays to the order in which the program keeps them."""
         return {
             name: array.transpose(self.orders[name]) if name in self.orders else array
             for name, array in arrays.items()
         }
 
     def restore(self, arrays: Arrays) -> Arrays:
+        """Transpose the program's arrays back to the canonical order."""
         return Layout({name: _inverse(order) for name, order in self.orders.items()}).store(arrays)
 
     def after(self, earlier: "Layout") -> "Layout":
-        """For a graph that had the earlier layout before it was given this one."""
+        """Compose two layouts: `earlier` was applied to the graph first, and then this one."""
         orders = dict(earlier.orders)
         for name, order in self.orders.items():
             orders[name] = _permuted(orders[name], order) if name in orders else order
@@ -53,7 +55,7 @@ class Layout:
 
 
 def channels_last(graph: Graph) -> tuple[Graph, Layout]:
-    """Images become NHWC, filters HWIO, and dense weights input by output; likewise in 3-D.
+    """Make images NHWC, filters HWIO, and dense weights input by output; likewise in 3-D.
 
     Inputs and weights are stored as their first consumer wants them, and outputs stay as they
     are made, so a Transpose remains only where the order matters, such as before a flatten.
@@ -63,29 +65,27 @@ def channels_last(graph: Graph) -> tuple[Graph, Layout]:
 
 
 def filters_last(graph: Graph) -> tuple[Graph, Layout]:
-    """Weights as in `channels_last`, for kernels that want them so under NCHW images too."""
+    """Store weights as `channels_last` does, but keep the images NCHW."""
     return _rewritten(graph, _Rewriter(graph, moves_images=False))
 
 
 def channels_last_where(graph: Graph, takes: Callable[[Node], bool]) -> tuple[Graph, Layout]:
-    """As cuDNN has it: NHWC images and OHWI filters, for the spatial nodes that it `takes`."""
+    """Use cuDNN's NHWC images and OHWI filters for the spatial nodes that `takes` accepts."""
     return _rewritten(graph, _CudnnRewriter(graph, takes))
 
 
 def _rewritten(graph: Graph, rewriter: "_Rewriter") -> tuple[Graph, Layout]:
     for node in graph.nodes:
         rewriter.add(node)
-    layout = Layout(
-        {name: order for name, order in rewriter.orders.items() if order != _canonical(len(order))}
-    )
+    orders = rewriter.orders.items()
+    layout = Layout({name: order for name, order in orders if order != _canonical(len(order))})
     weights = layout.store(graph.weights)
-    return replace(
-        graph, nodes=tuple(rewriter.nodes), types=rewriter.types, weights=weights
-    ), layout
+    graph = replace(graph, nodes=tuple(rewriter.nodes), types=rewriter.types, weights=weights)
+    return graph, layout
 
 
 def has_images(graph: Graph) -> bool:
-    """Whether the layout can matter."""
+    """Whether the graph has a spatial operator, so that its layout can matter."""
     return any(node.op in SPATIAL for node in graph.nodes)
 
 
@@ -121,19 +121,19 @@ def _free_operands(node: Node, types: dict[str, TensorType]) -> tuple[str, ...]:
     return node.inputs if node.op in _ANY_LAYOUT else node.inputs[:1]
 
 
-def _bound_for_spatial(graph: Graph, takes: Callable[[Node], bool] = lambda _: True) -> set[str]:
+def _feeding_spatial(graph: Graph, takes: Callable[[Node], bool] = lambda _: True) -> set[str]:
     """The tensors that reach a spatial operator through nothing that fixes their layout."""
-    bound: set[str] = set()
+    feeding: set[str] = set()
     for node in reversed(graph.nodes):
         if node.op in SPATIAL and takes(node):
-            bound.add(node.inputs[0])
-        elif node.output in bound:
-            bound.update(_free_operands(node, graph.types))
-    return bound
+            feeding.add(node.inputs[0])
+        elif node.output in feeding:
+            feeding.update(_free_operands(node, graph.types))
+    return feeding
 
 
 def _reordered(attributes: dict[str, Any], order: Order) -> dict[str, Any]:
-    """The attributes that name axes or have a value for each."""
+    """Permute the attributes that name axes or have a value for each axis."""
     moved = dict(attributes)
     for key, value in attributes.items():
         if key == "axis":
@@ -148,7 +148,7 @@ def _reordered(attributes: dict[str, Any], order: Order) -> dict[str, Any]:
 
 
 def _transpose(name: str, source: str, output: str, shape: Sequence[int], perm: Order) -> Node:
-    """A Reshape if no element changes place."""
+    """Make a Transpose node, or a Reshape if no element moves in memory."""
     long_axes = [axis for axis in perm if shape[axis] != 1]
     if long_axes == sorted(long_axes):
         return Node(name, "Reshape", (source,), output, {"shape": _permuted(shape, perm)})
@@ -156,9 +156,11 @@ def _transpose(name: str, source: str, output: str, shape: Sequence[int], perm: 
 
 
 class _Rewriter:
+    """Rebuilds a graph node by node, choosing each tensor's order of axes."""
+
     def __init__(self, graph: Graph, moves_images: bool) -> None:
         self._graph, self._moves_images = graph, moves_images
-        self._bound = _bound_for_spatial(graph) if moves_images else set()
+        self._feeds_spatial = _feeding_spatial(graph) if moves_images else set()
         self._outputs = set(graph.outputs)
         self._fresh_name = GraphBuilder(graph.types).fresh_name
         self._copies: dict[tuple[str, Order], str] = {}
@@ -189,20 +191,21 @@ class _Rewriter:
         self._emit(node, wanted, wanted[0])
 
     def _add_transpose(self, node: Node) -> None:
-        """One Transpose at most, and none where the model itself goes channels-last and back."""
-        (source,), rank = node.inputs, self._rank(node.output)
+        """Merge the model's Transpose with the change of layout, into one node at most."""
+        (source,) = node.inputs
+        rank = self._rank(node.output)
         if rank == 2 and source in self._graph.weights and source not in self.orders:
-            self._settle(source, tuple(node.attributes["perm"]))  # stored as it is read
+            self._set_order(source, tuple(node.attributes["perm"]))  # stored as it is read
         held = self._order(source)
-        made = _channels_last(rank) if node.output in self._bound else _canonical(rank)
+        made = _channels_last(rank) if node.output in self._feeds_spatial else _canonical(rank)
         perm = tuple(held.index(axis) for axis in _permuted(node.attributes["perm"], made))
-        self._settle(node.output, made)
-        self.nodes.append(
-            _transpose(node.name, source, node.output, self.types[source].shape, perm)
-        )
+        self._set_order(node.output, made)
+        shape = self.types[source].shape
+        self.nodes.append(_transpose(node.name, source, node.output, shape, perm))
 
     def _add_reduction(self, node: Node) -> None:
-        held, attributes = self._order(node.inputs[0]), node.attributes
+        held = self._order(node.inputs[0])
+        attributes = node.attributes
         kept = [axis for axis in held if attributes["keepdims"] or axis not in attributes["axes"]]
         made = tuple(map(sorted(kept).index, kept))
         self._emit(replace(node, attributes=_reordered(attributes, held)), {0: held}, made)
@@ -210,40 +213,39 @@ class _Rewriter:
     def _add_channels_last(self, node: Node, free: Sequence[str]) -> None:
         made = _channels_last(self._rank(node.output))
         wanted = {
-            place: made if node.op in BROADCASTING else _channels_last(self._rank(name))
-            for place, name in enumerate(free)
+            index: made if node.op in BROADCASTING else _channels_last(self._rank(name))
+            for index, name in enumerate(free)
             if self._rank(name)
         }
         self._emit(replace(node, attributes=_reordered(node.attributes, made)), wanted, made)
 
     def _prefers_channels_last(self, node: Node, free: Sequence[str]) -> bool:
-        """By the number of elements that each choice would have to move."""
-        settled = [name for name in free if name in self.orders]
-        if not settled and node.output in self._outputs:
+        """Whether channels-last is the choice that transposes fewer elements."""
+        ordered = [name for name in free if name in self.orders]
+        if not ordered and node.output in self._outputs:
             return self._rank(node.output) > 3  # so parity checks a lone node as it usually runs
-        last = [name for name in settled if self.orders[name] == _channels_last(self._rank(name))]
+        last = [name for name in ordered if self.orders[name] == _channels_last(self._rank(name))]
         last = [name for name in last if self._rank(name) > 2]
-        saved = sum(map(self._cost, last)) + (node.output in self._bound) * self._cost(node.output)
-        spent = sum(map(self._cost, set(settled).difference(last)))
+        saved = sum(map(self._cost, last))
+        if node.output in self._feeds_spatial:
+            saved += self._cost(node.output)
+        spent = sum(map(self._cost, set(ordered).difference(last)))
         return saved >= spent if last else saved > spent
 
     def _cost(self, name: str) -> int:
-        """Of a change between the two layouts."""
+        """The number of elements that move when the tensor changes between the two layouts."""
         kind = self._graph.types[name]
-        return (
-            kind.size
-            if len(kind.shape) > 2 and 1 < kind.shape[1] < kind.size // kind.shape[0]
-            else 0
-        )
+        moves = len(kind.shape) > 2 and 1 < kind.shape[1] < kind.size // kind.shape[0]
+        return kind.size if moves else 0
 
     def _emit(self, node: Node, wanted: dict[int, Order], made: Order | None = None) -> None:
-        """`wanted` has the orders of operands by their place. All others are canonical."""
+        """Append the node with its operands in the `wanted` orders, by index, or else canonical."""
         inputs = tuple(
-            self._in_order(name, wanted.get(place, _canonical(self._rank(name))))
-            for place, name in enumerate(node.inputs)
+            self._in_order(name, wanted.get(index, _canonical(self._rank(name))))
+            for index, name in enumerate(node.inputs)
         )
         for name in node.outputs:
-            self._settle(name, made or _canonical(self._rank(name)))
+            self._set_order(name, made or _canonical(self._rank(name)))
         self.nodes.append(replace(node, inputs=inputs))
 
     def _rank(self, name: str) -> int:
@@ -252,16 +254,19 @@ class _Rewriter:
     def _order(self, name: str) -> Order:
         return self.orders.setdefault(name, _canonical(self._rank(name)))
 
-    def _settle(self, name: str, order: Order) -> None:
+    def _set_order(self, name: str, order: Order) -> None:
         kind = self._graph.types[name]
         self.orders[name] = order
         self.types[name] = replace(kind, shape=_permuted(kind.shape, order))
 
     def _in_order(self, name: str, order: Order) -> str:
-        """An order with more axes than the tensor has aligns it for broadcasting."""
+        """Name the tensor in this order of axes, adding a transposed copy if need be.
+
+        An order with more axes than the tensor has aligns it for broadcasting.
+        """
         added = len(order) - self._rank(name)
         if name not in self.orders:
-            self._settle(name, tuple(axis - added for axis in order if axis >= added))
+            self._set_order(name, tuple(axis - added for axis in order if axis >= added))
         if self.orders[name] == order:
             return name
         if (name, order) not in self._copies:
@@ -270,7 +275,8 @@ class _Rewriter:
         return self._copies[name, order]
 
     def _copy(self, name: str, perm: Order) -> str:
-        kind, copy = self.types[name], self._fresh_name(f"{name}:axes{''.join(map(str, perm))}")
+        kind = self.types[name]
+        copy = self._fresh_name(f"{name}:axes{''.join(map(str, perm))}")
         shape = (1,) * (len(perm) - len(kind.shape)) + kind.shape
         node = _transpose(copy, name, copy, shape, perm)
         if node.op == "Transpose" and shape != kind.shape:
@@ -284,7 +290,8 @@ class _Rewriter:
 class _CudnnRewriter(_Rewriter):
     def __init__(self, graph: Graph, takes: Callable[[Node], bool]) -> None:
         super().__init__(graph, moves_images=True)
-        self._bound, self._takes = _bound_for_spatial(graph, takes), takes
+        self._feeds_spatial = _feeding_spatial(graph, takes)
+        self._takes = takes
 
     def add(self, node: Node) -> None:
         if node.op in SPATIAL and self._takes(node):

@@ -7,11 +7,12 @@ from samegraph.graph.model import Graph, Node
 
 
 def for_mode(graph: Graph, mode: Mode) -> Graph:
+    """Return the graph to run in one mode."""
     return graph if mode == Mode.TRAIN else for_inference(graph)
 
 
 def for_inference(graph: Graph) -> Graph:
-    """No loss and no dropout, and batch norm on its running statistics."""
+    """Remove the loss and dropout, and switch batch norm to its running statistics."""
     graph = without_dropout(graph)
     nodes = tuple(
         replace(node, attributes={**node.attributes, "training": False})
@@ -24,32 +25,25 @@ def for_inference(graph: Graph) -> Graph:
 
 
 def without_dropout(graph: Graph) -> Graph:
-    return (
-        graph
-        if graph.unsupported_reason and graph.training
-        else bypassed(graph, graph.nodes_of("Dropout"))
-    )
-
-
-def bypassed(graph: Graph, removed: list[Node]) -> Graph:
-    """Treat the given nodes as identities. One that makes an output stays, to keep its name."""
-    removed_outputs = {node.output for node in removed}
-    stand_ins: dict[str, str] = {}
+    """Remove every Dropout. One that makes a graph output becomes a Reshape, to keep its name."""
+    if graph.unsupported_reason and graph.training:
+        return graph
+    aliases: dict[str, str] = {}
     nodes = []
     for node in graph.nodes:
-        inputs = tuple(stand_ins.get(name, name) for name in node.inputs)
-        if node.output not in removed_outputs:
+        inputs = tuple(aliases.get(name, name) for name in node.inputs)
+        if node.op != "Dropout":
             nodes.append(replace(node, inputs=inputs))
         elif node.output in graph.outputs:
             shape = graph.types[node.output].shape
             nodes.append(Node(node.name, "Reshape", inputs[:1], node.output, {"shape": shape}))
         else:
-            stand_ins[node.output] = inputs[0]
+            aliases[node.output] = inputs[0]
     return pruned(replace(graph, nodes=tuple(nodes)))
 
 
 def pruned(graph: Graph) -> Graph:
-    """Only what the outputs depend on. Inputs stay, since the source takes them all."""
+    """Remove what the outputs do not depend on. Inputs stay, since the source takes them all."""
     needed = {*graph.outputs, *graph.inputs}
     for node in reversed(graph.nodes):
         if needed.intersection(node.outputs):

@@ -21,7 +21,10 @@ _LARGEST_IN_HALF = 1e4  # leaves room below float16's largest number
 
 
 def widened(graph: Graph) -> Graph:
-    """All in float64. It comes before lowering, so that decompositions get exact constants."""
+    """Convert float32 to float64.
+
+    Run it before lowering, so that decompositions get exact constants.
+    """
     to_float32, to_float64 = {"dtype": "float32"}, {"dtype": "float64"}
     return replace(
         graph,
@@ -41,7 +44,7 @@ def widened(graph: Graph) -> Graph:
 
 
 def mixed(graph: Graph, precision: str, in_float32: Collection[str] = ()) -> Graph:
-    """Casts for fp16 or bf16; in other precisions, nothing. It comes after lowering and layout.
+    """Insert casts if the precision is fp16 or bf16. Run it after lowering and layout.
 
     Products are in half precision, and cheap operators follow their operands, unless they are
     listed `in_float32`. Inputs, weights, outputs and all other operators stay in float32.
@@ -55,7 +58,7 @@ def mixed(graph: Graph, precision: str, in_float32: Collection[str] = ()) -> Gra
 
 
 def product_weights(graph: Graph, products: Collection[str] = PRODUCTS) -> set[str]:
-    """The weights that only products read, as an operand or a bias, however they are rearranged.
+    """Find the weights that only products read, as an operand or a bias, rearranged or not.
 
     Inference can keep these in half precision, and round nothing that a product would not.
     """
@@ -71,6 +74,8 @@ def product_weights(graph: Graph, products: Collection[str] = PRODUCTS) -> set[s
 
 
 class _Mixer:
+    """Rebuilds a graph node by node, with casts to and from half precision."""
+
     def __init__(self, graph: Graph, half: str, followers: set[str]) -> None:
         self._graph, self._half, self._followers = graph, half, followers
         self._fresh_name = GraphBuilder(graph.types).fresh_name
@@ -85,14 +90,15 @@ class _Mixer:
         operands = node.inputs[:1] if node.op == "BatchNormalization" else node.inputs
         is_half = self._goes_in_half(node, operands)
         inputs = tuple(
-            self._as(name, self._half if is_half and place < len(operands) else "float32", node)
-            for place, name in enumerate(node.inputs)
+            self._as(name, self._half if is_half and index < len(operands) else "float32", node)
+            for index, name in enumerate(node.inputs)
         )
-        output, *extra_outputs = map(self._in_half, node.outputs) if is_half else node.outputs
-        self.nodes.append(
-            replace(node, inputs=inputs, output=output, extra_outputs=tuple(extra_outputs))
-        )
-        for name in self._outputs.intersection(node.outputs) if is_half else ():
+        if not is_half:
+            self.nodes.append(replace(node, inputs=inputs))
+            return
+        first, *rest = map(self._in_half, node.outputs)
+        self.nodes.append(replace(node, inputs=inputs, output=first, extra_outputs=tuple(rest)))
+        for name in self._outputs.intersection(node.outputs):
             self._cast(self._copies[name, self._half], name, "float32", node)
 
     def _goes_in_half(self, node: Node, operands: tuple[str, ...]) -> bool:
@@ -107,7 +113,10 @@ class _Mixer:
         return all(x is not None and np.abs(x).max() < _LARGEST_IN_HALF for x in others + settings)
 
     def _in_half(self, name: str) -> str:
-        """An output of the graph leaves its name to its float32 copy."""
+        """Declare a result in half precision.
+
+        A graph output leaves its name to its float32 copy.
+        """
         made = self._fresh_name(f"{name}:{self._half}") if name in self._outputs else name
         self.types[made] = replace(self._graph.types[name], dtype=self._half)
         self._made_in_half.add(name)
@@ -115,6 +124,7 @@ class _Mixer:
         return made
 
     def _as(self, name: str, dtype: str, consumer: Node) -> str:
+        """Name the tensor in this dtype, adding a Cast if need be."""
         if self._graph.types[name].dtype != "float32" or self.types[name].dtype == dtype:
             return name
         if (name, dtype) not in self._copies:

@@ -1,4 +1,4 @@
-"""One function per ONNX operator, which writes it in canonical nodes."""
+"""One reader for each ONNX operator: a function that builds it from canonical nodes."""
 
 from . import (  # noqa: F401 (they register their readers)
     elementwise,
@@ -11,6 +11,3 @@ from . import (  # noqa: F401 (they register their readers)
     spatial,
     tensors,
 )
-from .table import READERS
-
-__all__ = ["READERS"]

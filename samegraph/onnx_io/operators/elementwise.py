@@ -99,11 +99,8 @@ def clip(
     min: float = -_LARGEST,
     max: float = _LARGEST,
 ) -> Tensor:
-    if (
-        x.type.is_float
-        and not x.is_constant
-        and all(b is None or b.is_constant for b in (low, high))
-    ):
+    has_constant_bounds = all(bound is None or bound.is_constant for bound in (low, high))
+    if x.type.is_float and not x.is_constant and has_constant_bounds:
         least = min if low is None else low.static().item()
         most = max if high is None else high.static().item()
         if -math.inf < least <= most < math.inf:
@@ -146,9 +143,12 @@ def dropout(
 
 @reads("MatMul")
 def matrix_product(a: Tensor, b: Tensor) -> Tensor:
-    left, right = a.reshape(1, -1) if a.rank == 1 else a, b.reshape(-1, 1) if b.rank == 1 else b
+    left = a.reshape(1, -1) if a.rank == 1 else a
+    right = b.reshape(-1, 1) if b.rank == 1 else b
     y = left.apply("MatMul", right)
-    return y.reshape(*y.shape[:-2], *y.shape[-2:-1] * (a.rank > 1), *y.shape[-1:] * (b.rank > 1))
+    rows = y.shape[-2:-1] if a.rank > 1 else ()
+    columns = y.shape[-1:] if b.rank > 1 else ()
+    return y.reshape(*y.shape[:-2], *rows, *columns)
 
 
 @reads("Gemm")
@@ -166,7 +166,8 @@ def gemm(
     if a.rank != 2:  # from opset 29
         if transA or not a.size:
             raise Unsupported("a transposed or empty input must have two axes")
-        rows, is_bias = a.reshape(-1, a.shape[-1]), c is None or c.rank == 1
+        rows = a.reshape(-1, a.shape[-1])
+        is_bias = c is None or c.rank == 1
         y = gemm(rows, b, c if is_bias else None, alpha=alpha, beta=beta, transB=transB)
         y = y.reshape(*a.shape[:-1], -1)
         return y if c is None or is_bias else y + c * beta

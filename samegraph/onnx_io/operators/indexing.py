@@ -33,7 +33,8 @@ def slice_of(
         size = x.shape[axis]
         kept = range(size)[max(first, -size) : last : step]
         ranges[axis] = kept if step > 0 else kept[::-1]
-        reversed_axes += [axis] * (step < 0)
+        if step < 0:
+            reversed_axes.append(axis)
     x = x.parts(ranges)
     for axis in reversed_axes:
         x = x.flip(axis)
@@ -51,7 +52,8 @@ def split(
     output_count: int,
 ) -> list[Tensor]:
     axis = x.axis(axis)
-    size, sizes = x.shape[axis], listed(given, split)
+    size = x.shape[axis]
+    sizes = listed(given, split)
     if sizes and sum(sizes) != size:
         raise BadModel(f"its parts add up to {sum(sizes)}, and the axis holds {size}")
     ends = itertools.accumulate(sizes or [-(-size // output_count)] * output_count, initial=0)
@@ -59,18 +61,18 @@ def split(
 
 
 @reads("Gather")
-def generate_reference_data(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = x.axis(axis)
     if not indices.is_constant:
         return x.take(indices.cast("int64"), axis)
-    positions = _from_the_start(indices, x.shape[axis]).static()
+    positions = _non_negative(indices, x.shape[axis]).static()
     if positions.size != 1:
         return x.take(positions, axis)
     only = x.part(axis, positions.item(), positions.item() + 1)
     return only.reshape(*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :])
 
 
-def _from_the_start(indices: Tensor, sizes: int | Array) -> Tensor:
+def _non_negative(indices: Tensor, sizes: int | Array) -> Tensor:
     indices = indices.cast("int64")
     if indices.is_constant and ((indices.static() >= sizes) | (indices.static() < -sizes)).any():
         raise BadModel(f"an index lies outside an axis of size {np.min(sizes)}")
@@ -85,7 +87,7 @@ def _strides(shape: Ints) -> Array:
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     end = batch_dims + indices.shape[-1]
     batches, indexed = x.shape[:batch_dims], x.shape[batch_dims:end]
-    steps = _from_the_start(indices, np.array(indexed)) * _strides(indexed)
+    steps = _non_negative(indices, np.array(indexed)) * _strides(indexed)
     rows = steps.reduce("ReduceSum", [-1], keepdims=False)
     if batches:
         firsts = np.arange(math.prod(batches)) * math.prod(indexed)
@@ -95,12 +97,13 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 @reads("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    axis, strides = x.axis(axis), _strides(x.shape)
-    places = _from_the_start(indices, x.shape[axis]) * int(strides[axis])
+    axis = x.axis(axis)
+    strides = _strides(x.shape)
+    offsets = _non_negative(indices, x.shape[axis]) * int(strides[axis])
     for other, grid in enumerate(np.indices(indices.shape, sparse=True)):
         if other != axis:
-            places = places + grid * strides[other]
-    return x.reshape(-1).take(places, 0)
+            offsets = offsets + grid * strides[other]
+    return x.reshape(-1).take(offsets, 0)
 
 
 @reads("ScatterND")
@@ -110,7 +113,7 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
         raise Unsupported(f"the reduction {reduction} is not supported")
     indexed, row = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
     fixed = x.builder.constant(indices.static(), "int64")
-    written = _from_the_start(fixed, np.array(indexed)).static() @ _strides(indexed)
+    written = _non_negative(fixed, np.array(indexed)).static() @ _strides(indexed)
     old_count = math.prod(indexed)
     x.builder.spend(old_count)
     sources = np.arange(old_count)
@@ -123,10 +126,8 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
 def triangle(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     rows, columns = (x.builder.constant(np.arange(size), "int64") for size in x.shape[-2:])
     diagonal = rows.reshape(x.shape[-2], 1) + (0 if k is None else k.reshape())
-    kept = (
-        diagonal.apply("LessOrEqual", columns) if upper else columns.apply("LessOrEqual", diagonal)
-    )
-    return kept.where(x, 0)
+    low, high = (diagonal, columns) if upper else (columns, diagonal)
+    return low.apply("LessOrEqual", high).where(x, 0)
 
 
 @reads("Pad")

@@ -41,12 +41,13 @@ def batch_norm(
         return y.reshape(*x.shape)
     # These forms compute the same in both modes.
     if training_mode:
-        middle, centred, spread = moments(x, [0, *range(2, x.rank)])
+        used_mean, centred, used_variance = moments(x, [0, *range(2, x.rank)])
     else:
-        middle, spread = by_channel(mean, x), by_channel(variance, x)
-        centred = x - middle
-    y = centred / (spread + epsilon).apply("Sqrt") * by_channel(scale, x) + by_channel(shift, x)
-    pairs = (mean, middle), (variance, spread)
+        used_mean, used_variance = by_channel(mean, x), by_channel(variance, x)
+        centred = x - used_mean
+    deviation = (used_variance + epsilon).apply("Sqrt")
+    y = centred / deviation * by_channel(scale, x) + by_channel(shift, x)
+    pairs = (mean, used_mean), (variance, used_variance)
     return [y, *(old * momentum + new.reshape(-1) * (1 - momentum) for old, new in pairs)]
 
 
@@ -64,7 +65,8 @@ def layer_norm(
     axes, normalised = range(axis, x.rank), x.shape[axis:]
     shift = shift or x.builder.full(normalised, 0, x.dtype)
     if scale.shape == shift.shape == normalised:
-        rows, weights = x.reshape(*x.shape[:axis], -1), (scale.reshape(-1), shift.reshape(-1))
+        rows = x.reshape(*x.shape[:axis], -1)
+        weights = (scale.reshape(-1), shift.reshape(-1))
         y = rows.apply("LayerNormalization", *weights, epsilon=epsilon).reshape(*x.shape)
     else:
         y = standardised(x, axes, epsilon) * scale + shift
@@ -77,8 +79,8 @@ def rms_norm(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
     _require_one_type(x, scale)
-    power = (x * x).reduce("ReduceMean", range(x.axis(axis), x.rank))
-    return x / (power + epsilon).apply("Sqrt") * scale
+    mean_square = (x * x).reduce("ReduceMean", range(x.axis(axis), x.rank))
+    return x / (mean_square + epsilon).apply("Sqrt") * scale
 
 
 @reads("GroupNormalization")

@@ -34,9 +34,9 @@ def _recurrent(
     if lengths is not None and set(lengths.ints()) != {steps}:
         raise Unsupported("sequences of different lengths are not supported")
     zeros = x.builder.full((directions, batch, hidden), 0, x.dtype)
-    states = [
-        (state.transpose(1, 0, 2) if layout else state) if state else zeros for state in given
-    ]
+    if layout:
+        given = [state.transpose(1, 0, 2) if state else None for state in given]
+    states = [state or zeros for state in given]
     b = b or x.builder.full((directions, 2 * rows), 0, x.dtype)
     is_reversed = direction == "reverse"
     made = layer(op, x.flip(0) if is_reversed else x, w, r, b, *states, **attributes)
@@ -69,14 +69,11 @@ def rnn(*operands: _Optional, activations: Sequence[str] = (), **settings: Any) 
 
 @reads("GRU")
 def gru(
-    *operands: _Optional,
-    activations: Sequence[str] = (),
-    linear_before_reset: int = 0,
-    **settings: Any,
+    *operands: _Optional, activations: Sequence[str] = (), linear_before_reset: int = 0, **rest: Any
 ) -> list[Tensor]:
     _check_activations(activations, ["Sigmoid", "Tanh"])
     attributes = {"linear_before_reset": bool(linear_before_reset)}
-    return _recurrent("GRU", _padded(operands, 6), attributes, **settings)
+    return _recurrent("GRU", _padded(operands, 6), attributes, **rest)
 
 
 @reads("LSTM")

@@ -32,7 +32,8 @@ def _sum(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
 
 def _mean(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
     if x.rank == 4 and axes == [2, 3]:
-        return x.apply("GlobalAveragePool").reshape(*x.shape[:2], *(1, 1) * keepdims)
+        means = x.apply("GlobalAveragePool")
+        return means if keepdims else means.reshape(*x.shape[:2])
     return x.reduce("ReduceMean", axes, keepdims)
 
 
@@ -53,7 +54,7 @@ def _log_sum_exp(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
 
 
 def _length(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
-    """The root's gradient at zero is infinite, and a norm's is taken to be zero."""
+    """The L2 norm, with a gradient of zero at zero, where the square root's is infinite."""
     squares = _sum(x * x, axes, keepdims)
     is_zero = squares.apply("Equal", 0)
     return is_zero.where(0, is_zero.where(1, squares).apply("Sqrt"))

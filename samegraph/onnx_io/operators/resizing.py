@@ -47,8 +47,8 @@ def resize(
 ) -> Tensor:
     if opset < 11:
         return upsample(x, region, mode=mode)
-    options = (nearest_mode, cubic_coeff_a, bool(antialias), bool(exclude_outside))
-    method = Method(mode, coordinate_transformation_mode, *options)
+    flags = {"antialias": bool(antialias), "exclude_outside": bool(exclude_outside)}
+    method = Method(mode, coordinate_transformation_mode, nearest_mode, cubic_coeff_a, **flags)
     chosen = [x.axis(axis) for axis in axes or range(x.rank)]
     if scales is not None and scales.size:
         return _resized(x, method, _by_scale(x, chosen, scales.static().tolist()))
@@ -78,7 +78,7 @@ def _as_fraction(scale: float) -> Fraction:
 
 
 def _resized(x: Tensor, method: Method, wanted: dict[int, tuple[int, Fraction]]) -> Tensor:
-    """`wanted` has the new size and the scale of each axis that may change."""
+    """Resize `x`, given the new size and the scale of each axis that may change."""
     changed = {axis: each for axis, each in wanted.items() if each[1] != 1}
     shape = [changed.get(axis, (size,))[0] for axis, size in enumerate(x.shape)]
     check_size("its result", shape)
@@ -87,9 +87,9 @@ def _resized(x: Tensor, method: Method, wanted: dict[int, tuple[int, Fraction]])
     along = {axis: taps(method, x.shape[axis], *each) for axis, each in changed.items()}
     if x.rank == 4 and x.type.is_float and along and set(along) <= {2, 3}:
         # Frameworks round a nearest position in their own ways, unless the factor is whole.
-        is_whole = all(shape[axis] % x.shape[axis] == 0 for axis in along)
+        is_multiple = all(shape[axis] % x.shape[axis] == 0 for axis in along)
         for name, common in RESIZE_METHODS.items():
-            if (is_whole or name != "nearest") and all(
+            if (is_multiple or name != "nearest") and all(
                 same_taps(own, taps(common, x.shape[axis], shape[axis]))
                 for axis, own in along.items()
             ):

@@ -25,7 +25,7 @@ class _Window:
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     pads: tuple[int, ...]
-    """As the file states or implies them."""
+    """The pads that the file states or implies."""
     reach: tuple[int, ...]
     """The pads, with what `ceil_mode` adds."""
 
@@ -42,12 +42,14 @@ class _Window:
 
 
 def _planar(x: Tensor) -> Tensor:
+    """Give a tensor with one spatial axis a second one, of height one."""
     if x.rank not in (3, 4, 5):
         raise Unsupported("only one to three spatial axes are supported")
     return x.reshape(*x.shape[:2], 1, x.shape[2]) if x.rank == 3 else x
 
 
 def _like(y: Tensor, x: Tensor) -> Tensor:
+    """Undo `_planar` on the result `y`, if the input `x` needed it."""
     return y.reshape(*y.shape[:2], y.shape[3]) if x.rank == 3 else y
 
 
@@ -150,9 +152,8 @@ def conv_transpose(
 def max_pool(x: Tensor, *, kernel_shape: Ints, storage_order: int = 0, **settings: Any) -> Tensor:
     window, images = _window(x, kernel_shape, **settings), _planar(x)
     if window.is_dilated:
-        return _like(
-            decomposed.max_pool(images, **window.attributes, dilations=window.dilations), x
-        )
+        y = decomposed.max_pool(images, **window.attributes, dilations=window.dilations)
+        return _like(y, x)
     return _like(images.apply("MaxPool", **window.attributes), x)
 
 
@@ -181,7 +182,8 @@ def average_pool(
     if window.is_dilated and count_include_pad and window.reach != window.pads:
         raise Unsupported("ONNX and ONNX Runtime disagree on a dilated window that overhangs")
     # What `ceil_mode` adds never counts.
-    sums, sides = _window_sums(images, window), (*halves(window.pads), halves(window.reach)[1])
+    sums = _window_sums(images, window)
+    sides = (*halves(window.pads), halves(window.reach)[1])
     counted = [
         np.repeat([count_include_pad, 1, count_include_pad, 0], [start, size, end, far - end])
         for size, start, end, far in zip(images.shape[2:], *sides, strict=True)

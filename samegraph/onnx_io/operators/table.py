@@ -1,7 +1,8 @@
-"""A reader takes the node's inputs by position, and its attributes by keyword.
+"""The registry of readers, by ONNX operator.
 
-It may also ask for `opset`, `builder` or `output_count`. It returns the node's outputs, and may
-leave out the last ones: a graph that uses those is then refused.
+A reader takes the node's inputs by position, and its attributes by keyword. It may also ask for
+`opset`, `builder` or `output_count`. It returns the node's outputs, and may leave out the last
+ones: a graph that uses those is then unsupported.
 """
 
 from collections.abc import Callable
@@ -15,18 +16,19 @@ Reader = TypeVar("Reader", bound=Callable[..., Any])
 READERS: dict[str, Callable[..., Any]] = {}
 
 
-def reads(*op_types: str) -> Callable[[Reader], Reader]:
+def reads(op_type: str) -> Callable[[Reader], Reader]:
+    """Register the decorated function as the reader of an ONNX operator."""
+
     def add(reader: Reader) -> Reader:
-        for op_type in op_types:
-            if READERS.setdefault(op_type, reader) is not reader:
-                raise ValueError(f"{op_type} has two readers")
+        if READERS.setdefault(op_type, reader) is not reader:
+            raise ValueError(f"{op_type} has two readers")
         return reader
 
     return add
 
 
 def listed(given: Tensor | None, attribute: Ints | None) -> list[int] | None:
-    """Numbers that older opsets give as an attribute, and newer ones as an input."""
+    """Return the integers that older opsets give as an attribute, and newer ones as an input."""
     if given is not None:
         return given.ints()
     return None if attribute is None else list(attribute)

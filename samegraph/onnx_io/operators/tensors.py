@@ -61,9 +61,8 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     try:
         return x.reshape(*sizes)
     except BadModel:
-        raise BadModel(
-            f"it cannot reshape {format_shape(x.shape)} to {format_shape(wanted)}"
-        ) from None
+        old, new = format_shape(x.shape), format_shape(wanted)
+        raise BadModel(f"it cannot reshape {old} to {new}") from None
 
 
 @reads("Flatten")
@@ -82,7 +81,8 @@ def squeeze(x: Tensor, given: Tensor | None = None, *, axes: Ints | None = None)
 
 @reads("Unsqueeze")
 def unsqueeze(x: Tensor, given: Tensor | None = None, *, axes: Ints | None = None) -> Tensor:
-    chosen, sizes = listed(given, axes) or [], list(x.shape)
+    chosen = listed(given, axes) or []
+    sizes = list(x.shape)
     for axis in sorted(x.axis(axis, x.rank + len(chosen)) for axis in chosen):
         sizes.insert(axis, 1)
     return x.reshape(*sizes)
@@ -105,9 +105,8 @@ def expand(x: Tensor, shape: Tensor) -> Tensor:
     except BadModel:
         raise
     except ValueError:
-        raise BadModel(
-            f"it cannot expand {format_shape(x.shape)} to {format_shape(shape.ints())}"
-        ) from None
+        old, new = format_shape(x.shape), format_shape(shape.ints())
+        raise BadModel(f"it cannot expand {old} to {new}") from None
 
 
 @reads("Tile")
@@ -123,7 +122,8 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
 
 @reads("DepthToSpace")
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    (batch, _, height, width), side = x.shape, blocksize
+    batch, _, height, width = x.shape
+    side = blocksize
     if mode == "DCR":
         blocks = x.reshape(batch, side, side, -1, height, width).transpose(0, 3, 4, 1, 5, 2)
     else:
@@ -133,7 +133,8 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 
 @reads("SpaceToDepth")
 def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    (batch, channels, height, width), side = x.shape, blocksize
+    batch, channels, height, width = x.shape
+    side = blocksize
     blocks = x.reshape(batch, channels, height // side, side, width // side, side)
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     return blocks.transpose(*order).reshape(batch, -1, height // side, width // side)
