@@ -53,7 +53,7 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     _check_filters(model, graph.training)
     layers = _layers(model) if graph.training else []
     held = {name for node in layers for name in node.inputs[1:]}
-    # Any other weight would become a buffer, with a copy for each reader, and never train.
+    # Any other weight would become a buffer, with a copy for each consumer, and never train.
     passed = tuple(name for name in model.state if graph.training and name not in held)
     imported = _imported(replace(model, inputs=model.inputs + passed)).requires_grad_(False)
     loose = [nn.Parameter(torch.tensor(model.weights[name])) for name in passed]
@@ -74,7 +74,7 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
 
 
 def _parted(graph: Graph) -> tuple[Graph, Graph]:
-    """What is imported, and the losses. These read the graph's inputs and then its outputs."""
+    """Split the graph into the model and its losses, which read its inputs and then its outputs."""
     if graph.unsupported_reason:
         raise Unsupported(
             f"only engines that read ONNX can run this file: {graph.unsupported_reason}"
@@ -97,7 +97,10 @@ def _check_filters(model: Graph, training: bool) -> None:
 
 
 def _own_weights(model: Graph) -> set[str]:
-    """The importer copies a weight for each reader, so one that trains may have only one."""
+    """Find the weights that a layer can own.
+
+    The importer copies a weight for each consumer, so one that trains may have only one.
+    """
     consumers = Counter(name for node in model.nodes for name in node.inputs)
     return model.weights.keys() - {name for name in model.state if consumers[name] > 1}
 
@@ -115,7 +118,7 @@ def _layers(model: Graph) -> list[Node]:
 
 
 def _imported(model: Graph) -> fx.GraphModule:
-    """Each call is labelled with the tensor that it makes."""
+    """Import the model, and label each call with the tensor that it produces."""
     names = {name: f"t{index}" for index, name in enumerate(model.types)}
     written = onnx.load_from_string(serialised(model, _WRITTEN, _OPSET, names))
     declared = {*model.inputs, *model.outputs}
@@ -148,7 +151,7 @@ def _held(imported: fx.GraphModule, layers: list[Node]) -> dict[str, torch.Tenso
 
 
 def _tried(program: Program, target: Target) -> Program:
-    """Some of its modules refuse only when they are called."""
+    """Run the program once, since some of the importer's modules refuse only when called."""
     try:
         run_once(program, target, target.precision in HALF_TYPES)
     except (MemoryError, torch.OutOfMemoryError):
@@ -162,7 +165,9 @@ def _tried(program: Program, target: Target) -> Program:
 class _Network(nn.Module):
     def __init__(self, imported: nn.Module, loose: list[nn.Parameter], losses: nn.Module) -> None:
         super().__init__()
-        self.imported, self.loose, self.losses = imported, nn.ParameterList(loose), losses
+        self.imported = imported
+        self.loose = nn.ParameterList(loose)
+        self.losses = losses
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         made = self.imported(*inputs, *self.loose)

@@ -32,9 +32,9 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     for op in GATES:
         if len(graph.nodes_of(op)) > 1:
             raise Unsupported(f"onnx-tf would give every {op} the weights of the first")
-    names = {name: f"t{index}" for index, name in enumerate(graph.types)}  # it makes keywords
+    names = {name: f"t{index}" for index, name in enumerate(graph.types)}  # used as keywords
     model = onnx.load_from_string(serialised(graph, _OPERATORS, _OPSET, names))
-    for index, node in enumerate(model.graph.node):  # and scopes
+    for index, node in enumerate(model.graph.node):  # their names are used as scopes
         node.name = f"n{index}"
     try:
         frozen = _imported(model)
@@ -46,7 +46,10 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
 
 
 def _imported(model: onnx.ModelProto) -> Any:
-    """Traced and frozen, or it would transpose each filter on every call."""
+    """Import, trace and freeze the model.
+
+    Unfrozen, it would transpose each filter on every call.
+    """
     for handler in RNNMixin.__subclasses__():  # each keeps the cell of the model before
         handler.rnn_cell = None
     imported = prepare(model, logging_level="WARNING")
@@ -61,6 +64,6 @@ def _imported(model: onnx.ModelProto) -> Any:
 
 
 def _cause(error: Exception) -> str:
-    """Without the stack that AutoGraph puts before the message."""
+    """Return the error's message without the stack that AutoGraph puts before it."""
     converted = getattr(error, "ag_error_metadata", None)
     return " ".join(converted.cause_message.split())[:240] if converted else summary(error)

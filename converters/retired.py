@@ -18,12 +18,15 @@ from samegraph.graph.padding import Ints, halves, spans
 
 LOWEST = float(np.finfo(np.float32).min)
 _EXACT_INTEGERS = 2**24
-# Their gradients do not need what they made.
+# Their gradients do not need their outputs.
 _FORGETFUL = ("Add", "BatchNormalization", "Conv", "ConvTranspose", "Gemm")
 
 
 def lowered(graph: Graph, target: Target, operators: OperatorTable, framework: str) -> Graph:
-    """These frameworks hold labels as floats, and compute with no other integers."""
+    """Lower the graph, and refuse all but float32.
+
+    These frameworks hold labels as floats, and compute with no other integers.
+    """
     if target.precision != Precision.FP32:
         raise Unsupported(f"the {framework} converter has only fp32")
     graph = operators.lower(graph)
@@ -61,7 +64,8 @@ def noting_spent_inputs(graph: Graph, net: Any) -> Scope:
 def is_even(x: TensorType, *_: Any, kernel: Ints, strides: Ints, pads: Ints, **rest: Any) -> bool:
     """Whether the same windows come of padding each axis's end as much as its start."""
     window = spans(kernel, rest.get("dilations") or (1,) * len(kernel))
-    sizes, starts = x.shape[2:], halves(pads)[0]
+    sizes = x.shape[2:]
+    starts = halves(pads)[0]
     return _counts(sizes, window, strides, (*starts, *starts)) == _counts(
         sizes, window, strides, pads
     )
@@ -91,7 +95,7 @@ def new_table(framework: str) -> OperatorTable:
 
 
 def table_of_layers(framework: str) -> OperatorTable:
-    """For a framework that has little arithmetic."""
+    """Make the table of a framework that has layers but little arithmetic."""
     operators = new_table(framework)
     operators.rewrite("Conv", when=lambda *x, **rest: not is_even(*x, **rest))(padded_apart("Conv"))
     operators.rewrite("Neg")(lambda x: x * -1)

@@ -21,11 +21,11 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     blobs = [net.name_of(blob) for blob in outputs.values()]
     net.check_gradients_add_up()
     native = {"prototxt": net.prototxt(), "outputs": blobs, "divisors": _divisors(net)}
-    return Program(graph, native, net.places)
+    return Program(graph, native, net.locations)
 
 
 def _divisors(net: Net) -> dict[str, float]:
-    """Batch norm keeps decayed sums and their count. At this count they are running averages."""
+    """Return each batch norm's count at which the decayed sums that Caffe keeps are averages."""
     norms = {x["name"]: x["batch_norm_param"] for x in net.layers if x["type"] == "BatchNorm"}
     return {
         name: 1 if norm["use_global_stats"] else 1 / (1 - norm["moving_average_fraction"])

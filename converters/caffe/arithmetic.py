@@ -68,7 +68,7 @@ def _entry_by_entry(operation: bytes, a: Blob, b: Blob) -> Blob:
 
 
 def _broadcasting(operation: bytes, kind: str, of_power: str) -> Callable[[Blob, Blob], Blob]:
-    """`kind` is the layer that spreads a tensor along a run of another's axes."""
+    """Make a broadcasting operator. `kind` is the layer that broadcasts over adjacent axes."""
 
     def apply(a: Blob, b: Blob) -> Blob:
         shape = broadcast(a.shape, b.shape)

@@ -1,4 +1,4 @@
-"""A net's layers, and the prototxt that spells them."""
+"""A Caffe net's layers, and their prototxt."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from ..retired import fixed_number, is_trained
 
 Fields = dict[str, Any]
 """A list is a repeated field, and bytes are a value of an enumeration."""
-ProcessRank = tuple[str, int | None]
-"""A blob, or a layer and one of its own blobs."""
+Location = tuple[str, int | None]
+"""Where a tensor is kept: a blob's name and None, or a layer's name and a weight's index."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Blob:
 
 
 def dimensions(shape: Shape) -> Fields:
-    """Not every layer takes a blob without axes."""
+    """Write a shape for Caffe. A scalar gets one axis, since not every layer takes none."""
     return {"dim": list(shape or (1,))}
 
 
@@ -44,7 +44,7 @@ class Net:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.layers: list[Fields] = []
-        self.places: dict[str, list[ProcessRank]] = {}
+        self.locations: dict[str, list[Location]] = {}
         self.may_overwrite = False
         """Whether the operator at hand may work in place."""
 
@@ -60,7 +60,7 @@ class Net:
         names = [self.name_of(bottom) for bottom in bottoms]
         name = f"layer{len(self.layers)}"
         top = names[0] if in_place else name
-        own = [self._owned(weight, name, place) for place, weight in enumerate(weights)]
+        own = [self._owned(weight, name, index) for index, weight in enumerate(weights)]
         wiring = {"name": name, "type": kind, "bottom": names, "top": top, "param": own}
         self.layers.append(wiring | settings)
         return Blob(self, shape, top)
@@ -71,43 +71,50 @@ class Net:
     def name_of(self, blob: Blob) -> str:
         if blob.leaf is None:
             return str(blob.name)
-        places = self.places.setdefault(blob.leaf, [])
-        if known := [name for name, index in places if index is None]:
+        locations = self.locations.setdefault(blob.leaf, [])
+        if known := [name for name, index in locations if index is None]:
             return known[0]
         if is_trained(self.graph, blob.leaf):
             shape = {"shape": dimensions(blob.shape)}
             made = self.add("Parameter", [], blob.shape, [blob], parameter_param=shape)
         else:
             made = self.placeholder(blob.shape)
-        places.append((str(made.name), None))
+        locations.append((str(made.name), None))
         return str(made.name)
 
     def _owned(self, weight: Blob, layer: str, index: int) -> Fields:
-        """Layers that name the same parameter share it, and add up its gradient."""
+        """Describe a layer's weight.
+
+        Layers that name the same one share it and sum its gradient.
+        """
         if weight.leaf not in self.graph.weights:
             raise Unsupported("Caffe's layers cannot take weights that are computed")
-        places = self.places.setdefault(weight.leaf, [])
-        places.append((layer, index))
+        locations = self.locations.setdefault(weight.leaf, [])
+        locations.append((layer, index))
         if not is_trained(self.graph, weight.leaf):
             return {"lr_mult": 0, "decay_mult": 0}
-        return {"name": "{}_{}".format(*places[0]), "share_mode": b"PERMISSIVE"}
+        return {"name": "{}_{}".format(*locations[0]), "share_mode": b"PERMISSIVE"}
 
     def check_gradients_add_up(self) -> None:
-        """A Parameter layer's gradient is overwritten, where the others' are added to."""
-        for name, places in self.places.items():
-            is_blob = any(index is None for _, index in places)
-            if is_trained(self.graph, name) and is_blob and len(places) > 2:
+        """Refuse a weight that both a Parameter layer and another layer would train.
+
+        A Parameter layer's gradient is overwritten, where the others' are added to.
+        """
+        for name, locations in self.locations.items():
+            is_blob = any(index is None for _, index in locations)
+            if is_trained(self.graph, name) and is_blob and len(locations) > 2:
                 raise Unsupported(f"Caffe cannot train {name} both in a layer and as a tensor")
 
     def prototxt(self) -> str:
-        return "\n".join(_spelt({"layer": self.layers}))
+        return "\n".join(_formatted({"layer": self.layers}))
 
 
-def _spelt(fields: Fields) -> Iterator[str]:
+def _formatted(fields: Fields) -> Iterator[str]:
     for name, values in fields.items():
-        for value in values if isinstance(values, list | tuple) else [values]:
+        repeated = values if isinstance(values, list | tuple) else [values]
+        for value in repeated:
             if isinstance(value, dict):
-                yield f"{name} {{ {' '.join(_spelt(value))} }}"
+                yield f"{name} {{ {' '.join(_formatted(value))} }}"
             elif isinstance(value, str):
                 yield f'{name}: "{value}"'
             elif isinstance(value, bytes):

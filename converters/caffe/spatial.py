@@ -51,12 +51,14 @@ def _rounded_up(sizes: Ints, kernel: Ints, strides: Ints, starts: Ints) -> tuple
     counts = []
     for size, span, stride, pad in zip(sizes, kernel, strides, starts, strict=True):
         last = -(-(size + 2 * pad - span) // stride)
-        counts.append(last + 1 - (any(starts) and last * stride >= size + pad))
+        is_dropped = any(starts) and last * stride >= size + pad
+        counts.append(last if is_dropped else last + 1)
     return tuple(counts)
 
 
 def _has_every_window(x: TensorType, *, kernel: Ints, strides: Ints, pads: Ints) -> bool:
-    (starts, ends), sizes = halves(pads), x.shape[2:]
+    starts, ends = halves(pads)
+    sizes = x.shape[2:]
     axes = zip(sizes, kernel, strides, starts, ends, strict=True)
     made = _rounded_up(sizes, kernel, strides, starts)
     return all(
@@ -66,7 +68,7 @@ def _has_every_window(x: TensorType, *, kernel: Ints, strides: Ints, pads: Ints)
 
 
 def _pool(method: bytes, x: Blob, kernel: Ints, strides: Ints, pads: Ints, shape: Shape) -> Blob:
-    """Caffe always rounds the number of windows up, so any that are too many are cropped."""
+    """Pool, and crop the surplus windows, since Caffe always rounds their number up."""
     starts = halves(pads)[0]
     if not any(starts):  # a window beyond the edge would have its gradient written out of bounds
         axes = zip(x.shape[2:], kernel, strides, shape[2:], strict=True)

@@ -11,7 +11,8 @@ from .table import OPERATORS
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    graph, calls = lowered(graph, target, OPERATORS, "CNTK"), Calls()
+    graph = lowered(graph, target, OPERATORS, "CNTK")
+    calls = Calls()
     read = {name for node in graph.nodes for name in node.inputs}.union(graph.outputs)
     leaves = {x: _leaf(calls, graph, x) for x in (*graph.inputs, *graph.weights) if x in read}
     outputs = [x.whole().apply("alias").call for x in OPERATORS.evaluate(graph, leaves)]

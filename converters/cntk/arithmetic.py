@@ -88,7 +88,9 @@ OPERATORS.register("LogSoftmax")(_along_an_axis("log_softmax"))
 def dense(
     x: Tensor, w: Tensor, *bias: Tensor, transpose_b: bool, types: list[TensorType]
 ) -> Tensor:
-    x, w, shape = x.batched(), w.whole(), types[-1].shape
+    x = x.batched()
+    w = w.whole()
+    shape = types[-1].shape
     y = x.apply("times_transpose" if transpose_b else "times", w, shape=shape)
     return y.apply("plus", bias[0].whole()) if bias else y
 

@@ -14,7 +14,10 @@ _MAX, _AVERAGE = 0, 1
 
 
 def _auto_padding(sizes: Ints, kernel: Ints, strides: Ints, pads: Ints) -> list[bool] | None:
-    """CNTK pads an axis not at all, or so as to centre one window on every stride's worth."""
+    """Return CNTK's padding flag for each axis, or None if no flags give these pads.
+
+    CNTK pads an axis not at all, or so as to centre one window on every stride.
+    """
     flags = []
     axes = zip(
         sizes, kernel, strides, *halves(used_pads(sizes, kernel, strides, pads)), strict=True
@@ -38,7 +41,7 @@ OPERATORS.rewrite("Conv", when=_pads_otherwise)(padded_apart("Conv"))
 
 
 def _is_plain(x: TensorType, *_: Any, dilations: Ints, groups: int, **__: Any) -> bool:
-    """On the CPU it cannot dilate."""
+    """Whether CNTK has this convolution. On the CPU it cannot dilate."""
     return is_image(x) and max(dilations) == 1 and groups == 1
 
 
@@ -53,7 +56,8 @@ def conv(
     types: list[TensorType],
     **_: Any,
 ) -> Tensor:
-    x, padding = x.batched(), _auto_padding(x.shape[2:], kernel, strides, pads) or []
+    x = x.batched()
+    padding = _auto_padding(x.shape[2:], kernel, strides, pads) or []
     window = {"strides": (x.shape[1], *strides), "auto_padding": [False, *padding]}
     y = x.made("convolution", w.whole(), x, shape=types[-1].shape, **window)
     return y.apply("plus", bias[0].whole().reshape((y.shape[1], 1, 1))) if bias else y
@@ -90,8 +94,9 @@ def average_pool(
     x: Tensor, *, kernel: Ints, strides: Ints, pads: Ints, count_pads: bool, types: list[TensorType]
 ) -> Tensor:
     padding = [False, *(_auto_padding(x.shape[2:], kernel, strides, pads) or ())]
-    window = _AVERAGE, kernel, strides, padding
-    return x.batched().apply("pooling", *window, include_pad=count_pads, shape=types[-1].shape)
+    return x.batched().apply(
+        "pooling", _AVERAGE, kernel, strides, padding, include_pad=count_pads, shape=types[-1].shape
+    )
 
 
 @OPERATORS.register("GlobalAveragePool")

@@ -17,7 +17,7 @@ def expand(x: Tensor, *, shape: Shape) -> Tensor:
 @OPERATORS.register("Transpose")
 def transpose(x: Tensor, *, perm: Ints, types: list[TensorType]) -> Tensor:
     x = x.whole() if perm[0] else x
-    return x.apply("transpose", list(map(x.axis, perm[x.is_batched :])), shape=types[-1].shape)
+    return x.apply("transpose", list(map(x.axis, x.static_axes(perm))), shape=types[-1].shape)
 
 
 @OPERATORS.register("Concat")
@@ -31,8 +31,9 @@ def concat(*parts: Tensor, axis: int, types: list[TensorType]) -> Tensor:
 def part(x: Tensor, *, starts: Ints, ends: Ints, steps: Ints, types: list[TensorType]) -> Tensor:
     shape = types[-1].shape
     for axis in (axis for axis, size in enumerate(shape) if size != x.shape[axis]):
-        x, cut = x.along(axis), (*shape[: axis + 1], *x.shape[axis + 1 :])
-        x = x.apply("slice", x.axis(axis), starts[axis], ends[axis], steps[axis], shape=cut)
+        x = x.along(axis)
+        sliced = (*shape[: axis + 1], *x.shape[axis + 1 :])
+        x = x.apply("slice", x.axis(axis), starts[axis], ends[axis], steps[axis], shape=sliced)
     return x
 
 
@@ -40,4 +41,4 @@ def part(x: Tensor, *, starts: Ints, ends: Ints, steps: Ints, types: list[Tensor
 def pad(x: Tensor, *, pads: Ints, mode: str, value: float, types: list[TensorType]) -> Tensor:
     widths = list(zip(*halves(pads), strict=True))
     x = x.whole() if any(widths[0]) else x
-    return x.apply("pad", widths[x.is_batched :], constant_value=value, shape=types[-1].shape)
+    return x.apply("pad", x.static_axes(widths), constant_value=value, shape=types[-1].shape)

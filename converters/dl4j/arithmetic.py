@@ -89,8 +89,9 @@ def cross_entropy(logits: Vertex, labels: Vertex) -> Vertex:
 
 @OPERATORS.register("Concat")
 def concat(*parts: Vertex, axis: int, types: list[TensorType]) -> Vertex:
-    """It joins along the second axis, of two, three or four."""
-    shape, join = types[-1].shape, java("graph.MergeVertex")()
+    """MergeVertex joins only along the second axis, of a tensor with two to four axes."""
+    shape = types[-1].shape
+    join = java("graph.MergeVertex")()
     if axis == 1 and len(shape) in (2, 4):
         return parts[0].into(join, *parts[1:], shape=shape)
     rows = math.prod(shape[:axis])

@@ -21,7 +21,7 @@ def ints(numbers: Any) -> Any:
 
 
 def stored(shape: Shape) -> Shape:
-    """Activations have two axes at least."""
+    """Return the shape that Deeplearning4j holds: activations have at least two axes."""
     return (1,) * (2 - len(shape)) + shape
 
 
@@ -55,7 +55,7 @@ class Net:
         settings.activation(JClass("org.nd4j.linalg.activations.Activation").IDENTITY)
         self._builder = settings.graphBuilder().validateOutputLayerConfig(False)
         self.inputs: dict[str | None, Shape] = {}
-        """What must be fed, in order. `None` is a one."""
+        """The inputs to feed, in order. The key `None` stands for a constant 1."""
         self.parameters: dict[str, list[tuple[str, bool]]] = {}
         self._leaves: dict[str | None, str] = {}
         self._made: list[Vertex] = []
@@ -70,7 +70,7 @@ class Net:
         is_transposed: bool = False,
         **weights: Vertex,
     ) -> Vertex:
-        """`made` is a vertex or a layer, and `weights` go by that layer's names for them."""
+        """Add the vertex or layer `made`. `weights` go by that layer's names for them."""
         names = [self.name_of(vertex) for vertex in inputs]
         name = f"vertex{len(self._made)}"
         is_layer = isinstance(made, java("layers.Layer"))
@@ -78,10 +78,10 @@ class Net:
         for key, weight in weights.items():
             if weight.leaf not in self.graph.weights:
                 raise Unsupported("Deeplearning4j's layers cannot take weights that are computed")
-            places = self.parameters.setdefault(weight.leaf, [])
-            if places and self.graph.training:
+            locations = self.parameters.setdefault(weight.leaf, [])
+            if locations and self.graph.training:
                 raise Unsupported(f"Deeplearning4j's layers cannot share {weight.leaf} in training")
-            places.append((f"{name}_{key}", is_transposed and key == "W"))
+            locations.append((f"{name}_{key}", is_transposed and key == "W"))
         self._made.append(Vertex(self, shape, name))
         return self._made[-1]
 
@@ -90,10 +90,8 @@ class Net:
             return str(vertex.name)
         if vertex.leaf not in self._leaves and is_trained(self.graph, vertex.leaf):
             # Only a layer can hold a parameter, and this one's output is its weights.
-            size, one = (
-                self.graph.types[vertex.leaf].size,
-                Vertex(self, (1, 1), self._input(None, ())),
-            )
+            size = self.graph.types[vertex.leaf].size
+            one = Vertex(self, (1, 1), self._input(None, ()))
             holder = java("layers.DenseLayer$Builder")().hasBias(False).nIn(1).nOut(size).build()
             row = one.into(holder, shape=(1, size), W=vertex)
             self._leaves[vertex.leaf] = self.name_of(row.reshape(vertex.shape))
@@ -101,7 +99,8 @@ class Net:
 
     def _input(self, leaf: str | None, shape: Shape) -> str:
         if leaf not in self._leaves:
-            self._leaves[leaf], self.inputs[leaf] = f"input{len(self.inputs)}", stored(shape)
+            self._leaves[leaf] = f"input{len(self.inputs)}"
+            self.inputs[leaf] = stored(shape)
             self._builder.addInputs(self._leaves[leaf])
         return self._leaves[leaf]
 

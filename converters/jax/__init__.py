@@ -38,7 +38,10 @@ def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    """The handles are the weights that the function takes. The others are its constants."""
+    """Build the function.
+
+    The program's handles are its weight arguments; the rest are constants.
+    """
     graph = OPERATORS.lower(graph)
     images = Images(is_last=target.data_format == "nhwc", on_cpu=target.device == "cpu")
     graph, layout = channels_last(graph) if images.is_last else (graph, Layout())
@@ -62,7 +65,10 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
 
 
 def _with_settings(graph: Graph, images: Images, key: Array | None) -> Iterator[Node]:
-    """Adds what the attributes lack. Batch norm's new statistics take the old ones' names."""
+    """Add the layout and the random key to the nodes' attributes.
+
+    Batch norm's new statistics become outputs, under the old ones' names.
+    """
     for index, node in enumerate(graph.nodes):
         added: dict[str, Any] = {"images": images} if node.op in _ON_IMAGES else {}
         if node.op in ("LSTM", "RNN"):

@@ -19,7 +19,7 @@ from .windows import Images, Window, total, unfused, widened
 
 
 def _axis_names(images: Images, rank: int, filter_axes: str) -> tuple[str, str, str]:
-    """`filter_axes` are the filters' first two in the canonical graph."""
+    """Return XLA's dimension numbers. `filter_axes` names the canonical filters' first two axes."""
     space = "DHW"[2 - rank :]
     if images.is_last:
         return f"N{space}C", space + filter_axes[::-1], f"N{space}C"
@@ -42,7 +42,8 @@ def conv(
     **settings: Any,
 ) -> Array:
     window = Window(**settings)
-    images, axis = window.images, window.images.channel_axis
+    images = window.images
+    axis = window.images.channel_axis
     if window.is_sliced and 1 < groups == x.shape[axis]:
         x = jnp.repeat(x, filters // groups, axis) if filters > groups else x
         y = _depthwise(window, x, _as_matrix(w, images))
@@ -63,21 +64,22 @@ def conv(
 
 
 def _is_faster_as_product(window: Window, result: TensorType, filters: int) -> bool:
-    """With no patches to copy, with few, or where XLA has only a plain loop."""
-    is_pointwise, places = math.prod(window.kernel) == 1, result.size // filters
-    return is_pointwise or places <= filters or result.dtype == "float64"
+    """Whether a matrix product wins: with few or no patches to copy, or where XLA only loops."""
+    is_pointwise = math.prod(window.kernel) == 1
+    positions = result.size // filters
+    return is_pointwise or positions <= filters or result.dtype == "float64"
 
 
 def _as_matrix(w: Array, images: Images) -> Array:
-    """A column for each filter, by place in the window and then by channel."""
+    """Reshape filters to one column each, ordered by kernel offset and then by channel."""
     w = w if images.is_last else w.transpose(*range(2, w.ndim), 1, 0)
     return w.reshape(-1, w.shape[-1])
 
 
 def _weighted(parts: list[Array], w: Array, images: Images) -> list[Array]:
     return [
-        widened(part) * images.by_channel(widened(w[place]), part.ndim)
-        for place, part in enumerate(parts)
+        widened(part) * images.by_channel(widened(w[offset]), part.ndim)
+        for offset, part in enumerate(parts)
     ]
 
 
@@ -92,7 +94,7 @@ def _depthwise(window: Window, x: Array, w: Array) -> Array:
 def _depthwise_gradients(window: Window, kept: tuple[Array, Array], dy: Array) -> Any:
     def gradients(x: Array, w: Array, dy: Array) -> tuple[Array, Array]:
         dx = window.put_back(_weighted([dy] * len(w), w, window.images), x.shape)
-        # Over the batch first and for all places at once: the one form that XLA runs in one pass.
+        # Over the batch first and for all offsets at once: the one form that XLA runs in one pass.
         products = [widened(part) * widened(dy) for part in window.slices(x)]
         zeros = [np.zeros((), each.dtype) for each in products]
         sums = lax.reduce(products, zeros, lambda a, b: list(map(lax.add, a, b)), (0,))

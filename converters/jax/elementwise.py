@@ -51,7 +51,7 @@ def _clipped(low: float, high: float, x: Array) -> Array:
 
 
 def _clipped_gradient(low: float, high: float, y: Array, dy: Array) -> tuple[Array]:
-    """From the result, which the next layer keeps anyway."""
+    """Compute the gradient from the result, which the next layer keeps anyway."""
     is_inside = y > low if high == math.inf else (y > low) & (y < high)
     return (lax.select(is_inside, dy, jnp.zeros_like(dy)),)
 

@@ -17,7 +17,7 @@ OPERATORS.register("LogSoftmax")(jax.nn.log_softmax)
 
 
 def _moments(x: Array, axes: Ints) -> tuple[Array, Array]:
-    """In two passes. The usual mean of squares loses digits to a large mean."""
+    """Compute mean and variance in two passes. The mean of squares loses digits to a large mean."""
     mean = jnp.mean(x, axes, keepdims=True)
     return mean, jnp.mean(jnp.square(x - mean), axes, keepdims=True)
 
@@ -77,9 +77,11 @@ def _by_batch_keeping(axes: Ints, epsilon: float, x: Array, scale: Array, shift:
 
 
 def _by_batch_gradients(axes: Ints, epsilon: float, kept: Any, given: Any) -> Any:
-    """Two sums over the images, where differentiating the formula would make four."""
-    (x, scale, mean, inverse), dy = kept, widened(given[0])
-    centred, share = widened(x) - mean, scale.size / x.size
+    """Compute the gradients with two sums over the images, where autodiff would make four."""
+    x, scale, mean, inverse = kept
+    dy = widened(given[0])
+    centred = widened(x) - mean
+    share = scale.size / x.size
     d_shift = jnp.sum(dy, axes, keepdims=True)
     d_scale = jnp.sum(dy * centred, axes, keepdims=True) * inverse
     dx = (dy - d_shift * share - centred * (d_scale * inverse * share)) * (scale * inverse)

@@ -37,35 +37,37 @@ def _largest(window: Window, shape: Ints, x: Array) -> Array:
     return unfused(lambda x: reduce(lax.max, window.slices(x, -math.inf)), x)
 
 
-def _largest_and_place(window: Window, shape: Ints, x: Array) -> tuple[Array, Array]:
-    """At a tie the first place gets the gradient."""
+def _largest_and_offset(window: Window, shape: Ints, x: Array) -> tuple[Array, Array]:
+    """Return each window's maximum and its kernel offset. At a tie the first gets the gradient."""
 
-    def first_place(x: Array, y: Array) -> Array:
+    def first_offset(x: Array, y: Array) -> Array:
         found = np.int8(0)
-        for place, part in reversed(list(enumerate(window.slices(x, -math.inf)))):
-            found = jnp.where(part == y, np.int8(place), found)
+        for offset, part in reversed(list(enumerate(window.slices(x, -math.inf)))):
+            found = jnp.where(part == y, np.int8(offset), found)
         return found
 
     y = _largest(window, shape, x)
-    return y, unfused(first_place, x, y)
+    return y, unfused(first_offset, x, y)
 
 
-def _largest_gradient(window: Window, shape: Ints, places: Array, dy: Array) -> tuple[Array]:
-    def routed(places: Array, dy: Array) -> Array:
-        zeros, count = jnp.zeros_like(dy), math.prod(window.kernel)
-        parts = [lax.select(places == np.int8(place), dy, zeros) for place in range(count)]
+def _largest_gradient(window: Window, shape: Ints, offsets: Array, dy: Array) -> tuple[Array]:
+    def routed(offsets: Array, dy: Array) -> Array:
+        zeros = jnp.zeros_like(dy)
+        count = math.prod(window.kernel)
+        parts = [lax.select(offsets == np.int8(offset), dy, zeros) for offset in range(count)]
         return window.put_back(parts, shape)
 
-    return (unfused(routed, places, dy),)
+    return (unfused(routed, offsets, dy),)
 
 
-_largest.defvjp(_largest_and_place, _largest_gradient)
+_largest.defvjp(_largest_and_offset, _largest_gradient)
 
 
 @OPERATORS.register("AveragePool")
 def average_pool(x: Array, *, kernel: Ints, count_pads: bool, **settings: Any) -> Array:
     window = Window(kernel=kernel, dilations=(1,) * len(kernel), **settings)
-    images, sizes = window.images, window.images.sizes(x.shape)
+    images = window.images
+    sizes = window.images.sizes(x.shape)
     if sizes == tuple(kernel) and not any(window.pads):
         return global_average_pool(x, images=images)
     if window.is_sliced:

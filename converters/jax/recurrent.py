@@ -35,7 +35,7 @@ def _each_direction(run: Callable[..., Any], x: Array, *rest: Array) -> tuple[Ar
 
 
 def _additive(cell: Cell, operands: tuple[Array, ...], infers_on_cpu: bool) -> tuple[Array, Array]:
-    """A layer whose gates take the plain sum of the input's share and the state's."""
+    """Run a layer whose gates take the plain sum of the projected input and the projected state."""
 
     def run(x: Array, w: Array, r: Array, bias: Array, hidden_bias: Array, first: States) -> Any:
         bias = bias + hidden_bias
@@ -66,7 +66,7 @@ def _scan_keeping(cell: Cell, r: Array, shares: Array, first: States) -> Any:
 
 
 def _scan_gradients(cell: Cell, kept: Any, given: Any) -> Any:
-    """R's is one product after the loop, and not a small one in each step."""
+    """Compute the scan's gradients, R's as one product after the loop instead of one per step."""
     pull_back, first, sequence = kept
     d_shares, d_first = pull_back(given)
     before = jnp.concatenate([first[None], sequence[:-1]])
@@ -79,14 +79,15 @@ _scanned.defvjp(_scan_keeping, _scan_gradients)
 
 @OPERATORS.register("RNN")
 def rnn(*operands: Array, activation: str, infers_on_cpu: bool) -> Array:
-    bend = jax.nn.relu if activation == "Relu" else jnp.tanh
-    return _additive(lambda gate, _: (bend(gate),), operands, infers_on_cpu)[0]
+    activate = jax.nn.relu if activation == "Relu" else jnp.tanh
+    return _additive(lambda gate, _: (activate(gate),), operands, infers_on_cpu)[0]
 
 
 def _lstm_cell(gates: Array, states: States) -> States:
-    admit, emit, keep, candidate = jnp.split(gates, 4, 1)
-    memory = jax.nn.sigmoid(keep) * states[1] + jax.nn.sigmoid(admit) * jnp.tanh(candidate)
-    return jax.nn.sigmoid(emit) * jnp.tanh(memory), memory
+    input_gate, output_gate, forget_gate, candidate = jnp.split(gates, 4, 1)
+    kept = jax.nn.sigmoid(forget_gate) * states[1]
+    memory = kept + jax.nn.sigmoid(input_gate) * jnp.tanh(candidate)
+    return jax.nn.sigmoid(output_gate) * jnp.tanh(memory), memory
 
 
 @OPERATORS.register("LSTM")

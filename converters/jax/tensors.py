@@ -23,7 +23,7 @@ OPERATORS.register("CumSum")(lambda x, axis: lax.cumsum(x, axis))
 
 
 def _reduction(function: Callable[..., Array]) -> Callable[..., Array]:
-    """JAX would widen a sum of int32."""
+    """Wrap a reduction to keep its input's dtype, since JAX would widen a sum of int32."""
     return lambda x, axes, keepdims: function(x, axes, keepdims=keepdims).astype(x.dtype)
 
 

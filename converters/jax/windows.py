@@ -25,7 +25,7 @@ _MOST_SLICES = 49  # the time to compile grows with them
 @dataclass(frozen=True)
 class Images:
     is_last: bool
-    """Where the channels are."""
+    """Whether the channels are the last axis."""
     on_cpu: bool
 
     @property
@@ -39,7 +39,7 @@ class Images:
         return tuple(shape[axis] for axis in self.space_axes(len(shape)))
 
     def for_all_axes(self, spatial: Iterable[Any], other: Any) -> tuple[Any, ...]:
-        """`other` is for the batch and the channels."""
+        """Extend per-axis spatial values with `other` for the batch and the channels."""
         return (other, *spatial, other) if self.is_last else (other, other, *spatial)
 
     def by_channel(self, vector: Array, rank: int) -> Array:
@@ -63,11 +63,11 @@ class Window:
         return self.images.on_cpu and math.prod(self.kernel) <= _MOST_SLICES
 
     def slices(self, x: Array, filling: float = 0) -> list[Array]:
-        """For each place in the window, what all the windows hold there."""
+        """Return one strided slice for each kernel offset: what all the windows hold there."""
         whole = self.images.for_all_axes
         x = jnp.pad(x, whole(self.widths, (0, 0)), constant_values=np.array(filling, x.dtype))
         reach = np.array(x.shape) - whole(spans(self.kernel, self.dilations), 1) + 1
-        corners = (whole(place, 0) for place in self._places())
+        corners = (whole(offset, 0) for offset in self._offsets())
         return [lax.slice(x, at, (reach + at).tolist(), whole(self.strides, 1)) for at in corners]
 
     def put_back(self, slices: list[Array], shape: Ints) -> Array:
@@ -75,17 +75,17 @@ class Window:
         sizes, counts = self.images.sizes(shape), self.images.sizes(slices[0].shape)
         axes = list(zip(sizes, counts, self.strides, halves(self.pads)[0], strict=True))
 
-        def placed(part: Array, place: Ints) -> Array:
+        def placed(part: Array, offset: Ints) -> Array:
             widths = (
                 (at - start, size - 1 - (at - start) - (count - 1) * stride, stride - 1)
-                for at, (size, count, stride, start) in zip(place, axes, strict=True)
+                for at, (size, count, stride, start) in zip(offset, axes, strict=True)
             )
             zero = np.zeros((), part.dtype)
             return lax.pad(part, zero, self.images.for_all_axes(widths, (0, 0, 0)))
 
-        return total(map(placed, slices, self._places()))
+        return total(map(placed, slices, self._offsets()))
 
-    def _places(self) -> Iterable[tuple[int, ...]]:
+    def _offsets(self) -> Iterable[tuple[int, ...]]:
         ends = spans(self.kernel, self.dilations)
         return itertools.product(*map(range, itertools.repeat(0), ends, self.dilations))
 
@@ -109,5 +109,5 @@ def unfused(function: Callable[..., Any], *operands: Array) -> Any:
 
 
 def widened(x: Array) -> Array:
-    """Sums of half-precision numbers are kept in float32."""
+    """Widen half precision to float32, in which sums are accumulated."""
     return x.astype(jnp.promote_types(x.dtype, "float32"))

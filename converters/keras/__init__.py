@@ -7,6 +7,7 @@ import keras
 from samegraph.backends.contracts import Program, Source
 from samegraph.config.precisions import check_device_has
 from samegraph.config.settings import Target
+from samegraph.enums import Precision
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 from samegraph.graph.passes.layout import channels_last
@@ -39,7 +40,7 @@ def _check_precision(target: Target) -> None:
         from ..tensorflow.hardware import check_precision
 
         check_precision(target)
-    if (keras.config.backend(), device, precision) == ("torch", "cpu", "fp16"):
+    if (keras.config.backend(), device, precision) == ("torch", "cpu", Precision.FP16):
         raise Unsupported("on PyTorch's CPU, Keras computes float16 matrix products in float32")
     check_device_has(precision, device)
 

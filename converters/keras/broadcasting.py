@@ -14,7 +14,7 @@ from samegraph.graph.shapes import BROADCASTING, Shape, broadcast
 from .table import ON_JAX, ON_TENSORFLOW, OPERATORS
 
 MOST_AXES = 5
-"""In several of TensorFlow's kernels."""
+"""The limit of several of TensorFlow's kernels."""
 
 
 def _has_too_many_axes(*operands: TensorType) -> bool:
@@ -32,14 +32,17 @@ for _op in BROADCASTING:
 
 
 def widely(function: Callable[..., Any], *operands: Any) -> Any:
-    """XLA would sum the gradient of a half-precision broadcast in that precision, and lose it."""
+    """Apply a broadcasting function, in float32 if JAX has half-precision operands.
+
+    XLA would sum the gradient of a half-precision broadcast in that precision, and lose it.
+    """
     if not ON_JAX or operands[0].dtype.itemsize != 2:
         return function(*operands)
     return ops.cast(function(*(ops.cast(x, "float32") for x in operands)), operands[0].dtype.name)
 
 
 def biased(y: Any, b: Any) -> Any:
-    """Keras would call TensorFlow's `bias_add`, whose gradient the CPU sums in bfloat16."""
+    """Add a bias, avoiding TensorFlow's `bias_add`, whose gradient the CPU sums in bfloat16."""
     return y + b if ON_TENSORFLOW and y.dtype.name == "bfloat16" else widely(ops.add, y, b)
 
 
@@ -56,7 +59,7 @@ def expand(x: Any, *, shape: Shape) -> Any:
 
 
 def with_sums_guarded(graph: Graph) -> Graph:
-    """Grappler fuses a sum into a batched product even if that product must be broadcast."""
+    """Mark the sums of products, which Grappler fuses even if the product must be broadcast."""
     products: set[str] = set()
     nodes = []
     for node in graph.nodes:

@@ -42,7 +42,8 @@ def conv(
         # `depthwise_conv` wants equal strides, and a 1-D window has one row at any stride.
         is_row = sizes_of(x, data_format)[0] == window[0] == 1
         if is_row or strides[0] == strides[1]:
-            convolve, strides = ops.depthwise_conv, (strides[1],) * 2
+            convolve = ops.depthwise_conv
+            strides = (strides[1],) * 2
             w = ops.reshape(w, (*kernel, groups, filters // groups))
     return _biased(convolve(x, w, tuple(strides), padding, data_format, dilations), b, data_format)
 
@@ -65,7 +66,8 @@ def conv_transpose(
     data_format: str = LAST,
     **_: Any,
 ) -> Any:
-    sizes, strides = sizes_of(types[-1], data_format), tuple(strides)
+    sizes = sizes_of(types[-1], data_format)
+    strides = tuple(strides)
     scaled = tuple(n * stride for n, stride in zip(sizes_of(x, data_format), strides, strict=True))
     starts = halves(pads)[0]
     if any(starts) and sizes == scaled and starts == halves(same_pads(sizes, kernel, strides))[0]:

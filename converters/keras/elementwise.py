@@ -43,7 +43,7 @@ def gelu(x: Any, *, approximate: str) -> Any:
 
 
 def _has_kerass_slope(x: TensorType, *, alpha: float, beta: float) -> bool:
-    """A file's sixth is rounded to float32, which float64 can tell."""
+    """Whether the slope is Keras's 1/6. The file rounds it to float32, which shows in float64."""
     return x.dtype != "float64" and math.isclose(alpha, 1 / 6, rel_tol=1e-7) and beta == 0.5
 
 

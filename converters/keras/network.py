@@ -17,7 +17,7 @@ _LARGEST_LITERAL = 16
 
 
 class Network(keras.Model):
-    """From a list of the graph's inputs to a list of its outputs."""
+    """A model that takes a list of the graph's inputs, and returns a list of its outputs."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(autocast=False)
@@ -49,19 +49,26 @@ class Network(keras.Model):
 
 
 def _is_argument(array: Array) -> bool:
-    """Keras hands JAX its weights at each call. As literals, they take XLA long to compile."""
+    """Whether to hand a constant to JAX at each call. Large literals take XLA long to compile."""
     return bool(keras.config.backend() == "jax" and array.size > _LARGEST_LITERAL)
 
 
 def _constant(array: Array) -> Any:
-    """An array becomes a literal of a traced program, which Grappler and oneDNN can repack."""
+    """Make a constant.
+
+    If traced it stays an array, a literal that Grappler and oneDNN can repack.
+    """
     array = np.array(array, order="C")
     is_traced = keras.config.backend() != "torch"
     return array if is_traced else keras.ops.convert_to_tensor(array, array.dtype.name)
 
 
 class _Walk:
-    """Apart from the model, which would take the recurrent layers' placeholders for weights."""
+    """Evaluates the nodes in order.
+
+    It is kept apart from the model, which would take the recurrent layers' placeholders for
+    weights.
+    """
 
     def __init__(self, graph: Graph, leaves: dict[str, Any], seeds: Any) -> None:
         self.graph, self.leaves, self._seeds = graph, leaves, seeds
@@ -75,7 +82,7 @@ class _Walk:
         )
 
     def _equipped(self, node: Node) -> Node:
-        """With the objects that cannot be made during a trace."""
+        """Give the node the objects that cannot be created during a trace."""
         if node.op == "Dropout":
             return replace(node, attributes=node.attributes | {"seeds": self._seeds})
         if node.op in GATES:

@@ -21,7 +21,8 @@ def batch_norm(
     training: bool,
     data_format: str = LAST,
 ) -> Any:
-    wide, axis = ops.cast(x, scale.dtype), -1 if data_format == LAST else 1
+    wide = ops.cast(x, scale.dtype)
+    axis = -1 if data_format == LAST else 1
     statistics = running
     if training:
         statistics = ops.moments(wide, (0, 1, 2) if data_format == LAST else (0, 2, 3))
@@ -41,7 +42,8 @@ def layer_norm(x: Any, scale: Any, shift: Any, *, epsilon: float) -> Any:
 def group_norm(
     x: Any, scale: Any, shift: Any, *, groups: int, epsilon: float, data_format: str = LAST
 ) -> Any:
-    batch, each = x.shape[0], scale.shape[0] // groups
+    batch = x.shape[0]
+    each = scale.shape[0] // groups
     is_last = data_format == LAST
     grouped = ops.reshape(x, (batch, -1, groups, each) if is_last else (batch, groups, -1))
     mean, variance = ops.moments(grouped, (1, 3) if is_last else (2,), keepdims=True)

@@ -8,11 +8,11 @@ from samegraph.graph.passes.layout import SPATIAL, Layout, filters_last
 
 
 def channels_first(graph: Graph) -> tuple[Graph, Layout]:
-    """Images stay as they are, but in either format Keras's kernels end in input and output."""
+    """Keep images NCHW, but store filters as HWIO, which Keras wants in either format."""
     graph, layout = filters_last(graph)
-    told = {"data_format": "channels_first"}
+    data_format = {"data_format": "channels_first"}
     nodes = (
-        replace(node, attributes=node.attributes | told) if node.op in SPATIAL else node
+        replace(node, attributes=node.attributes | data_format) if node.op in SPATIAL else node
         for node in graph.nodes
     )
     return replace(graph, nodes=tuple(nodes)), layout
@@ -20,7 +20,9 @@ def channels_first(graph: Graph) -> tuple[Graph, Layout]:
 
 def with_weights_prepared(graph: Graph) -> Graph:
     """Weights that never change are transposed and rounded once, and not at every call."""
-    weights, nodes, kept = dict(graph.weights), [], {*graph.state, *graph.outputs}
+    weights = dict(graph.weights)
+    nodes = []
+    kept = {*graph.state, *graph.outputs}
     for node in graph.nodes:
         source = node.inputs[0]
         is_fixed = source in weights and kept.isdisjoint((source, node.output))

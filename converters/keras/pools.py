@@ -27,7 +27,8 @@ def average_pool(
     x: Any, *, kernel: Ints, strides: Ints, pads: Ints, count_pads: bool, data_format: str = LAST
 ) -> Any:
     if count_pads and any(pads):  # Keras leaves its own padding out of the count
-        x, padding = filled(x, pads, data_format), "valid"
+        x = filled(x, pads, data_format)
+        padding = "valid"
     else:
         x, padding = padded(x, kernel, strides, pads, data_format)
     return ops.average_pool(x, tuple(kernel), tuple(strides), padding, data_format)
@@ -39,7 +40,7 @@ def global_average_pool(x: Any, *, data_format: str = LAST) -> Any:
 
 
 def _can_resize(x: TensorType, *, sizes: Ints, method: str) -> bool:
-    """TensorFlow interpolates in float32, whatever it is given."""
+    """Whether Keras has this resize. TensorFlow interpolates in float32, whatever it is given."""
     is_narrowed = ON_TENSORFLOW and x.dtype == "float64"
     return method == "nearest" or (method == "linear" and not is_narrowed)
 

@@ -41,8 +41,9 @@ def _with_kerass_weights(op: str, x: Tensor, *rest: Tensor, **settings: Any) -> 
 
 
 def layer_for(node: Node, types: dict[str, TensorType]) -> keras.layers.RNN:
-    """Its own weights are placeholders, for which each call gives the graph's."""
-    (steps, batch, width), result = types[node.inputs[0]].shape, types[node.output]
+    """Build a node's Keras layer. Its own weights are placeholders: each call gives the graph's."""
+    steps, batch, width = types[node.inputs[0]].shape
+    result = types[node.output]
     settings = {"return_sequences": True, "return_state": True, "dtype": result.dtype}
     settings |= dict.fromkeys(("kernel_initializer", "recurrent_initializer"), "zeros")
     if node.op == "GRU":
@@ -56,7 +57,8 @@ def layer_for(node: Node, types: dict[str, TensorType]) -> keras.layers.RNN:
 
 
 def run_layer(x: Any, *rest: Any, layer: keras.layers.RNN, cell: bool) -> Any:
-    weights, first = list(rest[:3]), [state[0] for state in rest[3:]]
+    weights = list(rest[:3])
+    first = [state[0] for state in rest[3:]]
     # These transposes cancel the layer's own, and those of a model that has the batch first.
     (sequence, *last), _ = layer.stateless_call(
         weights, layer.non_trainable_variables, ops.transpose(x, (1, 0, 2)), initial_state=first

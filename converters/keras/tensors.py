@@ -38,7 +38,7 @@ def subscript(x: Any, *, starts: Ints, ends: Ints, steps: Ints) -> Any:
 
 
 def _at_full_width(x: Any) -> Any:
-    """With 64 bits only on request, JAX starts a search of int64 from an int32, and fails."""
+    """Enable JAX's 64 bits for an int64 search, which otherwise starts from an int32 and fails."""
     if keras.config.backend() != "jax" or x.dtype != "int64":
         return nullcontext()
     import jax
@@ -62,7 +62,7 @@ def arg_max(x: Any, *, axis: int) -> Any:
 
 
 def _fills(x: TensorType, *, mode: str, **_: Any) -> bool:
-    """The backends agree on no other mode."""
+    """Whether Keras can do this padding. Its backends agree only on the constant mode."""
     return mode == "constant" and x.is_float and len(x.shape) <= MOST_AXES
 
 

@@ -11,7 +11,7 @@ LAST = "channels_last"
 
 
 def around(spatial: Sequence[Any], batch: Any, channels: Any, data_format: str) -> tuple[Any, ...]:
-    """Something for each axis of an image."""
+    """Arrange the batch's, the channels' and the spatial values in the order of an image's axes."""
     return (batch, *spatial, channels) if data_format == LAST else (batch, channels, *spatial)
 
 
@@ -32,7 +32,7 @@ def padding_name(sizes: Ints, window: Ints, strides: Ints, pads: Ints) -> str | 
 
 
 def filled(x: Any, pads: Ints, data_format: str, value: float = 0) -> Any:
-    """As `ZeroPadding2D` does in Keras's own models."""
+    """Pad explicitly, as `ZeroPadding2D` does in Keras's own models."""
     widths = around(list(zip(*halves(pads), strict=True)), (0, 0), (0, 0), data_format)
     return ops.pad(x, widths, constant_values=value)
 

@@ -32,7 +32,7 @@ from .transposes import with_moves_merged
 from .weights import with_constants_folded, with_parameters_packed
 
 # On CUDA the kernels ask for tensor cores whatever the type, which would narrow float32.
-_HAS_ATTENTION = (("cpu", "fp32"), ("cuda", "fp16"))
+_HAS_ATTENTION = (("cpu", Precision.FP32), ("cuda", Precision.FP16))
 
 
 def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
@@ -41,7 +41,8 @@ def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    graph, images = _lowered(graph, target), Layout()
+    graph = _lowered(graph, target)
+    images = Layout()
     check_precision(graph, target)
     if target.device == "cuda":
         graph = with_pools_rounding_up(graph)
@@ -85,12 +86,12 @@ def _for_kernels(graph: Graph, target: Target) -> tuple[Graph, Layout]:
     return with_constants_folded(graph), layout
 
 
-def _with_loss(outputs: list[Symbol], place: int, is_scaled: bool) -> list[Symbol]:
-    """A scaled loss is one more output, after the graph's."""
+def _with_loss(outputs: list[Symbol], loss_index: int, is_scaled: bool) -> list[Symbol]:
+    """Mark the loss as the only output with a gradient. A scaled loss is one more, last output."""
     heads = list(map(sym.stop_gradient, outputs))
     if is_scaled:
-        return [*heads, sym.make_loss(outputs[place] * sym.var("loss_scale", shape=(1,)))]
-    heads[place] = sym.make_loss(outputs[place])
+        return [*heads, sym.make_loss(outputs[loss_index] * sym.var("loss_scale", shape=(1,)))]
+    heads[loss_index] = sym.make_loss(outputs[loss_index])
     return heads
 
 

@@ -9,8 +9,9 @@ from samegraph.graph.passes.layout import Layout, channels_last_where
 from .operators.spatial import is_even
 
 _WITH_NHWC = ("AveragePool", "BatchNormalization", "Conv", "GlobalAveragePool", "MaxPool")
-_MOST_BATCH_NORM_ROWS = {True: 880_801, False: 65_535}
-"""cuDNN's limits in training and in inference. In NHWC, MXNet gives it each pixel as a sample."""
+# cuDNN's limits on batch norm's samples. In NHWC, MXNet gives it each pixel as a sample.
+_MOST_ROWS_IN_TRAINING = 880_801
+_MOST_ROWS_IN_INFERENCE = 65_535
 
 
 def with_pools_rounding_up(graph: Graph) -> Graph:
@@ -33,14 +34,15 @@ def with_pools_rounding_up(graph: Graph) -> Graph:
 
 
 def in_nhwc(graph: Graph) -> tuple[Graph, Layout]:
-    """The nodes whose images are channels-last get the attribute `layout`."""
+    """Move nodes to channels-last where cuDNN allows, and give them the attribute `layout`."""
 
     def takes_nhwc(node: Node) -> bool:
         shape = graph.types[node.output].shape
         if node.op not in _WITH_NHWC or len(shape) != 4:
             return False
         if node.op == "BatchNormalization":
-            return shape[0] * shape[2] * shape[3] <= _MOST_BATCH_NORM_ROWS[graph.training]
+            limit = _MOST_ROWS_IN_TRAINING if graph.training else _MOST_ROWS_IN_INFERENCE
+            return shape[0] * shape[2] * shape[3] <= limit
         return is_even(node.attributes.get("pads", ()))
 
     marked = (

@@ -9,39 +9,43 @@ from samegraph.graph.passes.modes import pruned
 
 
 def without_dead_nodes(graph: Graph) -> Graph:
-    """Training keeps its weights, since even one that nothing reads is asked for its gradient."""
+    """Prune the graph. Training keeps its weights, since even an unused one needs a gradient."""
     return replace(graph, nodes=pruned(graph).nodes) if graph.training else pruned(graph)
 
 
 class Editor:
-    """Collects a graph's new nodes: old ones, sketched ones, and those that only MXNet has."""
+    """Collects a graph's new nodes: copied ones, built ones, and those that only MXNet has."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._sketch = graph, GraphBuilder(graph.types)
+        self._graph = graph
+        self._builder = GraphBuilder(graph.types)
         self.nodes: list[Node] = []
         self.types, self._weights = dict(graph.types), dict(graph.weights)
 
     def stand_for(self, node: Node) -> None:
-        """The next nodes are named after this one."""
-        self._sketch.node_name, self._sketch.stem = node.name, node.output
+        """Name the next nodes after this one."""
+        self._builder.node_name, self._builder.stem = node.name, node.output
 
     def tensor(self, name: str) -> Tensor:
-        return self._sketch.leaf(name, self.types[name])
+        return self._builder.leaf(name, self.types[name])
 
-    def drawn(self, tensor: Tensor, name: str | None = None) -> str:
-        """Adds the nodes that make it. `name` is that of an old tensor that it replaces."""
+    def emit(self, tensor: Tensor, name: str | None = None) -> str:
+        """Add the nodes that compute a tensor, and return its name.
+
+        With `name`, it replaces that old tensor.
+        """
         if name and tensor.producer:
             tensor.name = name
-        drawing = self._sketch.draw([self._sketch.named(tensor, name or tensor.name)])
-        self.nodes += drawing.nodes
-        self.types |= drawing.types
-        self._weights |= drawing.weights
+        subgraph = self._builder.draw([self._builder.named(tensor, name or tensor.name)])
+        self.nodes += subgraph.nodes
+        self.types |= subgraph.types
+        self._weights |= subgraph.weights
         return name or tensor.name
 
     def add(self, op: str, inputs: list[str], kind: TensorType, /, **attributes: Any) -> Tensor:
-        name = self._sketch.fresh_name()
+        name = self._builder.fresh_name()
         self.types[name] = kind
-        self.nodes.append(Node(self._sketch.node_name, op, tuple(inputs), name, attributes))
+        self.nodes.append(Node(self._builder.node_name, op, tuple(inputs), name, attributes))
         return self.tensor(name)
 
     def finished(self) -> Graph:

@@ -14,7 +14,7 @@ _WIDEST_BLOCK = 16
 
 
 def with_scalars(graph: Graph) -> Graph:
-    """Arithmetic with one constant number has kernels much faster than those that broadcast."""
+    """Use the scalar kernels for arithmetic with a constant number, as they are much faster."""
     state = set(graph.state)
     numbers = {
         name: array.item()
@@ -23,10 +23,12 @@ def with_scalars(graph: Graph) -> Graph:
     }
 
     def specialised(node: Node) -> Node:
-        for place in (1, 0) if node.op in ARITHMETIC else ():
-            constant, x = node.inputs[place], node.inputs[1 - place]
+        if node.op not in ARITHMETIC:
+            return node
+        for index in (1, 0):
+            constant, x = node.inputs[index], node.inputs[1 - index]
             if constant in numbers and graph.types[x] == graph.types[node.output]:
-                attributes = {"op": node.op, "number": numbers[constant], "is_first": place == 0}
+                attributes = {"op": node.op, "number": numbers[constant], "is_first": index == 0}
                 return replace(node, op="WithScalar", inputs=(x,), attributes=attributes)
         return node
 
@@ -34,7 +36,7 @@ def with_scalars(graph: Graph) -> Graph:
 
 
 def with_shared_ties(graph: Graph) -> Graph:
-    """Only training pays for dividing a gradient among tied extremes."""
+    """Make ReduceMax and ReduceMin divide their gradient among ties. Only training pays for it."""
     nodes = (
         replace(node, attributes=node.attributes | {"shares_ties": True})
         if graph.training and node.op in ("ReduceMax", "ReduceMin")
@@ -45,7 +47,7 @@ def with_shared_ties(graph: Graph) -> Graph:
 
 
 def with_plain_joins(graph: Graph) -> Graph:
-    """oneDNN crashes in parting a gradient within a block of channels."""
+    """Keep unaligned Concats from oneDNN, which crashes splitting a gradient in a channel block."""
 
     def is_uneven(node: Node) -> bool:
         shapes = [graph.types[name].shape for name in node.inputs]
@@ -85,7 +87,10 @@ def with_dense_layers(graph: Graph) -> tuple[Graph, Layout]:
 
 
 def may_fuse(graph: Graph) -> bool:
-    """A fused convolution, too, keeps the first filters and batch norm scales that it sees."""
+    """Whether oneDNN may fuse layers.
+
+    A fused convolution keeps the first filters and batch norm scales that it sees.
+    """
     if any(kind.dtype == "float64" for kind in graph.types.values()):
         return False  # the fused operators are oneDNN's, which lacks the type
     fixed = _independent_of_inputs(graph)
@@ -119,14 +124,15 @@ def _dense_layer(node: Node, graph: Graph, fixed: set[str], producers: dict[str,
         and producers[w].op == "Transpose"
         and tuple(producers[w].attributes["perm"]) == (1, 0)
     ):
-        w, turns = producers[w].inputs[0], not turns
+        w = producers[w].inputs[0]
+        turns = not turns
     return Node(node.name, "FullyConnected", (x, w, *bias), node.output, {"turns_weight": turns})
 
 
 def _with_biases(
     nodes: list[Node], graph: Graph, fixed: set[str], uses: Counter[str]
 ) -> list[Node]:
-    """A layer takes over the addition that follows it. The bare one is left with no reader."""
+    """Fuse each bias addition into its dense layer. The bare layer is left with no consumer."""
     bare = {
         node.output: node
         for node in nodes
@@ -134,7 +140,9 @@ def _with_biases(
     }
 
     def fused(node: Node) -> Node:
-        for y, bias in (node.inputs, node.inputs[::-1]) if node.op == "Add" else ():
+        if node.op != "Add":
+            return node
+        for y, bias in (node.inputs, node.inputs[::-1]):
             if y in bare and bias in fixed and graph.types[bias].shape == graph.types[y].shape[-1:]:
                 return replace(bare[y], inputs=(*bare[y].inputs, bias), output=node.output)
         return node

@@ -36,15 +36,15 @@ _ORIGINAL = "as converted"
 
 def check_precision(graph: Graph, target: Target) -> None:
     match target.precision, target.device:
-        case "fp16", "cpu":
+        case Precision.FP16, "cpu":
             raise Unsupported("MXNet has no float16 convolution or matrix product for the CPU")
-        case "bf16", "cuda":
+        case Precision.BF16, "cuda":
             raise Unsupported("MXNet has bfloat16 only on the CPU")
-        case "bf16", _ if graph.training:
+        case Precision.BF16, _ if graph.training:
             raise Unsupported("MXNet computes a dense layer's gradients in float32, not bfloat16")
-        case "bf16", _ if not _has_bfloat16():
+        case Precision.BF16, _ if not _has_bfloat16():
             raise Unsupported("MXNet's oneDNN has bfloat16 only for processors with AVX-512")
-        case "fp64", _ if graph.training and graph.nodes_of("Erf"):
+        case Precision.FP64, _ if graph.training and graph.nodes_of("Erf"):
             raise Unsupported(
                 "MXNet's gradient of Erf, and so of GELU, is only as exact as float32"
             )
@@ -61,7 +61,7 @@ def _has_bfloat16() -> bool:
 
 
 def with_casts(graph: Graph, precision: str) -> Graph:
-    """The shared pass decides, with each node disguised as the canonical one that acts like it."""
+    """Insert casts with the shared pass, showing it each node as the canonical one most like it."""
     if precision not in HALF_TYPES:
         return graph
     disguise = _in_bfloat16(graph) if precision == Precision.BF16 else _in_float16
@@ -85,7 +85,10 @@ def _in_float16(node: Node) -> str:
 
 
 def _in_bfloat16(graph: Graph) -> Callable[[Node], str]:
-    """Only oneDNN has the type. MXNet's own kernels refuse it, or crash."""
+    """Choose how each node appears to the shared pass in bfloat16.
+
+    Only oneDNN has the type: MXNet's own kernels refuse it, or crash.
+    """
     ops = {node.op for node in graph.nodes}
     if lacking := ops.intersection(PRODUCTS).difference(_PRODUCTS_IN_BFLOAT16):
         raise Unsupported(
@@ -112,7 +115,8 @@ def _is_on_onednn(node: Node, graph: Graph, producers: dict[str, Node], read: Co
         case "MaxPool":
             return is_even(node.attributes["pads"])
         case "Clip":  # which oneDNN has only as the end of a convolution
-            producer, bounds = producers.get(node.inputs[0]), node.attributes
+            producer = producers.get(node.inputs[0])
+            bounds = node.attributes
             return bool(
                 producer
                 and producer.op == "Conv"

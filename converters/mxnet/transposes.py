@@ -48,21 +48,22 @@ def with_tokens_first(graph: Graph, projections: set[str]) -> Graph:
     for node in graph.nodes:
         editor.stand_for(node)
         if node.op == "Transpose" and tuple(node.attributes["perm"]) == _swap(graph, node.output):
-            swapped[node.output], copies[node.inputs[0]] = node.inputs[0], node.output
+            swapped[node.output] = node.inputs[0]
+            copies[node.inputs[0]] = node.output
         by_row = _operands_by_row(node, graph)
         if node.output in projections or not swapped.keys() & by_row:
             editor.nodes.append(node)
             continue
         for name in by_row:
             if name not in swapped and name not in copies:
-                copies[name] = editor.drawn(editor.tensor(name).transpose(*_swap(graph, name)))
+                copies[name] = editor.emit(editor.tensor(name).transpose(*_swap(graph, name)))
         inputs = [swapped.get(x) or copies[x] if x in by_row else x for x in node.inputs]
         first, second, *rest = graph.types[node.output].shape
         kind = replace(graph.types[node.output], shape=(second, first, *rest))
         attributes = {"shape": kind.shape} if node.op == "Reshape" else node.attributes
         result = editor.add(node.op, inputs, kind, **attributes)
         swapped[node.output] = result.name
-        editor.drawn(result.transpose(*_swap(graph, node.output)), node.output)
+        editor.emit(result.transpose(*_swap(graph, node.output)), node.output)
     return min(graph, with_moves_merged(editor.finished()), key=_transposed_elements)
 
 
@@ -71,7 +72,7 @@ def _swap(graph: Graph, name: str) -> tuple[int, ...]:
 
 
 def _operands_by_row(node: Node, graph: Graph) -> list[str]:
-    """Those whose first two axes are the result's, if the node is blind to their order."""
+    """List the operands that share the result's first two axes, if the node ignores their order."""
     shapes = {name: graph.types[name].shape for name in node.inputs}
     result = graph.types[node.output].shape
     if node.op in (*_BY_ROW, "Reshape"):

@@ -18,7 +18,10 @@ _MOVES = ("Concat", "Gather", "Reshape", "Slice", "Transpose")
 
 
 def with_constants_folded(graph: Graph) -> Graph:
-    """For inference that is every weight. The runner rounds those whose type is a half one."""
+    """Fold the nodes that read only constants, which in inference means any weight.
+
+    The runner rounds those whose type is a half one.
+    """
     changing = set(graph.state if graph.training else ())
     weights, nodes = dict(graph.weights), []
     for node in graph.nodes:
@@ -43,16 +46,16 @@ def with_constants_folded(graph: Graph) -> Graph:
 @dataclass(frozen=True)
 class _Pack:
     shapes: dict[str, tuple[int, ...]]
-    """Of the parameters in it."""
-    places: Array
+    """The shapes of the parameters in the pack."""
+    indices: Array
     """Where each of its elements lies in those parameters, laid end to end."""
 
     def packed(self, parts: list[Array]) -> Array:
-        return np.concatenate([part.ravel() for part in parts]).take(self.places)
+        return np.concatenate([part.ravel() for part in parts]).take(self.indices)
 
     def parts(self, packed: Array) -> Arrays:
         row = np.empty(packed.size, packed.dtype)
-        row[self.places] = packed
+        row[self.indices] = packed
         pieces = np.split(row, np.cumsum([math.prod(shape) for shape in self.shapes.values()]))
         return {
             name: x.reshape(shape)
@@ -81,8 +84,10 @@ class PackedLayout(Layout):
 
 
 def with_parameters_packed(graph: Graph, layout: Layout) -> tuple[Graph, Layout]:
-    """Where a kernel's weights are parameters rearranged, the rearranged tensor is trained."""
-    producers, read, packs = producers_of(graph), readings(graph), {}
+    """Train a kernel's weights directly, where they are only parameters rearranged."""
+    producers = producers_of(graph)
+    read = readings(graph)
+    packs = {}
     layers = (node for node in graph.nodes if node.op in (*GATES, "FullyConnected"))
     for name in (name for node in layers for name in node.inputs[1:] if name in producers):
         steps = _moves_to(name, graph, producers)
@@ -122,15 +127,16 @@ def _moves_to(name: str, graph: Graph, producers: dict[str, Node]) -> list[Node]
 
 
 def _pack(parts: list[str], steps: list[Node], graph: Graph) -> _Pack | None:
-    """Nothing, unless each element arrives exactly once."""
-    values, count = dict(graph.weights), 0
+    """Trace the parameters' elements through the steps. Returns None unless each arrives once."""
+    values = dict(graph.weights)
+    count = 0
     for name in parts:
         kind = graph.types[name]
         values[name] = np.arange(count, count + kind.size).reshape(kind.shape)
         count += kind.size
     for node in steps:
         values[node.output] = FOLDED[node.op](*(values[x] for x in node.inputs), **node.attributes)
-    places = values[steps[-1].output]
-    if (np.bincount(places.ravel(), minlength=count) != 1).any():
+    indices = values[steps[-1].output]
+    if (np.bincount(indices.ravel(), minlength=count) != 1).any():
         return None
-    return _Pack({name: graph.types[name].shape for name in parts}, places)
+    return _Pack({name: graph.types[name].shape for name in parts}, indices)

@@ -40,7 +40,8 @@ def for_inference(
 ) -> Program:
     if source and source.file:
         return Program(graph, source.file, {}, data_format=target.data_format)
-    graph, layout = table.lower(graph, lacking(target)), Layout()
+    graph = table.lower(graph, lacking(target))
+    layout = Layout()
     if target.data_format == "nhwc":
         graph, layout = with_images_channels_last(graph)
     graph = with_casts(graph, target.precision)

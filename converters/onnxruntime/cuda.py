@@ -50,7 +50,7 @@ def _training_table(target: Target) -> OperatorTable:
 
 
 def _first_largest(x: Tensor, *, axis: int) -> Tensor:
-    """The training release has no CUDA kernel for ArgMax in its opset."""
+    """Decompose ArgMax, for which the training release has no CUDA kernel in its opset."""
     length = x.shape[axis]
     is_largest = x.apply("Equal", settled(x.reduce("ReduceMax", [axis]))).cast("float32")
     countdown = np.arange(length, 0, -1).reshape([-1 if n == axis else 1 for n in range(x.rank)])
@@ -59,7 +59,10 @@ def _first_largest(x: Tensor, *, axis: int) -> Tensor:
 
 
 def _has_uneven_pads(*_: TensorType, pads: Ints, **__: Any) -> bool:
-    """The gradient kernel gives cuDNN the pads at the start, and ignores those at the end."""
+    """Whether start and end pads differ.
+
+    The gradient kernel gives cuDNN only those at the start.
+    """
     starts, ends = halves(pads)
     return starts != ends
 
@@ -88,7 +91,7 @@ def _mean_of_slices(x: Tensor, **window: Any) -> Tensor:
 
 
 def _mean_by_convolution(x: Tensor, *, kernel: Ints, strides: Ints, pads: Ints, **_: Any) -> Tensor:
-    """The filters hold ones, which every precision stores exactly."""
+    """Average by convolving with ones, which every precision stores exactly."""
     channels = x.shape[1]
     ones = x.builder.constant(np.ones((channels, 1, *kernel)), x.dtype)
     window = {"kernel": kernel, "strides": strides, "pads": pads, "dilations": (1,) * len(kernel)}
@@ -97,7 +100,11 @@ def _mean_by_convolution(x: Tensor, *, kernel: Ints, strides: Ints, pads: Ints, 
 
 
 def with_slices_merged(graph: Graph) -> Graph:
-    """For training. Split's gradient leaves out the parts that the loss does not depend on."""
+    """Merge slices into Splits for training.
+
+    Only those that the loss depends on are merged, since Split's gradient leaves out the other
+    parts.
+    """
     assert graph.loss is not None
     return with_splits(graph, among=upstream(graph, graph.loss))
 

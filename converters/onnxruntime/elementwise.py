@@ -87,8 +87,8 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
 
 
 def _power_of_minus_one(exponent: Tensor) -> Tensor:
-    is_whole, is_even = (x.apply("Floor").apply("Equal", x) for x in (exponent, exponent * 0.5))
-    return is_whole.where(is_even.cast("float32") * 2 - 1, math.nan)
+    is_integer, is_even = (x.apply("Floor").apply("Equal", x) for x in (exponent, exponent * 0.5))
+    return is_integer.where(is_even.cast("float32") * 2 - 1, math.nan)
 
 
 def _power_of_zero(zero: Tensor, exponent: Tensor) -> Tensor:

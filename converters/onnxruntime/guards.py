@@ -1,4 +1,4 @@
-"""Passes that steer a lowered training graph round faults of the runtime that span nodes."""
+"""Passes that work around the runtime's training bugs that involve several nodes."""
 
 from collections import Counter
 from dataclasses import replace
@@ -32,7 +32,10 @@ def with_own_outputs(graph: Graph) -> Graph:
 
 
 def without_constant_outputs(graph: Graph) -> Graph:
-    """The runtime would fold the nodes of such an output away, and then fail to find them."""
+    """Make constant outputs depend on a parameter.
+
+    The runtime would fold their nodes away, and then fail to find them.
+    """
     varying = {*graph.inputs, *graph.state}
     for node in graph.nodes:
         varying.update(node.outputs if varying.intersection(node.inputs) else ())
@@ -41,16 +44,17 @@ def without_constant_outputs(graph: Graph) -> Graph:
         return graph
     builder = GraphBuilder(graph.types)
     builder.node_name = builder.stem = "unfolded"
-    zero, sums = _varying_zero(graph, builder), {}
+    zero = _varying_zero(graph, builder)
+    sums = {}
     for name in constant:
         x = builder.leaf(name, graph.types[name])
         sums[name] = x.apply("Or" if x.dtype == "bool" else "Add", zero.cast(x.dtype))
-    drawing = builder.draw([*sums.values()])
+    added = builder.draw([*sums.values()])
     return replace(
         graph,
-        nodes=(*graph.nodes, *drawing.nodes),
-        types=graph.types | drawing.types,
-        weights=graph.weights | drawing.weights,
+        nodes=(*graph.nodes, *added.nodes),
+        types=graph.types | added.types,
+        weights=graph.weights | added.weights,
         outputs=tuple(sums[name].name if name in sums else name for name in graph.outputs),
     )
 
@@ -66,8 +70,9 @@ def without_stray_gradients(graph: Graph) -> Graph:
     builder = GraphBuilder(graph.types)
     builder.node_name = builder.stem = "zero"
     zero = _varying_zero(graph, builder)
-    drawing = builder.draw([zero])
-    nodes, types = drawing.nodes, graph.types | drawing.types
+    added = builder.draw([zero])
+    nodes = added.nodes
+    types = graph.types | added.types
     for node in graph.nodes:
         if node.op in _GIVE_EVERY_GRADIENT:
             sums = {x: builder.fresh_name(x) for x in node.inputs if x in strays}
@@ -75,11 +80,14 @@ def without_stray_gradients(graph: Graph) -> Graph:
             types |= {total: types[x] for x, total in sums.items()}
             node = replace(node, inputs=tuple(sums.get(x, x) for x in node.inputs))
         nodes.append(node)
-    return replace(graph, nodes=tuple(nodes), types=types, weights=graph.weights | drawing.weights)
+    return replace(graph, nodes=tuple(nodes), types=types, weights=graph.weights | added.weights)
 
 
 def _strays(graph: Graph) -> set[str]:
-    """Any two of one type count, since the runtime merges tensors that are equal."""
+    """Find the operands that get a gradient twice without needing one.
+
+    Any two of one type count, since the runtime merges tensors that are equal.
+    """
     varying = downstream(graph, graph.parameters)
     fixed = [
         name

@@ -1,4 +1,4 @@
-"""The operators as importers need them that follow no opset after 17."""
+"""Operator tables for importers that support no opset after 17."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ _FIRST_OPSETS = {"Gelu": 20, "GroupNormalization": 18, "LayerNormalization": 17}
 
 
 def table_for(importer: str, opset: int) -> OperatorTable:
-    """What the opset lacks is decomposed, as an exporter would do."""
+    """Make an importer's table. What its opset lacks is decomposed, as an exporter would do."""
     table = INFERENCE.copy_for(importer)
 
     def with_axes_as_attribute(op: str) -> Callable[..., Tensor]:

@@ -16,23 +16,24 @@ _NOT_IN_BFLOAT16 = ("Clip", "Elu", "GlobalAveragePool", "LeakyRelu", "MaxPool", 
 def check_precision(graph: Graph, target: Target) -> None:
     convolves = graph.nodes_of("Conv") or graph.nodes_of("ConvTranspose")
     match target.precision, target.device:
-        case "fp16", "cpu":
+        case Precision.FP16, "cpu":
             raise Unsupported("ONNX Runtime's CPU provider computes float16 products in float32")
-        case "bf16", "cpu":
+        case Precision.BF16, "cpu":
             raise Unsupported("ONNX Runtime's CPU provider has no bfloat16 products")
-        case "bf16" | "fp64", "mps":
+        case Precision.BF16 | Precision.FP64, "mps":
             raise Unsupported(f"Core ML has no {target.precision}")
-        case "bf16", _ if graph.training and convolves:
+        case Precision.BF16, _ if graph.training and convolves:
             raise Unsupported("ONNX Runtime's training release has no bfloat16 convolution")
-        case "fp64", _ if graph.training:
+        case Precision.FP64, _ if graph.training:
             raise Unsupported("ONNX Runtime has no float64 kernels for its loss and optimisers")
-        case "fp64", "cpu" if convolves:
+        case Precision.FP64, "cpu" if convolves:
             raise Unsupported("ONNX Runtime's CPU provider has no float64 convolution")
 
 
 def lacking(target: Target) -> tuple[str, ...]:
     """The operators to decompose, for want of a kernel."""
-    return _NOT_IN_FLOAT64_ON_CPU if (target.precision, target.device) == ("fp64", "cpu") else ()
+    is_fp64_on_cpu = target.precision == Precision.FP64 and target.device == "cpu"
+    return _NOT_IN_FLOAT64_ON_CPU if is_fp64_on_cpu else ()
 
 
 def with_casts(graph: Graph, precision: str) -> Graph:

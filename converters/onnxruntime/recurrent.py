@@ -12,7 +12,8 @@ def _layer(
     op: str, operands: tuple[str, ...], result: TensorType, saved: int = 0, **own: Any
 ) -> Call:
     _, directions, _, hidden = result.shape
-    attributes = {"hidden_size": hidden, "direction": ("forward", "bidirectional")[directions - 1]}
+    direction = "bidirectional" if directions == 2 else "forward"
+    attributes = {"hidden_size": hidden, "direction": direction}
     return Call(op, (*operands[:4], None, *operands[4:]), attributes | own, saved)
 
 

@@ -43,10 +43,10 @@ def pick_largest(x: Tensor, *, axes: Ints, keepdims: bool) -> Tensor:
     others = [axis for axis in range(x.rank) if axis not in axes]
     width = math.prod(x.shape[axis] for axis in axes)
     rows = x.transpose(*others, *axes).reshape(-1, width)
-    places = rows.apply("ArgMax", axis=1) + np.arange(0, x.size, width)[:, None]
+    indices = rows.apply("ArgMax", axis=1) + np.arange(0, x.size, width)[:, None]
     kept = range(x.rank) if keepdims else others
     shape = (1 if axis in axes else x.shape[axis] for axis in kept)
-    return rows.reshape(-1).take(places, 0).reshape(*shape)
+    return rows.reshape(-1).take(indices, 0).reshape(*shape)
 
 
 @TRAINING.rewrite("ArgMax", when=lambda x, axis: x.dtype == "int64")

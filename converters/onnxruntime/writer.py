@@ -13,7 +13,7 @@ from .table import Call
 
 
 def serialised(graph: Graph, table: OperatorTable, opset: int, names: dict[str, str]) -> bytes:
-    """`names` says what each of the graph's tensors is called in the model."""
+    """Write the graph as ONNX bytes. `names` gives each tensor's name in the model."""
     # Weights that train are inputs, so that the runner holds them and updates them in place.
     inputs = dict.fromkeys(graph.inputs + (graph.state if graph.training else ()))
     stored = {name: array for name, array in graph.weights.items() if name not in inputs}

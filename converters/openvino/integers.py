@@ -33,7 +33,7 @@ def less(a: Tensor, b: Tensor) -> Tensor:
 
 @OPERATORS.rewrite("Div", when=_on_integers)
 def divide(a: Tensor, b: Tensor) -> Tensor:
-    """A rounded quotient and that of its remainder are within one of the truth."""
+    """Divide in float32, divide the remainder again, and correct the result, then within one."""
     dividend, divisor = a.apply("Abs"), b.apply("Abs")
 
     def roughly(x: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ _FOLDING_ERROR, _FOLDING_ERROR_IN_TF32 = 1e-3, 2e-2
 
 
 def deploy(program: Program, folded: Arrays, target: Target, is_trusted: bool) -> None:
-    """`folded` has the weights of the graph whose batch norms are folded."""
+    """Fold batch norms and round weights. `folded` has the weights of the folded graph."""
     _fold_norms(program, folded, target, is_trusted)
     if target.precision in HALF_TYPES:
         _round_weights(program, target, is_trusted)
@@ -65,7 +65,8 @@ def _agree(after: list[torch.Tensor] | None, before: list[torch.Tensor], target:
 
 
 def _round_weights(program: Program, target: Target, is_trusted: bool) -> None:
-    network, chosen = program.native.network, product_weights(program.graph)
+    network = program.native.network
+    chosen = product_weights(program.graph)
     # A table that is tied to the last layer is also looked up, and that stays in float32.
     holders = Counter(id(x) for _, x in network.named_parameters(remove_duplicate=False))
     weights = [x for name, x in program.handles.items() if name in chosen and holders[id(x)] == 1]

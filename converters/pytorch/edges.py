@@ -1,4 +1,4 @@
-"""Who makes and who reads each tensor, for the passes that tune a graph."""
+"""Each tensor's producer and number of uses, for the passes that tune a graph."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +15,7 @@ class Links:
         self._constants = graph.weights.keys() - set(graph.state)
 
     def producer(self, name: str, *ops: str, uses: int = 1) -> Node | None:
-        """Its node, if that is one of these and the tensor is needed no more often."""
+        """Return the tensor's producer, if it is one of `ops` and the tensor has this many uses."""
         node = self.producers.get(name)
         return node if node and node.op in ops and self.uses[name] == uses else None
 
@@ -23,12 +23,12 @@ class Links:
         return self.graph.types[name].shape
 
     def number(self, name: str) -> float | None:
-        """Its value, if it is a constant with one element."""
+        """Return the tensor's value, if it is a constant with one element."""
         is_number = name in self._constants and self.graph.types[name].size == 1
         return float(self.graph.weights[name].item()) if is_number else None
 
 
 def rewritten(graph: Graph, rule: Callable[[Node, Links], Node | None]) -> Graph:
-    """`rule` may give another node for the same output. What is then unread goes."""
+    """Replace each node for which `rule` gives another with the same output, and prune the rest."""
     links = Links(graph)
     return pruned(replace(graph, nodes=tuple(rule(node, links) or node for node in graph.nodes)))

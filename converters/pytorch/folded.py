@@ -1,4 +1,4 @@
-"""Takes a batch norm out of a module's work, and puts it back.
+"""Folds a module's batch norms into its convolutions, and unfolds them again.
 
 The layers stay where they are, with their attributes, since the code around them may read those.
 """
@@ -10,7 +10,7 @@ from samegraph.graph.model import Array
 
 
 class _FoldedNorm(nn.Module):
-    """What is left is the layers that a norm holds: timm's have their activation inside."""
+    """A folded batch norm, which runs only its child layers: timm's hold their activation."""
 
     unfolded_class: type
 
@@ -21,16 +21,18 @@ class _FoldedNorm(nn.Module):
 
 
 def fold(conv: nn.Module, norm: nn.Module, filters: Array, bias: Array) -> None:
-    """`filters` and `bias` have the norm worked in."""
+    """Give the convolution the folded `filters` and `bias`, and switch the norm off."""
     conv.weight.data.copy_(torch.tensor(filters))
     if conv.bias is None:
-        conv.bias, conv.has_folded_bias = nn.Parameter(conv.weight.new_empty(bias.shape)), True
+        conv.bias = nn.Parameter(conv.weight.new_empty(bias.shape))
+        conv.has_folded_bias = True
     conv.bias.data.copy_(torch.tensor(bias))
-    norm.unfolded_class, norm.__class__ = type(norm), _FoldedNorm
+    norm.unfolded_class = type(norm)
+    norm.__class__ = _FoldedNorm
 
 
 def unfold(network: nn.Module) -> None:
-    """The convolutions then need their own weights again."""
+    """Switch the batch norms on again. The caller must then restore the convolutions' weights."""
     for layer in network.modules():
         if isinstance(layer, _FoldedNorm):
             layer.__class__ = layer.unfolded_class

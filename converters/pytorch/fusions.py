@@ -1,4 +1,4 @@
-"""Finds again the calls of PyTorch that an export has taken apart."""
+"""Recovers the PyTorch calls that an export has decomposed."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -73,11 +73,12 @@ def _either_way(node: Node | None, op: str) -> list[tuple[str, ...]]:
 
 
 def _attention(node: Node, links: Links) -> Node | None:
-    """Not with dropout inside, whose mask the gate could not check."""
+    """Fuse attention, unless it has dropout inside, whose mask the parity gate could not check."""
     softmax = _softmax(node.inputs[0], links) if node.op == "MatMul" else None
     if not softmax or softmax.attributes["axis"] != 3:
         return None
-    (masked,), values = softmax.inputs, node.inputs[1]
+    (masked,) = softmax.inputs
+    values = node.inputs[1]
     for scaled, *mask in _either_way(links.producer(masked, "Add"), "Add") or [(masked,)]:
         scores, scale = _unscaled(scaled, links)
         if not (product := links.producer(scores, "MatMul")):
@@ -95,7 +96,10 @@ def _attention(node: Node, links: Links) -> Node | None:
 
 
 def _softmax(name: str, links: Links) -> Node | None:
-    """An export may set the rows that are wholly masked to zero, as the fused kernel does."""
+    """Find the Softmax behind a tensor.
+
+    An export may set the rows that are wholly masked to zero, as the fused kernel does.
+    """
     if not (guard := links.producer(name, "Where")):
         return links.producer(name, "Softmax")
     condition, filling, shares = guard.inputs
@@ -116,13 +120,16 @@ def _unscaled(name: str, links: Links) -> tuple[str, float]:
 
 
 def _with_splits(graph: Graph) -> Graph:
-    """Slices that share a tensor out. Each would else get a gradient of the whole tensor's size."""
+    """Merge slices that partition a tensor into a Split.
+
+    Each would otherwise get a gradient of the whole tensor's size.
+    """
     groups: dict[tuple[str, int], list[Node]] = defaultdict(list)
     for node in graph.nodes_of("Slice"):
         whole, part = (graph.types[name].shape for name in (*node.inputs, node.output))
-        cut = [axis for axis, size in enumerate(whole) if part[axis] != size]
-        if len(cut) == 1 and node.attributes["steps"][cut[0]] == 1:
-            groups[node.inputs[0], cut[0]].append(node)
+        sliced_axes = [axis for axis, size in enumerate(whole) if part[axis] != size]
+        if len(sliced_axes) == 1 and node.attributes["steps"][sliced_axes[0]] == 1:
+            groups[node.inputs[0], sliced_axes[0]].append(node)
     changed: dict[str, list[Node]] = {}
     for (name, axis), slices in groups.items():
         spans = sorted(

@@ -16,13 +16,17 @@ _REARRANGING = ("Concat", "Reshape", "Slice", "Transpose")
 
 
 def with_kernel_weights(graph: Graph) -> Graph:
-    """Inference reorders them once. Training reads those that were PyTorch's before the export."""
+    """Give recurrent layers their weights in PyTorch's gate order.
+
+    Inference reorders them once. Training reads those that were PyTorch's before the export.
+    """
     graph = replace(graph, types=dict(graph.types), weights=dict(graph.weights))
     fresh_name = GraphBuilder(graph.types).fresh_name
 
     def stored(array: Array, stem: str) -> str:
         name = fresh_name(f"{stem}:weights")
-        graph.weights[name], graph.types[name] = array, TensorType(array.shape, array.dtype.name)
+        graph.weights[name] = array
+        graph.types[name] = TensorType(array.shape, array.dtype.name)
         return name
 
     def rule(node: Node, links: Links) -> Node | None:
@@ -67,8 +71,9 @@ def _reordered(layer: Node, links: Links, weights: Arrays) -> list[Array]:
 
 
 def _originals(layer: Node, links: Links, sources: set[str]) -> list[str]:
-    """Numbers every element, and sees whether each weight arrives as it left. Else nothing."""
-    numbered, count = {}, 0
+    """Name the weights from before the export, if each reaches the kernel unchanged."""
+    numbered = {}
+    count = 0
     for name in sources:
         kind = links.graph.types[name]
         numbered[name] = np.arange(count, count + kind.size).reshape(kind.shape)

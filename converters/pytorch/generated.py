@@ -17,7 +17,7 @@ from .placement import master_type, place
 
 
 def generated_program(graph: Graph, table: OperatorTable, target: Target) -> Program:
-    """Every weight that a node reads has a handle."""
+    """Generate a module and put it on its device. Every weight that a node reads has a handle."""
     module = generated(graph, table, master_type(target))
     place(module, target)
     stored = module.state_dict(keep_vars=True)
@@ -30,8 +30,9 @@ def _attributes(graph: Graph) -> dict[str, str]:
 
 
 def generated(graph: Graph, table: OperatorTable, floating: torch.dtype) -> nn.Module:
-    """`floating` is what float32 stands for."""
-    holder, code = nn.Module(), fx.Graph()
+    """Generate an FX module from the graph, with `floating` for its casts to float32."""
+    holder = nn.Module()
+    code = fx.Graph()
     tracer = fx.proxy.GraphAppendingTracer(code)
     leaves = {name: code.placeholder(f"input{index}") for index, name in enumerate(graph.inputs)}
     parameters = set(graph.parameters)

@@ -10,10 +10,12 @@ import torch
 from torch import fx, nn
 
 from samegraph.config.settings import Target
+from samegraph.enums import Precision
 
 
 def round_lstm_inputs(module: nn.Module, target: Target) -> None:
-    if (target.device, target.precision) != ("cpu", "fp16") or not torch.backends.mkldnn.enabled:
+    is_fp16_on_cpu = target.device == "cpu" and target.precision == Precision.FP16
+    if not is_fp16_on_cpu or not torch.backends.mkldnn.enabled:
         return
     for layer in module.modules():
         if isinstance(layer, nn.LSTM):

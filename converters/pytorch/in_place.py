@@ -31,7 +31,10 @@ _SPARE_IN_INFERENCE = (*_SPARE_IN_TRAINING, "GroupNormalization", "Linear", "Mat
 
 
 def in_place(graph: Graph, is_mixed: bool) -> Graph:
-    """Under autocast, which `is_mixed` tells of, a sum may be wider than an operand."""
+    """Make nodes work in place where that is safe.
+
+    Under autocast (`is_mixed`) sums do not, since one may be wider than its operand.
+    """
     # For the others, autograd would first copy what they overwrite.
     ops = {"Add", "Relu"} if graph.training else set(_IN_PLACE)
     ops -= {"Add"} if is_mixed else set()
@@ -40,7 +43,9 @@ def in_place(graph: Graph, is_mixed: bool) -> Graph:
     def rule(node: Node, links: Links) -> Node | None:
         if node.op == "Clip" and graph.training:
             return _hard_tanh(node, links)
-        for inputs in (node.inputs, node.inputs[::-1]) if node.op in ops else ():
+        if node.op not in ops:
+            return None
+        for inputs in (node.inputs, node.inputs[::-1]):
             if (
                 links.producer(inputs[0], *spare)
                 and graph.types[inputs[0]] == graph.types[node.output]
@@ -52,7 +57,10 @@ def in_place(graph: Graph, is_mixed: bool) -> Graph:
 
 
 def _hard_tanh(clip: Node, links: Links) -> Node | None:
-    """Its gradient is one kernel. It differs just at the bounds, which a layer's results miss."""
+    """Replace a Clip after a layer with HardTanh, whose gradient is one kernel.
+
+    The two differ only exactly at the bounds, which a layer's results miss.
+    """
     is_ordered = clip.attributes["low"] < clip.attributes["high"]
     follows_layer = links.producer(clip.inputs[0], *_LAYERS)
     return replace(clip, op="HardTanh") if is_ordered and follows_layer else None

@@ -42,7 +42,7 @@ def _overruns_channels_last(graph: Graph) -> bool:
 
 
 def master_type(target: Target) -> torch.dtype:
-    """That of inputs, outputs and the weights that train."""
+    """Return the dtype of the inputs, the outputs and the weights that train."""
     return torch.float64 if target.precision == Precision.FP64 else torch.float32
 
 
@@ -55,9 +55,9 @@ def place(module: nn.Module, target: Target) -> None:
 def _check_precision(target: Target) -> None:
     device, precision = target.device, target.precision
     check_device_has(precision, device)
-    needs_ampere = device == "cuda" and precision in ("tf32", "bf16")
+    needs_ampere = device == "cuda" and precision in (Precision.TF32, Precision.BF16)
     if needs_ampere and torch.cuda.get_device_capability()[0] < _AMPERE:
-        raise Unsupported(f"{precision} needs a card of compute capability {_AMPERE}.0 or more")
+        raise Unsupported(f"{precision} needs a GPU of compute capability {_AMPERE}.0 or more")
 
 
 def set_format(module: nn.Module, data_format: str) -> None:
@@ -71,7 +71,7 @@ def in_format(tensor: torch.Tensor, data_format: str) -> torch.Tensor:
 
 
 def store_in_half(weights: Iterable[torch.Tensor], target: Target) -> None:
-    """For inference in fp16 or bf16, where autocast would else round them again at each call."""
+    """Round weights once for fp16 or bf16 inference, where autocast would do so at each call."""
     if target.precision in HALF_TYPES:
         for weight in weights:
             weight.data = weight.data.to(getattr(torch, HALF_TYPES[target.precision]))

@@ -21,7 +21,8 @@ from .trials import trial_outputs
 
 def source_program(graph: Graph, target: Target, source: Source) -> Program:
     assert source.module is not None
-    graph, data_format = source.graph or graph, target.data_format
+    graph = source.graph or graph
+    data_format = target.data_format
     module = SourceNetwork(source.module(graph.model_inputs), graph, master_type(target))
     place(module, target)
     program = Program(graph, module, {}, data_format=data_format)
@@ -49,15 +50,14 @@ class SourceNetwork(nn.Module):
     def _set_mode(self) -> None:
         graph = self._graph
         self.network.train(graph.training)
-        if not (
-            graph.unsupported_reason or graph.nodes_of("Dropout")
-        ):  # the gate has switched it off
+        # The parity gate removes dropout from the graph, and the module must follow.
+        if not (graph.unsupported_reason or graph.nodes_of("Dropout")):
             for layer in self.network.modules():
                 if isinstance(layer, nn.Dropout):
                     layer.eval()
 
     def restore(self) -> None:
-        """Every batch norm at work, and every weight as the graph has it."""
+        """Unfold every batch norm, and reset every weight to the graph's value."""
         graph = self._graph
         unfold(self.network)
         self._set_mode()
@@ -75,7 +75,7 @@ class SourceNetwork(nn.Module):
         return tuple(self.loss(*outputs, *inputs[self._input_count :]))
 
     def _model_outputs(self, given: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        """A module that works in place would get other inputs on each call. The first tells."""
+        """Call the module, on copies of the inputs if its first call changed them in place."""
         if torch.compiler.is_compiling():  # which drops the copies that nothing changes
             return self._call(*(x.clone() for x in given))
         if self._changes_inputs is not None:
@@ -88,7 +88,7 @@ class SourceNetwork(nn.Module):
 
 
 def outputs_in_training(module: SourceNetwork, inputs: Sequence[Array]) -> list[Array] | None:
-    """What an inference program's module gives in `train()`. Nothing if it fails there."""
+    """Run an inference program's module in `train()` mode. Returns None if it fails there."""
     module.network.train()
     try:
         with torch.no_grad():
@@ -100,6 +100,7 @@ def outputs_in_training(module: SourceNetwork, inputs: Sequence[Array]) -> list[
 
 
 def _loss_graph(graph: Graph) -> Graph:
-    inputs, nodes = graph.model_outputs + graph.targets, tuple(loss_nodes(graph))
+    inputs = graph.model_outputs + graph.targets
+    nodes = tuple(loss_nodes(graph))
     constants = {x: graph.weights[x] for node in nodes for x in node.inputs if x in graph.weights}
     return Graph(nodes, graph.types, inputs, graph.outputs, constants)

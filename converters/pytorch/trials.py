@@ -1,4 +1,4 @@
-"""Runs a program once, to learn whether code that is not ours bears what was done to it."""
+"""Runs a program once, to check that third-party code still works after a change to it."""
 
 import torch
 
@@ -11,8 +11,9 @@ from .placement import in_format, master_type
 
 
 def run_once(program: Program, target: Target, in_half: bool = False) -> list[torch.Tensor]:
-    """On the same made-up batch each time."""
-    graph, random = program.graph, torch.Generator().manual_seed(0)
+    """Run the program on a synthetic batch, the same one each time."""
+    graph = program.graph
+    random = torch.Generator().manual_seed(0)
 
     def made_up(kind: TensorType) -> torch.Tensor:
         if kind.is_float:
@@ -28,7 +29,7 @@ def run_once(program: Program, target: Target, in_half: bool = False) -> list[to
 def trial_outputs(
     program: Program, target: Target, in_half: bool = False
 ) -> list[torch.Tensor] | None:
-    """Nothing if it fails, in whichever way."""
+    """Like `run_once`, but return None on any failure."""
     try:
         return run_once(program, target, in_half)
     except Exception:

@@ -11,7 +11,7 @@ from samegraph.graph.padding import Ints, halves
 from samegraph.graph.passes.layout import SPATIAL
 from samegraph.graph.shapes import GATES
 
-_TOLD = {*SPATIAL, *GATES, "Gemm"}
+_NEED_CONTEXT = {*SPATIAL, *GATES, "Gemm"}
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,10 @@ class ConversionContext:
         return 1 if self.data_format == "nchw" else -1
 
     def given_to(self, graph: Graph) -> Graph:
-        """The operators that need it get it as their attribute `setting`."""
+        """Give this context to the nodes that need it, as their attribute `setting`."""
         nodes = tuple(
             replace(node, attributes=node.attributes | {"setting": self})
-            if node.op in _TOLD
+            if node.op in _NEED_CONTEXT
             else node
             for node in graph.nodes
         )
@@ -56,7 +56,7 @@ class ConversionContext:
         return self.per_axis(list(map(list, zip(*halves(pads), strict=True))), [0, 0])
 
     def as_channels_last(self, kernel: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
-        """For a kernel that has no other layout."""
+        """Run a kernel that takes only NHWC, transposing around it if need be."""
         if self.data_format == "nhwc":
             return kernel(x)
         return tf.transpose(kernel(tf.transpose(x, (0, 2, 3, 1))), (0, 3, 1, 2))

@@ -24,7 +24,8 @@ def kernels_for(target: Target) -> str:
 def check_precision(target: Target) -> None:
     precision, device = target.precision, target.device
     check_device_has(precision, device)
-    if precision in ("tf32", "bf16") and device == "cuda" and _capability() < _AMPERE:
+    needs_ampere = device == "cuda" and precision in (Precision.TF32, Precision.BF16)
+    if needs_ampere and _capability() < _AMPERE:
         raise Unsupported(f"below compute capability 8.0, TensorFlow runs {precision} in float32")
     if precision in HALF_TYPES and device == "cpu" and not _onednn_has(target):
         raise Unsupported(
@@ -33,7 +34,7 @@ def check_precision(target: Target) -> None:
 
 
 def _capability() -> tuple[int, ...]:
-    """The least among the worker's GPUs."""
+    """Return the lowest compute capability among the worker's GPUs."""
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
     return min(tuple(each.get("compute_capability", _AMPERE)) for each in details)
 

@@ -17,7 +17,8 @@ def recurrence(
     step: Step, shares: tf.Tensor, r: tf.Tensor, first: Tensors, inner: Sequence[tf.Tensor] = ()
 ) -> Tensors:
     """Each state's sequence. The first state times `r` is its share of the gates."""
-    count, scope = len(first), tf.get_current_name_scope()
+    count = len(first)
+    scope = tf.get_current_name_scope()
 
     def run(shares: tf.Tensor, r: tf.Tensor, *rest: tf.Tensor) -> tuple[Tensors, Step]:
         first, inner = list(rest[:count]), list(rest[count:])
@@ -42,8 +43,13 @@ def recurrence(
 
 
 def _gradients(step: Step, seen: Tensors, r: tf.Tensor, inner: Tensors, given: Tensors) -> Tensors:
-    """`seen` has the sequences of a step's operands, and `given` the gradients of the states'."""
-    count, turned = len(given), tf.transpose(r)
+    """Run the loop backwards.
+
+    `seen` has the sequences of a step's operands, and `given` the gradients of the states'
+    sequences.
+    """
+    count = len(given)
+    turned = tf.transpose(r)
 
     def retreat(carried: Tensors, row: Tensors) -> tuple[Tensors, Tensors]:
         operands = [*row[count:], *map(tf.identity, inner)]
@@ -72,13 +78,13 @@ def _loop(
     shapes: Sequence[Sequence[int]],
     backwards: bool = False,
 ) -> tuple[Tensors, Tensors]:
-    """`body` takes what is carried and a row of each sequence, and makes rows of these shapes."""
+    """Scan `body`, which takes the carry and a row of each sequence, and makes rows of `shapes`."""
     steps, dtype = sequences[0].shape[0], sequences[0].dtype
 
     def once(done: tf.Tensor, carried: Tensors, made: list[tf.TensorArray]) -> tuple[object, ...]:
-        place = steps - 1 - done if backwards else done
-        carried, rows = body(carried, [tf.gather(sequence, place) for sequence in sequences])
-        return done + 1, carried, [x.write(place, row) for x, row in zip(made, rows, strict=True)]
+        index = steps - 1 - done if backwards else done
+        carried, rows = body(carried, [tf.gather(sequence, index) for sequence in sequences])
+        return done + 1, carried, [x.write(index, row) for x, row in zip(made, rows, strict=True)]
 
     arrays = [tf.TensorArray(dtype, steps, element_shape=shape) for shape in shapes]
     _, carried, arrays = tf.while_loop(

@@ -13,7 +13,7 @@ _FUSED_ACTIVATIONS = ("Elu", "Gelu", "LeakyRelu", "Relu", "Sigmoid", "Tanh")
 
 
 def with_moves_folded(graph: Graph) -> Graph:
-    """Frozen weights are cast and turned here, since Grappler leaves large ones to each call."""
+    """Cast and transpose frozen weights once, since Grappler leaves large ones to each call."""
     if graph.training:
         return graph
     weights, nodes = dict(graph.weights), []
@@ -27,15 +27,18 @@ def with_moves_folded(graph: Graph) -> Graph:
 
 def with_dense_layers(graph: Graph) -> Graph:
     """A product, its bias and its activation go over rows, with no Reshape to stop their fusion."""
-    consumers, reads, types = consumers_of(graph), readings(graph), dict(graph.types)
+    consumers = consumers_of(graph)
+    reads = readings(graph)
+    types = dict(graph.types)
     fresh_name = GraphBuilder(types).fresh_name
     replaced: dict[str, list[Node]] = {}
 
-    def only_reader(node: Node, *ops: str) -> list[Node]:
+    def only_consumer(node: Node, *ops: str) -> list[Node]:
         return [x for x in consumers[node.output] if x.op in ops and reads[node.output] == 1]
 
     def rows_of(name: str) -> str:
-        rows, kind = fresh_name(f"{name}:rows"), types[name]
+        rows = fresh_name(f"{name}:rows")
+        kind = types[name]
         types[rows] = replace(kind, shape=(kind.size // kind.shape[-1], kind.shape[-1]))
         return rows
 
@@ -44,13 +47,17 @@ def with_dense_layers(graph: Graph) -> Graph:
 
     for product in graph.nodes_of("MatMul"):
         x, w = product.inputs
-        for add in only_reader(product, "Add") if len(types[w].shape) == 2 else ():
+        if len(types[w].shape) != 2:
+            continue
+        for add in only_consumer(product, "Add"):
             (bias,) = set(add.inputs) - {product.output}
             if types[bias].shape != types[w].shape[1:]:
                 continue
-            activation = only_reader(add, *_FUSED_ACTIVATIONS)
-            rows, last = rows_of(x), (add, *activation)[-1]
-            operands, total = (rows, w, bias), rows_of(add.output)
+            activation = only_consumer(add, *_FUSED_ACTIVATIONS)
+            rows = rows_of(x)
+            last = (add, *activation)[-1]
+            operands = (rows, w, bias)
+            total = rows_of(add.output)
             nodes = [reshape(product, x, rows)]
             nodes.append(Node(product.name, "Gemm", operands, total, {"transpose_b": False}))
             nodes += [replace(n, inputs=(total,), output=rows_of(n.output)) for n in activation]
@@ -60,6 +67,6 @@ def with_dense_layers(graph: Graph) -> Graph:
 
 
 def _with_replaced(graph: Graph, replaced: dict[str, list[Node]]) -> Graph:
-    """`replaced` has what stands for a node, by that node's output."""
+    """Replace nodes. `replaced` maps a node's output to the nodes that stand for it."""
     nodes = tuple(new for node in graph.nodes for new in replaced.get(node.output, [node]))
     return replace(graph, nodes=nodes)

@@ -45,10 +45,11 @@ def program_of(graph: Graph, target: Target, kernels: str) -> Program:
 
 
 def _captured(graph: Graph) -> set[str]:
-    """Frozen weights are constants, which oneDNN packs once, but Grappler copies over and over.
+    """Find the large tables and dense weights to keep outside the function.
 
-    So large tables and dense weights stay outside the function, where they are no slower.
+    Other frozen weights are constants, which oneDNN packs once but Grappler copies over and over.
+    These are no slower outside.
     """
-    places = {"Gather": 0, "Gemm": 1, "MatMul": 1}
-    read = (node.inputs[places[node.op]] for node in graph.nodes if node.op in places)
+    weight_index = {"Gather": 0, "Gemm": 1, "MatMul": 1}
+    read = (x.inputs[weight_index[x.op]] for x in graph.nodes if x.op in weight_index)
     return {x for x in read if x in graph.weights and graph.weights[x].nbytes > _LARGEST_CONSTANT}

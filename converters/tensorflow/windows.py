@@ -10,7 +10,7 @@ Padding = str | Ints
 
 
 def padding_of(sizes: Ints, window: Ints, strides: Ints, pads: Ints) -> Padding:
-    """By name wherever that means the same: more of the fast kernels take it."""
+    """Return VALID or SAME where that equals the pads: more of the fast kernels take a name."""
     pads = used_pads(sizes, window, strides, pads)
     if not any(pads):
         return "VALID"
@@ -34,7 +34,7 @@ def suits_cudnn(pads: Ints, setting: ConversionContext) -> bool:
 def with_named_padding(
     x: tf.Tensor, padding: Padding, setting: ConversionContext, value: float = 0
 ) -> tuple[tf.Tensor, str]:
-    """For the kernels that take no other."""
+    """Pad explicitly if need be, for the kernels that take only VALID or SAME."""
     if isinstance(padding, str):
         return x, padding
     return tf.pad(x, setting.widths(padding), constant_values=value), "VALID"

@@ -13,7 +13,8 @@ from ..table import OPERATORS
 def fully_connected(
     x: Symbol, w: Symbol, b: Symbol | None = None, *, turns_weight: bool, types: list[TensorType]
 ) -> Symbol:
-    w, width = sym.transpose(w) if turns_weight else w, types[-1].shape[-1]
+    w = sym.transpose(w) if turns_weight else w
+    width = types[-1].shape[-1]
     return sym.FullyConnected(x, w, b, num_hidden=width, no_bias=b is None, flatten=False)
 
 

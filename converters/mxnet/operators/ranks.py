@@ -20,7 +20,7 @@ def _is_deep(*operands: TensorType, **_: Any) -> bool:
 
 
 def _around(x: Tensor, axis: int) -> Tensor:
-    """Three axes, with this one in the middle."""
+    """Reshape to three axes, with this one in the middle."""
     return x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
 
 
@@ -53,7 +53,8 @@ def joined(*parts: Tensor, axis: int) -> Tensor:
 @OPERATORS.rewrite("Transpose", when=lambda x, perm: len(perm) > MOST_STORED_AXES)
 def transpose(x: Tensor, *, perm: Ints) -> Tensor:
     """Each axis in turn moves to the end."""
-    order, y = list(range(x.rank)), x
+    order = list(range(x.rank))
+    y = x
     for axis in perm:
         before = math.prod(x.shape[other] for other in order[: order.index(axis)])
         y = y.reshape(before, x.shape[axis], -1).transpose(0, 2, 1)

@@ -13,7 +13,7 @@ from samegraph.graph.model import Graph, TensorType
 from ..editing import Editor
 from ..table import OPERATORS
 
-# ONNX's gates, as MXNet keeps them.
+# The indices of ONNX's gates, in MXNet's order.
 _GATE_ORDERS = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}
 
 
@@ -24,19 +24,19 @@ def with_weights_in_one(graph: Graph) -> Graph:
         if order := _GATE_ORDERS.get(node.op):
             editor.stand_for(node)
             w, r, b = map(editor.tensor, node.inputs[1:4])
-            vector = editor.drawn(_vector(w, r, b, order))
+            vector = editor.emit(_vector(w, r, b, order))
             node = replace(node, inputs=(node.inputs[0], vector, *node.inputs[4:]))
         editor.nodes.append(node)
     return editor.finished()
 
 
 def _vector(w: Tensor, r: Tensor, b: Tensor, order: list[int]) -> Tensor:
-    """W and R of each direction, and then all the biases."""
+    """Flatten W and R of each direction, and then all the biases, into one vector."""
     directions = w.shape[0]
 
     def in_order(whole: Tensor, count: int) -> Tensor:
-        places = len(order) * np.arange(count)[:, None] + order
-        return whole.reshape(places.size, -1).take(places, 0).reshape(count, -1)
+        indices = len(order) * np.arange(count)[:, None] + order
+        return whole.reshape(indices.size, -1).take(indices, 0).reshape(count, -1)
 
     matrices = concat([in_order(w, directions), in_order(r, directions)], 1)
     return concat([matrices.reshape(-1), in_order(b, 2 * directions).reshape(-1)], 0)

@@ -33,7 +33,7 @@ def _extreme(kernel: Callable[..., Symbol]) -> Callable[..., Symbol]:
 
 
 def _with_divided_gradient(y: Symbol, ties: Symbol) -> Symbol:
-    """MXNet gives each tied extreme the whole gradient."""
+    """Divide the gradient among tied extremes, where MXNet would give each all of it."""
     share = y / sym.stop_gradient(ties)
     zero = share - sym.stop_gradient(share)  # or NaN, where the extreme is infinite
     return sym.where(zero == 0, sym.stop_gradient(y) + zero, y)

@@ -15,7 +15,7 @@ from .tensors import padded
 
 
 def is_even(pads: Ints) -> bool:
-    """MXNet's operators take one pad for both ends of an axis."""
+    """Whether each axis has the same pad at both ends, as MXNet's operators require."""
     starts, ends = halves(pads)
     return starts == ends
 

@@ -32,7 +32,7 @@ def slice_of(
 ) -> Symbol:
     if len(steps) < 4 or max(steps) > 1:
         return sym.slice(x, tuple(starts), tuple(ends), tuple(steps))
-    # That would go to oneDNN, which cannot cut through the blocks of a convolution's result.
+    # That would go to oneDNN, which cannot slice through the blocks of a convolution's result.
     for axis, (start, end) in enumerate(zip(starts, ends, strict=True)):
         if end - start < types[0].shape[axis]:
             x = sym.slice_axis(x, axis, start, end)
@@ -47,7 +47,7 @@ def gather(x: Symbol, indices: Symbol, *, axis: int, types: list[TensorType]) ->
 
 
 def padded(x: Symbol, pads: Ints, value: float, mode: str = "constant") -> Symbol:
-    """The pads are those of the axes after the channels."""
+    """Pad the axes after the channels."""
     widths = (width for pair in zip(*halves(pads), strict=True) for width in pair)
     return sym.pad(x, mode=mode, pad_width=(0, 0, 0, 0, *widths), constant_value=value)
 

@@ -11,14 +11,16 @@ from samegraph.graph.model import TensorType
 from ..table import OPERATORS
 
 _GATE_ORDERS = {"RNN": (0,), "GRU": (1, 0, 2), "LSTM": (0, 2, 3, 1)}
-"""ONNX's gates as PyTorch keeps them."""
+"""The indices of ONNX's gates, in PyTorch's order."""
 
 
 def kernel_weights(
     op: str, weights: Sequence[Any], shape: Sequence[int], join: Callable[[list[Any]], Any]
 ) -> list[Any]:
     """ONNX's W, R and B as the kernels take them: four for each direction. `shape` is Y's."""
-    (_, directions, _, hidden), (w, r, b), order = shape, weights, _GATE_ORDERS[op]
+    _, directions, _, hidden = shape
+    w, r, b = weights
+    order = _GATE_ORDERS[op]
     rows = len(order) * hidden
     return [
         join([whole[gate * hidden : (gate + 1) * hidden] for gate in order])

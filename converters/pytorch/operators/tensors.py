@@ -22,7 +22,7 @@ OPERATORS.register("ReduceMin")(lambda x, axes, keepdims: x.amin(axes, keepdims)
 
 
 def _own_type(kind: TensorType) -> torch.dtype | None:
-    """PyTorch would widen a sum of int32."""
+    """The dtype to ask of an integer sum, since PyTorch would widen a sum of int32."""
     return None if kind.is_float else getattr(torch, kind.dtype)
 
 

@@ -13,7 +13,7 @@ from ..table import OPERATORS
 
 
 def _is_too_intricate(*operands: TensorType) -> bool:
-    """The kernels merge neighbouring axes that broadcast alike, and then take five at most."""
+    """Whether a broadcast has over five axes, once neighbours that broadcast alike are merged."""
     columns = itertools.zip_longest(*(kind.shape[::-1] for kind in operands), fillvalue=1)
     patterns = ([size == 1 for size in column] for column in columns if max(column) > 1)
     return len(list(itertools.groupby(patterns))) > 5
@@ -52,7 +52,7 @@ def _safe_to_fuse(x: tf.Tensor, other: tf.Tensor, shape: Shape) -> tf.Tensor:
 
 
 def _is_batched_product(x: tf.Tensor, depth: int = 3) -> bool:
-    """Or a multiple of one."""
+    """Whether the tensor is a batched matrix product, or a multiple of one."""
     if not depth or not tf.is_symbolic_tensor(x):
         return False
     if x.op.type in ("Mul", "RealDiv", "Reshape"):

@@ -20,7 +20,7 @@ def _biased(y: tf.Tensor, b: tf.Tensor | None, setting: ConversionContext) -> tf
 
 
 def _confuses_conv3d(*_: TensorType, dilations: Ints, **__: Any) -> bool:
-    """Its shape inference swaps the dilations of the last two axes."""
+    """Whether it meets a bug of Conv3D, whose shape inference swaps the last two dilations."""
     return len(dilations) == 3 and dilations[1] != dilations[2]
 
 
@@ -29,10 +29,11 @@ def undilated(
     x: Tensor, w: Tensor, *bias: Tensor, kernel: Ints, dilations: Ints, **rest: Any
 ) -> Tensor:
     """The filters get zeros in their gaps."""
-    window, w = spans(kernel, dilations), w.pad((0, 0, 0), (1, 1, 1))
+    window = spans(kernel, dilations)
+    w = w.pad((0, 0, 0), (1, 1, 1))
     for axis, (span, step) in enumerate(zip(window, dilations, strict=True), 2):
-        places = np.arange(span)
-        w = w.take(np.where(places % step, -1, places // step), axis)
+        offsets = np.arange(span)
+        w = w.take(np.where(offsets % step, -1, offsets // step), axis)
     return x.apply("Conv", w, *bias, kernel=window, dilations=(1, 1, 1), **rest)
 
 
@@ -50,9 +51,11 @@ def conv(
     setting: ConversionContext,
     **_: Any,
 ) -> tf.Tensor:
-    window, sizes = spans(kernel, dilations), setting.sizes(x.shape)
+    window = spans(kernel, dilations)
+    sizes = setting.sizes(x.shape)
     padding: Any = padding_of(sizes, window, strides, pads)
-    form, is_dilated = setting.format_of(len(kernel)), window != tuple(kernel)
+    form = setting.format_of(len(kernel))
+    is_dilated = window != tuple(kernel)
     dilations = setting.per_axis(dilations if is_dilated else (1,) * len(kernel), 1)
     if suits_cudnn(pads, setting):
         padding = setting.widths(pads)
@@ -64,7 +67,8 @@ def conv(
     # The depthwise kernel has one stride for both axes. A 1-D window has one row at any stride.
     has_one_stride = strides[0] == strides[1] or setting.sizes(x.shape)[0] == window[0] == 1
     if 1 < groups == x.shape[setting.channel_axis] and has_one_stride and not is_dilated:
-        w, steps = tf.reshape(w, (*kernel, groups, -1)), setting.per_axis((strides[1],) * 2, 1)
+        w = tf.reshape(w, (*kernel, groups, -1))
+        steps = setting.per_axis((strides[1],) * 2, 1)
         return _biased(tf.nn.depthwise_conv2d(x, w, steps, padding, form), b, setting)
     convolve = tf.nn.conv3d if len(kernel) == 3 else tf.nn.conv2d
     y = convolve(x, w, setting.per_axis(strides, 1), padding, form, dilations)
@@ -89,7 +93,8 @@ def conv_transpose(
     setting: ConversionContext,
     **_: Any,
 ) -> tf.Tensor:
-    shape, form = types[-1].shape, setting.format_of(len(kernel))
+    shape = types[-1].shape
+    form = setting.format_of(len(kernel))
     padding = padding_of(setting.sizes(shape), spans(kernel, dilations), strides, pads)
     if isinstance(padding, str):
         y = tf.nn.conv_transpose(x, w, shape, strides, padding, form, dilations)

@@ -14,7 +14,7 @@ from ..table import OPERATORS
 
 @OPERATORS.rewrite("Softmax", when=lambda x, axis: len(x.shape) > 5)
 def softmax_of_fewer_axes(x: Tensor, *, axis: int) -> Tensor:
-    """oneDNN's takes five at most."""
+    """oneDNN's softmax takes at most five axes."""
     merged = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
     return merged.apply("Softmax", axis=1).reshape(*x.shape)
 
@@ -108,7 +108,7 @@ def group_norm(
 
 
 def _fits_lrn(x: TensorType, *, size: int, alpha: float, beta: float, bias: float) -> bool:
-    """The window is centred, and the rest are cuDNN's limits."""
+    """Whether the window is centred, and the settings are within cuDNN's limits."""
     return x.dtype == "float32" and size in range(3, 16, 2) and beta >= 0.01 and bias >= 1e-5
 
 

@@ -23,7 +23,10 @@ def _has_kernel(x: TensorType, **_: Any) -> bool:
 
 
 def _eigen_pads_faster(x: tf.Tensor, kernel: Ints, pads: Ints, setting: ConversionContext) -> bool:
-    """oneDNN's pool needs a padded copy. Eigen's has a slow gradient, and one thread per sample."""
+    """Whether Eigen's padded pool beats oneDNN's, which needs a padded copy.
+
+    Eigen's has a slow gradient, and one thread per sample.
+    """
     fits = len(kernel) == 2 and max(pads) < min(kernel) and x.dtype == tf.float32
     is_even = x.shape[0] % setting.threads == 0
     return fits and is_even and setting.on_onednn and not setting.training

@@ -11,7 +11,7 @@ from ..loops import Tensors, recurrence
 from ..table import OPERATORS
 from .dense import biased
 
-# The places, among ONNX's gates, of those that each kernel has in its own order.
+# The indices of ONNX's gates, in each kernel's order.
 _BLOCK_GATES = (0, 3, 2, 1)
 _CUDNN_GATES = {"lstm": (0, 2, 3, 1), "gru": (1, 0, 2)}
 
@@ -19,9 +19,10 @@ _CUDNN_GATES = {"lstm": (0, 2, 3, 1), "gru": (1, 0, 2)}
 def _each_direction(
     run: Callable[..., Tensors], x: tf.Tensor, rest: Sequence[tf.Tensor]
 ) -> Tensors:
-    """`run` takes the steps, W, R, their two biases and the first states.
+    """Run each direction of a layer.
 
-    It gives one direction's sequence, and any last cell state.
+    `run` takes the steps, W, R, their two biases and the first states. It gives one direction's
+    sequence, and any last cell state.
     """
     sequences, lasts = [], []
     for is_reversed, (w, r, b, *first) in enumerate(zip(*map(tf.unstack, rest), strict=True)):
@@ -40,11 +41,11 @@ def _shares(x: tf.Tensor, w: tf.Tensor, b: tf.Tensor, setting: ConversionContext
 
 def _gates(stacked: tf.Tensor, order: Sequence[int]) -> Tensors:
     gates = tf.split(stacked, len(order))
-    return [gates[place] for place in order]
+    return [gates[index] for index in order]
 
 
 def _has_cudnn(x: tf.Tensor, setting: ConversionContext) -> bool:
-    """Apple's plug-in serves the same operator."""
+    """Whether cuDNN's recurrent operator can run. Apple's plug-in serves it too."""
     return setting.kernels == "GPU" and x.dtype != tf.bfloat16
 
 
@@ -102,7 +103,8 @@ def _looped_gru(
         recalling, inner = r[:gated], tf.transpose(r[gated:])
 
     def step(share: tf.Tensor, recalled: tf.Tensor, h: tf.Tensor, inner: tf.Tensor) -> Tensors:
-        given, kept = tf.split(share, 3, 1), tf.split(recalled, 2 + linear_before_reset, 1)
+        given = tf.split(share, 3, 1)
+        kept = tf.split(recalled, 3 if linear_before_reset else 2, 1)
         update, reset = (tf.sigmoid(given[gate] + kept[gate]) for gate in (0, 1))
         memory = reset * (kept[2] + inner) if linear_before_reset else tf.matmul(reset * h, inner)
         candidate = tf.tanh(given[2] + memory)
@@ -124,9 +126,9 @@ def lstm(x: tf.Tensor, *rest: tf.Tensor, cell: bool, setting: ConversionContext)
 
 
 def _lstm_step(share: tf.Tensor, recalled: tf.Tensor, h: tf.Tensor, c: tf.Tensor) -> Tensors:
-    admit, emit, keep, candidate = tf.split(share + recalled, 4, 1)
-    c = tf.sigmoid(keep) * c + tf.sigmoid(admit) * tf.tanh(candidate)
-    return [tf.sigmoid(emit) * tf.tanh(c), c]
+    input_gate, output_gate, forget_gate, candidate = tf.split(share + recalled, 4, 1)
+    c = tf.sigmoid(forget_gate) * c + tf.sigmoid(input_gate) * tf.tanh(candidate)
+    return [tf.sigmoid(output_gate) * tf.tanh(c), c]
 
 
 def _block_lstm(x: tf.Tensor, *rest: tf.Tensor) -> Tensors:
