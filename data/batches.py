@@ -1,4 +1,4 @@
-"""Makes batches. Each depends on the seed and its own number alone, whoever makes it, and when."""
+"""Makes batches. Each depends only on the seed and its number, whichever process makes it."""
 
 import os
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ Batch = tuple[Array, Array]
 
 @dataclass
 class Batches:
-    """Training leaves out what does not fill an epoch's last batch; the test's last is short."""
+    """A split's batches by number. Training drops an epoch's partial batch; testing keeps it."""
 
     dataset: Dataset
     split: str
@@ -36,29 +36,29 @@ class Batches:
     _orders: dict[int, Array] = field(default_factory=dict)
 
     def __getitem__(self, number: int) -> Batch | str:
-        """Or why it cannot be made, since an exception would come back as a traceback."""
-        batch_spec, chosen = self.batch_spec, self._chosen(number)
-        is_varied = self.is_training and batch_spec.augment
-        random = np.random.default_rng([batch_spec.seed, 3, number]) if is_varied else None
+        """The batch, or else an error message, as an exception would come back as a traceback."""
+        chosen = self._indices(number)
+        is_augmented = self.is_training and self.batch_spec.augment
+        random = np.random.default_rng([self.batch_spec.seed, 3, number]) if is_augmented else None
         if self.dataset.kind == "arrays":
             arrays = self.dataset.splits[self.split]
-            return self._fitted(arrays["samples"][chosen], random), arrays["labels"][chosen]
+            return self._preprocessed(arrays["samples"][chosen], random), arrays["labels"][chosen]
         try:
-            images, labels = zip(*(self._photo(index, random) for index in chosen), strict=True)
+            images, labels = zip(*(self._image(index, random) for index in chosen), strict=True)
         except UsageError as error:
             return str(error)
-        return self._fitted(np.stack(images), None), np.array(labels, np.int64)
+        return self._preprocessed(np.stack(images), None), np.array(labels, np.int64)
 
-    def _chosen(self, number: int) -> Array:
+    def _indices(self, number: int) -> Array:
         count, size = self.dataset.count(self.split), self.batch_spec.batch_size
-        epoch, place = divmod(number, count // size) if self.is_training else (0, number)
+        epoch, position = divmod(number, count // size) if self.is_training else (0, number)
         if epoch not in self._orders:
             # The test is shuffled too, or a part of it would hold only the first classes.
             key = [self.batch_spec.seed, 2, epoch] if self.is_training else [0]
             self._orders = {epoch: np.random.default_rng(key).permutation(count)[: self.limit]}
-        return self._orders[epoch][place * size : (place + 1) * size]
+        return self._orders[epoch][position * size : (position + 1) * size]
 
-    def _photo(self, index: int, random: np.random.Generator | None) -> tuple[Array, int]:
+    def _image(self, index: int, random: np.random.Generator | None) -> tuple[Array, int]:
         dataset, arrays = self.dataset, self.dataset.splits[self.split]
         if dataset.kind == "files":
             with reading(path := Path(dataset.root, os.fsdecode(arrays["names"][index]))):
@@ -91,7 +91,7 @@ class Batches:
             raise ValueError(f"its label {label} is not one of {classes} that count from {first}")
         return raw, label - first
 
-    def _fitted(self, samples: Array, random: np.random.Generator | None) -> Array:
+    def _preprocessed(self, samples: Array, random: np.random.Generator | None) -> Array:
         batch_spec, shape = self.batch_spec, self.batch_spec.shape
         if not batch_spec.dtype.startswith("float"):
             return samples.astype(batch_spec.dtype).reshape(-1, *shape)
@@ -105,7 +105,7 @@ class Batches:
         if random:
             images = _shifted(images, random, self.dataset.name in _FLIPPABLE)
         if images.ndim == 4 and len(shape) == 3:
-            images = _in_channels(images, shape[0])
+            images = _with_channels(images, shape[0])
         if samples.dtype.kind != "f":
             mean, deviation = (255 * _by_channel(x, images) for x in batch_spec.statistics)
             images = (images - mean) / deviation
@@ -122,7 +122,7 @@ def _by_channel(values: tuple[float, ...], images: Array) -> Array:
     return given[:, None, None] if images.shape[1:-2] == given.shape else given.mean(keepdims=True)
 
 
-def _in_channels(images: Array, channels: int) -> Array:
+def _with_channels(images: Array, channels: int) -> Array:
     if images.shape[1] == channels:
         return images
     if channels == 1:
@@ -131,29 +131,29 @@ def _in_channels(images: Array, channels: int) -> Array:
 
 
 def _shifted(images: Array, random: np.random.Generator, may_flip: bool) -> Array:
-    """By up to an eighth each way, which for CIFAR is the usual four pixels."""
+    """Shift randomly by up to an eighth each way (CIFAR's usual four pixels), and maybe flip."""
     height, width = images.shape[2:]
     down, across = height // 8, width // 8
     padded = np.pad(images, ((0, 0), (0, 0), (down, down), (across, across)))
-    for image, whole in zip(images, padded, strict=True):
-        top, left, flips = random.integers((2 * down + 1, 2 * across + 1, 1 + may_flip))
-        image[:] = whole[:, top : top + height, left : left + width][..., :: -1 if flips else 1]
+    for image, source in zip(images, padded, strict=True):
+        top, left, flips = random.integers((2 * down + 1, 2 * across + 1, 2 if may_flip else 1))
+        image[:] = source[:, top : top + height, left : left + width][..., :: -1 if flips else 1]
     return images
 
 
-def _as_it_is(batch: Batch | str) -> Batch | str:
-    """Tensors would go through shared memory, of which containers have little."""
+def _no_collation(batch: Batch | str) -> Batch | str:
+    """Keep NumPy arrays: tensors would use shared memory, of which containers have little."""
     return batch
 
 
 def loaded(batches: Batches, numbers: range, processes: int) -> Iterator[Batch]:
-    """Each process keeps two batches ready, and no more."""
+    """Yield these batches from loader processes, each of which prefetches two."""
     loader = DataLoader(
         batches,
         batch_size=None,
         sampler=numbers,
         num_workers=processes,
-        collate_fn=_as_it_is,
+        collate_fn=_no_collation,
         multiprocessing_context="fork" if processes else None,
     )
     for batch in loader:

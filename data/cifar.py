@@ -24,10 +24,11 @@ _Contents = dict[str, tuple[str, bytes]]
 
 def read_cifar(path: Path, classes: int) -> Dataset | None:
     stems = [stem for files in _FILES[classes].values() for stem in files]
-    for place in _places(path, classes):
-        if found := _from_folder(place, stems) if place.is_dir() else _from_archive(place, stems):
+    for candidate in _candidates(path, classes):
+        read = _from_folder if candidate.is_dir() else _from_archive
+        if found := read(candidate, stems):
             if missing := [stem for stem in stems if stem not in found]:
-                raise UsageError(f"{place} lacks {', '.join(missing)}")
+                raise UsageError(f"{candidate} lacks {', '.join(missing)}")
             splits = {
                 split: _joined([_batch(*found[stem], classes) for stem in files])
                 for split, files in _FILES[classes].items()
@@ -36,14 +37,16 @@ def read_cifar(path: Path, classes: int) -> Dataset | None:
     return None
 
 
-def _places(path: Path, classes: int, depth: int = 2) -> list[Path]:
-    """Folders before archives. Keras unpacks into a folder within a folder."""
-    places = [path] if path.is_dir() or path.name.lower().endswith(_ARCHIVES) else []
-    for name, entry in entries(path).items() if depth else ():
+def _candidates(path: Path, classes: int, depth: int = 2) -> list[Path]:
+    """The folders, then the archives, that may hold the data. Keras nests its folder in another."""
+    candidates = [path] if path.is_dir() or path.name.lower().endswith(_ARCHIVES) else []
+    if not depth:
+        return candidates
+    for name, entry in entries(path).items():
         rest = name.replace("-", "").replace("_", "").partition(f"cifar{classes}")
         if rest[1] and not rest[2][:1].isdigit():
-            places += _places(entry, classes, depth - 1)
-    return sorted(places, key=Path.is_file)
+            candidates += _candidates(entry, classes, depth - 1)
+    return sorted(candidates, key=Path.is_file)
 
 
 def _from_folder(folder: Path, stems: list[str]) -> _Contents:
@@ -56,7 +59,7 @@ def _from_folder(folder: Path, stems: list[str]) -> _Contents:
 
 
 def _from_archive(path: Path, stems: list[str]) -> _Contents:
-    """Nothing is unpacked to disk, so the names of its members can do no harm."""
+    """Read the files into memory. Nothing is unpacked to disk, so members' names can do no harm."""
     found = {}
     with reading(path), tarfile.open(path) as archive:
         for member in archive:
@@ -77,9 +80,9 @@ def _batch(name: str, raw: bytes, classes: int) -> Arrays:
             records = np.frombuffer(raw, np.uint8).reshape(-1, width)
             pixels, labels = records[:, -_PIXELS:], records[:, -_PIXELS - 1]
         else:
-            held = read_pickled(raw)
-            pixels = np.asarray(held.get("data"))
-            labels = np.asarray(held.get("fine_labels" if classes == 100 else "labels"))
+            fields = read_pickled(raw)
+            pixels = np.asarray(fields.get("data"))
+            labels = np.asarray(fields.get("fine_labels" if classes == 100 else "labels"))
             if pixels.dtype != np.uint8 or labels.dtype.kind not in "ui" or labels.ndim != 1:
                 raise ValueError(f"it lacks the pixels or the labels of CIFAR-{classes}")
         return labelled(pixels.reshape(-1, *_IMAGE), labels, classes)

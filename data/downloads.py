@@ -1,4 +1,4 @@
-"""Fetches the small data sets into the cache, and holds them to their published checksums."""
+"""Downloads the small data sets into the cache, and verifies their published checksums."""
 
 import hashlib
 import os
@@ -52,16 +52,17 @@ _TIMEOUT = 60
 
 
 def downloaded(name: str, progress: Progress) -> Path:
-    """The folder with that set's files."""
+    """Download the data set's missing or damaged files, and return their folder."""
     if name not in SOURCES:
         raise UsageError(f"--dataset {name} cannot be downloaded: give --data-dir")
-    (site, checksums), folder = SOURCES[name], cache_folder("datasets") / name
+    site, checksums = SOURCES[name]
+    folder = cache_folder("datasets") / name
     site = os.environ.get("SAMEGRAPH_DATA_MIRROR", site).rstrip("/")
     make_own(folder)
     with locked(folder / ".lock", lambda: progress.step(f"Waiting for another run's {name}")):
         remove_drafts(folder)
         for file, checksum in checksums.items():
-            if _has(folder / file, checksum):
+            if _has_checksum(folder / file, checksum):
                 continue
             if (folder / file).exists() and not is_own(folder):
                 raise UsageError(f"{folder / file} is not the published file; move or delete it")
@@ -70,7 +71,7 @@ def downloaded(name: str, progress: Progress) -> Path:
     return folder
 
 
-def _has(path: Path, checksum: str) -> bool:
+def _has_checksum(path: Path, checksum: str) -> bool:
     if not path.is_file():
         return False
     algorithm, _, wanted = checksum.partition(":")
@@ -87,12 +88,12 @@ def _fetch(url: str, path: Path, checksum: str) -> None:
         except (OSError, HTTPException, ValueError) as error:
             cause = without_credentials(str(getattr(error, "reason", error)))
             raise UsageError(f"cannot download {shown} ({cause}); give --data-dir") from None
-        if not _has(draft, checksum):
+        if not _has_checksum(draft, checksum):
             raise UsageError(f"{shown} does not have the checksum {checksum}; give --data-dir")
 
 
 def _request(url: str) -> Request:
-    """A user and password in the URL go to that host only, and not on to a redirect's."""
+    """Build the request. Credentials in the URL go to that host only, and never to a redirect's."""
     parts = urlsplit(url)
     credentials, _, host = parts.netloc.rpartition("@")
     request = Request(parts._replace(netloc=host).geturl())

@@ -43,11 +43,11 @@ def _read_any(path: Path) -> Dataset | None:
 
 
 _Reader = tuple[Callable[[Path], Dataset | None], str]
-_IDX = "train-images-idx3-ubyte and its fellows, or an npz of that name"
+_IDX = "train-images-idx3-ubyte and the other IDX files, or an npz of that name"
 READERS: dict[str, _Reader] = {
     "mnist": (partial(read_mnist, name="mnist"), _IDX),
     "fashion-mnist": (partial(read_mnist, name="fashion-mnist"), _IDX),
-    "cifar10": (partial(read_cifar, classes=10), "data_batch_1 and its fellows, or their archive"),
+    "cifar10": (partial(read_cifar, classes=10), "the data_batch files, or their archive"),
     "cifar100": (partial(read_cifar, classes=100), "the files train and test, or their archive"),
     "imagenet": (_read_images, "a folder of images for each class, or TFRecord shards"),
     "folder": (_read_images, "a folder of images for each class"),
@@ -57,7 +57,7 @@ _ANY: _Reader = _read_any, "MNIST, CIFAR, class folders, TFRecord shards or an n
 
 
 def open_dataset(name: str | None, path: Path | None, progress: Progress) -> Dataset:
-    """With no `name` it goes by what lies there, and with no `path` it downloads."""
+    """Read a data set. With no `name` its format is detected; with no `path` it is downloaded."""
     path = path or downloaded(str(name), progress)
     read, wanted = READERS[name] if name else _ANY
     progress.step(f"Reading {name or path}")
@@ -72,7 +72,10 @@ def open_dataset(name: str | None, path: Path | None, progress: Progress) -> Dat
 
 
 def with_test_split(dataset: Dataset) -> Dataset:
-    """Always the same tenth, whatever the seed, so that no run is tested on what another learnt."""
+    """Hold out a tenth for testing, if there is no test split.
+
+    It is the same tenth whatever the seed, so that no run is tested on what another trained on.
+    """
     if "test" in dataset.splits:
         return dataset
     ((split, arrays),) = dataset.splits.items()

@@ -21,26 +21,26 @@ _SPLITS = {
 
 def split_folders(root: Path) -> dict[str, Path]:
     inside = {name: path for name, path in entries(root).items() if path.is_dir()}
-    places = {split: [inside[x] for x in names if x in inside] for split, names in _SPLITS.items()}
-    return {split: found[0] for split, found in places.items() if found}
+    roots = {split: [inside[x] for x in names if x in inside] for split, names in _SPLITS.items()}
+    return {split: found[0] for split, found in roots.items() if found}
 
 
 def read_folders(root: Path) -> Dataset | None:
-    """Classes are numbered in the order of their names, until they are mapped to a model's."""
-    places = split_folders(root) or {"all": root}
-    classes = {split: _class_folders(place) for split, place in places.items()}
+    """List the images. Classes are numbered by name order, until they are mapped to a model's."""
+    roots = split_folders(root) or {"all": root}
+    classes = {split: _class_folders(parent) for split, parent in roots.items()}
     warnings = [
-        f"{places[split]} has no class folders with images, so it is not used."
-        for split in places
+        f"{roots[split]} has no class folders with images, so it is not used."
+        for split in roots
         if not classes[split]
     ]
     if not (classes := {split: names for split, names in classes.items() if names}):
         return None
     numbers = {name: number for number, name in enumerate(next(iter(classes.values())))}
-    for name in (name for name in classes.get("test", ()) if name not in numbers):
-        raise UsageError(f"{places['test'] / name} is a class that {places['train']} lacks")
+    if unknown := [name for name in classes.get("test", ()) if name not in numbers]:
+        raise UsageError(f"{roots['test'] / unknown[0]} is a class that {roots['train']} lacks")
     splits = {
-        split: _listed(root, {places[split] / name: numbers[name] for name in names})
+        split: _listed(root, {roots[split] / name: numbers[name] for name in names})
         for split, names in classes.items()
     }
     return Dataset(
@@ -48,9 +48,9 @@ def read_folders(root: Path) -> Dataset | None:
     )
 
 
-def _class_folders(place: Path) -> list[str]:
-    with reading(place):
-        folders = [x for x in place.iterdir() if x.is_dir() and not is_hidden(x.name)]
+def _class_folders(parent: Path) -> list[str]:
+    with reading(parent):
+        folders = [x for x in parent.iterdir() if x.is_dir() and not is_hidden(x.name)]
     return sorted(folder.name for folder in folders if any(_images(folder)))
 
 
@@ -66,7 +66,7 @@ def _images(folder: Path) -> Iterator[bytes]:
 
 
 def _listed(root: Path, labels: dict[Path, int]) -> Arrays:
-    """As arrays: a list of strings would be copied into each of the loader's processes."""
+    """The file names and labels as arrays, since lists would be copied into each loader process."""
     start = len(os.fsencode(root))
     names = [np.array([name[start:].lstrip(b"/") for name in _images(x)]) for x in labels]
     counts = [len(each) for each in names]

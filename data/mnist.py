@@ -28,7 +28,7 @@ _BYTES = b"\0\0\x08"
 
 
 def read_mnist(path: Path, name: str | None) -> Dataset | None:
-    """Without a `name`, whichever of the two lies there."""
+    """Read the set called `name`, or with no name, whichever of the two is there."""
     for wanted in [name] if name else _SPELLINGS:
         if found := _search(path, _SPELLINGS[wanted]):
             labels = next(iter(found.splits.values()))["labels"]
@@ -44,24 +44,23 @@ def _search(path: Path, spellings: tuple[str, ...]) -> Dataset | None:
         return read_npz(path)
     inside = entries(path)
     for folder in (*(inside[x] for x in spellings if x in inside), path):
-        held = entries(folder)
-        if found := _read_folder(held) or _read_folder(entries(held.get("raw", folder))):
+        files = entries(folder)
+        if found := _read_folder(files) or _read_folder(entries(files.get("raw", folder))):
             return found
         for archive in (f"{spelling}.npz" for spelling in spellings):
-            if archive in held:
-                return read_npz(held[archive])
+            if archive in files:
+                return read_npz(files[archive])
     return None
 
 
-def _read_folder(held: dict[str, Path]) -> Dataset | None:
-    splits = {split: _read_split(held, prefix) for split, prefix in _PREFIXES.items()}
-    return (
-        Dataset("arrays", found, 10) if (found := {k: x for k, x in splits.items() if x}) else None
-    )
+def _read_folder(files: dict[str, Path]) -> Dataset | None:
+    splits = {split: _read_split(files, prefix) for split, prefix in _PREFIXES.items()}
+    found = {split: arrays for split, arrays in splits.items() if arrays}
+    return Dataset("arrays", found, 10) if found else None
 
 
-def _read_split(held: dict[str, Path], prefix: str) -> Arrays | None:
-    images, labels = _file(held, f"{prefix}-images", 3), _file(held, f"{prefix}-labels", 1)
+def _read_split(files: dict[str, Path], prefix: str) -> Arrays | None:
+    images, labels = _file(files, f"{prefix}-images", 3), _file(files, f"{prefix}-labels", 1)
     if not (images and labels):
         if lone := images or labels:
             raise UsageError(f"{lone} lacks its {'labels' if images else 'images'}")
@@ -70,9 +69,9 @@ def _read_split(held: dict[str, Path], prefix: str) -> Arrays | None:
         return labelled(_read_idx(images, 3)[:, None], _read_idx(labels, 1), 10)
 
 
-def _file(held: dict[str, Path], stem: str, axes: int) -> Path | None:
+def _file(files: dict[str, Path], stem: str, axes: int) -> Path | None:
     names = (f"{stem}{joint}idx{axes}-ubyte{end}" for end in ("", ".gz") for joint in "-.")
-    return next((held[name] for name in names if name in held and held[name].is_file()), None)
+    return next((files[name] for name in names if name in files and files[name].is_file()), None)
 
 
 def _read_idx(path: Path, axes: int) -> Array:

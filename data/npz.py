@@ -1,4 +1,4 @@
-"""NumPy's archives: Keras's MNIST, and anybody's samples and labels."""
+"""Reads samples and labels from an npz file, such as Keras's MNIST."""
 
 import zipfile
 from pathlib import Path
@@ -16,7 +16,7 @@ _SPLITS = {"train": ("train",), "test": ("test", "val"), "all": ("",)}
 def read_npz(path: Path) -> Dataset:
     with reading(path):
         if not zipfile.is_zipfile(path):
-            raise ValueError("it is not a whole npz archive")
+            raise ValueError("it is not a complete npz archive")
         with np.load(path, allow_pickle=False) as archive:
             keys = {key.lower(): key for key in archive.files}
             found = {split: pair for split in _SPLITS if (pair := _pair(split, keys))}
@@ -26,10 +26,8 @@ def read_npz(path: Path) -> Dataset:
         if not splits:
             wanted = "x_train, y_train, x_test and y_test, or x and y"
             raise ValueError(f"it should hold {wanted}, not {', '.join(keys.values())}")
-        if (
-            len({(x["samples"].shape[1:], x["samples"].dtype.kind == "f") for x in splits.values()})
-            > 1
-        ):
+        kinds = {(x["samples"].shape[1:], x["samples"].dtype.kind == "f") for x in splits.values()}
+        if len(kinds) > 1:
             raise ValueError("its training and test samples differ in shape or type")
     return Dataset("arrays", splits, 1 + max(int(x["labels"].max()) for x in splits.values()))
 

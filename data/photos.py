@@ -1,4 +1,4 @@
-"""Decodes an image file, and cuts it to the network's input."""
+"""Decodes an image file, and resizes and crops it to the network's input."""
 
 import io
 import math
@@ -10,37 +10,37 @@ from samegraph.graph.model import Array
 from samegraph.graph.shapes import Shape
 from samegraph.training.classifier import INTERPOLATIONS, Crop
 
-# Whatever the name says. Pillow knows more, some of them by running other programs.
+# Detected from the contents. Pillow knows more formats, but runs other programs for some.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
-_LEAST_AREA, _MOST_STRETCH, _TRIES = 0.08, 4 / 3, 10
+_MIN_AREA, _MAX_STRETCH, _TRIES = 0.08, 4 / 3, 10
 
 _Box = tuple[float, float, float, float]
 
 
 def decoded(raw: bytes, shape: Shape, share: float, random: np.random.Generator | None) -> Array:
-    """Bytes, channels first: the middle `share` of it, or with `random` any part, maybe flipped."""
+    """Decode to uint8 CHW: a centre crop of `share`, or with `random` a random crop and flip."""
     channels, height, width = shape
     image = _opened(raw).convert("RGB" if channels == 3 else "L")
-    box = random and _any_part(image.size, width / height, random)
-    box = box or _middle(image.size, width / height, share)
+    box = random and _random_crop(image.size, width / height, random)
+    box = box or _centre_crop(image.size, width / height, share)
     pixels = np.atleast_3d(image.resize((width, height), Image.Resampling.BILINEAR, box))
     return (pixels[:, ::-1] if random and random.integers(2) else pixels).transpose(2, 0, 1)
 
 
 def decoded_as_trained(raw: bytes, shape: Shape, crop: Crop) -> Array:
-    """Bytes, channels first, as the library of trained weights cuts a test image."""
+    """Decode to uint8 CHW, with the test-time crop of the pretrained weights' library."""
     image = _opened(raw).convert("RGB" if shape[0] == 3 else "L")
     return np.atleast_3d(cropped(image, shape[1:], crop)).transpose(2, 0, 1)
 
 
 def arrays_as_trained(images: Array, sides: Shape, crop: Crop) -> Array:
-    """The same for a batch of bytes with the channels first."""
+    """Apply that test-time crop to a uint8 NCHW batch."""
     planes = [cropped(Image.fromarray(x), sides, crop) for image in images for x in image]
     return np.stack(planes).reshape(*images.shape[:2], *sides)
 
 
 def cropped(image: Image.Image, sides: Shape, crop: Crop) -> Image.Image:
-    """Resized to whole pixels and then cut, with the rounding of torchvision and timm."""
+    """Resize and then centre-crop, with the rounding of torchvision and timm."""
     height, width = sides
     tall, wide = (int(side / crop.share + 1e-6) for side in sides)
     if crop.keeps_aspect and tall * image.width > wide * image.height:
@@ -65,17 +65,17 @@ def _opened(raw: bytes) -> Image.Image:
     return image
 
 
-def _middle(size: tuple[int, int], aspect: float, share: float) -> _Box:
+def _centre_crop(size: tuple[int, int], aspect: float, share: float) -> _Box:
     width = share * min(size[0], size[1] * aspect)
     left, top = (size[0] - width) / 2, max(0, size[1] - width / aspect) / 2
     return left, top, size[0] - left, size[1] - top
 
 
-def _any_part(size: tuple[int, int], aspect: float, random: np.random.Generator) -> _Box | None:
-    """As in the Inception paper."""
+def _random_crop(size: tuple[int, int], aspect: float, random: np.random.Generator) -> _Box | None:
+    """Choose a random resized crop, as in the Inception paper."""
     for _ in range(_TRIES):
-        area = size[0] * size[1] * random.uniform(_LEAST_AREA, 1)
-        width = math.sqrt(area * aspect * _MOST_STRETCH ** random.uniform(-1, 1))
+        area = size[0] * size[1] * random.uniform(_MIN_AREA, 1)
+        width = math.sqrt(area * aspect * _MAX_STRETCH ** random.uniform(-1, 1))
         if width <= size[0] and (height := area / width) <= size[1]:
             left, top = random.uniform(0, size[0] - width), random.uniform(0, size[1] - height)
             return left, top, left + width, top + height

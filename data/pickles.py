@@ -24,10 +24,10 @@ class _Parts:
 
 
 def _array(raw: bytes, kind: _Parts, shape: Any = (), order: str = "C") -> Array:
-    code, ends = _text(kind.arguments[0]), _text(kind.state[1])
-    if not re.fullmatch("[<>|=][ui][1248]", ends + code):
+    code, byte_order = _text(kind.arguments[0]), _text(kind.state[1])
+    if not re.fullmatch("[<>|=][ui][1248]", byte_order + code):
         raise ValueError(f"it holds an array of type {code}")
-    return np.frombuffer(raw, ends + code).reshape(shape, order="F" if order == "F" else "C")
+    return np.frombuffer(raw, byte_order + code).reshape(shape, order="F" if order == "F" else "C")
 
 
 def _text(word: Any) -> str:
@@ -54,12 +54,12 @@ class _Unpickler(pickle.Unpickler):
 def read_pickled(raw: bytes) -> dict[str, Any]:
     """Raises `ValueError` for anything but a dictionary of plain values and arrays."""
     try:
-        held = _Unpickler(io.BytesIO(raw), encoding="bytes").load()
-        return {_text(key): _finished(value) for key, value in held.items()}
+        loaded = _Unpickler(io.BytesIO(raw), encoding="bytes").load()
+        return {_text(key): _finished(value) for key, value in loaded.items()}
     except ValueError:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
-        raise ValueError(f"it is not a sound pickle of a dictionary ({error})") from error
+        raise ValueError(f"it is not a valid pickle of a dictionary ({error})") from error
 
 
 def _finished(value: Any) -> Any:

@@ -25,7 +25,7 @@ def sample_hashes(dataset: Dataset, split: str, progress: Progress) -> Array:
         return _joined(_hash(sample.tobytes()) for sample in arrays["samples"])
     if dataset.kind == "records":
         return _joined(map(_hash, _record_keys(dataset, split)))
-    return _of_files(dataset.root, arrays["names"], progress)
+    return _file_hashes(dataset.root, arrays["names"], progress)
 
 
 def _hash(raw: bytes) -> bytes:
@@ -43,8 +43,8 @@ def _record_keys(dataset: Dataset, split: str) -> Iterator[bytes]:
             yield from (record_key(file, int(offset)) for offset in offsets[shards == number])
 
 
-def _of_files(root: str, names: Array, progress: Progress) -> Array:
-    """The files are read once, and again only if one of them has been touched."""
+def _file_hashes(root: str, names: Array, progress: Progress) -> Array:
+    """Hash the files. The result is cached until one of them changes."""
     state = hashlib.sha256(os.fsencode(root) + names.tobytes())
     for name in names:
         with reading(path := Path(root, os.fsdecode(name))):
@@ -54,7 +54,7 @@ def _of_files(root: str, names: Array, progress: Progress) -> Array:
     if is_sealed(cached):
         return _joined([cached.read_bytes()])
 
-    def of_file(name: bytes) -> bytes:
+    def file_hash(name: bytes) -> bytes:
         with reading(path := Path(root, os.fsdecode(name))):
             return _hash(path.read_bytes())
 
@@ -62,7 +62,7 @@ def _of_files(root: str, names: Array, progress: Progress) -> Array:
     parts = []
     with ThreadPoolExecutor(_READING_THREADS) as pool:
         for start in range(0, len(names), _FILES_AT_ONCE):
-            parts.append(b"".join(pool.map(of_file, names[start : start + _FILES_AT_ONCE])))
+            parts.append(b"".join(pool.map(file_hash, names[start : start + _FILES_AT_ONCE])))
             progress.detail(f"{start:,} done")
     write_atomically(cached, b"".join(parts))
     seal(cached)

@@ -1,4 +1,4 @@
-"""A data set as the host finds it: its samples, or where each of them lies."""
+"""The `Dataset` record, and the helpers that the format readers share."""
 
 import os
 import tarfile
@@ -24,6 +24,8 @@ _DAMAGE = (OSError, EOFError, ValueError, zlib.error, tarfile.TarError, zipfile.
 
 @dataclass(frozen=True)
 class Dataset:
+    """A data set's splits: the samples themselves, or where each is on disk."""
+
     kind: str
     """arrays (`samples`), files (`names`) or records (`shards`, `offsets`)."""
     splits: dict[str, Arrays]
@@ -32,7 +34,7 @@ class Dataset:
     name: str = ""
     root: str = ""
     files: list[str] = field(default_factory=list)
-    """The shards."""
+    """The paths of the TFRecord shards."""
     first_label: int = 0
     class_names: list[str] = field(default_factory=list)
     """By label, if the classes have names."""
@@ -43,7 +45,7 @@ class Dataset:
 
     @property
     def samples(self) -> Array | None:
-        """Of the first split, if they are in memory."""
+        """The first split's samples, if they are in memory."""
         return next(iter(self.splits.values())).get("samples")
 
     def statistics(self) -> Statistics:
@@ -59,7 +61,7 @@ class Dataset:
 
 @contextmanager
 def reading(name: object) -> Iterator[None]:
-    """Whatever goes wrong is blamed on that file."""
+    """Turn any error in reading into a `UsageError` that names the file."""
     try:
         yield
     except UsageError:
@@ -78,7 +80,7 @@ def labelled(samples: Array, labels: Array, classes: int | None = None) -> Array
 
 
 def entries(folder: Path) -> dict[str, Path]:
-    """By name in lower case, without the hidden ones. Nothing, for what is no folder."""
+    """A folder's visible entries by lower-case name. Empty if it is not a folder."""
     if not folder.is_dir():
         return {}
     with reading(folder):

@@ -31,7 +31,7 @@ def _noise(kind: TensorType, random: np.random.Generator, seed: int) -> Array:
 
 
 def _mask(name: str, kind: TensorType) -> Array:
-    """Hides the last quarter of every other sample: all or nothing would exercise nothing."""
+    """Mask the last quarter of every other sample, since a uniform mask would test nothing."""
     seen = np.ones(kind.shape, bool)
     if seen.ndim > 1 and (hidden := kind.shape[-1] // 4):
         seen[::2, ..., -hidden:] = False

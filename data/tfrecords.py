@@ -80,7 +80,7 @@ def _words(shard: Path) -> list[str]:
 
 
 def _split_of(shard: Path) -> str | None:
-    """By the last word in its name that is a split's."""
+    """The split that a shard's name mentions last."""
     named = [split for word in _words(shard) for split, own in _SPLITS.items() if word in own]
     return named[-1] if named else None
 
@@ -101,25 +101,25 @@ def _check_complete(shards: list[Path]) -> None:
 
 
 def _offsets(path: Path) -> Array:
-    offsets, place = [], 0
+    offsets, offset = [], 0
     with reading(path), path.open("rb", buffering=0) as file:
         size = file.seek(0, 2)
-        while place + _HEADER.size <= size:
-            offsets.append(file.seek(place))
-            place += _HEADER.size + _HEADER.unpack(file.read(_HEADER.size))[0] + _FOOTER.size
-        if place != size:
-            raise ValueError("it is cut short, compressed, or no TFRecord file")
+        while offset + _HEADER.size <= size:
+            offsets.append(file.seek(offset))
+            offset += _HEADER.size + _HEADER.unpack(file.read(_HEADER.size))[0] + _FOOTER.size
+        if offset != size:
+            raise ValueError("it is cut short, compressed, or not a TFRecord file")
     return np.array(offsets, np.int64)
 
 
 def _first_label(offsets: dict[Path, Array]) -> int:
-    """The usual scripts count from 1, and keep 0 for a background that no image shows."""
+    """Whether labels start at 0 or 1. The usual scripts keep 0 for an unused background class."""
     left = _RECORDS_TO_LOOK_AT
-    for path, places in offsets.items():
+    for path, starts in offsets.items():
         with reading(path), path.open("rb") as file:
-            if any(parsed(record_at(file, int(place))[0])[1] == 0 for place in places[:left]):
+            if any(parsed(record_at(file, int(offset))[0])[1] == 0 for offset in starts[:left]):
                 return 0
-        if (left := left - len(places)) <= 0:
+        if (left := left - len(starts)) <= 0:
             break
     return 1
 
@@ -128,8 +128,8 @@ def record_at(file: BinaryIO, offset: int) -> tuple[bytes, int]:
     """The record, and its CRC-32C as the file gives it."""
     file.seek(offset)
     record = file.read(_HEADER.unpack(file.read(_HEADER.size))[0])
-    turned = (_FOOTER.unpack(file.read(_FOOTER.size))[0] - 0xA282EAD8) % 2**32
-    return record, (turned << 15 | turned >> 17) % 2**32
+    rotated = (_FOOTER.unpack(file.read(_FOOTER.size))[0] - 0xA282EAD8) % 2**32
+    return record, (rotated << 15 | rotated >> 17) % 2**32
 
 
 def record_key(file: BinaryIO, offset: int) -> bytes:
@@ -145,12 +145,12 @@ def parsed(record: bytes) -> tuple[bytes, int]:
     try:
         example = _example_class().FromString(record)
     except message.DecodeError as error:
-        raise ValueError("a record is no tf.train.Example") from error
-    held = {x.key: x.value[0] for part in example.features for x in part.feature if x.value}
+        raise ValueError("a record is not a tf.train.Example") from error
+    features = {x.key: x.value[0] for part in example.features for x in part.feature if x.value}
     try:
         return (
-            held[b"image/encoded"].bytes_list[0].value[0],
-            held[b"image/class/label"].int64_list[0].value[0],
+            features[b"image/encoded"].bytes_list[0].value[0],
+            features[b"image/class/label"].int64_list[0].value[0],
         )
     except (KeyError, IndexError) as error:
         raise ValueError("a record lacks image/encoded or image/class/label") from error
@@ -158,7 +158,7 @@ def parsed(record: bytes) -> tuple[bytes, int]:
 
 @cache
 def _example_class() -> Any:
-    """Every field is repeated, which reads the same bytes as a single one."""
+    """Build tf.train.Example's class. Its fields are repeated, which parses the same bytes."""
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
     messages = {name: file.message_type.add(name=name) for name in {x[0]: 0 for x in _FIELDS}}
     for owner, name, number, kind in _FIELDS:

@@ -30,14 +30,15 @@ def _run(study: Study, options: Options) -> int:
         _list_cells(study, start_results(study, None))
         return 0
     top = options[ProfileOptions].top
-    is_taken = any(path in STANDARD_OUTPUT for path in study.outputs.values())
-    stream, results = sys.stderr if is_taken else sys.stdout, None
+    stdout_is_output = any(path in STANDARD_OUTPUT for path in study.outputs.values())
+    stream = sys.stderr if stdout_is_output else sys.stdout
+    results = None
     try:
         with shown_progress() as progress:
             results = start_results(study, progress)
             execute(study, results, progress)
     except BaseException:
-        # Ctrl-C also ends the reader of a pipe, and SIGHUP the terminal. Neither may hide it.
+        # Ctrl-C may have closed the pipe, or SIGHUP the terminal. Keep the original exception.
         with suppress(OSError):
             if results is not None and (results.rows or results.errors):
                 print(render(results, top), file=stream, flush=True)
@@ -47,12 +48,10 @@ def _run(study: Study, options: Options) -> int:
 
 
 def _list_cells(study: Study, results: RunResults) -> None:
-    cells, finished = study.cells(), set(results.finished_cells)
+    cells = study.cells()
+    finished = set(results.finished_cells)
     for number, (key, (config, mode)) in enumerate(cells.items(), start=1):
         backends = ", ".join(backend.label for backend in config.backends_for(mode))
-        print(
-            printable(
-                f"{number:>4}  {config}, {mode}: {'finished' if key in finished else backends}"
-            )
-        )
+        state = "finished" if key in finished else backends
+        print(printable(f"{number:>4}  {config}, {mode}: {state}"))
     print(f"{len(cells) - len(finished)} of {len(cells)} cells to run")

@@ -2,19 +2,13 @@
 
 from dataclasses import MISSING, dataclass
 
+from samegraph.config import options
 from samegraph.config.option_groups import OptionGroup, OptionGroups, option
-from samegraph.config.options import (
-    ALL_BACKENDS,
-    MODEL_FORMS,
-    InterpreterOptions,
-    ModelOptions,
-    valid_size,
-)
 from samegraph.workloads.registry import WORKLOADS
 
 
 class ReportOptions(OptionGroup):
-    """Without an output, `report` prints the tables."""
+    """The result files to read and the reports to write. With no output, tables are printed."""
 
     title = "files"
     files: tuple[str, ...] = option("result files that --json wrote", "FILE", MISSING)
@@ -41,10 +35,10 @@ class ExportOptions(OptionGroup):
     """The model to export."""
 
     title = "model"
-    model: str | None = option(f"the model: {MODEL_FORMS}", "MODEL")
+    model: str | None = option(f"the model: {options.MODEL_FORMS}", "MODEL")
     checkpoint: str | None = option("export the weights of this safetensors file", "PATH")
     batch_size: int | None = option(
-        "samples in a batch (default: the model's own, else 2)", "N", check=valid_size
+        "samples in a batch (default: the model's own, else 2)", "N", check=options.valid_size
     )
     output: str | None = option("the ONNX file to write", "PATH")
 
@@ -76,7 +70,7 @@ class InstallOptions(OptionGroup):
 
     title = "backends and device"
     backends: tuple[str, ...] = option(
-        f"the backends to install, with commas (default: {ALL_BACKENDS})", "NAME", ("all",)
+        f"the backends to install, with commas (default: {options.ALL_BACKENDS})", "NAME", ("all",)
     )
     device: str = option(
         "cpu, cuda or mps, which need not be present (default: cpu)", "DEVICE", "cpu"
@@ -97,7 +91,7 @@ POSITIONAL = ("files", "old", "new", "what")
 
 @dataclass(frozen=True)
 class Command:
-    """One command. `module` is that of this package whose `run` carries it out."""
+    """A command's help and options. `module` names the module here whose `run` carries it out."""
 
     module: str
     summary: str
@@ -124,7 +118,7 @@ COMMANDS["export"] = Command(
     "export",
     "write a model as an ONNX file",
     ("export --model net.py:build --output net.onnx",),
-    (ExportOptions, ModelOptions, InterpreterOptions),
+    (ExportOptions, options.ModelOptions, options.InterpreterOptions),
 )
 COMMANDS["list"] = Command(
     "listing", "show the models, backends and devices", ("list models",), (ListOptions,)
@@ -133,7 +127,7 @@ COMMANDS["doctor"] = Command(
     "doctor",
     "check which backends can run here, and how to repair the others",
     ("doctor --device cuda:0",),
-    (DoctorOptions, InterpreterOptions),
+    (DoctorOptions, options.InterpreterOptions),
 )
 COMMANDS["install"] = Command(
     "install",

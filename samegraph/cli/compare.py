@@ -17,13 +17,13 @@ from samegraph.results.records import RunResults
 def run(given: Options) -> int:
     """Carry out the command, and return its exit code."""
     options = given[CompareOptions]
-    threshold = _share(options.threshold)
+    threshold = _parse_threshold(options.threshold)
     old, new = (load_results_file(expanded(typed)) for typed in (options.old, options.new))
     changes = changes_between(old, new)
-    judged = [change for change in changes.found if change.ratio.interval]
-    past = sum(change.is_past(threshold) for change in judged)
-    if judged:
-        outcome = f"{past} of {len(judged)} times are surely slower by more than"
+    compared = [change for change in changes.found if change.ratio.interval]
+    slower = sum(change.is_past(threshold) for change in compared)
+    if compared:
+        outcome = f"{slower} of {len(compared)} times are significantly slower by more than"
         outcome += f" {100 * threshold:g}%."
     elif changes.found:
         outcome = "Nothing could be compared: that takes six rounds or more in both runs."
@@ -32,7 +32,7 @@ def run(given: Options) -> int:
     notes = [*changes.notes, *(f"FAILED: {text}" for text in changes.broken), outcome]
     table = [*table_lines(changes.table(threshold)), ""] if changes.found else []
     print("\n".join(map(printable, table + [line for note in notes for line in wrapped(note)])))
-    return 1 if past or changes.broken or not judged else 0
+    return 1 if slower or changes.broken or not compared else 0
 
 
 def _why_nothing_is_shared(old: RunResults, new: RunResults) -> str:
@@ -42,7 +42,7 @@ def _why_nothing_is_shared(old: RunResults, new: RunResults) -> str:
     return "no backend was timed with the same model and settings in both runs"
 
 
-def _share(typed: str) -> float:
+def _parse_threshold(typed: str) -> float:
     found = re.fullmatch(r"(\d{1,6}(?:\.\d*)?|\.\d+) *(%?)", typed.strip(), re.A)
     if not found:
         raise UsageError(f"--threshold takes a percentage such as 10%, not {typed!r}")

@@ -18,11 +18,12 @@ _FRAME_SECONDS = 0.2
 
 @contextmanager
 def shown_progress() -> Iterator[Progress]:
+    """Show progress on standard error while the block runs."""
     console = Console(stderr=True)
     if not console.is_interactive:
-        yield _Lines()
+        yield _LineProgress()
         return
-    live = _Live(console)
+    live = _LiveProgress(console)
     try:
         yield live
     finally:
@@ -33,12 +34,13 @@ def _position(number: int, total: int, seconds_left: float | None) -> str:
     if seconds_left is None:
         return f"{number}/{total}"
     hours, minutes = divmod(math.ceil(seconds_left / 60), 60)
-    return f"{number}/{total}, about {f'{hours} h ' * bool(hours)}{minutes} min left"
+    left = f"{hours} h {minutes} min" if hours else f"{minutes} min"
+    return f"{number}/{total}, about {left} left"
 
 
-class _Lines(Progress):
+class _LineProgress(Progress):
     def __init__(self) -> None:
-        self._noted: set[str] = set()
+        self._shown_notes: set[str] = set()
 
     def cell(self, number: int, total: int, name: str, seconds_left: float | None) -> None:
         self.step(f"Cell {_position(number, total, seconds_left)}: {name}")
@@ -48,8 +50,8 @@ class _Lines(Progress):
         print(f"{printable(text)}\n", end="", file=sys.stderr, flush=True)
 
     def note(self, text: str) -> None:
-        if text not in self._noted:
-            self._noted.add(text)
+        if text not in self._shown_notes:
+            self._shown_notes.add(text)
             self.step(text)
 
     @contextmanager
@@ -58,7 +60,7 @@ class _Lines(Progress):
         yield
 
 
-class _Live(Progress):
+class _LiveProgress(Progress):
     def __init__(self, console: Console) -> None:
         text = Column(no_wrap=True, overflow="ellipsis", ratio=1)
         self._bar = widgets.Progress(
@@ -73,7 +75,7 @@ class _Live(Progress):
             expand=True,
         )
         self._text = "Starting"
-        self._noted: set[str] = set()
+        self._shown_notes: set[str] = set()
         self._sweep = self._bar.add_task("", visible=False)
         self._task = self._bar.add_task(self._text, total=None)
         self._may_animate, self._replacing = threading.Lock(), threading.Lock()
@@ -103,8 +105,8 @@ class _Live(Progress):
         self._show(text, None)
 
     def note(self, text: str) -> None:
-        if text not in self._noted:
-            self._noted.add(text)
+        if text not in self._shown_notes:
+            self._shown_notes.add(text)
             self._bar.console.out(printable(text), highlight=False)
 
     def detail(self, text: str) -> None:

@@ -41,12 +41,13 @@ def run(given: Options) -> int:
     options, interpreters = given[DoctorOptions], given[InterpreterOptions]
     if options.remove:
         return _remove(listed(options.remove))
-    device, pythons = find_device(options.device), given_pythons(interpreters.python)
+    device = find_device(options.device)
+    pythons = given_pythons(interpreters.python)
     if options.backends:
-        choices = choose_backends(options.backends, installed_backends(device, pythons))
+        backends = choose_backends(options.backends, installed_backends(device, pythons))
     else:
-        plain = [(name, backend) for name, backend in working_backends() if "+" not in name]
-        choices = [BackendSpec(name, name, backend, named=False) for name, backend in plain]
+        plain = [(name, each) for name, each in working_backends() if "+" not in name]
+        backends = [BackendSpec(name, name, each, named=False) for name, each in plain]
     target = Target(device.kind, usable_cores())
     launcher = Launcher(pythons, False, target.threads, new_log_folder(), Progress())
     print(f"Device: {device} ({device.name}), threads {target.threads}")
@@ -56,28 +57,28 @@ def run(given: Options) -> int:
         print(*wrapped(f"GPU:    {failure}", " " * 8), sep="\n")
     print(f"Cache:  {cache_root()}")
     start = partial(start_reference, launcher, target)
-    sound = [_examine("export and reference", REFERENCE, find_device("cpu"), start, interpreters)]
-    for choice in choices:
-        for framework, modes in choice.definition.modes_by_framework():
+    usable = [_examine("export and reference", REFERENCE, find_device("cpu"), start, interpreters)]
+    for backend in backends:
+        for framework, modes in backend.definition.modes_by_framework():
             start = partial(
-                start_backend, launcher, choice, modes[0], device, target, DEFAULT_TIMEOUT
+                start_backend, launcher, backend, modes[0], device, target, DEFAULT_TIMEOUT
             )
-            title = f"{choice.label} ({', '.join(modes)})"
-            sound.append(_examine(title, framework, device, start, interpreters, choice.named))
+            title = f"{backend.label} ({', '.join(modes)})"
+            usable.append(_examine(title, framework, device, start, interpreters, backend.named))
     for problem in broken_backends():
         print("", *wrapped(f"Warning: {problem}"), sep="\n")
     print("", *_inventory(), sep="\n")
-    return 0 if all(sound) else 1
+    return 0 if all(usable) else 1
 
 
 def _inventory() -> list[str]:
-    sizes = {held: held.size() for held in cached_environments()}
+    sizes = {each: each.size() for each in cached_environments()}
     if not sizes:
         return [f"There are no cached environments in {environments_root()}"]
     lines: list[Line] = [("Environment", "MB", "State")]
-    lines += [(held.name, _megabytes(size), held.state) for held, size in sizes.items()]
+    lines += [(each.name, _megabytes(size), each.state) for each, size in sizes.items()]
     lines.append(("Total", _megabytes(sum(sizes.values())), ""))
-    advice = "`doctor --remove NAME` deletes one, and the next run that needs it makes it again."
+    advice = "`doctor --remove NAME` deletes one, and the next run that needs it reinstalls it."
     return [f"Cached in {environments_root()}", *columns(lines, "<><"), *wrapped(advice)]
 
 
@@ -86,16 +87,17 @@ def _megabytes(size: int) -> str:
 
 
 def _remove(words: list[str]) -> int:
-    chosen, code = chosen_environments(words), 0
-    for held in chosen:
-        size = held.size()
+    chosen = chosen_environments(words)
+    code = 0
+    for environment in chosen:
+        size = environment.size()
         try:
-            remove(held)
+            remove(environment)
         except Failure as error:
             print(f"Kept: {error}", flush=True)
             code = 1
         else:
-            print(f"Removed {held.name} ({_megabytes(size)} MB)", flush=True)
+            print(f"Removed {environment.name} ({_megabytes(size)} MB)", flush=True)
     if not chosen:
         print("There is nothing to remove.")
     return code
@@ -110,38 +112,39 @@ def _examine(
     named: bool = True,
 ) -> bool:
     """Print the diagnosis, and return whether a run could go ahead."""
-    own = f"--python {framework.name}=PATH"
+    python_flag = f"--python {framework.name}=PATH"
     try:
         started = start()
     except NotInstalled as error:
         recipe = recipes_for(framework, device)[0]
         obstacle = "--no-install forbids that" if options.no_install else _uv_problem()
-        is_sound, state = not obstacle, "not installed"
+        is_usable, state = not obstacle, "not installed"
         advice = [f"A run installs {recipe.title} into {Environment(recipe).folder}"]
-        advice += [f"But {obstacle}."] if obstacle else []
-        advice += [f"Passed over, because {reason}" for reason in error.passed_over]
-        advice.append(f"To use a build of your own, give {own}.")
+        if obstacle:
+            advice.append(f"But {obstacle}.")
+        advice += [f"Skipped because {reason}" for reason in error.passed_over]
+        advice.append(f"To use a build of your own, give {python_flag}.")
     except Unsupported as error:
-        is_sound, state, advice = not named, "unsupported", [str(error)]
+        is_usable, state, advice = not named, "unsupported", [str(error)]
     except Failure as error:
-        mend = f"repair that Python or its {own}"
+        remedy = f"repair that Python or its {python_flag}"
         for recipe in framework.recipes_on(device.kind):
             if str(Environment(recipe).folder) in str(error):
-                mend = f"run `doctor --remove {recipe.name}`"
-        is_sound, state, advice = False, "BROKEN", [str(error), f"To mend it, {mend}."]
+                remedy = f"run `doctor --remove {recipe.name}`"
+        is_usable, state, advice = False, "BROKEN", [str(error), f"To fix it, {remedy}."]
         if GPU_IS_BUSY in str(error):
             state, advice = "not tried", [str(error)]
     else:
         started.worker.close()
         details = started.details
-        is_sound, state = True, f"ready, version {details['version']}"
+        is_usable, state = True, f"ready, version {details['version']}"
         advice = [f"Uses {_ORIGINS[details['origin']]}: {details['interpreter']}"]
         if details.get("ran_first_kernel"):
             advice.append(f"A convolution and a matrix product gave the right values on {device}.")
-        advice += [f"Passed over, because {reason}" for reason in started.passed_over]
+        advice += [f"Skipped because {reason}" for reason in started.passed_over]
     print(f"\n{title}: {state}")
     print("\n".join(line for text in advice for line in wrapped(f"  {text}", "    ")), flush=True)
-    return is_sound
+    return is_usable
 
 
 def _uv_problem() -> str | None:

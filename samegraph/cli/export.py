@@ -32,11 +32,8 @@ from samegraph.training.exporting import with_weights
 
 def run(given: Options) -> int:
     """Carry out the command, and return its exit code."""
-    options, model, interpreters = (
-        given[ExportOptions],
-        given[ModelOptions],
-        given[InterpreterOptions],
-    )
+    options, model = given[ExportOptions], given[ModelOptions]
+    interpreters = given[InterpreterOptions]
     saved = Checkpoint(expanded(options.checkpoint).absolute()) if options.checkpoint else None
     if options.output is None or not (options.model or saved):
         raise UsageError("export needs --output, and --model or --checkpoint")
@@ -46,17 +43,19 @@ def run(given: Options) -> int:
     if spec.kind in ("onnx", "python"):
         read += [Path(spec.location), *external_data(Path(spec.location))]
     output = output_paths({"output": options.output}, read)["output"]
-    shapes, *further = given_shapes(model.shape)
-    if further:
+    shapes, *extra_shapes = given_shapes(model.shape)
+    if extra_shapes:
         raise UsageError("--shape: export takes one shape for each input, such as 2x3x224x224")
     request = ShapeRequest(options.batch_size, shapes)
     pythons = given_pythons(interpreters.python)
     target = Target(threads=usable_cores(), seed=model.seed)
     with shown_progress() as progress, scratch_folder() as scratch:
-        settings = target.threads, new_log_folder(), progress, spec.packages()
-        launcher = Launcher(pythons, not interpreters.no_install, *settings)
+        may_install = not interpreters.no_install
+        logs = new_log_folder()
+        launcher = Launcher(pythons, may_install, target.threads, logs, progress, spec.packages())
         with closing(ReferenceClient(target, launcher, progress)) as reference:
-            source, inputs = ModelSource(spec, reference, scratch), Inputs({}, 0, False)
+            source = ModelSource(spec, reference, scratch)
+            inputs = Inputs({}, 0, False)
             if source.needs_export:
                 inputs = resolve(source.declared(request, {}), request)
             elif request != ShapeRequest():
@@ -77,17 +76,17 @@ def _copy(file: OnnxFile, output: Path, read: list[Path]) -> int:
     """Copy the model with its external data, and return their size in bytes."""
     copies = {file.path.parent / name: output.parent / name for name in file.external_files}
     changed = {}
-    for data, place in copies.items():
-        if place.exists() and filecmp.cmp(data, place, shallow=False):
+    for data, copy in copies.items():
+        if copy.exists() and filecmp.cmp(data, copy, shallow=False):
             continue
         # Under any other name, the old model may share it with others.
-        is_old_models = place.name == f"{output.name}.data" and place in external_data(output)
-        if place == output or (os.path.lexists(place) and not is_old_models):
-            raise UsageError(f"--output: the model's external data would replace {place}")
-        check_replaceable(place, read)
-        changed[data] = place
+        is_old_data = copy.name == f"{output.name}.data" and copy in external_data(output)
+        if copy == output or (os.path.lexists(copy) and not is_old_data):
+            raise UsageError(f"--output: the model's external data would replace {copy}")
+        check_replaceable(copy, read)
+        changed[data] = copy
     with ExitStack() as drafts:  # all are written before any is replaced
-        for original, place in ({file.path: output} | changed).items():
-            place.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(original, drafts.enter_context(replacing(place)))
-    return sum(place.stat().st_size for place in (output, *copies.values()))
+        for original, copy in ({file.path: output} | changed).items():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(original, drafts.enter_context(replacing(copy)))
+    return sum(copy.stat().st_size for copy in (output, *copies.values()))

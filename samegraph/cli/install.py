@@ -1,4 +1,4 @@
-"""The `install` command: all that later runs need, made ahead for a machine with no network."""
+"""The `install` command, which installs ahead of time all that runs will need offline."""
 
 import re
 import subprocess
@@ -22,17 +22,18 @@ from samegraph.run_config import BackendSpec
 from samegraph.study.backend_selection import check_releases, choose_backends
 from samegraph.system.devices import Device, cuda_devices, find_device
 
-_BUILD = "import sysconfig; print(sysconfig.get_config_var('SOABI'))"
+_PRINT_ABI = "import sysconfig; print(sysconfig.get_config_var('SOABI'))"
 
 
 def run(given: Options) -> int:
     """Carry out the command, and return its exit code."""
     options = given[InstallOptions]
     device = _target(options)
-    choices = choose_backends(options.backends, installed_backends(device, {}))
-    frameworks = _frameworks(choices, device.kind)
-    check_releases(choices, device.kind, {})
-    recipes, code = recipes_for(REFERENCE, Device("cpu", ""))[:1], 0
+    backends = choose_backends(options.backends, installed_backends(device, {}))
+    frameworks = _frameworks(backends, device.kind)
+    check_releases(backends, device.kind, {})
+    recipes = recipes_for(REFERENCE, Device("cpu", ""))[:1]
+    code = 0
     for framework, is_named in frameworks:
         try:
             recipes.append(recipes_for(framework, device)[0])
@@ -40,13 +41,15 @@ def run(given: Options) -> int:
             print(f"{framework.name} is unsupported: {error}", flush=True)
             if is_named:
                 code = 1
-    logs, states = new_log_folder(), dict.fromkeys(recipes, "ready")
+    logs = new_log_folder()
+    states = dict.fromkeys(recipes, "ready")
     with shown_progress() as progress:
         for recipe in states:
             try:
                 _install(Environment(recipe), progress, logs / f"install-{recipe.name}.log")
             except Failure as error:
-                states[recipe], code = str(error), 1
+                states[recipe] = str(error)
+                code = 1
     for recipe, state in states.items():
         print(f"{recipe.name}: {state}")
     print(f"The environments are in {environments_root()}")
@@ -76,25 +79,25 @@ def _version(flag: str, typed: str | None) -> tuple[int, int] | None:
     return int(found[1]), int(found[2] or 0)
 
 
-def _frameworks(choices: list[BackendSpec], kind: str) -> list[tuple[Framework, bool]]:
-    """Those that the backends need on this kind of device, and whether each was named."""
+def _frameworks(backends: list[BackendSpec], kind: str) -> list[tuple[Framework, bool]]:
+    """The frameworks that the backends need on this kind of device, and whether each was named."""
     frameworks = []
-    for choice in choices:
-        backend = choice.definition
+    for spec in backends:
+        backend = spec.definition
         needed = [
             x for x, modes in backend.modes_by_framework() if kind in backend.devices(modes[0])
         ]
-        if choice.named and not needed:
-            raise UsageError(f"the {choice.name} backend does not run on {kind}")
-        frameworks += [(framework, choice.named) for framework in needed]
+        if spec.named and not needed:
+            raise UsageError(f"the {spec.name} backend does not run on {kind}")
+        frameworks += [(framework, spec.named) for framework in needed]
     return frameworks
 
 
 def _install(environment: Environment, progress: Progress, log: Path) -> None:
-    """With the packages that only some runs need beside a framework."""
+    """Install the environment, and the add-on packages that only some runs need."""
     if not environment.is_ready():
         environment.install(progress, log)
     python = sys.executable if environment.recipe.has_own_python else str(environment.python)
-    build = subprocess.run([python, "-I", "-c", _BUILD], capture_output=True, text=True).stdout
+    abi = subprocess.run([python, "-I", "-c", _PRINT_ABI], capture_output=True, text=True).stdout
     for _, pin in (LOADGEN, CRC32C):
-        addon_folder(pin, python, build.strip(), True, progress)
+        addon_folder(pin, python, abi.strip(), True, progress)

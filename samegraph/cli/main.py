@@ -47,7 +47,7 @@ def main(arguments: list[str] | None = None) -> int:
 
 @contextmanager
 def _stopping_as_on_ctrl_c() -> Iterator[None]:
-    """A scheduler's SIGTERM and a closed terminal's SIGHUP also print and save what is finished."""
+    """Treat SIGTERM and SIGHUP as Ctrl-C, so that finished results are printed and saved."""
     numbers = [x for x in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(x) == signal.SIG_DFL]
     if threading.current_thread() is not threading.main_thread():
         numbers = []
@@ -61,7 +61,7 @@ def _stopping_as_on_ctrl_c() -> Iterator[None]:
 
 
 def _flush_stdout() -> None:
-    """Python's own last flush would complain of a closed pipe, and change the exit code."""
+    """Flush now: at exit, a closed pipe would print an error and change the exit code."""
     try:
         sys.stdout.flush()
     except BrokenPipeError:
@@ -77,6 +77,6 @@ def _dispatch(arguments: list[str]) -> int:
     name, words = translated(arguments[1:] if is_named else arguments, typed)
     given = parse(name, words, is_named or name != "run")
     run = import_module(f"samegraph.cli.{COMMANDS[name].module}").run
-    return int(
-        run(name, given) if name in WORKLOADS else run(Options(COMMANDS[name].groups, given))
-    )
+    if name in WORKLOADS:
+        return int(run(name, given))
+    return int(run(Options(COMMANDS[name].groups, given)))

@@ -22,13 +22,11 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(name: str, words: list[str], is_named: bool) -> dict[str, Any]:
-    """The options that were given, by name. `--help` lists all commands unless one `is_named`."""
+    """Parse the flags into the options given. Unless `is_named`, `--help` lists all commands."""
     command = COMMANDS[name]
     program = "python bench.py" if Path(sys.argv[0]).name == "bench.py" else "samegraph"
-    examples = (f"  {program} {example}" for example in command.examples)
-    description = "\n".join(
-        [f"{command.summary[0].upper()}{command.summary[1:]}.\n", "examples:", *examples]
-    )
+    description = f"{command.summary[0].upper()}{command.summary[1:]}.\n\nexamples:"
+    description += "".join(f"\n  {program} {example}" for example in command.examples)
     if not is_named:
         description += "\n\ncommands (each has its own --help; the options below are those of run):"
         description += "".join(f"\n  {key:9}{each.summary}" for key, each in COMMANDS.items())
@@ -74,9 +72,8 @@ def _whole_numbers(typed: str) -> tuple[int, ...]:
     try:
         return tuple(int(word) for word in typed.split(","))
     except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"takes whole numbers such as 1,8,32, not {typed!r}"
-        ) from None
+        message = f"takes whole numbers such as 1,8,32, not {typed!r}"
+        raise argparse.ArgumentTypeError(message) from None
 
 
 def _hint(flag: str, known: list[str]) -> str:

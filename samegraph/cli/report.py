@@ -11,7 +11,7 @@ from samegraph.files.streams import is_stream
 from samegraph.files.writing import write_each
 from samegraph.names import printable
 from samegraph.reports.markdown import write_markdown
-from samegraph.reports.merging import NOT_ACROSS, merged, part_title
+from samegraph.reports.merging import SEPARATE_PARTS_NOTE, merged, part_title
 from samegraph.reports.page import picture, write_page, write_picture
 from samegraph.reports.spreadsheet import write_csv
 from samegraph.reports.text import render
@@ -36,10 +36,12 @@ def run(given: Options) -> int:
             print(printable(f"Wrote {path}"))
 
     if "svg" in outputs:
-        picture(runs)  # it alone can be refused, and then nothing is written
+        picture(runs)  # only this format can be refused, so check it before writing any file
     write_each(partial(write, name, path) for name, path in outputs.items())
     if not outputs:
         parts = merged(runs)
         blocks = [f"== {printable(part_title(part))} ==\n\n{render(part)}" for part in parts]
-        print("\n\n".join([NOT_ACROSS] * (len(parts) > 1) + blocks))
+        if len(parts) > 1:
+            blocks.insert(0, SEPARATE_PARTS_NOTE)
+        print("\n\n".join(blocks))
     return 0

@@ -1,4 +1,4 @@
-"""Power over work that is done in stints, without what lies between them."""
+"""Measures power over several intervals of work, without the pauses between them."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -10,10 +10,10 @@ from samegraph.results.measures import Energy, Power, ReplicaInfo
 from samegraph.system.devices import Device
 
 _PERIOD_SECONDS, _BRIEF_PERIOD_SECONDS = 2.0, 0.1
-_MOST_READINGS = 500
+_MAX_READINGS = 500
 
 
-class _Paused:
+class _PausableMeter:
     """A meter and a clock that count only from each `resume` to the last reading after it."""
 
     def __init__(self, meter: Meter, now: Callable[[], float]) -> None:
@@ -38,15 +38,20 @@ class _Paused:
 
 
 class EnergyMeter:
+    """Accumulates time and each device's energy while `counting` is active."""
+
     def __init__(
         self, meters: dict[str, Meter], now: Callable[[], float] = time.perf_counter
     ) -> None:
-        self._meters = [_Paused(meter, now) for meter in meters.values()]
+        self._meters = [_PausableMeter(meter, now) for meter in meters.values()]
         self._traces = {k: Trace(x, x.seconds) for k, x in zip(meters, self._meters, strict=True)}
-        self._now, self.seconds, self.has_meters = now, 0.0, bool(meters)
+        self._now = now
+        self.seconds = 0.0
+        self.has_meters = bool(meters)
 
     @contextmanager
     def counting(self, is_brief: bool = False) -> Iterator[None]:
+        """Measure while the block runs. With `is_brief`, the meters are read more often."""
         for meter in self._meters:
             meter.resume()
         began = self._now()
@@ -60,12 +65,14 @@ class EnergyMeter:
             trace.sample()
 
     def powers(self, samples: int) -> dict[str, Power]:
+        """Each meter's average power, given how many samples were processed."""
         powers = {name: x.power(samples / self.seconds) for name, x in self._traces.items()}
         for power in powers.values():
-            power.trace = {k: x[:: 1 + len(x) // _MOST_READINGS] for k, x in power.trace.items()}
+            power.trace = {k: x[:: 1 + len(x) // _MAX_READINGS] for k, x in power.trace.items()}
         return powers
 
     def energy(self, phase: str, samples: int) -> Energy | None:
+        """The record for a row, or None without meters or samples."""
         if not (self._traces and samples):
             return None
         return Energy(phase=phase, seconds=self.seconds, samples=samples, **self.powers(samples))
@@ -73,34 +80,34 @@ class EnergyMeter:
 
 @contextmanager
 def metered(*devices: Device) -> Iterator[EnergyMeter]:
-    """The cards go by gpu0, gpu1 and so on, or if there is only one, by gpu."""
+    """Open a meter for the CPU and these GPUs, named gpu0, gpu1 and so on, or gpu if only one."""
     with ExitStack() as opened:
         meters: dict[str, Meter | None] = {
-            card_name(place, len(devices)): opened.enter_context(open_gpu(device))
-            for place, device in enumerate(devices)
+            _gpu_key(index, len(devices)): opened.enter_context(open_gpu(device))
+            for index, device in enumerate(devices)
         }
         yield EnergyMeter({name: x for name, x in (meters | {"cpu": find_rapl()}).items() if x})
 
 
-def card_name(place: int, gpus: int) -> str:
-    return f"gpu{place}" if gpus > 1 else "gpu"
+def _gpu_key(index: int, gpus: int) -> str:
+    return f"gpu{index}" if gpus > 1 else "gpu"
 
 
 def energy_of_replicas(
-    seats: list[ReplicaInfo],
+    replicas: list[ReplicaInfo],
     hosts: list[dict[str, Power]],
     phase: str,
     seconds: float,
     samples: int,
 ) -> Energy | None:
-    """Each seat gets its card's power, and the total is returned. `samples` are one replica's."""
-    per_host = len(seats) // len(hosts)
-    for rank, seat in enumerate(seats):
-        seat.power = hosts[rank // per_host].get(card_name(rank % per_host, per_host))
+    """Set each replica's GPU power, and return the total. `samples` is the count per replica."""
+    per_host = len(replicas) // len(hosts)
+    for rank, replica in enumerate(replicas):
+        replica.power = hosts[rank // per_host].get(_gpu_key(rank % per_host, per_host))
     if not (any(hosts) and samples):
         return None
-    samples *= len(seats)
-    gpu = _total([seat.power for seat in seats], samples / seconds)
+    samples *= len(replicas)
+    gpu = _total([replica.power for replica in replicas], samples / seconds)
     cpu = _total([powers.get("cpu") for powers in hosts], samples / seconds)
     return Energy(phase=phase, seconds=seconds, samples=samples, gpu=gpu, cpu=cpu)
 

@@ -1,4 +1,4 @@
-"""What NVML says of one GPU. Whatever it will not say is None."""
+"""Reads a GPU's state through NVML. A reading that is unavailable is None."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,49 +18,60 @@ _THROTTLES = {
 
 
 class NvmlGpu:
+    """One GPU's NVML handle."""
+
     def __init__(self, nvml: Any, handle: Any) -> None:
         self._nvml, self._handle = nvml, handle
 
-    def _ask(self, what: str, *arguments: Any) -> Any:
+    def _query(self, what: str, *arguments: Any) -> Any:
         try:
             return getattr(self._nvml, f"nvmlDeviceGet{what}")(self._handle, *arguments)
         except Exception:  # which error an older driver gives depends on the bindings' release
             return None
 
     def readings(self) -> dict[str, float | None]:
-        nvml, milliwatts, use = self._nvml, self._ask("PowerUsage"), self._ask("UtilizationRates")
+        """The current power, utilisation, clocks, temperature and throttle bits."""
+        milliwatts = self._query("PowerUsage")
+        use = self._query("UtilizationRates")
         return {
             "watts": milliwatts / 1000 if milliwatts else None,
             "utilisation": None if use is None else use.gpu / 100,
-            "clock_mhz": self._ask("ClockInfo", nvml.NVML_CLOCK_SM),
-            "memory_clock_mhz": self._ask("ClockInfo", nvml.NVML_CLOCK_MEM),
-            "celsius": self._ask("Temperature", nvml.NVML_TEMPERATURE_GPU),
-            "throttle_bits": self._ask("CurrentClocksThrottleReasons"),
+            "clock_mhz": self._query("ClockInfo", self._nvml.NVML_CLOCK_SM),
+            "memory_clock_mhz": self._query("ClockInfo", self._nvml.NVML_CLOCK_MEM),
+            "celsius": self._query("Temperature", self._nvml.NVML_TEMPERATURE_GPU),
+            "throttle_bits": self._query("CurrentClocksThrottleReasons"),
         }
 
     def free_bytes(self) -> int | None:
-        memory = self._ask("MemoryInfo")
+        """The GPU's free memory."""
+        memory = self._query("MemoryInfo")
         return None if memory is None else int(memory.free)
 
     def throttle_reasons(self) -> list[str]:
-        return throttles(self._ask("CurrentClocksThrottleReasons") or 0)
+        """Why the GPU is throttled now, if it is."""
+        return throttles(self._query("CurrentClocksThrottleReasons") or 0)
 
     def joules(self) -> float | None:
-        millijoules = self._ask("TotalEnergyConsumption")
+        """The energy used since the driver was loaded."""
+        millijoules = self._query("TotalEnergyConsumption")
         return None if millijoules is None else millijoules / 1000
 
     def processes(self) -> dict[int, int | None]:
-        """The bytes that each holds, by its id on the host, which a container does not see."""
-        return {x.pid: x.usedGpuMemory for x in self._ask("ComputeRunningProcesses") or ()}
+        """Each process's GPU memory in bytes, by its PID on the host, not that in a container."""
+        return {x.pid: x.usedGpuMemory for x in self._query("ComputeRunningProcesses") or ()}
 
 
 def throttles(bits: int) -> list[str]:
+    """The names of the reasons in NVML's throttle bit mask."""
     return list(dict.fromkeys(reason for bit, reason in _THROTTLES.items() if bits & bit))
 
 
 @contextmanager
 def open_gpu(device: Device) -> Iterator[NvmlGpu | None]:
-    """Found by its UUID, since NVML numbers cards its own way and ignores CUDA_VISIBLE_DEVICES."""
+    """Open the device in NVML, or yield None if NVML does not find it.
+
+    It is found by UUID, since NVML numbers GPUs its own way and ignores CUDA_VISIBLE_DEVICES.
+    """
     gpu = None
     if device.uuid:
         with suppress(ImportError):
@@ -78,7 +89,7 @@ def open_gpu(device: Device) -> Iterator[NvmlGpu | None]:
 
 @contextmanager
 def open_gpus(devices: Sequence[Device]) -> Iterator[list[NvmlGpu]]:
-    """Those of the devices that NVML finds."""
+    """Open those of the devices that NVML finds."""
     with ExitStack() as opened:
         gpus = [opened.enter_context(open_gpu(device)) for device in devices]
         yield [gpu for gpu in gpus if gpu]

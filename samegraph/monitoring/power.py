@@ -18,14 +18,17 @@ _PERIOD_SECONDS = 0.1
 
 
 class Meter(Protocol):
-    def readings(self) -> dict[str, float | None]: ...
+    """A device whose energy use can be read."""
+
+    def readings(self) -> dict[str, float | None]:
+        """The instantaneous readings, by name."""
 
     def joules(self) -> float | None:
-        """A counter that only grows."""
+        """The energy used so far: a counter that only grows."""
 
 
 class Rapl:
-    """The CPU's packages. Their counters wrap within minutes, so they must be read often."""
+    """The CPU packages' RAPL energy counters. They wrap within minutes, so read them often."""
 
     def __init__(self, zones: list[Path]) -> None:
         self._ranges = {zone: int((zone / "max_energy_range_uj").read_text()) for zone in zones}
@@ -49,7 +52,10 @@ class Rapl:
 
 
 def find_rapl() -> Rapl | None:
-    """Most systems let only root read it. Other zones than packages would count twice."""
+    """The CPU's meter, if it is readable. Most systems let only root read it.
+
+    Only package zones are used, as the others would count the same energy twice.
+    """
     with suppress(OSError, ValueError):
         zones = sorted(_POWERCAP.glob("intel-rapl:*"))
         if packages := [x for x in zones if (x / "name").read_text().startswith("package")]:
@@ -58,15 +64,19 @@ def find_rapl() -> Rapl | None:
 
 
 class Trace:
+    """A time series of one meter's readings."""
+
     def __init__(self, meter: Meter, now: Callable[[], float] = time.perf_counter) -> None:
         self._meter, self._now, self._began = meter, now, now()
         self._lines: list[dict[str, float | None]] = []
 
     def sample(self) -> None:
+        """Read the meter now."""
         line = {"seconds": self._now() - self._began, "joules": self._meter.joules()}
         self._lines.append(line | self._meter.readings())
 
     def power(self, samples_per_second: float) -> Power:
+        """Summarise the readings so far."""
         columns = {name: [line[name] for line in self._lines] for name in self._lines[0]}
         known = {name: [x for x in column if x is not None] for name, column in columns.items()}
         means = {name: fmean(values) for name, values in known.items() if values}
@@ -84,7 +94,7 @@ class Trace:
         )
 
     def _counted_watts(self) -> float | None:
-        """Nothing, if the counter stood still, as NVML's does over a short time."""
+        """The mean power by the energy counter. None if it did not move, as in short NVML runs."""
         points = [(x["seconds"] or 0, x["joules"]) for x in self._lines if x["joules"] is not None]
         if len(points) < 2 or points[-1][1] <= points[0][1]:
             return None
@@ -94,7 +104,7 @@ class Trace:
 
 @contextmanager
 def sampling(sample: Callable[[], None], period: float = _PERIOD_SECONDS) -> Iterator[None]:
-    """At the start, at the end, and between them in a thread."""
+    """Call `sample` before and after the block, and every `period` during it, in a thread."""
     is_over = Event()
 
     def repeat() -> None:

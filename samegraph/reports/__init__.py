@@ -1,1 +1,1 @@
-"""Results as a table, as files, and the description of the machine that goes with them."""
+"""Turns results into text, Markdown, HTML, CSV and trace files, and compares runs."""

@@ -1,4 +1,4 @@
-"""Adds lines to a CSV that earlier runs have written, and keeps it one table."""
+"""Appends results to an existing CSV file, and keeps its columns aligned."""
 
 import csv
 import io
@@ -11,13 +11,13 @@ from samegraph.errors import UsageError
 from samegraph.files.cache import cache_folder, fingerprint, locked, write_atomically
 from samegraph.files.text import TextFile, read_text_file
 
-_OUR_COLUMNS = {"model", "backend"}
+_REQUIRED_COLUMNS = {"model", "backend"}
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n|\r|\n|$)', re.I)
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table of samegraph's, as a spreadsheet may have saved it since."""
+    """A samegraph CSV file, which a spreadsheet program may have saved again in its own dialect."""
 
     file: TextFile
     header: list[str]
@@ -28,19 +28,22 @@ class Sheet:
 
     @property
     def columns(self) -> list[str]:
+        """The column names, stripped and in lower case."""
         return [name.strip().lower() for name in self.header]
 
     @property
     def has_decimal_commas(self) -> bool:
+        """Whether numbers are written as `1,5`."""
         cells = (cell for line in self.lines for cell in line)
         return self.separator != "," and any(re.fullmatch(r"-?\d+,\d+", cell) for cell in cells)
 
     def values(self, column: str) -> set[str]:
+        """The distinct values in a column."""
         return {dict(zip(self.columns, x, strict=False)).get(column, "") for x in self.lines}
 
 
 def read_sheet(path: Path) -> Sheet:
-    """Raises `UsageError` for a file that is not such a table."""
+    """Read a samegraph CSV file, which may be missing. Raises `UsageError` for any other file."""
     file = read_text_file(path) if path.exists() else TextFile("")
     text, separator_line = file.text, ""
     if declared := _SEPARATOR_LINE.match(text):
@@ -54,26 +57,28 @@ def read_sheet(path: Path) -> Sheet:
     try:
         header, *lines = filter(None, reader)
     except csv.Error as error:
-        raise UsageError(f"{path} is not sound CSV: {error}") from error
+        raise UsageError(f"{path} is not valid CSV: {error}") from error
     sheet = Sheet(file, header, lines, separator, separator_line)
-    if not set(sheet.columns) >= _OUR_COLUMNS:
-        raise UsageError(f"{path} is not a table of samegraph's")
+    if not set(sheet.columns) >= _REQUIRED_COLUMNS:
+        raise UsageError(f"{path} is not a samegraph CSV file")
     if any(len(line) > len(header) for line in lines):
         raise UsageError(f"a line of {path} has more cells than its header")
     return sheet
 
 
 def append_lines(added: list[dict[str, Any]], path: Path) -> None:
-    """A column that the file lacks is added on the right."""
+    """Append lines in the file's own dialect. A column that it lacks is added on the right."""
     with locked(cache_folder("locks") / fingerprint(str(path))):
-        sheet, text = read_sheet(path), io.StringIO()
-        lacking = [name for name in added[0] if name not in sheet.columns]
-        header = sheet.header + lacking
+        sheet = read_sheet(path)
+        text = io.StringIO()
+        new_columns = [name for name in added[0] if name not in sheet.columns]
+        header = sheet.header + new_columns
         writer = csv.writer(text, delimiter=sheet.separator)
         writer.writerow(header)
         writer.writerows(line + [""] * (len(header) - len(line)) for line in sheet.lines)
         point = "," if sheet.has_decimal_commas else "."
-        for cells in ([line.get(name) for name in sheet.columns + lacking] for line in added):
+        for line in added:
+            cells = map(line.get, sheet.columns + new_columns)
             writer.writerow(
                 str(x).replace(".", point) if isinstance(x, float) else x for x in cells
             )

@@ -1,4 +1,4 @@
-"""Charts as SVG. They are written directly: a page holds thousands, and must need no script."""
+"""Draws charts as SVG, without a plotting library: a page holds thousands, and has no script."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,11 +10,13 @@ from samegraph.reports.markup import add
 CHART_WIDTH = 520
 _INK, _FAINT, _GRID = "#1c2430", "#5b6675", "#e3e7ed"
 _LEFT, _RIGHT, _PLOT_HEIGHT = 62, 18, 220
-_LETTER = 7.0  # about the width of one in pixels, in a wide font such as DejaVu Sans
+_CHAR_WIDTH = 7.0  # roughly, in pixels, for a wide font such as DejaVu Sans
 
 
 @dataclass(frozen=True)
 class Point:
+    """A data point. `label` is drawn beside it, `tip` is its tooltip, the ranges are error bars."""
+
     x: float
     y: float
     label: str = ""
@@ -25,6 +27,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Series:
+    """One line or set of points. `marker` is a point's radius, and 0 draws none."""
+
     name: str
     colour: str
     points: list[Point]
@@ -34,6 +38,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Axis:
+    """An axis's title and scale. With `is_count`, ticks are whole numbers."""
+
     title: str
     is_log: bool = False
     from_zero: bool = False
@@ -41,19 +47,24 @@ class Axis:
 
 
 class _Scale:
+    """Maps an axis's values to pixels between `start` and `end`."""
+
     def __init__(self, axis: Axis, values: Iterable[float], start: float, end: float) -> None:
         self._is_log, self._start, self._end = axis.is_log, start, end
-        self._least_step = float(axis.is_count)
-        shown = [*map(self._warped, values), *[0] * axis.from_zero]
+        self._min_step = 1.0 if axis.is_count else 0.0
+        shown = [*map(self._transformed, values)]
+        if axis.from_zero:
+            shown.append(0)
         low, high = min(shown), max(shown)
         margin = 0.04 * (high - low) or 0.1 * abs(high) or 1
-        self._low, self._high = low - margin * (not axis.from_zero), high + margin
+        self._low = low if axis.from_zero else low - margin
+        self._high = high + margin
 
-    def _warped(self, value: float) -> float:
+    def _transformed(self, value: float) -> float:
         return math.log10(max(value, 1e-30)) if self._is_log else value
 
     def __call__(self, value: float) -> float:
-        share = (self._warped(value) - self._low) / (self._high - self._low)
+        share = (self._transformed(value) - self._low) / (self._high - self._low)
         return self._start + share * (self._end - self._start)
 
     def ticks(self) -> list[float]:
@@ -66,7 +77,7 @@ class _Scale:
         low, high = (10**low, 10**high) if self._is_log else (low, high)
         unit = 10.0 ** math.floor(math.log10((high - low) / 6))
         step = next(unit * x for x in (1, 2, 5, 10) if (high - low) / (unit * x) <= 6.01)
-        step = max(step, self._least_step)
+        step = max(step, self._min_step)
         return [step * x for x in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
@@ -75,21 +86,17 @@ def _tick(value: float) -> str:
 
 
 def _canvas(title: str, height: float) -> Element:
-    looks = {"font-family": "sans-serif", "font-size": "12", "fill": _FAINT, "role": "img"}
-    size = {
-        "viewBox": f"0 0 {CHART_WIDTH} {height}",
-        "width": str(CHART_WIDTH),
-        "height": str(height),
-    }
-    svg = Element("svg", size | looks)
+    svg = Element("svg", viewBox=f"0 0 {CHART_WIDTH} {height}")
+    svg.attrib |= {"width": str(CHART_WIDTH), "height": str(height)}
+    svg.attrib |= {"font-family": "sans-serif", "font-size": "12", "fill": _FAINT, "role": "img"}
     add(svg, "title", title)
     add(svg, "rect", width=CHART_WIDTH, height=height, fill="white")
-    add(svg, "text", _cut(title, 58), x=8, y=18, fill=_INK, font_size=13, font_weight="bold")
+    add(svg, "text", _truncated(title, 58), x=8, y=18, fill=_INK, font_size=13, font_weight="bold")
     return svg
 
 
-def _cut(text: str, letters: int) -> str:
-    return text if len(text) <= letters else f"…{text[1 - letters :]}"
+def _truncated(text: str, length: int) -> str:
+    return text if len(text) <= length else f"…{text[1 - length :]}"
 
 
 def _x_axis(svg: Element, scale: _Scale, title: str, top: float, bottom: float) -> None:
@@ -101,28 +108,32 @@ def _x_axis(svg: Element, scale: _Scale, title: str, top: float, bottom: float) 
 
 
 def plot(title: str, x_axis: Axis, y_axis: Axis, series: Sequence[Series]) -> Element:
-    places, left, line = [], 8.0, 38
+    """Draw a line or scatter chart, with a legend."""
+    legend_positions = []
+    left, line = 8.0, 38
     for each in series:
-        width = 28 + _LETTER * len(_cut(each.name, 40))
-        left, line = (left, line) if left + width <= CHART_WIDTH else (8.0, line + 16)
-        places.append((left, line))
+        width = 28 + _CHAR_WIDTH * len(_truncated(each.name, 40))
+        if left + width > CHART_WIDTH:
+            left, line = 8.0, line + 16
+        legend_positions.append((left, line))
         left += width
-    top, points = line + 14, [point for each in series for point in each.points]
+    top = line + 14
     bottom = top + _PLOT_HEIGHT
+    points = [point for each in series for point in each.points]
     xs = (value for point in points for value in (point.x, *(point.x_range or ())))
     ys = (value for point in points for value in (point.y, *(point.y_range or ())))
     x, y = _Scale(x_axis, xs, _LEFT, CHART_WIDTH - _RIGHT), _Scale(y_axis, ys, bottom, top)
     svg = _canvas(title, bottom + 42)
     _x_axis(svg, x, x_axis.title, top, bottom)
-    rules = "".join(f"M{_LEFT} {y(tick):.1f}H{CHART_WIDTH - _RIGHT}" for tick in y.ticks())
-    add(svg, "path", d=rules, stroke=_GRID)
+    grid_lines = "".join(f"M{_LEFT} {y(tick):.1f}H{CHART_WIDTH - _RIGHT}" for tick in y.ticks())
+    add(svg, "path", d=grid_lines, stroke=_GRID)
     for tick in y.ticks():
         add(svg, "text", _tick(tick), x=_LEFT - 6, y=y(tick) + 4, text_anchor="end")
-    turned = f"translate(14 {(top + bottom) // 2}) rotate(-90)"
-    add(svg, "text", y_axis.title, transform=turned, text_anchor="middle")
-    for each, (left, line) in zip(series, places, strict=True):
+    rotation = f"translate(14 {(top + bottom) // 2}) rotate(-90)"
+    add(svg, "text", y_axis.title, transform=rotation, text_anchor="middle")
+    for each, (left, line) in zip(series, legend_positions, strict=True):
         add(svg, "rect", x=left, y=line - 9, width=10, height=10, rx=2, fill=each.colour)
-        add(svg, "text", _cut(each.name, 40), x=left + 14, y=line, fill=_INK)
+        add(svg, "text", _truncated(each.name, 40), x=left + 14, y=line, fill=_INK)
         _draw(add(svg, "g", fill=each.colour), each, x, y)
     return svg
 
@@ -131,7 +142,9 @@ def _draw(group: Element, series: Series, x: _Scale, y: _Scale) -> None:
     if series.has_line:
         corners = " ".join(f"{x(point.x):.1f},{y(point.y):.1f}" for point in series.points)
         add(group, "polyline", points=corners, fill="none", stroke=series.colour, stroke_width=1.6)
-    for point in series.points if series.marker else ():
+    if not series.marker:
+        return
+    for point in series.points:
         across, up = x(point.x), y(point.y)
         if point.x_range and point.y_range:
             bars = f"M{x(point.x_range[0]):.1f} {up:.1f}H{x(point.x_range[1]):.1f}"
@@ -143,15 +156,15 @@ def _draw(group: Element, series: Series, x: _Scale, y: _Scale) -> None:
 
 
 def bars(title: str, unit: str, series: Sequence[Series]) -> Element:
-    """One bar for each series' only point: `x`, with its range, and the label after it."""
-    top, pitch, names = 30, 22, [_cut(each.name, 26) for each in series]
-    bottom, left = top + pitch * len(series), 16 + _LETTER * max(map(len, names))
+    """Draw a horizontal bar chart. Each series has one point, whose `x` is its bar's length."""
+    top, pitch = 30, 22
+    names = [_truncated(each.name, 26) for each in series]
+    bottom = top + pitch * len(series)
+    left = 16 + _CHAR_WIDTH * max(map(len, names))
     points = [each.points[0] for each in series]
     values = (value for point in points for value in (point.x, *(point.x_range or ())))
-    x, svg = (
-        _Scale(Axis(unit, from_zero=True), values, left, CHART_WIDTH - 90),
-        _canvas(title, bottom + 42),
-    )
+    x = _Scale(Axis(unit, from_zero=True), values, left, CHART_WIDTH - 90)
+    svg = _canvas(title, bottom + 42)
     _x_axis(svg, x, unit, top, bottom)
     for index, (each, name, point) in enumerate(zip(series, names, points, strict=True)):
         middle = top + pitch * index + pitch // 2

@@ -1,4 +1,4 @@
-"""Results as Markdown."""
+"""Writes results as Markdown."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from samegraph.files.streams import write_output
 from samegraph.names import printable
-from samegraph.reports.merging import NOT_ACROSS, environment_table, merged, part_title
+from samegraph.reports.merging import SEPARATE_PARTS_NOTE, environment_table, merged, part_title
 from samegraph.reports.sections import notes, sections
 from samegraph.results.records import RunResults
 from samegraph.results.sharing import shareable
@@ -17,9 +17,13 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|#&~$@]|:(?=//)|(?<=www)\.", re.I)
 
 
 def write_markdown(runs: Sequence[RunResults], path: Path) -> None:
+    """Write the runs' tables and notes as one Markdown file."""
     parts = merged([*map(shareable, runs)])
-    blocks = ["# samegraph results", *[NOT_ACROSS] * (len(parts) > 1)]
-    write_output(path, "\n\n".join([*blocks, *(x for p in parts for x in _blocks(p))]) + "\n")
+    blocks = ["# samegraph results"]
+    if len(parts) > 1:
+        blocks.append(SEPARATE_PARTS_NOTE)
+    blocks += [block for part in parts for block in _blocks(part)]
+    write_output(path, "\n\n".join(blocks) + "\n")
 
 
 def _blocks(results: RunResults) -> Iterator[str]:
@@ -29,10 +33,12 @@ def _blocks(results: RunResults) -> Iterator[str]:
         yield _listed(section.facts)
         for table in section.tables:
             yield _table(table)
-            yield from [_escaped(table.legend)] if table.legend else []
+            if table.legend:
+                yield _escaped(table.legend)
         for problem in section.problems:
             yield _escaped(problem.text)
-            yield from [_listed([": ".join(x) for x in problem.facts])] if problem.facts else []
+            if problem.facts:
+                yield _listed([": ".join(fact) for fact in problem.facts])
     yield "### Notes and environment"
     yield _listed(notes(results))
     yield _table(environment_table(results.environment))
@@ -44,11 +50,12 @@ def _listed(items: list[str]) -> str:
 
 def _table(table: Table) -> str:
     rule = ["---:" if side == ">" else "---" for side in table.alignments]
-    place = table.alignments.index("<")
+    heading_column = table.alignments.index("<")
     lines = [[*map(_escaped, table.header)], rule]
     for line in table.lines:
         if isinstance(line, str):
-            lines.append([f"**{_escaped(line)}**" * (x == place) for x in range(len(rule))])
+            heading = f"**{_escaped(line)}**"
+            lines.append([heading if x == heading_column else "" for x in range(len(rule))])
         else:
             lines.append([*map(_escaped, line)])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

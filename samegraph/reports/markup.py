@@ -1,4 +1,4 @@
-"""Builds HTML and SVG as trees, so that no name from a user's file can become markup."""
+"""Builds SVG as element trees, so that no name from a user's file can become markup."""
 
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement
@@ -7,11 +7,11 @@ from samegraph.names import printable
 
 
 def add(parent: Element, tag: str, text: str = "", **attributes: Any) -> Element:
-    """An attribute's underscores become hyphens, but for a last one, as in `class_`."""
-    spelt = {
-        name.rstrip("_").replace("_", "-"): f"{x:.1f}" if isinstance(x, float) else str(x)
+    """Append a child element, and return it. Underscores in attribute names become hyphens."""
+    formatted = {
+        name.replace("_", "-"): f"{x:.1f}" if isinstance(x, float) else str(x)
         for name, x in attributes.items()
     }
-    element = SubElement(parent, tag, spelt)
+    element = SubElement(parent, tag, formatted)
     element.text = printable(text) or None
     return element

@@ -1,4 +1,4 @@
-"""Brings result files together. A rank never reaches beyond the cell that it was measured in."""
+"""Merges result files into one report. Ranks stay within the cell that they were measured in."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,11 +10,14 @@ from samegraph.results.records import RunResults
 from samegraph.tables.grouping import settings
 from samegraph.tables.table import Table
 
-NOT_ACROSS = "Each part below was measured by itself. Nothing is ranked across parts."
+SEPARATE_PARTS_NOTE = "Each part below was measured separately. Nothing is ranked across parts."
 
 
 def merged(runs: Sequence[RunResults]) -> list[RunResults]:
-    """Runs on like machines and releases become one, where none repeats a cell of another."""
+    """Merge the runs into as few parts as possible.
+
+    Two runs are merged if their machines and software match, and they have no cell in common.
+    """
     parts: list[tuple[RunResults, set[tuple[str, ...]]]] = []
     for run in runs:
         cells = {(row.model, row.mode, *settings(row).values()) for row in run.rows}
@@ -29,13 +32,11 @@ def merged(runs: Sequence[RunResults]) -> list[RunResults]:
 
 def _are_alike(first: dict[str, Any], second: dict[str, Any]) -> bool:
     ours, theirs = (each.get("frameworks", {}) for each in (first, second))
-    is_same_software = all(
-        first.get(key) == second.get(key) for key in ("os", "samegraph", "commit")
+    return (
+        all(first.get(key) == second.get(key) for key in ("os", "samegraph", "commit"))
+        and all(ours[x].get("version") == theirs[x].get("version") for x in ours if x in theirs)
+        and not machine_differences(first, second)
     )
-    is_same_software &= all(
-        ours[x].get("version") == theirs[x].get("version") for x in ours if x in theirs
-    )
-    return is_same_software and not machine_differences(first, second)
 
 
 def _joined(first: RunResults, second: RunResults) -> RunResults:
@@ -54,6 +55,7 @@ def _joined(first: RunResults, second: RunResults) -> RunResults:
 
 
 def part_title(results: RunResults) -> str:
+    """The heading of one part of a report: its hardware and date."""
     environment = results.environment
     cores = environment.get("cores", {}).get("usable")
     size = f", {cores} cores" if cores and not environment.get("gpu") else ""
@@ -61,17 +63,17 @@ def part_title(results: RunResults) -> str:
 
 
 def environment_table(environment: dict[str, Any]) -> Table:
-    """Without the interpreters' paths, since a report is passed around."""
+    """The machine and software as a table, without interpreter paths, as reports get shared."""
     plain = {key: value for key, value in environment.items() if key != "frameworks"}
     for name, details in environment.get("frameworks", {}).items():
         plain[name] = {k: x for k, x in details.items() if k not in ("interpreter", "origin")}
-    lines = [(key, text) for key, value in plain.items() if (text := _spelt(value))]
+    lines = [(key, text) for key, value in plain.items() if (text := _formatted(value))]
     return Table("Environment", ("Environment", ""), "<<", [*lines])
 
 
-def _spelt(value: Any) -> str:
+def _formatted(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key} {text}" for key, x in value.items() if (text := _spelt(x)))
-    return (
-        "" if value is None else f"{value:,}" if type(value) is int and value > 1e6 else str(value)
-    )
+        return ", ".join(f"{key} {text}" for key, x in value.items() if (text := _formatted(x)))
+    if value is None:
+        return ""
+    return f"{value:,}" if type(value) is int and value > 1e6 else str(value)

@@ -1,161 +1,98 @@
-"""Results as one HTML page that needs nothing else, and their main plots as one picture."""
+"""Writes results as a self-contained HTML page, or their main plots as one SVG file."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
+import jinja2
+from markupsafe import Markup
+
 from samegraph.errors import UsageError
 from samegraph.files.streams import write_output
+from samegraph.names import printable
 from samegraph.reports.charts import CHART_WIDTH
 from samegraph.reports.markup import add
-from samegraph.reports.merging import NOT_ACROSS, environment_table, merged, part_title
+from samegraph.reports.merging import SEPARATE_PARTS_NOTE, environment_table, merged, part_title
 from samegraph.reports.plots import Plots
 from samegraph.reports.sections import Section, notes, sections
 from samegraph.results.records import RunResults
 from samegraph.results.sharing import shareable
 from samegraph.tables.grouping import grouped, groups_of
-from samegraph.tables.table import Table
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-_FEW_CELLS, _FEW_LINES = 4, 60
-_STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; background: white;
-  max-width: 1080px; margin: 2em auto; padding: 0 1em; overflow-wrap: anywhere }
-h2 { border-bottom: 2px solid #1c2430; margin-top: 1.8em }
-h3 { font-size: 1.25em; margin: 1.6em 0 .2em }
-summary { cursor: pointer; font-weight: 600; margin: .9em 0 .3em }
-nav a { margin-right: 1em }
-p, ul { margin: .3em 0 }
-.quiet { color: #5b6675; font-size: .92em }
-.problem { border-left: 4px solid #c00000; background: #fdf3f2; padding: .4em .8em; margin: .6em 0 }
-.charts { display: flex; flex-wrap: wrap; gap: 8px 24px; align-items: start }
-svg { max-width: 100%; height: auto }
-.wide { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal }
-th, td { padding: 2px 9px; text-align: left; border-bottom: 1px solid #e3e7ed }
-th[colspan] { background: #f2f4f7 }
-.number { text-align: right }
-"""
+_CHARTS_PER_LINE = 2
 
 
 def write_page(runs: Sequence[RunResults], path: Path) -> None:
-    page, parts = Element("html", lang="en"), merged([*map(shareable, runs)])
-    head, body = add(page, "head"), add(page, "body")
-    add(head, "meta", charset="utf-8")
-    add(head, "meta", http_equiv="Content-Security-Policy", content=_POLICY)
-    add(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
-    add(head, "title", "samegraph results")
-    add(head, "style").text = _STYLE
-    add(body, "h1", "samegraph results")
-    if len(parts) > 1:
-        add(body, "p", NOT_ACROSS)
-    plots = Plots(row for part in parts for row in part.rows)
-    for number, part in enumerate(parts):
-        _part(add(body, "section"), part, plots, f"part{number}")
-    write_output(path, f"<!DOCTYPE html>\n{tostring(page, 'unicode', method='html')}\n")
+    """Write the HTML report. Its markup and CSS are in `page.html.jinja`."""
+    parts = merged([*map(shareable, runs)])
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        finalize=_printable_unless_markup,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["svg"] = lambda chart: Markup(tostring(chart, "unicode", method="html"))
+    page = templates.get_template("page.html.jinja").render(
+        parts=parts,
+        separate_parts_note=SEPARATE_PARTS_NOTE,
+        part_title=part_title,
+        notes=notes,
+        sections=sections,
+        charts_of=partial(_charts, Plots(row for part in parts for row in part.rows)),
+        environment_table=environment_table,
+    )
+    write_output(path, page)
 
 
-def _part(parent: Element, results: RunResults, plots: Plots, anchor: str) -> None:
-    add(parent, "h2", part_title(results))
-    listed, models = add(parent, "ul", class_="quiet"), sections(results)
-    for note in notes(results):
-        add(listed, "li", note)
-    links = add(parent, "nav")
-    for number, section in enumerate(models):
-        if len(models) > 1:
-            add(links, "a", section.model, href=f"#{anchor}-{number}").tail = " "
-        add(parent, "h3", section.model, id=f"{anchor}-{number}")
-        _section(parent, section, plots)
-    _table(parent, environment_table(results.environment))
+def _printable_unless_markup(value: object) -> str:
+    return value if isinstance(value, Markup) else printable(str(value))
 
 
-def _section(parent: Element, section: Section, plots: Plots) -> None:
-    add(parent, "p", "; ".join(filter(None, section.facts)), class_="quiet")
-    for problem in section.problems:
-        box = add(parent, "div", problem.text, class_="problem")
-        for fact in problem.facts:
-            add(box, "p", ": ".join(fact), class_="quiet")
-    groups, is_few = section.groups, len(section.groups) <= _FEW_CELLS
-    rows = [row for group in groups for row in group.rows]
-    _charts(parent, "Learning", (chart for group in groups for chart in plots.curves(group)))
-    _charts(parent, "Scaling", plots.scalings(rows))
-    _charts(parent, "Throughput against latency", plots.throughputs(rows))
-    _charts(parent, "Memory", plots.memories(rows))
-    _charts(parent, "Ranking", (x for group in groups for x in plots.rankings(group)), is_few)
-    distributions = (chart for group in groups for chart in plots.distributions(group))
-    _charts(parent, "Latency distributions", distributions, is_few)
-    for table in section.tables:
-        _table(parent, table)
-    _charts(parent, "Parity by node", plots.parities(rows))
-
-
-def _fold(parent: Element, title: str, is_open: bool) -> Element:
-    fold = add(parent, "details", **({"open": ""} if is_open else {}))
-    add(fold, "summary", title)
-    return fold
-
-
-def _charts(parent: Element, title: str, charts: Iterable[Element], is_open: bool = True) -> None:
-    if drawn := list(charts):
-        add(_fold(parent, title, is_open), "div", class_="charts").extend(drawn)
-
-
-def _table(parent: Element, table: Table) -> None:
-    fold = _fold(parent, table.title, len(table.lines) <= _FEW_LINES)
-    grid = add(add(fold, "div", class_="wide"), "table")
-    header = ["" if name == table.title else name for name in table.header]
-    for index, line in enumerate([header, *table.lines]):
-        row = add(grid, "tr")
-        if isinstance(line, str):
-            add(row, "th", line, colspan=len(header))
-            continue
-        for cell, side in zip(line, table.alignments, strict=True):
-            add(
-                row,
-                "td" if index else "th",
-                cell.strip(),
-                **({"class_": "number"} if side == ">" else {}),
-            )
-    if table.legend:
-        add(fold, "p", table.legend, class_="quiet")
+def _charts(plots: Plots, section: Section) -> dict[str, list[Element]]:
+    rows = [row for group in section.groups for row in group.rows]
+    return {
+        "training": [chart for group in section.groups for chart in plots.training(group)],
+        "scaling": list(plots.scaling(rows)),
+        "throughput": list(plots.throughput(rows)),
+        "memory": list(plots.memory(rows)),
+        "ranking": [chart for group in section.groups for chart in plots.ranking(group)],
+        "latency": [chart for group in section.groups for chart in plots.latency(group)],
+        "parity": list(plots.parity(rows)),
+    }
 
 
 def write_picture(runs: Sequence[RunResults], path: Path) -> None:
+    """Write the main plots as one SVG file."""
     write_output(path, picture(runs))
 
 
 def picture(runs: Sequence[RunResults]) -> str:
-    """The main plots as SVG. Raises `UsageError` if there are none."""
+    """The training, scaling and throughput plots as SVG. Raises `UsageError` if there are none."""
     parts = merged([*map(shareable, runs)])
-    plots, top = Plots(row for part in parts for row in part.rows), 0.0
-    svg, across = Element("svg", xmlns="http://www.w3.org/2000/svg"), 0
+    plots = Plots(row for part in parts for row in part.rows)
+    svg = Element("svg", xmlns="http://www.w3.org/2000/svg")
     add(svg, "rect", width="100%", height="100%", fill="white")
+    width, top = 0, 0.0
     for part in parts:
         models = grouped(part.rows, lambda row: row.model).values()
-        charts = [x for rows in models for group in groups_of(rows) for x in plots.curves(group)]
-        charts += [chart for rows in models for chart in plots.scalings(rows)]
-        if charts := charts + [chart for rows in models for chart in plots.throughputs(rows)]:
-            add(
-                svg,
-                "text",
-                part_title(part),
-                x=8,
-                y=top + 16,
-                font_family="sans-serif",
-                font_size=12,
-            )
-            top, across = top + 22, max(across, min(2, len(charts)))
-        for start in range(0, len(charts), 2):
-            for column, chart in enumerate(pair := charts[start : start + 2]):
+        charts = [x for rows in models for group in groups_of(rows) for x in plots.training(group)]
+        charts += [chart for rows in models for chart in plots.scaling(rows)]
+        charts += [chart for rows in models for chart in plots.throughput(rows)]
+        if not charts:
+            continue
+        add(svg, "text", part_title(part), x=8, y=top + 16, font_family="sans-serif", font_size=12)
+        top += 22
+        width = max(width, CHART_WIDTH * min(_CHARTS_PER_LINE, len(charts)))
+        for start in range(0, len(charts), _CHARTS_PER_LINE):
+            line = charts[start : start + _CHARTS_PER_LINE]
+            for column, chart in enumerate(line):
                 chart.attrib |= {"x": str(CHART_WIDTH * column), "y": str(top)}
-                svg.append(chart)
-            top += max(float(chart.attrib["height"]) for chart in pair)
-    if not across:
-        raise UsageError(
-            "--svg plots training, scaling, or a model over its batch sizes, and none here has two"
-        )
-    svg.attrib |= {
-        "viewBox": f"0 0 {CHART_WIDTH * across} {top}",
-        "width": str(CHART_WIDTH * across),
-    }
+            svg.extend(line)
+            top += max(float(chart.attrib["height"]) for chart in line)
+    if not width:
+        raise UsageError("--svg needs a training run, or several batch sizes or replica counts")
+    svg.attrib |= {"viewBox": f"0 0 {width} {top}", "width": str(width)}
     return tostring(svg, "unicode") + "\n"

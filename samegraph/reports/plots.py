@@ -1,4 +1,4 @@
-"""Which charts a model's rows make."""
+"""Chooses the charts for a model's rows, and the data in them."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -13,61 +13,61 @@ from samegraph.results.records import Phase, Row
 from samegraph.tables.formatting import figure, reach
 from samegraph.tables.grouping import STEP_PHASES, Group, described, grouped, timed, varying
 
-# Okabe and Ito's, which the colour-blind can tell apart.
+# The Okabe-Ito palette, which is safe for colour-blind readers.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#444444", "#b8a800")
-_SHARES = (0, 0.01, 0.02, *(step / 20 for step in range(1, 20)), 0.98, 0.99, 0.999, 1)
-_LEAST_FOR_DISTRIBUTION, _MOST_NODES, _LEAST_SHARE = 10, 400, 1e-4
-_MOST_LOSSES, _LEAST_LOSS = 150, 1e-6
+_QUANTILES = (0, 0.01, 0.02, *(step / 20 for step in range(1, 20)), 0.98, 0.99, 0.999, 1)
+_MIN_LATENCY_SAMPLES = 10
+_MAX_NODES, _MIN_ERROR_RATIO = 400, 1e-4
+_MAX_LOSSES, _MIN_LOSS = 150, 1e-6
 
 
 class Plots:
-    """A backend has one colour throughout."""
+    """Makes a report's charts, with one colour for each backend throughout."""
 
     def __init__(self, rows: Iterable[Row]) -> None:
         self._colours = dict(zip(dict.fromkeys(row.label for row in rows), cycle(_COLOURS)))
 
-    def rankings(self, group: Group) -> Iterator[Element]:
+    def ranking(self, group: Group) -> Iterator[Element]:
+        """A bar chart of median times for each phase of a cell."""
         for name in PHASES[group.mode]:
-            series = [
-                Series(
-                    f"{x.rank or ''}{'=' * x.tied} {row.label}", self._colours[row.label], [_bar(x)]
-                )
-                for row, x in timed(group, name)
-            ]
+            series = []
+            for row, phase in timed(group, name):
+                label = f"{phase.rank or ''}{'=' if phase.tied else ''} {row.label}"
+                series.append(Series(label, self._colours[row.label], [_bar(phase)]))
             if series:
-                yield bars(group.heading(name), "median ms, with its 95% interval", series)
+                yield bars(group.heading(name), "median ms, with 95% confidence interval", series)
 
-    def distributions(self, group: Group) -> Iterator[Element]:
+    def latency(self, group: Group) -> Iterator[Element]:
+        """The cumulative distribution of per-call latency in a cell."""
         for name in STEP_PHASES:
             series = [
                 Series(row.label, self._colours[row.label], _quantiles(phase), marker=0)
                 for row, phase in timed(group, name)
-                if sum(map(len, phase.samples_ms)) >= _LEAST_FOR_DISTRIBUTION
+                if sum(map(len, phase.samples_ms)) >= _MIN_LATENCY_SAMPLES
             ]
             if series:
-                axes = Axis("ms", is_log=True), Axis("% of calls at most this long")
-                yield plot(f"{group.heading(name)}: single calls", *axes, series)
+                axes = Axis("ms", is_log=True), Axis("cumulative % of calls")
+                yield plot(f"{group.heading(name)}: latency CDF", *axes, series)
 
-    def throughputs(self, rows: list[Row]) -> Iterator[Element]:
+    def throughput(self, rows: list[Row]) -> Iterator[Element]:
+        """Throughput against latency, with one point for each batch size."""
         for title, backends in _by_batch([row for row in rows if row.is_ranked]):
             series = [
                 Series(label, self._colours[label], points)
                 for label, same in backends.items()
-                if (points := [point for row in same for point in _step(row)])
+                if (points := [point for row in same for point in _throughput_point(row)])
             ]
             if any(len(each.points) > 1 for each in series):
-                axes = (
-                    Axis("ms per batch; points are batch sizes", True),
-                    Axis("samples per second", from_zero=True),
-                )
-                yield plot(title, *axes, series)
+                x_axis = Axis("ms per batch; points are batch sizes", is_log=True)
+                yield plot(title, x_axis, Axis("samples per second", from_zero=True), series)
 
-    def scalings(self, rows: list[Row]) -> Iterator[Element]:
-        across = Axis("replicas", is_count=True)
+    def scaling(self, rows: list[Row]) -> Iterator[Element]:
+        """Total throughput and scaling efficiency against the number of replicas."""
+        x_axis = Axis("replicas", is_count=True)
         for title, backends in _by_replicas([row for row in rows if row.is_ranked]):
             for measure, points_of in (
-                ("samples per second, in all", _total_rates),
-                ("efficiency against one replica, %", _efficiencies),
+                ("total samples per second", _total_rates),
+                ("scaling efficiency, %", _efficiencies),
             ):
                 series = [
                     Series(label, self._colours[label], points)
@@ -75,34 +75,28 @@ class Plots:
                     if len(points := points_of(same)) > 1
                 ]
                 if series:
-                    yield plot(f"{title}: scaling", across, Axis(measure, from_zero=True), series)
+                    yield plot(f"{title}: scaling", x_axis, Axis(measure, from_zero=True), series)
 
-    def curves(self, group: Group) -> Iterator[Element]:
-        courses = {x.label: x.training for x in group.rows if x.training and x.training.losses}
-        for title, axes, points_of, marker in (
-            ("training loss", (Axis("step"), Axis("loss", is_log=True)), _losses, 0),
-            (
-                "test accuracy",
-                (Axis("step"), Axis("top-1, %")),
-                partial(_accuracies, by_time=False),
-                2.5,
-            ),
-            (
-                "time to accuracy",
-                (Axis("seconds of training", from_zero=True), Axis("top-1, %")),
-                partial(_accuracies, by_time=True),
-                2.5,
-            ),
+    def training(self, group: Group) -> Iterator[Element]:
+        """A cell's training loss, and its test accuracy by step and by time."""
+        trainings = {x.label: x.training for x in group.rows if x.training and x.training.losses}
+        steps, seconds = Axis("step"), Axis("seconds of training", from_zero=True)
+        accuracy = Axis("top-1, %")
+        for title, x_axis, y_axis, points_of, marker in (
+            ("training loss", steps, Axis("loss", is_log=True), _losses, 0),
+            ("test accuracy", steps, accuracy, partial(_accuracies, by_time=False), 2.5),
+            ("time to accuracy", seconds, accuracy, partial(_accuracies, by_time=True), 2.5),
         ):
             series = [
                 Series(label, self._colours[label], points, marker=marker)
-                for label, training in courses.items()
+                for label, training in trainings.items()
                 if (points := points_of(training))
             ]
             if series:
-                yield plot(group.heading(f"{group.rows[0].model}: {title}"), *axes, series)
+                yield plot(group.heading(f"{group.rows[0].model}: {title}"), x_axis, y_axis, series)
 
-    def memories(self, rows: list[Row]) -> Iterator[Element]:
+    def memory(self, rows: list[Row]) -> Iterator[Element]:
+        """Peak memory against batch size."""
         for title, backends in _by_batch(rows):
             series = [
                 Series(label, self._colours[label], points)
@@ -110,12 +104,12 @@ class Plots:
                 if (points := _memory_points(same))
             ]
             if series:
-                where = "the host" if rows[0].device == "cpu" else "the card"
+                where = "the host" if rows[0].device == "cpu" else "the GPU"
                 axes = Axis("batch size"), Axis(f"peak MB on {where}", from_zero=True)
                 yield plot(f"{title}: memory", *axes, series)
 
-    def parities(self, rows: list[Row]) -> Iterator[Element]:
-        """Each node's worst error in any cell."""
+    def parity(self, rows: list[Row]) -> Iterator[Element]:
+        """Each node's worst error in any cell, relative to the error allowed."""
         for mode, same in grouped(rows, lambda row: row.mode).items():
             names = dict.fromkeys(name for row in same for name in row.parity.node_shares)
             series = [
@@ -125,7 +119,7 @@ class Plots:
             ]
             if series:
                 bound = Series("bound", "#c00000", [Point(1, 1), Point(len(names), 1)], marker=0)
-                axes = Axis("node, in the graph's order"), Axis("error over error allowed", True)
+                axes = Axis("node, in graph order"), Axis("error / allowed error", is_log=True)
                 yield plot(f"Parity of each node ({mode})", *axes, [*series, bound])
 
 
@@ -135,34 +129,32 @@ def _bar(phase: Phase) -> Point:
 
 
 def _losses(training: Training) -> list[Point]:
-    """In a long run, the means of a few neighbours."""
-    losses, width = training.losses, 1 + len(training.losses) // _MOST_LOSSES
+    """The loss curve. In a long run, neighbouring steps are averaged."""
+    losses = training.losses
+    width = 1 + len(losses) // _MAX_LOSSES
     parts = ((start, losses[start : start + width]) for start in range(0, len(losses), width))
     return [
-        Point(start + (len(part) + 1) / 2, max(fmean(part), _LEAST_LOSS)) for start, part in parts
+        Point(start + (len(part) + 1) / 2, max(fmean(part), _MIN_LOSS)) for start, part in parts
     ]
 
 
 def _accuracies(training: Training, by_time: bool) -> list[Point]:
     elapsed = accumulate(each.train.seconds for each in training.milestones)
-    return [
-        Point(
-            seconds if by_time else x.step,
-            100 * x.test.top1,
-            tip=f"step {x.step:,}: {x.test.top1:.2%}",
-        )
-        for x, seconds in zip(training.milestones, elapsed, strict=True)
-        if x.test
-    ]
+    points = []
+    for each, seconds in zip(training.milestones, elapsed, strict=True):
+        if each.test:
+            tip = f"step {each.step:,}: {each.test.top1:.2%}"
+            points.append(Point(seconds if by_time else each.step, 100 * each.test.top1, tip=tip))
+    return points
 
 
 def _quantiles(phase: Phase) -> list[Point]:
     samples = sorted(sample for each in phase.samples_ms for sample in each)
-    return [Point(samples[round(share * (len(samples) - 1))], 100 * share) for share in _SHARES]
+    return [Point(samples[round(share * (len(samples) - 1))], 100 * share) for share in _QUANTILES]
 
 
 def _by_batch(rows: list[Row]) -> Iterator[tuple[str, dict[str, list[Row]]]]:
-    """The rows that differ only in batch size, in that order and by backend."""
+    """Group the rows that differ only in batch size. Yields a title, and sorted rows by backend."""
     others = [name for name in varying(rows) if name != "batch_size"] if rows else []
     ordered = sorted(rows, key=lambda row: row.batch_size)
     for (mode, rest), same in grouped(ordered, lambda x: (x.mode, described(x, others))).items():
@@ -171,22 +163,23 @@ def _by_batch(rows: list[Row]) -> Iterator[tuple[str, dict[str, list[Row]]]]:
 
 
 def _by_replicas(rows: list[Row]) -> Iterator[tuple[str, dict[str, list[Row]]]]:
-    """The rows that differ only in their replicas. One alone belongs to each way of updating."""
+    """The same for the replica count. Single-replica rows join every `variable_update`'s group."""
     others = [name for name in varying(rows) if name not in ("replicas", "update")] if rows else []
     ordered = sorted(rows, key=lambda row: row.replicas)
     for (mode, rest), same in grouped(ordered, lambda x: (x.mode, described(x, others))).items():
-        alone, several = ([x for x in same if bool(x.scaling) == kind] for kind in (False, True))
+        alone = [row for row in same if not row.scaling]
+        several = [row for row in same if row.scaling]
         for update, own in grouped(several, lambda x: described(x, ["update"])).items():
             title = ", ".join(filter(None, (same[0].model, PHASES[mode][-1], rest, update)))
             yield title, grouped(alone + own, lambda row: row.label)
 
 
 def _total_rates(rows: list[Row]) -> list[Point]:
-    """Without a row of one replica, the one that the first was measured against stands in."""
+    """Total throughput by replica count. With no one-replica row, the first's baseline is used."""
     points = [
         Point(row.replicas, x.y, "", f"{row.label}: {figure(x.y)}", [row.replicas] * 2, x.y_range)
         for row in rows
-        for x in _step(row)
+        for x in _throughput_point(row)
     ]
     if rows[0].scaling and (ms := rows[0].scaling.one_replica_ms):
         rate = 1000 * rows[0].batch_size / ms
@@ -204,7 +197,7 @@ def _efficiencies(rows: list[Row]) -> list[Point]:
     return points
 
 
-def _step(row: Row) -> Iterator[Point]:
+def _throughput_point(row: Row) -> Iterator[Point]:
     if phase := (row.phases or {}).get(PHASES[row.mode][-1]):
         ms, rate = phase.median_ms, phase.samples_per_second
         tip = f"{row.label}, batch {row.batch_size}: {figure(ms)} ms, {figure(rate)} samples/s"
@@ -217,28 +210,28 @@ def _memory_points(rows: list[Row]) -> list[Point]:
     for row in rows:
         probes = row.max_batch.probes if row.max_batch else {}
         readings |= {int(size): each for size, each in probes.items() if size.isdecimal()}
-        readings |= {row.batch_size: row.memory} if row.memory else {}
-    on_host = rows[0].device == "cpu"
-    peaks = {
-        k: x.host_bytes if on_host else x.card_bytes or x.allocator_bytes
-        for k, x in readings.items()
-    }
-    return [
-        Point(size, peak / 1e6, tip=f"{rows[0].label}, batch {size}: {figure(peak, 1e6)} MB")
-        for size, peak in sorted(peaks.items())
-        if peak is not None
-    ]
+        if row.memory:
+            readings[row.batch_size] = row.memory
+    points = []
+    for size, x in sorted(readings.items()):
+        peak = x.host_bytes if rows[0].device == "cpu" else x.card_bytes or x.allocator_bytes
+        if peak is not None:
+            tip = f"{rows[0].label}, batch {size}: {figure(peak, 1e6)} MB"
+            points.append(Point(size, peak / 1e6, tip=tip))
+    return points
 
 
 def _node_points(names: list[str], rows: list[Row]) -> list[Point]:
-    """In a long graph, only the worst of each few neighbours."""
+    """Each node's error. In a long graph, only the worst of each few neighbours is kept."""
     worst: dict[str, float] = {}
     for name, share in (pair for row in rows for pair in row.parity.node_shares.items()):
         worst[name] = max(share, worst.get(name, 0))
-    known = [(worst[name], place, name) for place, name in enumerate(names, 1) if name in worst]
-    step = 1 + len(known) // _MOST_NODES
+    known = [
+        (worst[name], position, name) for position, name in enumerate(names, 1) if name in worst
+    ]
+    step = 1 + len(known) // _MAX_NODES
     chosen = (max(known[start : start + step]) for start in range(0, len(known), step))
     return [
-        Point(place, max(share, _LEAST_SHARE), tip=f"{name}: {share:.2g} of its bound")
-        for share, place, name in chosen
+        Point(position, max(share, _MIN_ERROR_RATIO), tip=f"{name}: {share:.2g} of its bound")
+        for share, position, name in chosen
     ]

@@ -1,4 +1,4 @@
-"""The tables on the programs that were timed: their layouts and their arithmetic throughput."""
+"""Tables of the timed programs' memory layouts, compile times and FLOP/s."""
 
 from samegraph.enums import PHASES, Status
 from samegraph.results.records import Row
@@ -8,10 +8,11 @@ from samegraph.tables.table import Table, table_by_row
 
 
 def layout_table(groups: list[Group]) -> Table:
-    """The layout that won each backend's trial, and the time spent compiling."""
+    """The layout that each backend ran fastest in, and the time spent compiling."""
 
     def cells_of(row: Row) -> list[str] | None:
-        tried, compiling = dict(row.data_format_ms), row.startup_seconds.get("compilation")
+        tried = dict(row.data_format_ms)
+        compiling = row.startup_seconds.get("compilation")
         if row.status != Status.OK or not (tried or compiling):
             return None
         kept = tried.pop(row.data_format or "", None)

@@ -1,5 +1,6 @@
-"""What a report says of each model, in whatever format it is shown."""
+"""The content of a report, whatever its format: one section for each model, and the notes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,34 +10,30 @@ from samegraph.measurements.registry import MEASUREMENTS
 from samegraph.reports.program_tables import compute_table, layout_table
 from samegraph.reports.scaling_tables import scaling_tables
 from samegraph.results.records import Parity, Row, RunResults
+from samegraph.tables import grouping
 from samegraph.tables.formatting import figure, flop_count
-from samegraph.tables.grouping import (
-    Group,
-    described,
-    format_shapes,
-    format_values,
-    grouped,
-    groups_of,
-    settings,
-    varying,
-)
+from samegraph.tables.grouping import Group, described
 from samegraph.tables.table import Table
 from samegraph.workloads.registry import WORKLOADS
 from samegraph.workloads.training_tables import describe_training
 
 Facts = tuple[tuple[str, str], ...]
-_MOST_NODES = 12
-_BY_SIZE = "passed in fp32; in {}, rounding left only the size of some tensors to check in: {}"
+_MAX_NODES = 12
+_MAGNITUDE_ONLY = "passed in fp32; in {}, some tensors could be checked by magnitude only, in: {}"
 
 
 @dataclass(frozen=True)
 class Problem:
+    """A failure or caveat to show under a model's tables, with labelled details."""
+
     text: str
     facts: Facts
 
 
 @dataclass(frozen=True)
 class Section:
+    """All that a report shows of one model. `facts` are the lines that describe it."""
+
     model: str
     facts: list[str]
     groups: list[Group]
@@ -45,14 +42,15 @@ class Section:
 
 
 def sections(results: RunResults, top: int = 15) -> list[Section]:
+    """Build one section for each model. `top` is how many nodes a profile shows."""
     found = []
-    for model, rows in grouped(results.rows, lambda row: row.model).items():
-        groups = groups_of(rows)
-        tables = _tables(groups, top)
-        facts, problems = _facts(rows, results.environment), _problems(groups, results.is_sweep)
+    for model, rows in grouping.grouped(results.rows, lambda row: row.model).items():
+        groups = grouping.groups_of(rows)
+        facts = _facts(rows, results.environment)
+        problems = _problems(groups, results.is_sweep)
         if _is_partly_unverified(results.rows) and (labels := _unverified_labels(rows)):
             problems.insert(0, Problem(f"UNVERIFIED: {', '.join(labels)}.", ()))
-        found.append(Section(model, facts, groups, tables, problems))
+        found.append(Section(model, facts, groups, _tables(groups, top), problems))
     return found
 
 
@@ -72,53 +70,56 @@ def _measured(rows: list[Row]) -> list[Row]:
 
 
 def _unverified_labels(rows: list[Row]) -> list[str]:
-    return list(
-        dict.fromkeys(x.label for x in _measured(rows) if x.parity.verdict == Verdict.SKIPPED)
-    )
+    labels = (row.label for row in _measured(rows) if row.parity.verdict == Verdict.SKIPPED)
+    return list(dict.fromkeys(labels))
 
 
 def _is_partly_unverified(rows: list[Row]) -> bool:
     verdicts = {row.parity.verdict for row in _measured(rows)}
-    return "skipped" in verdicts and len(verdicts) > 1
+    return Verdict.SKIPPED in verdicts and len(verdicts) > 1
 
 
 def hardware(environment: dict[str, Any]) -> str:
+    """The name of the GPU, or else of the CPU."""
     return str((environment.get("gpu") or {}).get("name") or environment.get("cpu") or "unknown")
 
 
 def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
     row = next((row for row in rows if row.mode == Mode.TRAIN), rows[-1])
-    differing = varying(rows)
-    shared = [name for name in settings(row) if name not in differing]
-    size = [f"{row.parameters:,} parameters"] * bool(row.parameters)
+    differing = grouping.varying(rows)
+    shared = [name for name in grouping.settings(row) if name not in differing]
+    size = [f"{row.parameters:,} parameters"] if row.parameters else []
     left_out = {"shapes", "values", "threads"} | (set() if row.seed else {"seed"})
     size.append(described(row, (name for name in shared if name not in left_out)))
     if row.scaling and {"batch_size", "replicas"} <= {*shared}:
         size.append(f"global batch {row.scaling.global_batch_size:,}")
-    work = [f"{row.layers:,} layer{'s' * (row.layers > 1)} with weights"] if row.layers else []
+    compute = []
+    if row.layers:
+        compute.append(f"{row.layers:,} {'layers' if row.layers > 1 else 'layer'} with weights")
     if (forward := row.flops.get("forward") or row.flops.get("inference")) and "shapes" in shared:
-        work.append(f"{flop_count(forward / row.batch_size)} per sample forward")
+        compute.append(f"{flop_count(forward / row.batch_size)} per sample forward")
     where = [f"{row.device} ({hardware(environment)})", described(row, {"threads"} & {*shared})]
-    where += [f"graph {row.graph[:19]}"] * (len({row.graph for row in rows}) == 1)
+    if len({row.graph for row in rows}) == 1:
+        where.append(f"graph {row.graph[:19]}")
     if row.revision:
         where.append(f"revision {row.revision[:12]}")
     batch = str(row.batch_size) if "batch_size" in shared else "N"
-    shapes = format_shapes(row, batch) if "shapes" in shared else ""
-    inputs = [f"inputs: {shapes}"] * bool(shapes) + [f"loss: {row.loss}"] * bool(
-        row.shapes and row.loss
-    )
+    shapes = grouping.format_shapes(row, batch) if "shapes" in shared else ""
+    inputs = [f"inputs: {shapes}"] if shapes else []
     if row.input_values and "values" in shared:
-        inputs.insert(1, f"values: {format_values(row)}")
-    first, *rest = (", ".join(filter(None, words)) for words in (size, work, where))
+        inputs.append(f"values: {grouping.format_values(row)}")
+    if row.shapes and row.loss:
+        inputs.append(f"loss: {row.loss}")
+    first, *rest = (", ".join(filter(None, words)) for words in (size, compute, where))
     return [first, *inputs, *filter(None, (describe_training(row), *rest))]
 
 
 def _problems(groups: list[Group], is_sweep: bool) -> list[Problem]:
-    """Each once, with the rows that have it in common."""
-    sharing: dict[tuple[str, Facts], dict[str, list[str]]] = {}
+    """Each distinct problem once, with the rows that have it."""
+    affected: dict[tuple[str, Facts], dict[str, list[str]]] = {}
 
     def add(row: Row, when: str, text: str, facts: Facts = ()) -> None:
-        sharing.setdefault((text, facts), {}).setdefault(row.label, []).append(when)
+        affected.setdefault((text, facts), {}).setdefault(row.label, []).append(when)
 
     for group in groups:
         for row in group.rows:
@@ -127,7 +128,7 @@ def _problems(groups: list[Group], is_sweep: bool) -> list[Problem]:
             if problem and not (is_sweep and row.status == Status.OUT_OF_MEMORY):
                 add(row, when, problem, _bad_node(row.parity))
             if parts := row.parity.by_size_alone:
-                add(row, when, _BY_SIZE.format(row.precision, ", ".join(parts)))
+                add(row, when, _MAGNITUDE_ONLY.format(row.precision, ", ".join(parts)))
             for phase, reason in row.missing_phases.items():
                 add(row, phase, f"not timed: {reason}")
             if row.training and row.training.resumed_at:
@@ -135,7 +136,7 @@ def _problems(groups: list[Group], is_sweep: bool) -> list[Problem]:
             if row.max_batch and row.max_batch.reason:
                 add(row, when, f"ended its search for the largest batch {row.max_batch.reason}")
     problems = []
-    for (text, facts), where in sharing.items():
+    for (text, facts), where in affected.items():
         who = ", ".join(f"{k} ({', '.join(dict.fromkeys(when))})" for k, when in where.items())
         problems.append(Problem(f"{who} {text}", facts))
     return problems
@@ -147,7 +148,7 @@ def _bad_node(parity: Parity) -> Facts:
     attributes = ", ".join(f"{k}={x.replace(' ', '')}" for k, x in node["attributes"].items())
     facts = [
         ("node", parity.first_bad_node),
-        ("nodes", ", ".join(parity.bad_nodes[:_MOST_NODES]) if len(parity.bad_nodes) > 1 else None),
+        ("nodes", ", ".join(parity.bad_nodes[:_MAX_NODES]) if len(parity.bad_nodes) > 1 else None),
         ("cause", parity.cause),
         ("operator", f"{node['op']} {attributes}"),
         *(("input", f"{name}: {dtype} {shape}") for name, dtype, shape in node["inputs"]),
@@ -159,32 +160,32 @@ def _bad_node(parity: Parity) -> Facts:
 
 
 def notes(results: RunResults) -> list[str]:
+    """The legend, warnings and errors that apply to the whole run."""
     timed = [row for row in results.rows if row.phases]
     found = []
     if timed:
         phases = [phase for row in timed for phase in (row.phases or {}).values()]
         rounds = sorted({len(phase.samples_ms) for phase in phases})
         baselines = dict.fromkeys(phase.baseline for phase in phases if phase.baseline)
-        counts = (
-            " or ".join(map(str, rounds)) if len(rounds) < 3 else f"{rounds[0]} to {rounds[-1]}"
-        )
-        found.append(f"Medians of {counts} rounds; ± spans the 95% interval; = marks a tie.")
+        count = " or ".join(map(str, rounds))
+        if len(rounds) > 2:
+            count = f"{rounds[0]} to {rounds[-1]}"
+        found.append(f"Medians of {count} rounds; ± is the 95% confidence interval; = marks a tie.")
         if baselines:
-            found.append(f"Ratio is time over that of {' or '.join(baselines)}: lower is faster.")
+            found.append(f"Ratio is time relative to {' or '.join(baselines)}: lower is faster.")
     if any(row.replicas > 1 for row in results.rows):
-        found.append("The batch and the threads are each replica's; Samples/s is of all together.")
+        found.append("Batch size and threads are per replica; Samples/s is the total.")
     if rates := [x for row in timed if row.flops and (x := row.matmul_flops_per_second)]:
-        span = " to ".join(dict.fromkeys(figure(x, 1e9) for x in (min(rates), max(rates))))
-        found.append(f"Peak is the device's rate on one large matrix product: {span} GFLOP/s.")
+        found.append(f"Peak is measured on one large matmul: {_giga_range(rates)} GFLOP/s.")
     if memories := [row.memory for row in results.rows if row.memory]:
-        when = ", while running and while loading" * any(
-            x.host_loading_bytes is not None for x in memories
-        )
+        has_loading = any(memory.host_loading_bytes is not None for memory in memories)
+        when = ", while running and while loading" if has_loading else ""
         found.append(f"Memory is the peak above the idle worker{when}.")
     searches = [row.max_batch for row in results.rows if row.max_batch]
     if limits := [search.limit_bytes for search in searches if search.limit_bytes]:
-        span = " to ".join(dict.fromkeys(figure(x, 1e9) for x in (min(limits), max(limits))))
-        found.append(f"Max batch is the largest seen to fit in {span} GB, to within 3%.")
+        found.append(
+            f"Max batch is the largest that fit in {_giga_range(limits)} GB, to within 3%."
+        )
     if _unverified_labels(results.rows) and not _is_partly_unverified(results.rows):
         found.append("UNVERIFIED: the parity gate was skipped.")
     saved = [x.training.checkpoint for x in results.rows if x.training and x.training.checkpoint]
@@ -193,5 +194,9 @@ def notes(results: RunResults) -> list[str]:
     found += [f"Warning: {warning}" for warning in results.warnings]
     found += [f"Error: {error}" for error in results.errors]
     if results.interrupted:
-        found.append("Interrupted: this is what had been finished.")
+        found.append("Interrupted: these results are partial.")
     return found
+
+
+def _giga_range(values: Sequence[float]) -> str:
+    return " to ".join(dict.fromkeys(figure(x, 1e9) for x in (min(values), max(values))))

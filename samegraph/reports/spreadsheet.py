@@ -1,4 +1,4 @@
-"""Results as CSV: one line for each backend and phase."""
+"""Writes results as CSV, with one line for each backend and phase."""
 
 import csv
 import io
@@ -18,148 +18,31 @@ from samegraph.stats.percentiles import SHARES
 from samegraph.tables.grouping import format_values
 
 # Programs may read these by position, so they keep their order, and new columns follow them.
-_FIRST_COLUMNS = [
-    "model",
-    "graph",
-    "parameters",
-    "backend",
-    "variant",
-    "label",
-    "version",
-    "mode",
-    "device",
-    "batch_size",
-    "precision",
-    "data_format",
-    "threads",
-    "optimizer",
-    "weight_decay",
-    "seed",
-    "status",
-    "reason",
-    "parity",
-    "first_bad_node",
-    "phase",
-    "median_ms",
-    "ci_low_ms",
-    "ci_high_ms",
-    "baseline",
-    "ratio",
-    "ratio_low",
-    "ratio_high",
-    "rank",
-    "tied",
-    "samples_per_second",
-    "batches_per_second",
-    "derived",
-    "rounds",
-    "flops",
-    "flops_per_second",
-    "p50_ms",
-    "p50_low_ms",
-    "p50_high_ms",
-    "p90_ms",
-    "p90_low_ms",
-    "p90_high_ms",
-    "p95_ms",
-    "p95_low_ms",
-    "p95_high_ms",
-    "p99_ms",
-    "p99_low_ms",
-    "p99_high_ms",
-    "import_seconds",
-    "conversion_seconds",
-    "first_call_seconds",
-    "compilation_seconds",
-    "shapes",
-    "transfers",
-    "layers",
-    "matmul_flops_per_second",
-    "host_bytes",
-    "host_loading_bytes",
-    "idle_bytes",
-    "allocator_bytes",
-    "card_bytes",
-    "max_batch",
-    "gpu_watts",
-    "cpu_watts",
-    "gpu_joules_per_sample",
-    "cpu_joules_per_sample",
-    "scenario",
-    "scenario_value",
-    "scenario_unit",
-    "scenario_valid",
-    "date",
-    "os",
-    "cpu",
-    "cores",
-    "gpu",
-    "driver",
-    "cuda",
-    "cudnn",
-    "blas",
-    "python",
-    "samegraph",
-    "commit",
-    "classes",
-    "pretrained",
-    "clip_norm",
-    "dataset",
-    "test_accuracy",
-    "test_top5",
-    "test_loss",
-    "train_accuracy",
-    "train_top5",
-    "train_loss",
-    "steps",
-    "learning_rate",
-    "schedule",
-    "augment",
-    "target_accuracy",
-    "seconds_to_target",
-    "compute_seconds",
-    "data_seconds",
-    "replicas",
-    "variable_update",
-    "hosts",
-    "global_batch_size",
-    "engine",
-    "bucket_mb",
-    "samples_per_second_per_replica",
-    "efficiency",
-    "communication_ms",
-    "efficiency_low",
-    "efficiency_high",
-    "communication_low_ms",
-    "communication_high_ms",
-    "revision",
-    "stored_precision",
-    "recorded_inputs",
-    "input_values",
-    "cpu_operators",
-    "throttled_by",
-    "appended",
-]
-_OF_THE_ROW = [
-    "model",
-    "graph",
-    "parameters",
-    "backend",
-    "variant",
-    "label",
-    "version",
-    "mode",
-    "status",
-    "reason",
-    "layers",
-    "classes",
-    "dataset",
-    "matmul_flops_per_second",
-    "variable_update",
-    "revision",
-    "stored_precision",
-    "recorded_inputs",
-]
+_FIRST_COLUMNS = """
+    model graph parameters backend variant label version mode device batch_size precision
+    data_format threads optimizer weight_decay seed status reason parity first_bad_node
+    phase median_ms ci_low_ms ci_high_ms baseline ratio ratio_low ratio_high rank tied
+    samples_per_second batches_per_second derived rounds flops flops_per_second
+    p50_ms p50_low_ms p50_high_ms p90_ms p90_low_ms p90_high_ms p95_ms p95_low_ms p95_high_ms p99_ms
+    p99_low_ms p99_high_ms
+    import_seconds conversion_seconds first_call_seconds compilation_seconds shapes transfers layers
+    matmul_flops_per_second
+    host_bytes host_loading_bytes idle_bytes allocator_bytes card_bytes max_batch gpu_watts
+    cpu_watts gpu_joules_per_sample cpu_joules_per_sample scenario scenario_value scenario_unit
+    scenario_valid
+    date os cpu cores gpu driver cuda cudnn blas python samegraph commit
+    classes pretrained clip_norm dataset test_accuracy test_top5 test_loss train_accuracy train_top5
+    train_loss steps learning_rate schedule augment target_accuracy seconds_to_target
+    compute_seconds data_seconds
+    replicas variable_update hosts global_batch_size engine bucket_mb samples_per_second_per_replica
+    efficiency communication_ms efficiency_low efficiency_high communication_low_ms
+    communication_high_ms
+    revision stored_precision recorded_inputs input_values cpu_operators throttled_by appended
+""".split()  # noqa: SIM905
+_ROW_FIELDS = """
+    model graph parameters backend variant label version mode status reason layers classes dataset
+    matmul_flops_per_second variable_update revision stored_precision recorded_inputs
+""".split()  # noqa: SIM905
 _TRAINING = ("learning_rate", "schedule", "augment", "target_accuracy", "seconds_to_target")
 _SCALING = (
     *("global_batch_size", "engine", "bucket_mb", "samples_per_second_per_replica"),
@@ -169,7 +52,9 @@ _STARTUP = ("import", "conversion", "first_call", "compilation")
 
 
 def write_csv(runs: Sequence[RunResults], path: Path) -> None:
-    lines, text = csv_lines(runs), io.StringIO()
+    """Write the runs as a new CSV file."""
+    lines = csv_lines(runs)
+    text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(lines[0])
     writer.writerows(line.values() for line in lines)
@@ -191,13 +76,13 @@ def csv_lines(runs: Sequence[RunResults], is_appended: bool = False) -> list[dic
         for row in results.rows
         for phase in _phase_columns(row) or [{}]
     ]
-    return [{name: _inert(value) for name, value in line.items()} for line in lines]
+    return [{name: _formula_escaped(value) for name, value in line.items()} for line in lines]
 
 
 def _line(environment: dict[str, Any], row: Row) -> dict[str, Any]:
     return {
         **dict.fromkeys(_FIRST_COLUMNS),
-        **{name: getattr(row, name) for name in _OF_THE_ROW + settings_in(Use.CSV)},
+        **{name: getattr(row, name) for name in _ROW_FIELDS + settings_in(Use.CSV)},
         "parity": row.parity.verdict,
         "first_bad_node": row.parity.first_bad_node,
         "shapes": " ".join(f"{k}={'x'.join(map(str, x))}" for k, x in row.shapes.items()),
@@ -212,8 +97,8 @@ def _line(environment: dict[str, Any], row: Row) -> dict[str, Any]:
     }
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that looks like a formula."""
+def _formula_escaped(value: Any) -> Any:
+    """Put a quote before text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return value
     text = printable(value)
@@ -224,13 +109,13 @@ def _inert(value: Any) -> Any:
 
 def _phase_columns(row: Row) -> list[dict[str, Any]]:
     lines = [
-        _measured(phase) | {"phase": name, "flops": row.flops.get(name)}
+        _timing_columns(phase) | {"phase": name, "flops": row.flops.get(name)}
         for name, phase in (row.phases or {}).items()
     ]
     return lines + [{"phase": name, "reason": why} for name, why in row.missing_phases.items()]
 
 
-def _measured(phase: Phase) -> dict[str, Any]:
+def _timing_columns(phase: Phase) -> dict[str, Any]:
     columns = {key: value for key, value in vars(phase).items() if key in _FIRST_COLUMNS}
     columns["ci_low_ms"], columns["ci_high_ms"] = phase.ci_ms or (None, None)
     columns["ratio_low"], columns["ratio_high"] = phase.ratio_ci or (None, None)
@@ -242,7 +127,8 @@ def _measured(phase: Phase) -> dict[str, Any]:
 
 
 def _training_columns(row: Row) -> dict[str, Any]:
-    training, part = row.training, row.training or row.test
+    training = row.training
+    timed = training or row.test
     train = training.milestones[-1].train if training and training.milestones else None
     return {
         **{
@@ -252,7 +138,7 @@ def _training_columns(row: Row) -> dict[str, Any]:
         },
         "steps": training and len(training.losses),
         **{name: getattr(training, name, None) for name in _TRAINING},
-        **{name: getattr(part, name, None) for name in ("compute_seconds", "data_seconds")},
+        **{name: getattr(timed, name, None) for name in ("compute_seconds", "data_seconds")},
         **({"samples_per_second": training.samples_per_second} if training else {}),
     }
 

@@ -1,4 +1,4 @@
-"""Results as plain text that fits 80 columns, and reads the same in a pipe."""
+"""Formats results as plain text that fits 80 columns, in a terminal or a pipe."""
 
 import textwrap
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from samegraph.tables.table import WIDTH, Line, Table
 
 
 def render(results: RunResults, top: int = 15) -> str:
-    """`top` is how many nodes a profile shows."""
+    """The whole report as text. `top` is how many nodes a profile shows."""
     paragraphs = [] if results.rows else [["Nothing was finished."]]
     for section in sections(results, top):
         facts = [f"{section.model}: {section.facts[0]}", *section.facts[1:]]
@@ -21,6 +21,7 @@ def render(results: RunResults, top: int = 15) -> str:
 
 
 def table_lines(table: Table) -> list[str]:
+    """A table as lines of text. Optional columns are dropped until it fits the width."""
     lines = [table.header, *table.lines]
     for count in range(len(table.dispensable) + 1):
         kept = [n for n, name in enumerate(table.header) if name not in table.dispensable[:count]]
@@ -50,6 +51,7 @@ def columns(lines: Sequence[Line], alignments: str) -> list[str]:
 
 def wrapped(text: str, indent: str = "  ", width: int = WIDTH) -> list[str]:
     # Paths and node names stay whole, so that they can be copied.
+    """Wrap text into lines, and indent all but the first."""
     return textwrap.wrap(
         text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
     )

@@ -10,7 +10,7 @@ from samegraph.results.sharing import shareable
 
 
 def write_trace(results: RunResults, path: Path) -> None:
-    """One typical step of each backend, on tracks that all start at zero."""
+    """Write one typical step of each backend, on tracks that all start at zero."""
     events: list[dict[str, Any]] = []
     profiled = [(row, row.profile) for row in shareable(results).rows if row.profile]
     for number, (row, profile) in enumerate(profiled, start=1):

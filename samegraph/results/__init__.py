@@ -1,1 +1,1 @@
-"""What a run found, and how that is stored."""
+"""The records that hold a run's results, and their JSON files."""

@@ -1,4 +1,4 @@
-"""Results as JSON, written and read again."""
+"""Writes results as JSON, and reads and validates such files."""
 
 import json
 import os
@@ -22,10 +22,10 @@ _ENVIRONMENT: dict[str, Any] = {
     "variables": dict[str, str],
     "frameworks": dict[str, dict[str, Any]],
 }
-# A file reads the same in any letter case, but for what lies under these keys: users' own names.
+# Letter case is ignored in a file, except under these keys, which hold users' own names.
 _CASE_SENSITIVE = ("cells", "variables", "shapes", "input_values", "node_shares", "attributes")
-_NAMES = ["backend", "variant", "framework", "mode", "device", "precision", "optimizer"]
-_NAMES += ["variable_update", "status", "verdict"]
+_CASELESS_VALUES = ["backend", "variant", "framework", "mode", "device", "precision", "optimizer"]
+_CASELESS_VALUES += ["variable_update", "status", "verdict"]
 _Tensor = tuple[str, str, str]
 
 
@@ -79,40 +79,46 @@ def read_results(path: Path) -> tuple[RunResults, list[str]]:
     """Read a results file. Also returns the keys in it that were not understood."""
     text = read_text(path)
     try:
-        plain = json.loads(text)
+        plain = _lower_case(json.loads(text))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not JSON: {error}") from error
-    if not isinstance(plain := _lower_case(plain), dict) or "format" not in plain:
+    if not isinstance(plain, dict) or "format" not in plain:
         raise UsageError(f"{path} is not a samegraph results file: it has no 'format'")
     check_format(str(path), plain["format"], FORMAT)
-    try:
-        file = decode(_File, plain)
-        for name in _ENVIRONMENT.keys() & file.environment.keys():
-            file.environment[name] = decode(_ENVIRONMENT[name], file.environment[name])
-        for index, row in enumerate(file.results):
-            if problem := _impossible_value(row):
-                raise UsageError(f"results[{index}].{problem}")
-            row.label = row.label or row.backend
-            _expand_home(row)
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from error
+    file = _decode_at(str(path), _File, plain)
+    for name in _ENVIRONMENT.keys() & file.environment.keys():
+        where = f"{path}: environment.{name}"
+        file.environment[name] = _decode_at(where, _ENVIRONMENT[name], file.environment[name])
+    for index, row in enumerate(file.results):
+        where = f"{path}: results[{index}]"
+        if row.parity.node is not None:
+            _decode_at(f"{where}.parity.node", _BadNode, row.parity.node)
+        if problem := _impossible_value(row):
+            raise UsageError(f"{where}.{problem}")
+        row.label = row.label or row.backend
+        _expand_home(row)
     results = RunResults(rows=file.results, **values_for(RunResults, vars(file)))
     return results, list(dict.fromkeys(unknown_keys(plain, file)))
 
 
+def _decode_at(where: str, kind: Any, plain: Any) -> Any:
+    try:
+        return decode(kind, plain)
+    except UsageError as error:
+        raise UsageError(f"{where}: {error}") from error
+
+
 def _lower_case(plain: Any, key: str = "", in_row: bool = False) -> Any:
-    """A copy with lower-case keys, and with a row's `_NAMES` in lower case too."""
+    """A copy with lower-case keys, and with a row's `_CASELESS_VALUES` in lower case too."""
     if isinstance(plain, dict) and key not in _CASE_SENSITIVE:
         return {k.lower(): _lower_case(x, k.lower(), in_row) for k, x in plain.items()}
     if isinstance(plain, list) and plain and isinstance(plain[0], dict):
-        return [_lower_case(item, in_row=True) for item in plain]
-    return plain.lower() if isinstance(plain, str) and in_row and key in _NAMES else plain
+        return [_lower_case(item, in_row=in_row or key == "results") for item in plain]
+    return plain.lower() if isinstance(plain, str) and in_row and key in _CASELESS_VALUES else plain
 
 
 def _impossible_value(row: Row) -> str | None:
-    """Names a value that has the right type, but that no run could have given."""
-    if row.parity.node is not None:
-        decode(_BadNode, row.parity.node)
+    """Describe the first value that has the right type, but that no run could have given."""
     margins = row.parity.margins.values()
     is_valid = {
         "batch_size must be above zero": row.batch_size > 0,
@@ -140,8 +146,8 @@ def _expand_home(row: Row) -> None:
 
 
 def _has_valid_scores(row: Row) -> bool:
-    milestones = row.training.milestones if row.training else []
-    scores = [row.test, *(score for each in milestones for score in (each.train, each.test))]
+    eval_points = row.training.milestones if row.training else []
+    scores = [row.test, *(score for each in eval_points for score in (each.train, each.test))]
     return all(x.samples > 0 and 0 <= x.top1 <= 1 for x in scores if x)
 
 

@@ -1,4 +1,4 @@
-"""What a row may hold beside its times. What could not be read is None, never zero."""
+"""The records that a row may hold beside its times. An unavailable reading is None, never zero."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -6,13 +6,17 @@ from typing import Self
 
 @dataclass(kw_only=True)
 class Percentile:
+    """One percentile of per-call latency."""
+
     ms: float
     ci_ms: list[float | None]
-    """The upper end is None where the rounds disagree too much to give one."""
+    """The 95% interval. Its upper end is None if the rounds vary too much to give one."""
 
 
 @dataclass(kw_only=True)
 class Memory:
+    """A backend's memory use on the host and the GPU."""
+
     host_bytes: int | None = None
     """The peak while the program runs, above the worker with only its framework imported."""
     host_loading_bytes: int | None = None
@@ -21,7 +25,7 @@ class Memory:
     allocator_bytes: int | None = None
     """The peak on the GPU, as the framework counts it."""
     card_bytes: int | None = None
-    """The most that NVML saw the process hold."""
+    """The process's peak GPU memory, as NVML reports it."""
 
     @classmethod
     def merge(cls, replies: list[Self]) -> Self:
@@ -32,20 +36,22 @@ class Memory:
 
 @dataclass(kw_only=True)
 class BatchSearch:
+    """The result of the search for the largest batch size that fits in memory."""
+
     largest: int | None
-    """That fits; None if not even one sample does."""
+    """The largest batch size that fits; None if not even one sample does."""
     too_large: int | None
     """The smallest that was seen not to fit; None if something else ended the search."""
     limit_bytes: int | None
     reason: str | None = None
     """What ended the search, if memory did not."""
     probes: dict[str, Memory] = field(default_factory=dict)
-    """By batch size, for those that fit."""
+    """The memory used at each batch size that fit."""
 
 
 @dataclass(kw_only=True)
 class Power:
-    """Of one device, as a whole, while a backend ran without pause."""
+    """The power, clocks and temperature of a whole device while a backend ran without pause."""
 
     watts: float | None = None
     joules_per_sample: float | None = None
@@ -54,7 +60,7 @@ class Power:
     clock_mhz: float | None = None
     memory_clock_mhz: float | None = None
     celsius: float | None = None
-    """The highest."""
+    """The highest temperature."""
     throttled_by: list[str] | None = None
     trace: dict[str, list[float | None]] = field(default_factory=dict)
     """Columns of readings, the first of them `seconds`."""
@@ -62,6 +68,8 @@ class Power:
 
 @dataclass(kw_only=True)
 class Energy:
+    """The GPU's and the CPU's power while one phase ran repeatedly."""
+
     phase: str
     seconds: float
     samples: int
@@ -71,7 +79,7 @@ class Energy:
 
 @dataclass(kw_only=True)
 class ReplicaInfo:
-    """Where one replica ran, and what its card took."""
+    """Where one replica ran, and its GPU's memory and power."""
 
     host: str | None = None
     device: str
@@ -82,6 +90,8 @@ class ReplicaInfo:
 
 @dataclass(kw_only=True)
 class Scaling:
+    """The throughput and efficiency of a data-parallel run."""
+
     global_batch_size: int
     engine: str | None = None
     bucket_mb: float | None = None
@@ -92,24 +102,26 @@ class Scaling:
     """The time of one replica alone over that of all, each with the same batch and threads."""
     efficiency_ci: list[float] | None = None
     independent_ms: float | None = None
-    """An iteration of the same replicas that exchanges nothing."""
+    """The time of an iteration of the same replicas without all-reduce."""
     communication_ms: float | None = None
-    """What the exchange adds to that."""
+    """The time that all-reduce adds to that."""
     communication_ci_ms: list[float] | None = None
     seats: list[ReplicaInfo] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
 class Trial:
+    """One LoadGen run at one rate."""
+
     rate: float
-    """Samples per second: a server's load, or else what LoadGen was told to expect."""
+    """Samples per second: a server's load, or else LoadGen's expected rate."""
     valid: bool
     p99_ms: float | None
 
 
 @dataclass(kw_only=True)
 class Scenario:
-    """One of MLPerf's, as LoadGen judged it."""
+    """The result of an MLPerf scenario, as LoadGen reported it."""
 
     name: str
     metric: str
@@ -127,7 +139,7 @@ class Kernel:
     """One operator that a framework ran."""
 
     name: str
-    """The framework's own."""
+    """The framework's name for it."""
     nodes: list[str]
     """The graph's nodes that it computes, the main one first; none for the framework's own work."""
     op: str | None
@@ -135,24 +147,26 @@ class Kernel:
     part: str
     """forward, backward or update."""
     ms: float
-    """In one step: the median of the steps that were profiled."""
+    """Its time in one step: the median over the profiled steps."""
     start_ms: float
-    """From the start of the step."""
+    """Its start, relative to that of the step."""
 
 
 @dataclass(kw_only=True)
 class Profile:
+    """The kernels of one step, from the framework's profiler."""
+
     phase: str
     steps: int
     step_ms: float
-    """Under the profiler, which slows it down."""
+    """The time of a step, including the profiler's overhead."""
     kernels: list[Kernel]
     note: str | None = None
 
 
 @dataclass(kw_only=True)
 class Score:
-    """Of one pass over some samples. Accuracies run from 0 to 1."""
+    """The loss and accuracy over one pass through some samples. Accuracies run from 0 to 1."""
 
     samples: int
     loss: float
@@ -161,24 +175,27 @@ class Score:
     """None with five classes or fewer."""
     compute_seconds: float
     data_seconds: float
-    """Spent waiting for the loader."""
+    """The time spent waiting for the data loader."""
 
     @property
     def seconds(self) -> float:
+        """The time of the pass: computing and waiting for data."""
         return self.compute_seconds + self.data_seconds
 
 
 @dataclass(kw_only=True)
 class EvalPoint:
+    """The training and test scores at one step of a training run."""
+
     step: int
     train: Score
-    """Of the batches since the milestone before, as they were trained on."""
+    """The score on the batches since the previous eval point, as they were trained on."""
     test: Score | None = None
 
 
 @dataclass(kw_only=True)
 class Training:
-    """It covers the whole run, however often that was resumed."""
+    """The settings and history of a training run, across all the times that it was resumed."""
 
     steps_per_epoch: int
     learning_rate: float
@@ -193,9 +210,9 @@ class Training:
     data_seconds: float = 0
     samples_per_second: float | None = None
     batches_crc: int = 0
-    """Of all batches in their order, as the backend received them."""
+    """The checksum of all batches in order, as the backend received them."""
     losses: list[float] = field(default_factory=list)
-    """One for each step."""
+    """The training loss at each step."""
     milestones: list[EvalPoint] = field(default_factory=list)
     resumed_at: list[int] = field(default_factory=list)
     checkpoint: str | None = None

@@ -1,20 +1,10 @@
-"""What a run found. docs/reference/results.md describes each field as it is stored."""
+"""The results of a run. docs/reference/results.md describes each field as it is stored."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from samegraph.enums import Mode, Precision, Status, Verdict
-from samegraph.results.measures import (
-    BatchSearch,
-    Energy,
-    Memory,
-    Percentile,
-    Profile,
-    Scaling,
-    Scenario,
-    Score,
-    Training,
-)
+from samegraph.results import measures
 
 FORMAT = 1
 
@@ -50,7 +40,7 @@ class Parity:
     node_shares: dict[str, float] = field(default_factory=dict)
     """For each node checked alone, its worst error as a share of the error allowed."""
     by_size_alone: list[str] = field(default_factory=list)
-    """The checks in which a narrow precision's rounding left only the size to compare."""
+    """The checks in which low-precision rounding left only tensors' magnitudes to compare."""
     cached: bool = False
 
 
@@ -62,7 +52,7 @@ class Phase:
     ci_ms: list[float] | None
     """The median's 95% interval, which takes six rounds or more."""
     baseline: str | None = None
-    """The row's, unless that backend lacks this phase."""
+    """The row's baseline, or another backend if that one lacks this phase."""
     ratio: float | None = None
     """This backend's time over the baseline's."""
     ratio_ci: list[float] | None = None
@@ -70,11 +60,11 @@ class Phase:
     """One more than the number of backends that are detectably faster."""
     tied: bool = False
     samples_per_second: float
-    """Of all replicas together, as is `flops_per_second`."""
+    """The total over all replicas, as is `flops_per_second`."""
     batches_per_second: float | None = None
     flops_per_second: float | None = None
-    percentiles: dict[str, Percentile | None] | None = None
-    """From `latency`. One with too few samples behind it is None."""
+    percentiles: dict[str, measures.Percentile | None] | None = None
+    """The `latency` command's percentiles. One that has too few samples is None."""
     derived: bool = False
     samples_ms: list[list[float]]
     """Every sample, in one list per round."""
@@ -82,7 +72,7 @@ class Phase:
 
 @dataclass(kw_only=True)
 class Row:
-    """One backend in one mode."""
+    """The settings and results of one backend in one mode."""
 
     model: str
     revision: str | None = None
@@ -91,7 +81,7 @@ class Row:
     parameters: int
     layers: int | None = None
     flops: dict[str, int] = field(default_factory=dict)
-    """Of one batch, by phase."""
+    """The FLOPs of one batch, by phase."""
     backend: str
     variant: str | None = None
     version: str | None = None
@@ -104,21 +94,21 @@ class Row:
     batch_size: int
     shapes: dict[str, list[int]] = field(default_factory=dict)
     input_values: dict[str, list[float]] = field(default_factory=dict)
-    """Of the small inputs that were given or inferred. One value stands for all."""
+    """The values of small inputs, given or inferred. A single value fills the whole tensor."""
     recorded_inputs: str | None = None
     """The file that `--inputs` named."""
     precision: Precision
     stored_precision: str | None = None
-    """Of a file's weights, if they are quantised or not float32."""
+    """The precision of a file's weights, if they are quantised or not float32."""
     data_format: str | None = None
     data_format_ms: dict[str, float] = field(default_factory=dict)
     """The time of a step in each layout, in the trial that chose between them."""
     threads: int
-    """Of each replica, as is `batch_size`."""
+    """The threads per replica. `batch_size` is per replica too."""
     replicas: int = 1
     variable_update: str | None = None
     bucket_mb: float | None = None
-    """As it was asked for. `scaling` tells whether the engine has buckets."""
+    """The bucket size that was requested. `scaling` shows whether the engine has buckets."""
     hosts: list[str] = field(default_factory=list)
     """The nodes of a cluster that it ran on."""
     optimizer: str | None = None
@@ -126,12 +116,12 @@ class Row:
     clip_norm: float | None = None
     loss: str | None = None
     classes: int | None = None
-    """If they are not the model's usual ones."""
+    """The number of classes, if it is not the model's default."""
     pretrained: bool = False
     dataset: str | None = None
     seed: int = 0
     transfers: bool = False
-    """Whether copies from and to the host are inside the clock."""
+    """Whether copies from and to the host are included in the times."""
     cell: str | None = None
     """Identifies what was asked for. The rows that share it were compared with each other."""
     baseline: str | None = None
@@ -145,7 +135,7 @@ class Row:
     phases: dict[str, Phase] | None = None
     """None when nothing was to be timed."""
     yardstick_ms: list[float] = field(default_factory=list)
-    """For each round, the time of a fixed piece of work that no framework has a part in."""
+    """For each round, the time of the drift probe: fixed work that uses no framework."""
     throttled_periods: int = 0
     """How often a CPU quota paused the run during its rounds."""
     throttled_by: list[str] = field(default_factory=list)
@@ -153,16 +143,16 @@ class Row:
     cpu_operators: list[str] = field(default_factory=list)
     """The operators that the framework ran on the CPU, though the device is a GPU."""
     matmul_flops_per_second: float | None = None
-    scaling: Scaling | None = None
-    memory: Memory | None = None
-    max_batch: BatchSearch | None = None
-    energy: Energy | None = None
-    scenario: Scenario | None = None
-    profile: Profile | None = None
+    scaling: measures.Scaling | None = None
+    memory: measures.Memory | None = None
+    max_batch: measures.BatchSearch | None = None
+    energy: measures.Energy | None = None
+    scenario: measures.Scenario | None = None
+    profile: measures.Profile | None = None
     test_accuracy: float | None = None
     """Top-1, from 0 to 1, once `train` or `evaluate` has finished."""
-    test: Score | None = None
-    training: Training | None = None
+    test: measures.Score | None = None
+    training: measures.Training | None = None
 
     @property
     def is_ranked(self) -> bool:
@@ -181,7 +171,7 @@ class Row:
 
 @dataclass(kw_only=True, repr=False)
 class RunResults:
-    """The rows of one run, and the machine that they come from. It is true if all is well."""
+    """The rows of one run, and the machine that they come from. Its truth value is `ok`."""
 
     environment: dict[str, Any]
     rows: list[Row] = field(default_factory=list)
@@ -209,7 +199,7 @@ class RunResults:
         return self.ok
 
     def __repr__(self) -> str:
-        """One line, which is as much as pytest shows."""
+        """Summarise in one line, which is as much as pytest shows."""
         for row in self._counted() or self.rows:
             if row.problem:
                 return f"<Results: {row.label} ({row.mode}) {row.problem}>"
@@ -223,7 +213,7 @@ class RunResults:
             self.warnings.append(warning)
 
     def _counted(self) -> list[Row]:
-        """Under `all`, a backend that cannot serve this platform, device or model is excused."""
+        """The rows that decide `ok`: not unsupported ones under `all`, nor a sweep's OOMs."""
         return [
             row
             for row in self.rows

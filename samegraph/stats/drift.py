@@ -11,30 +11,32 @@ UNKNOWN_DRIFT = 1.15
 
 
 def ratio_across_runs(
-    new: Rounds, old: Rounds, yardsticks: tuple[Sequence[float], Sequence[float]] | None
+    new: Rounds, old: Rounds, probes: tuple[Sequence[float], Sequence[float]] | None
 ) -> Estimate:
-    """`yardsticks` are the new and the old run's, round by round.
+    """Estimate the new time over the old, with an interval that allows for machine drift.
 
-    Whether a program slows down with the yardstick is not known. So the interval holds both the
-    ratio as measured and the ratio in yardsticks. It also holds that of the fastest rounds, since
-    a machine has slow spells that the yardstick hardly feels.
+    `probes` are the drift probe's times in the new and the old run, round by round. Whether a
+    program slows down with the probe is not known, so the interval covers both the measured ratio
+    and the ratio normalised by the probe. It also covers the ratio of the fastest rounds, since a
+    machine has slow periods that hardly affect the probe.
     """
     times = [[median(samples) for samples in rounds] for rounds in (new, old)]
     measured = _ratio(*times)
     if measured.interval is None:
         return measured
-    ends, spread = [*measured.interval, min(times[0]) / min(times[1])], UNKNOWN_DRIFT
-    if yardsticks:
+    ends = [*measured.interval, min(times[0]) / min(times[1])]
+    if probes:
         relative = (
-            [time / yardstick for time, yardstick in zip(*pair, strict=True)]
-            for pair in zip(times, yardsticks, strict=True)
+            [time / probe for time, probe in zip(*pair, strict=True)]
+            for pair in zip(times, probes, strict=True)
         )
-        ends, spread = ends + (_ratio(*relative).interval or []), _PROCESS_SPREAD
+        ends += _ratio(*relative).interval or []
+    spread = _PROCESS_SPREAD if probes else UNKNOWN_DRIFT
     return Estimate(measured.value, [min(ends) / spread, max(ends) * spread])
 
 
 def _ratio(new: Sequence[float], old: Sequence[float]) -> Estimate:
-    """The two errors are independent, so their squares add up."""
+    """The ratio of two medians. Their errors are independent, so they add in quadrature."""
     above, below = (median_with_interval([*map(math.log, each)]) for each in (new, old))
     middle = above.value - below.value
     if above.interval is None or below.interval is None:

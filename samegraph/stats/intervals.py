@@ -11,15 +11,18 @@ LEAST_ROUNDS_FOR_INTERVAL = 6
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value and its 95% confidence interval, which is None with too few rounds."""
+
     value: float
     interval: list[float] | None
 
 
 def median_with_interval(values: Sequence[float]) -> Estimate:
-    """The sign test's interval: the narrowest pair of order statistics that covers 95%."""
-    ordered, count = sorted(values), len(values)
+    """The median, with the sign test's interval: the narrowest order statistics that cover 95%."""
+    ordered = sorted(values)
+    count = len(values)
     tail, ways, rank = 1, 1, 0
-    while tail * 40 <= 2**count:
+    while tail * 40 <= 2**count:  # the binomial tail is at most 2.5%
         rank += 1
         ways = ways * (count - rank + 1) // rank
         tail += ways
@@ -27,12 +30,12 @@ def median_with_interval(values: Sequence[float]) -> Estimate:
 
 
 def time_of(rounds: Rounds) -> Estimate:
-    """Samples within a round share their luck, so each round counts once."""
+    """The median of the rounds' medians. Samples in a round are correlated, so it counts once."""
     return median_with_interval([median(samples) for samples in rounds])
 
 
 def paired_ratio(rounds: Rounds, baseline: Rounds) -> Estimate:
-    """For interleaved rounds, where a slow spell hits both and cancels."""
+    """The median ratio of interleaved rounds, in which a slow period hits both and cancels."""
     logs = median_with_interval(
         [math.log(median(own) / median(other)) for own, other in zip(rounds, baseline, strict=True)]
     )
@@ -40,7 +43,7 @@ def paired_ratio(rounds: Rounds, baseline: Rounds) -> Estimate:
 
 
 def unpaired_ratio(rounds: Rounds, baseline: Rounds) -> Estimate:
-    """For backends timed one after the other: the widest ratio that their intervals allow."""
+    """The ratio of backends timed one after the other, with the widest interval theirs allow."""
     own, other = time_of(rounds), time_of(baseline)
     interval = None
     if own.interval and other.interval:

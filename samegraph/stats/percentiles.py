@@ -1,4 +1,4 @@
-"""Percentiles of single calls, with intervals that allow for calls in one round being alike."""
+"""Percentiles of per-call latency, with intervals that allow for correlation within a round."""
 
 import math
 from bisect import bisect_right
@@ -12,11 +12,12 @@ _TAIL = 0.025
 
 
 def least_samples(share: float) -> int:
-    """With fewer, even the slowest is too likely to lie below the true percentile."""
+    """The fewest samples for this percentile: with fewer, even the slowest may well be below it."""
     return math.ceil(math.log(_TAIL) / math.log(share))
 
 
 def percentiles(rounds: Rounds) -> dict[str, Percentile | None]:
+    """Estimate each of `SHARES` from all rounds' samples. One with too few samples is None."""
     each = [sorted(samples) for samples in rounds]
     pooled = sorted(sample for samples in each for sample in samples)
     found = {name: _percentile(pooled, each, share) for name, share in SHARES.items()}
@@ -33,29 +34,31 @@ def _percentile(pooled: list[float], rounds: Rounds, share: float) -> Percentile
     value = pooled[math.ceil(share * count - 1e-9) - 1]
     # A tail has too few samples to show by itself how much the rounds disagree.
     effect = max(_design_effect(rounds, x) for x in (value, pooled[(count - 1) // 2]))
-    worth = max(1, round(count / effect))
-    low, high = _ranks(worth, share)
-    upper = None if high is None else pooled[math.ceil(high * count / worth) - 1]
-    return Percentile(ms=value, ci_ms=[pooled[(low - 1) * count // worth], upper])
+    effective = max(1, round(count / effect))
+    low, high = _ranks(effective, share)
+    upper = None if high is None else pooled[math.ceil(high * count / effective) - 1]
+    return Percentile(ms=value, ci_ms=[pooled[(low - 1) * count // effective], upper])
 
 
 def _design_effect(rounds: Rounds, value: float) -> float:
-    """How many samples it takes to tell as much as one independent one would."""
-    below, count = [bisect_right(samples, value) for samples in rounds], sum(map(len, rounds))
+    """How many of these correlated samples are worth one independent sample."""
+    below = [bisect_right(samples, value) for samples in rounds]
+    count = sum(map(len, rounds))
     share = sum(below) / count
     if share == 1:
         return 1
     scatter = sum((x - share * len(samples)) ** 2 for x, samples in zip(below, rounds, strict=True))
-    observed, independent = scatter * len(rounds) / (len(rounds) - 1), count * share * (1 - share)
+    observed = scatter * len(rounds) / (len(rounds) - 1)
+    independent = count * share * (1 - share)
     return max(1, observed / independent * (count - 1) / count)
 
 
 def _ranks(count: int, share: float) -> tuple[int, int | None]:
-    """Of the order statistics around a percentile, from one. None may be high enough."""
-    reach = 10 + int(8 * math.sqrt(count * share * (1 - share)))
+    """The 1-based ranks that bound a percentile's interval. The upper is None if none suffices."""
+    window = 10 + int(8 * math.sqrt(count * share * (1 - share)))
     middle = round(count * share)
     low, total = 1, 0.0
-    for below in range(max(0, middle - reach), min(count, middle + reach)):
+    for below in range(max(0, middle - window), min(count, middle + window)):
         ways = math.lgamma(count + 1) - math.lgamma(below + 1) - math.lgamma(count - below + 1)
         total += math.exp(ways + below * math.log(share) + (count - below) * math.log1p(-share))
         if total <= _TAIL:

@@ -9,7 +9,7 @@ from samegraph.stats.intervals import Estimate, paired_ratio, time_of, unpaired_
 
 # Two processes running one program differ by about half of this, which no count of rounds reveals.
 _PROCESS_SPREAD = 0.01
-_LEAST_LEAD_ON_A_GPU = 1.03
+_MIN_GPU_SPEEDUP = 1.03
 
 
 @dataclass
@@ -19,13 +19,13 @@ class TimingRecord:
     row: Row
     rounds: dict[str, list[list[float]]] = field(default_factory=dict)
     turn: int = 0
-    """Records of one turn were interleaved, so their rounds pair up."""
+    """Records with the same number were timed interleaved, so their rounds pair up."""
     processes: int = 1
     """How many fresh workers the rounds came from."""
 
 
 def fill_phases(records: list[TimingRecord]) -> None:
-    """The first of the rows that are ranked is the baseline."""
+    """Fill each row's `phases` from its samples. The first ranked row is the baseline."""
     ranked = [record for record in records if record.row.is_ranked]
     for record in records:
         record.row.baseline = ranked[0].row.label if ranked else None
@@ -33,7 +33,8 @@ def fill_phases(records: list[TimingRecord]) -> None:
 
 
 def _phase(record: TimingRecord, name: str, ranked: list[TimingRecord]) -> Phase:
-    time, replicas = time_of(record.rounds[name]), record.row.replicas
+    time = time_of(record.rounds[name])
+    replicas = record.row.replicas
     phase = Phase(
         median_ms=time.value,
         ci_ms=time.interval,
@@ -47,14 +48,15 @@ def _phase(record: TimingRecord, name: str, ranked: list[TimingRecord]) -> Phase
     baseline = next(other for other in ranked if name in other.rounds)
     ratio = ratio_between(record, baseline, name)
     phase.baseline, phase.ratio, phase.ratio_ci = baseline.row.label, ratio.value, ratio.interval
-    rivals = [other for other in ranked if other is not record and name in other.rounds]
-    intervals = [ratio_between(record, other, name).interval for other in rivals]
+    others = [other for other in ranked if other is not record and name in other.rounds]
+    intervals = [ratio_between(record, other, name).interval for other in others]
     phase.rank = 1 + sum(interval is not None and interval[0] > 1 for interval in intervals)
     phase.tied = any(interval is None or interval[0] <= 1 <= interval[1] for interval in intervals)
     return phase
 
 
 def ratio_between(record: TimingRecord, other: TimingRecord, name: str) -> Estimate:
+    """One record's time over another's in a phase, allowing for variation between processes."""
     compare = paired_ratio if record.turn == other.turn else unpaired_ratio
     ratio = compare(record.rounds[name], other.rounds[name])
     if ratio.interval is None or record is other:
@@ -64,8 +66,13 @@ def ratio_between(record: TimingRecord, other: TimingRecord, name: str) -> Estim
 
 
 def faster_layout(formats: Sequence[str], times: Mapping[str, float], on_cpu: bool) -> str:
-    """On a GPU they are timed one after the other, so the usual one, the first, wins a near tie."""
-    best, usual = min(times, key=times.__getitem__, default=formats[0]), formats[0]
-    if not on_cpu and usual in times and times[usual] < _LEAST_LEAD_ON_A_GPU * times[best]:
+    """Choose the layout with the lowest time.
+
+    On a GPU the layouts are timed one after the other, so the default, `formats[0]`, wins a near
+    tie.
+    """
+    usual = formats[0]
+    best = min(times, key=times.__getitem__, default=usual)
+    if not on_cpu and usual in times and times[usual] < _MIN_GPU_SPEEDUP * times[best]:
         return usual
     return best

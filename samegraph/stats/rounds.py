@@ -14,32 +14,34 @@ Samples = dict[str, list[float]]
 """Milliseconds by phase."""
 
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 9, 24
+_MIN_ROUNDS, _MAX_ROUNDS = 9, 24
 _FAST_MS = 50
 _BUDGET_MS_PER_PASS = 9_000
 _LATENCY_SAMPLES, _LATENCY_BUDGET_MS = 400, 3_000  # for each backend; p99 takes 368
 
 
 class Timed(Protocol):
+    """A backend that can be timed in rounds."""
+
     record: TimingRecord
     step_ms: dict[tuple[str, ...], float]
     """Roughly what one call takes, for each run of phases that is timed together."""
 
     def block(self, phases: tuple[str, ...]) -> Samples:
-        """Nothing, if the backend has failed."""
+        """Time one block of calls. Returns no samples if the backend has failed."""
 
 
 def default_rounds(group: Sequence[Timed]) -> int:
-    """Fixed beforehand: stopping once an interval looks narrow would make it dishonest."""
-    round_ms = sum(_block_ms(step) for member in group for step in member.step_ms.values())
-    if all(step < _FAST_MS for member in group for step in member.step_ms.values()):
-        return _MOST_ROUNDS
-    budget_ms = _BUDGET_MS_PER_PASS * max(len(member.step_ms) for member in group)
-    return max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, int(budget_ms / round_ms)))
+    """Choose the number of rounds in advance, as stopping at a narrow interval would bias it."""
+    round_ms = sum(_block_ms(step) for backend in group for step in backend.step_ms.values())
+    if all(step < _FAST_MS for backend in group for step in backend.step_ms.values()):
+        return _MAX_ROUNDS
+    budget_ms = _BUDGET_MS_PER_PASS * max(len(backend.step_ms) for backend in group)
+    return max(_MIN_ROUNDS, min(_MAX_ROUNDS, int(budget_ms / round_ms)))
 
 
 def calls_per_block(samples: int | None, rounds: int, step_ms: float) -> int:
-    """For percentiles: the `samples` asked for, or else enough for p99 if that is quick."""
+    """The calls that a block needs to reach `samples`, or else enough for p99 if that is quick."""
     return math.ceil((samples or min(_LATENCY_SAMPLES, _LATENCY_BUDGET_MS / step_ms)) / rounds)
 
 
@@ -52,14 +54,17 @@ def run_round(
     shuffler: random.Random,
     after_block: Callable[[Row], None] = lambda _: None,
 ) -> None:
-    """One block per backend and pass. It is recorded only once whole, so that rounds pair up."""
+    """Time one block of each backend for each sequence of phases, in shuffled order.
+
+    The samples are recorded only once the round is complete, so that rounds pair up.
+    """
     taken: list[tuple[Timed, Samples]] = []
-    for phases in dict.fromkeys(phases for member in group for phases in member.step_ms):
-        members = [member for member in group if phases in member.step_ms]
-        shuffler.shuffle(members)
-        for member in members:
-            taken.append((member, member.block(phases)))
-            after_block(member.record.row)
-    for member, samples in taken:
+    for phases in dict.fromkeys(phases for backend in group for phases in backend.step_ms):
+        backends = [backend for backend in group if phases in backend.step_ms]
+        shuffler.shuffle(backends)
+        for backend in backends:
+            taken.append((backend, backend.block(phases)))
+            after_block(backend.record.row)
+    for backend, samples in taken:
         for phase, durations in samples.items():
-            member.record.rounds.setdefault(phase, []).append(durations)
+            backend.record.rounds.setdefault(phase, []).append(durations)

@@ -1,4 +1,4 @@
-"""What replicas gain over one, and what their exchange costs."""
+"""Computes the scaling efficiency of replicas, and the cost of their all-reduce."""
 
 from statistics import median
 
@@ -7,8 +7,14 @@ from samegraph.stats.intervals import Estimate, median_with_interval, time_of
 from samegraph.stats.ranking import TimingRecord, ratio_between
 
 
-def fill_scaling(record: TimingRecord, solo: TimingRecord, apart: TimingRecord | None) -> None:
-    """`solo` is one replica with the same batch and threads; `apart` exchanges nothing."""
+def fill_scaling(
+    record: TimingRecord, single: TimingRecord, independent: TimingRecord | None
+) -> None:
+    """Fill the row's `scaling` by comparing its times with two reference runs.
+
+    `single` is one replica with the same batch and threads. `independent` is the same replicas
+    without all-reduce.
+    """
     row, scaling = record.row, record.row.scaling
     if not (scaling and row.phases):
         return
@@ -16,21 +22,21 @@ def fill_scaling(record: TimingRecord, solo: TimingRecord, apart: TimingRecord |
     scaling.samples_per_second_per_replica = phase.samples_per_second / row.replicas
     if row.status != Status.OK:
         return
-    if _is_sound(solo, name):
-        efficiency = ratio_between(solo, record, name)
-        scaling.one_replica_ms = time_of(solo.rounds[name]).value
+    if _was_timed(single, name):
+        efficiency = ratio_between(single, record, name)
+        scaling.one_replica_ms = time_of(single.rounds[name]).value
         scaling.efficiency, scaling.efficiency_ci = efficiency.value, efficiency.interval
-    if apart and _is_sound(apart, name):
-        added = _excess(record, apart, name)
-        scaling.independent_ms = time_of(apart.rounds[name]).value
+    if independent and _was_timed(independent, name):
+        added = _time_difference(record, independent, name)
+        scaling.independent_ms = time_of(independent.rounds[name]).value
         scaling.communication_ms, scaling.communication_ci_ms = added.value, added.interval
 
 
-def _is_sound(record: TimingRecord, name: str) -> bool:
+def _was_timed(record: TimingRecord, name: str) -> bool:
     return record.row.status == Status.OK and name in record.rounds
 
 
-def _excess(record: TimingRecord, other: TimingRecord, name: str) -> Estimate:
+def _time_difference(record: TimingRecord, other: TimingRecord, name: str) -> Estimate:
     if record.turn == other.turn:
         pairs = zip(record.rounds[name], other.rounds[name], strict=True)
         return median_with_interval([median(own) - median(theirs) for own, theirs in pairs])

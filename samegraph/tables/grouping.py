@@ -11,7 +11,7 @@ from samegraph.results.records import Phase, Row
 
 _Key = TypeVar("_Key", bound=Hashable)
 STEP_PHASES = ("inference", "iteration")
-_OF_TRAINING = (*TRAINING_ONLY, "update")
+_TRAINING_SETTINGS = (*TRAINING_ONLY, "update")
 
 
 @dataclass(frozen=True)
@@ -19,15 +19,17 @@ class Group:
     """Rows that were measured together, and so may be compared."""
 
     label: str
-    """Empty for a model's only size."""
+    """The settings that set it apart from the model's other cells. Empty if there are none."""
     mode: Mode
     rows: list[Row]
 
     def heading(self, what: str) -> str:
+        """A heading made of `what` and the group's label."""
         return ", ".join(filter(None, (what, self.label)))
 
 
 def grouped(rows: Iterable[Row], key: Callable[[Row], _Key]) -> dict[_Key, list[Row]]:
+    """Group rows by a key, in the order of first appearance."""
     groups: dict[_Key, list[Row]] = {}
     for row in rows:
         groups.setdefault(key(row), []).append(row)
@@ -67,54 +69,59 @@ def timed(group: Group, name: str, is_ranked: bool = True) -> list[tuple[Row, Ph
 
 
 def format_values(row: Row) -> str:
+    """The row's small input values, as `name=1,2`."""
     values = {name: ",".join(f"{x:g}" for x in each) for name, each in row.input_values.items()}
     return " ".join(f"{name}={text}" for name, text in values.items())
 
 
 def _replicas(row: Row) -> str:
-    hosts = f" on {len(row.hosts)} hosts" * (len(row.hosts) > 1)
-    return f"{row.replicas} replicas{hosts}" * (row.replicas > 1)
+    hosts = f" on {len(row.hosts)} hosts" if len(row.hosts) > 1 else ""
+    return f"{row.replicas} replicas{hosts}" if row.replicas > 1 else ""
 
 
 def _update(row: Row) -> str:
-    """Nothing for the usual one."""
+    """How replicas update their weights. Empty for the default, all-reduce."""
     words = {"parameter_server": "parameter server", "independent": "independent"}
-    home = row.scaling and row.scaling.parameter_device
-    where = f" on the {home.upper()}" if home and row.device != "cpu" else ""
+    device = row.scaling and row.scaling.parameter_device
+    where = f" on the {device.upper()}" if device and row.device != "cpu" else ""
     bucket = f"buckets of {row.bucket_mb:g} MiB" if row.bucket_mb else ""
     return ", ".join(filter(None, (words.get(row.variable_update or "", "") + where, bucket)))
 
 
 def format_shapes(row: Row, batch: str) -> str:
-    def spelt(shape: list[int]) -> str:
-        is_batch = shape[:1] == [row.batch_size]
-        return "x".join([batch] * is_batch + [*map(str, shape[is_batch:])]) or "scalar"
+    """The row's input shapes, with `batch` in place of the batch size."""
 
-    return ", ".join(f"{name} {spelt(shape)}" for name, shape in row.shapes.items())
+    def format_shape(shape: list[int]) -> str:
+        if shape[:1] == [row.batch_size]:
+            return "x".join([batch, *map(str, shape[1:])])
+        return "x".join(map(str, shape)) or "scalar"
+
+    return ", ".join(f"{name} {format_shape(shape)}" for name, shape in row.shapes.items())
 
 
 def varying(rows: list[Row]) -> list[str]:
     """The settings that differ among a model's rows of one mode."""
     modes = [[settings(row) for row in same] for same in grouped(rows, lambda x: x.mode).values()]
     every = [each for mode in modes for each in mode]
-    return [
-        name
-        for name in every[0]
-        if any(
-            len({each[name] for each in among}) > 1
-            for among in (modes if name in _OF_TRAINING else [every])
-        )
-    ]
+
+    def differs(name: str) -> bool:
+        compared = modes if name in _TRAINING_SETTINGS else [every]
+        return any(len({each[name] for each in among}) > 1 for among in compared)
+
+    return [name for name in every[0] if differs(name)]
 
 
 def described(row: Row, names: Iterable[str]) -> str:
+    """These settings of the row in words, separated by commas."""
     words = settings(row)
     return ", ".join(words[name] for name in names if words[name])
 
 
 def groups_of(rows: list[Row]) -> list[Group]:
-    """The cells of one model. Those of a mode that no setting tells apart are numbered."""
-    names, seen, groups = varying(rows), Counter[tuple[str, str]](), []
+    """Split one model's rows into cells. Cells with the same mode and settings are numbered."""
+    names = varying(rows)
+    seen = Counter[tuple[str, str]]()
+    groups = []
     cells = grouped(rows, lambda row: (row.cell, row.mode, described(row, names)))
     for (_, mode, label), same in cells.items():
         seen[mode, label] += 1

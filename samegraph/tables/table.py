@@ -1,4 +1,4 @@
-"""A table as cells, which text, Markdown and HTML all show."""
+"""A table that is independent of its output format: text, Markdown or HTML."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,13 +7,15 @@ from samegraph.results.records import Row
 from samegraph.tables.grouping import Group
 
 WIDTH = 80
-"""Of a table as text."""
+"""The most characters in a line of a text table."""
 Line = str | Sequence[str]
-"""Cells, or a heading."""
+"""One line of a table: its cells, or a heading."""
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table's contents. `alignments` has `<` or `>` for each column."""
+
     title: str
     header: Sequence[str]
     alignments: str
@@ -32,13 +34,13 @@ def table_by_row(
     cells_of: Callable[[Row], Sequence[str] | None],
     legend: str = "",
 ) -> Table:
-    """A line for each row that has something to show, without the columns that none has."""
+    """Build a table with one line for each row. Empty lines and columns are left out."""
     has_modes = len({group.mode for group in groups}) > 1
     lines: list[Line] = []
     for group in groups:
         found = [(row.label, cells_of(row)) for row in group.rows]
         if shown := [[f"  {label}", *cells] for label, cells in found if cells and any(cells)]:
-            heading = group.heading(group.mode * has_modes)
+            heading = group.heading(group.mode if has_modes else "")
             lines += [heading, *shown] if heading else shown
     cells = [line for line in lines if not isinstance(line, str)]
     kept = [index for index in range(1 + len(header)) if any(line[index] for line in cells)]
