@@ -11,7 +11,7 @@ from samegraph.config.settings import Target
 from samegraph.enums import Precision
 from samegraph.errors import Unsupported
 from samegraph.graph.builder import Tensor
-from samegraph.graph.edges import producers_of, readings
+from samegraph.graph.edges import producers_of, use_counts
 from samegraph.graph.model import Graph, Node, TensorType
 from samegraph.graph.operators import OperatorTable, Scope
 from samegraph.graph.padding import Ints, halves, spans
@@ -49,7 +49,7 @@ def _is_small(graph: Graph, name: str) -> bool:
 
 def noting_spent_inputs(graph: Graph, net: Any) -> Scope:
     """Sets the net's `may_overwrite` for each node whose first input is needed no more."""
-    producers, reads = producers_of(graph), readings(graph)
+    producers, reads = producers_of(graph), use_counts(graph)
 
     def note(_: int, node: Node) -> AbstractContextManager[None]:
         producer = producers.get(node.inputs[0])

@@ -71,6 +71,8 @@ class RunConfig:
     checkpoint: Path | None
     """The weights to start from."""
     checkpoint_dir: Path | None
+    weights_home: Path
+    """Without a `checkpoint_dir`, each run keeps its weights in a new folder in this one."""
     replication: Replication | None
     gpus: tuple[Device, ...]
     """The GPUs of the replicas on each host. The first is `device`."""

@@ -30,10 +30,10 @@ def cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def weights_outside_the_checkout(tmp_path_factory):
-    home, usual = tmp_path_factory.mktemp("weights"), checkpoint_manager._weights_home
+    home, usual = tmp_path_factory.mktemp("weights"), checkpoint_manager.weights_home
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            checkpoint_manager, "_weights_home", lambda: home if Path.cwd() == ROOT else usual()
+            checkpoint_manager, "weights_home", lambda: home if Path.cwd() == ROOT else usual()
         )
         yield
 

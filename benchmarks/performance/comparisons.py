@@ -28,7 +28,7 @@ def main() -> None:
     print("| New run | Pairs | Alarms | Measured ratios | Median width of the interval |")
     for name, backend in (("Unchanged", "onnxruntime"), ("30% slower", "onnxruntime+slower")):
         changes = [changes_between(run, _run(options.model, backend)).found[0] for run in old]
-        alarms = sum(change.is_past(_THRESHOLD) for change in changes)
+        alarms = sum(change.exceeds(_THRESHOLD) for change in changes)
         ratios = [change.ratio.value for change in changes]
         width = median(x[1] - x[0] for change in changes if (x := change.ratio.interval))
         span = f"{min(ratios):.2f} to {max(ratios):.2f}"

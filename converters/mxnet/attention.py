@@ -12,7 +12,7 @@ import numpy as np
 
 from samegraph.graph.builder import Tensor, concat
 from samegraph.graph.constants import FOLDED
-from samegraph.graph.edges import producers_of, readings
+from samegraph.graph.edges import producers_of, use_counts
 from samegraph.graph.model import Array, Graph, Node
 
 from .editing import Editor
@@ -138,7 +138,7 @@ class _Finder:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._producers = producers_of(graph)
-        self._readings = readings(graph)
+        self._readings = use_counts(graph)
 
     def attentions(self) -> list[_Attention]:
         found = []

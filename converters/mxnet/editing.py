@@ -36,7 +36,7 @@ class Editor:
         """
         if name and tensor.producer:
             tensor.name = name
-        subgraph = self._builder.draw([self._builder.named(tensor, name or tensor.name)])
+        subgraph = self._builder.build([self._builder.named(tensor, name or tensor.name)])
         self.nodes += subgraph.nodes
         self.types |= subgraph.types
         self._weights |= subgraph.weights

@@ -11,7 +11,7 @@ from samegraph.config.precisions import HALF_TYPES
 from samegraph.config.settings import Target
 from samegraph.enums import Precision
 from samegraph.errors import Unsupported
-from samegraph.graph.edges import producers_of, readings
+from samegraph.graph.edges import producers_of, use_counts
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.passes.precision import mixed
 from samegraph.graph.shapes import PRODUCTS
@@ -95,7 +95,7 @@ def _in_bfloat16(graph: Graph) -> Callable[[Node], str]:
             "MXNet has bfloat16 only for convolutions and products by weights,"
             f" and not for this model's {', '.join(sorted(lacking))}"
         )
-    producers, read = producers_of(graph), readings(graph)
+    producers, read = producers_of(graph), use_counts(graph)
 
     def disguise(node: Node) -> str:
         if node.op in _PRODUCTS_IN_BFLOAT16 or _is_on_onednn(node, graph, producers, read):

@@ -7,7 +7,7 @@ import numpy as np
 
 from samegraph.config.precisions import HALF_TYPES
 from samegraph.graph.constants import FOLDED
-from samegraph.graph.edges import producers_of, readings
+from samegraph.graph.edges import producers_of, use_counts
 from samegraph.graph.model import Array, Arrays, Graph, Node
 from samegraph.graph.passes.layout import Layout
 from samegraph.graph.shapes import GATES
@@ -86,7 +86,7 @@ class PackedLayout(Layout):
 def with_parameters_packed(graph: Graph, layout: Layout) -> tuple[Graph, Layout]:
     """Train a kernel's weights directly, where they are only parameters rearranged."""
     producers = producers_of(graph)
-    read = readings(graph)
+    read = use_counts(graph)
     packs = {}
     layers = (node for node in graph.nodes if node.op in (*GATES, "FullyConnected"))
     for name in (name for node in layers for name in node.inputs[1:] if name in producers):

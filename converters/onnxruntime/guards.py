@@ -49,7 +49,7 @@ def without_constant_outputs(graph: Graph) -> Graph:
     for name in constant:
         x = builder.leaf(name, graph.types[name])
         sums[name] = x.apply("Or" if x.dtype == "bool" else "Add", zero.cast(x.dtype))
-    added = builder.draw([*sums.values()])
+    added = builder.build([*sums.values()])
     return replace(
         graph,
         nodes=(*graph.nodes, *added.nodes),
@@ -70,7 +70,7 @@ def without_stray_gradients(graph: Graph) -> Graph:
     builder = GraphBuilder(graph.types)
     builder.node_name = builder.stem = "zero"
     zero = _varying_zero(graph, builder)
-    added = builder.draw([zero])
+    added = builder.build([zero])
     nodes = added.nodes
     types = graph.types | added.types
     for node in graph.nodes:

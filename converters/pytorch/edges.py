@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from samegraph.graph.edges import producers_of, readings
+from samegraph.graph.edges import producers_of, use_counts
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.passes.modes import pruned
 
@@ -11,7 +11,7 @@ from samegraph.graph.passes.modes import pruned
 class Links:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.producers, self.uses = producers_of(graph), readings(graph)
+        self.producers, self.uses = producers_of(graph), use_counts(graph)
         self._constants = graph.weights.keys() - set(graph.state)
 
     def producer(self, name: str, *ops: str, uses: int = 1) -> Node | None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from samegraph.graph.builder import GraphBuilder
 from samegraph.graph.constants import FOLDED
-from samegraph.graph.edges import consumers_of, readings
+from samegraph.graph.edges import consumers_of, use_counts
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.passes.modes import pruned
 
@@ -28,7 +28,7 @@ def with_moves_folded(graph: Graph) -> Graph:
 def with_dense_layers(graph: Graph) -> Graph:
     """A product, its bias and its activation go over rows, with no Reshape to stop their fusion."""
     consumers = consumers_of(graph)
-    reads = readings(graph)
+    reads = use_counts(graph)
     types = dict(graph.types)
     fresh_name = GraphBuilder(types).fresh_name
     replaced: dict[str, list[Node]] = {}

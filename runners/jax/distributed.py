@@ -29,21 +29,23 @@ class DistributedStrategy(replicas.DistributedStrategy):
         if not hasattr(jax, "shard_map"):
             raise Unsupported(f"JAX {jax.__version__} is too old for replicas")
         target = self.target
-        count = len(self.place.ranks)
-        self._bucket_mb = self.place.replication.bucket_mb if target.device == "cuda" else None
+        count = len(self.process_rank.ranks)
+        self._bucket_mb = (
+            self.process_rank.replication.bucket_mb if target.device == "cuda" else None
+        )
         if self._bucket_mb:
             flag = f"--xla_gpu_all_reduce_combine_threshold_bytes={int(self._bucket_mb * 2**20)}"
             os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flag}"
         if target.device == "cpu":
             jax.config.update("jax_num_cpu_devices", count)
         together = replace(target, threads=count * target.threads)
-        if not self.place.has_peers:
+        if not self.process_rank.has_peers:
             return self.plain.configure(together)
         apply_settings(together)  # no device may be touched before the processes have met
         return described(target)
 
     def join(self) -> None:
-        rank = self.place
+        rank = self.process_rank
         if not rank.has_peers:
             return
         if self.target.device == "cpu":
@@ -59,10 +61,10 @@ class DistributedStrategy(replicas.DistributedStrategy):
 
     def create(self, convert: Callable[[], Program]) -> replicas.DataParallelRunner:
         program = convert()
-        replication = self.place.replication
+        replication = self.process_rank.replication
         kind = _Trainer if program.graph.training else _Inferrer
         made = kind(program, self.target, replication)
-        made.bucket_mb = self._bucket_mb if replication.exchanges else None
+        made.bucket_mb = self._bucket_mb if replication.all_reduces else None
         return made
 
 
@@ -81,7 +83,7 @@ class _Sharded(replicas.DataParallelRunner, JaxRunner):
 
     def __init__(self, program: Program, target: Target, replication: Replication) -> None:
         self._devices = jax.local_devices()
-        self._all_reduces = replication.exchanges
+        self._all_reduces = replication.all_reduces
         self._mesh = Mesh(np.array(jax.devices()), [_AXIS])
         self.count = len(self._devices)
         super().__init__(program, target)

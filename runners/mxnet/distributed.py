@@ -22,7 +22,7 @@ _NO_MOMENTS = "MXNet's parameter server keeps the optimiser's state to itself"
 class DistributedStrategy(replicas.DistributedStrategy):
     def join(self) -> None:
         self._keys = count()  # a key can be given its first value only once
-        rank = self.place
+        rank = self.process_rank
         if not rank.has_peers:
             return
         scheduler, port = rank.endpoint(0)
@@ -42,17 +42,21 @@ class DistributedStrategy(replicas.DistributedStrategy):
 
     def _kind(self) -> str:
         """The kvstore's type, which says whether it sums on the GPUs or on the host."""
-        on_host = self.target.device == "cpu" or self.place.replication.parameter_device == "cpu"
+        on_host = (
+            self.target.device == "cpu" or self.process_rank.replication.parameter_device == "cpu"
+        )
         return "local" if on_host else "device"
 
     def _store(self) -> mx.kv.KVStore:
-        return self._across_hosts if self.place.has_peers else mx.kv.create(self._kind())
+        return self._across_hosts if self.process_rank.has_peers else mx.kv.create(self._kind())
 
     def create(self, convert: Callable[[], Program]) -> replicas.DataParallelRunner:
         program = convert()
-        replication = self.place.replication
-        runners = [MXNetRunner(program, self.target, x) for x in range(len(self.place.ranks))]
-        if not replication.exchanges:
+        replication = self.process_rank.replication
+        runners = [
+            MXNetRunner(program, self.target, x) for x in range(len(self.process_rank.ranks))
+        ]
+        if not replication.all_reduces:
             independent = replicas.IndependentReplicas(runners)
             independent.engine = "an executor for each device"
             return independent

@@ -21,7 +21,7 @@ _TIMEOUT = timedelta(days=20)  # the parent enforces the real one
 
 class DistributedStrategy(replicas.DistributedStrategy):
     def join(self) -> None:
-        rank = self.place
+        rank = self.process_rank
         if not rank.has_peers:
             return
         library = "nccl" if self.target.device == "cuda" else "gloo"
@@ -54,8 +54,8 @@ class DistributedStrategy(replicas.DistributedStrategy):
         assert isinstance(runner, PyTorchRunner)
         torch.manual_seed(self.target.seed)  # building a module sets the run's own
         group = replicas.IndependentReplicas([runner])
-        if self.place.has_peers:
-            group.bucket_mb = self.place.replication.bucket_mb
+        if self.process_rank.has_peers:
+            group.bucket_mb = self.process_rank.replication.bucket_mb
             group.engine = f"DistributedDataParallel on {distributed.get_backend()}"
             runner.wrap_module(partial(self._distributed, runner.program))
         return group
@@ -68,6 +68,6 @@ class DistributedStrategy(replicas.DistributedStrategy):
         return DistributedDataParallel(
             module,
             broadcast_buffers=False,
-            bucket_cap_mb=self.place.replication.bucket_mb,
+            bucket_cap_mb=self.process_rank.replication.bucket_mb,
             gradient_as_bucket_view=True,
         )

@@ -21,10 +21,12 @@ _MEAN = tf.distribute.ReduceOp.MEAN
 class DistributedStrategy(replicas.DistributedStrategy):
     def configure(self) -> dict[str, Any]:
         details = super().configure()
-        count = len(self.place.ranks)
+        count = len(self.process_rank.ranks)
         kind = "CPU" if self.target.device == "cpu" else "GPU"
         self._devices = [f"{kind}:{index}" for index in range(count)]
-        self._home = "CPU:0" if self.place.replication.parameter_device == "cpu" else f"{kind}:0"
+        self._home = (
+            "CPU:0" if self.process_rank.replication.parameter_device == "cpu" else f"{kind}:0"
+        )
         if kind == "CPU":
             parts = [tf.config.LogicalDeviceConfiguration()] * count
             tf.config.set_logical_device_configuration(
@@ -37,7 +39,7 @@ class DistributedStrategy(replicas.DistributedStrategy):
 
     def join(self) -> None:
         """Make the one strategy of all programs. Two would give their all-reduces the same keys."""
-        rank = self.place
+        rank = self.process_rank
         options = tf.distribute.experimental
         if rank.has_peers:
             on_cuda = self.target.device == "cuda"
@@ -58,7 +60,7 @@ class DistributedStrategy(replicas.DistributedStrategy):
             self._strategy = tf.distribute.MirroredStrategy(self._devices)
 
     def create(self, convert: Callable[[], Program]) -> replicas.DataParallelRunner:
-        replication = self.place.replication
+        replication = self.process_rank.replication
         runner = cast(Any, self.plain).RUNNER
         is_central = replication.update == PARAMETER_SERVER
         programs = self._programs(convert, is_central)
@@ -127,7 +129,7 @@ class _Distributed(replicas.IndependentReplicas):
             made[index], gradients = runner.traced_passes(inputs[index])
             if not self.graph.training or is_central:
                 return gradients
-            if self._replication.exchanges:
+            if self._replication.all_reduces:
                 size = math.ceil((self.bucket_mb or 0) * 2**20)
                 packs = tf.distribute.experimental.CommunicationOptions(bytes_per_pack=size)
                 gradients = context.all_reduce(_MEAN, gradients, packs)

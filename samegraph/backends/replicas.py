@@ -57,58 +57,58 @@ class IndependentReplicas(DataParallelRunner):
     def __init__(self, runners: Sequence[Runner]) -> None:
         first = runners[0]
         super().__init__(first.program, first.target)
-        self._members, self.count = runners, len(runners)
+        self._replicas, self.count = runners, len(runners)
         self.biased_running_variance = first.biased_running_variance
         self.missing_iteration = first.missing_iteration
         self.clips_gradients, self.warm_up_ms = first.clips_gradients, first.warm_up_ms
 
     @property
     def clock(self) -> Callable[[], int]:
-        return self._members[0].clock
+        return self._replicas[0].clock
 
     def feed_each(self, batches: Sequence[Arrays]) -> None:
-        for runner, batch in zip(self._members, batches, strict=True):
+        for runner, batch in zip(self._replicas, batches, strict=True):
             runner.feed(batch)
 
     def restart(self, weights: Arrays, learning_rate: float) -> None:
-        for runner in self._members:
+        for runner in self._replicas:
             runner.loss_scale = self.loss_scale
             runner.restart(weights, learning_rate)
 
     def inference(self) -> None:
-        for runner in self._members:
+        for runner in self._replicas:
             runner.inference()
 
     def iteration(self) -> None:
-        for runner in self._members:
+        for runner in self._replicas:
             runner.iteration()
 
     def synchronize(self) -> None:
-        for runner in self._members:
+        for runner in self._replicas:
             runner.synchronize()
 
     def outputs_each(self) -> list[Arrays]:
-        return [runner.outputs() for runner in self._members]
+        return [runner.outputs() for runner in self._replicas]
 
     def state_of(self, replica: int) -> Arrays:
-        return self._members[replica].state()
+        return self._replicas[replica].state()
 
     def allocator_peaks(self) -> list[int | None]:
-        return [runner.allocator_peak() for runner in self._members]
+        return [runner.allocator_peak() for runner in self._replicas]
 
     def reset_allocator_peak(self) -> None:
-        for runner in self._members:
+        for runner in self._replicas:
             runner.reset_allocator_peak()
 
     def set_learning_rate(self, rate: float) -> None:
-        for runner in self._members:
+        for runner in self._replicas:
             runner.set_learning_rate(rate)
 
     def moments(self) -> list[Arrays]:
-        return self._members[0].moments()
+        return self._replicas[0].moments()
 
     def set_moments(self, moments: list[Arrays], steps: int) -> None:
-        for runner in self._members:
+        for runner in self._replicas:
             runner.set_moments(moments, steps)
 
 
@@ -119,7 +119,7 @@ class DistributedStrategy:
     """
 
     def __init__(self, plain: RunnerModule, target: Target, rank: ProcessRank) -> None:
-        self.plain, self.place = plain, rank
+        self.plain, self.process_rank = plain, rank
         # So that no two replicas draw the same dropout masks.
         self.target = replace(target, seed=(target.seed + rank.ranks[0]) % (2**31 - 1))
 

@@ -21,7 +21,7 @@ def run(given: Options) -> int:
     old, new = (load_results_file(expanded(typed)) for typed in (options.old, options.new))
     changes = changes_between(old, new)
     compared = [change for change in changes.found if change.ratio.interval]
-    slower = sum(change.is_past(threshold) for change in compared)
+    slower = sum(change.exceeds(threshold) for change in compared)
     if compared:
         outcome = f"{slower} of {len(compared)} times are significantly slower by more than"
         outcome += f" {100 * threshold:g}%."

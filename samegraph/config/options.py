@@ -41,7 +41,7 @@ class SweepOptions(OptionGroup):
         (),
     )
     batch_size: tuple[int, ...] = option(
-        "the batch size (default: the model's own, else 2; 1 for `latency`)", "N", (), valid_size
+        "the batch size (default: the model's own, else 2, or 1 for `latency`)", "N", (), valid_size
     )
     precision: tuple[str, ...] = option(
         f"the precision to compute in: {', '.join(Precision)} (default: fp32)", "NAME", ("fp32",)

@@ -23,7 +23,7 @@ class Replication:
         return self.count // self.hosts
 
     @property
-    def exchanges(self) -> bool:
+    def all_reduces(self) -> bool:
         """Whether the replicas combine their gradients."""
         return self.update != INDEPENDENT
 
@@ -53,7 +53,7 @@ class ProcessRank:
     @property
     def has_peers(self) -> bool:
         """Whether it shares gradients with other processes."""
-        return self.replication.exchanges and self.processes > 1
+        return self.replication.all_reduces and self.processes > 1
 
     def endpoint(self, process: int) -> tuple[str, int]:
         """The host and port of a process."""

@@ -66,7 +66,7 @@ class Host:
         runner = runner_for(backend, mode, config.device)
         own = [config.gpus[x % len(config.gpus)] for x in rank.ranks] if config.gpus else []
         # NCCL goes from GPU to GPU directly only if it sees them.
-        others = [x for x in config.gpus if x not in own and rank.replication.exchanges]
+        others = [x for x in config.gpus if x not in own and rank.replication.all_reduces]
         device, *beside = own + others or [config.device]
         converter, strategy = backend.definition.converter, runner.distributed.plugin
 

@@ -58,7 +58,7 @@ class ReplicaGroup:
         # Across hosts, the engines treat all of a host's CPUs as one device.
         is_each = engine.has_process_each or (is_across and not context.config.gpus)
         self._per_host = replication.per_host if is_each else 1
-        self._may_suspend = not (engine.has_heartbeats and is_across and replication.exchanges)
+        self._may_suspend = not (engine.has_heartbeats and is_across and replication.all_reduces)
         self._processes = self._plan_processes(replication)
         self.is_closed = False
 

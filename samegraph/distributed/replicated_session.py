@@ -47,7 +47,7 @@ def new_session(
     if mode == Mode.INFER:
         return ReplicatedSession(single, independent, hosts)
     session = ReplicatedSession(single, replication, hosts)
-    if config.is_timed and not config.streams_data and replication.exchanges:
+    if config.is_timed and not config.streams_data and replication.all_reduces:
         session.independent = ReplicatedSession(single, independent, hosts)
     return session
 
@@ -79,7 +79,7 @@ class ReplicatedSession(BackendSession):
         row.replicas = replication.count
         if row.mode == Mode.TRAIN:
             row.variable_update = replication.update
-            row.bucket_mb = replication.bucket_mb if replication.exchanges else None
+            row.bucket_mb = replication.bucket_mb if replication.all_reduces else None
         if reason := lacking_update(self.backend, row.mode, replication):
             row.status, row.reason = Status.UNSUPPORTED, reason
         self.has_failed = self._is_unsupported = bool(reason)
@@ -194,7 +194,7 @@ class ReplicatedSession(BackendSession):
         file, together = self._cached_verdict()
         if together is None:
             self.show_progress("checking parity")
-            together = check_replica_group(self.group, self._replication.exchanges)
+            together = check_replica_group(self.group, self._replication.all_reduces)
             cache_verdict(file, together)
         together.margins = alone.margins | together.margins
         together.node_shares = alone.node_shares
@@ -209,7 +209,7 @@ class ReplicatedSession(BackendSession):
         row.data_format_ms = self._single.row.data_format_ms
         row.cpu_operators = self._single.row.cpu_operators
         self.scaling.engine, self.scaling.bucket_mb = self.group.rpc().engine()
-        if replication.exchanges and replication.bucket_mb and not self.scaling.bucket_mb:
+        if replication.all_reduces and replication.bucket_mb and not self.scaling.bucket_mb:
             self.context.results.warn(_NO_BUCKETS.format(row.label))
 
     def _record_memory(self, group: ReplicaGroup, memory: Memory) -> None:

@@ -14,8 +14,8 @@ from samegraph.ipc.process import Worker
 from samegraph.ipc.protocol import BackendService
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.onnx_io.file import node_name, open_onnx
-from samegraph.parity.findings import described
-from samegraph.parity.onnx_files.nodes import described_in_file
+from samegraph.parity.findings import describe_node
+from samegraph.parity.onnx_files.nodes import describe_onnx_node
 from samegraph.parity.overflow import as_overflow
 from samegraph.parity.reduction import smallest_failing
 from samegraph.parity.reference_data import Case, ReferenceData, load_case
@@ -139,13 +139,13 @@ class Diagnosis:
             is_other = parity.node is None or parity.node["op"] != node.op_type
             if node_name(node) == parity.first_bad_node and is_other:
                 types = self._prepared.graph.types
-                return replace(parity, node=described_in_file(node, graph, types))
+                return replace(parity, node=describe_onnx_node(node, graph, types))
         return parity
 
 
 def _with_nodes(parity: Parity, names: list[str], graph: Graph) -> Parity:
     parts = [node for node in graph.nodes if node.name == names[0]]
-    node = described(parts[-1], graph) if parts else None
+    node = describe_node(parts[-1], graph) if parts else None
     return replace(parity, first_bad_node=names[0], bad_nodes=names, node=node)
 
 

@@ -275,7 +275,7 @@ class GraphBuilder:
         copy.name = name
         return copy
 
-    def draw(self, outputs: Sequence[Tensor]) -> Subgraph:
+    def build(self, outputs: Sequence[Tensor]) -> Subgraph:
         """Return the nodes added since the last call that the outputs depend on."""
         needed = dict.fromkeys(outputs)
         steps = []

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from samegraph.graph.model import Graph, Node
 
 
-def readings(graph: Graph) -> Counter[str]:
+def use_counts(graph: Graph) -> Counter[str]:
     """Count the uses of each tensor. Being a graph output counts as one."""
     return Counter(name for node in graph.nodes for name in node.inputs) + Counter(graph.outputs)
 

@@ -58,7 +58,7 @@ def with_loss(graph: Graph, kind: str | None = None, differentiable: Collection[
     targets = _Targets(builder)
     loss = LOSSES[kind](targets, *outputs)
     loss.name = builder.fresh_name("loss")
-    added = builder.draw([loss])
+    added = builder.build([loss])
     names = tuple(targets.names)
     graph = replace(
         graph,

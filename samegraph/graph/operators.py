@@ -179,7 +179,7 @@ def expand(
         if tensor.producer and tensor not in results:
             tensor.name = name
         results.append(builder.named(tensor, name))
-    subgraph = builder.draw(results)
+    subgraph = builder.build(results)
     graph.types.update(subgraph.types)
     graph.weights.update(subgraph.weights)
     return subgraph.nodes

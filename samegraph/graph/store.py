@@ -17,8 +17,9 @@ import numpy as np
 from samegraph.files.cache import file_digest, replacing, write_atomically
 from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 
-# Results identify a graph by the hash of its file, so these keys must keep their spelling.
+# Results identify a graph by the hash of its file, so its keys and text must keep their spelling.
 _STORED_NAMES = {"unsupported_reason": "opaque", "extra_outputs": "further"}
+_STORED_REASON, _SHOWN_REASON = "samegraph's graph has no", "samegraph does not support"
 _FIELD_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
 _MANY_FILES = 10_000
 _HASHING_THREADS = 4
@@ -76,12 +77,14 @@ def save_graph(graph: Graph, path: Path) -> None:
         "types": {name: asdict(kind) for name, kind in graph.types.items()},
         "weights": save_arrays(graph.weights, path.parent),
     }
+    plain["opaque"] = plain["opaque"] and plain["opaque"].replace(_SHOWN_REASON, _STORED_REASON)
     write_atomically(path, json.dumps(plain, sort_keys=True))
 
 
 def load_graph(path: Path) -> Graph:
     """Read a graph that `save_graph` wrote."""
     plain = json.loads(path.read_text(encoding="utf-8"), object_hook=_lists_to_tuples)
+    plain["opaque"] = plain["opaque"] and plain["opaque"].replace(_STORED_REASON, _SHOWN_REASON)
     plain["nodes"] = tuple(Node(**_renamed(node, _FIELD_NAMES)) for node in plain["nodes"])
     plain["types"] = {name: TensorType(**kind) for name, kind in plain["types"].items()}
     plain["weights"] = load_arrays(plain["weights"], path.parent)
@@ -92,7 +95,7 @@ def _renamed(fields: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
     return {names.get(name, name): value for name, value in fields.items()}
 
 
-def has_sound_weights(path: Path) -> bool:
+def has_valid_weights(path: Path) -> bool:
     """Whether every weight of a stored graph matches its hash.
 
     Damaged ones are deleted, so that saving the graph again rewrites them.

@@ -13,7 +13,7 @@ from samegraph.graph.model import Arrays
 from samegraph.graph.store import load_arrays
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.zoo_cache import ZooCache
-from samegraph.onnx_io.file import OnnxFile, external_locations, gathered, open_onnx
+from samegraph.onnx_io.file import OnnxFile, external_locations, open_onnx, with_symlinks_copied
 from samegraph.onnx_io.inputs import Declared, Inputs, ShapeRequest, declared_inputs
 
 
@@ -46,11 +46,11 @@ class ModelSource:
         if self.spec.kind == "zoo":
             return open_onnx(ZooCache(self.spec, self._reference).onnx())
         if self.spec.kind == "onnx":
-            return gathered(open_onnx(Path(self.spec.location)), self._scratch)
+            return with_symlinks_copied(open_onnx(Path(self.spec.location)), self._scratch)
         path = self._download(self.spec.member)
         for location in external_locations(path):
             self._download(str(Path(self.spec.member).parent / location))
-        return gathered(open_onnx(path), self._scratch)
+        return with_symlinks_copied(open_onnx(path), self._scratch)
 
     def _download(self, file: str) -> Path:
         return Path(self._reference.rpc(f"Downloading {file}").download(self.spec, file))

@@ -7,7 +7,7 @@ from pathlib import Path
 from samegraph.config.identity import key_of
 from samegraph.config.model_spec import ModelSpec
 from samegraph.files.cache import cache_folder, is_sealed, locked, seal
-from samegraph.graph.store import has_sound_weights, save_graph
+from samegraph.graph.store import has_valid_weights, save_graph
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.plugins import code_digest
 
@@ -43,14 +43,14 @@ class ZooCache:
         """The path of the canonical graph at this batch size, which is built if need be."""
         path = self._folder / f"batch-{batch_size}.json"
         with self._locked():
-            if not (is_sealed(path) and has_sound_weights(path)):
+            if not (is_sealed(path) and has_valid_weights(path)):
                 from samegraph.onnx_io.from_onnx import read_at_batch  # slow, and seldom needed
 
                 exported = self._onnx()
                 self._reference.progress.step(f"Normalising {self._model} at batch {batch_size}")
                 graph = read_at_batch(exported, batch_size, self._spec.loss)
                 save_graph(graph, path)
-                if not has_sound_weights(path):  # a weight that other batch sizes share was damaged
+                if not has_valid_weights(path):  # a weight that other batch sizes share was damaged
                     save_graph(graph, path)
                 seal(path)
         return path

@@ -56,7 +56,7 @@ def open_onnx(path: Path) -> OnnxFile:
         raise BadModel(f"{path}: {error}") from error
 
 
-def gathered(file: OnnxFile, scratch: Path) -> OnnxFile:
+def with_symlinks_copied(file: OnnxFile, scratch: Path) -> OnnxFile:
     """Copy a model and its external data into one folder, if any of the files is a symlink.
 
     Engines follow no link out of the model's folder.
@@ -129,7 +129,7 @@ def _checked(path: Path, model: onnx.ModelProto) -> OnnxFile:
     if not model.graph.output:
         raise BadModel("it has no outputs")
     located = [check_tensor(tensor, path) for graph in graphs for tensor in _tensors(graph)]
-    in_order(model.graph)
+    topologically_sorted(model.graph)
     return OnnxFile(path, model, opset, sorted({name for name in located if name}))
 
 
@@ -143,7 +143,7 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     """Yield the graph and every subgraph nested in it."""
     yield graph
     for node in graph.node:
-        for body in bodies_of(node):
+        for body in subgraphs_of(node):
             yield from all_graphs(body)
 
 
@@ -158,7 +158,7 @@ def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
             yield from attribute.tensors
 
 
-def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     """List a node's subgraphs, such as the branches of an If."""
     bodies: list[onnx.GraphProto] = []
     for each in node.attribute:
@@ -169,7 +169,7 @@ def bodies_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
 def inputs_of(node: onnx.NodeProto) -> list[str]:
     """List the tensors that a node reads, including those that its subgraphs take from outside."""
     names = [name for name in node.input if name]
-    for body in bodies_of(node):
+    for body in subgraphs_of(node):
         own = {each.name for each in (*body.input, *body.initializer)}
         own.update(name for inner in body.node for name in inner.output)
         read = [name for inner in body.node for name in inputs_of(inner)]
@@ -182,7 +182,7 @@ def node_name(node: onnx.NodeProto) -> str:
     return str(node.name or f"{node.op_type}({next(filter(None, node.output), '')})")
 
 
-def in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+def topologically_sorted(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """Sort the nodes topologically, keeping the file's order if that is valid.
 
     Raises `BadModel` for a cycle, and for a tensor that is undefined or defined twice.

@@ -15,7 +15,13 @@ from samegraph.errors import BadModel, Unsupported, summary
 from samegraph.graph.builder import GraphBuilder, Tensor
 from samegraph.graph.loss import with_loss
 from samegraph.graph.model import Graph
-from samegraph.onnx_io.file import OnnxFile, bodies_of, in_order, node_name, open_onnx
+from samegraph.onnx_io.file import (
+    OnnxFile,
+    node_name,
+    open_onnx,
+    subgraphs_of,
+    topologically_sorted,
+)
 from samegraph.onnx_io.functions import inlined
 from samegraph.onnx_io.inputs import Inputs, ShapeRequest, declared_inputs, index_ranges, resolve
 from samegraph.onnx_io.numbers import as_written
@@ -70,8 +76,8 @@ class _Importer:
         proto = self._proto = inlined(file.model)
         self._needed = {value.name for value in proto.output}
         self._nodes: list[onnx.NodeProto] = []
-        has_control_flow = any(map(bodies_of, proto.node))  # a body may read any tensor
-        for node in reversed(in_order(proto)):
+        has_control_flow = any(map(subgraphs_of, proto.node))  # a body may read any tensor
+        for node in reversed(topologically_sorted(proto)):
             if has_control_flow or self._needed.intersection(node.output):
                 self._needed.update(filter(None, node.input))
                 self._nodes.append(node)
@@ -104,7 +110,7 @@ class _Importer:
             for node in self._nodes
         }
         if missing := sorted(names - set(READERS)):
-            raise Unsupported(f"samegraph's graph has no {', '.join(missing)}")
+            raise Unsupported(f"samegraph does not support {', '.join(missing)}")
 
     def graph(self, bare: Graph) -> Graph:
         try:
@@ -122,7 +128,7 @@ class _Importer:
                 raise Unsupported(f"its output {name} is a sequence")
             self._builder.node_name = node_name(producers[name])
             outputs.append(self._builder.named(self._tensors[name], name))
-        subgraph = self._builder.draw(outputs)
+        subgraph = self._builder.build(outputs)
         graph = replace(
             bare,
             nodes=tuple(subgraph.nodes),

@@ -6,7 +6,7 @@ import onnx
 from onnx import inliner
 
 from samegraph.errors import BadModel, Unsupported, summary
-from samegraph.onnx_io.file import bodies_of, check_node_count
+from samegraph.onnx_io.file import check_node_count, subgraphs_of
 
 _DEEPEST_CALL = 100
 
@@ -26,7 +26,7 @@ def inlined(model: onnx.ModelProto) -> onnx.GraphProto:
             key = node.domain, node.op_type, node.overload
             if key in functions and key not in sizes:
                 sizes[key] = size(functions[key].node, depth + 1)
-            total += sizes.get(key, 1) + sum(size(body.node, depth) for body in bodies_of(node))
+            total += sizes.get(key, 1) + sum(size(body.node, depth) for body in subgraphs_of(node))
         return total
 
     check_node_count(size(model.graph.node, 0))

@@ -136,7 +136,7 @@ def with_norms(finding: Finding, actual: Array, expected: Array) -> Finding:
     return replace(finding, norms=(norm(actual), norm(expected)))
 
 
-def by_size_where_blind(findings: list[Finding]) -> tuple[list[Finding], list[str]]:
+def merge_into_norm_checks(findings: list[Finding]) -> tuple[list[Finding], list[str]]:
     """Replace the findings whose bounds are too wide with one check of their combined norm.
 
     In a narrow precision, rounding can dominate a tensor, and then only its size can be checked.
@@ -168,7 +168,7 @@ def failure(part: str, findings: list[Finding], graph: Graph) -> Parity | None:
         detail += f"; {others} more {'node fails' if others == 1 else 'nodes fail'}"
     parity = first.as_failure(part, detail)
     if first.node:
-        parity = at_node(parity, first.node.name, described(first.node, graph), cause="kernel")
+        parity = at_node(parity, first.node.name, describe_node(first.node, graph), cause="kernel")
     return replace(parity, bad_nodes=bad_nodes)
 
 
@@ -192,7 +192,7 @@ def finite_or_none(error: float | None) -> float | None:
     return error if error is not None and math.isfinite(error) else None
 
 
-def described(node: Node, graph: Graph) -> dict[str, Any]:
+def describe_node(node: Node, graph: Graph) -> dict[str, Any]:
     """Describe a canonical node in the form of `Parity.node`."""
 
     def typed(names: tuple[str, ...]) -> list[list[str]]:

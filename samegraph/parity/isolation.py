@@ -102,7 +102,7 @@ def with_cotangents(graph: Graph) -> Graph:
         cotangent = builder.leaf(cotangent_name(name), graph.types[name])
         terms.append((output * cotangent).reduce("ReduceSum", range(output.rank), keepdims=False))
     total = reduce(operator.add, terms)
-    added = builder.draw([total])
+    added = builder.build([total])
     targets = tuple(map(cotangent_name, names))
     return replace(
         graph,

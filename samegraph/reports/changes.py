@@ -11,7 +11,7 @@ from samegraph.results.records import Row, RunResults
 from samegraph.stats.drift import UNKNOWN_DRIFT, ratio_across_runs
 from samegraph.stats.intervals import Estimate
 from samegraph.tables.formatting import figure
-from samegraph.tables.grouping import described, format_values, settings, varying
+from samegraph.tables.grouping import describe_settings, format_values, settings, varying
 from samegraph.tables.table import Line, Table
 
 
@@ -26,7 +26,7 @@ class Change:
     drift: float | None
     """The drift probe's new time over its old time, if the two can be compared."""
 
-    def is_past(self, threshold: float) -> bool:
+    def exceeds(self, threshold: float) -> bool:
         """Whether the whole confidence interval shows a slowdown of more than `threshold`."""
         return self.ratio.interval is not None and self.ratio.interval[0] > 1 + threshold
 
@@ -35,7 +35,7 @@ class Change:
         if self.ratio.interval is None:
             return "too few rounds"
         if self.ratio.interval[0] > 1:
-            return "SLOWER" if self.is_past(threshold) else "slower"
+            return "SLOWER" if self.exceeds(threshold) else "slower"
         return "faster" if self.ratio.interval[1] < 1 else "no detectable change"
 
 
@@ -54,7 +54,7 @@ class Changes:
         names = [name for name in settings(self.found[0].new) if name in (*differing, "batch_size")]
         by_heading: dict[str, list[Line]] = {}
         for change in self.found:
-            heading = f"{change.new.model}, {described(change.new, names)}, {change.phase}"
+            heading = f"{change.new.model}, {describe_settings(change.new, names)}, {change.phase}"
             times = [(row.phases or {})[change.phase].median_ms for row in (change.old, change.new)]
             interval = " to ".join(f"{end - 1:+.0%}" for end in change.ratio.interval or ())
             cells = *map(figure, times), f"{change.ratio.value - 1:+.0%}", interval
@@ -109,7 +109,7 @@ def _by_identity(results: RunResults) -> dict[tuple[object, ...], Row]:
 
 
 def _row_name(row: Row) -> str:
-    return f"{row.model}, {described(row, ('batch_size', 'threads'))}, {row.label} ({row.mode})"
+    return f"{row.model}, {describe_settings(row, ('batch_size', 'threads'))}, {row.label} ({row.mode})"
 
 
 def _compare_rows(changes: Changes, old: Row, new: Row, may_use_probe: bool) -> None:

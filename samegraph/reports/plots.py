@@ -10,8 +10,15 @@ from samegraph.enums import PHASES
 from samegraph.reports.charts import Axis, Point, Series, bars, plot
 from samegraph.results.measures import Memory, Training
 from samegraph.results.records import Phase, Row
-from samegraph.tables.formatting import figure, reach
-from samegraph.tables.grouping import STEP_PHASES, Group, described, grouped, timed, varying
+from samegraph.tables.formatting import figure, plus_minus
+from samegraph.tables.grouping import (
+    STEP_PHASES,
+    Group,
+    describe_settings,
+    grouped,
+    timed_rows,
+    varying,
+)
 
 # The Okabe-Ito palette, which is safe for colour-blind readers.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#444444", "#b8a800")
@@ -31,7 +38,7 @@ class Plots:
         """A bar chart of median times for each phase of a cell."""
         for name in PHASES[group.mode]:
             series = []
-            for row, phase in timed(group, name):
+            for row, phase in timed_rows(group, name):
                 label = f"{phase.rank or ''}{'=' if phase.tied else ''} {row.label}"
                 series.append(Series(label, self._colours[row.label], [_bar(phase)]))
             if series:
@@ -42,7 +49,7 @@ class Plots:
         for name in STEP_PHASES:
             series = [
                 Series(row.label, self._colours[row.label], _quantiles(phase), marker=0)
-                for row, phase in timed(group, name)
+                for row, phase in timed_rows(group, name)
                 if sum(map(len, phase.samples_ms)) >= _MIN_LATENCY_SAMPLES
             ]
             if series:
@@ -124,7 +131,7 @@ class Plots:
 
 
 def _bar(phase: Phase) -> Point:
-    label = f"{figure(phase.median_ms)} {reach(phase.median_ms, phase.ci_ms)}"
+    label = f"{figure(phase.median_ms)} {plus_minus(phase.median_ms, phase.ci_ms)}"
     return Point(phase.median_ms, 0, label, x_range=phase.ci_ms)
 
 
@@ -157,7 +164,9 @@ def _by_batch(rows: list[Row]) -> Iterator[tuple[str, dict[str, list[Row]]]]:
     """Group the rows that differ only in batch size. Yields a title, and sorted rows by backend."""
     others = [name for name in varying(rows) if name != "batch_size"] if rows else []
     ordered = sorted(rows, key=lambda row: row.batch_size)
-    for (mode, rest), same in grouped(ordered, lambda x: (x.mode, described(x, others))).items():
+    for (mode, rest), same in grouped(
+        ordered, lambda x: (x.mode, describe_settings(x, others))
+    ).items():
         title = ", ".join(filter(None, (same[0].model, PHASES[mode][-1], rest)))
         yield title, grouped(same, lambda row: row.label)
 
@@ -166,10 +175,12 @@ def _by_replicas(rows: list[Row]) -> Iterator[tuple[str, dict[str, list[Row]]]]:
     """The same for the replica count. Single-replica rows join every `variable_update`'s group."""
     others = [name for name in varying(rows) if name not in ("replicas", "update")] if rows else []
     ordered = sorted(rows, key=lambda row: row.replicas)
-    for (mode, rest), same in grouped(ordered, lambda x: (x.mode, described(x, others))).items():
+    for (mode, rest), same in grouped(
+        ordered, lambda x: (x.mode, describe_settings(x, others))
+    ).items():
         alone = [row for row in same if not row.scaling]
         several = [row for row in same if row.scaling]
-        for update, own in grouped(several, lambda x: described(x, ["update"])).items():
+        for update, own in grouped(several, lambda x: describe_settings(x, ["update"])).items():
             title = ", ".join(filter(None, (same[0].model, PHASES[mode][-1], rest, update)))
             yield title, grouped(alone + own, lambda row: row.label)
 

@@ -12,7 +12,7 @@ from samegraph.reports.scaling_tables import scaling_tables
 from samegraph.results.records import Parity, Row, RunResults
 from samegraph.tables import grouping
 from samegraph.tables.formatting import figure, flop_count
-from samegraph.tables.grouping import Group, described
+from samegraph.tables.grouping import Group, describe_settings
 from samegraph.tables.table import Table
 from samegraph.workloads.registry import WORKLOADS
 from samegraph.workloads.training_tables import describe_training
@@ -90,7 +90,7 @@ def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
     shared = [name for name in grouping.settings(row) if name not in differing]
     size = [f"{row.parameters:,} parameters"] if row.parameters else []
     left_out = {"shapes", "values", "threads"} | (set() if row.seed else {"seed"})
-    size.append(described(row, (name for name in shared if name not in left_out)))
+    size.append(describe_settings(row, (name for name in shared if name not in left_out)))
     if row.scaling and {"batch_size", "replicas"} <= {*shared}:
         size.append(f"global batch {row.scaling.global_batch_size:,}")
     compute = []
@@ -98,7 +98,10 @@ def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
         compute.append(f"{row.layers:,} {'layers' if row.layers > 1 else 'layer'} with weights")
     if (forward := row.flops.get("forward") or row.flops.get("inference")) and "shapes" in shared:
         compute.append(f"{flop_count(forward / row.batch_size)} per sample forward")
-    where = [f"{row.device} ({hardware(environment)})", described(row, {"threads"} & {*shared})]
+    where = [
+        f"{row.device} ({hardware(environment)})",
+        describe_settings(row, {"threads"} & {*shared}),
+    ]
     if len({row.graph for row in rows}) == 1:
         where.append(f"graph {row.graph[:19]}")
     if row.revision:
@@ -161,10 +164,10 @@ def _bad_node(parity: Parity) -> Facts:
 
 def notes(results: RunResults) -> list[str]:
     """The legend, warnings and errors that apply to the whole run."""
-    timed = [row for row in results.rows if row.phases]
+    timed_rows = [row for row in results.rows if row.phases]
     found = []
-    if timed:
-        phases = [phase for row in timed for phase in (row.phases or {}).values()]
+    if timed_rows:
+        phases = [phase for row in timed_rows for phase in (row.phases or {}).values()]
         rounds = sorted({len(phase.samples_ms) for phase in phases})
         baselines = dict.fromkeys(phase.baseline for phase in phases if phase.baseline)
         count = " or ".join(map(str, rounds))
@@ -175,7 +178,7 @@ def notes(results: RunResults) -> list[str]:
             found.append(f"Ratio is time relative to {' or '.join(baselines)}: lower is faster.")
     if any(row.replicas > 1 for row in results.rows):
         found.append("Batch size and threads are per replica; Samples/s is the total.")
-    if rates := [x for row in timed if row.flops and (x := row.matmul_flops_per_second)]:
+    if rates := [x for row in timed_rows if row.flops and (x := row.matmul_flops_per_second)]:
         found.append(f"Peak is measured on one large matmul: {_giga_range(rates)} GFLOP/s.")
     if memories := [row.memory for row in results.rows if row.memory]:
         has_loading = any(memory.host_loading_bytes is not None for memory in memories)

@@ -14,7 +14,7 @@ from samegraph.names import printable
 from samegraph.results.measures import Scaling
 from samegraph.results.records import Phase, Row, RunResults
 from samegraph.results.sharing import shareable
-from samegraph.stats.percentiles import SHARES
+from samegraph.stats.percentiles import QUANTILES
 from samegraph.tables.grouping import format_values
 
 # Programs may read these by position, so they keep their order, and new columns follow them.
@@ -119,7 +119,7 @@ def _timing_columns(phase: Phase) -> dict[str, Any]:
     columns = {key: value for key, value in vars(phase).items() if key in _FIRST_COLUMNS}
     columns["ci_low_ms"], columns["ci_high_ms"] = phase.ci_ms or (None, None)
     columns["ratio_low"], columns["ratio_high"] = phase.ratio_ci or (None, None)
-    for name in SHARES:
+    for name in QUANTILES:
         if each := (phase.percentiles or {}).get(name):
             columns[f"{name}_ms"] = each.ms
             columns[f"{name}_low_ms"], columns[f"{name}_high_ms"] = each.ci_ms
@@ -128,7 +128,7 @@ def _timing_columns(phase: Phase) -> dict[str, Any]:
 
 def _training_columns(row: Row) -> dict[str, Any]:
     training = row.training
-    timed = training or row.test
+    timed_rows = training or row.test
     train = training.milestones[-1].train if training and training.milestones else None
     return {
         **{
@@ -138,7 +138,7 @@ def _training_columns(row: Row) -> dict[str, Any]:
         },
         "steps": training and len(training.losses),
         **{name: getattr(training, name, None) for name in _TRAINING},
-        **{name: getattr(timed, name, None) for name in ("compute_seconds", "data_seconds")},
+        **{name: getattr(timed_rows, name, None) for name in ("compute_seconds", "data_seconds")},
         **({"samples_per_second": training.samples_per_second} if training else {}),
     }
 

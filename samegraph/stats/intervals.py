@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 
 Rounds = Sequence[Sequence[float]]
-LEAST_ROUNDS_FOR_INTERVAL = 6
+MIN_ROUNDS_FOR_INTERVAL = 6
 
 
 @dataclass(frozen=True)

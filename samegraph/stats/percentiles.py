@@ -5,22 +5,22 @@ from bisect import bisect_right
 from itertools import pairwise
 
 from samegraph.results.measures import Percentile
-from samegraph.stats.intervals import LEAST_ROUNDS_FOR_INTERVAL, Rounds
+from samegraph.stats.intervals import MIN_ROUNDS_FOR_INTERVAL, Rounds
 
-SHARES = {"p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
+QUANTILES = {"p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
 _TAIL = 0.025
 
 
-def least_samples(share: float) -> int:
+def min_samples(share: float) -> int:
     """The fewest samples for this percentile: with fewer, even the slowest may well be below it."""
     return math.ceil(math.log(_TAIL) / math.log(share))
 
 
 def percentiles(rounds: Rounds) -> dict[str, Percentile | None]:
-    """Estimate each of `SHARES` from all rounds' samples. One with too few samples is None."""
+    """Estimate each of `QUANTILES` from all rounds' samples. One with too few samples is None."""
     each = [sorted(samples) for samples in rounds]
     pooled = sorted(sample for samples in each for sample in samples)
-    found = {name: _percentile(pooled, each, share) for name, share in SHARES.items()}
+    found = {name: _percentile(pooled, each, share) for name, share in QUANTILES.items()}
     for lower, higher in pairwise(filter(None, found.values())):
         ends = lower.ci_ms[1], higher.ci_ms[1]
         higher.ci_ms[1] = None if ends[0] is None or ends[1] is None else max(ends[0], ends[1])
@@ -29,7 +29,7 @@ def percentiles(rounds: Rounds) -> dict[str, Percentile | None]:
 
 def _percentile(pooled: list[float], rounds: Rounds, share: float) -> Percentile | None:
     count = len(pooled)
-    if count < least_samples(share) or len(rounds) < LEAST_ROUNDS_FOR_INTERVAL:
+    if count < min_samples(share) or len(rounds) < MIN_ROUNDS_FOR_INTERVAL:
         return None
     value = pooled[math.ceil(share * count - 1e-9) - 1]
     # A tail has too few samples to show by itself how much the rounds disagree.

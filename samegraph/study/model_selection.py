@@ -48,7 +48,9 @@ def select_models(options: Options, checkpoint: Path | None, is_module: bool) ->
     if not all(any(is_wanted(spec, shapes) for spec in specs) for shapes in shape_sets):
         raise UsageError("--shape suits none of these networks; `list models` has their inputs")
     models = [(_resized_by(s, x), s) for x in specs for s in shape_sets if is_wanted(x, s)]
-    return ModelSelection(models, against, saved.notes.model if saved and saved.notes else None)
+    return ModelSelection(
+        models, against, saved.metadata.model if saved and saved.metadata else None
+    )
 
 
 def _module_first(

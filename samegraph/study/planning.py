@@ -34,6 +34,7 @@ from samegraph.study.study import Study
 from samegraph.system.cuda_driver import driver_failure
 from samegraph.system.devices import Device
 from samegraph.system.limits import usable_cores
+from samegraph.training import checkpoint_manager
 from samegraph.workloads.registry import WORKLOADS
 from samegraph.workloads.workload import Workload
 
@@ -130,6 +131,7 @@ def make_configs(
         "reproducers": output_folder("--reproducers", options[opts.OutputOptions].reproducers),
         "hyperparameters": hyperparameters,
         "checkpoint": checkpoint,
+        "weights_home": checkpoint_manager.weights_home(),
         "checkpoint_dir": output_folder("--checkpoint-dir", checkpoint_dir),
     }
     cores = cluster.cores if cluster else usable_cores()

@@ -12,7 +12,7 @@ def figure(number: float | None, unit: float = 1) -> str:
     return f"{number / unit:,.{max(0, 2 - math.floor(math.log10(abs(number) / unit)))}f}"
 
 
-def reach(value: float, interval: Sequence[float] | None) -> str:
+def plus_minus(value: float, interval: Sequence[float] | None) -> str:
     """Format an interval as ±N%: its longer side, rounded up so as not to overstate precision."""
     if interval is None:
         return ""

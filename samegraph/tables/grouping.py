@@ -58,7 +58,7 @@ def _label(text: str, value: object) -> str:
     return text.format(value) if value or type(value) is int else ""
 
 
-def timed(group: Group, name: str, is_ranked: bool = True) -> list[tuple[Row, Phase]]:
+def timed_rows(group: Group, name: str, is_ranked: bool = True) -> list[tuple[Row, Phase]]:
     """The ranked rows that have this phase, the fastest first, or else the unranked ones."""
     pairs = [
         (row, row.phases[name])
@@ -111,7 +111,7 @@ def varying(rows: list[Row]) -> list[str]:
     return [name for name in every[0] if differs(name)]
 
 
-def described(row: Row, names: Iterable[str]) -> str:
+def describe_settings(row: Row, names: Iterable[str]) -> str:
     """These settings of the row in words, separated by commas."""
     words = settings(row)
     return ", ".join(words[name] for name in names if words[name])
@@ -122,7 +122,7 @@ def groups_of(rows: list[Row]) -> list[Group]:
     names = varying(rows)
     seen = Counter[tuple[str, str]]()
     groups = []
-    cells = grouped(rows, lambda row: (row.cell, row.mode, described(row, names)))
+    cells = grouped(rows, lambda row: (row.cell, row.mode, describe_settings(row, names)))
     for (_, mode, label), same in cells.items():
         seen[mode, label] += 1
         number = f"#{seen[mode, label]}" if seen[mode, label] > 1 else ""

@@ -38,7 +38,7 @@ def claimed(folder: Path | None) -> Iterator[None]:
         yield
 
 
-def _weights_home() -> Path:
+def weights_home() -> Path:
     """The default place for weights: the working folder, or the cache if that is read-only."""
     root = Path.cwd() / "samegraph-checkpoints"
     nearest = root if root.exists() else root.parent
@@ -46,10 +46,10 @@ def _weights_home() -> Path:
     return root if is_usable else cache_root() / "checkpoints"
 
 
-def new_weights_folder(model: str) -> Path:
+def new_weights_folder(home: Path, model: str) -> Path:
     """A unique path for this run's weights. The folder is created with its first checkpoint."""
     name = re.sub(r"[^\w.+-]+", "-", Path(model).name)[:60]
-    return _weights_home() / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    return home / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
 
 def earlier_checkpoints(config: RunConfig) -> list[Checkpoint]:
@@ -81,7 +81,7 @@ class CheckpointManager:
         self._metadata.settings |= settings
         if not (earlier := self.earlier()):
             return
-        found = earlier.notes
+        found = earlier.metadata
         if not (found and found.settings and found.training and found.training.milestones):
             raise UsageError(f"{self.path} is not of a run that can be resumed; {_ADVICE}")
         if changes := differences(_marked(found.settings), _marked(self._metadata.settings)):

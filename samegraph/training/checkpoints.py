@@ -96,14 +96,14 @@ class Checkpoint:
         try:
             self._file = safe_open(path, "numpy")
             header = self._file.metadata() or {}
-            self.notes = _parsed(header.get("samegraph"))
+            self.metadata = _parsed(header.get("samegraph"))
             self.trained_samples = hashes_in_metadata(header)
         except (SafetensorError, OSError, ValueError, RecursionError) as error:
             raise UsageError(f"cannot read the checkpoint {path}: {error}") from error
 
     def classifier(self) -> Classifier | None:
         """The class names and preprocessing that it records, if samegraph wrote it."""
-        if not (metadata := self.notes):
+        if not (metadata := self.metadata):
             return None
         return Classifier(
             class_names=metadata.class_names,
@@ -119,7 +119,7 @@ class Checkpoint:
 
         `weight_names` are those that the model stores beside its graph's.
         """
-        metadata = self.notes
+        metadata = self.metadata
         problem = None
         if metadata and spec.is_adjustable and metadata.model == spec.name:
             return
@@ -170,16 +170,16 @@ class Checkpoint:
 
         It is never code or a file: a checkpoint must not choose what is run.
         """
-        name = self.notes.model if self.notes else "."
+        name = self.metadata.model if self.metadata else "."
         if not name.removeprefix("torchvision:").replace("_", "").isalnum():
             raise UsageError(f"--model is missing, and {self.path} is not of one of the zoo's")
         return name
 
     def adjustments(self, spec: ModelSpec) -> tuple[int | None, tuple[int, ...]]:
         """The classes and the input's size that it was trained with, if it is of this model."""
-        if not self.notes or self.notes.model != spec.name:
+        if not self.metadata or self.metadata.model != spec.name:
             return None, ()
-        return self.notes.classes, tuple(self.notes.input_size)
+        return self.metadata.classes, tuple(self.metadata.input_size)
 
 
 def _parsed(text: str | None) -> CheckpointMetadata | None:

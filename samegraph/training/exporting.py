@@ -32,7 +32,7 @@ def with_weights(file: OnnxFile, graph: Graph, saved: Checkpoint, path: Path) ->
             raise UsageError(f"--checkpoint: the ONNX file does not store {name} as it is used")
         dtype = onnx.helper.tensor_dtype_to_np_dtype(stored[name].data_type)
         stored[name].CopyFrom(numpy_helper.from_array(array.astype(dtype), name))
-    if metadata := saved.notes:
+    if metadata := saved.metadata:
         added = {"pixel_mean": json.dumps(metadata.mean)}
         added["pixel_deviation"] = json.dumps(metadata.deviation)
         if metadata.layers is not None:

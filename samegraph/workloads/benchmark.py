@@ -6,8 +6,8 @@ from samegraph.config import options as opts
 from samegraph.config.option_groups import OptionGroups
 from samegraph.enums import PHASES, Mode, Status, Verdict
 from samegraph.results.records import Phase, Row
-from samegraph.tables.formatting import figure, reach, short_version
-from samegraph.tables.grouping import Group, timed
+from samegraph.tables.formatting import figure, plus_minus, short_version
+from samegraph.tables.grouping import Group, timed_rows
 from samegraph.tables.table import Line, Table
 from samegraph.workloads.workload import Workload, is_verify_only
 
@@ -65,7 +65,7 @@ def _times_table(groups: list[Group]) -> Table:
             ]
             for name in PHASES[group.mode]:
                 by_heading = {group.heading(name): list(oom_lines)}
-                for row, phase in reversed(timed(group, name, is_ranked)):
+                for row, phase in reversed(timed_rows(group, name, is_ranked)):
                     heading = group.heading(name) + _why_not_ranked(row)
                     by_heading.setdefault(heading, []).insert(0, _time_cells(row, phase))
                 for heading, cells in by_heading.items():
@@ -91,9 +91,9 @@ def _time_cells(row: Row, phase: Phase) -> list[str]:
         short_version(row.version),
         _VERDICT_MARKS.get(row.parity.verdict, row.parity.verdict),
         figure(phase.median_ms),
-        reach(phase.median_ms, phase.ci_ms),
+        plus_minus(phase.median_ms, phase.ci_ms),
         "" if phase.ratio is None else f"{phase.ratio:.2f}",
-        "" if phase.ratio is None or is_baseline else reach(phase.ratio, phase.ratio_ci),
+        "" if phase.ratio is None or is_baseline else plus_minus(phase.ratio, phase.ratio_ci),
         figure(phase.samples_per_second),
         figure(1000 / phase.median_ms),
     ]

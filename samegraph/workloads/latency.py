@@ -10,8 +10,8 @@ from samegraph.enums import Mode, Status
 from samegraph.measurements.mlperf import ScenarioOptions
 from samegraph.results.measures import Percentile
 from samegraph.results.records import Phase, Row
-from samegraph.stats.percentiles import SHARES, least_samples
-from samegraph.tables.formatting import figure, reach
+from samegraph.stats.percentiles import QUANTILES, min_samples
+from samegraph.tables.formatting import figure, plus_minus
 from samegraph.tables.grouping import Group
 from samegraph.tables.table import Table, table_by_row
 from samegraph.workloads.benchmark import TIMING_GROUPS
@@ -58,16 +58,16 @@ def _percentiles(groups: list[Group]) -> Table:
         if not (phase := _latency(row)):
             return None
         cells = [f"{sum(map(len, phase.samples_ms)):,}"]
-        for name in SHARES:
+        for name in QUANTILES:
             each = (phase.percentiles or {}).get(name)
             cells += [figure(each.ms), _spread(each)] if each else ["-", ""]
             if not each:
                 withheld.add(name)
         return cells
 
-    header = ["Calls", *(word for name in SHARES for word in (name, ""))]
+    header = ["Calls", *(word for name in QUANTILES for word in (name, ""))]
     table = table_by_row("Latency, ms", header, groups, cells_of)
-    needs = ", ".join(f"{x} takes {least_samples(SHARES[x])}" for x in SHARES if x in withheld)
+    needs = ", ".join(f"{x} takes {min_samples(QUANTILES[x])}" for x in QUANTILES if x in withheld)
     legend = f"-: too few calls ({needs}, in six rounds or more); raise --samples." if needs else ""
     if any("open" in line for line in table.lines if not isinstance(line, str)):
         legend += " open: the rounds disagree too much for an upper end; raise --rounds."
@@ -79,7 +79,7 @@ def _spread(each: Percentile) -> str:
     low, high = each.ci_ms
     if low is None or high is None:
         return "open"
-    return f"<{figure(high)}" if high > 1.99 * each.ms else reach(each.ms, (low, high))
+    return f"<{figure(high)}" if high > 1.99 * each.ms else plus_minus(each.ms, (low, high))
 
 
 def _cold_starts(groups: list[Group]) -> Table:

@@ -9,6 +9,7 @@ from samegraph.backends.catalogue import BACKENDS
 from samegraph.config.optimizers import Optimizer
 from samegraph.errors import NotInstalled, Unavailable, Unsupported
 from samegraph.system.devices import all_devices
+from samegraph.system.tuning import instruction_sets
 from tests.support import as_if_on_gpu
 from tests.support.lab import assert_passes
 from tests.support.models.networks import Network
@@ -35,14 +36,20 @@ def test_onnxruntime_in_float64(lab, recurrent):
 
 
 @pytest.mark.parametrize(
-    ("backend", "precision"), [("mxnet", "bf16"), ("openvino", "bf16"), ("openvino", "fp16")]
+    ("backend", "precision", "instructions"),
+    [
+        ("mxnet", "bf16", "avx512bw"),
+        ("openvino", "bf16", "avx512_bf16"),
+        ("openvino", "fp16", "avx512_fp16"),
+    ],
 )
-def test_half_precision_passes_unless_the_processor_lacks_it(lab, specimen, backend, precision):
+def test_half_precision_passes(lab, specimen, backend, precision, instructions):
     try:
-        outcome = lab.check_parity(specimen, backend, "infer", precision=precision).verdict
+        assert_passes(lab.check_parity(specimen, backend, "infer", precision=precision))
     except Unsupported as error:
-        outcome = str(error)
-    assert outcome == "pass" or "processor" in outcome
+        if instructions in instruction_sets().split() or "processor" not in str(error):
+            raise
+        pytest.skip(f"this processor lacks {instructions}")
 
 
 @pytest.mark.parametrize(

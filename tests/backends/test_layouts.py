@@ -98,7 +98,7 @@ def test_a_layout_that_a_backend_lacks_is_refused_only_for_images():
 
 FAULTS_OF_A_STEP = """
 import resource
-from samegraph.measuring import heap
+from samegraph.worker.timing import heap
 for setting in (heap.keep_freed_memory, heap.release_freed_memory):
     setting()
     for _ in range(2):

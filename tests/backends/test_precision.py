@@ -10,7 +10,7 @@ from samegraph.backends.executable import Executable
 from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.passes.layout import Layout
-from samegraph.parity.findings import Finding, by_size_where_blind
+from samegraph.parity.findings import Finding, merge_into_norm_checks
 from tests.support.models.networks import Network, every_kind
 
 pytestmark = pytest.mark.usefixtures("planted")
@@ -67,7 +67,7 @@ def test_a_broadcasts_gradient_is_summed_in_float32(lab, broadcasting, backend):
 @pytest.mark.parametrize(("size", "passes"), [(0, False), (0.4, False), (1.5, True), (3, False)])
 def test_tensors_that_rounding_drowns_are_held_to_their_size(size, passes):
     drowned = Finding(None, "backward", "a gradient", 1.0, 4.0, norms=(size, 1.0))
-    (finding,), blind = by_size_where_blind([drowned])
+    (finding,), blind = merge_into_norm_checks([drowned])
     assert (finding.passed, blind) == (passes, ["backward"])
 
 

@@ -139,7 +139,7 @@ def guest_of(process):
     return None
 
 
-def test_a_guest_is_suspended_between_calls_and_its_death_is_told(lab, specimen):
+def test_a_legacy_process_is_suspended_between_calls_and_its_death_is_told(lab, specimen):
     lab.dismiss_backends()
     worker = lab.loaded(specimen, "cntk", "infer")
     guest = guest_of(worker)
@@ -155,7 +155,7 @@ def test_the_idle_blas_threads_of_deeplearning4j_sleep(lab, specimen):
     assert worker.environ()["OPENBLAS_THREAD_TIMEOUT"] == "4"
 
 
-def test_no_guest_outlives_a_killed_command():
+def test_no_legacy_process_outlives_a_killed_command():
     with running(*BENCH, "--model=lenet", "--backends=caffe", "--no-verify") as process:
         wait_until(lambda: guest_of(process))
         guest = guest_of(process)

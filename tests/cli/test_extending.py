@@ -7,10 +7,14 @@ import sys
 
 import pytest
 
+import samegraph
 from samegraph import extending
+from samegraph.backends.catalogue import BACKENDS
 from samegraph.cli.main import main
 from samegraph.environments.cached import find_uv
+from samegraph.onnx_io.from_onnx import read_at_batch
 from tests.support.commands import ROOT, bench
+from tests.support.models.networks import every_kind
 
 PAGE = (ROOT / "docs" / "guide" / "extending.md").read_text(encoding="utf-8")
 FILES = dict(re.findall(r"^`(\S+)`\n\n```\w+\n(.*?)^```", PAGE, re.M | re.S))
@@ -53,6 +57,19 @@ def test_the_example_is_verified_and_timed_and_held_to_the_precision(installed, 
     assert narrow["status"] == "unsupported"
     assert "asked for bf16" in narrow["reason"]
     assert re.search(r"^numpy +infer +cpu", bench("list", PYTHONPATH=installed).stdout, re.M)
+
+
+def test_an_engine_that_reads_onnx_needs_only_to_onnx(monkeypatch, tmp_path):
+    worker = ROOT / "tests" / "support" / "onnx_engine.py"
+    engine = extending.backend(worker, framework="onnx", packages={"cpu": ["onnx"]})
+    monkeypatch.setitem(BACKENDS, "evaluator", engine)
+    model = every_kind().save(tmp_path / "net.onnx")
+    samegraph.verify(model, backends="evaluator", device="cpu").assert_ok()
+
+
+def test_to_onnx_refuses_a_training_graph(tmp_path):
+    with pytest.raises(extending.Unsupported, match="only an inference graph"):
+        extending.to_onnx(read_at_batch(every_kind().save(tmp_path / "net.onnx"), 2))
 
 
 @pytest.mark.parametrize(

@@ -12,16 +12,16 @@ from samegraph.workloads.cells import timing
 from tests.support.commands import ROOT, WITH_FAULTS, is_alive, running, wait_until
 
 pytestmark = pytest.mark.usefixtures("planted")
+QUICK = {"mode": "infer", "rounds": 2, "no_verify": True, "device": "cpu"}
 
 
-def run_beside_a_sound_backend(*faults, **options):
+def run_beside_a_working_backend(*faults, **options):
     backends = [*(f"onnxruntime+{fault}" for fault in faults), "onnxruntime"]
-    settings = {"mode": "infer", "rounds": 2, "no_verify": True, "device": "cpu"}
-    results = samegraph.benchmark("mlp_small", backends=backends, **settings, **options)
-    *failed, sound = results.rows
+    results = samegraph.benchmark("mlp_small", backends=backends, **QUICK, **options)
+    *failed, working = results.rows
     assert not results.ok
-    assert (sound.status, sound.baseline) == ("ok", "onnxruntime")
-    assert len(sound.phases["inference"].samples_ms) == 2
+    assert (working.status, working.baseline) == ("ok", "onnxruntime")
+    assert len(working.phases["inference"].samples_ms) == 2
     assert not any(row.phases for row in failed)
     return failed
 
@@ -38,9 +38,27 @@ def run_beside_a_sound_backend(*faults, **options):
     ],
 )
 def test_a_fault_is_a_row_with_its_cause(fault, status, cause):
-    (row,) = run_beside_a_sound_backend(fault)
+    (row,) = run_beside_a_working_backend(fault)
     assert row.status == status
     assert cause in row.reason
+
+
+def test_a_backend_that_runs_out_of_memory_beside_others_is_timed_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLANTED_MARKER", str(tmp_path / "has failed"))
+    backends = ["onnxruntime+allocation-once", "onnxruntime"]
+    results = samegraph.benchmark("mlp_small", backends=backends, **QUICK)
+    assert (tmp_path / "has failed").exists()
+    assert [len(row.phases["inference"].samples_ms) for row in results.rows] == [2, 2]
+    assert results.ok
+    assert "did not fit in memory together, so they ran in turn" in " ".join(results.warnings)
+
+
+def test_a_sweep_goes_on_after_a_batch_that_does_not_fit():
+    backend = "onnxruntime+allocation-above-batch-2"
+    results = samegraph.benchmark("mlp_small", backends=backend, batch_size=[4, 2], **QUICK)
+    assert [(x.batch_size, x.status) for x in results.rows] == [(4, "out_of_memory"), (2, "ok")]
+    assert results.ok
+    assert "OOM" in str(results)
 
 
 def test_a_later_fault_does_not_hide_a_mismatch():
@@ -76,7 +94,7 @@ def test_ctrl_c_ends_checks_that_run_side_by_side():
 
 
 def test_a_hang_ends_at_the_timeout():
-    (row,) = run_beside_a_sound_backend("hang", timeout=8)
+    (row,) = run_beside_a_working_backend("hang", timeout=8)
     assert row.status == "timeout"
     assert "within 8 s" in row.reason
 
@@ -84,7 +102,7 @@ def test_a_hang_ends_at_the_timeout():
 @pytest.mark.parametrize(("kills_counted", "status"), [(1, "out_of_memory"), (0, "crashed")])
 def test_a_kill_is_for_memory_if_the_kernel_counted_one(monkeypatch, kills_counted, status):
     monkeypatch.setattr(process, "out_of_memory_kills", itertools.count(0, kills_counted).__next__)
-    (row,) = run_beside_a_sound_backend("killed")
+    (row,) = run_beside_a_working_backend("killed")
     assert row.status == status
 
 

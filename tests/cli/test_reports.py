@@ -164,6 +164,6 @@ def test_a_slow_spell_that_spares_one_round_is_no_slowdown():
     assert ratio.interval == pytest.approx([1 / 1.02, 1.4 * 1.02])
 
 
-def test_the_hosts_yardstick_does_not_vouch_for_a_gpu(tmp_path):
+def test_the_hosts_drift_probe_does_not_vouch_for_a_gpu(tmp_path):
     runs = [results(cell({"b": ms}, device="cuda:0")) for ms in (10, 12)]
     assert main(["compare", *saved(tmp_path, *runs)]) == 0

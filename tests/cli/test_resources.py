@@ -15,7 +15,7 @@ from samegraph.monitoring import nvml as gpu_monitor
 from samegraph.monitoring.nvml import open_gpu
 from samegraph.onnx_io.from_onnx import read_at_batch
 from samegraph.stats.searches import next_batch
-from tests.support.fake_nvml import CARD
+from tests.support.fake_nvml import GPU
 from tests.support.models.networks import Network, every_kind
 
 QUICK = {
@@ -118,9 +118,9 @@ def traced(meter, between=lambda: None):
 
 
 @pytest.mark.parametrize(("counter", "watts"), [([5, 5, 5], 300), ([0, 280_000, 560_000], 280)])
-def test_a_cards_power_comes_from_its_counter_if_that_moves(nvml, counter, watts):
+def test_a_gpus_power_comes_from_its_counter_if_that_moves(nvml, counter, watts):
     nvml.nvmlDeviceGetTotalEnergyConsumption = lambda _: counter.pop(0)
-    with open_gpu(CARD) as card:
+    with open_gpu(GPU) as card:
         found = traced(card)
     assert (found.watts, found.joules_per_sample) == (watts, watts / 100)
     assert (found.utilisation, found.clock_mhz) == (0.9, 1000)
@@ -145,9 +145,9 @@ def test_rapl_counts_packages_once_and_survives_a_wrap(tmp_path, monkeypatch):
     assert traced(power.find_rapl(), spend).watts == 60
 
 
-def test_a_run_with_a_card_to_read(nvml, monkeypatch):
+def test_a_run_with_a_gpu_to_read(nvml, monkeypatch):
     for module in (energy_meter, memory_probe, gpu_monitor):
-        monkeypatch.setattr(module, "open_gpu", lambda _: open_gpu(CARD))
+        monkeypatch.setattr(module, "open_gpu", lambda _: open_gpu(GPU))
     monkeypatch.setattr(energy_meter, "find_rapl", lambda: None)
     results = samegraph.benchmark("mlp_small", energy=True, memory=True, duration=0.2, **QUICK)
     (row,) = results.rows

@@ -18,7 +18,7 @@ from samegraph.monitoring.nvml import open_gpu
 from samegraph.progress import Progress
 from tests.support.commands import BENCH, ROOT, running, wait_until
 from tests.support.datasets import encoded, write_files
-from tests.support.fake_nvml import CARD
+from tests.support.fake_nvml import GPU
 from tests.support.models.networks import Network
 
 QUICK = {"backends": "onnxruntime", "device": "cpu", "no_verify": True}
@@ -115,7 +115,7 @@ def test_a_run_of_format_1_goes_further(toy, tmp_path, monkeypatch):
 
 
 def test_training_stops_at_its_target_and_reads_the_power(toy, nvml, monkeypatch):
-    monkeypatch.setattr(energy_meter, "open_gpu", lambda _: open_gpu(CARD))
+    monkeypatch.setattr(energy_meter, "open_gpu", lambda _: open_gpu(GPU))
     results = samegraph.train(**toy, **QUICK, target_accuracy=0.9, eval_every=30)
     (row,) = results.rows
     *earlier, last = row.training.milestones

@@ -16,11 +16,11 @@ from samegraph.stats.scaling import fill_scaling
 from samegraph.study.study import cell_identity
 from samegraph.system.devices import Device
 from tests.support.configs import configs_of
-from tests.support.fake_nvml import CARD
+from tests.support.fake_nvml import GPU
 from tests.support.rows import results, row
 
-CARDS = [Device("cuda", "H100", index) for index in range(4)]
-CLUSTER = ClusterResources([Device("cpu", "A CPU"), *CARDS], cores=16, descriptions={}, nodes=4)
+GPUS = [Device("cuda", "H100", index) for index in range(4)]
+CLUSTER = ClusterResources([Device("cpu", "A CPU"), *GPUS], cores=16, descriptions={}, nodes=4)
 
 
 def configs(command="run", **options):
@@ -28,7 +28,7 @@ def configs(command="run", **options):
 
 
 @pytest.mark.parametrize(
-    ("options", "replicas", "hosts", "cards", "threads"),
+    ("options", "replicas", "hosts", "gpus", "threads"),
     [
         ({"device": "cuda:3,cuda:1"}, 2, 1, [3, 1], 8),
         ({"num_gpus": (2,), "device": "cuda:2"}, 2, 1, [2, 3], 8),
@@ -40,10 +40,10 @@ def configs(command="run", **options):
         ({"num_gpus": (2,), "device": "cpu", "hosts": 1}, 2, 1, [], 8),
     ],
 )
-def test_where_replicas_go(options, replicas, hosts, cards, threads):
+def test_where_replicas_go(options, replicas, hosts, gpus, threads):
     (config,) = configs(**options)
     assert (config.settings.replicas, config.replication.hosts) == (replicas, hosts)
-    assert ([card.index for card in config.gpus], config.target.threads) == (cards, threads)
+    assert ([gpu.index for gpu in config.gpus], config.target.threads) == (gpus, threads)
 
 
 def test_a_list_is_a_sweep_with_the_same_threads_and_one_replica_is_an_ordinary_cell():
@@ -119,12 +119,12 @@ def test_efficiency_and_exchange_are_paired_so_that_drift_cancels():
 
 
 @pytest.mark.usefixtures("nvml")
-def test_power_is_told_for_each_card_and_in_all():
-    seats = [ReplicaInfo(host=host, device=f"cuda:{card}") for host in "ab" for card in (0, 1)]
-    with metered(replace(CARD, uuid="GPU-a"), CARD) as stints, stints.counting():
+def test_power_is_told_for_each_gpu_and_in_all():
+    seats = [ReplicaInfo(host=host, device=f"cuda:{gpu}") for host in "ab" for gpu in (0, 1)]
+    with metered(replace(GPU, uuid="GPU-a"), GPU) as energy, energy.counting():
         pass
     other_host = {"gpu0": Power(watts=100), "gpu1": Power(watts=150)}
-    energy = energy_of_replicas(seats, [stints.powers(10), other_host], "iteration", 2, 10)
+    energy = energy_of_replicas(seats, [energy.powers(10), other_host], "iteration", 2, 10)
     assert [seat.power.watts for seat in seats] == [50, 300, 100, 150]
     assert (energy.samples, energy.gpu.watts, energy.gpu.joules_per_sample) == (40, 600, 30)
     shown = str(results([row("a", phases={}, scaling=Scaling(global_batch_size=16, seats=seats))]))

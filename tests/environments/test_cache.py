@@ -25,10 +25,9 @@ from tests.support.commands import BENCH, bench, running, wait_until
 SMALL = Recipe("small", ("numpy",), newest_python=99)
 INSTALL = f"""
 import pathlib, sys
-from samegraph.origins import parse_origin
 from samegraph.progress import Progress
-from samegraph.workers.environments import Environment
-from samegraph.workers.frameworks import Recipe
+from samegraph.environments.cached import Environment
+from samegraph.environments.recipes import Recipe
 Environment({SMALL!r}).install(Progress(), pathlib.Path(sys.argv[1]))
 """
 

@@ -63,4 +63,4 @@ def test_doctor_finds_what_is_ready_and_what_is_broken(mxnet_python, capsys):
     out = " ".join(capsys.readouterr().out.split())
     assert "mxnet (infer, train): ready, version 1.9.1" in out
     assert "tensorflow (infer, train): BROKEN" in out
-    assert "To mend it, repair that Python" in out
+    assert "To fix it, repair that Python" in out

@@ -226,7 +226,7 @@ def test_workers_that_fit_share_their_rounds(results_on):
 
 @pytest.mark.parametrize(
     ("gpu", "further", "reason"),
-    [(EXCLUSIVE, {}, "exclusive mode"), (Gpu(), {"no_nvml": 1}, "NVML did not tell")],
+    [(EXCLUSIVE, {}, "exclusive mode"), (Gpu(), {"no_nvml": 1}, "NVML did not report")],
 )
 def test_workers_take_turns_where_sharing_is_not_known_to_work(results_on, gpu, further, reason):
     rows, warnings, _ = results_on(gpu, *QUICK, "--backends", "small,medium", **further)

@@ -61,7 +61,7 @@ def test_googlenet_is_verified_and_timed(on_gpu):
 
 
 @pytest.mark.parametrize("update", VARIABLE_UPDATES)
-def test_two_cards(on_gpu, update):
+def test_two_gpus(on_gpu, update):
     device, backend = on_gpu
     if sum(found.kind == device for found in all_devices()) < 2:
         pytest.skip(f"this machine has no second {device} device")

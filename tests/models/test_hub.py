@@ -80,6 +80,13 @@ def test_a_repositorys_preprocessing_and_class_names_are_used(made, hub):
     assert row["test"]["loss"] == pytest.approx(np.load(made / "expected.npz")["loss"], rel=0.01)
 
 
+def test_a_transformers_model_passes_at_its_commit(made, hub):
+    hub.publish("org/net", OLD, repository_files(made))
+    succeeds("verify --model hf:org/net --backends pytorch,onnxruntime --mode infer --json r.json")
+    rows = stored()["results"]
+    assert [(row["parity"]["verdict"], row["revision"]) for row in rows] == [("pass", OLD)] * 2
+
+
 def test_a_processor_that_does_more_is_refused(made, hub):
     processor = {"image_processor_type": "MobileViTImageProcessor", "do_flip_channel_order": True}
     flipping = {"preprocessor_config.json": json.dumps(processor).encode()}

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from samegraph.system.devices import Device
 
-CARD = Device("cuda", "H100", 0, uuid="GPU-b")
+GPU = Device("cuda", "H100", 0, uuid="GPU-b")
 
 
 class NvmlError(Exception):

@@ -209,7 +209,21 @@ def _not_finite(runner):
     runner.outputs = lambda: {name: array * np.nan for name, array in outputs().items()}
 
 
+def _allocate_too_much_once():
+    marker = Path(os.environ["PLANTED_MARKER"])
+    if not marker.exists():
+        marker.touch()
+        raise MemoryError("planted")
+
+
+def _allocate_too_much_above_batch_2(runner):
+    if runner.graph.types[runner.graph.inputs[0]].shape[0] > 2:
+        raise MemoryError("planted")
+
+
 _RUNNER_FAULTS = {
+    "allocation-once": _later(_allocate_too_much_once),
+    "allocation-above-batch-2": _allocate_too_much_above_batch_2,
     "slow": partial(_slow, 1.1),
     "slower": partial(_slow, 1.3),
     "segfault": _later(_segfault),

@@ -15,7 +15,7 @@ ENGINES = ("pytorch", "tensorflow", "mxnet", "jax")
 def _skips_exchange(replicas, place):
     """The second replica alone, and only in the network itself. The first then waits for it."""
     if place.process == 1 and replicas.graph.nodes_of("Gemm"):
-        replicas._members[0]._module.require_backward_grad_sync = False
+        replicas._replicas[0]._module.require_backward_grad_sync = False
 
 
 def _keeps_own_gradients(replicas, place):
@@ -28,7 +28,7 @@ def _keeps_own_gradients(replicas, place):
         return summing.then(lambda done: own if place.process else done.value()[0] / 2)
 
     if replicas.graph.nodes_of("Gemm"):
-        replicas._members[0]._module.register_comm_hook(None, exchange)
+        replicas._replicas[0]._module.register_comm_hook(None, exchange)
 
 
 def _same_samples(replicas, place):
@@ -71,7 +71,7 @@ _FAULTS = {
 
 class DistributedStrategy:
     def __init__(self, plain, target, place):
-        self.place, self._fault = place, os.environ["PLANTED_FAULT"]
+        self.process_rank, self._fault = place, os.environ["PLANTED_FAULT"]
         if self._fault == "no-exchange":
             place = replace(place, replication=replace(place.replication, update="independent"))
         self._real = load_plugin(os.environ["PLANTED_ENGINE"]).DistributedStrategy(
@@ -81,8 +81,8 @@ class DistributedStrategy:
 
     def create(self, convert):
         replicas = self._real.create(convert)
-        if self.place.replication.exchanges:
-            _FAULTS[self._fault](replicas, self.place)
+        if self.process_rank.replication.all_reduces:
+            _FAULTS[self._fault](replicas, self.process_rank)
         return replicas
 
 

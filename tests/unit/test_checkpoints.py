@@ -28,8 +28,8 @@ def test_format_1_opens_whole(graph):
         assert np.array_equal(mean[name], stored.pop(f"optimizer/mean/{name}"))
         assert np.array_equal(square[name], stored.pop(f"optimizer/square/{name}"))
     assert not stored
-    assert saved.notes.settings["--optimizer"] == "adam"
-    assert len(saved.notes.training.losses) == saved.notes.training.milestones[-1].step == 10
+    assert saved.metadata.settings["--optimizer"] == "adam"
+    assert len(saved.metadata.training.losses) == saved.metadata.training.milestones[-1].step == 10
 
 
 def test_a_plain_state_dict_will_do_if_it_fits(graph, tmp_path):
@@ -62,8 +62,8 @@ def test_one_that_was_cut_short_is_named(tmp_path, kept):
         ({"model": "hf:someone/code"}, "--model is missing"),
     ],
 )
-def test_its_notes_are_not_trusted(tmp_path, notes, words):
+def test_its_notes_are_not_trusted(tmp_path, metadata, words):
     sound = {"format": 1, "model": "lenet", "mean": [0], "deviation": [1]}
-    save_file({}, path := tmp_path / "c", {"samegraph": json.dumps(sound | notes)})
+    save_file({}, path := tmp_path / "c", {"samegraph": json.dumps(sound | metadata)})
     with pytest.raises(UsageError, match=words):
         Checkpoint(path).model()

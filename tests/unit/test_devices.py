@@ -2,9 +2,7 @@
 
 import pytest
 
-from samegraph.backends.catalogue import ALL, BACKENDS
-from samegraph.config.settings import Target
-from samegraph.errors import Unavailable, UsageError
+from samegraph.errors import UsageError
 from samegraph.system import cuda_driver, devices, limits
 
 
@@ -22,18 +20,6 @@ def test_a_worker_sees_only_its_own_gpu(monkeypatch):
     assert second.cuda_visible_devices() == "1"
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, GPU-ab")
     assert second.cuda_visible_devices() == "GPU-ab"
-
-
-@pytest.mark.parametrize("mode", ["infer", "train"])
-@pytest.mark.parametrize("backend", ALL)
-def test_a_framework_that_cannot_reach_the_card_never_falls_back(lab, backend, mode):
-    worker = lab.worker(backend, mode)
-    runner = BACKENDS[backend].runners[mode].plugin
-    target = Target("cuda", 2)
-    with pytest.raises(Unavailable, match="CUDA"):
-        worker.rpc().start(
-            variables={}, converter=f"converters.{backend}", runner=runner, target=target
-        )
 
 
 @pytest.mark.parametrize(

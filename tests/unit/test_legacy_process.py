@@ -43,7 +43,7 @@ class Owner:
 
 
 @pytest.fixture
-def guest(tmp_path, monkeypatch):
+def legacy(tmp_path, monkeypatch):
     (tmp_path / "guest.py").write_text(SOURCE)
     monkeypatch.setenv(SETTINGS, json.dumps([sys.executable, dict(os.environ)]))
     made = LegacyProcess(tmp_path / "guest.py")
@@ -58,28 +58,28 @@ def guest(tmp_path, monkeypatch):
     [np.ones((), np.float32), np.zeros((2, 0)), np.arange(10**6).reshape(1000, -1).T],
     ids=["scalar", "empty", "large and transposed"],
 )
-def test_arrays_arrive_whole(guest, array):
-    (echoed,) = guest.create(guest)("echo", value={"größe": [array]})["größe"]
+def test_arrays_arrive_whole(legacy, array):
+    (echoed,) = legacy.create(legacy)("echo", value={"größe": [array]})["größe"]
     np.testing.assert_array_equal(echoed, array, strict=True)
 
 
-def test_the_clock_is_the_guests_own_and_runs_only_inside_calls(guest):
-    call = guest.create(guest)
-    before = guest.busy_ns()
+def test_the_clock_is_the_legacy_processs_own_and_runs_only_inside_calls(legacy):
+    call = legacy.create(legacy)
+    before = legacy.busy_ns()
     call("echo", value=np.zeros(10**6))
-    assert guest.busy_ns() - before == 500_000_000
+    assert legacy.busy_ns() - before == 500_000_000
 
 
-def test_an_error_is_told_and_the_guest_goes_on(guest):
-    call = guest.create(guest)
+def test_an_error_is_told_and_the_legacy_process_goes_on(legacy):
+    call = legacy.create(legacy)
     with pytest.raises(RuntimeError, match="KeyError: 'planted'"):
         call("fail")
     assert call("echo", value=1) == 1
 
 
-def test_a_program_ends_with_its_owner(guest):
+def test_a_program_ends_with_its_owner(legacy):
     owner = Owner()
-    guest.create(owner)
-    assert guest.call("configure")["alive"] == 1
+    legacy.create(owner)
+    assert legacy.call("configure")["alive"] == 1
     del owner
-    assert guest.call("configure")["alive"] == 0
+    assert legacy.call("configure")["alive"] == 0

@@ -75,6 +75,7 @@ def test_a_key_of_a_later_release_is_named_and_passed_over(tmp_path):
         ('"batch_size": 64', '"batch_size": 6.4', r"got `float` - at `results\[0\].batch_size`"),
         ('"batch_size": 64', '"batch_size": 0', "batch_size must be above zero"),
         ('"samples_ms": [[', '"samples_ms": [[NaN, ', "holds NaN"),
+        ('"samples_ms": [[', '"samples_ms": [["nan", ', r"samples_ms\[0\]\[0\]"),
         ('"ci_ms": [', '"ci_ms": [1, ', "a broken interval"),
         ('"mode": "infer"', '"mode": "both"', r"'both' - at `results\[0\].mode`"),
     ],

@@ -48,10 +48,10 @@ def test_power_leaves_out_what_lies_between_the_stints():
         spent["joules"] += seconds * watts
 
     meter = SimpleNamespace(joules=lambda: spent["joules"], readings=dict)
-    stints = EnergyMeter({"cpu": meter}, lambda: spent["seconds"])
+    energy = EnergyMeter({"cpu": meter}, lambda: spent["seconds"])
     for _ in range(2):
-        with stints.counting():
+        with energy.counting():
             spend(3, watts=100)
         spend(50, watts=7)
-    energy = stints.energy("training", samples=60)
+    energy = energy.energy("training", samples=60)
     assert (energy.seconds, energy.cpu.watts, energy.cpu.joules_per_sample) == (6, 100, 10)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from samegraph.graph.edges import readings
+from samegraph.graph.edges import use_counts
 from samegraph.graph.model import Array, Arrays, Graph, Node
 from samegraph.graph.passes.modes import pruned
 
@@ -35,7 +35,7 @@ def foldable_pairs(graph: Graph) -> list[tuple[Node, Node]]:
 
     Nothing else may read the tensor between them, or the weights that folding overwrites.
     """
-    uses = readings(graph)
+    uses = use_counts(graph)
     convolutions = {node.output: node for node in graph.nodes_of("Conv")}
     return [
         (conv, norm)

@@ -12,7 +12,7 @@ import onnx
 
 from samegraph.graph.model import Array, Arrays
 from samegraph.graph.passes.folding import folded_weights
-from samegraph.onnx_io.file import bodies_of, inputs_of, node_name
+from samegraph.onnx_io.file import inputs_of, node_name, subgraphs_of
 from samegraph.parity.distance import HUGE, rms
 from samegraph.parity.onnx_files.nodes import Constants, attributes_of
 from samegraph.parity.onnx_files.tracing import TensorIndex, Trace
@@ -205,7 +205,7 @@ def _attribute_differences(
 
 
 def _nodes_inside(node: onnx.NodeProto) -> list[onnx.NodeProto]:
-    inner = [each for body in bodies_of(node) for each in body.node]
+    inner = [each for body in subgraphs_of(node) for each in body.node]
     nodes = [found for each in inner for found in (each, *_nodes_inside(each))]
     return [each for each in nodes if each.op_type not in ("Constant", "Identity")]
 

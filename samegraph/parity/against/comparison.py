@@ -21,7 +21,7 @@ from samegraph.parity.against.training_exports import training_node
 from samegraph.parity.distance import LEAST_BOUND
 from samegraph.parity.findings import Finding, at_node, compare, inconclusive, margin
 from samegraph.parity.observation import OUTPUT, outputs_of
-from samegraph.parity.onnx_files.nodes import described_in_file
+from samegraph.parity.onnx_files.nodes import describe_onnx_node
 from samegraph.parity.onnx_files.tracing import evaluated, trace_file
 from samegraph.parity.perturbation import perturbable
 from samegraph.parity.reference import sensitivity
@@ -166,7 +166,7 @@ class ModelComparison:
             name = node_name(node)
             which = "the model" if own else "the other file"
             detail = f"{which} was exported in training mode: node {name} {text}"
-            parity = at_node(parity, name, described_in_file(node, model.graph, {}), "exporter")
+            parity = at_node(parity, name, describe_onnx_node(node, model.graph, {}), "exporter")
         elif self._module and self._trains_like_the_file(case, parity.error):
             detail = "the other file was exported in training mode: it gives the outputs of train()"
         else:
@@ -203,6 +203,6 @@ def _at_mismatch(mismatch: Mismatch, parity: Parity) -> Parity:
     trace = mismatch.side.trace
     where = f"node {name}" if mismatch.side.is_other else f"the model's node {name}"
     detail = f"the other file departs at {where}: {mismatch.text}; {parity.detail}"
-    description = described_in_file(mismatch.node, trace.model.graph, trace.values)
+    description = describe_onnx_node(mismatch.node, trace.model.graph, trace.values)
     parity = replace(parity, direction="forward", detail=detail)
     return at_node(parity, name, description, mismatch.cause)

@@ -57,7 +57,7 @@ def judge(checks: Iterable[_Check], graph: Graph, precision: Precision) -> Parit
     by_size: list[str] = []
     for part, found in checks:
         if is_narrow(precision):
-            found, directions = findings.by_size_where_blind(found)
+            found, directions = findings.merge_into_norm_checks(found)
             by_size += [f"{part} ({direction})" for direction in directions]
         if part == "nodes":
             shares = findings.node_shares(found)
@@ -197,5 +197,5 @@ def check_node_group(builder: ProgramBuilder, case: Case) -> Parity:
     except OptimizerFault as error:
         return findings.load_failure(error)
     if is_narrow(builder.target.precision):
-        found, _ = findings.by_size_where_blind(found)
+        found, _ = findings.merge_into_norm_checks(found)
     return findings.failure("segments", found, case.graph) or Parity(verdict=Verdict.PASS)

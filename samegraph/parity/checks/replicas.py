@@ -31,7 +31,7 @@ def check_replicas(
     The caller compares the checksums across all processes. Every step is taken even after a
     failure, since the other processes wait for it.
     """
-    process = builder.replicator.place
+    process = builder.replicator.process_rank
     data = [reference_data.of_replica(rank) for rank in range(process.replication.count)]
     found = {"exchange": _check_all_reduce(builder) if program.graph.training else []}
     found["replicas"], checksums = _check_step(program, process, data)
@@ -45,7 +45,7 @@ def check_replicas(
 def _peers(process: ProcessRank, rank: int) -> range:
     """The replicas whose gradients are averaged for this one's update."""
     replication = process.replication
-    return range(replication.count) if replication.exchanges else range(rank, rank + 1)
+    return range(replication.count) if replication.all_reduces else range(rank, rank + 1)
 
 
 def _of_replica(rank: int, findings: list[Finding]) -> list[Finding]:
@@ -54,7 +54,7 @@ def _of_replica(rank: int, findings: list[Finding]) -> list[Finding]:
 
 def _check_all_reduce(builder: ReplicatedBuilder) -> list[Finding]:
     """Check the averaging on supplied gradients, where no flipped ReLU widens the bound."""
-    process = builder.replicator.place
+    process = builder.replicator.process_rank
     trial = OptimizerTrial(builder.target)
     steps = [trial.gradients() for _ in range(process.replication.count)]
     executable = builder.build(trial.graph)

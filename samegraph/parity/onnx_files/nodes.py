@@ -12,11 +12,11 @@ from onnx import helper
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Array, Arrays, TensorType
 from samegraph.graph.shapes import format_shape
-from samegraph.onnx_io.file import bodies_of, inputs_of
+from samegraph.onnx_io.file import inputs_of, subgraphs_of
 from samegraph.onnx_io.stored import array_of
 
 
-def described_in_file(
+def describe_onnx_node(
     node: onnx.NodeProto, graph: onnx.GraphProto, tensors: Mapping[str, Array | TensorType]
 ) -> dict[str, Any]:
     """The node as `Parity.node` holds it, with those of its tensors whose types are known."""
@@ -84,7 +84,7 @@ class Constants:
 
     def _in_bodies(self, node: onnx.NodeProto) -> Arrays:
         found: Arrays = {}
-        for body in bodies_of(node):
+        for body in subgraphs_of(node):
             found |= self._stored_in(body)
             for inner in body.node:
                 found |= self._in_bodies(inner)

@@ -10,7 +10,7 @@ import onnx
 
 from samegraph.errors import Unsupported, summary
 from samegraph.graph.model import Array, Arrays
-from samegraph.onnx_io.file import in_order, inputs_of
+from samegraph.onnx_io.file import inputs_of, topologically_sorted
 from samegraph.parity.distance import relative_error, rms
 from samegraph.parity.onnx_files.evaluators import EVALUATORS
 
@@ -50,7 +50,7 @@ def trace_file(path: Path, inputs: Arrays) -> Trace:
     """Run the file, and keep every tensor that depends on the values of its inputs."""
     model = onnx.load(path, format="protobuf", load_external_data=False)
     reached, nodes = set(inputs), []
-    for node in in_order(model.graph):
+    for node in topologically_sorted(model.graph):
         if reached.intersection(inputs_of(node)) and node.op_type not in ("Shape", "Size"):
             reached.update(node.output)
             nodes.append(node)

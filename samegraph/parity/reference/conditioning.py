@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from samegraph.graph.edges import consumers_of, producers_of, readings
+from samegraph.graph.edges import consumers_of, producers_of, use_counts
 from samegraph.graph.model import Array, Arrays, Graph, Node
 from samegraph.parity.distance import HUGE, rms
 from samegraph.parity.nondifferentiable import nondifferentiable_points
@@ -43,7 +43,7 @@ def conditioned_weights(graph: Graph, batches: Sequence[Arrays], evaluate: Evalu
     search = _BiasSearch(graph)
     biases = {name: bias for name in thresholds if (bias := search.bias_of(name))}
     weights = dict(graph.weights)
-    unread = readings(graph)
+    unread = use_counts(graph)
     values = [dict(batch) for batch in batches]
     for node in graph.nodes:
         if not biases:
@@ -101,7 +101,7 @@ class _BiasSearch:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._producers, self._uses = producers_of(graph), readings(graph)
+        self._producers, self._uses = producers_of(graph), use_counts(graph)
         self._free = {name for name in graph.parameters if self._uses[name] == 1}
 
     def bias_of(self, tensor: str, steps: int = _LONGEST_PATH) -> _Bias | None:

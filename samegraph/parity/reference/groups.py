@@ -13,7 +13,7 @@ from samegraph.backends.contracts import Source
 from samegraph.graph.flow import downstream
 from samegraph.graph.model import Array, Arrays, Graph, TensorType
 from samegraph.graph.passes.modes import for_inference
-from samegraph.onnx_io.file import in_order, inputs_of, node_name, open_onnx
+from samegraph.onnx_io.file import inputs_of, node_name, open_onnx, topologically_sorted
 from samegraph.onnx_io.from_onnx import read_onnx
 from samegraph.onnx_io.inputs import Inputs
 from samegraph.onnx_io.stored import embedded
@@ -67,7 +67,7 @@ class GraphGroups:
         random = np.random.default_rng([self._seed, 6])
         weights = {name: whole.weights[name] for name in leaves if name in whole.weights}
         inputs = {name: self._values[name] for name in leaves if name not in weights}
-        for name in self._varying.intersection(inputs):
+        for name in sorted(self._varying.intersection(inputs)):
             weights[name] = _without_ties(inputs.pop(name), random)
         graph = Graph(
             nodes,
@@ -103,7 +103,7 @@ class FileGroups:
     def __init__(self, path: Path, inputs: Arrays, folder: Path) -> None:
         self._trace = trace_file(path, inputs)
         self._folder, self._written = folder, 0
-        self._ordered = in_order(self._trace.model.graph)
+        self._ordered = topologically_sorted(self._trace.model.graph)
         self.names = list(dict.fromkeys(map(node_name, self._trace.nodes)))
 
     def group(self, names: Collection[str]) -> Group:

@@ -11,7 +11,7 @@ from samegraph.enums import Precision, Verdict
 from samegraph.errors import summary
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.passes.modes import for_inference
-from samegraph.parity.findings import at_node, compare, described, failure
+from samegraph.parity.findings import at_node, compare, describe_node, failure
 from samegraph.parity.observation import OUTPUT, observe
 from samegraph.parity.onnx_files.evaluators import EVALUATORS
 from samegraph.parity.overflow import as_overflow
@@ -62,7 +62,7 @@ def _as_overflow(reference: Reference, program: Case, mismatch: Parity) -> Parit
     if not (found := reference.first_overflow(program, Precision.FP32)):
         return None
     node, text = found
-    mismatch = at_node(mismatch, node.name, described(node, program.graph), cause="overflow")
+    mismatch = at_node(mismatch, node.name, describe_node(node, program.graph), cause="overflow")
     return as_overflow(mismatch, text)
 
 

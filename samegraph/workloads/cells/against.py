@@ -9,7 +9,7 @@ from samegraph.graph.shapes import format_shape
 from samegraph.models.prepared_model import PreparedModel
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.user_model import UserModel
-from samegraph.onnx_io.file import gathered, open_onnx
+from samegraph.onnx_io.file import open_onnx, with_symlinks_copied
 from samegraph.onnx_io.inputs import ShapeRequest, declared_inputs, resolve
 from samegraph.results.records import Row
 from samegraph.run_config import RunConfig
@@ -27,7 +27,7 @@ def compare(
     config: RunConfig, other_path: Path, reference: ReferenceClient, scratch: Path
 ) -> tuple[Row, PreparedModel]:
     """Compare the model with the other file. Returns the verdict's row, and the model."""
-    other = gathered(open_onnx(other_path), scratch)
+    other = with_symlinks_copied(open_onnx(other_path), scratch)
     declared = declared_inputs(other.model.graph)
     model = model_for(config, other_path, reference, scratch)
     prepared = model.prepared()

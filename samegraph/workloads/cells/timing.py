@@ -21,7 +21,7 @@ from samegraph.monitoring.cpu_steal import CpuStealMonitor
 from samegraph.monitoring.nvml import NvmlGpu, open_gpus
 from samegraph.results.records import Phase, Row
 from samegraph.run_config import BackendSpec
-from samegraph.stats.intervals import LEAST_ROUNDS_FOR_INTERVAL
+from samegraph.stats.intervals import MIN_ROUNDS_FOR_INTERVAL
 from samegraph.stats.percentiles import percentiles
 from samegraph.stats.ranking import fill_phases
 from samegraph.stats.rounds import calls_per_block, default_rounds, run_round
@@ -255,7 +255,7 @@ class TimingCell(Cell):
     def _warn_of_wide_intervals(self, phases: list[Phase]) -> None:
         if any(phase.ci_ms is None for phase in phases):
             self._results.warn(
-                f"Intervals take {LEAST_ROUNDS_FOR_INTERVAL} rounds; with fewer, all is a tie."
+                f"Intervals take {MIN_ROUNDS_FOR_INTERVAL} rounds; with fewer, all is a tie."
             )
         if any(p.ci_ms and p.ci_ms[1] - p.ci_ms[0] > _NOISY_WIDTH * p.median_ms for p in phases):
             self._results.warn(

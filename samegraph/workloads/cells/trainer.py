@@ -124,11 +124,11 @@ class Trainer:
         optional = set(graph.state).difference(self._inference_graph.state)
         self._checkpoints.require({f"{self.session.row.backend} release": self.session.row.version})
         if earlier := self._checkpoints.earlier():
-            assert earlier.notes is not None
-            assert earlier.notes.training is not None
+            assert earlier.metadata is not None
+            assert earlier.metadata.training is not None
             start = earlier
             target = self._record.target_accuracy
-            self._record = replace(earlier.notes.training, target_accuracy=target)
+            self._record = replace(earlier.metadata.training, target_accuracy=target)
             if self._step > self._schedule.steps:
                 self._checkpoints.refuse(f"{self._step:,} steps, not {self._schedule.steps:,}")
             moments = earlier.moments(graph, self._optimizer.moments, optional)
@@ -141,7 +141,7 @@ class Trainer:
         weights = start.weights(graph, optional) | self._untrained if start else {}
         self._weights = save_arrays(weights, self._emptied_folder())
         self._moments = [save_arrays(moment, self._folder) for moment in moments]
-        if earlier and earlier.notes and earlier.notes.layers is None:
+        if earlier and earlier.metadata and earlier.metadata.layers is None:
             self._check_last_test()
         if self.session.is_running:
             self._load_state()

@@ -18,7 +18,7 @@ class TrainingCell(EvaluationCell):
 
     def run(self) -> None:
         config = self._context.config
-        folder = config.checkpoint_dir or new_weights_folder(config.model.name)
+        folder = config.checkpoint_dir or new_weights_folder(config.weights_home, config.model.name)
         metadata = self._metadata()
         samples = self._loader.data.trained_samples
         backends = self._backends
