@@ -30,7 +30,7 @@ class TensorType:
 
 @dataclass(frozen=True)
 class Node:
-    """One operator. docs/development/canonical-graph.md lists the operators and their attributes."""
+    """One operator. docs/development/canonical-graph.md lists them, with their attributes."""
 
     name: str
     """The name of the ONNX node that it came from. Several nodes may share it."""

@@ -109,7 +109,8 @@ def _by_identity(results: RunResults) -> dict[tuple[object, ...], Row]:
 
 
 def _row_name(row: Row) -> str:
-    return f"{row.model}, {describe_settings(row, ('batch_size', 'threads'))}, {row.label} ({row.mode})"
+    size = describe_settings(row, ("batch_size", "threads"))
+    return f"{row.model}, {size}, {row.label} ({row.mode})"
 
 
 def _compare_rows(changes: Changes, old: Row, new: Row, may_use_probe: bool) -> None:
