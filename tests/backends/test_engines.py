@@ -162,7 +162,7 @@ def test_a_provider_that_compiles_has_that_time_reported(lab, specimen):
 
 def test_tensorrt_is_never_replaced_by_another_provider(lab, monkeypatch):
     plain, variant = BACKENDS["onnxruntime"], BACKENDS["onnxruntime+tensorrt"]
-    engine = replace(plain.runners["infer"], runner=variant.runners["infer"].runner)
+    engine = replace(plain.runners["infer"], plugin=variant.runners["infer"].plugin)
     monkeypatch.setitem(BACKENDS, "without", replace(variant, runners={"infer": engine}))
     with pytest.raises(Unavailable, match=r"Tensorrt"):
         lab.worker("without", "infer")

@@ -99,10 +99,10 @@ def test_a_name_that_promises_another_format(line, words):
 def test_unfinished_and_accumulated_results_are_not_replaced(monkeypatch):
     sweep, run_round = f"{RUN} --batch-size 1,2 --json r.json", timing.run_round
 
-    def interrupted_at_two(group, shuffler):
+    def interrupted_at_two(group, *rest):
         if group[0].row.batch_size == 2:
             raise KeyboardInterrupt
-        run_round(group, shuffler)
+        run_round(group, *rest)
 
     with monkeypatch.context() as patch:
         patch.setattr(timing, "run_round", interrupted_at_two)

@@ -53,9 +53,9 @@ def files(project):
 def timed_batches(monkeypatch):
     batches, run_round = [], timing.run_round
 
-    def counted(group, shuffler):
+    def counted(group, *rest):
         batches.append(group[0].row.batch_size)
-        run_round(group, shuffler)
+        run_round(group, *rest)
 
     monkeypatch.setattr(timing, "run_round", counted)
     return batches
@@ -285,9 +285,9 @@ def test_a_run_in_which_nothing_installs_still_writes_its_file(absent):
 def test_a_model_that_is_replaced_during_its_run_is_not_taken_for_the_one_timed(monkeypatch):
     run_round = timing.run_round
 
-    def replacing(group, shuffler):
+    def replacing(group, *rest):
         two_layers("Tanh").save("net.onnx")
-        run_round(group, shuffler)
+        run_round(group, *rest)
 
     monkeypatch.setattr(timing, "run_round", replacing)
     succeeds(line := f"--model net.onnx {TIMED} {RESUME}")

@@ -124,12 +124,12 @@ def test_an_interrupted_sweep_goes_on_where_it_stopped(net, monkeypatch, capsys)
     flags = f"--model net.onnx --batch-size 1,2,3 {QUICK} --rounds 2 --json r.json --resume".split()
     run_round, batches = timing.run_round, []
 
-    def counted(group, shuffler):
+    def counted(group, *rest):
         batches.append(group[0].row.batch_size)
         if len(batches) == 4:
             assert samegraph.load_results("r.json").interrupted  # as a kill would leave it
             raise KeyboardInterrupt
-        run_round(group, shuffler)
+        run_round(group, *rest)
 
     monkeypatch.setattr(timing, "run_round", counted)
     assert main(flags) == 130
