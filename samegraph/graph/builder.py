@@ -14,7 +14,8 @@ from samegraph.graph.padding import Ints
 from samegraph.graph.shapes import Shape, format_shape, result_type
 
 _LARGEST_FOLDED = 2**24
-_FOLDING_BUDGET = 2**28  # elements in all, so that a small file cannot fill the memory
+# The most elements that one builder may fold in total, so that a small file cannot fill the memory.
+_FOLDING_BUDGET = 2**28
 
 
 @dataclass(eq=False)
@@ -65,7 +66,7 @@ class Tensor:
         return int(given) % rank
 
     def static(self) -> Array:
-        """Compute the tensor's value now. Raises `Unsupported` if only a run can tell it."""
+        """Compute the tensor's value now. Raises `Unsupported` if it is known only at run time."""
         values: dict[Tensor, Array] = {}
         waiting = [self]
         while waiting:
@@ -170,7 +171,7 @@ class Tensor:
         """Pad the last axes, as many as are given. A negative pad crops."""
         starts, ends = ((0,) * (self.rank - len(side)) + tuple(side) for side in (starts, ends))
         if mode == "constant" and min(starts + ends) < 0 < max(starts + ends):
-            # Padding first, since a crop may reach into the other side's padding.
+            # Pad first and crop afterwards, since a crop may reach into the other side's padding.
             widened = self.pad([max(x, 0) for x in starts], [max(x, 0) for x in ends], value)
             return widened.pad([min(x, 0) for x in starts], [min(x, 0) for x in ends])
         sides = enumerate(zip(self.shape, starts, ends, strict=True))
@@ -211,7 +212,7 @@ class GraphBuilder:
         self._name_count = 0
         self._budget = _FOLDING_BUDGET
         self.node_name = self.stem = ""
-        """What the next nodes are called, and how their tensors' names begin."""
+        """The name that new nodes get, and the prefix of their tensors' names."""
 
     def fresh_name(self, wanted: str | None = None) -> str:
         """Reserve an unused tensor name: `wanted` itself if that is free."""
@@ -223,7 +224,10 @@ class GraphBuilder:
         return name
 
     def spend(self, elements: int) -> None:
-        """Charge a new constant to the folding budget. Raises `Unsupported` if it does not fit."""
+        """Deduct a new constant's size from the number of elements that may still be folded.
+
+        Raises `Unsupported` if the constant is too large.
+        """
         if elements > min(_LARGEST_FOLDED, self._budget):
             raise Unsupported("the constants that it would take are too large")
         self._budget -= elements
@@ -267,7 +271,7 @@ class GraphBuilder:
         return step.results[-1]
 
     def named(self, tensor: Tensor, name: str) -> Tensor:
-        """Return the tensor under this name, through an identity Reshape if it has another."""
+        """Return the tensor under this name. If its name differs, add a no-op Reshape."""
         if tensor.name == name:
             return tensor
         self._steps.append(Step(self.node_name, "Reshape", [tensor], {"shape": tensor.shape}))
@@ -276,7 +280,7 @@ class GraphBuilder:
         return copy
 
     def build(self, outputs: Sequence[Tensor]) -> Subgraph:
-        """Return the nodes added since the last call that the outputs depend on."""
+        """Return the nodes that the outputs depend on, of those added since the last call."""
         needed = dict.fromkeys(outputs)
         steps = []
         while self._steps:

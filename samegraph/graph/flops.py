@@ -20,7 +20,7 @@ def layer_count(graph: Graph) -> int:
 
 
 def flops(graph: Graph, mode: Mode) -> dict[str, int]:
-    """Count the FLOPs of each phase.
+    """Count the FLOPs of each phase: inference, or forward, backward and the whole iteration.
 
     Backward repeats a product once for each of its operands that has a gradient.
     """

@@ -13,7 +13,8 @@ from samegraph.graph.shapes import Shape
 
 CROSS_ENTROPY = "softmax cross-entropy against random labels"
 SQUARED_ERROR = "mean squared error against random targets, summed over the outputs"
-# By the name of the loss's target, which is all that a graph keeps of its kind.
+# Descriptions of the other losses, keyed by the name of the loss's target input. A graph keeps no
+# other record of which loss it has.
 _DESCRIPTIONS = {
     "is_positive": "binary cross-entropy against random labels",
     "is_same": "contrastive loss with margin 1 against random labels",

@@ -57,7 +57,7 @@ class Graph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     weights: Arrays = field(default_factory=dict)
-    """The parameters, the buffers and the constants. A weight that is neither is a constant."""
+    """All stored arrays. Those not listed in `parameters` or `buffers` are constants."""
     parameters: tuple[str, ...] = ()
     buffers: tuple[str, ...] = ()
     loss: str | None = None
@@ -65,11 +65,12 @@ class Graph:
     targets: tuple[str, ...] = ()
     """The last inputs, which only the loss reads."""
     ranges: dict[str, int] = field(default_factory=dict)
-    """How many values an integer input may take, where the graph shows it."""
+    """For an integer input, the number of valid values (such as a vocabulary size), if known."""
     unsupported_reason: str | None = None
-    """Why the file has no canonical form. Such a graph has inputs and output names, and no more.
+    """Why the model cannot be expressed in canonical operators, or None if it can.
 
-    One that trains also has a module's weights and its loss.
+    Such a graph has only its inputs and output names. If it is a training graph, it also has the
+    PyTorch module's weights and the loss.
     """
 
     @property

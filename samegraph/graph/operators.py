@@ -37,7 +37,7 @@ class OperatorTable:
     """Maps the canonical operators to one framework's implementations.
 
     An implementation is a function that takes the node's inputs by position and its attributes by
-    keyword. One with a parameter named `types` also gets the inputs' types, then the output's.
+    keyword. If it has a parameter named `types`, that gets the inputs' types, then the output's.
     """
 
     def __init__(self, framework: str) -> None:
@@ -55,7 +55,8 @@ class OperatorTable:
     def register(self, op: str, when: Condition | None = None) -> Callable[[Operator], Operator]:
         """Register the decorated function as the framework's implementation of `op`.
 
-        A node that `when` rejects goes to the shared decomposition.
+        A node that `when` rejects is instead decomposed into simpler operators, by the rule that
+        all frameworks share.
         """
 
         def add(function: Operator) -> Operator:
@@ -164,7 +165,11 @@ def with_nodes_replaced(
 def expand(
     node: Node, rule: Callable[..., Any], graph: Graph, state: set[str], builder: GraphBuilder
 ) -> list[Node]:
-    """Return the nodes that `rule` builds for one node. Their types and constants join `graph`."""
+    """Return the nodes that `rule` builds to replace one node.
+
+    Their tensors' types and constants are added to `graph` in place. `state` names the weights that
+    training changes, which must not be folded.
+    """
     builder.node_name, builder.stem = node.name, node.output
     operands = [
         builder.weight(name, graph.weights[name], is_constant=name not in state)

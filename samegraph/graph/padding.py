@@ -17,7 +17,10 @@ def spans(kernel: Ints, dilations: Ints) -> tuple[int, ...]:
 
 
 def same_pads(sizes: Ints, window: Ints, strides: Ints, upper: bool = True) -> tuple[int, ...]:
-    """Return pads that give ceil(size / stride) outputs, the odd one at the end if `upper`."""
+    """Return pads that give ceil(size / stride) outputs.
+
+    If an axis needs an odd amount, the extra element goes at its end if `upper`, else at its start.
+    """
     totals = [
         max((-(-size // stride) - 1) * stride + span - size, 0)
         for size, span, stride in zip(sizes, window, strides, strict=True)

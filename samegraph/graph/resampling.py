@@ -27,7 +27,7 @@ class Method:
 
 
 Taps = tuple[Array, Array]
-"""Positions and weights, each with a row per output."""
+"""The input positions that each output element reads, and their weights: one row per output."""
 
 
 def taps(method: Method, size: int, new_size: int, scale: Fraction | None = None) -> Taps:
@@ -39,13 +39,14 @@ def taps(method: Method, size: int, new_size: int, scale: Fraction | None = None
     if new_size * 4 / min(scale if method.antialias else 1, 1) > _MOST_TAPS:
         raise Unsupported("so long an axis is not supported")
     step, offset = _coordinates(method.coordinates, size, new_size, scale)
-    # In Python's integers: floating point would round a position that is exactly at a tie.
+    # Compute positions as exact fractions, since floating point could move one that is at a tie.
     denominator = math.lcm(step.denominator, offset.denominator)
     index = np.arange(new_size, dtype=object)[:, None]
     numerators = index * int(step * denominator) + int(offset * denominator)
     if method.mode == "nearest":
         rounding = method.rounding
-        if rounding == "simple":  # until opset 11
+        # "simple" is how ONNX rounded before opset 11.
+        if rounding == "simple":
             rounding = "ceil" if scale < 1 else "floor"
         nearest = _rounded(numerators, denominator, rounding)
         return nearest.clip(0, size - 1).astype(np.int64), np.ones((new_size, 1))

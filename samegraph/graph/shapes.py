@@ -11,9 +11,11 @@ from samegraph.graph.padding import Ints, halves, spans
 Shape = tuple[int, ...]
 
 MOST_ELEMENTS = 2**32
-"""In one tensor: several times the largest embedding table of today's language models."""
+"""The limit for one tensor: several times the largest embedding table of today's LLMs."""
 MOST_AXES = 16
+# The recurrent operators, and the number of gates in each.
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+# The operators that multiply matrices or convolve.
 PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *GATES)
 COMPARISONS = ("Equal", "Less", "LessOrEqual")
 BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "And", "Or", "Where", *COMPARISONS)

@@ -1,6 +1,6 @@
-"""Graphs and arrays on disk, readable by any NumPy and mapped rather than loaded.
+"""Saves graphs and arrays in files that any NumPy version can read and memory-map.
 
-Arrays are stored by content, so the graphs in one folder share their weights.
+Each array's file is named by its hash, so the graphs in one folder share their weights.
 """
 
 import hashlib
@@ -17,7 +17,8 @@ import numpy as np
 from samegraph.files.cache import file_digest, replacing, write_atomically
 from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 
-# Results identify a graph by the hash of its file, so its keys and text must keep their spelling.
+# The file keeps the old names of two fields, and the old wording of one message. Saving and loading
+# translate them, because results identify a graph by the hash of its file.
 _STORED_NAMES = {"unsupported_reason": "opaque", "extra_outputs": "further"}
 _STORED_REASON, _SHOWN_REASON = "samegraph's graph has no", "samegraph does not support"
 _FIELD_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
@@ -26,7 +27,7 @@ _HASHING_THREADS = 4
 
 
 def index_of(arrays: Arrays) -> dict[str, str]:
-    """Hash each array's dtype, shape and values."""
+    """Map each array's name to a hash of its dtype, shape and values."""
     with ThreadPoolExecutor(_HASHING_THREADS) as pool:
         return dict(zip(arrays, pool.map(_array_digest, arrays.values()), strict=True))
 
@@ -40,7 +41,8 @@ def save_arrays(arrays: Arrays, folder: Path) -> dict[str, str]:
         path = _tensor_path(folder, index[name])
         if not path.exists():
             with replacing(path) as draft, draft.open("wb") as file:
-                # Unlike `np.save`, a plain write tells why it failed.
+                # Write the .npy header and data directly. If the write fails, as on a full disk,
+                # this raises the operating system's reason, which `np.save` would hide.
                 header = np.lib.format.header_data_from_array_1_0(array)
                 np.lib.format.write_array_header_1_0(file, header)
                 file.write(array.reshape(-1).data)
@@ -59,7 +61,8 @@ def load_arrays(index: dict[str, str], folder: Path) -> Arrays:
 
 
 def _mapped(path: Path) -> Any:
-    # Each map holds a file open, and a deep network has more tensors than the usual limit.
+    # Memory-map only large files, and fewer of them if the limit on open files is low. Each map
+    # holds a file open, and a deep network has more tensors than the usual limit.
     may_open_many = resource.getrlimit(resource.RLIMIT_NOFILE)[0] >= _MANY_FILES
     is_large = path.stat().st_size > (1 << 16 if may_open_many else 1 << 22)
     return np.asarray(np.load(path, mmap_mode="r" if is_large else None, allow_pickle=False))
@@ -98,7 +101,7 @@ def _renamed(fields: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
 def has_valid_weights(path: Path) -> bool:
     """Whether every weight of a stored graph matches its hash.
 
-    Damaged ones are deleted, so that saving the graph again rewrites them.
+    Damaged weight files are deleted, so that saving the graph again rewrites them.
     """
     is_valid = True
     for digest in json.loads(path.read_text(encoding="utf-8"))["weights"].values():

@@ -1,4 +1,7 @@
-"""Tags that map a framework's operator names back to nodes, whose own names it might reject."""
+"""Tags that map a framework's operator names back to graph nodes.
+
+A tag holds the node's index, because a framework might reject the node's own name.
+"""
 
 import re
 

@@ -48,7 +48,10 @@ class OnnxFile:
 
 
 def open_onnx(path: Path) -> OnnxFile:
-    """Parse and validate a file, or raise `BadModel`. No size that it declares is allocated."""
+    """Parse and validate a file, or raise `BadModel`.
+
+    No memory is allocated for the tensor sizes that the file declares, which may be wrong.
+    """
     model = _parse(path)
     try:
         return _checked(path, model)
@@ -59,7 +62,7 @@ def open_onnx(path: Path) -> OnnxFile:
 def with_symlinks_copied(file: OnnxFile, scratch: Path) -> OnnxFile:
     """Copy a model and its external data into one folder, if any of the files is a symlink.
 
-    Engines follow no link out of the model's folder.
+    Inference engines do not follow a symlink that leads out of the model's folder.
     """
     names = [file.path.name, *file.external_files]
     if not file.external_files or not any((file.path.parent / x).is_symlink() for x in names):
@@ -112,6 +115,7 @@ def _parse(path: Path) -> onnx.ModelProto:
     except OSError as error:
         raise BadModel(f"cannot read {path}: {error.strerror}") from error
     except (DecodeError, UnicodeDecodeError) as error:
+        # An ONNX file starts with byte 8, the protobuf tag of its IR version.
         cause = "is truncated or damaged" if head[0] == 8 else "is not an ONNX model"
         raise BadModel(f"{path} {cause}: it does not parse") from error
     if not (model.HasField("graph") and model.opset_import):
@@ -129,6 +133,7 @@ def _checked(path: Path, model: onnx.ModelProto) -> OnnxFile:
     if not model.graph.output:
         raise BadModel("it has no outputs")
     located = [check_tensor(tensor, path) for graph in graphs for tensor in _tensors(graph)]
+    # Called only for its checks: it raises for a cycle or an undefined tensor.
     topologically_sorted(model.graph)
     return OnnxFile(path, model, opset, sorted({name for name in located if name}))
 
@@ -217,6 +222,7 @@ def topologically_sorted(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
             if not waits[consumer]:
                 heapq.heappush(ready, consumer)
     if len(order) < len(nodes):
+        # Find a node on the cycle, by following unsorted producers until one repeats.
         at = next(index for index, count in enumerate(waits) if count)
         seen = set()
         while at not in seen:

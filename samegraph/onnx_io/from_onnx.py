@@ -38,9 +38,9 @@ def read_onnx(
 ) -> Graph:
     """Import a file as a canonical training graph. Raises `BadModel` if the file is invalid.
 
-    A file that has no canonical form gives a graph with an `unsupported_reason`. `trained` names
-    the parameters. Without it, they are the stored float tensors that are not single numbers in
-    arithmetic.
+    If the file cannot be expressed in canonical operators, the graph has an `unsupported_reason`.
+    `trained` names the parameters. By default they are the stored float tensors, except for
+    attention masks and for scalars that are not a layer's weight.
     """
     proto = file.model.graph
     integers = [name for name, kind in inputs.types.items() if not kind.is_float]
@@ -76,7 +76,8 @@ class _Importer:
         proto = self._proto = inlined(file.model)
         self._needed = {value.name for value in proto.output}
         self._nodes: list[onnx.NodeProto] = []
-        has_control_flow = any(map(subgraphs_of, proto.node))  # a body may read any tensor
+        # With control flow, keep every node, since a subgraph may read any tensor.
+        has_control_flow = any(map(subgraphs_of, proto.node))
         for node in reversed(topologically_sorted(proto)):
             if has_control_flow or self._needed.intersection(node.output):
                 self._needed.update(filter(None, node.input))
@@ -95,7 +96,8 @@ class _Importer:
             self._tensors[name] = self._builder.weight(name, array, is_constant=not is_trained)
         self._stored = {tensor.name for tensor in stored}
         self._parameters = {name for name in self._stored if not self._tensors[name].is_constant}
-        # PyTorch's older exporter stores equal weights once, and names the others by Identity.
+        # An Identity of one of these parameters becomes a separate parameter. PyTorch's older
+        # exporter stores equal weights once, and makes the duplicates with Identity nodes.
         self._copied = set(self._parameters) if trained is None else set()
         self._literal = self._stored | {n.output[0] for n in self._nodes if n.op_type == "Constant"}
         self._baked_batch: str | None = None

@@ -29,8 +29,10 @@ def inlined(model: onnx.ModelProto) -> onnx.GraphProto:
             total += sizes.get(key, 1) + sum(size(body.node, depth) for body in subgraphs_of(node))
         return total
 
+    # Count the nodes before inlining, since nested calls can multiply them.
     check_node_count(size(model.graph.node, 0))
-    if any(each.attribute_proto for each in model.functions):  # the inliner would drop them
+    # Refuse default attributes, which ONNX's inliner would silently drop.
+    if any(each.attribute_proto for each in model.functions):
         raise Unsupported("functions with default attributes are not supported")
     try:
         return inliner.inline_local_functions(model).graph

@@ -18,7 +18,8 @@ _SAMPLING_RATE = re.compile(r"sr|sampl(e|ing)_?rate")
 _SCALE = re.compile(r"(.*_)?(scales?|speed|temperature)|scale_factor")
 _IMAGE_SIZE = re.compile(r"(im|img|image|orig_target|orig_im)_(shape|size|sizes)")
 _TIME = re.compile(r"seq|time|token|len|frame|sample|step|^[tl]$", re.I)
-_PIPER_SCALES = (0.667, 1.0, 0.8)  # its defaults: noise, length, and the noise of durations
+# The defaults of Piper's text-to-speech models: noise, length, and the noise of durations.
+_PIPER_SCALES = (0.667, 1.0, 0.8)
 # By operator, the first and last input whose values decide a shape or a number of steps.
 _SIZING_INPUTS = {
     **dict.fromkeys(("ConstantOfShape", "If", "NonZero"), (0, 0)),
@@ -68,7 +69,7 @@ def _value(
         sequences = {k: x for k, x in inputs.types.items() if k != name and len(x.shape) > 1}
         return _length(length[1], sequences, declared, inputs.batch_size)
     if _SAMPLING_RATE.fullmatch(word):
-        # Voice detectors take 32 ms at a time.
+        # Voice activity detectors take 32 ms of audio at a time, so a length of 256 means 8 kHz.
         return 8000 if next((x.shape[-1] for x in others.values()), 0) == 256 else 16000
     if _SCALE.fullmatch(word) and kind.is_float and not _resizes(name, graph):
         return np.array(_PIPER_SCALES) if (word, kind.shape) == ("scales", (3,)) else 1.0
@@ -81,7 +82,10 @@ def _value(
 def _length(
     owner: str, sequences: dict[str, TensorType], declared: dict[str, Declared], batch_size: int
 ) -> int | None:
-    """The size of the time axis of the input that `owner` names, or of all that may be meant."""
+    """The size of the time axis of the input whose name is, or starts with, `owner`.
+
+    If no name matches, all `sequences` are candidates. Returns None unless they agree on one size.
+    """
     named = [name for name in sequences if name.lower() == owner]
     named = named or [name for name in sequences if owner and name.lower().startswith(owner)]
     sizes = set()
@@ -126,6 +130,7 @@ def _sets_sizes(name: str, graph: onnx.GraphProto) -> bool:
     while waiting:
         tensor = waiting.pop()
         for node in consumers[tensor]:
+            # The default, (0, -1), selects no inputs.
             first, last = _SIZING_INPUTS.get(node.op_type, (0, -1))
             if tensor in node.input[first : last + 1]:
                 return True

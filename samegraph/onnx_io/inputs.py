@@ -29,7 +29,9 @@ class Declared:
     """An input as the model declares it."""
 
     dims: tuple[int | str, ...] | None
-    """A free dimension has a name, which inputs may share. None if even the rank is free."""
+    """Each axis's size, or its name if it is free (dynamic). Inputs may share a name. None if even
+    the number of axes is unknown.
+    """
     dtype: str
     example: Shape | None = None
 
@@ -40,9 +42,9 @@ class ShapeRequest:
 
     batch_size: int | None = None
     shapes: dict[str, Shape] = field(default_factory=dict)
-    """By the name of an input or of a free dimension. A model's only input needs no name."""
+    """Keyed by the name of an input or of a free dimension. The key "" means the only input."""
     usual_batch: int | None = None
-    """The size of a free batch dimension that nothing else sets."""
+    """The batch size to use if the batch dimension is free and no option sets it."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Inputs and outputs that a user recorded: npz, npy, or ONNX's test_data_set folders."""
+"""Reads inputs and outputs that a user saved as npz, npy or ONNX test_data_set folders."""
 
 import math
 import re
@@ -23,7 +23,7 @@ class Recorded(NamedTuple):
     array: Array
     name: str = ""
     is_chosen: bool = False
-    """Whether the user chose the name, so that it must be one of the model's."""
+    """Whether the user chose the name (as an npz key). The model must then have that name."""
 
 
 Recording = list[Recorded]
@@ -109,7 +109,7 @@ def _npy(file: IO[bytes], length: int) -> Array:
 def by_name(flag: str, recording: Recording, names: Collection[str], kind: str) -> Arrays:
     """Match recorded arrays to the model's names.
 
-    Arrays without one of those names are taken in order, unless an npz names them.
+    Arrays whose names the model lacks are matched by position. An unknown npz key is an error.
     """
     named = {each.name: each.array for each in recording if each.name in names}
     if len(named) == len(recording):

@@ -62,9 +62,11 @@ def is_inside(location: str) -> bool:
 
 def _beside(model: Path, location: str) -> Path:
     file = model.parent / location
-    # A download cache links both the model and its data to one folder elsewhere.
+    # Allow data in the model's folder, or in the folder that the model's symlink leads to: a
+    # download cache links both the model and its data to one folder elsewhere.
     homes = [model.parent.resolve(), model.resolve().parent]
-    for folder in model.absolute().parents:  # the Hub client's may link each to a store of blobs
+    # Also allow the Hugging Face cache's `blobs` folders, to which it links each file.
+    for folder in model.absolute().parents:
         if folder.name == "snapshots" and folder.parent.name.startswith("models--"):
             homes += [(each / "blobs").resolve() for each in folder.parents[:2]]
     if not (
@@ -88,7 +90,8 @@ def array_of(tensor: onnx.TensorProto, model: Path) -> Array:
     location, offset, _ = _external_location(tensor)
     count = math.prod(shape)
     file = _beside(model, location)
-    if count < 2**20:  # each map holds a file open
+    # Read small tensors into memory, since each memory map holds a file open.
+    if count < 2**20:
         return np.fromfile(file, dtype, count, offset=offset).reshape(shape)
     return np.asarray(np.memmap(file, dtype, "r", offset, shape))
 

@@ -1,4 +1,4 @@
-"""The element types that each canonical operator takes, and so every converter must."""
+"""The dtypes that each canonical operator accepts. Every converter must support them."""
 
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph

@@ -51,9 +51,10 @@ def distance(
 ) -> Distance:
     """The errors of `actual`. They are never NaN, which would make every comparison false.
 
-    The relative error is the L2 norm of the difference over that of `expected`, or over `floor`
-    if that is more. With `exponents` (see `scales.py`), small elements are divided by their own
-    size instead. Integers get the share that differ, and one is enough to exceed the least bound.
+    The relative error is the L2 norm of the difference, divided by the norm of `expected` or by
+    `floor`, whichever is larger. With `exponents` (see `scales.py`), small elements are divided by
+    their own size instead. For integers it is the fraction of elements that differ, raised so that
+    a single difference exceeds `LEAST_BOUND`.
     """
     if actual.shape != expected.shape:
         return Distance(math.inf, math.inf)
@@ -64,7 +65,9 @@ def distance(
         return Distance(max(float(differing) / expected.size, 2 * LEAST_BOUND), float(largest))
     with np.errstate(all="ignore"):
         size = norm(expected)
-        if not size < HUGE:  # such entries must agree in kind, and must not drown the others
+        # Infinities, NaNs and huge values must match in kind. Then zero them, so that they do not
+        # hide errors in the other elements.
+        if not size < HUGE:
             kinds = _special_kinds(expected)
             if not np.array_equal(_special_kinds(actual), kinds):
                 return Distance(math.inf, math.inf)
@@ -104,10 +107,11 @@ def _special_kinds(array: Array) -> Array:
 
 
 def gradient_floors(graph: Graph, gradients: Arrays) -> dict[str, float]:
-    """The least divisor of the error, for each gradient that may be zero but for rounding.
+    """Return a floor for each gradient that may be zero apart from rounding.
 
-    A bias before batch norm takes its floor from the other weights of its node. A bias on
-    attention's keys may have a node to itself, and takes its floor from the whole graph.
+    A floor is the smallest norm by which `distance` divides the error. A bias before batch norm
+    takes its floor from the other weights of its node. A bias on attention's keys may be its node's
+    only weight, and takes its floor from the whole graph.
     """
     roots = {name: math.sqrt(array.size) for name, array in gradients.items()}
     sizes = {name: norm(array) / roots[name] for name, array in gradients.items()}
@@ -120,19 +124,20 @@ def gradient_floors(graph: Graph, gradients: Arrays) -> dict[str, float]:
         if len(names) > 1:
             largest = max(sizes[name] for name in names)
             typical |= {name: max(largest, typical.get(name, 0)) for name in names}
-    # These get the full floor. A gradient that is all noise would otherwise set the bound of every
-    # other, and come nearest to it. So would a batch norm's shift, most of whose effect the next
-    # batch norm removes.
+    # Give vanishing gradients and batch norm's shifts the whole typical size as their floor, and
+    # the others a fraction of it. A vanishing gradient is all noise, so it would otherwise set the
+    # other gradients' bounds and come closest to failing. So would a batch norm's shift, since the
+    # next batch norm removes most of its effect.
     noisy = vanishing | {node.inputs[2] for node in graph.nodes_of("BatchNormalization")}
     shares = {name: 1 if name in noisy else _FLOOR_SHARE for name in typical}
     return {name: shares[name] * size * roots[name] for name, size in typical.items()}
 
 
 def statistic_floors(graph: Graph, changes: Arrays) -> dict[str, float]:
-    """The least divisor of the error, for the change of each running statistic.
+    """Return a floor (see `gradient_floors`) for the change in each running statistic.
 
-    The change is near zero if the statistic is already right. But a batch's statistics round in
-    proportion to their own size, and so do the running ones, however small the change.
+    The change is near zero if the statistic already matches the batch. Its rounding error is not:
+    that is proportional to the size of the batch's statistic and of the running statistic.
     """
     if not graph.training:
         return {}

@@ -1,4 +1,8 @@
-"""Comparisons of tensors, and the verdict that they add up to."""
+"""Compares a backend's tensors with the expected ones, and turns the results into a verdict.
+
+A *case* holds a graph, its inputs, the expected results and their error bounds. A *part* is one of
+the parity gate's checks, such as "nodes" or "program".
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -139,8 +143,8 @@ def with_norms(finding: Finding, actual: Array, expected: Array) -> Finding:
 def merge_into_norm_checks(findings: list[Finding]) -> tuple[list[Finding], list[str]]:
     """Replace the findings whose bounds are too wide with one check of their combined norm.
 
-    In a narrow precision, rounding can dominate a tensor, and then only its size can be checked.
-    Also returns the directions (such as backward) in which that was done.
+    In a narrow precision such as fp16, rounding can dominate a tensor, and then only its norm can
+    be checked. Returns the new findings, and the directions (such as backward) that were merged.
     """
     by_direction: dict[str, list[tuple[float, float]]] = {}
     for finding in findings:
@@ -179,6 +183,7 @@ def at_node(parity: Parity, name: str, description: dict[str, Any], cause: str) 
 
 def inconclusive(detail: str) -> Parity:
     """The verdict where the checks are not sensitive enough to show a fault."""
+    # "power" is what result files call the sensitivity check.
     return Parity(verdict=Verdict.INCONCLUSIVE, part="power", detail=detail)
 
 

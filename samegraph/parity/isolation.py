@@ -16,7 +16,8 @@ from samegraph.parity.repeated_nodes import checked_types, cropped
 _MARK = "#"
 LOSS_NODE = f"{_MARK}loss"
 """The name of the nodes that `with_cotangents` adds."""
-# Compilers slow down on huge graphs, and isolating nodes holds their tensors several times over.
+# The size limits of one graph. Compilers slow down on huge graphs, and each isolated node needs its
+# own copy of its inputs.
 _MOST_NODES, _MOST_ELEMENTS = 400, 30_000_000
 _CheckedTypes = dict[str, list[TensorType]]
 
@@ -24,8 +25,9 @@ _CheckedTypes = dict[str, list[TensorType]]
 def isolated_nodes(graph: Graph, values: Arrays, seed: int) -> Iterator[tuple[Graph, Arrays]]:
     """Graphs of unconnected nodes, each reading the given values, and the inputs to feed them.
 
-    For training, activations become parameters and the loss is the sum of each output times a
-    random cotangent. Any runner can then give the gradients of hundreds of nodes at once.
+    For training, activations become parameters, and the loss is the sum of each output times a
+    random cotangent (a gradient for that output). One backward pass on any backend then gives the
+    gradients of hundreds of nodes.
     """
     floats = (name for name in graph.model_inputs if graph.types[name].is_float)
     varying = downstream(graph, [*graph.parameters, *floats]) if graph.training else set()
@@ -41,7 +43,7 @@ def isolated_nodes(graph: Graph, values: Arrays, seed: int) -> Iterator[tuple[Gr
 
 
 def _chunks(graph: Graph, checked: _CheckedTypes) -> Iterator[list[Node]]:
-    """Divide the nodes into runs that are small enough for one graph each."""
+    """Divide the nodes into consecutive chunks, each small enough for one graph."""
     chunk: list[Node] = []
     held = 0
     for node in graph.nodes:

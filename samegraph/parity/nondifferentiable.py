@@ -49,7 +49,10 @@ def _away_from(x: Array, point: Array) -> Array:
 
 
 def _without_ties(x: Array, axes: tuple[int, ...]) -> Array:
-    """Replace the values along `axes` by their ranks, centred on zero. After a ReLU many tie."""
+    """Break ties by replacing the values along `axes` with their ranks, centred on zero.
+
+    Ties are common after a ReLU.
+    """
     ends = tuple(range(-len(axes), 0))
     moved = np.moveaxis(x, axes, ends)
     rows = moved.reshape(-1, math.prod(x.shape[axis] for axis in axes))

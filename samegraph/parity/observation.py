@@ -1,4 +1,4 @@
-"""One pass of a program, read the same way from the reference and from every backend."""
+"""Runs a program once and collects its results, alike for the reference and every backend."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from samegraph.graph.model import Arrays
 OUTPUT, GRADIENT, STATISTIC = "output", "gradient", "running statistic"
 
 Observation = dict[str, Arrays]
-"""Tensors by kind and then by name."""
+"""A run's tensors, by kind (`OUTPUT`, `GRADIENT` or `STATISTIC`) and then by name."""
 
 
 def observe(executable: Executable, inputs: Arrays, weights: Arrays | None = None) -> Observation:
@@ -56,8 +56,8 @@ def statistic_changes(executable: Executable, state: Arrays) -> Arrays:
 def repeated(arrays: Arrays, small: int, large: int) -> Arrays:
     """Grow a batch from `small` to `large` samples by repeating them.
 
-    Its statistics, mean loss and gradients stay the same. The copies are shuffled: a regular
-    pattern would hide a backend that mixes samples up.
+    The batch statistics, mean loss and gradients stay the same. The copies are shuffled, since a
+    regular pattern would hide a backend that mixes samples up.
     """
     order = np.random.default_rng(0).permutation(large) % small
     return {

@@ -9,7 +9,8 @@ from samegraph.parity.distance import HUGE, ROUNDOFF
 USUAL_SIZE = 8 * ROUNDOFF
 """The relative size of a perturbation that stands for rounding in float32."""
 _WEIGHTED = (*PRODUCTS, "BatchNormalization", "GroupNormalization", "LayerNormalization")
-_PERIOD = 65_521  # a prime, so that the repeated draws line up with no axis
+# At most this many random numbers are drawn, then repeated. It is prime, to line up with no axis.
+_PERIOD = 65_521
 
 
 def perturbable(arrays: Arrays) -> Arrays:

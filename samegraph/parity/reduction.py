@@ -31,6 +31,9 @@ def smallest_failing(names: list[str], fails: Callable[[list[str]], bool]) -> li
 
 
 def _without_a_run(names: list[str], length: int) -> list[list[str]]:
-    """The list without each run of that length. The ends come first: a fusion's nodes are close."""
+    """Each list that results from removing `length` consecutive names.
+
+    Removals at the two ends come first, since the nodes of a faulty fusion lie close together.
+    """
     starts = [len(names) - length, 0, *range(length, len(names) - length, length)]
     return [names[:start] + names[start + length :] for start in starts]

@@ -1,4 +1,7 @@
-"""The results that a backend must produce, stored in a folder that the workers share."""
+"""The results that a backend must produce, stored in a folder that the workers share.
+
+They come from the *reference*: the model's graph, evaluated in float64.
+"""
 
 import json
 from collections.abc import Iterator
@@ -17,7 +20,7 @@ from samegraph.parity.scales import for_narrow_precision
 from samegraph.results.records import Parity
 
 Bounds = dict[str, dict[str, float]]
-"""The relative error allowed, by kind and then by name."""
+"""The relative error allowed, by kind (output, gradient or running statistic) and then by name."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,9 @@ class Case:
     floors: dict[str, float] = field(default_factory=dict)
     """By tensor, the least norm that its error is divided by."""
     exponents: Observation = field(default_factory=dict)
-    """The size of each element, for the tensors that are compared element by element."""
+    """What each element's error is divided by, as a power of two (see `scales.py`). Only tensors
+    that are compared element by element have an entry.
+    """
     source: Source | None = None
     """The module or file that the graph came from. Only the file is stored."""
     sum_bounds: dict[str, float] = field(default_factory=dict)
@@ -50,14 +55,13 @@ class ReferenceData:
     """Cases are read with the bounds of this precision."""
 
     def of_replica(self, rank: int) -> "ReferenceData":
-        """One replica's data. Each after the first has only the whole program, on another batch."""
+        """One replica's data. Ranks above 0 have only a "program" case, each on its own batch."""
         return ReferenceData(self.folder / f"replica-{rank}", self.precision) if rank else self
 
     def add(self, part: str, case: Case, bounds: Bounds | None = None) -> Path:
         """Store a case, and return its path.
 
-        The case has the bounds of fp32, and `bounds` are those of this folder's precision, if that
-        is another.
+        `case.bounds` are for fp32. If this folder has another precision, `bounds` are for that one.
         """
         path = self.folder / f"{part}-{len(self.paths(part)):06}.case"
         save_graph(case.graph, path.with_suffix(".json"))
@@ -92,13 +96,13 @@ class ReferenceData:
         return next(self.cases("program"), None)
 
     def find_node(self, output: str) -> tuple[Case, Node]:
-        """The isolated node with that output, after the case that holds it."""
+        """Find the isolated node with that output. Returns its case and the node."""
         pairs = ((case, node) for case in self.cases("nodes") for node in case.graph.nodes)
         return next((case, node) for case, node in pairs if node.output == output)
 
     @property
     def reference_error(self) -> Parity | None:
-        """Why no backend can pass, however well it agrees. None if the reference is valid."""
+        """The verdict for all backends if the reference is wrong or insensitive, or else None."""
         stored = json.loads((self.folder / "reference_error").read_text(encoding="utf-8"))
         return Parity(**stored) if stored else None
 
@@ -125,6 +129,6 @@ def load_case(path: Path, precision: Precision) -> Case:
     )
     if not is_narrow(precision):
         return case
-    # Only outputs are still compared element by element: small gradients may underflow.
+    # Keep per-element scales only for outputs, as small gradients may underflow in this precision.
     outputs = {k: for_narrow_precision(x) for k, x in case.exponents.get(OUTPUT, {}).items()}
     return replace(case, exponents={OUTPUT: outputs})

@@ -1,7 +1,7 @@
 """Shrinks the check of a node that repeats an earlier one's operator, attributes and shapes.
 
-The first such node tests the kernel at full size. What can still be wrong in a repeat is specific
-to that node, so it is checked on cropped inputs, with all its weights.
+The first such node tests the kernel at full size. A repeat can then only have a fault of its own,
+such as a wrong weight, so it is checked on cropped inputs, with all its weights.
 """
 
 from contextlib import suppress
@@ -17,7 +17,11 @@ _UNCROPPED = ("Reshape", "Expand", "Slice", "Gather", "Resize", "Pad", "RNN", "G
 
 
 def checked_types(graph: Graph) -> dict[str, list[TensorType]]:
-    """By each node's output: the types at which to check its inputs, and then its outputs."""
+    """Choose the shapes at which each node is checked.
+
+    Maps the name of each node's output to the types of its inputs, followed by those of its
+    outputs.
+    """
     seen, chosen = set(), {}
     for node in graph.nodes:
         full = [graph.types[name] for name in (*node.inputs, *node.outputs)]

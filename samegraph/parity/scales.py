@@ -1,7 +1,8 @@
-"""The size that each element's error is measured against, so that large values hide no others.
+"""Chooses what each element's error is divided by, so that large values hide no small errors.
 
-An element may be small because its terms cancel, and then it rounds like the large ones. How far
-it moves when the inputs are perturbed tells the two cases apart.
+A small element is normally divided by its own size. But if it is small because its terms cancel,
+its rounding error is that of the large terms. How far it moves when the inputs are perturbed (its
+*noise*) tells the two cases apart.
 """
 
 import math
@@ -12,8 +13,10 @@ from samegraph.graph.model import Array
 from samegraph.graph.passes.layout import SPATIAL
 from samegraph.parity.distance import HUGE, UNDERFLOW, as_exponents
 
-_OWN_SIZE_MULTIPLE = 8  # so a value within this factor of the usual size is treated as usual
-_ENOUGH_PIXELS = 4  # for their largest not to be small by chance
+# A value within this factor of the tensor's RMS is divided by the RMS, not by its own size.
+_OWN_SIZE_MULTIPLE = 8
+# With this many pixels in a channel, the largest is unlikely to be small by chance.
+_ENOUGH_PIXELS = 4
 _SAMPLED = 20_000
 _NARROW_DOUBLINGS = 6
 
@@ -23,14 +26,16 @@ def element_exponents(
 ) -> Array:
     """The `exponents` that `distance` takes, for a tensor that the operator `op` made.
 
-    `sensitivity` is the size that each element's noise implies, and no size is under `floor`.
-    The smallest `by_chance` share of the sizes may be small by chance, and is raised to the next.
+    No size is below `sensitivity` (the size that an element's noise implies) or below `floor`. The
+    smallest `by_chance` fraction of the sizes may be small by chance, so those are raised to the
+    smallest of the remaining sizes.
     """
     with np.errstate(all="ignore"):
         sizes = np.asarray(np.abs(expected, dtype=np.float32) * _OWN_SIZE_MULTIPLE)
         np.fmax(sizes, sensitivity, out=sizes)
     np.fmin(sizes, HUGE, out=sizes)
-    if op in SPATIAL and sizes.ndim > 3:  # these kernels spread their errors within a channel
+    # Use one size for each channel, since spatial kernels spread their errors within a channel.
+    if op in SPATIAL and sizes.ndim > 3:
         by_chance = 0 if math.prod(sizes.shape[2:]) >= _ENOUGH_PIXELS else by_chance
         sizes = sizes.max(tuple(range(2, sizes.ndim)), keepdims=True)
     sample = sizes.reshape(-1)[:: sizes.size // _SAMPLED | 1]

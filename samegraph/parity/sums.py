@@ -14,9 +14,10 @@ from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC
 
 _MARGIN = 4
-# The terms of a weight's gradient cancel, which magnifies the rounding of every sum behind it.
+# Gradients get a wider minimum bound: their terms cancel, which magnifies every earlier rounding.
 _LEAST_FOR_GRADIENTS = 8 * LEAST_BOUND
-_FOR_COPIES = 2  # copies of a sample round alike, so that their errors add up
+# An extra factor for a batch of repeated samples: the copies round alike, so their errors add up.
+_FOR_COPIES = 2
 _LONG_SOFTMAX = 500
 _TERMS_PER_LOST_ROUNDING = 200
 
@@ -24,8 +25,9 @@ _TERMS_PER_LOST_ROUNDING = 200
 def roundings(length: int, same_sign: bool = False) -> float:
     """The error, in roundings, of adding that many terms one by one.
 
-    It grows with the root of the length. Terms of one sign, as in a variance, make the total
-    outgrow them, and then each loses its last digits in the same direction.
+    It grows with the square root of the length. If all terms have one sign, as in a variance, the
+    total becomes far larger than a term, and every term loses its last digits in the same
+    direction.
     """
     return math.sqrt(length) + (length / _TERMS_PER_LOST_ROUNDING if same_sign else 0)
 
@@ -123,5 +125,5 @@ def _inexact_norm(x: Tensor, scale: Tensor, shift: Tensor, *stats: Tensor, **att
 
 
 def _detached(x: Tensor) -> Tensor:
-    """The same values without a gradient: Floor has none."""
+    """Detach `x` from the gradient, by passing it through Floor, which has no gradient."""
     return (x * 2.0**60).apply("Floor") * 2.0**-60

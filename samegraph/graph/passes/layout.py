@@ -57,9 +57,10 @@ class Layout:
 def channels_last(graph: Graph) -> tuple[Graph, Layout]:
     """Make images NHWC, filters HWIO, and dense weights input by output; likewise in 3-D.
 
-    Inputs and weights are stored as their first consumer wants them, and outputs stay as they
-    are made, so a Transpose remains only where the order matters, such as before a flatten.
-    Tensors that neither come from a spatial operator nor lead to one stay as they are.
+    Inputs and weights are stored in the order that their first consumer needs, and outputs keep the
+    order in which they are computed. A Transpose thus remains only where the order matters, such as
+    before a flatten. Tensors that neither come from a spatial operator nor lead to one are
+    unchanged.
     """
     return _rewritten(graph, _Rewriter(graph, moves_images=True))
 
@@ -122,7 +123,7 @@ def _free_operands(node: Node, types: dict[str, TensorType]) -> tuple[str, ...]:
 
 
 def _feeding_spatial(graph: Graph, takes: Callable[[Node], bool] = lambda _: True) -> set[str]:
-    """The tensors that reach a spatial operator through nothing that fixes their layout."""
+    """The tensors that reach a spatial operator only through nodes that accept any layout."""
     feeding: set[str] = set()
     for node in reversed(graph.nodes):
         if node.op in SPATIAL and takes(node):
@@ -195,7 +196,8 @@ class _Rewriter:
         (source,) = node.inputs
         rank = self._rank(node.output)
         if rank == 2 and source in self._graph.weights and source not in self.orders:
-            self._set_order(source, tuple(node.attributes["perm"]))  # stored as it is read
+            # Store the weight already transposed, so that the program need not transpose it.
+            self._set_order(source, tuple(node.attributes["perm"]))
         held = self._order(source)
         made = _channels_last(rank) if node.output in self._feeds_spatial else _canonical(rank)
         perm = tuple(held.index(axis) for axis in _permuted(node.attributes["perm"], made))
@@ -223,7 +225,9 @@ class _Rewriter:
         """Whether channels-last is the choice that transposes fewer elements."""
         ordered = [name for name in free if name in self.orders]
         if not ordered and node.output in self._outputs:
-            return self._rank(node.output) > 3  # so parity checks a lone node as it usually runs
+            # Put an unconnected node on images in channels-last. The parity gate checks nodes in
+            # isolation, and should test the layout in which they usually run.
+            return self._rank(node.output) > 3
         last = [name for name in ordered if self.orders[name] == _channels_last(self._rank(name))]
         last = [name for name in last if self._rank(name) > 2]
         saved = sum(map(self._cost, last))
@@ -260,9 +264,9 @@ class _Rewriter:
         self.types[name] = replace(kind, shape=_permuted(kind.shape, order))
 
     def _in_order(self, name: str, order: Order) -> str:
-        """Name the tensor in this order of axes, adding a transposed copy if need be.
+        """Return the name of the tensor in this order of axes, adding a transposed copy if needed.
 
-        An order with more axes than the tensor has aligns it for broadcasting.
+        If `order` has more axes than the tensor, leading axes of size 1 are added for broadcasting.
         """
         added = len(order) - self._rank(name)
         if name not in self.orders:

@@ -43,7 +43,10 @@ def without_dropout(graph: Graph) -> Graph:
 
 
 def pruned(graph: Graph) -> Graph:
-    """Remove what the outputs do not depend on. Inputs stay, since the source takes them all."""
+    """Remove the nodes and weights that the outputs do not depend on.
+
+    Unused inputs stay, since the original module or ONNX file still takes them.
+    """
     needed = {*graph.outputs, *graph.inputs}
     for node in reversed(graph.nodes):
         if needed.intersection(node.outputs):

@@ -10,6 +10,7 @@ from samegraph.graph.builder import GraphBuilder
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.shapes import PRODUCTS
 
+# Cheap operators, which run in half precision if their operands already are.
 _FOLLOWERS = {
     *("Add", "Sub", "Mul", "Neg", "Dropout", "BatchNormalization"),
     *("Clip", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Tanh"),
@@ -46,8 +47,9 @@ def widened(graph: Graph) -> Graph:
 def mixed(graph: Graph, precision: str, in_float32: Collection[str] = ()) -> Graph:
     """Insert casts if the precision is fp16 or bf16. Run it after lowering and layout.
 
-    Products are in half precision, and cheap operators follow their operands, unless they are
-    listed `in_float32`. Inputs, weights, outputs and all other operators stay in float32.
+    Convolutions, matrix products and recurrent layers run in half precision. Cheap operators do so
+    if their operands are in half precision, unless they are listed `in_float32`. Inputs, weights,
+    outputs and all other operators stay in float32.
     """
     if precision not in HALF_TYPES:
         return graph
@@ -58,9 +60,10 @@ def mixed(graph: Graph, precision: str, in_float32: Collection[str] = ()) -> Gra
 
 
 def product_weights(graph: Graph, products: Collection[str] = PRODUCTS) -> set[str]:
-    """Find the weights that only products read, as an operand or a bias, rearranged or not.
+    """Find the weights that are read only by `products`, such as Conv and MatMul.
 
-    Inference can keep these in half precision, and round nothing that a product would not.
+    A weight may be an operand or a bias, and may be reshaped, sliced or transposed on the way.
+    Inference can store these weights in half precision, since the product would round them anyway.
     """
     multiplied = {node.output for node in graph.nodes_of("MatMul")}
     otherwise_read = set(graph.outputs)
@@ -86,7 +89,7 @@ class _Mixer:
         self.types = dict(graph.types)
 
     def add(self, node: Node) -> None:
-        # Batch norm keeps its weights and statistics in float32 under any input.
+        # Cast only batch norm's first input: its weights and statistics always stay in float32.
         operands = node.inputs[:1] if node.op == "BatchNormalization" else node.inputs
         is_half = self._goes_in_half(node, operands)
         inputs = tuple(
@@ -115,7 +118,7 @@ class _Mixer:
     def _in_half(self, name: str) -> str:
         """Declare a result in half precision.
 
-        A graph output leaves its name to its float32 copy.
+        If it is a graph output it gets a new name, since its float32 copy needs the original name.
         """
         made = self._fresh_name(f"{name}:{self._half}") if name in self._outputs else name
         self.types[made] = replace(self._graph.types[name], dtype=self._half)
@@ -124,7 +127,7 @@ class _Mixer:
         return made
 
     def _as(self, name: str, dtype: str, consumer: Node) -> str:
-        """Name the tensor in this dtype, adding a Cast if need be."""
+        """Return the name of the tensor in this dtype, adding a Cast if needed."""
         if self._graph.types[name].dtype != "float32" or self.types[name].dtype == dtype:
             return name
         if (name, dtype) not in self._copies:

@@ -1,6 +1,6 @@
-"""Merges sibling slices into one Split.
+"""Merges the slices of one tensor into one Split.
 
-Its gradient is a single Concat, where that of each slice is as large as the whole tensor.
+A Split's gradient is a single Concat, whereas each Slice's gradient is as large as the whole input.
 """
 
 from collections import defaultdict
@@ -13,7 +13,7 @@ from samegraph.graph.model import Graph, Node
 def with_splits(graph: Graph, among: Collection[str] | None = None) -> Graph:
     """Replace slices that partition one axis with a Split.
 
-    `among` limits them, by their outputs.
+    If `among` is given, only the slices whose outputs it names are replaced.
     """
     siblings: dict[tuple[str, int], list[Node]] = defaultdict(list)
     for node in graph.nodes_of("Slice"):

@@ -108,7 +108,7 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 @reads("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    """An assignment to fixed positions, as a gather from the old rows followed by the new."""
+    """Scatter to constant positions, by concatenating the old and new rows and then gathering."""
     if reduction != "none":
         raise Unsupported(f"the reduction {reduction} is not supported")
     indexed, row = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]

@@ -39,7 +39,8 @@ def batch_norm(
         settings = {"epsilon": epsilon, "momentum": momentum, "training": True}
         y = _as_images(x).apply("BatchNormalization", scale, shift, mean, variance, **settings)
         return y.reshape(*x.shape)
-    # These forms compute the same in both modes.
+    # Build the other cases (`training_mode`, or statistics that are not stored) from basic
+    # operators, since they compute the same in training and in inference.
     if training_mode:
         used_mean, centred, used_variance = moments(x, [0, *range(2, x.rank)])
     else:
@@ -94,7 +95,7 @@ def group_norm(
     stash_type: int = 1,
 ) -> Tensor:
     channels = x.shape[1]
-    # Before opset 21 there was one scale and one shift per group.
+    # Expand per-group weights to per-channel. Before opset 21, scale and shift were per group.
     weights = [
         w if w.size == channels else w.reshape(-1, 1).expand(w.size, channels // w.size).reshape(-1)
         for w in (scale, shift)

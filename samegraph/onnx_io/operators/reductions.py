@@ -110,7 +110,7 @@ def _reads_softmax(op: str) -> None:
     def read(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
         if opset >= 13:
             return x.apply(op, axis=x.axis(-1 if axis is None else axis))
-        # Until then, it took this axis and all later ones together.
+        # Before opset 13, softmax covers this axis and all later ones, so flatten them first.
         axis = x.axis(1 if axis is None else axis)
         rows = x.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))
         return rows.apply(op, axis=axis).reshape(*x.shape)

@@ -86,7 +86,8 @@ def _resized(x: Tensor, method: Method, wanted: dict[int, tuple[int, Fraction]])
         raise BadModel("it resizes an axis to nothing")
     along = {axis: taps(method, x.shape[axis], *each) for axis, each in changed.items()}
     if x.rank == 4 and x.type.is_float and along and set(along) <= {2, 3}:
-        # Frameworks round a nearest position in their own ways, unless the factor is whole.
+        # Use the Resize operator if one of its methods gives the same result. For nearest, also
+        # require an integer factor, since frameworks otherwise round positions differently.
         is_multiple = all(shape[axis] % x.shape[axis] == 0 for axis in along)
         for name, common in RESIZE_METHODS.items():
             if (is_multiple or name != "nearest") and all(

@@ -86,7 +86,7 @@ def _window(
 
 
 def _real_bias(b: Tensor | None) -> list[Tensor]:
-    # PyTorch's exporter gives a convolution without a bias one made of zeros.
+    # Drop a constant bias of zeros, which PyTorch's exporter adds to a convolution that has none.
     return [] if b is None or (b.is_constant and not b.static().any()) else [b]
 
 
@@ -129,7 +129,8 @@ def conv_transpose(
         smaller = np.maximum(total, 0) // 2
         starts = smaller if auto_pad == "SAME_UPPER" else np.maximum(total, 0) - smaller
         ends = total - starts
-    # Frameworks take one pad per axis and a little more at the end; the rest is cropped or added.
+    # Split the padding into what frameworks accept: a symmetric `pad`, and an output padding
+    # (`more`) below the stride. The remainder is cropped from the result or added to it.
     ends = ends - extra
     pad = np.minimum(starts, np.maximum(ends + window.strides - 1, 0))
     more = np.clip(pad - ends, 0, np.array(window.strides) - 1)
@@ -181,7 +182,7 @@ def average_pool(
         return _like(images.apply("AveragePool", **window.attributes, count_pads=count_pads), x)
     if window.is_dilated and count_include_pad and window.reach != window.pads:
         raise Unsupported("ONNX and ONNX Runtime disagree on a dilated window that overhangs")
-    # What `ceil_mode` adds never counts.
+    # Divide each window's sum by its element count, which excludes padding added by `ceil_mode`.
     sums = _window_sums(images, window)
     sides = (*halves(window.pads), halves(window.reach)[1])
     counted = [

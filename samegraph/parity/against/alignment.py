@@ -1,4 +1,7 @@
-"""Pairs the nodes of two ONNX files, and finds how the nodes of each pair differ."""
+"""Pairs the nodes of two ONNX files, and finds how the nodes of each pair differ.
+
+`ours` is the model, and `theirs` is the other file, which `--against` compares with it.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -17,7 +20,8 @@ from samegraph.parity.distance import HUGE, rms
 from samegraph.parity.onnx_files.nodes import Constants, attributes_of
 from samegraph.parity.onnx_files.tracing import TensorIndex, Trace
 
-_ROUNDING = 3e-5  # of a weight that was folded or stored anew
+# The relative change in a weight that counts as rounding, as after folding or saving it again.
+_ROUNDING = 3e-5
 _LEAST_WEIGHT = 8  # elements
 _ACTIVATIONS = (
     *("Abs", "Cos", "Elu", "Exp", "LeakyRelu", "Log", "Neg", "Relu", "Sigmoid", "Sin", "Softmax"),
@@ -35,8 +39,9 @@ class Difference:
     """Either weights or structure."""
     text: str
     can_hide: bool = True
-    """Whether it can leave the outputs unchanged on some batches. False for shapes, axes and the
-    like, which any sample would show if they mattered."""
+    """Whether the difference may leave the outputs unchanged on some batches. False for shapes,
+    axes and the like: if those mattered, any batch would show it.
+    """
 
 
 class Side:
@@ -62,7 +67,7 @@ class Side:
             self.matches[name] = {x: error for error, x in index.near(array) if error <= tolerance}
 
     def operands(self, node: onnx.NodeProto) -> list[str]:
-        """The node's inputs that depend on the model's."""
+        """The node's inputs that depend on the model's inputs."""
         return [name for name in inputs_of(node) if name in self._varying]
 
     def constants(self, node: onnx.NodeProto) -> Arrays:
@@ -117,7 +122,7 @@ class Pair:
 
 
 def aligned(ours: Side, theirs: Side) -> dict[str, Pair]:
-    """Pair the other file's nodes with the model's. The keys are the names of the former.
+    """Pair the other file's nodes with the model's, keyed by the other file's node names.
 
     Two nodes' inputs correspond if they have equal values, or if their producers are paired.
     """
@@ -129,7 +134,8 @@ def aligned(ours: Side, theirs: Side) -> dict[str, Pair]:
         same_output = [ours.producers[x] for x in equal_outputs if x in ours.producers]
         same_input = [own for x in sorted(matches[operands[0]]) for own in ours.consumers[x]]
         candidates = []
-        # Where the outputs are equal, one of several inputs may differ: it is masked out.
+        # A candidate must have the same operator and matching inputs. If its output is equal, one
+        # of several inputs may differ, since the node may mask that input out.
         for found, most_unmatched in ((same_input, 0), (same_output, min(len(operands) - 1, 1))):
             for own in found:
                 own_operands = ours.operands(own)
@@ -150,7 +156,8 @@ def _dissimilarity(pair: Pair) -> tuple[bool, ...]:
 
 
 def _pair(ours: Side, own: onnx.NodeProto, theirs: Side, other: onnx.NodeProto) -> Pair:
-    # A folded convolution may be near the plain one, but is nearer to the batch norm after it.
+    # The outputs agree only if no other tensor matches much better. A convolution with batch norm
+    # folded in may be near the plain convolution, but is nearer to the batch norm after it.
     matches = theirs.matches.get(other.output[0], {})
     agrees = matches.get(own.output[0], math.inf) <= 2 * min(matches.values(), default=0) + 1e-7
     found = _differences(ours, own, theirs, other)
@@ -166,7 +173,8 @@ def _differences(
     if ops != their_ops:
         text = f"its bodies have {', '.join(their_ops)}, and the model's {', '.join(ops)}"
         changed = (Counter(ops) - Counter(their_ops)) + (Counter(their_ops) - Counter(ops))
-        # An optimiser fuses and folds nodes in bodies too, but leaves one of these as it is.
+        # Count this as a hidden difference only if just activations changed. A graph optimiser
+        # fuses and folds other nodes in subgraphs, but leaves an activation as it is.
         return [Difference("structure", text, can_hide=set(changed) <= set(_ACTIVATIONS))]
     for first, second in zip([own, *inside], [other, *inside_theirs], strict=True):
         before = attributes_of(first, ours.trace.model)

@@ -34,7 +34,8 @@ from samegraph.plugins import load_plugin
 from samegraph.results.records import Parity
 
 _SCALES = (1 / 16, 16, 256)
-_WIDEST_WITHOUT_REFERENCE = 100 * LEAST_BOUND  # noise must not excuse all that quantising does
+# The cap on bounds that have no float64 reference, so that quantisation error cannot pass as noise.
+_WIDEST_WITHOUT_REFERENCE = 100 * LEAST_BOUND
 _AGAIN = "export it again after calling eval()"
 
 
@@ -67,7 +68,7 @@ class ModelComparison:
     def verdict(self, batches: Sequence[Arrays]) -> Parity:
         """Compare the two on these batches, and on the first at several scales.
 
-        The model must run on the first batch. Any other on which it does not is left out.
+        The model must be able to run on the first batch. Other batches that it rejects are skipped.
         """
         if self._lacks_outputs:
             theirs, ours = ", ".join(self._their_outputs), ", ".join(self.graph.outputs)
@@ -109,7 +110,9 @@ class ModelComparison:
                 batches.append((f" on inputs times {scale:g}", first.inputs | scaled))
         for label, batch in batches:
             case = None
-            with suppress(Unsupported, IndexError, RuntimeError):  # as for a drawn length
+            # Skip a batch that the model rejects, such as one with an invalid random sequence
+            # length.
+            with suppress(Unsupported, IndexError, RuntimeError):
                 case = self._case(batch)
             if case and is_comparable(case) and not sensitivity.is_noisy(case):
                 yield label, case
@@ -150,7 +153,8 @@ class ModelComparison:
         if in_training := self._as_training_export(parity, case):
             return in_training
         if self._module and not _agrees(self._as_exported(case), case.expected[OUTPUT]):
-            # PyTorch's exporter gets this module wrong, and the other file may have come from it.
+            # Our own export differs from the module. If the other file agrees with that export,
+            # blame PyTorch's exporter.
             if _agrees(self._as_exported(case), self._theirs(case.inputs)):
                 values = trace_file(self._file, case.inputs).values
                 return with_submodule(parity, self._module, case, values)
@@ -174,7 +178,10 @@ class ModelComparison:
         return replace(parity, cause="exporter", detail=f"{detail}; {_AGAIN} ({parity.detail})")
 
     def _trains_like_the_file(self, case: Case | None, error: float | None) -> bool:
-        """Whether the file is far nearer to `train()` than its `error` from `eval()`."""
+        """Whether the other file matches the module in `train()` mode.
+
+        The difference must be far below `error`, which is its difference from `eval()` mode.
+        """
         if case is None or self._module is None or error is None:
             return False
         module = self._module.runner.program.native

@@ -1,4 +1,8 @@
-"""Finds the node at which one ONNX file departs from another, whether or not a sample shows it."""
+"""Finds the node at which one ONNX file starts to differ from another, even if outputs agree.
+
+`ours` is the model, and `theirs` is the other file. A tensor is *matched* if the opposite file has
+a tensor with the same values.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,7 +21,7 @@ from samegraph.parity.onnx_files.tracing import REARRANGING, Trace
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow")
 _MASKING = ("Where", "Mul", "Relu", "Clip", "Max", "Min", "If", "Gather")
-"""Operators that may pass on nothing of an input on one batch, and all of it on another."""
+"""Operators that may block an input on one batch, and let it through on another."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Mismatch:
     """The node at which the two files start to differ, with the cause and a description."""
 
     side: Side
-    """The file that the node is in: the model's only if the other file lacks the node."""
+    """The file that the node is in. It is the model only if the other file lacks the node."""
     node: onnx.NodeProto
     cause: str
     text: str
@@ -80,16 +84,17 @@ class FileComparison:
                 read = [self._theirs.values.get(x, 0) for x in self._theirs.operands(node)]
                 read += self._theirs.constants(node).values()
                 is_new = array.dtype == np.float16 and all(np.isfinite(x).all() for x in read)
-                # A mask that a cast takes to minus infinity still does its job.
+                # For a Cast, ignore minus infinity: a mask that overflows to it still works.
                 if is_new and (np.isposinf if node.op_type == "Cast" else np.isinf)(array).any():
                     text = f"{name} overflows: float16 ends at 65504"
                     return Mismatch(self._theirs, node, "overflow", text)
         return None
 
     def _fault_of(self, node: onnx.NodeProto, is_rewritten: bool) -> Difference | None:
-        """What is wrong with a node whose inputs the model has too, but not its output."""
+        """Find what is wrong with a node whose inputs are matched but whose output is not."""
         ours, theirs = self._ours, self._theirs
-        # A rewrite has such steps of its own, whose results the model lacks.
+        # Do not blame the structure of a reshape or arithmetic node in a rewritten graph. A rewrite
+        # adds such nodes, and the model lacks their intermediate results.
         is_step = is_rewritten and node.op_type in (*REARRANGING, *_ARITHMETIC)
         pair = self._pairs.get(node_name(node))
         if pair and pair.difference and not is_rewritten:
@@ -116,7 +121,8 @@ class FileComparison:
     def hidden_difference(self) -> Mismatch | None:
         """A difference that leaves the outputs as they are on this batch, but not on all."""
         ours, theirs = self._ours, self._theirs
-        if overflow := self._overflow():  # an engine may compute the outputs in float32
+        # Look for overflow even though the outputs agree: the engine may have used float32.
+        if overflow := self._overflow():
             return overflow
         for each in self._pairs.values():
             if each.agrees and (mismatch := self._hidden_at(each)):
@@ -146,7 +152,7 @@ class FileComparison:
     def _changed_weights(self, node: onnx.NodeProto) -> Iterator[tuple[str, Array, Array]]:
         """The node's weights that the model lacks.
 
-        Each comes with the nearest of the weights that only the model has.
+        Yields each weight's name, its array, and the closest weight that only the model has.
         """
         for name, new in self._theirs.weights(node).items():
             if not _has_weight(self._ours, new):
@@ -177,7 +183,7 @@ def _dissimilarity(new: Array, old: Array) -> tuple[int, float]:
 
 
 def _unmatched_before(side: Side, tensor: str) -> list[onnx.NodeProto]:
-    """The nodes between the tensor and the last ones before it that the other file has too."""
+    """The nodes that compute this tensor from the nearest matched tensors before it."""
     leading, nodes = {tensor}, []
     for node in reversed(side.nodes):
         made = leading.intersection(node.output)

@@ -15,15 +15,18 @@ from samegraph.parity.isolation import cotangent_name, with_cotangents
 from samegraph.parity.observation import outputs_of
 
 _SIDE = 64
-_SIDE_ON_A_GPU = 512  # for smaller products, a tuner may find the tensor cores no faster
+# A GPU needs a larger matrix: for a small one, its autotuner may not choose the tensor cores.
+_SIDE_ON_A_GPU = 512
 _WINDOW = {"kernel": (1, 1), "strides": (1, 1), "pads": (0,) * 4, "dilations": (1, 1)}
 _PROBES: dict[str, tuple[str, tuple[int, ...], dict[str, Any]]] = {
     "Gemm": ("matrix products", (), {"transpose_b": True}),
     "Conv": ("convolutions", (8, 8), _WINDOW | {"groups": 1, "filters": _SIDE}),
 }
-# The precisions are three bits apart or more, and rounded operands are worth about half a bit more.
+# How far the measured bits may be above and below the expected number. The precisions are at least
+# three bits apart, and rounded operands measure about half a bit more than their format has.
 _MOST_EXTRA_BITS, _MOST_LOST_BITS = 2.5, 1.5
-_LEAST_FLOAT64_BITS = 44  # here the sum's own rounding counts
+# This is below float64's 53 bits, to allow for the rounding of the sum itself.
+_LEAST_FLOAT64_BITS = 44
 
 
 def check_arithmetic(builder: ProgramBuilder, graph: Graph) -> None:

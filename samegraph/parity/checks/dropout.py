@@ -23,7 +23,8 @@ def check_dropout(builder: ProgramBuilder, graph: Graph) -> list[Finding]:
     nodes = graph.nodes_of("Dropout")
     by_ratio = {x.attributes["ratio"]: x for x in reversed(nodes) if x.inputs[0] in varying}
     findings = [finding for node in by_ratio.values() for finding in _check(builder, node)]
-    # Stochastic depth drops from a constant, which a framework might compute once and for all.
+    # Also check one dropout of a constant, as in stochastic depth. A framework might fold it, and
+    # so reuse one mask in every call.
     masks = [node for node in nodes if node.inputs[0] not in varying]
     return findings + (_check(builder, masks[-1], of_constant=True) if masks else [])
 

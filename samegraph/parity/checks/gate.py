@@ -1,4 +1,8 @@
-"""Checks one backend against the reference data, from single nodes up to the whole program."""
+"""Checks one backend against the reference data, from single nodes up to the whole program.
+
+The *reference* is the model's graph, evaluated in float64. Its data is a set of *cases*: each a
+graph, its inputs, the expected results and their error bounds. See docs/reference/parity.md.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -69,7 +73,10 @@ def judge(checks: Iterable[_Check], graph: Graph, precision: Precision) -> Parit
 
 
 def _unverified(executable: Executable, reference_data: ReferenceData) -> Parity:
-    """Without a reference there is no bound, so report the distance from another evaluation."""
+    """For a model without a float64 reference, report the distance from another evaluation.
+
+    No bound is known, so the backend neither passes nor fails.
+    """
     parity = reference_data.reference_error
     case = reference_data.program()
     assert parity is not None
@@ -84,7 +91,7 @@ def _unverified(executable: Executable, reference_data: ReferenceData) -> Parity
 def _checks(
     builder: ProgramBuilder, graph: Graph, data: ReferenceData, program: Callable[[], Executable]
 ) -> Iterator[_Check]:
-    """Run each part of the gate in turn."""
+    """Run the gate's checks one after another, and yield the name and findings of each."""
     # The whole program is built first, so that `Unsupported` lists all that the backend lacks.
     case = data.program()
     executable = program() if case or graph.unsupported_reason else None
@@ -103,7 +110,9 @@ def _checks(
     if graph.training and not executable.runner.missing_iteration:
         yield "optimizer", check_optimizer(builder)
     yield "program", _check_program(executable, case)
-    if is_narrow(data.precision):  # it has passed the rest in fp32, and they might overflow
+    # Skip the remaining checks in a narrow precision such as fp16. The backend has passed them in
+    # fp32, and their values might overflow.
+    if is_narrow(data.precision):
         return
     for scaled in data.cases("rescaled"):
         yield "rescaled", _check_program(executable, scaled)
@@ -131,9 +140,10 @@ def _check_program(executable: Executable, case: Case) -> list[Finding]:
 
 
 def _check_iteration(executable: Executable, case: Case) -> list[Finding]:
-    # Without an optimiser, only its gradients prove that the step ran the backward pass.
+    # Without an optimiser no weight changes, so only the gradients show that the iteration ran the
+    # backward pass. First overwrite the previous gradients, by a pass on inputs of zeros.
     has_no_update = executable.runner.target.optimizer.name == "none"
-    if has_no_update:  # so first overwrite those of the previous pass
+    if has_no_update:
         scale = executable.runner.loss_scale
         observe(executable, {name: np.zeros_like(array) for name, array in case.inputs.items()})
         executable.feed(case.inputs)
@@ -150,23 +160,27 @@ def _check_iteration(executable: Executable, case: Case) -> list[Finding]:
 
 
 def enlarged(case: Case, graph: Graph, precision: Precision) -> Case:
-    """The case for the same network at a larger batch, whose sums are longer."""
+    """Adapt a case to the larger batch of `graph`.
+
+    Its samples are repeated, and its bounds are widened for the longer sums.
+    """
     if all(case.graph.types[name] == graph.types[name] for name in graph.inputs):
         return case
     small, large = (each.types[graph.inputs[0]].shape[0] for each in (case.graph, graph))
     least = least_program_bounds(graph)
     growth = growth_of_rounding(case.graph, graph)
-    if graph.training:  # it sums over the batch
+    if graph.training:  # the loss and gradients sum over the batch
         least = {kind: max(x, LEAST_BOUND * math.sqrt(large / small)) for kind, x in least.items()}
     if precision == Precision.FP64:
         least = dict.fromkeys(least, 0)
-    elif is_narrow(precision):  # its bounds are for rounded operands, which dwarf any sum's error
+    elif is_narrow(precision):  # do not widen: rounding the operands dwarfs any sum's error
         growth = 1
 
     def grown(kind: str, name: str) -> float:
         bound = case.bounds[kind][name]
         for_sums = case.sum_bounds.get(name, 0) * growth if precision != Precision.FP64 else 0
-        # A wider bound is that of flipped decisions, which grows with the root of their number.
+        # Scale the bound by `growth`, up to a limit. A bound above that limit comes from flipped
+        # decisions (as in a ReLU or max pool), and grows only with the square root of their number.
         smooth = min(bound * growth, _WIDEST_SMOOTH_BOUND)
         return max(least[kind], for_sums, smooth, bound * math.sqrt(growth))
 

@@ -1,7 +1,7 @@
 """Checks one process's replicas against the reference, each with a batch of its own.
 
-The converter has passed the gate alone. What is left to show is that each replica takes its own
-samples, and that all of them step by the mean of all their gradients.
+The backend has already passed the parity gate with one replica. This checks that each replica takes
+its own samples, and that every replica updates its weights by the mean of all gradients.
 """
 
 import math
@@ -28,11 +28,12 @@ def check_replicas(
 ) -> tuple[Parity, list[dict[str, int]]]:
     """The verdict on the replicas, and the checksums of each one's parameters after a step.
 
-    The caller compares the checksums across all processes. Every step is taken even after a
-    failure, since the other processes wait for it.
+    The caller compares the checksums across all processes. Every training step runs even after a
+    failure, since the other processes wait for this one in the all-reduce.
     """
     process = builder.replicator.process_rank
     data = [reference_data.of_replica(rank) for rank in range(process.replication.count)]
+    # "exchange" is what result files call the all-reduce check.
     found = {"exchange": _check_all_reduce(builder) if program.graph.training else []}
     found["replicas"], checksums = _check_step(program, process, data)
     parity = judge(found.items(), program.graph, reference_data.precision)
@@ -78,7 +79,7 @@ def _check_step(
     program: ReplicatedExecutable, process: ProcessRank, data: list[ReferenceData]
 ) -> tuple[list[Finding], list[dict[str, int]]]:
     cases = [case for own in data if (case := own.program())]
-    if len(cases) < len(data):  # the reference error says why
+    if len(cases) < len(data):  # a case is missing; its `reference_error` gives the verdict
         return [], []
     program = at_weights_of(cases[0], program)
     graph = program.graph
@@ -101,12 +102,12 @@ def _check_step(
             checksums.append({k: zlib.crc32(state[k].tobytes()) for k in graph.parameters})
         expected = {kind: case.expected[kind] for kind in observed}
         findings += _of_replica(rank, compare(replace(case, expected=expected), observed) + stepped)
-    # Outputs come first: one replica's wrong outputs make every update wrong.
+    # Report forward errors first, since one replica's wrong outputs make every update wrong.
     return sorted(findings, key=lambda each: each.direction != "forward"), checksums
 
 
 def _global_batch(cases: list[Case]) -> Case:
-    """The expected gradients over all these batches, whose noises add as independent errors."""
+    """A case with the mean gradients of these batches. Their errors count as independent."""
     gradients = _mean([case.expected[GRADIENT] for case in cases])
     count = len(cases)
     floors, bounds = {}, {}

@@ -17,9 +17,12 @@ from samegraph.parity.observation import GRADIENT
 from samegraph.parity.reference_data import Case
 
 STEP_LEARNING_RATE = 1.0
-"""The rate for checking a step. At the timing's rate it would vanish in the weights' rounding."""
+"""The learning rate for checking an update. At the rate used for timing, the update would be lost
+in the rounding of the weights.
+"""
 _TRIAL_RATE, _TRIAL_SHAPE = 0.1, (4, 64)
-_SCALES = (1.0, 1e-4, EPSILON)  # the last one shows where epsilon is added
+# The sizes of the test weights and gradients. The smallest reveals an epsilon in the wrong place.
+_SCALES = (1.0, 1e-4, EPSILON)
 
 
 def total_change(
@@ -125,7 +128,8 @@ def check_step(executable: Executable, case: Case, state: Arrays) -> list[Findin
         if share < 1:
             gradient, floor = share * gradient, share * floor
         if optimizer.name in ("adam", "rmsprop"):
-            # Their first step is the gradient's sign, which is noise where it is small.
+            # Compare only the elements with large gradients. These optimisers' first update is the
+            # gradient's sign, which is noise where the gradient is small.
             decay = optimizer.weight_decay if optimizer.name == "rmsprop" else 0
             decayed = gradient + decay * weight
             clear = np.abs(decayed) > max(norm(gradient), floor) / math.sqrt(gradient.size)

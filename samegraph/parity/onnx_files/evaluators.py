@@ -8,7 +8,7 @@ import numpy as np
 from samegraph.graph.model import Arrays
 
 FileEvaluator = Callable[[Path, Arrays, Sequence[str]], Arrays]
-"""Gives the named tensors, which need not be outputs."""
+"""Takes a file, its inputs and tensor names. Returns those tensors, which need not be outputs."""
 
 
 def _onnxruntime(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
@@ -41,7 +41,8 @@ def _onnx_reference(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
     return {name: np.asarray(x) for name, x in zip(names, values, strict=True)}
 
 
-# Each has had faults of its own, so the second is tried where the first disagrees.
+# Callers try ONNX Runtime first, then ONNX's evaluator if it fails or disagrees. Both have had
+# bugs.
 EVALUATORS: dict[str, FileEvaluator] = {
     "ONNX Runtime without optimisations": _onnxruntime,
     "ONNX's reference evaluator": _onnx_reference,

@@ -49,7 +49,7 @@ def attributes_of(node: onnx.NodeProto, model: onnx.ModelProto) -> dict[str, Any
 
 
 class Constants:
-    """A file's stored tensors, whether initializers or Constant nodes, and in bodies too."""
+    """A file's stored tensors: its initializers and Constant nodes, in subgraphs too."""
 
     def __init__(self, model: onnx.ModelProto, path: Path, varying: set[str]) -> None:
         """The `varying` tensors depend on the model's inputs."""

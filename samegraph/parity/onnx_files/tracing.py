@@ -18,7 +18,8 @@ REARRANGING = (
     *("Cast", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose"),
     "Unsqueeze",
 )
-_MASK = 1e3  # from here on, a value that two tensors share exactly is taken for a mask
+# A value at least this large that two tensors share exactly is taken to be a mask, and ignored.
+_MASK = 1e3
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class TensorIndex:
     def near(self, array: Array, count: int = 4) -> list[tuple[float, str]]:
         """The errors and names of the `count` nearest tensors of the same size.
 
-        A sample of the elements rules out most of the others.
+        For speed, candidates are ranked on a subset of their elements before the full comparison.
         """
         flat = array.reshape(-1)
         step = array.size // 2000 | 1

@@ -23,7 +23,7 @@ _SELECTING = ("Concat", "MaxPool", "Reshape", "Transpose", "Slice")
 _CHANNELS_FIRST = ("Conv", "ConvTranspose", "BatchNormalization", "GroupNormalization")
 _CHANNELS_LAST = ("Gemm", "LayerNormalization")
 _LONGEST_PATH = 8  # nodes, from a bias to its threshold
-# In standard deviations of the channel.
+# The largest shift, and the mean to aim for after batch norm, in the channel's standard deviations.
 _REACH = 0.2
 _MEAN_AFTER_BATCH_NORM = 1.25
 
@@ -74,7 +74,7 @@ def _release(values: list[Arrays], node: Node, unread: Counter[str]) -> None:
 
 
 def _thresholds(graph: Graph) -> dict[str, list[float]]:
-    """By tensor, the values at which the gradient of an operator that it reaches jumps."""
+    """Map each tensor to its thresholds: the values at which a later operator's gradient jumps."""
     found: dict[str, set[float]] = {}
     consumers = consumers_of(graph)
     for node in reversed(graph.nodes):
@@ -148,8 +148,8 @@ def _best_shift(tensors: list[Array], bias: _Bias, thresholds: list[float]) -> A
         return np.zeros(channels)
     spread = np.maximum(rows.std(1, keepdims=True), rms(rows) / 100)
     middle = np.zeros_like(spread)
-    # Batch norm widens any disturbance by a fifth when the ReLU after it turns half of the values
-    # off. With a tenth off it hardly does, so that depth does no harm.
+    # After batch norm, raise the bias until the ReLU turns off only about a tenth of the values.
+    # With half of them off, each layer would amplify any error by a fifth.
     if bias.of_batch_norm and thresholds[0] == 0:
         middle = np.maximum(_MEAN_AFTER_BATCH_NORM * spread - rows.mean(1, keepdims=True), 0)
     low, high = middle - _REACH * spread, middle + _REACH * spread

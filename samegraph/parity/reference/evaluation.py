@@ -1,4 +1,7 @@
-"""Evaluates the canonical graph in float64, and makes the cases that the gate checks."""
+"""Evaluates the canonical graph in float64, as the reference that backends are compared with.
+
+Results are returned as *cases*: a graph, its inputs, the expected results and their error bounds.
+"""
 
 import gc
 from collections.abc import Callable, Sequence
@@ -27,13 +30,14 @@ _WithBounds = Callable[[ProgramBuilder, Case, str, Precision], Case]
 
 
 class ReferenceBuilder(ProgramBuilder):
-    """Builds the reference's programs, from the graph as it is, without any passes."""
+    """Builds the reference's programs from the graph as it is, without any graph passes."""
 
     def _prepared(self, graph: Graph) -> Graph:
         return graph
 
     def build(self, graph: Graph, source: Source | None = None) -> Executable:
-        # Reference cycles keep earlier programs alive, each with a copy of the weights.
+        # Collect garbage before a large build. Earlier programs survive in cyclic references, each
+        # with a copy of the weights.
         if graph.parameter_count > _MANY_PARAMETERS:
             gc.collect()
         return super().build(graph, source)
@@ -58,7 +62,8 @@ class Reference:
             return graph
         plain = load_plugin("converters.pytorch.plain")
         evaluated = graph
-        if len(batches) > 1:  # replicas on other hosts must arrive at the very same values
+        # Choose the biases in float64, so that replicas on other hosts get the same values.
+        if len(batches) > 1:
             evaluated = widened(graph)
             batches = [{k: _as_type(x, "float64") for k, x in each.items()} for each in batches]
         weights = conditioned_weights(plain.lowered(evaluated), batches, plain.evaluate_node)
@@ -72,7 +77,7 @@ class Reference:
     def program(self, graph: Graph, inputs: Arrays, source: Source | None = None) -> Case:
         """The case of a connected graph, with its results still in float64.
 
-        It runs the source's module only for a graph that cannot express it.
+        The source's PyTorch module is run instead only if the graph has an `unsupported_reason`.
         """
         if source and not graph.unsupported_reason:
             source = Source(file=source.file)
@@ -86,7 +91,10 @@ class Reference:
         return inputs | outputs_of(builder.build(replace(graph, outputs=tensors)), inputs)
 
     def first_overflow(self, case: Case, precision: Precision) -> tuple[Node, str] | None:
-        """The first node that takes values within that precision's range beyond it, and how far."""
+        """Find the first node whose outputs overflow that precision although its inputs do not.
+
+        Returns the node and a message that describes the overflow.
+        """
         graph = case.graph
         values = graph.weights | self.values(graph, case.inputs, in_float64=True)
         for node in graph.nodes:

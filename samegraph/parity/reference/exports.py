@@ -50,7 +50,10 @@ def with_submodule(parity: Parity, module: Executable, case: Case, exported: Arr
 
 
 def _first_departing(record: Any, exported: TensorIndex, tolerance: float) -> Any:
-    """The first call before a wrong output whose inputs the export has, but not its result."""
+    """Find the first PyTorch call that the export gets wrong, of those that feed a wrong output.
+
+    The export has tensors that equal that call's inputs, but none that equals its result.
+    """
 
     @cache
     def error_of(index: int) -> float:

@@ -31,11 +31,12 @@ def generate_reference_data(
 ) -> Parity | None:
     """Store the cases in `data`, and return the reason, if any, why no backend can pass.
 
-    `graph` is in the mode to check, without dropout. `batches` has one for each replica, and the
-    `other` batch shows whether the outputs depend on the inputs.
+    `graph` is in the mode to check, without dropout. `batches` has one batch for each replica, and
+    the `other` batch shows whether the outputs depend on the inputs. `recorded` holds the outputs
+    that the user gave with `--expect`, if any.
     """
     inputs = batches[0]
-    # Without parameters nothing trains, but each node still has its inputs' gradients.
+    # A graph without parameters has nothing to train, so check only each node's input gradients.
     if graph.training and not graph.parameters:
         if mismatch := reference_error(reference, graph, inputs, source, recorded, None):
             return mismatch
@@ -72,7 +73,7 @@ def generate_reference_data(
 def _why_no_reference(
     reference: Reference, graph: Graph, inputs: Arrays, source: Source
 ) -> str | None:
-    """Why a module that no graph expresses cannot be its own reference, in float64."""
+    """Why a module without a canonical graph cannot be its own float64 reference, or None."""
     try:
         exact = outputs_of(reference.exact.build(graph, source), inputs)
     except RuntimeError as error:

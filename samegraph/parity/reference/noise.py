@@ -1,8 +1,8 @@
 """Sets the error bounds, from measurements of how much rounding changes each result.
 
-Noise is the distance between float32 runs whose values differ by a few roundings. Their distance
-from float64 counts only for the whole program, and only so far: a fault in the framework that
-makes them would otherwise widen its own bounds.
+A tensor's *noise* is the distance between float32 runs whose inputs and weights differ by a few
+roundings. The distance from float64 widens only the whole program's bounds, and only up to a limit.
+Otherwise a fault in PyTorch, which makes these runs, would widen its own bounds.
 """
 
 import math
@@ -29,8 +29,10 @@ _NOISE_MULTIPLE, _JUMP_MULTIPLE = 5, 2
 _NARROW_SIZE, _NARROW_ROUNDINGS = 0.5, 8
 _FLOAT64_SHARE = 2.0**-15
 _PROGRAM_PAIRS = 3
-_EXAGGERATION = 4  # of the perturbation, so that it flips every decision that rounding could
-# How many times its own noise an element may be off. One run shows less of it than six.
+# Perturbations are enlarged by this factor, to flip every ReLU or maximum that rounding could flip.
+_EXAGGERATION = 4
+# How many times its own noise an element may be off. Nodes get more, because their one perturbed
+# run reveals less noise than the whole program's six.
 _NODE_ELEMENT_MULTIPLE, _PROGRAM_ELEMENT_MULTIPLE = 256, 64
 _SMALL_BY_CHANCE = 1e-3
 _WINOGRAD_ERROR = 4e-3
@@ -47,12 +49,13 @@ def with_node_bounds(
 ) -> Case:
     """Give each tensor of a graph of unconnected nodes its own bound.
 
-    A node can be ill-conditioned, as batch norm is under a large mean.
+    The bounds are measured, since a node can be ill-conditioned, as batch norm is with a large
+    mean.
     """
     graph, inputs = case.graph, case.inputs
     executable = builder.build(graph)
     random = np.random.default_rng([builder.target.seed, 4])
-    # A comparison or a rounding that a perturbation flips says nothing about noise.
+    # Perturb only the inputs of differentiable nodes. A flipped comparison or Floor is not noise.
     smooth = {x for node in graph.nodes if differentiable_inputs(graph, node) for x in node.inputs}
     leaves = perturbable_values(graph, inputs)
     size, least = _size_and_least_bound(precision)
@@ -90,8 +93,9 @@ def with_program_bounds(
 ) -> Case:
     """Give a connected graph's results their bounds, from runs that are perturbed both ways.
 
-    Half the difference of such a pair is the smooth response to rounding. What their sum has
-    beyond twice the plain result is the jump from decisions that flipped, as at a tied maximum.
+    Half the difference between the two runs is the smooth response to rounding. Their sum minus
+    twice the unperturbed result is the *jump*: the effect of decisions that flipped, as at a tied
+    maximum.
     """
     graph, inputs = case.graph, case.inputs
     executable = builder.build(graph, case.source)
@@ -123,7 +127,8 @@ def with_program_bounds(
         del changes, up, down
 
     bounds = _bounds_from(graph, smooth, jumps, least)
-    # A long sum, such as a softmax over a vocabulary, loses its small terms alike in every run.
+    # Widen the bounds to cover the distance from float64. Perturbation cannot reveal the error of a
+    # long sum, such as a softmax over a vocabulary, which loses the same small terms in every run.
     _widen(bounds, errors_between(plain, case.expected, floors), graph, _WIDEST_FOR_BIAS)
     sum_bounds = {}
     if inexact := sums.with_sum_errors(graph):
@@ -165,7 +170,7 @@ def _range_effects(
         for name, before in group.items():
             if before.dtype.kind == "f":
                 effect = _gap(moved[kind][name], before)
-                # What is under the rounding of the values themselves is measured as noise.
+                # Add a floor only for an effect above ordinary rounding, which noise covers.
                 if relative_error(moved[kind][name], before) > LEAST_BOUND / _NOISE_MULTIPLE:
                     floor = norm(effect) * ranges.RANGE_FLOOR / ranges.RANGE_ERROR
                     floors[name] = max(floors.get(name, 0), floor)
@@ -213,7 +218,7 @@ def _bounds_from(graph: Graph, smooth: Bounds, jumps: Bounds, least: float) -> B
 
 
 def _share_backward(graph: Graph, bounds: dict[str, float]) -> None:
-    """Give a layer's small gradients the bound of its largest, which sees the most flips."""
+    """Give all of a layer's gradients their widest bound, which reflects the most flips."""
     for node in graph.nodes:
         if names := [name for name in node.inputs if name in bounds]:
             widest = max(bounds[name] for name in names)
@@ -256,7 +261,7 @@ def _winograd_nodes(graph: Graph, device: str) -> list[Node]:
     """The convolutions that cuDNN may give to a Winograd algorithm, which loses four digits."""
     window = {"kernel": (5, 5), "strides": (1, 1), "dilations": (1, 1)}
     convolutions = graph.nodes_of("Conv") if device == "cuda" else []
-    # With one channel in each group, Winograd's transforms cost more than they save.
+    # Leave out depthwise convolutions, for which Winograd's transforms cost more than they save.
     dense = [node for node in convolutions if not _is_depthwise(node, graph)]
     return [node for node in dense if window.items() <= node.attributes.items()]
 
@@ -268,7 +273,8 @@ def _is_depthwise(node: Node, graph: Graph) -> bool:
 def float64_bounds(float32_bounds: Bounds) -> Bounds:
     """Scale float32's bounds down for float64.
 
-    They still follow the network's conditioning, and the least is far below one float32 rounding.
+    The bounds still reflect the network's conditioning. The tightest is far below one float32
+    rounding.
     """
     return {
         kind: {name: bound * _FLOAT64_SHARE for name, bound in group.items()}

@@ -1,7 +1,7 @@
 """The absolute error that an operator's range allows.
 
-A sigmoid is computed to within a rounding of 1, not of its own value. In its tail, a correct
-kernel can be off by all of a result that is 1e-7.
+A sigmoid is accurate to a rounding of 1, not of its own value. In its tail, where the result is
+1e-7, a correct kernel can have a relative error of 100%.
 """
 
 import math
@@ -47,6 +47,6 @@ def _with_error(op: str, x: Tensor, *rest: Tensor, **attributes: Any) -> Tensor:
     y = x.apply(op, *rest, **attributes)
     if op not in ELEMENTWISE:
         return y + RANGE_ERROR
-    # It varies with the input, so that the gradient is off by about as much.
+    # Make the error vary with the input, so that the gradient is off by about as much.
     error = (x.apply("Clip", low=-1e4, high=1e4).apply("Sin") * 0.5 + 1) * RANGE_ERROR
     return y + (error * x if op == "Gelu" else error)

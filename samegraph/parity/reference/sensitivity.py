@@ -37,7 +37,8 @@ def is_noisy(case: Case) -> bool:
 def has_signal(reference: Reference, case: Case, other: Arrays) -> bool:
     """Whether the `other` inputs move some output far beyond its bound.
 
-    In training the first layers' gradients depend on the inputs, whatever the outputs do.
+    Always true in training, where the first layers' gradients depend on the inputs even if the
+    outputs do not.
     """
     if case.graph.training:
         return True
@@ -80,7 +81,7 @@ def group_case(reference: Reference, group: Group) -> Case | None:
 
 
 def segments(reference: Reference, groups: Groups, names: list[str]) -> Iterator[Case]:
-    """The cases of overlapping runs of these nodes, halved until each would show a fault."""
+    """Yield the cases of overlapping halves of these nodes, halved until each is sensitive."""
     if len(names) <= _SHORTEST_SEGMENT:
         return
     middle = len(names) // 2

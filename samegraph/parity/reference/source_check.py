@@ -1,4 +1,4 @@
-"""Checks the reference itself against the model's source.
+"""Checks the reference (the graph in float64) against the module or ONNX file it came from.
 
 Otherwise all backends could agree on a graph that was read or exported wrongly.
 """
@@ -35,7 +35,8 @@ def reference_error(
 ) -> Parity | None:
     """The verdict if the graph differs from its module, its file or the `recorded` outputs.
 
-    A module is compared in the graph's own mode; a file and recorded values, in inference.
+    A module is compared in the graph's own mode. A file and the `recorded` outputs (from
+    `--expect`) are compared in inference.
     """
     if graph.unsupported_reason:  # the module itself is the reference
         return None
@@ -101,7 +102,7 @@ def _against_file(program: Case, path: Path) -> Parity | None:
 
 
 def unconfirmed(case: Case, outputs: Arrays) -> Case:
-    """The case with only the outputs that these values do not confirm."""
+    """The case with only the expected outputs that `outputs` does not match within bounds."""
     right = case.expected[OUTPUT]
     findings = zip(right, compare(case, {OUTPUT: outputs}), strict=True)
     return replace(case, expected={OUTPUT: {k: right[k] for k, x in findings if not x.passed}})

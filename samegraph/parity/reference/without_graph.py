@@ -27,7 +27,9 @@ from samegraph.parity.scales import element_exponents
 from samegraph.results.records import Parity
 
 _PLAINLY_WRONG = 0.01
-_SMALL_BY_CHANCE = 0.05  # with the weights left as they are, noise says little about an element
+# The fraction of elements assumed to be small by chance (see `element_exponents`). It is high
+# because only the inputs are perturbed here, which says little about each element's noise.
+_SMALL_BY_CHANCE = 0.05
 
 
 def case_from_file(graph: Graph, path: Path, inputs: Arrays, seed: int) -> Case:
@@ -69,10 +71,9 @@ def without_reference(
     recorded: Arrays,
     data: ReferenceData,
 ) -> Parity:
-    """The verdict on such a file: a failure if it plainly differs from its module or recording.
+    """Fail a file without a graph if it clearly differs from its module or the `recorded` outputs.
 
-    Otherwise the verdict is skipped, and `data` gets outputs that the backends' are measured
-    against.
+    Otherwise the verdict is "skipped", and `data` gets outputs to compare each backend's with.
     """
     reason = f"there is no reference: {graph.unsupported_reason}"
     path = Path(str(source.file))
@@ -84,7 +85,8 @@ def without_reference(
     lenient = replace(case, bounds={OUTPUT: wide})
     if source.module and (mismatch := _against_module(reference, lenient, source, path)):
         return mismatch
-    # Rounding to integers makes two engines' results differ by more than any noise seen here.
+    # Skip the recorded outputs for a quantised file. Rounding to integers makes two engines'
+    # results differ by more than the noise measured here.
     if not _is_quantised(path) and (mismatch := against_recording(lenient, recorded)):
         return mismatch
     data.add("program", replace(case, expected={OUTPUT: recorded}) if recorded else case)
@@ -101,11 +103,12 @@ def _against_module(reference: Reference, case: Case, source: Source, path: Path
     module = reference.rounding.build(case.graph, source)
     outputs, again = (outputs_of(module, case.inputs) for _ in range(2))
     if any(relative_error(again[name], x) > LEAST_BOUND for name, x in outputs.items()):
-        return None  # it draws random numbers
+        return None  # the module is random, so it cannot be compared
     mismatch = failure("source", compare(case, {OUTPUT: outputs}), case.graph)
     if mismatch is None:
         return None
-    for engine in list(EVALUATORS.values())[1:]:  # the fault may be the first engine's
+    # Try the other engines before blaming the export, since the fault may be the first engine's.
+    for engine in list(EVALUATORS.values())[1:]:
         with suppress(Exception):
             second = replace(case, expected={OUTPUT: engine(path, case.inputs, [*outputs])})
             if not unconfirmed(second, outputs).expected[OUTPUT]:
