@@ -1,4 +1,4 @@
-"""How far one tensor is from another."""
+"""Measures the error of a tensor, and sets floors: the minimum divisors of relative errors."""
 
 import math
 from statistics import median
@@ -11,17 +11,22 @@ from samegraph.graph.model import Array, Arrays, Graph
 ROUNDOFF = 2.0**-24
 """The relative error of one rounding to float32."""
 LEAST_BOUND = 512 * ROUNDOFF
-"""The tightest bound. Frameworks add up thousands of terms, each in its own order."""
+"""The minimum relative error allowed, since frameworks add thousands of terms in any order."""
 WIDEST_BOUND = 0.5
-"""A wider bound detects almost nothing: at 1, a gradient of zeros would pass."""
+"""The largest useful bound. With a bound of 1, a gradient of all zeros would pass."""
 HUGE = 1e30
 """A value of this size or more stands for infinity, as in an attention mask."""
 UNDERFLOW = 1e-32
-"""The smallest divisor of an error. Frameworks flush a few roundings of this value to zero."""
+"""The minimum divisor of any error. Frameworks flush a few roundings of this value to zero."""
+# Maps a float32 exponent field to its power of two, which undoes `as_exponents`.
 _POWERS_OF_TWO = (np.arange(256, dtype=np.uint32) << 23).view(np.float32)
+# A gradient's floor, as a fraction of the typical gradient of its node's weights.
 _FLOOR_SHARE = 0.1
-_STORED_SHARE = 8 * ROUNDOFF / LEAST_BOUND  # allows a stored value to be eight roundings off
-_VANISHING_SHARE = 1e-10  # far below any true gradient, and far above float64's rounding
+# A floor of this fraction of a running statistic lets its stored value be eight roundings off.
+_STORED_SHARE = 8 * ROUNDOFF / LEAST_BOUND
+# A gradient below this fraction of the median gradient counts as zero. The fraction is far below
+# any true gradient, and far above float64's rounding.
+_VANISHING_SHARE = 1e-10
 
 
 class Distance(NamedTuple):
@@ -49,12 +54,14 @@ def rms(array: Array) -> float:
 def distance(
     actual: Array, expected: Array, floor: float = 0, exponents: Array | None = None
 ) -> Distance:
-    """The errors of `actual`. They are never NaN, which would make every comparison false.
+    """Measure the relative and absolute error of `actual`.
 
-    The relative error is the L2 norm of the difference, divided by the norm of `expected` or by
-    `floor`, whichever is larger. With `exponents` (see `scales.py`), small elements are divided by
-    their own size instead. For integers it is the fraction of elements that differ, raised so that
-    a single difference exceeds `LEAST_BOUND`.
+    The relative error is `norm(actual - expected) / max(norm(expected), floor)`. `exponents` gives
+    each element a scale (see `scales.py`). An element whose scale is below the tensor's RMS has its
+    difference divided by that scale instead, so that large elements do not hide its error.
+
+    For integers the relative error is the fraction of elements that differ, raised so that a single
+    one exceeds `LEAST_BOUND`. No error is ever NaN, which would make every comparison false.
     """
     if actual.shape != expected.shape:
         return Distance(math.inf, math.inf)
@@ -65,8 +72,8 @@ def distance(
         return Distance(max(float(differing) / expected.size, 2 * LEAST_BOUND), float(largest))
     with np.errstate(all="ignore"):
         size = norm(expected)
-        # Infinities, NaNs and huge values must match in kind. Then zero them, so that they do not
-        # hide errors in the other elements.
+        # Require huge values and NaNs at the same positions and with the same signs. Then zero
+        # them, so that they do not dominate the norm.
         if not size < HUGE:
             kinds = _special_kinds(expected)
             if not np.array_equal(_special_kinds(actual), kinds):
@@ -95,7 +102,7 @@ def relative_error(
 
 
 def as_exponents(sizes: Array) -> Array:
-    """Positive sizes, rounded to powers of two and stored in one byte each."""
+    """Round positive sizes to powers of two, and return the exponents in one byte each."""
     bits = np.asarray(sizes * math.sqrt(2), np.float32).view(np.uint32)
     return np.asarray(bits >> 23).astype(np.uint8)  # float32's own exponent field
 
@@ -107,11 +114,12 @@ def _special_kinds(array: Array) -> Array:
 
 
 def gradient_floors(graph: Graph, gradients: Arrays) -> dict[str, float]:
-    """Return a floor for each gradient that may be zero apart from rounding.
+    """Return a floor for each gradient whose true value may be zero, leaving only rounding error.
 
-    A floor is the smallest norm by which `distance` divides the error. A bias before batch norm
-    takes its floor from the other weights of its node. A bias on attention's keys may be its node's
-    only weight, and takes its floor from the whole graph.
+    A floor is the smallest norm by which `distance` divides the error. A bias before batch norm has
+    a zero gradient, and takes its floor from the gradients of its node's other weights. A bias on
+    attention's keys also has a zero gradient, but may be its node's only weight, so it takes its
+    floor from the median gradient of the whole graph.
     """
     roots = {name: math.sqrt(array.size) for name, array in gradients.items()}
     sizes = {name: norm(array) / roots[name] for name, array in gradients.items()}
@@ -124,20 +132,20 @@ def gradient_floors(graph: Graph, gradients: Arrays) -> dict[str, float]:
         if len(names) > 1:
             largest = max(sizes[name] for name in names)
             typical |= {name: max(largest, typical.get(name, 0)) for name in names}
-    # Give vanishing gradients and batch norm's shifts the whole typical size as their floor, and
-    # the others a fraction of it. A vanishing gradient is all noise, so it would otherwise set the
-    # other gradients' bounds and come closest to failing. So would a batch norm's shift, since the
-    # next batch norm removes most of its effect.
+    # Give vanishing gradients the whole typical size as their floor, not a tenth of it. A gradient
+    # that is all noise would otherwise set the bound of every other gradient, and come nearest to
+    # that bound. Treat a batch norm's shift alike: the next batch norm removes most of its effect.
     noisy = vanishing | {node.inputs[2] for node in graph.nodes_of("BatchNormalization")}
     shares = {name: 1 if name in noisy else _FLOOR_SHARE for name in typical}
     return {name: shares[name] * size * roots[name] for name, size in typical.items()}
 
 
 def statistic_floors(graph: Graph, changes: Arrays) -> dict[str, float]:
-    """Return a floor (see `gradient_floors`) for the change in each running statistic.
+    """Return a floor for the change that one batch makes to each running statistic.
 
     The change is near zero if the statistic already matches the batch. Its rounding error is not:
-    that is proportional to the size of the batch's statistic and of the running statistic.
+    that is proportional to the batch's statistic and to the stored value. So the floor comes from
+    the sizes of those two.
     """
     if not graph.training:
         return {}
@@ -145,6 +153,7 @@ def statistic_floors(graph: Graph, changes: Arrays) -> dict[str, float]:
     for node in graph.nodes_of("BatchNormalization"):
         mean, variance = node.inputs[3:]
         rate = 1 - node.attributes["momentum"]
+        # Recover the batch's contribution, rate * batch statistic, from the change.
         added = {x: changes[x] + rate * graph.weights[x] for x in (mean, variance)}
         deviation = np.sqrt(np.abs(rate * added[variance]))
         for name, size in ((mean, np.hypot(added[mean], deviation)), (variance, added[variance])):

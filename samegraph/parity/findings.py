@@ -37,9 +37,11 @@ class Finding:
     """The result of one comparison: its error, and the error that is allowed."""
 
     node: Node | None
-    """Set only if the node was checked alone, so that the error is its own."""
+    """The node. Set only if it was checked alone, so that no other node caused the error."""
     direction: str
+    """One of "forward", "backward" and "update"."""
     what: str
+    """A description of what was compared, such as "the gradient of w", for messages."""
     error: float
     allowed: float
     norms: tuple[float, float] | None = None
@@ -89,9 +91,10 @@ def errors_between(actual: Observation, expected: Observation, floors: dict[str,
 
 
 def compare(case: Case, observed: Observation) -> list[Finding]:
-    """Compare a connected graph's results with the case's, the forward pass first.
+    """Compare a connected graph's results with the expected ones.
 
-    No finding names a node, since errors spread from node to node.
+    The findings come in the order of computation: the forward results, then the gradients from last
+    to first. No finding names a node, since errors spread from node to node.
     """
     forward: list[Finding] = []
     backward: list[Finding] = []
@@ -141,10 +144,11 @@ def with_norms(finding: Finding, actual: Array, expected: Array) -> Finding:
 
 
 def merge_into_norm_checks(findings: list[Finding]) -> tuple[list[Finding], list[str]]:
-    """Replace the findings whose bounds are too wide with one check of their combined norm.
+    """Replace the findings whose bounds are too wide with a check of their combined norm.
 
-    In a narrow precision such as fp16, rounding can dominate a tensor, and then only its norm can
-    be checked. Returns the new findings, and the directions (such as backward) that were merged.
+    In a narrow precision, rounding error can dominate a tensor. Then only its norm is checked,
+    which must be within a factor of two of the expected norm. Returns the new findings, and the
+    directions (such as backward) that got such a check.
     """
     by_direction: dict[str, list[tuple[float, float]]] = {}
     for finding in findings:
@@ -177,7 +181,7 @@ def failure(part: str, findings: list[Finding], graph: Graph) -> Parity | None:
 
 
 def at_node(parity: Parity, name: str, description: dict[str, Any], cause: str) -> Parity:
-    """The same verdict, naming the one node at fault and the cause."""
+    """Copy the verdict, adding the one node at fault and the cause."""
     return replace(parity, first_bad_node=name, bad_nodes=[name], node=description, cause=cause)
 
 
@@ -219,7 +223,7 @@ def margin(findings: list[Finding]) -> dict[str, float]:
 
 
 def node_shares(findings: list[Finding]) -> dict[str, float]:
-    """For each node, its worst error as a share of the error allowed."""
+    """For each node, the largest ratio of an error to its bound. Above 1, the node fails."""
     shares: dict[str, float] = {}
     for finding in findings:
         if finding.node:

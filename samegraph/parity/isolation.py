@@ -16,21 +16,23 @@ from samegraph.parity.repeated_nodes import checked_types, cropped
 _MARK = "#"
 LOSS_NODE = f"{_MARK}loss"
 """The name of the nodes that `with_cotangents` adds."""
-# The size limits of one graph. Compilers slow down on huge graphs, and each isolated node needs its
-# own copy of its inputs.
+# Limit the size of each graph of isolated nodes. Compilers slow down on huge graphs, and every node
+# gets its own copy of its inputs, so a tensor is held several times.
 _MOST_NODES, _MOST_ELEMENTS = 400, 30_000_000
 _CheckedTypes = dict[str, list[TensorType]]
 
 
 def isolated_nodes(graph: Graph, values: Arrays, seed: int) -> Iterator[tuple[Graph, Arrays]]:
-    """Graphs of unconnected nodes, each reading the given values, and the inputs to feed them.
+    """Yield graphs of unconnected nodes, each graph with the inputs to feed it.
 
+    `values` holds the tensors of the connected graph, and each node reads its inputs from there.
     For training, activations become parameters, and the loss is the sum of each output times a
-    random cotangent (a gradient for that output). One backward pass on any backend then gives the
-    gradients of hundreds of nodes.
+    random tensor (its cotangent). Any runner can then give the gradients of hundreds of nodes at
+    once.
     """
     floats = (name for name in graph.model_inputs if graph.types[name].is_float)
     varying = downstream(graph, [*graph.parameters, *floats]) if graph.training else set()
+    # The second number separates this random stream from those of the other checks.
     random = np.random.default_rng([seed, 2])
     checked = checked_types(graph)
     for nodes in _chunks(graph, checked):
@@ -43,7 +45,7 @@ def isolated_nodes(graph: Graph, values: Arrays, seed: int) -> Iterator[tuple[Gr
 
 
 def _chunks(graph: Graph, checked: _CheckedTypes) -> Iterator[list[Node]]:
-    """Divide the nodes into consecutive chunks, each small enough for one graph."""
+    """Split the nodes into consecutive chunks, each small enough for one graph."""
     chunk: list[Node] = []
     held = 0
     for node in graph.nodes:

@@ -6,6 +6,7 @@ import numpy as np
 
 from samegraph.graph.model import Array, Node
 
+# A value within _NEAR (relative) of a non-differentiable point is moved to _STEP beyond the point.
 _NEAR, _STEP = 1e-4, 1e-3
 _POINTS_BY_OP = {"HardSwish": [-3.0, 3.0], "Abs": [0.0], "LeakyRelu": [0.0], "Elu": [0.0]}
 
@@ -51,7 +52,7 @@ def _away_from(x: Array, point: Array) -> Array:
 def _without_ties(x: Array, axes: tuple[int, ...]) -> Array:
     """Break ties by replacing the values along `axes` with their ranks, centred on zero.
 
-    Ties are common after a ReLU.
+    Ties are common, since a ReLU makes many values zero.
     """
     ends = tuple(range(-len(axes), 0))
     moved = np.moveaxis(x, axes, ends)

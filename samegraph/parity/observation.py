@@ -8,11 +8,11 @@ from samegraph.graph.model import Arrays
 OUTPUT, GRADIENT, STATISTIC = "output", "gradient", "running statistic"
 
 Observation = dict[str, Arrays]
-"""A run's tensors, by kind (`OUTPUT`, `GRADIENT` or `STATISTIC`) and then by name."""
+"""Results by kind (`OUTPUT`, `GRADIENT` or `STATISTIC`), and then by tensor name."""
 
 
 def observe(executable: Executable, inputs: Arrays, weights: Arrays | None = None) -> Observation:
-    """Run one pass: inference, or forward and backward without an update."""
+    """Run inference, or forward and backward without an update, and return the results."""
     executable.prepare(inputs, weights)
     if not executable.graph.training:
         executable.runner.inference()
@@ -37,7 +37,11 @@ def outputs_of(executable: Executable, inputs: Arrays) -> Arrays:
 
 
 def statistic_changes(executable: Executable, state: Arrays) -> Arrays:
-    """What one step added to the running statistics, as if the variance were the biased one."""
+    """Return how much one training forward pass changed each running statistic.
+
+    If the backend accumulates the unbiased variance, the change is converted to that of the biased
+    variance, so that all backends can be compared.
+    """
     graph = executable.graph
     changes = {}
     for node in graph.nodes_of("BatchNormalization"):
@@ -56,7 +60,7 @@ def statistic_changes(executable: Executable, state: Arrays) -> Arrays:
 def repeated(arrays: Arrays, small: int, large: int) -> Arrays:
     """Grow a batch from `small` to `large` samples by repeating them.
 
-    The batch statistics, mean loss and gradients stay the same. The copies are shuffled, since a
+    The batch's statistics, mean loss and gradients stay the same. The copies are shuffled, since a
     regular pattern would hide a backend that mixes samples up.
     """
     order = np.random.default_rng(0).permutation(large) % small

@@ -34,5 +34,5 @@ def overflow_text(tensor: str, values: Array, precision: Precision) -> str:
 
 
 def as_overflow(parity: Parity, text: str) -> Parity:
-    """The same verdict, with overflow as its cause and `text` added to its detail."""
+    """Copy the verdict, with overflow as its cause and `text` added to its detail."""
     return replace(parity, cause="overflow", detail=f"{parity.detail}; {text}")

@@ -1,4 +1,4 @@
-"""Small random changes to inputs and weights, which stand for another framework's rounding."""
+"""Small random changes to inputs and weights, which simulate another framework's rounding."""
 
 import numpy as np
 
@@ -7,16 +7,17 @@ from samegraph.graph.shapes import PRODUCTS
 from samegraph.parity.distance import HUGE, ROUNDOFF
 
 USUAL_SIZE = 8 * ROUNDOFF
-"""The relative size of a perturbation that stands for rounding in float32."""
+"""The relative size of a perturbation that simulates rounding in float32."""
 _WEIGHTED = (*PRODUCTS, "BatchNormalization", "GroupNormalization", "LayerNormalization")
-# At most this many random numbers are drawn, then repeated. It is prime, to line up with no axis.
+# Draw at most this many random numbers for an array, and repeat them to fill it. The count is a
+# prime, so that the repeats line up with no axis.
 _PERIOD = 65_521
 
 
 def perturbable(arrays: Arrays) -> Arrays:
-    """The arrays that may be perturbed: those in float32 that are not masks.
+    """Select the arrays that may be perturbed: those in float32 that are not masks.
 
-    A mask's zeros and ones are exact, and its huge values would overflow.
+    Masks are left out because their zeros and ones are exact, and their huge values would overflow.
     """
 
     def is_mask(array: Array) -> bool:
@@ -36,6 +37,7 @@ def perturbable_values(graph: Graph, inputs: Arrays) -> Arrays:
 
 def random_change(array: Array, size: float, random: np.random.Generator) -> Array:
     """A random change to each element, whose standard deviation is `size` times the element."""
+    # A uniform distribution of width 1 has a standard deviation of 1 / sqrt(12).
     draws = (random.random(min(array.size, _PERIOD), np.float32) - 0.5) * np.float32(size * 12**0.5)
     change = np.resize(draws, array.shape)
     change *= array

@@ -1,4 +1,4 @@
-"""Reduces a list of nodes that fails to a smallest one that still does (delta debugging)."""
+"""Shrinks a failing list of nodes to a minimal list that still fails (delta debugging)."""
 
 from collections.abc import Callable
 
@@ -31,9 +31,10 @@ def smallest_failing(names: list[str], fails: Callable[[list[str]], bool]) -> li
 
 
 def _without_a_run(names: list[str], length: int) -> list[list[str]]:
-    """Each list that results from removing `length` consecutive names.
+    """Return copies of the list, each with `length` consecutive names removed.
 
-    Removals at the two ends come first, since the nodes of a faulty fusion lie close together.
+    The copies that lack an end come first: the nodes of a faulty fusion are close together, so
+    trimming the ends is likely to keep the failure.
     """
     starts = [len(names) - length, 0, *range(length, len(names) - length, length)]
     return [names[:start] + names[start + length :] for start in starts]

@@ -25,20 +25,21 @@ Bounds = dict[str, dict[str, float]]
 
 @dataclass(frozen=True)
 class Case:
-    """A graph, its inputs, its expected results, and how far from those a backend may be."""
+    """One test of a backend: a graph, its inputs, its expected results and the errors allowed."""
 
     graph: Graph
     inputs: Arrays
     expected: Observation
     bounds: Bounds
     floors: dict[str, float] = field(default_factory=dict)
-    """By tensor, the least norm that its error is divided by."""
+    """By tensor, the minimum divisor of its error, which is used where its own norm is smaller."""
     exponents: Observation = field(default_factory=dict)
-    """What each element's error is divided by, as a power of two (see `scales.py`). Only tensors
-    that are compared element by element have an entry.
+    """What each element's error is divided by, as a power of two (see `scales.py`).
+
+    Only tensors that are compared element by element have an entry.
     """
     source: Source | None = None
-    """The module or file that the graph came from. Only the file is stored."""
+    """The module or file that the graph came from. A stored case keeps the file, not the module."""
     sum_bounds: dict[str, float] = field(default_factory=dict)
     """The part of each gradient's bound that grows with the length of batch norm's sums."""
 
@@ -55,13 +56,18 @@ class ReferenceData:
     """Cases are read with the bounds of this precision."""
 
     def of_replica(self, rank: int) -> "ReferenceData":
-        """One replica's data. Ranks above 0 have only a "program" case, each on its own batch."""
+        """Return the reference data of one data-parallel replica.
+
+        Rank 0 uses this folder. Every other rank has a subfolder with only the whole program's
+        case, on a batch of its own.
+        """
         return ReferenceData(self.folder / f"replica-{rank}", self.precision) if rank else self
 
     def add(self, part: str, case: Case, bounds: Bounds | None = None) -> Path:
         """Store a case, and return its path.
 
-        `case.bounds` are for fp32. If this folder has another precision, `bounds` are for that one.
+        `case.bounds` must be for fp32. If `self.precision` is not fp32, give its bounds as
+        `bounds`.
         """
         path = self.folder / f"{part}-{len(self.paths(part)):06}.case"
         save_graph(case.graph, path.with_suffix(".json"))
@@ -96,13 +102,13 @@ class ReferenceData:
         return next(self.cases("program"), None)
 
     def find_node(self, output: str) -> tuple[Case, Node]:
-        """Find the isolated node with that output. Returns its case and the node."""
+        """Find the isolated node with that output. Returns the case that holds it, and the node."""
         pairs = ((case, node) for case in self.cases("nodes") for node in case.graph.nodes)
         return next((case, node) for case, node in pairs if node.output == output)
 
     @property
     def reference_error(self) -> Parity | None:
-        """The verdict for all backends if the reference is wrong or insensitive, or else None."""
+        """The verdict that replaces a pass if the reference is wrong or insensitive, or None."""
         stored = json.loads((self.folder / "reference_error").read_text(encoding="utf-8"))
         return Parity(**stored) if stored else None
 
@@ -129,6 +135,7 @@ def load_case(path: Path, precision: Precision) -> Case:
     )
     if not is_narrow(precision):
         return case
-    # Keep per-element scales only for outputs, as small gradients may underflow in this precision.
+    # Keep the per-element scales only for outputs, since small gradients may underflow in a narrow
+    # precision.
     outputs = {k: for_narrow_precision(x) for k, x in case.exponents.get(OUTPUT, {}).items()}
     return replace(case, exponents={OUTPUT: outputs})

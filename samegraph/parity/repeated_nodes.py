@@ -1,7 +1,7 @@
 """Shrinks the check of a node that repeats an earlier one's operator, attributes and shapes.
 
-The first such node tests the kernel at full size. A repeat can then only have a fault of its own,
-such as a wrong weight, so it is checked on cropped inputs, with all its weights.
+The first such node tests the kernel at full size. A later one can only have a fault of its own,
+such as a wrong weight, so it is checked with all its weights but on cropped inputs.
 """
 
 from contextlib import suppress
@@ -11,16 +11,17 @@ from samegraph.graph.model import Array, Graph, Node, TensorType
 from samegraph.graph.padding import spans
 from samegraph.graph.shapes import result_type
 
+# The length that an axis is cropped to, unless the node's window needs more.
 _SIDE = 8
+# A node whose output has at most this many elements is not cropped.
 _SMALL = 2**14
 _UNCROPPED = ("Reshape", "Expand", "Slice", "Gather", "Resize", "Pad", "RNN", "GRU", "LSTM")
 
 
 def checked_types(graph: Graph) -> dict[str, list[TensorType]]:
-    """Choose the shapes at which each node is checked.
+    """Choose the types at which to check each node: full size, or cropped for a repeated node.
 
-    Maps the name of each node's output to the types of its inputs, followed by those of its
-    outputs.
+    Maps the name of a node's output to the types of the node's inputs, followed by its outputs.
     """
     seen, chosen = set(), {}
     for node in graph.nodes:
@@ -39,6 +40,7 @@ def cropped(array: Array, kind: TensorType) -> Array:
 
 
 def _smaller(node: Node, full: list[TensorType], is_weight: list[bool]) -> list[TensorType]:
+    """Return the node's types with cropped activations, or `full` if no crop suits the operator."""
     kernel = node.attributes.get("kernel", ())
     window = spans(kernel, node.attributes.get("dilations", (1,) * len(kernel)))
     side = max(_SIDE, 2 * max(window, default=0))

@@ -60,10 +60,10 @@ def node_case(output: str, whole: Graph, reference_data: ReferenceData) -> Case:
 
 
 def with_inputs(group: Case, whole: Graph) -> Case:
-    """Rewrite the case of a group of nodes, so that tensors from outside the group are inputs.
+    """Return a node group's case, with the tensors that it takes from other nodes as inputs.
 
-    A training case holds those tensors as weights. Each becomes an input plus a weight of zeros, so
-    that the reproducer still checks its gradient.
+    A training case stores those tensors as weights. Each becomes an input plus a weight of zeros.
+    That weight has the input's gradient, so the gradient is still checked when the reproducer runs.
     """
     graph = for_inference(group.graph)
     fed = {name: x for name, x in graph.weights.items() if name not in whole.weights}
@@ -95,8 +95,8 @@ def save_reproducer(row: Row, case: Case, parent: Path) -> Path:
         model = load_plugin("converters.onnxruntime").convert(graph, Target(), None).native
         (folder / "model.onnx").write_bytes(model)
     expected = {name: case.expected[OUTPUT][name] for name in graph.outputs}
-    # Leave out the expected outputs if batch norm ran in training mode: the saved file is for
-    # inference, and would not produce them.
+    # Leave out the expected outputs if a batch norm ran in training mode. They would differ from
+    # the outputs of the saved file, which is for inference.
     is_as_in_file = not any(node.attributes.get("training") for node in case.graph.nodes)
     fed = {name: case.inputs[name] for name in graph.inputs}
     _write_data_set(folder / "test_data_set_0", fed, expected if is_as_in_file else {})

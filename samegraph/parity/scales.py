@@ -1,8 +1,11 @@
-"""Chooses what each element's error is divided by, so that large values hide no small errors.
+"""Chooses the scale that each element's error is divided by.
 
-A small element is normally divided by its own size. But if it is small because its terms cancel,
-its rounding error is that of the large terms. How far it moves when the inputs are perturbed (its
-*noise*) tells the two cases apart.
+With one scale for a whole tensor, its large elements would hide errors in its small ones. So a
+small element gets a small scale, unless it is small only because large terms cancel: then its
+rounding error is that of the large terms. Perturbing the inputs tells the two apart, since it moves
+an element of the second sort much further.
+
+Scales are rounded to powers of two, and stored as their exponents.
 """
 
 import math
@@ -13,10 +16,12 @@ from samegraph.graph.model import Array
 from samegraph.graph.passes.layout import SPATIAL
 from samegraph.parity.distance import HUGE, UNDERFLOW, as_exponents
 
-# A value within this factor of the tensor's RMS is divided by the RMS, not by its own size.
+# An element's scale is at least this many times its value. So an element within this factor of the
+# tensor's RMS is simply divided by the RMS.
 _OWN_SIZE_MULTIPLE = 8
-# With this many pixels in a channel, the largest is unlikely to be small by chance.
+# In a channel with this many pixels, the largest value is unlikely to be small by chance.
 _ENOUGH_PIXELS = 4
+# Quantiles of the scales are estimated from about this many elements.
 _SAMPLED = 20_000
 _NARROW_DOUBLINGS = 6
 
@@ -24,17 +29,17 @@ _NARROW_DOUBLINGS = 6
 def element_exponents(
     expected: Array, sensitivity: Array | float, op: str, floor: float = 0, by_chance: float = 0
 ) -> Array:
-    """The `exponents` that `distance` takes, for a tensor that the operator `op` made.
+    """Compute the `exponents` that `distance` takes, for a result of the operator `op`.
 
-    No size is below `sensitivity` (the size that an element's noise implies) or below `floor`. The
-    smallest `by_chance` fraction of the sizes may be small by chance, so those are raised to the
-    smallest of the remaining sizes.
+    An element's scale is the largest of a multiple of its value, its `sensitivity` (the scale that
+    its measured noise calls for) and `floor`. `by_chance` is the fraction of the scales that may be
+    small by chance. Those smallest scales are raised to the next larger one.
     """
     with np.errstate(all="ignore"):
         sizes = np.asarray(np.abs(expected, dtype=np.float32) * _OWN_SIZE_MULTIPLE)
         np.fmax(sizes, sensitivity, out=sizes)
     np.fmin(sizes, HUGE, out=sizes)
-    # Use one size for each channel, since spatial kernels spread their errors within a channel.
+    # Use one scale for each channel, since spatial kernels spread their errors within a channel.
     if op in SPATIAL and sizes.ndim > 3:
         by_chance = 0 if math.prod(sizes.shape[2:]) >= _ENOUGH_PIXELS else by_chance
         sizes = sizes.max(tuple(range(2, sizes.ndim)), keepdims=True)
@@ -45,11 +50,12 @@ def element_exponents(
     if by_chance:
         floor = max(floor, sample[min(int(by_chance * sample.size) + 2, sample.size - 1)])
     else:  # an exact zero has no size of its own
+        # An exact zero has no scale of its own, so give it the first percentile of the others.
         sizes[sizes == 0] = sample[sample.size // 100]
     return as_exponents(np.maximum(sizes, np.float32(max(floor, UNDERFLOW))))
 
 
 def for_narrow_precision(exponents: Array) -> Array:
-    """Raise the exponents for a narrow precision, to at least float16's smallest normal number."""
+    """Multiply the scales by 64, and raise them to at least float16's smallest normal number."""
     least = as_exponents(np.asarray(np.finfo(np.float16).tiny))
     return np.asarray(np.maximum(np.minimum(exponents, 240) + _NARROW_DOUBLINGS, least), np.uint8)

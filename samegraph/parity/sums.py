@@ -1,4 +1,4 @@
-"""How much a float32 sum rounds, by its length, and how long each node's sums are."""
+"""Estimates the rounding error of float32 sums from their length, to set minimum bounds."""
 
 import math
 from collections.abc import Callable
@@ -13,27 +13,29 @@ from samegraph.graph.shapes import REDUCTIONS
 from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC
 
+# A minimum bound is this many times the estimated error.
 _MARGIN = 4
-# Gradients get a wider minimum bound: their terms cancel, which magnifies every earlier rounding.
+# A whole program's gradients get a higher minimum bound. The terms of a weight's gradient cancel,
+# which magnifies the rounding error of every sum that contributes to it.
 _LEAST_FOR_GRADIENTS = 8 * LEAST_BOUND
-# An extra factor for a batch of repeated samples: the copies round alike, so their errors add up.
+# An extra factor for a batch of repeated samples: copies round alike, so their errors add up.
 _FOR_COPIES = 2
 _LONG_SOFTMAX = 500
 _TERMS_PER_LOST_ROUNDING = 200
 
 
 def roundings(length: int, same_sign: bool = False) -> float:
-    """The error, in roundings, of adding that many terms one by one.
+    """Estimate the error of adding `length` terms one by one, in units of `ROUNDOFF`.
 
-    It grows with the square root of the length. If all terms have one sign, as in a variance, the
-    total becomes far larger than a term, and every term loses its last digits in the same
-    direction.
+    Random errors grow with the square root of the length. If the terms have the `same_sign`, as in
+    a variance, the total becomes much larger than each term. Every term then loses its last digits
+    in the same direction, which adds an error proportional to the length.
     """
     return math.sqrt(length) + (length / _TERMS_PER_LOST_ROUNDING if same_sign else 0)
 
 
 def _softmax_roundings(length: int) -> float:
-    """The error of a softmax's sum, where one large term can make all the others round away."""
+    """Estimate the error of a softmax's sum, where one large term can absorb all the others."""
     return length / _MARGIN
 
 
@@ -61,6 +63,7 @@ def least_bound(graph: Graph, node: Node, tensor: str) -> float:
     terms = graph.types[node.output].size
     if tensor not in node.inputs[2:]:  # a bias takes no part in the products
         terms = max(terms, multiply_adds(node, graph))
+    # Each element of the tensor is a sum of `terms / size` products.
     products = roundings(terms // graph.types[tensor].size)
     length = reduced_length(graph, node)
     is_softmax = "Softmax" in node.op
@@ -69,7 +72,7 @@ def least_bound(graph: Graph, node: Node, tensor: str) -> float:
 
 
 def least_program_bounds(graph: Graph) -> dict[str, float]:
-    """By kind of result, the tightest bound on a whole program: that of its longest sum."""
+    """For each kind of result, a whole program's minimum bound, which its longest sum sets."""
     trained = set(graph.parameters)
     forward, backward = LEAST_BOUND, _LEAST_FOR_GRADIENTS
     for node in graph.nodes:
@@ -80,7 +83,7 @@ def least_program_bounds(graph: Graph) -> dict[str, float]:
 
 
 def growth_of_rounding(small: Graph, large: Graph) -> float:
-    """How many times more batch norm's sums round in the `large` graph than in the `small` one."""
+    """How many times larger batch norm's rounding error is in `large` than in `small`."""
 
     def worst(graph: Graph) -> float:
         lengths = (reduced_length(graph, node) for node in graph.nodes_of("BatchNormalization"))
@@ -91,11 +94,11 @@ def growth_of_rounding(small: Graph, large: Graph) -> float:
 
 
 def with_sum_errors(graph: Graph) -> Graph | None:
-    """Add the rounding error of long sums to the backward pass. None if the graph has none.
+    """Return a graph whose backward pass simulates the rounding error of long sums.
 
-    Such an error is the same for every term, so it adds up where the terms themselves cancel: in
-    the weight gradient before a batch norm, and in a softmax that is saturated. The forward pass
-    is unchanged.
+    A sum's error enters every element of the gradient alike, so it accumulates where the elements
+    themselves cancel: in the weight gradient before a batch norm, and in a saturated softmax. The
+    forward pass is unchanged. Returns None unless the graph trains and has such a sum.
     """
 
     def rule_for(node: Node) -> Callable[..., Tensor] | None:
@@ -109,21 +112,26 @@ def with_sum_errors(graph: Graph) -> Graph | None:
 
 
 def _inexact_softmax(x: Tensor, *, axis: int) -> Tensor:
+    """A softmax whose backward pass has an error in its sum over the axis."""
     y = x.apply("Softmax", axis=axis)
     unmasked = x.apply("Clip", low=-1e4, high=1e4)
     error = ROUNDOFF * _softmax_roundings(x.shape[axis])
+    # `unmasked - _detached(unmasked)` is zero but has a gradient, so only backward changes.
     return y + _detached(y) * (unmasked - _detached(unmasked)) * error
 
 
 def _inexact_norm(x: Tensor, scale: Tensor, shift: Tensor, *stats: Tensor, **attrs: Any) -> Tensor:
+    """A batch norm whose backward pass has an error in its sums over the batch."""
     y = x.apply("BatchNormalization", scale, shift, *stats, **attrs)
     mean, _, variance = moments(x, (0, 2, 3))
     factor = by_channel(scale, x) / _detached((variance + attrs["epsilon"]).apply("Sqrt"))
+    # This equals `y`, but its gradient lacks the sums that come from the mean and the variance.
+    # Blending in a little of it makes those sums slightly wrong.
     without_sums = (x - _detached(mean)) * factor + by_channel(shift, x)
     error = ROUNDOFF * roundings(x.size // x.shape[1], same_sign=True)
     return y + (without_sums - y) * error
 
 
 def _detached(x: Tensor) -> Tensor:
-    """Detach `x` from the gradient, by passing it through Floor, which has no gradient."""
+    """Return the same values without a gradient, by way of Floor, whose gradient is zero."""
     return (x * 2.0**60).apply("Floor") * 2.0**-60

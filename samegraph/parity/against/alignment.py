@@ -20,9 +20,10 @@ from samegraph.parity.distance import HUGE, rms
 from samegraph.parity.onnx_files.nodes import Constants, attributes_of
 from samegraph.parity.onnx_files.tracing import TensorIndex, Trace
 
-# The relative change in a weight that counts as rounding, as after folding or saving it again.
+# The relative change to ignore in a weight, which folding or storing it again can cause.
 _ROUNDING = 3e-5
-_LEAST_WEIGHT = 8  # elements
+# A constant needs this many elements to be recognised by its values.
+_LEAST_WEIGHT = 8
 _ACTIVATIONS = (
     *("Abs", "Cos", "Elu", "Exp", "LeakyRelu", "Log", "Neg", "Relu", "Sigmoid", "Sin", "Softmax"),
     *("Softplus", "Tanh"),
@@ -39,13 +40,14 @@ class Difference:
     """Either weights or structure."""
     text: str
     can_hide: bool = True
-    """Whether the difference may leave the outputs unchanged on some batches. False for shapes,
-    axes and the like: if those mattered, any batch would show it.
+    """Whether the difference can leave the outputs unchanged on some batches but not on others.
+
+    False for shapes, axes and the like: if they mattered, every batch would show it.
     """
 
 
 class Side:
-    """One of the two files, traced on a batch."""
+    """One of the two files, with the values of its tensors on one batch."""
 
     def __init__(self, trace: Trace, is_other: bool) -> None:
         self.is_other = is_other
@@ -67,7 +69,7 @@ class Side:
             self.matches[name] = {x: error for error, x in index.near(array) if error <= tolerance}
 
     def operands(self, node: onnx.NodeProto) -> list[str]:
-        """The node's inputs that depend on the model's inputs."""
+        """The node's inputs that depend on the model's inputs, and so are not constants."""
         return [name for name in inputs_of(node) if name in self._varying]
 
     def constants(self, node: onnx.NodeProto) -> Arrays:
@@ -112,7 +114,7 @@ class Side:
 
 @dataclass(frozen=True)
 class Pair:
-    """Nodes of one operator that have the same position in their files."""
+    """Two nodes, one from each file, with the same operator and corresponding inputs."""
 
     ours: onnx.NodeProto
     theirs: onnx.NodeProto
@@ -122,7 +124,7 @@ class Pair:
 
 
 def aligned(ours: Side, theirs: Side) -> dict[str, Pair]:
-    """Pair the other file's nodes with the model's, keyed by the other file's node names.
+    """Pair the other file's nodes with the model's, keyed by the node's name in the other file.
 
     Two nodes' inputs correspond if they have equal values, or if their producers are paired.
     """
@@ -156,8 +158,8 @@ def _dissimilarity(pair: Pair) -> tuple[bool, ...]:
 
 
 def _pair(ours: Side, own: onnx.NodeProto, theirs: Side, other: onnx.NodeProto) -> Pair:
-    # The outputs agree only if no other tensor matches much better. A convolution with batch norm
-    # folded in may be near the plain convolution, but is nearer to the batch norm after it.
+    # The outputs agree only if this match is about as close as the best match. A convolution with
+    # batch norm folded in may be near the plain convolution, but is nearer to the norm's output.
     matches = theirs.matches.get(other.output[0], {})
     agrees = matches.get(own.output[0], math.inf) <= 2 * min(matches.values(), default=0) + 1e-7
     found = _differences(ours, own, theirs, other)
@@ -173,14 +175,15 @@ def _differences(
     if ops != their_ops:
         text = f"its bodies have {', '.join(their_ops)}, and the model's {', '.join(ops)}"
         changed = (Counter(ops) - Counter(their_ops)) + (Counter(their_ops) - Counter(ops))
-        # Count this as a hidden difference only if just activations changed. A graph optimiser
-        # fuses and folds other nodes in subgraphs, but leaves an activation as it is.
+        # Report this as a hidden fault only if activations alone changed. A graph optimiser may
+        # fuse and fold other nodes in a subgraph, but leaves activations as they are.
         return [Difference("structure", text, can_hide=set(changed) <= set(_ACTIVATIONS))]
     for first, second in zip([own, *inside], [other, *inside_theirs], strict=True):
         before = attributes_of(first, ours.trace.model)
         after = attributes_of(second, theirs.trace.model)
         found += _attribute_differences(before, after, is_in_body=first is not own)
-    if own.op_type == "Gemm" and found:  # the weights may have been scaled or transposed to match
+    # Changed Gemm attributes prove no fault: the weights may be scaled or transposed to match.
+    if own.op_type == "Gemm" and found:
         return [Difference(x.cause, x.text, can_hide=False) for x in found]
     if own.op_type == "Dropout":
         return found

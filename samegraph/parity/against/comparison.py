@@ -66,9 +66,9 @@ class ModelComparison:
         self._lacks_outputs = not by_name and len(theirs) != len(graph.outputs)
 
     def verdict(self, batches: Sequence[Arrays]) -> Parity:
-        """Compare the two on these batches, and on the first at several scales.
+        """Compare the file with the model on these batches, and on the first at several scales.
 
-        The model must be able to run on the first batch. Other batches that it rejects are skipped.
+        The model must run on the first batch. Any later batch on which it does not run is skipped.
         """
         if self._lacks_outputs:
             theirs, ours = ", ".join(self._their_outputs), ", ".join(self.graph.outputs)
@@ -97,6 +97,7 @@ class ModelComparison:
         return Parity(verdict=Verdict.PASS, margins={"program": margin(findings)})
 
     def _cases(self, first: Case, others: Sequence[Arrays]) -> Iterator[tuple[str, Case]]:
+        """Yield a phrase that describes the inputs ("" for the first), and each usable case."""
         yield "", first
         batches = [(" on another batch", batch) for batch in others]
         if floats := perturbable(first.inputs):
@@ -110,15 +111,14 @@ class ModelComparison:
                 batches.append((f" on inputs times {scale:g}", first.inputs | scaled))
         for label, batch in batches:
             case = None
-            # Skip a batch that the model rejects, such as one with an invalid random sequence
-            # length.
+            # Skip a batch that the model rejects, such as one with an invalid random length.
             with suppress(Unsupported, IndexError, RuntimeError):
                 case = self._case(batch)
             if case and is_comparable(case) and not sensitivity.is_noisy(case):
                 yield label, case
 
     def _case(self, inputs: Arrays) -> Case:
-        """The model's own outputs, with the bounds that its rounding calls for."""
+        """Make a case from the model's own outputs, with bounds that allow for its rounding."""
         if self.graph.unsupported_reason:
             case = case_from_file(self.graph, self._file, inputs, self.reference.seed)
             bounds = {k: min(x, _WIDEST_WITHOUT_REFERENCE) for k, x in case.bounds[OUTPUT].items()}
@@ -130,6 +130,7 @@ class ModelComparison:
         return case if self.graph.unsupported_reason else self._as_exported(case)
 
     def _as_exported(self, case: Case) -> Case:
+        """Copy the case, with the outputs of the model's own ONNX file as the expected ones."""
         outputs = evaluated(self._file, case.inputs, [*self._outputs])
         return replace(case, expected={OUTPUT: outputs})
 
@@ -153,8 +154,8 @@ class ModelComparison:
         if in_training := self._as_training_export(parity, case):
             return in_training
         if self._module and not _agrees(self._as_exported(case), case.expected[OUTPUT]):
-            # Our own export differs from the module. If the other file agrees with that export,
-            # blame PyTorch's exporter.
+            # PyTorch's exporter gets this module wrong. If the other file has the same wrong
+            # outputs, it probably came from that exporter, so look for the submodule at fault.
             if _agrees(self._as_exported(case), self._theirs(case.inputs)):
                 values = trace_file(self._file, case.inputs).values
                 return with_submodule(parity, self._module, case, values)
@@ -163,7 +164,7 @@ class ModelComparison:
         return replace(parity, detail=f"the other file departs: {finding}; the node is not known")
 
     def _as_training_export(self, parity: Parity, case: Case | None) -> Parity | None:
-        """The verdict on two files of which only one was exported in training mode."""
+        """Blame the exporter if only one side was exported in training mode, or return None."""
         own, found = training_node(self._file), training_node(self.other)
         if (only := own or found) and not (own and found):
             model, node, text = only

@@ -21,7 +21,7 @@ from samegraph.parity.onnx_files.tracing import REARRANGING, Trace
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow")
 _MASKING = ("Where", "Mul", "Relu", "Clip", "Max", "Min", "If", "Gather")
-"""Operators that may block an input on one batch, and let it through on another."""
+"""Operators that may ignore an input on one batch, and pass it through on another."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Mismatch:
     """The node at which the two files start to differ, with the cause and a description."""
 
     side: Side
-    """The file that the node is in. It is the model only if the other file lacks the node."""
+    """The file that the node is in. This is the other file, unless only the model has the node."""
     node: onnx.NodeProto
     cause: str
     text: str
@@ -52,7 +52,7 @@ class FileComparison:
         return len(alike) == len(self._theirs.nodes) == len(self._ours.nodes)
 
     def cause_of_mismatch(self, own_output: str, other_output: str) -> Mismatch | None:
-        """The node that makes these two outputs differ, unless a graph rewrite hides it."""
+        """Find the node that makes these two outputs differ. None if a graph rewrite hides it."""
         ours, theirs = self._ours, self._theirs
         if overflow := self._overflow():
             return overflow
@@ -64,7 +64,8 @@ class FileComparison:
             own_changes = list(self._changed_weights(node))
             may_be_undone = (alignment.is_rescaled_or_permuted(x, y) for _, x, y in own_changes)
             if len(changes) > len(own_changes) and any(may_be_undone):
-                return None  # a later layer may make up for it, and the fault lie elsewhere
+                # Blame no node: a later layer may undo this change, and the fault lie elsewhere.
+                return None
             if difference := self._fault_of(node, is_rewritten=bool(lost or added)):
                 return Mismatch(theirs, node, difference.cause, difference.text)
             if added == [node.op_type] and len(lost) <= 1:
@@ -84,7 +85,7 @@ class FileComparison:
                 read = [self._theirs.values.get(x, 0) for x in self._theirs.operands(node)]
                 read += self._theirs.constants(node).values()
                 is_new = array.dtype == np.float16 and all(np.isfinite(x).all() for x in read)
-                # For a Cast, ignore minus infinity: a mask that overflows to it still works.
+                # Ignore minus infinity from a Cast, since a mask with that value still works.
                 if is_new and (np.isposinf if node.op_type == "Cast" else np.isinf)(array).any():
                     text = f"{name} overflows: float16 ends at 65504"
                     return Mismatch(self._theirs, node, "overflow", text)
@@ -93,8 +94,8 @@ class FileComparison:
     def _fault_of(self, node: onnx.NodeProto, is_rewritten: bool) -> Difference | None:
         """Find what is wrong with a node whose inputs are matched but whose output is not."""
         ours, theirs = self._ours, self._theirs
-        # Do not blame the structure of a reshape or arithmetic node in a rewritten graph. A rewrite
-        # adds such nodes, and the model lacks their intermediate results.
+        # Do not blame the structure of a reshape or of arithmetic in a rewritten graph. A rewrite
+        # adds such intermediate nodes, whose results the model lacks.
         is_step = is_rewritten and node.op_type in (*REARRANGING, *_ARITHMETIC)
         pair = self._pairs.get(node_name(node))
         if pair and pair.difference and not is_rewritten:
@@ -119,7 +120,7 @@ class FileComparison:
         return None
 
     def hidden_difference(self) -> Mismatch | None:
-        """A difference that leaves the outputs as they are on this batch, but not on all."""
+        """Find a difference that leaves the outputs unchanged on this batch, but not on all."""
         ours, theirs = self._ours, self._theirs
         # Look for overflow even though the outputs agree: the engine may have used float32.
         if overflow := self._overflow():
@@ -150,7 +151,7 @@ class FileComparison:
         return self.cause_of_mismatch(own, differing[0]) if error > self._beyond_noise else None
 
     def _changed_weights(self, node: onnx.NodeProto) -> Iterator[tuple[str, Array, Array]]:
-        """The node's weights that the model lacks.
+        """Find the node's weights that the model lacks.
 
         Yields each weight's name, its array, and the closest weight that only the model has.
         """
@@ -168,7 +169,7 @@ class FileComparison:
 
 
 def _is_masked(side: Side, node: onnx.NodeProto) -> bool:
-    """Whether a masking operator reads the node's output, and gives the same in both files."""
+    """Whether a masking operator reads the node's output, yet has the same result in both files."""
     consumers = side.consumers[node.output[0]]
     return any(x.op_type in _MASKING and side.is_matched(x.output[0]) for x in consumers)
 
@@ -204,7 +205,7 @@ def _earliest(side: Side, nodes: list[onnx.NodeProto]) -> Iterator[onnx.NodeProt
 
 
 def _limits(side: Side, node: onnx.NodeProto) -> set[float]:
-    """The values at which a node clamps, but for zero."""
+    """The nonzero values at which a node clamps its input."""
     attributes = attributes_of(node, side.trace.model)
     found = list(attributes["activation_params"]) if attributes.get("activation") == b"Clip" else []
     if node.op_type in ("Clip", "Max", "Min"):

@@ -25,6 +25,8 @@ def training_node(path: Path) -> TrainingNode | None:
             if attributes_of(node, model).get("training_mode") or len(node.output) > 1:
                 return TrainingNode(model, node, "uses the batch's statistics")
         elif node.op_type == "Dropout" and len(node.input) > 2:
+            # Wrap the ratio and training_mode inputs in a dummy node, to look up their constant
+            # values.
             switch = onnx.helper.make_node("Identity", node.input[1:], [])
             if all(array.all() for array in constants.of(switch).values()):
                 return TrainingNode(model, node, "drops values at random")

@@ -15,15 +15,16 @@ from samegraph.parity.isolation import cotangent_name, with_cotangents
 from samegraph.parity.observation import outputs_of
 
 _SIDE = 64
-# A GPU needs a larger matrix: for a small one, its autotuner may not choose the tensor cores.
+# Use larger matrices on a GPU. For small ones, an autotuner may not choose the tensor cores.
 _SIDE_ON_A_GPU = 512
 _WINDOW = {"kernel": (1, 1), "strides": (1, 1), "pads": (0,) * 4, "dilations": (1, 1)}
+# By operator: its name in messages, the spatial shape of its input, and its attributes.
 _PROBES: dict[str, tuple[str, tuple[int, ...], dict[str, Any]]] = {
     "Gemm": ("matrix products", (), {"transpose_b": True}),
     "Conv": ("convolutions", (8, 8), _WINDOW | {"groups": 1, "filters": _SIDE}),
 }
-# How far the measured bits may be above and below the expected number. The precisions are at least
-# three bits apart, and rounded operands measure about half a bit more than their format has.
+# How far the measured bits may be above and below the precision's own. The precisions are at least
+# three bits apart, and rounding only the operands measures about half a bit high.
 _MOST_EXTRA_BITS, _MOST_LOST_BITS = 2.5, 1.5
 # This is below float64's 53 bits, to allow for the rounding of the sum itself.
 _LEAST_FLOAT64_BITS = 44
@@ -55,6 +56,7 @@ def check_arithmetic(builder: ProgramBuilder, graph: Graph) -> None:
 
 
 def _measured_bits(builder: ProgramBuilder, op: str, training: bool) -> float:
+    """Run one product on the backend, and return how many bits of its result are correct."""
     _, image, attributes = _PROBES[op]
     random = np.random.default_rng(0)
     side = _SIDE if builder.target.device == "cpu" or op == "Conv" else _SIDE_ON_A_GPU

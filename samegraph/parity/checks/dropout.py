@@ -14,7 +14,8 @@ from samegraph.parity.isolation import cotangent_name, with_cotangents
 from samegraph.parity.observation import GRADIENT, OUTPUT, observe
 
 _SHAPE = (64, 4096)
-_DEVIATIONS = 6  # a correct backend exceeds this once in 500 million checks
+# The bound in standard deviations. A correct backend exceeds it once in 500 million checks.
+_DEVIATIONS = 6
 
 
 def check_dropout(builder: ProgramBuilder, graph: Graph) -> list[Finding]:
@@ -23,8 +24,8 @@ def check_dropout(builder: ProgramBuilder, graph: Graph) -> list[Finding]:
     nodes = graph.nodes_of("Dropout")
     by_ratio = {x.attributes["ratio"]: x for x in reversed(nodes) if x.inputs[0] in varying}
     findings = [finding for node in by_ratio.values() for finding in _check(builder, node)]
-    # Also check one dropout of a constant, as in stochastic depth. A framework might fold it, and
-    # so reuse one mask in every call.
+    # Also check dropout of a constant, as stochastic depth uses. A framework might fold it, and
+    # then reuse one mask for every call.
     masks = [node for node in nodes if node.inputs[0] not in varying]
     return findings + (_check(builder, masks[-1], of_constant=True) if masks else [])
 

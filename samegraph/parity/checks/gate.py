@@ -40,7 +40,7 @@ def check_parity(
 ) -> Parity:
     """Run the parity gate on one backend, and return its verdict.
 
-    `program` gives the program to be timed for `graph`, with dropout off.
+    `program` returns the program that will be timed for `graph`, but with dropout off.
     """
     try:
         if graph.unsupported_reason and not graph.training:
@@ -55,7 +55,7 @@ def check_parity(
 
 
 def judge(checks: Iterable[_Check], graph: Graph, precision: Precision) -> Parity:
-    """The verdict on a sequence of checks. It stops at the first that fails."""
+    """Return the verdict on a sequence of checks, stopping at the first check that fails."""
     margins: dict[str, dict[str, float]] = {}
     shares: dict[str, float] = {}
     by_size: list[str] = []
@@ -75,7 +75,8 @@ def judge(checks: Iterable[_Check], graph: Graph, precision: Precision) -> Parit
 def _unverified(executable: Executable, reference_data: ReferenceData) -> Parity:
     """For a model without a float64 reference, report the distance from another evaluation.
 
-    No bound is known, so the backend neither passes nor fails.
+    That evaluation is an ONNX engine's, or the outputs given with `--expect`. No bound is known, so
+    the backend neither passes nor fails.
     """
     parity = reference_data.reference_error
     case = reference_data.program()
@@ -91,7 +92,7 @@ def _unverified(executable: Executable, reference_data: ReferenceData) -> Parity
 def _checks(
     builder: ProgramBuilder, graph: Graph, data: ReferenceData, program: Callable[[], Executable]
 ) -> Iterator[_Check]:
-    """Run the gate's checks one after another, and yield the name and findings of each."""
+    """Run the parts of the gate one after another, and yield the name and findings of each."""
     # The whole program is built first, so that `Unsupported` lists all that the backend lacks.
     case = data.program()
     executable = program() if case or graph.unsupported_reason else None
@@ -110,8 +111,8 @@ def _checks(
     if graph.training and not executable.runner.missing_iteration:
         yield "optimizer", check_optimizer(builder)
     yield "program", _check_program(executable, case)
-    # Skip the remaining checks in a narrow precision such as fp16. The backend has passed them in
-    # fp32, and their values might overflow.
+    # Skip the remaining parts in a narrow precision, where they might overflow. The backend has
+    # already passed them in fp32.
     if is_narrow(data.precision):
         return
     for scaled in data.cases("rescaled"):
@@ -124,7 +125,7 @@ def _checks(
 
 
 def at_weights_of(case: Case, executable: _Executable) -> _Executable:
-    """The same training program, which restarts from the case's weights instead of its own."""
+    """Wrap a training program so that it restarts from the case's weights instead of its own."""
     graph = executable.graph
     state = {name: case.graph.weights[name] for name in graph.state if graph.training}
     return type(executable)(replace(graph, weights=graph.weights | state), executable.runner)
@@ -140,6 +141,7 @@ def _check_program(executable: Executable, case: Case) -> list[Finding]:
 
 
 def _check_iteration(executable: Executable, case: Case) -> list[Finding]:
+    """Check one full training iteration: its outputs, running statistics and weight update."""
     # Without an optimiser no weight changes, so only the gradients show that the iteration ran the
     # backward pass. First overwrite the previous gradients, by a pass on inputs of zeros.
     has_no_update = executable.runner.target.optimizer.name == "none"

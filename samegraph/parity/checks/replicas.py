@@ -1,7 +1,7 @@
-"""Checks one process's replicas against the reference, each with a batch of its own.
+"""Checks one process's data-parallel replicas against the reference, each on its own batch.
 
-The backend has already passed the parity gate with one replica. This checks that each replica takes
-its own samples, and that every replica updates its weights by the mean of all gradients.
+The backend has already passed the gate with one replica. This checks that each replica reads its
+own samples, and that all replicas update their weights by the mean of all their gradients.
 """
 
 import math
@@ -26,9 +26,9 @@ from samegraph.results.records import Parity
 def check_replicas(
     builder: ReplicatedBuilder, program: ReplicatedExecutable, reference_data: ReferenceData
 ) -> tuple[Parity, list[dict[str, int]]]:
-    """The verdict on the replicas, and the checksums of each one's parameters after a step.
+    """Return the verdict on the replicas, and checksums of each one's parameters after an update.
 
-    The caller compares the checksums across all processes. Every training step runs even after a
+    The caller compares the checksums across all processes. Every training step is run even after a
     failure, since the other processes wait for this one in the all-reduce.
     """
     process = builder.replicator.process_rank
@@ -54,7 +54,7 @@ def _of_replica(rank: int, findings: list[Finding]) -> list[Finding]:
 
 
 def _check_all_reduce(builder: ReplicatedBuilder) -> list[Finding]:
-    """Check the averaging on supplied gradients, where no flipped ReLU widens the bound."""
+    """Check the averaging on supplied gradients, which allow a tight bound as no ReLU can flip."""
     process = builder.replicator.process_rank
     trial = OptimizerTrial(builder.target)
     steps = [trial.gradients() for _ in range(process.replication.count)]
@@ -79,7 +79,8 @@ def _check_step(
     program: ReplicatedExecutable, process: ProcessRank, data: list[ReferenceData]
 ) -> tuple[list[Finding], list[dict[str, int]]]:
     cases = [case for own in data if (case := own.program())]
-    if len(cases) < len(data):  # a case is missing; its `reference_error` gives the verdict
+    # Check nothing if a replica has no case. Its `reference_error` gives the reason.
+    if len(cases) < len(data):
         return [], []
     program = at_weights_of(cases[0], program)
     graph = program.graph
@@ -102,12 +103,16 @@ def _check_step(
             checksums.append({k: zlib.crc32(state[k].tobytes()) for k in graph.parameters})
         expected = {kind: case.expected[kind] for kind in observed}
         findings += _of_replica(rank, compare(replace(case, expected=expected), observed) + stepped)
-    # Report forward errors first, since one replica's wrong outputs make every update wrong.
+    # Report forward results first, since one replica's wrong outputs make every update wrong.
     return sorted(findings, key=lambda each: each.direction != "forward"), checksums
 
 
 def _global_batch(cases: list[Case]) -> Case:
-    """A case with the mean gradients of these batches. Their errors count as independent."""
+    """Make the case of the mean gradient over these batches.
+
+    The batches' errors are taken as independent, so they add in quadrature. Where the gradients
+    cancel, their mean is small compared with that error, and its bound is widened to match.
+    """
     gradients = _mean([case.expected[GRADIENT] for case in cases])
     count = len(cases)
     floors, bounds = {}, {}

@@ -17,11 +17,13 @@ from samegraph.parity.observation import GRADIENT
 from samegraph.parity.reference_data import Case
 
 STEP_LEARNING_RATE = 1.0
-"""The learning rate for checking an update. At the rate used for timing, the update would be lost
-in the rounding of the weights.
+"""The learning rate for checking an update.
+
+At the rate used for timing, the update would be lost in the rounding of the weights.
 """
 _TRIAL_RATE, _TRIAL_SHAPE = 0.1, (4, 64)
-# The sizes of the test weights and gradients. The smallest reveals an epsilon in the wrong place.
+# The sizes of the trial's weights and gradients. Gradients as small as epsilon reveal where in the
+# formula the optimiser adds epsilon.
 _SCALES = (1.0, 1e-4, EPSILON)
 
 
@@ -128,14 +130,16 @@ def check_step(executable: Executable, case: Case, state: Arrays) -> list[Findin
         if share < 1:
             gradient, floor = share * gradient, share * floor
         if optimizer.name in ("adam", "rmsprop"):
-            # Compare only the elements with large gradients. These optimisers' first update is the
-            # gradient's sign, which is noise where the gradient is small.
+            # RMSprop adds weight decay to the gradient, whereas Adam applies it separately.
             decay = optimizer.weight_decay if optimizer.name == "rmsprop" else 0
             decayed = gradient + decay * weight
+            # Compare only the elements with a large gradient. The first update of these optimisers
+            # follows the gradient's sign, and the sign of a small gradient is noise.
             clear = np.abs(decayed) > max(norm(gradient), floor) / math.sqrt(gradient.size)
             weight, gradient, after, floor = weight[clear], gradient[clear], after[clear], 0
         expected = total_change(optimizer, STEP_LEARNING_RATE, weight, [gradient])
         scale = max(norm(expected), floor)
+        # Also allow for the rounding of the updated weight itself.
         rounding = 4 * ROUNDOFF * norm(weight) / scale if scale else 0
         change = np.asarray(after - weight)
         bound = case.bounds[GRADIENT][name]

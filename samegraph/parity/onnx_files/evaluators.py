@@ -8,7 +8,7 @@ import numpy as np
 from samegraph.graph.model import Arrays
 
 FileEvaluator = Callable[[Path, Arrays, Sequence[str]], Arrays]
-"""Takes a file, its inputs and tensor names. Returns those tensors, which need not be outputs."""
+"""Runs a file on the inputs and returns the named tensors, which may be intermediate ones."""
 
 
 def _onnxruntime(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
@@ -41,8 +41,8 @@ def _onnx_reference(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
     return {name: np.asarray(x) for name, x in zip(names, values, strict=True)}
 
 
-# Callers try ONNX Runtime first, then ONNX's evaluator if it fails or disagrees. Both have had
-# bugs.
+# Callers try ONNX Runtime first, then ONNX's evaluator if ONNX Runtime fails or disagrees with the
+# expected outputs. Both engines have had bugs.
 EVALUATORS: dict[str, FileEvaluator] = {
     "ONNX Runtime without optimisations": _onnxruntime,
     "ONNX's reference evaluator": _onnx_reference,

@@ -19,7 +19,7 @@ from samegraph.onnx_io.stored import array_of
 def describe_onnx_node(
     node: onnx.NodeProto, graph: onnx.GraphProto, tensors: Mapping[str, Array | TensorType]
 ) -> dict[str, Any]:
-    """The node as `Parity.node` holds it, with those of its tensors whose types are known."""
+    """Describe the node in the form of `Parity.node`, leaving out tensors of unknown type."""
     known = {name: (str(x.dtype), x.shape) for name, x in tensors.items()}
     for stored in graph.initializer:
         dtype = helper.tensor_dtype_to_np_dtype(stored.data_type)

@@ -1,4 +1,4 @@
-"""Every tensor of an ONNX file on one batch, and the matching of tensors by their values."""
+"""Records every tensor of an ONNX file on one batch, and matches tensors by their values."""
 
 import math
 from collections import defaultdict
@@ -18,7 +18,7 @@ REARRANGING = (
     *("Cast", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose"),
     "Unsqueeze",
 )
-# A value at least this large that two tensors share exactly is taken to be a mask, and ignored.
+# A value this large that two tensors share exactly is treated as a mask, and is not compared.
 _MASK = 1e3
 
 
@@ -71,13 +71,13 @@ class TensorIndex:
             self._by_size[array.size].append((_magnitude(array), name))
 
     def nearest(self, array: Array) -> tuple[float, str]:
-        """The error from the nearest tensor, and its name."""
+        """Return the error and name of the nearest tensor, or infinity and "" if there is none."""
         return min(self.near(array), default=(math.inf, ""))
 
     def near(self, array: Array, count: int = 4) -> list[tuple[float, str]]:
-        """The errors and names of the `count` nearest tensors of the same size.
+        """Return the errors and names of the `count` nearest tensors of the same size.
 
-        For speed, candidates are ranked on a subset of their elements before the full comparison.
+        For speed, the candidates are first ranked on a subset of their elements.
         """
         flat = array.reshape(-1)
         step = array.size // 2000 | 1

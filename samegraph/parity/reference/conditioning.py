@@ -1,8 +1,9 @@
-"""Chooses biases at which a training program's gradients can be compared closely.
+"""Shifts biases so that a training program's gradients can be compared within tight bounds.
 
-A ReLU whose input is within a rounding of zero may be on in one framework and off in another, and
-each such flip moves every gradient before it. A program takes its weights as data, so it can be
-checked with each channel's bias shifted a little, to where no input is near that threshold.
+A ReLU whose input is within a rounding of zero may be on in one framework and off in another. Each
+such flip changes the gradients of all earlier layers. So each channel's bias is shifted a little,
+until no input is near a threshold: a value, such as zero for ReLU, where the gradient jumps. The
+timed program can be checked with these biases, since it takes its weights as data.
 """
 
 from collections import Counter
@@ -19,11 +20,13 @@ from samegraph.parity.nondifferentiable import nondifferentiable_points
 Evaluate = Callable[[Graph, Node, list[Array]], Sequence[Array]]
 """Gives one node's outputs for its operands."""
 
+# These operators pass values on unchanged, so a threshold after them applies to their input too.
 _SELECTING = ("Concat", "MaxPool", "Reshape", "Transpose", "Slice")
 _CHANNELS_FIRST = ("Conv", "ConvTranspose", "BatchNormalization", "GroupNormalization")
 _CHANNELS_LAST = ("Gemm", "LayerNormalization")
 _LONGEST_PATH = 8  # nodes, from a bias to its threshold
-# The largest shift, and the mean to aim for after batch norm, in the channel's standard deviations.
+# The next two are in standard deviations of the channel: how far the search may shift a bias, and
+# the mean that a batch norm's output is raised to before that search.
 _REACH = 0.2
 _MEAN_AFTER_BATCH_NORM = 1.25
 
@@ -38,7 +41,10 @@ class _Bias:
 
 
 def conditioned_weights(graph: Graph, batches: Sequence[Arrays], evaluate: Evaluate) -> Arrays:
-    """The graph's weights with those biases shifted, for all of these batches at once."""
+    """Return the graph's weights, with biases shifted to keep all these batches off thresholds.
+
+    The graph is evaluated node by node, since each shift changes the values of all later nodes.
+    """
     thresholds = _thresholds(graph)
     search = _BiasSearch(graph)
     biases = {name: bias for name in thresholds if (bias := search.bias_of(name))}
@@ -74,7 +80,7 @@ def _release(values: list[Arrays], node: Node, unread: Counter[str]) -> None:
 
 
 def _thresholds(graph: Graph) -> dict[str, list[float]]:
-    """Map each tensor to its thresholds: the values at which a later operator's gradient jumps."""
+    """Map each tensor to the values at which the gradient of an operator that it reaches jumps."""
     found: dict[str, set[float]] = {}
     consumers = consumers_of(graph)
     for node in reversed(graph.nodes):
@@ -105,7 +111,7 @@ class _BiasSearch:
         self._free = {name for name in graph.parameters if self._uses[name] == 1}
 
     def bias_of(self, tensor: str, steps: int = _LONGEST_PATH) -> _Bias | None:
-        """A bias that moves this tensor and nothing that comes before it."""
+        """Find a bias that shifts this tensor and nothing before it, at most `steps` nodes back."""
         node, shape = self._producers[tensor], self._graph.types[tensor].shape
         if node.op in _CHANNELS_FIRST + _CHANNELS_LAST and len(node.inputs) > 2:
             axis = 1 if node.op in _CHANNELS_FIRST else len(shape) - 1
@@ -130,7 +136,7 @@ class _BiasSearch:
 
 
 def _same_axis(before: tuple[int, ...], axis: int, after: tuple[int, ...], op: str) -> int | None:
-    """Where an axis is after a sum or a reshape, unless it was split or merged."""
+    """Return an axis's index after an Add or a Reshape, or None if it was split or merged."""
     if op == "Add":
         return axis if before == after else None
     inner = np.prod(before[axis + 1 :])
@@ -148,11 +154,14 @@ def _best_shift(tensors: list[Array], bias: _Bias, thresholds: list[float]) -> A
         return np.zeros(channels)
     spread = np.maximum(rows.std(1, keepdims=True), rms(rows) / 100)
     middle = np.zeros_like(spread)
-    # After batch norm, raise the bias until the ReLU turns off only about a tenth of the values.
-    # With half of them off, each layer would amplify any error by a fifth.
+    # After batch norm, raise the mean until the ReLU turns off only a tenth of the values. With
+    # half of them off, each layer amplifies any error by a fifth. With a tenth off it hardly does,
+    # so errors do not grow with depth.
     if bias.of_batch_norm and thresholds[0] == 0:
         middle = np.maximum(_MEAN_AFTER_BATCH_NORM * spread - rows.mean(1, keepdims=True), 0)
     low, high = middle - _REACH * spread, middle + _REACH * spread
+    # List the shifts that would put some value exactly on a threshold. Then take the middle of the
+    # widest gap between those shifts, within the allowed range.
     at_a_threshold = np.hstack([low, high, *(point - rows for point in thresholds)])
     ordered = np.sort(at_a_threshold.clip(low, high), axis=1)
     widest = np.diff(ordered, axis=1).argmax(1)

@@ -36,33 +36,34 @@ class ReferenceBuilder(ProgramBuilder):
         return graph
 
     def build(self, graph: Graph, source: Source | None = None) -> Executable:
-        # Collect garbage before a large build. Earlier programs survive in cyclic references, each
-        # with a copy of the weights.
+        # Collect garbage before building a large model. Circular references keep earlier programs
+        # alive, each with a copy of the weights.
         if graph.parameter_count > _MANY_PARAMETERS:
             gc.collect()
         return super().build(graph, source)
 
 
 class Reference:
-    """Makes cases: a graph's float64 results, with the bounds that its rounding calls for.
+    """Makes test cases: a graph's float64 results, with bounds that allow for its rounding error.
 
-    `exact` builds programs in float64, and `rounding` builds those that measure rounding error.
+    It has two program builders: `exact` for float64, and `rounding` for the float32 runs that
+    measure rounding error.
     """
 
     def __init__(self, builder: ProgramBuilder, device: str) -> None:
-        """`device` is the one that the backends will use."""
+        """`device` is where the backends will run, which can affect the bounds."""
         self.rounding = ReferenceBuilder(**vars(builder))
         in_float64 = replace(builder.target, precision=Precision.FP64)
         self.exact = replace(self.rounding, target=in_float64)
         self.seed, self._device = builder.target.seed, device
 
     def conditioned(self, graph: Graph, batches: Sequence[Arrays]) -> Graph:
-        """A training graph with biases at which its gradients on these batches are stable."""
+        """Shift a training graph's biases so that rounding flips few ReLUs (`conditioning.py`)."""
         if not graph.training or graph.unsupported_reason:
             return graph
         plain = load_plugin("converters.pytorch.plain")
         evaluated = graph
-        # Choose the biases in float64, so that replicas on other hosts get the same values.
+        # With several replicas, work in float64, so that every host computes the very same biases.
         if len(batches) > 1:
             evaluated = widened(graph)
             batches = [{k: _as_type(x, "float64") for k, x in each.items()} for each in batches]
@@ -75,9 +76,10 @@ class Reference:
         return replace(graph, weights=graph.weights | shifted)
 
     def program(self, graph: Graph, inputs: Arrays, source: Source | None = None) -> Case:
-        """The case of a connected graph, with its results still in float64.
+        """Make the case of a connected graph, with its results still in float64.
 
-        The source's PyTorch module is run instead only if the graph has an `unsupported_reason`.
+        The source's PyTorch module is run instead of the graph only if the model has no canonical
+        form.
         """
         if source and not graph.unsupported_reason:
             source = Source(file=source.file)
@@ -85,15 +87,15 @@ class Reference:
         return with_program_bounds(self.rounding, case, self._device)
 
     def values(self, graph: Graph, inputs: Arrays, in_float64: bool = False) -> Arrays:
-        """The inputs, and every tensor that the nodes make of them."""
+        """Run the graph, and return its inputs and every tensor that its nodes compute."""
         tensors = tuple(name for node in graph.nodes for name in node.outputs)
         builder = self.exact if in_float64 else self.rounding
         return inputs | outputs_of(builder.build(replace(graph, outputs=tensors)), inputs)
 
     def first_overflow(self, case: Case, precision: Precision) -> tuple[Node, str] | None:
-        """Find the first node whose outputs overflow that precision although its inputs do not.
+        """Find the first node whose inputs fit in the precision's range but whose output does not.
 
-        Returns the node and a message that describes the overflow.
+        Returns the node, and a message that says by how much it overflows.
         """
         graph = case.graph
         values = graph.weights | self.values(graph, case.inputs, in_float64=True)
@@ -108,10 +110,11 @@ class Reference:
         return self._add(data, part, case, with_program_bounds)
 
     def add_nodes(self, data: ReferenceData, graph: Graph, inputs: Arrays) -> None:
-        """Store the cases in which each node is fed the values that it gets on these inputs."""
+        """Store the cases that check each node alone, on the values it gets from these inputs."""
         values = {name: _without_overflow(x) for name, x in self.values(graph, inputs).items()}
         for isolated, leaves in isolated_nodes(graph, values, self.seed):
             case = _for_storage(self._exactly(isolated, leaves), data.precision)
+            # Do not compare the artificial loss, which exists only to produce the gradients.
             case.expected[OUTPUT].pop(str(isolated.loss), None)
             case = with_node_bounds(self.rounding, case, self._device)
             self._add(data, "nodes", case, with_node_bounds)

@@ -15,13 +15,15 @@ from samegraph.plugins import load_plugin
 from samegraph.results.records import Parity
 
 _SAME = 1e-4
-_JUMP = 10  # an error that grew by less than this in one call may have come from before it
+# Blame a call only if it multiplies the error by this much. Otherwise the fault may be earlier.
+_JUMP = 10
 
 
 def with_submodule(parity: Parity, module: Executable, case: Case, exported: Arrays) -> Parity:
     """Give the exporter as the cause of a failure, and name the submodule if it can be found.
 
-    `module` runs the source module, and `exported` has every tensor of the export on the case.
+    `module` runs the source module. `exported` holds every tensor that the exported graph computes
+    from the case's inputs.
     """
     call = None
     if parity.direction == "forward":
@@ -52,7 +54,8 @@ def with_submodule(parity: Parity, module: Executable, case: Case, exported: Arr
 def _first_departing(record: Any, exported: TensorIndex, tolerance: float) -> Any:
     """Find the first PyTorch call that the export gets wrong, of those that feed a wrong output.
 
-    The export has tensors that equal that call's inputs, but none that equals its result.
+    The export has tensors that equal that call's inputs, but none that equals its result. `record`
+    lists the module's calls and their tensors. Returns None if no call is clearly at fault.
     """
 
     @cache

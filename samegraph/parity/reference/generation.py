@@ -29,14 +29,15 @@ def generate_reference_data(
     recorded: Arrays,
     data: ReferenceData,
 ) -> Parity | None:
-    """Store the cases in `data`, and return the reason, if any, why no backend can pass.
+    """Store the cases in `data`. Returns a verdict if the reference is wrong or insensitive.
 
-    `graph` is in the mode to check, without dropout. `batches` has one batch for each replica, and
-    the `other` batch shows whether the outputs depend on the inputs. `recorded` holds the outputs
-    that the user gave with `--expect`, if any.
+    No backend can then pass. `graph` is in the mode to check, without dropout. `batches` has one
+    batch for each replica, and the `other` batch shows whether the outputs depend on the inputs.
+    `recorded` holds the outputs that the user gave with `--expect`, if any.
     """
     inputs = batches[0]
-    # A graph without parameters has nothing to train, so check only each node's input gradients.
+    # Without parameters the program has nothing to train, so store only the cases of single nodes.
+    # Those still check the gradients of each node's inputs.
     if graph.training and not graph.parameters:
         if mismatch := reference_error(reference, graph, inputs, source, recorded, None):
             return mismatch
@@ -64,6 +65,7 @@ def generate_reference_data(
         if is_comparable(case):
             reference.add_program(own, "program", case)
         own.finish(None if is_comparable(case) else inconclusive(_NOT_FINITE))
+    # Free the program's results before the nodes' cases are computed.
     del program
     if not graph.unsupported_reason:
         reference.add_nodes(data, graph, inputs)
@@ -73,7 +75,7 @@ def generate_reference_data(
 def _why_no_reference(
     reference: Reference, graph: Graph, inputs: Arrays, source: Source
 ) -> str | None:
-    """Why a module without a canonical graph cannot be its own float64 reference, or None."""
+    """Say why a module without a canonical graph cannot be its own float64 reference, or None."""
     try:
         exact = outputs_of(reference.exact.build(graph, source), inputs)
     except RuntimeError as error:
@@ -105,7 +107,10 @@ def _add_sensitive_cases(
 
 
 def groups_of(reference: Reference, case: Case, folder: Path, from_file: bool) -> Groups:
-    """The node groups of the case's ONNX file if it has one and `from_file`, else of its graph."""
+    """Return an extractor of node groups, which takes them from the case's graph by default.
+
+    With `from_file`, it takes them from the case's ONNX file instead, if the case has one.
+    """
     if from_file and case.source and case.source.file:
         return FileGroups(Path(case.source.file), case.inputs, folder)
     return GraphGroups(case.graph, reference.values(case.graph, case.inputs), reference.seed)

@@ -1,4 +1,4 @@
-"""Takes a group of nodes out of a model, as a model that is fed the original's values."""
+"""Extracts a group of nodes as a model of its own, fed the values that it had in the original."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -88,10 +88,11 @@ class GraphGroups:
 
 
 def _without_ties(array: Array, random: np.random.Generator) -> Array:
-    """Add jitter, since frameworks divide a tied maximum's gradient in different ways.
+    """Add jitter to break ties, since frameworks split a tied maximum's gradient in different ways.
 
-    After a ReLU many values tie.
+    Ties are common, since a ReLU makes many values zero.
     """
+    # Leave masks and arrays that are not float32 unchanged. The empty key is only a placeholder.
     if not perturbable({"": array}):
         return array
     return np.asarray(array + _JITTER * rms(array) * random.random(array.shape), array.dtype)
@@ -117,7 +118,10 @@ class FileGroups:
         return Group(for_inference(graph), inputs, Source(file=str(path)))
 
     def _extracted(self, chosen: set[str]) -> tuple[onnx.ModelProto, Arrays]:
-        """A model of the nodes and those that make their constants and shapes, and its inputs."""
+        """Build a model of the chosen nodes, and return it with its input values.
+
+        It also includes the nodes that compute the chosen nodes' constants and shapes.
+        """
         whole, values = self._trace.model, self._trace.values
         own = [node for node in self._trace.nodes if node_name(node) in chosen]
         others = [node for node in self._ordered if node_name(node) not in chosen]

@@ -1,8 +1,11 @@
 """Sets the error bounds, from measurements of how much rounding changes each result.
 
-A tensor's *noise* is the distance between float32 runs whose inputs and weights differ by a few
-roundings. The distance from float64 widens only the whole program's bounds, and only up to a limit.
-Otherwise a fault in PyTorch, which makes these runs, would widen its own bounds.
+A result's noise is how far it moves between float32 runs whose inputs and weights differ by a few
+roundings. Its bound is a multiple of that noise.
+
+The distance between the float32 and float64 results widens only a whole program's bounds, and only
+up to `_WIDEST_FOR_BIAS`. Otherwise a fault in PyTorch, which computes both, would widen the bounds
+that should catch it.
 """
 
 import math
@@ -25,17 +28,22 @@ from samegraph.parity.reference import ranges
 from samegraph.parity.reference_data import Bounds, Case
 from samegraph.parity.scales import element_exponents
 
+# A bound allows these multiples of the noise, and of the jump that flipped decisions cause.
 _NOISE_MULTIPLE, _JUMP_MULTIPLE = 5, 2
+# For a narrow precision: the perturbation and the minimum bound, in roundings of that precision.
 _NARROW_SIZE, _NARROW_ROUNDINGS = 0.5, 8
 _FLOAT64_SHARE = 2.0**-15
 _PROGRAM_PAIRS = 3
-# Perturbations are enlarged by this factor, to flip every ReLU or maximum that rounding could flip.
+# Enlarge a whole program's perturbations by this factor, so that they flip every decision (such as
+# which value is a maximum) that rounding could flip.
 _EXAGGERATION = 4
-# How many times its own noise an element may be off. Nodes get more, because their one perturbed
-# run reveals less noise than the whole program's six.
+# An element's error may be this many times its own measured noise. Nodes get more, because their
+# one perturbed run underestimates the noise more than a program's six runs do.
 _NODE_ELEMENT_MULTIPLE, _PROGRAM_ELEMENT_MULTIPLE = 256, 64
 _SMALL_BY_CHANCE = 1e-3
+# The relative error that is assumed for cuDNN's Winograd convolutions.
 _WINOGRAD_ERROR = 4e-3
+# The widest bound that a systematic error, which is the same in every float32 run, can justify.
 _WIDEST_FOR_BIAS = 1e-3
 
 
@@ -47,15 +55,16 @@ def bound_for(noise: float, least: float = LEAST_BOUND) -> float:
 def with_node_bounds(
     builder: ProgramBuilder, case: Case, device: str, precision: Precision = Precision.FP32
 ) -> Case:
-    """Give each tensor of a graph of unconnected nodes its own bound.
+    """Set the bounds of a graph of unconnected nodes, from one perturbed run.
 
-    The bounds are measured, since a node can be ill-conditioned, as batch norm is with a large
-    mean.
+    Each tensor gets its own bound, since a node can be ill-conditioned. Batch norm is, for example,
+    when its input has a large mean.
     """
     graph, inputs = case.graph, case.inputs
     executable = builder.build(graph)
     random = np.random.default_rng([builder.target.seed, 4])
-    # Perturb only the inputs of differentiable nodes. A flipped comparison or Floor is not noise.
+    # Perturb only the inputs of differentiable nodes. Flipping the result of a comparison or a
+    # Floor would say nothing about noise.
     smooth = {x for node in graph.nodes if differentiable_inputs(graph, node) for x in node.inputs}
     leaves = perturbable_values(graph, inputs)
     size, least = _size_and_least_bound(precision)
@@ -73,7 +82,9 @@ def with_node_bounds(
             node = owners[name]
             root = math.sqrt(expected.size)
             floor = max(floors.get(name, 0), ranges.range_floor(graph, node) * root)
-            if (node.op, kind) == ("Softmax", GRADIENT):  # where it saturates, the terms cancel
+            # Measure a softmax's gradient against at least the norm of its output. Where the
+            # softmax saturates, the gradient's terms cancel to almost zero.
+            if (node.op, kind) == ("Softmax", GRADIENT):
                 floor = max(floor, norm(case.expected[OUTPUT][node.output]))
             floors[name] = floor
             before, after = plain[kind].pop(name), moved[kind].pop(name)
@@ -91,15 +102,20 @@ def with_node_bounds(
 def with_program_bounds(
     builder: ProgramBuilder, case: Case, device: str, precision: Precision = Precision.FP32
 ) -> Case:
-    """Give a connected graph's results their bounds, from runs that are perturbed both ways.
+    """Set the bounds of a connected graph, from pairs of runs with opposite perturbations.
 
-    Half the difference between the two runs is the smooth response to rounding. Their sum minus
-    twice the unperturbed result is the *jump*: the effect of decisions that flipped, as at a tied
-    maximum.
+    Each pair of results, `up` and `down`, is split into two effects:
+
+    - `(up - down) / 2` is the smooth, linear response to rounding.
+    - `up + down - 2 * plain` cancels that response. What remains is the jump from decisions that
+      flipped, such as which of two tied values is the maximum.
+
+    The bounds are then widened for the errors that perturbation does not reveal.
     """
     graph, inputs = case.graph, case.inputs
     executable = builder.build(graph, case.source)
     plain = observe(executable, inputs)
+    # `gaps` holds, for each output, the largest change seen so far in each of its elements.
     floors, gaps = _range_effects(builder, case, plain)
     smooth = {kind: dict.fromkeys(group, 0.0) for kind, group in plain.items()}
     jumps = {kind: dict.fromkeys(group, 0.0) for kind, group in plain.items()}
@@ -127,8 +143,8 @@ def with_program_bounds(
         del changes, up, down
 
     bounds = _bounds_from(graph, smooth, jumps, least)
-    # Widen the bounds to cover the distance from float64. Perturbation cannot reveal the error of a
-    # long sum, such as a softmax over a vocabulary, which loses the same small terms in every run.
+    # Allow for the distance from float32 to float64. A long sum, such as a softmax over a
+    # vocabulary, loses its small terms alike in every run, so perturbation misses that error.
     _widen(bounds, errors_between(plain, case.expected, floors), graph, _WIDEST_FOR_BIAS)
     sum_bounds = {}
     if inexact := sums.with_sum_errors(graph):
@@ -136,6 +152,7 @@ def with_program_bounds(
         errors = errors_between(moved, {GRADIENT: plain[GRADIENT]}, floors)
         _widen(bounds, errors, graph, math.inf)
         sum_bounds = {name: _NOISE_MULTIPLE * _finite(x) for name, x in errors[GRADIENT].items()}
+    # Allow for Winograd convolutions, by perturbing their filters by the error that they may make.
     if filters := {x.inputs[1]: graph.weights[x.inputs[1]] for x in _winograd_nodes(graph, device)}:
         changed = values | perturbed(filters, _WINOGRAD_ERROR, random)
         moved = _observe_changed(executable, inputs, changed)
@@ -148,9 +165,10 @@ def with_program_bounds(
 
 
 def _observe_changed(executable: Executable, inputs: Arrays, changed: Arrays) -> Observation:
-    """One pass of the reference, with other values for some of its inputs and weights."""
+    """Run the reference once, with `changed` values for some of its inputs and weights."""
     graph = executable.graph
     changed = {name: np.asarray(x) for name, x in changed.items()}
+    # `observe` loads only the weights that training changes, so load the other weights here.
     frozen = changed.keys() - inputs.keys() - set(graph.state if graph.training else ())
     handles = executable.runner.program.handles
     executable.runner.restart({name: changed[name] for name in frozen if name in handles}, 0)
@@ -160,7 +178,11 @@ def _observe_changed(executable: Executable, inputs: Arrays, changed: Arrays) ->
 def _range_effects(
     builder: ProgramBuilder, case: Case, plain: Observation
 ) -> tuple[dict[str, float], Arrays]:
-    """The floors that operators' absolute errors call for, and their effect on each output."""
+    """Measure the effect of operators, such as Sigmoid, whose error is absolute (see `ranges.py`).
+
+    Returns the case's floors, raised to allow for that error, and the change in each output
+    element.
+    """
     floors = dict(case.floors)
     outputs = {name: x for name, x in plain[OUTPUT].items() if x.dtype.kind == "f"}
     if case.graph.unsupported_reason or not (inexact := ranges.with_range_errors(case.graph)):
@@ -170,7 +192,8 @@ def _range_effects(
         for name, before in group.items():
             if before.dtype.kind == "f":
                 effect = _gap(moved[kind][name], before)
-                # Add a floor only for an effect above ordinary rounding, which noise covers.
+                # Raise the floor only for a large effect. A smaller one is within the rounding of
+                # the values themselves, which the noise already covers.
                 if relative_error(moved[kind][name], before) > LEAST_BOUND / _NOISE_MULTIPLE:
                     floor = norm(effect) * ranges.RANGE_FLOOR / ranges.RANGE_ERROR
                     floors[name] = max(floors.get(name, 0), floor)
@@ -178,7 +201,7 @@ def _range_effects(
 
 
 def _perturbation_sizes(graph: Graph) -> dict[str, float]:
-    """How much to perturb each normalisation's scale and shift, to stand for its sums' rounding."""
+    """Size the perturbation of each normalisation's scale and shift to simulate its sums' error."""
     return {
         name: ROUNDOFF * sums.roundings(sums.reduced_length(graph, node), same_sign=True) / 2
         for node in graph.nodes
@@ -199,9 +222,10 @@ def _slope_and_jump(up: Array, middle: Array, down: Array, floor: float) -> tupl
 
 
 def _bounds_from(graph: Graph, smooth: Bounds, jumps: Bounds, least: float) -> Bounds:
-    """Turn the measured responses into bounds.
+    """Turn the measured smooth responses and jumps into bounds.
 
-    A few runs may miss a small tensor's noise, so none gets less than the usual noise of its kind.
+    Each tensor's noise is raised to the upper quartile of its kind, since a few runs may
+    underestimate the noise of a small tensor.
     """
     bounds: Bounds = {}
     for_sums = sums.least_program_bounds(graph)
@@ -218,7 +242,10 @@ def _bounds_from(graph: Graph, smooth: Bounds, jumps: Bounds, least: float) -> B
 
 
 def _share_backward(graph: Graph, bounds: dict[str, float]) -> None:
-    """Give all of a layer's gradients their widest bound, which reflects the most flips."""
+    """Give the gradients of all of a node's weights the widest bound among them, in place.
+
+    A small gradient may show no flipped decision in a few runs. The largest shows the most flips.
+    """
     for node in graph.nodes:
         if names := [name for name in node.inputs if name in bounds]:
             widest = max(bounds[name] for name in names)
@@ -234,6 +261,7 @@ def _widen(bounds: Bounds, errors: Bounds, graph: Graph, limit: float) -> None:
 
 
 def _output_exponents(case: Case, plain: Arrays, gaps: Arrays, bounds: dict[str, float]) -> Arrays:
+    """Compute the scale of each output element, from the largest change that was seen in it."""
     producers = producers_of(case.graph)
     exponents = {}
     for name, gap in gaps.items():
@@ -253,7 +281,7 @@ def _gap(first: Array, second: Array) -> Array:
 
 
 def _finite(noise: float) -> float:
-    """The noise, or zero if the run overflowed, which says nothing about rounding."""
+    """Return the noise, or zero if the run overflowed, since that says nothing about rounding."""
     return noise if math.isfinite(noise) else 0
 
 
@@ -273,8 +301,8 @@ def _is_depthwise(node: Node, graph: Graph) -> bool:
 def float64_bounds(float32_bounds: Bounds) -> Bounds:
     """Scale float32's bounds down for float64.
 
-    The bounds still reflect the network's conditioning. The tightest is far below one float32
-    rounding.
+    An ill-conditioned network still gets wider bounds. The minimum bound is far below one float32
+    rounding, so a backend that computes in float32 fails.
     """
     return {
         kind: {name: bound * _FLOAT64_SHARE for name, bound in group.items()}
@@ -284,6 +312,7 @@ def float64_bounds(float32_bounds: Bounds) -> Bounds:
 
 def _size_and_least_bound(precision: Precision) -> tuple[float, float]:
     """The relative size of the perturbations, and the tightest bound, in that precision."""
-    if is_narrow(precision):  # operands are rounded once, and sums are kept in float32
+    # Allow only a few roundings: operands are rounded once, and sums are kept in float32.
+    if is_narrow(precision):
         return _NARROW_SIZE * roundoff(precision), _NARROW_ROUNDINGS * roundoff(precision)
     return perturbation.USUAL_SIZE, LEAST_BOUND

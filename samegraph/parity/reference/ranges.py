@@ -1,7 +1,7 @@
-"""The absolute error that an operator's range allows.
+"""Allows for operators whose error is absolute: relative to their range, not to their result.
 
-A sigmoid is accurate to a rounding of 1, not of its own value. In its tail, where the result is
-1e-7, a correct kernel can have a relative error of 100%.
+A sigmoid has an error of about one rounding of 1.0, however small its result. In its tail, where
+the result is 1e-7, a correct kernel can therefore have a relative error of 100%.
 """
 
 import math
@@ -21,20 +21,23 @@ _OTHERS = ("LogSoftmax", "SoftmaxCrossEntropyLoss", *GATES)
 RANGE_ERROR = 2 * ROUNDOFF
 """The absolute error that such a kernel is assumed to make."""
 RANGE_FLOOR = 4 * RANGE_ERROR / LEAST_BOUND
-"""The size of a value at which the least bound allows four times that error."""
+"""The floor of one element at which `LEAST_BOUND` allows four times `RANGE_ERROR`."""
 
 
 def range_floor(graph: Graph, node: Node) -> float:
-    """The least size by which errors in the node's outputs and gradients are divided."""
-    if node.op == "Softmax":  # only the largest value along the axis can be near 1
+    """The minimum divisor, per element, of the errors in the node's outputs and gradients."""
+    # Softmax gets a lower floor, since only the largest value along the axis can be near 1.
+    if node.op == "Softmax":
         return RANGE_FLOOR / math.sqrt(graph.types[node.output].shape[node.attributes["axis"]])
-    if node.op == "Gelu":  # x times a function that is within a rounding of 0 from x = -5 on
+    # Gelu gets a higher floor. It multiplies x by a function with an absolute error, and that
+    # function is within a rounding of 0 only for x below -5.
+    if node.op == "Gelu":
         return 4 * RANGE_FLOOR
     return RANGE_FLOOR if node.op in (*ELEMENTWISE, *_OTHERS) else 0
 
 
 def with_range_errors(graph: Graph) -> Graph | None:
-    """The graph with `RANGE_ERROR` added after each such operator. None if it has none."""
+    """Add `RANGE_ERROR` after each operator whose error is absolute. None if there is none."""
 
     def rule_for(node: Node) -> Callable[..., Tensor] | None:
         is_affected = node.op in (*ELEMENTWISE, *_OTHERS) and not node.extra_outputs
@@ -47,6 +50,6 @@ def _with_error(op: str, x: Tensor, *rest: Tensor, **attributes: Any) -> Tensor:
     y = x.apply(op, *rest, **attributes)
     if op not in ELEMENTWISE:
         return y + RANGE_ERROR
-    # Make the error vary with the input, so that the gradient is off by about as much.
+    # Make the error vary with the input, so that the gradient gets an error of a similar size.
     error = (x.apply("Clip", low=-1e4, high=1e4).apply("Sin") * 0.5 + 1) * RANGE_ERROR
     return y + (error * x if op == "Gelu" else error)

@@ -18,7 +18,7 @@ from samegraph.parity.reference.without_graph import case_from_file
 from samegraph.parity.reference_data import Case
 
 LEAST_SIGNAL = 10
-"""Another batch must move the outputs by this many times their bound."""
+"""Outputs depend on the inputs if another batch moves them by this many times their bound."""
 _WIDEST_USEFUL_BOUND, _MOST_WIDE_SHARE = 0.1, 0.1
 _SCALES = (2.0**4, 2.0**8, 2.0**12, 2.0**16, 2.0**24, 2.0**32, 2.0**-4, 2.0**-8)
 _CLEAR_SIGNAL = 0.02
@@ -35,7 +35,7 @@ def is_noisy(case: Case) -> bool:
 
 
 def has_signal(reference: Reference, case: Case, other: Arrays) -> bool:
-    """Whether the `other` inputs move some output far beyond its bound.
+    """Whether the outputs depend on the inputs: `other` inputs move one far beyond its bound.
 
     Always true in training, where the first layers' gradients depend on the inputs even if the
     outputs do not.
@@ -52,7 +52,10 @@ def has_signal(reference: Reference, case: Case, other: Arrays) -> bool:
 
 
 def rescaled(reference: Reference, case: Case, other: Arrays) -> Case | None:
-    """The case at the first scale of its inputs at which the outputs clearly depend on them."""
+    """Multiply the inputs by powers of two until the outputs clearly depend on them.
+
+    Returns the case at the first such scale, or None if no scale helps.
+    """
     if not (names := perturbable(case.inputs)):
         return None
     executable = reference.rounding.build(case.graph)
@@ -71,7 +74,7 @@ def rescaled(reference: Reference, case: Case, other: Arrays) -> Case | None:
 
 
 def group_case(reference: Reference, group: Group) -> Case | None:
-    """The case of a group of nodes, unless its results are not finite."""
+    """Make the case of a group of nodes. Returns None if its results are not finite."""
     graph = group.graph
     if graph.unsupported_reason and group.source:
         return case_from_file(graph, Path(str(group.source.file)), group.inputs, reference.seed)
@@ -81,7 +84,11 @@ def group_case(reference: Reference, group: Group) -> Case | None:
 
 
 def segments(reference: Reference, groups: Groups, names: list[str]) -> Iterator[Case]:
-    """Yield the cases of overlapping halves of these nodes, halved until each is sensitive."""
+    """Split the nodes into overlapping halves, and yield a case for each half.
+
+    A half is split again while its case is too insensitive to show a fault, unless it is already as
+    short as `_SHORTEST_SEGMENT`.
+    """
     if len(names) <= _SHORTEST_SEGMENT:
         return
     middle = len(names) // 2

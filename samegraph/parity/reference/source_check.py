@@ -33,7 +33,7 @@ def reference_error(
     recorded: Arrays,
     program: Case | None,
 ) -> Parity | None:
-    """The verdict if the graph differs from its module, its file or the `recorded` outputs.
+    """Return a verdict if the graph differs from its module, its file or the `recorded` outputs.
 
     A module is compared in the graph's own mode. A file and the `recorded` outputs (from
     `--expect`) are compared in inference.
@@ -68,7 +68,11 @@ def _as_overflow(reference: Reference, program: Case, mismatch: Parity) -> Parit
 
 
 def _against_module(reference: Reference, program: Case, source: Source) -> Parity | None:
-    """Compare with the module. An export rounds constants to float32, which limits agreement."""
+    """Compare the reference with the PyTorch module.
+
+    An exact source is compared in float64. Any other keeps the case's float32 bounds, because an
+    export rounds its constants to float32.
+    """
     graph, inputs = program.graph, program.inputs
     module = (reference.exact if source.is_exact else reference.rounding).build(graph, source)
     observed = observe(module, inputs)
@@ -102,14 +106,14 @@ def _against_file(program: Case, path: Path) -> Parity | None:
 
 
 def unconfirmed(case: Case, outputs: Arrays) -> Case:
-    """The case with only the expected outputs that `outputs` does not match within bounds."""
+    """Copy the case, keeping only the expected outputs that `outputs` misses by over the bound."""
     right = case.expected[OUTPUT]
     findings = zip(right, compare(case, {OUTPUT: outputs}), strict=True)
     return replace(case, expected={OUTPUT: {k: right[k] for k, x in findings if not x.passed}})
 
 
 def against_recording(program: Case, recorded: Arrays) -> Parity | None:
-    """Compare recorded outputs with the case's, to the precision of their own type."""
+    """Compare the user's recorded outputs with the case's, with wider bounds for float16 ones."""
     bounds, exponents = dict(program.bounds[OUTPUT]), dict(program.exponents[OUTPUT])
     for name, array in recorded.items():
         if array.dtype.name == "float16" and name in exponents:

@@ -1,4 +1,4 @@
-"""What can still be checked of a file that has no canonical graph, and so no float64 reference."""
+"""The checks that remain for a file that has no canonical graph, and so no float64 reference."""
 
 import math
 from contextlib import suppress
@@ -27,13 +27,13 @@ from samegraph.parity.scales import element_exponents
 from samegraph.results.records import Parity
 
 _PLAINLY_WRONG = 0.01
-# The fraction of elements assumed to be small by chance (see `element_exponents`). It is high
-# because only the inputs are perturbed here, which says little about each element's noise.
+# Treat a large fraction of the elements as small by chance (see `scales.py`). The weights are not
+# perturbed here, so the noise says little about any one element.
 _SMALL_BY_CHANCE = 0.05
 
 
 def case_from_file(graph: Graph, path: Path, inputs: Arrays, seed: int) -> Case:
-    """An engine's outputs for the file, with bounds from one run on perturbed inputs."""
+    """Make a case from an ONNX engine's outputs, with bounds from one run on perturbed inputs."""
     names = list(graph.outputs)
     outputs = evaluated(path, inputs, names)
     changed = perturbed(perturbable(inputs), USUAL_SIZE, np.random.default_rng([seed, 5]))
@@ -71,9 +71,10 @@ def without_reference(
     recorded: Arrays,
     data: ReferenceData,
 ) -> Parity:
-    """Fail a file without a graph if it clearly differs from its module or the `recorded` outputs.
+    """Return the verdict on a file that has no canonical graph.
 
-    Otherwise the verdict is "skipped", and `data` gets outputs to compare each backend's with.
+    It fails if it clearly differs from its module or from the user's `recorded` outputs. Otherwise
+    the verdict is "skipped", and `data` gets a case from which each backend's distance is reported.
     """
     reason = f"there is no reference: {graph.unsupported_reason}"
     path = Path(str(source.file))
@@ -85,8 +86,8 @@ def without_reference(
     lenient = replace(case, bounds={OUTPUT: wide})
     if source.module and (mismatch := _against_module(reference, lenient, source, path)):
         return mismatch
-    # Skip the recorded outputs for a quantised file. Rounding to integers makes two engines'
-    # results differ by more than the noise measured here.
+    # Skip the recorded outputs for a quantised file. Rounding to integers makes two engines differ
+    # by more than any noise that is measured here.
     if not _is_quantised(path) and (mismatch := against_recording(lenient, recorded)):
         return mismatch
     data.add("program", replace(case, expected={OUTPUT: recorded}) if recorded else case)
@@ -107,7 +108,7 @@ def _against_module(reference: Reference, case: Case, source: Source, path: Path
     mismatch = failure("source", compare(case, {OUTPUT: outputs}), case.graph)
     if mismatch is None:
         return None
-    # Try the other engines before blaming the export, since the fault may be the first engine's.
+    # Try the other engines before blaming the export, since the first engine may be at fault.
     for engine in list(EVALUATORS.values())[1:]:
         with suppress(Exception):
             second = replace(case, expected={OUTPUT: engine(path, case.inputs, [*outputs])})
