@@ -13,6 +13,7 @@ from samegraph.graph.model import Array, Arrays, Node, TensorType
 from samegraph.graph.padding import Ints
 from samegraph.graph.shapes import Shape, format_shape, result_type
 
+# The most elements in one folded constant.
 _LARGEST_FOLDED = 2**24
 # The most elements that one builder may fold in total, so that a small file cannot fill the memory.
 _FOLDING_BUDGET = 2**28
@@ -40,7 +41,8 @@ class Tensor:
     value: Array | None = None
     """The array of a weight or a constant."""
     is_constant: bool = False
-    """False for a weight that training changes, which must not be folded."""
+    """Whether the value is fixed, and so may be folded. False for a weight that training changes.
+    """
     producer: Step | None = None
 
     @property

@@ -41,7 +41,7 @@ def multiply_adds(node: Node, graph: Graph) -> int:
 
 
 def _products(node: Node, graph: Graph) -> list[tuple[int, tuple[str, ...]]]:
-    """List the node's products, each as its FLOPs and its two operands."""
+    """List the node's matrix products or convolution, each as its FLOPs and its two operands."""
     if node.op not in PRODUCTS:
         return []
     x, w, result = (graph.types[name] for name in (*node.inputs[:2], node.output))

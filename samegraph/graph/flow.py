@@ -16,7 +16,7 @@ def differentiable_inputs(graph: Graph, node: Node) -> list[str]:
 
 
 def downstream(graph: Graph, sources: Iterable[str]) -> set[str]:
-    """Find the sources, and the tensors that have a gradient with respect to one of them."""
+    """Find the sources, and every tensor that has a gradient with respect to a source."""
     reached = set(sources)
     for node in graph.nodes:
         if reached.intersection(differentiable_inputs(graph, node)):
@@ -34,7 +34,7 @@ def upstream(graph: Graph, output: str) -> set[str]:
 
 
 def reached_from(graph: Graph, starts: tuple[str, ...]) -> set[str]:
-    """Find these tensors, and all that are computed from any of them."""
+    """Find the `starts`, and every tensor computed from them, with or without a gradient."""
     reached = set(starts)
     for node in graph.nodes:
         if reached.intersection(node.inputs):

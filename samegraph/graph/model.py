@@ -59,7 +59,9 @@ class Graph:
     weights: Arrays = field(default_factory=dict)
     """All stored arrays. Those not listed in `parameters` or `buffers` are constants."""
     parameters: tuple[str, ...] = ()
+    """The weights that the optimiser updates."""
     buffers: tuple[str, ...] = ()
+    """The weights that training changes without a gradient: batch norm's running statistics."""
     loss: str | None = None
     """The output to differentiate. A graph without one is an inference graph."""
     targets: tuple[str, ...] = ()

@@ -70,7 +70,8 @@ class OperatorTable:
     def rewrite(self, op: str, when: Condition | None = None) -> Callable[[Operator], Operator]:
         """Register a decomposition of `op` for this framework, on `GraphBuilder` tensors.
 
-        It takes priority over the implementation and over the shared decomposition.
+        The decomposition takes priority over the framework's implementation of `op`, and over the
+        decomposition that all frameworks share.
         """
 
         def add(function: Operator) -> Operator:

@@ -227,18 +227,22 @@ def _named_sizes(values: Any, tensors: dict[str, Tensor]) -> dict[str, int]:
 
 @cache
 def _keywords(reader: Callable[..., Any]) -> tuple[set[str], bool]:
+    """Return the reader's keyword-only parameters, and whether it also takes `**kwargs`."""
     parameters = inspect.signature(reader).parameters.values()
     names = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
     return names, any(each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def _is_moderate(array: np.ndarray) -> bool:
-    """Whether it has no hugely negative values, as a stored attention mask has."""
+    """Whether the array is free of hugely negative values, which mark a stored attention mask."""
     return bool(array.size and float(array.min()) > -1e30)
 
 
 def _with_buffers(graph: Graph, builder: GraphBuilder) -> Graph:
-    """Give each batch norm its own running statistics: an exporter may store equal ones once."""
+    """Give each batch norm its own running statistics, and list them as the graph's buffers.
+
+    An exporter may store equal statistics only once, but training must update them separately.
+    """
     types, weights = dict(graph.types), dict(graph.weights)
     nodes = []
     claimed = {

@@ -32,7 +32,7 @@ _SIZING_INPUTS = {
 
 
 def is_small(kind: TensorType, batch_size: int) -> bool:
-    """Whether an input holds just a few settings, for the whole batch or for each sample."""
+    """Whether an input holds only a few numbers, such as a length, in all or for each sample."""
     per_sample = kind.size // batch_size if kind.shape[:1] == (batch_size,) else kind.size
     return kind.size <= _FEW or per_sample <= 2
 

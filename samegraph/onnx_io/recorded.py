@@ -27,6 +27,7 @@ class Recorded(NamedTuple):
 
 
 Recording = list[Recorded]
+"""All the arrays that were read from one file or folder."""
 
 
 def read_recording(flag: str, path: Path, kind: str) -> Recording:

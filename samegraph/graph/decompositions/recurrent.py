@@ -33,9 +33,10 @@ def _each_direction(
 
 
 def _unrolled(op: str, step: Callable[..., list[Tensor]]) -> None:
-    """Register the unrolling of `op`.
+    """Register a decomposition that unrolls `op` in time.
 
-    `step` computes the new states from the projected input `xw`, R, R's bias and the old states.
+    `step` computes one time step's states. It takes the projected input `xw`, the recurrent weights
+    (ONNX's R), their bias, and the previous states.
     """
 
     @decomposes(op)

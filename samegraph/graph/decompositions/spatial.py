@@ -35,7 +35,10 @@ def window_entries(x: Tensor, kernel: Ints, strides: Ints, dilations: Ints) -> l
 
 
 def window_counts(counted: list[Array], kernel: Ints, strides: Ints, dilations: Ints) -> Array:
-    """Count the positions in each window that `counted` flags along each padded axis."""
+    """Count how many positions of each window are flagged.
+
+    `counted` has an array of flags for each padded spatial axis.
+    """
     axes = zip(counted, spans(kernel, dilations), strides, dilations, strict=True)
     along = [
         np.lib.stride_tricks.sliding_window_view(flags, span)[::stride, ::dilation].sum(1)
@@ -97,7 +100,7 @@ def conv_transpose(
     groups: int,
     filters: int,
 ) -> Tensor:
-    """A plain convolution, by the mirrored filters, of the input spread out with zeros."""
+    """Insert zeros between the input's elements, then convolve with the mirrored filters."""
     for axis, stride in enumerate(strides, 2):
         x = _spread(x, axis, stride)
         w = w.flip(axis)

@@ -107,7 +107,7 @@ def _permuted(values: Sequence[int], order: Order) -> tuple[int, ...]:
 
 
 def _free_operands(node: Node, types: dict[str, TensorType]) -> tuple[str, ...]:
-    """The operands that may be channels-last if the result is, at no cost."""
+    """List the operands that can be channels-last along with the result, without a transpose."""
     given, made = types[node.inputs[0]].shape, types[node.output].shape
     if node.op in _ANY_LAYOUT:
         is_free = True
@@ -243,7 +243,11 @@ class _Rewriter:
         return kind.size if moves else 0
 
     def _emit(self, node: Node, wanted: dict[int, Order], made: Order | None = None) -> None:
-        """Append the node with its operands in the `wanted` orders, by index, or else canonical."""
+        """Append the node, with its operands and outputs in the given orders of axes.
+
+        `wanted` maps an operand's index to its order, and `made` is the outputs' order. Any order
+        that is not given is the canonical one.
+        """
         inputs = tuple(
             self._in_order(name, wanted.get(index, _canonical(self._rank(name))))
             for index, name in enumerate(node.inputs)

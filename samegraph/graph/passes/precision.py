@@ -18,7 +18,9 @@ _FOLLOWERS = {
     *("Concat", "Expand", "Pad", "Reshape", "Slice", "Transpose"),
 }
 _REARRANGING = ("Concat", "Reshape", "Slice", "Transpose")
-_LARGEST_IN_HALF = 1e4  # leaves room below float16's largest number
+# A cheap operator with a constant this large stays in float32. The limit leaves room below
+# float16's largest number.
+_LARGEST_IN_HALF = 1e4
 
 
 def widened(graph: Graph) -> Graph:

@@ -54,7 +54,7 @@ def _log_sum_exp(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
 
 
 def _length(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
-    """The L2 norm, with a gradient of zero at zero, where the square root's is infinite."""
+    """Compute the L2 norm, with a gradient of zero at zero, where a plain Sqrt's is infinite."""
     squares = _sum(x * x, axes, keepdims)
     is_zero = squares.apply("Equal", 0)
     return is_zero.where(0, is_zero.where(1, squares).apply("Sqrt"))

@@ -49,7 +49,7 @@ def _planar(x: Tensor) -> Tensor:
 
 
 def _like(y: Tensor, x: Tensor) -> Tensor:
-    """Undo `_planar` on the result `y`, if the input `x` needed it."""
+    """Remove from the result `y` the axis that `_planar` added to the input `x`, if any."""
     return y.reshape(*y.shape[:2], y.shape[3]) if x.rank == 3 else y
 
 
