@@ -14,7 +14,7 @@ from pathlib import Path
 from samegraph.environments.checkout import ROOT, USERS_PYTHON, VENV, VENV_PYTHON, installed_in_venv
 from samegraph.errors import UsageError
 
-# Only needed to install frameworks or to name a driver: not worth leaving the user's Python for.
+# Missing these does not cause a restart in `.venv`: they only install frameworks or name a driver.
 _OPTIONAL = {"uv", "py-rattler", "pyyaml", "nvidia-ml-py"}
 
 
@@ -43,7 +43,7 @@ def _restart_if_needed(wanted: list[str], command: list[str], flags: list[str]) 
     is_ready = set(wanted) <= installed_in_venv()
     if is_ready and Path(sys.prefix).resolve() == VENV.resolve():
         return
-    # Most Pythons lack this one, and asking is much quicker than reading every version.
+    # If `.venv` is ready and msgspec is missing here, restart without the slow check of versions.
     if not (is_ready and find_spec("msgspec") is None):
         missing = _unmet(wanted)
         if not missing:

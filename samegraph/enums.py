@@ -47,4 +47,4 @@ class Verdict(_Name):
 
 
 PHASES = {Mode.INFER: ("inference",), Mode.TRAIN: ("forward", "backward", "iteration")}
-"""The phases that are timed in each mode. The last is a whole step."""
+"""The phases that are timed in each mode. The last is one whole inference or training step."""

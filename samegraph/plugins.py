@@ -15,7 +15,7 @@ def load_plugin(reference: str) -> Any:
     """Import `folder.module` from within samegraph, or a Python file by its path."""
     if not reference.endswith(".py"):
         return import_module(f"samegraph.{reference}")
-    # By its whole path, since two packages may each have a `worker.py`.
+    # Name the module after its whole path, since two packages may each have a `worker.py`.
     name = f"samegraph_plugin_{hashlib.sha256(os.fsencode(reference)).hexdigest()[:12]}"
     if name in sys.modules:
         return sys.modules[name]

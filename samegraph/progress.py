@@ -5,7 +5,10 @@ from contextlib import contextmanager
 
 
 class Progress:
-    """Receives progress events and ignores them. The command line has a subclass that draws."""
+    """Receives progress events and ignores them. The command line has a subclass that draws.
+
+    By default `note` and `measuring` pass their text to `step`, so overriding that is enough.
+    """
 
     def cell(self, number: int, total: int, name: str, seconds_left: float | None) -> None:
         """Report that a sweep has reached its next cell."""
@@ -15,13 +18,15 @@ class Progress:
 
     def note(self, text: str) -> None:
         """Show a message once, at once, and leave it on the screen."""
+        self.step(text)
 
     def detail(self, text: str) -> None:
         """Report how the current piece of work is going."""
 
     @contextmanager
     def measuring(self, text: str, rounds: int) -> Iterator[None]:
-        """Mark a block that is timed. In it, the display may use the CPU only in `round_done`."""
+        """Wrap the timing rounds. During them, a display may use the CPU only in `round_done`."""
+        self.step(text)
         yield
 
     def round_done(self) -> None:

@@ -14,7 +14,7 @@ class ReportOptions(OptionGroup):
     files: tuple[str, ...] = option("result files that --json wrote", "FILE", MISSING)
     html: str | None = option("write one HTML page, with plots", "PATH")
     markdown: str | None = option("write the tables as Markdown", "PATH")
-    csv: str | None = option("write CSV, one line per backend and phase", "PATH")
+    csv: str | None = option("write CSV, one line per backend and phase, such as forward", "PATH")
     svg: str | None = option("plot training, scaling and throughput in one SVG file", "PATH")
 
 

@@ -4,7 +4,7 @@ import math
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from rich import progress as widgets
 from rich.console import Console
@@ -23,11 +23,8 @@ def shown_progress() -> Iterator[Progress]:
     if not console.is_interactive:
         yield _LineProgress()
         return
-    live = _LiveProgress(console)
-    try:
+    with closing(_LiveProgress(console)) as live:
         yield live
-    finally:
-        live.close()
 
 
 def _position(number: int, total: int, seconds_left: float | None) -> str:
@@ -46,18 +43,13 @@ class _LineProgress(Progress):
         self.step(f"Cell {_position(number, total, seconds_left)}: {name}")
 
     def step(self, text: str) -> None:
-        # One write, as threads share the stream.
+        # Write the text and its newline at once, so that threads do not mix their lines.
         print(f"{printable(text)}\n", end="", file=sys.stderr, flush=True)
 
     def note(self, text: str) -> None:
         if text not in self._shown_notes:
             self._shown_notes.add(text)
             self.step(text)
-
-    @contextmanager
-    def measuring(self, text: str, rounds: int) -> Iterator[None]:
-        self.step(text)
-        yield
 
 
 class _LiveProgress(Progress):
@@ -114,6 +106,7 @@ class _LiveProgress(Progress):
 
     @contextmanager
     def measuring(self, text: str, rounds: int) -> Iterator[None]:
+        # Hold the lock to pause the animation, which would take CPU time from the workers.
         with self._may_animate:
             self._show(text, rounds)
             yield

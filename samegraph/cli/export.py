@@ -38,6 +38,7 @@ def run(given: Options) -> int:
     if options.output is None or not (options.model or saved):
         raise UsageError("export needs --output, and --model or --checkpoint")
     spec = parse_model(saved.model() if saved and options.model is None else str(options.model))
+    # A checkpoint supplies the default (classes, input size); (None, ()) means neither.
     spec = adjusted_by_options(spec, model, saved.adjustments(spec) if saved else (None, ()))
     read = [saved.path] if saved else []
     if spec.kind in ("onnx", "python"):
@@ -55,15 +56,14 @@ def run(given: Options) -> int:
         launcher = Launcher(pythons, may_install, target.threads, logs, progress, spec.packages())
         with closing(ReferenceClient(target, launcher, progress)) as reference:
             source = ModelSource(spec, reference, scratch)
-            inputs = Inputs({}, 0, False)
-            if source.needs_export:
-                inputs = resolve(source.declared(request, {}), request)
-            elif request != ShapeRequest():
+            if not source.needs_export and request != ShapeRequest():
                 raise UsageError(f"{spec.name} is written with the shapes that it declares")
+            inputs = Inputs({}, 0, False)  # a placeholder: copying an ONNX file needs no shapes
+            if source.needs_export or saved:
+                inputs = resolve(source.declared(request, {}), request)
             (scratch / "export").mkdir()
             file, trained = source.onnx(inputs, f"export/{output.name}")
             if saved:
-                inputs = resolve(source.declared(request, {}), request)
                 graph = read_onnx(file, inputs, trained, spec.loss)
                 saved.check_network(graph, spec, source.weight_names())
                 file = with_weights(file, graph, saved, scratch / "trained" / output.name)
@@ -79,7 +79,7 @@ def _copy(file: OnnxFile, output: Path, read: list[Path]) -> int:
     for data, copy in copies.items():
         if copy.exists() and filecmp.cmp(data, copy, shallow=False):
             continue
-        # Under any other name, the old model may share it with others.
+        # Replace only the old output's own .data file: other models may share any other name.
         is_old_data = copy.name == f"{output.name}.data" and copy in external_data(output)
         if copy == output or (os.path.lexists(copy) and not is_old_data):
             raise UsageError(f"--output: the model's external data would replace {copy}")

@@ -36,7 +36,7 @@ def run(given: Options) -> int:
             print(printable(f"Wrote {path}"))
 
     if "svg" in outputs:
-        picture(runs)  # only this format can be refused, so check it before writing any file
+        picture(runs)  # raises if there is nothing to plot, so call it before writing any file
     write_each(partial(write, name, path) for name, path in outputs.items())
     if not outputs:
         parts = merged(runs)

@@ -8,7 +8,7 @@ from samegraph.config.options import valid_size
 from samegraph.errors import UsageError
 
 Shapes = dict[str, tuple[int, ...]]
-"""Shapes, keyed by the name of an input or of a free dimension."""
+"""Shapes, keyed by the name of an input or of a free dimension. The key is empty if unnamed."""
 _SIZES = r"[1-9]\d{0,18}([xX][1-9]\d{0,18})*"
 
 

@@ -75,7 +75,7 @@ class InputOptions(OptionGroup):
     input: tuple[str, ...] = option(
         "set the value of a small input, such as sr=16000 or scales=0.667,1,0.8", "NAME=VALUE", ()
     )
-    expect: str | None = option("check the outputs for --inputs against this recording", "PATH")
+    expect: str | None = option("compare the outputs for --inputs with those saved here", "PATH")
 
 
 class DataOptions(OptionGroup):
@@ -89,7 +89,7 @@ class DataOptions(OptionGroup):
     data_dir: str | None = option("the data set's folder (default: download a public set)", "PATH")
     augment: bool = switch("crop and flip the training images at random")
     loader_processes: int | None = option(
-        "the number of data loader processes (default: one per core to decode or enlarge images)",
+        "data loader processes (default: one per core if images are decoded or enlarged, else 0)",
         "N",
         check=whole_number(0, 1024),
     )
@@ -116,7 +116,7 @@ class BackendOptions(OptionGroup):
     )
     xla: bool = switch("compile TensorFlow with XLA, as the backend tensorflow+xla does")
     timeout: float = option(
-        "the time limit for one step (default: 600)", "SECONDS", DEFAULT_TIMEOUT, positive(1e6)
+        "limit each request to a backend (default: 600)", "SECONDS", DEFAULT_TIMEOUT, positive(1e6)
     )
 
 
@@ -180,7 +180,7 @@ class TimingOptions(OptionGroup):
 
     title = "timing"
     rounds: int | None = option(
-        "time the backends in turn for N rounds (default: 24 for fast steps, down to 9 for slow)",
+        "time N rounds that interleave the backends (default: 24, down to 9 for slow models)",
         "N",
         check=whole_number(1, 100_000),
         in_resume_key=True,
@@ -189,7 +189,9 @@ class TimingOptions(OptionGroup):
         "run the rounds N times, in new processes (default: 1)", "N", 1, whole_number(1, 1000), True
     )
     num_batches: int | None = option(
-        "time at least this many calls of each phase", "N", check=whole_number(1, 10**7)
+        "time at least N calls of each phase: inference, forward, backward and iteration",
+        "N",
+        check=whole_number(1, 10**7),
     )
     duration: float = option(
         "measure power for this long, and run an MLPerf scenario at least this long (default: 10)",
@@ -249,8 +251,8 @@ class OutputOptions(OptionGroup):
     """The files that a run writes."""
 
     title = "output"
-    json: str | None = option("write the results as JSON, with every sample", "PATH")
-    csv: str | None = option("write the results as CSV, one line per backend and phase", "PATH")
+    json: str | None = option("write the results as JSON, with every timing", "PATH")
+    csv: str | None = option("write CSV, one line per backend and phase, such as forward", "PATH")
     csv_file: str | None = option("append the results to a CSV file shared by runs", "PATH")
     html: str | None = option("write the results as one HTML page, with plots", "PATH")
     reproducers: str | None = option(

@@ -54,12 +54,12 @@ class CheckpointOptions(OptionGroup):
 
     title = "checkpoints and evaluation"
     checkpoint_dir: str | None = option(
-        "save each backend's training state in this folder, and resume from it (default: save"
-        " only the weights, under ./samegraph-checkpoints)",
+        "save each backend's training state here, also after each evaluation, and resume from it"
+        " (default: save only the weights, under ./samegraph-checkpoints)",
         "PATH",
     )
     checkpoint_seconds: float = option(
-        "save this often, and after each evaluation (default: 60)", "SECONDS", 60.0, positive(1e9)
+        "save to --checkpoint-dir this often (default: 60)", "SECONDS", 60.0, positive(1e9)
     )
 
 

@@ -44,9 +44,10 @@ class LabelledData:
         self._evaluates = config.streams_data and not self._trains
         name, path = config.data.name, config.data.path
         self.dataset = self._finding.open_dataset(name, path, self._progress)
-        self._start = Checkpoint(config.checkpoint) if config.checkpoint else None
+        self.checkpoint = Checkpoint(config.checkpoint) if config.checkpoint else None
+        """The opened file of `--checkpoint`, if that was given."""
         self.known = self._known_classifier(config, reference)
-        if self._evaluates and not self._start:
+        if self._evaluates and not self.checkpoint:
             check_head_is_trained(config.model, self.known)
         else:
             self.config = with_classes_of(self.dataset, config)
@@ -71,7 +72,7 @@ class LabelledData:
 
     def _known_classifier(self, config: RunConfig, reference: ReferenceClient) -> Classifier:
         spec = config.model
-        for checkpoint in [*earlier_checkpoints(config), *filter(None, [self._start])]:
+        for checkpoint in [*earlier_checkpoints(config), *filter(None, [self.checkpoint])]:
             if found := checkpoint.classifier():
                 return found
         if spec.kind == "onnx":
@@ -81,13 +82,13 @@ class LabelledData:
         known = reference.rpc(f"Reading the preprocessing of {spec.name}").classifier(spec)
         if spec.kind == "hf" and self.dataset.samples is None and not known.mean:
             raise UsageError(f"{spec.name} has no preprocessor_config.json to prepare images by")
-        if self._start:  # a state dict, whose head is not the library's
+        if self.checkpoint:  # a state dict, whose head is not the library's
             return Classifier(mean=known.mean, deviation=known.deviation, crop=known.crop)
         return known
 
     def _earlier_samples(self) -> Array:
-        if self._start:
-            return self._start.trained_samples
+        if self.checkpoint:
+            return self.checkpoint.trained_samples
         if self.config.model.kind == "onnx":
             return self._exported.trained_samples()
         return np.empty(0, "<u8")
@@ -145,7 +146,7 @@ class LabelledData:
         """Relabel each class with the index of the model's output for it, or raise if unknown."""
         model = self.config.model.name
         outputs = count_classes(prepared.graph, model)
-        if self._evaluates and not self._start and (random := prepared.info.untrained):
+        if self._evaluates and not self.checkpoint and (random := prepared.info.untrained):
             raise UsageError(f"{model} has no trained weights for {random[0]}; `train` makes them")
         if self.known.classes not in (None, outputs):  # the head is a new one
             self.known = replace(self.known, classes=None, class_names=[], class_ids=[])
@@ -183,7 +184,7 @@ class LabelledData:
             )
 
     def _allow_for_background(self) -> None:
-        """Models with 1,001 outputs mostly keep the first for a background class."""
+        """Shift or refuse labels for 1,001 outputs, whose first is mostly a background class."""
         dataset = self.dataset
         if dataset.kind == "records" and dataset.first_label == 1:
             self.dataset = replace(dataset, first_label=0)

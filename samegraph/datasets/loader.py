@@ -18,8 +18,6 @@ from samegraph.graph.store import load_arrays, save_arrays
 from samegraph.ipc.launcher import Launcher
 from samegraph.ipc.process import Worker
 from samegraph.ipc.protocol import LOADER_SERVICE, BatchRange, LoaderService, TrainingService
-from samegraph.progress import Progress
-from samegraph.run_config import RunConfig
 from samegraph.system.devices import find_device
 from samegraph.system.limits import usable_cores
 from samegraph.training.batch_spec import BatchSpec
@@ -32,20 +30,12 @@ _SECONDS_TO_EXPLAIN = 0.5
 class Loader:
     """Reads a data set's batches in a worker, which it starts on first use."""
 
-    def __init__(
-        self,
-        data: LabelledData,
-        graph: Graph,
-        config: RunConfig,
-        launcher: Launcher,
-        progress: Progress,
-        scratch: Path,
-    ) -> None:
-        dataset = data.dataset
+    def __init__(self, data: LabelledData, graph: Graph, launcher: Launcher, scratch: Path) -> None:
+        dataset, config = data.dataset, data.config
         check_fit(dataset, graph, config.model.name, config.settings.augment)
         self.data, self.dataset, self._graph, self._config = data, dataset, graph, config
         self._folder = scratch / "data"
-        self._launcher, self._progress = launcher, progress
+        self._launcher = launcher
         self._worker: Worker[LoaderService] | None = None
         self._splits = {name: save_arrays(x, self._folder) for name, x in dataset.splits.items()}
         known = data.known
@@ -61,7 +51,7 @@ class Loader:
             augment=config.settings.augment,
             crop=known.crop,
         )
-        # Extra processes pay only if images must be decoded or enlarged.
+        # By default, use extra processes only if images must be decoded or enlarged.
         size = math.prod(self.batch_spec.shape)
         is_light = dataset.samples is not None and dataset.samples[0].size >= size
         usual = 0 if is_light else min(usable_cores(), _MOST_PROCESSES)
@@ -79,7 +69,7 @@ class Loader:
     def first_batch(self) -> Arrays:
         """The first batch of the first split, keyed by the names of the graph's inputs."""
         split = next(iter(self.dataset.splits))
-        self.steps_per_epoch(split)
+        self.steps_per_epoch(split)  # raises if the split is smaller than one batch
         batches = BatchRange(split, self.batch_spec, True, range(1), processes=0)
         with _as_model_failure():
             index = self._started().rpc().store(batches, str(self._folder))
@@ -92,7 +82,7 @@ class Loader:
     def streaming(
         self, backend: TrainingService, split: str, numbers: range, limit: int | None = None
     ) -> Iterator[None]:
-        """Send these batches to a backend while the block runs. It must take them all.
+        """Send these batches to a backend during the `with` block. It must read them all.
 
         For evaluation, `limit` is the number of samples. For training it is None.
         """
@@ -106,7 +96,7 @@ class Loader:
             for pipe in map(Path, pipes):
                 pipe.unlink(missing_ok=True)
                 os.mkfifo(pipe)
-                # While we hold both ends neither side blocks in opening it, even if one has died.
+                # Hold both ends open, so that no worker blocks in open() if the other has died.
                 held.enter_context(pipe.open("r+b", buffering=0))
             backend.listen(pipes)
             sending = pool.submit(worker.rpc(_FOREVER).stream, batches, pipes)
@@ -115,6 +105,7 @@ class Loader:
                 yield
                 wait([sending])
             except Failure:
+                # If the loader has failed too, raise its error, which is the likely cause.
                 if wait([sending], _SECONDS_TO_EXPLAIN).done:
                     with _as_model_failure():
                         sending.result()
@@ -127,7 +118,7 @@ class Loader:
 
     def _started(self) -> Worker[LoaderService]:
         if self._worker is None:
-            self._progress.step("Starting the loader")
+            self._launcher.progress.step("Starting the loader")
             dataset = vars(self.dataset) | {"splits": self._splits}
             folder = str(self._folder)
             timeout = self._config.timeout

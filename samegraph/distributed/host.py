@@ -2,7 +2,6 @@
 
 import socket
 from contextlib import ExitStack
-from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -24,14 +23,6 @@ from samegraph.run_config import BackendSpec
 LOOPBACK = "127.0.0.1"
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    """Where a worker may listen."""
-
-    address: str
-    interface: str
-
-
 class Host:
     """Runs the replicas' workers on one machine, and knows them by number.
 
@@ -48,24 +39,27 @@ class Host:
         """The hash of the graph that this host has made of the model."""
         return self._context.prepared.digest
 
-    def endpoints(self, wanted: int) -> list[Endpoint]:
-        """Find this many free ports on the host's address."""
+    def interface(self) -> str:
+        """The name of the network interface that has the host's address."""
         interfaces = psutil.net_if_addrs().items()
         owners = [name for name, own in interfaces if self._address in (x.address for x in own)]
         if not owners and not self._address.startswith("127."):
             raise Unavailable(f"no network interface has the node's address {self._address}")
-        interface = (owners or [min(socket.if_nameindex())[1]])[0]
+        return owners[0] if owners else min(socket.if_nameindex())[1]  # the first is loopback
+
+    def free_addresses(self, wanted: int) -> list[str]:
+        """Find this many free ports on the host's address, each as HOST:PORT."""
         address = self._address
-        with ExitStack() as held:  # together, so that they differ
+        with ExitStack() as held:  # hold all ports open at once, so that they differ
             free = [held.enter_context(socket.create_server((address, 0))) for _ in range(wanted)]
-            return [Endpoint(f"{address}:{x.getsockname()[1]}", interface) for x in free]
+            return [f"{address}:{x.getsockname()[1]}" for x in free]
 
     def start(self, backend: BackendSpec, mode: Mode, rank: ProcessRank) -> tuple[int, Details]:
         """Start the worker of this rank. Returns its number here, and its framework's details."""
         config, target = self._context.config, self._context.config.target
         runner = runner_for(backend, mode, config.device)
         own = [config.gpus[x % len(config.gpus)] for x in rank.ranks] if config.gpus else []
-        # NCCL goes from GPU to GPU directly only if it sees them.
+        # Make the other replicas' GPUs visible too, so that NCCL can copy between GPUs directly.
         others = [x for x in config.gpus if x not in own and rank.replication.all_reduces]
         device, *beside = own + others or [config.device]
         converter, strategy = backend.definition.converter, runner.distributed.plugin

@@ -67,7 +67,7 @@ def _devices(
 def _hosts(
     count: int, options: Options, devices: list[Device], cluster: ClusterResources | None
 ) -> int:
-    """The number of hosts. By default, as few as can be on GPUs, and as many on CPUs."""
+    """The number of hosts. By default, the fewest possible for GPUs, and the most for CPUs."""
     asked = options[ReplicaOptions].hosts
     hosts = min(asked or 1, count)
     is_training = TrainOptions in options

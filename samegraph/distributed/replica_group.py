@@ -11,13 +11,14 @@ from samegraph.config.replication import ProcessRank, Replication
 from samegraph.distributed.host import Host
 from samegraph.enums import Mode, Verdict
 from samegraph.errors import Failure, HostLost, OutOfMemory, Timeout, Unsupported, WorkerDied
-from samegraph.execution.context import RunContext
+from samegraph.execution.session import BackendSession
 from samegraph.ipc.messages import Proxy, Request
 from samegraph.ipc.protocol import ReplicaService
 from samegraph.ipc.replies import ReplicaCheckReply, merged
 from samegraph.run_config import BackendSpec
 
-_GRACE_SECONDS = 1.0  # for the first cause to be heard, after the others' broken connections
+# After one call fails, wait this long for the rest: the first error may be only a lost connection.
+_GRACE_SECONDS = 1.0
 _SECONDS_AFTER_A_VERDICT = 15.0
 _T = TypeVar("_T")
 
@@ -44,35 +45,32 @@ class ReplicaGroup:
     """Calls all its workers at once, and merges their replies. One failure closes them all."""
 
     def __init__(
-        self,
-        context: RunContext,
-        backend: BackendSpec,
-        mode: Mode,
-        replication: Replication,
-        hosts: Sequence[Host],
+        self, session: BackendSession, replication: Replication, hosts: Sequence[Host]
     ) -> None:
-        self._context, self._backend, self._mode = context, backend, mode
-        self.hosts = hosts or [Host(context)]
+        self._context, self._backend = session.context, session.backend
+        self._mode = session.row.mode
+        self.hosts = hosts or [Host(session.context)]
         is_across = replication.hosts > 1
-        engine = backend.definition.runners[mode].distributed
-        # Across hosts, the engines treat all of a host's CPUs as one device.
-        is_each = engine.has_process_each or (is_across and not context.config.gpus)
+        engine = self._backend.definition.runners[self._mode].distributed
+        # Across hosts, give each CPU replica a process: engines see a host's CPUs as one device.
+        is_each = engine.has_process_each or (is_across and not session.config.gpus)
         self._per_host = replication.per_host if is_each else 1
         self._may_suspend = not (engine.has_heartbeats and is_across and replication.all_reduces)
         self._processes = self._plan_processes(replication)
         self.is_closed = False
 
     def _plan_processes(self, replication: Replication) -> list[_Process]:
-        endpoints = [(host, x) for host in self.hosts for x in host.endpoints(self._per_host)]
-        addresses = [endpoint.address for _, endpoint in endpoints]
+        interfaces = [host.interface() for host in self.hosts]
+        addresses = [x for host in self.hosts for x in host.free_addresses(self._per_host)]
         processes = []
-        for index, (host, endpoint) in enumerate(endpoints):
-            rank = ProcessRank(replication, index, addresses, endpoint.interface)
+        for index in range(len(addresses)):
+            host_index = index // self._per_host
+            rank = ProcessRank(replication, index, addresses, interfaces[host_index])
             first, last = rank.ranks[0], rank.ranks[-1]
             name = f"replica {first}" if first == last else f"replicas {first} to {last}"
             if replication.hosts > 1:
-                name += f" on {self._context.config.host_names[index // self._per_host]}"
-            processes.append(_Process(host, rank, name))
+                name += f" on {self._context.config.host_names[host_index]}"
+            processes.append(_Process(self.hosts[host_index], rank, name))
         return processes
 
     def start(self, layout: str) -> list[dict[str, Any]]:
@@ -132,7 +130,7 @@ class ReplicaGroup:
             return call(cast(ReplicaService, service), process.host)
 
         replies = self._in_parallel(call_one, is_final)
-        # Only now: a worker that has answered may still have data that another is fetching.
+        # Suspend only after all have replied: one worker may still be fetching another's data.
         if self._may_suspend and not self.is_closed:
             for process in self._processes:
                 process.host.suspend(_number(process))
@@ -160,7 +158,7 @@ class ReplicaGroup:
 
     def _first_cause(self, failed: list[tuple[_Process, BaseException]]) -> BaseException:
         for host in self.hosts:
-            host.graph_digest()  # which raises for one that is lost
+            host.graph_digest()  # called only to raise `HostLost` for a host that is gone
         process, error = min(failed, key=lambda pair: _distance_from_cause(pair[1]))
         is_named = isinstance(error, Failure) and not isinstance(error, Unsupported)
         return type(error)(f"{process.name}: {error}") if is_named else error

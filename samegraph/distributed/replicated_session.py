@@ -1,10 +1,13 @@
-"""A backend that runs as several replicas, and the companions that it is compared with."""
+"""A backend that runs as several replicas, and the companions that it is compared with.
+
+A companion is an extra session without a row of its own: one replica alone, which gives the
+scaling efficiency, or the replicas without the all-reduce, which gives the cost of communication.
+"""
 
 import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
-from typing import Any
 
 from samegraph.config.identity import Identity
 from samegraph.config.replication import INDEPENDENT, PARAMETER_SERVER, Replication
@@ -16,7 +19,7 @@ from samegraph.execution.context import RunContext
 from samegraph.execution.program_cache import cache_verdict
 from samegraph.execution.rows import apply_verdict
 from samegraph.execution.session import BackendSession
-from samegraph.ipc.protocol import BACKEND_SERVICE, ServiceModule
+from samegraph.ipc.protocol import BACKEND_SERVICE, TRAINING_SERVICE
 from samegraph.ipc.replies import TrainReply
 from samegraph.results.measures import Memory, ReplicaInfo, Scaling
 from samegraph.run_config import BackendSpec
@@ -28,15 +31,12 @@ _NO_BUCKETS = "{} has no buckets here, so --bucket-mb does not apply to it."
 
 
 def new_session(
-    context: RunContext,
-    backend: BackendSpec,
-    mode: Mode,
-    hosts: Sequence[Host] = (),
-    service: ServiceModule[Any] = BACKEND_SERVICE,
+    context: RunContext, backend: BackendSpec, mode: Mode, hosts: Sequence[Host] = ()
 ) -> BackendSession:
     """A session with as many replicas as the config asks for, on these hosts or this one."""
     config = context.config
     if (replication := config.replication) is None:
+        service = TRAINING_SERVICE if config.streams_data else BACKEND_SERVICE
         return BackendSession(context, backend, mode, service)
     threads = replication.per_host * config.settings.threads
     if config.is_timed and threads > (cores := usable_cores()):
@@ -61,7 +61,7 @@ class _SingleReplica(BackendSession):
 
     def warm_up(self) -> None:
         super().warm_up()
-        self.step_ms = dict(list(self.step_ms.items())[-1:])  # only whole steps are timed
+        self.step_ms = dict(list(self.step_ms.items())[-1:])  # time only whole steps
 
 
 class ReplicatedSession(BackendSession):
@@ -112,7 +112,7 @@ class ReplicatedSession(BackendSession):
         return self._worker
 
     def start(self) -> None:
-        # The gate comes first: a replica that skips the all-reduce would hang the first step.
+        # Run the gate before any step, since a replica that skips the all-reduce would hang it.
         single, row = self._single, self.row
         if check := single.pending_check():
             check()
@@ -128,7 +128,8 @@ class ReplicatedSession(BackendSession):
 
     def warm_up(self) -> None:
         super().warm_up()
-        for phases in self.step_ms:  # now that a step's length is known
+        # Warm up with one whole block too, now that a step's length is known.
+        for phases in self.step_ms:
             self.block(phases)
 
     def train(self, count: int, crc: int) -> TrainReply:
@@ -161,8 +162,7 @@ class ReplicatedSession(BackendSession):
         fill_scaling(self.record, self._single.record, independent)
 
     def _new_group(self) -> ReplicaGroup:
-        context, mode = self.context, self.row.mode
-        return ReplicaGroup(context, self.backend, mode, self._replication, self._hosts)
+        return ReplicaGroup(self, self._replication, self._hosts)
 
     def _start_worker(self) -> None:
         row = self.row

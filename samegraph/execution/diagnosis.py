@@ -1,4 +1,7 @@
-"""Finds the nodes and the cause behind a backend's failure, and saves a reproducer."""
+"""Finds the nodes and the cause behind a backend's failure, and saves a reproducer.
+
+A case is a graph with inputs and the reference's outputs, on which the gate checks a backend.
+"""
 
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace

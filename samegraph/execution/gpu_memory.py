@@ -1,6 +1,6 @@
 """Measures the GPU memory that each worker takes alone, and groups the workers that fit together.
 
-cuDNN's autotuner passes over the algorithms whose workspace does not fit, without a message. So
+cuDNN's autotuner skips the algorithms whose workspace does not fit, without a message. So
 workers share a GPU only if each can be tuned as it was alone, whatever their order.
 """
 
@@ -16,7 +16,7 @@ from samegraph.system.devices import Device
 
 _Session = TypeVar("_Session")
 _SAMPLING_SECONDS = 0.01
-_USABLE_SHARE = 0.9  # allocators fragment, and a brief workspace may fall between two samples
+_USABLE_SHARE = 0.9  # allocators fragment, and a brief workspace may fall between two readings
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def measure_footprint(devices: Sequence[Device], start: Callable[[], object]) ->
     return Footprint(
         held=max(0, *(free[0] - free[-1] for free in by_device)),
         peak=max(free[0] - min(free) for free in by_device),
-        # NVML reports the whole GPU, also where the device is one MIG slice of it.
+        # Cap it at the device's size, since NVML reports the whole GPU even for a MIG slice.
         free_before=min(readings[0] + [x.memory_bytes for x in devices if x.memory_bytes]),
     )
 

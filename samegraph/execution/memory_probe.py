@@ -5,23 +5,22 @@ from dataclasses import dataclass
 
 import psutil
 
-from samegraph.enums import Mode
 from samegraph.errors import Failure, ModelFailure, OutOfMemory, UsageError
-from samegraph.execution.context import RunContext, start_configured
+from samegraph.execution.context import start_configured
+from samegraph.execution.session import BackendSession
 from samegraph.ipc.process import Worker
 from samegraph.ipc.protocol import MEMORY_SERVICE, MemoryService
 from samegraph.models.prepared_model import PreparedModel
 from samegraph.monitoring.nvml import NvmlGpu, open_gpu
 from samegraph.monitoring.power import sampling
 from samegraph.results.measures import BatchSearch, Memory
-from samegraph.run_config import BackendSpec
 from samegraph.stats.searches import next_batch
 
 _POLL_SECONDS = 0.01
 
 
 class _MemoryWatchdog:
-    """Ends a worker that passes the limit. An rlimit would count address space that none uses."""
+    """Kills a worker that exceeds the limit. An rlimit would also count unused address space."""
 
     def __init__(
         self, worker: Worker[MemoryService], limit: int | None, gpu: NvmlGpu | None
@@ -44,20 +43,17 @@ class _MemoryWatchdog:
 class MemoryProbe:
     """Measures one backend's peak memory, at the run's batch size or at others."""
 
-    context: RunContext
-    backend: BackendSpec
-    mode: Mode
+    session: BackendSession
     limit: int | None
     """The most bytes of host memory that a worker may hold."""
     _has_met_limit = False
 
     def measure(self, prepared: PreparedModel, data_format: str | None = None) -> Memory:
-        """Measure peak memory in a fresh worker. Passing the limit raises `OutOfMemory` too."""
-        config, launcher = self.context.config, self.context.launcher
-        limit, mode = self.limit, self.mode
-        doing = f"{self.backend.label} ({mode}): measuring memory at batch {prepared.batch_size}"
-        self.context.progress.step(doing)
-        worker = start_configured(launcher, config, self.backend, mode, MEMORY_SERVICE).worker
+        """Measure peak memory in a fresh worker. Exceeding the limit raises `OutOfMemory` too."""
+        session, limit = self.session, self.limit
+        config, launcher, mode = session.config, session.context.launcher, session.row.mode
+        session.show_progress(f"measuring memory at batch {prepared.batch_size}")
+        worker = start_configured(launcher, config, session.backend, mode, MEMORY_SERVICE).worker
         over_limit = f"the worker passed the memory limit of {(limit or 0) / 1e9:.3g} GB"
         with closing(worker), open_gpu(config.device) as gpu:
             watchdog = _MemoryWatchdog(worker, limit, gpu)
@@ -71,15 +67,15 @@ class MemoryProbe:
                     raise OutOfMemory(over_limit) from None
                 raise
         memory.card_bytes = watchdog.gpu_bytes
-        if limit and _host_total(memory) > limit:  # between two polls
+        if limit and _host_total(memory) > limit:  # a peak that fell between two polls
             self._has_met_limit = True
             raise OutOfMemory(over_limit)
         return memory
 
     def search(self, first: Memory | None) -> BatchSearch:
-        """Search for the largest batch that fits. `first` is the run's own batch, if that fits."""
-        size = self.context.prepared.batch_size
-        gpu_size = self.context.config.device.memory_bytes
+        """Find the largest batch that fits. `first` is the peak at the run's own, if that fit."""
+        size = self.session.context.prepared.batch_size
+        gpu_size = self.session.config.device.memory_bytes
         fits = {size: first} if first else {}
         too_large = None if first else size
         reason = None
@@ -87,7 +83,7 @@ class MemoryProbe:
         bytes_of = _gpu_total if gpu_size else _host_total
         while batch := next_batch({n: bytes_of(x) for n, x in fits.items()}, too_large, limit):
             try:
-                with self.context.resized(batch) as prepared:
+                with self.session.context.resized(batch) as prepared:
                     fits[batch] = self.measure(prepared)
             except OutOfMemory:
                 too_large = batch

@@ -42,7 +42,8 @@ class ParityCheck:
     def passes_in_fp32(self, layout: str) -> bool:
         """Check the same backend in fp32, in a worker of its own. Only a failure is recorded."""
         config, mode, prepared = self._context.config, self._row.mode, self._prepared
-        if config.on_gpu:  # the timed batch may fit only in the narrow precision
+        if config.on_gpu:
+            # Use the reference's batch, since the timed one may fit only in the narrow precision.
             path, ref = prepared.for_reference
             prepared = replace(prepared, path=path, ref=ref)
         target = replace(config.target, precision=Precision.FP32)

@@ -23,7 +23,7 @@ def new_row(
     has_graph = not graph.unsupported_reason
     loss = describe_loss(graph) if mode == Mode.TRAIN else None
     settings = values_for(Row, config.settings.in_mode(mode))
-    # The layout is not chosen yet, and a single replica's row is also made in a run of several.
+    # Leave the layout unset until it is chosen. A replicated session sets `replicas` itself.
     settings |= {"batch_size": prepared.batch_size, "data_format": None, "replicas": 1}
     settings["clip_norm"] = settings.get("clip_norm") or None
     return Row(

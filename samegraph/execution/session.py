@@ -96,7 +96,10 @@ class BackendSession:
 
     @property
     def with_companions(self) -> list["BackendSession"]:
-        """All the sessions that must run to fill its row, in the order in which they start."""
+        """This session and its companions, in the order in which they start.
+
+        A companion is an extra session that replicas are compared with, such as one replica alone.
+        """
         return [self]
 
     @property
@@ -133,7 +136,7 @@ class BackendSession:
                 try:
                     self._build()
                 except OptimizerFault:
-                    if check := self.pending_check():  # which names the nodes
+                    if check := self.pending_check():  # the gate names the nodes at fault
                         check()
                     raise
             else:
@@ -164,7 +167,7 @@ class BackendSession:
                 self.step_ms = self.rpc(calls * self.config.timeout).warm_up(calls or 1).step_ms
 
     def block(self, phases: tuple[str, ...]) -> Samples:
-        """Time one block of calls. A backend that has failed gives no samples."""
+        """Time one block, a series of consecutive calls. A failed backend gives no timings."""
         if self.is_running:
             with self.recording_failure():
                 step_ms, calls = self.step_ms[phases], self.least_calls
@@ -201,7 +204,7 @@ class BackendSession:
         config = self.config
         later = config.modes[config.modes.index(self.row.mode) + 1 :]
         serves_next = bool(later) and self.backend.definition.runners.get(later[0]) == self._runner
-        # Frameworks keep a GPU's memory, and --repeats promises fresh workers.
+        # Never reuse a worker on a GPU, whose memory it keeps, or if --repeats asks for fresh ones.
         may_reuse = not config.on_gpu and config.options[TimingOptions].repeats == 1
         if serves_next and may_reuse and self.is_running and self.row.status == Status.OK:
             with self.recording_failure():
@@ -228,7 +231,7 @@ class BackendSession:
             self.has_failed = True
             if isinstance(error, OptimizerFault):
                 apply_verdict(row, row.parity if row.parity.part == "load" else load_failure(error))
-            elif row.status == Status.MISMATCH:  # the likely cause, and it names the node
+            elif row.status == Status.MISMATCH:  # keep it: the mismatch is the likely cause
                 row.reason = f"{row.reason}; afterwards, {error}"
             else:
                 row.status, row.reason = error.status, str(error)
@@ -274,7 +277,8 @@ class BackendSession:
             row.data_format_ms = built.layout_ms
             write_atomically(file, json.dumps(built.layout_ms))
         if self.needs_cold_start and built.layout != layouts[0]:
-            self._restart()  # the other layout has done part of what a cold start must do
+            # Restart, since building the first layout has done part of the cold start's work.
+            self._restart()
             return
         if self._is_first_start:
             row.startup_seconds |= built.seconds
@@ -317,7 +321,8 @@ class BackendSession:
             self.close()
 
     def _passes_in_fp32(self, check: ParityCheck) -> bool:
-        if self.config.on_gpu:  # which may have no room for two workers, or admit only one
+        # Close this worker during the fp32 check: a GPU may not fit two, or may admit only one.
+        if self.config.on_gpu:
             self.close()
         passes = check.passes_in_fp32(self._layouts[0])
         if self.config.on_gpu:

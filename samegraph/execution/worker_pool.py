@@ -10,7 +10,8 @@ from samegraph.ipc.launcher import StartedWorker
 from samegraph.system.limits import available_memory
 
 _JOIN_SECONDS = 15
-_LARGEST_SHARE = 1 / 6  # of the free memory: a worker that held more may not have given it back
+# A worker whose peak exceeded this share of the free memory is closed, as it may still hold it.
+_LARGEST_SHARE = 1 / 6
 
 
 class WorkerPool:

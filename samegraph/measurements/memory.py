@@ -31,7 +31,7 @@ class MemoryOptions(OptionGroup):
     memory: bool = switch("measure peak memory, in separate processes")
     max_batch: bool = switch("search for the largest batch that fits in memory")
     memory_limit: str | None = option(
-        "fail a process that holds more, such as 4GB (for --max-batch: half of what is free)",
+        "cap a worker's RAM, such as 4GB (default: none, or half the free RAM with --max-batch)",
         "SIZE",
     )
 
@@ -69,7 +69,7 @@ class PeakMemory(Measurement):
 
     def collect(self, session: "BackendSession") -> None:
         row = session.row
-        if row.replicas > 1:
+        if row.replicas > 1:  # `PeakMemoryInChosenLayout` measures replicas
             return
         probe = _probe(session)
         with session.recording_failure():
@@ -117,7 +117,7 @@ def _probe(session: "BackendSession") -> "MemoryProbe":
     limit = options.limit_bytes
     if options.max_batch and not limit:
         limit = int(_DEFAULT_LIMIT * available_memory())
-    return MemoryProbe(session.context, session.backend, session.row.mode, limit)
+    return MemoryProbe(session, limit)
 
 
 def _largest(search: BatchSearch | None) -> str:

@@ -49,7 +49,7 @@ class ScenarioOptions(OptionGroup):
 
 
 class MlperfScenario(Measurement):
-    """One scenario on each backend in turn, as MLPerf's LoadGen judges it."""
+    """One scenario on one backend after another, as MLPerf's LoadGen judges it."""
 
     name = "scenario"
     commands = ("latency",)
@@ -144,7 +144,7 @@ class _Trials:
         return log
 
     def passes(self, rate: float) -> bool:
-        # With a few late queries, LoadGen wants more in all before it confirms the bound.
+        # If the bound was met but LoadGen needs more queries to confirm it, run 4 times as long.
         if self.run(rate).get("result_perf_constraints_met") and not self.done[-1].valid:
             self.run(rate, length=4)
         return self.done[-1].valid

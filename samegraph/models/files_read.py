@@ -26,6 +26,7 @@ def files_read(config: RunConfig, with_external_data: bool = True) -> dict[str, 
 
 
 def _recording(path: Path | None) -> list[Path]:
+    """The files of `--inputs` or `--expect`: one file, or the tensors in an ONNX test folder."""
     if path and path.is_dir():
         folders = [path, *sorted(path.glob("test_data_set_*"))]
         return [file for folder in folders for file in sorted(folder.glob("*put_*.pb"))] or [path]

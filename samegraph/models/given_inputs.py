@@ -46,7 +46,7 @@ def given_inputs(
         if name in inferred:
             inferred[name] = inferred[name] % count
     example_shapes = {name: each.example for name, each in declared.items() if each.example}
-    # An example that holds a length is valid only for the examples' own shapes.
+    # If the shapes have changed, replace integer examples by inferred values: they may be lengths.
     if any(shape[1:] != inputs.types[name].shape[1:] for name, shape in example_shapes.items()):
         examples = {k: x for k, x in examples.items() if k not in inferred or x.dtype.kind == "f"}
     inferred = {name: x for name, x in inferred.items() if name not in examples | recorded}

@@ -38,7 +38,8 @@ def _pickled(module: Any, examples: Any) -> bytes:
                 cloudpickle.register_pickle_by_value(found)
                 registered.callback(cloudpickle.unregister_pickle_by_value, found)
         return bytes(cloudpickle.dumps((module, examples)))
-    return bytes(cloudpickle.dumps((module, examples)))  # their globals hold what cannot be sent
+    # Pickling by value failed, as when a class's globals cannot be pickled: pickle by reference.
+    return bytes(cloudpickle.dumps((module, examples)))
 
 
 def _is_callers_own(python_module: Any) -> bool:

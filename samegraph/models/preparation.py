@@ -20,6 +20,7 @@ def prepare(config: RunConfig, reference: ReferenceClient, scratch: Path) -> Pre
     ref = ModelRef(config.model)
     size = config.settings.batch_size or usual_batch(config) or 1
     small = reference_batch_size(size)
+    # The identity is empty, not None: a zoo model's verdict depends on its graph alone.
     prepared = PreparedModel(cache.graph(size), size, ref, lambda: (cache.graph(small), ref), ())
     if config.model.size:
         graph = prepared.graph

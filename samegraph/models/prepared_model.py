@@ -61,7 +61,7 @@ class PreparedModel:
         return self.ref.spec.revision if self.ref.spec else None
 
     def contents(self) -> Identity:
-        """Identify what was loaded, beyond the files that the options name."""
+        """Hashes and names that identify the loaded model, which `--resume` compares."""
         return {
             "the Hub's revision": self.revision,
             "the model's code": self.info.code,

@@ -1,4 +1,8 @@
-"""The parent's handle on the reference's worker, which it starts only once it is needed."""
+"""The parent's handle on the reference's worker, which it starts only once it is needed.
+
+The reference evaluates the model in float64, and the parity gate compares each backend with it.
+Its worker also loads and exports PyTorch modules.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,7 +20,7 @@ from samegraph.ipc.reference_protocol import REFERENCE_SERVICE, ReferenceService
 from samegraph.progress import Progress
 from samegraph.system.devices import find_device
 
-_TIMEOUT = 3600.0  # not --timeout, which is meant for a backend's step
+_TIMEOUT = 3600.0  # not --timeout, which limits a request to a backend
 
 
 def start_reference(launcher: Launcher, target: Target) -> StartedWorker[ReferenceService]:
@@ -36,12 +40,12 @@ class ReferenceClient:
         self._started: StartedWorker[ReferenceService] | None = None
         self._starter: Thread | None = None
         self._has_worked = False
-        self.meanwhile: Callable[[], None] = lambda: None
+        self.before_call: Callable[[], None] = lambda: None
         """A hook that runs before each call, to start work that can overlap with it."""
 
     @contextmanager
     def starting(self, launcher: Launcher) -> Iterator[None]:
-        """Start the worker in the background, so that importing PyTorch overlaps with the block.
+        """Start the worker in the background, to import PyTorch during the `with` block.
 
         A failure is left for the first call to report.
         """
@@ -71,7 +75,7 @@ class ReferenceClient:
         return cast(ReferenceService, Proxy(partial(self._call, doing)))
 
     def _call(self, doing: str | None, request: Request) -> Any:
-        self.meanwhile()
+        self.before_call()
         if self._starter:
             self._starter.join()
         self._has_worked = True

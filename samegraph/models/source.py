@@ -83,6 +83,7 @@ class ModelSource:
                 f"{self.spec.name} has no example inputs: return them with the module, or add"
                 " --shape 2x3x224x224 or --inputs"
             )
+        # Take the first axis as the batch wherever its size equals that of the first input.
         firsts = [array.shape[0] for array in examples.values() if array.ndim]
         declared = {}
         for name, array in examples.items():
@@ -129,11 +130,3 @@ def _dimension_owner(name: str, examples: Arrays) -> str:
         return name
     shape = examples[name].shape
     return next(key for key, x in examples.items() if x.dtype.kind != "f" and x.shape == shape)
-
-
-def with_stored_module(spec: ModelSpec, pickled_module: bytes | None, scratch: Path) -> ModelSpec:
-    """Write a module from the Python API to a file for the workers, and point the spec at it."""
-    if pickled_module is None:
-        return spec
-    (scratch / "module").write_bytes(pickled_module)
-    return replace(spec, location=str(scratch / "module"))

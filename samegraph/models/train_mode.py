@@ -41,7 +41,7 @@ def obstacle_in(export: PreparedModel, mode: TrainMode, reference: ReferenceClie
 
 
 def _lost_dropout(graph: Graph, mode: TrainMode) -> str | None:
-    # The gate runs with dropout off, so it would not see this difference.
+    # Compare how many values each side drops, since the gate runs with dropout off and cannot.
     exported, own = Counter[float](), Counter[float]()
     for node in graph.nodes_of("Dropout"):
         exported[node.attributes["ratio"]] += graph.types[node.output].size
@@ -59,7 +59,7 @@ def _dropped_at(ratio: float, counts: Counter[float]) -> int:
 
 def module_only_graph(mode: TrainMode, inferring: Graph, source: ModelSource, reason: str) -> Graph:
     """A graph with nothing but the loss and the weights, for PyTorch to run the module itself."""
-    # A shared weight goes by the name that it has in inference.
+    # List the names that inference uses first, so that a shared weight keeps that name.
     names = sorted(mode.parameters + mode.buffers, key=lambda name: name not in inferring.weights)
     weights = source.weights(names)
     types = {name: inferring.types[name] for name in inferring.model_inputs}

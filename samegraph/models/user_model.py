@@ -22,7 +22,7 @@ from samegraph.models.prepared_model import (
     usual_batch,
 )
 from samegraph.models.reference_client import ReferenceClient
-from samegraph.models.source import ModelSource, with_stored_module
+from samegraph.models.source import ModelSource
 from samegraph.models.train_mode import check_modes_agree, loss_for, module_only_graph, obstacle_in
 from samegraph.onnx_io.file import OnnxFile, stored_precision
 from samegraph.onnx_io.from_onnx import read_onnx
@@ -32,6 +32,7 @@ from samegraph.run_config import RunConfig
 from samegraph.system.limits import available_memory
 
 _Read = tuple[OnnxFile, Graph, Path]
+"""An ONNX file, its canonical graph, and the path where that graph is saved."""
 
 
 class UserModel:
@@ -47,13 +48,17 @@ class UserModel:
         """`like` are another model's inputs, whose fixed sizes fill in any unset dimensions."""
         self._config, self._reference, self._scratch = config, reference, scratch
         self._is_code = config.model.kind in ("python", "object")
-        # The recordings come first, since a module takes a while to load.
+        # Read the recordings (the arrays of --inputs and --expect) first, so that a bad file is
+        # reported before the slow loading of a module.
         recording = read_recording("--inputs", config.inputs, "input") if config.inputs else []
         expect = config.expect
         if not expect and config.inputs and has_outputs(config.inputs):
             expect = config.inputs
         self._outputs = read_recording("--expect", expect, "output") if expect else []
-        spec = with_stored_module(config.model, config.pickled_module, scratch)
+        spec = config.model
+        if config.pickled_module is not None:  # workers load the Python API's module from a file
+            (scratch / "module").write_bytes(config.pickled_module)
+            spec = replace(spec, location=str(scratch / "module"))
         source = self._source = ModelSource(spec, reference, scratch)
         request = ShapeRequest(config.settings.batch_size, config.shapes)
         if like and source.needs_export and not (source.examples or config.shapes or recording):
@@ -116,7 +121,7 @@ class UserModel:
         return prepared
 
     def _in_training(self, usual: PreparedModel) -> PreparedModel | None:
-        """The module as its own `train()` defines it, unless the `usual` export holds that."""
+        """Prepare the module as it runs in `train()`. None if the `usual` export covers that."""
         mode = self._source.train_mode(self._inputs)
         ref = replace(usual.ref, outputs={}, in_train_mode=True, is_random=mode.is_random)
         prepared = usual
@@ -158,7 +163,7 @@ class UserModel:
     def _usable_examples(self) -> Arrays:
         """The module's examples whose values matter, resized to the batch.
 
-        Those that are all zeros or ones only show a shape, unless outputs were recorded.
+        An example of all zeros or all ones is taken as a placeholder, unless `--expect` is given.
         """
         usable = {}
         for name, kind in self._inputs.types.items():

@@ -21,7 +21,7 @@ _OLDEST_PYTHON, _OLDEST_LEGACY_PYTHON = 11, 6
 
 
 def choose_backends(typed: tuple[str, ...], installed: Iterable[str] = ()) -> list[BackendSpec]:
-    """Resolve `--backends`. One named twice runs twice; `all` and `installed` add the unnamed."""
+    """Resolve `--backends`. A repeated name runs twice; `all` and `installed` add the rest."""
     words = listed(typed)
     if not words:
         raise UsageError("--backends names no backend")
@@ -92,7 +92,7 @@ def given_pythons(typed: tuple[str, ...]) -> dict[str, str]:
         oldest = _OLDEST_LEGACY_PYTHON if framework.has_legacy_python else _OLDEST_PYTHON
         if not _is_python_at_least(found, oldest):
             raise UsageError(f"--python {framework.name}: {path} is not Python 3.{oldest} or newer")
-        # Not resolved: a virtual environment's Python is a link to one without its packages.
+        # Keep symlinks: a virtual environment's Python links to one that lacks its packages.
         pythons[framework.name] = str(Path(found).absolute())
     return pythons
 

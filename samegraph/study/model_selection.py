@@ -16,7 +16,7 @@ from samegraph.training.checkpoints import Checkpoint
 
 @dataclass(frozen=True)
 class ModelSelection:
-    """What `--model`, `--shape`, `--against` and `--checkpoint` come to."""
+    """The resolved values of `--model`, `--shape`, `--against` and `--checkpoint`."""
 
     models: list[tuple[ModelSpec, Shapes]]
     against: Path | None
@@ -36,14 +36,16 @@ def select_models(options: Options, checkpoint: Path | None, is_module: bool) ->
         specs = [_named_from(expanded(study).absolute().parent, spec) for spec in specs]
     specs, against = _module_first(specs, options[AgainstOptions].against)
     for index, spec in enumerate(specs):
+        # A checkpoint supplies the default (classes, input size); (None, ()) means neither.
         as_saved = saved.adjustments(spec) if saved else (None, ())
         specs[index] = model_spec.adjusted_by_options(spec, options[ModelOptions], as_saved)
     named = {word.lower() for word in listed(typed)}
     shape_sets = given_shapes(options[ModelOptions].shape)
 
     def is_wanted(spec: ModelSpec, shapes: Shapes) -> bool:
-        # A family grows, and a shape that was given for it need not suit its new members.
-        return spec.kind != "zoo" or spec.name in named or _takes(spec, shapes)
+        # Skip a network that came only through a family or `all`, if the shapes do not fit it.
+        # That way a command still works when a later release adds networks to the family.
+        return spec.kind != "zoo" or spec.name in named or _accepts_shapes(spec, shapes)
 
     if not all(any(is_wanted(spec, shapes) for spec in specs) for shapes in shape_sets):
         raise UsageError("--shape suits none of these networks; `list models` has their inputs")
@@ -75,10 +77,13 @@ def _module_first(
     return [other], Path(specs[0].location)
 
 
-def _takes(spec: ModelSpec, shapes: Shapes) -> bool:
+def _accepts_shapes(spec: ModelSpec, shapes: Shapes) -> bool:
+    """Whether each shape has as many axes as the network's input of that name."""
     network = spec.network
     ranks = {name: 1 + len(own or network.input_shape) for name, own in network.inputs.items()}
+    # A shape that was given without a name has the key "", and is for the first input.
     ranks[""] = next(iter(ranks.values()))
+    # Any other name is that of a free dimension, whose shape is a single size.
     return all(len(shape) == ranks.get(name, 1) for name, shape in shapes.items())
 
 
@@ -93,7 +98,7 @@ def _resized_by(shapes: Shapes, spec: ModelSpec) -> ModelSpec:
 
 
 def _named_from(folder: Path, spec: ModelSpec) -> ModelSpec:
-    """Name a file relative to the study's folder, so that results are alike wherever that is."""
+    """Name a model file relative to the study file, so that moving both keeps the same name."""
     if spec.kind not in ("onnx", "python"):
         return spec
     name = os.path.relpath(spec.location, folder)

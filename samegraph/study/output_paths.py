@@ -51,7 +51,7 @@ def _is_unfinished(results: RunResults) -> bool:
     if results.is_sweep and results.finished_cells:
         has_gaps = any(row.cell not in results.finished_cells for row in results.rows)
         return results.interrupted or has_gaps or bool(results.errors)
-    # A single training run goes on from its checkpoints, which hold all that this file does.
+    # An interrupted training run's file may be replaced: its checkpoints hold the same data.
     return results.interrupted and not any(row.training for row in results.rows)
 
 
@@ -62,7 +62,7 @@ def _check_table(path: Path) -> None:
         raise UsageError(_OTHER_KIND.format(path, "a table of samegraph's")) from error
     if "appended" in sheet.columns:
         is_history = any(value.lower() != "false" for value in sheet.values("appended"))
-    else:  # format 1 began without that column
+    else:  # early files of format 1 lack that column
         is_history = len(sheet.values("date")) > 1
     advice = "add to it with --csv-file, name another file, or delete it"
     if is_history:
@@ -144,7 +144,7 @@ def _checked(name: str, typed: str, read: Collection[Path], is_continued: bool) 
         raise UsageError(f"the folder {path.parent} is not writable")
     if path.exists() and path.stat().st_size and not is_continued:
         kind.check_existing(path)
-    # Model formats are too many to list.
+    # For `export`, take any suffix as a format, since model formats are too many to list.
     names_a_format = bool(suffix) if name == "output" else suffix in _FORMAT_SUFFIXES
     if names_a_format and suffix not in kind.suffixes:
         usual = kind.suffixes[0]

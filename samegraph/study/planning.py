@@ -51,7 +51,7 @@ _DATASET_SPELLINGS = {
 def planned(
     command: str, sweeps: Sequence[Options], pickled_module: bytes | None = None
 ) -> Iterator[Study]:
-    """The study of these sweeps. It stays connected to any cluster until the block ends."""
+    """Yield the study of these sweeps. Any cluster stays connected during the `with` block."""
     options = sweeps[0]
     if (address := options[opts.StudyOptions].cluster) is None:
         yield _study(command, sweeps, pickled_module, None)
@@ -156,7 +156,7 @@ def _combinations(
 ) -> Iterator[tuple[ModelSpec, Shapes, Placement, RunSettings]]:
     typed_precisions = listed(options[opts.SweepOptions].precision) or [""]
     precisions = [choose("precision", word, Precision) for word in typed_precisions]
-    # The same for every number of replicas, or their times would not show how it scales.
+    # Use one default thread count for every number of replicas, so that their times show scaling.
     default_threads = max(1, cores // max(placement.per_host for placement in placements))
     thread_counts = options[opts.BackendOptions].threads or (default_threads,)
     batch_sizes = options[opts.SweepOptions].batch_size or (None,)

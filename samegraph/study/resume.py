@@ -1,4 +1,4 @@
-"""`--resume`: which cells of an earlier result file still stand for what is asked now."""
+"""`--resume`: keeps the cells of an earlier result file that match the current options."""
 
 from pathlib import Path
 
@@ -36,6 +36,7 @@ def resume(study: Study, results: RunResults, progress: Progress | None) -> None
     for old_key, rows in rows_by_cell.items():
         stored = earlier.cells.get(str(old_key))
         if old_key not in earlier.finished_cells or has_failed_install(rows):
+            # The cell will run again. This call only raises if the options have changed.
             matcher.candidates(stored, rows)
         elif (key := matcher.match(stored, rows)) is None:
             results.warnings.append(
@@ -48,7 +49,7 @@ def resume(study: Study, results: RunResults, progress: Progress | None) -> None
             results.rows += rows
             results.finished_cells.append(key)
             results.cells |= {key: stored} if stored else {}
-    # A model that cannot be trained finishes that cell without rows.
+    # Also keep finished cells without rows: the training cell of a model that cannot be trained.
     without_rows = [key for key in earlier.finished_cells if key not in rows_by_cell]
     results.finished_cells += [key for key in without_rows if key in matcher.cells]
     has_work = len(results.finished_cells) < len(matcher.cells)
@@ -82,7 +83,7 @@ class _Matcher:
         self._has_frameworks = study.cluster is None
 
     def candidates(self, stored: Identity | None, rows: list[Row]) -> list[str]:
-        """The keys of the cells with the same options and files. It refuses rows without one."""
+        """The keys of the cells with the same options and files. Raises if there is none."""
         changes = {}
         for key, wanted in self._wanted.items():
             if stored:

@@ -11,7 +11,7 @@ from samegraph.privacy import without_home
 from samegraph.results.records import Row
 from samegraph.run_config import RunConfig
 
-# Rows hold what these came to, so they can be compared only if they are given now.
+# These flags are compared only if they are given now, since rows hold their resolved values.
 _WITH_DEFAULTS = ("--batch-size", "--rounds", "--steps")
 
 
@@ -36,7 +36,7 @@ def differences_from(rows: list[Row], config: RunConfig, wanted: Identity) -> li
 
 
 def contents_of(rows: list[Row]) -> Identity:
-    """What the rows show of the loaded model and data."""
+    """The graph hash and the name of the data set, as the rows record them."""
     return {"the network": rows[0].graph, "the data set": rows[0].dataset}
 
 

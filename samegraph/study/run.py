@@ -47,15 +47,10 @@ class Run:
             packages["reference"] += ("onnxruntime",)
         if config.data and config.model.kind == "hub":
             packages["reference"] += (f"transformers>={OLDEST_TRANSFORMERS}",)
-        self._new_launcher = partial(
-            Launcher,
-            config.pythons,
-            threads=config.target.threads,
-            logs=logs,
-            packages=packages,
-            is_timed=config.is_timed,
+        threads = config.target.threads
+        self._launcher = Launcher(
+            config.pythons, config.may_install, threads, logs, progress, packages, config.is_timed
         )
-        self._launcher = self._new_launcher(may_install=config.may_install, progress=progress)
         self._reference = ReferenceClient(config.target, self._launcher, progress)
 
     def execute(
@@ -68,8 +63,8 @@ class Run:
     ) -> None:
         """Run a cell for each mode, and pass its rows to `keep`.
 
-        `reference_folder` caches reference data between runs. Replicas on the `others` hosts reach
-        those here at this `address`.
+        `reference_folder` caches reference data between runs. `others` are the other hosts of the
+        replicas, and `address` is where they reach this host.
         """
         if against := self._config.against:
             from samegraph.workloads.cells.against import compare  # slow to import
@@ -92,6 +87,7 @@ class Run:
                     rows = cell.rows()
                     keep(mode, rows, _contents(run.context.prepared, mode, run.loader), is_complete)
             if run.modes != wanted:
+                # The model cannot be trained: mark that cell as finished, with no rows or hashes.
                 keep(Mode.TRAIN, [], {}, True)
 
     def _announce_unsupported(self, modes: list[Mode]) -> None:
@@ -107,13 +103,15 @@ class Run:
                 can_run = True
             except Unsupported as error:
                 reasons[f"{backend.label} is unsupported: {error}"] = None
+        # Stop rather than install the reference for nothing. If it needs no install, go on, so
+        # that each backend gets a row with its reason.
         if not can_run and launcher.must_install(REFERENCE, find_device("cpu")):
             raise ModelFailure(f"no backend runs on {config.device}. {'. '.join(reasons)}")
         for reason in reasons:
             self._progress.note(reason)
 
     def contents(self, mode: Mode) -> Identity:
-        """Load the model and the data, and give the hashes that a cell of this mode would store."""
+        """Return the hashes of the model and data that a cell would store. It loads both."""
         with scratch_folder() as scratch, closing(self._reference) as reference:
             if against := self._config.against:
                 from samegraph.workloads.cells.against import model_for
@@ -141,16 +139,18 @@ class Run:
             pool = opened.enter_context(closing(WorkerPool()))
             data = self._open_dataset()
             config = self._config
-            # When there is timing to come, imports are timed too.
+            # Start the backends' workers in the background while the reference works. Not in a
+            # timed run, which measures each framework's import, nor on a GPU or several hosts.
             if not (config.is_timed or config.on_gpu) and len(config.host_names) < 2:
-                reference.meanwhile = partial(self._start_ahead, pool, wanted[0])
+                reference.before_call = partial(self._start_ahead, pool, wanted[0])
             prepared = self._prepare(scratch)
             loader = opened.enter_context(self._with_data(data, prepared, scratch))
             obstacle = _obstacle_to_training(config, prepared) if Mode.TRAIN in wanted else None
             modes = [mode for mode in wanted if mode == Mode.INFER or not obstacle]
-            # The tests of a training run use each backend's inference program.
-            has_tests = config.hyperparameters and config.eval_samples != 0
-            checked = [*modes, Mode.INFER] if has_tests else modes
+            # `train` measures test accuracy with each backend's inference program, so that
+            # program needs reference data too.
+            evaluates = config.hyperparameters and config.eval_samples != 0
+            checked = [*modes, Mode.INFER] if evaluates else modes
             replicas = config.settings.replicas
             cache = ReferenceDataCache(
                 prepared, reference, checked, replicas, reference_folder, results.warn
@@ -171,11 +171,14 @@ class Run:
             if obstacle:
                 results.warn(f"Training is left out: {obstacle}.")
             if config.reverify and modes:
+                # No cached verdict will be used, so generate the reference data now.
                 cache.folder(modes[0])
+            # Free the reference's memory for the backends. An unused worker is kept for the gate.
             reference.close_if_used()
             yield PreparedRun(context, modes, loader, scratch)
 
     def _open_dataset(self) -> LabelledData | None:
+        """Open the data set, if any, and adopt its config, which may have other classes."""
         if self._config.data is None:
             return None
         data = LabelledData(self._config, self._reference)
@@ -186,19 +189,21 @@ class Run:
     def _with_data(
         self, data: LabelledData | None, prepared: PreparedModel, scratch: Path
     ) -> Iterator[Loader | None]:
-        """Open the loader, if there is a data set. A run that only times gets its first batch."""
+        """Open the loader, if there is a data set.
+
+        `train` and `evaluate` stream the whole set. Other commands use its first batch as input.
+        """
         if data is None:
             yield None
             return
-        config = self._config
         data.map_labels(prepared)
-        loader = Loader(data, prepared.graph, config, self._launcher, self._progress, scratch)
+        loader = Loader(data, prepared.graph, self._launcher, scratch)
         variants = [prepared, *filter(None, [prepared.in_training])]
         for each in variants:
             each.dataset = data.dataset.name
         prepared.warnings = prepared.warnings + data.dataset.warnings
         with closing(loader):
-            if not config.streams_data:
+            if not self._config.streams_data:
                 batch = loader.first_batch()
                 for each in variants:
                     each.feed(batch, scratch)
@@ -210,18 +215,23 @@ class Run:
         config = self._config
         if config.model.kind != "onnx" or not config.is_timed or config.settings.no_verify:
             return prepare(config, self._reference, scratch)
-        # Reading a file takes one core, and once the backends start nothing else may run.
-        with self._reference.starting(self._new_launcher(may_install=False, progress=Progress())):
+        # Start the reference's worker while the ONNX file is read, which takes only one core.
+        # Later it could not start in the background, since that would disturb the timing.
+        with self._reference.starting(self._background_launcher()):
             return prepare(config, self._reference, scratch)
 
+    def _background_launcher(self) -> Launcher:
+        """A copy of the launcher that installs nothing and shows no progress."""
+        return replace(self._launcher, may_install=False, progress=Progress())
+
     def _start_ahead(self, pool: WorkerPool, mode: Mode) -> None:
-        quiet = self._new_launcher(may_install=False, progress=Progress())
-        start = partial(start_configured, quiet, self._config)
+        start = partial(start_configured, self._background_launcher(), self._config)
         backends = self._config.backends_for(mode)
         pool.start_ahead({x.label: partial(start, x, mode) for x in backends})
 
     @contextmanager
     def _resized(self, original: PreparedModel, batch_size: int) -> Iterator[PreparedModel]:
+        """Prepare the same model at another batch size, for `--max-batch`."""
         shapes = {
             name: (batch_size, *shape[1:])
             if name in ("", *original.shapes) and shape[0] == original.batch_size
@@ -237,6 +247,7 @@ class Run:
 
 
 def _contents(prepared: PreparedModel, mode: Mode, loader: Loader | None) -> Identity:
+    """The hashes of the loaded model and data, which `--resume` compares."""
     contents = prepared.for_mode(mode).contents()
     if loader:
         contents["the data set"] = loader.dataset.name

@@ -37,7 +37,7 @@ class Study:
 def cell_identity(config: RunConfig, mode: Mode, reads_files: bool = True) -> Identity:
     """All that is known of a cell before its model is loaded. `--resume` compares these.
 
-    Within one run a file's path can stand for its contents, so `reads_files` may be off.
+    With `reads_files` off, paths are hashed instead of file contents, which is enough in one run.
     """
     model, backends = config.model, config.backends_for(mode)
     identity: Identity = {
@@ -55,7 +55,7 @@ def cell_identity(config: RunConfig, mode: Mode, reads_files: bool = True) -> Id
         **config.settings.key(Use.RESUME_KEY, mode),
         **config.options.resume_key(),
     }
-    if config.data and config.data.path:  # it tells two sets in one study apart
+    if config.data and config.data.path:  # to tell one study's data sets apart
         identity["--data-dir"] = without_home(str(config.data.path))
     if replication := config.replication:
         identity["--hosts"] = replication.hosts

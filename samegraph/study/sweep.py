@@ -49,18 +49,16 @@ def start_results(study: Study, progress: Progress | None) -> RunResults:
 
 
 def execute(study: Study, results: RunResults, progress: Progress) -> None:
-    """Run the cells, filling `results` in index so that the caller has them after an exception.
+    """Run the cells, filling `results` in place so that the caller has them after an exception.
 
-    A model that fails costs a sweep only its own cells. The error is raised at the end.
+    If a model fails, a sweep goes on to the other models, and raises the error at the end.
     """
     sweep = _Sweep(study, results, progress)
     try:
         sweep.run()
-    except KeyboardInterrupt:
-        results.interrupted = True
-        raise
-    except BaseException:
-        results.interrupted = sweep.has_cells_left and bool(results.rows)
+    except BaseException as error:
+        is_partial = sweep.has_cells_left and bool(results.rows)
+        results.interrupted = is_partial or isinstance(error, KeyboardInterrupt)
         raise
     finally:
         sweep.save(is_last=True)
@@ -81,7 +79,7 @@ class _Sweep:
         self._study, self._results, self._progress = study, results, progress
         self._cells = study.cells()
         self._began = time.monotonic()
-        # Hashed before any cell runs, since a file may be replaced meanwhile.
+        # Hash the files before any cell runs, since one may be replaced during the sweep.
         stored = self._cells.items() if "json" in study.outputs else ()
         self._identities = {key: cell_identity(*cell) for key, cell in stored}
         self._errors_before = 0
@@ -147,6 +145,10 @@ class _Sweep:
     def _keep(
         self, config: RunConfig, mode: Mode, rows: list[Row], contents: Identity, is_complete: bool
     ) -> None:
+        """Add a cell's rows to the results, and save them if the cell is complete.
+
+        `contents` are the hashes of the model and data that it loaded.
+        """
         keys, results = self._left[id(config)][1], self._results
         for row in rows:
             row.cell = keys[mode]
@@ -158,7 +160,7 @@ class _Sweep:
         _share_matmul_rate(results.rows, config.target)
         if is_complete:
             key = keys.pop(mode)
-            # Or else `--resume` tries it again.
+            # A cell with an error or a failed install stays unfinished, so `--resume` retries it.
             if len(results.errors) == self._errors_before and not has_failed_install(rows):
                 results.finished_cells.append(key)
             self._errors_before = len(results.errors)
@@ -172,7 +174,7 @@ class _Sweep:
 
     def save(self, is_last: bool) -> None:
         results, outputs = self._results, self._study.outputs
-        # An earlier run's file is worth more than that of one that stopped before any result.
+        # Write nothing until there is a result, so as not to replace an earlier run's file.
         has_findings = any(
             row.phases or row.training or row.test or row.parity.verdict != Verdict.SKIPPED
             for row in results.rows
@@ -180,7 +182,8 @@ class _Sweep:
         has_findings |= has_failed_install(results.rows)
         if not (results.rows and (results.finished_cells or has_findings)):
             return
-        if not is_last:  # so that the file of a run that gets killed does not look complete
+        if not is_last:
+            # Mark it as interrupted, so that the file of a killed run does not look complete.
             results = replace(results, interrupted=self.has_cells_left)
         writers: dict[str, Callable[[Path], None]] = {
             "json": partial(write_json, results),
@@ -188,7 +191,13 @@ class _Sweep:
             "csv_file": self._append,
         }
         if is_last:
-            writers |= _final_writers(results)
+            # These outputs take too long to write after each cell.
+            from samegraph.reports.page import write_page, write_picture  # slow to import
+
+            writers["html"] = partial(write_page, [results])
+            writers["trace"] = partial(write_trace, results)
+            if any(row.training and row.training.losses for row in results.rows):
+                writers["svg"] = partial(write_picture, [results])
         write_each(
             partial(write, outputs[name])
             for name, write in writers.items()
@@ -200,16 +209,3 @@ class _Sweep:
             added = replace(self._results, rows=self._unappended)
             append_lines(csv_lines([added], is_appended=True), path)
             self._unappended = []
-
-
-def _final_writers(results: RunResults) -> dict[str, Callable[[Path], None]]:
-    """The writers of the outputs that take too long to write after each cell."""
-    from samegraph.reports.page import write_page, write_picture  # slow to import
-
-    writers: dict[str, Callable[[Path], None]] = {
-        "html": partial(write_page, [results]),
-        "trace": partial(write_trace, results),
-    }
-    if any(row.training and row.training.losses for row in results.rows):
-        writers["svg"] = partial(write_picture, [results])
-    return writers

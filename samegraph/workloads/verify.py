@@ -69,7 +69,7 @@ def _verdicts(groups: list[Group]) -> Table:
             lines.append(label or "with the usual settings")
         for row in group.rows:
             own = row.parity.margins
-            # Format 1 has the whole program under "nudged" where it took more than one run.
+            # Fall back to the key "nudged", which format 1 uses if the program ran more than once.
             whole = ("replicas", "replicas nudged") if row.replicas > 1 else ("program", "nudged")
             margins = [own.get("nodes"), own.get(whole[0]) or own.get(whole[1])]
             has_verdict = row.parity.verdict != Verdict.SKIPPED or row.status == Status.OK

@@ -92,7 +92,7 @@ class Cluster:
 
     @cached_property
     def _kind(self) -> tuple[float, float]:
-        """The commonest node's numbers of CPUs and GPUs. Other nodes' times would not compare."""
+        """The commonest (CPUs, GPUs) among the nodes. Only such nodes run, so times compare."""
         kinds = defaultdict(list)
         for node in (x for x in self.ray.nodes() if x["Alive"] and _kind_of(x)[0]):
             kinds[_kind_of(node)].append(node)

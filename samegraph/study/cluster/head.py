@@ -56,7 +56,7 @@ def local_head(log: Path) -> Iterator[str]:
     """Run a Ray head on loopback for the block, and yield its address."""
     with socket.create_server((LOOPBACK, 0)) as probe:
         port = probe.getsockname()[1]
-    # Its sockets lie there, and their paths must be short.
+    # Use /tmp for Ray's folder, since it holds Unix sockets, whose paths must be short.
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
         variables = os.environ | quiet_variables(Path(folder)) | local_variables()
         flags = [f"--node-ip-address={LOOPBACK}", f"--port={port}", f"--temp-dir={folder}"]

@@ -1,8 +1,8 @@
 """The Ray actor that has one node to itself for as long as one config runs there."""
 
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -63,23 +63,17 @@ News = str | Finished | Ended
 
 
 class _Relay(Progress):
+    """Sends a node's progress messages to the driver."""
+
     def __init__(self, send: Callable[[News], None]) -> None:
         self._send = send
 
     def step(self, text: str) -> None:
         self._send(text)
 
-    def note(self, text: str) -> None:
-        self._send(text)
-
-    @contextmanager
-    def measuring(self, text: str, rounds: int) -> Iterator[None]:
-        self._send(text)
-        yield
-
 
 class NodeActor:
-    """Runs a config on its node. Its methods run in threads, so it answers `news` meanwhile."""
+    """Runs a config on its node. Each call gets a thread, so `news` answers during a run."""
 
     def __init__(self) -> None:
         self._news: Queue[News] = Queue()
@@ -105,41 +99,39 @@ class NodeActor:
     def lead(self, config: RunConfig, modes: list[Mode], is_sweep: bool, others: list[Any]) -> None:
         """Run the config's cells, with the remaining replicas on the `others` actors."""
         try:
-            run, results = self._run(config, is_sweep)
+            run = self._new_run(config, is_sweep)
             names = config.host_names[1:]
             hosts = [cast(Host, _Remote(x, name)) for x, name in zip(others, names, strict=True)]
             with scratch_folder() as scratch:
-                keep = partial(self._keep, results)
-                run.execute(modes, scratch / _REFERENCE, keep, self.identity().address, hosts)
+                run.execute(modes, scratch / _REFERENCE, self._keep, self.identity().address, hosts)
         except Exception as error:
             self._news.put(Ended(_explained(error)))
         else:
             self._news.put(Ended(None))
 
-    def _run(self, config: RunConfig, is_sweep: bool) -> tuple[Run, RunResults]:
+    def _new_run(self, config: RunConfig, is_sweep: bool) -> Run:
+        """Create a run on this node's own devices, which reports into `_results`."""
         device, *gpus = (find_device(str(each)) for each in (config.device, *config.gpus))
         config = replace(config, device=device, gpus=tuple(gpus))
-        results = RunResults(environment=describe_machine(device, 0), is_sweep=is_sweep)
-        return Run(config, results, _Relay(self._news.put), new_log_folder()), results
+        self._results = RunResults(environment=describe_machine(device, 0), is_sweep=is_sweep)
+        return Run(config, self._results, _Relay(self._news.put), new_log_folder())
 
-    def _keep(
-        self, results: RunResults, mode: Mode, rows: list[Row], hashes: Identity, is_complete: bool
-    ) -> None:
+    def _keep(self, mode: Mode, rows: list[Row], hashes: Identity, is_complete: bool) -> None:
         if is_complete:
-            cell = replace(results, rows=rows, warnings=[*results.warnings])
+            cell = replace(self._results, rows=rows, warnings=[*self._results.warnings])
             self._news.put(Finished(mode, cell, hashes))
-            results.errors = []
+            self._results.errors = []
 
     def follow(self, config: RunConfig, modes: list[Mode]) -> None:
         """Prepare the model here too, and host replicas for the leading node until killed."""
         try:
-            run, self._results = self._run(config, False)
+            run = self._new_run(config, is_sweep=False)
             with scratch_folder() as scratch, run.prepared(modes, scratch / _REFERENCE) as ready:
-                # This config has the node's own GPUs, and the driver's has another node's UUIDs.
+                # Use the run's config, since the driver's has the GPU UUIDs of another node.
                 warn_of_other_gpu_processes(self._results, ready.context.config.devices)
                 self._host = Host(ready.context, self.identity().address)
                 self._is_prepared.set()
-                Event().wait()
+                Event().wait()  # keep the prepared files until Ray kills this actor
         except Exception as error:
             self._host = _explained(error)
             self._is_prepared.set()
@@ -155,11 +147,12 @@ class NodeActor:
             return None, error
 
     def warnings(self) -> list[str]:
-        """The warnings that came up while following."""
+        """The warnings that came up while this node hosted replicas for the leading node."""
         return self._results.warnings
 
 
 def _explained(error: Exception) -> Exception:
+    """Return an expected error unchanged, and any other as a `ModelFailure` with its location."""
     if isinstance(error, UsageError | ModelFailure | HostLost):
         return error
     where = traceback.extract_tb(error.__traceback__)[-1]
@@ -167,7 +160,7 @@ def _explained(error: Exception) -> Exception:
 
 
 class _Remote:
-    """A proxy of another node's `Host`, without a timeout: the driver ends us if that hangs."""
+    """A proxy of another node's `Host`, without a timeout: the driver detects a hung node."""
 
     def __init__(self, actor: Any, name: str) -> None:
         self._actor, self._name = actor, name

@@ -34,6 +34,7 @@ class ClusterScheduler:
     """Takes the error that ended a config."""
     _lock: Lock = field(default_factory=Lock)
     _machines: dict[str, str] = field(default_factory=dict)
+    """The name of the first node seen on each machine, by boot id."""
 
     def run(self, jobs: list[tuple[RunConfig, list[Mode]]]) -> None:
         """Run each config in its modes, and return when all have ended."""

@@ -1,4 +1,4 @@
-"""The cell of `evaluate`, and the evaluator that `train` also uses for its tests."""
+"""The cell of `evaluate`, and the evaluator that `train` also uses to measure test accuracy."""
 
 import math
 from contextlib import closing
@@ -15,7 +15,6 @@ from samegraph.ipc.protocol import TRAINING_SERVICE, ArrayIndex
 from samegraph.results.measures import Score
 from samegraph.results.records import Row
 from samegraph.run_config import BackendSpec
-from samegraph.training.checkpoints import Checkpoint
 from samegraph.training.scoring import joined
 from samegraph.workloads.cells.cell import Cell, PreparedRun
 
@@ -26,6 +25,7 @@ def start_verified(session: BackendSession) -> bool:
         each.start()
         if check := each.pending_check():
             check()
+        # A companion is only needed for its verdict here, so close it.
         if each is not session:
             each.close()
     if not (session.is_running or session.has_failed):
@@ -53,7 +53,7 @@ class Evaluator:
         self.samples = min(loader.dataset.count(self._split), context.config.eval_samples or 2**62)
 
     def start_or_raise(self) -> None:
-        """Start it for a training run, whose own row gets the failure if there is one."""
+        """Start and verify the worker. A failure is raised, so that the training row records it."""
         if start_verified(self.session):
             return
         row = self.session.row
@@ -82,15 +82,15 @@ class Evaluator:
 
 
 class EvaluationCell(Cell):
-    """Tests the same weights on each backend in turn."""
+    """Scores the same weights on one backend after another."""
 
     def __init__(self, run: PreparedRun, mode: Mode) -> None:
         assert run.loader is not None
-        self._context, self._loader, self._scratch = run.context, run.loader, run.scratch
+        self._run, self._context, self._loader = run, run.context, run.loader
         config, prepared = run.context.config, run.context.prepared
         self._backends = config.backends_for(mode)
         self._sessions: list[BackendSession] = []
-        self._start = Checkpoint(config.checkpoint) if config.checkpoint else None
+        self._start = run.loader.data.checkpoint
         if self._start:
             self._start.check_network(prepared.graph, config.model, prepared.weight_names)
         weights = self._start.weights(prepared.graph) if self._start else {}
@@ -103,7 +103,7 @@ class EvaluationCell(Cell):
             self._sessions.append(evaluator.session)
             with closing(evaluator.session) as session, session.recording_failure():
                 if start_verified(session):
-                    session.row.test = evaluator.test(self._weights, self._scratch / "start")
+                    session.row.test = evaluator.test(self._weights, self._run.scratch / "start")
                     session.row.test_accuracy = session.row.test.top1
 
     def rows(self) -> list[Row]:

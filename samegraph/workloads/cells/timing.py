@@ -1,4 +1,9 @@
-"""The cells of `run`, `profile` and `latency`, which time the backends in interleaved rounds."""
+"""The cells of `run`, `profile` and `latency`, which time the backends in interleaved rounds.
+
+A block is a series of consecutive timed calls on one backend. A round times one block of every
+backend, in shuffled order. A companion is an extra session without a row of its own, which a
+replicated backend is compared with: one replica alone, or the replicas without the all-reduce.
+"""
 
 import math
 import random
@@ -42,7 +47,7 @@ def _with_companions(sessions: Iterable[BackendSession]) -> list[BackendSession]
 
 
 class TimingCell(Cell):
-    """Checks and times all backends together, or in turns if they do not fit in memory together."""
+    """Checks and times all backends together, or one group after another if memory is short."""
 
     def __init__(self, run: PreparedRun, mode: Mode) -> None:
         self._run, self._mode = run, mode
@@ -51,6 +56,9 @@ class TimingCell(Cell):
         self._sessions = [self._new_session(x) for x in self._config.backends_for(mode)]
         self._shuffler = random.Random(self._config.settings.seed)
         self._turns = 0
+        """The number of groups that have been timed so far."""
+        self._why_split = "did not fit in memory together"
+        """The reason that the warning gives if there are several groups."""
         self._matmul_rate: float | None = None
 
     def run(self) -> None:
@@ -85,37 +93,34 @@ class TimingCell(Cell):
         for session in self._sessions:
             self._measure(Stage.BEFORE_START, session)
         groups = [_with_companions(x for x in self._sessions if not x.has_failed)]
-        why_in_turns = "did not fit in memory together"
         if self._config.on_gpu:
-            groups, why_in_turns = self._groups_on_the_gpu(groups[0], why_in_turns)
+            groups = self._groups_on_the_gpu(groups[0])
         crowded_out = [session for group in groups for session in self._time_in_turns(group)]
         for index, failed in enumerate(self._sessions):
             if any(session in crowded_out for session in failed.with_companions):
                 self._time_again_alone(index)
         if len({x.record.turn for x in _with_companions(self._sessions) if not x.has_failed}) > 1:
             self._results.warn(
-                f"The {self._mode} workers {why_in_turns}, so they ran in turn:"
+                f"The {self._mode} workers {self._why_split}, so they ran in turn:"
                 " a drift in the machine's speed may show as a difference between them."
             )
 
-    def _groups_on_the_gpu(
-        self, sessions: list[BackendSession], why_in_turns: str
-    ) -> tuple[list[list[BackendSession]], str]:
-        """Try each session alone, and group those that pass, whatever order they were named in.
+    def _groups_on_the_gpu(self, sessions: list[BackendSession]) -> list[list[BackendSession]]:
+        """Run each session alone, and split those that pass into groups that fit on the GPU.
 
-        Also returns the reason to give if there are several groups.
+        They are sorted first, so that the groups do not depend on the order of `--backends`.
         """
         alone = {session: self._try_alone(session) for session in sessions}
         passed = sorted((x for x in sessions if not x.has_failed), key=lambda x: x.title)
         footprints = {session: alone[session] for session in passed}
         if gpu_memory.is_exclusive(self._config.devices):
-            why_in_turns = "cannot share a GPU in exclusive mode"
+            self._why_split = "cannot share a GPU in exclusive mode"
         elif not all(footprints.values()):
-            why_in_turns = "may not fit on the GPU together, whose memory NVML did not report"
-        return gpu_memory.groups_that_fit(self._config.devices, footprints), why_in_turns
+            self._why_split = "may not fit on the GPU together, whose memory NVML did not report"
+        return gpu_memory.groups_that_fit(self._config.devices, footprints)
 
     def _try_alone(self, session: BackendSession) -> gpu_memory.Footprint | None:
-        """On an empty GPU, choose its layout, measure its memory, and run the parity gate."""
+        """With the GPU to itself, choose a session's layout, measure its memory, and verify it."""
 
         def start() -> None:
             session.start()
@@ -128,14 +133,15 @@ class TimingCell(Cell):
         return footprint
 
     def _time_in_turns(self, waiting: list[BackendSession]) -> list[BackendSession]:
-        """Time as many together as fit. Returns those that failed, but may pass alone."""
+        """Time the sessions in groups that fit in memory. Returns the failed ones to retry."""
         crowded_out = []
         while waiting:
             started = start_those_that_fit(waiting)
             running = {session for session in started if session.is_running}
             self._time_together(started)
             for session in started:
-                # On a GPU it has run alone before, and a full one gives errors of many kinds.
+                # On a GPU, retry after any failure: the session has already passed alone, and a
+                # GPU that is out of memory gives errors of many kinds.
                 is_out_of_memory = session.row.status == Status.OUT_OF_MEMORY
                 may_pass = session.has_failed if self._config.on_gpu else is_out_of_memory
                 if may_pass and running - {session}:
@@ -143,6 +149,7 @@ class TimingCell(Cell):
         return crowded_out
 
     def _time_again_alone(self, index: int) -> None:
+        """Replace a failed session by a fresh one, and time it with no other backend running."""
         failed = self._sessions[index]
         alone = self._sessions[index] = self._new_session(failed.backend)
         alone.row.memory, alone.row.max_batch = failed.row.memory, failed.row.max_batch
@@ -195,6 +202,7 @@ class TimingCell(Cell):
                     run_round(group, self._shuffler, partial(_record_throttling, gpus))
                     measured = probe.measure()
                     for session in group:
+                        # `yardstick_ms` is the stored name for the drift probe's times.
                         session.row.yardstick_ms += measured
                     context.progress.round_done()
             if not config.on_gpu and (warning := steal.warning()):
@@ -209,8 +217,10 @@ class TimingCell(Cell):
             if any(session.record.rounds for session in group):
                 self._results.warn(f"The {self._mode} rounds {CUT_SHORT}")
             raise
-        is_like_the_probe = not config.on_gpu and config.settings.precision == Precision.FP32
-        if is_like_the_probe and (times := group[0].row.yardstick_ms):
+        # The drift probe multiplies fp32 matrices on the CPU. If the backends do too, take its
+        # best time as the machine's peak FLOP/s.
+        is_cpu_fp32 = not config.on_gpu and config.settings.precision == Precision.FP32
+        if is_cpu_fp32 and (times := group[0].row.yardstick_ms):
             self._matmul_rate = max(1000 * probe.flops / min(times), self._matmul_rate or 0)
 
     def _measure(self, stage: Stage, session: BackendSession) -> None:
@@ -228,7 +238,7 @@ class TimingCell(Cell):
     def _after_rounds(
         self, session: BackendSession, name: str, collect: Callable[[BackendSession], None]
     ) -> None:
-        """Take a measurement whose failure must not cost the row its times."""
+        """Take a measurement. If it fails, record the error, and keep the times in the row."""
         try:
             if session.is_running and session.row.status == Status.OK:
                 collect(session)
@@ -255,7 +265,7 @@ class TimingCell(Cell):
     def _warn_of_wide_intervals(self, phases: list[Phase]) -> None:
         if any(phase.ci_ms is None for phase in phases):
             self._results.warn(
-                f"Intervals take {MIN_ROUNDS_FOR_INTERVAL} rounds; with fewer, all is a tie."
+                f"Intervals need {MIN_ROUNDS_FOR_INTERVAL} rounds; with fewer, all backends tie."
             )
         if any(p.ci_ms and p.ci_ms[1] - p.ci_ms[0] > _NOISY_WIDTH * p.median_ms for p in phases):
             self._results.warn(

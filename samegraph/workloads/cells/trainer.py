@@ -11,15 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from samegraph.config.training import CheckpointOptions
-from samegraph.datasets.loader import Loader
 from samegraph.distributed.replicated_session import new_session
 from samegraph.enums import Mode, Status
 from samegraph.errors import Unsupported, UsageError
-from samegraph.execution.context import RunContext
 from samegraph.execution.gpu_memory import can_share, measure_footprint
 from samegraph.graph.model import Arrays
 from samegraph.graph.store import load_arrays, save_arrays
-from samegraph.ipc.protocol import TRAINING_SERVICE
 from samegraph.ipc.replies import TrainReply
 from samegraph.monitoring.energy_meter import EnergyMeter, energy_of_replicas, metered
 from samegraph.results.measures import EvalPoint, Score, Training
@@ -27,6 +24,7 @@ from samegraph.run_config import BackendSpec
 from samegraph.training.checkpoint_manager import CheckpointManager
 from samegraph.training.checkpoints import Checkpoint, moment_tensors
 from samegraph.training.scoring import joined
+from samegraph.workloads.cells.cell import PreparedRun
 from samegraph.workloads.cells.evaluation import Evaluator, failure_with, start_verified
 
 _FINISHED = "{} had already finished: its figures are those in its checkpoint."
@@ -37,22 +35,17 @@ _IN_TURNS = (
 
 
 class Trainer:
-    """Trains one backend, tests it at each eval point, and saves its checkpoints."""
+    """Trains one backend, evaluates it every `--eval-every` steps, and saves its checkpoints."""
 
-    def __init__(
-        self,
-        context: RunContext,
-        loader: Loader,
-        backend: BackendSpec,
-        checkpoints: CheckpointManager,
-        folder: Path,
-    ) -> None:
+    def __init__(self, run: PreparedRun, backend: BackendSpec, manager: CheckpointManager) -> None:
+        assert run.loader is not None
+        context, loader = run.context, run.loader
         config = context.config
         hyperparameters = config.hyperparameters
         assert hyperparameters is not None
-        self.session = new_session(context, backend, Mode.TRAIN, service=TRAINING_SERVICE)
-        self._context, self._loader, self._checkpoints = context, loader, checkpoints
-        self._folder = folder
+        self.session = new_session(context, backend, Mode.TRAIN)
+        self._context, self._loader, self._checkpoints = context, loader, manager
+        self._folder = run.scratch / "weights"
         self._optimizer = config.target.optimizer
         epoch = loader.steps_per_epoch()
         self._schedule = hyperparameters.schedule(epoch)
@@ -95,7 +88,7 @@ class Trainer:
                 self._evaluator.session.close()
 
     def _start_workers(self) -> bool:
-        """Start and verify the training and test workers. Returns whether training can begin."""
+        """Start and verify the training and inference workers. Returns whether they are ready."""
         session, row = self.session, self.session.row
         devices = self._context.config.devices
         in_training = measure_footprint(devices, lambda: start_verified(session))
@@ -103,7 +96,8 @@ class Trainer:
             return False
         if reason := row.missing_phases.pop("iteration", None):
             raise Unsupported(reason)
-        # What the gate and the layout trial leave behind would count as training memory.
+        # Restart the worker if it has run the gate or timed layouts, since the memory that those
+        # leave allocated would count as training memory.
         has_leftovers = not row.parity.cached and (session.is_checked or row.data_format_ms)
         tests_on_gpu = self._evaluator is not None and self._context.config.on_gpu
         if has_leftovers or tests_on_gpu:
@@ -120,7 +114,8 @@ class Trainer:
         """Load the starting weights, or the whole state of an earlier checkpoint."""
         graph = self._graph
         moments = []
-        # A state dict, or a checkpoint from before such a head was trained, may lack these.
+        # Weights that only training uses, such as an auxiliary head's, may be missing from a state
+        # dict or an older checkpoint.
         optional = set(graph.state).difference(self._inference_graph.state)
         self._checkpoints.require({f"{self.session.row.backend} release": self.session.row.version})
         if earlier := self._checkpoints.earlier():
@@ -154,19 +149,16 @@ class Trainer:
         service.begin_training(str(self._folder), state, self._step, self._schedule)
 
     def _test(self, evaluator: Evaluator) -> Score:
-        """Score the saved weights. If it takes the GPU for that, training resumes from them."""
+        """Score the saved weights on the test split.
+
+        If the GPU cannot hold both workers, the training worker is closed first.
+        """
         if not self._takes_turns:
             return evaluator.test(self._weights, self._folder)
         self.session.close()
         evaluator.start_or_raise()
         with closing(evaluator.session):
             return evaluator.test(self._weights, self._folder)
-
-    def _resume_after_test(self) -> None:
-        row = self.session.row
-        if not start_verified(self.session):
-            raise failure_with(row.status, row.reason)
-        self._load_state()
 
     def _check_last_test(self) -> None:
         """Refuse a checkpoint without layer names unless it scores as it did when saved."""
@@ -207,7 +199,7 @@ class Trainer:
         if samples and self.session.is_running:
             self.session.record_training_memory()
         last = self._record.milestones[-1]
-        # A finished checkpoint may come from a run with other --eval-samples.
+        # Evaluate again if a finished checkpoint comes from a run with other --eval-samples.
         if self._evaluator and (last.test is None or last.test.samples != self._evaluator.samples):
             last.test = self._test(self._evaluator)
             self._update_totals()
@@ -218,8 +210,10 @@ class Trainer:
         session, record, progress = self.session, self._record, self._context.progress
         save_seconds = self._context.config.options[CheckpointOptions].checkpoint_seconds
         end = min(self._schedule.steps, (self._step // self._eval_every + 1) * self._eval_every)
-        if not session.is_running:
-            self._resume_after_test()
+        if not session.is_running:  # it was closed to free the GPU for an evaluation
+            if not start_verified(session):
+                raise failure_with(session.row.status, session.row.reason)
+            self._load_state()
         session.show_progress(f"steps {self._step + 1:,} to {end:,} of {self._schedule.steps:,}")
         with self._loader.streaming(session.training_rpc(), "train", range(self._step, end)):
             while self._step < end:
@@ -230,7 +224,7 @@ class Trainer:
                 is_due = time.monotonic() - self._saved_at >= save_seconds
                 if self._context.config.checkpoint_dir and is_due and self._step < end:
                     with self._saving():
-                        pass
+                        pass  # only write the checkpoint
         if self._takes_turns:
             session.record_training_memory()
         with self._saving():
@@ -241,6 +235,7 @@ class Trainer:
     def _record_steps(self, reply: TrainReply) -> None:
         score = reply.score
         record, points = self._record, self._record.milestones
+        # Merge these steps into the last entry, unless that one ended at an evaluation step.
         if points and points[-1].test is None and self._step % self._eval_every:
             score = joined([points.pop().train, score])
         record.losses += reply.losses
@@ -261,7 +256,7 @@ class Trainer:
 
     @contextmanager
     def _saving(self) -> Iterator[None]:
-        """Fetch the current weights for the block, and then write a checkpoint even if it fails."""
+        """Fetch the current weights, run the `with` block, and write a checkpoint in any case."""
         names = self._optimizer.moments if self._context.config.checkpoint_dir else ()
         folder = self._emptied_folder()
         with_moments = bool(names or (self._takes_turns and self._optimizer.moments))

@@ -14,7 +14,7 @@ from samegraph.workloads.cells.trainer import Trainer
 
 
 class TrainingCell(EvaluationCell):
-    """Trains each backend in turn, from the same weights and on the same batches."""
+    """Trains one backend after another, from the same weights and on the same batches."""
 
     def run(self) -> None:
         config = self._context.config
@@ -22,15 +22,15 @@ class TrainingCell(EvaluationCell):
         metadata = self._metadata()
         samples = self._loader.data.trained_samples
         backends = self._backends
-        weights_folder = self._scratch / "weights"
         with claimed(config.checkpoint_dir):
-            # All before the first step, so that a checkpoint of another run is refused at once.
+            # Create all managers before any training, to refuse another run's checkpoint at once.
             managers = [CheckpointManager(folder, x.label, metadata, samples) for x in backends]
             for backend, manager in zip(backends, managers, strict=True):
-                trainer = Trainer(self._context, self._loader, backend, manager, weights_folder)
+                trainer = Trainer(self._run, backend, manager)
                 self._sessions.append(trainer.session)
                 trainer.run(self._start)
         runs = [row.training for row in self.rows() if row.training and row.training.losses]
+        # Runs with the same number of steps must have the same checksum of their batches.
         if len({(len(x.losses), x.batches_crc) for x in runs}) > len({len(x.losses) for x in runs}):
             self._context.results.errors.append(
                 "The backends did not get the same batches: did the data change meanwhile?"
@@ -52,7 +52,7 @@ class TrainingCell(EvaluationCell):
         )
 
     def _identity(self) -> Identity:
-        """What a run must share to resume this one. Its length is left out, so that it can grow."""
+        """What a run must share to resume this one. The number of steps is free to grow."""
         config, prepared, loader = self._context.config, self._context.prepared, self._loader
         assert config.hyperparameters is not None
         graph = prepared.graph
@@ -74,7 +74,8 @@ class TrainingCell(EvaluationCell):
         }
         if config.target.optimizer.moments:
             identity["optimiser state"] = config.checkpoint_dir is not None
-        # The graph's hash would change with samegraph's release, and a library's seeding may too.
+        # Identify a user's model by its file, code and weights. The graph's hash is not used, since
+        # it changes with samegraph's release, nor a library's weights, whose seeding may change.
         if not config.model.is_adjustable:
             identity["the model's file"] = files_hash(files_read(config)["the model's file"])
             identity["the model's code"] = prepared.info.code

@@ -23,7 +23,7 @@ class VerifyCell(Cell):
             for session in waiting:
                 opened.callback(session.close)
             while waiting:
-                # What a check takes of a GPU's memory is not known beforehand.
+                # On a GPU, check one at a time, since a check's memory is not known beforehand.
                 started = start_those_that_fit([waiting.pop(0)] if self._config.on_gpu else waiting)
                 check_parity_of(started)
                 for session in started:
