@@ -41,7 +41,7 @@ class TrainMode:
     """What a user's module was seen to do in `train()`."""
 
     differs: bool
-    """Whether more changes than that every batch norm and `nn.Dropout` trains."""
+    """Whether `train()` does more than switch every batch norm and `nn.Dropout` to training."""
     obstacle: str | None
     """What it does that no graph can express."""
     dropped: list[tuple[float, int]]
@@ -50,7 +50,7 @@ class TrainMode:
     alters_gradients: bool
     """Whether it detaches a tensor, or has a backward of its own, which ONNX cannot hold."""
     outputs: dict[str, tuple[tuple[int, ...], str, bool]]
-    """The shape and type of each, and whether it has a gradient."""
+    """Each output's shape and dtype, and whether it has a gradient."""
     parameters: list[str]
     buffers: list[str]
     """The buffers that a step changes."""
@@ -63,7 +63,7 @@ class Source:
     module: Callable[[Sequence[str]], BoundModule] | None = None
     """Builds the module, given the names of the graph's inputs."""
     file: str | None = None
-    """The ONNX file, unless it is the zoo's."""
+    """The model's ONNX file. None for a model from the zoo."""
     is_exact: bool = False
     """Whether the graph holds the module without any rounding, as for most of the zoo."""
     graph: Graph | None = None
@@ -98,7 +98,7 @@ class Runner(ABC):
     caveat: str | None = None
     """What a reader of this program's times must know."""
     cpu_operators: Sequence[str] = ()
-    """On a GPU, those that the first calls left to the CPU. Such a program is not ranked."""
+    """The operators that a GPU program's first calls ran on the CPU. If any, it is not ranked."""
     compiles = False
     """Whether first calls run a compiler, whose time is then reported."""
     warm_up_ms = 200.0

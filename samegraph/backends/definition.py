@@ -74,7 +74,7 @@ class ReleaseSeries:
     Packages whose version must match the release have no pin.
     """
     numpy_2_from: str = "0"
-    """Earlier releases do not load beside NumPy 2, and not all of them say so."""
+    """The first release that works with NumPy 2. Not all earlier ones declare that they do not."""
     python_3_12_from: str = "0"
     cuda_13_from: str | None = None
-    """Earlier releases are built for CUDA 12."""
+    """The first release that is built for CUDA 13, rather than CUDA 12."""

@@ -17,7 +17,7 @@ from samegraph.graph.passes.precision import widened
 from samegraph.plugins import load_plugin
 
 _LOSS_SCALES = [2.0**exponent for exponent in range(16, -9, -4)]
-_LOSS_SCALE_MARGIN = 4  # for other dropout masks, and weights that move
+_LOSS_SCALE_MARGIN = 4  # lowers the fitted scale, as later steps have other masks and weights
 
 
 class Executable:
@@ -43,7 +43,10 @@ class Executable:
         self.restart(weights)
 
     def _fit_loss_scale(self, weights: Arrays | None) -> None:
-        """Start where dynamic scaling would settle. Until then it skips updates, and is faster."""
+        """Set the loss scale to about where dynamic loss scaling would settle.
+
+        Until it settles, dynamic scaling skips updates, which would make the timed steps too fast.
+        """
         for scale in _LOSS_SCALES:
             self.runner.loss_scale = scale
             self.restart(weights)

@@ -47,7 +47,7 @@ def cached_environments() -> list[CachedEnvironment]:
     for folder in sorted(environments_root().glob("*")):
         if (found := _NAME.fullmatch(folder.name)) and folder.is_dir():
             current = [Environment(x).folder for x in _recipes_named(found[1])]
-            # The user may keep other folders here. Ours have our mark, or the hash of our pins.
+            # Skip the user's own folders. Ours have our mark, or the hash of our pins.
             if is_own(folder) or folder in current:
                 state = "outdated" if current and folder not in current else "ready"
                 state = state if _is_complete(folder) else "unfinished"
@@ -88,7 +88,7 @@ def remove(held: CachedEnvironment) -> None:
     with claimed(held.folder.with_name(held.folder.name.removesuffix(".partial")), refuse):
         if users := _users(held.folder):
             raise Unavailable(f"{held.name} is in use, by process {users[0]}")
-        # First, so that a removal that is interrupted leaves nothing that counts as ready.
+        # Delete the marker first, so that an interrupted removal leaves nothing that looks ready.
         (held.folder / MARKER).unlink(missing_ok=True)
         if held.folder.is_symlink():
             held.folder.unlink()

@@ -17,12 +17,12 @@ from samegraph.graph.model import Arrays, Graph
 class DataParallelRunner(Runner):
     """The replicas in one process. All processes make the same calls in the same order.
 
-    Only `inference` and `iteration` are timed. What is read without `_each` is the first replica's.
+    Only `inference` and `iteration` are timed. `outputs` and `state` read the first replica.
     """
 
     engine = "separate processes"
     bucket_mb: float | None = None
-    """If it was asked for, and the engine has such a setting."""
+    """The all-reduce bucket size, if one was asked for and the engine has such a setting."""
     count = 1
 
     @abstractmethod
@@ -120,7 +120,7 @@ class DistributedStrategy:
 
     def __init__(self, plain: RunnerModule, target: Target, rank: ProcessRank) -> None:
         self.plain, self.process_rank = plain, rank
-        # So that no two replicas draw the same dropout masks.
+        # Offset the seed by the rank, so that no two replicas draw the same dropout masks.
         self.target = replace(target, seed=(target.seed + rank.ranks[0]) % (2**31 - 1))
 
     def configure(self) -> dict[str, Any]:
@@ -152,7 +152,7 @@ class ReplicatedExecutable(Executable):
         return self._layout.restore(self.runner.state_of(replica))
 
     def _has_finite_gradients(self) -> bool:
-        """Whether a step changes the weights. After an all-reduce, all skip it or none does."""
+        """Test whether a step changes each replica's weights. One that overflows is skipped."""
         before = self.runner.state()
         self.runner.set_learning_rate(1)
         self.runner.iteration()

@@ -1,7 +1,6 @@
-"""Packages that a worker needs beside its framework, kept outside its Python."""
+"""Installs add-ons: packages that a worker needs beside its framework, kept outside its Python."""
 
 import shutil
-import subprocess
 from pathlib import Path
 
 from samegraph.environments.cached import claimed, find_uv, installers_failure
@@ -10,7 +9,7 @@ from samegraph.errors import Unavailable
 from samegraph.files.cache import environments_root, fingerprint
 from samegraph.files.ownership import make_own
 from samegraph.progress import Progress
-from samegraph.system.process_guard import guarded_process
+from samegraph.system.process_guard import run_guarded
 
 # The module, and the pin that installs it.
 LOADGEN = "mlperf_loadgen", "mlcommons-loadgen==6.0.17"
@@ -26,18 +25,15 @@ def addon_folder(pin: str, python: str, build: str, may_install: bool, progress:
     if not may_install:
         raise Unavailable(f"{name} is not installed; run without --no-install")
     with claimed(folder):
-        if not folder.exists():
+        if not folder.exists():  # another run may have installed it while we waited
             progress.step(f"Installing {name} (once)")
             partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
             make_own(partial)
             command = [find_uv(), "pip", "install", "--python", python, "--no-deps", pin]
             command += [*uv_flags(), "--target", str(partial)]
-            options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": folder.parent}
-            with guarded_process(command, env=uv_variables(), **options) as uv:
-                output = uv.communicate()[0].decode(errors="replace")
-            if uv.returncode:
-                cause = installers_failure(uv.returncode, output)
-                raise Unavailable(f"could not install {name}: {cause}")
+            code, output = run_guarded(command, env=uv_variables(), cwd=folder.parent)
+            if code:
+                raise Unavailable(f"could not install {name}: {installers_failure(code, output)}")
             partial.rename(folder)
     return folder

@@ -13,7 +13,7 @@ def recipes_for(framework: Framework, device: Device) -> list[Recipe]:
     recipes = framework.recipes_on(device.kind)
     obstacles = [_obstacle(recipe, device) for recipe in recipes]
     if all(obstacles):
-        # Of two recipes for one release, the later one asks less of the machine.
+        # Give one reason per release: that of its last recipe, which asks least of the machine.
         by_release = {x.title: str(reason) for x, reason in zip(recipes, obstacles, strict=True)}
         advice = f"give a build of your own with --python {framework.name}=PATH"
         raise Unsupported("; ".join([*by_release.values(), advice]))
@@ -28,15 +28,13 @@ def _obstacle(recipe: Recipe, device: Device) -> str | None:
         return f"{recipe.title} has no {what} for {here}"
     if device.kind != "cuda" or recipe.cuda is None:
         return None
-    # Wheels for Arm have other GPUs' code. There, the worker's first kernel decides.
+    # Check the capability only on x86-64. Arm wheels target other GPUs, so a first kernel decides.
     is_known = platform.machine() == "x86_64"
     if is_known and device.capability and not recipe.cuda.runs_on(device.capability):
         major, minor = device.capability
         return f"{recipe.title} has no kernels for compute capability {major}.{minor}"
     if device.cuda_version and device.cuda_version[0] < recipe.cuda.version:
         major, minor = device.cuda_version
-        return (
-            f"{recipe.title} needs a driver for CUDA {recipe.cuda.version},"
-            f" and this one ends at CUDA {major}.{minor}"
-        )
+        needs = f"{recipe.title} needs a driver for CUDA {recipe.cuda.version}"
+        return f"{needs}, and this one ends at CUDA {major}.{minor}"
     return None

@@ -106,10 +106,10 @@ class _Installation:
                 self._call(maven, self._environment.variables(os.environ | proxy_credentials()))
         if not recipe.has_own_python:
             self._make_venv(uv)
-            # Without bytecode, every import would take several times as long where none is written.
+            # Compile bytecode now: where Python writes none, each import is several times slower.
             install = [uv, "pip", "install", "-p", python, "--compile-bytecode", *uv_flags()]
             self._call([*install, *recipe.packages], uv_variables())
-        elif recipe.packages:  # too old a Python for uv
+        elif recipe.packages:  # use pip, since this Python is too old for uv
             install = [python, "-m", "pip", "install", "--no-deps", *recipe.packages]
             self._call(install, self._environment.variables(dict(os.environ)))
         needed = recipe.system_libraries if sys.platform == "linux" else ()
@@ -128,7 +128,9 @@ class _Installation:
             self._call([*create, sys.executable])
             return
         version = f"3.{self._recipe.newest_python}"
-        try:  # uv would download one from a site that the user's mirrors do not cover
+        # Take an installed Python, or else conda-forge's. uv would download one from a site that
+        # the user's mirrors do not cover.
+        try:
             self._call([*create, version, "--no-python-downloads"])
         except Unavailable:
             prefix = self._from_conda_forge("python", f"python={version}")
@@ -143,10 +145,8 @@ class _Installation:
     def _call(self, command: Sequence[str], variables: dict[str, str] | None = None) -> None:
         lines = []
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        with (
-            guarded_process(command, cwd=self._folder, env=variables, **streams) as process,
-            self._log.open("a", encoding="utf-8") as log,
-        ):
+        started = guarded_process(command, cwd=self._folder, env=variables, **streams)
+        with started as process, self._log.open("a", encoding="utf-8") as log:
             for line in process.stdout or ():
                 lines.append(without_credentials(line.decode(errors="replace").strip()))
                 log.write(f"{lines[-1]}\n")

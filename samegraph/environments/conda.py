@@ -33,7 +33,7 @@ def _conda_settings() -> dict[str, Any]:
     for file in filter(Path.is_file, files):
         try:
             settings |= yaml.safe_load(os.path.expandvars(file.read_bytes())) or {}
-        except (yaml.YAMLError, TypeError, ValueError):  # their text would quote a password
+        except (yaml.YAMLError, TypeError, ValueError):  # not shown: it may quote a password
             sys.exit(f"cannot read conda's settings in {file}")
     for name in ("channel_alias", "ssl_verify"):
         if value := os.environ.get(f"CONDA_{name.upper()}"):
@@ -84,5 +84,5 @@ async def _create(prefix: str, *words: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(_create(*sys.argv[1:]))
-    # rattler's threads may still touch the interpreter, and would crash it as it shuts down.
+    # Skip Python's shutdown, during which rattler's threads could crash the interpreter.
     os._exit(0)

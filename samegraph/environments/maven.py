@@ -11,10 +11,10 @@ from urllib.request import getproxies
 from xml.etree import ElementTree
 
 _COPY = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy-dependencies"
-# conda-forge's Java knows nothing of an authority that was added to the system's.
+# Maven gets the system's trust store, since conda-forge's Java lacks locally added authorities.
 _SYSTEM_TRUST = ("/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts")
 _COORDINATES = ("groupId", "artifactId", "version", "classifier")
-# Maven's own global settings hold this too.
+# Blocks plain HTTP, as do Maven's own global settings, which ours replace.
 _NO_PLAIN_HTTP = {
     "id": "maven-default-http-blocker",
     "mirrorOf": "external:http:*",

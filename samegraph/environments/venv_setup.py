@@ -2,7 +2,6 @@
 
 import argparse
 import shutil
-import subprocess
 import sys
 
 from samegraph.environments.checkout import ROOT, VENV, VENV_PYTHON, VENV_RECORD, installed_in_venv
@@ -12,7 +11,7 @@ from samegraph.files.cache import locked
 from samegraph.files.ownership import is_own, make_own
 from samegraph.privacy import without_credentials
 from samegraph.system.devices import find_device
-from samegraph.system.process_guard import guarded_process
+from samegraph.system.process_guard import run_guarded
 
 
 def set_up(wanted: list[str], missing: list[str], flags: list[str]) -> None:
@@ -35,7 +34,7 @@ def _refuse_early(arguments: list[str], missing: list[str]) -> None:
     uses_cluster = any(word.startswith("--cluster") for word in others)
     is_for_elsewhere = uses_cluster or arguments[:1] == ["install"]
     if known.device and not is_for_elsewhere:
-        find_device(known.device.partition(",")[0])
+        find_device(known.device.partition(",")[0])  # raises if this machine lacks the device
     if "--no-install" in others:
         raise UsageError(f"this Python lacks {', '.join(missing)}, and --no-install was given")
 
@@ -43,7 +42,7 @@ def _refuse_early(arguments: list[str], missing: list[str]) -> None:
 def _install(wanted: list[str]) -> None:
     unfinished = VENV / "unfinished"
     installed = installed_in_venv()
-    # A kill can leave half a package that pip takes for a whole one.
+    # Start afresh after a killed setup, which can leave half a package that pip takes as complete.
     if unfinished.exists() and is_own(VENV):
         shutil.rmtree(VENV)
         installed = set()
@@ -58,7 +57,7 @@ def _install(wanted: list[str]) -> None:
 
 
 def _installer() -> list[str]:
-    """Debian's Python comes without ensurepip, so take whichever installer there is."""
+    """The install command of whichever installer there is. Debian's Python lacks ensurepip."""
     if _succeeds([str(VENV_PYTHON), "-m", "ensurepip"]):
         return [str(VENV_PYTHON), "-m", "pip", "install", "--disable-pip-version-check"]
     if uv := shutil.which("uv"):
@@ -69,14 +68,11 @@ def _installer() -> list[str]:
 
 
 def _succeeds(command: list[str]) -> bool:
-    with guarded_process(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        return process.wait() == 0
+    return run_guarded(command)[0] == 0
 
 
 def _run(command: list[str]) -> None:
-    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with guarded_process(command, env=uv_variables(), **streams) as process:
-        output, _ = process.communicate()
-    if process.returncode:
-        sys.stderr.write(without_credentials(output.decode(errors="replace")))
+    code, output = run_guarded(command, env=uv_variables())
+    if code:
+        sys.stderr.write(without_credentials(output))
         raise UsageError(f"could not set up {VENV}; the installer's output is above")

@@ -127,6 +127,7 @@ def scratch_folder() -> Iterator[Path]:
     """Yield a temporary folder for one run. Those of killed runs are deleted here."""
     parent = cache_folder("scratch")
     with locked(parent / "sweep.lock"):
+        # A live run holds the lock on its folder's mark, so delete each folder whose lock is free.
         for claim in parent.glob(f"*/{MARK}"):
             with suppress(OSError), claim.open() as other:
                 fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -23,7 +23,8 @@ def decode(kind: type[_T], plain: Any) -> _T:
         raise UsageError("it holds NaN or an infinity") from None
     with suppress(msgspec.ValidationError):
         return msgspec.convert(plain, kind)
-    # Another program may have saved 64 as 64.0. msgspec's lax mode allows that, but also "nan".
+    # Retry with whole floats as ints, since another program may have saved 64 as 64.0. msgspec's
+    # lax mode would allow that, but also the string "nan".
     try:
         return msgspec.convert(json.loads(text, parse_float=_int_if_whole), kind)
     except msgspec.ValidationError as error:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from samegraph.errors import UsageError
 
-# After a byte order mark, in this order. The last takes any bytes, and gives them back unchanged.
+# Tried in order if there is no byte order mark. latin-1 round-trips any bytes, so it never fails.
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 
 

@@ -28,7 +28,7 @@ from samegraph.system.devices import Device
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _FOR_EVERY_WORKER = {
-    # Otherwise transformers has a third party convert a repository's pickles, and loads the result.
+    # Stop transformers from loading a third party's conversion of a repository's pickles.
     "DISABLE_SAFETENSORS_CONVERSION": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
@@ -36,9 +36,10 @@ _FOR_EVERY_WORKER = {
     "PYTORCH_ENABLE_MPS_FALLBACK": "0",
 }
 _TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"
-# Checks run side by side, and threads that spin would take each other's cores.
+# Untimed workers run side by side, so their idle threads sleep rather than spin on shared cores.
 _SLEEP_WHEN_IDLE = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0"}
-# These scripts run in the user's Python, which may have only the standard library.
+# _PROBE fails unless the given modules are installed, and _RELEASES prints packages' versions.
+# Both run in the user's Python, which may have only the standard library.
 _PROBE = """
 import importlib.metadata, importlib.util, pathlib, re, sys
 def numbers(version):
@@ -132,7 +133,8 @@ class Launcher:
                         worker.adopt_legacy_process()
                 except BaseException as error:
                     worker.close()
-                    # A build that lacks its libraries, or the GPU's code, may crash at once.
+                    # Try the next Python also if the current one crashed, as a build does that
+                    # lacks its libraries or the GPU's code.
                     may_be_unfit = isinstance(error, WorkerDied) and interpreter.origin == "current"
                     if not (isinstance(error, Unavailable) or may_be_unfit):
                         raise
@@ -205,10 +207,8 @@ class Launcher:
         if not self.may_install:
             if older := [each for each in environments if each.is_ready()]:
                 return older[0]
-            raise NotInstalled(
-                f"{name} is not installed; run without --no-install,"
-                f" or give --python {framework.name}=PATH"
-            )
+            advice = f"run without --no-install, or give --python {framework.name}=PATH"
+            raise NotInstalled(f"{name} is not installed; {advice}")
         if name not in self._failed_installs:
             try:
                 environment.install(self.progress, self.logs / f"install-{name}.log")

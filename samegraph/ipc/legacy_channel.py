@@ -15,7 +15,7 @@ from typing import Any, Dict, List
 
 import numpy as np
 
-_ARRAY = "\0array"
+_ARRAY = "\0array"  # the key of the JSON object that stands in for an array
 
 
 def send(channel: socket.socket, message: Any) -> None:
@@ -99,5 +99,5 @@ def _serve(file: str, channel: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    del sys.path[0]
+    del sys.path[0]  # so that this folder's modules do not shadow the framework's
     _serve(sys.argv[1], socket.socket(socket.AF_UNIX, fileno=int(sys.argv[2])))

@@ -24,11 +24,11 @@ class LegacyProcess:
     """The subprocess. It shares the worker's log and process group, and so ends with the worker."""
 
     def __init__(self, file: Path) -> None:
-        from samegraph.ipc import legacy_channel  # it needs NumPy
+        from samegraph.ipc import legacy_channel  # imported late, as it needs NumPy
 
         self._wire = legacy_channel
         self._numbers = count(1)
-        self._forgotten: list[int] = []
+        self._forgotten: list[int] = []  # programs to delete with the next request
         self._busy_ns = 0
         python, variables = json.loads(os.environ[SETTINGS])
         self._channel, far_end = socket.socketpair()

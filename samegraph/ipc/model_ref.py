@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from samegraph.backends.contracts import BoundModule, Source
 from samegraph.config.model_spec import ModelSpec
@@ -57,12 +57,11 @@ class ModelRef:
         def module(names: Any) -> BoundModule:
             needs_weights = bool(graph.unsupported_reason) or self.in_train_mode
             loaded = load_plugin("zoo.sources").load(spec, seed, needs_weights)
-            around = None
+            around = None  # a context manager to run each call in
             if for_gate and self.is_random:
                 randomness = load_plugin("zoo.randomness")
                 has_graph = not graph.unsupported_reason
                 around = randomness.WithoutDropout if has_graph else randomness.same_draws
-            bound: BoundModule = loaded.bound(names, around)
-            return bound
+            return cast(BoundModule, loaded.bound(names, around))
 
         return Source(module, self.file, spec.kind == "zoo" and spec.network.is_exact)

@@ -32,11 +32,10 @@ class Worker(Generic[S]):
         self._resources = ExitStack()
         self._channel, far_end = Pipe()
         self._resources.callback(self._channel.close)
-        command = [python, "-P", "-u", str(_ENTRY), service.name, str(far_end.fileno())]
+        fd = far_end.fileno()
+        command = [python, "-P", "-u", str(_ENTRY), service.name, str(fd)]
         with far_end, log.open("ab") as output:
-            started = guarded_process(
-                command, env=env, stdout=output, stderr=output, pass_fds=[far_end.fileno()]
-            )
+            started = guarded_process(command, env=env, stdout=output, stderr=output, pass_fds=[fd])
             try:
                 self._process = self._resources.enter_context(started)
             except OSError as error:
@@ -108,7 +107,7 @@ class Worker(Generic[S]):
             kills = out_of_memory_kills()
             if kills is None or kills != self._kills_before:
                 return OutOfMemory("the system killed the worker for memory; try a smaller batch")
-        # C++ aborts on an allocation that fails.
+        # Look for bad_alloc at the end of the log, since C++ aborts when an allocation fails.
         if code < 0 and b"std::bad_alloc" in self._log.read_bytes()[-20_000:]:
             return OutOfMemory(f"the worker could not allocate memory; see {self._log}")
         return WorkerDied(f"the worker {how_it_ended(code)}; see {self._log}")

@@ -38,7 +38,7 @@ class BatchRange:
     numbers: range
     processes: int
     limit: int | None = None
-    """How many of the split's samples a test takes."""
+    """How many of the split's samples an evaluation uses. None means all."""
 
 
 class AddonService(Protocol):
@@ -63,10 +63,13 @@ class BackendService(AddonService, Protocol):
         """Load the model. Returns the layouts to try, the `preferred` or usual one first."""
 
     def check(self, reference_data: str) -> Parity:
-        """Run the parity gate against the reference data in this folder."""
+        """Run the parity gate against the reference data (float64 results) in this folder."""
 
     def check_case(self, path: str, optimized: bool = True) -> Parity | None:
-        """Check one stored case. None if graph optimisations cannot be switched off as asked."""
+        """Check one stored case: a graph with its inputs and its expected results.
+
+        Returns None if graph optimisations cannot be switched off as asked.
+        """
 
     def reads_the_file(self) -> bool:
         """Whether the backend runs the model's ONNX file itself, rather than the graph."""
@@ -78,7 +81,7 @@ class BackendService(AddonService, Protocol):
         """Run each phase untimed, at least this often."""
 
     def block(self, phases: tuple[str, ...], step_ms: float, calls: int = 1) -> replies.BlockReply:
-        """Time these phases for the length of one block, and at least this often."""
+        """Time one block: back-to-back calls of these phases for `BLOCK_MS`, at least `calls`."""
 
     def check_finite(self) -> None:
         """Raise `Inconclusive` if outputs or weights stopped being finite during the timing."""
@@ -99,7 +102,7 @@ class BackendService(AddonService, Protocol):
         """Time each operator. This ends the timed program, so that two are never in memory."""
 
     def unload(self) -> int:
-        """Forget the model. Returns the most memory that the process has held."""
+        """Free the model. Returns the process's peak RSS in bytes."""
 
     def cuda_libraries(self) -> dict[str, int | None]:
         """The CUDA and cuDNN versions that are loaded, which may not be those of the build."""

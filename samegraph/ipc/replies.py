@@ -91,7 +91,7 @@ class TrainReply:
     def merge(cls, replies: list[Self]) -> Self:
         """Combine the scores, losses and checksums over the samples of all replicas."""
         scores = [reply.score for reply in replies]
-        # A process that waits for its batch holds the others up within their step.
+        # Subtract the longest wait for data, which the other processes count as compute time.
         waited = max(score.data_seconds for score in scores)
         compute = max(score.seconds for score in scores) - waited
         steps = zip(*(reply.losses for reply in replies), strict=True)

@@ -1,8 +1,8 @@
 """Measures power over several intervals of work, without the pauses between them."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from time import perf_counter
 
 from samegraph.monitoring.nvml import open_gpu
 from samegraph.monitoring.power import Meter, Trace, find_rapl, sampling
@@ -40,9 +40,7 @@ class _PausableMeter:
 class EnergyMeter:
     """Accumulates time and each device's energy while `counting` is active."""
 
-    def __init__(
-        self, meters: dict[str, Meter], now: Callable[[], float] = time.perf_counter
-    ) -> None:
+    def __init__(self, meters: dict[str, Meter], now: Callable[[], float] = perf_counter) -> None:
         self._meters = [_PausableMeter(meter, now) for meter in meters.values()]
         self._traces = {k: Trace(x, x.seconds) for k, x in zip(meters, self._meters, strict=True)}
         self._now = now
@@ -51,7 +49,7 @@ class EnergyMeter:
 
     @contextmanager
     def counting(self, is_brief: bool = False) -> Iterator[None]:
-        """Measure while the block runs. With `is_brief`, the meters are read more often."""
+        """Measure inside the `with` block. With `is_brief`, the meters are read more often."""
         for meter in self._meters:
             meter.resume()
         began = self._now()
@@ -65,7 +63,7 @@ class EnergyMeter:
             trace.sample()
 
     def powers(self, samples: int) -> dict[str, Power]:
-        """Each meter's average power, given how many samples were processed."""
+        """Each meter's average power, given how many input samples were processed."""
         powers = {name: x.power(samples / self.seconds) for name, x in self._traces.items()}
         for power in powers.values():
             power.trace = {k: x[:: 1 + len(x) // _MAX_READINGS] for k, x in power.trace.items()}
@@ -82,10 +80,8 @@ class EnergyMeter:
 def metered(*devices: Device) -> Iterator[EnergyMeter]:
     """Open a meter for the CPU and these GPUs, named gpu0, gpu1 and so on, or gpu if only one."""
     with ExitStack() as opened:
-        meters: dict[str, Meter | None] = {
-            _gpu_key(index, len(devices)): opened.enter_context(open_gpu(device))
-            for index, device in enumerate(devices)
-        }
+        gpus: list[Meter | None] = [opened.enter_context(open_gpu(device)) for device in devices]
+        meters = {_gpu_key(index, len(gpus)): gpu for index, gpu in enumerate(gpus)}
         yield EnergyMeter({name: x for name, x in (meters | {"cpu": find_rapl()}).items() if x})
 
 

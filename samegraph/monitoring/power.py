@@ -1,6 +1,5 @@
 """Samples a GPU's and the CPU's power while something runs."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import reduce
@@ -14,7 +13,6 @@ from samegraph.monitoring.nvml import throttles
 from samegraph.results.measures import Power
 
 _POWERCAP = Path("/sys/class/powercap")
-_PERIOD_SECONDS = 0.1
 
 
 class Meter(Protocol):
@@ -66,7 +64,7 @@ def find_rapl() -> Rapl | None:
 class Trace:
     """A time series of one meter's readings."""
 
-    def __init__(self, meter: Meter, now: Callable[[], float] = time.perf_counter) -> None:
+    def __init__(self, meter: Meter, now: Callable[[], float]) -> None:
         self._meter, self._now, self._began = meter, now, now()
         self._lines: list[dict[str, float | None]] = []
 
@@ -103,8 +101,8 @@ class Trace:
 
 
 @contextmanager
-def sampling(sample: Callable[[], None], period: float = _PERIOD_SECONDS) -> Iterator[None]:
-    """Call `sample` before and after the block, and every `period` during it, in a thread."""
+def sampling(sample: Callable[[], None], period: float) -> Iterator[None]:
+    """Call `sample` before and after a `with` block, and in a thread every `period` seconds."""
     is_over = Event()
 
     def repeat() -> None:

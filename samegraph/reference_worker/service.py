@@ -31,12 +31,12 @@ from samegraph.training.classifier import Classifier
 from samegraph.worker.backend_service import checking, load_builder, seldom_collecting
 
 _CONVERTER, _RUNNER = "converters.pytorch.plain", "runners.pytorch.runner"
-_SAME_SAMPLES = 1e-3
+_SAME_SAMPLES = 1e-3  # the relative error below which two batch sizes give the same outputs
 
 
 @contextmanager
 def _as_bad_source() -> Iterator[None]:
-    """Report any error in the block, except lack of memory, as a fault of the model's source."""
+    """Report any error, except lack of memory, as a fault of the model's source."""
     try:
         yield
     except MemoryError:
@@ -68,8 +68,7 @@ class Service(ReferenceService):
 
     def hub_commit(self, spec: ModelSpec) -> str | None:
         with _as_bad_source():
-            commit: str | None = load_plugin("zoo.hub").commit_of(spec)
-        return commit
+            return cast(str | None, load_plugin("zoo.hub").commit_of(spec))
 
     def download(self, spec: ModelSpec, file: str) -> str:
         with _as_bad_source():
@@ -117,6 +116,7 @@ class Service(ReferenceService):
     def store_weights(self, spec: ModelSpec, names: list[str], folder: str) -> dict[str, str]:
         with self._module(spec) as loaded:
             stored = loaded.network.state_dict(keep_vars=True)
+            # Tied weights are one tensor with several names. Keep the first name of each.
             distinct = {id(stored[name]): name for name in reversed(names)}
             arrays = {name: stored[name].detach().numpy() for name in distinct.values()}
         return save_arrays(arrays, Path(folder))
@@ -128,7 +128,7 @@ class Service(ReferenceService):
         inputs = ref.batch(checked, seed)
         case = reference.program(reference.conditioned(checked, [inputs]), inputs)
         module = reference.rounding.build(case.graph, ref.source(checked, seed, for_gate=True))
-        self._loaded = None  # the factory may have given that program the same module
+        self._loaded = None  # reload it next time: that program may share and alter the module
         findings = compare(case, observe(module, inputs))
         return {finding.direction for finding in findings if not finding.passed} == {"backward"}
 

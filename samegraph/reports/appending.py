@@ -76,10 +76,8 @@ def append_lines(added: list[dict[str, Any]], path: Path) -> None:
         writer = csv.writer(text, delimiter=sheet.separator)
         writer.writerow(header)
         writer.writerows(line + [""] * (len(header) - len(line)) for line in sheet.lines)
-        point = "," if sheet.has_decimal_commas else "."
+        mark = "," if sheet.has_decimal_commas else "."
         for line in added:
             cells = map(line.get, sheet.columns + new_columns)
-            writer.writerow(
-                str(x).replace(".", point) if isinstance(x, float) else x for x in cells
-            )
+            writer.writerow(str(x).replace(".", mark) if isinstance(x, float) else x for x in cells)
         write_atomically(path, sheet.file.encoded(sheet.separator_line + text.getvalue()))

@@ -84,9 +84,8 @@ def changes_between(old: RunResults, new: RunResults) -> Changes:
         span = " to ".join(dict.fromkeys(f"{x - 1:+.0%}" for x in (min(drifts), max(drifts))))
         changes.notes.append(f"The drift probe's time changed by {span}; intervals include that.")
     if len(drifts) < len(changes.found):
-        changes.notes.append(
-            f"Where drift could not be measured, intervals allow {UNKNOWN_DRIFT - 1:.0%} for it."
-        )
+        share = f"{UNKNOWN_DRIFT - 1:.0%}"
+        changes.notes.append(f"Where drift could not be measured, intervals allow {share} for it.")
     changes.broken += new.errors
     if new.interrupted:
         changes.broken.append("the new run did not finish")
@@ -99,7 +98,7 @@ def _by_identity(results: RunResults) -> dict[tuple[object, ...], Row]:
     seen = Counter[tuple[str, ...]]()
     for row in results.rows:
         kind = row.device.partition(":")[0]
-        # What was computed matters here, and not which random or recorded numbers went in.
+        # Blank the seed and inputs, so that rows match by what they computed, whatever the data.
         plain = replace(row, seed=0, recorded_inputs=None, input_values={}, stored_precision=None)
         words = without_home(row.model), row.label, row.mode, kind, *settings(plain).values()
         key = tuple(word.lower() for word in words)

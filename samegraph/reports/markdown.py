@@ -12,7 +12,7 @@ from samegraph.results.records import RunResults
 from samegraph.results.sharing import shareable
 from samegraph.tables.table import Table
 
-# The last two keep an address from turning into a link.
+# What to escape. The last two alternatives keep a web address from turning into a link.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|#&~$@]|:(?=//)|(?<=www)\.", re.I)
 
 

@@ -4,21 +4,16 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import accumulate, cycle
 from statistics import fmean
+from typing import Any
 from xml.etree.ElementTree import Element
 
 from samegraph.enums import PHASES
 from samegraph.reports.charts import Axis, Point, Series, bars, plot
 from samegraph.results.measures import Memory, Training
 from samegraph.results.records import Phase, Row
+from samegraph.tables import grouping
 from samegraph.tables.formatting import figure, plus_minus
-from samegraph.tables.grouping import (
-    STEP_PHASES,
-    Group,
-    describe_settings,
-    grouped,
-    timed_rows,
-    varying,
-)
+from samegraph.tables.grouping import Group, describe_settings, grouped, timed_rows, varying
 
 # The Okabe-Ito palette, which is safe for colour-blind readers.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#444444", "#b8a800")
@@ -34,6 +29,10 @@ class Plots:
     def __init__(self, rows: Iterable[Row]) -> None:
         self._colours = dict(zip(dict.fromkeys(row.label for row in rows), cycle(_COLOURS)))
 
+    def _series(self, points: dict[str, list[Point]], **style: Any) -> list[Series]:
+        """One series for each backend that has points, in that backend's colour."""
+        return [Series(name, self._colours[name], x, **style) for name, x in points.items() if x]
+
     def ranking(self, group: Group) -> Iterator[Element]:
         """A bar chart of median times for each phase of a cell."""
         for name in PHASES[group.mode]:
@@ -46,7 +45,7 @@ class Plots:
 
     def latency(self, group: Group) -> Iterator[Element]:
         """The cumulative distribution of per-call latency in a cell."""
-        for name in STEP_PHASES:
+        for name in grouping.STEP_PHASES:
             series = [
                 Series(row.label, self._colours[row.label], _quantiles(phase), marker=0)
                 for row, phase in timed_rows(group, name)
@@ -59,11 +58,8 @@ class Plots:
     def throughput(self, rows: list[Row]) -> Iterator[Element]:
         """Throughput against latency, with one point for each batch size."""
         for title, backends in _by_batch([row for row in rows if row.is_ranked]):
-            series = [
-                Series(label, self._colours[label], points)
-                for label, same in backends.items()
-                if (points := [point for row in same for point in _throughput_point(row)])
-            ]
+            points = {label: _throughput_points(same) for label, same in backends.items()}
+            series = self._series(points)
             if any(len(each.points) > 1 for each in series):
                 x_axis = Axis("ms per batch; points are batch sizes", is_log=True)
                 yield plot(title, x_axis, Axis("samples per second", from_zero=True), series)
@@ -71,17 +67,11 @@ class Plots:
     def scaling(self, rows: list[Row]) -> Iterator[Element]:
         """Total throughput and scaling efficiency against the number of replicas."""
         x_axis = Axis("replicas", is_count=True)
+        curves = {"total samples per second": _total_rates, "scaling efficiency, %": _efficiencies}
         for title, backends in _by_replicas([row for row in rows if row.is_ranked]):
-            for measure, points_of in (
-                ("total samples per second", _total_rates),
-                ("scaling efficiency, %", _efficiencies),
-            ):
-                series = [
-                    Series(label, self._colours[label], points)
-                    for label, same in backends.items()
-                    if len(points := points_of(same)) > 1
-                ]
-                if series:
+            for measure, points_of in curves.items():
+                points = {label: points_of(same) for label, same in backends.items()}
+                if series := [each for each in self._series(points) if len(each.points) > 1]:
                     yield plot(f"{title}: scaling", x_axis, Axis(measure, from_zero=True), series)
 
     def training(self, group: Group) -> Iterator[Element]:
@@ -94,23 +84,15 @@ class Plots:
             ("test accuracy", steps, accuracy, partial(_accuracies, by_time=False), 2.5),
             ("time to accuracy", seconds, accuracy, partial(_accuracies, by_time=True), 2.5),
         ):
-            series = [
-                Series(label, self._colours[label], points, marker=marker)
-                for label, training in trainings.items()
-                if (points := points_of(training))
-            ]
-            if series:
+            points = {label: points_of(training) for label, training in trainings.items()}
+            if series := self._series(points, marker=marker):
                 yield plot(group.heading(f"{group.rows[0].model}: {title}"), x_axis, y_axis, series)
 
     def memory(self, rows: list[Row]) -> Iterator[Element]:
         """Peak memory against batch size."""
         for title, backends in _by_batch(rows):
-            series = [
-                Series(label, self._colours[label], points)
-                for label, same in backends.items()
-                if (points := _memory_points(same))
-            ]
-            if series:
+            points = {label: _memory_points(same) for label, same in backends.items()}
+            if series := self._series(points):
                 where = "the host" if rows[0].device == "cpu" else "the GPU"
                 axes = Axis("batch size"), Axis(f"peak MB on {where}", from_zero=True)
                 yield plot(f"{title}: memory", *axes, series)
@@ -119,12 +101,9 @@ class Plots:
         """Each node's worst error in any cell, relative to the error allowed."""
         for mode, same in grouped(rows, lambda row: row.mode).items():
             names = dict.fromkeys(name for row in same for name in row.parity.node_shares)
-            series = [
-                Series(label, self._colours[label], points, has_line=False, marker=2.2)
-                for label, own in grouped(same, lambda row: row.label).items()
-                if (points := _node_points(list(names), own))
-            ]
-            if series:
+            backends = grouped(same, lambda row: row.label)
+            points = {label: _node_points(list(names), own) for label, own in backends.items()}
+            if series := self._series(points, has_line=False, marker=2.2):
                 bound = Series("bound", "#c00000", [Point(1, 1), Point(len(names), 1)], marker=0)
                 axes = Axis("node, in graph order"), Axis("error / allowed error", is_log=True)
                 yield plot(f"Parity of each node ({mode})", *axes, [*series, bound])
@@ -139,10 +118,8 @@ def _losses(training: Training) -> list[Point]:
     """The loss curve. In a long run, neighbouring steps are averaged."""
     losses = training.losses
     width = 1 + len(losses) // _MAX_LOSSES
-    parts = ((start, losses[start : start + width]) for start in range(0, len(losses), width))
-    return [
-        Point(start + (len(part) + 1) / 2, max(fmean(part), _MIN_LOSS)) for start, part in parts
-    ]
+    parts = {start: losses[start : start + width] for start in range(0, len(losses), width)}
+    return [Point(start + (len(x) + 1) / 2, max(fmean(x), _MIN_LOSS)) for start, x in parts.items()]
 
 
 def _accuracies(training: Training, by_time: bool) -> list[Point]:
@@ -160,37 +137,36 @@ def _quantiles(phase: Phase) -> list[Point]:
     return [Point(samples[round(share * (len(samples) - 1))], 100 * share) for share in _QUANTILES]
 
 
+def _differing_only_in(rows: list[Row], *names: str) -> Iterator[tuple[str, list[Row]]]:
+    """Group the rows that differ only in these settings. Yields each group's title and rows."""
+    others = [name for name in varying(rows) if name not in names] if rows else []
+    groups = grouped(rows, lambda row: (row.mode, describe_settings(row, others)))
+    for (mode, rest), same in groups.items():
+        yield ", ".join(filter(None, (same[0].model, PHASES[mode][-1], rest))), same
+
+
 def _by_batch(rows: list[Row]) -> Iterator[tuple[str, dict[str, list[Row]]]]:
     """Group the rows that differ only in batch size. Yields a title, and sorted rows by backend."""
-    others = [name for name in varying(rows) if name != "batch_size"] if rows else []
-    ordered = sorted(rows, key=lambda row: row.batch_size)
-    for (mode, rest), same in grouped(
-        ordered, lambda x: (x.mode, describe_settings(x, others))
-    ).items():
-        title = ", ".join(filter(None, (same[0].model, PHASES[mode][-1], rest)))
+    for title, same in _differing_only_in(sorted(rows, key=lambda x: x.batch_size), "batch_size"):
         yield title, grouped(same, lambda row: row.label)
 
 
 def _by_replicas(rows: list[Row]) -> Iterator[tuple[str, dict[str, list[Row]]]]:
-    """The same for the replica count. Single-replica rows join every `variable_update`'s group."""
-    others = [name for name in varying(rows) if name not in ("replicas", "update")] if rows else []
+    """Like `_by_batch`, for the replica count. Single-replica rows join each update's group."""
     ordered = sorted(rows, key=lambda row: row.replicas)
-    for (mode, rest), same in grouped(
-        ordered, lambda x: (x.mode, describe_settings(x, others))
-    ).items():
+    for title, same in _differing_only_in(ordered, "replicas", "update"):
         alone = [row for row in same if not row.scaling]
         several = [row for row in same if row.scaling]
         for update, own in grouped(several, lambda x: describe_settings(x, ["update"])).items():
-            title = ", ".join(filter(None, (same[0].model, PHASES[mode][-1], rest, update)))
-            yield title, grouped(alone + own, lambda row: row.label)
+            yield ", ".join(filter(None, (title, update))), grouped(alone + own, lambda x: x.label)
 
 
 def _total_rates(rows: list[Row]) -> list[Point]:
-    """Total throughput by replica count. With no one-replica row, the first's baseline is used."""
+    """Total throughput by replica count. Without a one-replica row, `one_replica_ms` stands in."""
     points = [
         Point(row.replicas, x.y, "", f"{row.label}: {figure(x.y)}", [row.replicas] * 2, x.y_range)
         for row in rows
-        for x in _throughput_point(row)
+        for x in _throughput_points([row])
     ]
     if rows[0].scaling and (ms := rows[0].scaling.one_replica_ms):
         rate = 1000 * rows[0].batch_size / ms
@@ -208,12 +184,15 @@ def _efficiencies(rows: list[Row]) -> list[Point]:
     return points
 
 
-def _throughput_point(row: Row) -> Iterator[Point]:
-    if phase := (row.phases or {}).get(PHASES[row.mode][-1]):
-        ms, rate = phase.median_ms, phase.samples_per_second
-        tip = f"{row.label}, batch {row.batch_size}: {figure(ms)} ms, {figure(rate)} samples/s"
-        rates = phase.ci_ms and [rate * ms / end for end in phase.ci_ms]
-        yield Point(ms, rate, str(row.batch_size), tip, phase.ci_ms, rates)
+def _throughput_points(rows: list[Row]) -> list[Point]:
+    points = []
+    for row in rows:
+        if phase := (row.phases or {}).get(PHASES[row.mode][-1]):
+            ms, rate = phase.median_ms, phase.samples_per_second
+            tip = f"{row.label}, batch {row.batch_size}: {figure(ms)} ms, {figure(rate)} samples/s"
+            rates = phase.ci_ms and [rate * ms / end for end in phase.ci_ms]
+            points.append(Point(ms, rate, str(row.batch_size), tip, phase.ci_ms, rates))
+    return points
 
 
 def _memory_points(rows: list[Row]) -> list[Point]:
@@ -237,12 +216,10 @@ def _node_points(names: list[str], rows: list[Row]) -> list[Point]:
     worst: dict[str, float] = {}
     for name, share in (pair for row in rows for pair in row.parity.node_shares.items()):
         worst[name] = max(share, worst.get(name, 0))
-    known = [
-        (worst[name], position, name) for position, name in enumerate(names, 1) if name in worst
-    ]
+    known = [(worst[name], number, name) for number, name in enumerate(names, 1) if name in worst]
     step = 1 + len(known) // _MAX_NODES
     chosen = (max(known[start : start + step]) for start in range(0, len(known), step))
     return [
-        Point(position, max(share, _MIN_ERROR_RATIO), tip=f"{name}: {share:.2g} of its bound")
-        for share, position, name in chosen
+        Point(number, max(share, _MIN_ERROR_RATIO), tip=f"{name}: {share:.2g} of its bound")
+        for share, number, name in chosen
     ]

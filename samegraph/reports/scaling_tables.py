@@ -11,16 +11,13 @@ _EFFICIENCY = " Efficiency is relative to one replica with the same batch size a
 _ALL_REDUCE = " All-reduce is the time that it adds to an iteration. Intervals are 95%."
 
 
-def scaling_tables(groups: list[Group]) -> list[Table]:
-    """The tables of scaling efficiency, and of each replica's GPU memory and power."""
-    return [_scaling(groups), _gpus(groups)]
-
-
 def _valid_scaling(row: Row) -> Scaling | None:
     return row.scaling if row.status == Status.OK else None
 
 
-def _scaling(groups: list[Group]) -> Table:
+def scaling_table(groups: list[Group]) -> Table:
+    """The throughput, scaling efficiency and all-reduce time of each data-parallel run."""
+
     def cells_of(row: Row) -> list[str] | None:
         if not ((each := _valid_scaling(row)) and (rate := each.samples_per_second_per_replica)):
             return None
@@ -43,7 +40,8 @@ def _format_ms(ms: float | None) -> str:
     return "" if ms is None else f"{ms:.{2 if abs(ms) < 1 else 1 if abs(ms) < 100 else 0}f}"
 
 
-def _gpus(groups: list[Group]) -> Table:
+def gpu_table(groups: list[Group]) -> Table:
+    """The GPU memory, power and utilisation of each replica."""
     lines: list[Line] = []
     for group in groups:
         shown = [

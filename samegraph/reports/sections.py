@@ -8,7 +8,7 @@ from typing import Any
 from samegraph.enums import Mode, Status, Verdict
 from samegraph.measurements.registry import MEASUREMENTS
 from samegraph.reports.program_tables import compute_table, layout_table
-from samegraph.reports.scaling_tables import scaling_tables
+from samegraph.reports.scaling_tables import gpu_table, scaling_table
 from samegraph.results.records import Parity, Row, RunResults
 from samegraph.tables import grouping
 from samegraph.tables.formatting import figure, flop_count
@@ -56,7 +56,12 @@ def sections(results: RunResults, top: int = 15) -> list[Section]:
 
 def _tables(groups: list[Group], top: int) -> list[Table]:
     tables = [table for workload in WORKLOADS.values() for table in workload.tables(groups)]
-    tables += [*scaling_tables(groups), layout_table(groups), compute_table(groups)]
+    tables += [
+        scaling_table(groups),
+        gpu_table(groups),
+        layout_table(groups),
+        compute_table(groups),
+    ]
     tables += [table for measurement in MEASUREMENTS for table in measurement.tables(groups)]
     return [
         replace(table, lines=table.lines[: 1 + top]) if table.is_limited_by_top else table
@@ -98,10 +103,8 @@ def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
         compute.append(f"{row.layers:,} {'layers' if row.layers > 1 else 'layer'} with weights")
     if (forward := row.flops.get("forward") or row.flops.get("inference")) and "shapes" in shared:
         compute.append(f"{flop_count(forward / row.batch_size)} per sample forward")
-    where = [
-        f"{row.device} ({hardware(environment)})",
-        describe_settings(row, {"threads"} & {*shared}),
-    ]
+    threads = describe_settings(row, {"threads"} & {*shared})
+    where = [f"{row.device} ({hardware(environment)})", threads]
     if len({row.graph for row in rows}) == 1:
         where.append(f"graph {row.graph[:19]}")
     if row.revision:
@@ -119,6 +122,7 @@ def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
 
 def _problems(groups: list[Group], is_sweep: bool) -> list[Problem]:
     """Each distinct problem once, with the rows that have it."""
+    # By a problem's text and facts, and then by backend: the modes or phases in which it occurs.
     affected: dict[tuple[str, Facts], dict[str, list[str]]] = {}
 
     def add(row: Row, when: str, text: str, facts: Facts = ()) -> None:
@@ -186,9 +190,8 @@ def notes(results: RunResults) -> list[str]:
         found.append(f"Memory is the peak above the idle worker{when}.")
     searches = [row.max_batch for row in results.rows if row.max_batch]
     if limits := [search.limit_bytes for search in searches if search.limit_bytes]:
-        found.append(
-            f"Max batch is the largest that fit in {_giga_range(limits)} GB, to within 3%."
-        )
+        gigabytes = _giga_range(limits)
+        found.append(f"Max batch is the largest that fit in {gigabytes} GB, to within 3%.")
     if _unverified_labels(results.rows) and not _is_partly_unverified(results.rows):
         found.append("UNVERIFIED: the parity gate was skipped.")
     saved = [x.training.checkpoint for x in results.rows if x.training and x.training.checkpoint]

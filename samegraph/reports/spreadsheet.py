@@ -43,11 +43,7 @@ _ROW_FIELDS = """
     model graph parameters backend variant label version mode status reason layers classes dataset
     matmul_flops_per_second variable_update revision stored_precision recorded_inputs
 """.split()  # noqa: SIM905
-_TRAINING = ("learning_rate", "schedule", "augment", "target_accuracy", "seconds_to_target")
-_SCALING = (
-    *("global_batch_size", "engine", "bucket_mb", "samples_per_second_per_replica"),
-    *("efficiency", "communication_ms"),
-)
+_ENVIRONMENT = ("date", "os", "cpu", "driver", "samegraph", "commit")
 _STARTUP = ("import", "conversion", "first_call", "compilation")
 
 
@@ -63,6 +59,7 @@ def write_csv(runs: Sequence[RunResults], path: Path) -> None:
 
 def column_names() -> list[str]:
     """The header of a CSV file."""
+    # Format a blank row, since measurements and settings may add to `_FIRST_COLUMNS`.
     required = [x.name for x in fields(Row) if x.default is x.default_factory is MISSING]
     blank = Row(**dict.fromkeys(required, cast(Any, None)))
     return list(_line({}, blank))
@@ -102,7 +99,7 @@ def _formula_escaped(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     text = printable(value)
-    # Where the separator is a semicolon, a spreadsheet splits there even inside our quotes.
+    # Escape each part between semicolons: a spreadsheet may split there, even inside our quotes.
     parts = (f"'{x}" if x.lstrip(' "')[:1] in tuple("=+-@") else x for x in text.split(";"))
     return ";".join(parts)
 
@@ -115,8 +112,13 @@ def _phase_columns(row: Row) -> list[dict[str, Any]]:
     return lines + [{"phase": name, "reason": why} for name, why in row.missing_phases.items()]
 
 
+def _fields_with_columns(record: object) -> dict[str, Any]:
+    """Those of a record's fields that have a column of the same name."""
+    return {name: value for name, value in vars(record).items() if name in _FIRST_COLUMNS}
+
+
 def _timing_columns(phase: Phase) -> dict[str, Any]:
-    columns = {key: value for key, value in vars(phase).items() if key in _FIRST_COLUMNS}
+    columns = _fields_with_columns(phase)
     columns["ci_low_ms"], columns["ci_high_ms"] = phase.ci_ms or (None, None)
     columns["ratio_low"], columns["ratio_high"] = phase.ratio_ci or (None, None)
     for name in QUANTILES:
@@ -128,7 +130,7 @@ def _timing_columns(phase: Phase) -> dict[str, Any]:
 
 def _training_columns(row: Row) -> dict[str, Any]:
     training = row.training
-    timed_rows = training or row.test
+    timed = training or row.test
     train = training.milestones[-1].train if training and training.milestones else None
     return {
         **{
@@ -137,15 +139,13 @@ def _training_columns(row: Row) -> dict[str, Any]:
             for column, name in (("accuracy", "top1"), ("top5", "top5"), ("loss", "loss"))
         },
         "steps": training and len(training.losses),
-        **{name: getattr(training, name, None) for name in _TRAINING},
-        **{name: getattr(timed_rows, name, None) for name in ("compute_seconds", "data_seconds")},
-        **({"samples_per_second": training.samples_per_second} if training else {}),
+        **(_fields_with_columns(timed) if timed else {}),
     }
 
 
 def _scaling_columns(row: Row) -> dict[str, Any]:
     each = row.scaling or Scaling(global_batch_size=row.batch_size)
-    columns = {"hosts": " ".join(row.hosts)} | {name: getattr(each, name) for name in _SCALING}
+    columns = {"hosts": " ".join(row.hosts)} | _fields_with_columns(each)
     columns["efficiency_low"], columns["efficiency_high"] = each.efficiency_ci or (None, None)
     low, high = each.communication_ci_ms or (None, None)
     return columns | {"communication_low_ms": low, "communication_high_ms": high}
@@ -154,10 +154,8 @@ def _scaling_columns(row: Row) -> dict[str, Any]:
 def _environment_columns(environment: dict[str, Any], row: Row) -> dict[str, Any]:
     framework = environment.get("frameworks", {}).get(row.framework, {})
     return {
-        **{name: environment.get(name) for name in ("date", "os", "cpu")},
+        **{name: environment.get(name) for name in _ENVIRONMENT},
         "cores": environment.get("cores", {}).get("usable"),
         "gpu": (environment.get("gpu") or {}).get("name"),
-        "driver": environment.get("driver"),
         **{name: framework.get(name) for name in ("cuda", "cudnn", "blas", "python")},
-        **{name: environment.get(name) for name in ("samegraph", "commit")},
     }

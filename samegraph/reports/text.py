@@ -41,17 +41,16 @@ def columns(lines: Sequence[Line], alignments: str) -> list[str]:
     cells = [line for line in shown if not isinstance(line, str)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     gap = "  " if sum(widths) + 2 * (len(widths) - 1) <= WIDTH else " "
-    return [
-        line
-        if isinstance(line, str)
-        else gap.join(map("{:{}{}}".format, line, alignments, widths)).rstrip()
-        for line in shown
-    ]
+
+    def aligned(line: Sequence[str]) -> str:
+        return gap.join(map("{:{}{}}".format, line, alignments, widths)).rstrip()
+
+    return [line if isinstance(line, str) else aligned(line) for line in shown]
 
 
 def wrapped(text: str, indent: str = "  ", width: int = WIDTH) -> list[str]:
-    # Paths and node names stay whole, so that they can be copied.
     """Wrap text into lines, and indent all but the first."""
+    # Never break inside a word, so that paths and node names can be copied.
     return textwrap.wrap(
         text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
     )

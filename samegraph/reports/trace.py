@@ -19,7 +19,7 @@ def write_trace(results: RunResults, path: Path) -> None:
         events.append(track | {"ph": "M", "name": "process_name", "args": {"name": title}})
         end = 0
         for kernel in profile.kernels:
-            # In whole nanoseconds: Perfetto drops a slice that overlaps another by any amount.
+            # Round to nanoseconds and leave a gap: Perfetto drops a slice that overlaps another.
             start, length = max(end, round(1e6 * kernel.start_ms)), round(1e6 * kernel.ms)
             end = start + length + 2
             events.append(

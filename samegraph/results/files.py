@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from samegraph.files.cache import expanded
 from samegraph.files.decoding import decode, unknown_keys
 from samegraph.files.streams import write_output
 from samegraph.files.text import check_format, read_text
-from samegraph.results.records import FORMAT, Phase, Row, RunResults
+from samegraph.results.records import FORMAT, Phase, Row, RunHeader, RunResults
 from samegraph.results.sharing import shareable
 
 _ENVIRONMENT: dict[str, Any] = {
@@ -26,7 +26,7 @@ _ENVIRONMENT: dict[str, Any] = {
 _CASE_SENSITIVE = ("cells", "variables", "shapes", "input_values", "node_shares", "attributes")
 _CASELESS_VALUES = ["backend", "variant", "framework", "mode", "device", "precision", "optimizer"]
 _CASELESS_VALUES += ["variable_update", "status", "verdict"]
-_Tensor = tuple[str, str, str]
+_Tensor = tuple[str, str, str]  # its name, dtype and shape
 
 
 @dataclass
@@ -38,28 +38,21 @@ class _BadNode:
 
 
 @dataclass(kw_only=True)
-class _File:
+class _File(RunHeader):
     format: int
-    environment: dict[str, Any]
-    interrupted: bool = False
-    is_sweep: bool = False
-    runs: int = 1
-    cells: dict[str, dict[str, Any]] = field(default_factory=dict)
-    finished_cells: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
     results: list[Row]
 
 
 def write_json(results: RunResults, path: Path) -> None:
     """Write the results in the current format, without private paths or host names."""
     results = shareable(results)
-    shared = {name: x for name, x in vars(results).items() if name not in ("rows", "host_names")}
-    file = _File(format=FORMAT, results=results.rows, **shared)
+    header = {name: x for name, x in vars(results).items() if name not in ("rows", "host_names")}
+    file = {"format": FORMAT, **header, "results": results.rows}
     write_output(path, json.dumps(file, default=_plain, allow_nan=False) + "\n")
 
 
 def _plain(record: Any) -> dict[str, Any]:
+    """A record's fields, for JSON. A row in which nothing was to be timed has no `phases` key."""
     return {key: x for key, x in vars(record).items() if key != "phases" or x is not None}
 
 
@@ -92,7 +85,7 @@ def read_results(path: Path) -> tuple[RunResults, list[str]]:
     for index, row in enumerate(file.results):
         where = f"{path}: results[{index}]"
         if row.parity.node is not None:
-            _decode_at(f"{where}.parity.node", _BadNode, row.parity.node)
+            _decode_at(f"{where}.parity.node", _BadNode, row.parity.node)  # only validates it
         if problem := _impossible_value(row):
             raise UsageError(f"{where}.{problem}")
         row.label = row.label or row.backend
@@ -119,16 +112,14 @@ def _lower_case(plain: Any, key: str = "", in_row: bool = False) -> Any:
 
 def _impossible_value(row: Row) -> str | None:
     """Describe the first value that has the right type, but that no run could have given."""
-    margins = row.parity.margins.values()
+    has_margins = all({"error", "allowed"} <= set(each) for each in row.parity.margins.values())
     is_valid = {
         "batch_size must be above zero": row.batch_size > 0,
         "replicas must be above zero": row.replicas > 0,
         "scaling has a time of zero, or a broken interval": _has_valid_scaling(row),
         "test or training has an accuracy outside 0 to 1, or no samples": _has_valid_scores(row),
         "yardstick_ms must be above zero": min(row.yardstick_ms, default=1) > 0,
-        "parity.margins need an error and what is allowed": all(
-            {"error", "allowed"} <= set(margin) for margin in margins
-        ),
+        "parity.margins need an error and what is allowed": has_margins,
     }
     for name, phase in (row.phases or {}).items():
         is_valid[f"phases.{name} has a time of zero, or a broken interval"] = _is_valid_phase(phase)

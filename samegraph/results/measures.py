@@ -20,7 +20,7 @@ class Memory:
     host_bytes: int | None = None
     """The peak while the program runs, above the worker with only its framework imported."""
     host_loading_bytes: int | None = None
-    """The same, from the conversion through the first call."""
+    """The peak above the idle worker, from the conversion through the first call."""
     idle_bytes: int | None = None
     allocator_bytes: int | None = None
     """The peak on the GPU, as the framework counts it."""
@@ -104,7 +104,7 @@ class Scaling:
     independent_ms: float | None = None
     """The time of an iteration of the same replicas without all-reduce."""
     communication_ms: float | None = None
-    """The time that all-reduce adds to that."""
+    """The time that all-reduce adds to `independent_ms`."""
     communication_ci_ms: list[float] | None = None
     seats: list[ReplicaInfo] = field(default_factory=list)
 

@@ -64,10 +64,10 @@ class Phase:
     batches_per_second: float | None = None
     flops_per_second: float | None = None
     percentiles: dict[str, measures.Percentile | None] | None = None
-    """The `latency` command's percentiles. One that has too few samples is None."""
+    """The `latency` command's percentiles. A percentile with too few timed calls is None."""
     derived: bool = False
     samples_ms: list[list[float]]
-    """Every sample, in one list per round."""
+    """The time of every call, in one list per round."""
 
 
 @dataclass(kw_only=True)
@@ -170,21 +170,27 @@ class Row:
 
 
 @dataclass(kw_only=True, repr=False)
-class RunResults:
-    """The rows of one run, and the machine that they come from. Its truth value is `ok`."""
+class RunHeader:
+    """What a results file holds of a run beside its rows, in the order of the file's keys."""
 
     environment: dict[str, Any]
-    rows: list[Row] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
     interrupted: bool = False
     is_sweep: bool = False
     runs: int = 1
-    """How many commands have added cells to it, by `--resume`."""
+    """How many commands have added cells to the results, by `--resume`."""
     cells: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each row's `cell`, the options and the hashes of the files that it was run with."""
     finished_cells: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     """Why cells of a sweep have no rows."""
+
+
+@dataclass(kw_only=True, repr=False)
+class RunResults(RunHeader):
+    """The rows of one run, and the machine that they come from. Its truth value is `ok`."""
+
+    rows: list[Row] = field(default_factory=list)
     host_names: list[str] = field(default_factory=list)
     """A cluster's nodes. They are never written to a file."""
 

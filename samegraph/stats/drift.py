@@ -6,6 +6,7 @@ from statistics import median
 
 from samegraph.stats.intervals import Estimate, Rounds, median_with_interval
 
+# Factors that widen an interval: for the variation between processes, or for unmeasured drift.
 _PROCESS_SPREAD = 1.02
 UNKNOWN_DRIFT = 1.15
 
@@ -26,11 +27,9 @@ def ratio_across_runs(
         return measured
     ends = [*measured.interval, min(times[0]) / min(times[1])]
     if probes:
-        relative = (
-            [time / probe for time, probe in zip(*pair, strict=True)]
-            for pair in zip(times, probes, strict=True)
-        )
-        ends += _ratio(*relative).interval or []
+        new_relative = [time / probe for time, probe in zip(times[0], probes[0], strict=True)]
+        old_relative = [time / probe for time, probe in zip(times[1], probes[1], strict=True)]
+        ends += _ratio(new_relative, old_relative).interval or []
     spread = _PROCESS_SPREAD if probes else UNKNOWN_DRIFT
     return Estimate(measured.value, [min(ends) / spread, max(ends) * spread])
 

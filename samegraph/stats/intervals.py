@@ -36,9 +36,8 @@ def time_of(rounds: Rounds) -> Estimate:
 
 def paired_ratio(rounds: Rounds, baseline: Rounds) -> Estimate:
     """The median ratio of interleaved rounds, in which a slow period hits both and cancels."""
-    logs = median_with_interval(
-        [math.log(median(own) / median(other)) for own, other in zip(rounds, baseline, strict=True)]
-    )
+    pairs = zip(rounds, baseline, strict=True)
+    logs = median_with_interval([math.log(median(own) / median(other)) for own, other in pairs])
     return Estimate(math.exp(logs.value), logs.interval and [*map(math.exp, logs.interval)])
 
 

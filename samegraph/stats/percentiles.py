@@ -21,6 +21,7 @@ def percentiles(rounds: Rounds) -> dict[str, Percentile | None]:
     each = [sorted(samples) for samples in rounds]
     pooled = sorted(sample for samples in each for sample in samples)
     found = {name: _percentile(pooled, each, share) for name, share in QUANTILES.items()}
+    # Raise each interval's upper end to at least that of the percentile below it.
     for lower, higher in pairwise(filter(None, found.values())):
         ends = lower.ci_ms[1], higher.ci_ms[1]
         higher.ci_ms[1] = None if ends[0] is None or ends[1] is None else max(ends[0], ends[1])
@@ -32,7 +33,7 @@ def _percentile(pooled: list[float], rounds: Rounds, share: float) -> Percentile
     if count < min_samples(share) or len(rounds) < MIN_ROUNDS_FOR_INTERVAL:
         return None
     value = pooled[math.ceil(share * count - 1e-9) - 1]
-    # A tail has too few samples to show by itself how much the rounds disagree.
+    # Take the design effect at the median too: a tail has too few samples to show it by itself.
     effect = max(_design_effect(rounds, x) for x in (value, pooled[(count - 1) // 2]))
     effective = max(1, round(count / effect))
     low, high = _ranks(effective, share)

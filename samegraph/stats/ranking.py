@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from samegraph.results.records import Phase, Row
 from samegraph.stats.intervals import Estimate, paired_ratio, time_of, unpaired_ratio
 
-# Two processes running one program differ by about half of this, which no count of rounds reveals.
+# A ratio's interval is widened by this share. Two processes that run the same program differ by
+# about half of it, which no number of rounds reveals.
 _PROCESS_SPREAD = 0.01
 _MIN_GPU_SPEEDUP = 1.03
 

@@ -1,8 +1,12 @@
-"""Interleaves the backends, so that a noisy machine slows them all alike."""
+"""Interleaves the backends, so that a noisy machine slows them all alike.
+
+A block is a short run of back-to-back calls of one backend. A round is one block of each backend.
+Here a sample is the time of one call.
+"""
 
 import math
-import random
 from collections.abc import Callable, Sequence
+from random import Random
 from typing import Protocol
 
 from samegraph.results.records import Row
@@ -16,7 +20,7 @@ Samples = dict[str, list[float]]
 
 _MIN_ROUNDS, _MAX_ROUNDS = 9, 24
 _FAST_MS = 50
-_BUDGET_MS_PER_PASS = 9_000
+_BUDGET_MS_PER_SEQUENCE = 9_000
 _LATENCY_SAMPLES, _LATENCY_BUDGET_MS = 400, 3_000  # for each backend; p99 takes 368
 
 
@@ -25,7 +29,7 @@ class Timed(Protocol):
 
     record: TimingRecord
     step_ms: dict[tuple[str, ...], float]
-    """Roughly what one call takes, for each run of phases that is timed together."""
+    """Roughly what one call takes, for each sequence of phases that is timed together."""
 
     def block(self, phases: tuple[str, ...]) -> Samples:
         """Time one block of calls. Returns no samples if the backend has failed."""
@@ -36,7 +40,7 @@ def default_rounds(group: Sequence[Timed]) -> int:
     round_ms = sum(_block_ms(step) for backend in group for step in backend.step_ms.values())
     if all(step < _FAST_MS for backend in group for step in backend.step_ms.values()):
         return _MAX_ROUNDS
-    budget_ms = _BUDGET_MS_PER_PASS * max(len(backend.step_ms) for backend in group)
+    budget_ms = _BUDGET_MS_PER_SEQUENCE * max(len(backend.step_ms) for backend in group)
     return max(_MIN_ROUNDS, min(_MAX_ROUNDS, int(budget_ms / round_ms)))
 
 
@@ -46,13 +50,12 @@ def calls_per_block(samples: int | None, rounds: int, step_ms: float) -> int:
 
 
 def _block_ms(step_ms: float) -> float:
+    """How long a block takes. A step shorter than `BLOCK_MS` gets one more, untimed, call."""
     return step_ms if step_ms >= BLOCK_MS else step_ms * (math.ceil(BLOCK_MS / step_ms) + 1)
 
 
 def run_round(
-    group: Sequence[Timed],
-    shuffler: random.Random,
-    after_block: Callable[[Row], None] = lambda _: None,
+    group: Sequence[Timed], shuffler: Random, after_block: Callable[[Row], None] = lambda _: None
 ) -> None:
     """Time one block of each backend for each sequence of phases, in shuffled order.
 

@@ -1,7 +1,10 @@
-"""Asks NVIDIA's driver about the GPUs. Standard library only."""
+"""Asks NVIDIA's driver about the GPUs. Standard library only.
+
+Each of the driver's functions returns an error code, which is 0 on success.
+"""
 
 import ctypes
-from dataclasses import dataclass
+from typing import Any
 from uuid import UUID
 
 GPU_IS_BUSY = "another process holds the GPU, which is in exclusive mode"
@@ -11,20 +14,11 @@ _COMPUTE_MODES = {0: "default", 2: "prohibited", 3: "exclusive"}
 _STUB_LIBRARY, _BUSY, _NO_DEVICE = 34, 46, 100
 
 
-@dataclass(frozen=True)
-class Gpu:
-    """An NVIDIA GPU, as its driver describes it."""
+def gpus() -> list[dict[str, Any]]:
+    """Describe each visible GPU, as keyword arguments for `Device`.
 
-    name: str
-    capability: tuple[int, int]
-    memory_bytes: int
-    uuid: str | None
-    cuda_version: tuple[int, int]
-    compute_mode: str
-
-
-def gpus() -> list[Gpu]:
-    """The visible GPUs, in the order in which the frameworks number them, which is not NVML's."""
+    They are in the order in which the frameworks number them, which is not NVML's.
+    """
     driver = _driver()
     count = ctypes.c_int()
     if driver is None or driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.pointer(count)):
@@ -72,7 +66,7 @@ def _driver() -> ctypes.CDLL | None:
         return None
 
 
-def _gpu(driver: ctypes.CDLL, index: int) -> Gpu:
+def _gpu(driver: ctypes.CDLL, index: int) -> dict[str, Any]:
     handle = ctypes.c_int()
     driver.cuDeviceGet(ctypes.pointer(handle), index)
 
@@ -87,11 +81,11 @@ def _gpu(driver: ctypes.CDLL, index: int) -> Gpu:
     driver.cuDeviceTotalMem_v2(ctypes.pointer(memory), handle)
     driver.cuDriverGetVersion(ctypes.pointer(version))
     has_uuid = not driver.cuDeviceGetUuid(identity, handle)
-    return Gpu(
-        name=name.value.decode(),
-        capability=(attribute(_CAPABILITY_MAJOR), attribute(_CAPABILITY_MINOR)),
-        memory_bytes=memory.value,
-        uuid=f"GPU-{UUID(bytes=identity.raw)}" if has_uuid else None,
-        cuda_version=(version.value // 1000, version.value % 1000 // 10),
-        compute_mode=_COMPUTE_MODES.get(attribute(_COMPUTE_MODE), "exclusive"),
-    )
+    return {
+        "name": name.value.decode(),
+        "capability": (attribute(_CAPABILITY_MAJOR), attribute(_CAPABILITY_MINOR)),
+        "memory_bytes": memory.value,
+        "uuid": f"GPU-{UUID(bytes=identity.raw)}" if has_uuid else None,
+        "cuda_version": (version.value // 1000, version.value % 1000 // 10),
+        "compute_mode": _COMPUTE_MODES.get(attribute(_COMPUTE_MODE), "exclusive"),
+    }

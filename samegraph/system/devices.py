@@ -80,7 +80,7 @@ def find_device(typed: str | None, elsewhere: list[Device] | None = None) -> Dev
 
 def cuda_devices() -> list[Device]:
     """This machine's visible NVIDIA GPUs."""
-    return [Device("cuda", index=index, **vars(gpu)) for index, gpu in enumerate(gpus())]
+    return [Device("cuda", index=index, **gpu) for index, gpu in enumerate(gpus())]
 
 
 def describe_gpu(device: Device) -> str:

@@ -17,12 +17,10 @@ def usable_cores() -> int:
     """The number of physical cores, limited by this process's affinity and CPU quota."""
     counts = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
     if hasattr(os, "sched_getaffinity"):
-        # The hyper-threads of one core have the same list of siblings.
-        siblings = {
-            _text(_CPUS / f"cpu{number}/topology/thread_siblings_list") or number
-            for number in os.sched_getaffinity(0)
-        }
-        counts.append(len(siblings))
+        # Count the distinct lists of siblings, since the hyper-threads of one core share a list.
+        cpus = os.sched_getaffinity(0)
+        files = {cpu: _CPUS / f"cpu{cpu}/topology/thread_siblings_list" for cpu in cpus}
+        counts.append(len({_text(file) or cpu for cpu, file in files.items()}))
     if quota := cpu_quota():
         counts.append(max(1, math.floor(quota)))
     return min(counts)
@@ -51,7 +49,7 @@ def available_memory() -> int:
     amounts = [int(psutil.virtual_memory().available)]
     for group in _control_groups("memory"):
         limit = _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
-        # Page cache counts as usage too, but gives way when memory is needed.
+        # Count only anonymous memory as used, since the kernel frees page cache on demand.
         used = re.search(r"^(?:anon|total_rss) (\d+)$", _text(group / "memory.stat"), re.M)
         if limit and used:
             amounts.append(limit[0] - int(used[1]))

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import subprocess
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -45,23 +46,21 @@ def describe_machine(device: Device, threads: int) -> dict[str, Any]:
         "python": platform.python_version(),
         "samegraph": VERSION,
         "commit": _commit(),
-        "yardstick": f"numpy {numpy.__version__}",
+        "yardstick": f"numpy {numpy.__version__}",  # the library that the drift probe times
         "frameworks": {},
     }
 
 
 def _nvidia_driver() -> str | None:
-    try:
+    with suppress(ImportError):
         import pynvml
-    except ImportError:
-        return None
-    try:
-        pynvml.nvmlInit()
-        version = str(pynvml.nvmlSystemGetDriverVersion())
-        pynvml.nvmlShutdown()
-    except pynvml.NVMLError:
-        return None
-    return version
+
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            version = str(pynvml.nvmlSystemGetDriverVersion())
+            pynvml.nvmlShutdown()
+            return version
+    return None
 
 
 def _commit() -> str | None:

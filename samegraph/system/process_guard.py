@@ -2,31 +2,35 @@
 
 import os
 import signal
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from subprocess import DEVNULL, PIPE, STDOUT, Popen
 from typing import Any
 
-# Its input closes when we end, by whatever means, and it then kills its process group. That
-# reaches a child that is suspended or hung, and the child's own children.
+# The guard is a shell that waits for its stdin to close, which happens however this process ends.
+# It then kills its process group: the child, even if suspended or hung, and the child's children.
 _GUARD = ["/bin/sh", "-c", "trap '' HUP; read _; kill -s KILL 0"]
 
 
 @contextmanager
-def guarded_process(command: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+def guarded_process(command: Sequence[str], **options: Any) -> Iterator[Popen[bytes]]:
     """Start a process that is killed, with its children, when the block or this process ends."""
-    quiet = subprocess.DEVNULL
     with (
-        subprocess.Popen(
-            _GUARD, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
-        ) as guard,
-        subprocess.Popen(command, stdin=quiet, process_group=guard.pid, **options) as child,
+        Popen(_GUARD, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0) as guard,
+        Popen(command, stdin=DEVNULL, process_group=guard.pid, **options) as child,
     ):
         try:
             yield child
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(guard.pid, signal.SIGKILL)
+
+
+def run_guarded(command: Sequence[str], **options: Any) -> tuple[int, str]:
+    """Run a `guarded_process` to its end. Returns its exit code, and its stdout with its stderr."""
+    with guarded_process(command, stdout=PIPE, stderr=STDOUT, **options) as process:
+        output = process.communicate()[0].decode(errors="replace")
+    return process.returncode, output
 
 
 def how_it_ended(code: int) -> str:

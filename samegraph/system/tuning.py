@@ -7,13 +7,13 @@ from pathlib import Path
 
 from samegraph.privacy import is_secret
 
-# Terraform's variables also start with TF_.
+# TensorFlow's variables are matched by longer prefixes, since Terraform's also start with TF_.
 _TUNING = re.compile(
     r"(XLA|JAX|ONEDNN|DNNL|MKL|MKLDNN|MXNET|OMP|KMP|GOMP|OPENBLAS|ATEN|TORCH|TORCHINDUCTOR|PYTORCH"
     r"|ORT|OV|CUDNN|CUBLAS|MALLOC|ND4J)_|LD_PRELOAD$|CUDA_LAUNCH_BLOCKING$"
     r"|TF_(XLA|ENABLE|DISABLE|NUM|CUDNN|GPU|USE|DETERMINISTIC|ONEDNN|FORCE|AUTO|SET|MKL)"
 )
-# Paths and addresses say nothing of speed, and --threads overrides the numbers of threads.
+# Left out: paths and addresses, which do not affect speed, and what --threads overrides.
 _IRRELEVANT = re.compile(r"_(DIR|HOME|PATH|URL|URI|ADDR|ADDRESS|HOST|PORT|NUM_THREADS)$")
 _VECTOR_INSTRUCTIONS = re.compile(r"sse4|avx|amx|fma|f16c|asimd|sve|sme|bf16|i8mm")
 

@@ -25,7 +25,7 @@ from samegraph.graph.passes.layout import has_images
 from samegraph.graph.passes.modes import for_mode, without_dropout
 from samegraph.graph.store import load_graph
 from samegraph.ipc.model_ref import ModelRef
-from samegraph.ipc.protocol import BackendService
+from samegraph.ipc.protocol import BackendService, Details
 from samegraph.ipc.replies import BlockReply, BuildReply, RunReply, WarmUpReply
 from samegraph.parity.checks.arithmetic import check_arithmetic
 from samegraph.parity.checks.gate import check_node_group, check_parity
@@ -52,7 +52,7 @@ _MAPS = Path("/proc/self/maps")
 
 @contextmanager
 def seldom_collecting() -> Iterator[None]:
-    """Run the garbage collector less often in the block.
+    """Run the garbage collector less often inside the `with` block.
 
     Tracing makes objects by the million, and each full collection walks a whole framework.
     """
@@ -68,7 +68,7 @@ def seldom_collecting() -> Iterator[None]:
 def checking(graph: Graph) -> Iterator[None]:
     """Tune the garbage collector and the heap for a parity check of this graph.
 
-    Page faults are much of a check's time, so freed memory is kept, but only for a small graph.
+    For a small inference graph, freed memory is kept, since page faults take much of a check.
     """
     is_light = graph.parameter_count < _LIGHT_PARAMETERS
     if not graph.training and is_light and graph.activation_count < _LIGHT_ACTIVATIONS:
@@ -82,7 +82,7 @@ def checking(graph: Graph) -> Iterator[None]:
 
 @contextmanager
 def importing_framework() -> Iterator[None]:
-    """Report any error in the block as a framework that is `Unavailable`."""
+    """Report any error inside the `with` block as a framework that is `Unavailable`."""
     try:
         yield
     except Exception as error:
@@ -96,17 +96,15 @@ def import_backend(converter: str, runner: str, target: Target) -> ProgramBuilde
         return ProgramBuilder(load_plugin(converter), runner_module, target)
 
 
-def describe_runtime(details: dict[str, Any]) -> dict[str, Any]:
+def describe_runtime(details: Details) -> Details:
     """Add the Python and NumPy versions and the heap setting to a framework's own details."""
-    gc.freeze()  # so that no later collection walks the framework
+    gc.freeze()  # exempt the framework's objects from later garbage collections
     own = {"python": platform.python_version(), "numpy": np.__version__}
-    # These go into the results. A value that JSON cannot hold must fail here, not in the parent.
+    # Pass the details through JSON, so that a value that results cannot store fails in the worker.
     return dict(json.loads(json.dumps(own | details)), keeps_freed_memory=is_adjustable())
 
 
-def load_builder(
-    converter: str, runner: str, target: Target
-) -> tuple[ProgramBuilder, dict[str, Any]]:
+def load_builder(converter: str, runner: str, target: Target) -> tuple[ProgramBuilder, Details]:
     """Import a backend, see that it runs on the device, and describe its framework."""
     builder = import_backend(converter, runner, target)
     try:
@@ -114,7 +112,7 @@ def load_builder(
         if builder.target.device != "cpu":
             details["ran_first_kernel"] = check_device(builder)
     except Unavailable as error:
-        if builder.target.device == "cuda" and is_busy():  # so trying another build is no use
+        if builder.target.device == "cuda" and is_busy():  # then no other build can use it either
             raise Failure(GPU_IS_BUSY) from error
         raise
     return builder, describe_runtime(details)
@@ -125,9 +123,9 @@ class Service(AddonService, BackendService):
 
     _timed: Executable | None = None
     _asked: ProgramBuilder
-    """The builder with the options as given, where `_builder` has the chosen layout."""
+    """The builder with the layout that the user asked for. `_builder` has the chosen layout."""
 
-    def start(self, converter: str, runner: str, target: Target) -> dict[str, Any]:
+    def start(self, converter: str, runner: str, target: Target) -> Details:
         began = time.perf_counter()
         self._asked, details = load_builder(converter, runner, target)
         self._builder = self._asked
@@ -140,12 +138,13 @@ class Service(AddonService, BackendService):
         self._ref = ref
         self._source = self._ref.source(self._graph, self._asked.target.seed)
         self._formats = candidate_formats(self._asked, self._graph)
-        self._formats.sort(key=lambda name: name != preferred)
+        self._formats.sort(key=lambda name: name != preferred)  # moves `preferred` to the front
         self._builder = self._asked.in_format(self._formats[0])
         self._check_arithmetic()
         return self._formats
 
     def _check_arithmetic(self) -> None:
+        """Check the backend's arithmetic. It is a method so that a replica can skip it."""
         check_arithmetic(self._builder, self._graph)
 
     @property
@@ -189,10 +188,11 @@ class Service(AddonService, BackendService):
         )
 
     def _passes(self, runner: Runner) -> list[tuple[str, ...]]:
+        """The sequences of phases that this service times."""
         return passes_of(runner)
 
     def _validated(self, executable: Executable) -> Executable:
-        """The program, unless it would ignore the layout or the clipping that was asked for."""
+        """Return the program, or raise `Unsupported` if it ignores the layout or the clipping."""
         asked, made = self._asked.target.data_format, executable.runner.program.data_format
         if asked not in ("auto", made) and has_images(self._graph):
             raise Unsupported(f"this model only runs in {made}")
@@ -203,7 +203,7 @@ class Service(AddonService, BackendService):
 
     def check(self, reference_data: str) -> Parity:
         cases = ReferenceData(Path(reference_data), self._builder.target.precision)
-        # On a GPU, free the timed program's memory for the one without dropout.
+        # On a GPU, free the timed program's memory before the gate builds one without dropout.
         if self._builder.target.device != "cpu" and self._is_random and self._timed is not None:
             del self._timed, self._runner
             gc.collect()
@@ -276,16 +276,16 @@ class Service(AddonService, BackendService):
         return take_profile(self._builder, self._graph, self._source, self._batch)
 
     def check_finite(self) -> None:
-        arrays = self._executable.outputs() | (
-            self._executable.state() if self._graph.training else {}
-        )
+        arrays = self._executable.outputs()
+        if self._graph.training:
+            arrays = arrays | self._executable.state()
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise Inconclusive(f"{name} stopped being finite during timing, which alters speed")
 
     def unload(self) -> int:
         asked = self._asked
-        vars(self).clear()
+        vars(self).clear()  # drops every reference to the model and its programs
         self._asked = self._builder = asked
         gc.collect()
         release_freed_memory()

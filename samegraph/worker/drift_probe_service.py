@@ -24,4 +24,4 @@ class Service(DriftProbeService):
             began = time.perf_counter()
             np.matmul(first, second, out=product)
             durations.append(time.perf_counter() - began)
-        return 1000 * median(durations[1:])
+        return 1000 * median(durations[1:])  # the first call is a warm-up

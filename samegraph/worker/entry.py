@@ -70,10 +70,10 @@ def _serve(service_module: str, descriptor: int) -> None:
 
 if __name__ == "__main__":
     faulthandler.enable()
-    # Short of memory, the kernel should take a worker and not the parent or the user's programs.
+    # Ask the kernel to kill this worker first when memory runs out, before any other program.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    with suppress(OSError, ValueError):  # lets the graph store map more of its tensors
+    with suppress(OSError, ValueError):  # raise the open-file limit, to memory-map more tensors
         _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     _load_samegraph()

@@ -28,7 +28,7 @@ class Service(backend_service.Service, MemoryService):
         self.build()
         loading = peak_rss_bytes()
         runner = self._runner
-        # These are samegraph's copies of the weights, which a framework's user would not hold.
+        # Free samegraph's copies of the weights, which a framework's user would not hold.
         self._graph.weights.clear()
         runner.graph.weights.clear()
         runner.program = replace(runner.program, native=None)

@@ -11,13 +11,14 @@ _CERTAIN = re.compile(
     r"|is smaller than requested bytes",
     re.I,
 )
-# cuDNN and cuBLAS say these on a full GPU, but also when they are installed wrongly.
+# These count only if little GPU memory is free, since cuDNN and cuBLAS also give these errors when
+# they are installed wrongly.
 _ON_A_FULL_GPU = re.compile(
     r"unable to find an engine|CUDNN_STATUS_INTERNAL_ERROR|(CUDNN|CUBLAS)_STATUS_NOT_INITIALIZED"
     r"|No algorithm worked|No valid convolution algorithms|DNN library initialization failed"
     r"|Failed to find any .*convolution algorithm"
 )
-_FULL_BELOW = 0.1
+_FULL_BELOW = 0.1  # the share of the GPU's memory that is free
 
 
 def is_out_of_memory(error: BaseException) -> bool:

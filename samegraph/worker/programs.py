@@ -26,6 +26,7 @@ class BuiltProgram:
     runner: Runner
     """What is timed: the executable's own runner, or a `RoundTrip` around it."""
     seconds: dict[str, float]
+    """The times of the conversion, the first call and any compilation."""
 
 
 def candidate_formats(builder: ProgramBuilder, graph: Graph) -> list[str]:
@@ -39,13 +40,16 @@ def candidate_formats(builder: ProgramBuilder, graph: Graph) -> list[str]:
 
 
 def time_first_calls(
-    runner: Runner, passes: list[tuple[str, ...]], compiles: bool
+    runner: Runner, sequences: list[tuple[str, ...]], compiles: bool
 ) -> dict[str, float]:
-    """The seconds of a first call of each phase and, if it `compiles`, of the compilation."""
+    """Call each phase for the first time, and return the total seconds as `first_call`.
+
+    If the runner `compiles`, each phase is called again, and the difference is `compilation`.
+    """
 
     def call_each_once() -> float:
         began = time.perf_counter()
-        for phases in passes:
+        for phases in sequences:
             time_block(runner, phases, least_ms=0)
         return time.perf_counter() - began
 
@@ -64,10 +68,12 @@ def fastest(
     """
     before = peak_rss_bytes()
     built = {formats[0]: make(formats[0])}
-    # On a GPU the second would be tuned in what memory the first has left.
+    # Keep the layouts in memory together, to time them interleaved, only on a CPU with room for
+    # all. On a GPU, a later layout would be autotuned with less free memory than the first had.
     on_cpu = built[formats[0]].builder.target.device == "cpu"
     fit_together = on_cpu and len(formats) * (peak_rss_bytes() - before) < free_bytes / 2
     times: dict[str, float] = {}
+    # The start-up seconds and the caveat of each layout that was timed and then freed.
     first_builds: dict[str, tuple[dict[str, float], str | None]] = {}
     release_memory = built[formats[0]].executable.runner.release_cached_memory
 
@@ -87,7 +93,7 @@ def fastest(
             traceback.print_exc()
             continue
         if built[name].executable.runner.program.data_format != name:
-            del built[name]
+            del built[name]  # the backend ignored this layout, so it is not a candidate
     if times or len(built) > 1:
         times |= _step_times(built)
     winner = faster_layout(formats, times, on_cpu)
@@ -97,7 +103,7 @@ def fastest(
         gc.collect()
         release_memory()
     if kept is None:
-        # Report the times of its first build, which had no caches to draw on.
+        # The winner was freed, so rebuild it. Report its first build's times, which had no caches.
         seconds, caveat = first_builds[winner]
         kept = replace(make(winner), seconds=seconds)
         kept.executable.runner.caveat = caveat

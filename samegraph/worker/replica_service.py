@@ -1,6 +1,6 @@
 """A backend's worker that holds some of a program's replicas.
 
-It must take as many steps as the others do, so the parent gives counts, and never a deadline.
+All workers of a group must take the same number of steps, so they count calls and use no deadline.
 """
 
 import gc
@@ -98,7 +98,7 @@ class Service(training_service.Service, ReplicaService):
 
     def block(self, phases: tuple[str, ...], step_ms: float, calls: int = 1) -> BlockReply:
         calls = max(calls, math.ceil(BLOCK_MS / step_ms))
-        # An untimed first call also brings the processes into step.
+        # With several processes, always make an untimed first call, which synchronises them.
         drop_first = step_ms < BLOCK_MS or self._rank.processes > 1
         return BlockReply(time_block(self._runner, phases, 0, drop_first, least_calls=calls))
 
@@ -120,4 +120,5 @@ class Service(training_service.Service, ReplicaService):
         return crc + sum(zlib.crc32(f"{self._step} {rank} {x}".encode()) for rank, x in pairs)
 
     def save_state(self, folder: str, with_moments: bool) -> list[dict[str, str]]:
+        # Only the first process saves its state.
         return [] if self._rank.process else super().save_state(folder, with_moments)

@@ -24,13 +24,15 @@ from samegraph.worker.backend_service import seldom_collecting
 from samegraph.worker.timing.heap import keep_freed_memory
 from samegraph.worker.timing.rss import peak_rss_bytes, reset_peak
 
-_Batch = tuple[Array, Array, int]
+_Batch = tuple[Array, Array, int]  # the samples, their labels, and a checksum
 
 
 class Service(memory_service.Service, TrainingService):
     """Implements `TrainingService`."""
 
-    _seconds_per_call = 1.0  # so that the parent can show progress, and tell work from a hang
+    # `train` and `test` return after this long, so that the parent can show progress, and can tell
+    # work from a hang.
+    _seconds_per_call = 1.0
 
     def begin_training(
         self, folder: str, state: list[ArrayIndex], step: int, schedule: Schedule
@@ -46,7 +48,7 @@ class Service(memory_service.Service, TrainingService):
         program.prepare(self._batch, self._graph.weights | load_arrays(weights, Path(folder)))
         if moments:
             program.set_moments([load_arrays(index, Path(folder)) for index in moments], step)
-        program.runner.set_learning_rate(self._rate)  # which may compile
+        program.runner.set_learning_rate(self._rate)  # now, as the first call may compile
         program.runner.reset_allocator_peak()
         self._peak = 0
 
@@ -61,7 +63,7 @@ class Service(memory_service.Service, TrainingService):
             self._timed = self._builder.build(graph, replace(self._source, file=None))
             self._runner = self._timed.runner
             self._timed.prepare(self._batch)
-            self._runner.inference()
+            self._runner.inference()  # an untimed first call, which may compile
 
     def listen(self, pipes: list[str]) -> None:
         kind = self._graph.types[self._graph.inputs[0]]
@@ -144,7 +146,7 @@ class Service(memory_service.Service, TrainingService):
         groups = [self._executable.state(), *(self._executable.moments() if with_moments else ())]
         indexes = [save_arrays(group, Path(folder)) for group in groups]
         del groups
-        reset_peak()  # these copies are no part of training
+        reset_peak()  # so that the copies made here do not count as training memory
         return indexes
 
     def peak_memory(self) -> Memory:

@@ -7,7 +7,10 @@ from samegraph.stats.rounds import BLOCK_MS, Samples
 
 
 def passes_of(runner: Runner) -> list[tuple[str, ...]]:
-    """The sequences of phases that are timed together, since backward needs its forward."""
+    """The sequences of phases to time. The last sequence is a whole step.
+
+    Forward and backward share a sequence, since each backward call needs a forward call before it.
+    """
     if not runner.graph.training:
         return [("inference",)]
     if runner.missing_iteration:
@@ -23,11 +26,14 @@ def time_block(
     now_ns: Callable[[], int] | None = None,
     least_calls: int = 1,
 ) -> Samples:
-    """Time each call of the phases, in ms, for at least `least_ms` and `least_calls` times."""
+    """Time one block: a run of back-to-back calls of the phases. Returns each call's ms by phase.
+
+    The block lasts at least `least_ms`, and calls each phase at least `least_calls` times.
+    """
     calls = [getattr(runner, phase) for phase in phases]
     synchronize = runner.synchronize
     now_ns = now_ns or runner.clock
-    if drop_first:  # it would time the caches that the previous worker left cold
+    if drop_first:  # make one untimed call, since the previous worker left the caches cold
         for call in calls:
             call()
     synchronize()

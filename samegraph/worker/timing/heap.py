@@ -10,11 +10,13 @@ import platform
 
 from samegraph.ipc.legacy_process import RUNNING
 
+# mallopt's parameter numbers, from malloc.h.
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -2, -3, -4
 _MIB = 2**20
-# A thread's heap is 64 MiB, and is unmapped once it is empty unless the pad is as large.
+# Never trim the heap, and never use mmap. The pad is 64 MiB, the size of a thread's heap, since
+# glibc would otherwise unmap that heap once it is empty.
 _KEEPING = {_TRIM_THRESHOLD: -1, _TOP_PAD: 64 * _MIB, _MMAP_MAX: 0}
-# Where glibc's own thresholds end up in a process with large tensors.
+# The values that glibc's own dynamic thresholds reach in a process with large tensors.
 _RELEASING = {_TRIM_THRESHOLD: 64 * _MIB, _TOP_PAD: _MIB // 8, _MMAP_MAX: 65536}
 
 

@@ -9,19 +9,19 @@ from samegraph.worker.timing.clock import passes_of, time_block
 from samegraph.worker.timing.heap import keep_freed_memory, release_freed_memory
 
 _BLOCK_MS = 40
-# The fewest and the most rounds. Leaving the usual layout takes more, since the choice is cached
-# and must not come from a passing slowdown.
+# The fewest and the most rounds. More are run while the usual layout is not in the lead, since the
+# choice is cached and must not come from a brief slowdown.
 _ROUNDS, _ROUNDS_TO_SWITCH = (2, 5), (6, 10)
-_CLEAR_LEAD = 1.15
+_CLEAR_LEAD = 1.15  # the trial stops early if every other layout is this many times slower
 
 
 def time_layouts(runners: Mapping[str, Runner]) -> dict[str, float]:
-    """Time the runners in turns, and return each layout's best step time in ms.
+    """Time the runners interleaved, and return each layout's best step time in ms.
 
     All must have had their first call, and the usual layout must come first.
     """
     keep_freed_memory()
-    for runner in runners.values():  # so that the heap has grown
+    for runner in runners.values():  # one untimed step each, to grow the heap
         time_block(runner, passes_of(runner)[-1], least_ms=0)
     times: dict[str, list[float]] = {name: [] for name in runners}
     order = list(runners)[::-1]
@@ -33,7 +33,7 @@ def time_layouts(runners: Mapping[str, Runner]) -> dict[str, float]:
         best, *others = sorted(times.values(), key=min)
         fewest, most = _ROUNDS if best is next(iter(times.values())) else _ROUNDS_TO_SWITCH
         is_clear = all(min(other) > _CLEAR_LEAD * median(best) for other in others)
-        if not others:  # each layout is timed alone, so give a GPU time to reach its full speed
+        if not others:  # a layout timed alone gets the most rounds, for a GPU to reach full speed
             is_clear, most = False, _ROUNDS_TO_SWITCH[1]
         if number >= (fewest if is_clear else most):
             break

@@ -34,10 +34,10 @@ def run_trial(
 
     def run() -> None:
         try:
-            # By itself it would obey any audit.config in the current folder.
+            # Name an empty audit file, or LoadGen would obey any audit.config in the cwd.
             loadgen.StartTestWithLogSettings(sut, library, settings, logs, os.devnull)
         finally:
-            system.waiting.put(None)
+            system.waiting.put(None)  # tells `serve` that the trial is over
 
     if trial.scenario == "server":
         sender = Thread(target=run)
@@ -68,7 +68,7 @@ def _settings(loadgen: Any, trial: LoadGenTrial, batch: int) -> Any:
     settings.offline_expected_qps = settings.server_target_qps = rate
     if bound_ms is not None:
         settings.server_target_latency_ns = math.ceil(1e6 * bound_ms)
-        # So long a queue is far past the bound, and the rest of the trial would tell no more.
+        # Abort the trial once the queue is 20 times what the bound allows: it has failed by then.
         settings.server_max_async_queries = math.ceil(20 * rate * bound_ms / 1000) + 20 * batch
     return settings
 
@@ -86,7 +86,7 @@ class _SystemUnderTest:
             try:
                 if self.error is None:
                     self._step()
-            except Exception as error:  # LoadGen would wait for its answers for ever
+            except Exception as error:  # raise it later: unanswered, LoadGen would wait for ever
                 self.error = error
             batch = samples[start : start + self._batch_size]
             answers = [self._loadgen.QuerySampleResponse(sample.id, 0, 0) for sample in batch]
@@ -97,7 +97,7 @@ class _SystemUnderTest:
             self.waiting.put(sample)
 
     def serve(self) -> None:
-        """Take whatever is waiting, up to a batch, without waiting for more."""
+        """Answer queued samples until the trial ends, without waiting for a batch to fill."""
         is_over = False
         while not is_over:
             batch = [self.waiting.get()]

@@ -41,7 +41,7 @@ def take_profile(
         runner.synchronize()
         durations.append((time.perf_counter() - began) * 1e3)
 
-    step()  # it traces, tunes and packs
+    step()  # the first call traces, autotunes and packs weights, so it is not counted as warm-up
     step()
     while sum(durations[1:]) < _WARM_UP_MS and len(durations) < _MOST_STEPS:
         step()
@@ -66,6 +66,7 @@ def kernels_of(steps: list[list[Event]], graph: Graph) -> list[Kernel]:
 
     Events are matched by name, part and nodes, since their order may change from step to step.
     """
+    # By name, part, nodes and occurrence within a step: the start and the duration in each step.
     runs: dict[tuple[str, str, tuple[str, ...], int], list[tuple[float, float]]] = defaultdict(list)
     for events in filter(None, steps):
         began = min(event.start_ms for event in events)
@@ -77,7 +78,7 @@ def kernels_of(steps: list[list[Event]], graph: Graph) -> list[Kernel]:
     heaviest = {node.name: node for node in sorted(graph.nodes, key=lambda x: work_rank(x, graph))}
     kernels = []
     for (name, part, names, _), times in runs.items():
-        if 2 * len(times) > len(steps):  # else its median is zero
+        if 2 * len(times) > len(steps):  # drop a kernel that ran in half the steps or fewer
             nodes = [heaviest[x] for x in dict.fromkeys(names) if x in heaviest]
             nodes.sort(key=lambda node: work_rank(node, graph), reverse=True)
             start, ms = map(median, zip(*times, strict=True))
@@ -86,7 +87,7 @@ def kernels_of(steps: list[list[Event]], graph: Graph) -> list[Kernel]:
             kernels.append(Kernel(name=name, nodes=own, op=op, part=part, ms=ms, start_ms=start))
     kernels.sort(key=lambda kernel: kernel.start_ms)
     free_at = 0.0
-    for kernel in kernels:  # medians of different steps may overlap, which a trace cannot show
+    for kernel in kernels:  # delay a kernel whose median times overlap the previous kernel's
         kernel.start_ms = max(kernel.start_ms, free_at)
         free_at = kernel.start_ms + kernel.ms
     return kernels

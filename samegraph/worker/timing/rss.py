@@ -19,7 +19,7 @@ def _processes() -> list[Path]:
 
 def peak_rss_bytes() -> int:
     """The peak RSS since the process started, or since `reset_peak`."""
-    # On Linux `getrusage` would count the parent's too, from before the exec.
+    # Read /proc if it exists: on Linux, `getrusage` includes the parent's peak before the exec.
     with suppress(OSError):
         if marks := _PEAK.findall("".join((x / "status").read_text() for x in _processes())):
             return 1024 * sum(map(int, marks))
@@ -30,13 +30,13 @@ def peak_rss_bytes() -> int:
 def reset_peak() -> bool:
     """Free unused memory and reset the peak to the current RSS. False if the system cannot."""
     gc.collect()
-    with suppress(AttributeError):  # it is glibc's
+    with suppress(AttributeError):  # only glibc has malloc_trim
         ctypes.CDLL(None).malloc_trim(0)
         for child in RUNNING:
             child.call("adjust_heap", settings=[], trims=True)
     try:
         for process in _processes():
-            (process / "clear_refs").write_text("5")
+            (process / "clear_refs").write_text("5")  # 5 tells Linux to reset the peak RSS
     except OSError:
         return False
     return True

@@ -29,7 +29,7 @@ class RoundTrip(Runner):
         self._outputs = self._executable.outputs()
 
     def synchronize(self) -> None:
-        pass  # `inference` has waited
+        pass  # `inference` has already waited for the device
 
     def outputs(self) -> Arrays:
         return self._outputs
