@@ -15,13 +15,14 @@ _RECORDS = ("Parity", "Phase", "Row")
 __all__ = ["Parity", "Phase", "Results", "Row"]
 __all__ += ["benchmark", "evaluate", "load_results", "train", "verify"]
 
-# In a checkout the plug-in folders lie beside this package; an install has them inside it.
+# In a checkout, add the repository's root to the package's path: the plug-in folders lie there,
+# whereas an install has them inside the package.
 if not (Path(__file__).parent / "zoo").is_dir():
     __path__.append(str(Path(__file__).resolve().parent.parent))
 
 
 def __getattr__(name: str) -> Any:
-    # Lazy, because workers import this package in environments without its dependencies.
+    # Import the API on first use: workers import this package without its dependencies.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = "samegraph.results.records" if name in _RECORDS else "samegraph.api"

@@ -52,7 +52,7 @@ def _restart_if_needed(wanted: list[str], command: list[str], flags: list[str]) 
             from samegraph.environments.venv_setup import set_up
 
             set_up(wanted, missing, flags)
-    # Frameworks in the Python that the user started are still the ones to benchmark.
+    # Remember the Python that the user started, so that its frameworks are still benchmarked.
     os.environ.setdefault(USERS_PYTHON, sys.executable)
     os.execv(VENV_PYTHON, [str(VENV_PYTHON), *command])
 

@@ -51,7 +51,7 @@ class Unavailable(Failure):
 
 
 class NotInstalled(Unavailable):
-    """Nothing is broken, but the environment has yet to be made, and cannot be made now."""
+    """The framework's environment is not installed yet, and cannot be installed now."""
 
 
 class BadSource(Failure):

@@ -17,7 +17,7 @@ class Progress:
         """Report that a new piece of work has begun."""
 
     def note(self, text: str) -> None:
-        """Show a message once, at once, and leave it on the screen."""
+        """Show a message immediately, and leave it on the screen. Displays drop repeats."""
         self.step(text)
 
     def detail(self, text: str) -> None:

@@ -61,7 +61,7 @@ class RunConfig:
     backends: list[BackendSpec]
     device: Device
     is_timed: bool
-    """Whether programs are built and run, beyond the parity gate."""
+    """Whether programs are built and run, rather than only verified."""
     reverify: bool
     """Whether cached verdicts and layouts are ignored."""
     pythons: dict[str, str]
@@ -111,7 +111,7 @@ class RunConfig:
 
     @property
     def eval_samples(self) -> int | None:
-        """How many test samples to use. None means all, and 0 that no test is run."""
+        """How many test samples to score. None means all, and 0 means no evaluation."""
         return self.options[EvaluationOptions].eval_samples
 
     def backends_for(self, mode: Mode) -> list[BackendSpec]:

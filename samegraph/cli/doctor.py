@@ -1,4 +1,4 @@
-"""The `doctor` command. It starts each framework that is there, and installs nothing."""
+"""The `doctor` command. It starts each installed framework, and installs nothing."""
 
 from collections.abc import Callable
 from functools import partial

@@ -85,7 +85,8 @@ def _copy(file: OnnxFile, output: Path, read: list[Path]) -> int:
             raise UsageError(f"--output: the model's external data would replace {copy}")
         check_replaceable(copy, read)
         changed[data] = copy
-    with ExitStack() as drafts:  # all are written before any is replaced
+    # Write every file under a temporary name before replacing any.
+    with ExitStack() as drafts:
         for original, copy in ({file.path: output} | changed).items():
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(original, drafts.enter_context(replacing(copy)))

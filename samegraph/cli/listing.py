@@ -38,7 +38,7 @@ def _backends() -> list[str]:
         for framework, modes in backend.modes_by_framework():
             devices = backend.devices(modes[0])
             title = framework.recipes[devices[0]].title
-            # The releases are left to `doctor`, so that the lines fit.
+            # Show the package without its version, so that the lines fit. `doctor` shows versions.
             package = title.split(":")[1] if ":" in title else title.partition("=")[0]
             lines.append((name, ", ".join(modes), ", ".join(devices), package))
     broken = (line for problem in broken_backends() for line in wrapped(f"Warning: {problem}"))

@@ -48,6 +48,7 @@ def translated(words: list[str], command: str | None) -> tuple[str, list[str]]:
 
 
 def _name(word: str) -> str:
+    """The flag in a word such as `--batch_size=8`, with hyphens. "" if the word is not a flag."""
     return word.partition("=")[0].replace("_", "-") if word.startswith("--") else ""
 
 

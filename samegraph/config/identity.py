@@ -66,7 +66,8 @@ def files_hash(files: Iterable[Path]) -> str:
             status = file.stat()
             state = status.st_size, status.st_mtime_ns, status.st_ctime_ns
             digests.append(_digest(file, state) if file.is_file() else None)
-        except OSError:  # whoever reads the file will say what is wrong with it
+        # Hash an unreadable file as None. The code that reads it will report the error.
+        except OSError:
             digests.append(None)
     return content_hash(digests)
 

@@ -68,7 +68,8 @@ def _builtin(value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, Integral) and not isinstance(value, bool):
         return int(value)
-    if isinstance(value, float):  # msgspec refuses subclasses, such as those of ruamel.yaml
+    # Convert float subclasses, such as ruamel.yaml's, which msgspec refuses.
+    if isinstance(value, float):
         return float(value)
     return value.item() if isinstance(value, np.generic) else value
 

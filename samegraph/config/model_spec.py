@@ -14,7 +14,7 @@ from samegraph.names import choose
 from samegraph.plugins import load_plugin
 
 OLDEST_TRANSFORMERS = "5.3"
-"""Earlier releases can be made to run a repository's code."""
+"""The oldest release of transformers allowed. Earlier ones can be made to run a repo's code."""
 _PACKAGES = {
     "zoo": ("torchvision",),
     "torchvision": ("torchvision",),
@@ -38,7 +38,7 @@ class ModelSpec:
     """The factory in a Python file, or the file in a repository."""
     classes: int | None = None
     size: tuple[int, ...] = ()
-    """A sample's size, as `resized` takes it. This and `classes` are unset for the default."""
+    """One sample's size, from `--input-size`. This and `classes` are unset for the default."""
     pretrained: bool = False
     revision: str | None = None
     """The revision on the Hub: as the user named it, and once the model is loaded, its commit."""
@@ -165,9 +165,11 @@ def parse_model(typed: str) -> ModelSpec:
     networks = load_plugin("zoo.catalogue").NETWORKS
     is_path = re.search(r"/|\.\w+$", typed) or os.path.lexists(expanded(typed))
     if typed.lower() not in networks and typed and is_path:
+        # Report a misspelt prefix, as in `tim:...`, rather than a missing file. `choose` raises.
         if colon and prefix.isalpha() and not os.path.lexists(expanded(typed)):
             choose("kind of model", prefix, _PREFIXES)
         return ModelSpec("onnx", typed, _existing(typed))
+    # A known prefix was handled above, so this raises, with a suggestion.
     if colon:
         choose("kind of model", prefix, _PREFIXES)
     name = choose("model", typed, networks)

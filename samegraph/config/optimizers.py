@@ -8,7 +8,8 @@ MOMENTUM = 0.9
 RMSPROP_DECAY = 0.99
 ADAM_BETAS = (0.9, 0.999)
 EPSILON = 1e-8
-# So small that the weights stay where they are: NaNs and denormals would change the speed.
+# Timed steps use a tiny learning rate, so that the weights barely move: NaNs and denormals would
+# change the speed.
 TIMING_LEARNING_RATE = 1e-6
 STEPS_BEFORE_DOUBLING = 2000
 """The loss scale doubles after this many steps without an overflow."""
@@ -31,5 +32,5 @@ class Optimizer:
 
     @property
     def slots(self) -> int:
-        """The number of state tensors per parameter. RMSprop has two on an Adam kernel."""
+        """The number of state tensors per parameter. RMSprop uses Adam's kernel, so has two."""
         return {"momentum": 1, "nesterov": 1, "rmsprop": 2, "adam": 2}.get(self.name, 0)

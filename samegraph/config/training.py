@@ -8,7 +8,8 @@ from samegraph.config.option_groups import OptionGroup, choice, option, positive
 from samegraph.errors import UsageError
 from samegraph.names import choose
 
-# Each maps the fraction of the run that is done to a factor of the learning rate. No step gets 0.
+# Each schedule maps the fraction of the run that is done to a factor of the learning rate. That
+# fraction stays below 1, so no step has a rate of 0.
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda done: math.cos(math.pi * done / 2) ** 2,
     "constant": lambda done: 1.0,

@@ -63,7 +63,8 @@ def check_fit(dataset: Any, graph: Graph, model: str, augments: bool) -> None:
     classes = count_classes(graph, model)
     kind = graph.types[graph.inputs[0]]
     samples = dataset.samples
-    if dataset.classes > classes and dataset.kind != "records":  # whose labels are not yet read
+    # Skip this check for record files, whose labels have not been read yet.
+    if dataset.classes > classes and dataset.kind != "records":
         raise UsageError(f"{dataset.name} has {dataset.classes} classes, and {model} {classes}")
     shape = kind.shape[1:]
     takes = f"{model} takes {kind.dtype} of {format_shape(shape)}"

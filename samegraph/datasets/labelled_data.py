@@ -148,7 +148,8 @@ class LabelledData:
         outputs = count_classes(prepared.graph, model)
         if self._evaluates and not self.checkpoint and (random := prepared.info.untrained):
             raise UsageError(f"{model} has no trained weights for {random[0]}; `train` makes them")
-        if self.known.classes not in (None, outputs):  # the head is a new one
+        # If the model has a new head, forget the trained weights' classes.
+        if self.known.classes not in (None, outputs):
             self.known = replace(self.known, classes=None, class_names=[], class_ids=[])
         if self.dataset.class_names:
             self._map_names(outputs)
@@ -200,7 +201,11 @@ def _digest(dataset: Any) -> str:
 
 
 def _identifying(hashes: Array, dataset: Any) -> Array:
-    """The hashes that identify a sample. In discrete data, different samples can be equal."""
+    """The hashes by which a training sample can be recognised in the test split.
+
+    In discrete data, such as tokens, different samples can be equal, so repeated hashes are left
+    out.
+    """
     values, counts = np.unique(hashes, return_counts=True)
     samples = dataset.samples
     are_tokens = samples is not None and samples.ndim == 2 and samples.dtype.kind != "f"

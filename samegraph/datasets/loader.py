@@ -23,7 +23,9 @@ from samegraph.system.limits import usable_cores
 from samegraph.training.batch_spec import BatchSpec
 
 _MOST_PROCESSES = 16
-_FOREVER = 1e9  # a loader that hangs shows as its backend's timeout
+# Streaming has no timeout of its own: if the loader hangs, the waiting backend times out.
+_FOREVER = 1e9
+# After a backend fails, wait this long for a loader error that would explain the failure.
 _SECONDS_TO_EXPLAIN = 0.5
 
 

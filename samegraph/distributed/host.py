@@ -1,4 +1,4 @@
-"""One machine's share of a cell's replicas. On a cluster, the others are reached through Ray."""
+"""Runs one machine's share of a cell's replicas. Other machines are reached through Ray."""
 
 import socket
 from contextlib import ExitStack
@@ -119,7 +119,7 @@ class Host:
         return self._meter.has_meters
 
     def stop_metering(self, samples: int) -> dict[str, Power]:
-        """Stop reading power, and return it by device. `samples` are those of one replica."""
+        """Stop reading power, and return it by device. `samples` is one replica's sample count."""
         with self._metering:
             self._counting.close()
             return self._meter.powers(samples)

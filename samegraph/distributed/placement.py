@@ -90,7 +90,7 @@ def _hosts(
 def _gpus(
     count: int, devices: list[Device], cluster: ClusterResources | None
 ) -> tuple[Device, ...]:
-    """The GPUs of one host. If `--device` names only one, they are that one and those after it."""
+    """The GPUs of one host. If `--device` names one GPU, take consecutive GPUs from there on."""
     first = devices[0]
     if first.kind == "mps":
         raise UsageError("a Mac has one GPU; for replicas, use --device cpu")

@@ -19,6 +19,7 @@ def check_replica_group(group: ReplicaGroup, all_reduces: bool) -> Parity:
         return replace(failed, detail="; ".join(filter(None, (failed.detail, difference))))
     if difference:
         return Parity(verdict=Verdict.FAIL, part="replicas", direction="update", detail=difference)
+    # For each part of the check, keep the margin of the replica nearest to its bound.
     nearest = {
         part: max((each.margins[part] for each in verdicts), key=_share_of_bound)
         for part in verdicts[0].margins

@@ -55,6 +55,7 @@ class ReplicaGroup:
         # Across hosts, give each CPU replica a process: engines see a host's CPUs as one device.
         is_each = engine.has_process_each or (is_across and not session.config.gpus)
         self._per_host = replication.per_host if is_each else 1
+        # Do not suspend workers that exchange heartbeats across hosts, or they would seem dead.
         self._may_suspend = not (engine.has_heartbeats and is_across and replication.all_reduces)
         self._processes = self._plan_processes(replication)
         self.is_closed = False
@@ -108,6 +109,7 @@ class ReplicaGroup:
         A replica that skips the all-reduce fails at once, while the others wait for it. Then only
         some replies come, and the group is closed.
         """
+        # Have all hosts generate their reference data first, in parallel.
         with ThreadPoolExecutor(len(self.hosts)) as pool:
             list(pool.map(lambda host: host.reference_data(self._mode), self.hosts))
         return self._call_each(
@@ -122,6 +124,7 @@ class ReplicaGroup:
         seconds: float = 0,
         is_final: Callable[[_T], bool] = lambda _: False,
     ) -> list[_T]:
+        """Make a call on every worker. A reply that `is_final` ends the wait for the others."""
         if self.is_closed:
             raise Failure("the other replicas were left waiting for it")
 
@@ -157,6 +160,7 @@ class ReplicaGroup:
         return [call.result() for call in calls if call in done]
 
     def _first_cause(self, failed: list[tuple[_Process, BaseException]]) -> BaseException:
+        """Pick the error that most likely caused the others, and name its replica in it."""
         for host in self.hosts:
             host.graph_digest()  # called only to raise `HostLost` for a host that is gone
         process, error = min(failed, key=lambda pair: _distance_from_cause(pair[1]))

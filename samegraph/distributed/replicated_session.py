@@ -53,7 +53,7 @@ def new_session(
 
 
 class _SingleReplica(BackendSession):
-    """One replica alone. It checks the converter, chooses the layout, and is the baseline."""
+    """The companion with one replica: verifies the converter, picks the layout, is the baseline."""
 
     @property
     def title(self) -> str:
@@ -73,7 +73,7 @@ class ReplicatedSession(BackendSession):
         super().__init__(single.context, single.backend, single.row.mode)
         self._single, self._replication, self._hosts = single, replication, hosts
         self.independent: ReplicatedSession | None = None
-        """The same replicas without the all-reduce, which shows what that costs."""
+        """The companion whose replicas skip the all-reduce, to show what the all-reduce costs."""
         self._steps_per_call = 1
         row, config = self.row, self.config
         row.replicas = replication.count
@@ -133,7 +133,8 @@ class ReplicatedSession(BackendSession):
             self.block(phases)
 
     def train(self, count: int, crc: int) -> TrainReply:
-        # All replicas must take as many steps, so they get a count and not a deadline.
+        # Ask for about a second's worth of steps. It is a count and not a deadline, since all
+        # replicas must take the same number of steps.
         count = min(count, self._steps_per_call)
         began = time.monotonic()
         reply = super().train(count, crc)
@@ -187,6 +188,7 @@ class ReplicatedSession(BackendSession):
         }
 
     def _check_replicas(self) -> None:
+        """Verify the replicas together, and merge that verdict with the single replica's."""
         alone = self._single.row.parity
         if alone.verdict != Verdict.PASS:
             apply_verdict(self.row, alone)

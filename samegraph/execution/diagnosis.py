@@ -30,7 +30,7 @@ _PARTS_TO_REDUCE = ("load", "program", "rescaled", "segments")
 
 @dataclass
 class Diagnosis:
-    """Adds what it finds to a row that has failed. `worker` is the one that failed."""
+    """Adds the nodes at fault and the cause to a failed row. `worker` is the failed worker."""
 
     context: RunContext
     row: Row
@@ -55,7 +55,7 @@ class Diagnosis:
                 apply_verdict(self.row, replace(parity, detail=unknown))
 
     def _explain_node(self, output: str) -> None:
-        """Record a failed node. In fp16, its infinities may come from an earlier overflow."""
+        """Blame the node with this output, or in fp16 an earlier node that overflows."""
         parity = self.row.parity
         programs = self.reference_data.paths("program")
         if self.reference_data.precision == Precision.FP16 and parity.error is None and programs:
@@ -119,6 +119,7 @@ class Diagnosis:
             return None
 
     def _fails(self, path: Path) -> bool:
+        """Whether the case fails as the row did: both while loading, or both while running."""
         parity = self._verdict(path)
         if parity is None or parity.verdict != Verdict.FAIL:
             return False
@@ -129,6 +130,7 @@ class Diagnosis:
         return _with_nodes(parity, group, case.graph)
 
     def _conclude(self, parity: Parity, case: Case) -> None:
+        """Store the final verdict in the row, and save the case as a reproducer."""
         apply_verdict(self.row, parity := self._in_the_files_terms(parity))
         if folder := self.context.config.reproducers:
             parity.reproducer = str(save_reproducer(self.row, case, folder))

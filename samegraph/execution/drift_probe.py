@@ -14,7 +14,7 @@ _TIMEOUT = 60
 
 
 class DriftProbe:
-    """Times a matrix product in a worker, whose BLAS threads are suspended in between."""
+    """Times a matrix product in a worker, whose BLAS threads are suspended between measurements."""
 
     def __init__(self, threads: int, log: Path) -> None:
         self._side = 64 * round(12 * math.cbrt(threads))  # the same work per thread
@@ -22,10 +22,11 @@ class DriftProbe:
         variables = os.environ | thread_variables(threads)
         self._worker = Worker(sys.executable, DRIFT_PROBE_SERVICE, variables, log, _TIMEOUT)
         self._has_failed = False
-        self.measure()  # so that the worker's start does not disturb the first round
+        # Discard one measurement, so that the worker's start does not disturb the first round.
+        self.measure()
 
     def measure(self) -> list[float]:
-        """One time in milliseconds, or none if the probe has failed, which must not end the run."""
+        """Time one product, and return [milliseconds]. A failed probe returns [], not an error."""
         try:
             return [] if self._has_failed else [self._worker.rpc().measure(self._side)]
         except Failure:

@@ -16,17 +16,19 @@ from samegraph.system.devices import Device
 
 _Session = TypeVar("_Session")
 _SAMPLING_SECONDS = 0.01
-_USABLE_SHARE = 0.9  # allocators fragment, and a brief workspace may fall between two readings
+# Plan for only this share of the free memory: allocators fragment, and a brief peak may fall
+# between two readings.
+_USABLE_SHARE = 0.9
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """The bytes that a worker takes on its GPU, or on the one of several where it takes most."""
+    """The GPU bytes that a worker takes. With several GPUs, each figure is the worst of them."""
 
     held: int
-    """What it holds between steps."""
+    """The bytes that stay allocated between steps."""
     peak: int
-    """The most that it held while it was built and tuned."""
+    """The most bytes allocated while the program was built and tuned."""
     free_before: int
 
 
@@ -87,6 +89,6 @@ def can_share(devices: Sequence[Device], footprints: list[Footprint | None]) -> 
     known = [each for each in footprints if each]
     if is_exclusive(devices) or len(known) < len(footprints):
         return False
-    # They are built one at a time, so only one workspace is needed beside what all hold.
+    # Add up what all workers hold, plus the largest extra peak: they are built one at a time.
     needed = sum(x.held for x in known) + max(x.peak - x.held for x in known)
     return needed <= _USABLE_SHARE * min(x.free_before for x in known)

@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from samegraph.execution.session import BackendSession
 from samegraph.system.limits import available_memory
 
-_CHECK_MEMORY = 2.5  # times that of the program alone
+# A parity check needs about this many times the memory of the program alone.
+_CHECK_MEMORY = 2.5
 
 
 def start_those_that_fit(waiting: list[BackendSession]) -> list[BackendSession]:
-    """Take sessions off the front of the list and start them, while memory allows. At least one."""
+    """Pop sessions from the front of `waiting` and start them while memory allows, at least one."""
     started: list[BackendSession] = []
     while waiting:
         running = [session for session in started if session.is_running]
@@ -21,7 +22,10 @@ def start_those_that_fit(waiting: list[BackendSession]) -> list[BackendSession]:
 
 
 def check_parity_of(sessions: list[BackendSession]) -> None:
-    """Run their pending checks, two at a time if memory allows: tracing uses only one core."""
+    """Run the sessions' pending parity checks.
+
+    Two run at a time if memory allows, since tracing a graph uses only one core.
+    """
     checks = [check for session in sessions if (check := session.pending_check())]
     at_once = 1 if available_memory() < 2 * _bytes_for_a_check(sessions) else 2
     with ThreadPoolExecutor(at_once) as pool:

@@ -1,4 +1,4 @@
-"""Peak memory and the largest batch. Each reading has a worker of its own, which is never timed."""
+"""Measures peak memory and the largest batch. Each reading uses a fresh, untimed worker."""
 
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -67,7 +67,8 @@ class MemoryProbe:
                     raise OutOfMemory(over_limit) from None
                 raise
         memory.card_bytes = watchdog.gpu_bytes
-        if limit and _host_total(memory) > limit:  # a peak that fell between two polls
+        # Also catch a peak that fell between two of the watchdog's polls.
+        if limit and _host_total(memory) > limit:
             self._has_met_limit = True
             raise OutOfMemory(over_limit)
         return memory

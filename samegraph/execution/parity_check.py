@@ -30,7 +30,7 @@ class ParityCheck:
 
     @property
     def needs_fp32(self) -> bool:
-        """Whether to check in fp32 first, as a narrow precision's bounds let small faults pass."""
+        """Whether to check in fp32 first, as a narrow precision's wide bounds hide small faults."""
         graph = self._prepared.graph
         has_no_graph = graph.unsupported_reason and not graph.training
         return is_narrow(self._row.precision) and not has_no_graph

@@ -1,4 +1,4 @@
-"""Caches a program's pass of the gate and its layouts' times, under a key of all it depends on."""
+"""Caches passed parity checks and layout timings, keyed by all that the program depends on."""
 
 import json
 from dataclasses import asdict, replace
@@ -18,13 +18,13 @@ def cache_file(kind: str, program: Identity) -> Path:
 
 
 def cached_verdict(file: Path) -> Parity | None:
-    """The pass in this file, if there is one."""
+    """The passing verdict that this file caches, if any."""
     parity: Parity | None = _read(Parity, file)
     return replace(parity, cached=True) if parity else None
 
 
 def cache_verdict(file: Path, parity: Parity) -> None:
-    """Store a pass. Any other verdict deletes an earlier pass."""
+    """Cache a passing verdict. Any other verdict deletes the cached one."""
     if parity.verdict == Verdict.PASS:
         write_atomically(file, json.dumps(asdict(parity)))
     else:
@@ -32,7 +32,7 @@ def cache_verdict(file: Path, parity: Parity) -> None:
 
 
 def cached_layout_times(file: Path, layouts: list[str]) -> dict[str, float]:
-    """Milliseconds by layout, or nothing unless the file has them all."""
+    """The cached milliseconds by layout, or {} unless the file has every one of these layouts."""
     times = _read(dict[str, float], file) or {}
     return {name: times[name] for name in layouts} if times.keys() >= set(layouts) else {}
 

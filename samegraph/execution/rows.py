@@ -1,4 +1,4 @@
-"""A row of the results, before anything has been measured."""
+"""Creates a backend's row of the results, and applies the parity gate's verdict to it."""
 
 from pathlib import Path
 
@@ -54,7 +54,7 @@ def _short(path: Path) -> str:
 
 
 def apply_verdict(row: Row, parity: Parity) -> None:
-    """Store the verdict in the row, and set its status unless the verdict lets it go on."""
+    """Store the verdict in the row. A failed or inconclusive one also sets the row's status."""
     row.parity = parity
     if parity.verdict in _STATUS_OF_VERDICT:
         row.status, row.reason = _STATUS_OF_VERDICT[parity.verdict], parity.detail

@@ -108,7 +108,10 @@ class BackendSession:
 
     @property
     def _is_first_start(self) -> bool:
-        """Whether start-up times count. On a GPU, later workers find compiled kernels on disk."""
+        """Whether to record this worker's start-up times.
+
+        On a GPU only the first worker's count, since later workers find compiled kernels on disk.
+        """
         return not (self.config.on_gpu and "first_call" in self.row.startup_seconds)
 
     def rpc(self, expected_seconds: float = 0) -> BackendService:
@@ -141,7 +144,8 @@ class BackendSession:
                     raise
             else:
                 graph = self._prepared.graph
-                # An estimate: a framework, and three float32 copies of weights and activations.
+                # Nothing is built, so estimate the memory: 512 MiB for the framework, and three
+                # float32 copies of the weights and activations.
                 self.peak_bytes = 2**29 + 3 * 4 * (graph.parameter_count + graph.activation_count)
             self._record_framework()
 
@@ -181,7 +185,7 @@ class BackendSession:
                 self.rpc().check_finite()
 
     def train(self, count: int, crc: int) -> TrainReply:
-        """Take up to `count` steps on the loader's batches."""
+        """Take up to `count` steps on the loader's batches. `crc` is their running checksum."""
         return self.training_rpc().train(count, crc)
 
     def record_training_memory(self) -> None:
@@ -189,7 +193,7 @@ class BackendSession:
         self.row.memory = self.training_rpc().peak_memory()
 
     def finish_row(self) -> None:
-        """Add to the row what follows from its times, once those are filled in."""
+        """Add figures derived from the row's final times. Only replicated sessions have any."""
 
     def cancel(self) -> None:
         """End the call that another thread is waiting in, without blaming the backend."""
@@ -220,7 +224,7 @@ class BackendSession:
 
     @contextmanager
     def recording_failure(self) -> Iterator[None]:
-        """Catch a `Failure` in the block, close the worker, and put the cause into the row."""
+        """Catch a `Failure` in the `with` body, close the worker, and record it in the row."""
         row = self.row
         try:
             yield
@@ -231,7 +235,8 @@ class BackendSession:
             self.has_failed = True
             if isinstance(error, OptimizerFault):
                 apply_verdict(row, row.parity if row.parity.part == "load" else load_failure(error))
-            elif row.status == Status.MISMATCH:  # keep it: the mismatch is the likely cause
+            # Keep an earlier mismatch as the status: it is the likely cause, and names the node.
+            elif row.status == Status.MISMATCH:
                 row.reason = f"{row.reason}; afterwards, {error}"
             else:
                 row.status, row.reason = error.status, str(error)
@@ -261,6 +266,7 @@ class BackendSession:
             self._build()
 
     def _build(self) -> None:
+        """Build the program to be timed, in the faster layout if the backend offers two."""
         row, layouts, warn = self.row, self._layouts, self.context.results.warn
         file = cache_file("layouts", self._program_identity() | {"--transfers": row.transfers})
         may_use_cache = len(layouts) > 1 and not self.config.reverify
@@ -291,6 +297,7 @@ class BackendSession:
             warn(f"{row.label} ({row.mode}) ran {listed} on the CPU: {_NOT_RANKED}")
 
     def _cached_verdict(self) -> tuple[Path, Parity | None]:
+        """This program's file in the verdict cache, and its verdict if that may be used."""
         file = cache_file("verdicts", self._program_identity() | {"layout": self._layouts[0]})
         may_use_cache = not self.config.reverify and self._prepared.identity is not None
         return file, cached_verdict(file) if may_use_cache else None

@@ -1,4 +1,4 @@
-"""Power and energy. They get a run of their own, since the timed blocks are too short to meter."""
+"""Measures power and energy, in a separate run since the timed calls are too brief to meter."""
 
 from typing import TYPE_CHECKING, Any, cast
 
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from samegraph.execution.session import BackendSession
 
 
-_RAMP_SECONDS = 1.0  # NVML's power is a mean over the last second
+# Run for this long before metering, since NVML reports the mean power of the last second.
+_RAMP_SECONDS = 1.0
 _NO_METER = (
     "No power could be read: that takes an NVIDIA GPU with nvidia-ml-py, or read access to"
     " /sys/class/powercap/intel-rapl:*/energy_uj."
@@ -76,7 +77,7 @@ def _powers(row: Row) -> dict[str, Power]:
 
 
 def _run_for(session: "BackendSession", seconds: float) -> tuple[str, int, float]:
-    """Run whole steps. Returns their phases, the samples of one replica, and the seconds taken."""
+    """Run whole steps for about this long. Returns (phase names, samples per replica, seconds)."""
     phases, step_ms = list(session.step_ms.items())[-1]
     steps, elapsed = session.rpc(seconds).run_for(phases, seconds, step_ms)
     return " and ".join(phases), steps * session.row.batch_size, elapsed

@@ -49,7 +49,7 @@ class Measurement(ABC):
         return
 
     def tables(self, groups: list[Group]) -> list[Table]:
-        """Its tables for one model's rows. Empty ones are dropped."""
+        """This measurement's tables for one model's rows. The caller drops empty tables."""
         return []
 
     def columns(self, row: Row) -> dict[str, Any]:

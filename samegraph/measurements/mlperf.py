@@ -82,10 +82,12 @@ class MlperfScenario(Measurement):
             session.context.results.warn(warning)
         if bound_ms is None:
             log = trials.run(capacity * (_SPARE_SAMPLES if name == "offline" else 1))
-            if name == "offline" and not trials.last_valid and key in log:  # it was over too soon
+            # If an offline trial ended too soon to be valid, repeat it at the rate that it reached.
+            if name == "offline" and not trials.last_valid and key in log:
                 log = trials.run(log[key] * _SPARE_SAMPLES)
         else:
             if step_ms < bound_ms:
+                # The search's result is not needed: `trials.last_valid` keeps the best trial's log.
                 highest_rate(trials.passes, capacity)
             log = trials.last_valid
         row.scenario = Scenario(
@@ -129,6 +131,7 @@ class _Trials:
         self.last_valid: dict[str, Any] = {}
 
     def run(self, rate: float, length: int = 1) -> dict[str, Any]:
+        """Run one trial at this rate, `length` times as long as usual, and return LoadGen's log."""
         session, name = self._session, self.scenario
         session.show_progress(f"server at {rate:,.1f} queries/s" if name == "server" else name)
         seconds = min(length * session.config.options[TimingOptions].duration, _MOST_SAMPLES / rate)
@@ -144,6 +147,7 @@ class _Trials:
         return log
 
     def passes(self, rate: float) -> bool:
+        """Whether the server scenario meets its latency bound at this rate."""
         # If the bound was met but LoadGen needs more queries to confirm it, run 4 times as long.
         if self.run(rate).get("result_perf_constraints_met") and not self.done[-1].valid:
             self.run(rate, length=4)

@@ -89,7 +89,7 @@ def _lines(profiles: dict[str, Profile], name_of: Callable[[Kernel], str | None]
             without_node[kernel.name] += 0 if kernel.nodes else kernel.ms
         for kernel in profile.kernels:
             if name := name_of(kernel):
-                # The framework's own work gets a line only where it matters.
+                # Put kernels without a node on one shared line, if they take under 2% of the time.
                 is_minor = name == f"({kernel.name})" and without_node[kernel.name] < 0.02 * total
                 times[_NO_NODE if is_minor else name][label] += kernel.ms
             fused |= {(_with_part(node, kernel), label) for node in kernel.nodes[1:]}

@@ -1,4 +1,4 @@
-"""Lists the user's files that a run reads, to hash them and to keep outputs off them."""
+"""Lists the user's files that a run reads, so that they are hashed and never overwritten."""
 
 from contextlib import suppress
 from functools import cache
@@ -42,7 +42,7 @@ def external_data(model: Path) -> list[Path]:
 
 @cache
 def _external_names(model: Path, contents: str) -> list[str]:
-    """Parse the model for the names of those files. `contents` only keys the cache."""
+    """Parse the model for its external files' names. `contents`, its hash, only keys the cache."""
     from samegraph.onnx_io.file import external_locations  # slow to import
 
     return external_locations(model) if model.is_file() else []

@@ -86,7 +86,7 @@ def _typed(name: str, values: list[float], inputs: Inputs) -> Array:
 
 
 def _summary(array: Array) -> list[float]:
-    """Its values, or one row or one value if they repeat. Nothing if that is still too many."""
+    """An array's values for a heading: one row or one value if they repeat, or [] if too many."""
     rows = array.reshape(-1, array.shape[-1] if array.ndim else 1)
     values = rows[0] if (rows == rows[0]).all() else rows.reshape(-1)
     values = values[:1] if (values == values[0]).all() else values

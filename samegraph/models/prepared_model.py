@@ -21,7 +21,7 @@ _TRACING_SECONDS_PER_NODE = 0.1
 
 
 def reference_batch_size(batch_size: int) -> int:
-    """A small batch that can be repeated up to the timed one."""
+    """A small divisor of the timed batch size, so that copies of the small batch fill it."""
     return next((size for size in (2, 3, 5, 7, 11, 13) if batch_size % size == 0), 1)
 
 
@@ -47,7 +47,7 @@ class PreparedModel:
     training_warnings: list[str] = field(default_factory=list)
     dataset: str | None = None
     in_training: "PreparedModel | None" = None
-    """The model for training, if `train()` changes more than batch norm and `nn.Dropout`."""
+    """A separate model for training, if `train()` changes more than batch norm and `nn.Dropout`."""
     training_failure: str | None = None
     """Why a module does not run in `train()`."""
 

@@ -1,4 +1,7 @@
-"""Generates a model's reference data on first use, and keeps the latest for the next batch size."""
+"""Generates a model's reference data on first use, and keeps the latest for the next batch size.
+
+Reference data are the inputs and float64 results that the parity gate checks a backend against.
+"""
 
 import shutil
 from collections.abc import Callable

@@ -20,7 +20,8 @@ from samegraph.ipc.reference_protocol import REFERENCE_SERVICE, ReferenceService
 from samegraph.progress import Progress
 from samegraph.system.devices import find_device
 
-_TIMEOUT = 3600.0  # not --timeout, which limits a request to a backend
+# The reference has its own limit, since --timeout is meant for requests to a backend.
+_TIMEOUT = 3600.0
 
 
 def start_reference(launcher: Launcher, target: Target) -> StartedWorker[ReferenceService]:

@@ -24,7 +24,8 @@ class ModelSource:
     """
 
     def __init__(self, spec: ModelSpec, reference: ReferenceClient, scratch: Path) -> None:
-        if spec.is_on_the_hub:  # pin its commit, so that every worker loads the same files
+        # Pin a Hub model's commit, so that every worker loads the same files.
+        if spec.is_on_the_hub:
             spec = replace(spec, revision=reference.rpc(f"Loading {spec.name}").hub_commit(spec))
         self.spec = spec
         self._reference, self._scratch = reference, scratch

@@ -41,6 +41,7 @@ def obstacle_in(export: PreparedModel, mode: TrainMode, reference: ReferenceClie
 
 
 def _lost_dropout(graph: Graph, mode: TrainMode) -> str | None:
+    """Say which dropout the export has lost or changed, if any."""
     # Compare how many values each side drops, since the gate runs with dropout off and cannot.
     exported, own = Counter[float](), Counter[float]()
     for node in graph.nodes_of("Dropout"):

@@ -1,4 +1,7 @@
-"""Prepares a user's model, with the shapes and recorded values that they gave."""
+"""Prepares a user's model, with the shapes and values that they gave.
+
+A recording is a file of saved tensors, from `--inputs` or `--expect`.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -153,7 +156,8 @@ class UserModel:
         file, trained = self._source.onnx(inputs, f"{stem}.onnx", training)
         self._reference.progress.step(f"Normalising {self._config.model.name}")
         graph = read_onnx(file, inputs, trained, loss or self._config.model.loss)
-        if graph.unsupported_reason:  # hash the files, or all such graphs would have one digest
+        # Store the files' hashes as a weight, or all unsupported graphs would have the same digest.
+        if graph.unsupported_reason:
             names = [file.path.name, *file.external_files]
             digests = "".join(file_digest(file.path.parent / name) for name in names)
             graph = replace(graph, weights={"files": np.frombuffer(digests.encode(), np.uint8)})
@@ -161,7 +165,7 @@ class UserModel:
         return file, graph, self._scratch / f"{stem}.json"
 
     def _usable_examples(self) -> Arrays:
-        """The module's examples whose values matter, resized to the batch.
+        """The module's example inputs whose values matter, resized to the batch.
 
         An example of all zeros or all ones is taken as a placeholder, unless `--expect` is given.
         """
@@ -210,7 +214,7 @@ class UserModel:
 
 
 def _resized(example: Array, batch_size: int) -> Array:
-    """Resize an example's batch. Extra samples are permutations of its values, so stay valid."""
+    """Resize an example's batch. Added samples permute an existing one, so values stay valid."""
     rows = example.reshape(len(example), -1)[np.arange(batch_size) % len(example)]
     rows[len(example) :] = np.random.default_rng(0).permuted(rows[len(example) :], axis=1)
     return rows.reshape(batch_size, *example.shape[1:])
@@ -227,7 +231,7 @@ def _batch_axis_warnings(graph: Graph, batch_size: int) -> list[str]:
 
 
 def _grows_by_batch(few: Graph, many: Graph, small: int, large: int) -> bool:
-    """Whether the two have the same nodes, and every input and output has its samples first."""
+    """Whether two graphs differ only in batch size, which is every input's and output's axis 0."""
     norms = [[node.output for node in x.nodes_of("BatchNormalization")] for x in (few, many)]
     if norms[0] != norms[1] or (few.parameters, few.inputs) != (many.parameters, many.inputs):
         return False
@@ -241,7 +245,7 @@ def _batch_norm_warnings(graph: Graph) -> list[str]:
     norms = ("BatchNormalization", "GroupNormalization", "LayerNormalization")
     if not biases or any(node.op in norms for node in graph.nodes):
         return []
-    # The names that PyTorch's two exporters give the weights that they fold.
+    # Recognise folded batch norm by the names that PyTorch's two exporters give such biases.
     if any(name.startswith("onnx::Conv") or name.endswith("weight_bias") for name in biases):
         return ["The file's batch norm was folded into its convolutions, so it trains without any."]
     return [

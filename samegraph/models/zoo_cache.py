@@ -50,7 +50,8 @@ class ZooCache:
                 self._reference.progress.step(f"Normalising {self._model} at batch {batch_size}")
                 graph = read_at_batch(exported, batch_size, self._spec.loss)
                 save_graph(graph, path)
-                if not has_valid_weights(path):  # a weight that other batch sizes share was damaged
+                # Save once more if a weight file that other batch sizes share was found damaged.
+                if not has_valid_weights(path):
                     save_graph(graph, path)
                 seal(path)
         return path

@@ -71,7 +71,8 @@ def check_releases(backends: list[BackendSpec], device: str, pythons: dict[str, 
         recipe = framework.recipes.get(device)
         is_wanted = framework.release and name not in pythons
         if is_wanted and recipe and not Environment(recipe).is_ready():
-            with suppress(NotInstalled):  # a missing uv is reported in the backend's row
+            # Skip the check if uv is missing. The backend's row will report that.
+            with suppress(NotInstalled):
                 check_published(framework, recipe)
 
 

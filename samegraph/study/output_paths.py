@@ -1,4 +1,4 @@
-"""Decides whether a path may be written. Every output flag of every command comes here first."""
+"""Checks that an output path may be written. Every command's output flags are checked here."""
 
 import os
 import re
@@ -72,6 +72,7 @@ def _check_table(path: Path) -> None:
 
 
 def _check_signature(pattern: bytes, what: str, path: Path) -> None:
+    """Refuse a file whose first and last bytes do not match the pattern of samegraph's output."""
     with path.open("rb") as file:
         head = file.read(1024)
         file.seek(max(len(head), path.stat().st_size - 64))
@@ -107,9 +108,10 @@ _KINDS = {
 def output_paths(
     typed: Mapping[str, str | None], read: Collection[Path], resumes: bool = False
 ) -> dict[str, Path]:
-    """The paths that were given, by the name of their option. `read` are the run's own inputs.
+    """Check the output paths that were given, and return them by the name of their option.
 
-    It raises `UsageError` now, rather than after the minutes that it takes to have a result.
+    `read` are the run's input files, which must not be overwritten. A bad path raises `UsageError`
+    now, rather than after the minutes that it takes to have a result.
     """
     paths: dict[str, Path] = {}
     for name, text in typed.items():

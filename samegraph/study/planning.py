@@ -207,7 +207,7 @@ def _absolute(typed: str | None) -> Path | None:
 
 
 def _recordings(options: opts.InputOptions) -> tuple[Path | None, Path | None]:
-    """The paths of the inputs and of the expected outputs. A test_data_set folder has both."""
+    """The paths of `--inputs` and `--expect`. An ONNX test_data_set folder can supply both."""
     inputs, expect = _absolute(options.inputs), _absolute(options.expect)
     for flag, path in (("--inputs", inputs), ("--expect", expect)):
         if path and not os.path.exists(path):  # noqa: PTH110 (it does not raise for a long name)

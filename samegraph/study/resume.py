@@ -61,7 +61,7 @@ def resume(study: Study, results: RunResults, progress: Progress | None) -> None
 
 
 def has_failed_install(rows: list[Row]) -> bool:
-    """Whether a framework could not be installed. That is no result, so it is tried again."""
+    """Whether a framework could not be installed, in which case `--resume` repeats the cell."""
     return any(row.status == Status.UNAVAILABLE for row in rows)
 
 
@@ -77,8 +77,10 @@ class _Matcher:
         self._path, self._progress = path, progress
         self._wanted = {key: cell_identity(*cell) for key, cell in self.cells.items()}
         for identity in self._wanted.values():
-            identity.pop("--data-dir", None)  # data may move: its contents are compared
+            # Ignore the data set's path, which may change. Its samples' hashes are compared.
+            identity.pop("--data-dir", None)
         self._confirmed: set[tuple[object, ...]] = set()
+        """The (model, seed, mode) of each model whose hashes have matched the earlier file's."""
         self._releases: dict[str | None, str | None] = {}
         self._has_frameworks = study.cluster is None
 
@@ -101,7 +103,8 @@ class _Matcher:
             contents = self._contents(config, mode, is_always_loaded=stored is None)
             problems = differences(stored or resume_from_rows.contents_of(rows), contents)
             if problems and config.model.kind == "zoo" and not (config.data or config.shapes):
-                return None  # a release has changed the network, and no option brings it back
+                # Run it again: a samegraph release changed the network, and no option undoes that.
+                return None
             if not problems:
                 self._confirmed.add((config.model, config.target.seed, mode))
                 self._check_releases(config, rows)
@@ -110,7 +113,11 @@ class _Matcher:
         raise self._refusal(rows[0], problems)
 
     def _contents(self, config: RunConfig, mode: Mode, is_always_loaded: bool) -> Identity:
-        """The hashes of the model and data. To save time, a confirmed model is not loaded again."""
+        """The hashes of the loaded model and data, or {} where loading can be skipped.
+
+        It is skipped in a dry run, and, if there is no data set, for an ONNX file or a model that
+        has already matched.
+        """
         is_confirmed = (config.model, config.target.seed, mode) in self._confirmed
         is_known = (config.model.kind == "onnx" or is_confirmed) and config.data is None
         if self._progress is None or (is_known and not is_always_loaded):
@@ -118,6 +125,7 @@ class _Matcher:
         return self._run(config, self._progress).contents(mode)
 
     def _check_releases(self, config: RunConfig, rows: list[Row]) -> None:
+        """Refuse to resume if a framework's version differs from the one in the rows."""
         if self._progress is None or not self._has_frameworks:
             return
         backends = {backend.label: backend for backend in config.backends}

@@ -116,7 +116,10 @@ def _narrowed(wanted: Identity) -> Identity:
 
 
 def can_be_kept(config: RunConfig, rows: list[Row], contents: Identity) -> bool:
-    """Whether the rows are known to match the config. They hash no file but the model."""
+    """Whether the rows are known to match the config.
+
+    Rows hash only the model, so they are never kept for a run that reads other files.
+    """
     reads_more = config.against or config.inputs or config.expect or config.checkpoint
     if reads_more or config.input_values or contents.get("inferred inputs"):
         return False
@@ -132,7 +135,10 @@ def can_be_kept(config: RunConfig, rows: list[Row], contents: Identity) -> bool:
 
 
 def _is_same_training(config: RunConfig, row: Row, test_samples: int | None) -> bool:
-    """Whether it trained as asked. Never for `evaluate`, which could score training data."""
+    """Whether the row was trained for as many steps, and scored on as many samples, as asked.
+
+    Always false for `evaluate`, whose early results may have scored training data.
+    """
     if not (config.hyperparameters and row.training):
         return False
     tested = row.test.samples if row.test else 0

@@ -32,7 +32,7 @@ from samegraph.workloads.registry import WORKLOADS
 _ONE_BATCH = "One batch of {} is timed, without loading it; `train` times the loader too."
 
 Keep = Callable[[Mode, list[Row], Identity, bool], None]
-"""Takes a mode, its rows, the hashes of what was loaded, and whether it ran to its end."""
+"""A callback that stores a cell: `keep(mode, rows, hashes of model and data, is_complete)`."""
 
 
 class Run:
@@ -133,7 +133,7 @@ class Run:
 
     @contextmanager
     def prepared(self, wanted: list[Mode], reference_folder: Path) -> Iterator[PreparedRun]:
-        """Prepare the model and the data. Their files and workers last until the block ends."""
+        """Prepare the model and the data. Their files and workers last until the `with` ends."""
         reference, results = self._reference, self._results
         with scratch_folder() as scratch, closing(reference), ExitStack() as opened:
             pool = opened.enter_context(closing(WorkerPool()))
@@ -225,6 +225,7 @@ class Run:
         return replace(self._launcher, may_install=False, progress=Progress())
 
     def _start_ahead(self, pool: WorkerPool, mode: Mode) -> None:
+        """Start this mode's workers in the background, without installing or showing progress."""
         start = partial(start_configured, self._background_launcher(), self._config)
         backends = self._config.backends_for(mode)
         pool.start_ahead({x.label: partial(start, x, mode) for x in backends})
@@ -232,6 +233,7 @@ class Run:
     @contextmanager
     def _resized(self, original: PreparedModel, batch_size: int) -> Iterator[PreparedModel]:
         """Prepare the same model at another batch size, for `--max-batch`."""
+        # Change the batch axis of each input's --shape. The key "" is a shape given without a name.
         shapes = {
             name: (batch_size, *shape[1:])
             if name in ("", *original.shapes) and shape[0] == original.batch_size

@@ -1,4 +1,7 @@
-"""A study: all the cells that one command runs."""
+"""A study: all the cells that one command runs.
+
+A cell is one model, batch size and mode, on all the chosen backends.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +28,7 @@ class Study:
     warnings: list[str] = field(default_factory=list)
 
     def cells(self) -> dict[str, tuple[RunConfig, Mode]]:
-        """Each config and mode by its key, so that one which is asked for twice runs once."""
+        """Each cell's config and mode, by the cell's key. A cell asked for twice appears once."""
         cells: dict[str, tuple[RunConfig, Mode]] = {}
         for config in self.configs:
             for mode in config.modes:
@@ -35,7 +38,7 @@ class Study:
 
 
 def cell_identity(config: RunConfig, mode: Mode, reads_files: bool = True) -> Identity:
-    """All that is known of a cell before its model is loaded. `--resume` compares these.
+    """Identify a cell by its options and file hashes, for `--resume` to compare. Loads no model.
 
     With `reads_files` off, paths are hashed instead of file contents, which is enough in one run.
     """
@@ -55,7 +58,8 @@ def cell_identity(config: RunConfig, mode: Mode, reads_files: bool = True) -> Id
         **config.settings.key(Use.RESUME_KEY, mode),
         **config.options.resume_key(),
     }
-    if config.data and config.data.path:  # to tell one study's data sets apart
+    # Add the path, to tell apart two data sets of one study.
+    if config.data and config.data.path:
         identity["--data-dir"] = without_home(str(config.data.path))
     if replication := config.replication:
         identity["--hosts"] = replication.hosts

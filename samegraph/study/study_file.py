@@ -21,7 +21,10 @@ _PATHS = (*OUTPUTS, *_READ, "reproducers", "checkpoint_dir")
 
 
 def sweeps_of(command: str, given: dict[str, Any]) -> list[Options]:
-    """The options of each sweep: those `given` override its own, which override the file's."""
+    """The options of each sweep of `--study`, or of the one sweep that `given` describes.
+
+    The `given` options override a sweep's table, which overrides the top of the file.
+    """
     groups = WORKLOADS[command].all_groups
     if given.get("study") is None:
         return [Options(groups, given)]
@@ -39,6 +42,7 @@ def sweeps_of(command: str, given: dict[str, Any]) -> list[Options]:
 
 
 def _tables(text: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Split the TOML into its top-level options and its `[[sweep]]` tables (at least one)."""
     try:
         shared = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -55,6 +59,7 @@ def _tables(text: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
 
 
 def _options(groups: OptionGroups, table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Check one table's options, and resolve its paths from the study's folder."""
     for key in table:
         name = key.lower().replace("-", "_")
         if name == "study":

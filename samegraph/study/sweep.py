@@ -65,7 +65,7 @@ def execute(study: Study, results: RunResults, progress: Progress) -> None:
 
 
 def _share_matmul_rate(rows: list[Row], target: Target) -> None:
-    """Give rows with these threads and precision the best rate seen, so that % of peak compares."""
+    """Give all rows with these threads and precision the best FLOP/s seen, as their common peak."""
     alike = [x for x in rows if x.threads == target.threads and x.precision == target.precision]
     best = max((row.matmul_flops_per_second or 0 for row in alike), default=0)
     for row in alike:
@@ -83,7 +83,9 @@ class _Sweep:
         stored = self._cells.items() if "json" in study.outputs else ()
         self._identities = {key: cell_identity(*cell) for key, cell in stored}
         self._errors_before = 0
+        """The number of errors in the results when the current cell began."""
         self._unappended: list[Row] = []
+        """The rows that have yet to be appended to `--csv-file`."""
         self._done_before = self._done = len(results.finished_cells)
         self._failures: list[Exception] = []
         self._left: dict[int, tuple[RunConfig, dict[Mode, str]]] = {}
@@ -167,7 +169,8 @@ class _Sweep:
             self._done += 1
             try:
                 self.save(is_last=False)
-            except WriteFailure as error:  # the last save tries again, and fails the command
+            # Only warn here. The last save tries again, and fails the command.
+            except WriteFailure as error:
                 self._progress.step(f"Warning: {error}")
             if keys:
                 self._announce(config)

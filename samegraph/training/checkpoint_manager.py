@@ -70,6 +70,7 @@ class CheckpointManager:
         self._trained_samples = trained_samples
         self._metadata = replace(metadata, settings=dict(metadata.settings))
         check_replaceable(self.path, ())
+        # This also refuses, at once, an existing checkpoint of a different run.
         self.require({"backend": label})
 
     def earlier(self) -> Checkpoint | None:
@@ -99,7 +100,7 @@ class CheckpointManager:
 
 
 def _marked(settings: Identity) -> Identity:
-    """Mark the hashes that are stored bare, so that `differences` does not print them."""
+    """Add the prefix to hashes stored without it, so that `differences` does not print them."""
     hashes = [name for name in _BARE_HASHES if name in settings]
     others = {name: x for name, x in settings.items() if name not in hashes}
     return others | {f"the {name}": content_hash(settings[name]) for name in hashes}

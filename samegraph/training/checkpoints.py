@@ -115,9 +115,9 @@ class Checkpoint:
         )
 
     def check_network(self, graph: Graph, spec: ModelSpec, weight_names: Collection[str]) -> None:
-        """Refuse the weights of another network, though it may have all of this one's tensors.
+        """Refuse a checkpoint of another network, even one that has all of this model's tensors.
 
-        `weight_names` are those that the model stores beside its graph's.
+        `weight_names` are the tensors that the model stores, whether or not its graph reads them.
         """
         metadata = self.metadata
         problem = None

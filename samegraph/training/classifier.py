@@ -40,4 +40,4 @@ class Classifier:
     trained_on: str | None = None
     """The digest of the data set, with its test split, that samegraph trained it on."""
     sorts_numbers_as_text: bool = False
-    """True of weights that were saved without their class names: folder 10 came before 2."""
+    """Whether numbered class folders were sorted as text (10 before 2), as in early checkpoints."""

@@ -57,12 +57,15 @@ def _are_numbers(names: list[str]) -> bool:
 
 
 def _plain(name: str) -> str:
-    """Normalise what file systems and habits change: case, composed accents and underscores."""
+    """Normalise a class name's case, accents and underscores, which folder names often change."""
     return unicodedata.normalize("NFC", name).casefold().replace("_", " ").strip()
 
 
 def _lookup_table(known: Classifier) -> dict[str, int]:
-    """Every spelling that belongs to one class alone. "tench, Tinca tinca" has three."""
+    """Map each unambiguous spelling of a class to its output.
+
+    "tench, Tinca tinca" has three spellings: the whole name, and each part.
+    """
     spellings = [
         {_plain(name), *map(_plain, name.split(",")), *known.class_ids[number : number + 1]}
         for number, name in enumerate(known.class_names)

@@ -13,7 +13,7 @@ _TOP = 5
 def scored(logits: Array, labels: Array, compute_seconds: float, data_seconds: float) -> Score:
     """Compute the loss and accuracy of one batch.
 
-    A single logit is that of the second of two classes. A tie counts against the network.
+    A single logit is taken as class 1 of a binary classifier. A tie counts as a wrong prediction.
     """
     logits = logits[: len(labels)].reshape(len(labels), -1).astype(np.float64)
     if logits.shape[1] == 1:

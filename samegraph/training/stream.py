@@ -1,4 +1,4 @@
-"""Batches on their way through a pipe, from the loader to a backend's worker."""
+"""Sends batches through a pipe, from the loader to a backend's worker."""
 
 import fcntl
 import struct
@@ -25,7 +25,8 @@ def send(batches: Iterable[tuple[Array, Array]], pipes: Sequence[Path]) -> None:
     with ExitStack() as opened:
         files = [opened.enter_context(pipe.open("wb")) for pipe in pipes]
         for file in files:
-            with suppress(AttributeError, OSError):  # only Linux has it
+            # Enlarge the pipe's buffer, which only Linux can do.
+            with suppress(AttributeError, OSError):
                 fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         for batch in batches:
             parts = zip(files, *(np.split(array, len(files)) for array in batch), strict=True)
@@ -36,7 +37,7 @@ def send(batches: Iterable[tuple[Array, Array]], pipes: Sequence[Path]) -> None:
 
 
 class Receiver:
-    """Reads batches from a pipe, ahead in a thread, so that a step waits only for a slow loader."""
+    """Prefetches batches from a pipe in a thread, so that a step waits only for a slow loader."""
 
     def __init__(self, pipe: Path, kind: TensorType) -> None:
         self._kind = kind
@@ -44,7 +45,7 @@ class Receiver:
         Thread(target=self._read, args=(pipe.open("rb"),), daemon=True).start()
 
     def take(self) -> tuple[Array, Array, int]:
-        """The next batch: its samples padded with zeros, the labels of the real ones, and a CRC."""
+        """The next batch: (samples padded with zeros, labels without padding, CRC of both)."""
         if (batch := self._ready.get()) is None:
             raise Failure("the loader stopped")
         return batch

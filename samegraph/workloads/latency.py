@@ -47,6 +47,7 @@ class Latency(Workload):
 
 
 def _latency(row: Row) -> Phase | None:
+    """The row's inference phase, if it ran under `latency` and succeeded."""
     phase = (row.phases or {}).get("inference")
     return phase if phase and phase.percentiles is not None and row.status == Status.OK else None
 

@@ -34,7 +34,7 @@ def _score_cells(score: Score | None) -> list[str]:
 
 
 def _sampling_error(score: Score) -> float:
-    """The longer side of Wilson's 95% interval."""
+    """The sampling error of top-1 accuracy: the longer side of Wilson's 95% interval."""
     share = score.top1
     spread = 1.96**2 / score.samples
     half = math.sqrt(spread * share * (1 - share) + spread**2 / 4)
@@ -68,6 +68,7 @@ def accuracy_table(groups: list[Group]) -> Table:
 
 
 def _loss_difference(row: Row, peers: Sequence[Row]) -> str:
+    """The largest early loss difference from the first backend. Empty if dropout is random."""
     first = next((x.training for x in peers if x.training and x.status == Status.OK), None)
     if not (first and row.training) or first is row.training or first.has_dropout:
         return ""

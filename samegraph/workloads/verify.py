@@ -1,4 +1,4 @@
-"""`verify`: the parity gate alone, always afresh."""
+"""`verify`: runs only the parity gate, and ignores cached verdicts."""
 
 from typing import TYPE_CHECKING
 

@@ -34,7 +34,7 @@ class Workload(ABC):
     modes: tuple[Mode, ...] = (Mode.INFER, Mode.TRAIN)
     """The modes that it runs. `PHASES` has the phases of each."""
     is_timed = True
-    """Whether it runs the programs beyond the parity gate."""
+    """Whether it builds and runs the programs, rather than only verifying them."""
     takes_replicas = True
 
     @property
@@ -57,7 +57,10 @@ class Workload(ABC):
             measurement.check(config)
 
     def tables(self, groups: list[Group]) -> list[Table]:
-        """Its tables for one model's rows, of any workload. Empty ones are dropped."""
+        """This command's tables for one model. The rows may come from any command.
+
+        The caller drops empty tables.
+        """
         return []
 
 

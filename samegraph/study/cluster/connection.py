@@ -28,7 +28,7 @@ _SECONDS_TO_CONNECT, _SECONDS_TO_START = 10, 60
 
 @dataclass(frozen=True)
 class Claim:
-    """A node that is reserved whole, with our actor on it."""
+    """A node that is reserved whole, with samegraph's Ray actor running on it."""
 
     actor: Any
     node: str
@@ -46,7 +46,7 @@ class Cluster:
         self._exit_stack = ExitStack()
         self.is_closing = Event()
         self.silent: set[str] = set()
-        """The nodes that we have given up on before Ray has."""
+        """The ids of the nodes that have timed out, though Ray may still list them as alive."""
         self.left_out: list[str] = []
         """The names of the nodes that are unused, because their CPUs or GPUs differ in number."""
 
@@ -115,6 +115,7 @@ class Cluster:
         return names + [node[key] for node in nodes for key in _NAME_KEYS]
 
     def _name(self, node: str) -> str:
+        """A node's name for reports: its host name or its address, whichever is unique."""
         known = {each["NodeID"]: each for each in self.ray.nodes()}
         for key in _NAME_KEYS:
             if len({each[key] for each in known.values()}) == len(known):
@@ -123,7 +124,7 @@ class Cluster:
 
     @contextmanager
     def claimed(self, count: int, say: Callable[[str], None]) -> Iterator[list[Claim]]:
-        """Reserve this many whole nodes for the block, and start an actor on each."""
+        """Reserve this many whole nodes until the `with` ends, and start an actor on each."""
         from samegraph.study.cluster.node import NodeActor
 
         ray = self.ray
@@ -139,6 +140,7 @@ class Cluster:
             yield [self._identified(claim) for claim in claims]
 
     def _identified(self, claim: Claim) -> Claim:
+        """Add the node's boot id to the claim, and refuse a node with different samegraph code."""
         identity = self.answer(claim, claim.actor.identity.remote(), _SECONDS_TO_START)
         if identity.code != whole_code_digest():
             raise UsageError(f"--cluster: the node {claim.name} has another samegraph than this")

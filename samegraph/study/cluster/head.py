@@ -26,7 +26,7 @@ _SECONDS_TO_START = 120
 def local_variables() -> dict[str, str]:
     """The environment variables of a local cluster's head and driver.
 
-    Without the token, any user of this machine could run code as we do.
+    They include a token, without which any user of this machine could run code through Ray.
     """
     return {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps it on loopback
@@ -36,10 +36,11 @@ def local_variables() -> dict[str, str]:
 
 
 def quiet_variables(home: Path) -> dict[str, str]:
-    """The environment variables that keep a head from contacting the outside.
+    """The environment variables that keep a Ray head from contacting the outside.
 
-    Even with usage statistics off, a head reports that they are, unless it has nowhere to. It
-    also asks three clouds' metadata services where it is, unless it finds this file in its home.
+    The report URL is emptied, since a head sends a report even to say that usage statistics are
+    off. A bootstrap config is written into `home`, since without one a head asks three clouds'
+    metadata services where it is running.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
@@ -53,7 +54,7 @@ def quiet_variables(home: Path) -> dict[str, str]:
 
 @contextmanager
 def local_head(log: Path) -> Iterator[str]:
-    """Run a Ray head on loopback for the block, and yield its address."""
+    """Run a Ray head on loopback until the `with` ends, and yield its address."""
     with socket.create_server((LOOPBACK, 0)) as probe:
         port = probe.getsockname()[1]
     # Use /tmp for Ray's folder, since it holds Unix sockets, whose paths must be short.

@@ -1,4 +1,4 @@
-"""Gives each config of a study to nodes of its own, and to others if those are lost."""
+"""Runs each config of a study on nodes of its own, and retries on other nodes if one is lost."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -29,9 +29,9 @@ class ClusterScheduler:
     results: RunResults
     progress: Progress
     keep: Callable[[RunConfig, Mode, list[Row], Identity, list[str]], None]
-    """Takes a finished cell, with its errors."""
+    """Stores a finished cell: `keep(config, mode, rows, hashes of model and data, errors)`."""
     fail: Callable[[RunConfig, Exception], None]
-    """Takes the error that ended a config."""
+    """Records the error that ended a config."""
     _lock: Lock = field(default_factory=Lock)
     _machines: dict[str, str] = field(default_factory=dict)
     """The name of the first node seen on each machine, by boot id."""
@@ -81,6 +81,10 @@ class ClusterScheduler:
             return
 
     def _run_on(self, config: RunConfig, modes: list[Mode], claims: list[Claim]) -> None:
+        """Run the config on the claimed nodes, and relay their messages until it ends.
+
+        The first node leads: it runs the cells. The others only host replicas for it.
+        """
         from samegraph.study.cluster.node import Ended
 
         cluster = self.cluster
@@ -113,6 +117,7 @@ class ClusterScheduler:
                     self.progress.step(f"{other.name}: {doing}")
 
     def _accept(self, config: RunConfig, leader: Claim, cell: "Finished") -> None:
+        """Store a cell from a node, and warn if that node differs from the others."""
         theirs, ours = cell.results, self.results.environment
         if differences := machine_differences(ours, theirs.environment):
             self._warn(f"The node {leader.name} is unlike the first ({differences[0]}).")

@@ -1,4 +1,4 @@
-"""`verify --against`: a file compared with the model, instead of backends with a reference."""
+"""`verify --against`: compares the model with another ONNX file. No backend is checked."""
 
 from pathlib import Path
 
@@ -32,6 +32,7 @@ def compare(
     model = model_for(config, other_path, reference, scratch)
     prepared = model.prepared()
     ours = {name: prepared.graph.types[name] for name in prepared.graph.model_inputs}
+    # Pair the two models' inputs by name, or else by position.
     if set(declared) <= set(ours):
         renamed = {name: name for name in declared}
     elif len(declared) == len(ours):

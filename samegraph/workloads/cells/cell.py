@@ -32,4 +32,4 @@ class Cell(Protocol):
         """Do the work. A backend's failure goes into its row."""
 
     def rows(self) -> list[Row]:
-        """The rows that have a result, which after an interruption may not be all."""
+        """The rows that have a result. After an interruption, some backends may have none."""

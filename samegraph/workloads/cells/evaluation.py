@@ -20,7 +20,10 @@ from samegraph.workloads.cells.cell import Cell, PreparedRun
 
 
 def start_verified(session: BackendSession) -> bool:
-    """Start the session and run the parity gate. Returns whether it is ready for real data."""
+    """Start the session and run the parity gate. Returns whether it is ready for real data.
+
+    A replicated session's single-replica companion is verified first, and then closed.
+    """
     for each in session.with_companions:
         each.start()
         if check := each.pending_check():
@@ -28,6 +31,7 @@ def start_verified(session: BackendSession) -> bool:
         # A companion is only needed for its verdict here, so close it.
         if each is not session:
             each.close()
+    # On a GPU the parity check closes the worker, so start another.
     if not (session.is_running or session.has_failed):
         session.start()
     if session.config.settings.num_warmup_batches:

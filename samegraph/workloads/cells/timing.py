@@ -161,6 +161,7 @@ class TimingCell(Cell):
                 self._time_together([session])
 
     def _time_together(self, started: list[BackendSession]) -> None:
+        """Verify, warm up and time one group of started sessions, `--repeats` times."""
         self._turns += 1
         rounds, repeats = self._timing.rounds, self._timing.repeats
         for repeat in range(repeats):

@@ -170,7 +170,7 @@ class Trainer:
                 self._checkpoints.refuse(f"another network or other samples ({losses})")
 
     def _untrained_weights(self, start: Checkpoint | None) -> Arrays:
-        """The weights that inference needs and training leaves alone, as a frozen batch norm's."""
+        """The weights that inference needs and training leaves alone, such as frozen batch norm."""
         own = self._inference_graph
         untrained = set(own.state) - set(self._graph.state)
         given = start.weights(own) if start else own.weights
@@ -222,6 +222,7 @@ class Trainer:
                 self._record_steps(reply)
                 progress.detail(f"step {self._step:,}, loss {reply.score.loss:.3f}")
                 is_due = time.monotonic() - self._saved_at >= save_seconds
+                # Between eval points, write a checkpoint every --checkpoint-seconds.
                 if self._context.config.checkpoint_dir and is_due and self._step < end:
                     with self._saving():
                         pass  # only write the checkpoint
