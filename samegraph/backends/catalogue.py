@@ -7,8 +7,10 @@ from samegraph.plugins import load_plugin
 _declared = load_plugin("runners.catalogue")
 BACKENDS: dict[str, Backend] = _declared.BACKENDS
 SERIES: dict[str, ReleaseSeries] = _declared.SERIES
-"""By the name of the framework."""
+"""The releases that `NAME@VERSION` can install, by the name of the framework."""
 REFERENCE: Framework = _declared.REFERENCE
+"""The framework of the worker that exports models and computes the float64 reference results."""
 LOADER: Framework = _declared.LOADER
+"""The framework of the data loader's worker."""
 ALL = ("pytorch", "tensorflow", "mxnet", "onnxruntime")
 """What `--backends all` means."""

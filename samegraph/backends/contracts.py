@@ -22,7 +22,7 @@ class BoundModule:
     network: Any
     """A PyTorch module, whose weights have the graph's names."""
     call: Callable[..., Sequence[Any]]
-    """Runs it, from the graph's inputs to the graph's outputs."""
+    """Runs the module, from the graph's inputs to the graph's outputs."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class ModuleInfo:
     """The hash of the user's code, for a module of their own."""
     weight_names: list[str] = field(default_factory=list)
     untrained: list[str] = field(default_factory=list)
-    """The weights that its repository lacks."""
+    """The names of the weights that the model's repository has no trained values for."""
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,12 @@ class TrainMode:
     differs: bool
     """Whether `train()` does more than switch every batch norm and `nn.Dropout` to training."""
     obstacle: str | None
-    """What it does that no graph can express."""
+    """What the module does that no graph can express, if anything."""
     dropped: list[tuple[float, int]]
     """Each ratio of dropout, and how many values it applies to."""
     is_random: bool
     alters_gradients: bool
-    """Whether it detaches a tensor, or has a backward of its own, which ONNX cannot hold."""
+    """Whether the module detaches a tensor or has a custom backward, which ONNX cannot express."""
     outputs: dict[str, tuple[tuple[int, ...], str, bool]]
     """Each output's shape and dtype, and whether it has a gradient."""
     parameters: list[str]
@@ -58,7 +58,7 @@ class TrainMode:
 
 @dataclass(frozen=True)
 class Source:
-    """What a graph was made from, for a backend that can run that itself."""
+    """The module or file that a graph was made from, for a backend that can run it directly."""
 
     module: Callable[[Sequence[str]], BoundModule] | None = None
     """Builds the module, given the names of the graph's inputs."""
@@ -87,8 +87,9 @@ class Program:
 class Runner(ABC):
     """A program on a device. Arrays come and go by graph name, in the program's layout.
 
-    The four phases may return before the device has finished, and leave their results on it.
-    A runner need only implement the methods of the modes that it serves.
+    The four phases (`inference`, `forward`, `backward` and `iteration`) may return before the
+    device has finished, and leave their results on the device. A runner need only implement the
+    methods of the modes that it serves.
     """
 
     biased_running_variance = False
@@ -140,7 +141,7 @@ class Runner(ABC):
 
     @staticmethod
     def release_cached_memory() -> None:
-        """Give the GPU back what the framework keeps for programs that are gone, if it can."""
+        """Release the GPU memory that the framework caches for deleted programs, if it can."""
         return
 
     def inference(self) -> None:
@@ -166,7 +167,7 @@ class Runner(ABC):
     def gradients(self) -> Arrays:
         """Copies of the parameters' gradients, after backward or an iteration with no optimiser.
 
-        They are without the loss scale.
+        Any loss scale has been divided out.
         """
         raise Unsupported(_ONLY_INFERS)
 
@@ -175,7 +176,7 @@ class Runner(ABC):
         raise Unsupported(_ONLY_INFERS)
 
     def set_learning_rate(self, rate: float) -> None:
-        """Set the learning rate from the next iteration on. It is never zero."""
+        """Set the learning rate from the next iteration on. The rate is never zero."""
         raise Unsupported("this runner cannot change its learning rate")
 
     def moments(self) -> list[Arrays]:
@@ -196,7 +197,7 @@ class Event:
     ms: float
     part: str = "forward"
     nodes: tuple[str, ...] = ()
-    """The names of its nodes. Those that the canonical graph lacks are dropped later."""
+    """The graph nodes that it computes. Names that the canonical graph lacks are dropped later."""
 
 
 class Profiler(ABC):
@@ -211,7 +212,10 @@ class Profiler(ABC):
 
     @abstractmethod
     def record(self, step: Callable[[], None], count: int) -> list[list[Event]]:
-        """The events of `count` steps, none inside another. Other steps may be run before them."""
+        """Run `count` steps, and return each step's events.
+
+        Events must not be nested. The profiler may run extra steps before these.
+        """
 
 
 class ConverterModule(Protocol):

@@ -18,13 +18,14 @@ class DistributedSupport:
     has_process_each: bool = False
     """Whether each replica needs a process of its own."""
     has_heartbeats: bool = False
-    """Whether its processes would take a suspended peer for dead."""
+    """Whether its processes exchange heartbeats, and so would take a suspended peer for dead."""
 
     def updates(self, is_across_hosts: bool) -> tuple[str, ...]:
         """The values of `--variable-update` that the engine supports."""
         return self.across_hosts if is_across_hosts else self.on_one_host
 
 
+# For a framework without such an engine: one independent replica in each process.
 NOT_DISTRIBUTED = DistributedSupport(
     "backends.replicas", (INDEPENDENT,), (INDEPENDENT,), has_process_each=True
 )
@@ -76,5 +77,6 @@ class ReleaseSeries:
     numpy_2_from: str = "0"
     """The first release that works with NumPy 2. Not all earlier ones declare that they do not."""
     python_3_12_from: str = "0"
+    """The first release that runs on Python 3.12."""
     cuda_13_from: str | None = None
     """The first release that is built for CUDA 13, rather than CUDA 12."""

@@ -81,6 +81,7 @@ class Executable:
             self.runner.restart(self._stored(state), learning_rate)
 
     def _stored(self, arrays: Arrays) -> Arrays:
+        """Convert arrays to the program's layout, and in fp64 to its type."""
         if self.runner.target.precision == Precision.FP64:
             arrays = {k: x.astype(float) if x.dtype.kind == "f" else x for k, x in arrays.items()}
         return self._layout.store(arrays)
@@ -139,7 +140,7 @@ class ProgramBuilder:
         return Executable(graph, self.runner.create(self.convert(graph, source), self.target))
 
     def convert(self, graph: Graph, source: Source | None = None) -> Program:
-        """Convert the graph, after the passes that every backend gets alike."""
+        """Convert the graph, after the graph passes that are the same for every backend."""
         target = self.target
         source = replace(source, graph=graph) if source else None
         if source and changes_types(target.precision):

@@ -99,7 +99,8 @@ def remove(held: CachedEnvironment) -> None:
 def _users(folder: Path) -> list[int]:
     """The ids of the processes that run a program in this folder.
 
-    Each run may reach the folder by another path, and its Python is a link to one outside it.
+    Each program's folder is resolved, since runs may reach it by different paths. The program
+    itself is not, since an environment's Python is a link to one outside it.
     """
     commands = {x.pid: x.info["cmdline"] for x in psutil.process_iter(["cmdline"])}
     programs = {pid: Path(command[0]) for pid, command in commands.items() if command}

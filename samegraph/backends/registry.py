@@ -45,7 +45,7 @@ def find_backend(name: str) -> Backend:
 
 
 def working_backends() -> Iterator[tuple[str, Backend]]:
-    """Each backend that loads, with its name. A broken package must not stop other runs."""
+    """Each backend that loads, with its name. Broken ones are skipped, so as not to stop a run."""
     for name in backend_names():
         with suppress(UsageError):
             yield name, find_backend(name)

@@ -33,7 +33,7 @@ def with_release(name: str, version: str | None) -> str:
 def backend_at(name: str, backend: Backend, version: str) -> Backend:
     """The backend at another release of its framework.
 
-    It lacks the modes that a separate framework serves, such as ONNX Runtime's training.
+    Modes that a separate framework serves, such as ONNX Runtime's training, are left out.
     """
     runners = {
         mode: replace(spec, framework=framework_at(spec.framework.name, version))
@@ -74,7 +74,10 @@ def framework_at(name: str, version: str) -> Framework:
 
 
 def _cuda_support(series: ReleaseSeries, version: str) -> CudaSupport:
-    """The release's CUDA version. For CUDA 12, the worker's first kernel tests the GPU."""
+    """The CUDA version that the release needs.
+
+    No GPUs are listed for CUDA 12, so the worker's first kernel shows whether a GPU works.
+    """
     if series.cuda_13_from and not _is_before(version, series.cuda_13_from):
         return ANY_CUDA_13_GPU
     return CudaSupport(12)

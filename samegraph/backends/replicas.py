@@ -113,7 +113,9 @@ class IndependentReplicas(DataParallelRunner):
 
 
 class DistributedStrategy:
-    """Makes a process's replicas. This default makes one, of any backend, with no all-reduce.
+    """Makes a process's replicas.
+
+    This default makes one replica of any backend, without all-reduce.
 
     Each framework's `distributed` module has a subclass of the same name.
     """
@@ -152,7 +154,10 @@ class ReplicatedExecutable(Executable):
         return self._layout.restore(self.runner.state_of(replica))
 
     def _has_finite_gradients(self) -> bool:
-        """Test whether a step changes each replica's weights. One that overflows is skipped."""
+        """Test whether a step changes each replica's weights, as a step that overflows is skipped.
+
+        After an all-reduce, either all replicas skip the step or none does.
+        """
         before = self.runner.state()
         self.runner.set_learning_rate(1)
         self.runner.iteration()

@@ -17,7 +17,10 @@ CRC32C = "google_crc32c", "google-crc32c==1.9.1"
 
 
 def addon_folder(pin: str, python: str, build: str, may_install: bool, progress: Progress) -> Path:
-    """The folder of an add-on, installed first if need be. Pythons of one `build` share it."""
+    """The folder of an add-on, installed first if need be.
+
+    Pythons with one ABI tag, `build`, share it.
+    """
     name = pin.partition("=")[0]
     folder = environments_root() / f"{name}-{fingerprint(pin, build)}"
     if folder.exists():

@@ -44,7 +44,7 @@ class Environment:
         return self._marker.exists() and self.python.exists()
 
     def variables(self, usual: dict[str, str]) -> dict[str, str]:
-        """Environment variables under which it finds its own packages and libraries, no others."""
+        """Environment variables under which it finds only its own packages and libraries."""
         variables = {name: x for name, x in usual.items() if name not in _PYTHON_PATHS}
         patterns = ("venv/lib/*/site-packages/nvidia/*/lib", "system")
         own = sorted(str(folder) for pattern in patterns for folder in self.folder.glob(pattern))
@@ -128,8 +128,8 @@ class _Installation:
             self._call([*create, sys.executable])
             return
         version = f"3.{self._recipe.newest_python}"
-        # Take an installed Python, or else conda-forge's. uv would download one from a site that
-        # the user's mirrors do not cover.
+        # Use a Python that is already installed, or else conda-forge's. uv would download one from
+        # a site that the user's mirrors do not cover.
         try:
             self._call([*create, version, "--no-python-downloads"])
         except Unavailable:

@@ -9,14 +9,15 @@ from samegraph.files.ownership import is_own
 USERS_PYTHON = "SAMEGRAPH_USERS_PYTHON"
 ROOT = Path(__file__).resolve().parents[2]
 VENV = ROOT / ".venv"
-if os.path.lexists(VENV) and not is_own(VENV):  # the user's own is never changed
+# If `.venv` is the user's own, leave it alone and use another folder.
+if os.path.lexists(VENV) and not is_own(VENV):
     VENV = ROOT / ".venv-samegraph"
 VENV_PYTHON = VENV / "bin" / "python"
 VENV_RECORD = VENV / "requirements.txt"
 
 
 def users_python() -> str:
-    """The Python that the user started, before any move into `.venv`."""
+    """The Python that the user started, even if samegraph has since restarted itself in `.venv`."""
     return os.environ.get(USERS_PYTHON) or sys.executable
 
 

@@ -84,5 +84,5 @@ async def _create(prefix: str, *words: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(_create(*sys.argv[1:]))
-    # Skip Python's shutdown, during which rattler's threads could crash the interpreter.
+    # Exit without shutting the interpreter down, which rattler's remaining threads could crash.
     os._exit(0)

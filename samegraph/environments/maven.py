@@ -1,7 +1,7 @@
 """Has Maven fetch jars, through whatever mirror the user's settings name.
 
-Maven does not read the usual proxy variables, so they become its global settings. Those in the
-user's own settings.xml come first.
+Maven does not read the usual proxy variables, so they are written to a global settings file.
+Proxies in the user's own settings.xml take precedence.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _COPY = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy-dependencies"
 # Maven gets the system's trust store, since conda-forge's Java lacks locally added authorities.
 _SYSTEM_TRUST = ("/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts")
 _COORDINATES = ("groupId", "artifactId", "version", "classifier")
-# Blocks plain HTTP, as do Maven's own global settings, which ours replace.
+# Block plain HTTP repositories, as do Maven's default global settings, which ours replace.
 _NO_PLAIN_HTTP = {
     "id": "maven-default-http-blocker",
     "mirrorOf": "external:http:*",

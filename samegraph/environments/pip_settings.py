@@ -24,7 +24,7 @@ _UV_INDEXES = {"UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_U
 
 
 def uv_variables() -> dict[str, str]:
-    """The environment for uv. An index that the user has set for uv itself comes first."""
+    """The environment variables for uv. An index that the user set for uv overrides pip's."""
     variables = dict(os.environ)
     settings = _pip_settings()
     if _has_own_index():
@@ -46,7 +46,7 @@ def uv_flags() -> list[str]:
         folder = Path(link).expanduser().absolute()
         if urlsplit(link).scheme:
             flags.append(f"--find-links={link}")
-        elif folder.exists():  # pip passes over one that does not
+        elif folder.exists():  # skip a missing folder, as pip does
             flags.append(f"--find-links={folder}")
     if settings.get("no-index", "").lower() in ("1", "true", "yes", "on"):
         flags.append("--no-index")

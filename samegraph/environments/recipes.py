@@ -29,16 +29,16 @@ class Recipe:
     newest_python: int
     """The newest minor version of Python 3 that it runs on. The oldest is always 3.11."""
     system_libraries: tuple[str, ...] = ()
-    """What its wheels expect of Linux. Where one is missing, conda-forge's is used."""
+    """The Linux libraries that its wheels need. A missing one is taken from conda-forge."""
     cuda: CudaSupport | None = None
     stubs: tuple[str, ...] = ()
-    """Its packages that the index has only as a script, which fetches the vendor's wheel."""
+    """Packages for which the index has only a stub: a script that fetches the vendor's wheel."""
     conda: tuple[str, ...] = ()
     """Packages from conda-forge. If they include a Python, `packages` go into that one."""
     conda_alone: tuple[str, ...] = ()
-    """Builds to add without their dependencies, which no longer solve."""
+    """conda-forge packages to install without their dependencies, which no longer resolve."""
     links: tuple[tuple[str, str], ...] = ()
-    """The name by which a wheel asks for a library, and conda-forge's file that serves."""
+    """Pairs of the name by which a wheel loads a library, and conda-forge's file to link it to."""
     jars: tuple[str, ...] = ()
     """Jars from Maven, with their dependencies."""
     platforms: tuple[str, ...] = ()
@@ -74,7 +74,7 @@ class Framework:
     has_legacy_python: bool = False
     """Whether its Python is too old for a worker, and so runs as a worker's legacy subprocess."""
     release: str | None = None
-    """How its version must begin, if the user has named one."""
+    """The release that the user named, if any. The installed version must begin with it."""
     older_cuda: Recipe | None = None
     """A recipe for the drivers and GPUs that the usual CUDA recipe does not run on."""
 

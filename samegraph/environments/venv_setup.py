@@ -27,7 +27,7 @@ def set_up(wanted: list[str], missing: list[str], flags: list[str]) -> None:
 
 
 def _refuse_early(arguments: list[str], missing: list[str]) -> None:
-    """Spare the user an install when the command is bound to be refused."""
+    """Raise `UsageError` before installing anything, if the command would be refused anyway."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--device", nargs="?")
     known, others = parser.parse_known_args(arguments)

@@ -72,7 +72,7 @@ def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[N
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path, which atomically replaces `path` if the block succeeds."""
+    """Yield a temporary path, which atomically replaces `path` unless an error is raised."""
     path = path.resolve()
     draft = path.with_name(f".{os.urandom(6).hex()}.partial")
     try:
@@ -89,7 +89,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Delete what a killed `replacing` has left. The caller holds the folder's lock."""
+    """Delete temporary files that a killed `replacing` left. The caller holds the folder's lock."""
     for file in folder.iterdir():
         if re.fullmatch(r"\.[0-9a-f]{12}\.partial", file.name):
             file.unlink()
@@ -124,7 +124,7 @@ def is_sealed(path: Path) -> bool:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Yield a temporary folder for one run. Those of killed runs are deleted here."""
+    """Yield a temporary folder for one run, after deleting the folders that killed runs left."""
     parent = cache_folder("scratch")
     with locked(parent / "sweep.lock"):
         # A live run holds the lock on its folder's mark, so delete each folder whose lock is free.
@@ -143,7 +143,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def new_log_folder() -> Path:
-    """Create a folder for one run's logs. Those of old runs are deleted here."""
+    """Create a folder for one run's logs, after deleting the log folders of old runs."""
     parent = cache_folder("logs")
     for old in parent.iterdir():
         with suppress(OSError):

@@ -6,7 +6,7 @@ MARK = ".made-by-samegraph"
 
 
 def make_own(folder: Path) -> None:
-    """Make the folder and mark it. One that already holds something is left as it is."""
+    """Make the folder and mark it as samegraph's. A folder that is not empty is not marked."""
     folder.mkdir(parents=True, exist_ok=True)
     if not any(folder.iterdir()):
         (folder / MARK).touch()

@@ -11,7 +11,7 @@ _DESCRIPTORS = tuple(map(Path, ("/dev/fd", "/proc/self/fd")))
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it can be written only once, from start to end."""
+    """Whether the path is a pipe, terminal or descriptor, which can only be written in order."""
     is_descriptor = path in (*STANDARD_OUTPUT, Path("/dev/stderr")) or path.parent in _DESCRIPTORS
     return is_descriptor or path.is_fifo() or path.is_char_device()
 

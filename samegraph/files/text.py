@@ -24,7 +24,8 @@ class TextFile:
 
 def read_text_file(path: Path) -> TextFile:
     """Read a text file, and detect its encoding. Raises `UsageError` if it cannot be read."""
-    from bs4.dammit import UnicodeDammit  # slow to import, and not in the workers' Pythons
+    # Import it late: it is slow to import, and the workers' Pythons lack it.
+    from bs4.dammit import UnicodeDammit
 
     try:
         raw = path.read_bytes()

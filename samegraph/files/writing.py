@@ -6,7 +6,7 @@ from samegraph.errors import UsageError, WriteFailure
 
 
 def write_each(writers: Iterable[Callable[[], None]]) -> None:
-    """Call them all, and then raise `WriteFailure` with what went wrong."""
+    """Call every writer, and then raise one `WriteFailure` for all that failed."""
     failures = []
     for write in writers:
         try:

@@ -76,7 +76,7 @@ class StartedWorker(Generic[S]):
     details: dict[str, Any]
     """What the worker says of its framework, and which Python it is."""
     passed_over: list[str]
-    """Why a Python that has the framework was not used."""
+    """For each Python that has the framework but was skipped, the reason."""
 
 
 @dataclass(eq=False)
@@ -109,8 +109,8 @@ class Launcher:
     ) -> StartedWorker[S]:
         """Start a worker in the first Python whose build of the framework can use the device.
 
-        `start` makes the first call, which imports the framework. The worker also sees the GPUs
-        `beside` its own.
+        `start` makes the first call, which imports the framework. `beside` lists further GPUs that
+        the worker may use.
         """
         passed_over: list[str] = []
         try:
@@ -133,8 +133,8 @@ class Launcher:
                         worker.adopt_legacy_process()
                 except BaseException as error:
                     worker.close()
-                    # Try the next Python also if the current one crashed, as a build does that
-                    # lacks its libraries or the GPU's code.
+                    # Try the next Python also after a crash in the current one: a build that
+                    # lacks its libraries, or the GPU's code, may crash at once.
                     may_be_unfit = isinstance(error, WorkerDied) and interpreter.origin == "current"
                     if not (isinstance(error, Unavailable) or may_be_unfit):
                         raise
@@ -247,7 +247,7 @@ def thread_variables(threads: int) -> dict[str, str]:
 
 
 def installed_backends(device: Device, given: dict[str, str]) -> Iterator[str]:
-    """What `--backends installed` means: those without a variant that need no install."""
+    """The backends for `--backends installed`: all that need no install and are not a variant."""
     for name, backend in working_backends():
         frameworks = (spec.framework for spec in backend.runners.values())
         if "+" not in name and all(_is_installed(each, device, given) for each in frameworks):

@@ -1,7 +1,8 @@
 """The script of a legacy subprocess, and the message format that it shares with its worker.
 
-Usage: `legacy_channel.py FILE CHANNEL_FD`. It must run on Python 3.6. Arrays travel as bytes,
-since an old NumPy cannot unpickle a new one's.
+A legacy subprocess holds a framework whose Python is too old to run a worker. Usage:
+`legacy_channel.py FILE CHANNEL_FD`. It must run on Python 3.6. Arrays travel as bytes, since an old
+NumPy cannot unpickle a new NumPy's arrays.
 """
 
 import ctypes

@@ -24,7 +24,8 @@ class LegacyProcess:
     """The subprocess. It shares the worker's log and process group, and so ends with the worker."""
 
     def __init__(self, file: Path) -> None:
-        from samegraph.ipc import legacy_channel  # imported late, as it needs NumPy
+        # Import it late, since it needs NumPy.
+        from samegraph.ipc import legacy_channel
 
         self._wire = legacy_channel
         self._numbers = count(1)
@@ -54,6 +55,7 @@ class LegacyProcess:
 
     def call(self, method: str, of: int = 0, /, **arguments: Any) -> Any:
         """Call a method of the program numbered `of`, or by default of the subprocess's server."""
+        # Tell the subprocess which programs have lost their owner, so that it frees them.
         forgotten = [self._forgotten.pop() for _ in range(len(self._forgotten))]
         request = {"object": of, "method": method, "arguments": arguments, "forgotten": forgotten}
         try:

@@ -43,7 +43,8 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) or type(value).__module__.partition(".")[0] in _SHARED_MODULES:
             return NotImplemented
-        for builtin in _BUILTIN_BASES:  # a subclass, such as NumPy's float64, is sent as its base
+        # Send a subclass of a built-in type, such as NumPy's float64, as that built-in type.
+        for builtin in _BUILTIN_BASES:
             if isinstance(value, builtin):
                 return builtin, (builtin(value),)
         raise TypeError(f"a {type(value).__name__} cannot be sent between processes")

@@ -17,20 +17,21 @@ class ModelRef:
 
     spec: ModelSpec | None = None
     file: str | None = None
-    """The model as ONNX, unless it is the zoo's."""
+    """The model's ONNX file. None for a zoo model."""
     folder: str = ""
     inputs: dict[str, str] = field(default_factory=dict)
     """The index of the given inputs that are stored in `folder`."""
     outputs: dict[str, str] = field(default_factory=dict)
+    """The index of the expected outputs that are stored in `folder`."""
     in_train_mode: bool = False
-    """Whether the graph was exported in the module's `train()`, separately from inference's."""
+    """Whether training has a graph of its own, exported with the module in `train()`."""
     is_random: bool = False
     """Whether the module draws random numbers in `train()`."""
     fixed: list[str] = field(default_factory=list)
     """The inputs, such as lengths, that keep their given values in every batch."""
 
     def batch(self, graph: Graph, seed: int) -> Arrays:
-        """A batch of the given inputs where their shapes fit, and of random ones elsewhere."""
+        """A batch with the user's inputs where their shapes fit, and random values elsewhere."""
         drawn: Arrays = load_plugin("data.synthetic").batch(graph, seed)
         given = load_arrays(self.inputs, Path(self.folder))
         fits = {name for name in given.keys() & drawn if given[name].shape == drawn[name].shape}
@@ -48,12 +49,13 @@ class ModelRef:
     def source(self, graph: Graph, seed: int, for_gate: bool = False) -> Source:
         """The module or file that the graph was made from.
 
-        With `for_gate`, the module runs without dropout, and draws the same numbers in each call.
+        With `for_gate` (for the parity gate), the module runs without dropout, and draws the same
+        random numbers in each call.
         """
         if (spec := self.spec) is None or not spec.is_module:
             return Source(file=self.file)
 
-        # This imports PyTorch, so it is called only if a converter asks for the module.
+        # Load the module only when a converter asks for it, since that imports PyTorch.
         def module(names: Any) -> BoundModule:
             needs_weights = bool(graph.unsupported_reason) or self.in_train_mode
             loaded = load_plugin("zoo.sources").load(spec, seed, needs_weights)

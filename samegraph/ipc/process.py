@@ -17,7 +17,8 @@ from samegraph.system.limits import out_of_memory_kills
 from samegraph.system.process_guard import guarded_process, how_it_ended
 
 _ENTRY = Path(__file__).parent.parent / "worker" / "entry.py"
-_LONGEST_WAIT = 2e6  # seconds: the system call takes milliseconds in 32 bits
+# In seconds. Waits are capped, since the system call takes milliseconds in 32 bits.
+_LONGEST_WAIT = 2e6
 
 
 class Worker(Generic[S]):
@@ -107,7 +108,7 @@ class Worker(Generic[S]):
             kills = out_of_memory_kills()
             if kills is None or kills != self._kills_before:
                 return OutOfMemory("the system killed the worker for memory; try a smaller batch")
-        # Look for bad_alloc at the end of the log, since C++ aborts when an allocation fails.
+        # C++ aborts when an allocation fails, so look for its message at the end of the log.
         if code < 0 and b"std::bad_alloc" in self._log.read_bytes()[-20_000:]:
             return OutOfMemory(f"the worker could not allocate memory; see {self._log}")
         return WorkerDied(f"the worker {how_it_ended(code)}; see {self._log}")

@@ -1,4 +1,8 @@
-"""What the parent may ask of each kind of worker. `samegraph.worker` implements these."""
+"""What the parent may ask of each kind of worker. `samegraph.worker` implements these.
+
+A phase is one timed call: inference, forward, backward or iteration. A block is one backend's
+uninterrupted run of timed calls within a round.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
@@ -45,7 +49,7 @@ class AddonService(Protocol):
     """Lets a worker use a package that is installed outside its Python."""
 
     def lacks(self, module: str) -> str | None:
-        """If the module is missing, the build of Python to install it for."""
+        """None if the module is installed, or else the ABI tag of the Python to install it for."""
 
     def add_import_path(self, folder: str) -> None:
         """Make the packages in this folder importable."""
@@ -66,9 +70,9 @@ class BackendService(AddonService, Protocol):
         """Run the parity gate against the reference data (float64 results) in this folder."""
 
     def check_case(self, path: str, optimized: bool = True) -> Parity | None:
-        """Check one stored case: a graph with its inputs and its expected results.
+        """Check one stored case: a graph with its inputs and expected results.
 
-        Returns None if graph optimisations cannot be switched off as asked.
+        Returns None if `optimized` is false and the backend cannot switch graph optimisations off.
         """
 
     def reads_the_file(self) -> bool:
@@ -78,7 +82,7 @@ class BackendService(AddonService, Protocol):
         """Build the program in the fastest of these layouts, tried together if memory allows."""
 
     def warm_up(self, calls: int = 1) -> replies.WarmUpReply:
-        """Run each phase untimed, at least this often."""
+        """Run each phase untimed, at least `calls` times."""
 
     def block(self, phases: tuple[str, ...], step_ms: float, calls: int = 1) -> replies.BlockReply:
         """Time one block: back-to-back calls of these phases for `BLOCK_MS`, at least `calls`."""
@@ -99,7 +103,7 @@ class BackendService(AddonService, Protocol):
         """Run one MLPerf trial. Returns LoadGen's log by key."""
 
     def profile(self) -> Profile:
-        """Time each operator. This ends the timed program, so that two are never in memory."""
+        """Time each operator. The timed program is freed first, to make room for a new one."""
 
     def unload(self) -> int:
         """Free the model. Returns the process's peak RSS in bytes."""
@@ -124,7 +128,7 @@ class TrainingService(MemoryService, Protocol):
         """Continue from this step, with the weights and moments that `save_state` returns."""
 
     def load_weights(self, folder: str, weights: ArrayIndex) -> None:
-        """Rebuild the inference program with these weights, since its own are frozen."""
+        """Rebuild the inference program with these weights, since a built one's are frozen."""
 
     def listen(self, pipes: list[str]) -> None:
         """Start reading the loader's batches, from one pipe for each replica."""
@@ -154,7 +158,7 @@ class ReplicaService(TrainingService, Protocol):
         """Connect to the other processes."""
 
     def check_replicas(self, reference_data: str) -> replies.ReplicaCheckReply:
-        """Run the parity gate on the replicas together. It comes before `build`."""
+        """Run the parity gate on the replicas together. Call it before `build`."""
 
     def engine(self) -> tuple[str, float | None]:
         """The name of the framework's data-parallel engine, and its bucket size in MiB."""

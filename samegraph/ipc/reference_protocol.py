@@ -16,7 +16,11 @@ InputTypes = dict[str, TensorType]
 
 
 class ReferenceService(Protocol):
-    """The worker that fetches and exports models, and evaluates them in float64."""
+    """The worker that fetches and exports models, and evaluates them in float64.
+
+    Its results are the reference data that the parity gate compares backends with. A case is one
+    graph with its inputs, expected results and error bounds.
+    """
 
     def start(self, target: Target) -> Details:
         """Import PyTorch."""
@@ -48,13 +52,13 @@ class ReferenceService(Protocol):
         """What a user's module does in `train()`."""
 
     def store_weights(self, spec: ModelSpec, names: list[str], folder: str) -> ArrayIndex:
-        """Store these of a module's weights. One that has several names keeps the first."""
+        """Store these weights of a module. A tied weight is stored once, under its first name."""
 
     def has_own_gradients(self, graph: str, ref: ModelRef) -> bool:
-        """Whether a module gives its training graph's outputs, but other gradients."""
+        """Whether a module has the same outputs as its training graph, but different gradients."""
 
     def samples_are_independent(self, small: str, large: str) -> bool:
-        """Whether the large graph, fed copies of a batch, repeats the small one's outputs."""
+        """Whether the large graph, fed copies of a batch, repeats the small graph's outputs."""
 
     def evaluate(
         self, graph: str, ref: ModelRef, mode: Mode, target: Target, folder: str, replicas: int = 1
@@ -75,9 +79,9 @@ class ReferenceService(Protocol):
     def find_overflow(
         self, case: str, precision: Precision, before: str | None = None
     ) -> tuple[str, str] | None:
-        """The first node of a stored case whose output is out of range, and a description of that.
+        """The first node of a stored case whose output overflows the precision, and a description.
 
-        With `before`, it looks only among the nodes that lead to that tensor.
+        With `before`, only the nodes that lead to that tensor are searched.
         """
 
 

@@ -13,7 +13,7 @@ _Reply = TypeVar("_Reply")
 
 
 def merged(replies: list[_Reply]) -> _Reply:
-    """The reply of a replica group: its type's `merge` of them all, or else the first."""
+    """Combine a replica group's replies with their type's `merge`, or else take the first."""
     merge = getattr(replies[0], "merge", None)
     return merge(replies) if merge else replies[0]
 
@@ -34,6 +34,7 @@ class BuildReply:
     cpu_operators: list[str]
     caveat: str | None
     missing_phases: dict[str, str]
+    """For each phase that the program lacks, the reason."""
 
     @classmethod
     def merge(cls, replies: list[Self]) -> Self:
@@ -84,6 +85,7 @@ class TrainReply:
     score: Score
     losses: list[float]
     crc_before: int
+    """The checksum of the batches before these steps."""
     crc: int
     """The checksum of all batches so far."""
 

@@ -5,7 +5,8 @@ from operator import sub
 import psutil
 
 _MAX_STEAL = 0.1
-_MIN_SECONDS = 2  # no warning on less CPU time than this, as the counters tick coarsely
+# Do not warn on less CPU time than this, since the kernel's counters are too coarse.
+_MIN_SECONDS = 2
 _WARNING = (
     f"This virtual machine's host withheld over {_MAX_STEAL:.0%} of the processor time asked of"
     " it. That slows frameworks whose threads sleep between operators, such as TensorFlow, more"

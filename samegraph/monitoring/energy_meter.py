@@ -9,6 +9,7 @@ from samegraph.monitoring.power import Meter, Trace, find_rapl, sampling
 from samegraph.results.measures import Energy, Power, ReplicaInfo
 from samegraph.system.devices import Device
 
+# The time between two readings of a meter.
 _PERIOD_SECONDS, _BRIEF_PERIOD_SECONDS = 2.0, 0.1
 _MAX_READINGS = 500
 
@@ -65,12 +66,13 @@ class EnergyMeter:
     def powers(self, samples: int) -> dict[str, Power]:
         """Each meter's average power, given how many input samples were processed."""
         powers = {name: x.power(samples / self.seconds) for name, x in self._traces.items()}
+        # Thin out a long trace, to keep the results file small.
         for power in powers.values():
             power.trace = {k: x[:: 1 + len(x) // _MAX_READINGS] for k, x in power.trace.items()}
         return powers
 
     def energy(self, phase: str, samples: int) -> Energy | None:
-        """The record for a row, or None without meters or samples."""
+        """The `Energy` record of a row. None if there is no meter or no input was processed."""
         if not (self._traces and samples):
             return None
         return Energy(phase=phase, seconds=self.seconds, samples=samples, **self.powers(samples))

@@ -6,7 +6,8 @@ from typing import Any
 
 from samegraph.system.devices import Device
 
-# nvmlClocksEventReason bits. The others (idle, application and display clocks) are settings.
+# The nvmlClocksEventReason bits that mean throttling. The bits for idle, application and display
+# clocks are left out, since they only reflect settings.
 _THROTTLES = {
     0x04: "power cap",
     0x08: "hardware slowdown",
@@ -26,7 +27,8 @@ class NvmlGpu:
     def _query(self, what: str, *arguments: Any) -> Any:
         try:
             return getattr(self._nvml, f"nvmlDeviceGet{what}")(self._handle, *arguments)
-        except Exception:  # which error an older driver gives depends on the bindings' release
+        except Exception:
+            # Catch any error: which one an older driver gives depends on pynvml's release.
             return None
 
     def readings(self) -> dict[str, float | None]:
@@ -57,7 +59,7 @@ class NvmlGpu:
         return None if millijoules is None else millijoules / 1000
 
     def processes(self) -> dict[int, int | None]:
-        """Each process's GPU memory in bytes, by its PID on the host, not that in a container."""
+        """Each process's GPU memory in bytes, by its PID on the host (not in a container)."""
         return {x.pid: x.usedGpuMemory for x in self._query("ComputeRunningProcesses") or ()}
 
 

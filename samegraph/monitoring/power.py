@@ -26,7 +26,7 @@ class Meter(Protocol):
 
 
 class Rapl:
-    """The CPU packages' RAPL energy counters. They wrap within minutes, so read them often."""
+    """The CPU packages' RAPL energy counters. They overflow within minutes, so read them often."""
 
     def __init__(self, zones: list[Path]) -> None:
         self._ranges = {zone: int((zone / "max_energy_range_uj").read_text()) for zone in zones}
@@ -52,7 +52,7 @@ class Rapl:
 def find_rapl() -> Rapl | None:
     """The CPU's meter, if it is readable. Most systems let only root read it.
 
-    Only package zones are used, as the others would count the same energy twice.
+    Only RAPL's package zones are used, since the other zones overlap with them.
     """
     with suppress(OSError, ValueError):
         zones = sorted(_POWERCAP.glob("intel-rapl:*"))
@@ -92,7 +92,10 @@ class Trace:
         )
 
     def _counted_watts(self) -> float | None:
-        """The mean power by the energy counter. None if it did not move, as in short NVML runs."""
+        """The mean power according to the energy counter.
+
+        None if the counter did not advance, as happens with NVML in a short run.
+        """
         points = [(x["seconds"] or 0, x["joules"]) for x in self._lines if x["joules"] is not None]
         if len(points) < 2 or points[-1][1] <= points[0][1]:
             return None

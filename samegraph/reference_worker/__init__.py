@@ -1,1 +1,4 @@
-"""The worker that exports models and evaluates the reference, in PyTorch."""
+"""The PyTorch worker that exports models and computes the reference results.
+
+These are the float64 results that the parity gate compares each backend with.
+"""

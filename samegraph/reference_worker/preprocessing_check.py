@@ -8,7 +8,8 @@ from samegraph.errors import BadModel
 from samegraph.plugins import load_plugin
 from samegraph.training.classifier import Classifier
 
-_LARGEST_DIFFERENCE = 0.015  # of the pixels' range, on average; a shift by one pixel gives 0.005
+# The mean difference allowed, as a share of the pixels' range. A shift by one pixel gives 0.005.
+_LARGEST_DIFFERENCE = 0.015
 
 
 def check_preprocessing(spec: ModelSpec, classifier: Classifier) -> None:

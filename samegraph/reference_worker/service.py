@@ -134,7 +134,7 @@ class Service(ReferenceService):
 
     @contextmanager
     def _module(self, spec: ModelSpec) -> Iterator[Any]:
-        """Give the loaded module, which is kept for later calls about the same model."""
+        """Yield the model's loaded module, which is cached for later calls about the same model."""
         try:
             with seldom_collecting():
                 if self._loaded is None or spec != self._loaded_from:

@@ -45,7 +45,7 @@ class Changes:
 
     found: list[Change] = field(default_factory=list)
     broken: list[str] = field(default_factory=list)
-    """What was timed before, and fails now."""
+    """Messages about what was timed in the old run, but fails in the new run."""
     notes: list[str] = field(default_factory=list)
 
     def table(self, threshold: float) -> Table:
@@ -94,6 +94,7 @@ def changes_between(old: RunResults, new: RunResults) -> Changes:
 
 
 def _by_identity(results: RunResults) -> dict[tuple[object, ...], Row]:
+    """The rows by model, backend and settings. Rows that share all of these are numbered."""
     rows = {}
     seen = Counter[tuple[str, ...]]()
     for row in results.rows:

@@ -1,4 +1,4 @@
-"""Merges result files into one report. Ranks stay within the cell that they were measured in."""
+"""Merges result files into one report. Backends are never ranked across cells."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ SEPARATE_PARTS_NOTE = "Each part below was measured separately. Nothing is ranke
 
 
 def merged(runs: Sequence[RunResults]) -> list[RunResults]:
-    """Merge the runs into as few parts as possible.
+    """Merge the runs into as few parts as possible. A part is shown in a report as one run.
 
     Two runs are merged if their machines and software match, and they have no cell in common.
     """
@@ -63,7 +63,7 @@ def part_title(results: RunResults) -> str:
 
 
 def environment_table(environment: dict[str, Any]) -> Table:
-    """The machine and software as a table, without interpreter paths, as reports get shared."""
+    """The machine and software as a table. Interpreter paths are private, and so left out."""
     plain = {key: value for key, value in environment.items() if key != "frameworks"}
     for name, details in environment.get("frameworks", {}).items():
         plain[name] = {k: x for k, x in details.items() if k not in ("interpreter", "origin")}

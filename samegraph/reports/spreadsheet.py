@@ -17,7 +17,8 @@ from samegraph.results.sharing import shareable
 from samegraph.stats.percentiles import QUANTILES
 from samegraph.tables.grouping import format_values
 
-# Programs may read these by position, so they keep their order, and new columns follow them.
+# Keep these columns in this order and add new ones after them, since programs may read them by
+# position.
 _FIRST_COLUMNS = """
     model graph parameters backend variant label version mode device batch_size precision
     data_format threads optimizer weight_decay seed status reason parity first_bad_node

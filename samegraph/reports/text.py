@@ -36,7 +36,7 @@ def table_lines(table: Table) -> list[str]:
 
 
 def columns(lines: Sequence[Line], alignments: str) -> list[str]:
-    """Align the lines that are cells, `<` or `>` each; a string is a heading and stays as it is."""
+    """Align lines in columns, by a `<` or `>` for each. A string is a heading, and stays as is."""
     shown = [line if isinstance(line, str) else [*map(printable, line)] for line in lines]
     cells = [line for line in shown if not isinstance(line, str)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

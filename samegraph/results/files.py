@@ -15,6 +15,7 @@ from samegraph.files.text import check_format, read_text
 from samegraph.results.records import FORMAT, Phase, Row, RunHeader, RunResults
 from samegraph.results.sharing import shareable
 
+# The types to validate, for those keys of `environment` that reports depend on.
 _ENVIRONMENT: dict[str, Any] = {
     "cores": dict[str, int | None],
     "gpu": dict[str, Any] | None,
@@ -57,9 +58,9 @@ def _plain(record: Any) -> dict[str, Any]:
 
 
 def load_results_file(path: str | os.PathLike[str]) -> RunResults:
-    """Read a file that `--json` wrote. Raises `ValueError`, with the cause, for any other.
+    """Read a file that `--json` wrote. Raises `ValueError`, with the cause, for any other file.
 
-    A later release may add keys without raising the format, so those only get a warning.
+    Unknown keys only get a warning, since a later release may add keys and keep the format number.
     """
     results, unknown = read_results(Path(path))
     if unknown:

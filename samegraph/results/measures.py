@@ -41,7 +41,7 @@ class BatchSearch:
     largest: int | None
     """The largest batch size that fits; None if not even one sample does."""
     too_large: int | None
-    """The smallest that was seen not to fit; None if something else ended the search."""
+    """The smallest batch size that did not fit; None if something else ended the search."""
     limit_bytes: int | None
     reason: str | None = None
     """What ended the search, if memory did not."""
@@ -99,7 +99,7 @@ class Scaling:
     samples_per_second_per_replica: float | None = None
     one_replica_ms: float | None = None
     efficiency: float | None = None
-    """The time of one replica alone over that of all, each with the same batch and threads."""
+    """One replica's step time over that of all together, with the same batch and threads each."""
     efficiency_ci: list[float] | None = None
     independent_ms: float | None = None
     """The time of an iteration of the same replicas without all-reduce."""
@@ -107,6 +107,7 @@ class Scaling:
     """The time that all-reduce adds to `independent_ms`."""
     communication_ci_ms: list[float] | None = None
     seats: list[ReplicaInfo] = field(default_factory=list)
+    """Where each replica ran."""
 
 
 @dataclass(kw_only=True)
@@ -126,7 +127,7 @@ class Scenario:
     name: str
     metric: str
     value: float | None
-    """None if a server met its bound at no rate that was tried."""
+    """The metric's value. None if a server missed its latency bound at every rate tried."""
     unit: str
     valid: bool
     latency_bound_ms: float | None = None
@@ -166,20 +167,20 @@ class Profile:
 
 @dataclass(kw_only=True)
 class Score:
-    """The loss and accuracy over one pass through some samples. Accuracies run from 0 to 1."""
+    """The loss and accuracy on some samples of a data set. Accuracies run from 0 to 1."""
 
     samples: int
     loss: float
     top1: float
     top5: float | None
-    """None with five classes or fewer."""
+    """The top-5 accuracy. None with five classes or fewer."""
     compute_seconds: float
     data_seconds: float
     """The time spent waiting for the data loader."""
 
     @property
     def seconds(self) -> float:
-        """The time of the pass: computing and waiting for data."""
+        """The total time: computing and waiting for data."""
         return self.compute_seconds + self.data_seconds
 
 
@@ -203,7 +204,7 @@ class Training:
     warmup_steps: int = 0
     augment: bool = False
     has_dropout: bool = False
-    """Each framework draws its own masks, so the losses of single steps then differ."""
+    """Whether the model has dropout. Frameworks draw different masks, so step losses differ."""
     target_accuracy: float | None = None
     seconds_to_target: float | None = None
     compute_seconds: float = 0
@@ -214,5 +215,6 @@ class Training:
     losses: list[float] = field(default_factory=list)
     """The training loss at each step."""
     milestones: list[EvalPoint] = field(default_factory=list)
+    """The scores at each evaluation during the training."""
     resumed_at: list[int] = field(default_factory=list)
     checkpoint: str | None = None

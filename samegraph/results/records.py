@@ -19,17 +19,18 @@ class Parity:
     bad_nodes: list[str] = field(default_factory=list)
     """All the nodes at fault, as in a fusion."""
     cause: str | None = None
-    """kernel, optimizer, exporter, overflow, weights or structure; None if it is not known."""
+    """The kind of fault, if known: kernel, optimizer, exporter, overflow, weights or structure."""
     part: str | None = None
     """The check that did not pass: source, expect, load, nodes, dropout, optimizer, program,
-    rescaled, segments, power, exchange, replicas or against."""
+    rescaled, segments, power (sensitivity), exchange (all-reduce), replicas or against.
+    """
     direction: str | None = None
     """What is wrong: forward, backward or update."""
     detail: str | None = None
     error: float | None = None
     """The relative error of the first tensor that was wrong; None also if it is not finite."""
     absolute_error: float | None = None
-    """That tensor's largest difference from the right one."""
+    """That tensor's largest difference from the reference."""
     allowed: float | None = None
     node: dict[str, Any] | None = None
     """The bad node's `op` and `attributes`, and its `inputs` and `outputs` as name, type, shape."""
@@ -52,7 +53,7 @@ class Phase:
     ci_ms: list[float] | None
     """The median's 95% interval, which takes six rounds or more."""
     baseline: str | None = None
-    """The row's baseline, or another backend if that one lacks this phase."""
+    """The backend that `ratio` refers to: the row's baseline, unless that lacks this phase."""
     ratio: float | None = None
     """This backend's time over the baseline's."""
     ratio_ci: list[float] | None = None
@@ -66,6 +67,7 @@ class Phase:
     percentiles: dict[str, measures.Percentile | None] | None = None
     """The `latency` command's percentiles. A percentile with too few timed calls is None."""
     derived: bool = False
+    """Whether the time is the difference of two others. No current backend needs this."""
     samples_ms: list[list[float]]
     """The time of every call, in one list per round."""
 
@@ -123,17 +125,17 @@ class Row:
     transfers: bool = False
     """Whether copies from and to the host are included in the times."""
     cell: str | None = None
-    """Identifies what was asked for. The rows that share it were compared with each other."""
+    """Identifies the cell, one model with one set of options, whose rows are compared."""
     baseline: str | None = None
     named: bool = True
-    """False if it was only asked for through `all` or `installed`."""
+    """Whether the user named this backend, rather than selecting it by `all` or `installed`."""
     status: Status = Status.OK
     reason: str | None = None
     parity: Parity = field(default_factory=Parity)
     startup_seconds: dict[str, float] = field(default_factory=dict)
     missing_phases: dict[str, str] = field(default_factory=dict)
     phases: dict[str, Phase] | None = None
-    """None when nothing was to be timed."""
+    """The times of each phase. None if the command times nothing."""
     yardstick_ms: list[float] = field(default_factory=list)
     """For each round, the time of the drift probe: fixed work that uses no framework."""
     throttled_periods: int = 0
@@ -161,7 +163,7 @@ class Row:
 
     @property
     def problem(self) -> str | None:
-        """Why it does not count as a success."""
+        """Why the row does not count as a success, or None if it does."""
         if self.status != Status.OK:
             return f"{self.status}: {self.reason}"
         if self.phases is None and self.parity.verdict != Verdict.PASS:
@@ -183,7 +185,7 @@ class RunHeader:
     finished_cells: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
-    """Why cells of a sweep have no rows."""
+    """For each cell of a sweep that has no rows, the reason."""
 
 
 @dataclass(kw_only=True, repr=False)
@@ -219,7 +221,11 @@ class RunResults(RunHeader):
             self.warnings.append(warning)
 
     def _counted(self) -> list[Row]:
-        """The rows that decide `ok`: not unsupported ones under `all`, nor a sweep's OOMs."""
+        """The rows that decide `ok`.
+
+        Left out are unsupported backends that the user did not name, and a sweep's out-of-memory
+        rows.
+        """
         return [
             row
             for row in self.rows

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 
 Rounds = Sequence[Sequence[float]]
+"""The time of each call in ms, in one sequence per round."""
 MIN_ROUNDS_FOR_INTERVAL = 6
 
 
@@ -30,19 +31,25 @@ def median_with_interval(values: Sequence[float]) -> Estimate:
 
 
 def time_of(rounds: Rounds) -> Estimate:
-    """The median of the rounds' medians. Samples in a round are correlated, so it counts once."""
+    """The median of the rounds' medians. A round counts once, as its timings are correlated."""
     return median_with_interval([median(samples) for samples in rounds])
 
 
 def paired_ratio(rounds: Rounds, baseline: Rounds) -> Estimate:
-    """The median ratio of interleaved rounds, in which a slow period hits both and cancels."""
+    """The median of the round-by-round ratios of two interleaved backends.
+
+    A slow period hits both backends, and so cancels.
+    """
     pairs = zip(rounds, baseline, strict=True)
     logs = median_with_interval([math.log(median(own) / median(other)) for own, other in pairs])
     return Estimate(math.exp(logs.value), logs.interval and [*map(math.exp, logs.interval)])
 
 
 def unpaired_ratio(rounds: Rounds, baseline: Rounds) -> Estimate:
-    """The ratio of backends timed one after the other, with the widest interval theirs allow."""
+    """The ratio of backends timed one after the other.
+
+    Its interval is the widest that the two backends' own intervals allow.
+    """
     own, other = time_of(rounds), time_of(baseline)
     interval = None
     if own.interval and other.interval:

@@ -12,12 +12,15 @@ _TAIL = 0.025
 
 
 def min_samples(share: float) -> int:
-    """The fewest samples for this percentile: with fewer, even the slowest may well be below it."""
+    """The fewest timings that can bound this percentile.
+
+    With fewer, even the slowest timing may well be below the true percentile.
+    """
     return math.ceil(math.log(_TAIL) / math.log(share))
 
 
 def percentiles(rounds: Rounds) -> dict[str, Percentile | None]:
-    """Estimate each of `QUANTILES` from all rounds' samples. One with too few samples is None."""
+    """Estimate each of `QUANTILES` from all rounds' timings. None where there are too few."""
     each = [sorted(samples) for samples in rounds]
     pooled = sorted(sample for samples in each for sample in samples)
     found = {name: _percentile(pooled, each, share) for name, share in QUANTILES.items()}
@@ -42,7 +45,7 @@ def _percentile(pooled: list[float], rounds: Rounds, share: float) -> Percentile
 
 
 def _design_effect(rounds: Rounds, value: float) -> float:
-    """How many of these correlated samples are worth one independent sample."""
+    """How many of these correlated timings are worth one independent timing."""
     below = [bisect_right(samples, value) for samples in rounds]
     count = sum(map(len, rounds))
     share = sum(below) / count

@@ -15,7 +15,7 @@ _MIN_GPU_SPEEDUP = 1.03
 
 @dataclass
 class TimingRecord:
-    """A row and its samples so far."""
+    """A row and its timings so far."""
 
     row: Row
     rounds: dict[str, list[list[float]]] = field(default_factory=dict)
@@ -26,7 +26,7 @@ class TimingRecord:
 
 
 def fill_phases(records: list[TimingRecord]) -> None:
-    """Fill each row's `phases` from its samples. The first ranked row is the baseline."""
+    """Fill each row's `phases` from its timings. The first ranked row is the baseline."""
     ranked = [record for record in records if record.row.is_ranked]
     for record in records:
         record.row.baseline = ranked[0].row.label if ranked else None

@@ -1,7 +1,7 @@
 """Interleaves the backends, so that a noisy machine slows them all alike.
 
-A block is a short run of back-to-back calls of one backend. A round is one block of each backend.
-Here a sample is the time of one call.
+A block is one backend's uninterrupted run of timed calls. A round has one block of each backend for
+each sequence of phases. Here a sample is the time of one call.
 """
 
 import math
@@ -13,15 +13,16 @@ from samegraph.results.records import Row
 from samegraph.stats.ranking import TimingRecord
 
 BLOCK_MS = 100.0
-"""The least time for which one backend is timed before the next takes its turn."""
+"""The shortest length of a block."""
 Samples = dict[str, list[float]]
-"""Milliseconds by phase."""
+"""The time of each call in ms, by phase."""
 
 
 _MIN_ROUNDS, _MAX_ROUNDS = 9, 24
 _FAST_MS = 50
 _BUDGET_MS_PER_SEQUENCE = 9_000
-_LATENCY_SAMPLES, _LATENCY_BUDGET_MS = 400, 3_000  # for each backend; p99 takes 368
+# The default number of timings, and the time limit, of each backend. p99 needs 368 timings.
+_LATENCY_SAMPLES, _LATENCY_BUDGET_MS = 400, 3_000
 
 
 class Timed(Protocol):
@@ -32,7 +33,7 @@ class Timed(Protocol):
     """Roughly what one call takes, for each sequence of phases that is timed together."""
 
     def block(self, phases: tuple[str, ...]) -> Samples:
-        """Time one block of calls. Returns no samples if the backend has failed."""
+        """Time one block of calls. The result is empty if the backend has failed."""
 
 
 def default_rounds(group: Sequence[Timed]) -> int:
@@ -45,7 +46,10 @@ def default_rounds(group: Sequence[Timed]) -> int:
 
 
 def calls_per_block(samples: int | None, rounds: int, step_ms: float) -> int:
-    """The calls that a block needs to reach `samples`, or else enough for p99 if that is quick."""
+    """The calls per block that give `samples` timings in all.
+
+    By default, aim at enough timings for p99, unless that would take too long.
+    """
     return math.ceil((samples or min(_LATENCY_SAMPLES, _LATENCY_BUDGET_MS / step_ms)) / rounds)
 
 
@@ -59,7 +63,7 @@ def run_round(
 ) -> None:
     """Time one block of each backend for each sequence of phases, in shuffled order.
 
-    The samples are recorded only once the round is complete, so that rounds pair up.
+    The timings are recorded only once the round is complete, so that rounds pair up.
     """
     taken: list[tuple[Timed, Samples]] = []
     for phases in dict.fromkeys(phases for backend in group for phases in backend.step_ms):

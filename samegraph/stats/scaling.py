@@ -10,7 +10,7 @@ from samegraph.stats.ranking import TimingRecord, ratio_between
 def fill_scaling(
     record: TimingRecord, single: TimingRecord, independent: TimingRecord | None
 ) -> None:
-    """Fill the row's `scaling` by comparing its times with two reference runs.
+    """Fill the row's `scaling` by comparing its times with those of two other runs.
 
     `single` is one replica with the same batch and threads. `independent` is the same replicas
     without all-reduce.

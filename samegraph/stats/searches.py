@@ -21,6 +21,7 @@ def next_batch(fits: dict[int, int | None], too_large: int | None, limit: int | 
 
 
 def _extrapolated(fits: dict[int, int | None], limit: int | None) -> int:
+    """Extrapolate linearly to the batch size whose memory reaches the limit. 0 if unknown."""
     known = sorted((size, used) for size, used in fits.items() if used is not None)
     if limit is None or len(known) < 2:
         return 0

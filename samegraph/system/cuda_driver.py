@@ -17,7 +17,7 @@ _STUB_LIBRARY, _BUSY, _NO_DEVICE = 34, 46, 100
 def gpus() -> list[dict[str, Any]]:
     """Describe each visible GPU, as keyword arguments for `Device`.
 
-    They are in the order in which the frameworks number them, which is not NVML's.
+    They are in CUDA's order, which the frameworks use but NVML does not.
     """
     driver = _driver()
     count = ctypes.c_int()
@@ -27,7 +27,7 @@ def gpus() -> list[dict[str, Any]]:
 
 
 def driver_failure() -> str | None:
-    """Why an installed driver does not start. A machine without a GPU is no failure."""
+    """Why an installed driver does not start. None if it starts, or there is no driver or GPU."""
     driver = _driver()
     if driver is None or (code := driver.cuInit(0)) in (0, _STUB_LIBRARY, _NO_DEVICE):
         return None

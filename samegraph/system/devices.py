@@ -84,7 +84,7 @@ def cuda_devices() -> list[Device]:
 
 
 def describe_gpu(device: Device) -> str:
-    """An NVIDIA GPU's facts that decide which builds run on it, and how many at once."""
+    """Describe an NVIDIA GPU: its compute capability, memory, driver and compute mode."""
     capability = ".".join(map(str, device.capability or ()))
     cuda = ".".join(map(str, device.cuda_version or ()))
     facts = f"compute capability {capability}, {(device.memory_bytes or 0) / 2**30:.0f} GiB"

@@ -57,7 +57,7 @@ def available_memory() -> int:
 
 
 def out_of_memory_kills() -> int | None:
-    """How many processes the kernel has killed for memory, where it says so."""
+    """How many processes the kernel has killed for memory. None if the kernel does not say."""
     count = re.search(r"^oom_kill (\d+)$", _text(Path("/proc/vmstat")), re.M)
     return int(count[1]) if count else None
 

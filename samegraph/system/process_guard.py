@@ -14,7 +14,7 @@ _GUARD = ["/bin/sh", "-c", "trap '' HUP; read _; kill -s KILL 0"]
 
 @contextmanager
 def guarded_process(command: Sequence[str], **options: Any) -> Iterator[Popen[bytes]]:
-    """Start a process that is killed, with its children, when the block or this process ends."""
+    """Start a process that is killed, with its children, on exit or when this process ends."""
     with (
         Popen(_GUARD, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, process_group=0) as guard,
         Popen(command, stdin=DEVNULL, process_group=guard.pid, **options) as child,

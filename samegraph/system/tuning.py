@@ -1,4 +1,4 @@
-"""What changes the kernels that a framework picks, beside the options of a run."""
+"""Finds the environment variables and CPU features that affect a framework's choice of kernels."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from samegraph.privacy import is_secret
 
-# TensorFlow's variables are matched by longer prefixes, since Terraform's also start with TF_.
+# List TensorFlow's prefixes one by one, since Terraform's variables also start with TF_.
 _TUNING = re.compile(
     r"(XLA|JAX|ONEDNN|DNNL|MKL|MKLDNN|MXNET|OMP|KMP|GOMP|OPENBLAS|ATEN|TORCH|TORCHINDUCTOR|PYTORCH"
     r"|ORT|OV|CUDNN|CUBLAS|MALLOC|ND4J)_|LD_PRELOAD$|CUDA_LAUNCH_BLOCKING$"

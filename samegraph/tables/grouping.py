@@ -1,4 +1,7 @@
-"""Sorts rows into their cells, and names each cell by what sets it apart."""
+"""Sorts rows into cells, and names each cell by the settings that set it apart.
+
+A cell is one model with one set of options, run on several backends.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
@@ -37,7 +40,7 @@ def grouped(rows: Iterable[Row], key: Callable[[Row], _Key]) -> dict[_Key, list[
 
 
 def settings(row: Row) -> dict[str, str]:
-    """The row's settings in words. Shapes have N for the batch, so as not to change with it."""
+    """The row's settings in words. Shapes have N for the batch size, so as not to vary with it."""
     labels = {name: _label(text, getattr(row, name)) for name, text in LABELS.items()}
     return {
         "batch_size": labels["batch_size"],
@@ -54,12 +57,15 @@ def settings(row: Row) -> dict[str, str]:
 
 
 def _label(text: str, value: object) -> str:
-    """Empty for a setting that is off. A whole number, such as seed 0, is never off."""
+    """A setting in words, or empty if it is off. An integer, such as seed 0, is never off."""
     return text.format(value) if value or type(value) is int else ""
 
 
 def timed_rows(group: Group, name: str, is_ranked: bool = True) -> list[tuple[Row, Phase]]:
-    """The ranked rows that have this phase, the fastest first, or else the unranked ones."""
+    """The ranked rows that have this phase, the fastest first.
+
+    With `is_ranked` false, the unranked rows instead, in their given order.
+    """
     pairs = [
         (row, row.phases[name])
         for row in group.rows

@@ -1,4 +1,4 @@
-"""The base of the services that may need a package from outside their Python."""
+"""The base of the services that may need an add-on: a package from outside their Python."""
 
 import sys
 import sysconfig
@@ -8,7 +8,7 @@ from samegraph.ipc import protocol
 
 
 class AddonService(protocol.AddonService):
-    """Implements the protocol of that name."""
+    """Implements `protocol.AddonService`."""
 
     def lacks(self, module: str) -> str | None:
         return None if find_spec(module) else f"{sysconfig.get_config_var('SOABI')}"

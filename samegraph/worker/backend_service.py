@@ -46,6 +46,7 @@ from samegraph.worker.timing.rss import peak_rss_bytes
 from samegraph.worker.timing.transfers import RoundTrip
 
 _ROUND_TRIP_MS = 200
+# A graph with fewer parameters and activations than these counts as small.
 _LIGHT_PARAMETERS, _LIGHT_ACTIVATIONS = 50_000_000, 500_000_000
 _MAPS = Path("/proc/self/maps")
 
@@ -90,7 +91,10 @@ def importing_framework() -> Iterator[None]:
 
 
 def import_backend(converter: str, runner: str, target: Target) -> ProgramBuilder:
-    """Import a backend's two plug-ins. The runner comes first, as it may prepare the import."""
+    """Import a backend's runner and then its converter.
+
+    The runner may have to prepare the framework's import.
+    """
     with importing_framework():
         runner_module = load_plugin(runner)
         return ProgramBuilder(load_plugin(converter), runner_module, target)
@@ -203,7 +207,8 @@ class Service(AddonService, BackendService):
 
     def check(self, reference_data: str) -> Parity:
         cases = ReferenceData(Path(reference_data), self._builder.target.precision)
-        # On a GPU, free the timed program's memory before the gate builds one without dropout.
+        # A model with dropout is checked in a second program without it. On a GPU, free the timed
+        # program first to make room.
         if self._builder.target.device != "cpu" and self._is_random and self._timed is not None:
             del self._timed, self._runner
             gc.collect()
@@ -231,7 +236,10 @@ class Service(AddonService, BackendService):
         return self._ref.source(self._graph, self._asked.target.seed, for_gate=True)
 
     def _checked(self) -> Executable:
-        """The program for the parity gate: the timed one, unless that draws random numbers."""
+        """The program for the parity gate to check.
+
+        This is the timed program, or a new one without dropout if the model draws random numbers.
+        """
         if self._timed is not None and not self._is_random:
             return self._timed
         graph = without_dropout(self._graph)

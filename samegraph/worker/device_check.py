@@ -1,4 +1,4 @@
-"""Runs a first kernel on a GPU. That a framework lists the device does not mean that it can."""
+"""Runs a first kernel on a GPU, since a framework may list a device that it cannot use."""
 
 from dataclasses import replace
 
@@ -15,13 +15,14 @@ from samegraph.worker.out_of_memory import is_out_of_memory
 _WINDOW = {"kernel": (3, 3), "strides": (1, 1), "pads": (0,) * 4, "dilations": (1, 1)}
 _SHAPES = {"x": (2, 8, 6, 6), "filters": (8, 8, 3, 3), "dense": (4, 128), "y": (2, 4)}
 _INNER_SHAPES = {"a": (2, 8, 4, 4), "b": (2, 8, 4, 4), "c": (2, 128)}
-_LARGEST_ERROR = 1e-2  # TF32 may be on, and precision is the gate's concern
+# The bound is loose, since TF32 may be on. The parity gate checks precision later.
+_LARGEST_ERROR = 1e-2
 
 
 def check_device(builder: ProgramBuilder) -> bool:
     """Raise `Unavailable` unless a convolution, a ReLU and a matrix product come out right.
 
-    Returns False for a backend that lacks these operators, as another package's may.
+    Returns False if the backend lacks these operators, as a third-party backend may.
     """
     random = np.random.default_rng(0)
     shapes = (_SHAPES[name] for name in ("x", "filters", "dense"))

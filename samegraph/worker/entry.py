@@ -1,7 +1,7 @@
 """The script that a worker runs: `entry.py SERVICE CHANNEL_FD`, or `entry.py HELPER ARGUMENT`.
 
-It loads samegraph by location. Putting the parent's site-packages on the path would leak the
-parent's NumPy into a framework that wants another.
+It imports samegraph from its file path. Putting the parent's site-packages on `sys.path` would leak
+the parent's NumPy into a framework that needs another version.
 """
 
 import faulthandler
@@ -20,7 +20,7 @@ from typing import cast
 
 
 def start_helper(plugin: str, argument: str) -> None:
-    """Run that plug-in's `main` in another process. It and this worker end together."""
+    """Run the plug-in's `main` in a helper process. If either process ends, so does the other."""
     helper = subprocess.Popen([sys.executable, "-P", "-u", __file__, plugin, argument])
 
     def follow() -> None:
@@ -39,7 +39,7 @@ def _load_samegraph() -> None:
 
 
 def _as_failure(error: Exception) -> Exception:
-    """The error as one of samegraph's own, since the parent cannot import a framework's."""
+    """Convert an error to one of samegraph's types, as the parent cannot import a framework's."""
     from samegraph import errors
     from samegraph.worker.out_of_memory import is_out_of_memory
 

@@ -19,7 +19,7 @@ from samegraph.worker.timing.rss import peak_rss_bytes
 
 @dataclass(frozen=True)
 class BuiltProgram:
-    """A program that has had its first calls."""
+    """A program whose phases have each been called once, so that any compilation is over."""
 
     builder: ProgramBuilder
     executable: Executable
@@ -64,7 +64,8 @@ def fastest(
 ) -> tuple[BuiltProgram, dict[str, float]]:
     """Build and time each layout. Returns the fastest program, and each layout's step time.
 
-    The first of `formats` is the backend's usual one.
+    The first of `formats` is the backend's usual layout. The times are empty if there was no other
+    layout to compare it with.
     """
     before = peak_rss_bytes()
     built = {formats[0]: make(formats[0])}
@@ -89,7 +90,8 @@ def fastest(
             time_and_drop()
         try:
             built[name] = make(name)
-        except Exception:  # a layout that nobody asked for must not fail the run
+        except Exception:
+            # Log the error and skip the layout: the user did not ask for it, so the run goes on.
             traceback.print_exc()
             continue
         if built[name].executable.runner.program.data_format != name:

@@ -63,7 +63,7 @@ class Service(training_service.Service, ReplicaService):
         self._replicated_builder.replicator.join()
 
     def _check_arithmetic(self) -> None:
-        """Skip the check, which a single replica has already passed."""
+        """Skip the arithmetic check, which the backend has already passed with a single replica."""
 
     def _passes(self, runner: Runner) -> list[tuple[str, ...]]:
         if runner.missing_iteration:

@@ -30,8 +30,7 @@ _Batch = tuple[Array, Array, int]  # the samples, their labels, and a checksum
 class Service(memory_service.Service, TrainingService):
     """Implements `TrainingService`."""
 
-    # `train` and `test` return after this long, so that the parent can show progress, and can tell
-    # work from a hang.
+    # Return to the parent after about this long, so that it can show progress and detect a hang.
     _seconds_per_call = 1.0
 
     def begin_training(

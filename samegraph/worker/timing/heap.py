@@ -1,7 +1,7 @@
 """Keeps glibc from handing freed memory back to the system between one step and the next.
 
-By default, whether it does so depends on the chance layout of a process's heap. A step that must
-fault its tensors in again can take nearly twice as long.
+By default, whether glibc returns memory depends on the chance layout of a process's heap. A step
+that must page its tensors in again can take nearly twice as long.
 """
 
 import ctypes

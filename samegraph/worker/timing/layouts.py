@@ -9,8 +9,8 @@ from samegraph.worker.timing.clock import passes_of, time_block
 from samegraph.worker.timing.heap import keep_freed_memory, release_freed_memory
 
 _BLOCK_MS = 40
-# The fewest and the most rounds. More are run while the usual layout is not in the lead, since the
-# choice is cached and must not come from a brief slowdown.
+# The fewest and the most rounds. More rounds are timed before switching from the usual layout,
+# since the choice is cached and must not come from a brief slowdown.
 _ROUNDS, _ROUNDS_TO_SWITCH = (2, 5), (6, 10)
 _CLEAR_LEAD = 1.15  # the trial stops early if every other layout is this many times slower
 
@@ -26,7 +26,8 @@ def time_layouts(runners: Mapping[str, Runner]) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in runners}
     order = list(runners)[::-1]
     for number in count(1):
-        order.reverse()  # so that no layout always runs first
+        # Reverse the order in each round, so that no layout always runs first.
+        order.reverse()
         for name in order:
             samples = time_block(runners[name], passes_of(runners[name])[-1], _BLOCK_MS)
             times[name].append(sum(map(median, samples.values())))

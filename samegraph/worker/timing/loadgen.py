@@ -86,7 +86,8 @@ class _SystemUnderTest:
             try:
                 if self.error is None:
                     self._step()
-            except Exception as error:  # raise it later: unanswered, LoadGen would wait for ever
+            except Exception as error:
+                # Save the error for later and keep answering, or LoadGen would wait for ever.
                 self.error = error
             batch = samples[start : start + self._batch_size]
             answers = [self._loadgen.QuerySampleResponse(sample.id, 0, 0) for sample in batch]

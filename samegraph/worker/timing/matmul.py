@@ -1,4 +1,4 @@
-"""The rate at which a backend multiplies two large matrices: about the most that it can do."""
+"""Measures a backend's peak FLOP/s, as the rate at which it multiplies two large matrices."""
 
 from statistics import median
 

@@ -16,13 +16,14 @@ from samegraph.worker.timing.clock import passes_of
 _WARM_UP_MS = 200
 _PROFILED_MS = 1000
 _FEWEST_STEPS = 3
-_MOST_STEPS = 15  # a profiler's records take longer to read than to make
+# Profile few steps, since reading a profiler's records takes longer than the steps do.
+_MOST_STEPS = 15
 
 
 def take_profile(
     builder: ProgramBuilder, graph: Graph, source: Source | None, batch: Arrays
 ) -> Profile:
-    """Time each operator. It builds the program anew, since some profilers attach only then."""
+    """Time each operator. The program is rebuilt, as some profilers attach only to a new one."""
     plugin = getattr(builder.runner, "PROFILER", None)
     if plugin is None:
         raise Unsupported("this runner has no profiler")

@@ -1,4 +1,4 @@
-"""Inference as a caller on the host sees it."""
+"""Times inference together with its copies from and to the host."""
 
 from collections.abc import Callable
 
