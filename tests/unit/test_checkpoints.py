@@ -54,7 +54,7 @@ def test_one_that_was_cut_short_is_named(tmp_path, kept):
 
 
 @pytest.mark.parametrize(
-    ("notes", "words"),
+    ("metadata", "words"),
     [
         ({"format": 2}, "format 2"),
         ({"deviation": [0]}, "make no sense"),
@@ -62,8 +62,8 @@ def test_one_that_was_cut_short_is_named(tmp_path, kept):
         ({"model": "hf:someone/code"}, "--model is missing"),
     ],
 )
-def test_its_notes_are_not_trusted(tmp_path, metadata, words):
-    sound = {"format": 1, "model": "lenet", "mean": [0], "deviation": [1]}
-    save_file({}, path := tmp_path / "c", {"samegraph": json.dumps(sound | metadata)})
+def test_its_metadata_is_not_trusted(tmp_path, metadata, words):
+    valid = {"format": 1, "model": "lenet", "mean": [0], "deviation": [1]}
+    save_file({}, path := tmp_path / "c", {"samegraph": json.dumps(valid | metadata)})
     with pytest.raises(UsageError, match=words):
         Checkpoint(path).model()

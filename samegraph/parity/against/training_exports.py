@@ -25,9 +25,12 @@ def training_node(path: Path) -> TrainingNode | None:
             if attributes_of(node, model).get("training_mode") or len(node.output) > 1:
                 return TrainingNode(model, node, "uses the batch's statistics")
         elif node.op_type == "Dropout" and len(node.input) > 2:
-            # Wrap the ratio and training_mode inputs in a dummy node, to look up their constant
-            # values.
-            switch = onnx.helper.make_node("Identity", node.input[1:], [])
-            if all(array.all() for array in constants.of(switch).values()):
+            # Look up the constant values of the ratio and training_mode inputs, each through a
+            # dummy node. A training_mode that is an input of the model has none.
+            ratio, is_on = (
+                constants.of(onnx.helper.make_node("Identity", [name], [])).values()
+                for name in node.input[1:]
+            )
+            if is_on and all(array.all() for array in (*ratio, *is_on)):
                 return TrainingNode(model, node, "drops values at random")
     return None
