@@ -114,6 +114,16 @@ class RunConfig:
         """How many test samples to score. None means all, and 0 means no evaluation."""
         return self.options[EvaluationOptions].eval_samples
 
+    @property
+    def usual_batch(self) -> int | None:
+        """The batch size if `--batch-size` is not given. None leaves it to a user's model."""
+        if self.default_batch_size or self.model.kind != "zoo":
+            return self.default_batch_size
+        network = self.model.network
+        if self.device.kind == "mps":  # halve the GPU's batch: it shares the system's memory
+            return max(int(network.cpu_batch), int(network.gpu_batch) // 2)
+        return int(network.gpu_batch if self.on_gpu else network.cpu_batch)
+
     def backends_for(self, mode: Mode) -> list[BackendSpec]:
         """The backends that get a row in this mode.
 

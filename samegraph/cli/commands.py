@@ -3,6 +3,7 @@
 from dataclasses import MISSING, dataclass
 
 from samegraph.config import options
+from samegraph.config.flag_values import valid_size
 from samegraph.config.option_groups import OptionGroup, OptionGroups, option
 from samegraph.workloads.registry import WORKLOADS
 
@@ -38,7 +39,7 @@ class ExportOptions(OptionGroup):
     model: str | None = option(f"the model: {options.MODEL_FORMS}", "MODEL")
     checkpoint: str | None = option("export the weights of this safetensors file", "PATH")
     batch_size: int | None = option(
-        "samples in a batch (default: the model's own, else 2)", "N", check=options.valid_size
+        "samples in a batch (default: the model's own, else 2)", "N", check=valid_size
     )
     output: str | None = option("the ONNX file to write", "PATH")
 

@@ -39,7 +39,7 @@ def run(given: Options) -> int:
         raise UsageError("export needs --output, and --model or --checkpoint")
     spec = parse_model(saved.model() if saved and options.model is None else str(options.model))
     # A checkpoint supplies the default (classes, input size); (None, ()) means neither.
-    spec = adjusted_by_options(spec, model, saved.adjustments(spec) if saved else (None, ()))
+    spec = adjusted_by_options(saved.as_trained(spec) if saved else spec, model)
     read = [saved.path] if saved else []
     if spec.kind in ("onnx", "python"):
         read += [Path(spec.location), *external_data(Path(spec.location))]

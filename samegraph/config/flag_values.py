@@ -2,14 +2,48 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
-from samegraph.config.options import valid_size
 from samegraph.errors import UsageError
+from samegraph.names import choose
 
+Check = Callable[[str, Any], Any]
+"""Takes a flag and its value, and returns the value normalised, or raises `UsageError`."""
 Shapes = dict[str, tuple[int, ...]]
 """Shapes, keyed by the name of an input or of a free dimension. The key is empty if unnamed."""
 _SIZES = r"[1-9]\d{0,18}([xX][1-9]\d{0,18})*"
+
+
+def whole_number(least: int, most: int) -> Check:
+    """A check that a value lies in this range, ends included."""
+
+    def check(flag: str, value: int) -> int:
+        if not least <= value <= most:
+            raise UsageError(f"{flag} must be a whole number from {least} to {most}, not {value!r}")
+        return value
+
+    return check
+
+
+def positive(most: float) -> Check:
+    """A check that a value is above zero, and at most `most`."""
+
+    def check(flag: str, value: float) -> float:
+        if not 0 < value <= most:
+            raise UsageError(f"{flag} must be above 0 and at most {most:,.0f}, not {value}")
+        return float(value)
+
+    return check
+
+
+def one_of(what: str, names: Iterable[str]) -> Check:
+    """A check that a value is one of these names, in any case and with hyphens or underscores."""
+    separator = "_" if any("_" in name for name in names) else "-"
+    return lambda _, typed: choose(what, re.sub("[-_]", separator, typed), names)
+
+
+valid_size = whole_number(1, 2**24)
 
 
 def listed(typed: Iterable[str]) -> list[str]:

@@ -199,10 +199,7 @@ def _existing(typed: str) -> str:
     return str(path)
 
 
-def adjusted_by_options(
-    spec: ModelSpec, options: ModelOptions, saved: tuple[int | None, tuple[int, ...]] = (None, ())
-) -> ModelSpec:
-    """Apply the options. Those not given default to a checkpoint's `saved` classes and size."""
-    classes, size = saved
-    size = given_size(options.input_size) or size
-    return adjusted(spec, options.num_classes or classes, size, options.pretrained)
+def adjusted_by_options(spec: ModelSpec, options: ModelOptions) -> ModelSpec:
+    """Apply the options. The model keeps its classes and size where no option sets them."""
+    size = given_size(options.input_size) or spec.size
+    return adjusted(spec, options.num_classes or spec.classes, size, options.pretrained)

@@ -3,16 +3,11 @@
 The command line, the Python API and study files all read these declarations.
 """
 
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
-from samegraph.errors import UsageError
-from samegraph.names import choose
-
-Check = Callable[[str, Any], Any]
-"""Takes a flag and its value, and returns the value normalised, or raises `UsageError`."""
+from samegraph.config.flag_values import Check, one_of
 
 
 def option(
@@ -35,34 +30,6 @@ def switch(help: str, in_resume_key: bool = False) -> Any:
 def flag_of(name: str) -> str:
     """The flag of an option: `--batch-size` for `batch_size`."""
     return f"--{name}".replace("_", "-")
-
-
-def whole_number(least: int, most: int) -> Check:
-    """A check that a value lies in this range, ends included."""
-
-    def check(flag: str, value: int) -> int:
-        if not least <= value <= most:
-            raise UsageError(f"{flag} must be a whole number from {least} to {most}, not {value!r}")
-        return value
-
-    return check
-
-
-def positive(most: float) -> Check:
-    """A check that a value is above zero, and at most `most`."""
-
-    def check(flag: str, value: float) -> float:
-        if not 0 < value <= most:
-            raise UsageError(f"{flag} must be above 0 and at most {most:,.0f}, not {value}")
-        return float(value)
-
-    return check
-
-
-def one_of(what: str, names: Iterable[str]) -> Check:
-    """A check that a value is one of these names, in any case and with hyphens or underscores."""
-    separator = "_" if any("_" in name for name in names) else "-"
-    return lambda _, typed: choose(what, re.sub("[-_]", separator, typed), names)
 
 
 def choice(help: str, what: str, names: Iterable[str], default: str) -> Any:

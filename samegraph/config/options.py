@@ -2,16 +2,9 @@
 
 import math
 
+from samegraph.config.flag_values import one_of, positive, valid_size, whole_number
 from samegraph.config.optimizers import OPTIMIZERS
-from samegraph.config.option_groups import (
-    OptionGroup,
-    choice,
-    one_of,
-    option,
-    positive,
-    switch,
-    whole_number,
-)
+from samegraph.config.option_groups import OptionGroup, choice, option, switch
 from samegraph.config.replication import VARIABLE_UPDATES
 from samegraph.enums import Mode, Precision
 from samegraph.errors import UsageError
@@ -24,7 +17,6 @@ MODEL_FORMS = (
     " hf:REPO[@REVISION] or hf:REPO[@REVISION]/FILE.onnx"
 )
 ALL_BACKENDS = "all, which is pytorch, tensorflow, mxnet and onnxruntime"
-valid_size = whole_number(1, 2**24)
 _valid_count = whole_number(1, 1024)
 _valid_threads = whole_number(1, 4096)
 _DATA_FORMATS = ("auto", "nchw", "nhwc")

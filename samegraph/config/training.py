@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from samegraph.config.option_groups import OptionGroup, choice, option, positive, whole_number
+from samegraph.config.flag_values import positive, whole_number
+from samegraph.config.option_groups import OptionGroup, choice, option
 from samegraph.errors import UsageError
 from samegraph.names import choose
 

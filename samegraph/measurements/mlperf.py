@@ -4,8 +4,9 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from samegraph.config.flag_values import one_of, positive
 from samegraph.config.mlperf import LEAST_QUERIES, MULTI_STREAM_SAMPLES, LoadGenTrial
-from samegraph.config.option_groups import OptionGroup, Options, one_of, option, positive
+from samegraph.config.option_groups import OptionGroup, Options, option
 from samegraph.config.options import TimingOptions
 from samegraph.environments.addons import LOADGEN
 from samegraph.errors import Unsupported, UsageError

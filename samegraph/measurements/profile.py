@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from samegraph.config.option_groups import OptionGroup, Options, option, whole_number
+from samegraph.config.flag_values import whole_number
+from samegraph.config.option_groups import OptionGroup, Options, option
 from samegraph.enums import Mode
 from samegraph.measurements.measurement import Measurement
 from samegraph.results.measures import Kernel, Profile

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from samegraph.ipc.model_ref import ModelRef
-from samegraph.models.prepared_model import PreparedModel, reference_batch_size, usual_batch
+from samegraph.models.prepared_model import PreparedModel, reference_batch_size
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.zoo_cache import ZooCache
 from samegraph.run_config import RunConfig
@@ -18,7 +18,7 @@ def prepare(config: RunConfig, reference: ReferenceClient, scratch: Path) -> Pre
         return UserModel(config, reference, scratch).prepared()
     cache = ZooCache(config.model, reference)
     ref = ModelRef(config.model)
-    size = config.settings.batch_size or usual_batch(config) or 1
+    size = config.settings.batch_size or config.usual_batch or 1
     small = reference_batch_size(size)
     # The identity is empty, not None: a zoo model's verdict depends on its graph alone.
     prepared = PreparedModel(cache.graph(size), size, ref, lambda: (cache.graph(small), ref), ())

@@ -13,7 +13,6 @@ from samegraph.graph.store import graph_digest, load_graph, save_arrays
 from samegraph.ipc.model_ref import ModelRef
 from samegraph.ipc.protocol import BackendService
 from samegraph.models.reference_client import ReferenceClient
-from samegraph.run_config import RunConfig
 
 MANY_ACTIVATIONS = 100_000_000
 """With more activations than this, the reference tries a smaller batch than the timed one."""
@@ -125,13 +124,3 @@ class PreparedModel:
             path, ref = self.for_mode(mode).for_reference
             service = reference.rpc(f"Evaluating the float64 reference ({mode})")
             service.evaluate(str(path), ref, mode, reference.target, str(folder / mode), replicas)
-
-
-def usual_batch(config: RunConfig) -> int | None:
-    """The batch size for when `--batch-size` is not given. None leaves it to a user's model."""
-    if config.default_batch_size or config.model.kind != "zoo":
-        return config.default_batch_size
-    network = config.model.network
-    if config.device.kind == "mps":  # which shares the system's memory
-        return max(int(network.cpu_batch), int(network.gpu_batch) // 2)
-    return int(network.gpu_batch if config.on_gpu else network.cpu_batch)

@@ -18,12 +18,7 @@ from samegraph.graph.shapes import GATES, format_shape
 from samegraph.graph.store import save_arrays, save_graph
 from samegraph.ipc.model_ref import ModelRef
 from samegraph.models.given_inputs import given_inputs
-from samegraph.models.prepared_model import (
-    MANY_ACTIVATIONS,
-    PreparedModel,
-    reference_batch_size,
-    usual_batch,
-)
+from samegraph.models.prepared_model import MANY_ACTIVATIONS, PreparedModel, reference_batch_size
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.source import ModelSource
 from samegraph.models.train_mode import check_modes_agree, loss_for, module_only_graph, obstacle_in
@@ -81,7 +76,7 @@ class UserModel:
                 shape = format_shape(array.shape)
                 raise UsageError(f"--inputs has {name} as {shape}, unlike --shape")
         shapes = config.shapes | {name: array.shape for name, array in self._given.items()}
-        request = ShapeRequest(config.settings.batch_size, shapes, usual_batch(config))
+        request = ShapeRequest(config.settings.batch_size, shapes, config.usual_batch)
         self._inputs = resolve(self._declared, request)
 
     def prepared(self) -> PreparedModel:

@@ -35,10 +35,9 @@ def select_models(options: Options, checkpoint: Path | None, is_module: bool) ->
     if study := options[StudyOptions].study:
         specs = [_named_from(expanded(study).absolute().parent, spec) for spec in specs]
     specs, against = _module_first(specs, options[AgainstOptions].against)
-    for index, spec in enumerate(specs):
-        # A checkpoint supplies the default (classes, input size); (None, ()) means neither.
-        as_saved = saved.adjustments(spec) if saved else (None, ())
-        specs[index] = model_spec.adjusted_by_options(spec, options[ModelOptions], as_saved)
+    if saved:
+        specs = [saved.as_trained(spec) for spec in specs]
+    specs = [model_spec.adjusted_by_options(spec, options[ModelOptions]) for spec in specs]
     named = {word.lower() for word in listed(typed)}
     shape_sets = given_shapes(options[ModelOptions].shape)
 

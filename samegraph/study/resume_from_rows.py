@@ -6,7 +6,6 @@ from samegraph.config.identity import Identity, differences
 from samegraph.config.options import LatencyOptions
 from samegraph.enums import Mode, Status, Verdict
 from samegraph.measurements.energy import EnergyOptions
-from samegraph.models.prepared_model import usual_batch
 from samegraph.privacy import without_home
 from samegraph.results.records import Row
 from samegraph.run_config import RunConfig
@@ -28,7 +27,7 @@ def differences_from(rows: list[Row], config: RunConfig, wanted: Identity) -> li
     stored = _identity_of_rows(rows)
     current = _narrowed(wanted)
     if config.model.kind == "zoo" and not (config.shapes or config.inputs):
-        current["--batch-size"] = config.settings.batch_size or usual_batch(config)
+        current["--batch-size"] = config.settings.batch_size or config.usual_batch
         stored["--input-size"] = next(iter(rows[0].shapes.values()), [])[1:]
         if config.data is None:
             stored["--num-classes"] = rows[0].classes

@@ -175,11 +175,11 @@ class Checkpoint:
             raise UsageError(f"--model is missing, and {self.path} is not of one of the zoo's")
         return name
 
-    def adjustments(self, spec: ModelSpec) -> tuple[int | None, tuple[int, ...]]:
-        """The classes and the input's size that it was trained with, if it is of this model."""
+    def as_trained(self, spec: ModelSpec) -> ModelSpec:
+        """Give the model the saved classes and input size, if this checkpoint is of that model."""
         if not self.metadata or self.metadata.model != spec.name:
-            return None, ()
-        return self.metadata.classes, tuple(self.metadata.input_size)
+            return spec
+        return replace(spec, classes=self.metadata.classes, size=tuple(self.metadata.input_size))
 
 
 def _parsed(text: str | None) -> CheckpointMetadata | None:

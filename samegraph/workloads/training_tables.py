@@ -58,7 +58,7 @@ def accuracy_table(groups: list[Group]) -> Table:
         error = math.ceil(1000 * max(map(_sampling_error, tests))) / 10
         legend.append(f"{tests[0].samples:,} test samples leave ±{error} points (95% interval).")
     if any(row.training for row in rows):
-        legend.append("Train is over the batches since the test before.")
+        legend.append("Train is averaged over the batches since the previous evaluation.")
     if any(_loss_difference(row, group.rows) for group in groups for row in group.rows):
         legend.append(
             f"Loss diff is the largest difference from the first backend's loss in the first"
