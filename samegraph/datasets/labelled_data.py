@@ -57,7 +57,7 @@ class LabelledData:
         """The hashes of the samples that the weights have learnt from, or will."""
         self.digest = ""
         """The hash of the splits as they were found; for image files, of their names only."""
-        self.contents: str | None = None
+        self.samples_hash: str | None = None
         """The hash of every sample that is read, and of its label."""
         if self._trains:
             self._split_for_training()
@@ -104,7 +104,7 @@ class LabelledData:
             self.dataset = self._finding.with_test_split(without)
             train, test = self._hashes("train"), self._hashes("test")
         self.digest = _digest(self.dataset)
-        self.contents = content_hash(self.digest, index_of({"train": train, "test": test}))
+        self.samples_hash = content_hash(self.digest, index_of({"train": train, "test": test}))
         self.trained_samples = np.union1d(self.trained_samples, _identifying(train, self.dataset))
         if self.config.eval_samples != 0:
             self._leave_out_trained("test", test)
@@ -120,7 +120,7 @@ class LabelledData:
             new = f"all of {self.dataset.name} is taken to be new to them"
             self._warn(f"The weights do not list their training samples, and {new}.")
         hashes = self._hashes(split)
-        self.contents = content_hash(_digest(self.dataset), index_of({split: hashes}))
+        self.samples_hash = content_hash(_digest(self.dataset), index_of({split: hashes}))
         self._leave_out_trained(split, hashes)
 
     def _hashes(self, split: str) -> Any:

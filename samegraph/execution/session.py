@@ -69,7 +69,7 @@ class BackendSession:
         self.has_failed = False
         self.step_ms: dict[tuple[str, ...], float] = {}
         """Roughly what one call takes, for each sequence of phases that is timed together."""
-        self.least_calls = 1
+        self.min_calls = 1
         """The fewest calls in each timed block."""
         self.peak_bytes = 0
         self.layout: str | None = None
@@ -174,7 +174,7 @@ class BackendSession:
         """Time one block, a series of consecutive calls. A failed backend gives no timings."""
         if self.is_running:
             with self.recording_failure():
-                step_ms, calls = self.step_ms[phases], self.least_calls
+                step_ms, calls = self.step_ms[phases], self.min_calls
                 return self.rpc(calls * step_ms / 1000).block(phases, step_ms, calls).samples
         return {}
 

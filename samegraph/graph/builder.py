@@ -20,7 +20,7 @@ _FOLDING_BUDGET = 2**28
 
 
 @dataclass(eq=False)
-class Step:
+class PendingNode:
     """A node under construction, whose operands and results are still `Tensor` objects."""
 
     node_name: str
@@ -43,7 +43,7 @@ class Tensor:
     is_constant: bool = False
     """Whether the value is fixed, and so may be folded. False for a weight that training changes.
     """
-    producer: Step | None = None
+    producer: PendingNode | None = None
 
     @property
     def type(self) -> TensorType:
@@ -209,7 +209,7 @@ class GraphBuilder:
     """Collects the nodes that tensor expressions add. New tensors avoid the `taken` names."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._steps: list[Step] = []
+        self._steps: list[PendingNode] = []
         self._taken = set(taken)
         self._name_count = 0
         self._budget = _FOLDING_BUDGET
@@ -264,10 +264,10 @@ class GraphBuilder:
         if op in FOLDED and is_small and all(operand.is_constant for operand in operands):
             self._budget -= kind.size
             return self.constant(_fold(op, [x.static() for x in operands], attributes, kind.dtype))
-        self._steps.append(Step(self.node_name, op, operands, attributes))
+        self._steps.append(PendingNode(self.node_name, op, operands, attributes))
         return self.extra_output(self._steps[-1], kind)
 
-    def extra_output(self, step: Step, kind: TensorType) -> Tensor:
+    def extra_output(self, step: PendingNode, kind: TensorType) -> Tensor:
         """Append an output to a node, and return it."""
         step.results.append(Tensor(self, self.fresh_name(), kind.shape, kind.dtype, producer=step))
         return step.results[-1]
@@ -276,7 +276,9 @@ class GraphBuilder:
         """Return the tensor under this name. If its name differs, add a no-op Reshape."""
         if tensor.name == name:
             return tensor
-        self._steps.append(Step(self.node_name, "Reshape", [tensor], {"shape": tensor.shape}))
+        self._steps.append(
+            PendingNode(self.node_name, "Reshape", [tensor], {"shape": tensor.shape})
+        )
         copy = self.extra_output(self._steps[-1], tensor.type)
         copy.name = name
         return copy

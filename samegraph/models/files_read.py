@@ -41,8 +41,8 @@ def external_data(model: Path) -> list[Path]:
 
 
 @cache
-def _external_names(model: Path, contents: str) -> list[str]:
-    """Parse the model for its external files' names. `contents`, its hash, only keys the cache."""
+def _external_names(model: Path, file_hash: str) -> list[str]:
+    """Parse the model for its external files' names. `file_hash`, its hash, only keys the cache."""
     from samegraph.onnx_io.file import external_locations  # slow to import
 
     return external_locations(model) if model.is_file() else []

@@ -59,7 +59,7 @@ class PreparedModel:
         """The model's commit on the Hugging Face Hub, if it comes from there."""
         return self.ref.spec.revision if self.ref.spec else None
 
-    def contents(self) -> Identity:
+    def hashes(self) -> Identity:
         """Hashes and names that identify the loaded model, which `--resume` compares."""
         return {
             "the Hub's revision": self.revision,

@@ -10,9 +10,9 @@ from samegraph.graph.model import Array, Arrays, Graph
 
 ROUNDOFF = 2.0**-24
 """The relative error of one rounding to float32."""
-LEAST_BOUND = 512 * ROUNDOFF
+MIN_BOUND = 512 * ROUNDOFF
 """The minimum relative error allowed, since frameworks add thousands of terms in any order."""
-WIDEST_BOUND = 0.5
+MAX_USEFUL_BOUND = 0.5
 """The largest useful bound. With a bound of 1, a gradient of all zeros would pass."""
 HUGE = 1e30
 """A value of this size or more stands for infinity, as in an attention mask."""
@@ -23,7 +23,7 @@ _POWERS_OF_TWO = (np.arange(256, dtype=np.uint32) << 23).view(np.float32)
 # A gradient's floor, as a fraction of the typical gradient of its node's weights.
 _FLOOR_SHARE = 0.1
 # A floor of this fraction of a running statistic lets its stored value be eight roundings off.
-_STORED_SHARE = 8 * ROUNDOFF / LEAST_BOUND
+_STORED_SHARE = 8 * ROUNDOFF / MIN_BOUND
 # A gradient below this fraction of the median gradient counts as zero. The fraction is far below
 # any true gradient, and far above float64's rounding.
 _VANISHING_SHARE = 1e-10
@@ -61,7 +61,7 @@ def distance(
     difference divided by that scale instead, so that large elements do not hide its error.
 
     For integers the relative error is the fraction of elements that differ, raised so that a single
-    one exceeds `LEAST_BOUND`. No error is ever NaN, which would make every comparison false.
+    one exceeds `MIN_BOUND`. No error is ever NaN, which would make every comparison false.
     """
     if actual.shape != expected.shape:
         return Distance(math.inf, math.inf)
@@ -69,7 +69,7 @@ def distance(
         if not (differing := np.count_nonzero(actual != expected)):
             return Distance(0, 0)
         largest = np.abs(actual.astype(float) - expected).max()
-        return Distance(max(float(differing) / expected.size, 2 * LEAST_BOUND), float(largest))
+        return Distance(max(float(differing) / expected.size, 2 * MIN_BOUND), float(largest))
     with np.errstate(all="ignore"):
         size = norm(expected)
         # Require huge values and NaNs at the same positions and with the same signs. Then zero

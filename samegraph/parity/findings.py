@@ -12,7 +12,7 @@ from samegraph.enums import Verdict
 from samegraph.errors import OptimizerFault
 from samegraph.graph.model import Array, Graph, Node
 from samegraph.graph.shapes import Shape, format_shape
-from samegraph.parity.distance import WIDEST_BOUND, distance, norm, relative_error
+from samegraph.parity.distance import MAX_USEFUL_BOUND, distance, norm, relative_error
 from samegraph.parity.observation import GRADIENT, OUTPUT, Observation
 from samegraph.parity.reference_data import Bounds, Case
 from samegraph.results.records import Parity
@@ -138,7 +138,7 @@ def _finding(case: Case, observed: Observation, kind: str, name: str, what: str)
 
 def with_norms(finding: Finding, actual: Array, expected: Array) -> Finding:
     """Add both tensors' norms to a finding whose bound is too wide to detect a fault."""
-    if finding.allowed <= WIDEST_BOUND:
+    if finding.allowed <= MAX_USEFUL_BOUND:
         return finding
     return replace(finding, norms=(norm(actual), norm(expected)))
 

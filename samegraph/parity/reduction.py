@@ -14,7 +14,7 @@ def smallest_failing(names: list[str], fails: Callable[[list[str]], bool]) -> li
     length = max(len(names) // 2, 1)
     trials = 0
     while True:
-        for rest in _without_a_run(names, length):
+        for rest in _without_each_chunk(names, length):
             if tuple(rest) in passed:
                 continue
             if (trials := trials + 1) > _MOST_TRIALS:
@@ -30,7 +30,7 @@ def smallest_failing(names: list[str], fails: Callable[[list[str]], bool]) -> li
             length //= 2
 
 
-def _without_a_run(names: list[str], length: int) -> list[list[str]]:
+def _without_each_chunk(names: list[str], length: int) -> list[list[str]]:
     """Return copies of the list, each with `length` consecutive names removed.
 
     The copies that lack an end come first: the nodes of a faulty fusion are close together, so

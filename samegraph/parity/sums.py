@@ -10,14 +10,14 @@ from samegraph.graph.flops import multiply_adds
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.operators import with_nodes_replaced
 from samegraph.graph.shapes import REDUCTIONS
-from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF
+from samegraph.parity.distance import MIN_BOUND, ROUNDOFF
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC
 
 # A minimum bound is this many times the estimated error.
 _MARGIN = 4
 # A whole program's gradients get a higher minimum bound. The terms of a weight's gradient cancel,
 # which magnifies the rounding error of every sum that contributes to it.
-_LEAST_FOR_GRADIENTS = 8 * LEAST_BOUND
+_LEAST_FOR_GRADIENTS = 8 * MIN_BOUND
 # An extra factor for a batch of repeated samples: copies round alike, so their errors add up.
 _FOR_COPIES = 2
 _LONG_SOFTMAX = 500
@@ -68,13 +68,13 @@ def least_bound(graph: Graph, node: Node, tensor: str) -> float:
     length = reduced_length(graph, node)
     is_softmax = "Softmax" in node.op
     totals = _softmax_roundings(length) if is_softmax else roundings(length, same_sign=True)
-    return max(LEAST_BOUND, _MARGIN * ROUNDOFF * max(products, totals))
+    return max(MIN_BOUND, _MARGIN * ROUNDOFF * max(products, totals))
 
 
-def least_program_bounds(graph: Graph) -> dict[str, float]:
+def min_program_bounds(graph: Graph) -> dict[str, float]:
     """For each kind of result, a whole program's minimum bound, which its longest sum sets."""
     trained = set(graph.parameters)
-    forward, backward = LEAST_BOUND, _LEAST_FOR_GRADIENTS
+    forward, backward = MIN_BOUND, _LEAST_FOR_GRADIENTS
     for node in graph.nodes:
         forward = max(forward, least_bound(graph, node, node.output))
         for name in trained.intersection(node.inputs):

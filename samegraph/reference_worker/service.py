@@ -127,7 +127,9 @@ class Service(ReferenceService):
         reference = Reference(self._builder, "cpu")
         inputs = ref.batch(checked, seed)
         case = reference.program(reference.conditioned(checked, [inputs]), inputs)
-        module = reference.rounding.build(case.graph, ref.source(checked, seed, for_gate=True))
+        module = reference.float32_builder.build(
+            case.graph, ref.source(checked, seed, for_gate=True)
+        )
         self._loaded = None  # reload it next time: that program may share and alter the module
         findings = compare(case, observe(module, inputs))
         return {finding.direction for finding in findings if not finding.passed} == {"backward"}

@@ -100,19 +100,19 @@ class _Matcher:
         """The key of the cell that these rows finish, or None if it has to be run again."""
         for key in self.candidates(stored, rows):
             config, mode = self.cells[key]
-            contents = self._contents(config, mode, is_always_loaded=stored is None)
-            problems = differences(stored or resume_from_rows.contents_of(rows), contents)
+            hashes = self._hashes(config, mode, is_always_loaded=stored is None)
+            problems = differences(stored or resume_from_rows.hashes_of(rows), hashes)
             if problems and config.model.kind == "zoo" and not (config.data or config.shapes):
                 # Run it again: a samegraph release changed the network, and no option undoes that.
                 return None
             if not problems:
                 self._confirmed.add((config.model, config.target.seed, mode))
                 self._check_releases(config, rows)
-                is_kept = stored or resume_from_rows.can_be_kept(config, rows, contents)
+                is_kept = stored or resume_from_rows.can_be_kept(config, rows, hashes)
                 return key if is_kept else None
         raise self._refusal(rows[0], problems)
 
-    def _contents(self, config: RunConfig, mode: Mode, is_always_loaded: bool) -> Identity:
+    def _hashes(self, config: RunConfig, mode: Mode, is_always_loaded: bool) -> Identity:
         """The hashes of the loaded model and data, or {} where loading can be skipped.
 
         It is skipped in a dry run, and, if there is no data set, for an ONNX file or a model that
@@ -122,7 +122,7 @@ class _Matcher:
         is_known = (config.model.kind == "onnx" or is_confirmed) and config.data is None
         if self._progress is None or (is_known and not is_always_loaded):
             return {}
-        return self._run(config, self._progress).contents(mode)
+        return self._run(config, self._progress).hashes(mode)
 
     def _check_releases(self, config: RunConfig, rows: list[Row]) -> None:
         """Refuse to resume if a framework's version differs from the one in the rows."""

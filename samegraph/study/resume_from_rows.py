@@ -34,7 +34,7 @@ def differences_from(rows: list[Row], config: RunConfig, wanted: Identity) -> li
     return differences(stored, current)
 
 
-def contents_of(rows: list[Row]) -> Identity:
+def hashes_of(rows: list[Row]) -> Identity:
     """The graph hash and the name of the data set, as the rows record them."""
     return {"the network": rows[0].graph, "the data set": rows[0].dataset}
 
@@ -114,17 +114,17 @@ def _narrowed(wanted: Identity) -> Identity:
     }
 
 
-def can_be_kept(config: RunConfig, rows: list[Row], contents: Identity) -> bool:
+def can_be_kept(config: RunConfig, rows: list[Row], hashes: Identity) -> bool:
     """Whether the rows are known to match the config.
 
     Rows hash only the model, so they are never kept for a run that reads other files.
     """
     reads_more = config.against or config.inputs or config.expect or config.checkpoint
-    if reads_more or config.input_values or contents.get("inferred inputs"):
+    if reads_more or config.input_values or hashes.get("inferred inputs"):
         return False
     row = next((row for row in rows if row.status == Status.OK), None)
     if row and config.streams_data:
-        return _is_same_training(config, row, contents.get("test samples"))
+        return _is_same_training(config, row, hashes.get("test samples"))
     if row and row.phases:
         calls = sum(map(len, next(iter(row.phases.values())).samples_ms))
         wanted = max(config.settings.num_batches or 0, config.options[LatencyOptions].samples or 0)

@@ -71,7 +71,7 @@ class Run:
 
             with scratch_folder() as scratch, closing(self._reference) as reference:
                 row, prepared = compare(self._config, against, reference, scratch)
-                keep(Mode.INFER, [row], prepared.contents(), True)
+                keep(Mode.INFER, [row], prepared.hashes(), True)
             return
         self._announce_unsupported(wanted)
         with self.prepared(wanted, reference_folder) as run:
@@ -85,7 +85,7 @@ class Run:
                     is_complete = True
                 finally:
                     rows = cell.rows()
-                    keep(mode, rows, _contents(run.context.prepared, mode, run.loader), is_complete)
+                    keep(mode, rows, _hashes(run.context.prepared, mode, run.loader), is_complete)
             if run.modes != wanted:
                 # The model cannot be trained: mark that cell as finished, with no rows or hashes.
                 keep(Mode.TRAIN, [], {}, True)
@@ -110,17 +110,17 @@ class Run:
         for reason in reasons:
             self._progress.note(reason)
 
-    def contents(self, mode: Mode) -> Identity:
+    def hashes(self, mode: Mode) -> Identity:
         """Return the hashes of the model and data that a cell would store. It loads both."""
         with scratch_folder() as scratch, closing(self._reference) as reference:
             if against := self._config.against:
                 from samegraph.workloads.cells.against import model_for
 
-                return model_for(self._config, against, reference, scratch).prepared().contents()
+                return model_for(self._config, against, reference, scratch).prepared().hashes()
             data = self._open_dataset()
             prepared = prepare(self._config, reference, scratch)
             with self._with_data(data, prepared, scratch) as loader:
-                return _contents(prepared, mode, loader)
+                return _hashes(prepared, mode, loader)
 
     def framework_version(self, backend: BackendSpec, mode: Mode) -> str | None:
         """The version of the framework that this backend would run in, if it starts."""
@@ -248,14 +248,14 @@ class Run:
             yield prepared
 
 
-def _contents(prepared: PreparedModel, mode: Mode, loader: Loader | None) -> Identity:
+def _hashes(prepared: PreparedModel, mode: Mode, loader: Loader | None) -> Identity:
     """The hashes of the loaded model and data, which `--resume` compares."""
-    contents = prepared.for_mode(mode).contents()
+    hashes = prepared.for_mode(mode).hashes()
     if loader:
-        contents["the data set"] = loader.dataset.name
-        contents["the samples"] = loader.data.contents
-        contents["test samples"] = loader.dataset.count([*loader.dataset.splits][-1])
-    return contents
+        hashes["the data set"] = loader.dataset.name
+        hashes["the samples"] = loader.data.samples_hash
+        hashes["test samples"] = loader.dataset.count([*loader.dataset.splits][-1])
+    return hashes
 
 
 def _obstacle_to_training(config: RunConfig, prepared: PreparedModel) -> str | None:

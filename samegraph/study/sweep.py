@@ -136,26 +136,26 @@ class _Sweep:
             self._progress.cell(self._done + 1, len(self._cells), str(config), seconds_left)
 
     def _receive(
-        self, config: RunConfig, mode: Mode, rows: list[Row], contents: Identity, errors: list[str]
+        self, config: RunConfig, mode: Mode, rows: list[Row], hashes: Identity, errors: list[str]
     ) -> None:
         """Keep a cell that a cluster's node has finished."""
         self._results.errors += errors
-        self._keep(config, mode, rows, contents, True)
+        self._keep(config, mode, rows, hashes, True)
         if not self._left[id(config)][1]:
             self._announce("on the cluster")
 
     def _keep(
-        self, config: RunConfig, mode: Mode, rows: list[Row], contents: Identity, is_complete: bool
+        self, config: RunConfig, mode: Mode, rows: list[Row], hashes: Identity, is_complete: bool
     ) -> None:
         """Add a cell's rows to the results, and save them if the cell is complete.
 
-        `contents` are the hashes of the model and data that it loaded.
+        `hashes` are the hashes of the model and data that it loaded.
         """
         keys, results = self._left[id(config)][1], self._results
         for row in rows:
             row.cell = keys[mode]
         if rows and self._identities:
-            results.cells[keys[mode]] = self._identities[keys[mode]] | contents
+            results.cells[keys[mode]] = self._identities[keys[mode]] | hashes
         order = {key: index for index, key in enumerate(self._cells)}
         results.rows[:] = sorted(results.rows + rows, key=lambda row: order[str(row.cell)])
         self._unappended += rows

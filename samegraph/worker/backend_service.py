@@ -38,7 +38,7 @@ from samegraph.system.cuda_driver import GPU_IS_BUSY, is_busy
 from samegraph.worker.addon_service import AddonService
 from samegraph.worker.device_check import check_device
 from samegraph.worker.programs import BuiltProgram, candidate_formats, fastest, time_first_calls
-from samegraph.worker.timing.clock import passes_of, time_block
+from samegraph.worker.timing.clock import phase_sequences, time_block
 from samegraph.worker.timing.heap import is_adjustable, keep_freed_memory, release_freed_memory
 from samegraph.worker.timing.loadgen import run_trial
 from samegraph.worker.timing.matmul import matmul_rate
@@ -168,7 +168,9 @@ class Service(AddonService, BackendService):
         executable.feed(self._batch)
         seconds = {"conversion": time.perf_counter() - began}
         runner = RoundTrip(executable, self._batch) if transfers else executable.runner
-        seconds |= time_first_calls(runner, self._passes(runner), executable.runner.compiles)
+        seconds |= time_first_calls(
+            runner, self._phase_sequences(runner), executable.runner.compiles
+        )
         return BuiltProgram(builder, executable, runner, seconds)
 
     def build(
@@ -191,9 +193,9 @@ class Service(AddonService, BackendService):
             missing_phases={"iteration": why} if (why := runner.missing_iteration) else {},
         )
 
-    def _passes(self, runner: Runner) -> list[tuple[str, ...]]:
+    def _phase_sequences(self, runner: Runner) -> list[tuple[str, ...]]:
         """The sequences of phases that this service times."""
-        return passes_of(runner)
+        return phase_sequences(runner)
 
     def _validated(self, executable: Executable) -> Executable:
         """Return the program, or raise `Unsupported` if it ignores the layout or the clipping."""
@@ -250,14 +252,14 @@ class Service(AddonService, BackendService):
         keep_freed_memory()
         self._executable.prepare(self._batch)
         step_ms = {}
-        for phases in self._passes(self._runner):
-            samples = time_block(self._runner, phases, self._runner.warm_up_ms, least_calls=calls)
+        for phases in self._phase_sequences(self._runner):
+            samples = time_block(self._runner, phases, self._runner.warm_up_ms, min_calls=calls)
             step_ms[phases] = sum(map(median, samples.values()))
         return WarmUpReply(step_ms)
 
     def block(self, phases: tuple[str, ...], step_ms: float, calls: int = 1) -> BlockReply:
         drop_first = step_ms < BLOCK_MS
-        return BlockReply(time_block(self._runner, phases, BLOCK_MS, drop_first, least_calls=calls))
+        return BlockReply(time_block(self._runner, phases, BLOCK_MS, drop_first, min_calls=calls))
 
     def run_for(self, phases: tuple[str, ...], seconds: float, step_ms: float) -> RunReply:
         began = time.perf_counter()
@@ -269,7 +271,7 @@ class Service(AddonService, BackendService):
 
     def round_trip_ms(self) -> float:
         trip = RoundTrip(self._executable, self._batch)
-        samples = time_block(trip, ["inference"], _ROUND_TRIP_MS, drop_first=True, least_calls=3)
+        samples = time_block(trip, ["inference"], _ROUND_TRIP_MS, drop_first=True, min_calls=3)
         return median(samples["inference"])
 
     def loadgen_trial(self, folder: str, batch_size: int, trial: LoadGenTrial) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def time_first_calls(
     def call_each_once() -> float:
         began = time.perf_counter()
         for phases in sequences:
-            time_block(runner, phases, least_ms=0)
+            time_block(runner, phases, min_ms=0)
         return time.perf_counter() - began
 
     seconds = {"first_call": call_each_once()}

@@ -25,7 +25,7 @@ from samegraph.parity.reference_data import ReferenceData
 from samegraph.plugins import load_plugin
 from samegraph.stats.rounds import BLOCK_MS
 from samegraph.worker import backend_service, training_service
-from samegraph.worker.timing.clock import passes_of, time_block
+from samegraph.worker.timing.clock import phase_sequences, time_block
 from samegraph.worker.timing.heap import keep_freed_memory
 
 
@@ -65,10 +65,10 @@ class Service(training_service.Service, ReplicaService):
     def _check_arithmetic(self) -> None:
         """Skip the arithmetic check, which the backend has already passed with a single replica."""
 
-    def _passes(self, runner: Runner) -> list[tuple[str, ...]]:
+    def _phase_sequences(self, runner: Runner) -> list[tuple[str, ...]]:
         if runner.missing_iteration:
             raise Unsupported(runner.missing_iteration)
-        return passes_of(runner)[-1:]
+        return phase_sequences(runner)[-1:]
 
     def check_replicas(self, reference_data: str) -> ReplicaCheckReply:
         builder = self._replicated_builder
@@ -77,7 +77,7 @@ class Service(training_service.Service, ReplicaService):
                 graph = without_dropout(self._graph)
                 self._without_dropout = builder.build(graph, self._source_for_gate())
                 # Both calls raise `Unsupported` for a program that cannot run as asked.
-                self._passes(self._validated(self._without_dropout).runner)
+                self._phase_sequences(self._validated(self._without_dropout).runner)
             cases = ReferenceData(Path(reference_data), builder.target.precision)
             parity, checksums = check_replicas(builder, self._without_dropout, cases)
         return ReplicaCheckReply(parity, checksums)
@@ -93,19 +93,19 @@ class Service(training_service.Service, ReplicaService):
         gc.collect()
         keep_freed_memory()
         self._executable.prepare(self._batch)
-        (phases,) = self._passes(self._runner)
+        (phases,) = self._phase_sequences(self._runner)
         return WarmUpReply({phases: median(self.block(phases, BLOCK_MS, calls).samples[phases[0]])})
 
     def block(self, phases: tuple[str, ...], step_ms: float, calls: int = 1) -> BlockReply:
         calls = max(calls, math.ceil(BLOCK_MS / step_ms))
         # With several processes, always make an untimed first call, which synchronises them.
         drop_first = step_ms < BLOCK_MS or self._rank.processes > 1
-        return BlockReply(time_block(self._runner, phases, 0, drop_first, least_calls=calls))
+        return BlockReply(time_block(self._runner, phases, 0, drop_first, min_calls=calls))
 
     def run_for(self, phases: tuple[str, ...], seconds: float, step_ms: float) -> RunReply:
         began = time.perf_counter()
         calls = math.ceil(1000 * seconds / step_ms)
-        time_block(self._runner, phases, 0, least_calls=calls)
+        time_block(self._runner, phases, 0, min_calls=calls)
         return RunReply(calls, time.perf_counter() - began)
 
     def allocator_peaks(self) -> list[int | None]:

@@ -8,13 +8,13 @@ from samegraph.backends.contracts import Runner
 from samegraph.errors import Inconclusive
 from samegraph.plugins import load_plugin
 from samegraph.worker import backend_service
-from samegraph.worker.timing.clock import passes_of, time_block
+from samegraph.worker.timing.clock import phase_sequences, time_block
 from samegraph.worker.timing.heap import keep_freed_memory
 
 
 class Service(backend_service.Service):
-    def _passes(self, runner: Runner) -> list[tuple[str, ...]]:
-        return passes_of(runner)[-1:]
+    def _phase_sequences(self, runner: Runner) -> list[tuple[str, ...]]:
+        return phase_sequences(runner)[-1:]
 
     def build_control(self, module: str, model: str) -> dict[str, Any]:
         graph, target = self._graph, self._builder.target

@@ -18,7 +18,7 @@ from samegraph.graph.model import Arrays, Graph
 from samegraph.onnx_io.file import node_name
 from samegraph.parity.against.differences import FileComparison, Mismatch
 from samegraph.parity.against.training_exports import training_node
-from samegraph.parity.distance import LEAST_BOUND
+from samegraph.parity.distance import MIN_BOUND
 from samegraph.parity.findings import Finding, at_node, compare, inconclusive, margin
 from samegraph.parity.observation import OUTPUT, outputs_of
 from samegraph.parity.onnx_files.nodes import describe_onnx_node
@@ -35,7 +35,7 @@ from samegraph.results.records import Parity
 
 _SCALES = (1 / 16, 16, 256)
 # The cap on bounds that have no float64 reference, so that quantisation error cannot pass as noise.
-_WIDEST_WITHOUT_REFERENCE = 100 * LEAST_BOUND
+_WIDEST_WITHOUT_REFERENCE = 100 * MIN_BOUND
 _AGAIN = "export it again after calling eval()"
 
 
@@ -57,7 +57,9 @@ class ModelComparison:
     def __post_init__(self) -> None:
         graph, source = self.graph, self.source
         self._file = Path(str(source.file))
-        self._module = self.reference.rounding.build(graph, source) if source.module else None
+        self._module = (
+            self.reference.float32_builder.build(graph, source) if source.module else None
+        )
         declared = onnx.load(self.other, format="protobuf", load_external_data=False).graph.output
         self._their_outputs = [value.name for value in declared]
         by_name = set(graph.outputs) <= set(self._their_outputs)

@@ -8,7 +8,7 @@ import numpy as np
 from samegraph.backends.executable import ProgramBuilder
 from samegraph.graph.flow import reached_from
 from samegraph.graph.model import Graph, Node, TensorType
-from samegraph.parity.distance import LEAST_BOUND, relative_error
+from samegraph.parity.distance import MIN_BOUND, relative_error
 from samegraph.parity.findings import Finding
 from samegraph.parity.isolation import cotangent_name, with_cotangents
 from samegraph.parity.observation import GRADIENT, OUTPUT, observe
@@ -55,6 +55,6 @@ def _check(builder: ProgramBuilder, node: Node, of_constant: bool = False) -> li
     return [
         share("the share kept", kept, keep),
         share("the share kept in two successive calls", kept & kept_again, keep**2),
-        Finding(node, "forward", "the scale of what is kept", scale_error, LEAST_BOUND),
-        Finding(node, "backward", "the gradient's mask", mask_error, LEAST_BOUND),
+        Finding(node, "forward", "the scale of what is kept", scale_error, MIN_BOUND),
+        Finding(node, "backward", "the gradient's mask", mask_error, MIN_BOUND),
     ]

@@ -19,11 +19,11 @@ from samegraph.graph.model import Graph
 from samegraph.parity import findings, observation
 from samegraph.parity.checks.dropout import check_dropout
 from samegraph.parity.checks.updates import STEP_LEARNING_RATE, check_optimizer, check_step
-from samegraph.parity.distance import LEAST_BOUND
+from samegraph.parity.distance import MIN_BOUND
 from samegraph.parity.findings import Finding, compare, compare_nodes
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, observe, repeated
 from samegraph.parity.reference_data import Case, ReferenceData
-from samegraph.parity.sums import growth_of_rounding, least_program_bounds
+from samegraph.parity.sums import growth_of_rounding, min_program_bounds
 from samegraph.results.records import Parity
 
 _Executable = TypeVar("_Executable", bound=Executable)
@@ -169,10 +169,10 @@ def enlarged(case: Case, graph: Graph, precision: Precision) -> Case:
     if all(case.graph.types[name] == graph.types[name] for name in graph.inputs):
         return case
     small, large = (each.types[graph.inputs[0]].shape[0] for each in (case.graph, graph))
-    least = least_program_bounds(graph)
+    least = min_program_bounds(graph)
     growth = growth_of_rounding(case.graph, graph)
     if graph.training:  # the loss and gradients sum over the batch
-        least = {kind: max(x, LEAST_BOUND * math.sqrt(large / small)) for kind, x in least.items()}
+        least = {kind: max(x, MIN_BOUND * math.sqrt(large / small)) for kind, x in least.items()}
     if precision == Precision.FP64:
         least = dict.fromkeys(least, 0)
     elif is_narrow(precision):  # do not widen: rounding the operands dwarfs any sum's error

@@ -10,7 +10,7 @@ from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.config.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
 from samegraph.config.settings import Target
 from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
-from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF, distance, norm, relative_error
+from samegraph.parity.distance import MIN_BOUND, ROUNDOFF, distance, norm, relative_error
 from samegraph.parity.findings import Finding, with_norms
 from samegraph.parity.isolation import cotangent_name, with_cotangents
 from samegraph.parity.observation import GRADIENT
@@ -105,7 +105,7 @@ class OptimizerTrial:
             expected = total_change(optimizer, _TRIAL_RATE, start, clipped)
             error = relative_error(state[name] - start, expected)
             what = f"{optimizer.name}'s change to {name}"
-            findings.append(Finding(None, "update", what, error, LEAST_BOUND))
+            findings.append(Finding(None, "update", what, error, MIN_BOUND))
         return findings
 
 

@@ -46,15 +46,14 @@ class ReferenceBuilder(ProgramBuilder):
 class Reference:
     """Makes test cases: a graph's float64 results, with bounds that allow for its rounding error.
 
-    It has two program builders: `exact` for float64, and `rounding` for the float32 runs that
-    measure rounding error.
+    `float64_builder` computes the expected values, and `float32_builder` measures rounding error.
     """
 
     def __init__(self, builder: ProgramBuilder, device: str) -> None:
         """`device` is where the backends will run, which can affect the bounds."""
-        self.rounding = ReferenceBuilder(**vars(builder))
+        self.float32_builder = ReferenceBuilder(**vars(builder))
         in_float64 = replace(builder.target, precision=Precision.FP64)
-        self.exact = replace(self.rounding, target=in_float64)
+        self.float64_builder = replace(self.float32_builder, target=in_float64)
         self.seed, self._device = builder.target.seed, device
 
     def conditioned(self, graph: Graph, batches: Sequence[Arrays]) -> Graph:
@@ -84,12 +83,12 @@ class Reference:
         if source and not graph.unsupported_reason:
             source = Source(file=source.file)
         case = self._exactly(graph, inputs, source)
-        return with_program_bounds(self.rounding, case, self._device)
+        return with_program_bounds(self.float32_builder, case, self._device)
 
     def values(self, graph: Graph, inputs: Arrays, in_float64: bool = False) -> Arrays:
         """Run the graph, and return its inputs and every tensor that its nodes compute."""
         tensors = tuple(name for node in graph.nodes for name in node.outputs)
-        builder = self.exact if in_float64 else self.rounding
+        builder = self.float64_builder if in_float64 else self.float32_builder
         return inputs | outputs_of(builder.build(replace(graph, outputs=tensors)), inputs)
 
     def first_overflow(self, case: Case, precision: Precision) -> tuple[Node, str] | None:
@@ -116,20 +115,20 @@ class Reference:
             case = _for_storage(self._exactly(isolated, leaves), data.precision)
             # Do not compare the artificial loss, which exists only to produce the gradients.
             case.expected[OUTPUT].pop(str(isolated.loss), None)
-            case = with_node_bounds(self.rounding, case, self._device)
+            case = with_node_bounds(self.float32_builder, case, self._device)
             self._add(data, "nodes", case, with_node_bounds)
 
     def _add(self, data: ReferenceData, part: str, case: Case, with_bounds: _WithBounds) -> Path:
         case = _for_storage(case, data.precision)
         bounds = None
         if is_narrow(data.precision):
-            bounds = with_bounds(self.rounding, case, self._device, data.precision).bounds
+            bounds = with_bounds(self.float32_builder, case, self._device, data.precision).bounds
         elif data.precision == Precision.FP64:
             bounds = float64_bounds(case.bounds)
         return data.add(part, case, bounds)
 
     def _exactly(self, graph: Graph, inputs: Arrays, source: Source | None = None) -> Case:
-        expected = observe(self.exact.build(graph, source), inputs)
+        expected = observe(self.float64_builder.build(graph, source), inputs)
         floors = gradient_floors(graph, expected.get(GRADIENT, {}))
         floors |= statistic_floors(graph, expected.get(STATISTIC, {}))
         return Case(graph, inputs, expected, {}, floors, source=source)

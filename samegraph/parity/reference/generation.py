@@ -77,10 +77,10 @@ def _why_no_reference(
 ) -> str | None:
     """Say why a module without a canonical graph cannot be its own float64 reference, or None."""
     try:
-        exact = outputs_of(reference.exact.build(graph, source), inputs)
+        exact = outputs_of(reference.float64_builder.build(graph, source), inputs)
     except RuntimeError as error:
         return f"it does not run in float64 ({summary(error)})"
-    rounded = outputs_of(reference.rounding.build(graph, source), inputs)
+    rounded = outputs_of(reference.float32_builder.build(graph, source), inputs)
     if any(relative_error(rounded[name], x) > _SAME_DRAWS for name, x in exact.items()):
         return "its results in float64 are unlike those in float32"
     return None

@@ -4,8 +4,8 @@ A result's noise is how far it moves between float32 runs whose inputs and weigh
 roundings. Its bound is a multiple of that noise.
 
 The distance between the float32 and float64 results widens only a whole program's bounds, and only
-up to `_WIDEST_FOR_BIAS`. Otherwise a fault in PyTorch, which computes both, would widen the bounds
-that should catch it.
+up to `_MAX_SYSTEMATIC_BOUND`. Otherwise a fault in PyTorch, which computes both, would widen the
+bounds that should catch it.
 """
 
 import math
@@ -20,7 +20,7 @@ from samegraph.graph.edges import producers_of
 from samegraph.graph.flow import differentiable_inputs
 from samegraph.graph.model import Array, Arrays, Graph, Node
 from samegraph.parity import perturbation, sums
-from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF, WIDEST_BOUND, norm, relative_error
+from samegraph.parity.distance import MAX_USEFUL_BOUND, MIN_BOUND, ROUNDOFF, norm, relative_error
 from samegraph.parity.findings import errors_between
 from samegraph.parity.observation import GRADIENT, OUTPUT, Observation, observe
 from samegraph.parity.perturbation import perturbable_values, perturbed, random_change
@@ -44,10 +44,10 @@ _SMALL_BY_CHANCE = 1e-3
 # The relative error that is assumed for cuDNN's Winograd convolutions.
 _WINOGRAD_ERROR = 4e-3
 # The widest bound that a systematic error, which is the same in every float32 run, can justify.
-_WIDEST_FOR_BIAS = 1e-3
+_MAX_SYSTEMATIC_BOUND = 1e-3
 
 
-def bound_for(noise: float, least: float = LEAST_BOUND) -> float:
+def bound_for(noise: float, least: float = MIN_BOUND) -> float:
     """The error to allow in a tensor with this much rounding noise."""
     return max(_NOISE_MULTIPLE * noise, least)
 
@@ -92,7 +92,7 @@ def with_node_bounds(
             noise = max(noise, _finite(relative_error(after, before, floor)))
             bounds[kind][name] = bound_for(noise, max(least, sums.least_bound(graph, node, name)))
             if expected.dtype.kind == "f" and precision == Precision.FP32:
-                sensitivity = _gap(after, before) * (_NODE_ELEMENT_MULTIPLE / LEAST_BOUND)
+                sensitivity = _gap(after, before) * (_NODE_ELEMENT_MULTIPLE / MIN_BOUND)
                 exponents[kind][name] = element_exponents(
                     expected, sensitivity, node.op, floor / root, _SMALL_BY_CHANCE
                 )
@@ -145,7 +145,7 @@ def with_program_bounds(
     bounds = _bounds_from(graph, smooth, jumps, least)
     # Allow for the distance from float32 to float64. A long sum, such as a softmax over a
     # vocabulary, loses its small terms alike in every run, so perturbation misses that error.
-    _widen(bounds, errors_between(plain, case.expected, floors), graph, _WIDEST_FOR_BIAS)
+    _widen(bounds, errors_between(plain, case.expected, floors), graph, _MAX_SYSTEMATIC_BOUND)
     sum_bounds = {}
     if inexact := sums.with_sum_errors(graph):
         moved = observe(builder.build(inexact), inputs)
@@ -158,7 +158,7 @@ def with_program_bounds(
         moved = _observe_changed(executable, inputs, changed)
         errors = errors_between(moved, plain, floors)
         worst = {kind: dict.fromkeys(x, max(x.values(), default=0)) for kind, x in errors.items()}
-        _widen(bounds, worst, graph, WIDEST_BOUND)
+        _widen(bounds, worst, graph, MAX_USEFUL_BOUND)
         gaps = {k: np.fmax(x, _gap(moved[OUTPUT][k], plain[OUTPUT][k])) for k, x in gaps.items()}
     exponents = {OUTPUT: _output_exponents(case, plain[OUTPUT], gaps, bounds[OUTPUT])}
     return replace(case, bounds=bounds, floors=floors, exponents=exponents, sum_bounds=sum_bounds)
@@ -194,7 +194,7 @@ def _range_effects(
                 effect = _gap(moved[kind][name], before)
                 # Raise the floor only for a large effect. A smaller one is within the rounding of
                 # the values themselves, which the noise already covers.
-                if relative_error(moved[kind][name], before) > LEAST_BOUND / _NOISE_MULTIPLE:
+                if relative_error(moved[kind][name], before) > MIN_BOUND / _NOISE_MULTIPLE:
                     floor = norm(effect) * ranges.RANGE_FLOOR / ranges.RANGE_ERROR
                     floors[name] = max(floors.get(name, 0), floor)
     return floors, {name: _gap(moved[OUTPUT][name], x) for name, x in outputs.items()}
@@ -228,20 +228,20 @@ def _bounds_from(graph: Graph, smooth: Bounds, jumps: Bounds, least: float) -> B
     underestimate the noise of a small tensor.
     """
     bounds: Bounds = {}
-    for_sums = sums.least_program_bounds(graph)
+    for_sums = sums.min_program_bounds(graph)
     for kind, group in smooth.items():
         usual = float(np.quantile([*group.values()], 0.75)) if group else 0
         bounds[kind] = {}
         for name, noise in group.items():
             for_rounding = max(bound_for(max(noise, usual), least), for_sums[kind])
             if not graph.types[name].is_float:
-                for_rounding = LEAST_BOUND
+                for_rounding = MIN_BOUND
             bounds[kind][name] = max(for_rounding, _JUMP_MULTIPLE * jumps[kind][name])
-    _share_backward(graph, bounds.get(GRADIENT, {}))
+    _equalise_layer_bounds(graph, bounds.get(GRADIENT, {}))
     return bounds
 
 
-def _share_backward(graph: Graph, bounds: dict[str, float]) -> None:
+def _equalise_layer_bounds(graph: Graph, bounds: dict[str, float]) -> None:
     """Give the gradients of all of a node's weights the widest bound among them, in place.
 
     A small gradient may show no flipped decision in a few runs. The largest shows the most flips.
@@ -315,4 +315,4 @@ def _size_and_least_bound(precision: Precision) -> tuple[float, float]:
     # Allow only a few roundings: operands are rounded once, and sums are kept in float32.
     if is_narrow(precision):
         return _NARROW_SIZE * roundoff(precision), _NARROW_ROUNDINGS * roundoff(precision)
-    return perturbation.USUAL_SIZE, LEAST_BOUND
+    return perturbation.USUAL_SIZE, MIN_BOUND

@@ -13,15 +13,15 @@ from samegraph.graph.builder import Tensor
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.operators import with_nodes_replaced
 from samegraph.graph.shapes import GATES
-from samegraph.parity.distance import LEAST_BOUND, ROUNDOFF
+from samegraph.parity.distance import MIN_BOUND, ROUNDOFF
 
 ELEMENTWISE = ("Sigmoid", "Tanh", "Erf", "Softplus", "Elu", "Gelu")
 """The elementwise operators whose error is absolute."""
 _OTHERS = ("LogSoftmax", "SoftmaxCrossEntropyLoss", *GATES)
 RANGE_ERROR = 2 * ROUNDOFF
 """The absolute error that such a kernel is assumed to make."""
-RANGE_FLOOR = 4 * RANGE_ERROR / LEAST_BOUND
-"""The floor of one element at which `LEAST_BOUND` allows four times `RANGE_ERROR`."""
+RANGE_FLOOR = 4 * RANGE_ERROR / MIN_BOUND
+"""The floor of one element at which `MIN_BOUND` allows four times `RANGE_ERROR`."""
 
 
 def range_floor(graph: Graph, node: Node) -> float:

@@ -42,7 +42,7 @@ def has_signal(reference: Reference, case: Case, other: Arrays) -> bool:
     """
     if case.graph.training:
         return True
-    moved = outputs_of(reference.rounding.build(case.graph), other)
+    moved = outputs_of(reference.float32_builder.build(case.graph), other)
     exponents = case.exponents[OUTPUT]
     return any(
         relative_error(moved[name], right, case.floors.get(name, 0), exponents.get(name))
@@ -58,7 +58,7 @@ def rescaled(reference: Reference, case: Case, other: Arrays) -> Case | None:
     """
     if not (names := perturbable(case.inputs)):
         return None
-    executable = reference.rounding.build(case.graph)
+    executable = reference.float32_builder.build(case.graph)
     for scale in _SCALES:
         first, second = (
             batch | {name: np.asarray(batch[name] * np.float32(scale)) for name in names}

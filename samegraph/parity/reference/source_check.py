@@ -74,7 +74,9 @@ def _against_module(reference: Reference, program: Case, source: Source) -> Pari
     export rounds its constants to float32.
     """
     graph, inputs = program.graph, program.inputs
-    module = (reference.exact if source.is_exact else reference.rounding).build(graph, source)
+    module = (reference.float64_builder if source.is_exact else reference.float32_builder).build(
+        graph, source
+    )
     observed = observe(module, inputs)
     if source.is_exact:
         exact = {kind: dict.fromkeys(group, _EXACT_BOUND) for kind, group in observed.items()}

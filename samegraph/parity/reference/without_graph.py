@@ -11,7 +11,7 @@ import onnx
 from samegraph.backends.contracts import Source
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Arrays, Graph
-from samegraph.parity.distance import LEAST_BOUND, relative_error
+from samegraph.parity.distance import MIN_BOUND, relative_error
 from samegraph.parity.findings import compare, failure
 from samegraph.parity.observation import OUTPUT, outputs_of
 from samegraph.parity.onnx_files.evaluators import EVALUATORS
@@ -101,9 +101,9 @@ def _is_quantised(path: Path) -> bool:
 
 
 def _against_module(reference: Reference, case: Case, source: Source, path: Path) -> Parity | None:
-    module = reference.rounding.build(case.graph, source)
+    module = reference.float32_builder.build(case.graph, source)
     outputs, again = (outputs_of(module, case.inputs) for _ in range(2))
-    if any(relative_error(again[name], x) > LEAST_BOUND for name, x in outputs.items()):
+    if any(relative_error(again[name], x) > MIN_BOUND for name, x in outputs.items()):
         return None  # the module is random, so it cannot be compared
     mismatch = failure("source", compare(case, {OUTPUT: outputs}), case.graph)
     if mismatch is None:

@@ -47,7 +47,7 @@ class Finished:
 
     mode: Mode
     results: RunResults
-    contents: Identity
+    hashes: Identity
     """The hashes of the model and data that the node loaded."""
 
 

@@ -131,7 +131,7 @@ class ClusterScheduler:
             if known["version"] != details["version"]:
                 self._warn(f"The node {leader.name} has {name} {details['version']}.")
         with self._lock:
-            self.keep(config, cell.mode, theirs.rows, cell.contents, theirs.errors)
+            self.keep(config, cell.mode, theirs.rows, cell.hashes, theirs.errors)
 
     def _warn(self, warning: str) -> None:
         with self._lock:

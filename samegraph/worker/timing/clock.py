@@ -6,7 +6,7 @@ from samegraph.backends.contracts import Runner
 from samegraph.stats.rounds import BLOCK_MS, Samples
 
 
-def passes_of(runner: Runner) -> list[tuple[str, ...]]:
+def phase_sequences(runner: Runner) -> list[tuple[str, ...]]:
     """The sequences of phases to time. The last sequence is a whole step.
 
     Forward and backward share a sequence, since each backward call needs a forward call before it.
@@ -21,14 +21,14 @@ def passes_of(runner: Runner) -> list[tuple[str, ...]]:
 def time_block(
     runner: Runner,
     phases: Sequence[str],
-    least_ms: float = BLOCK_MS,
+    min_ms: float = BLOCK_MS,
     drop_first: bool = False,
     now_ns: Callable[[], int] | None = None,
-    least_calls: int = 1,
+    min_calls: int = 1,
 ) -> Samples:
     """Time one block: a run of back-to-back calls of the phases. Returns each call's ms by phase.
 
-    The block lasts at least `least_ms`, and calls each phase at least `least_calls` times.
+    The block lasts at least `min_ms`, and calls each phase at least `min_calls` times.
     """
     calls = [getattr(runner, phase) for phase in phases]
     synchronize = runner.synchronize
@@ -38,12 +38,12 @@ def time_block(
             call()
     synchronize()
     samples: list[list[float]] = [[] for _ in phases]
-    deadline = now_ns() + least_ms * 1e6
+    deadline = now_ns() + min_ms * 1e6
     while True:
         for call, durations in zip(calls, samples, strict=True):
             start = now_ns()
             call()
             synchronize()
             durations.append((now_ns() - start) / 1e6)
-        if now_ns() >= deadline and len(samples[0]) >= least_calls:
+        if now_ns() >= deadline and len(samples[0]) >= min_calls:
             return dict(zip(phases, samples, strict=True))

@@ -5,7 +5,7 @@ from itertools import count
 from statistics import median
 
 from samegraph.backends.contracts import Runner
-from samegraph.worker.timing.clock import passes_of, time_block
+from samegraph.worker.timing.clock import phase_sequences, time_block
 from samegraph.worker.timing.heap import keep_freed_memory, release_freed_memory
 
 _BLOCK_MS = 40
@@ -22,14 +22,14 @@ def time_layouts(runners: Mapping[str, Runner]) -> dict[str, float]:
     """
     keep_freed_memory()
     for runner in runners.values():  # one untimed step each, to grow the heap
-        time_block(runner, passes_of(runner)[-1], least_ms=0)
+        time_block(runner, phase_sequences(runner)[-1], min_ms=0)
     times: dict[str, list[float]] = {name: [] for name in runners}
     order = list(runners)[::-1]
     for number in count(1):
         # Reverse the order in each round, so that no layout always runs first.
         order.reverse()
         for name in order:
-            samples = time_block(runners[name], passes_of(runners[name])[-1], _BLOCK_MS)
+            samples = time_block(runners[name], phase_sequences(runners[name])[-1], _BLOCK_MS)
             times[name].append(sum(map(median, samples.values())))
         best, *others = sorted(times.values(), key=min)
         fewest, most = _ROUNDS if best is next(iter(times.values())) else _ROUNDS_TO_SWITCH

@@ -21,5 +21,5 @@ def matmul_rate(builder: ProgramBuilder, side: int) -> float:
     executable = builder.build(Graph((node,), types, node.inputs, (node.output,)))
     random = np.random.default_rng(0)
     executable.feed({name: random.standard_normal((side, side), np.float32) for name in "ab"})
-    samples = time_block(executable.runner, ["inference"], _MS, drop_first=True, least_calls=3)
+    samples = time_block(executable.runner, ["inference"], _MS, drop_first=True, min_calls=3)
     return 2000 * side**3 / median(samples["inference"])

@@ -11,7 +11,7 @@ from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.work_rank import work_rank
 from samegraph.plugins import load_plugin
 from samegraph.results.measures import Kernel, Profile
-from samegraph.worker.timing.clock import passes_of
+from samegraph.worker.timing.clock import phase_sequences
 
 _WARM_UP_MS = 200
 _PROFILED_MS = 1000
@@ -32,7 +32,7 @@ def take_profile(
     runner = profiler.runner
     executable = Executable(graph, runner)
     executable.prepare(batch)
-    phases = passes_of(runner)[-1]
+    phases = phase_sequences(runner)[-1]
     durations: list[float] = []
 
     def step() -> None:

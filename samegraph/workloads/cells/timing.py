@@ -84,7 +84,7 @@ class TimingCell(Cell):
     def _new_session(self, backend: BackendSpec) -> BackendSession:
         return new_session(self._run.context, backend, self._mode, self._run.hosts)
 
-    def _least_calls(self, session: BackendSession, rounds: int) -> int:
+    def _min_calls(self, session: BackendSession, rounds: int) -> int:
         """The fewest calls in each block, if there are this many rounds in all."""
         return math.ceil((self._config.settings.num_batches or 1) / rounds)
 
@@ -179,7 +179,7 @@ class TimingCell(Cell):
                 return
             rounds = rounds or default_rounds(group)
             for session in group:
-                session.least_calls = self._least_calls(session, rounds * repeats)
+                session.min_calls = self._min_calls(session, rounds * repeats)
             self._run_rounds(group, rounds)
             if repeat == repeats - 1:
                 for session in group:
@@ -295,7 +295,7 @@ class LatencyCell(TimingCell):
         session.needs_cold_start = True
         return session
 
-    def _least_calls(self, session: BackendSession, rounds: int) -> int:
+    def _min_calls(self, session: BackendSession, rounds: int) -> int:
         samples = self._config.options[LatencyOptions].samples
         for_percentiles = calls_per_block(samples, rounds, max(session.step_ms.values()))
-        return max(for_percentiles, super()._least_calls(session, rounds))
+        return max(for_percentiles, super()._min_calls(session, rounds))

@@ -63,7 +63,7 @@ class TrainingCell(EvaluationCell):
             "network": fingerprint(shapes, loader.batch_spec.shape),
             "starting weights": fingerprint(self._weights),
             "data": loader.data.digest,
-            "the samples": loader.data.contents,
+            "the samples": loader.data.samples_hash,
             "--batch-size": size if replicas == 1 else f"{size} on {replicas} replicas",
             **config.settings.key(Use.CHECKPOINT_KEY, Mode.TRAIN),
             "--device": config.device.kind,

@@ -10,7 +10,7 @@ from samegraph.parity.reference_data import ReferenceData
 from samegraph.plugins import load_plugin
 from samegraph.system.cuda_driver import free_share
 from samegraph.worker import backend_service
-from samegraph.worker.timing.clock import passes_of, time_block
+from samegraph.worker.timing.clock import phase_sequences, time_block
 from samegraph.worker.timing.profiling import take_profile
 
 
@@ -32,7 +32,7 @@ class Service(backend_service.Service):
             self._runner._paused = None
             for size in [*range(16, 1024, 16)] * 10:
                 ctypes.CDLL(None).malloc(size)
-            time_block(self._runner, passes_of(self._runner)[-1], least_ms=0)
+            time_block(self._runner, phase_sequences(self._runner)[-1], min_ms=0)
             shares.append(1 - free_share())
         return shares
 
