@@ -7,7 +7,7 @@ from types import CodeType, FunctionType
 
 from torch import nn
 
-from samegraph.config.identity import content_hash, files_hash
+from samegraph.config.identity import files_hash, hash_of
 
 _PLAIN = (bool, int, float, str, type(None))
 
@@ -30,7 +30,7 @@ def module_hash(network: nn.Module) -> str:
             for method in vars(kind).values():
                 if isinstance(method, FunctionType) and _is_users(method.__code__.co_filename):
                     methods[method.__qualname__] = _code(method.__code__)
-    return content_hash(layers, methods)
+    return hash_of(layers, methods)
 
 
 def _is_plain(value: object) -> bool:

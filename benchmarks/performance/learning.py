@@ -12,7 +12,7 @@ _BACKENDS = (
     "pytorch,tensorflow,jax,mxnet,onnxruntime,keras+tensorflow,keras+jax,keras+torch,"
     "pytorch+graph,pytorch+compile,pytorch+onnx2torch,tensorflow+xla"
 )
-_LEAST_ACCURACY, _WIDEST_ACCURACIES, _WIDEST_LOSSES = 0.88, 0.01, 1e-3
+_MIN_ACCURACY, _WIDEST_ACCURACIES, _WIDEST_LOSSES = 0.88, 0.01, 1e-3
 
 
 def main() -> int:
@@ -32,7 +32,7 @@ def main() -> int:
     print(f"\nAccuracies from {min(accuracies):.2%} to {max(accuracies):.2%}")
     print(f"The first {FIRST_STEPS} losses of any two are at most {apart:.1e} apart")
     are_alike = np.ptp(accuracies) <= _WIDEST_ACCURACIES and apart <= _WIDEST_LOSSES
-    return 0 if are_alike and min(accuracies) >= _LEAST_ACCURACY else 1
+    return 0 if are_alike and min(accuracies) >= _MIN_ACCURACY else 1
 
 
 if __name__ == "__main__":

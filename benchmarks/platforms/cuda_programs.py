@@ -23,7 +23,7 @@ from tests.support.fake_gpu.builds import CudaBuilds, load
 
 _NETWORKS = load_plugin("zoo.catalogue").NETWORKS
 _GPU = Gpu(gib=100)
-_MOST_GIB = 6
+_MAX_GIB = 6
 """Of an 8 GB GPU, the rest is for the context, the libraries and cuDNN's workspace."""
 _RUN = {
     "ONNX Runtime, inference": ("onnxruntime", "infer", False),
@@ -75,7 +75,7 @@ def main() -> int:
             ]
             print(f"| `{name}` | {batch} | {' | '.join(cells)} |", flush=True)
             # An operator on the CPU is shown, and is no fault: that row is not ranked.
-            is_sound &= all((gib or 0) <= _MOST_GIB for gib, _ in findings)
+            is_sound &= all((gib or 0) <= _MAX_GIB for gib, _ in findings)
             is_sound &= all(gib is not None for gib, _ in findings[: len(_RUN)])
     return 0 if is_sound else 1
 

@@ -29,7 +29,7 @@ from samegraph.system.machine import describe_machine
 _REPORT = Path("gpu-report.json")
 _SECONDS = 440
 _SECONDS_TO_STOP = 20
-_LEAST_SECONDS = 25
+_MIN_SECONDS = 25
 """With less left, no further command is started."""
 _VARIANTS = ("pytorch+cudagraphs", "onnxruntime+cudagraphs", "tensorflow+xla", "pytorch+compile")
 _NO_REFERENCE = (
@@ -151,7 +151,7 @@ def main() -> int:
         # A framework that is not installed is no fault.
         doctor.outcome = "FAILED" if "BROKEN" in doctor.output or len(steps) == 1 else "passed"
         for step in steps:
-            if step is not doctor and deadline - time.monotonic() > _LEAST_SECONDS:
+            if step is not doctor and deadline - time.monotonic() > _MIN_SECONDS:
                 _carry_out(step, device, deadline, scratch)
             print(f"{step.outcome} ({step.seconds} s): {' '.join(step.arguments)}", flush=True)
             _write(steps, device, _REPORT)

@@ -9,7 +9,7 @@ import timm
 import torch
 from torchvision import models
 
-_MOST_PARAMETERS, _LARGEST_SIDE = 30_000_000, 256  # so that two cores verify one in a few minutes
+_MAX_PARAMETERS, _LARGEST_SIDE = 30_000_000, 256  # so that two cores verify one in a few minutes
 
 
 def _small(names: list[str], build: Callable[[str], Any], seed: int) -> Iterator[str]:
@@ -20,10 +20,7 @@ def _small(names: list[str], build: Callable[[str], Any], seed: int) -> Iterator
         except (RuntimeError, NotImplementedError):  # its constructor reads a tensor's values
             network = build(name)
         side = getattr(network, "pretrained_cfg", {}).get("input_size", (0,))[-1]
-        if (
-            side <= _LARGEST_SIDE
-            and sum(map(torch.numel, network.parameters())) <= _MOST_PARAMETERS
-        ):
+        if side <= _LARGEST_SIDE and sum(map(torch.numel, network.parameters())) <= _MAX_PARAMETERS:
             yield name
 
 

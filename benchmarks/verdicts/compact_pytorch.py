@@ -15,7 +15,7 @@ from samegraph.plugins import load_plugin
 
 _plain = load_plugin("runners.pytorch.runner")
 configure = _plain.configure
-_MOST_DISTINCT_SAMPLES = 8
+_MAX_DISTINCT_SAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def _pack(tensor: torch.Tensor) -> _Packed | torch.Tensor:
     for sample in tensor.detach():
         matches = (place for place, known in enumerate(distinct) if torch.equal(known, sample))
         order.append(next(matches, len(distinct)))
-        if order[-1] == _MOST_DISTINCT_SAMPLES:
+        if order[-1] == _MAX_DISTINCT_SAMPLES:
             return tensor.detach()
         if order[-1] == len(distinct):
             distinct.append(sample.clone())

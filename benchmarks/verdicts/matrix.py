@@ -13,7 +13,7 @@ from samegraph.results.files import write_json
 
 _BACKENDS = "pytorch,tensorflow,jax,onnxruntime,mxnet,openvino"
 # MXNet is retired, so the operators that it lacks will stay missing.
-_LEAST_SHARE = {"mxnet": 0.9}
+_MIN_SHARE = {"mxnet": 0.9}
 _NETWORKS = load_plugin("zoo.catalogue").NETWORKS
 
 
@@ -61,7 +61,7 @@ def _report(rows: list[samegraph.Row]) -> bool:
         own = [row for row in rows if row.label == label]
         passed = sum(not row.problem for row in own)
         totals.append(f"{passed} of {len(own)}")
-        is_sound &= passed >= _LEAST_SHARE.get(label, 1) * len(own)
+        is_sound &= passed >= _MIN_SHARE.get(label, 1) * len(own)
         is_sound &= all(row.status == Status.UNSUPPORTED for row in own if row.problem)
     print(f"| Passed | {' | '.join(totals)} |\n")
     for row in (row for row in rows if row.problem):

@@ -30,7 +30,7 @@ _ON_IMAGES = (
     *("Conv", "ConvTranspose", "AveragePool", "GlobalAveragePool", "MaxPool", "Resize"),
     *("BatchNormalization", "GroupNormalization"),
 )
-_MOST_FROZEN_BYTES = 2**30  # a program is copied as it is compiled, and cannot exceed 2 GiB
+_MAX_FROZEN_BYTES = 2**30  # a program is copied as it is compiled, and cannot exceed 2 GiB
 
 
 def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
@@ -46,7 +46,7 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     images = Images(is_last=target.data_format == "nhwc", on_cpu=target.device == "cpu")
     graph, layout = channels_last(graph) if images.is_last else (graph, Layout())
     graph = mixed(graph, target.precision)
-    is_large = sum(array.nbytes for array in graph.weights.values()) > _MOST_FROZEN_BYTES
+    is_large = sum(array.nbytes for array in graph.weights.values()) > _MAX_FROZEN_BYTES
     taken = graph.state if graph.training or is_large else ()
     buffers = graph.buffers if graph.training else ()
     with_buffers = replace(graph, outputs=graph.outputs + buffers)

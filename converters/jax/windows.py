@@ -19,7 +19,7 @@ from jax import Array, lax
 
 from samegraph.graph.padding import Ints, halves, spans
 
-_MOST_SLICES = 49  # the time to compile grows with them
+_MAX_SLICES = 49  # the time to compile grows with them
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Window:
 
     @property
     def is_sliced(self) -> bool:
-        return self.images.on_cpu and math.prod(self.kernel) <= _MOST_SLICES
+        return self.images.on_cpu and math.prod(self.kernel) <= _MAX_SLICES
 
     def slices(self, x: Array, filling: float = 0) -> list[Array]:
         """Return one strided slice for each kernel offset: what all the windows hold there."""

@@ -13,13 +13,13 @@ from samegraph.graph.shapes import BROADCASTING, Shape, broadcast
 
 from .table import ON_JAX, ON_TENSORFLOW, OPERATORS
 
-MOST_AXES = 5
+MAX_AXES = 5
 """The limit of several of TensorFlow's kernels."""
 
 
 def _has_too_many_axes(*operands: TensorType) -> bool:
     shapes = {kind.shape for kind in operands if kind.size > 1}
-    return ON_TENSORFLOW and len(shapes) > 1 and max(map(len, shapes)) > MOST_AXES
+    return ON_TENSORFLOW and len(shapes) > 1 and max(map(len, shapes)) > MAX_AXES
 
 
 def _at_full_size(op: str, *operands: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ OPERATORS.register("Sub")(lambda a, b: widely(ops.subtract, a, b))
 
 @OPERATORS.register("Expand")
 def expand(x: Any, *, shape: Shape) -> Any:
-    if ON_TENSORFLOW and len(shape) > MOST_AXES:  # one axis at a time, whose neighbours merge
+    if ON_TENSORFLOW and len(shape) > MAX_AXES:  # one axis at a time, whose neighbours merge
         for axis in range(1, len(shape)):
             x = ops.broadcast_to(x, (*shape[:axis], *x.shape[axis:]))
     return widely(partial(ops.broadcast_to, shape=shape), x)

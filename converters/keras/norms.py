@@ -5,7 +5,7 @@ from typing import Any
 
 from keras import ops
 
-from .broadcasting import MOST_AXES
+from .broadcasting import MAX_AXES
 from .table import OPERATORS
 from .windows import LAST, around
 
@@ -55,7 +55,7 @@ def group_norm(
 @OPERATORS.register("Softmax")
 def softmax(x: Any, *, axis: int) -> Any:
     shape = tuple(x.shape)
-    if len(shape) <= MOST_AXES:
+    if len(shape) <= MAX_AXES:
         return ops.softmax(x, axis)
     rows = ops.reshape(x, (math.prod(shape[:axis]), shape[axis], -1))
     return ops.reshape(ops.softmax(rows, 1), shape)

@@ -10,7 +10,7 @@ from keras import ops
 from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints, halves
 
-from .broadcasting import MOST_AXES
+from .broadcasting import MAX_AXES
 from .table import ON_TENSORFLOW, OPERATORS
 
 OPERATORS.register("CumSum")(ops.cumsum)
@@ -63,7 +63,7 @@ def arg_max(x: Any, *, axis: int) -> Any:
 
 def _fills(x: TensorType, *, mode: str, **_: Any) -> bool:
     """Whether Keras can do this padding. Its backends agree only on the constant mode."""
-    return mode == "constant" and x.is_float and len(x.shape) <= MOST_AXES
+    return mode == "constant" and x.is_float and len(x.shape) <= MAX_AXES
 
 
 @OPERATORS.register("Pad", when=_fills)

@@ -10,8 +10,8 @@ from .operators.spatial import is_even
 
 _WITH_NHWC = ("AveragePool", "BatchNormalization", "Conv", "GlobalAveragePool", "MaxPool")
 # cuDNN's limits on batch norm's samples. In NHWC, MXNet gives it each pixel as a sample.
-_MOST_ROWS_IN_TRAINING = 880_801
-_MOST_ROWS_IN_INFERENCE = 65_535
+_MAX_ROWS_IN_TRAINING = 880_801
+_MAX_ROWS_IN_INFERENCE = 65_535
 
 
 def with_pools_rounding_up(graph: Graph) -> Graph:
@@ -41,7 +41,7 @@ def in_nhwc(graph: Graph) -> tuple[Graph, Layout]:
         if node.op not in _WITH_NHWC or len(shape) != 4:
             return False
         if node.op == "BatchNormalization":
-            limit = _MOST_ROWS_IN_TRAINING if graph.training else _MOST_ROWS_IN_INFERENCE
+            limit = _MAX_ROWS_IN_TRAINING if graph.training else _MAX_ROWS_IN_INFERENCE
             return shape[0] * shape[2] * shape[3] <= limit
         return is_even(node.attributes.get("pads", ()))
 

@@ -14,14 +14,14 @@ from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 from samegraph.graph.padding import Ints
 
-MOST_STORED_AXES = 6
+MAX_STORED_AXES = 6
 _DTYPES = ("bool", "float16", "float32", "float64", "int8", "int32", "int64", "uint8")
 _STORED_AS = {"bool": "float32", "bfloat16": np.dtype([("bfloat16", np.uint16)])}
-_MOST_ELEMENTS = 2**31 - 2  # its wheels index with 32 bits
+_MAX_ELEMENTS = 2**31 - 2  # its wheels index with 32 bits
 
 
 def stored_shape(shape: Ints) -> tuple[int, ...]:
-    return tuple(shape) if 0 < len(shape) <= MOST_STORED_AXES else (math.prod(shape),)
+    return tuple(shape) if 0 < len(shape) <= MAX_STORED_AXES else (math.prod(shape),)
 
 
 def stored_dtype(dtype: str) -> Any:
@@ -35,8 +35,8 @@ def check_storable(graph: Graph) -> None:
         if not graph.types[name].size:
             raise Unsupported(f"MXNet cannot hold the empty output {name}")
     for name, kind in graph.types.items():
-        if kind.size > _MOST_ELEMENTS:
-            raise Unsupported(f"{name} is above MXNet's limit of {_MOST_ELEMENTS:,} elements")
+        if kind.size > _MAX_ELEMENTS:
+            raise Unsupported(f"{name} is above MXNet's limit of {_MAX_ELEMENTS:,} elements")
 
 
 def reshaped(x: Symbol, shape: Ints, wanted: Ints) -> Symbol:

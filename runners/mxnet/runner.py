@@ -31,7 +31,7 @@ PROFILER = "runners.mxnet.profiler"
 _FUSION = "MXNET_SUBGRAPH_BACKEND"
 # These optimisers round their settings by more than the parity gate allows in fp64.
 _ROUND_SETTINGS = ("nesterov", "rmsprop", "adam")
-_MOST_CHECKED_AT_ONCE = 200  # MXNet's limit
+_MAX_CHECKED_AT_ONCE = 200  # MXNet's limit
 
 
 def configure(target: Target) -> dict[str, Any]:
@@ -175,8 +175,8 @@ class MXNetRunner(Runner):
     def _are_gradients_finite(self) -> bool:
         """Check for overflow, and wait for the answer, as MXNet's own mixed precision does."""
         answer = mx.nd.ones(1, self._context)
-        for start in range(0, len(self.parameter_gradients), _MOST_CHECKED_AT_ONCE):
-            some = self.parameter_gradients[start : start + _MOST_CHECKED_AT_ONCE]
+        for start in range(0, len(self.parameter_gradients), _MAX_CHECKED_AT_ONCE):
+            some = self.parameter_gradients[start : start + _MAX_CHECKED_AT_ONCE]
             mx.nd.multi_all_finite(*some, num_arrays=len(some), init_output=False, out=answer)
         return bool(answer.asscalar())
 

@@ -20,15 +20,15 @@ from . import runner
 
 NODE_RUNNER = UNOPTIMIZED_RUNNER = "runners.pytorch.runner"
 _COMPILING_CALLS = 2  # the second may find what the first has left in the module
-_MOST_VERSIONS = 10_000  # of one function, which all of a worker's programs may share
+_MAX_VERSIONS = 10_000  # of one function, which all of a worker's programs may share
 # Each of these would otherwise silently end in eager code. Older releases say "cache size".
 _NEVER_EAGER = {
     "suppress_errors": False,
     "fail_on_recompile_limit_hit": True,
-    "recompile_limit": _MOST_VERSIONS,
-    "accumulated_recompile_limit": _MOST_VERSIONS,
-    "cache_size_limit": _MOST_VERSIONS,
-    "accumulated_cache_size_limit": _MOST_VERSIONS,
+    "recompile_limit": _MAX_VERSIONS,
+    "accumulated_recompile_limit": _MAX_VERSIONS,
+    "cache_size_limit": _MAX_VERSIONS,
+    "accumulated_cache_size_limit": _MAX_VERSIONS,
 }
 
 

@@ -53,7 +53,7 @@ def _format_value(value: Any) -> str:
     return "unset" if value is None else str(value)
 
 
-def content_hash(*parts: object) -> str:
+def hash_of(*parts: object) -> str:
     """Hash these values. `differences` reports such a hash as changed, and does not print it."""
     return f"{_HASH}{fingerprint(*parts)}"
 
@@ -69,7 +69,7 @@ def files_hash(files: Iterable[Path]) -> str:
         # Hash an unreadable file as None. The code that reads it will report the error.
         except OSError:
             digests.append(None)
-    return content_hash(digests)
+    return hash_of(digests)
 
 
 @cache

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 MULTI_STREAM_SAMPLES = 8
 # The queries that LoadGen's early stopping needs for a valid p90 or p99.
-LEAST_QUERIES = {"single-stream": 64, "multi-stream": 662, "server": 662, "offline": 1}
+MIN_QUERIES = {"single-stream": 64, "multi-stream": 662, "server": 662, "offline": 1}
 
 
 @dataclass(frozen=True)

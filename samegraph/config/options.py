@@ -33,7 +33,10 @@ class SweepOptions(OptionGroup):
         (),
     )
     batch_size: tuple[int, ...] = option(
-        "the batch size (default: the model's own, else 2, or 1 for `latency`)", "N", (), valid_size
+        "the batch size; a list runs each (default: the model's own, else 2; `latency` prefers 1)",
+        "N",
+        (),
+        valid_size,
     )
     precision: tuple[str, ...] = option(
         f"the precision to compute in: {', '.join(Precision)} (default: fp32)", "NAME", ("fp32",)
@@ -92,23 +95,30 @@ class BackendOptions(OptionGroup):
 
     title = "backends and device"
     backends: tuple[str, ...] = option(
-        "the backends to run: NAME[@VERSION][+VARIANT] separated by commas, or `installed`. The"
-        f" first to pass the parity gate is the baseline (default: {ALL_BACKENDS})",
+        "the backends to run: NAME[@VERSION][+VARIANT] separated by commas, or `installed`. Ratios"
+        f" are relative to the first listed one that is verified (default: {ALL_BACKENDS})",
         "NAME",
         ("all",),
     )
     device: str | None = option(
-        "run on cpu, cuda:N or mps; cuda:0,cuda:1 for replicas (default: cuda:0, else cpu)", "NAME"
+        "cpu, cuda:N or mps; cuda:0,cuda:1 for replicas (default: cuda:0 if it exists, else cpu)",
+        "NAME",
     )
     threads: tuple[int, ...] = option(
-        "CPU threads per replica (default: its share of physical cores)", "N", (), _valid_threads
+        "CPU threads per replica; a list runs each (default: its share of the physical cores)",
+        "N",
+        (),
+        _valid_threads,
     )
     data_format: str = choice(
         "the image layout, where auto picks the faster", "data format", _DATA_FORMATS, "auto"
     )
     xla: bool = switch("compile TensorFlow with XLA, as the backend tensorflow+xla does")
     timeout: float = option(
-        "limit each request to a backend (default: 600)", "SECONDS", DEFAULT_TIMEOUT, positive(1e6)
+        "the longest that a backend may take for one task, such as converting (default: 600)",
+        "SECONDS",
+        DEFAULT_TIMEOUT,
+        positive(1e6),
     )
 
 
@@ -181,12 +191,12 @@ class TimingOptions(OptionGroup):
         "run the rounds N times, in new processes (default: 1)", "N", 1, whole_number(1, 1000), True
     )
     num_batches: int | None = option(
-        "time at least N calls of each phase: inference, forward, backward and iteration",
+        "time at least N calls in total of each phase: inference, forward, backward and iteration",
         "N",
         check=whole_number(1, 10**7),
     )
     duration: float = option(
-        "measure power for this long, and run an MLPerf scenario at least this long (default: 10)",
+        "how long --energy measures, and the shortest run of `latency --scenario` (default: 10)",
         "SECONDS",
         10.0,
         positive(86_400),
@@ -218,7 +228,7 @@ class ReplicaOptions(OptionGroup):
         "the number of --cluster nodes to run the replicas on", "N", check=_valid_count
     )
     variable_update: str = option(
-        f"how replicas share gradients: {', '.join(VARIABLE_UPDATES)} (default: replicated)",
+        f"how replicas update their weights: {', '.join(VARIABLE_UPDATES)} (default: replicated)",
         "NAME",
         "replicated",
         one_of("variable update", _UPDATES),
@@ -234,8 +244,8 @@ class StudyOptions(OptionGroup):
 
     title = "sweeps and clusters"
     study: str | None = option("read options and sweeps from a TOML file", "PATH")
-    dry_run: bool = switch("list the cells (one model, batch size and mode each) without running")
-    resume: bool = switch("keep the finished cells of the --json file, and run the rest")
+    dry_run: bool = switch("list each combination of model, batch size and mode without running")
+    resume: bool = switch("keep the finished results in the --json file, and run the rest")
     cluster: str | None = option("run on a Ray cluster: local, auto or HOST:PORT", "ADDRESS")
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from samegraph.config.identity import content_hash
+from samegraph.config.identity import hash_of
 from samegraph.datasets.compatibility import check_head_is_trained, count_classes, with_classes_of
 from samegraph.errors import UsageError
 from samegraph.files.cache import fingerprint
@@ -104,7 +104,7 @@ class LabelledData:
             self.dataset = self._finding.with_test_split(without)
             train, test = self._hashes("train"), self._hashes("test")
         self.digest = _digest(self.dataset)
-        self.samples_hash = content_hash(self.digest, index_of({"train": train, "test": test}))
+        self.samples_hash = hash_of(self.digest, index_of({"train": train, "test": test}))
         self.trained_samples = np.union1d(self.trained_samples, _identifying(train, self.dataset))
         if self.config.eval_samples != 0:
             self._leave_out_trained("test", test)
@@ -120,7 +120,7 @@ class LabelledData:
             new = f"all of {self.dataset.name} is taken to be new to them"
             self._warn(f"The weights do not list their training samples, and {new}.")
         hashes = self._hashes(split)
-        self.samples_hash = content_hash(_digest(self.dataset), index_of({split: hashes}))
+        self.samples_hash = hash_of(_digest(self.dataset), index_of({split: hashes}))
         self._leave_out_trained(split, hashes)
 
     def _hashes(self, split: str) -> Any:

@@ -22,7 +22,7 @@ from samegraph.system.devices import find_device
 from samegraph.system.limits import usable_cores
 from samegraph.training.batch_spec import BatchSpec
 
-_MOST_PROCESSES = 16
+_MAX_PROCESSES = 16
 # Streaming has no timeout of its own: if the loader hangs, the waiting backend times out.
 _FOREVER = 1e9
 # After a backend fails, wait this long for a loader error that would explain the failure.
@@ -56,7 +56,7 @@ class Loader:
         # By default, use extra processes only if images must be decoded or enlarged.
         size = math.prod(self.batch_spec.shape)
         is_light = dataset.samples is not None and dataset.samples[0].size >= size
-        usual = 0 if is_light else min(usable_cores(), _MOST_PROCESSES)
+        usual = 0 if is_light else min(usable_cores(), _MAX_PROCESSES)
         asked = config.settings.loader_processes
         self._processes = usual if asked is None else asked
 

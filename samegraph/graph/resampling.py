@@ -10,7 +10,7 @@ from samegraph.errors import Unsupported
 from samegraph.graph.builder import Tensor
 from samegraph.graph.model import Array
 
-_MOST_TAPS = 2**24
+_MAX_TAPS = 2**24
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def taps(method: Method, size: int, new_size: int, scale: Fraction | None = None
     `scale` defaults to the ratio of the sizes.
     """
     scale = scale or Fraction(new_size, size)
-    if new_size * 4 / min(scale if method.antialias else 1, 1) > _MOST_TAPS:
+    if new_size * 4 / min(scale if method.antialias else 1, 1) > _MAX_TAPS:
         raise Unsupported("so long an axis is not supported")
     step, offset = _coordinates(method.coordinates, size, new_size, scale)
     # Compute positions as exact fractions, since floating point could move one that is at a tie.

@@ -10,9 +10,9 @@ from samegraph.graph.padding import Ints, halves, spans
 
 Shape = tuple[int, ...]
 
-MOST_ELEMENTS = 2**32
+MAX_ELEMENTS = 2**32
 """The limit for one tensor: several times the largest embedding table of today's LLMs."""
-MOST_AXES = 16
+MAX_AXES = 16
 # The recurrent operators, and the number of gates in each.
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 # The operators that multiply matrices or convolve.
@@ -30,12 +30,12 @@ def format_shape(shape: Sequence[object]) -> str:
 
 def check_size(what: str, shape: Ints) -> None:
     """Raise `BadModel` if a shape is negative or too large. `what` names the tensor."""
-    if len(shape) > MOST_AXES:
-        raise BadModel(f"{what} has {len(shape)} axes, and the limit is {MOST_AXES}")
+    if len(shape) > MAX_AXES:
+        raise BadModel(f"{what} has {len(shape)} axes, and the limit is {MAX_AXES}")
     if any(size < 0 for size in shape):
         raise BadModel(f"{what} has the impossible shape {format_shape(shape)}")
-    if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
-        limit = f"the limit of {MOST_ELEMENTS:,} elements"
+    if math.prod(max(size, 1) for size in shape) > MAX_ELEMENTS:
+        limit = f"the limit of {MAX_ELEMENTS:,} elements"
         raise BadModel(f"{what} has the shape {format_shape(shape)}, above {limit}")
 
 

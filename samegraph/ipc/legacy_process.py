@@ -1,4 +1,7 @@
-"""A worker's side of its legacy subprocess, which holds a framework that needs an old Python."""
+"""Lets a backend's worker process run a framework that needs an old Python, in a subprocess.
+
+A *program* here is a converted model that lives in that subprocess.
+"""
 
 import json
 import os
@@ -15,16 +18,17 @@ from samegraph.errors import Failure, OutOfMemory, Unavailable
 from samegraph.system.process_guard import how_it_ended
 
 SETTINGS = "SAMEGRAPH_LEGACY_PYTHON"
-"""The environment variable that gives a worker the legacy Python and its environment, as JSON."""
+"""An environment variable that holds JSON: [the old Python's path, its environment variables]."""
 RUNNING: list["LegacyProcess"] = []
-"""This process's legacy subprocess, if it has one, whose memory counts as its own."""
+"""Empty, or the one running subprocess. Memory measurements add its usage to the worker's."""
 
 
 class LegacyProcess:
     """The subprocess. It shares the worker's log and process group, and so ends with the worker."""
 
     def __init__(self, file: Path) -> None:
-        # Import it late, since it needs NumPy.
+        """Start the old Python on `file`, the script that builds the framework's programs."""
+        # Import it late, since it needs NumPy, and `--help` imports this module without NumPy.
         from samegraph.ipc import legacy_channel
 
         self._wire = legacy_channel
@@ -43,7 +47,7 @@ class LegacyProcess:
         self.pid = self._process.pid
 
     def busy_ns(self) -> int:
-        """The nanoseconds that the subprocess has spent inside calls, without sending messages."""
+        """The subprocess's total time in calls, in nanoseconds, excluding message transfer."""
         return self._busy_ns
 
     def create(self, owner: object, **arguments: Any) -> Callable[..., Any]:
@@ -53,11 +57,16 @@ class LegacyProcess:
         self.call("create", number=number, **arguments)
         return lambda method, **given: self.call(method, number, **given)
 
-    def call(self, method: str, of: int = 0, /, **arguments: Any) -> Any:
-        """Call a method of the program numbered `of`, or by default of the subprocess's server."""
+    def call(self, method: str, program_id: int = 0, /, **arguments: Any) -> Any:
+        """Call a method of one program in the subprocess. The id 0 means the subprocess itself."""
         # Tell the subprocess which programs have lost their owner, so that it frees them.
         forgotten = [self._forgotten.pop() for _ in range(len(self._forgotten))]
-        request = {"object": of, "method": method, "arguments": arguments, "forgotten": forgotten}
+        request = {
+            "object": program_id,
+            "method": method,
+            "arguments": arguments,
+            "forgotten": forgotten,
+        }
         try:
             self._wire.send(self._channel, request)
             reply = self._wire.receive(self._channel)
@@ -77,7 +86,10 @@ class LegacyProcess:
 
 
 def configure_legacy_process(file: Path, **settings: Any) -> dict[str, Any]:
-    """Start this worker's legacy subprocess if need be, and set up and describe its framework."""
+    """Start this worker's legacy subprocess if need be, and configure its framework.
+
+    Returns the framework's description, such as its version.
+    """
     if not RUNNING:
         RUNNING.append(LegacyProcess(file))
     try:

@@ -31,7 +31,7 @@ class MemoryOptions(OptionGroup):
     memory: bool = switch("measure peak memory, in separate processes")
     max_batch: bool = switch("search for the largest batch that fits in memory")
     memory_limit: str | None = option(
-        "cap a worker's RAM, such as 4GB (default: none, or half the free RAM with --max-batch)",
+        "cap each backend's RAM, such as 4GB (default: none; half the free RAM with --max-batch)",
         "SIZE",
     )
 

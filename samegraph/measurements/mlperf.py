@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from samegraph.config.flag_values import one_of, positive
-from samegraph.config.mlperf import LEAST_QUERIES, MULTI_STREAM_SAMPLES, LoadGenTrial
+from samegraph.config.mlperf import MIN_QUERIES, MULTI_STREAM_SAMPLES, LoadGenTrial
 from samegraph.config.option_groups import OptionGroup, Options, option
 from samegraph.config.options import TimingOptions
 from samegraph.environments.addons import LOADGEN
@@ -26,11 +26,11 @@ if TYPE_CHECKING:
 _METRICS = {
     "single-stream": ("p90 latency", "early_stopping_latency_ss", 1e-6, "ms"),
     "multi-stream": ("p99 latency", "early_stopping_latency_ms", 1e-6, "ms"),
-    "server": ("highest rate", "result_completed_samples_per_sec", 1, "queries/s"),
-    "offline": ("throughput", "result_samples_per_second", 1, "samples/s"),
+    "server": ("highest rate", "result_completed_samples_per_sec", 1.0, "queries/s"),
+    "offline": ("throughput", "result_samples_per_second", 1.0, "samples/s"),
 }
 _SPARE_SAMPLES = 1.3  # offline's one query must last the whole duration
-_MOST_SAMPLES = 2_000_000  # LoadGen holds them all in memory
+_MAX_SAMPLES = 2_000_000  # LoadGen holds them all in memory
 _FAST = 20_000  # samples per second, from which answering each in Python takes 5% of the time
 
 
@@ -135,8 +135,8 @@ class _Trials:
         """Run one trial at this rate, `length` times as long as usual, and return LoadGen's log."""
         session, name = self._session, self.scenario
         session.show_progress(f"server at {rate:,.1f} queries/s" if name == "server" else name)
-        seconds = min(length * session.config.options[TimingOptions].duration, _MOST_SAMPLES / rate)
-        trial = LoadGenTrial(name, seconds, length * LEAST_QUERIES[name], rate, self.bound_ms)
+        seconds = min(length * session.config.options[TimingOptions].duration, _MAX_SAMPLES / rate)
+        trial = LoadGenTrial(name, seconds, length * MIN_QUERIES[name], rate, self.bound_ms)
         service = session.rpc(seconds + trial.queries * MULTI_STREAM_SAMPLES / rate)
         folder = self.folder / str(len(self.done) + 1)
         log = service.loadgen_trial(str(folder), session.row.batch_size, trial)

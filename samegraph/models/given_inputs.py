@@ -13,7 +13,7 @@ from samegraph.onnx_io.inputs import Declared, Inputs
 from samegraph.onnx_io.recorded import as_type
 from samegraph.run_config import RunConfig
 
-_MOST_SHOWN = 8
+_MAX_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -90,5 +90,5 @@ def _summary(array: Array) -> list[float]:
     rows = array.reshape(-1, array.shape[-1] if array.ndim else 1)
     values = rows[0] if (rows == rows[0]).all() else rows.reshape(-1)
     values = values[:1] if (values == values[0]).all() else values
-    is_shown = len(values) <= _MOST_SHOWN and np.isfinite(values).all()
+    is_shown = len(values) <= _MAX_SHOWN and np.isfinite(values).all()
     return [float(f"{float(value):.7g}") for value in values] if is_shown else []

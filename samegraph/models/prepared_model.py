@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from samegraph.backends.contracts import ModuleInfo
-from samegraph.config.identity import Identity, content_hash
+from samegraph.config.identity import Identity, hash_of
 from samegraph.enums import Mode
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.store import graph_digest, load_graph, save_arrays
@@ -65,7 +65,7 @@ class PreparedModel:
             "the Hub's revision": self.revision,
             "the model's code": self.info.code,
             "the network": self.digest,
-            "the inputs": content_hash(self.ref.inputs),
+            "the inputs": hash_of(self.ref.inputs),
             "inferred inputs": self.ref.fixed,
         }
 

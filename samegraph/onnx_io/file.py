@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 from samegraph.errors import BadModel
 from samegraph.onnx_io.stored import check_tensor, is_inside
 
-MOST_NODES = 500_000
+MAX_NODES = 500_000
 OLDEST_OPSET = 7
 _LARGEST_PROTOBUF = 2**31
 _FLOAT_TYPES = {"FLOAT": None, "FLOAT16": "fp16", "BFLOAT16": "bf16", "DOUBLE": "fp64"}
@@ -140,8 +140,8 @@ def _checked(path: Path, model: onnx.ModelProto) -> OnnxFile:
 
 def check_node_count(count: int) -> None:
     """Raise `BadModel` if a model has too many nodes."""
-    if count > MOST_NODES:
-        raise BadModel(f"it has {count:,} nodes, and the limit is {MOST_NODES:,}")
+    if count > MAX_NODES:
+        raise BadModel(f"it has {count:,} nodes, and the limit is {MAX_NODES:,}")
 
 
 def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:

@@ -1,7 +1,8 @@
 """Compares a backend's tensors with the expected ones, and turns the results into a verdict.
 
 A *case* holds a graph, its inputs, the expected results and their error bounds. A *part* is one of
-the parity gate's checks, such as "nodes" or "program".
+the parity gate's checks, such as "nodes" (each node alone) or "program" (the whole model). A
+tensor's *kind* is output, gradient or running statistic. `samegraph.parity` defines other terms.
 """
 
 import math
@@ -17,19 +18,20 @@ from samegraph.parity.observation import GRADIENT, OUTPUT, Observation
 from samegraph.parity.reference_data import Bounds, Case
 from samegraph.results.records import Parity
 
+# By part: the text in the brackets of "forward is wrong (...)".
 _PART_DESCRIPTIONS = {
-    "source": "the graph departs from its source",
-    "expect": "the model departs from the recorded values",
-    "nodes": "fed the reference's inputs",
+    "source": "the imported graph differs from the original model",
+    "expect": "the model differs from the outputs in --expect",
+    "nodes": "run alone, on the reference's inputs",
     "program": "in the whole program",
-    "rescaled": "in the whole program, on rescaled inputs",
-    "segments": "in a segment of the program",
-    "optimizer": "given three gradients",
-    "exchange": "given three gradients on each replica",
+    "rescaled": "in the whole program, with the inputs multiplied by a power of two",
+    "segments": "in a run of consecutive nodes",
+    "optimizer": "after three optimiser steps on test gradients",
+    "exchange": "after three optimiser steps on different test gradients in each replica",
     "replicas": "one replica is right alone, but not all together",
-    "dropout": "by its statistics",
+    "dropout": "judged by the statistics of the dropout mask",
 }
-_LARGEST_SHARE = 1e9  # stands in for an error that is not finite, which JSON cannot hold
+_MAX_ERROR_RATIO = 1e9  # stands in for an error that is not finite, which JSON cannot hold
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,9 @@ class Finding:
     error: float
     allowed: float
     norms: tuple[float, float] | None = None
-    """The actual and the expected norm. Set only if the bound is too wide to detect a fault."""
+    """The actual and the expected norm. Set only where `merge_into_norm_checks` needs them."""
     absolute: float | None = None
-    """The largest difference between two elements."""
+    """The largest absolute difference between an actual and an expected element."""
     shapes: tuple[Shape, Shape] | None = None
     """The actual and the expected shape, if they differ."""
 
@@ -91,7 +93,7 @@ def errors_between(actual: Observation, expected: Observation, floors: dict[str,
 
 
 def compare(case: Case, observed: Observation) -> list[Finding]:
-    """Compare a connected graph's results with the expected ones.
+    """Compare the results of a graph that ran as a whole with the expected ones.
 
     The findings come in the order of computation: the forward results, then the gradients from last
     to first. No finding names a node, since errors spread from node to node.
@@ -127,6 +129,8 @@ def compare_nodes(case: Case, observed: Observation, original: Graph) -> list[Fi
 
 def _finding(case: Case, observed: Observation, kind: str, name: str, what: str) -> Finding:
     actual, expected = observed[kind][name], case.expected[kind][name]
+    # The floor is the smallest denominator of the relative error. The exponents give each element
+    # its own scale, as a power of two, so that large elements do not hide errors in small ones.
     exponents = case.exponents.get(kind, {}).get(name)
     relative, absolute = distance(actual, expected, case.floors.get(name, 0), exponents)
     direction = "backward" if kind == GRADIENT else "forward"
@@ -159,7 +163,7 @@ def merge_into_norm_checks(findings: list[Finding]) -> tuple[list[Finding], list
         actual, expected = (math.hypot(*side) for side in zip(*norms, strict=True))
         is_comparable = 0 < actual < math.inf and expected
         error = abs(math.log2(actual / expected)) if is_comparable else math.inf
-        kept.append(Finding(None, direction, "the size of the results, in doublings,", error, 1))
+        kept.append(Finding(None, direction, "log2 of the results' norm", error, 1))
     return kept, list(by_direction)
 
 
@@ -181,13 +185,13 @@ def failure(part: str, findings: list[Finding], graph: Graph) -> Parity | None:
 
 
 def at_node(parity: Parity, name: str, description: dict[str, Any], cause: str) -> Parity:
-    """Copy the verdict, adding the one node at fault and the cause."""
+    """Copy the verdict, adding the one node at fault and the cause (see `Parity.cause`)."""
     return replace(parity, first_bad_node=name, bad_nodes=[name], node=description, cause=cause)
 
 
 def inconclusive(detail: str) -> Parity:
     """The verdict where the checks are not sensitive enough to show a fault."""
-    # "power" is what result files call the sensitivity check.
+    # Result files call this part "power", as in the statistical power of a test.
     return Parity(verdict=Verdict.INCONCLUSIVE, part="power", detail=detail)
 
 
@@ -202,7 +206,7 @@ def finite_or_none(error: float | None) -> float | None:
 
 
 def describe_node(node: Node, graph: Graph) -> dict[str, Any]:
-    """Describe a canonical node in the form of `Parity.node`."""
+    """Describe a node in the form of `Parity.node`."""
 
     def typed(names: tuple[str, ...]) -> list[list[str]]:
         return [[x, graph.types[x].dtype, format_shape(graph.types[x].shape)] for x in names]
@@ -224,10 +228,10 @@ def margin(findings: list[Finding]) -> dict[str, float]:
 
 def node_shares(findings: list[Finding]) -> dict[str, float]:
     """For each node, the largest ratio of an error to its bound. Above 1, the node fails."""
-    shares: dict[str, float] = {}
+    ratios: dict[str, float] = {}
     for finding in findings:
         if finding.node:
-            share = finding.error / finding.allowed
-            share = float(f"{share:.3g}") if share < _LARGEST_SHARE else _LARGEST_SHARE
-            shares[finding.node.name] = max(share, shares.get(finding.node.name, 0))
-    return shares
+            ratio = finding.error / finding.allowed
+            ratio = float(f"{ratio:.3g}") if ratio < _MAX_ERROR_RATIO else _MAX_ERROR_RATIO
+            ratios[finding.node.name] = max(ratio, ratios.get(finding.node.name, 0))
+    return ratios

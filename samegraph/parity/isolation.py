@@ -18,7 +18,7 @@ LOSS_NODE = f"{_MARK}loss"
 """The name of the nodes that `with_cotangents` adds."""
 # Limit the size of each graph of isolated nodes. Compilers slow down on huge graphs, and every node
 # gets its own copy of its inputs, so a tensor is held several times.
-_MOST_NODES, _MOST_ELEMENTS = 400, 30_000_000
+_MAX_NODES, _MAX_ELEMENTS = 400, 30_000_000
 _CheckedTypes = dict[str, list[TensorType]]
 
 
@@ -50,7 +50,7 @@ def _chunks(graph: Graph, checked: _CheckedTypes) -> Iterator[list[Node]]:
     held = 0
     for node in graph.nodes:
         size = sum(kind.size for kind in checked[node.output])
-        if chunk and (len(chunk) == _MOST_NODES or held + size > _MOST_ELEMENTS):
+        if chunk and (len(chunk) == _MAX_NODES or held + size > _MAX_ELEMENTS):
             yield chunk
             chunk, held = [], 0
         chunk.append(node)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-_MOST_TRIALS = 150
+_MAX_TRIALS = 150
 
 
 def smallest_failing(names: list[str], fails: Callable[[list[str]], bool]) -> list[str] | None:
@@ -17,7 +17,7 @@ def smallest_failing(names: list[str], fails: Callable[[list[str]], bool]) -> li
         for rest in _without_each_chunk(names, length):
             if tuple(rest) in passed:
                 continue
-            if (trials := trials + 1) > _MOST_TRIALS:
+            if (trials := trials + 1) > _MAX_TRIALS:
                 return None
             if fails(rest):
                 names = rest

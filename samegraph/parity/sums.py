@@ -17,7 +17,7 @@ from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC
 _MARGIN = 4
 # A whole program's gradients get a higher minimum bound. The terms of a weight's gradient cancel,
 # which magnifies the rounding error of every sum that contributes to it.
-_LEAST_FOR_GRADIENTS = 8 * MIN_BOUND
+_MIN_FOR_GRADIENTS = 8 * MIN_BOUND
 # An extra factor for a batch of repeated samples: copies round alike, so their errors add up.
 _FOR_COPIES = 2
 _LONG_SOFTMAX = 500
@@ -74,7 +74,7 @@ def least_bound(graph: Graph, node: Node, tensor: str) -> float:
 def min_program_bounds(graph: Graph) -> dict[str, float]:
     """For each kind of result, a whole program's minimum bound, which its longest sum sets."""
     trained = set(graph.parameters)
-    forward, backward = MIN_BOUND, _LEAST_FOR_GRADIENTS
+    forward, backward = MIN_BOUND, _MIN_FOR_GRADIENTS
     for node in graph.nodes:
         forward = max(forward, least_bound(graph, node, node.output))
         for name in trained.intersection(node.inputs):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 _BATCH_TOLERANCE, _RATE_TOLERANCE = 1.03, 1.05
 _MAX_GROWTH = 16
 _LARGEST_BATCH = 2**24
-_LEAST_SHARE_OF_CAPACITY = 1 / 16
+_MIN_SHARE_OF_CAPACITY = 1 / 16
 
 
 def next_batch(fits: dict[int, int | None], too_large: int | None, limit: int | None) -> int | None:
@@ -37,7 +37,7 @@ def highest_rate(passes: Callable[[float], bool], capacity: float) -> float | No
     low, high = capacity / 2, capacity
     while not passes(low):
         low, high = low / 2, low
-        if low < _LEAST_SHARE_OF_CAPACITY * capacity:
+        if low < _MIN_SHARE_OF_CAPACITY * capacity:
             return None
     while high > _RATE_TOLERANCE * low:
         middle = math.sqrt(low * high)

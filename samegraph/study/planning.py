@@ -38,7 +38,7 @@ from samegraph.training import checkpoint_manager
 from samegraph.workloads.registry import WORKLOADS
 from samegraph.workloads.workload import Workload
 
-_MOST_CONFIGS = 100_000
+_MAX_CONFIGS = 100_000
 _DATASET_SPELLINGS = {
     "fashionmnist": "fashion-mnist",
     "fashion": "fashion-mnist",
@@ -161,8 +161,8 @@ def _combinations(
     thread_counts = options[opts.BackendOptions].threads or (default_threads,)
     batch_sizes = options[opts.SweepOptions].batch_size or (None,)
     axes = selection.models, precisions, thread_counts, placements, batch_sizes
-    if math.prod(map(len, axes)) > _MOST_CONFIGS:
-        raise UsageError(f"the lists make more than {_MOST_CONFIGS:,} cells")
+    if math.prod(map(len, axes)) > _MAX_CONFIGS:
+        raise UsageError(f"the lists make more than {_MAX_CONFIGS:,} cells")
     values = values_for(RunSettings, options.values)
     for (model, shapes), precision, threads, placement, batch_size in product(*axes):
         values |= {"precision": precision, "threads": threads, "batch_size": batch_size}

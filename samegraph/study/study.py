@@ -6,7 +6,7 @@ A cell is one model, batch size and mode, on all the chosen backends.
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from samegraph.config.identity import Identity, content_hash, files_hash, key_of
+from samegraph.config.identity import Identity, files_hash, hash_of, key_of
 from samegraph.config.option_groups import flag_of
 from samegraph.config.settings import Use
 from samegraph.enums import Mode
@@ -32,6 +32,7 @@ class Study:
         cells: dict[str, tuple[RunConfig, Mode]] = {}
         for config in self.configs:
             for mode in config.modes:
+                # Only a --json file can be resumed, so only then are the files worth hashing.
                 identity = cell_identity(config, mode, reads_files="json" in self.outputs)
                 cells.setdefault(key_of(identity), (config, mode))
         return cells
@@ -40,13 +41,16 @@ class Study:
 def cell_identity(config: RunConfig, mode: Mode, reads_files: bool = True) -> Identity:
     """Identify a cell by its options and file hashes, for `--resume` to compare. Loads no model.
 
-    With `reads_files` off, paths are hashed instead of file contents, which is enough in one run.
+    With `reads_files` off, paths are hashed instead of file contents, which is enough to tell
+    cells apart within one run.
     """
     model, backends = config.model, config.backends_for(mode)
     identity: Identity = {
         "command": config.command,
         "--model": without_home(model.name),
         "--mode": mode,
+        # Backends that came from `all` or `installed` are listed separately, because a run may
+        # leave those out as unsupported and still succeed.
         "--backends": [backend.label for backend in backends if backend.named],
         "backends from a group": [backend.label for backend in backends if not backend.named],
         "--python": {name: without_home(path) for name, path in config.pythons.items()} or None,
@@ -55,10 +59,11 @@ def cell_identity(config: RunConfig, mode: Mode, reads_files: bool = True) -> Id
         "--num-classes": model.classes,
         "--input-size": list(model.size),
         "--dataset": config.data and (config.data.name or "a folder or file"),
+        # The remaining flags declare for themselves whether they enter the resume key.
         **config.settings.key(Use.RESUME_KEY, mode),
         **config.options.resume_key(),
     }
-    # Add the path, to tell apart two data sets of one study.
+    # Data sets without a name share the label above, so add the path to tell them apart.
     if config.data and config.data.path:
         identity["--data-dir"] = without_home(str(config.data.path))
     if replication := config.replication:
@@ -71,7 +76,7 @@ def cell_identity(config: RunConfig, mode: Mode, reads_files: bool = True) -> Id
         identity |= {flag_of(name): x for name, x in vars(config.hyperparameters).items()}
     for name, files in files_read(config, with_external_data=reads_files).items():
         if files:
-            identity[name] = files_hash(files) if reads_files else content_hash(*map(str, files))
+            identity[name] = files_hash(files) if reads_files else hash_of(*map(str, files))
         else:
             identity[name] = None
     return identity

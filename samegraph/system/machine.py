@@ -42,11 +42,12 @@ def describe_machine(device: Device, threads: int) -> dict[str, Any]:
         "gpu": None if device.kind == "cpu" else gpu,
         "driver": _nvidia_driver() if device.kind == "cuda" else None,
         "threads": threads,
-        "variables": tuning_variables(),
+        "variables": tuning_variables(),  # environment variables such as OMP_NUM_THREADS
         "python": platform.python_version(),
         "samegraph": VERSION,
         "commit": _commit(),
-        "yardstick": f"numpy {numpy.__version__}",  # the library that the drift probe times
+        # A fixed NumPy workload is timed in each round, to detect changes in the machine's speed.
+        "yardstick": f"numpy {numpy.__version__}",
         "frameworks": {},
     }
 
@@ -68,6 +69,7 @@ def _commit() -> str | None:
     root = Path(__file__).resolve().parents[2]
     try:
         if (root / ".git").exists():
+            # Exclude all tags, so that git prints the full hash, and "-dirty" after any edit.
             query = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
             answer = subprocess.run(query, cwd=root, capture_output=True, text=True)
             return answer.stdout.strip() or None

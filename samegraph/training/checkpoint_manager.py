@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from samegraph.config.identity import Identity, content_hash, differences
+from samegraph.config.identity import Identity, differences, hash_of
 from samegraph.errors import UsageError
 from samegraph.files.cache import cache_root, locked, remove_drafts
 from samegraph.files.paths import check_replaceable
@@ -103,4 +103,4 @@ def _marked(settings: Identity) -> Identity:
     """Add the prefix to hashes stored without it, so that `differences` does not print them."""
     hashes = [name for name in _BARE_HASHES if name in settings]
     others = {name: x for name, x in settings.items() if name not in hashes}
-    return others | {f"the {name}": content_hash(settings[name]) for name in hashes}
+    return others | {f"the {name}": hash_of(settings[name]) for name in hashes}

@@ -27,7 +27,7 @@ from samegraph.training.layers import first_difference, layers_of
 FORMAT = 1
 _MOMENT = "optimizer/{}/{}"
 _HASHES = "samegraph.trained_samples"
-_MOST_HASHES = 8_000_000  # safetensors limits its header to 100 MB
+_MAX_HASHES = 8_000_000  # safetensors limits its header to 100 MB
 _NOT_FOR_INFERENCE = re.compile(r"optimizer/|aux|.*num_batches_tracked$", re.I)
 
 
@@ -67,7 +67,7 @@ def write_checkpoint(
 
 def hashes_as_metadata(trained_samples: Array) -> dict[str, str]:
     """Encode the hashes of training samples as a metadata entry, unless there are too many."""
-    if not 0 < len(trained_samples) <= _MOST_HASHES:
+    if not 0 < len(trained_samples) <= _MAX_HASHES:
         return {}
     return {_HASHES: b64encode(trained_samples.astype("<u8").tobytes()).decode()}
 

@@ -38,7 +38,7 @@ def test_fp64_fails_an_error_of_one_float32_rounding(lab, specimen):
 
 @pytest.mark.parametrize(("precision", "bits"), [("fp16", 11), ("bf16", 8)])
 def test_a_backend_that_ignores_the_precision_is_unsupported(lab, specimen, precision, bits):
-    with pytest.raises(Unsupported, match=rf"which has {bits} bits, .* to about 2\d"):
+    with pytest.raises(Unsupported, match=rf"has {bits} significand bits, .* to about 2\d"):
         lab.loaded(specimen, "pytorch+always-fp32", "infer", precision=precision)
 
 

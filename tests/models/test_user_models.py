@@ -67,7 +67,7 @@ def test_recorded_outputs_that_differ_fail(tmp_path):
     assert row.parity.error == pytest.approx(1e-3, rel=0.01)
     assert not results
     assert repr(results).startswith("<Results: onnxruntime (infer) mismatch: forward is wrong")
-    with pytest.raises(AssertionError, match="departs from the recorded values"):
+    with pytest.raises(AssertionError, match="differs from the outputs in --expect"):
         results.assert_ok()
 
 

@@ -129,7 +129,7 @@ def test_a_small_file_cannot_ask_for_a_huge_tensor(refusal, tmp_path, op, operan
 
 
 def test_too_many_nodes(refusal, tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_file, "MOST_NODES", 5)
+    monkeypatch.setattr(onnx_file, "MAX_NODES", 5)
     every_kind().save(tmp_path / "model.onnx")
     assert "nodes, and the limit is 5" in refusal()
 

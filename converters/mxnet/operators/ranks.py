@@ -9,14 +9,14 @@ from samegraph.graph.model import TensorType
 from samegraph.graph.padding import Ints
 from samegraph.graph.shapes import BROADCASTING, broadcast
 
-from ..storage import MOST_STORED_AXES
+from ..storage import MAX_STORED_AXES
 from ..table import OPERATORS
 
-_MOST_AXES = 5
+_MAX_AXES = 5
 
 
 def _is_deep(*operands: TensorType, **_: Any) -> bool:
-    return any(len(kind.shape) > _MOST_AXES for kind in operands)
+    return any(len(kind.shape) > _MAX_AXES for kind in operands)
 
 
 def _around(x: Tensor, axis: int) -> Tensor:
@@ -50,7 +50,7 @@ def joined(*parts: Tensor, axis: int) -> Tensor:
     return _restored(concat([_around(part, axis) for part in parts], 1), parts[0], axis)
 
 
-@OPERATORS.rewrite("Transpose", when=lambda x, perm: len(perm) > MOST_STORED_AXES)
+@OPERATORS.rewrite("Transpose", when=lambda x, perm: len(perm) > MAX_STORED_AXES)
 def transpose(x: Tensor, *, perm: Ints) -> Tensor:
     """Each axis in turn moves to the end."""
     order = list(range(x.rank))
@@ -69,7 +69,7 @@ def matrix_product(a: Tensor, b: Tensor) -> Tensor:
     return left.apply("MatMul", right).reshape(*batch, a.shape[-2], b.shape[-1])
 
 
-@OPERATORS.rewrite("Gather", when=lambda x, at, axis: len(x.shape + at.shape) > MOST_STORED_AXES)
+@OPERATORS.rewrite("Gather", when=lambda x, at, axis: len(x.shape + at.shape) > MAX_STORED_AXES)
 def gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     taken = _around(x, axis).take(indices.reshape(-1), 1)
     return taken.reshape(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])

@@ -12,7 +12,7 @@ from .table import reads
 
 Parts = tuple[Tensor, ...]
 
-_MOST_PARTS = 100_000
+_MAX_PARTS = 100_000
 
 reads("SequenceConstruct")(lambda *parts: [parts])
 reads("SequenceAt")(lambda parts, position: parts[position.static().item()])
@@ -29,8 +29,8 @@ def split_to_sequence(
         ends = list(itertools.accumulate(split.ints(), initial=0))
     else:
         starts = range(0, size, 1 if split is None else split.static().item())
-        if len(starts) > _MOST_PARTS:
-            raise BadModel(f"it makes {len(starts):,} parts, and the limit is {_MOST_PARTS:,}")
+        if len(starts) > _MAX_PARTS:
+            raise BadModel(f"it makes {len(starts):,} parts, and the limit is {_MAX_PARTS:,}")
         ends = [*starts, size]
     if ends[-1] != size:
         raise BadModel(f"its parts add up to {ends[-1]}, and the axis holds {size}")

@@ -23,7 +23,7 @@ from samegraph.parity.onnx_files.tracing import TensorIndex, Trace
 # The relative change to ignore in a weight, which folding or storing it again can cause.
 _ROUNDING = 3e-5
 # A constant needs this many elements to be recognised by its values.
-_LEAST_WEIGHT = 8
+_MIN_WEIGHT = 8
 _ACTIVATIONS = (
     *("Abs", "Cos", "Elu", "Exp", "LeakyRelu", "Log", "Neg", "Relu", "Sigmoid", "Sin", "Softmax"),
     *("Softplus", "Tanh"),
@@ -79,7 +79,7 @@ class Side:
     def weights(self, node: onnx.NodeProto) -> Arrays:
         """The node's constants that are large enough to be recognised by their values."""
         constants = self.constants(node).items()
-        return {name: x for name, x in constants if x.size >= _LEAST_WEIGHT and x.dtype != np.int64}
+        return {name: x for name, x in constants if x.size >= _MIN_WEIGHT and x.dtype != np.int64}
 
     def weights_of_size(self, size: int) -> list[Array]:
         """The file's weights of that size, with those that folding batch norm would give."""

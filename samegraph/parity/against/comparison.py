@@ -204,7 +204,7 @@ def _agrees(case: Case, outputs: Arrays) -> bool:
 
 def _differ(first: Case, second: Case) -> bool:
     findings = compare(second, first.expected)
-    return any(each.error >= sensitivity.LEAST_SIGNAL * each.allowed for each in findings)
+    return any(each.error >= sensitivity.MIN_SIGNAL * each.allowed for each in findings)
 
 
 def _at_mismatch(mismatch: Mismatch, parity: Parity) -> Parity:

@@ -1,4 +1,4 @@
-"""Finds the submodule at which an export departs from its PyTorch module."""
+"""Finds the submodule at which an export differs from its PyTorch module."""
 
 from dataclasses import replace
 from functools import cache
@@ -47,7 +47,7 @@ def with_submodule(parity: Parity, module: Executable, case: Case, exported: Arr
         "inputs": typed("input", call.inputs),
         "outputs": typed("output", call.outputs),
     }
-    detail = f"the export departs from its module at {call.function} in {where}: {parity.detail}"
+    detail = f"the export differs from its module at {call.function} in {where}: {parity.detail}"
     return at_node(replace(parity, detail=detail), name, node, cause="exporter")
 
 

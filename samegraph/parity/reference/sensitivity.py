@@ -17,9 +17,9 @@ from samegraph.parity.reference.groups import Group, Groups
 from samegraph.parity.reference.without_graph import case_from_file
 from samegraph.parity.reference_data import Case
 
-LEAST_SIGNAL = 10
+MIN_SIGNAL = 10
 """Outputs depend on the inputs if another batch moves them by this many times their bound."""
-_WIDEST_USEFUL_BOUND, _MOST_WIDE_SHARE = 0.1, 0.1
+_WIDEST_USEFUL_BOUND, _MAX_WIDE_SHARE = 0.1, 0.1
 _SCALES = (2.0**4, 2.0**8, 2.0**12, 2.0**16, 2.0**24, 2.0**32, 2.0**-4, 2.0**-8)
 _CLEAR_SIGNAL = 0.02
 _SHORTEST_SEGMENT, _OVERLAP = 5, 4
@@ -29,7 +29,7 @@ def is_noisy(case: Case) -> bool:
     """Whether the bound is too wide to be useful, for an output or more than a few gradients."""
     for kind, bounds in case.bounds.items():
         wide = sum(bound > _WIDEST_USEFUL_BOUND for bound in bounds.values())
-        if wide > (0 if kind == OUTPUT else _MOST_WIDE_SHARE * len(bounds)):
+        if wide > (0 if kind == OUTPUT else _MAX_WIDE_SHARE * len(bounds)):
             return True
     return False
 
@@ -46,7 +46,7 @@ def has_signal(reference: Reference, case: Case, other: Arrays) -> bool:
     exponents = case.exponents[OUTPUT]
     return any(
         relative_error(moved[name], right, case.floors.get(name, 0), exponents.get(name))
-        >= LEAST_SIGNAL * case.bounds[OUTPUT][name]
+        >= MIN_SIGNAL * case.bounds[OUTPUT][name]
         for name, right in case.expected[OUTPUT].items()
     )
 

@@ -17,7 +17,7 @@ _WARM_UP_MS = 200
 _PROFILED_MS = 1000
 _FEWEST_STEPS = 3
 # Profile few steps, since reading a profiler's records takes longer than the steps do.
-_MOST_STEPS = 15
+_MAX_STEPS = 15
 
 
 def take_profile(
@@ -44,9 +44,9 @@ def take_profile(
 
     step()  # the first call traces, autotunes and packs weights, so it is not counted as warm-up
     step()
-    while sum(durations[1:]) < _WARM_UP_MS and len(durations) < _MOST_STEPS:
+    while sum(durations[1:]) < _WARM_UP_MS and len(durations) < _MAX_STEPS:
         step()
-    count = max(_FEWEST_STEPS, min(_MOST_STEPS, int(_PROFILED_MS / durations[-1])))
+    count = max(_FEWEST_STEPS, min(_MAX_STEPS, int(_PROFILED_MS / durations[-1])))
     kernels = kernels_of(profiler.record(step, count), graph)
     if not kernels:
         raise Inconclusive("the framework's profiler recorded no operator")

@@ -1,6 +1,6 @@
 """The cell of `train`."""
 
-from samegraph.config.identity import Identity, content_hash, files_hash, of_machine
+from samegraph.config.identity import Identity, files_hash, hash_of, of_machine
 from samegraph.config.settings import Use
 from samegraph.enums import Mode
 from samegraph.files.cache import fingerprint
@@ -80,5 +80,5 @@ class TrainingCell(EvaluationCell):
             identity["the model's file"] = files_hash(files_read(config)["the model's file"])
             identity["the model's code"] = prepared.info.code
             own = index_of({name: graph.weights[name] for name in graph.state})
-            identity["the model's weights"] = content_hash(self._weights or own)
+            identity["the model's weights"] = hash_of(self._weights or own)
         return identity
