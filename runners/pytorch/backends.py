@@ -40,7 +40,7 @@ LOADER = Framework("loader", ("torch", "PIL", "onnx"), {"cpu": _TORCH}, sibling=
 ONNX2TORCH = replace(
     PYTORCH, name="onnx2torch", modules=("torch", "onnx", "onnx2torch"), sibling="pytorch"
 )
-_DDP = DistributedSupport("runners.pytorch.distributed", has_process_each=True)
+_DDP = DistributedSupport("runners.pytorch.distributed", one_process_per_replica=True)
 BACKENDS = {
     "pytorch": for_both_modes(PYTORCH, "pytorch", "pytorch.runner", _DDP),
     "pytorch+graph": for_both_modes(PYTORCH, "pytorch.from_graph", "pytorch.runner", _DDP),

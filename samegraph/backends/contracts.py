@@ -1,4 +1,8 @@
-"""The interfaces between samegraph and its plug-in folders: zoo, converters and runners."""
+"""The interfaces between samegraph and its plug-in folders: zoo, converters and runners.
+
+The zoo provides `BoundModule`, `ModuleInfo` and `TrainMode`. A converter turns a graph into a
+`Program`, and a `Runner` runs that. All of this happens in a worker, the backend's subprocess.
+"""
 
 import time
 from abc import ABC, abstractmethod
@@ -27,7 +31,7 @@ class BoundModule:
 
 @dataclass(frozen=True)
 class ModuleInfo:
-    """Facts about a module that are known only once a worker has built it."""
+    """Facts about a PyTorch module that are known only once a worker has built it."""
 
     code: str | None = None
     """The hash of the user's code, for a module of their own."""
@@ -45,8 +49,9 @@ class TrainMode:
     obstacle: str | None
     """What the module does that no graph can express, if anything."""
     dropped: list[tuple[float, int]]
-    """Each ratio of dropout, and how many values it applies to."""
+    """Each distinct dropout probability, and the number of tensor elements that it applies to."""
     is_random: bool
+    """Whether it draws any random numbers, for dropout or anything else."""
     alters_gradients: bool
     """Whether the module detaches a tensor or has a custom backward, which ONNX cannot express."""
     outputs: dict[str, tuple[tuple[int, ...], str, bool]]
@@ -65,7 +70,7 @@ class Source:
     file: str | None = None
     """The model's ONNX file. None for a model from the zoo."""
     is_exact: bool = False
-    """Whether the graph holds the module without any rounding, as for most of the zoo."""
+    """Whether export rounded no constant, so that module and graph must agree in float64."""
     graph: Graph | None = None
     """The graph in float32 and with no batch norm folded, whose weights are the module's."""
 
@@ -95,11 +100,11 @@ class Runner(ABC):
     biased_running_variance = False
     """Whether batch norm's running variance divides by n rather than by n - 1."""
     missing_iteration: str | None = None
-    """Why there is no `iteration`, when the framework lacks the optimiser."""
+    """Why this runner cannot take a whole training step, such as that it lacks the optimiser."""
     caveat: str | None = None
     """What a reader of this program's times must know."""
     cpu_operators: Sequence[str] = ()
-    """The operators that a GPU program's first calls ran on the CPU. If any, it is not ranked."""
+    """The operators that a GPU program ran on the CPU. A program with any is not ranked."""
     compiles = False
     """Whether first calls run a compiler, whose time is then reported."""
     warm_up_ms = 200.0
@@ -128,7 +133,10 @@ class Runner(ABC):
 
     @property
     def clock(self) -> Callable[[], int]:
-        """The clock that times the phases, in nanoseconds. A legacy subprocess has its own."""
+        """The clock that times the phases, in nanoseconds.
+
+        A runner that drives its framework in a subprocess, as Caffe's does, uses the clock there.
+        """
         return time.perf_counter_ns
 
     def allocator_peak(self) -> int | None:
@@ -176,7 +184,7 @@ class Runner(ABC):
         raise Unsupported(_ONLY_INFERS)
 
     def set_learning_rate(self, rate: float) -> None:
-        """Set the learning rate from the next iteration on. The rate is never zero."""
+        """Set the learning rate from the next iteration on. Callers never pass zero."""
         raise Unsupported("this runner cannot change its learning rate")
 
     def moments(self) -> list[Arrays]:
@@ -196,12 +204,17 @@ class Event:
     start_ms: float
     ms: float
     part: str = "forward"
+    """The part of the step: forward, backward or update."""
     nodes: tuple[str, ...] = ()
     """The graph nodes that it computes. Names that the canonical graph lacks are dropped later."""
 
 
 class Profiler(ABC):
-    """Makes a runner like the timed one, and records its operators. `graph` is canonical."""
+    """Makes a runner like the timed one, and records its operators.
+
+    `graph` is the canonical graph, which all backends share. `program.graph` is that graph after
+    this backend's changes, such as folded batch norms and another layout.
+    """
 
     runner: Runner
     note: str | None = None
@@ -222,8 +235,9 @@ class ConverterModule(Protocol):
     """A converter plug-in, which turns a graph into one framework's program.
 
     It may have `data_formats(graph, target)`: its layouts, the usual first. Else it has nchw.
-    For inference, batch norm comes folded. For fp64 the graph comes in float64, and for fp16 and
-    bf16 in float32, to be passed through `mixed` last.
+    For inference, batch norm comes folded. For fp64 the graph comes in float64. For fp16 and bf16
+    it comes in float32, and the converter inserts the casts after its own graph passes, by calling
+    `samegraph.graph.passes.precision.mixed`.
     """
 
     def convert(self, graph: Graph, target: Target, source: Source | None) -> Program:
@@ -235,7 +249,8 @@ class RunnerModule(Protocol):
 
     It is imported before its converter, so it may prepare the framework's import.
     It may have a `PROFILER`: the plug-in whose `create(graph, program, target)` gives a `Profiler`.
-    If it would take too long to compile every node alone, it names a `NODE_RUNNER` for that check.
+    The parity gate runs each node alone. If compiling them is too slow, `NODE_RUNNER` names the
+    plug-in to run them instead.
     Its `UNOPTIMIZED_RUNNER`, if it names one, runs a program with graph optimisations off.
     """
 

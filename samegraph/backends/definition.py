@@ -15,7 +15,7 @@ class DistributedSupport:
     plugin: str
     on_one_host: tuple[str, ...] = (REPLICATED, INDEPENDENT)
     across_hosts: tuple[str, ...] = (REPLICATED, INDEPENDENT)
-    has_process_each: bool = False
+    one_process_per_replica: bool = False
     """Whether each replica needs a process of its own."""
     has_heartbeats: bool = False
     """Whether its processes exchange heartbeats, and so would take a suspended peer for dead."""
@@ -27,7 +27,7 @@ class DistributedSupport:
 
 # For a framework without such an engine: one independent replica in each process.
 NOT_DISTRIBUTED = DistributedSupport(
-    "backends.replicas", (INDEPENDENT,), (INDEPENDENT,), has_process_each=True
+    "backends.replicas", (INDEPENDENT,), (INDEPENDENT,), one_process_per_replica=True
 )
 
 

@@ -1,4 +1,4 @@
-"""Builds programs with a converter and a runner, and presents them in the graph's own layout."""
+"""Builds programs with a converter and a runner, and transposes their arrays as needed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,13 +17,16 @@ from samegraph.graph.passes.precision import widened
 from samegraph.plugins import load_plugin
 
 _LOSS_SCALES = [2.0**exponent for exponent in range(16, -9, -4)]
-_LOSS_SCALE_MARGIN = 4  # lowers the fitted scale, as later steps have other masks and weights
+# Divide the largest working loss scale by this, so that later steps, with new dropout masks and
+# weights, do not overflow.
+_LOSS_SCALE_MARGIN = 4
 
 
 class Executable:
-    """A runner whose arrays come and go in the graph's layout, whatever the program's is.
+    """Wraps a runner, and transposes arrays between the graph's layout and its own, such as NHWC.
 
-    Timing goes straight to `runner`. A training program needs `restart` before its first step.
+    Timed code calls `runner` directly, so that transposing is not timed. A training program needs
+    `restart` before its first step.
     """
 
     def __init__(self, graph: Graph, runner: Runner) -> None:
@@ -64,7 +67,7 @@ class Executable:
         self.runner.feed(self._stored({name: inputs[name] for name in self.graph.inputs}))
 
     def feed_each(self, batches: Sequence[Arrays]) -> None:
-        """Feed one batch to each replica. A plain program counts as one replica."""
+        """Feed one batch to each replica. This class has one replica; a subclass has several."""
         self.feed(*batches)
 
     def outputs_each(self) -> list[Arrays]:
@@ -126,7 +129,10 @@ class ProgramBuilder:
         return replace(self, target=replace(self.target, data_format=data_format))
 
     def for_lone_nodes(self) -> "ProgramBuilder":
-        """The builder for checking nodes one by one, with the `NODE_RUNNER` if there is one."""
+        """The builder for the parity gate's check of each node alone.
+
+        A backend that compiles slowly can name a cheaper runner for it in `NODE_RUNNER`.
+        """
         plugin = getattr(self.runner, "NODE_RUNNER", None)
         return replace(self, runner=load_plugin(plugin)) if plugin else self
 
@@ -144,6 +150,9 @@ class ProgramBuilder:
         target = self.target
         source = replace(source, graph=graph) if source else None
         if source and changes_types(target.precision):
+            # The user's ONNX file cannot run in another precision, so drop it and use the graph. A
+            # file with operators that samegraph lacks has no graph to use. In training, the
+            # converter rejects such a file itself, for that reason.
             if graph.unsupported_reason and not graph.training:
                 raise Unsupported(f"the file can only run as it is, not in {target.precision}")
             source = replace(source, file=None)

@@ -33,7 +33,7 @@ class SweepOptions(OptionGroup):
         (),
     )
     batch_size: tuple[int, ...] = option(
-        "the batch size; a list runs each (default: the model's own, else 2; `latency` prefers 1)",
+        "the batch size; a list runs each (default: the model's own, else 2; for `latency`, 1)",
         "N",
         (),
         valid_size,
@@ -70,7 +70,7 @@ class InputOptions(OptionGroup):
     input: tuple[str, ...] = option(
         "set the value of a small input, such as sr=16000 or scales=0.667,1,0.8", "NAME=VALUE", ()
     )
-    expect: str | None = option("compare the outputs for --inputs with those saved here", "PATH")
+    expect: str | None = option("compare the outputs for --inputs with those in PATH", "PATH")
 
 
 class DataOptions(OptionGroup):
@@ -84,7 +84,7 @@ class DataOptions(OptionGroup):
     data_dir: str | None = option("the data set's folder (default: download a public set)", "PATH")
     augment: bool = switch("crop and flip the training images at random")
     loader_processes: int | None = option(
-        "data loader processes (default: one per core if images are decoded or enlarged, else 0)",
+        "data loader processes (default: one per core to decode or upscale images, else 0)",
         "N",
         check=whole_number(0, 1024),
     )
@@ -105,7 +105,7 @@ class BackendOptions(OptionGroup):
         "NAME",
     )
     threads: tuple[int, ...] = option(
-        "CPU threads per replica; a list runs each (default: its share of the physical cores)",
+        "CPU threads per replica; a list runs each (default: physical cores / replicas)",
         "N",
         (),
         _valid_threads,
@@ -143,7 +143,9 @@ class OptimizerOptions(OptionGroup):
     """The weight update of a training step."""
 
     title = "training step"
-    optimizer: str = choice("the optimiser", "optimizer", OPTIMIZERS, "sgd")
+    optimizer: str = choice(
+        "the optimiser, where none skips the update", "optimizer", OPTIMIZERS, "sgd"
+    )
     weight_decay: float = option("L2 weight decay, but decoupled for adam (default: 0)", "X", 0.0)
     clip_norm: float | None = option("clip the global gradient norm", "X", check=positive(1e12))
 
@@ -191,12 +193,12 @@ class TimingOptions(OptionGroup):
         "run the rounds N times, in new processes (default: 1)", "N", 1, whole_number(1, 1000), True
     )
     num_batches: int | None = option(
-        "time at least N calls in total of each phase: inference, forward, backward and iteration",
+        "time each phase (such as forward) at least N times, summed over all rounds",
         "N",
         check=whole_number(1, 10**7),
     )
     duration: float = option(
-        "how long --energy measures, and the shortest run of `latency --scenario` (default: 10)",
+        "how long --energy measures, and the minimum length of an MLPerf scenario (default: 10)",
         "SECONDS",
         10.0,
         positive(86_400),
@@ -219,7 +221,7 @@ class ReplicaOptions(OptionGroup):
 
     title = "data parallelism"
     replicas: tuple[int, ...] = option(
-        "the number of data-parallel replicas, by default on the CPU", "N", (), _valid_count
+        "data-parallel replicas, on the CPU unless --device lists GPUs", "N", (), _valid_count
     )
     num_gpus: tuple[int, ...] = option(
         "the number of GPUs for data parallelism, one replica on each", "N", (), _valid_count
@@ -228,7 +230,8 @@ class ReplicaOptions(OptionGroup):
         "the number of --cluster nodes to run the replicas on", "N", check=_valid_count
     )
     variable_update: str = option(
-        f"how replicas update their weights: {', '.join(VARIABLE_UPDATES)} (default: replicated)",
+        "share gradients by all-reduce (replicated, the default), by parameter_server, or not at"
+        " all (independent)",
         "NAME",
         "replicated",
         one_of("variable update", _UPDATES),

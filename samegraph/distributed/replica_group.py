@@ -1,4 +1,8 @@
-"""The workers that hold one program's replicas, on one host or several, called as one."""
+"""The workers that hold one program's replicas, on one host or several, called as one.
+
+Workers are suspended between calls, so that they use no CPU while another backend is timed. The
+next call resumes them.
+"""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -19,7 +23,8 @@ from samegraph.run_config import BackendSpec
 
 # After one call fails, wait this long for the rest: the first error may be only a lost connection.
 _GRACE_SECONDS = 1.0
-_SECONDS_AFTER_A_VERDICT = 15.0
+# After one replica fails the parity gate, wait this long for the other replies.
+_SECONDS_AFTER_A_FAILED_CHECK = 15.0
 _T = TypeVar("_T")
 
 
@@ -27,11 +32,15 @@ _T = TypeVar("_T")
 class _Process:
     host: Host
     rank: ProcessRank
+    """Its position in the group. `rank.ranks` are the ranks of the replicas that it holds."""
     name: str
-    number: int | None = None
+    worker_id: int | None = None
+    """The host's handle for the worker, or None when it is not running."""
 
 
-def lacking_update(backend: BackendSpec, mode: Mode, replication: Replication) -> str | None:
+def why_update_unsupported(
+    backend: BackendSpec, mode: Mode, replication: Replication
+) -> str | None:
     """Why the backend cannot run this `--variable-update`, or None if it can."""
     update = replication.update
     runner = backend.definition.runners.get(mode)
@@ -51,12 +60,12 @@ class ReplicaGroup:
         self._mode = session.row.mode
         self.hosts = hosts or [Host(session.context)]
         is_across = replication.hosts > 1
-        engine = self._backend.definition.runners[self._mode].distributed
-        # Across hosts, give each CPU replica a process: engines see a host's CPUs as one device.
-        is_each = engine.has_process_each or (is_across and not session.config.gpus)
-        self._per_host = replication.per_host if is_each else 1
+        support = self._backend.definition.runners[self._mode].distributed
+        # Across hosts, give each CPU replica a process: frameworks see a host's CPUs as one device.
+        is_per_replica = support.one_process_per_replica or (is_across and not session.config.gpus)
+        self._per_host = replication.per_host if is_per_replica else 1
         # Do not suspend workers that exchange heartbeats across hosts, or they would seem dead.
-        self._may_suspend = not (engine.has_heartbeats and is_across and replication.all_reduces)
+        self._may_suspend = not (support.has_heartbeats and is_across and replication.all_reduces)
         self._processes = self._plan_processes(replication)
         self.is_closed = False
 
@@ -81,13 +90,13 @@ class ReplicaGroup:
             raise Failure("the hosts made different graphs of the model: are their files the same?")
 
         def start(process: _Process) -> dict[str, Any]:
-            process.number, details = process.host.start(self._backend, self._mode, process.rank)
+            process.worker_id, details = process.host.start(self._backend, self._mode, process.rank)
             return details
 
         details = self._in_parallel(start)
         if len(versions := {each["version"] for each in details}) > 1:
             raise Failure(f"the hosts have different releases: {' and '.join(sorted(versions))}")
-        self.each(lambda service: service.join())
+        self.each(lambda service: service.join())  # joins the process group
         self._call_each(lambda x, host: x.load(*host.model_files(self._mode), self._mode, layout))
         return details
 
@@ -106,14 +115,15 @@ class ReplicaGroup:
     def check(self) -> list[ReplicaCheckReply]:
         """Run the parity gate on all workers.
 
-        A replica that skips the all-reduce fails at once, while the others wait for it. Then only
-        some replies come, and the group is closed.
+        If a faulty replica never joins the all-reduce, it reports its failure at once while the
+        others block. Then only some replies come, and the group is closed.
         """
         # Have all hosts generate their reference data first, in parallel.
         with ThreadPoolExecutor(len(self.hosts)) as pool:
             list(pool.map(lambda host: host.reference_data(self._mode), self.hosts))
         return self._call_each(
             lambda service, host: service.check_replicas(host.reference_data(self._mode)),
+            # Extend the timeout by the time to trace the graph once for each replica in a process.
             self._context.prepared.tracing_seconds * len(self._processes[0].rank.ranks),
             is_final=lambda reply: reply.parity.verdict == Verdict.FAIL,
         )
@@ -121,22 +131,22 @@ class ReplicaGroup:
     def _call_each(
         self,
         call: Callable[[ReplicaService, Host], _T],
-        seconds: float = 0,
+        expected_seconds: float = 0,
         is_final: Callable[[_T], bool] = lambda _: False,
     ) -> list[_T]:
         """Make a call on every worker. A reply that `is_final` ends the wait for the others."""
         if self.is_closed:
-            raise Failure("the other replicas were left waiting for it")
+            raise Failure("the replicas were shut down after one of them failed")
 
         def call_one(process: _Process) -> _T:
-            service = Proxy(partial(process.host.call, _number(process)), seconds)
+            service = Proxy(partial(process.host.call, _worker_id(process)), expected_seconds)
             return call(cast(ReplicaService, service), process.host)
 
         replies = self._in_parallel(call_one, is_final)
         # Suspend only after all have replied: one worker may still be fetching another's data.
         if self._may_suspend and not self.is_closed:
             for process in self._processes:
-                process.host.suspend(_number(process))
+                process.host.suspend(_worker_id(process))
         return replies
 
     def _in_parallel(
@@ -164,36 +174,36 @@ class ReplicaGroup:
         for host in self.hosts:
             host.graph_digest()  # called only to raise `HostLost` for a host that is gone
         process, error = min(failed, key=lambda pair: _distance_from_cause(pair[1]))
-        is_named = isinstance(error, Failure) and not isinstance(error, Unsupported)
-        return type(error)(f"{process.name}: {error}") if is_named else error
+        should_name_replica = isinstance(error, Failure) and not isinstance(error, Unsupported)
+        return type(error)(f"{process.name}: {error}") if should_name_replica else error
 
     def gpu_bytes(self) -> list[int | None]:
         """The bytes that the workers hold on each GPU, host by host."""
         held = []
         for host in self.hosts:
-            held += host.gpu_bytes([_number(x) for x in self._processes if x.host is host])
+            held += host.gpu_bytes([_worker_id(x) for x in self._processes if x.host is host])
         return held
 
     def kill(self) -> None:
-        """End all workers at once, from any thread."""
+        """Kill all workers, from any thread, to unblock pending calls. `close` must follow."""
         for process in self._processes:
             with suppress(HostLost):
-                if process.number is not None:
-                    process.host.kill(process.number)
+                if process.worker_id is not None:
+                    process.host.kill(process.worker_id)
 
     def close(self) -> None:
-        """End all workers. Later calls fail."""
+        """End all workers and release their resources. Later calls fail."""
         for process in self._processes:
             with suppress(HostLost):
-                if process.number is not None:
-                    process.host.close(process.number)
-            process.number = None
+                if process.worker_id is not None:
+                    process.host.close(process.worker_id)
+            process.worker_id = None
         self.is_closed = True
 
 
-def _number(process: _Process) -> int:
-    assert process.number is not None
-    return process.number
+def _worker_id(process: _Process) -> int:
+    assert process.worker_id is not None
+    return process.worker_id
 
 
 def _wait_for(calls: list[Future[Any]], is_final: Callable[[Any], bool]) -> set[Future[Any]]:
@@ -204,7 +214,7 @@ def _wait_for(calls: list[Future[Any]], is_final: Callable[[Any], bool]) -> set[
         if any(call.exception() for call in done):
             return wait(calls, _GRACE_SECONDS).done
         if any(is_final(call.result()) for call in done):
-            return wait(calls, _SECONDS_AFTER_A_VERDICT).done
+            return wait(calls, _SECONDS_AFTER_A_FAILED_CHECK).done
     return set(calls)
 
 

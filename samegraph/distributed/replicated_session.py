@@ -13,7 +13,7 @@ from samegraph.config.identity import Identity
 from samegraph.config.replication import INDEPENDENT, PARAMETER_SERVER, Replication
 from samegraph.distributed.host import Host
 from samegraph.distributed.replica_check import check_replica_group
-from samegraph.distributed.replica_group import ReplicaGroup, lacking_update
+from samegraph.distributed.replica_group import ReplicaGroup, why_update_unsupported
 from samegraph.enums import Mode, Status, Verdict
 from samegraph.execution.context import RunContext
 from samegraph.execution.program_cache import cache_verdict
@@ -80,7 +80,7 @@ class ReplicatedSession(BackendSession):
         if row.mode == Mode.TRAIN:
             row.variable_update = replication.update
             row.bucket_mb = replication.bucket_mb if replication.all_reduces else None
-        if reason := lacking_update(self.backend, row.mode, replication):
+        if reason := why_update_unsupported(self.backend, row.mode, replication):
             row.status, row.reason = Status.UNSUPPORTED, reason
         self.has_failed = self._is_unsupported = bool(reason)
         has_server = row.variable_update == PARAMETER_SERVER

@@ -42,6 +42,7 @@ class MemoryOptions(OptionGroup):
         return None if typed is None else given_bytes("--memory-limit", typed)
 
     def resume_key(self) -> dict[str, Any]:
+        """The values that must match for `--resume` to reuse a result."""
         limit = self.limit_bytes
         is_on = self.memory or self.max_batch or limit is not None
         return {"--memory": is_on, "--max-batch": self.max_batch, "--memory-limit": limit}
@@ -60,16 +61,16 @@ class PeakMemory(Measurement):
     def check(self, config: RunConfig) -> None:
         options = config.options[MemoryOptions]
         if options.max_batch and (config.inputs or config.expect):
-            raise UsageError("--max-batch varies the batch, which --inputs and --expect fix")
+            raise UsageError("--inputs and --expect set the batch size, so drop --max-batch")
         if options.max_batch and len(config.options[SweepOptions].batch_size) > 1:
-            raise UsageError("--max-batch starts from one --batch-size")
+            raise UsageError("--max-batch takes a single --batch-size, not a list")
         if (options.limit_bytes or options.max_batch) and config.replication:
             flag = "--max-batch" if options.max_batch else "--memory-limit"
-            raise UsageError(f"{flag} is for one replica")
+            raise UsageError(f"{flag} cannot be used with several replicas")
 
     def collect(self, session: "BackendSession") -> None:
         row = session.row
-        if row.replicas > 1:  # `PeakMemoryInChosenLayout` measures replicas
+        if row.replicas > 1:  # `PeakMemoryAfterBuild` measures replicas
             return
         probe = _probe(session)
         with session.recording_failure():
@@ -85,6 +86,7 @@ class PeakMemory(Measurement):
             on_gpu = (memory.allocator_bytes, memory.card_bytes)
             return [*(figure(size, 1e6) for size in sizes + on_gpu), _largest(row.max_batch)]
 
+        # "Host" is the peak RAM while running, and "While loading" from conversion to first call.
         header = ("Host", "While loading", "GPU tensors", "GPU process", "Max batch")
         return [table_by_row("Memory, MB", header, groups, cells_of)]
 
@@ -92,8 +94,8 @@ class PeakMemory(Measurement):
         return vars(row.memory or Memory()) | {"max_batch": row.max_batch and row.max_batch.largest}
 
 
-class PeakMemoryInChosenLayout(Measurement):
-    """Measures the peak memory of replicas, and of a backend that chose a non-default layout."""
+class PeakMemoryAfterBuild(Measurement):
+    """Measures what `PeakMemory` runs too early for: replicas, and a layout that `auto` chose."""
 
     name = "memory"
     stage = Stage.AFTER_BUILD
@@ -121,6 +123,7 @@ def _probe(session: "BackendSession") -> "MemoryProbe":
 
 
 def _largest(search: BatchSearch | None) -> str:
+    """The largest batch that fit, with "≥" if the search never ran out of memory."""
     if search is None or not search.largest:
         return "none" if search else ""
     return f"{search.largest:,}" if search.too_large else f"≥{search.largest:,}"

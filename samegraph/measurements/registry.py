@@ -2,13 +2,13 @@
 
 from samegraph.measurements.energy import EnergyUse
 from samegraph.measurements.measurement import Measurement
-from samegraph.measurements.memory import PeakMemory, PeakMemoryInChosenLayout
+from samegraph.measurements.memory import PeakMemory, PeakMemoryAfterBuild
 from samegraph.measurements.mlperf import MlperfScenario
 from samegraph.measurements.profile import OperatorProfile
 
 MEASUREMENTS: tuple[Measurement, ...] = (
     PeakMemory(),
-    PeakMemoryInChosenLayout(),
+    PeakMemoryAfterBuild(),
     EnergyUse(),
     MlperfScenario(),
     OperatorProfile(),  # last, since it ends the timed program

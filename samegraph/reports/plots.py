@@ -1,4 +1,8 @@
-"""Chooses the charts for a model's rows, and the data in them."""
+"""Chooses the charts for a model's results, and the data in them.
+
+A row is one backend's result. A group, or cell, holds the rows that share a model, a mode and all
+settings, and so can be compared. A mode's last phase is its whole step: inference or iteration.
+"""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -44,7 +48,7 @@ class Plots:
                 yield bars(group.heading(name), "median ms, with 95% confidence interval", series)
 
     def latency(self, group: Group) -> Iterator[Element]:
-        """The cumulative distribution of per-call latency in a cell."""
+        """The cumulative distribution of per-call latency in a cell, for whole steps only."""
         for name in grouping.STEP_PHASES:
             series = [
                 Series(row.label, self._colours[row.label], _quantiles(phase), marker=0)
@@ -152,7 +156,10 @@ def _by_batch(rows: list[Row]) -> Iterator[tuple[str, dict[str, list[Row]]]]:
 
 
 def _by_replicas(rows: list[Row]) -> Iterator[tuple[str, dict[str, list[Row]]]]:
-    """Like `_by_batch`, for the replica count. Single-replica rows join each update's group."""
+    """Like `_by_batch`, for the replica count.
+
+    Each `--variable-update` method gets a group, with the single-replica rows as its baseline.
+    """
     ordered = sorted(rows, key=lambda row: row.replicas)
     for title, same in _differing_only_in(ordered, "replicas", "update"):
         alone = [row for row in same if not row.scaling]
@@ -163,6 +170,7 @@ def _by_replicas(rows: list[Row]) -> Iterator[tuple[str, dict[str, list[Row]]]]:
 
 def _total_rates(rows: list[Row]) -> list[Point]:
     """Total throughput by replica count. Without a one-replica row, `one_replica_ms` stands in."""
+    # The last two arguments of `Point` are its error bars, here of zero width along x.
     points = [
         Point(row.replicas, x.y, "", f"{row.label}: {figure(x.y)}", [row.replicas] * 2, x.y_range)
         for row in rows
@@ -199,11 +207,13 @@ def _memory_points(rows: list[Row]) -> list[Point]:
     readings: dict[int, Memory] = {}
     for row in rows:
         probes = row.max_batch.probes if row.max_batch else {}
+        # The keys are batch sizes as JSON strings. Skip others, which an edited file may have.
         readings |= {int(size): each for size, each in probes.items() if size.isdecimal()}
         if row.memory:
             readings[row.batch_size] = row.memory
     points = []
     for size, x in sorted(readings.items()):
+        # On a GPU, prefer the whole process's use (`card_bytes`) to that of its tensors alone.
         peak = x.host_bytes if rows[0].device == "cpu" else x.card_bytes or x.allocator_bytes
         if peak is not None:
             tip = f"{rows[0].label}, batch {size}: {figure(peak, 1e6)} MB"
@@ -212,14 +222,14 @@ def _memory_points(rows: list[Row]) -> list[Point]:
 
 
 def _node_points(names: list[str], rows: list[Row]) -> list[Point]:
-    """Each node's error. In a long graph, only the worst of each few neighbours is kept."""
+    """Each node's error over its bound. A long graph keeps the worst of each few neighbours."""
     worst: dict[str, float] = {}
-    for name, share in (pair for row in rows for pair in row.parity.node_shares.items()):
-        worst[name] = max(share, worst.get(name, 0))
+    for name, ratio in (pair for row in rows for pair in row.parity.node_shares.items()):
+        worst[name] = max(ratio, worst.get(name, 0))
     known = [(worst[name], number, name) for number, name in enumerate(names, 1) if name in worst]
     step = 1 + len(known) // _MAX_NODES
     chosen = (max(known[start : start + step]) for start in range(0, len(known), step))
     return [
-        Point(number, max(share, _MIN_ERROR_RATIO), tip=f"{name}: {share:.2g} of its bound")
-        for share, number, name in chosen
+        Point(number, max(ratio, _MIN_ERROR_RATIO), tip=f"{name}: {ratio:.2g} of its bound")
+        for ratio, number, name in chosen
     ]

@@ -47,7 +47,7 @@ class Verify(Workload):
             return
         options, settings = config.options, config.settings
         if config.replication:
-            raise UsageError("--against is for one replica")
+            raise UsageError("--against cannot be used with several replicas")
         if (settings.precision, settings.data_format) != (Precision.FP32, "auto"):
             raise UsageError("--against runs two models as they are, with no --precision or layout")
         has_backends = options[opts.BackendOptions].backends != ("all",)

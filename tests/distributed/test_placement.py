@@ -63,7 +63,11 @@ def test_a_list_is_a_sweep_with_the_same_threads_and_one_replica_is_an_ordinary_
         ("run", {"replicas": (3,), "hosts": 2}, "do not divide"),
         ("run", {"replicas": (8,), "hosts": 8}, "the cluster has only 4 of one kind"),
         ("run", {"replicas": (2,), "optimizer": "none"}, "need an --optimizer"),
-        ("run", {"replicas": (2,), "max_batch": True}, "--max-batch is for one replica"),
+        (
+            "run",
+            {"replicas": (2,), "max_batch": True},
+            "--max-batch cannot be used with several replicas",
+        ),
         ("latency", {"device": "cuda:0,cuda:1"}, "takes one device"),
         ("train", {"data_dir": ".", "replicas": (2,), "hosts": 2}, "on one host"),
         (

@@ -64,7 +64,7 @@ def test_the_command(path, tmp_path):
     onnx.save(model, tmp_path / "again.onnx")
     results = samegraph.verify(path, against=tmp_path / "again.onnx", device="cpu")
     assert not results.ok
-    assert "the other file departs at node second" in " ".join(str(results).split())
+    assert "the other file differs at node second" in " ".join(str(results).split())
 
 
 def test_a_lost_output_fails(lab, tmp_path):

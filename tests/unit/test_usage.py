@@ -56,7 +56,7 @@ from tests.support.commands import bench
         ("--model lenet --shape a=1,2 b=1,2,3", "equally long"),
         ("--model lenet --resume", "--resume needs --json"),
         ("--model lenet --memory-limit 4", "a size such as 4GB"),
-        ("--model lenet --max-batch --batch-size 1,2", "starts from one"),
+        ("--model lenet --max-batch --batch-size 1,2", "a single --batch-size"),
         ("--model lenet --duration 0", "--duration must be"),
         ("--study missing.toml", "cannot read"),
         ("latency --model lenet --mode train", "unknown flag --mode"),

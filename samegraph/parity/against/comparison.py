@@ -163,7 +163,7 @@ class ModelComparison:
                 return with_submodule(parity, self._module, case, values)
         elif mismatch := self._comparison(case).cause_of_mismatch(output, self._outputs[output]):
             return _at_mismatch(mismatch, parity)
-        return replace(parity, detail=f"the other file departs: {finding}; the node is not known")
+        return replace(parity, detail=f"the other file differs: {finding}; the node is not known")
 
     def _as_training_export(self, parity: Parity, case: Case | None) -> Parity | None:
         """Blame the exporter if only one side was exported in training mode, or return None."""
@@ -212,7 +212,7 @@ def _at_mismatch(mismatch: Mismatch, parity: Parity) -> Parity:
     name = node_name(mismatch.node)
     trace = mismatch.side.trace
     where = f"node {name}" if mismatch.side.is_other else f"the model's node {name}"
-    detail = f"the other file departs at {where}: {mismatch.text}; {parity.detail}"
+    detail = f"the other file differs at {where}: {mismatch.text}; {parity.detail}"
     description = describe_onnx_node(mismatch.node, trace.model.graph, trace.values)
     parity = replace(parity, direction="forward", detail=detail)
     return at_node(parity, name, description, mismatch.cause)
