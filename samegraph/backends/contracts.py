@@ -36,6 +36,7 @@ class ModuleInfo:
     code: str | None = None
     """The hash of the user's code, for a module of their own."""
     weight_names: list[str] = field(default_factory=list)
+    """The keys of its `state_dict`."""
     untrained: list[str] = field(default_factory=list)
     """The names of the weights that the model's repository has no trained values for."""
 
@@ -55,10 +56,11 @@ class TrainMode:
     alters_gradients: bool
     """Whether the module detaches a tensor or has a custom backward, which ONNX cannot express."""
     outputs: dict[str, tuple[tuple[int, ...], str, bool]]
-    """Each output's shape and dtype, and whether it has a gradient."""
+    """By the output's name: (shape, dtype, `requires_grad`)."""
     parameters: list[str]
+    """The names of the parameters that training updates."""
     buffers: list[str]
-    """The buffers that a step changes."""
+    """The names of the buffers that a step changes, such as batch norm's running statistics."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,9 @@ class Program:
     handles: dict[str, Any]
     """The framework's object, or name, for each of the graph's tensors that a runner touches."""
     layout: Layout = field(default_factory=Layout)
+    """Which tensors the program keeps transposed, and in what order of axes."""
     data_format: str = "nchw"
+    """The name of its images' layout: nchw or nhwc."""
 
 
 class Runner(ABC):
@@ -188,7 +192,10 @@ class Runner(ABC):
         raise Unsupported("this runner cannot change its learning rate")
 
     def moments(self) -> list[Arrays]:
-        """Copies of each of the optimiser's `moments`, by parameter, after an iteration."""
+        """Copies of the optimiser's state after an iteration: one dict by parameter per moment.
+
+        A moment is a state tensor, such as Adam's mean. `target.optimizer.moments` names them.
+        """
         raise Unsupported(_NO_MOMENTS)
 
     def set_moments(self, moments: list[Arrays], steps: int) -> None:
@@ -204,7 +211,7 @@ class Event:
     start_ms: float
     ms: float
     part: str = "forward"
-    """The part of the step: forward, backward or update."""
+    """The part of a training step that it belongs to: forward, backward or update."""
     nodes: tuple[str, ...] = ()
     """The graph nodes that it computes. Names that the canonical graph lacks are dropped later."""
 
@@ -234,7 +241,9 @@ class Profiler(ABC):
 class ConverterModule(Protocol):
     """A converter plug-in, which turns a graph into one framework's program.
 
-    It may have `data_formats(graph, target)`: its layouts, the usual first. Else it has nchw.
+    It may define `data_formats(graph, target)`, which lists the layouts that it supports, with the
+    usual one first. A converter without that function supports only nchw.
+
     For inference, batch norm comes folded. For fp64 the graph comes in float64. For fp16 and bf16
     it comes in float32, and the converter inserts the casts after its own graph passes, by calling
     `samegraph.graph.passes.precision.mixed`.

@@ -13,12 +13,18 @@ class DistributedSupport:
     """A framework's engine for data parallelism."""
 
     plugin: str
+    """The module that has the framework's `DistributedStrategy` (see `backends.replicas`)."""
     on_one_host: tuple[str, ...] = (REPLICATED, INDEPENDENT)
+    """The values of `--variable-update` that it supports on one machine."""
     across_hosts: tuple[str, ...] = (REPLICATED, INDEPENDENT)
+    """Those that it supports across several machines."""
     one_process_per_replica: bool = False
     """Whether each replica needs a process of its own."""
     has_heartbeats: bool = False
-    """Whether its processes exchange heartbeats, and so would take a suspended peer for dead."""
+    """Whether its processes exchange heartbeats.
+
+    A worker is normally suspended between calls, and such an engine would take it for dead.
+    """
 
     def updates(self, is_across_hosts: bool) -> tuple[str, ...]:
         """The values of `--variable-update` that the engine supports."""
@@ -42,7 +48,11 @@ class RunnerSpec:
 
 @dataclass(frozen=True)
 class Backend:
-    """A converter, and a runner for each mode. Plug-ins are as `load_plugin` takes them."""
+    """A converter, and a runner for each mode.
+
+    A plug-in is named as `samegraph.plugins.load_plugin` takes it: `folder.module`, or the path of
+    a Python file.
+    """
 
     converter: str
     runners: dict[Mode, RunnerSpec]

@@ -16,6 +16,7 @@ from samegraph.graph.passes.folding import with_norms_folded
 from samegraph.graph.passes.precision import widened
 from samegraph.plugins import load_plugin
 
+# The loss scales to try for training in fp16, from 2**16 down to 2**-8.
 _LOSS_SCALES = [2.0**exponent for exponent in range(16, -9, -4)]
 # Divide the largest working loss scale by this, so that later steps, with new dropout masks and
 # weights, do not overflow.
@@ -102,7 +103,7 @@ class Executable:
         return self._layout.restore(self.runner.state())
 
     def moments(self) -> list[Arrays]:
-        """Copies of each of the optimiser's moments, by parameter."""
+        """Copies of the optimiser's state tensors, such as Adam's mean, each by parameter."""
         held = self.runner.moments() if self.runner.target.optimizer.moments else []
         return [self._layout.restore(moment) for moment in held]
 
@@ -146,7 +147,11 @@ class ProgramBuilder:
         return Executable(graph, self.runner.create(self.convert(graph, source), self.target))
 
     def convert(self, graph: Graph, source: Source | None = None) -> Program:
-        """Convert the graph, after the graph passes that are the same for every backend."""
+        """Convert the graph, after the graph passes that are the same for every backend.
+
+        `source` is the module or ONNX file that the graph was made from, which some backends run
+        instead of the graph.
+        """
         target = self.target
         source = replace(source, graph=graph) if source else None
         if source and changes_types(target.precision):

@@ -18,6 +18,8 @@ from samegraph.files.cache import environments_root
 from samegraph.files.ownership import is_own
 from samegraph.names import choose
 
+# A folder is named NAME-HASH, after its pins. An add-on, which is a single package that is
+# installed outside any environment, has the suffix .partial while it is being installed.
 _NAME = re.compile(r"(.+)-[0-9a-f]{16}(\.partial)?")
 
 
@@ -47,7 +49,8 @@ def cached_environments() -> list[CachedEnvironment]:
     for folder in sorted(environments_root().glob("*")):
         if (found := _NAME.fullmatch(folder.name)) and folder.is_dir():
             current = [Environment(x).folder for x in _recipes_named(found[1])]
-            # Skip the user's own folders. Ours have our mark, or the hash of our pins.
+            # Skip the user's own folders. Ours have the file that `make_own` leaves, or are named
+            # after the current pins.
             if is_own(folder) or folder in current:
                 state = "outdated" if current and folder not in current else "ready"
                 state = state if _is_complete(folder) else "unfinished"
@@ -56,6 +59,7 @@ def cached_environments() -> list[CachedEnvironment]:
 
 
 def _recipes_named(name: str) -> list[Recipe]:
+    """The current recipes of this name, which may include a release, as in pytorch@2.9."""
     frameworks = list(known_frameworks().values())
     if release := re.match(r"(\w+)@([\d.]+)", name):
         with suppress(UsageError):

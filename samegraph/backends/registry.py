@@ -11,6 +11,7 @@ from samegraph.backends.releases import backend_at, split_release
 from samegraph.environments.recipes import Framework
 from samegraph.errors import UsageError, summary
 
+# The entry-point group in which another package declares its backends.
 _GROUP = "samegraph.backends"
 _NAME = re.compile(r"[a-z0-9][\w.-]*(\+[\w.-]+)?", re.A)
 
@@ -78,4 +79,5 @@ def _entry_points() -> dict[str, list[EntryPoint]]:
 
 
 def _is_free(name: str) -> bool:
+    """Whether another package may use this name. `all` and `installed` are `--backends` values."""
     return name not in (*BACKENDS, "all", "installed") and bool(_NAME.fullmatch(name))

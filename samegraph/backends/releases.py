@@ -15,6 +15,7 @@ from samegraph.errors import UsageError
 
 _NUMBER = r"(0|[1-9]\d{0,3})"
 _VERSION = re.compile(rf"{_NUMBER}(\.{_NUMBER}){{1,2}}", re.A)
+# How uv's resolver says that the index lacks a version.
 _NO_SUCH_RELEASE = re.compile(r"Because (only|there is no version of|there are no versions of) ")
 
 
@@ -84,6 +85,10 @@ def _cuda_support(series: ReleaseSeries, version: str) -> CudaSupport:
 
 
 def _newest_python(series: ReleaseSeries, usual: Recipe, version: str) -> int:
+    """The newest minor version of Python 3 to install this release for.
+
+    `usual` is the pinned release's recipe. A release older than that gets at most Python 3.12.
+    """
     if _is_before(version, series.python_3_12_from):
         return 11
     pinned = usual.title.partition("==")[2]

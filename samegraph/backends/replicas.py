@@ -21,9 +21,11 @@ class DataParallelRunner(Runner):
     """
 
     engine = "separate processes"
+    """The name of the data-parallel engine, for the results."""
     bucket_mb: float | None = None
     """The all-reduce bucket size, if one was asked for and the engine has such a setting."""
     count = 1
+    """The number of replicas in this process."""
 
     @abstractmethod
     def feed_each(self, batches: Sequence[Arrays]) -> None:
@@ -121,6 +123,7 @@ class DistributedStrategy:
     """
 
     def __init__(self, plain: RunnerModule, target: Target, rank: ProcessRank) -> None:
+        """`plain` is the backend's ordinary runner plug-in, which runs a single replica."""
         self.plain, self.process_rank = plain, rank
         # Offset the seed by the rank, so that no two replicas draw the same dropout masks.
         self.target = replace(target, seed=(target.seed + rank.ranks[0]) % (2**31 - 1))
@@ -159,6 +162,7 @@ class ReplicatedExecutable(Executable):
         After an all-reduce, either all replicas skip the step or none does.
         """
         before = self.runner.state()
+        # Use a large rate, so that the update is not lost to rounding.
         self.runner.set_learning_rate(1)
         self.runner.iteration()
         states = map(self.runner.state_of, range(self.runner.count))

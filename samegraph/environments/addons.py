@@ -11,7 +11,8 @@ from samegraph.files.ownership import make_own
 from samegraph.progress import Progress
 from samegraph.system.process_guard import run_guarded
 
-# The module, and the pin that installs it.
+# Each add-on is a module's name, and the pin that installs it. LOADGEN is MLPerf's load generator,
+# and CRC32C is for the data loader, when it reads record files.
 LOADGEN = "mlperf_loadgen", "mlcommons-loadgen==6.0.17"
 CRC32C = "google_crc32c", "google-crc32c==1.9.1"
 
@@ -19,7 +20,7 @@ CRC32C = "google_crc32c", "google-crc32c==1.9.1"
 def addon_folder(pin: str, python: str, build: str, may_install: bool, progress: Progress) -> Path:
     """The folder of an add-on, installed first if need be.
 
-    Pythons with one ABI tag, `build`, share it.
+    `build` is the ABI tag of the interpreter `python`. All Pythons with that tag share the folder.
     """
     name = pin.partition("=")[0]
     folder = environments_root() / f"{name}-{fingerprint(pin, build)}"

@@ -28,7 +28,8 @@ def _obstacle(recipe: Recipe, device: Device) -> str | None:
         return f"{recipe.title} has no {what} for {here}"
     if device.kind != "cuda" or recipe.cuda is None:
         return None
-    # Check the capability only on x86-64. Arm wheels target other GPUs, so a first kernel decides.
+    # Check the compute capability only on x86-64, since Arm wheels target other GPUs. On Arm, the
+    # worker finds out by running a first kernel (see `worker.device_check`).
     is_known = platform.machine() == "x86_64"
     if is_known and device.capability and not recipe.cuda.runs_on(device.capability):
         major, minor = device.capability

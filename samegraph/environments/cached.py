@@ -21,6 +21,7 @@ from samegraph.progress import Progress
 from samegraph.system.process_guard import guarded_process, how_it_ended
 
 MARKER = "complete"
+"""The name of the file that is written into an environment's folder once it is installed."""
 _PYTHON_PATHS = ("PYTHONPATH", "PYTHONHOME")
 
 
@@ -46,6 +47,7 @@ class Environment:
     def variables(self, usual: dict[str, str]) -> dict[str, str]:
         """Environment variables under which it finds only its own packages and libraries."""
         variables = {name: x for name, x in usual.items() if name not in _PYTHON_PATHS}
+        # The libraries of NVIDIA's wheels, and those that `_Installation._link` has linked.
         patterns = ("venv/lib/*/site-packages/nvidia/*/lib", "system")
         own = sorted(str(folder) for pattern in patterns for folder in self.folder.glob(pattern))
         if path := os.pathsep.join(filter(None, [*own, usual.get("LD_LIBRARY_PATH")])):
@@ -91,6 +93,8 @@ def claimed(folder: Path, on_wait: Callable[[], None] = lambda: None) -> Iterato
 
 
 class _Installation:
+    """The steps that fill one environment's folder. Their output goes to the log."""
+
     def __init__(self, environment: Environment, progress: Progress, log: Path) -> None:
         self._environment, self._progress, self._log = environment, progress, log
         self._recipe, self._folder = environment.recipe, environment.folder
@@ -118,6 +122,7 @@ class _Installation:
             self._link(prefix, [(name, name) for name in missing])
 
     def _link(self, prefix: Path, links: Sequence[tuple[str, str]]) -> None:
+        """Link each (name, file) in the folder `system` to a library of the conda `prefix`."""
         for name, file in links:
             (self._folder / "system").mkdir(exist_ok=True)
             (self._folder / "system" / name).symlink_to(Path("..", prefix.name, "lib", file))
@@ -137,6 +142,7 @@ class _Installation:
             self._call([*create, str(prefix / "bin" / "python")])
 
     def _from_conda_forge(self, name: str, *specs: str) -> Path:
+        """Make a conda environment in the subfolder `name`, and return its path."""
         self._progress.detail(f"fetching {specs[0]} and what goes with it from conda-forge")
         script = Path(__file__).with_name("conda.py")
         self._call([sys.executable, "-P", str(script), str(self._folder / name), *specs])

@@ -7,6 +7,7 @@ from pathlib import Path
 from samegraph.files.ownership import is_own
 
 USERS_PYTHON = "SAMEGRAPH_USERS_PYTHON"
+"""The environment variable that keeps the user's Python across the restart in `.venv`."""
 ROOT = Path(__file__).resolve().parents[2]
 VENV = ROOT / ".venv"
 # If `.venv` is the user's own, leave it alone and use another folder.
@@ -14,6 +15,7 @@ if os.path.lexists(VENV) and not is_own(VENV):
     VENV = ROOT / ".venv-samegraph"
 VENV_PYTHON = VENV / "bin" / "python"
 VENV_RECORD = VENV / "requirements.txt"
+"""Lists what is installed in `.venv`. It exists only after a setup has finished."""
 
 
 def users_python() -> str:

@@ -26,7 +26,7 @@ _NO_PLAIN_HTTP = {
 def fetching_command(prefix: Path, jars: Sequence[str], destination: Path) -> list[str]:
     """Write a POM for the jars, and return the command that fetches them to `destination`.
 
-    `prefix` holds Maven. A jar is GROUP:ARTIFACT:VERSION[:CLASSIFIER].
+    `prefix` is the conda environment that has Maven. A jar is GROUP:ARTIFACT:VERSION[:CLASSIFIER].
     """
     project = ElementTree.Element("project")
     own = {"modelVersion": "4.0.0", "groupId": "samegraph", "artifactId": "jars", "version": "1"}

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from samegraph.environments.checkout import users_python
 from samegraph.errors import UsageError
 
+# For each of pip's options, the environment variables that give it to uv.
 _UV_NAMES = {
     "index-url": ("UV_DEFAULT_INDEX",),
     "extra-index-url": ("UV_INDEX",),
@@ -58,6 +59,7 @@ def _config_home() -> Path:
 
 
 def _has_own_index() -> bool:
+    """Whether the user has set an index for uv itself."""
     files = [Path("/etc/uv/uv.toml"), _config_home() / "uv/uv.toml"]
     files.append(Path(os.environ.get("UV_CONFIG_FILE", os.devnull)))
     in_a_file = any(file.is_file() and b"index" in file.read_bytes() for file in files)
@@ -82,6 +84,7 @@ def _pip_files() -> list[Path]:
         return []
     shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
     folders = [*(Path(folder, "pip") for folder in shared), Path("/etc")]
+    # As pip does, skip the per-user files if PIP_CONFIG_FILE names a file that exists.
     if not (chosen and Path(chosen).exists()):
         folders += [Path.home() / ".pip", _config_home() / "pip"]
         if sys.platform == "darwin":

@@ -26,11 +26,13 @@ class Recipe:
 
     name: str
     packages: tuple[str, ...]
+    """The pinned requirements to install from the package index."""
     newest_python: int
     """The newest minor version of Python 3 that it runs on. The oldest is always 3.11."""
     system_libraries: tuple[str, ...] = ()
     """The Linux libraries that its wheels need. A missing one is taken from conda-forge."""
     cuda: CudaSupport | None = None
+    """The drivers and GPUs that it runs on, if it is a CUDA build."""
     stubs: tuple[str, ...] = ()
     """Packages for which the index has only a stub: a script that fetches the vendor's wheel."""
     conda: tuple[str, ...] = ()
@@ -68,11 +70,15 @@ class Framework:
     variables: dict[str, str] = field(default_factory=dict)
     """Defaults for its workers' environment; the user's own settings win."""
     sibling: str | None = None
-    """A framework whose `--python` serves this one too, if it has the modules."""
+    """Another framework's name. A Python given for that one with `--python` is also used for this
+    one, if it has this one's `modules`."""
     is_apart: bool = False
-    """Whether it never runs in the current Python, even if that has its modules."""
+    """Whether it never runs in the user's current Python, even if that Python has its `modules`."""
     has_legacy_python: bool = False
-    """Whether its Python is too old for a worker, and so runs as a worker's legacy subprocess."""
+    """Whether its Python is too old to run a worker.
+
+    The worker then runs in samegraph's Python, and starts the old one as its *legacy subprocess*.
+    """
     release: str | None = None
     """The release that the user named, if any. The installed version must begin with it."""
     older_cuda: Recipe | None = None

@@ -15,7 +15,10 @@ from samegraph.system.process_guard import run_guarded
 
 
 def set_up(wanted: list[str], missing: list[str], flags: list[str]) -> None:
-    """Install the `wanted` requirements into `.venv`, unless the command's `flags` rule it out."""
+    """Install the `wanted` requirements into `.venv`, unless the command's `flags` rule it out.
+
+    `missing` lists those that the running Python lacks, and is used only in messages.
+    """
     _refuse_early(flags, missing)
     print(f"This Python lacks {', '.join(missing)}: setting up {VENV}", file=sys.stderr)
     try:
@@ -32,6 +35,7 @@ def _refuse_early(arguments: list[str], missing: list[str]) -> None:
     parser.add_argument("--device", nargs="?")
     known, others = parser.parse_known_args(arguments)
     uses_cluster = any(word.startswith("--cluster") for word in others)
+    # A cluster run, or an install, may name a device that only another machine has.
     is_for_elsewhere = uses_cluster or arguments[:1] == ["install"]
     if known.device and not is_for_elsewhere:
         find_device(known.device.partition(",")[0])  # raises if this machine lacks the device

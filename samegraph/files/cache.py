@@ -127,7 +127,8 @@ def scratch_folder() -> Iterator[Path]:
     """Yield a temporary folder for one run, after deleting the folders that killed runs left."""
     parent = cache_folder("scratch")
     with locked(parent / "sweep.lock"):
-        # A live run holds the lock on its folder's mark, so delete each folder whose lock is free.
+        # A live run holds a lock on the file `MARK` in its folder, so delete each folder whose lock
+        # is free.
         for claim in parent.glob(f"*/{MARK}"):
             with suppress(OSError), claim.open() as other:
                 fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -9,18 +9,22 @@ from samegraph.files.cache import expanded
 
 
 def check_replaceable(path: Path, read: Iterable[Path]) -> None:
-    """Refuse a file that is read-only, or that the run reads."""
+    """Raise `UsageError` if an output file is read-only, or is one of the run's inputs, `read`."""
     if not path.exists():
         return
     for other in read:
         if os.path.isfile(other) and path.samefile(other):  # noqa: PTH113 (for overlong names)
             raise UsageError(f"{path} is one of the files to read")
+    # Test the write bits too, since `os.access` lets root write to any file.
     if not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
         raise UsageError(f"{path} is read-only")
 
 
 def output_folder(flag: str, typed: str | None) -> Path | None:
-    """Resolve a flag's folder. Raises `UsageError` unless it is writable or can be made."""
+    """The absolute path of the folder that the user `typed` for a flag, or None if there is none.
+
+    Raises `UsageError` unless the folder is writable or can be made.
+    """
     if typed is None:
         return None
     path = expanded(typed).absolute()

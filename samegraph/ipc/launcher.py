@@ -33,8 +33,10 @@ _FOR_EVERY_WORKER = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
     "ORT_DISABLE_TELEMETRY": "1",
+    # Make an operator that Apple's GPU lacks fail, rather than run on the CPU.
     "PYTORCH_ENABLE_MPS_FALLBACK": "0",
 }
+# Set to 0, this variable stops NVIDIA's libraries from computing fp32 products in TF32.
 _TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"
 # Untimed workers run side by side, so their idle threads sleep rather than spin on shared cores.
 _SLEEP_WHEN_IDLE = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0"}
@@ -64,7 +66,8 @@ class Interpreter:
 
     python: str
     origin: str
-    """Where it came from: `--python`, `current` or `cached`."""
+    """Where it came from: `--python`; `current`, for the Python that the user started or that
+    samegraph runs in; or `cached`, for an environment that samegraph installed."""
     environment: Environment | None = None
 
 
@@ -90,8 +93,9 @@ class Launcher:
     logs: Path
     progress: Progress
     packages: dict[str, tuple[str, ...]] = field(default_factory=ModelSpec("zoo", "", "").packages)
-    """What the model needs beside each framework. By default, what the zoo needs."""
+    """By framework, the further modules that the model needs. By default, what the zoo needs."""
     is_timed: bool = True
+    """Whether the run times its workers. If not, their idle threads are told to sleep."""
     _failed_installs: dict[str, Unavailable] = field(default_factory=dict, init=False)
     _failed_on_gpu: dict[tuple[str, str], str] = field(default_factory=dict, init=False)
     """By framework and Python, why the user's own build cannot use the GPU."""
@@ -152,7 +156,11 @@ class Launcher:
         raise Unavailable("; ".join(passed_over))
 
     def provide(self, addon: tuple[str, str], worker: Worker[Any]) -> None:
-        """Make an add-on importable in the worker, and install it first if need be."""
+        """Make an add-on importable in the worker, and install it first if need be.
+
+        An add-on is a package that is kept outside the worker's Python. It is given as (module,
+        pin), as in `environments.addons`.
+        """
         module, pin = addon
         service: AddonService = worker.rpc()
         if build := service.lacks(module):
@@ -160,7 +168,10 @@ class Launcher:
             service.add_import_path(str(folder))
 
     def releases(self, framework: Framework, packages: Sequence[str]) -> list[str]:
-        """The versions of these packages in the Python that the framework would run in."""
+        """The versions of these packages in the Python that the framework would run in.
+
+        If that is a cached environment, they are its recipe's pins, so nothing is installed.
+        """
         if interpreter := next(self._users_interpreters(framework), None):
             command = [interpreter.python, "-P", "-c", _RELEASES, *packages]
             return subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
@@ -181,12 +192,14 @@ class Launcher:
         return not any(self._users_interpreters(framework))
 
     def _candidates(self, framework: Framework, device: Device) -> Iterator[Interpreter]:
+        """The Pythons to try, in order. The cached one is installed only when it is reached."""
         yield from self._users_interpreters(framework)
         if framework.name not in self.given:
             environment = self._environment(framework, device)
             yield Interpreter(str(environment.python), "cached", environment)
 
     def _users_interpreters(self, framework: Framework) -> Iterator[Interpreter]:
+        """The Python that `--python` names for the framework, or else others that have it."""
         if framework.name in self.given:
             yield Interpreter(self.given[framework.name], "--python")
             return
@@ -228,7 +241,8 @@ def _worker_settings(
 ) -> tuple[str, dict[str, str]]:
     """The worker's Python and environment variables.
 
-    If the framework needs a legacy subprocess, the worker needs only NumPy and runs in our Python.
+    A framework whose Python is too old for a worker runs in a legacy subprocess of that worker (see
+    `ipc.legacy_process`). The worker then needs only NumPy, and runs in our Python.
     """
     own = interpreter.environment.variables(variables) if interpreter.environment else variables
     if not framework.has_legacy_python:

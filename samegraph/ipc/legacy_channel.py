@@ -63,6 +63,7 @@ class _LegacyServer:
 
     def __init__(self, file: str) -> None:
         self._file, self._module = file, {}  # type: str, Dict[str, Any]
+        # What a request can call, by id: 0 is this server, and the others are programs.
         self.objects = {0: self}  # type: Dict[int, Any]
 
     def configure(self, **settings: Any) -> Any:
@@ -74,6 +75,10 @@ class _LegacyServer:
         self.objects[number] = self._module["Program"](**arguments)
 
     def adjust_heap(self, settings: List[List[int]], trims: bool) -> None:
+        """Apply the (parameter, value) pairs of `mallopt` that `worker.timing.heap` chose.
+
+        With `trims`, also return freed memory to the system.
+        """
         libc = ctypes.CDLL(None)
         for setting, value in settings:
             libc.mallopt(setting, value)
@@ -81,6 +86,7 @@ class _LegacyServer:
             libc.malloc_trim(0)
 
     def answer(self, request: Dict[str, Any]) -> Dict[str, Any]:
+        # Free the programs that the worker no longer uses.
         for number in request["forgotten"]:
             self.objects.pop(number, None)
         try:

@@ -40,6 +40,8 @@ class Proxy:
 
 
 class _Pickler(pickle.Pickler):
+    """Refuses objects of types that the other process may be unable to import."""
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) or type(value).__module__.partition(".")[0] in _SHARED_MODULES:
             return NotImplemented

@@ -16,17 +16,19 @@ class ModelRef:
     """Where a worker finds the model's module or file, and its given inputs and outputs."""
 
     spec: ModelSpec | None = None
+    """The model that `--model` names."""
     file: str | None = None
     """The model's ONNX file. None for a zoo model."""
     folder: str = ""
+    """The folder in which `graph.store.save_arrays` has stored the `inputs` and `outputs`."""
     inputs: dict[str, str] = field(default_factory=dict)
-    """The index of the given inputs that are stored in `folder`."""
+    """The inputs that came with the model or from the user, as an index for `load_arrays`."""
     outputs: dict[str, str] = field(default_factory=dict)
-    """The index of the expected outputs that are stored in `folder`."""
+    """The expected outputs, as such an index."""
     in_train_mode: bool = False
     """Whether training has a graph of its own, exported with the module in `train()`."""
     is_random: bool = False
-    """Whether the module draws random numbers in `train()`."""
+    """Whether the module draws any random numbers in `train()`, for dropout or anything else."""
     fixed: list[str] = field(default_factory=list)
     """The inputs, such as lengths, that keep their given values in every batch."""
 

@@ -22,7 +22,10 @@ _LONGEST_WAIT = 2e6
 
 
 class Worker(Generic[S]):
-    """A process that serves the protocol `S`. It is suspended between calls."""
+    """A process that serves the protocol `S`.
+
+    It is suspended (SIGSTOP) between calls, so that its idle threads cannot slow another worker.
+    """
 
     def __init__(
         self, python: str, service: ServiceModule[S], env: dict[str, str], log: Path, timeout: float
@@ -45,7 +48,10 @@ class Worker(Generic[S]):
 
     @property
     def pids(self) -> list[int]:
-        """The ids of the worker and then of its legacy subprocess, if it has one."""
+        """The ids of the worker and then of its legacy subprocess, if it has one.
+
+        That subprocess runs a framework whose Python is too old for the worker itself.
+        """
         return [self._process.pid, *(child.pid for child in self._legacy_processes)]
 
     def adopt_legacy_process(self) -> None:
@@ -60,7 +66,10 @@ class Worker(Generic[S]):
         self._process.send_signal(number)
 
     def rpc(self, expected_seconds: float = 0) -> S:
-        """The service. A call blocks until it is answered, or raises a `Failure` with the cause."""
+        """The service. A call blocks until it is answered, or raises a `Failure` with the cause.
+
+        `expected_seconds` is how long a call is meant to take, and is added to the timeout.
+        """
         return cast(S, Proxy(self.call, expected_seconds))
 
     def call(self, request: Request) -> Any:
@@ -105,6 +114,7 @@ class Worker(Generic[S]):
         if code is None:
             return WorkerDied(f"the worker stopped answering; see {self._log}")
         if code == -signal.SIGKILL:
+            # Blame memory, unless the kernel's count shows that it has killed nothing for that.
             kills = out_of_memory_kills()
             if kills is None or kills != self._kills_before:
                 return OutOfMemory("the system killed the worker for memory; try a smaller batch")

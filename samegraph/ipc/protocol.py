@@ -21,7 +21,7 @@ from samegraph.training.batch_spec import BatchSpec
 Details = dict[str, Any]
 """What a framework reports of itself: its `version`, its BLAS library and so on."""
 ArrayIndex = dict[str, str]
-"""Names arrays that `save_arrays` has stored in a folder."""
+"""Names arrays that `graph.store.save_arrays` has stored in a folder, for `load_arrays`."""
 S = TypeVar("S")
 
 
@@ -37,10 +37,13 @@ class BatchRange:
     """Which batches the loader is to make."""
 
     split: str
+    """The name of the data set's split to read."""
     batch_spec: BatchSpec
     is_training: bool
     numbers: range
+    """The batches' positions in the sequence of all batches."""
     processes: int
+    """`num_workers` for PyTorch's `DataLoader`."""
     limit: int | None = None
     """How many of the split's samples an evaluation uses. None means all."""
 
@@ -64,7 +67,7 @@ class BackendService(AddonService, Protocol):
     def load(
         self, graph: str, ref: ModelRef, mode: Mode, preferred: str | None = None
     ) -> list[str]:
-        """Load the model. Returns the layouts to try, the `preferred` or usual one first."""
+        """Load the graph's file. Returns the layouts to try, the `preferred` or usual one first."""
 
     def check(self, reference_data: str) -> Parity:
         """Run the parity gate against the reference data (float64 results) in this folder."""
@@ -79,19 +82,26 @@ class BackendService(AddonService, Protocol):
         """Whether the backend runs the model's ONNX file itself, rather than the graph."""
 
     def build(self, transfers: bool, layouts: list[str], free_bytes: int) -> replies.BuildReply:
-        """Build the program in the fastest of these layouts, tried together if memory allows."""
+        """Build the program in the fastest of these layouts.
+
+        They are timed together if `free_bytes` of host memory leaves room. With `transfers`, timed
+        inference includes the copies from and to the host.
+        """
 
     def warm_up(self, calls: int = 1) -> replies.WarmUpReply:
         """Run each phase untimed, at least `calls` times."""
 
     def block(self, phases: tuple[str, ...], step_ms: float, calls: int = 1) -> replies.BlockReply:
-        """Time one block: back-to-back calls of these phases for `BLOCK_MS`, at least `calls`."""
+        """Time one block: back-to-back calls of these phases for `BLOCK_MS`, at least `calls`.
+
+        `step_ms` is the time of one call, from `warm_up`. `BLOCK_MS` is in `stats.rounds`.
+        """
 
     def check_finite(self) -> None:
         """Raise `Inconclusive` if outputs or weights stopped being finite during the timing."""
 
     def run_for(self, phases: tuple[str, ...], seconds: float, step_ms: float) -> replies.RunReply:
-        """Run these phases without pause for about this long."""
+        """Run these phases without pause for about `seconds`. `step_ms` is as for `block`."""
 
     def matmul_rate(self, side: int) -> float:
         """The FLOP/s of a product of two square matrices."""
@@ -113,7 +123,7 @@ class BackendService(AddonService, Protocol):
 
 
 class MemoryService(BackendService, Protocol):
-    """A backend's worker that has recorded its idle memory."""
+    """A backend's worker that records its RSS before it loads a model, as a baseline."""
 
     def measure_memory(self) -> Memory:
         """Build the program, run it, and return its peak memory."""
@@ -140,7 +150,7 @@ class TrainingService(MemoryService, Protocol):
         """Score up to `count` batches. Returns how many it took, and their score."""
 
     def save_state(self, folder: str, with_moments: bool) -> list[ArrayIndex]:
-        """Store the weights, followed by each of the optimiser's moments."""
+        """Store the weights, followed by each moment: an optimiser's state, such as Adam's mean."""
 
     def peak_memory(self) -> Memory:
         """The peak memory of the training steps."""
@@ -171,7 +181,7 @@ class LoaderService(AddonService, Protocol):
     """The worker that reads a data set and makes its batches."""
 
     def start(self, dataset: dict[str, Any], folder: str) -> Details:
-        """Open a `Dataset`, whose splits are stored in the folder."""
+        """Open a `data.sets.Dataset`, given its fields. Its splits are stored in the folder."""
 
     def stream(self, batches: BatchRange, pipes: list[str]) -> None:
         """Send the batches, an equal part of each to every pipe."""
@@ -181,7 +191,7 @@ class LoaderService(AddonService, Protocol):
 
 
 class DriftProbeService(Protocol):
-    """The worker that times a fixed matrix product in NumPy."""
+    """The worker that times a fixed NumPy matrix product, to show drift in the machine's speed."""
 
     def measure(self, side: int) -> float:
         """The milliseconds of one product of square matrices."""

@@ -19,7 +19,8 @@ class ReferenceService(Protocol):
     """The worker that fetches and exports models, and evaluates them in float64.
 
     Its results are the reference data that the parity gate compares backends with. A case is one
-    graph with its inputs, expected results and error bounds.
+    graph with its inputs, expected results and error bounds. Arguments named `graph`, `case`,
+    `small` and `large` are the paths of stored files.
     """
 
     def start(self, target: Target) -> Details:
@@ -71,10 +72,17 @@ class ReferenceService(Protocol):
         """Compare two ONNX files: the model's own, and another whose inputs are `renamed`."""
 
     def open_groups(self, case: str, from_file: bool, folder: str, target: Target) -> list[str]:
-        """Prepare `evaluate_group` for a stored case. Returns the names of its nodes."""
+        """Prepare `evaluate_group` for a stored case. Returns the names of its nodes.
+
+        The parent checks groups of these nodes to find the smallest that fails. With `from_file`,
+        they are cut from the case's ONNX file, if it has one, rather than from its graph.
+        """
 
     def evaluate_group(self, names: list[str]) -> str | None:
-        """Store a case of these nodes alone, and return its path. None if they make no case."""
+        """Store a case of these nodes alone, and return its path.
+
+        Returns None if they make no usable case, as when their results are not finite.
+        """
 
     def find_overflow(
         self, case: str, precision: Precision, before: str | None = None

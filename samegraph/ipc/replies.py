@@ -25,6 +25,7 @@ class BuildReply:
     seconds: dict[str, float]
     """The times of the conversion, the first call and any compilation."""
     peak_bytes: int
+    """The worker's peak RSS so far."""
     layout: str
     """The layout that was chosen."""
     data_format: str
@@ -32,7 +33,9 @@ class BuildReply:
     layout_ms: dict[str, float]
     """The time of a step in each layout, if several were tried."""
     cpu_operators: list[str]
+    """The operators that a GPU program ran on the CPU."""
     caveat: str | None
+    """What a reader of this program's times must know."""
     missing_phases: dict[str, str]
     """For each phase that the program lacks, the reason."""
 
@@ -84,6 +87,7 @@ class TrainReply:
 
     score: Score
     losses: list[float]
+    """The loss of each step."""
     crc_before: int
     """The checksum of the batches before these steps."""
     crc: int
@@ -102,6 +106,7 @@ class TrainReply:
             replace(joined(scores), compute_seconds=compute, data_seconds=waited),
             [float(f"{fmean(losses):.7g}") for losses in steps],
             before,
+            # Each process has added its own batches' checksums to `before`, so sum the additions.
             (before + sum(reply.crc - before for reply in replies)) % 2**32,
         )
 
@@ -112,3 +117,4 @@ class ReplicaCheckReply:
 
     parity: Parity
     checksums: list[dict[str, int]]
+    """For each replica in the process, the CRC-32 of each parameter by name."""

@@ -4,6 +4,7 @@ from operator import sub
 
 import psutil
 
+# Warn if more than this share of the CPU time that was asked for is stolen.
 _MAX_STEAL = 0.1
 # Do not warn on less CPU time than this, since the kernel's counters are too coarse.
 _MIN_SECONDS = 2

@@ -9,8 +9,9 @@ from samegraph.monitoring.power import Meter, Trace, find_rapl, sampling
 from samegraph.results.measures import Energy, Power, ReplicaInfo
 from samegraph.system.devices import Device
 
-# The time between two readings of a meter.
+# The time between two readings of a meter: as a rule, and in a brief measurement.
 _PERIOD_SECONDS, _BRIEF_PERIOD_SECONDS = 2.0, 0.1
+# The most readings of one meter that the results keep.
 _MAX_READINGS = 500
 
 
@@ -98,7 +99,10 @@ def energy_of_replicas(
     seconds: float,
     samples: int,
 ) -> Energy | None:
-    """Set each replica's GPU power, and return the total. `samples` is the count per replica."""
+    """Set each replica's GPU power, and return the total. `samples` is the count per replica.
+
+    `replicas` is in order of rank. `hosts` has each machine's powers, named as in `metered`.
+    """
     per_host = len(replicas) // len(hosts)
     for rank, replica in enumerate(replicas):
         replica.power = hosts[rank // per_host].get(_gpu_key(rank % per_host, per_host))
@@ -111,6 +115,7 @@ def energy_of_replicas(
 
 
 def _total(powers: list[Power | None], samples_per_second: float) -> Power | None:
+    """The sum of the powers, or None if any is unknown."""
     known = [power.watts for power in powers if power and power.watts]
     if len(known) < len(powers):
         return None

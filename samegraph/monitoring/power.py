@@ -44,6 +44,7 @@ class Rapl:
             now = self._counters()
         except (OSError, ValueError):
             return None
+        # Take each difference modulo the counter's range, in case the counter has wrapped around.
         self._microjoules += sum((now[x] - self._last[x]) % self._ranges[x] for x in now)
         self._last = now
         return self._microjoules / 1e6

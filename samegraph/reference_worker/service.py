@@ -36,7 +36,7 @@ _SAME_SAMPLES = 1e-3  # the relative error below which two batch sizes give the 
 
 @contextmanager
 def _as_bad_source() -> Iterator[None]:
-    """Report any error, except lack of memory, as a fault of the model's source."""
+    """Report any error, except lack of memory, as a fault of the model's code or repository."""
     try:
         yield
     except MemoryError:
@@ -50,6 +50,7 @@ class Service(ReferenceService):
 
     _builder: ProgramBuilder
     _loaded: Any = None
+    """The cached result of `_load`: the PyTorch module of `_loaded_from`, with example inputs."""
     _loaded_from: ModelSpec | None = None
 
     def start(self, target: Target) -> dict[str, Any]:
@@ -126,6 +127,8 @@ class Service(ReferenceService):
         seed = self._builder.target.seed
         reference = Reference(self._builder, "cpu")
         inputs = ref.batch(checked, seed)
+        # `conditioned` shifts the biases, so that rounding flips few ReLUs. The case then holds the
+        # graph's float64 results, which the module's own are compared with.
         case = reference.program(reference.conditioned(checked, [inputs]), inputs)
         module = reference.float32_builder.build(
             case.graph, ref.source(checked, seed, for_gate=True)
@@ -171,9 +174,11 @@ class Service(ReferenceService):
         data = ReferenceData(Path(folder), target.precision)
         recorded = ref.expected()
         reference = Reference(self._builder, target.device)
+        # The file has operators that samegraph lacks, so there is no canonical graph to evaluate.
         if checked.unsupported_reason and not checked.training:
             data.finish(without_reference(reference, checked, batches[0], source, recorded, data))
             return
+        # A second batch shows whether the outputs depend on the inputs.
         other = ref.other_batch(checked, seed + 1)
         with checking(checked):
             error = generate_reference_data(

@@ -47,7 +47,10 @@ def is_busy() -> bool:
 
 
 def free_share() -> float | None:
-    """The share of the first visible GPU's memory that is free, for a process that uses it."""
+    """The share of the first visible GPU's memory that is free.
+
+    Call it only in a process that already uses the GPU, since it retains a CUDA context.
+    """
     driver = _driver()
     context = ctypes.c_void_p()
     if driver is None or driver.cuDevicePrimaryCtxRetain(ctypes.pointer(context), 0):

@@ -20,7 +20,9 @@ class Device:
     kind: str
     name: str
     index: int | None = None
+    """The N of cuda:N, among the visible GPUs. None for other kinds."""
     capability: tuple[int, int] | None = None
+    """An NVIDIA GPU's compute capability, as (major, minor)."""
     memory_bytes: int | None = None
     uuid: str | None = None
     cuda_version: tuple[int, int] | None = None

@@ -30,6 +30,7 @@ def cpu_quota() -> float | None:
     """How many CPUs' worth of time a container allows, if it sets a limit."""
     quotas = []
     for group in _control_groups("cpu"):
+        # Read [quota, period] from cgroups v2, or else v1. No limit is "max" in v2, and -1 in v1.
         quota = _numbers(group / "cpu.max") or (
             _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
         )
@@ -66,6 +67,7 @@ def _control_groups(controller: str) -> Iterator[Path]:
     """This process's groups and their ancestors, in cgroups v1 and v2."""
     for line in _text(_MEMBERSHIP).splitlines():
         _, controllers, path = line.split(":", 2)
+        # A line of cgroups v2 names no controllers.
         if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))
             yield from (_CGROUPS / controllers / level for level in (group, *group.parents))

@@ -46,7 +46,8 @@ def describe_machine(device: Device, threads: int) -> dict[str, Any]:
         "python": platform.python_version(),
         "samegraph": VERSION,
         "commit": _commit(),
-        # A fixed NumPy workload is timed in each round, to detect changes in the machine's speed.
+        # What runs the drift probe: a fixed matrix product that is timed in each round, to detect
+        # changes in the machine's speed.
         "yardstick": f"numpy {numpy.__version__}",
         "frameworks": {},
     }

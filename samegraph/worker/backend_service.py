@@ -45,6 +45,7 @@ from samegraph.worker.timing.matmul import matmul_rate
 from samegraph.worker.timing.rss import peak_rss_bytes
 from samegraph.worker.timing.transfers import RoundTrip
 
+# How long `round_trip_ms` times inference with its copies.
 _ROUND_TRIP_MS = 200
 # A graph with fewer parameters and activations than these counts as small.
 _LIGHT_PARAMETERS, _LIGHT_ACTIVATIONS = 50_000_000, 500_000_000
@@ -126,6 +127,7 @@ class Service(AddonService, BackendService):
     """Implements `BackendService`, whose docstrings describe each call."""
 
     _timed: Executable | None = None
+    """The program that `build` made. `_runner` is its runner, or a `RoundTrip` around that."""
     _asked: ProgramBuilder
     """The builder with the layout that the user asked for. `_builder` has the chosen layout."""
 
@@ -148,7 +150,10 @@ class Service(AddonService, BackendService):
         return self._formats
 
     def _check_arithmetic(self) -> None:
-        """Check the backend's arithmetic. It is a method so that a replica can skip it."""
+        """Raise `Unsupported` if the backend multiplies in another precision than was asked for.
+
+        It is a method so that the subclass in `replica_service` can skip it.
+        """
         check_arithmetic(self._builder, self._graph)
 
     @property
@@ -157,7 +162,10 @@ class Service(AddonService, BackendService):
         return self._timed
 
     def _take_checked_program(self) -> Executable | None:
-        """A program that the parity gate has built and that may be timed, if there is one."""
+        """A program that the parity gate has built and that may be timed, if there is one.
+
+        Only the subclass in `replica_service` has one, since it checks before it builds.
+        """
         return None
 
     def _build_in(self, layout: str, transfers: bool) -> BuiltProgram:
@@ -198,7 +206,7 @@ class Service(AddonService, BackendService):
         return phase_sequences(runner)
 
     def _validated(self, executable: Executable) -> Executable:
-        """Return the program, or raise `Unsupported` if it ignores the layout or the clipping."""
+        """Return the program. Raise `Unsupported` if it ignores --data-format or --clip-norm."""
         asked, made = self._asked.target.data_format, executable.runner.program.data_format
         if asked not in ("auto", made) and has_images(self._graph):
             raise Unsupported(f"this model only runs in {made}")
@@ -227,6 +235,7 @@ class Service(AddonService, BackendService):
     def reads_the_file(self) -> bool:
         if self._graph.training or not (file := self._source.file):
             return False
+        # A converter that runs the file as it is gives the file's path as its program.
         native = self._builder.convert(self._graph, Source(file=file)).native
         return isinstance(native, str) and native == file
 
@@ -235,6 +244,7 @@ class Service(AddonService, BackendService):
         return bool(self._graph.nodes_of("Dropout")) or self._ref.is_random
 
     def _source_for_gate(self) -> Source:
+        """The model's own module or file, with the module set up to run without dropout."""
         return self._ref.source(self._graph, self._asked.target.seed, for_gate=True)
 
     def _checked(self) -> Executable:
@@ -258,6 +268,7 @@ class Service(AddonService, BackendService):
         return WarmUpReply(step_ms)
 
     def block(self, phases: tuple[str, ...], step_ms: float, calls: int = 1) -> BlockReply:
+        # Make an untimed call first to warm the caches, unless one call alone would fill the block.
         drop_first = step_ms < BLOCK_MS
         return BlockReply(time_block(self._runner, phases, BLOCK_MS, drop_first, min_calls=calls))
 

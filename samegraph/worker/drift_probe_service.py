@@ -1,4 +1,7 @@
-"""The drift probe's worker. It has no framework, so its times show only the machine's speed."""
+"""The drift probe's worker, which times a fixed matrix product in each round.
+
+It has no framework, so a change in its times shows a change (drift) in the machine's speed.
+"""
 
 import time
 from statistics import median

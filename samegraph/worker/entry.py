@@ -20,7 +20,11 @@ from typing import cast
 
 
 def start_helper(plugin: str, argument: str) -> None:
-    """Run the plug-in's `main` in a helper process. If either process ends, so does the other."""
+    """Run the plug-in's `main(argument)` in a helper process, which ends with this worker.
+
+    If the helper ends first, so does the worker. MXNet starts its parameter server and scheduler
+    this way, with the role as `argument`.
+    """
     helper = subprocess.Popen([sys.executable, "-P", "-u", __file__, plugin, argument])
 
     def follow() -> None:
@@ -44,6 +48,7 @@ def _as_failure(error: Exception) -> Exception:
     from samegraph.worker.out_of_memory import is_out_of_memory
 
     if isinstance(error, errors.Failure):
+        # A plug-in may raise a subclass of its own, so take the nearest class that `errors` has.
         own = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
         return cast(Exception, own(str(error)))
     kind = errors.OutOfMemory if is_out_of_memory(error) else errors.Failure
@@ -77,6 +82,7 @@ if __name__ == "__main__":
         _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     _load_samegraph()
+    # A number is the descriptor of a worker's channel. Anything else comes from `start_helper`.
     if sys.argv[2].isdecimal():
         _serve(sys.argv[1], int(sys.argv[2]))
     else:

@@ -9,6 +9,7 @@ from samegraph.worker import backend_service
 from samegraph.worker.timing.clock import phase_sequences, time_block
 from samegraph.worker.timing.rss import peak_rss_bytes, reset_peak
 
+# The number of steps over which the peak is taken.
 _STEPS = 2
 
 
@@ -21,6 +22,7 @@ class Service(backend_service.Service, MemoryService):
         return details
 
     def _record_idle_memory(self) -> None:
+        """Record the RSS with the framework imported but no model, to subtract from later peaks."""
         reset_peak()
         self._idle = peak_rss_bytes()
 

@@ -26,6 +26,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     text = f"{type(error).__name__}: {error}"
     if _CERTAIN.search(text):
         return True
+    # A worker on the CPU has an empty CUDA_VISIBLE_DEVICES.
     if not (_ON_A_FULL_GPU.search(text) and os.environ.get("CUDA_VISIBLE_DEVICES")):
         return False
     share = free_share()

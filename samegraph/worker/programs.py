@@ -65,7 +65,7 @@ def fastest(
     """Build and time each layout. Returns the fastest program, and each layout's step time.
 
     The first of `formats` is the backend's usual layout. The times are empty if there was no other
-    layout to compare it with.
+    layout to compare it with. `make` builds one layout, and `free_bytes` is the free host memory.
     """
     before = peak_rss_bytes()
     built = {formats[0]: make(formats[0])}

@@ -34,6 +34,7 @@ class Service(training_service.Service, ReplicaService):
 
     _seconds_per_call = math.inf
     _without_dropout: ReplicatedExecutable | None = None
+    """The program that the parity gate checks. It is timed too, unless the model is random."""
 
     def start_replicas(
         self, converter: str, runner: str, target: Target, strategy: str, rank: ProcessRank
@@ -68,6 +69,7 @@ class Service(training_service.Service, ReplicaService):
     def _phase_sequences(self, runner: Runner) -> list[tuple[str, ...]]:
         if runner.missing_iteration:
             raise Unsupported(runner.missing_iteration)
+        # Replicas time only the whole step, not forward and backward apart.
         return phase_sequences(runner)[-1:]
 
     def check_replicas(self, reference_data: str) -> ReplicaCheckReply:

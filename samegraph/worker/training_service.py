@@ -24,7 +24,7 @@ from samegraph.worker.backend_service import seldom_collecting
 from samegraph.worker.timing.heap import keep_freed_memory
 from samegraph.worker.timing.rss import peak_rss_bytes, reset_peak
 
-_Batch = tuple[Array, Array, int]  # the samples, their labels, and a checksum
+_Batch = tuple[Array, Array, int]  # the samples, their labels, and the CRC-32 of both
 
 
 class Service(memory_service.Service, TrainingService):
@@ -59,6 +59,7 @@ class Service(memory_service.Service, TrainingService):
         trained = {name: given[name].astype(types[name].dtype) for name in self._graph.state}
         graph = replace(self._graph, weights=self._graph.weights | trained)
         with seldom_collecting():
+            # Drop the model's ONNX file, which still has the old weights.
             self._timed = self._builder.build(graph, replace(self._source, file=None))
             self._runner = self._timed.runner
             self._timed.prepare(self._batch)
@@ -99,6 +100,7 @@ class Service(memory_service.Service, TrainingService):
         return TrainReply(score, losses, crc_before, crc)
 
     def _with_checksums(self, crc: int, checksums: Sequence[int]) -> int:
+        """Extend the running checksum with one step's: one for each replica, so here only one."""
         return zlib.crc32(checksums[0].to_bytes(4), crc)
 
     def test(self, count: int) -> tuple[int, Score]:

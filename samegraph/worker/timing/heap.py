@@ -45,5 +45,6 @@ def _adjust(settings: dict[int, int], trims: bool) -> None:
             libc.mallopt(setting, value)
         if trims:
             libc.malloc_trim(0)
+        # Do the same in the subprocess, if any, that runs a framework on an old Python.
         for legacy_process in RUNNING:
             legacy_process.call("adjust_heap", settings=pairs, trims=trims)

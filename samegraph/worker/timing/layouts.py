@@ -9,8 +9,8 @@ from samegraph.worker.timing.clock import phase_sequences, time_block
 from samegraph.worker.timing.heap import keep_freed_memory, release_freed_memory
 
 _BLOCK_MS = 40
-# The fewest and the most rounds. More rounds are timed before switching from the usual layout,
-# since the choice is cached and must not come from a brief slowdown.
+# Each is (fewest, most) rounds: while the usual layout leads, and while another does. Switching
+# takes more rounds, since the choice is cached and must not come from a brief slowdown.
 _ROUNDS, _ROUNDS_TO_SWITCH = (2, 5), (6, 10)
 _CLEAR_LEAD = 1.15  # the trial stops early if every other layout is this many times slower
 

@@ -11,7 +11,9 @@ from typing import Any
 
 from samegraph.config.mlperf import MULTI_STREAM_SAMPLES, LoadGenTrial
 
+# The size of LoadGen's query sample library. It holds no data: every step runs the same batch.
 _LIBRARY_SIZE = 1024
+# LoadGen's log has JSON after this prefix. `_RESULTS` are the starts of the lines to return.
 _PREFIX = ":::MLLOG "
 _RESULTS = (_PREFIX + '{"key": "result_', _PREFIX + '{"key": "early_stopping_l')
 

@@ -65,7 +65,8 @@ def take_profile(
 def kernels_of(steps: list[list[Event]], graph: Graph) -> list[Kernel]:
     """Reduce the events of several steps to one step's kernels, with median times.
 
-    Events are matched by name, part and nodes, since their order may change from step to step.
+    Events are matched by name, part (forward, backward or update) and nodes, since their order may
+    change from step to step. A kernel's `op` is that of its costliest node, by `work_rank`.
     """
     # By name, part, nodes and occurrence within a step: the start and the duration in each step.
     runs: dict[tuple[str, str, tuple[str, ...], int], list[tuple[float, float]]] = defaultdict(list)

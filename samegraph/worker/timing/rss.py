@@ -1,4 +1,7 @@
-"""The peak RSS of this process and its legacy subprocess. Workers have no psutil to read it."""
+"""The peak RSS of this process and its legacy subprocess. Workers have no psutil to read it.
+
+A worker has a legacy subprocess only if its framework needs an older Python than the worker does.
+"""
 
 import ctypes
 import gc
