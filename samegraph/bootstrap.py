@@ -39,11 +39,15 @@ def _requirements(*extras: str) -> list[str]:
 
 
 def _restart_if_needed(wanted: list[str], command: list[str], flags: list[str]) -> None:
-    """Run `command` in `.venv` instead, unless this Python has the `wanted` packages."""
+    """Run `command` in `.venv` instead, unless this Python has the `wanted` packages.
+
+    `flags` are the user's arguments, which may rule out setting `.venv` up.
+    """
     is_ready = set(wanted) <= installed_in_venv()
     if is_ready and Path(sys.prefix).resolve() == VENV.resolve():
         return
-    # If `.venv` is ready and msgspec is missing here, restart without the slow check of versions.
+    # msgspec is a dependency, so a Python without it must restart. If `.venv` is ready too, skip
+    # the slow check of versions.
     if not (is_ready and find_spec("msgspec") is None):
         missing = _unmet(wanted)
         if not missing:

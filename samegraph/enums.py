@@ -29,9 +29,12 @@ class Status(_Name):
 
     OK = auto()
     MISMATCH = auto()
+    """Its results are wrong, as when it fails the parity gate."""
     INCONCLUSIVE = auto()
     UNSUPPORTED = auto()
+    """It cannot express this graph, or serve this device."""
     UNAVAILABLE = auto()
+    """Its framework is not installed, or does not load."""
     OUT_OF_MEMORY = auto()
     TIMEOUT = auto()
     CRASHED = auto()

@@ -46,6 +46,9 @@ def backend(
     `worker` is the Python file, or package's folder, with `configure`, `convert` and `create`.
     A Python that can import the module `framework` is used as it is. `packages` has the pins
     that install it otherwise, for each kind of device that it runs on: cpu, cuda or mps.
+
+    `trains` says whether it has the `train` mode. `newest_python` is the newest minor version of
+    Python 3 that the pins can be installed on.
     """
     path = Path(worker).absolute()
     path = path / "__init__.py" if path.is_dir() else path

@@ -1,4 +1,8 @@
-"""Finds the plug-ins by name, so that the harness never imports one directly."""
+"""Finds the plug-ins by name, so that the harness never imports one directly.
+
+The plug-ins are the modules in `_PLUGIN_FOLDERS`, and backends from other packages. The harness is
+the rest of samegraph.
+"""
 
 import hashlib
 import os

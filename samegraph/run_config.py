@@ -40,7 +40,7 @@ class RunConfig:
     """One model at one size, on all the chosen backends. With each of its modes it makes a cell."""
 
     command: str
-    """The name of the workload."""
+    """The command, such as `run`, `verify` or `train`."""
     options: Options
     settings: RunSettings
     model: ModelSpec
@@ -48,14 +48,17 @@ class RunConfig:
     """The module that the Python API was given."""
     shapes: Shapes
     default_batch_size: int | None
-    """The workload's batch size, for when neither `--batch-size` nor the model sets one."""
+    """The command's batch size, for when neither `--batch-size` nor the model sets one."""
     keeps_classes: bool
     """Whether the number of classes was given, so that a data set must not change it."""
     input_values: dict[str, list[float]]
     """The values from `--input`, by input name."""
     inputs: Path | None
+    """The saved input tensors of `--inputs`."""
     expect: Path | None
+    """The saved outputs of `--expect`, which the model must reproduce."""
     against: Path | None
+    """The ONNX file of `--against`, which the model is compared with."""
     data: DataSource | None
     modes: tuple[Mode, ...]
     backends: list[BackendSpec]
@@ -65,7 +68,9 @@ class RunConfig:
     reverify: bool
     """Whether cached verdicts and layouts are ignored."""
     pythons: dict[str, str]
+    """The interpreters that `--python` gives, by framework."""
     reproducers: Path | None
+    """The folder in which nodes that fail the parity gate are saved as ONNX files."""
     hyperparameters: Hyperparameters | None
     """Set only for `train`."""
     checkpoint: Path | None

@@ -19,7 +19,11 @@ from samegraph.study.sweep import execute, start_results
 
 
 def run(command: str, given: dict[str, Any]) -> int:
-    """Plan and run the study, and print its results."""
+    """Plan and run the study, and print its results.
+
+    A study is all the cells of one command. It has one sweep, a set of options whose lists are
+    combined, or several if `--study` names a file.
+    """
     sweeps = sweeps_of(command, given)
     with planned(command, sweeps) as study:
         return _run(study, sweeps[0])
@@ -30,6 +34,7 @@ def _run(study: Study, options: Options) -> int:
         _list_cells(study, start_results(study, None))
         return 0
     top = options[ProfileOptions].top
+    # If a results file goes to standard output, keep the tables out of it.
     stdout_is_output = any(path in STANDARD_OUTPUT for path in study.outputs.values())
     stream = sys.stderr if stdout_is_output else sys.stdout
     results = None

@@ -70,6 +70,7 @@ class _LiveProgress(Progress):
         self._shown_notes: set[str] = set()
         self._sweep = self._bar.add_task("", visible=False)
         self._task = self._bar.add_task(self._text, total=None)
+        # `_replacing` stops two threads from replacing the current step's line at once.
         self._may_animate, self._replacing = threading.Lock(), threading.Lock()
         self._closed = threading.Event()
         self._bar.start()

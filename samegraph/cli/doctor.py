@@ -111,7 +111,11 @@ def _examine(
     options: InterpreterOptions,
     named: bool = True,
 ) -> bool:
-    """Print the diagnosis, and return whether a run could go ahead."""
+    """Print the diagnosis, and return whether a run could go ahead.
+
+    `start` starts the framework's worker. A framework that does not support the device stops a run
+    only if the user `named` it.
+    """
     python_flag = f"--python {framework.name}=PATH"
     try:
         started = start()
@@ -122,6 +126,7 @@ def _examine(
         advice = [f"A run installs {recipe.title} into {Environment(recipe).folder}"]
         if obstacle:
             advice.append(f"But {obstacle}.")
+        # `passed_over` says why other Pythons that have the framework were not used.
         advice += [f"Skipped because {reason}" for reason in error.passed_over]
         advice.append(f"To use a build of your own, give {python_flag}.")
     except Unsupported as error:

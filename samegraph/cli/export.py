@@ -38,7 +38,7 @@ def run(given: Options) -> int:
     if options.output is None or not (options.model or saved):
         raise UsageError("export needs --output, and --model or --checkpoint")
     spec = parse_model(saved.model() if saved and options.model is None else str(options.model))
-    # A checkpoint supplies the default (classes, input size); (None, ()) means neither.
+    # A checkpoint supplies the classes and the input size, unless the options set them.
     spec = adjusted_by_options(saved.as_trained(spec) if saved else spec, model)
     read = [saved.path] if saved else []
     if spec.kind in ("onnx", "python"):

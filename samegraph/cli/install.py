@@ -32,6 +32,7 @@ def run(given: Options) -> int:
     backends = choose_backends(options.backends, installed_backends(device, {}))
     frameworks = _frameworks(backends, device.kind)
     check_releases(backends, device.kind, {})
+    # A recipe says how to install one environment. Of those that suit a device, take the first.
     recipes = recipes_for(REFERENCE, Device("cpu", ""))[:1]
     code = 0
     for framework, is_named in frameworks:
@@ -39,6 +40,7 @@ def run(given: Options) -> int:
             recipes.append(recipes_for(framework, device)[0])
         except Unsupported as error:
             print(f"{framework.name} is unsupported: {error}", flush=True)
+            # This is an error only if the user named the backend, and did not just ask for `all`.
             if is_named:
                 code = 1
     logs = new_log_folder()
@@ -94,7 +96,11 @@ def _frameworks(backends: list[BackendSpec], kind: str) -> list[tuple[Framework,
 
 
 def _install(environment: Environment, progress: Progress, log: Path) -> None:
-    """Install the environment, and the add-on packages that only some runs need."""
+    """Install the environment, and the add-on packages that only some runs need.
+
+    These are MLPerf's load generator and the checksum library for TFRecords. Each has a folder of
+    its own, which Pythons with the same ABI share.
+    """
     if not environment.is_ready():
         environment.install(progress, log)
     python = sys.executable if environment.recipe.has_own_python else str(environment.python)

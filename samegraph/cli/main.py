@@ -48,6 +48,8 @@ def main(arguments: list[str] | None = None) -> int:
 @contextmanager
 def _stopping_as_on_ctrl_c() -> Iterator[None]:
     """Treat SIGTERM and SIGHUP as Ctrl-C, so that finished results are printed and saved."""
+    # Leave alone a signal that is handled or ignored, as under `nohup`. Only the main thread may
+    # set handlers.
     numbers = [x for x in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(x) == signal.SIG_DFL]
     if threading.current_thread() is not threading.main_thread():
         numbers = []
@@ -77,6 +79,7 @@ def _dispatch(arguments: list[str]) -> int:
     name, words = translated(arguments[1:] if is_named else arguments, typed)
     given = parse(name, words, is_named or name != "run")
     run = import_module(f"samegraph.cli.{COMMANDS[name].module}").run
+    # Workloads, the commands that run backends, take the raw flags to merge with a study file's.
     if name in WORKLOADS:
         return int(run(name, given))
     return int(run(Options(COMMANDS[name].groups, given)))

@@ -1,4 +1,4 @@
-"""Turns the flags of the older suites into ours. docs/guide/migrating.md lists them."""
+"""Translates the flags of older benchmark suites. docs/guide/migrating.md lists them."""
 
 from samegraph.config.option_groups import declared_options, flag_of
 from samegraph.errors import UsageError
@@ -12,6 +12,7 @@ _RENAMED = {
     "--mnist-batch": "--batch-size",
     "--mnist-steps": "--steps",
 }
+# The older suites' on/off flags, and the arguments that each stands for when it is on.
 _SWITCHES = {
     "--forward-only": ["--mode", "infer"],
     "--use-fp16": ["--precision", "fp16"],
@@ -39,6 +40,7 @@ def translated(words: list[str], command: str | None) -> tuple[str, list[str]]:
     train_flags = {*map(flag_of, declared_options(WORKLOADS["train"].all_groups))}
     has_data = bool(given & {"--dataset", "--data-dir"})
     if command is None:
+        # --num-batches suits both commands: for `train`, it becomes --steps below.
         needs_run = given & (run_flags - train_flags - {"--num-batches"})
         needs_train = is_mnist or given & (train_flags - run_flags)
         command = "train" if needs_train or (has_data and not needs_run) else "run"

@@ -32,6 +32,7 @@ def run(given: Options) -> int:
 
     def write(name: str, path: Path) -> None:
         _WRITERS[name](runs, path)
+        # Stay silent if any output is a stream, such as /dev/stdout, so as not to corrupt it.
         if not any(map(is_stream, outputs.values())):
             print(printable(f"Wrote {path}"))
 

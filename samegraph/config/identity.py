@@ -33,6 +33,7 @@ def differences(stored: Identity, current: Identity) -> list[str]:
         if any(isinstance(x, str) and x.startswith(_HASH) for x in (old, new)):
             found.append(f"other contents of {name}")
         elif isinstance(old, dict) and isinstance(new, dict):
+            # Within a nested dict, a key that one side lacks does count: it is compared as None.
             keys = dict.fromkeys([*old, *new])
             found += differences(keys | old, keys | new)
         else:

@@ -22,6 +22,7 @@ _TYPE_NAMES = {
     float | None: "a number",
     bool: "true or false",
 }
+# The only options for which an empty list is accepted.
 _MAY_BE_EMPTY = ("python", "shape", "input")
 
 

@@ -12,8 +12,11 @@ class LoadGenTrial:
     """One run of MLPerf's load generator."""
 
     scenario: str
+    """One of the keys of `MIN_QUERIES`."""
     seconds: float
     queries: int
+    """The fewest queries to issue, as `seconds` is the shortest time to run."""
     rate: float
     """Samples per second: a server's load, or else the rate to expect."""
     bound_ms: float | None
+    """The limit on latency in the server scenario, from `--latency-bound`."""

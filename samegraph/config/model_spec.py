@@ -15,6 +15,7 @@ from samegraph.plugins import load_plugin
 
 OLDEST_TRANSFORMERS = "5.3"
 """The oldest release of transformers allowed. Earlier ones can be made to run a repo's code."""
+# The extra packages that each kind of model needs.
 _PACKAGES = {
     "zoo": ("torchvision",),
     "torchvision": ("torchvision",),
@@ -30,10 +31,15 @@ class ModelSpec:
     """A model that `--model` names: where it comes from, and how it is adjusted."""
 
     kind: str
-    """One of zoo, onnx, hub (an ONNX file on the Hub), python, torchvision, timm, hf or object."""
+    """One of zoo, onnx, hub, python, torchvision, timm, hf or object.
+
+    `hub` is an ONNX file on the Hugging Face Hub, and `hf` a transformers model there. `python` is
+    a factory in a Python file, and `object` a module that was passed to the Python API.
+    """
     name: str
     """The name in results."""
     location: str
+    """A file's path, a repository on the Hub, or the model's name in the zoo or its library."""
     member: str = ""
     """The factory in a Python file, or the file in a repository."""
     classes: int | None = None
@@ -49,6 +55,7 @@ class ModelSpec:
         usual = load_plugin("zoo.catalogue").NETWORKS[self.name]
         shape = resized(usual.input_shape, self.size)
         classes = self.classes or usual.classes
+        # The binary loss takes one logit, so more classes need the default loss.
         loss = None if usual.loss == "binary" and classes > 1 else usual.loss
         return replace(usual, input_shape=shape, classes=classes, loss=loss)
 
@@ -76,6 +83,7 @@ class ModelSpec:
     @property
     def has_trained_weights(self) -> bool:
         """Whether a library supplies trained weights, and so also knows their preprocessing."""
+        # A timm name such as `resnet50.a1_in1k` has a tag that selects trained weights.
         is_tagged = self.kind == "timm" and "." in self.location
         return self.kind == "hf" or self.pretrained or is_tagged
 
@@ -127,6 +135,7 @@ def adjusted(
         if pretrained and not usual.trained:
             raise UsageError(f"--pretrained: no library has weights for {spec.name}")
         shape = resized(usual.input_shape, size)
+        # Store a default as unset, so that it gives the same spec and cache key as no option.
         size = () if shape == usual.input_shape else shape
         classes = None if classes == usual.classes else classes
     return replace(spec, classes=classes, size=size, pretrained=pretrained)

@@ -17,7 +17,11 @@ def option(
     check: Check | None = None,
     in_resume_key: bool = False,
 ) -> Any:
-    """Declare a field of an `OptionGroup`. `check` sees each item of a list, and never None."""
+    """Declare a field of an `OptionGroup`.
+
+    `check` validates and normalises a value. It sees each item of a list, and never None. With
+    `in_resume_key`, `--resume` requires the option to be unchanged.
+    """
     metadata = {"help": help, "metavar": metavar, "check": check, "in_resume_key": in_resume_key}
     return field(default=default, metadata=metadata)
 
@@ -33,7 +37,10 @@ def flag_of(name: str) -> str:
 
 
 def choice(help: str, what: str, names: Iterable[str], default: str) -> Any:
-    """Declare an option that takes one of these names. They are added to its help."""
+    """Declare an option that takes one of these names, which are added to its help.
+
+    `what` is the kind of name, such as "schedule", for the error message.
+    """
     help = f"{help}: {', '.join(names)} (default: {default})"
     return option(help, "NAME", default, one_of(what, names))
 

@@ -20,6 +20,7 @@ ALL_BACKENDS = "all, which is pytorch, tensorflow, mxnet and onnxruntime"
 _valid_count = whole_number(1, 1024)
 _valid_threads = whole_number(1, 4096)
 _DATA_FORMATS = ("auto", "nchw", "nhwc")
+# `distributed_replicated` is accepted as another name for `replicated`.
 _UPDATES = (*VARIABLE_UPDATES, "distributed_replicated")
 
 

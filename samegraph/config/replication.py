@@ -13,7 +13,9 @@ class Replication:
     count: int
     hosts: int = 1
     update: str = REPLICATED
+    """How gradients are shared: by all-reduce, through a parameter server, or not at all."""
     bucket_mb: float | None = None
+    """The MiB of gradients in one all-reduce. None leaves it to the framework."""
     parameter_device: str | None = None
     """Where a parameter server on one host keeps the weights: cpu or gpu."""
 
@@ -34,6 +36,7 @@ class ProcessRank:
 
     replication: Replication
     process: int
+    """This process's index in `addresses`."""
     addresses: list[str]
     """The address of each process, as HOST:PORT. The port was free a moment ago."""
     interface: str

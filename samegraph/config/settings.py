@@ -14,9 +14,13 @@ class Use(Flag):
     """Where a setting is recorded. The three keys decide whether two runs are the same."""
 
     RESUME_KEY = auto()
+    """It must be unchanged for `--resume` to keep a finished cell."""
     VERDICT_KEY = auto()
+    """It must be unchanged for a cached parity verdict to be reused."""
     CHECKPOINT_KEY = auto()
+    """It must be unchanged for training to resume from a checkpoint."""
     CSV = auto()
+    """It has a column in CSV files."""
     ALL = RESUME_KEY | VERDICT_KEY | CHECKPOINT_KEY | CSV
 
 

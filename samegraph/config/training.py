@@ -25,8 +25,10 @@ class Schedule:
 
     name: str
     rate: float
+    """The peak learning rate, which the warm-up ends at."""
     warmup_steps: int
     steps: int
+    """The length of the whole run, with the warm-up."""
 
     def at(self, step: int) -> float:
         """The learning rate at a step, counted from zero."""

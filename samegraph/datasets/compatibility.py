@@ -1,4 +1,8 @@
-"""Checks that a network and a data set go together."""
+"""Checks that a network and a data set go together.
+
+`dataset` is a `Dataset` from `data/sets.py`. An adjustable model is one from the zoo, torchvision
+or timm, which can be built with another number of classes.
+"""
 
 import math
 from dataclasses import replace
@@ -18,6 +22,7 @@ def with_classes_of(dataset: Any, config: RunConfig) -> RunConfig:
     if not spec.is_adjustable or config.keeps_classes:
         return config
     usual = spec.network.classes if spec.kind == "zoo" else 1000
+    # Leave alone a network that does not classify, and one whose single logit serves two classes.
     if not usual or (usual, dataset.classes) == (1, 2):
         return config
     return replace(config, model=adjusted(spec, dataset.classes, spec.size, spec.pretrained))
@@ -63,12 +68,13 @@ def check_fit(dataset: Any, graph: Graph, model: str, augments: bool) -> None:
     classes = count_classes(graph, model)
     kind = graph.types[graph.inputs[0]]
     samples = dataset.samples
-    # Skip this check for record files, whose labels have not been read yet.
+    # Skip this check for TFRecord files, whose labels have not been read yet.
     if dataset.classes > classes and dataset.kind != "records":
         raise UsageError(f"{dataset.name} has {dataset.classes} classes, and {model} {classes}")
     shape = kind.shape[1:]
     takes = f"{model} takes {kind.dtype} of {format_shape(shape)}"
     takes_images = len(shape) == 3 and shape[0] in (1, 3) and kind.is_float
+    # `samples` is None if the images are still in files, to be decoded and resized by the loader.
     if samples is None:
         if not takes_images:
             raise UsageError(f"{dataset.name} holds images, and {takes}")
@@ -76,6 +82,8 @@ def check_fit(dataset: Any, graph: Graph, model: str, augments: bool) -> None:
     own = samples.shape[1:]
     has = f"{dataset.name} has samples of {format_shape(own)}"
     is_image = len(own) == 2 or (len(own) == 3 and own[0] in (1, 3))
+    # Images can be resized. Other samples are only reshaped: flattened, unflattened, or with axes
+    # of size 1 added or removed.
     if not (is_image and takes_images):
         is_flattened = min(len(own), len([side for side in shape if side > 1])) == 1
         is_same = [x for x in own if x > 1] == [x for x in shape if x > 1]

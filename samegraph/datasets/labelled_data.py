@@ -1,4 +1,9 @@
-"""A run's data set, made to agree with its weights: splits, labels and preprocessing."""
+"""A run's data set, made to agree with its weights: splits, labels and preprocessing.
+
+A data set has the splits "train" and "test", or a single one, "all". Samples are hashed so that no
+weights are tested on a sample that they were trained on. A model's head is its last layer, with one
+output for each class.
+"""
 
 from dataclasses import replace
 from functools import cached_property
@@ -26,6 +31,7 @@ if TYPE_CHECKING:
     from samegraph.training.exporting import ExportedMetadata
 
 _IMAGENET_CLASSES = 1000
+# With at most this many distinct samples, a data set counts as discrete: see `_identifying`.
 _FEW_VALUES = 64
 
 
@@ -47,6 +53,7 @@ class LabelledData:
         self.checkpoint = Checkpoint(config.checkpoint) if config.checkpoint else None
         """The opened file of `--checkpoint`, if that was given."""
         self.known = self._known_classifier(config, reference)
+        """What is known of the starting weights: their classes and their preprocessing."""
         if self._evaluates and not self.checkpoint:
             check_head_is_trained(config.model, self.known)
         else:
@@ -71,6 +78,7 @@ class LabelledData:
         return ExportedMetadata(Path(self.config.model.location))
 
     def _known_classifier(self, config: RunConfig, reference: ReferenceClient) -> Classifier:
+        """Ask the checkpoints, then an ONNX file's metadata, and then the model's library."""
         spec = config.model
         for checkpoint in [*earlier_checkpoints(config), *filter(None, [self.checkpoint])]:
             if found := checkpoint.classifier():
@@ -87,6 +95,7 @@ class LabelledData:
         return known
 
     def _earlier_samples(self) -> Array:
+        """The hashes of the samples that the starting weights were trained on, if recorded."""
         if self.checkpoint:
             return self.checkpoint.trained_samples
         if self.config.model.kind == "onnx":
@@ -111,6 +120,7 @@ class LabelledData:
 
     def _split_for_evaluation(self) -> None:
         held_out = self._finding.with_test_split(self.dataset)
+        # If the weights were trained on this data set, test on the samples that were held out.
         if self.known.trained_on and self.known.trained_on == _digest(held_out):
             self.dataset = held_out
         elif set(self.dataset.splits) == {"train"}:
@@ -177,6 +187,7 @@ class LabelledData:
     def _check_numbers(self, outputs: int) -> None:
         """Refuse numeric labels for a library's classifier that has another number of classes."""
         dataset = self.dataset
+        # Trust a number that the user gave. TFRecord labels are checked later, as they are read.
         is_trusted = self.config.keeps_classes or dataset.kind == "records"
         if self.known.classes and dataset.classes != outputs and not is_trusted:
             raise UsageError(
@@ -187,6 +198,8 @@ class LabelledData:
     def _allow_for_background(self) -> None:
         """Shift or refuse labels for 1,001 outputs, whose first is mostly a background class."""
         dataset = self.dataset
+        # The loader subtracts `first_label` from each label. With 0, labels 1 to 1,000 stay as they
+        # are, and so skip the background's output.
         if dataset.kind == "records" and dataset.first_label == 1:
             self.dataset = replace(dataset, first_label=0)
         elif dataset.classes == _IMAGENET_CLASSES and not self.known.class_names:

@@ -1,4 +1,8 @@
-"""The parent's handle on the loader's worker, which feeds one backend at a time."""
+"""The parent's handle on the loader's worker, which feeds one backend at a time.
+
+The loader reads and preprocesses a data set. It sends the batches to the backend's worker through
+named pipes, one for each replica.
+"""
 
 import math
 import os
@@ -40,6 +44,7 @@ class Loader:
         self._launcher = launcher
         self._worker: Worker[LoaderService] | None = None
         self._splits = {name: save_arrays(x, self._folder) for name, x in dataset.splits.items()}
+        # Preprocess as the trained weights expect, if that is known.
         known = data.known
         kind = graph.types[graph.inputs[0]]
         trained = tuple(known.mean), tuple(known.deviation)
@@ -87,6 +92,8 @@ class Loader:
         """Send these batches to a backend during the `with` block. It must read them all.
 
         For evaluation, `limit` is the number of samples. For training it is None.
+
+        `numbers` are the indices of the batches. A training batch is split among the replicas.
         """
         with _as_model_failure():
             worker = self._started()
@@ -128,6 +135,7 @@ class Loader:
             self._worker = self._launcher.start(
                 LOADER, cpu, LOADER_SERVICE, lambda x: x.start(dataset, folder), "loader", timeout
             ).worker
+            # Make the package that checks TFRecord checksums importable, installing it if needed.
             if self.dataset.kind == "records":
                 self._launcher.provide(CRC32C, self._worker)
         return self._worker
@@ -145,6 +153,7 @@ def _as_model_failure() -> Iterator[None]:
     try:
         yield
     except BadSource as error:
+        # The user's data is at fault, so drop the pointer to the worker's log.
         raise UsageError(str(error).rpartition("; see ")[0]) from error
     except Failure as error:
         raise ModelFailure(f"the loader failed: {error}") from error

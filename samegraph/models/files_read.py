@@ -9,7 +9,10 @@ from samegraph.run_config import RunConfig
 
 
 def files_read(config: RunConfig, with_external_data: bool = True) -> dict[str, list[Path]]:
-    """The user's files that the options name, keyed by their role in the run."""
+    """The user's files that the options name, keyed by their role in the run.
+
+    `with_external_data` adds the separate files in which an ONNX model may keep its weights.
+    """
     model = Path(config.model.location) if config.model.kind in ("onnx", "python") else None
     files = {
         "the model's file": [model] if model else [],

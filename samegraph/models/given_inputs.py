@@ -39,9 +39,12 @@ def given_inputs(
     """Collect the values of the inputs.
 
     `--input` takes precedence, then recorded inputs, a module's examples, and inferred values.
+
+    `recorded` are the arrays of `--inputs`. A value is inferred from an input's name and shape.
     """
     typed = {name: _typed(name, values, inputs) for name, values in config.input_values.items()}
     inferred = inferred_values(declared, inputs, file.model.graph)
+    # Keep inferred indices in range: `count` is the size of the table that an input indexes.
     for name, count in graph.ranges.items():
         if name in inferred:
             inferred[name] = inferred[name] % count
@@ -54,6 +57,7 @@ def given_inputs(
         name: as_type(name, array, graph.types[name].dtype, graph.ranges.get(name))
         for name, array in (inferred | examples | recorded | typed).items()
     }
+    # Refuse to time a random value for an input that sets the amount of work, such as a length.
     if config.is_timed and not config.data:
         known = {*arrays, *graph.ranges, *example_shapes}
         if unknown := unknown_settings(inputs, file.model.graph, known):

@@ -43,6 +43,7 @@ def _pickled(module: Any, examples: Any) -> bytes:
 
 
 def _is_callers_own(python_module: Any) -> bool:
+    """Whether a Python module is the user's code, rather than a library's or PyTorch's."""
     file = Path(getattr(python_module, "__file__", None) or sysconfig.get_path("stdlib"))
     is_installed = {"site-packages", "dist-packages"} & set(file.parts)
     is_library = is_installed or file.is_relative_to(sysconfig.get_path("stdlib"))

@@ -11,6 +11,7 @@ from samegraph.run_config import RunConfig
 
 def prepare(config: RunConfig, reference: ReferenceClient, scratch: Path) -> PreparedModel:
     """Build the model's graph at the configured shapes. Its files go into `scratch`."""
+    # A zoo model with the user's shapes or values is prepared like a user's ONNX file.
     has_own_inputs = config.shapes or config.inputs or config.expect or config.input_values
     if config.model.kind != "zoo" or has_own_inputs:
         from samegraph.models.user_model import UserModel  # slow to import
@@ -20,7 +21,7 @@ def prepare(config: RunConfig, reference: ReferenceClient, scratch: Path) -> Pre
     ref = ModelRef(config.model)
     size = config.settings.batch_size or config.usual_batch or 1
     small = reference_batch_size(size)
-    # The identity is empty, not None: a zoo model's verdict depends on its graph alone.
+    # The identity is empty, not None: a zoo model's parity verdict depends on its graph alone.
     prepared = PreparedModel(cache.graph(size), size, ref, lambda: (cache.graph(small), ref), ())
     if config.model.size:
         graph = prepared.graph

@@ -32,19 +32,25 @@ class PreparedModel:
     """The file of the graph that is timed."""
     batch_size: int
     ref: ModelRef
+    """Where a worker finds the original module or file, and any given inputs and outputs."""
     shrink: Callable[[], tuple[Path, ModelRef]]
     """Builds the graph for `for_reference`."""
     identity: object
-    """What a verdict depends on beside the graph. None if unknown, which rules out caching."""
+    """What a parity verdict depends on beside the graph. None if unknown, so nothing is cached."""
     shapes: dict[str, list[int]] = field(default_factory=dict)
+    """Each input's shape. Empty for a zoo model at its default input size."""
     input_values: dict[str, list[float]] = field(default_factory=dict)
+    """The values of small inputs, such as a sample rate, for the report."""
     stored_precision: str | None = None
+    """The precision of an ONNX file's weights, if they are quantised or not float32."""
     info: ModuleInfo = field(default_factory=ModuleInfo)
     weight_names: list[str] = field(default_factory=list)
     """The names of all stored tensors, for a model that may store more than its graph reads."""
     warnings: list[str] = field(default_factory=list)
     training_warnings: list[str] = field(default_factory=list)
+    """Warnings that are shown only if the run has the `train` mode."""
     dataset: str | None = None
+    """The name of the data set that supplies its inputs, if any."""
     in_training: "PreparedModel | None" = None
     """A separate model for training, if `train()` changes more than batch norm and `nn.Dropout`."""
     training_failure: str | None = None
@@ -66,6 +72,7 @@ class PreparedModel:
             "the model's code": self.info.code,
             "the network": self.digest,
             "the inputs": hash_of(self.ref.inputs),
+            # `fixed` names the inputs that `--input` set, and those that were inferred.
             "inferred inputs": self.ref.fixed,
         }
 

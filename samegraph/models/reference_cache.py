@@ -34,6 +34,7 @@ class ReferenceDataCache:
     modes: list[Mode]
     """The modes that will be asked for, in order. One start of the reference serves them all."""
     replicas: int
+    """The number of data-parallel replicas in the run."""
     root: Path
     warn: Callable[[str], None]
     _folder: Path | None = None
@@ -49,10 +50,13 @@ class ReferenceDataCache:
         prepared = self.prepared
         target = self.reference.target
         path, _ = prepared.for_mode(modes[0]).for_reference
+        # The reference may use a smaller batch, whose copies then fill the backend's.
         if _has_one_sample(load_graph(path)) and not _has_one_sample(prepared.graph):
             self.warn(_ONE_SAMPLE.format(prepared.batch_size))
         settings = [modes, target.seed, target.precision, self.replicas]
         folder = self.root / fingerprint(graph_digest(path), prepared.identity, settings)
+        # `identity` is what the data depend on beside the graph. It is None for a user's own code,
+        # whose data are therefore never reused.
         if prepared.identity is None or not (folder / "complete").exists():
             shutil.rmtree(self.root, ignore_errors=True)
             folder.mkdir(parents=True)

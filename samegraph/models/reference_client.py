@@ -77,6 +77,7 @@ class ReferenceClient:
 
     def _call(self, doing: str | None, request: Request) -> Any:
         self.before_call()
+        # Wait for a start in the background, so as not to start a second worker.
         if self._starter:
             self._starter.join()
         self._has_worked = True
@@ -86,6 +87,7 @@ class ReferenceClient:
                 self.progress.step(doing)
             return self._started.worker.call(request)
         except Failure as error:
+            # `BadSource` is how a worker says that the user's model is at fault.
             kind = BadModel if isinstance(error, BadSource) else ModelFailure
             doing = doing or request.method
             raise kind(f"{doing[0].lower()}{doing[1:]} failed: {error}") from error

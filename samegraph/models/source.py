@@ -30,6 +30,7 @@ class ModelSource:
         self.spec = spec
         self._reference, self._scratch = reference, scratch
         self.needs_export = spec.is_module and spec.kind != "zoo"
+        """Whether it is a PyTorch module to export in this run. The zoo's exports are cached."""
 
     @cached_property
     def info(self) -> ModuleInfo:
@@ -48,6 +49,7 @@ class ModelSource:
             return open_onnx(ZooCache(self.spec, self._reference).onnx())
         if self.spec.kind == "onnx":
             return with_symlinks_copied(open_onnx(Path(self.spec.location)), self._scratch)
+        # What remains is an ONNX file on the Hub. `member` is its path in the repository.
         path = self._download(self.spec.member)
         for location in external_locations(path):
             self._download(str(Path(self.spec.member).parent / location))
@@ -75,6 +77,7 @@ class ModelSource:
             except BadModel as error:
                 raise BadModel(f"{self.spec.name}: {error}") from error
         examples = self.examples or given
+        # Placeholders give only each input's number of axes. `request` gives the sizes later.
         examples = examples or {
             name or "input": np.broadcast_to(np.float32(0), (1,) * len(shape))
             for name, shape in request.shapes.items()

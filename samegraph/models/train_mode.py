@@ -1,4 +1,8 @@
-"""The training graph of a user's module, where its `train()` differs from the usual export."""
+"""The training graph of a user's module, where its `train()` differs from the usual export.
+
+The usual export is made in `eval()`, and is called `inferring` here. A `TrainMode` records what the
+reference's worker saw the module do in `train()`.
+"""
 
 import math
 from collections import Counter
@@ -32,6 +36,7 @@ def obstacle_in(export: PreparedModel, mode: TrainMode, reference: ReferenceClie
     graph = export.graph
     if obstacle := graph.unsupported_reason or _lost_dropout(graph, mode):
         return obstacle
+    # A detach or a custom backward is an obstacle only if it really changes the gradients.
     if mode.alters_gradients and graph.training and graph.parameters:
         path, ref = export.for_reference
         doing = "Comparing the export's gradients with the module's"
@@ -42,7 +47,8 @@ def obstacle_in(export: PreparedModel, mode: TrainMode, reference: ReferenceClie
 
 def _lost_dropout(graph: Graph, mode: TrainMode) -> str | None:
     """Say which dropout the export has lost or changed, if any."""
-    # Compare how many values each side drops, since the gate runs with dropout off and cannot.
+    # The parity gate compares results with dropout off, so it would miss this. For each dropout
+    # ratio, count the tensor elements that it applies to in the export and in the module.
     exported, own = Counter[float](), Counter[float]()
     for node in graph.nodes_of("Dropout"):
         exported[node.attributes["ratio"]] += graph.types[node.output].size
@@ -65,6 +71,7 @@ def module_only_graph(mode: TrainMode, inferring: Graph, source: ModelSource, re
     weights = source.weights(names)
     types = {name: inferring.types[name] for name in inferring.model_inputs}
     inputs = tuple(types)
+    # Rename an output that has an input's name, since both are keys of `types`.
     outputs = {f"{name}_out" if name in inputs else name: x for name, x in mode.outputs.items()}
     types |= {name: TensorType(tuple(shape), dtype) for name, (shape, dtype, _) in outputs.items()}
     types |= {name: TensorType(x.shape, x.dtype.name) for name, x in weights.items()}
@@ -92,6 +99,8 @@ def check_modes_agree(
         raise UsageError("--expect needs --mode infer: this module gives other outputs in train()")
     if config.data and describe_loss(training) != describe_loss(inferring.graph):
         raise UsageError(f"in train(), {name} does not give logits like those of eval()")
+    # `state` names the weights that training updates. `train` tests accuracy with the inference
+    # graph, which must therefore be able to take each updated weight that it reads.
     read = {tensor for node in export.model.graph.node for tensor in node.input}
     stale = read.intersection(training.state).difference(inferring.graph.state)
     if config.streams_data and stale:

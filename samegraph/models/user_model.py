@@ -1,6 +1,9 @@
 """Prepares a user's model, with the shapes and values that they gave.
 
 A recording is a file of saved tensors, from `--inputs` or `--expect`.
+
+A module is a PyTorch module, which the reference's worker exports to ONNX. Its examples are the
+example inputs that came with it. `ModelSource` (the `source`) supplies the ONNX file either way.
 """
 
 from collections.abc import Callable
@@ -43,7 +46,11 @@ class UserModel:
         scratch: Path,
         like: dict[str, Declared] | None = None,
     ) -> None:
-        """`like` are another model's inputs, whose fixed sizes fill in any unset dimensions."""
+        """Read the recordings, load the model, and fix the shape of each input.
+
+        `like` are the inputs of the model that `--against` compares this one with. Their fixed
+        sizes fill in any dimensions that are unset here.
+        """
         self._config, self._reference, self._scratch = config, reference, scratch
         self._is_code = config.model.kind in ("python", "object")
         # Read the recordings (the arrays of --inputs and --expect) first, so that a bad file is
@@ -59,6 +66,7 @@ class UserModel:
             spec = replace(spec, location=str(scratch / "module"))
         source = self._source = ModelSource(spec, reference, scratch)
         request = ShapeRequest(config.settings.batch_size, config.shapes)
+        # A module declares no shapes. If nothing else gives them, use the other model's.
         if like and source.needs_export and not (source.examples or config.shapes or recording):
             shapes = {name: kind.shape for name, kind in resolve(like, request).types.items()}
             request = ShapeRequest(None, shapes)
@@ -68,6 +76,8 @@ class UserModel:
         self._given = by_name("--inputs", recording, self._declared, "input") if recording else {}
         if like and not (self._given or config.shapes or config.settings.batch_size):
             self._declared = with_fixed_sizes(self._declared, like)
+        # Expected outputs mean nothing for random inputs, so each input needs a value. Without
+        # --inputs, the examples that came with the user's own code may supply them.
         missing = [x for x in self._declared if x not in self._given | config.input_values]
         if self._outputs and missing and (config.inputs or not (self._is_code and source.examples)):
             raise UsageError(f"--expect needs the inputs that gave it; {missing[0]} is missing")
@@ -110,6 +120,7 @@ class UserModel:
             warnings=_batch_axis_warnings(graph, inputs.batch_size),
             training_warnings=[] if config.model.is_module else _batch_norm_warnings(graph),
         )
+        # `unsupported_reason` is set if the export has no canonical graph, as with control flow.
         is_trained = Mode.TRAIN in config.modes
         if is_trained and self._source.needs_export and not graph.unsupported_reason:
             try:
@@ -119,7 +130,12 @@ class UserModel:
         return prepared
 
     def _in_training(self, usual: PreparedModel) -> PreparedModel | None:
-        """Prepare the module as it runs in `train()`. None if the `usual` export covers that."""
+        """Prepare the module as it runs in `train()`. None if the `usual` export covers that.
+
+        The `usual` export is made in `eval()`. If `train()` differs, the module is exported again.
+        An obstacle is a reason why no export can match `train()`: the result is then a graph
+        without nodes, for PyTorch to run the module itself.
+        """
         mode = self._source.train_mode(self._inputs)
         ref = replace(usual.ref, outputs={}, in_train_mode=True, is_random=mode.is_random)
         prepared = usual
@@ -132,6 +148,7 @@ class UserModel:
                 shrink = partial(self._for_reference, graph, path, ref, read)
                 prepared = replace(usual, path=path, ref=ref, shrink=shrink)
             except (BadModel, ModelFailure) as error:
+                # Drop the pointer to the log that ends the message.
                 obstacle = str(error).partition("; see ")[0]
         if obstacle := obstacle or obstacle_in(prepared, mode, self._reference):
             alone = self._scratch / "module-only.json"
@@ -143,6 +160,7 @@ class UserModel:
         return prepared
 
     def _read(self, inputs: Inputs, training: bool = False, loss: str | None = None) -> _Read:
+        """Export or open the ONNX file at these shapes, and save its canonical graph."""
         for name, kind in inputs.types.items():
             if kind.size * np.dtype(kind.dtype).itemsize > available_memory():
                 shape = format_shape(kind.shape)
@@ -169,6 +187,7 @@ class UserModel:
             array = self._source.examples.get(name)
             if array is None or not array.size or array.shape[1:] != kind.shape[1:]:
                 continue
+            # A vector of one value other than 0 or 1, such as a length, is no placeholder.
             is_setting = array.ndim < 2 and array.max() not in (0, 1)
             if array.min() != array.max() or not array.ndim or is_setting or self._outputs:
                 usable[name] = _resized(array, kind.shape[0]) if array.ndim else array
@@ -186,12 +205,17 @@ class UserModel:
     def _for_reference(
         self, large: Graph, large_path: Path, ref: ModelRef, read: Callable[[Inputs], _Read]
     ) -> tuple[Path, ModelRef]:
-        """The graph at a smaller batch, if it is large and its samples are independent."""
+        """The graph for the reference to evaluate, and the `ModelRef` that goes with it.
+
+        That is the graph at a smaller batch, if the timed graph, `large`, has many activations and
+        its samples do not affect each other. Otherwise it is `large` itself.
+        """
         inputs = self._inputs
         whole = large_path, ref
         small = reference_batch_size(inputs.batch_size)
         is_heavy = large.activation_count > MANY_ACTIVATIONS and small < inputs.batch_size
         is_batched = all(x.shape[:1] == (inputs.batch_size,) for x in self._fed.values())
+        # The user's recordings are always checked in full.
         if not (is_heavy and inputs.has_free_batch and is_batched) or self._given or self._outputs:
             return whole
         shapes = {name: (small, *kind.shape[1:]) for name, kind in inputs.types.items()}
@@ -216,6 +240,8 @@ def _resized(example: Array, batch_size: int) -> Array:
 
 
 def _batch_axis_warnings(graph: Graph, batch_size: int) -> list[str]:
+    """Warn if a recurrent layer's batch suggests that the inputs' first axis is not the batch."""
+    # `GATES` lists the recurrent operators, whose input has the batch as axis 1.
     batches = {graph.types[x.inputs[0]].shape[1] for x in graph.nodes if x.op in GATES}
     if all(size % batch_size == 0 for size in batches):
         return []
@@ -236,6 +262,7 @@ def _grows_by_batch(few: Graph, many: Graph, small: int, large: int) -> bool:
 
 
 def _batch_norm_warnings(graph: Graph) -> list[str]:
+    """Warn if the exporter may have folded batch norm away, leaving convolutions with biases."""
     biases = [node.inputs[2] for node in graph.nodes_of("Conv") if len(node.inputs) == 3]
     norms = ("BatchNormalization", "GroupNormalization", "LayerNormalization")
     if not biases or any(node.op in norms for node in graph.nodes):

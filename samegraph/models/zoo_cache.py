@@ -11,6 +11,7 @@ from samegraph.graph.store import has_valid_weights, save_graph
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.plugins import code_digest
 
+# The packages whose versions may change an export, and so are part of the cache key.
 _EXPORTING = ("torch", "torchvision", "timm", "onnx", "onnx-ir", "onnxscript")
 
 
@@ -34,6 +35,7 @@ class ZooCache:
 
     def _onnx(self) -> Path:
         path = self._folder / "model.onnx"
+        # `seal` records a finished file's hash, and `is_sealed` checks that it still matches.
         if not is_sealed(path):
             self._reference.rpc(f"Exporting {self._model}").export_zoo_model(self._spec, str(path))
             seal(path)
@@ -61,6 +63,7 @@ class ZooCache:
         self._folder.mkdir(exist_ok=True)
         waiting = f"Waiting for another run to export {self._model}"
         with locked(self._folder / "lock", lambda: self._reference.progress.step(waiting)):
+            # With the lock held, a temporary file can only be left over from a killed run.
             for unfinished in self._folder.rglob("*.partial"):
                 unfinished.unlink()
             yield

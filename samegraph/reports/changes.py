@@ -1,4 +1,8 @@
-"""Compares two runs, cell by cell."""
+"""Compares two runs, cell by cell.
+
+A machine's speed may drift between runs. The drift probe, fixed work that uses no framework, is
+timed in each round to measure that. A row stores these times as `yardstick_ms`.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -71,6 +75,7 @@ def changes_between(old: RunResults, new: RunResults) -> Changes:
     before, after = _by_identity(old), _by_identity(new)
     if differences := machine_differences(old.environment, new.environment):
         changes.notes.append(f"The machines differ: {'; '.join(differences)}.")
+    # `yardstick` names the NumPy release that the probe ran on. The probe measures only the CPU.
     is_same_probe = old.environment.get("yardstick") == new.environment.get("yardstick")
     may_use_probe = is_same_probe and not differences
     for key, row in before.items():

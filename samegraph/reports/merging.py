@@ -59,6 +59,7 @@ def part_title(results: RunResults) -> str:
     environment = results.environment
     cores = environment.get("cores", {}).get("usable")
     size = f", {cores} cores" if cores and not environment.get("gpu") else ""
+    # A merged part lists several dates. The first 25 characters are the first of them.
     return f"{hardware(environment)}{size}, {str(environment.get('date', 'undated'))[:25]}"
 
 

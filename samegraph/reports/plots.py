@@ -23,6 +23,7 @@ from samegraph.tables.grouping import Group, describe_settings, grouped, timed_r
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#444444", "#b8a800")
 _QUANTILES = (0, 0.01, 0.02, *(step / 20 for step in range(1, 20)), 0.98, 0.99, 0.999, 1)
 _MIN_LATENCY_SAMPLES = 10
+# The most points in a curve, and the least value drawn, since a log axis cannot show zero.
 _MAX_NODES, _MIN_ERROR_RATIO = 400, 1e-4
 _MAX_LOSSES, _MIN_LOSS = 150, 1e-6
 
@@ -104,6 +105,7 @@ class Plots:
     def parity(self, rows: list[Row]) -> Iterator[Element]:
         """Each node's worst error in any cell, relative to the error allowed."""
         for mode, same in grouped(rows, lambda row: row.mode).items():
+            # `node_shares` has each node's worst error, divided by its bound.
             names = dict.fromkeys(name for row in same for name in row.parity.node_shares)
             backends = grouped(same, lambda row: row.label)
             points = {label: _node_points(list(names), own) for label, own in backends.items()}
@@ -127,6 +129,7 @@ def _losses(training: Training) -> list[Point]:
 
 
 def _accuracies(training: Training, by_time: bool) -> list[Point]:
+    """Top-1 test accuracy at each evaluation (`milestones`), by step or by seconds of training."""
     elapsed = accumulate(each.train.seconds for each in training.milestones)
     points = []
     for each, seconds in zip(training.milestones, elapsed, strict=True):
@@ -206,6 +209,7 @@ def _throughput_points(rows: list[Row]) -> list[Point]:
 def _memory_points(rows: list[Row]) -> list[Point]:
     readings: dict[int, Memory] = {}
     for row in rows:
+        # `probes` has the memory used at each batch size that fit, in the search for the largest.
         probes = row.max_batch.probes if row.max_batch else {}
         # The keys are batch sizes as JSON strings. Skip others, which an edited file may have.
         readings |= {int(size): each for size, each in probes.items() if size.isdecimal()}

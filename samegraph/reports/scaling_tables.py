@@ -41,7 +41,11 @@ def _format_ms(ms: float | None) -> str:
 
 
 def gpu_table(groups: list[Group]) -> Table:
-    """The GPU memory, power and utilisation of each replica."""
+    """The GPU memory, power and utilisation of each replica.
+
+    A row's `seats` has one entry for each replica. `allocator_bytes` is the framework's count of
+    its tensors, and `card_bytes` the whole process's use of the GPU.
+    """
     lines: list[Line] = []
     for group in groups:
         shown = [

@@ -18,6 +18,7 @@ from samegraph.workloads.registry import WORKLOADS
 from samegraph.workloads.training_tables import describe_training
 
 Facts = tuple[tuple[str, str], ...]
+"""Details as (label, text) pairs."""
 _MAX_NODES = 12
 _MAGNITUDE_ONLY = "passed in fp32; in {}, some tensors could be checked by magnitude only, in: {}"
 
@@ -48,6 +49,7 @@ def sections(results: RunResults, top: int = 15) -> list[Section]:
         groups = grouping.groups_of(rows)
         facts = _facts(rows, results.environment)
         problems = _problems(groups, results.is_sweep)
+        # If the whole run is unverified, `notes` says so once instead.
         if _is_partly_unverified(results.rows) and (labels := _unverified_labels(rows)):
             problems.insert(0, Problem(f"UNVERIFIED: {', '.join(labels)}.", ()))
         found.append(Section(model, facts, groups, _tables(groups, top), problems))
@@ -90,6 +92,7 @@ def hardware(environment: dict[str, Any]) -> str:
 
 
 def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
+    """The lines under a model's name: its size, the settings that rows share, and the device."""
     row = next((row for row in rows if row.mode == Mode.TRAIN), rows[-1])
     differing = grouping.varying(rows)
     shared = [name for name in grouping.settings(row) if name not in differing]
@@ -132,8 +135,10 @@ def _problems(groups: list[Group], is_sweep: bool) -> list[Problem]:
         for row in group.rows:
             when = " at ".join(filter(None, (row.mode, group.label)))
             problem = row.problem or (row.parity.detail and f"unverified: {row.parity.detail}")
+            # In a sweep, running out of memory is an expected outcome, and no failure.
             if problem and not (is_sweep and row.status == Status.OUT_OF_MEMORY):
                 add(row, when, problem, _bad_node(row.parity))
+            # These are the parity checks in which rounding left only magnitudes to compare.
             if parts := row.parity.by_size_alone:
                 add(row, when, _MAGNITUDE_ONLY.format(row.precision, ", ".join(parts)))
             for phase, reason in row.missing_phases.items():

@@ -67,7 +67,11 @@ def column_names() -> list[str]:
 
 
 def csv_lines(runs: Sequence[RunResults], is_appended: bool = False) -> list[dict[str, Any]]:
-    """One line for each row and phase, by column. A row without phases has one line."""
+    """One line for each row and phase, by column. A row without phases has one line.
+
+    `is_appended` fills the column `appended`, which stops `--csv` from replacing a file that
+    `--csv-file` has built up.
+    """
     lines = [
         _line(results.environment, row) | phase | {"appended": is_appended}
         for results in map(shareable, runs)
@@ -132,6 +136,7 @@ def _timing_columns(phase: Phase) -> dict[str, Any]:
 def _training_columns(row: Row) -> dict[str, Any]:
     training = row.training
     timed = training or row.test
+    # `milestones` has the scores at each evaluation, so this is the final training score.
     train = training.milestones[-1].train if training and training.milestones else None
     return {
         **{

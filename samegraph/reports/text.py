@@ -29,6 +29,7 @@ def table_lines(table: Table) -> list[str]:
             [line if isinstance(line, str) else [line[n] for n in kept] for line in lines],
             "".join(table.alignments[n] for n in kept),
         )
+        # `columns` returns a heading as the same object, so this measures only the table's rows.
         cells = (text for text, line in zip(shown, lines, strict=True) if text is not line)
         if max(map(len, cells)) <= WIDTH:
             break

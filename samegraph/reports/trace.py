@@ -22,6 +22,7 @@ def write_trace(results: RunResults, path: Path) -> None:
             # Round to nanoseconds and leave a gap: Perfetto drops a slice that overlaps another.
             start, length = max(end, round(1e6 * kernel.start_ms)), round(1e6 * kernel.ms)
             end = start + length + 2
+            # `ph: X` is a slice, timed in microseconds. `part` is forward, backward or update.
             events.append(
                 track
                 | {"ph": "X", "ts": start / 1000, "dur": length / 1000, "cat": kernel.part}

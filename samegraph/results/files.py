@@ -119,6 +119,7 @@ def _impossible_value(row: Row) -> str | None:
         "replicas must be above zero": row.replicas > 0,
         "scaling has a time of zero, or a broken interval": _has_valid_scaling(row),
         "test or training has an accuracy outside 0 to 1, or no samples": _has_valid_scores(row),
+        # These are the times of the drift probe, fixed work that `compare` divides by.
         "yardstick_ms must be above zero": min(row.yardstick_ms, default=1) > 0,
         "parity.margins need an error and what is allowed": has_margins,
     }
@@ -138,6 +139,7 @@ def _expand_home(row: Row) -> None:
 
 
 def _has_valid_scores(row: Row) -> bool:
+    """Whether the final score and those at each evaluation (`milestones`) are possible."""
     eval_points = row.training.milestones if row.training else []
     scores = [row.test, *(score for each in eval_points for score in (each.train, each.test))]
     return all(x.samples > 0 and 0 <= x.top1 <= 1 for x in scores if x)

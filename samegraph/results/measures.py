@@ -22,6 +22,7 @@ class Memory:
     host_loading_bytes: int | None = None
     """The peak above the idle worker, from the conversion through the first call."""
     idle_bytes: int | None = None
+    """The idle worker's memory, with only its framework imported."""
     allocator_bytes: int | None = None
     """The peak on the GPU, as the framework counts it."""
     card_bytes: int | None = None
@@ -43,10 +44,11 @@ class BatchSearch:
     too_large: int | None
     """The smallest batch size that did not fit; None if something else ended the search."""
     limit_bytes: int | None
+    """The memory that a batch had to fit in, if known."""
     reason: str | None = None
     """What ended the search, if memory did not."""
     probes: dict[str, Memory] = field(default_factory=dict)
-    """The memory used at each batch size that fit."""
+    """The memory used at each batch size that fit. The keys are the sizes as text, as in JSON."""
 
 
 @dataclass(kw_only=True)
@@ -62,6 +64,7 @@ class Power:
     celsius: float | None = None
     """The highest temperature."""
     throttled_by: list[str] | None = None
+    """Why the GPU lowered its clocks."""
     trace: dict[str, list[float | None]] = field(default_factory=dict)
     """Columns of readings, the first of them `seconds`."""
 
@@ -84,7 +87,9 @@ class ReplicaInfo:
     host: str | None = None
     device: str
     allocator_bytes: int | None = None
+    """The peak on the GPU, as the framework counts it."""
     card_bytes: int | None = None
+    """The process's GPU memory, as NVML reports it."""
     power: Power | None = None
 
 
@@ -94,12 +99,16 @@ class Scaling:
 
     global_batch_size: int
     engine: str | None = None
+    """The framework's mechanism for data parallelism, such as DistributedDataParallel on gloo."""
     bucket_mb: float | None = None
+    """The all-reduce bucket size that took effect, in MiB."""
     parameter_device: str | None = None
+    """Where a parameter server on one host kept the weights: cpu or gpu."""
     samples_per_second_per_replica: float | None = None
     one_replica_ms: float | None = None
+    """The step time of one replica that runs alone."""
     efficiency: float | None = None
-    """One replica's step time over that of all together, with the same batch and threads each."""
+    """`one_replica_ms` over the replicas' step time, at the same batch and threads for each."""
     efficiency_ci: list[float] | None = None
     independent_ms: float | None = None
     """The time of an iteration of the same replicas without all-reduce."""
@@ -133,6 +142,7 @@ class Scenario:
     latency_bound_ms: float | None = None
     trials: list[Trial] = field(default_factory=list)
     logs: str | None = None
+    """The folder of LoadGen's logs."""
 
 
 @dataclass(kw_only=True)
@@ -146,7 +156,7 @@ class Kernel:
     op: str | None
     """The main node's operator."""
     part: str
-    """forward, backward or update."""
+    """The part of the step that it belongs to: forward, backward or update."""
     ms: float
     """Its time in one step: the median over the profiled steps."""
     start_ms: float
@@ -159,10 +169,12 @@ class Profile:
 
     phase: str
     steps: int
+    """The number of steps that were profiled."""
     step_ms: float
     """The time of a step, including the profiler's overhead."""
     kernels: list[Kernel]
     note: str | None = None
+    """A caveat to print under the profile's table."""
 
 
 @dataclass(kw_only=True)
@@ -207,6 +219,7 @@ class Training:
     """Whether the model has dropout. Frameworks draw different masks, so step losses differ."""
     target_accuracy: float | None = None
     seconds_to_target: float | None = None
+    """The training time until `target_accuracy` was reached. None if it was not."""
     compute_seconds: float = 0
     data_seconds: float = 0
     samples_per_second: float | None = None
@@ -217,4 +230,6 @@ class Training:
     milestones: list[EvalPoint] = field(default_factory=list)
     """The scores at each evaluation during the training."""
     resumed_at: list[int] = field(default_factory=list)
+    """The step at each time that the run was resumed."""
     checkpoint: str | None = None
+    """The path of the saved weights."""

@@ -23,6 +23,8 @@ class Parity:
     part: str | None = None
     """The check that did not pass: source, expect, load, nodes, dropout, optimizer, program,
     rescaled, segments, power (sensitivity), exchange (all-reduce), replicas or against.
+
+    docs/reference/parity.md describes each check.
     """
     direction: str | None = None
     """What is wrong: forward, backward or update."""
@@ -32,10 +34,11 @@ class Parity:
     absolute_error: float | None = None
     """That tensor's largest difference from the reference."""
     allowed: float | None = None
+    """The bound that `error` exceeded."""
     node: dict[str, Any] | None = None
     """The bad node's `op` and `attributes`, and its `inputs` and `outputs` as name, type, shape."""
     reproducer: str | None = None
-    """The folder with the bad nodes alone as an ONNX file."""
+    """The folder of an ONNX file that holds only the nodes at fault."""
     margins: dict[str, dict[str, float]] = field(default_factory=dict)
     """For each check that passed, the error that came closest to its bound, and that bound."""
     node_shares: dict[str, float] = field(default_factory=dict)
@@ -43,6 +46,7 @@ class Parity:
     by_size_alone: list[str] = field(default_factory=list)
     """The checks in which low-precision rounding left only tensors' magnitudes to compare."""
     cached: bool = False
+    """Whether the verdict came from the cache."""
 
 
 @dataclass(kw_only=True)
@@ -80,12 +84,15 @@ class Row:
     revision: str | None = None
     """The commit of its repository on the Hugging Face Hub."""
     graph: str
+    """The SHA-256 of the graph's structure and weights at this batch size."""
     parameters: int
     layers: int | None = None
+    """The number of layers with weights."""
     flops: dict[str, int] = field(default_factory=dict)
     """The FLOPs of one batch, by phase."""
     backend: str
     variant: str | None = None
+    """What follows the `+` in a backend such as `pytorch+compile`."""
     version: str | None = None
     label: str = ""
     """The backend as the table shows it, numbered if it was given more than once."""
@@ -95,6 +102,7 @@ class Row:
     device: str
     batch_size: int
     shapes: dict[str, list[int]] = field(default_factory=dict)
+    """Each input's shape. Empty for a zoo model at its default input size."""
     input_values: dict[str, list[float]] = field(default_factory=dict)
     """The values of small inputs, given or inferred. A single value fills the whole tensor."""
     recorded_inputs: str | None = None
@@ -103,12 +111,14 @@ class Row:
     stored_precision: str | None = None
     """The precision of a file's weights, if they are quantised or not float32."""
     data_format: str | None = None
+    """The image layout, nchw or nhwc."""
     data_format_ms: dict[str, float] = field(default_factory=dict)
     """The time of a step in each layout, in the trial that chose between them."""
     threads: int
     """The threads per replica. `batch_size` is per replica too."""
     replicas: int = 1
     variable_update: str | None = None
+    """How replicas share gradients: replicated (all-reduce), parameter_server or independent."""
     bucket_mb: float | None = None
     """The bucket size that was requested. `scaling` shows whether the engine has buckets."""
     hosts: list[str] = field(default_factory=list)
@@ -127,13 +137,17 @@ class Row:
     cell: str | None = None
     """Identifies the cell, one model with one set of options, whose rows are compared."""
     baseline: str | None = None
+    """The label of the cell's first ranked backend, which ratios are relative to."""
     named: bool = True
     """Whether the user named this backend, rather than selecting it by `all` or `installed`."""
     status: Status = Status.OK
     reason: str | None = None
+    """Why the status is not ok."""
     parity: Parity = field(default_factory=Parity)
     startup_seconds: dict[str, float] = field(default_factory=dict)
+    """The time of `import`, `conversion` and `first_call`, and of any `compilation` within that."""
     missing_phases: dict[str, str] = field(default_factory=dict)
+    """Why a phase or a measurement, such as the profile, is missing, by its name."""
     phases: dict[str, Phase] | None = None
     """The times of each phase. None if the command times nothing."""
     yardstick_ms: list[float] = field(default_factory=list)
@@ -145,6 +159,7 @@ class Row:
     cpu_operators: list[str] = field(default_factory=list)
     """The operators that the framework ran on the CPU, though the device is a GPU."""
     matmul_flops_per_second: float | None = None
+    """The device's peak rate, as measured on one large matrix product."""
     scaling: measures.Scaling | None = None
     memory: measures.Memory | None = None
     max_batch: measures.BatchSearch | None = None
@@ -158,7 +173,7 @@ class Row:
 
     @property
     def is_ranked(self) -> bool:
-        """Whether its times may be compared with the other backends'."""
+        """Whether its times may be compared: it succeeded, and nothing fell back to the CPU."""
         return self.status == Status.OK and not self.cpu_operators
 
     @property
@@ -166,6 +181,7 @@ class Row:
         """Why the row does not count as a success, or None if it does."""
         if self.status != Status.OK:
             return f"{self.status}: {self.reason}"
+        # A row with no timed phases, as from `verify`, succeeds only by passing the gate.
         if self.phases is None and self.parity.verdict != Verdict.PASS:
             return f"unverified: {self.parity.detail}"
         return None
@@ -178,6 +194,7 @@ class RunHeader:
     environment: dict[str, Any]
     interrupted: bool = False
     is_sweep: bool = False
+    """Whether the run has several models or sets of settings. Out of memory is then no failure."""
     runs: int = 1
     """How many commands have added cells to the results, by `--resume`."""
     cells: dict[str, dict[str, Any]] = field(default_factory=dict)

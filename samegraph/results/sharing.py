@@ -13,6 +13,7 @@ _HOST_ALIAS = re.compile(r"host-\d+")
 def shareable(results: RunResults) -> RunResults:
     """A copy in which home is `~`, and a cluster's nodes are host-1, host-2 and so on."""
     names = results.host_names + [name for row in results.rows for name in row.hosts]
+    # Results that were read from a file have aliases already. Keep those.
     hosts = {name: name for name in names if _HOST_ALIAS.fullmatch(name)}
     for name in names:
         hosts.setdefault(name, f"host-{len(hosts) + 1}")
@@ -63,6 +64,7 @@ def _redacted_row(row: Row, hosts: dict[str, str]) -> Row:
         parity=replace(parity, detail=message(parity.detail), reproducer=path(parity.reproducer)),
     )
     if row.scaling:
+        # `seats` says where each replica ran.
         replicas = [replace(each, host=message(each.host)) for each in row.scaling.seats]
         row.scaling = replace(row.scaling, seats=replicas)
     if row.max_batch:

@@ -1,4 +1,8 @@
-"""The ratio of two times from separate runs, between which the machine's speed may have changed."""
+"""The ratio of two times from separate runs, between which the machine's speed may have changed.
+
+That change is called drift. The drift probe measures it: fixed work that uses no framework, and is
+timed in each round.
+"""
 
 import math
 from collections.abc import Sequence

@@ -22,6 +22,7 @@ def median_with_interval(values: Sequence[float]) -> Estimate:
     """The median, with the sign test's interval: the narrowest order statistics that cover 95%."""
     ordered = sorted(values)
     count = len(values)
+    # `ways` is (count choose rank), and `tail` the sum of these up to `rank`.
     tail, ways, rank = 1, 1, 0
     while tail * 40 <= 2**count:  # the binomial tail is at most 2.5%
         rank += 1

@@ -8,6 +8,7 @@ from samegraph.results.measures import Percentile
 from samegraph.stats.intervals import MIN_ROUNDS_FOR_INTERVAL, Rounds
 
 QUANTILES = {"p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
+# The probability on each side of a 95% interval.
 _TAIL = 0.025
 
 
@@ -32,6 +33,11 @@ def percentiles(rounds: Rounds) -> dict[str, Percentile | None]:
 
 
 def _percentile(pooled: list[float], rounds: Rounds, share: float) -> Percentile | None:
+    """One percentile of the sorted timings, `pooled`. `share` is 0.99 for p99.
+
+    Correlated timings are worth fewer independent ones, by a factor called the design effect. The
+    interval's ranks are found for that smaller count, and then scaled back.
+    """
     count = len(pooled)
     if count < min_samples(share) or len(rounds) < MIN_ROUNDS_FOR_INTERVAL:
         return None
@@ -59,6 +65,7 @@ def _design_effect(rounds: Rounds, value: float) -> float:
 
 def _ranks(count: int, share: float) -> tuple[int, int | None]:
     """The 1-based ranks that bound a percentile's interval. The upper is None if none suffices."""
+    # Sum the binomial distribution within 8 standard deviations. The rest is negligible.
     window = 10 + int(8 * math.sqrt(count * share * (1 - share)))
     middle = round(count * share)
     low, total = 1, 0.0

@@ -10,6 +10,7 @@ from samegraph.stats.intervals import Estimate, paired_ratio, time_of, unpaired_
 # A ratio's interval is widened by this share. Two processes that run the same program differ by
 # about half of it, which no number of rounds reveals.
 _PROCESS_SPREAD = 0.01
+# On a GPU, another layout must be faster by this factor to replace the default.
 _MIN_GPU_SPEEDUP = 1.03
 
 
@@ -19,6 +20,7 @@ class TimingRecord:
 
     row: Row
     rounds: dict[str, list[list[float]]] = field(default_factory=dict)
+    """For each phase, the time of every call in ms, in one list per round."""
     turn: int = 0
     """Records with the same number were timed interleaved, so their rounds pair up."""
     processes: int = 1
@@ -26,7 +28,10 @@ class TimingRecord:
 
 
 def fill_phases(records: list[TimingRecord]) -> None:
-    """Fill each row's `phases` from its timings. The first ranked row is the baseline."""
+    """Fill each row's `phases` from its timings. The first ranked row is the baseline.
+
+    A row is ranked if its status is ok, and none of its operators fell back from a GPU to the CPU.
+    """
     ranked = [record for record in records if record.row.is_ranked]
     for record in records:
         record.row.baseline = ranked[0].row.label if ranked else None

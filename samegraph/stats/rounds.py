@@ -2,6 +2,8 @@
 
 A block is one backend's uninterrupted run of timed calls. A round has one block of each backend for
 each sequence of phases. Here a sample is the time of one call.
+
+A sequence is a tuple of phases that one call times together, such as forward and backward.
 """
 
 import math
@@ -19,6 +21,8 @@ Samples = dict[str, list[float]]
 
 
 _MIN_ROUNDS, _MAX_ROUNDS = 9, 24
+# If every call is shorter than this, the most rounds are run. Otherwise the rounds, of all backends
+# together, aim at this budget for each sequence of phases.
 _FAST_MS = 50
 _BUDGET_MS_PER_SEQUENCE = 9_000
 # The default number of timings, and the time limit, of each backend. p99 needs 368 timings.

@@ -18,6 +18,7 @@ def fill_scaling(
     row, scaling = record.row, record.row.scaling
     if not (scaling and row.phases):
         return
+    # A row with replicas has exactly one phase.
     ((name, phase),) = row.phases.items()
     scaling.samples_per_second_per_replica = phase.samples_per_second / row.replicas
     if row.status != Status.OK:
@@ -37,6 +38,7 @@ def _was_timed(record: TimingRecord, name: str) -> bool:
 
 
 def _time_difference(record: TimingRecord, other: TimingRecord, name: str) -> Estimate:
+    # The same `turn` means that the two were timed interleaved, so their rounds pair up.
     if record.turn == other.turn:
         pairs = zip(record.rounds[name], other.rounds[name], strict=True)
         return median_with_interval([median(own) - median(theirs) for own, theirs in pairs])

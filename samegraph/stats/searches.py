@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+# A search ends once its lowest failure is within this factor of its highest pass.
 _BATCH_TOLERANCE, _RATE_TOLERANCE = 1.03, 1.05
 _MAX_GROWTH = 16
 _LARGEST_BATCH = 2**24
@@ -10,7 +11,12 @@ _MIN_SHARE_OF_CAPACITY = 1 / 16
 
 
 def next_batch(fits: dict[int, int | None], too_large: int | None, limit: int | None) -> int | None:
-    """The batch size to try next, or None when done. `fits` has the bytes that each size took."""
+    """The batch size to try next, or None when done.
+
+    `fits` has the bytes taken by each size that fit, and `limit` is the bytes available.
+    `too_large` is the smallest size that did not fit. Until there is one, the size grows by 2 to 16
+    times; after that, the search bisects.
+    """
     largest = max(fits, default=0)
     if too_large is None:
         size = min(max(_extrapolated(fits, limit), 2 * largest), _MAX_GROWTH * largest)

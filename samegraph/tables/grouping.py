@@ -13,6 +13,7 @@ from samegraph.enums import Mode
 from samegraph.results.records import Phase, Row
 
 _Key = TypeVar("_Key", bound=Hashable)
+# The phases that are one whole step, of inference and of training.
 STEP_PHASES = ("inference", "iteration")
 _TRAINING_SETTINGS = (*TRAINING_ONLY, "update")
 
@@ -65,6 +66,8 @@ def timed_rows(group: Group, name: str, is_ranked: bool = True) -> list[tuple[Ro
     """The ranked rows that have this phase, the fastest first.
 
     With `is_ranked` false, the unranked rows instead, in their given order.
+
+    A row is ranked if its status is ok, and none of its operators fell back from a GPU to the CPU.
     """
     pairs = [
         (row, row.phases[name])
@@ -106,7 +109,11 @@ def format_shapes(row: Row, batch: str) -> str:
 
 
 def varying(rows: list[Row]) -> list[str]:
-    """The settings that differ among a model's rows of one mode."""
+    """The names of the settings that differ among a model's rows.
+
+    A training setting, such as the optimiser, is compared only within a mode, since inference rows
+    lack it.
+    """
     modes = [[settings(row) for row in same] for same in grouped(rows, lambda x: x.mode).values()]
     every = [each for mode in modes for each in mode]
 

@@ -18,6 +18,7 @@ from samegraph.results.measures import Training
 from samegraph.run_config import RunConfig
 from samegraph.training.checkpoints import Checkpoint, CheckpointMetadata, write_checkpoint
 
+# The settings whose values a checkpoint stores as hashes without the `sha256:` prefix.
 _BARE_HASHES = ("network", "data", "starting weights")
 _ADVICE = "give another --checkpoint-dir, and start from its weights with --checkpoint"
 
@@ -83,6 +84,7 @@ class CheckpointManager:
         if not (earlier := self.earlier()):
             return
         found = earlier.metadata
+        # `milestones` are the scores at each evaluation: the history that a resumed run extends.
         if not (found and found.settings and found.training and found.training.milestones):
             raise UsageError(f"{self.path} is not of a run that can be resumed; {_ADVICE}")
         if changes := differences(_marked(found.settings), _marked(self._metadata.settings)):

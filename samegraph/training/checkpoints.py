@@ -25,9 +25,12 @@ from samegraph.training.classifier import Classifier, Crop
 from samegraph.training.layers import first_difference, layers_of
 
 FORMAT = 1
+# A moment is a tensor of optimiser state. Its key holds its name, and then its parameter's.
 _MOMENT = "optimizer/{}/{}"
 _HASHES = "samegraph.trained_samples"
 _MAX_HASHES = 8_000_000  # safetensors limits its header to 100 MB
+# Tensors that a file may have though the model does not: optimiser state, auxiliary heads and batch
+# norm's step counters.
 _NOT_FOR_INFERENCE = re.compile(r"optimizer/|aux|.*num_batches_tracked$", re.I)
 
 
@@ -37,13 +40,18 @@ class CheckpointMetadata:
 
     model: str
     classes: int | None = None
+    """The number of classes, if it is not the model's default."""
     input_size: list[int] = field(default_factory=list)
     mean: list[float]
     deviation: list[float]
+    """With `mean`, what pixels from 0 to 1 are standardised by, for each channel."""
     crop: Crop | None = None
     class_names: list[str] = field(default_factory=list)
     layers: list[str] | None = None
-    """None in the first checkpoints of format 1, which have no `class_names` either."""
+    """The network's layers, as `layers_of` describes them.
+
+    None in the first checkpoints of format 1, which have no `class_names` either.
+    """
     settings: dict[str, Any] = field(default_factory=dict)
     """What a run must share with this one to resume from it."""
     training: Training | None = None
@@ -121,6 +129,7 @@ class Checkpoint:
         """
         metadata = self.metadata
         problem = None
+        # For a model of the zoo, torchvision or timm, the name identifies the network.
         if metadata and spec.is_adjustable and metadata.model == spec.name:
             return
         if metadata and metadata.layers is not None:
@@ -141,7 +150,10 @@ class Checkpoint:
     def moments(
         self, graph: Graph, names: tuple[str, ...], optional: Collection[str] = ()
     ) -> list[Arrays]:
-        """The optimiser's state, with zeros for an `optional` parameter that the file lacks."""
+        """The optimiser's state, with zeros for an `optional` parameter that the file lacks.
+
+        It has one dict of arrays, by parameter, for each of `names`, such as `velocity`.
+        """
         lacking = set(optional).difference(self._file.keys())
         return [
             {
@@ -154,6 +166,7 @@ class Checkpoint:
         ]
 
     def _tensor(self, name: str, graph: Graph, like: str) -> Any:
+        """Read and check the tensor `name`, which must have the shape of the graph's `like`."""
         try:
             array = self._file.get_tensor(name)
         except (SafetensorError, TypeError) as error:
@@ -170,6 +183,7 @@ class Checkpoint:
 
         It is never code or a file: a checkpoint must not choose what is run.
         """
+        # Without metadata, use "." as a name that the next check refuses.
         name = self.metadata.model if self.metadata else "."
         if not name.removeprefix("torchvision:").replace("_", "").isalnum():
             raise UsageError(f"--model is missing, and {self.path} is not of one of the zoo's")

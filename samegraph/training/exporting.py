@@ -14,6 +14,7 @@ from samegraph.onnx_io.file import OnnxFile, open_onnx
 from samegraph.training.checkpoints import Checkpoint, hashes_as_metadata, hashes_in_metadata
 from samegraph.training.classifier import Classifier
 
+# Metadata keys that a checkpoint may not supply. A file's earlier values for them are dropped.
 _OPTIONAL = "class_names", "crop"
 
 
@@ -35,6 +36,7 @@ def with_weights(file: OnnxFile, graph: Graph, saved: Checkpoint, path: Path) ->
     if metadata := saved.metadata:
         added = {"pixel_mean": json.dumps(metadata.mean)}
         added["pixel_deviation"] = json.dumps(metadata.deviation)
+        # A checkpoint without `layers` is an early one, which records no class names.
         if metadata.layers is not None:
             added["class_names"] = json.dumps(metadata.class_names)
         if metadata.crop:

@@ -16,6 +16,7 @@ def outputs_by_name(names: list[str], known: Classifier, outputs: int) -> list[i
     found = [table.get(name, table.get(_plain(name))) for name in names]
     if None not in found:
         return [number for number in found if number is not None]
+    # Folders with numbers for names give the indices of the outputs.
     if _are_numbers(names) and not _are_numbers(known.class_names):
         numbers = [int(name) for name in names]
         return numbers if max(numbers) < outputs else None
@@ -32,6 +33,7 @@ def outputs_by_order(names: list[str], known: Classifier, outputs: int) -> list[
     numbers = [int(name) for name in names]
     if max(numbers) < outputs:
         return numbers
+    # Some numbers exceed the outputs, as when they count from 1, so use their numeric order.
     ranks = {number: rank for rank, number in enumerate(sorted(set(numbers)))}
     return [ranks[number] for number in numbers]
 

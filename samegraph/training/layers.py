@@ -21,6 +21,7 @@ def layers_of(graph: Graph) -> list[str]:
 def _described(node: Node, graph: Graph) -> str | None:
     if node.op in ("Gemm", "MatMul"):
         return "Linear"
+    # Keep an addition of two activations, as in a residual connection, but not that of a bias.
     if node.op == "Add" and not any(name in graph.weights for name in node.inputs):
         return "Add"
     if node.op not in _KEPT:

@@ -15,12 +15,14 @@ def scored(logits: Array, labels: Array, compute_seconds: float, data_seconds: f
 
     A single logit is taken as class 1 of a binary classifier. A tie counts as a wrong prediction.
     """
+    # The last batch may be padded, and its padding has no labels.
     logits = logits[: len(labels)].reshape(len(labels), -1).astype(np.float64)
     if logits.shape[1] == 1:
         logits = np.hstack([np.zeros_like(logits), logits])
     with np.errstate(invalid="ignore"):
         logits -= logits.max(axis=1, keepdims=True)
     right = np.take_along_axis(logits, labels[:, None], axis=1)
+    # Count the logits that are not below the true class's. Unlike `>=`, this counts NaNs too.
     ranks = np.count_nonzero(~(logits < right), axis=1)
     return Score(
         samples=len(labels),

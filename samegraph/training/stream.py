@@ -1,4 +1,7 @@
-"""Sends batches through a pipe, from the loader to a backend's worker."""
+"""Sends batches through a pipe, from the loader to a backend's worker.
+
+Each batch is its number of samples, then the samples' bytes, and then the labels as int64.
+"""
 
 import fcntl
 import struct
@@ -40,6 +43,7 @@ class Receiver:
     """Prefetches batches from a pipe in a thread, so that a step waits only for a slow loader."""
 
     def __init__(self, pipe: Path, kind: TensorType) -> None:
+        """Start reading. `kind` is the shape and dtype of a full batch of samples."""
         self._kind = kind
         self._ready: Queue[tuple[Array, Array, int] | None] = Queue(_BATCHES_AHEAD)
         Thread(target=self._read, args=(pipe.open("rb"),), daemon=True).start()
