@@ -55,7 +55,10 @@ class Host:
             return [f"{address}:{x.getsockname()[1]}" for x in free]
 
     def start(self, backend: BackendSpec, mode: Mode, rank: ProcessRank) -> tuple[int, Details]:
-        """Start the worker of this rank. Returns its number here, and its framework's details."""
+        """Start the worker of this rank. Returns its number here, and its framework's details.
+
+        A worker may hold several replicas, whose ranks are `rank.ranks`.
+        """
         config, target = self._context.config, self._context.config.target
         runner = runner_for(backend, mode, config.device)
         own = [config.gpus[x % len(config.gpus)] for x in rank.ranks] if config.gpus else []
@@ -77,7 +80,7 @@ class Host:
         return number, started.details
 
     def model_files(self, mode: Mode) -> tuple[str, ModelRef]:
-        """The path of this host's copy of the graph, and the reference to its other files."""
+        """The path of this host's copy of the graph, and where the model's other files are."""
         prepared = self._context.prepared.for_mode(mode)
         return str(prepared.path), prepared.ref
 
@@ -86,7 +89,11 @@ class Host:
         return str(self._context.reference_data(mode))
 
     def call(self, number: int, request: Request) -> Any:
-        """Pass a request to a worker, without suspending it afterwards."""
+        """Pass a request to a worker, without suspending it afterwards.
+
+        Workers are normally suspended after each call, since their idle threads would slow the
+        backend that is timed next. `ReplicaGroup` calls `suspend` once all replicas have replied.
+        """
         return self._workers[number].call_and_keep_running(request)
 
     def suspend(self, number: int) -> None:

@@ -20,6 +20,7 @@ class Placement:
     gpus: tuple[Device, ...] = ()
     """The GPUs of the replicas on each host."""
     replication: Replication | None = None
+    """The number of replicas and how they share gradients. None for a single replica."""
 
     @property
     def per_host(self) -> int:
@@ -33,9 +34,11 @@ def placements_of(options: Options, cluster: ClusterResources | None) -> list[Pl
     if asked.replicas and asked.num_gpus:
         raise UsageError("give --replicas or --num-gpus, not both")
     devices = _devices(options[BackendOptions].device, asked, cluster)
+    # Both options are tuples of counts. Without either, run one replica on each device.
     counts = asked.replicas + asked.num_gpus or (len(devices),)
     if (asked.hosts or 1) > max(counts):
         raise UsageError(f"--hosts {asked.hosts} takes as many --replicas, or more")
+    # `distributed_replicated` is another name for `replicated`.
     update = asked.variable_update.removeprefix("distributed_")
     server_device = asked.local_parameter_device if devices[0].kind == "cuda" else "cpu"
     placements = []
@@ -72,6 +75,7 @@ def _hosts(
     hosts = min(asked or 1, count)
     is_training = TrainOptions in options
     if asked is None and cluster and not is_training:
+        # Every host must get the same number of replicas.
         divisors = [x for x in range(1, cluster.nodes + 1) if count % x == 0]
         gpus = devices if len(devices) > 1 else [x for x in cluster.devices if x.kind == "cuda"]
         enough = [x for x in divisors if count // x <= len(gpus)]
@@ -94,7 +98,7 @@ def _gpus(
     first = devices[0]
     if first.kind == "mps":
         raise UsageError("a Mac has one GPU; for replicas, use --device cpu")
-    if first.index is None:
+    if first.index is None:  # the CPU
         return ()
     if 1 < len(devices) < count:
         raise UsageError(f"{count} replicas on a host take more GPUs than --device names")

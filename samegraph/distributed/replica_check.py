@@ -15,6 +15,7 @@ def check_replica_group(group: ReplicaGroup, all_reduces: bool) -> Parity:
     checksums = [each for reply in replies for each in reply.checksums]
     difference = _disagreement(checksums) if all_reduces else None
     if failures := [each for each in verdicts if each.verdict == Verdict.FAIL]:
+        # Prefer a fault in the forward pass, which also makes the later results wrong.
         failed = min(failures, key=lambda each: each.direction != "forward")
         return replace(failed, detail="; ".join(filter(None, (failed.detail, difference))))
     if difference:
@@ -32,6 +33,7 @@ def _share_of_bound(margin: dict[str, Any]) -> float:
 
 
 def _disagreement(checksums: list[dict[str, int]]) -> str | None:
+    """Describe the first tensor whose checksum differs from replica 0's, if there is one."""
     for rank, own in enumerate(checksums):
         if differing := [name for name in own if own[name] != checksums[0][name]]:
             return f"after a step, replicas 0 and {rank} hold different values of {differing[0]}"

@@ -64,6 +64,7 @@ class ReplicaGroup:
         # Across hosts, give each CPU replica a process: frameworks see a host's CPUs as one device.
         is_per_replica = support.one_process_per_replica or (is_across and not session.config.gpus)
         self._per_host = replication.per_host if is_per_replica else 1
+        """The number of processes on each host. One process may hold several replicas."""
         # Do not suspend workers that exchange heartbeats across hosts, or they would seem dead.
         self._may_suspend = not (support.has_heartbeats and is_across and replication.all_reduces)
         self._processes = self._plan_processes(replication)
@@ -152,6 +153,7 @@ class ReplicaGroup:
     def _in_parallel(
         self, act: Callable[[_Process], Any], is_final: Callable[[Any], bool] = lambda _: False
     ) -> list[Any]:
+        """Run `act` for all processes at once. If any fails or is left waiting, close them all."""
         with ThreadPoolExecutor(len(self._processes)) as pool:
             calls = [pool.submit(act, process) for process in self._processes]
             try:

@@ -26,6 +26,7 @@ from samegraph.run_config import BackendSpec
 from samegraph.stats.scaling import fill_scaling
 from samegraph.system.limits import usable_cores
 
+# The intended length of one call of `ReplicatedSession.train`.
 _SECONDS_PER_CALL = 1.0
 _NO_BUCKETS = "{} has no buckets here, so --bucket-mb does not apply to it."
 
@@ -44,16 +45,21 @@ def new_session(
         context.results.warn(warning)
     single = _SingleReplica(context, backend, mode)
     independent = replace(replication, update=INDEPENDENT)
+    # Inference has no gradients to all-reduce.
     if mode == Mode.INFER:
         return ReplicatedSession(single, independent, hosts)
     session = ReplicatedSession(single, replication, hosts)
+    # `train`, which streams data, does not measure the cost of communication.
     if config.is_timed and not config.streams_data and replication.all_reduces:
         session.independent = ReplicatedSession(single, independent, hosts)
     return session
 
 
 class _SingleReplica(BackendSession):
-    """The companion with one replica: verifies the converter, picks the layout, is the baseline."""
+    """The companion with one replica.
+
+    It verifies the converter, chooses the layout, and is the baseline of the scaling efficiency.
+    """
 
     @property
     def title(self) -> str:
@@ -87,6 +93,7 @@ class ReplicatedSession(BackendSession):
         self.scaling = row.scaling = Scaling(
             global_batch_size=replication.count * row.batch_size,
             parameter_device=replication.parameter_device if has_server else None,
+            # One entry for each replica, which says where it runs.
             seats=[
                 ReplicaInfo(host=host, device=str(device))
                 for host in config.host_names or [None]
@@ -112,7 +119,8 @@ class ReplicatedSession(BackendSession):
         return self._worker
 
     def start(self) -> None:
-        # Run the gate before any step, since a replica that skips the all-reduce would hang it.
+        # Run the gate before any step. A faulty replica that skips the all-reduce would leave the
+        # others waiting in that step.
         single, row = self._single, self.row
         if check := single.pending_check():
             check()
@@ -199,7 +207,9 @@ class ReplicatedSession(BackendSession):
             together = check_replica_group(self.group, self._replication.all_reduces)
             cache_verdict(file, together)
         together.margins = alone.margins | together.margins
+        # Only the single replica is checked node by node, so take its errors for each node.
         together.node_shares = alone.node_shares
+        # These are the checks in which rounding left only the tensors' magnitudes to compare.
         together.by_size_alone = alone.by_size_alone + together.by_size_alone
         together.cached = alone.cached and together.cached
         apply_verdict(self.row, together)
@@ -217,6 +227,7 @@ class ReplicatedSession(BackendSession):
     def _record_memory(self, group: ReplicaGroup, memory: Memory) -> None:
         replicas = self.scaling.seats
         peaks = [peak for own in group.each(lambda x: x.allocator_peaks()) for peak in own]
+        # `peaks` is the framework's own count. `held` is NVML's, and is stored as `card_bytes`.
         held = group.gpu_bytes() or [None] * len(replicas)
         for replica, peak, on_gpu in zip(replicas, peaks, held, strict=True):
             replica.allocator_bytes, replica.card_bytes = peak, on_gpu

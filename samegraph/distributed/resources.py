@@ -15,6 +15,7 @@ class ClusterResources:
     devices: list[Device]
     cores: int
     descriptions: dict[Device, dict[str, Any]]
+    """For each device, the description of the machine that results store as `environment`."""
     nodes: int = 1
 
 

@@ -26,8 +26,9 @@ class RunContext:
 
     config: RunConfig
     prepared: PreparedModel
+    """The model's canonical graph at the chosen shapes, stored where workers can load it."""
     reference_data: Callable[[Mode], Path]
-    """Gives the folder with a mode's reference data, which is generated on first use."""
+    """Gives the folder of a mode's inputs and expected results, generated on first use."""
     resized: Callable[[int], AbstractContextManager[PreparedModel]]
     """Prepares the same model at another batch size."""
     launcher: Launcher
@@ -54,7 +55,11 @@ def start_backend(
     timeout: float,
     service: ServiceModule[Any] = BACKEND_SERVICE,
 ) -> StartedWorker[Any]:
-    """Start a backend's worker, with `BackendService` or a service that extends it."""
+    """Start a backend's worker, with `BackendService` or a service that extends it.
+
+    A service is the set of methods that the parent can call in a worker. `target` holds the
+    settings that the worker needs, such as the precision and the threads.
+    """
     runner = runner_for(backend, mode, device)
 
     def start(started: BackendService) -> Details:

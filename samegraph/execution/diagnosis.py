@@ -1,6 +1,8 @@
 """Finds the nodes and the cause behind a backend's failure, and saves a reproducer.
 
 A case is a graph with inputs and the reference's outputs, on which the gate checks a backend.
+A verdict's `part` names the check that failed, such as `nodes`, which runs each node in isolation.
+A reproducer is a folder with only the nodes at fault, as an ONNX file.
 """
 
 from contextlib import closing, suppress
@@ -25,6 +27,8 @@ from samegraph.parity.reference_data import Case, ReferenceData, load_case
 from samegraph.parity.reproducer import node_case, save_reproducer, with_inputs
 from samegraph.results.records import Parity, Row
 
+# The checks that cover many nodes, so that the ones at fault must be searched for: loading the
+# model, and running the whole program, the same on rescaled inputs, or segments of the network.
 _PARTS_TO_REDUCE = ("load", "program", "rescaled", "segments")
 
 
@@ -47,6 +51,7 @@ class Diagnosis:
         parity = self.row.parity
         with closing(self._reference):
             if parity.part == "nodes" and parity.node:
+                # Each output is described as [name, type, shape].
                 self._explain_node(parity.node["outputs"][0][0])
             elif parity.cause == "overflow":
                 apply_verdict(self.row, self._in_the_files_terms(parity))
@@ -58,6 +63,7 @@ class Diagnosis:
         """Blame the node with this output, or in fp16 an earlier node that overflows."""
         parity = self.row.parity
         programs = self.reference_data.paths("program")
+        # An `error` of None means that the wrong tensor was not finite.
         if self.reference_data.precision == Precision.FP16 and parity.error is None and programs:
             parity = self._as_overflow(programs[0], before=output) or parity
         self._conclude(parity, node_case(output, self._prepared.graph, self.reference_data))
@@ -65,8 +71,10 @@ class Diagnosis:
     def _reduce(self) -> bool:
         """Name the smallest group of nodes that still fails, and tell whether there is one."""
         parity, graph = self.row.parity, self._prepared.graph
+        # Do not search after a wrong weight update, or in training without a canonical graph.
         if parity.direction == "update" or (graph.unsupported_reason and graph.training):
             return False
+        # The `load` check has no cases of its own, so it uses the whole program's.
         whole = self.reference_data.paths("program" if parity.part == "load" else str(parity.part))
         if (start := next((path for path in whole if self._fails(path)), None)) is None:
             return False
@@ -84,6 +92,7 @@ class Diagnosis:
         """The smallest failing group of this case's nodes, and the path of the group's case."""
         doing = f"{self.row.label} ({self.row.mode}): looking for the nodes at fault"
         target = replace(self.context.config.target, precision=self.reference_data.precision)
+        # Some backends run the ONNX file itself, so their groups must be cut from that file.
         from_file = self.worker.rpc().reads_the_file()
         names = self._reference.rpc(doing).open_groups(str(start), from_file, str(scratch), target)
         failing: dict[tuple[str, ...], Path] = {}
@@ -126,6 +135,7 @@ class Diagnosis:
         return (parity.part == "load") == (self.row.parity.part == "load")
 
     def _blamed(self, group: list[str], case: Case, path: Path) -> Parity:
+        """The row's verdict, with this group as the nodes at fault and with the likely cause."""
         parity = _with_cause(self.row.parity, group, self._verdict(path, optimized=False))
         return _with_nodes(parity, group, case.graph)
 
@@ -149,6 +159,7 @@ class Diagnosis:
 
 
 def _with_nodes(parity: Parity, names: list[str], graph: Graph) -> Parity:
+    # Import may split one node into several that share its name. Describe the last.
     parts = [node for node in graph.nodes if node.name == names[0]]
     node = describe_node(parts[-1], graph) if parts else None
     return replace(parity, first_bad_node=names[0], bad_nodes=names, node=node)

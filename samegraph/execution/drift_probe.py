@@ -14,7 +14,10 @@ _TIMEOUT = 60
 
 
 class DriftProbe:
-    """Times a matrix product in a worker, whose BLAS threads are suspended between measurements."""
+    """Times a matrix product in a worker of its own.
+
+    The worker is paused between measurements, so that its idle BLAS threads slow no backend.
+    """
 
     def __init__(self, threads: int, log: Path) -> None:
         self._side = 64 * round(12 * math.cbrt(threads))  # the same work per thread

@@ -30,6 +30,7 @@ class Footprint:
     peak: int
     """The most bytes allocated while the program was built and tuned."""
     free_before: int
+    """The bytes that were free before the worker started."""
 
 
 def measure_footprint(devices: Sequence[Device], start: Callable[[], object]) -> Footprint | None:
@@ -53,6 +54,7 @@ def measure_footprint(devices: Sequence[Device], start: Callable[[], object]) ->
 
         with sampling(read, _SAMPLING_SECONDS):
             start()
+    # It takes a reading from before the start and one from after it.
     if len(readings) < 2:
         return None
     by_device = list(zip(*readings, strict=True))

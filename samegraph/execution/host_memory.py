@@ -1,4 +1,7 @@
-"""Starts and checks as many backends at once as fit in the host's memory."""
+"""Starts and checks as many backends at once as fit in the host's memory.
+
+A session is one backend's worker and row, in one mode.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 

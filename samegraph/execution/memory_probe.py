@@ -47,9 +47,13 @@ class MemoryProbe:
     limit: int | None
     """The most bytes of host memory that a worker may hold."""
     _has_met_limit = False
+    """Whether any worker has exceeded `limit`. The search then reports that limit."""
 
     def measure(self, prepared: PreparedModel, data_format: str | None = None) -> Memory:
-        """Measure peak memory in a fresh worker. Exceeding the limit raises `OutOfMemory` too."""
+        """Measure peak memory in a fresh worker. Exceeding the limit raises `OutOfMemory` too.
+
+        `data_format` is the layout to use. None leaves it to the backend.
+        """
         session, limit = self.session, self.limit
         config, launcher, mode = session.config, session.context.launcher, session.row.mode
         session.show_progress(f"measuring memory at batch {prepared.batch_size}")
@@ -66,6 +70,7 @@ class MemoryProbe:
                     self._has_met_limit = True
                     raise OutOfMemory(over_limit) from None
                 raise
+        # `card_bytes` is the process's peak GPU memory, as NVML reports it.
         memory.card_bytes = watchdog.gpu_bytes
         # Also catch a peak that fell between two of the watchdog's polls.
         if limit and _host_total(memory) > limit:
@@ -74,10 +79,14 @@ class MemoryProbe:
         return memory
 
     def search(self, first: Memory | None) -> BatchSearch:
-        """Find the largest batch that fits. `first` is the peak at the run's own, if that fit."""
+        """Find the largest batch size that fits.
+
+        `first` is the memory at the run's own batch size, or None if that size did not fit.
+        """
         size = self.session.context.prepared.batch_size
         gpu_size = self.session.config.device.memory_bytes
         fits = {size: first} if first else {}
+        # The smallest batch size that is known not to fit.
         too_large = None if first else size
         reason = None
         limit = gpu_size or self.limit
@@ -100,8 +109,10 @@ class MemoryProbe:
 
 
 def _gpu_total(memory: Memory) -> int | None:
+    """The process's GPU memory according to NVML, or else the framework's own count."""
     return memory.card_bytes or memory.allocator_bytes
 
 
 def _host_total(memory: Memory) -> int:
+    """The worker's peak RAM. Its two peaks are stored as bytes above the idle worker's."""
     return (memory.idle_bytes or 0) + max(memory.host_bytes or 0, memory.host_loading_bytes or 0)

@@ -32,6 +32,7 @@ class ParityCheck:
     def needs_fp32(self) -> bool:
         """Whether to check in fp32 first, as a narrow precision's wide bounds hide small faults."""
         graph = self._prepared.graph
+        # `unsupported_reason` says why the model has no canonical graph.
         has_no_graph = graph.unsupported_reason and not graph.training
         return is_narrow(self._row.precision) and not has_no_graph
 
@@ -43,7 +44,8 @@ class ParityCheck:
         """Check the same backend in fp32, in a worker of its own. Only a failure is recorded."""
         config, mode, prepared = self._context.config, self._row.mode, self._prepared
         if config.on_gpu:
-            # Use the reference's batch, since the timed one may fit only in the narrow precision.
+            # Use the graph that the reference evaluated, whose batch may be smaller. The timed
+            # batch may fit on the GPU only in the narrow precision.
             path, ref = prepared.for_reference
             prepared = replace(prepared, path=path, ref=ref)
         target = replace(config.target, precision=Precision.FP32)

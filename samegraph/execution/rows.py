@@ -25,6 +25,7 @@ def new_row(
     settings = values_for(Row, config.settings.in_mode(mode))
     # Leave the layout unset until it is chosen. A replicated session sets `replicas` itself.
     settings |= {"batch_size": prepared.batch_size, "data_format": None, "replicas": 1}
+    # A norm of 0 means no clipping, which a row stores as None.
     settings["clip_norm"] = settings.get("clip_norm") or None
     return Row(
         model=config.model.name,
@@ -42,6 +43,7 @@ def new_row(
         recorded_inputs=_short(config.inputs) if config.inputs else None,
         stored_precision=prepared.stored_precision,
         hosts=list(config.host_names),
+        # With a data set the labels are real, so drop the words about what the loss is against.
         loss=loss.partition(" against")[0] if loss and prepared.dataset else loss,
         classes=config.model.classes,
         dataset=prepared.dataset,

@@ -66,12 +66,15 @@ class BackendSession:
         self.row = new_row(self.config, self._prepared, backend.name, backend.label, mode)
         self.row.named = backend.named
         self.record = TimingRecord(self.row)
+        """The row's timings, round by round."""
         self.has_failed = False
+        """Whether it can no longer run. A parity mismatch alone does not set this."""
         self.step_ms: dict[tuple[str, ...], float] = {}
         """Roughly what one call takes, for each sequence of phases that is timed together."""
         self.min_calls = 1
         """The fewest calls in each timed block."""
         self.peak_bytes = 0
+        """The worker's peak RAM, measured or estimated, which decides how many run at once."""
         self.layout: str | None = None
         """The layout that was chosen, which later workers use too."""
         self.usual_layout: str | None = None
@@ -110,7 +113,7 @@ class BackendSession:
     def _is_first_start(self) -> bool:
         """Whether to record this worker's start-up times.
 
-        On a GPU only the first worker's count, since later workers find compiled kernels on disk.
+        On a GPU only the first worker's times count: later ones find compiled kernels on disk.
         """
         return not (self.config.on_gpu and "first_call" in self.row.startup_seconds)
 
@@ -124,7 +127,7 @@ class BackendSession:
         return cast(TrainingService, self.rpc(expected_seconds))
 
     def provide(self, addon: tuple[str, str]) -> None:
-        """Make an add-on package importable in the worker."""
+        """Make an extra package importable in the worker. `addon` is (module, pip requirement)."""
         self.context.launcher.provide(addon, self._started.worker)
 
     def show_progress(self, doing: str) -> None:
@@ -138,6 +141,7 @@ class BackendSession:
             if self.config.is_timed:
                 try:
                     self._build()
+                # The runtime can load the model only with its graph optimisations off.
                 except OptimizerFault:
                     if check := self.pending_check():  # the gate names the nodes at fault
                         check()
@@ -168,10 +172,14 @@ class BackendSession:
         calls = self.config.settings.num_warmup_batches or 0
         if self.is_running:
             with self.recording_failure():
+                # Extend the timeout, so that each warm-up call may take as long as any call.
                 self.step_ms = self.rpc(calls * self.config.timeout).warm_up(calls or 1).step_ms
 
     def block(self, phases: tuple[str, ...]) -> Samples:
-        """Time one block, a series of consecutive calls. A failed backend gives no timings."""
+        """Time one block, a series of consecutive calls. A failed backend gives no timings.
+
+        `phases` is a key of `step_ms`: the phases that one call runs in sequence.
+        """
         if self.is_running:
             with self.recording_failure():
                 step_ms, calls = self.step_ms[phases], self.min_calls
@@ -234,6 +242,7 @@ class BackendSession:
                 return
             self.has_failed = True
             if isinstance(error, OptimizerFault):
+                # Keep the gate's verdict if it has diagnosed this failure to load.
                 apply_verdict(row, row.parity if row.parity.part == "load" else load_failure(error))
             # Keep an earlier mismatch as the status: it is the likely cause, and names the node.
             elif row.status == Status.MISMATCH:
@@ -248,6 +257,7 @@ class BackendSession:
             context.launcher, config, self.backend, row.mode, self._service
         )
         self._worker = started.worker
+        # `passed_over` says why each other Python that has the framework was skipped.
         for reason in started.passed_over:
             context.results.warn(f"{row.label} ran in its cached environment, because {reason}")
         self._details = dict(started.details)
@@ -258,6 +268,7 @@ class BackendSession:
         offered = self._prepared.load_into(self.rpc(), row.mode, self.layout)
         self.usual_layout = self.usual_layout or offered[0]
         self._layouts = [self.layout] if self.layout else offered
+        """The layouts that are still candidates, the preferred one first."""
 
     def _restart(self) -> None:
         self.close()
@@ -299,6 +310,7 @@ class BackendSession:
     def _cached_verdict(self) -> tuple[Path, Parity | None]:
         """This program's file in the verdict cache, and its verdict if that may be used."""
         file = cache_file("verdicts", self._program_identity() | {"layout": self._layouts[0]})
+        # `identity` is what the verdict depends on beside the graph, or None if that is unknown.
         may_use_cache = not self.config.reverify and self._prepared.identity is not None
         return file, cached_verdict(file) if may_use_cache else None
 
@@ -337,6 +349,7 @@ class BackendSession:
         return passes
 
     def _record_framework(self) -> None:
+        """Store the framework's details in the results, and warn if its version has changed."""
         row, results = self.row, self.context.results
         details = self._details | self.rpc().cuda_libraries()
         known = results.environment.setdefault("frameworks", {})

@@ -10,7 +10,8 @@ from samegraph.ipc.launcher import StartedWorker
 from samegraph.system.limits import available_memory
 
 _JOIN_SECONDS = 15
-# A worker whose peak exceeded this share of the free memory is closed, as it may still hold it.
+# Close a worker whose peak exceeded this share of the free memory, since it may still hold that
+# much.
 _LARGEST_SHARE = 1 / 6
 
 

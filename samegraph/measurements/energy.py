@@ -46,6 +46,7 @@ class EnergyUse(Measurement):
         row, results = session.row, session.context.results
         seconds = session.config.options[TimingOptions].duration
         session.show_progress("measuring power")
+        # Only a row with replicas has `scaling`, whose `seats` has an entry for each replica.
         if row.scaling:
             row.energy = _of_replicas(cast("ReplicatedSession", session), seconds)
             gpus = [replica.power for replica in row.scaling.seats]
@@ -78,6 +79,7 @@ def _powers(row: Row) -> dict[str, Power]:
 
 def _run_for(session: "BackendSession", seconds: float) -> tuple[str, int, float]:
     """Run whole steps for about this long. Returns (phase names, samples per replica, seconds)."""
+    # The last sequence of phases is the whole step.
     phases, step_ms = list(session.step_ms.items())[-1]
     steps, elapsed = session.rpc(seconds).run_for(phases, seconds, step_ms)
     return " and ".join(phases), steps * session.row.batch_size, elapsed

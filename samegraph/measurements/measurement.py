@@ -23,7 +23,9 @@ class Stage(Enum):
     """When in a cell a measurement runs. A failure fails the row, except after the rounds."""
 
     BEFORE_START = auto()
+    """The backend's worker has not been started."""
     AFTER_BUILD = auto()
+    """The program has been built, so its layout is known."""
     AFTER_ROUNDS = auto()
     """The worker is still running, with the timed program."""
 
@@ -32,8 +34,10 @@ class Measurement(ABC):
     """Something that is measured beside the times, with its options, its tables and its columns."""
 
     name: str
+    """Its name in error messages, and its key in `Row.missing_phases` if it is unsupported."""
     stage = Stage.AFTER_ROUNDS
     commands: tuple[str, ...] = ("run", "latency", "profile")
+    """The commands that offer it."""
     option_groups: OptionGroups = ()
 
     @abstractmethod

@@ -83,6 +83,7 @@ class PeakMemory(Measurement):
         def cells_of(row: Row) -> list[str]:
             memory = row.memory or Memory()
             sizes = (memory.host_bytes, memory.host_loading_bytes)
+            # The GPU's peak as the framework counts it, and as NVML reports it for the process.
             on_gpu = (memory.allocator_bytes, memory.card_bytes)
             return [*(figure(size, 1e6) for size in sizes + on_gpu), _largest(row.max_batch)]
 
@@ -108,6 +109,7 @@ class PeakMemoryAfterBuild(Measurement):
 
         if isinstance(session, ReplicatedSession):
             session.measure_memory()
+        # `PeakMemory` measured the backend's default layout, but timing chose the other one.
         elif session.layout != session.usual_layout:
             session.row.memory = _probe(session).measure(session.context.prepared, session.layout)
 

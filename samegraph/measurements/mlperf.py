@@ -1,4 +1,8 @@
-"""MLPerf's inference scenarios: one trial, or for a server a search for the highest rate."""
+"""MLPerf's inference scenarios: one trial, or for a server a search for the highest rate.
+
+LoadGen is MLPerf's load generator, which sends the queries and judges the result. A trial is one
+run of it.
+"""
 
 import tempfile
 from pathlib import Path
@@ -29,7 +33,9 @@ _METRICS = {
     "server": ("highest rate", "result_completed_samples_per_sec", 1.0, "queries/s"),
     "offline": ("throughput", "result_samples_per_second", 1.0, "samples/s"),
 }
-_SPARE_SAMPLES = 1.3  # offline's one query must last the whole duration
+# The offline scenario sends one query, sized from the expected rate. Overstate that rate by this
+# factor, so that the query lasts the whole duration.
+_SPARE_SAMPLES = 1.3
 _MAX_SAMPLES = 2_000_000  # LoadGen holds them all in memory
 _FAST = 20_000  # samples per second, from which answering each in Python takes 5% of the time
 
@@ -77,16 +83,19 @@ class MlperfScenario(Measurement):
         session.provide(LOADGEN)
         metric, key, factor, unit = _METRICS[name]
         step_ms = session.rpc().round_trip_ms()
+        # The samples per second of calls that run back to back.
         capacity = 1000 * row.batch_size / step_ms
         if capacity > _FAST:
             warning = f"Above {_FAST:,} samples/s, answering LoadGen from Python slows a scenario."
             session.context.results.warn(warning)
+        # Only the server scenario has a latency bound.
         if bound_ms is None:
             log = trials.run(capacity * (_SPARE_SAMPLES if name == "offline" else 1))
             # If an offline trial ended too soon to be valid, repeat it at the rate that it reached.
             if name == "offline" and not trials.last_valid and key in log:
                 log = trials.run(log[key] * _SPARE_SAMPLES)
         else:
+            # If one call alone exceeds the bound, no rate can meet it.
             if step_ms < bound_ms:
                 # The search's result is not needed: `trials.last_valid` keeps the best trial's log.
                 highest_rate(trials.passes, capacity)
@@ -130,6 +139,7 @@ class _Trials:
         self.folder = Path(tempfile.mkdtemp(prefix="loadgen-", dir=session.context.launcher.logs))
         self.done: list[Trial] = []
         self.last_valid: dict[str, Any] = {}
+        """The log of the latest trial that LoadGen judged valid, or {} if there is none."""
 
     def run(self, rate: float, length: int = 1) -> dict[str, Any]:
         """Run one trial at this rate, `length` times as long as usual, and return LoadGen's log."""
@@ -137,6 +147,8 @@ class _Trials:
         session.show_progress(f"server at {rate:,.1f} queries/s" if name == "server" else name)
         seconds = min(length * session.config.options[TimingOptions].duration, _MAX_SAMPLES / rate)
         trial = LoadGenTrial(name, seconds, length * MIN_QUERIES[name], rate, self.bound_ms)
+        # Extend the timeout by the duration, plus the time of the minimum number of queries at
+        # their largest size.
         service = session.rpc(seconds + trial.queries * MULTI_STREAM_SAMPLES / rate)
         folder = self.folder / str(len(self.done) + 1)
         log = service.loadgen_trial(str(folder), session.row.batch_size, trial)

@@ -70,18 +70,21 @@ def _tables(group: Group) -> list[Table]:
 
 
 def _operator(kernel: Kernel) -> str:
+    """A kernel's line in the table: its operator, or its own name in brackets if it has none."""
     if kernel.part == "update":
         return "(update)"
     return _with_part(kernel.op, kernel) if kernel.op else f"({kernel.name})"
 
 
 def _with_part(name: str, kernel: Kernel) -> str:
+    """Mark the name if the kernel belongs to the backward pass."""
     return f"{name}, back" if kernel.part == "backward" else name
 
 
 def _lines(profiles: dict[str, Profile], name_of: Callable[[Kernel], str | None]) -> list[Line]:
     """Sum each backend's kernel times by `name_of`, and list the names slowest first."""
     times: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    # The (node, backend) pairs whose time is counted under another node of a fused kernel.
     fused = set()
     for label, profile in profiles.items():
         total = sum(kernel.ms for kernel in profile.kernels)
@@ -95,6 +98,7 @@ def _lines(profiles: dict[str, Profile], name_of: Callable[[Kernel], str | None]
                 times[_NO_NODE if is_minor else name][label] += kernel.ms
             fused |= {(_with_part(node, kernel), label) for node in kernel.nodes[1:]}
     slowest = sorted(times, key=lambda name: -max(times[name].values()))
+    # The room that the backends' columns leave for the names.
     width = max(24, WIDTH - sum(max(len(label), 7) + 1 for label in profiles))
     lines: list[Line] = []
     for name in slowest:

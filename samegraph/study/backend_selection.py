@@ -17,11 +17,16 @@ from samegraph.files.cache import expanded
 from samegraph.names import choose
 from samegraph.run_config import BackendSpec
 
+# Minor versions of Python 3. A legacy Python belongs to an old framework and is too old for a
+# worker, so the framework runs in a subprocess of the worker.
 _OLDEST_PYTHON, _OLDEST_LEGACY_PYTHON = 11, 6
 
 
 def choose_backends(typed: tuple[str, ...], installed: Iterable[str] = ()) -> list[BackendSpec]:
-    """Resolve `--backends`. A repeated name runs twice; `all` and `installed` add the rest."""
+    """Resolve `--backends`. A repeated name runs twice; `all` and `installed` add the rest.
+
+    `installed` holds the names that the word `installed` stands for.
+    """
     words = listed(typed)
     if not words:
         raise UsageError("--backends names no backend")
@@ -69,6 +74,7 @@ def check_releases(backends: list[BackendSpec], device: str, pythons: dict[str, 
     used = {x.framework.name: x.framework for c in backends for x in c.definition.runners.values()}
     for name, framework in used.items():
         recipe = framework.recipes.get(device)
+        # Look up only a release that the user named and that would have to be installed.
         is_wanted = framework.release and name not in pythons
         if is_wanted and recipe and not Environment(recipe).is_ready():
             # Skip the check if uv is missing. The backend's row will report that.

@@ -1,4 +1,8 @@
-"""The models that a sweep runs, each with its shapes."""
+"""The models that a sweep runs, each with its shapes.
+
+A sweep runs every combination of the values in its options' lists. The zoo is the set of built-in
+networks.
+"""
 
 import os
 from dataclasses import dataclass, replace
@@ -20,6 +24,7 @@ class ModelSelection:
 
     models: list[tuple[ModelSpec, Shapes]]
     against: Path | None
+    """The ONNX file that `verify --against` compares the model with."""
     saved_model: str | None
     """The name of the model that the checkpoint was trained as."""
 
@@ -79,6 +84,7 @@ def _module_first(
 def _accepts_shapes(spec: ModelSpec, shapes: Shapes) -> bool:
     """Whether each shape has as many axes as the network's input of that name."""
     network = spec.network
+    # The zoo's shapes leave out the batch axis, which `--shape` includes.
     ranks = {name: 1 + len(own or network.input_shape) for name, own in network.inputs.items()}
     # A shape that was given without a name has the key "", and is for the first input.
     ranks[""] = next(iter(ranks.values()))

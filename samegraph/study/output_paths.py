@@ -33,9 +33,11 @@ class _Kind:
     check_existing: Callable[[Path], object]
     """Raises `UsageError` unless the file may be written over."""
     needs_file: bool = False
+    """Whether the output must be a regular file, rather than a stream such as a pipe."""
 
 
 def _check_results(path: Path) -> None:
+    """Refuse a JSON file unless it holds one finished run of samegraph's."""
     try:
         results, _ = read_results(path)
     except UsageError as error:
@@ -48,6 +50,7 @@ def _check_results(path: Path) -> None:
 
 
 def _is_unfinished(results: RunResults) -> bool:
+    """Whether replacing the file would lose work that `--resume` could continue."""
     if results.is_sweep and results.finished_cells:
         has_gaps = any(row.cell not in results.finished_cells for row in results.rows)
         return results.interrupted or has_gaps or bool(results.errors)
@@ -56,6 +59,7 @@ def _is_unfinished(results: RunResults) -> bool:
 
 
 def _check_table(path: Path) -> None:
+    """Refuse a CSV file that `--csv-file` has appended to, or that has a user's own columns."""
     try:
         sheet = read_sheet(path)
     except UsageError as error:
@@ -89,6 +93,7 @@ def _check_onnx(path: Path) -> None:
         raise UsageError(_OTHER_KIND.format(path, "an ONNX model")) from error
 
 
+# Patterns that recognise the files which samegraph wrote, for `_check_signature`.
 _PAGE = rb"<!DOCTYPE html>.*<title>samegraph results</title>"
 _MARKDOWN = rb"# samegraph results\s"
 _PICTURE = rb'<svg xmlns="[^"]*" viewBox="[^"]*" width="\d+"><rect width="100%" height="100%"'
@@ -111,7 +116,8 @@ def output_paths(
     """Check the output paths that were given, and return them by the name of their option.
 
     `read` are the run's input files, which must not be overwritten. A bad path raises `UsageError`
-    now, rather than after the minutes that it takes to have a result.
+    now, rather than after the minutes that it takes to have a result. With `resumes`, the
+    `--json` file will be continued, so its contents are not checked here.
     """
     paths: dict[str, Path] = {}
     for name, text in typed.items():

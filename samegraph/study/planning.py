@@ -1,4 +1,8 @@
-"""Turns checked options into a study, before anything is installed or started."""
+"""Turns checked options into a study, before anything is installed or started.
+
+A study is all the cells of one command, from one or more sweeps. A sweep is a set of options whose
+lists are run in every combination. Each combination is one `RunConfig`.
+"""
 
 import math
 import os
@@ -51,12 +55,16 @@ _DATASET_SPELLINGS = {
 def planned(
     command: str, sweeps: Sequence[Options], pickled_module: bytes | None = None
 ) -> Iterator[Study]:
-    """Yield the study of these sweeps. Any cluster stays connected during the `with` block."""
+    """Yield the study of these sweeps. Any cluster stays connected during the `with` block.
+
+    `pickled_module` is the PyTorch module that the Python API was given, if any.
+    """
     options = sweeps[0]
     if (address := options[opts.StudyOptions].cluster) is None:
         yield _study(command, sweeps, pickled_module, None)
         return
     asked = options[opts.BackendOptions]
+    # This only tells the cluster whether to prefer its nodes with GPUs.
     device = asked.device or ("cpu" if options[opts.ReplicaOptions].replicas else "cuda")
     with closing(Cluster(address, device.strip().lower() != "cpu", asked.timeout)) as cluster:
         yield _study(command, sweeps, pickled_module, cluster)
@@ -126,6 +134,7 @@ def make_configs(
         "backends": backends,
         "device": device,
         "is_timed": workload.is_timed,
+        # A command without the gate's options, which is `verify`, never uses cached verdicts.
         "reverify": options[opts.GateOptions].reverify or opts.GateOptions not in options,
         "pythons": pythons,
         "reproducers": output_folder("--reproducers", options[opts.OutputOptions].reproducers),
@@ -141,6 +150,7 @@ def make_configs(
             model=model,
             shapes=shapes,
             settings=settings if data else replace(settings, augment=False, loader_processes=None),
+            # A data set must not change classes that the user or a checkpoint has fixed.
             keeps_classes=has_classes or model.name == selection.saved_model,
             replication=placement.replication,
             gpus=placement.gpus,
@@ -226,6 +236,7 @@ def _data_source(options: Options) -> DataSource | None:
         known = load_plugin("data.finding").READERS
         word = typed.strip().lower().replace("_", "-")
         word = _DATASET_SPELLINGS.get(word, word)
+        # `--dataset` may also be a path, unless it is a known name or `--data-dir` is given.
         is_path = "." in typed or "/" in typed or os.path.lexists(typed)
         if is_path and word not in known and folder is None:
             folder = typed

@@ -1,4 +1,8 @@
-"""`--resume`: keeps the cells of an earlier result file that match the current options."""
+"""`--resume`: keeps the cells of an earlier result file that match the current options.
+
+A cell's identity is a dict of its options and file hashes (see `cell_identity`). Its key is the
+hash of that dict. A stored identity also has the hashes of the loaded model and data.
+"""
 
 from pathlib import Path
 
@@ -26,10 +30,12 @@ def resume(study: Study, results: RunResults, progress: Progress | None) -> None
     earlier, unknown = read_results(path)
     if unknown:
         raise UsageError(f"--resume: {path} has the key {unknown[0]!r}, which would be lost")
+    # An early result file has no identities, and may count its cores differently.
     if not earlier.cells:
         resume_from_rows.recount_cores(earlier.environment, results.environment)
     if changes := machine_differences(earlier.environment, results.environment):
         raise UsageError(f"--resume: {path} comes from a machine with {'; '.join(changes)}")
+    # Drop the warning about interrupted rounds, since that cell will run again.
     results.warnings = [text for text in earlier.warnings if not text.endswith(CUT_SHORT)]
     matcher = _Matcher(study, path, progress)
     rows_by_cell = grouped(earlier.rows, lambda row: row.cell)
@@ -82,7 +88,9 @@ class _Matcher:
         self._confirmed: set[tuple[object, ...]] = set()
         """The (model, seed, mode) of each model whose hashes have matched the earlier file's."""
         self._releases: dict[str | None, str | None] = {}
+        """The version of each framework now, or None if it does not start."""
         self._has_frameworks = study.cluster is None
+        """Whether the frameworks run on this machine, so that their versions can be read."""
 
     def candidates(self, stored: Identity | None, rows: list[Row]) -> list[str]:
         """The keys of the cells with the same options and files. Raises if there is none."""
@@ -102,6 +110,7 @@ class _Matcher:
             config, mode = self.cells[key]
             hashes = self._hashes(config, mode, is_always_loaded=stored is None)
             problems = differences(stored or resume_from_rows.hashes_of(rows), hashes)
+            # The zoo is the set of built-in networks.
             if problems and config.model.kind == "zoo" and not (config.data or config.shapes):
                 # Run it again: a samegraph release changed the network, and no option undoes that.
                 return None

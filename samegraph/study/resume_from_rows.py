@@ -1,4 +1,8 @@
-"""Resumes early result files, which have no `cells`: only their rows show what was run."""
+"""Resumes early result files, which have no `cells`: only their rows show what was run.
+
+Later files store an identity for each cell: a dict of its options and file hashes. This module
+rebuilds what it can of one from the rows, for `resume.py` to compare.
+"""
 
 from typing import Any
 
@@ -26,6 +30,7 @@ def differences_from(rows: list[Row], config: RunConfig, wanted: Identity) -> li
     """How the rows' settings differ from a new cell's identity."""
     stored = _identity_of_rows(rows)
     current = _narrowed(wanted)
+    # A built-in network's default batch size is known without loading it, so compare that too.
     if config.model.kind == "zoo" and not (config.shapes or config.inputs):
         current["--batch-size"] = config.settings.batch_size or config.usual_batch
         stored["--input-size"] = next(iter(rows[0].shapes.values()), [])[1:]
@@ -57,6 +62,7 @@ def _identity_of_rows(rows: list[Row]) -> Identity:
         "--against": row.variant == "against",
     }
     if row.variant != "against":
+        # `named` is false for a backend that came from `all` or `installed`.
         identity["--backends"] = [each.label for each in rows if each.named]
         identity["--backends all"] = any(not each.named for each in rows)
     if row.mode == Mode.TRAIN:
@@ -70,9 +76,11 @@ def _identity_of_rows(rows: list[Row]) -> Identity:
 
 
 def _of_measurements(row: Row) -> Identity:
+    """Infer the command and its flags from which measurements a successful row has."""
     if row.phases is None:
         return {"command": "verify"}
     identity: Identity = {}
+    # A skipped gate shows --no-verify only if the row gives no other reason for it.
     if row.parity.detail is None:
         identity["--no-verify"] = row.parity.verdict == Verdict.SKIPPED
     if training := row.training:
@@ -103,6 +111,7 @@ def _of_measurements(row: Row) -> Identity:
 def _narrowed(wanted: Identity) -> Identity:
     """A new cell's identity, in the terms that `_identity_of_rows` can be compared with."""
     identity = {k: x for k, x in wanted.items() if k not in _WITH_DEFAULTS or x is not None}
+    # A row holds the rounds of all its repeats together.
     if "--rounds" in identity:
         identity["--rounds"] *= wanted["--repeats"]
     if identity["--data-format"] == "auto":
@@ -117,12 +126,14 @@ def _narrowed(wanted: Identity) -> Identity:
 def can_be_kept(config: RunConfig, rows: list[Row], hashes: Identity) -> bool:
     """Whether the rows are known to match the config.
 
-    Rows hash only the model, so they are never kept for a run that reads other files.
+    Rows hash only the model, so they are never kept for a run that reads other files. `hashes`
+    describes the model and data as they are loaded now.
     """
     reads_more = config.against or config.inputs or config.expect or config.checkpoint
     if reads_more or config.input_values or hashes.get("inferred inputs"):
         return False
     row = next((row for row in rows if row.status == Status.OK), None)
+    # `train` and `evaluate` are the commands that stream data.
     if row and config.streams_data:
         return _is_same_training(config, row, hashes.get("test samples"))
     if row and row.phases:

@@ -1,4 +1,8 @@
-"""Prepares the model of one `RunConfig`, and runs a cell for each mode."""
+"""Prepares the model of one `RunConfig`, and runs a cell for each mode.
+
+To prepare a model is to build its canonical graph at the chosen shapes and store it on disk.
+Reference data are the inputs and expected results that the parity gate checks backends on.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -42,6 +46,7 @@ class Run:
         self, config: RunConfig, results: RunResults, progress: Progress, logs: Path
     ) -> None:
         self._config, self._results, self._progress = config, results, progress
+        # The extra packages to install, by the name of the environment that needs them.
         packages = config.model.packages()
         if config.against:
             packages["reference"] += ("onnxruntime",)
@@ -198,6 +203,7 @@ class Run:
             return
         data.map_labels(prepared)
         loader = Loader(data, prepared.graph, self._launcher, scratch)
+        # `in_training` is a separate model for training, which only some modules need.
         variants = [prepared, *filter(None, [prepared.in_training])]
         for each in variants:
             each.dataset = data.dataset.name
@@ -254,6 +260,7 @@ def _hashes(prepared: PreparedModel, mode: Mode, loader: Loader | None) -> Ident
     if loader:
         hashes["the data set"] = loader.dataset.name
         hashes["the samples"] = loader.data.samples_hash
+        # This entry is a count: the size of the last split.
         hashes["test samples"] = loader.dataset.count([*loader.dataset.splits][-1])
     return hashes
 

@@ -24,8 +24,10 @@ class Study:
     outputs: dict[str, Path] = field(default_factory=dict)
     """The files to write, by the option that names them."""
     resume: bool = False
+    """Whether to keep the finished cells of the existing `--json` file."""
     cluster: Cluster | None = None
     warnings: list[str] = field(default_factory=list)
+    """The warnings from planning, which are copied into the results."""
 
     def cells(self) -> dict[str, tuple[RunConfig, Mode]]:
         """Each cell's config and mode, by the cell's key. A cell asked for twice appears once."""
@@ -74,6 +76,7 @@ def cell_identity(config: RunConfig, mode: Mode, reads_files: bool = True) -> Id
         identity["GPUs"] = [str(gpu) for gpu in config.gpus]
     if config.hyperparameters:
         identity |= {flag_of(name): x for name, x in vars(config.hyperparameters).items()}
+    # `name` is the files' role, such as `--inputs` or "the model's file".
     for name, files in files_read(config, with_external_data=reads_files).items():
         if files:
             identity[name] = files_hash(files) if reads_files else hash_of(*map(str, files))

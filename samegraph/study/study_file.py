@@ -1,4 +1,7 @@
-"""Reads a study: a TOML file of options, with a `[[sweep]]` table for each sweep."""
+"""Reads a study: a TOML file of options, with a `[[sweep]]` table for each sweep.
+
+A sweep is a set of options whose lists, such as batch sizes, are run in every combination.
+"""
 
 import os
 import re
@@ -15,7 +18,10 @@ from samegraph.files.text import check_format, read_text
 from samegraph.workloads.registry import WORKLOADS
 
 FORMAT = 1
+"""The version of the study file's format, which a file may state as `format`."""
+# The options that all sweeps must share.
 _STUDY_WIDE = (*OUTPUTS, "top", "resume", "dry_run", "device", "cluster")
+# The options that name files to read. Like all `_PATHS`, they are relative to the study file.
 _READ = ("inputs", "expect", "against", "data_dir", "checkpoint")
 _PATHS = (*OUTPUTS, *_READ, "reproducers", "checkpoint_dir")
 
@@ -69,6 +75,7 @@ def _options(groups: OptionGroups, table: dict[str, Any], folder: Path) -> dict[
             raise UsageError(f"{key} is an option of the `{owners[0]}` command")
     options = parse_keywords(groups, table)
     options |= {name: str(folder / expanded(options[name])) for name in _PATHS if name in options}
+    # `dataset` is either a name or a path. A dot or a slash marks a path.
     if re.search("[./]", options.get("dataset", "")):
         options["dataset"] = str(folder / expanded(options["dataset"]))
     if "model" in options:
@@ -78,6 +85,7 @@ def _options(groups: OptionGroups, table: dict[str, Any], folder: Path) -> dict[
 
 def _beside(folder: Path, models: str) -> str:
     """Resolve the paths of model files from the study's folder."""
+    # Commas separate models, unless the whole text is the name of an existing file.
     words = [models] if os.path.lexists(folder / models) else models.split(",")
     is_file = re.compile(r"(?!hf:|timm:|torchvision:).*\.(onnx|py:\w+)", re.I).fullmatch
     return ",".join(str(folder / expanded(x)) if is_file(x) else x for x in map(str.strip, words))

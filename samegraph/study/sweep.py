@@ -1,4 +1,7 @@
-"""Carries out a study cell by cell, and keeps whatever is finished however it ends."""
+"""Runs a study, which is all the cells of one command, and saves the results after each cell.
+
+Finished cells are kept even if the command fails or is interrupted.
+"""
 
 import time
 from collections.abc import Callable
@@ -35,6 +38,7 @@ def start_results(study: Study, progress: Progress | None) -> RunResults:
     """
     first = study.configs[0]
     if study.cluster:
+        # Describe a node of the cluster, since the cells do not run on this machine.
         environment = deepcopy(study.cluster.resources.descriptions[first.device])
         environment["threads"] = first.target.threads
     else:
@@ -87,6 +91,7 @@ class _Sweep:
         self._unappended: list[Row] = []
         """The rows that have yet to be appended to `--csv-file`."""
         self._done_before = self._done = len(results.finished_cells)
+        """Counts of cells: those kept by `--resume`, and all that have finished or failed."""
         self._failures: list[Exception] = []
         self._left: dict[int, tuple[RunConfig, dict[Mode, str]]] = {}
         """By each config's `id`: the keys of its unfinished cells, by mode."""
@@ -122,6 +127,7 @@ class _Sweep:
                     self._fail(config, error)
 
     def _fail(self, config: RunConfig, error: Exception) -> None:
+        """Record a config's error and count its cells as done. Outside a sweep, raise it."""
         if not self._results.is_sweep:
             raise error
         self._failures.append(error)
@@ -130,6 +136,7 @@ class _Sweep:
         self._done += len(self._left[id(config)][1])
 
     def _announce(self, config: RunConfig | str) -> None:
+        """Show a sweep's progress: the next cell, and an estimate of the time left."""
         if self._results.is_sweep and self.has_cells_left:
             timed, left = self._done - self._done_before, len(self._cells) - self._done
             seconds_left = (time.monotonic() - self._began) * left / timed if timed else None
@@ -176,6 +183,7 @@ class _Sweep:
                 self._announce(config)
 
     def save(self, is_last: bool) -> None:
+        """Write the output files. Slow outputs and streams are written only if `is_last`."""
         results, outputs = self._results, self._study.outputs
         # Write nothing until there is a result, so as not to replace an earlier run's file.
         has_findings = any(

@@ -50,7 +50,7 @@ class Profiling(Benchmark):
     takes_replicas = False
 
     def tables(self, groups: list[Group]) -> list[Table]:
-        return []
+        return []  # `OperatorProfile` supplies this command's tables
 
 
 def _times_table(groups: list[Group]) -> Table:
@@ -58,6 +58,7 @@ def _times_table(groups: list[Group]) -> Table:
     lines: list[Line] = []
     for is_ranked in (True, False):
         for group in groups:
+            # Backends that ran out of memory are listed below each phase's ranked rows.
             oom_lines = [
                 ["", row.label, short_version(row.version), "", "OOM", *[""] * 5]
                 for row in group.rows
@@ -73,6 +74,7 @@ def _times_table(groups: list[Group]) -> Table:
     header = ("", "Backend", "Version", "Parity", "ms", "", "Ratio", "", "Samples/s", "Batches/s")
     has_oom = any(row.status == Status.OUT_OF_MEMORY for group in groups for row in group.rows)
     legend = "OOM: out of memory." if has_oom else ""
+    # The last argument lists the columns to drop if the table is too wide.
     return Table("Times", header, "><<<><><>>", lines, legend, ("Batches/s", "Version"))
 
 

@@ -53,6 +53,7 @@ def _latency(row: Row) -> Phase | None:
 
 
 def _percentiles(groups: list[Group]) -> Table:
+    """The table of percentiles. One with too few calls is withheld, and shown as a dash."""
     withheld: set[str] = set()
 
     def cells_of(row: Row) -> list[str] | None:
@@ -80,6 +81,7 @@ def _spread(each: Percentile) -> str:
     low, high = each.ci_ms
     if low is None or high is None:
         return "open"
+    # Above 1.99 times the value, the ± would round up to 100% or more.
     return f"<{figure(high)}" if high > 1.99 * each.ms else plus_minus(each.ms, (low, high))
 
 

@@ -1,4 +1,4 @@
-"""All workloads."""
+"""All workloads, which are the commands that run backends, by name."""
 
 from samegraph.workloads.benchmark import Benchmark, Profiling
 from samegraph.workloads.latency import Latency

@@ -58,6 +58,7 @@ class Train(Workload):
         _require_data(config)
         if config.options[TrainOptions].target_accuracy and config.eval_samples == 0:
             raise UsageError("--target-accuracy needs the tests that --eval-samples 0 leaves out")
+        # Replicas that skip the all-reduce do not share gradients, so their weights diverge.
         if config.replication and not config.replication.all_reduces:
             raise UsageError(
                 "independent replicas would each learn another network; `run` times them"

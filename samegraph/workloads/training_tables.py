@@ -11,6 +11,7 @@ from samegraph.tables.grouping import Group
 from samegraph.tables.table import Table, table_by_row
 
 FIRST_STEPS = 20
+"""The number of steps over which the backends' losses are compared."""
 _IN_TURN = "The backends ran in turn, once each, so their times are not ranked; `run` ranks them."
 
 
@@ -45,6 +46,7 @@ def accuracy_table(groups: list[Group]) -> Table:
     """Each backend's test and training accuracy and loss."""
 
     def cells_of(row: Row) -> list[str] | None:
+        # `milestones` holds the scores at each evaluation during the training.
         last = row.training.milestones[-1] if row.training and row.training.milestones else None
         if row.status != Status.OK or not (last or row.test):
             return None
@@ -68,7 +70,10 @@ def accuracy_table(groups: list[Group]) -> Table:
 
 
 def _loss_difference(row: Row, peers: Sequence[Row]) -> str:
-    """The largest early loss difference from the first backend. Empty if dropout is random."""
+    """The largest difference from the first backend's loss, over the first steps.
+
+    It is empty for a model with dropout, since each framework draws different masks.
+    """
     first = next((x.training for x in peers if x.training and x.status == Status.OK), None)
     if not (first and row.training) or first is row.training or first.has_dropout:
         return ""

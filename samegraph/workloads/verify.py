@@ -68,8 +68,10 @@ def _verdicts(groups: list[Group]) -> Table:
             label = group.label
             lines.append(label or "with the usual settings")
         for row in group.rows:
+            # For each check that passed, the error that came closest to its bound, and that bound.
             own = row.parity.margins
-            # Fall back to the key "nudged", which format 1 uses if the program ran more than once.
+            # The whole program's check has two possible keys. Result files of format 1 may use the
+            # one with "nudged", if the program ran more than once.
             whole = ("replicas", "replicas nudged") if row.replicas > 1 else ("program", "nudged")
             margins = [own.get("nodes"), own.get(whole[0]) or own.get(whole[1])]
             has_verdict = row.parity.verdict != Verdict.SKIPPED or row.status == Status.OK

@@ -1,6 +1,7 @@
 """What a command that runs backends must provide.
 
 Workloads are imported for `--help`, so each imports its cell, and with it NumPy, only on use.
+A workload is one such command. A measurement is an optional extra, such as memory or energy.
 """
 
 from abc import ABC, abstractmethod
@@ -36,6 +37,7 @@ class Workload(ABC):
     is_timed = True
     """Whether it builds and runs the programs, rather than only verifying them."""
     takes_replicas = True
+    """Whether it can run data-parallel replicas, as `--replicas` and `--num-gpus` ask."""
 
     @property
     def all_groups(self) -> OptionGroups:
@@ -59,7 +61,7 @@ class Workload(ABC):
     def tables(self, groups: list[Group]) -> list[Table]:
         """This command's tables for one model. The rows may come from any command.
 
-        The caller drops empty tables.
+        Each group holds rows that were measured together. The caller drops empty tables.
         """
         return []
 

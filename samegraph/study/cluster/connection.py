@@ -1,4 +1,7 @@
-"""The driver's connection to a cluster: which nodes it uses, and how it claims them from Ray."""
+"""The driver's connection to a cluster: which nodes it uses, and how it claims them from Ray.
+
+The driver is Ray's word for the process that submits the work: here, the user's command.
+"""
 
 import logging
 import os
@@ -20,6 +23,7 @@ from samegraph.plugins import whole_code_digest
 from samegraph.study.cluster.head import local_head, local_variables
 
 LOCAL = "local"
+# The label that Ray gives each node, by which a placement group selects nodes.
 _NODE_ID = "ray.io/node-id"
 _NAME_KEYS = ("NodeManagerHostname", "NodeManagerAddress")
 _THREADS_OF_AN_ACTOR = 1100  # one for each replica, and a few more
@@ -32,7 +36,9 @@ class Claim:
 
     actor: Any
     node: str
+    """Ray's id of the node."""
     name: str
+    """The node's name in reports."""
     boot: str | None
     """The boot id. Two nodes with the same one share a machine."""
 
@@ -45,6 +51,7 @@ class Cluster:
         self._is_local = self._address.lower() == LOCAL
         self._exit_stack = ExitStack()
         self.is_closing = Event()
+        """Set when the run is ending, to stop the threads that wait for nodes or for messages."""
         self.silent: set[str] = set()
         """The ids of the nodes that have timed out, though Ray may still list them as alive."""
         self.left_out: list[str] = []
@@ -98,6 +105,7 @@ class Cluster:
             kinds[_kind_of(node)].append(node)
         if not kinds:
             raise UsageError("--cluster: none of its nodes offers a CPU")
+        # Prefer nodes with GPUs if GPUs are wanted, then the commonest kind, then the largest.
         kind = max(kinds, key=lambda x: (self._prefers_gpus and x[1] > 0, len(kinds[x]), x))
         unlike = (node for other in kinds if other != kind for node in kinds[other])
         self.left_out = sorted(self._name(node["NodeID"]) for node in unlike)
@@ -109,7 +117,10 @@ class Cluster:
         return sorted(set(alike) - self.silent)
 
     def host_names(self) -> list[str]:
-        """Every name and address that its nodes go by."""
+        """Every name and address that its nodes go by.
+
+        `results/sharing.py` removes these from results that are shared.
+        """
         nodes = self.ray.nodes()
         names = [self._name(node["NodeID"]) for node in nodes]
         return names + [node[key] for node in nodes for key in _NAME_KEYS]
@@ -124,7 +135,10 @@ class Cluster:
 
     @contextmanager
     def claimed(self, count: int, say: Callable[[str], None]) -> Iterator[list[Claim]]:
-        """Reserve this many whole nodes until the `with` ends, and start an actor on each."""
+        """Reserve this many whole nodes until the `with` ends, and start an actor on each.
+
+        `say` shows a progress message if the wait for free nodes is long.
+        """
         from samegraph.study.cluster.node import NodeActor
 
         ray = self.ray
@@ -172,7 +186,10 @@ class Cluster:
         raise HostLost("the run has ended")
 
     def answer(self, claim: Claim, pending: Any, least_seconds: float = 0) -> Any:
-        """Wait for an actor's reply. Raises `HostLost` if its node dies, or passes the timeout."""
+        """Wait for an actor's reply. Raises `HostLost` if its node dies, or passes the timeout.
+
+        `pending` is Ray's future for the call. The timeout is raised to at least `least_seconds`.
+        """
         seconds = max(self._timeout, least_seconds)
         try:
             return self.ray.get(pending, timeout=seconds)
@@ -203,6 +220,7 @@ def _with_variables(variables: dict[str, str]) -> Iterator[None]:
 
 
 def _kind_of(node: dict[str, Any]) -> tuple[float, float]:
+    """A node's numbers of CPUs and GPUs."""
     return node["Resources"].get("CPU", 0), node["Resources"].get("GPU", 0)
 
 

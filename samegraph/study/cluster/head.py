@@ -1,4 +1,8 @@
-"""A Ray cluster of this machine alone, which talks to nothing beyond loopback."""
+"""A Ray cluster of this machine alone, which talks to nothing beyond loopback.
+
+The head is the node that coordinates a Ray cluster, and the driver is the process that submits
+work.
+"""
 
 import os
 import secrets
@@ -45,9 +49,11 @@ def quiet_variables(home: Path) -> dict[str, str]:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
         "HOME": str(home),
+        # Keep the user's packages importable, though HOME has changed.
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
+        # Stop Ray from lowering the priority of the timed processes.
         "RAY_worker_niceness": "0",
     }
 

@@ -1,4 +1,8 @@
-"""The Ray actor that has one node to itself for as long as one config runs there."""
+"""The Ray actor that has one node to itself for as long as one config runs there.
+
+If a config's replicas span several nodes, the first node leads: it runs the cells. The others
+follow: they only host replicas for it. The driver, the user's own process, polls each for news.
+"""
 
 import traceback
 from collections.abc import Callable
@@ -78,6 +82,7 @@ class NodeActor:
     def __init__(self) -> None:
         self._news: Queue[News] = Queue()
         self._host: Host | Exception | None = None
+        """On a following node, its `Host` once the model is prepared, or the error instead."""
         self._is_prepared = Event()
         self._results = RunResults(environment={})
 
@@ -117,6 +122,7 @@ class NodeActor:
         return Run(config, self._results, _Relay(self._news.put), new_log_folder())
 
     def _keep(self, mode: Mode, rows: list[Row], hashes: Identity, is_complete: bool) -> None:
+        """Send a complete cell to the driver. Errors are sent once, with their own cell."""
         if is_complete:
             cell = replace(self._results, rows=rows, warnings=[*self._results.warnings])
             self._news.put(Finished(mode, cell, hashes))

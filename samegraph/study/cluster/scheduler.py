@@ -68,8 +68,10 @@ class ClusterScheduler:
             except HostLost as error:
                 losses.append(str(error))
                 self.progress.step(f"{config}: {error}")
+                # Every cell had finished before the node was lost.
                 if not modes:
                     return
+                # Retry, unless the claim itself failed because too few nodes are left.
                 if len(losses) < _ATTEMPTS and (has_nodes or len(self.cluster.nodes()) >= hosts):
                     continue
                 failure: Exception = ModelFailure("; then ".join(losses))
@@ -124,6 +126,7 @@ class ClusterScheduler:
         for warning in theirs.warnings:
             self._warn(warning)
         for row in theirs.rows:
+            # The reason ends in the path of a log, so say which node has that file.
             if len(row.hosts) == 1 and "; see " in (row.reason or ""):
                 row.reason = f"{row.reason} on {leader.name}"
         for name, details in theirs.environment["frameworks"].items():

@@ -31,6 +31,7 @@ def compare(
     declared = declared_inputs(other.model.graph)
     model = model_for(config, other_path, reference, scratch)
     prepared = model.prepared()
+    # "Ours" is the model, and "theirs" is the other file. `renamed` maps our names to theirs.
     ours = {name: prepared.graph.types[name] for name in prepared.graph.model_inputs}
     # Pair the two models' inputs by name, or else by position.
     if set(declared) <= set(ours):

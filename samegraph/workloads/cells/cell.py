@@ -20,7 +20,9 @@ class PreparedRun:
     modes: list[Mode]
     """The requested modes that the model can run."""
     loader: Loader | None
+    """The data loader, or None without a data set."""
     scratch: Path
+    """A temporary folder that lasts as long as the run."""
     hosts: Sequence[Host] = ()
     """The hosts, if the replicas run on several. The first is this machine."""
 

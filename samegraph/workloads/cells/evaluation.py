@@ -22,7 +22,8 @@ from samegraph.workloads.cells.cell import Cell, PreparedRun
 def start_verified(session: BackendSession) -> bool:
     """Start the session and run the parity gate. Returns whether it is ready for real data.
 
-    A replicated session's single-replica companion is verified first, and then closed.
+    A session with several replicas has a companion: an extra session with one replica alone. The
+    companion is verified first, and then closed.
     """
     for each in session.with_companions:
         each.start()
@@ -66,7 +67,10 @@ class Evaluator:
         raise failure_with(row.status, f"in inference, {row.reason}")
 
     def test(self, weights: ArrayIndex, folder: Path) -> Score:
-        """Score these stored weights, or the model's own if there are none."""
+        """Score these stored weights, or the model's own if there are none.
+
+        `weights` is the index that `save_arrays` returned for the arrays in `folder`.
+        """
         session = self.session
         session.show_progress("testing")
         if weights:
@@ -95,6 +99,7 @@ class EvaluationCell(Cell):
         self._backends = config.backends_for(mode)
         self._sessions: list[BackendSession] = []
         self._start = run.loader.data.checkpoint
+        """The checkpoint of `--checkpoint`, if any, whose weights replace the model's own."""
         if self._start:
             self._start.check_network(prepared.graph, config.model, prepared.weight_names)
         weights = self._start.weights(prepared.graph) if self._start else {}
@@ -114,6 +119,7 @@ class EvaluationCell(Cell):
         reported = []
         for row in (session.row for session in self._sessions):
             if row.status != Status.OK or row.test or (row.training and row.training.losses):
+                # Empty rather than None, which would mark a row of `verify`.
                 row.phases = {}
                 reported.append(row)
         return reported

@@ -34,11 +34,14 @@ from samegraph.system.limits import throttled_periods
 from samegraph.workloads.cells.cell import Cell, PreparedRun
 
 CUT_SHORT = "were cut short, before the check that outputs and weights had stayed finite."
+"""The end of the warning about interrupted rounds, by which `--resume` finds and drops it."""
 _THROTTLED = (
     "The CPU quota paused the workers while they were timed, so the times hold those pauses."
     " Lower --threads, or raise the quota."
 )
+# Warn of noise if an interval is wider than this share of its median.
 _NOISY_WIDTH = 0.2
+# The side of the square matrices whose product measures a GPU's peak FLOP/s.
 _GPU_MATMUL_SIDE = 4096
 
 
@@ -60,6 +63,7 @@ class TimingCell(Cell):
         self._why_split = "did not fit in memory together"
         """The reason that the warning gives if there are several groups."""
         self._matmul_rate: float | None = None
+        """The best FLOP/s of a plain matrix product, which is taken as the device's peak."""
 
     def run(self) -> None:
         try:
@@ -95,10 +99,12 @@ class TimingCell(Cell):
         groups = [_with_companions(x for x in self._sessions if not x.has_failed)]
         if self._config.on_gpu:
             groups = self._groups_on_the_gpu(groups[0])
+        # These sessions may have failed only because others took the memory.
         crowded_out = [session for group in groups for session in self._time_in_turns(group)]
         for index, failed in enumerate(self._sessions):
             if any(session in crowded_out for session in failed.with_companions):
                 self._time_again_alone(index)
+        # `turn` numbers the group that a session was timed in.
         if len({x.record.turn for x in _with_companions(self._sessions) if not x.has_failed}) > 1:
             self._results.warn(
                 f"The {self._mode} workers {self._why_split}, so they ran in turn:"
@@ -167,6 +173,8 @@ class TimingCell(Cell):
         for repeat in range(repeats):
             for session in started:
                 session.record.turn, session.record.processes = self._turns, repeat + 1
+                # Each later repeat needs a fresh worker. On a GPU, `_try_alone` has already taken
+                # the measurements that follow the build.
                 if repeat and not session.has_failed:
                     session.start()
                 elif not self._config.on_gpu:
@@ -193,10 +201,12 @@ class TimingCell(Cell):
         log = context.launcher.logs / "drift-probe.log"
         try:
             with (
+                # The drift probe times fixed work after each round, to show the machine's drift.
                 closing(DriftProbe(config.settings.threads, log)) as probe,
                 context.progress.measuring(f"Timing {rounds} rounds ({self._mode})", rounds),
                 open_gpus(config.devices) as gpus,
             ):
+                # Watch for CPU time lost to other virtual machines, or to a CPU quota.
                 steal = CpuStealMonitor()
                 throttled_before = throttled_periods()
                 for _ in range(rounds):
@@ -259,6 +269,7 @@ class TimingCell(Cell):
                 self._matmul_rate = max(rate, self._matmul_rate or 0)
 
         runners = session.backend.definition.runners
+        # The product is an inference program, so the worker's runner must be able to infer.
         can_infer = runners[self._mode] == runners[Mode.INFER]
         if self._config.on_gpu and session.row.replicas == 1 and can_infer:
             self._after_rounds(session, "matrix product", multiply)

@@ -1,4 +1,9 @@
-"""Takes one backend through a training run."""
+"""Takes one backend through a training run.
+
+An eval point is a step at which the test split is scored; `Training.milestones` lists their scores.
+Moments are the optimiser's state tensors, such as momentum. The graph's `state` names its
+parameters and buffers.
+"""
 
 import math
 import shutil
@@ -94,6 +99,7 @@ class Trainer:
         in_training = measure_footprint(devices, lambda: start_verified(session))
         if row.status != Status.OK:
             return False
+        # A backend that cannot run a whole training step has left its reason here.
         if reason := row.missing_phases.pop("iteration", None):
             raise Unsupported(reason)
         # Restart the worker if it has run the gate or timed layouts, since the memory that those
@@ -136,6 +142,7 @@ class Trainer:
         weights = start.weights(graph, optional) | self._untrained if start else {}
         self._weights = save_arrays(weights, self._emptied_folder())
         self._moments = [save_arrays(moment, self._folder) for moment in moments]
+        # The earliest checkpoints have no layer names to show that the network is the same.
         if earlier and earlier.metadata and earlier.metadata.layers is None:
             self._check_last_test()
         if self.session.is_running:
@@ -191,6 +198,7 @@ class Trainer:
             samples = (self._step - before) * row.batch_size
             phase = "training"
             if row.scaling and samples:
+                # `seats` has one entry for each replica.
                 replicas = row.scaling.seats
                 by_host = [meter.powers(samples)]
                 row.energy = energy_of_replicas(replicas, by_host, phase, meter.seconds, samples)
@@ -226,6 +234,7 @@ class Trainer:
                 if self._context.config.checkpoint_dir and is_due and self._step < end:
                     with self._saving():
                         pass  # only write the checkpoint
+        # Read the peak now, since the test will close this worker.
         if self._takes_turns:
             session.record_training_memory()
         with self._saving():
@@ -260,6 +269,7 @@ class Trainer:
         """Fetch the current weights, run the `with` block, and write a checkpoint in any case."""
         names = self._optimizer.moments if self._context.config.checkpoint_dir else ()
         folder = self._emptied_folder()
+        # The moments are needed for a resumable checkpoint, or to restart a closed worker.
         with_moments = bool(names or (self._takes_turns and self._optimizer.moments))
         service = self.session.training_rpc()
         self._weights, *self._moments = service.save_state(str(folder), with_moments)
@@ -279,6 +289,7 @@ class Trainer:
 
 
 def _seconds_to_target(record: Training) -> float | None:
+    """The training time, without tests, until the target accuracy was reached, if it was."""
     elapsed = 0.0
     for point in record.milestones:
         elapsed += point.train.seconds

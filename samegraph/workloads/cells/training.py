@@ -20,8 +20,10 @@ class TrainingCell(EvaluationCell):
         config = self._context.config
         folder = config.checkpoint_dir or new_weights_folder(config.weights_home, config.model.name)
         metadata = self._metadata()
+        # The hashes of the samples that the weights learn from, which each checkpoint stores.
         samples = self._loader.data.trained_samples
         backends = self._backends
+        # Lock the folder against other runs.
         with claimed(config.checkpoint_dir):
             # Create all managers before any training, to refuse another run's checkpoint at once.
             managers = [CheckpointManager(folder, x.label, metadata, samples) for x in backends]
@@ -38,6 +40,7 @@ class TrainingCell(EvaluationCell):
 
     def _metadata(self) -> CheckpointMetadata:
         model, batch_spec = self._context.config.model, self._loader.batch_spec
+        # For a library's pretrained model, record the input size even if none was given.
         has_size_of_weights = model.pretrained and model.kind != "zoo"
         return CheckpointMetadata(
             model=model.name,
@@ -72,10 +75,12 @@ class TrainingCell(EvaluationCell):
             "--warmup-steps": config.hyperparameters.warmup_steps,
             **of_machine(self._context.results.environment),
         }
+        # Only a checkpoint in --checkpoint-dir stores the optimiser's state, such as momentum.
         if config.target.optimizer.moments:
             identity["optimiser state"] = config.checkpoint_dir is not None
         # Identify a user's model by its file, code and weights. The graph's hash is not used, since
-        # it changes with samegraph's release, nor a library's weights, whose seeding may change.
+        # it changes with samegraph's release. An adjustable model comes from the zoo, torchvision
+        # or timm, and its initial weights are not hashed, since their seeding may change.
         if not config.model.is_adjustable:
             identity["the model's file"] = files_hash(files_read(config)["the model's file"])
             identity["the model's code"] = prepared.info.code

@@ -18,6 +18,7 @@ class VerifyCell(Cell):
         self._sessions = [new_session(run.context, x, mode, run.hosts) for x in backends]
 
     def run(self) -> None:
+        # A session with replicas brings a companion: one replica alone, which is verified too.
         waiting = [each for session in self._sessions for each in session.with_companions]
         with ExitStack() as opened:
             for session in waiting:
