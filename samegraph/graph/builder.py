@@ -44,6 +44,7 @@ class Tensor:
     """Whether the value is fixed, and so may be folded. False for a weight that training changes.
     """
     producer: PendingNode | None = None
+    """The node that computes it. None for an input, a weight or a constant."""
 
     @property
     def type(self) -> TensorType:
@@ -258,6 +259,7 @@ class GraphBuilder:
         dtype = [each.dtype for each in given if isinstance(each, Tensor)][-1]
         operands = [x if isinstance(x, Tensor) else self.constant(x, dtype) for x in given]
         kind = result_type(op, [operand.type for operand in operands], attributes)
+        # An empty result has no values to compute, so it needs no node.
         if not kind.size:
             return self.constant(np.empty(kind.shape, kind.dtype))
         is_small = kind.size <= min(_LARGEST_FOLDED, self._budget)

@@ -11,6 +11,7 @@ def differentiable_inputs(graph: Graph, node: Node) -> list[str]:
     """List the inputs to which the node passes a gradient."""
     if node.op in _STEP_FUNCTIONS or not graph.types[node.output].is_float:
         return []
+    # Batch norm's last two inputs are its running statistics, which get no gradient.
     operands = node.inputs[:3] if node.op == "BatchNormalization" else node.inputs
     return [name for name in operands if graph.types[name].is_float]
 

@@ -79,6 +79,7 @@ def with_loss(graph: Graph, kind: str | None = None, differentiable: Collection[
 
 
 def _are_logits(graph: Graph, output: Tensor) -> bool:
+    """Guess whether an output holds class scores to which no softmax has been applied."""
     producers = producers_of(graph)
     last = producers[output.name]
     while last.op == "Reshape" and last.inputs[0] in producers:
@@ -110,6 +111,7 @@ def _binary_entropies(targets: _Targets, name: str, logits: Tensor) -> Tensor:
 
 
 def _contrastive(targets: _Targets, distance: Tensor) -> Tensor:
+    """The loss of a Siamese network, with a margin of 1 on the distance between a pair."""
     is_same = targets.labels("is_same", distance.shape, 2).cast(distance.dtype)
     shortfall = (-distance + 1).apply("Relu")
     return _mean(is_same * distance * distance + (-is_same + 1) * shortfall * shortfall)

@@ -39,7 +39,7 @@ class Node:
     output: str
     attributes: dict[str, Any] = field(default_factory=dict)
     extra_outputs: tuple[str, ...] = ()
-    """Outputs after the first. Only an LSTM has one: its last cell state."""
+    """Outputs after the first: an LSTM's last cell state, or the later parts of a Split."""
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -54,6 +54,7 @@ class Graph:
     nodes: tuple[Node, ...]
     """In topological order."""
     types: dict[str, TensorType]
+    """The shape and dtype of every tensor, by name."""
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     weights: Arrays = field(default_factory=dict)

@@ -20,9 +20,13 @@ Scope = Callable[[int, Node], AbstractContextManager[Any]]
 
 @dataclass(frozen=True)
 class _Entry:
+    """An implementation or a decomposition of an operator, and the nodes that it applies to."""
+
     function: Callable[..., Any]
     when: Condition | None
+    """Selects those nodes. None selects them all."""
     takes_types: bool = False
+    """Whether the function has a `types` parameter (see `OperatorTable`)."""
 
     def covers(self, node: Node, types: dict[str, TensorType]) -> bool:
         operands = (types[name] for name in node.inputs)
@@ -140,7 +144,10 @@ class OperatorTable:
         nodes: Iterable[Node] | None = None,
         scope: Scope | None = None,
     ) -> list[Any]:
-        """Compute the graph's outputs, given the framework's values for its inputs and weights."""
+        """Compute the graph's outputs, given the framework's values for its inputs and weights.
+
+        `nodes`, if given, are evaluated instead of the graph's own.
+        """
         values = dict(leaves)
         for index, node in enumerate(graph.nodes if nodes is None else nodes):
             with scope(index, node) if scope else nullcontext():
@@ -182,6 +189,7 @@ def expand(
     results = []
     for name, tensor in zip(node.outputs, made if node.extra_outputs else [made], strict=True):
         assert tensor.type == graph.types[name], f"{node.op} decomposed into another type"
+        # Rename a newly computed tensor in place. For any other, `named` adds a copy.
         if tensor.producer and tensor not in results:
             tensor.name = name
         results.append(builder.named(tensor, name))

@@ -10,6 +10,7 @@ from samegraph.errors import Unsupported
 from samegraph.graph.builder import Tensor
 from samegraph.graph.model import Array
 
+# A limit on the taps of one axis. A tap is one input position that one output element reads.
 _MAX_TAPS = 2**24
 
 
@@ -20,10 +21,13 @@ class Method:
     mode: str
     """nearest, linear or cubic."""
     coordinates: str = "half_pixel"
+    """How an output's index maps to an input position: `coordinate_transformation_mode`."""
     rounding: str = "round_prefer_floor"
+    """How the nearest mode rounds that position: `nearest_mode`, or "simple" before opset 11."""
     cubic_coefficient: float = -0.75
     antialias: bool = False
     exclude_outside: bool = False
+    """Whether positions beyond the edge get no weight. Otherwise they repeat the edge's value."""
 
 
 Taps = tuple[Array, Array]
@@ -36,6 +40,7 @@ def taps(method: Method, size: int, new_size: int, scale: Fraction | None = None
     `scale` defaults to the ratio of the sizes.
     """
     scale = scale or Fraction(new_size, size)
+    # Each output has up to four taps, and more when antialiasing widens the filter to shrink.
     if new_size * 4 / min(scale if method.antialias else 1, 1) > _MAX_TAPS:
         raise Unsupported("so long an axis is not supported")
     step, offset = _coordinates(method.coordinates, size, new_size, scale)
@@ -109,6 +114,7 @@ def same_taps(first: Taps, second: Taps) -> bool:
 def resampled(x: Tensor, axis: int, chosen: Taps) -> Tensor:
     """Resize one axis by gathering the taps and summing them with their weights."""
     positions, weights = chosen
+    # Add no nodes if every output reads only the input at its own position.
     if len(positions) == x.shape[axis]:
         is_own = positions == np.arange(len(positions))[:, None]
         if not (weights * ~is_own).any():

@@ -42,6 +42,7 @@ def check_size(what: str, shape: Ints) -> None:
 def result_type(op: str, operands: Sequence[TensorType], attributes: dict[str, Any]) -> TensorType:
     """Infer the type of a node's result. Raises `BadModel` if its operands do not fit together."""
     shapes = [kind.shape for kind in operands]
+    # The operands must share a dtype, except for a condition, indices and labels.
     alike = operands[1:] if op == "Where" else operands
     if op not in ("Gather", "SoftmaxCrossEntropyLoss") and len({kind.dtype for kind in alike}) > 1:
         raise BadModel(f"it mixes {' and '.join(sorted({kind.dtype for kind in alike}))}")

@@ -22,6 +22,7 @@ from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 _STORED_NAMES = {"unsupported_reason": "opaque", "extra_outputs": "further"}
 _STORED_REASON, _SHOWN_REASON = "samegraph's graph has no", "samegraph does not support"
 _FIELD_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
+# From this limit on open files upwards, `_mapped` memory-maps smaller arrays too.
 _MANY_FILES = 10_000
 _HASHING_THREADS = 4
 

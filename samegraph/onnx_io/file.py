@@ -19,11 +19,13 @@ from samegraph.onnx_io.stored import check_tensor, is_inside
 MAX_NODES = 500_000
 OLDEST_OPSET = 7
 _LARGEST_PROTOBUF = 2**31
+# This table and the next map ONNX's element types to the results of `stored_precision`.
 _FLOAT_TYPES = {"FLOAT": None, "FLOAT16": "fp16", "BFLOAT16": "bf16", "DOUBLE": "fp64"}
 _QUANTISED_TYPES = {
     **{f"{sign}INT{bits}": f"int{bits}" for sign in ("", "U") for bits in (2, 4, 8, 16)},
     **dict.fromkeys(("FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"), "fp8"),
 }
+# The first bytes of files that are mistaken for ONNX models, and what to tell the user of each.
 _OTHER_FORMATS = {
     rb"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "a web page; download the raw file",
@@ -45,6 +47,7 @@ class OnnxFile:
     """The model, with its external data not loaded."""
     opset: int
     external_files: list[str]
+    """The files that hold its external data, relative to the model's folder."""
 
 
 def open_onnx(path: Path) -> OnnxFile:
@@ -75,7 +78,11 @@ def with_symlinks_copied(file: OnnxFile, scratch: Path) -> OnnxFile:
 
 
 def stored_precision(file: OnnxFile) -> str | None:
-    """Return the precision that the file computes in, or None for float32."""
+    """Return the precision that the file computes in, or None for float32.
+
+    This is the type with the most stored elements, among the quantised types if the file has
+    quantised operators. A MatMulNBits node states its own number of bits.
+    """
     graphs = list(all_graphs(file.model.graph))
     operators = {node.op_type for graph in graphs for node in graph.node}
     sizes: Counter[str] = Counter()
@@ -197,6 +204,7 @@ def topologically_sorted(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     known |= {sparse.values.name for sparse in graph.sparse_initializer}
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
+        # Protobuf returns bytes for a string that is not valid UTF-8.
         if any(isinstance(name, bytes) for name in (node.name, node.op_type, *node.output)):
             raise BadModel("it is damaged: a name is not text")
         for name in filter(None, node.output):

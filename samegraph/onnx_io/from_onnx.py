@@ -30,6 +30,7 @@ from samegraph.onnx_io.stored import array_of
 from samegraph.onnx_io.support import check_types
 
 NEWEST_OPSET = 29
+# The endings of the names of operators whose stored inputs are weights, even if they are scalars.
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "Normalization")
 
 
@@ -40,7 +41,8 @@ def read_onnx(
 
     If the file cannot be expressed in canonical operators, the graph has an `unsupported_reason`.
     `trained` names the parameters. By default they are the stored float tensors, except for
-    attention masks and for scalars that are not a layer's weight.
+    attention masks and for scalars that are not a layer's weight. `loss` is a key of
+    `graph.loss.LOSSES`, and by default is guessed from the outputs.
     """
     proto = file.model.graph
     integers = [name for name, kind in inputs.types.items() if not kind.is_float]
@@ -99,8 +101,10 @@ class _Importer:
         # An Identity of one of these parameters becomes a separate parameter. PyTorch's older
         # exporter stores equal weights once, and makes the duplicates with Identity nodes.
         self._copied = set(self._parameters) if trained is None else set()
+        # The tensors whose values are written in the file.
         self._literal = self._stored | {n.output[0] for n in self._nodes if n.op_type == "Constant"}
         self._baked_batch: str | None = None
+        """The message about a Reshape with a hard-coded batch size, if one has been seen."""
 
     def _refuse_missing_operators(self) -> None:
         if self._file.opset > NEWEST_OPSET:
@@ -115,6 +119,7 @@ class _Importer:
             raise Unsupported(f"samegraph does not support {', '.join(missing)}")
 
     def graph(self, bare: Graph) -> Graph:
+        """Read the nodes, and add them to `bare`, a graph with only the inputs and outputs."""
         try:
             for node in self._nodes:
                 self._read(node)
@@ -164,12 +169,15 @@ class _Importer:
         except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
             raise BadModel(f"{where} is malformed: {summary(error)}") from error
         for output, tensor in zip(node.output, results, strict=False):
+            # Give a tensor that this node computed the file's name, in place of the builder's
+            # "stem~1". A tensor that the node only passed on keeps its name.
             is_new = isinstance(tensor, Tensor) and tensor.name.startswith(f"{self._builder.stem}~")
             if output and is_new and tensor.producer:
                 tensor.name = output
             self._tensors[output] = tensor
 
     def _call(self, reader: Callable[..., Any], node: onnx.NodeProto, operands: list[Any]) -> Any:
+        """Call the operator's reader (see `operators/table.py`) on the operands and attributes."""
         attributes = {each.name: self._attribute(each) for each in node.attribute}
         accepted, takes_any = _keywords(reader)
         if not takes_any and (unknown := set(attributes) - accepted):
@@ -198,6 +206,7 @@ class _Importer:
         Such a Reshape may well succeed, and leave a later node to fail.
         """
         batch = self._inputs.batch_size
+        # Take the first size of the new shape, or 0 if the shape is a scalar's.
         wanted = (*shape.ints(), 0)[0]
         is_suspect = x.value is None and x.shape[:1] == (batch,) and 0 < wanted != batch
         if is_suspect and self._inputs.has_free_batch and not self._baked_batch:
@@ -207,6 +216,7 @@ class _Importer:
             )
 
     def _check_output_batches(self) -> None:
+        """Raise `BadModel` if a hard-coded batch size gave an output's free axis the wrong size."""
         if not self._baked_batch:
             return
         given = _named_sizes(self._proto.input, self._tensors)
@@ -216,6 +226,7 @@ class _Importer:
 
 
 def _named_sizes(values: Any, tensors: dict[str, Tensor]) -> dict[str, int]:
+    """Map the names of these inputs' or outputs' free dimensions to their actual sizes."""
     return {
         dim.dim_param: size
         for value in values

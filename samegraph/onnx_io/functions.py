@@ -19,6 +19,7 @@ def inlined(model: onnx.ModelProto) -> onnx.GraphProto:
     sizes: dict[tuple[str, str, str], int] = {}
 
     def size(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
+        """Count the nodes that there will be after inlining."""
         if depth > _DEEPEST_CALL:
             raise BadModel("its functions call one another without end")
         total = 0

@@ -10,13 +10,17 @@ from samegraph.graph.model import Array, Arrays, TensorType
 from samegraph.onnx_io.file import all_graphs, inputs_of
 from samegraph.onnx_io.inputs import Declared, Inputs
 
+# An input with at most this many elements counts as small.
 _FEW = 8
+# These patterns match the names of inputs. This one's first group says what the length is of.
 _LENGTH = re.compile(r"(.*?)_?(seq_?)?(len|lens|length|lengths)")
+# Words for a length that is not an input sequence's, such as a cache's, a limit or a window's.
 _OF_A_CACHE = re.compile(r"past|cache|total|max|min|out|hop|win|prompt")
 _POSITION = re.compile(r"(.*_)?(position_ids?|positions|pos_ids|cache_position)")
 _SAMPLING_RATE = re.compile(r"sr|sampl(e|ing)_?rate")
 _SCALE = re.compile(r"(.*_)?(scales?|speed|temperature)|scale_factor")
 _IMAGE_SIZE = re.compile(r"(im|img|image|orig_target|orig_im)_(shape|size|sizes)")
+# This pattern matches the name of a time axis, not of an input.
 _TIME = re.compile(r"seq|time|token|len|frame|sample|step|^[tl]$", re.I)
 # The defaults of Piper's text-to-speech models: noise, length, and the noise of durations.
 _PIPER_SCALES = (0.667, 1.0, 0.8)
@@ -52,15 +56,20 @@ def inferred_values(
 def _value(
     name: str, declared: dict[str, Declared], inputs: Inputs, graph: onnx.GraphProto
 ) -> Array | float | None:
+    """Infer one input's value from its name, its shape or its use. None if it is not known."""
+    # Drop a suffix such as the ":0" of TensorFlow's names.
     word = name.lower().partition(":")[0]
     kind = inputs.types[name]
     others = {k: x for k, x in inputs.types.items() if not is_small(x, inputs.batch_size)}
     if _POSITION.fullmatch(word) and kind.shape and not kind.is_float:
+        # Positions continue after the tokens that are already in a key-value cache.
         pasts = [x.shape[-2] for k, x in inputs.types.items() if "past" in k and len(x.shape) > 2]
         return np.arange(kind.shape[-1]) + max(pasts, default=0)
     if not is_small(kind, inputs.batch_size):
         return None
     for node in graph.node:
+        # A recurrent node's fifth input holds the sequence lengths. Its `layout`, 0 or 1, is also
+        # the index of the time axis.
         is_recurrent = node.op_type in ("LSTM", "GRU", "RNN") and node.input[4:5] == [name]
         if is_recurrent and node.input[0] in inputs.types:
             layout = next((each.i for each in node.attribute if each.name == "layout"), 0)
@@ -75,6 +84,7 @@ def _value(
         return np.array(_PIPER_SCALES) if (word, kind.shape) == ("scales", (3,)) else 1.0
     images = [x.shape for x in others.values() if len(x.shape) == 4]
     if _IMAGE_SIZE.fullmatch(word) and kind.shape[-1:] == (2,) and len(images) == 1:
+        # Give the height and width. An image whose last axis is 1 or 3 long is taken to be NHWC.
         return np.array(images[0][1:3] if images[0][3] in (1, 3) else images[0][2:])
     return None
 
@@ -94,6 +104,7 @@ def _length(
         batch_axis = shape.index(batch_size) if batch_size in shape[:2] else 0
         axes = [axis for axis, size in enumerate(shape) if axis != batch_axis and size > 1]
         free = [axis for axis in axes if dims and isinstance(dims[axis], str)]
+        # An unnamed axis is called "input[1]". Leave out the input's name, which might match.
         timed = [axis for axis in free if _TIME.search(str(dims[axis]).rpartition("[")[2])]
         sizes |= {shape[axis] for axis in timed or free or axes}
     return sizes.pop() if len(sizes) == 1 else None
@@ -108,7 +119,10 @@ def _nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 
 
 def unknown_settings(inputs: Inputs, graph: onnx.GraphProto, known: set[str]) -> list[str]:
-    """List the small inputs, other than the `known`, that are lengths or that set a size."""
+    """List the small inputs, other than the `known`, that are lengths or that set a size.
+
+    The model's work may depend on their values, so the user must give them before it is timed.
+    """
     largest = max((kind.size for kind in inputs.types.values()), default=0)
     unknown = []
     for name, kind in inputs.types.items():

@@ -13,11 +13,13 @@ from samegraph.onnx_io.stored import plain_dtype
 
 DEFAULT_BATCH = 2
 _BATCH = re.compile(r"batch|^(n|b|bs)$", re.I)
+# The default size of a free dimension, by a pattern for its name.
 _USUAL_SIZES = {
     r"^(?!.*past).*(seq|time|token|length)": 128,
     r"height|width|^[hw]$": 224,
     r"channel": 3,
 }
+# The operators through which `index_ranges` follows an input's values to the table they index.
 _KEEPS_VALUES = {
     *("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"),
     *("Transpose", "Unsqueeze", "Gather", "DequantizeLinear"),
@@ -34,6 +36,7 @@ class Declared:
     """
     dtype: str
     example: Shape | None = None
+    """The shape of a PyTorch module's example input, which gives the free axes their defaults."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Inputs:
     types: dict[str, TensorType]
     batch_size: int
     has_free_batch: bool
+    """Whether the model lets the batch size vary. If not, `batch_size` is the model's own."""
 
 
 def declared_inputs(graph: onnx.GraphProto) -> dict[str, Declared]:
@@ -128,6 +132,10 @@ def resolve(declared: dict[str, Declared], request: ShapeRequest) -> Inputs:
 
 
 def _batch_name(declared: Declared) -> str | None:
+    """The name of the input's free batch dimension, or None.
+
+    That is a dimension named like a batch, or else a free first axis with no other known meaning.
+    """
     names = [dim for dim in declared.dims or () if isinstance(dim, str)]
     if named := [name for name in names if _BATCH.search(name)]:
         return named[0]
@@ -142,6 +150,7 @@ def _size_by_name(dim: str) -> int | None:
 
 
 def _usual_size(name: str, declared: Declared, axis: int, is_batch: bool) -> int:
+    """The default size of a free axis. Raises `UsageError` if there is none."""
     dims = declared.dims or ()
     if declared.example:
         return declared.example[axis]

@@ -31,7 +31,10 @@ Recording = list[Recorded]
 
 
 def read_recording(flag: str, path: Path, kind: str) -> Recording:
-    """Read the arrays of a file or folder. `kind`, input or output, picks a folder's files."""
+    """Read the arrays of a file or folder. `kind`, input or output, picks a folder's files.
+
+    `flag` is the option that gave the path, for error messages.
+    """
     try:
         if path.is_dir():
             return [_protobuf(file) for file in _numbered(path, kind)]
@@ -85,6 +88,7 @@ def _npz(file: IO[bytes]) -> Recording:
                 raise ValueError(f"its member {name} is not an array; no pickle is loaded")
             with archive.open(entry) as member:
                 array = _npy(member, entry.file_size)
+            # NumPy names the arrays that were saved without a key arr_0, arr_1 and so on.
             recording.append(Recorded(array, name, not re.fullmatch(r"arr_\d+", name)))
     if not recording:
         raise ValueError("it holds no arrays")
@@ -92,6 +96,7 @@ def _npz(file: IO[bytes]) -> Recording:
 
 
 def _npy(file: IO[bytes], length: int) -> Array:
+    """Read an npy file of `length` bytes, checking its header before allocating any memory."""
     file.seek(0)
     layout = np.lib.format
     is_first_version = layout.read_magic(file) == (1, 0)
@@ -119,6 +124,7 @@ def by_name(flag: str, recording: Recording, names: Collection[str], kind: str) 
     for each in recording:
         if each.is_chosen and each.name not in names:
             raise UsageError(f"{flag}: the model has no {kind} {each.name!r}; {known}")
+    # Unnamed arrays must cover all the inputs, but may cover only some of the outputs.
     if len(recording) > len(names) or (kind == "input" and len(recording) < len(names)):
         count = f"{len(recording)} unnamed {'arrays' if len(recording) > 1 else 'array'}"
         raise UsageError(f"{flag} holds {count}, which does not suit the model: {known}")

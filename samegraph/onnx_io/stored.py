@@ -46,10 +46,12 @@ def check_tensor(tensor: onnx.TensorProto, model: Path) -> str | None:
 
 
 def _external_location(tensor: onnx.TensorProto) -> tuple[str, int, int]:
+    """The file name, byte offset and byte length of a tensor's data. A missing number is 0."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     numbers = [entries.get(key, "0") for key in ("offset", "length")]
     texts = [entries.get("location"), *numbers]
     are_texts = all(text and isinstance(text, str) and "\0" not in text for text in texts)
+    # Accept only plain numbers of up to 19 digits, which fit in 64 bits.
     if not (are_texts and all(number.isdecimal() and len(number) < 20 for number in numbers)):
         raise BadModel(f"it does not say properly where the data of {tensor.name} lies")
     return entries["location"], int(numbers[0]), int(numbers[1])
@@ -61,6 +63,7 @@ def is_inside(location: str) -> bool:
 
 
 def _beside(model: Path, location: str) -> Path:
+    """Return the path of an external data file. Raises `BadModel` if it is missing or elsewhere."""
     file = model.parent / location
     # Allow data in the model's folder, or in the folder that the model's symlink leads to: a
     # download cache links both the model and its data to one folder elsewhere.

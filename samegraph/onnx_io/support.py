@@ -8,6 +8,7 @@ _COUNTING = (
     *("Abs", "Add", "ArgMax", "CumSum", "Div", "Less", "LessOrEqual", "Max", "Min", "Mul", "Neg"),
     *("Pad", "ReduceMax", "ReduceMin", "ReduceSum", "Sub"),
 )
+# The operators that accept each dtype. Every operator accepts float32.
 _OPERATORS_OF = {
     "int64": {*_MOVING, *_COUNTING},
     "int32": {*_MOVING, *_COUNTING},

@@ -17,12 +17,16 @@ MAX_USEFUL_BOUND = 0.5
 HUGE = 1e30
 """A value of this size or more stands for infinity, as in an attention mask."""
 UNDERFLOW = 1e-32
-"""The minimum divisor of any error. Frameworks flush a few roundings of this value to zero."""
+"""The minimum divisor of any error.
+
+The rounding errors of smaller values approach float32's subnormals, which frameworks flush to zero.
+"""
 # Maps a float32 exponent field to its power of two, which undoes `as_exponents`.
 _POWERS_OF_TWO = (np.arange(256, dtype=np.uint32) << 23).view(np.float32)
 # A gradient's floor, as a fraction of the typical gradient of its node's weights.
 _FLOOR_SHARE = 0.1
-# A floor of this fraction of a running statistic lets its stored value be eight roundings off.
+# A running statistic's floor is at least this fraction of its stored value. `MIN_BOUND` then allows
+# that value an error of eight times `ROUNDOFF`.
 _STORED_SHARE = 8 * ROUNDOFF / MIN_BOUND
 # A gradient below this fraction of the median gradient counts as zero. The fraction is far below
 # any true gradient, and far above float64's rounding.
@@ -128,6 +132,7 @@ def gradient_floors(graph: Graph, gradients: Arrays) -> dict[str, float]:
     vanishing = {name for name, size in sizes.items() if size < _VANISHING_SHARE * usual}
     typical = dict.fromkeys(vanishing, usual)
     for node in graph.nodes:
+        # In a node with several weights, the largest of their gradients counts as the typical one.
         names = [name for name in node.inputs[1:] if name in sizes]
         if len(names) > 1:
             largest = max(sizes[name] for name in names)

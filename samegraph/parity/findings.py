@@ -181,6 +181,7 @@ def failure(part: str, findings: list[Finding], graph: Graph) -> Parity | None:
     parity = first.as_failure(part, detail)
     if first.node:
         parity = at_node(parity, first.node.name, describe_node(first.node, graph), cause="kernel")
+    # List every failing node, where `at_node` listed only the first.
     return replace(parity, bad_nodes=bad_nodes)
 
 

@@ -13,6 +13,7 @@ from samegraph.graph.model import Arrays, Graph, Node, TensorType
 from samegraph.parity.nondifferentiable import off_nondifferentiable_points
 from samegraph.parity.repeated_nodes import checked_types, cropped
 
+# Marks the names that this module adds to a graph.
 _MARK = "#"
 LOSS_NODE = f"{_MARK}loss"
 """The name of the nodes that `with_cotangents` adds."""
@@ -20,6 +21,7 @@ LOSS_NODE = f"{_MARK}loss"
 # gets its own copy of its inputs, so a tensor is held several times.
 _MAX_NODES, _MAX_ELEMENTS = 400, 30_000_000
 _CheckedTypes = dict[str, list[TensorType]]
+"""By a node's output, the types at which to check the node: its inputs', then its outputs'."""
 
 
 def isolated_nodes(graph: Graph, values: Arrays, seed: int) -> Iterator[tuple[Graph, Arrays]]:
@@ -61,7 +63,10 @@ def _chunks(graph: Graph, checked: _CheckedTypes) -> Iterator[list[Node]]:
 def _isolate(
     graph: Graph, chunk: Sequence[Node], checked: _CheckedTypes, values: Arrays, varying: set[str]
 ) -> tuple[Graph, Arrays]:
-    """A graph in which each node has its own copy of its inputs, and the values to feed."""
+    """A graph in which each node has its own copy of its inputs, and the values to feed.
+
+    `varying` names the tensors that have a gradient. Their copies become parameters.
+    """
     nodes, parameters = [], []
     types: dict[str, TensorType] = {}
     buffers: list[str] = []
@@ -77,6 +82,7 @@ def _isolate(
             (weights if name in trained or name in graph.weights else inputs)[leaf] = value
             if name in trained:
                 parameters.append(leaf)
+        # Batch norm's last two inputs are its running mean and variance.
         if node.op == "BatchNormalization":
             buffers += leaves[3:]
         nodes.append(replace(node, inputs=leaves))

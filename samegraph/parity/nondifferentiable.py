@@ -22,6 +22,7 @@ def off_nondifferentiable_points(node: Node, operands: list[Array]) -> list[Arra
         return [_without_ties(x, node.attributes["axes"])]
     if node.op in ("Max", "Min"):
         (y,) = rest
+        # Move an operand that has the result's shape, since moving a broadcast one would grow it.
         if x.shape == np.broadcast_shapes(x.shape, y.shape):
             return [_away_from(x, y), y]
         return [x, _away_from(y, x) if y.shape == np.broadcast_shapes(x.shape, y.shape) else y]
@@ -36,6 +37,7 @@ def nondifferentiable_points(node: Node) -> list[float]:
     ReLU is not listed, since all frameworks give it a gradient of zero at zero.
     """
     attributes = node.attributes
+    # A limit of 1e30 or more stands for no limit.
     if node.op == "Clip":
         return [bound for bound in (attributes["low"], attributes["high"]) if abs(bound) < 1e30]
     if node.op == "HardSigmoid" and attributes["alpha"]:

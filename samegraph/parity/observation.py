@@ -12,7 +12,10 @@ Observation = dict[str, Arrays]
 
 
 def observe(executable: Executable, inputs: Arrays, weights: Arrays | None = None) -> Observation:
-    """Run inference, or forward and backward without an update, and return the results."""
+    """Run inference, or forward and backward without an update, and return the results.
+
+    `weights`, if given, replaces the graph's values of the weights that training changes.
+    """
     executable.prepare(inputs, weights)
     if not executable.graph.training:
         executable.runner.inference()

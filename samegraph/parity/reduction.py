@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+# The most calls of `fails` in one search.
 _MAX_TRIALS = 150
 
 

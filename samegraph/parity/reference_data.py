@@ -30,6 +30,7 @@ class Case:
     graph: Graph
     inputs: Arrays
     expected: Observation
+    """The correct results, by kind (output, gradient or running statistic) and then by name."""
     bounds: Bounds
     floors: dict[str, float] = field(default_factory=dict)
     """By tensor, the minimum divisor of its error, which is used where its own norm is smaller."""
@@ -48,7 +49,9 @@ class Case:
 class ReferenceData:
     """A folder of cases, each for one part of the gate: nodes, program, rescaled or segments.
 
-    Cases are written and read one at a time, so that memory does not grow with the network.
+    These parts check each node alone, the whole graph, the whole graph on scaled inputs, and runs
+    of consecutive nodes. Cases are written and read one at a time, so that memory does not grow
+    with the network.
     """
 
     folder: Path

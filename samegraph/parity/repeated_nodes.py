@@ -15,6 +15,7 @@ from samegraph.graph.shapes import result_type
 _SIDE = 8
 # A node whose output has at most this many elements is not cropped.
 _SMALL = 2**14
+# Operators whose attributes, indices or states may not fit a cropped input.
 _UNCROPPED = ("Reshape", "Expand", "Slice", "Gather", "Resize", "Pad", "RNN", "GRU", "LSTM")
 
 
@@ -44,6 +45,8 @@ def _smaller(node: Node, full: list[TensorType], is_weight: list[bool]) -> list[
     kernel = node.attributes.get("kernel", ())
     window = spans(kernel, node.attributes.get("dilations", (1,) * len(kernel)))
     side = max(_SIDE, 2 * max(window, default=0))
+    # Crop an image's height and width, or only its height if the operands do not then fit. For any
+    # other tensor, crop the last axis but one, since the last holds the features.
     is_image = len(full[-1].shape) > 3 and node.op != "LayerNormalization"
     axes_to_try = [(-2, -1), (-2,)] if is_image else [(-2,)]
     for axes in axes_to_try:

@@ -37,7 +37,10 @@ _TRAINING = """training.npz      In training mode: each output, a cotangent for 
 
 
 def node_case(output: str, whole: Graph, reference_data: ReferenceData) -> Case:
-    """The case of the isolated node with that output, with plain names for its tensors."""
+    """The case of the isolated node with that output, with plain names for its tensors.
+
+    A case holds a graph, its inputs and its expected results. `whole` is the model's graph.
+    """
     case, node = reference_data.find_node(output)
     original = next(each for each in whole.nodes if each.output == output)
     names = {leaf: f"input_{index}" for index, leaf in enumerate(node.inputs)}
@@ -104,6 +107,7 @@ def save_reproducer(row: Row, case: Case, parent: Path) -> Path:
     if trains:
         np.savez(folder / "training.npz", **expected, **_gradients(case))  # type: ignore[arg-type]
     about = {"detail": redacted(row.parity.detail or ""), "training": _TRAINING if trains else ""}
+    # A backend that is chosen twice gets a suffix such as "#2", which is no part of its name.
     text = _README.format_map(vars(row) | about | {"label": row.label.partition("#")[0]})
     (folder / "README.txt").write_text(text, encoding="utf-8")
     return folder
@@ -118,6 +122,7 @@ def _write_data_set(folder: Path, inputs: Arrays, outputs: Arrays) -> None:
 
 
 def _gradients(case: Case) -> Arrays:
+    """The case's cotangents (the gradients fed to its outputs), and its expected gradients."""
     cotangents = {name: case.inputs.get(cotangent_name(name)) for name in case.graph.outputs}
     arrays = {f"cotangent_of_{name}": x for name, x in cotangents.items() if x is not None}
     return arrays | {f"gradient_of_{name}": x for name, x in case.expected[GRADIENT].items()}

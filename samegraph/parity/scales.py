@@ -23,6 +23,7 @@ _OWN_SIZE_MULTIPLE = 8
 _ENOUGH_PIXELS = 4
 # Quantiles of the scales are estimated from about this many elements.
 _SAMPLED = 20_000
+# In tf32, fp16 and bf16, each scale is doubled this many times.
 _NARROW_DOUBLINGS = 6
 
 
@@ -45,11 +46,12 @@ def element_exponents(
         sizes = sizes.max(tuple(range(2, sizes.ndim)), keepdims=True)
     sample = sizes.reshape(-1)[:: sizes.size // _SAMPLED | 1]
     sample = np.sort(sample[sample > 0])
+    # If every scale is zero, return a huge one. `distance` caps it at the tensor's own scale.
     if not sample.size:
         return as_exponents(np.asarray(HUGE))
     if by_chance:
         floor = max(floor, sample[min(int(by_chance * sample.size) + 2, sample.size - 1)])
-    else:  # an exact zero has no size of its own
+    else:
         # An exact zero has no scale of its own, so give it the first percentile of the others.
         sizes[sizes == 0] = sample[sample.size // 100]
     return as_exponents(np.maximum(sizes, np.float32(max(floor, UNDERFLOW))))
@@ -58,4 +60,5 @@ def element_exponents(
 def for_narrow_precision(exponents: Array) -> Array:
     """Multiply the scales by 64, and raise them to at least float16's smallest normal number."""
     least = as_exponents(np.asarray(np.finfo(np.float16).tiny))
+    # Cap the exponents first, so that the sum stays a finite float32 exponent in one byte.
     return np.asarray(np.maximum(np.minimum(exponents, 240) + _NARROW_DOUBLINGS, least), np.uint8)

@@ -20,7 +20,9 @@ _MARGIN = 4
 _MIN_FOR_GRADIENTS = 8 * MIN_BOUND
 # An extra factor for a batch of repeated samples: copies round alike, so their errors add up.
 _FOR_COPIES = 2
+# `with_sum_errors` simulates a softmax's error only if its axis is longer than this.
 _LONG_SOFTMAX = 500
+# A sum of terms with the same sign gains an error of one `ROUNDOFF` for every this many terms.
 _TERMS_PER_LOST_ROUNDING = 200
 
 
@@ -36,6 +38,7 @@ def roundings(length: int, same_sign: bool = False) -> float:
 
 def _softmax_roundings(length: int) -> float:
     """Estimate the error of a softmax's sum, where one large term can absorb all the others."""
+    # `least_bound` multiplies by `_MARGIN`, so the bound allows one `ROUNDOFF` for each term.
     return length / _MARGIN
 
 
@@ -54,6 +57,7 @@ def reduced_length(graph: Graph, node: Node) -> int:
         case "Softmax" | "LogSoftmax" | "CumSum":
             return int(x.shape[node.attributes["axis"]])
         case "SoftmaxCrossEntropyLoss":
+            # It sums over the classes and then over the batch, so take the longer of the two.
             return max(x.shape)
     return 1
 
@@ -83,7 +87,10 @@ def min_program_bounds(graph: Graph) -> dict[str, float]:
 
 
 def growth_of_rounding(small: Graph, large: Graph) -> float:
-    """How many times larger batch norm's rounding error is in `large` than in `small`."""
+    """How many times larger batch norm's rounding error is in `large` than in `small`.
+
+    They are the same graph at two batch sizes. The large batch repeats the small one's samples.
+    """
 
     def worst(graph: Graph) -> float:
         lengths = (reduced_length(graph, node) for node in graph.nodes_of("BatchNormalization"))

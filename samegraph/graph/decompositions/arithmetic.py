@@ -80,6 +80,7 @@ def reduce_min(x: Tensor, *, axes: Ints, keepdims: bool) -> Tensor:
 
 @decomposes("ReduceProd")
 def reduce_product(x: Tensor, *, axes: Ints, keepdims: bool) -> Tensor:
+    # Multiply the two halves of each axis together, until one element is left.
     for axis in axes:
         while (size := x.shape[axis]) > 1:
             half = size // 2
@@ -90,6 +91,7 @@ def reduce_product(x: Tensor, *, axes: Ints, keepdims: bool) -> Tensor:
 
 @decomposes("CumSum")
 def cumulative_sum(x: Tensor, *, axis: int) -> Tensor:
+    # A parallel scan: each step doubles the number of terms in every partial sum.
     size, shift = x.shape[axis], 1
     while shift < size:
         sums = x.part(axis, shift, size) + x.part(axis, 0, size - shift)

@@ -11,7 +11,10 @@ Result = Tensor | tuple[Tensor, Tensor]
 
 
 def layer(op: str, *operands: Tensor, **attributes: Any) -> Result:
-    """Add a recurrent node. Return its output sequence, and with `cell` its last cell state too."""
+    """Add a recurrent node, and return its output sequence.
+
+    If an LSTM's `cell` attribute is true, its last cell state is returned too.
+    """
     sequence = operands[0].builder.add(op, *operands, **attributes)
     if not attributes.get("cell"):
         return sequence
@@ -41,6 +44,7 @@ def _unrolled(op: str, step: Callable[..., list[Tensor]]) -> None:
 
     @decomposes(op)
     def run(x: Tensor, w: Tensor, r: Tensor, b: Tensor, *first: Tensor, **settings: Any) -> Result:
+        # The weights' first axis counts the directions. `first` holds the initial states.
         if w.shape[0] == 2:
             return _each_direction(op, x, [w, r, b, *first], settings)
         (steps, batch, width), hidden = x.shape, r.shape[2]

@@ -17,6 +17,7 @@ from samegraph.graph.resampling import Method, resampled, taps
 from .norms import by_channel
 from .table import decomposes
 
+# The values of the canonical Resize's `method` attribute, each in the terms of ONNX's Resize.
 RESIZE_METHODS = {
     "nearest": Method("nearest", "asymmetric", "floor"),
     "linear": Method("linear", "half_pixel"),
@@ -37,7 +38,8 @@ def window_entries(x: Tensor, kernel: Ints, strides: Ints, dilations: Ints) -> l
 def window_counts(counted: list[Array], kernel: Ints, strides: Ints, dilations: Ints) -> Array:
     """Count how many positions of each window are flagged.
 
-    `counted` has an array of flags for each padded spatial axis.
+    `counted` has an array for each padded spatial axis, with 1 at the positions that count towards
+    an average and 0 at the others.
     """
     axes = zip(counted, spans(kernel, dilations), strides, dilations, strict=True)
     along = [
@@ -71,6 +73,7 @@ def average_pool(x: Tensor, *, kernel: Ints, strides: Ints, pads: Ints, count_pa
 
 @decomposes("Conv")
 def conv(x: Tensor, w: Tensor, *bias: Tensor, groups: int, filters: int, **window: Any) -> Tensor:
+    """Split a grouped convolution into one convolution for each group."""
     if groups == 1:
         raise Unsupported(f"over {x.rank - 2} axes with this window")
     operands = zip(x.split(groups, 1), *(each.split(groups, 0) for each in (w, *bias)), strict=True)

@@ -1,4 +1,8 @@
-"""The registry of decompositions, by operator."""
+"""The registry of decompositions, by operator.
+
+A decomposition builds an operator from simpler ones. It takes the node's inputs by position, as
+`Tensor` objects, and its attributes by keyword.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -15,11 +15,13 @@ Order = tuple[int, ...]
 """A permutation of a tensor's canonical axes."""
 
 _FILTERED = ("Conv", "ConvTranspose")
+# The operators on images, which must know which axis holds the channels.
 SPATIAL = {
     *_FILTERED,
     *("AveragePool", "GlobalAveragePool", "MaxPool", "Resize"),
     *("BatchNormalization", "GroupNormalization", "LRN"),
 }
+# The operators that work in any order of axes, once their attributes are permuted to match.
 _ANY_LAYOUT = {
     *BROADCASTING,
     *("Abs", "Cast", "Ceil", "Clip", "Cos", "Dropout", "Elu", "Erf", "Exp", "Floor", "Gelu"),
@@ -34,6 +36,7 @@ class Layout:
     """The tensors that a program keeps with their axes in another order."""
 
     orders: dict[str, Order] = field(default_factory=dict)
+    """By tensor name, the permutation that takes the canonical axes to the program's."""
 
     def store(self, arrays: Arrays) -> Arrays:
         """Transpose canonical arrays to the order in which the program keeps them."""
@@ -112,6 +115,7 @@ def _free_operands(node: Node, types: dict[str, TensorType]) -> tuple[str, ...]:
     if node.op in _ANY_LAYOUT:
         is_free = True
     elif node.op == "Reshape":
+        # A Reshape must keep the batch and channel axes, and a Gather must keep the rank.
         is_free = given[:2] == made[:2] and len(given) in (3, 4, 5)
     elif node.op == "Gather":
         is_free = len(given) == len(made)
@@ -180,6 +184,7 @@ class _Rewriter:
         elif free and self._moves_images and self._prefers_channels_last(node, free):
             self._add_channels_last(node, free)
         elif node.attributes.get("transpose_b") and node.inputs[1] not in self.orders:
+            # Store a Gemm's weight already transposed, unless its order has been chosen before.
             self._emit(replace(node, attributes={"transpose_b": False}), {1: (1, 0)})
         else:
             self._emit(node, {})
@@ -296,6 +301,8 @@ class _Rewriter:
 
 
 class _CudnnRewriter(_Rewriter):
+    """Moves the spatial nodes that `takes` accepts to NHWC, and leaves the others in NCHW."""
+
     def __init__(self, graph: Graph, takes: Callable[[Node], bool]) -> None:
         super().__init__(graph, moves_images=True)
         self._feeds_spatial = _feeding_spatial(graph, takes)

@@ -26,6 +26,7 @@ def for_inference(graph: Graph) -> Graph:
 
 def without_dropout(graph: Graph) -> Graph:
     """Remove every Dropout. One that makes a graph output becomes a Reshape, to keep its name."""
+    # Such a graph has only the loss's nodes. Pruning it would lose the PyTorch module's weights.
     if graph.unsupported_reason and graph.training:
         return graph
     aliases: dict[str, str] = {}

@@ -28,6 +28,7 @@ def widened(graph: Graph) -> Graph:
 
     Run it before lowering, so that decompositions get exact constants.
     """
+    # These are the attributes of a Cast.
     to_float32, to_float64 = {"dtype": "float32"}, {"dtype": "float64"}
     return replace(
         graph,
@@ -113,6 +114,7 @@ class _Mixer:
             return True
         if node.op not in self._followers or self._made_in_half.isdisjoint(operands):
             return False
+        # Every other operand must be a stored array. Those and the attributes must fit in float16.
         others = [self._graph.weights.get(x) for x in operands if x not in self._made_in_half]
         settings = [value for value in node.attributes.values() if isinstance(value, float)]
         return all(x is not None and np.abs(x).max() < _LARGEST_IN_HALF for x in others + settings)

@@ -80,12 +80,15 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
 def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     if a.type.is_float:
         raise Unsupported("only integers are supported")
+    # Integer division rounds towards zero, so `rest` has the sign of `a`, as `fmod` asks. Without
+    # `fmod`, the result takes the sign of `b`.
     rest = a - a / b * b
     return rest if fmod else (rest + b) - (rest + b) / b * b
 
 
 @reads("IsInf")
 def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    # Nothing equals NaN, so comparing with it switches that test off.
     low = x.apply("Equal", -math.inf if detect_negative else math.nan)
     return low.apply("Or", x.apply("Equal", math.inf if detect_positive else math.nan))
 
@@ -99,6 +102,7 @@ def clip(
     min: float = -_LARGEST,
     max: float = _LARGEST,
 ) -> Tensor:
+    # The canonical Clip takes finite, constant limits. Use Max and Min for the other cases.
     has_constant_bounds = all(bound is None or bound.is_constant for bound in (low, high))
     if x.type.is_float and not x.is_constant and has_constant_bounds:
         least = min if low is None else low.static().item()

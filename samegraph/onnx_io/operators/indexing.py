@@ -68,11 +68,13 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     positions = _non_negative(indices, x.shape[axis]).static()
     if positions.size != 1:
         return x.take(positions, axis)
+    # Turn a single constant index into a slice.
     only = x.part(axis, positions.item(), positions.item() + 1)
     return only.reshape(*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :])
 
 
 def _non_negative(indices: Tensor, sizes: int | Array) -> Tensor:
+    """Convert indices that count from the end of an axis into ones that count from its start."""
     indices = indices.cast("int64")
     if indices.is_constant and ((indices.static() >= sizes) | (indices.static() < -sizes)).any():
         raise BadModel(f"an index lies outside an axis of size {np.min(sizes)}")

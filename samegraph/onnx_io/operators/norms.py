@@ -9,6 +9,7 @@ from .table import reads
 
 
 def _as_images(x: Tensor) -> Tensor:
+    """Reshape to the four axes that the canonical batch norm, group norm and LRN take."""
     return x if x.rank == 4 else x.reshape(*x.shape[:2], 1, -1)
 
 
@@ -36,6 +37,7 @@ def batch_norm(
         raise Unsupported("this form from before opset 14 is not supported")
     _require_one_type(x, scale, mean)
     if not training_mode and mean.value is not None and variance.value is not None:
+        # The importer makes a training graph. `for_inference` later switches `training` off.
         settings = {"epsilon": epsilon, "momentum": momentum, "training": True}
         y = _as_images(x).apply("BatchNormalization", scale, shift, mean, variance, **settings)
         return y.reshape(*x.shape)
@@ -71,6 +73,7 @@ def layer_norm(
         y = rows.apply("LayerNormalization", *weights, epsilon=epsilon).reshape(*x.shape)
     else:
         y = standardised(x, axes, epsilon) * scale + shift
+    # Add the optional outputs, the mean and the inverse deviation. Unused nodes are dropped.
     mean, _, variance = moments(x, axes)
     return [y, mean, x.builder.add("Div", 1, (variance + epsilon).apply("Sqrt"))]
 

@@ -22,6 +22,11 @@ def _recurrent(
     layout: int = 0,
     **unusual: Any,
 ) -> list[Tensor]:
+    """Read a recurrent layer, and return its output sequence and its final states.
+
+    `attributes` are the canonical node's. `unusual` collects ONNX's other attributes, such as
+    `clip`, which are not supported. A `layout` of 1 puts the batch axis before the time axis.
+    """
     x, w, r, b, lengths, *given = operands
     if x is None or w is None or r is None:
         raise BadModel("it lacks its input or its weights")
@@ -41,6 +46,7 @@ def _recurrent(
     is_reversed = direction == "reverse"
     made = layer(op, x.flip(0) if is_reversed else x, w, r, b, *states, **attributes)
     sequence, *cell = made if isinstance(made, tuple) else (made,)
+    # The final hidden state is the last step going forward, and the first going backward.
     ends = [sequence.parts({0: range(steps - 1, steps), 1: range(1)})]
     if directions == 2:
         ends.append(sequence.parts({0: range(1), 1: range(1, 2)}))
@@ -52,6 +58,7 @@ def _recurrent(
 
 
 def _check_activations(given: Sequence[str], usual: Sequence[str]) -> None:
+    """Accept only the `usual` activations: left out, listed once, or listed for each direction."""
     if [name.capitalize() for name in given] not in ([], [*usual], [*usual, *usual]):
         raise Unsupported(f"the activations {', '.join(given)} are not supported")
 
@@ -84,4 +91,5 @@ def lstm(
     *usual, peepholes = _padded(operands, 8)
     if peepholes is not None and (peepholes.value is None or peepholes.value.any()):
         raise Unsupported("peepholes are not supported")
+    # `cell` asks for the last cell state, which is the third output.
     return _recurrent("LSTM", usual, {"cell": output_count == 3}, **settings)

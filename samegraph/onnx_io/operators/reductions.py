@@ -10,6 +10,7 @@ from samegraph.graph.padding import Ints
 from .table import listed, reads
 
 Reduction = Callable[[Tensor, list[int], bool], Tensor]
+"""Takes the tensor, the axes and `keepdims`."""
 
 
 def _reads_reduction(op_type: str, reduction: Reduction) -> None:
@@ -48,6 +49,7 @@ def _extreme(op: str) -> Reduction:
 
 
 def _log_sum_exp(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
+    # Subtract the maximum so that Exp cannot overflow. Clip it, since inf - inf would be NaN.
     peak = x.reduce("ReduceMax", axes).apply("Clip", low=-3e38, high=3e38)
     rest = _sum((x - peak).apply("Exp"), axes, keepdims).apply("Log")
     return rest + peak.reshape(*rest.shape)

@@ -45,6 +45,7 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
     opset: int,
 ) -> Tensor:
+    # Opset 10's Resize works like Upsample, and its second input holds the scales.
     if opset < 11:
         return upsample(x, region, mode=mode)
     flags = {"antialias": bool(antialias), "exclude_outside": bool(exclude_outside)}
@@ -64,6 +65,7 @@ def resize(
 
 
 def _by_scale(x: Tensor, axes: Ints, scales: Sequence[float]) -> dict[int, tuple[int, Fraction]]:
+    """Map each axis to its new size and its scale."""
     pairs = zip(axes, scales, strict=True)
     return {
         axis: (int(np.float32(x.shape[axis]) * np.float32(scale)), _as_fraction(scale))

@@ -14,6 +14,7 @@ Parts = tuple[Tensor, ...]
 
 _MAX_PARTS = 100_000
 
+# A reader returns a list of outputs, so one sequence is a tuple inside a list.
 reads("SequenceConstruct")(lambda *parts: [parts])
 reads("SequenceAt")(lambda parts, position: parts[position.static().item()])
 reads("SequenceLength")(lambda parts, *, builder: builder.constant(len(parts), "int64"))

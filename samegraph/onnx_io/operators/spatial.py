@@ -16,6 +16,7 @@ from samegraph.graph.padding import Ints, ceil_mode_pads, halves, same_pads, spa
 
 from .table import reads
 
+# A dilated pool becomes one slice for each element of its window, so limit their number.
 _LARGEST_UNROLLED_WINDOW = 4096
 
 
@@ -54,6 +55,10 @@ def _like(y: Tensor, x: Tensor) -> Tensor:
 
 
 def _per_axis(x: Tensor, given: Ints | None, default: int) -> tuple[int, ...]:
+    """Return a window attribute's value for each spatial axis of `_planar(x)`.
+
+    `default` is also the smallest valid value.
+    """
     values = tuple(given or (default,) * (x.rank - 2))
     if len(values) != x.rank - 2 or min(values) < default:
         raise BadModel(f"{list(values)} does not suit a window over {x.rank - 2} axes")
@@ -135,6 +140,7 @@ def conv_transpose(
     pad = np.minimum(starts, np.maximum(ends + window.strides - 1, 0))
     more = np.clip(pad - ends, 0, np.array(window.strides) - 1)
     added = pad - ends - more
+    # If padding is added to the result, add the bias afterwards, so that the padding gets it too.
     bias = _real_bias(b)
     y = images.apply(
         "ConvTranspose",

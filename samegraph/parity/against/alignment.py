@@ -28,7 +28,9 @@ _ACTIVATIONS = (
     *("Abs", "Cos", "Elu", "Exp", "LeakyRelu", "Log", "Neg", "Relu", "Sigmoid", "Sin", "Softmax"),
     *("Softplus", "Tanh"),
 )
+# Attributes of batch norm and dropout that do not affect inference.
 _WITHOUT_EFFECT = ("momentum", "ratio", "seed")
+# Operators whose integer constants are values to compare with, not shapes or axes.
 _READ_INTEGERS_AS_DATA = ("Clip", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
 
@@ -37,8 +39,9 @@ class Difference:
     """One way in which two paired nodes differ."""
 
     cause: str
-    """Either weights or structure."""
+    """Either "weights" (stored values differ) or "structure" (any other difference)."""
     text: str
+    """The difference in words, for the report."""
     can_hide: bool = True
     """Whether the difference can leave the outputs unchanged on some batches but not on others.
 
@@ -50,6 +53,7 @@ class Side:
     """One of the two files, with the values of its tensors on one batch."""
 
     def __init__(self, trace: Trace, is_other: bool) -> None:
+        """`is_other` is true for the file given to `--against`, and false for the model."""
         self.is_other = is_other
         self.trace, self.nodes, self.values = trace, trace.nodes, trace.values
         self._varying = {name for node in self.nodes for name in node.output} | set(trace.inputs)
@@ -154,6 +158,7 @@ def aligned(ours: Side, theirs: Side) -> dict[str, Pair]:
 
 
 def _dissimilarity(pair: Pair) -> tuple[bool, ...]:
+    """A sort key that prefers equal outputs, then no difference, then the same name."""
     return not pair.agrees, pair.difference is not None, pair.ours.name != pair.theirs.name
 
 
@@ -169,6 +174,7 @@ def _pair(ours: Side, own: onnx.NodeProto, theirs: Side, other: onnx.NodeProto) 
 def _differences(
     ours: Side, own: onnx.NodeProto, theirs: Side, other: onnx.NodeProto
 ) -> list[Difference]:
+    """List how the attributes, subgraphs and constants of `other` differ from those of `own`."""
     found: list[Difference] = []
     inside, inside_theirs = _nodes_inside(own), _nodes_inside(other)
     ops, their_ops = ([node.op_type for node in nodes] for nodes in (inside, inside_theirs))
@@ -185,6 +191,7 @@ def _differences(
     # Changed Gemm attributes prove no fault: the weights may be scaled or transposed to match.
     if own.op_type == "Gemm" and found:
         return [Difference(x.cause, x.text, can_hide=False) for x in found]
+    # Skip a dropout's constants, which are its ratio and its training switch.
     if own.op_type == "Dropout":
         return found
     constants, own_constants = theirs.constants(other), ours.constants(own)
@@ -194,6 +201,8 @@ def _differences(
         if old.size != new.size:
             found.append(Difference("structure", f"its {name} has another shape", can_hide=False))
         elif not is_same_weight(new, old):
+            # Tell data (floats, one-byte values, a Gather's table) from other integers, such as
+            # shapes and axes.
             is_table = own.op_type == "Gather" and index == 0 and own.input[0] in own_constants
             is_data = new.dtype.kind == "f" or new.dtype.itemsize == 1 or is_table
             is_data = is_data or own.op_type in _READ_INTEGERS_AS_DATA
@@ -205,6 +214,10 @@ def _differences(
 def _attribute_differences(
     before: dict[str, Any], after: dict[str, Any], is_in_body: bool
 ) -> Iterator[Difference]:
+    """Compare the model's attributes (`before`) with the other file's (`after`).
+
+    `is_in_body` says that their nodes are in a subgraph, such as a branch of an If.
+    """
     for name in sorted((before.keys() | after.keys()).difference(_WITHOUT_EFFECT)):
         old: Any = before.get(name)
         new: Any = after.get(name)
@@ -216,6 +229,7 @@ def _attribute_differences(
 
 
 def _nodes_inside(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """The nodes of this node's subgraphs at any depth, except Constant and Identity."""
     inner = [each for body in subgraphs_of(node) for each in body.node]
     nodes = [found for each in inner for found in (each, *_nodes_inside(each))]
     return [each for each in nodes if each.op_type not in ("Constant", "Identity")]
@@ -231,6 +245,7 @@ def changed_elements(new: Array, old: Array) -> Array:
     if old.dtype.kind != "f" or new.dtype.kind != "f":
         return np.asarray(new != old)
     new, old = (x.astype(np.float32, copy=False).clip(-HUGE, HUGE) for x in (new, old))
+    # Take the typical magnitude, with the median estimated from about a thousand elements.
     usual = min(rms(old), float(np.median(np.abs(old[:: old.size // 1000 | 1])))) if old.size else 0
     return ~np.isclose(new, old, rtol=_ROUNDING, atol=_ROUNDING * usual, equal_nan=True)
 

@@ -1,6 +1,7 @@
 """Compares an ONNX file with a model, which is another file or a PyTorch module.
 
-Their nodes and names need not correspond.
+Their nodes and names need not correspond. A *case* holds one batch of inputs, the model's outputs
+for it, and their error bounds.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,7 @@ from samegraph.parity.reference_data import Case
 from samegraph.plugins import load_plugin
 from samegraph.results.records import Parity
 
+# The factors by which the first batch's float inputs are multiplied, to make further batches.
 _SCALES = (1 / 16, 16, 256)
 # The cap on bounds that have no float64 reference, so that quantisation error cannot pass as noise.
 _WIDEST_WITHOUT_REFERENCE = 100 * MIN_BOUND
@@ -52,7 +54,7 @@ class ModelComparison:
     renamed: dict[str, str]
     """Maps the names of the model's inputs to the other file's."""
     fixed: Sequence[str] = ()
-    """The inputs that are never scaled."""
+    """The inputs, such as lengths, that must keep their given values and so are never scaled."""
 
     def __post_init__(self) -> None:
         graph, source = self.graph, self.source
@@ -62,6 +64,7 @@ class ModelComparison:
         )
         declared = onnx.load(self.other, format="protobuf", load_external_data=False).graph.output
         self._their_outputs = [value.name for value in declared]
+        # Pair the outputs by name if the other file has all the model's names, or else in order.
         by_name = set(graph.outputs) <= set(self._their_outputs)
         theirs = graph.outputs if by_name else self._their_outputs
         self._outputs = dict(zip(graph.outputs, theirs, strict=False))
@@ -105,6 +108,7 @@ class ModelComparison:
         if floats := perturbable(first.inputs):
             scales = list(_SCALES)
             has_graph = not self.graph.unsupported_reason
+            # Try much larger inputs too if the outputs hardly depend on the inputs.
             if has_graph and not sensitivity.has_signal(self.reference, first, others[0]):
                 scales += [2.0**16, 2.0**24]
             free = {name: x for name, x in floats.items() if name not in self.fixed}
@@ -151,6 +155,10 @@ class ModelComparison:
         return FileComparison(ours, theirs, tolerance)
 
     def _failure(self, case: Case, output: str, finding: Finding, label: str) -> Parity:
+        """The verdict on an output that is out of bounds, with its cause if that can be found.
+
+        `label` is the phrase from `_cases` that describes the inputs.
+        """
         finding = replace(finding, what=f"its output {self._outputs[output]}{label}")
         parity = finding.as_failure("against", str(finding))
         if in_training := self._as_training_export(parity, case):
@@ -199,10 +207,12 @@ class ModelComparison:
 
 
 def _agrees(case: Case, outputs: Arrays) -> bool:
+    """Whether all these outputs are within the case's bounds."""
     return not unconfirmed(case, outputs).expected[OUTPUT]
 
 
 def _differ(first: Case, second: Case) -> bool:
+    """Whether two cases' expected outputs are far enough apart to show the inputs' effect."""
     findings = compare(second, first.expected)
     return any(each.error >= sensitivity.MIN_SIGNAL * each.allowed for each in findings)
 

@@ -1,7 +1,8 @@
 """Finds the node at which one ONNX file starts to differ from another, even if outputs agree.
 
 `ours` is the model, and `theirs` is the other file. A tensor is *matched* if the opposite file has
-a tensor with the same values.
+a tensor with the same values. Two nodes are *paired* if they have the same operator and
+corresponding inputs (see `alignment.py`).
 """
 
 from collections import Counter
@@ -32,6 +33,7 @@ class Mismatch:
     """The file that the node is in. This is the other file, unless only the model has the node."""
     node: onnx.NodeProto
     cause: str
+    """One of "weights", "structure" and "overflow"."""
     text: str
 
 
@@ -57,6 +59,8 @@ class FileComparison:
         if overflow := self._overflow():
             return overflow
         own, other = _unmatched_before(ours, own_output), _unmatched_before(theirs, other_output)
+        # Of the nodes that lead to the mismatch, `lost` lists the operators that only the model
+        # has, and `added` those that only the other file has.
         own_ops, other_ops = (Counter(node.op_type for node in nodes) for nodes in (own, other))
         lost, added = list((own_ops - other_ops).elements()), list((other_ops - own_ops).elements())
         changes = [change for node in other for change in self._changed_weights(node)]
@@ -77,6 +81,7 @@ class FileComparison:
         return None
 
     def _overflow(self) -> Mismatch | None:
+        """Find the other file's first node that overflows float16 from finite inputs."""
         for node in self._theirs.nodes:
             for name in node.output:
                 array = self._theirs.values.get(name)
@@ -92,7 +97,10 @@ class FileComparison:
         return None
 
     def _fault_of(self, node: onnx.NodeProto, is_rewritten: bool) -> Difference | None:
-        """Find what is wrong with a node whose inputs are matched but whose output is not."""
+        """Find what is wrong with a node whose inputs are matched but whose output is not.
+
+        `is_rewritten` says that the two files use different operators on the way to the mismatch.
+        """
         ours, theirs = self._ours, self._theirs
         # Do not blame the structure of a reshape or of arithmetic in a rewritten graph. A rewrite
         # adds such intermediate nodes, whose results the model lacks.
@@ -129,6 +137,9 @@ class FileComparison:
             if each.agrees and (mismatch := self._hidden_at(each)):
                 return mismatch
         for node in theirs.nodes:
+            # Report a changed weight only if most of its nonzero values are unchanged, and no other
+            # change compensates for it. The outputs agree, so an unmatched tensor next to the node
+            # means compensation, unless a masking operator discards the difference.
             inputs_differ = not all(map(theirs.is_matched, theirs.operands(node)))
             output_differs = not theirs.is_matched(node.output[0])
             is_compensated = inputs_differ or (output_differs and not _is_masked(theirs, node))
@@ -140,6 +151,10 @@ class FileComparison:
         return _unmatched_clamp(theirs, ours) or _unmatched_clamp(ours, theirs)
 
     def _hidden_at(self, pair: Pair) -> Mismatch | None:
+        """Find a hidden difference at two paired nodes whose outputs agree.
+
+        It is either in the nodes themselves, or before an input that they mask out on this batch.
+        """
         theirs = self._theirs
         differing = [name for name in theirs.operands(pair.theirs) if not theirs.is_matched(name)]
         if pair.difference and pair.difference.can_hide and not differing:
@@ -207,6 +222,7 @@ def _earliest(side: Side, nodes: list[onnx.NodeProto]) -> Iterator[onnx.NodeProt
 def _limits(side: Side, node: onnx.NodeProto) -> set[float]:
     """The nonzero values at which a node clamps its input."""
     attributes = attributes_of(node, side.trace.model)
+    # A fused node, such as ONNX Runtime's FusedConv, holds a Clip's limits in its attributes.
     found = list(attributes["activation_params"]) if attributes.get("activation") == b"Clip" else []
     if node.op_type in ("Clip", "Max", "Min"):
         found += [x for name, x in attributes.items() if name in ("min", "max")]

@@ -22,6 +22,7 @@ def training_node(path: Path) -> TrainingNode | None:
     constants = Constants(model, path, set())
     for node in model.graph.node:
         if node.op_type == "BatchNormalization":
+            # Before opset 14 there is no `training_mode`, and extra outputs mark training.
             if attributes_of(node, model).get("training_mode") or len(node.output) > 1:
                 return TrainingNode(model, node, "uses the batch's statistics")
         elif node.op_type == "Dropout" and len(node.input) > 2:

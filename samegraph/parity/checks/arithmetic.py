@@ -21,6 +21,7 @@ _MATRIX_SIZE = 64
 # Use larger matrices on a GPU. For small ones, an autotuner may not choose the tensor cores.
 _MATRIX_SIZE_ON_A_GPU = 512
 _CONV_1X1 = {"kernel": (1, 1), "strides": (1, 1), "pads": (0,) * 4, "dilations": (1, 1)}
+# A probe is a graph of one product, whose exact result is known.
 # By operator: its name in messages, the spatial shape of its input, and its attributes.
 _PROBES: dict[str, tuple[str, tuple[int, ...], dict[str, Any]]] = {
     "Gemm": ("matrix products", (), {"transpose_b": True}),

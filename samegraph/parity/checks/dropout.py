@@ -31,6 +31,10 @@ def check_dropout(builder: ProgramBuilder, graph: Graph) -> list[Finding]:
 
 
 def _check(builder: ProgramBuilder, node: Node, of_constant: bool = False) -> list[Finding]:
+    """Run one dropout twice on ones, and check its masks, its scale and its gradient.
+
+    With `of_constant`, it drops from a constant, and the result multiplies a parameter.
+    """
     ones = np.ones(_SHAPE, np.float32)
     keep = 1 - node.attributes["ratio"]
     nodes = [replace(node, inputs=("ones",), output="dropped")]
@@ -47,6 +51,7 @@ def _check(builder: ProgramBuilder, node: Node, of_constant: bool = False) -> li
     kept, kept_again = output != 0, second[OUTPUT]["dropped"] != 0
 
     def share(what: str, events: np.ndarray, chance: float) -> Finding:
+        """Compare the fraction of true `events` with the probability that each should have."""
         allowed = _DEVIATIONS * math.sqrt(chance * (1 - chance) / events.size)
         return Finding(node, "forward", what, abs(float(events.mean()) - chance), allowed)
 

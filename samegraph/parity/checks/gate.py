@@ -1,7 +1,9 @@
 """Checks one backend against the reference data, from single nodes up to the whole program.
 
 The *reference* is the model's graph, evaluated in float64. Its data is a set of *cases*: each a
-graph, its inputs, the expected results and their error bounds. See docs/reference/parity.md.
+graph, its inputs, the expected results and their error bounds. A *part* is one of the gate's
+checks, such as "nodes" or "program", and a *finding* is one error with its bound. A *narrow*
+precision is tf32, fp16 or bf16. See docs/reference/parity.md.
 """
 
 import math
@@ -29,6 +31,7 @@ from samegraph.results.records import Parity
 _Executable = TypeVar("_Executable", bound=Executable)
 _Check = tuple[str, list[Finding]]
 """The name of one part of the gate, and its findings."""
+# `enlarged` takes a bound up to this to come from rounding alone, and not from flipped decisions.
 _WIDEST_SMOOTH_BOUND = 0.01
 
 
@@ -43,12 +46,16 @@ def check_parity(
     `program` returns the program that will be timed for `graph`, but with dropout off.
     """
     try:
+        # A model without a canonical graph has no reference in inference. In training it is a
+        # PyTorch module, which serves as its own reference in float64.
         if graph.unsupported_reason and not graph.training:
             return _unverified(program(), reference_data)
         checks = _checks(builder, graph, reference_data, program)
         parity = judge(checks, graph, reference_data.precision)
     except OptimizerFault as error:
         return findings.load_failure(error)
+    # Agreeing with a wrong or insensitive reference is no pass, so return the verdict on the
+    # reference instead. Keep the measurements of how near the errors came to their bounds.
     if parity.verdict == Verdict.PASS and (reference_error := reference_data.reference_error):
         return replace(reference_error, margins=parity.margins, node_shares=parity.node_shares)
     return parity
@@ -58,6 +65,7 @@ def judge(checks: Iterable[_Check], graph: Graph, precision: Precision) -> Parit
     """Return the verdict on a sequence of checks, stopping at the first check that fails."""
     margins: dict[str, dict[str, float]] = {}
     shares: dict[str, float] = {}
+    # The checks in which rounding left only the tensors' norms to compare.
     by_size: list[str] = []
     for part, found in checks:
         if is_narrow(precision):
@@ -81,6 +89,7 @@ def _unverified(executable: Executable, reference_data: ReferenceData) -> Parity
     parity = reference_data.reference_error
     case = reference_data.program()
     assert parity is not None
+    # The stored detail ends "differ from those of ...", and this completes it with the distance.
     if case and parity.verdict == Verdict.SKIPPED:
         worst = max(compare(case, observe(executable, case.inputs)), key=lambda x: x.error)
         parity.detail = f"{parity.detail} by {worst.error:.1e} ({worst.absolute:.1e} absolute)"
@@ -106,8 +115,11 @@ def _checks(
     position = {node.output: index for index, node in enumerate(graph.nodes)}
     yield "nodes", sorted(found, key=lambda each: position[each.node.output] if each.node else 0)
     yield "dropout", check_dropout(builder, graph)
+    # The remaining parts need the whole program's case. There is none if, for example, a training
+    # graph has no parameters.
     if not (case and executable):
         return
+    # `missing_iteration` is set if the runner cannot take a whole training step.
     if graph.training and not executable.runner.missing_iteration:
         yield "optimizer", check_optimizer(builder)
     yield "program", _check_program(executable, case)
@@ -115,6 +127,8 @@ def _checks(
     # already passed them in fp32.
     if is_narrow(data.precision):
         return
+    # These last two parts have cases only where "program" would not reveal a fault. They use scaled
+    # inputs, and runs of consecutive nodes (see `reference/sensitivity.py`).
     for scaled in data.cases("rescaled"):
         yield "rescaled", _check_program(executable, scaled)
     found = []
@@ -146,6 +160,7 @@ def _check_iteration(executable: Executable, case: Case) -> list[Finding]:
     # backward pass. First overwrite the previous gradients, by a pass on inputs of zeros.
     has_no_update = executable.runner.target.optimizer.name == "none"
     if has_no_update:
+        # Keep fp16's loss scale, which `observe` would fit to the zeros.
         scale = executable.runner.loss_scale
         observe(executable, {name: np.zeros_like(array) for name, array in case.inputs.items()})
         executable.feed(case.inputs)
@@ -187,6 +202,8 @@ def enlarged(case: Case, graph: Graph, precision: Precision) -> Case:
         return max(least[kind], for_sums, smooth, bound * math.sqrt(growth))
 
     outputs = case.expected[OUTPUT]
+    # Grow the per-element scales (`exponents`) with the outputs. An output's floor, the minimum
+    # divisor of its error, is a norm, and so grows with the square root of the output's size.
     exponents = {
         name: np.broadcast_to(array, outputs[name].shape)
         for name, array in case.exponents.get(OUTPUT, {}).items()
@@ -207,7 +224,10 @@ def enlarged(case: Case, graph: Graph, precision: Precision) -> Case:
 
 
 def check_node_group(builder: ProgramBuilder, case: Case) -> Parity:
-    """The verdict on a program that is built from the case's own graph or file."""
+    """The verdict on a program that is built from the case's own graph or file.
+
+    After a failure, `execution/diagnosis.py` has this run on groups of nodes to locate the fault.
+    """
     try:
         found = compare(case, observe(builder.build(case.graph, case.source), case.inputs))
     except OptimizerFault as error:

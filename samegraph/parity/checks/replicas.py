@@ -78,6 +78,10 @@ def _mean(gradients: list[Arrays]) -> Arrays:
 def _check_step(
     program: ReplicatedExecutable, process: ProcessRank, data: list[ReferenceData]
 ) -> tuple[list[Finding], list[dict[str, int]]]:
+    """Run one step on this process's replicas, and return the findings and the checksums.
+
+    `data` has the reference data of every replica in all processes, by rank.
+    """
     cases = [case for own in data if (case := own.program())]
     # Check nothing if a replica has no case. Its `reference_error` gives the reason.
     if len(cases) < len(data):

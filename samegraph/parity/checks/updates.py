@@ -21,6 +21,7 @@ STEP_LEARNING_RATE = 1.0
 
 At the rate used for timing, the update would be lost in the rounding of the weights.
 """
+# The learning rate of `OptimizerTrial`, and the shape of each of its weights.
 _TRIAL_RATE, _TRIAL_SHAPE = 0.1, (4, 64)
 # The sizes of the trial's weights and gradients. Gradients as small as epsilon reveal where in the
 # formula the optimiser adds epsilon.
@@ -32,6 +33,7 @@ def total_change(
 ) -> Array:
     """The total change that the optimiser makes to one weight, in one step for each gradient."""
     name, decay = optimizer.name, optimizer.weight_decay
+    # `first` and `second` are the optimiser's running moments of the gradient.
     change = first = second = np.zeros((), weight.dtype)
     if name == "none":
         return np.broadcast_to(change, weight.shape)
@@ -69,6 +71,8 @@ class OptimizerTrial:
         self._optimizer = target.optimizer
         self._random = np.random.default_rng(target.seed)
         weights = self._weights = self._draw()
+        # Each output is a copy of a weight. `with_cotangents` adds an input that supplies the
+        # output's gradient, which is therefore the weight's gradient too.
         self._copies = {name: f"copy of {name}" for name in weights}
         nodes = tuple(
             Node(copy, "Reshape", (name,), copy, {"shape": _TRIAL_SHAPE})
@@ -119,12 +123,16 @@ def check_optimizer(builder: ProgramBuilder) -> list[Finding]:
 
 
 def check_step(executable: Executable, case: Case, state: Arrays) -> list[Finding]:
-    """Compare one iteration's update with that which the reference's gradients would give."""
+    """Compare one iteration's update with that which the reference's gradients would give.
+
+    `state` holds the weights after an iteration at `STEP_LEARNING_RATE`.
+    """
     optimizer = executable.runner.target.optimizer
     gradients = case.expected[GRADIENT]
     share = clipped_share(optimizer, gradients)
     findings = []
     for name in reversed(executable.graph.parameters):
+        # `floor` is the minimum divisor of the relative error, for a gradient that is near zero.
         weight, after = executable.graph.weights[name], state[name]
         gradient, floor = gradients[name], case.floors.get(name, 0)
         if share < 1:

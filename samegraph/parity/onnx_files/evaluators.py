@@ -22,6 +22,8 @@ def _onnxruntime(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_cpu_mem_arena = False
     source: bytes | str = str(path)
+    # To get intermediate tensors, run the copy with the added outputs. It has no path, so ONNX
+    # Runtime must be told where its external data is.
     if not declared.issuperset(names):
         source = model.SerializeToString()
         key = "session.model_external_initializers_file_folder_path"

@@ -14,6 +14,7 @@ from samegraph.onnx_io.file import inputs_of, topologically_sorted
 from samegraph.parity.distance import relative_error, rms
 from samegraph.parity.onnx_files.evaluators import EVALUATORS
 
+# Operators that only select, move or convert values.
 REARRANGING = (
     *("Cast", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose"),
     "Unsqueeze",
@@ -52,6 +53,7 @@ def trace_file(path: Path, inputs: Arrays) -> Trace:
     model = onnx.load(path, format="protobuf", load_external_data=False)
     reached, nodes = set(inputs), []
     for node in topologically_sorted(model.graph):
+        # Shape and Size read only their input's shape, not its values.
         if reached.intersection(inputs_of(node)) and node.op_type not in ("Shape", "Size"):
             reached.update(node.output)
             nodes.append(node)
@@ -80,6 +82,8 @@ class TensorIndex:
         For speed, the candidates are first ranked on a subset of their elements.
         """
         flat = array.reshape(-1)
+        # Sample about 2,000 elements, and skip any tensor whose RMS differs by more than four
+        # times.
         step = array.size // 2000 | 1
         own = _magnitude(array)
         sampled = [

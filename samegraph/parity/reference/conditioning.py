@@ -22,6 +22,7 @@ Evaluate = Callable[[Graph, Node, list[Array]], Sequence[Array]]
 
 # These operators pass values on unchanged, so a threshold after them applies to their input too.
 _SELECTING = ("Concat", "MaxPool", "Reshape", "Transpose", "Slice")
+# Operators whose third input is a bias: along axis 1 for these, and the last axis for the next.
 _CHANNELS_FIRST = ("Conv", "ConvTranspose", "BatchNormalization", "GroupNormalization")
 _CHANNELS_LAST = ("Gemm", "LayerNormalization")
 _LONGEST_PATH = 8  # nodes, from a bias to its threshold
@@ -96,6 +97,7 @@ def _thresholds(graph: Graph) -> dict[str, list[float]]:
 
 def _jumps(graph: Graph, node: Node) -> list[float]:
     """The input values at which the node's result or gradient jumps."""
+    # A comparison with a scalar constant jumps there, unless the constant stands for infinity.
     if node.op in ("Less", "LessOrEqual", "Max", "Min"):
         constants = [graph.weights[name] for name in node.inputs if name in graph.weights]
         return [float(x.item()) for x in constants if x.size == 1 and abs(x.item()) < HUGE]
@@ -121,6 +123,7 @@ class _BiasSearch:
         for name in node.inputs:
             own = self._graph.types[name].shape
             if node.op == "Add" and name in self._free:
+                # Take the parameter's longest axis, and find its index after broadcasting.
                 axis = len(shape) - len(own) + int(np.argmax(own)) if own else 0
                 if bias := self._along(name, shape, axis, False):
                     return bias
@@ -131,6 +134,7 @@ class _BiasSearch:
         return None
 
     def _along(self, name: str, shape: tuple[int, ...], axis: int, of_norm: bool) -> _Bias | None:
+        """The named weight as a bias, if it can be shifted and has one value for each index."""
         fits = name in self._free and shape and self._graph.types[name].size == shape[axis]
         return _Bias(name, axis, of_norm) if fits else None
 
@@ -152,6 +156,7 @@ def _best_shift(tensors: list[Array], bias: _Bias, thresholds: list[float]) -> A
     rows = np.hstack([np.moveaxis(x, bias.axis, 0).reshape(channels, -1) for x in tensors])
     if not np.isfinite(rows).all():
         return np.zeros(channels)
+    # Give each channel a minimum spread, so that a constant channel can be shifted too.
     spread = np.maximum(rows.std(1, keepdims=True), rms(rows) / 100)
     middle = np.zeros_like(spread)
     # After batch norm, raise the mean until the ReLU turns off only a tenth of the values. With

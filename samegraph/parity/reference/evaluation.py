@@ -1,6 +1,7 @@
 """Evaluates the canonical graph in float64, as the reference that backends are compared with.
 
 Results are returned as *cases*: a graph, its inputs, the expected results and their error bounds.
+A *source* is the PyTorch module or ONNX file that the graph came from.
 """
 
 import gc
@@ -27,6 +28,7 @@ from samegraph.plugins import load_plugin
 
 _MANY_PARAMETERS = 10_000_000
 _WithBounds = Callable[[ProgramBuilder, Case, str, Precision], Case]
+"""Sets a case's bounds, given the float32 builder, the case, the device and the precision."""
 
 
 class ReferenceBuilder(ProgramBuilder):
@@ -119,6 +121,7 @@ class Reference:
             self._add(data, "nodes", case, with_node_bounds)
 
     def _add(self, data: ReferenceData, part: str, case: Case, with_bounds: _WithBounds) -> Path:
+        """Store a case that has fp32 bounds, adding the bounds for the precision of `data`."""
         case = _for_storage(case, data.precision)
         bounds = None
         if is_narrow(data.precision):
@@ -128,6 +131,7 @@ class Reference:
         return data.add(part, case, bounds)
 
     def _exactly(self, graph: Graph, inputs: Arrays, source: Source | None = None) -> Case:
+        """Run the graph in float64, and return a case that has no bounds yet."""
         expected = observe(self.float64_builder.build(graph, source), inputs)
         floors = gradient_floors(graph, expected.get(GRADIENT, {}))
         floors |= statistic_floors(graph, expected.get(STATISTIC, {}))

@@ -14,6 +14,7 @@ from samegraph.parity.reference_data import Case
 from samegraph.plugins import load_plugin
 from samegraph.results.records import Parity
 
+# The largest relative error at which a tensor of the export can count as equal to the module's.
 _SAME = 1e-4
 # Blame a call only if it multiplies the error by this much. Otherwise the fault may be earlier.
 _JUMP = 10
@@ -55,13 +56,15 @@ def _first_departing(record: Any, exported: TensorIndex, tolerance: float) -> An
     """Find the first PyTorch call that the export gets wrong, of those that feed a wrong output.
 
     The export has tensors that equal that call's inputs, but none that equals its result. `record`
-    lists the module's calls and their tensors. Returns None if no call is clearly at fault.
+    (a `zoo.calls.Record`) lists the module's calls and their tensors. Returns None if no call is
+    clearly at fault.
     """
 
     @cache
     def error_of(index: int) -> float:
         return exported.nearest(record.tensors[index])[0]
 
+    # Walk back from the outputs through wrong tensors, so the last suspect is the earliest call.
     leading, suspects = set(record.outputs), []
     for call in reversed(record.calls):
         if wrong := [x for x in call.outputs if x in leading and error_of(x) > tolerance]:

@@ -1,4 +1,9 @@
-"""Generates all the reference data for one model in one mode."""
+"""Generates all the reference data for one model in one mode.
+
+The data is a set of *cases*: each a graph, its inputs, the expected results and their error bounds.
+A *source* is the PyTorch module or ONNX file that the graph came from. The reference is
+*insensitive* if comparing a backend with it would not reveal a fault.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +21,8 @@ from samegraph.parity.reference.source_check import reference_error
 from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.results.records import Parity
 
+# The largest relative difference between a module's float32 and float64 outputs at which it can
+# still be its own reference.
 _SAME_DRAWS = 1e-3
 _NOT_FINITE = "the reference's own results are not finite on these inputs"
 
@@ -59,6 +66,7 @@ def generate_reference_data(
             insensitive = inconclusive("the module's own rounding error is too large to check it")
     elif mismatch := _add_sensitive_cases(reference, program, other, source, data):
         return mismatch
+    # Each further replica needs only the whole program's case, on its own batch.
     for rank, batch in enumerate(batches[1:], start=1):
         own = data.of_replica(rank)
         case = reference.program(program.graph, batch, source)

@@ -22,6 +22,7 @@ from samegraph.parity.isolation import LOSS_NODE, with_cotangents
 from samegraph.parity.onnx_files.tracing import trace_file
 from samegraph.parity.perturbation import perturbable
 
+# The most that `_without_ties` adds to a value, as a fraction of the tensor's RMS.
 _JITTER = 1e-3
 
 
@@ -32,6 +33,7 @@ class Group:
     graph: Graph
     inputs: Arrays
     source: Source | None = None
+    """The group's own ONNX file, if it was extracted from a file."""
 
 
 class Groups(Protocol):
@@ -55,7 +57,8 @@ class GraphGroups:
     def group(self, names: Collection[str]) -> Group:
         """Extract these nodes.
 
-        In training, the group's inputs become parameters, and its outputs get random cotangents.
+        In training, the group's inputs become parameters, and its outputs get random cotangents:
+        inputs that supply the loss's gradient with respect to each output.
         """
         whole = self._graph
         chosen = set(names)
@@ -64,6 +67,7 @@ class GraphGroups:
         read = {name for node in whole.nodes if node.name not in chosen for name in node.inputs}
         outputs = tuple(name for name in made if name in read or name in whole.outputs)
         leaves = [x for x in dict.fromkeys(x for n in nodes for x in n.inputs) if x not in made]
+        # The second number separates this random stream from those of the other checks.
         random = np.random.default_rng([self._seed, 6])
         weights = {name: whole.weights[name] for name in leaves if name in whole.weights}
         inputs = {name: self._values[name] for name in leaves if name not in weights}
@@ -144,6 +148,7 @@ class FileGroups:
             [embedded(x, self._trace.path) for x in whole.graph.initializer if x.name in needed],
         )
         settings = {"opset_imports": whole.opset_import, "functions": whole.functions}
+        # Before IR version 4, every initializer also had to be an input of the graph.
         return helper.make_model(graph, ir_version=max(whole.ir_version, 4), **settings), inputs
 
 

@@ -1,7 +1,9 @@
 """Sets the error bounds, from measurements of how much rounding changes each result.
 
 A result's noise is how far it moves between float32 runs whose inputs and weights differ by a few
-roundings. Its bound is a multiple of that noise.
+roundings. Its bound is a multiple of that noise. One *rounding* is a relative error of 2**-24 in
+float32, and more in a *narrow* precision (tf32, fp16 or bf16). A tensor's *floor* is the minimum
+divisor of its relative error, and its *exponents* give each element a scale (`parity/scales.py`).
 
 The distance between the float32 and float64 results widens only a whole program's bounds, and only
 up to `_MAX_SYSTEMATIC_BOUND`. Otherwise a fault in PyTorch, which computes both, would widen the
@@ -32,7 +34,9 @@ from samegraph.parity.scales import element_exponents
 _NOISE_MULTIPLE, _JUMP_MULTIPLE = 5, 2
 # For a narrow precision: the perturbation and the minimum bound, in roundings of that precision.
 _NARROW_SIZE, _NARROW_ROUNDINGS = 0.5, 8
+# A float64 bound, as a fraction of the float32 bound.
 _FLOAT64_SHARE = 2.0**-15
+# How many pairs of oppositely perturbed runs measure a whole program's noise.
 _PROGRAM_PAIRS = 3
 # Enlarge a whole program's perturbations by this factor, so that they flip every decision (such as
 # which value is a maximum) that rounding could flip.
@@ -40,6 +44,7 @@ _EXAGGERATION = 4
 # An element's error may be this many times its own measured noise. Nodes get more, because their
 # one perturbed run underestimates the noise more than a program's six runs do.
 _NODE_ELEMENT_MULTIPLE, _PROGRAM_ELEMENT_MULTIPLE = 256, 64
+# The fraction of a node's elements whose scale may have come out small only by chance.
 _SMALL_BY_CHANCE = 1e-3
 # The relative error that is assumed for cuDNN's Winograd convolutions.
 _WINOGRAD_ERROR = 4e-3
@@ -62,6 +67,7 @@ def with_node_bounds(
     """
     graph, inputs = case.graph, case.inputs
     executable = builder.build(graph)
+    # The second number separates this random stream from those of the other checks.
     random = np.random.default_rng([builder.target.seed, 4])
     # Perturb only the inputs of differentiable nodes. Flipping the result of a comparison or a
     # Floor would say nothing about noise.
@@ -72,6 +78,7 @@ def with_node_bounds(
     changed = perturbed({name: x for name, x in leaves.items() if name in smooth}, size, random)
     moved = _observe_changed(executable, inputs, changed)
     del changed
+    # Map each tensor to its node. It has only one, since the nodes are unconnected.
     owners = {name: node for node in graph.nodes for name in node.inputs} | producers_of(graph)
     inexact = {name for x in _winograd_nodes(graph, device) for name in (x.output, *x.inputs[:2])}
     floors = dict(case.floors)
@@ -146,6 +153,8 @@ def with_program_bounds(
     # Allow for the distance from float32 to float64. A long sum, such as a softmax over a
     # vocabulary, loses its small terms alike in every run, so perturbation misses that error.
     _widen(bounds, errors_between(plain, case.expected, floors), graph, _MAX_SYSTEMATIC_BOUND)
+    # Allow for the error of long sums in the backward pass. Record that allowance separately, since
+    # it grows when the case is used at a larger batch size.
     sum_bounds = {}
     if inexact := sums.with_sum_errors(graph):
         moved = observe(builder.build(inexact), inputs)

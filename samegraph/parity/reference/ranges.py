@@ -17,11 +17,15 @@ from samegraph.parity.distance import MIN_BOUND, ROUNDOFF
 
 ELEMENTWISE = ("Sigmoid", "Tanh", "Erf", "Softplus", "Elu", "Gelu")
 """The elementwise operators whose error is absolute."""
+# The other operators whose error is absolute. `GATES` names the recurrent layers.
 _OTHERS = ("LogSoftmax", "SoftmaxCrossEntropyLoss", *GATES)
 RANGE_ERROR = 2 * ROUNDOFF
 """The absolute error that such a kernel is assumed to make."""
 RANGE_FLOOR = 4 * RANGE_ERROR / MIN_BOUND
-"""The floor of one element at which `MIN_BOUND` allows four times `RANGE_ERROR`."""
+"""The floor, or minimum divisor of a relative error, for one element of such a result.
+
+With this divisor, `MIN_BOUND` allows an absolute error of four times `RANGE_ERROR`.
+"""
 
 
 def range_floor(graph: Graph, node: Node) -> float:

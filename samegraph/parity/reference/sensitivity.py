@@ -1,6 +1,7 @@
 """Extra cases for a program whose own results would not show a fault in it.
 
-Its outputs may hardly depend on its inputs, or its depth may magnify rounding errors.
+Its outputs may hardly depend on its inputs, or its depth may magnify rounding errors. A *case*
+holds a graph, its inputs, the expected results and their error bounds.
 """
 
 from collections.abc import Iterator
@@ -19,9 +20,14 @@ from samegraph.parity.reference_data import Case
 
 MIN_SIGNAL = 10
 """Outputs depend on the inputs if another batch moves them by this many times their bound."""
+# For `is_noisy`: the widest useful bound, and the fraction of the gradients (or of the running
+# statistics) whose bounds may be wider.
 _WIDEST_USEFUL_BOUND, _MAX_WIDE_SHARE = 0.1, 0.1
+# The factors for the inputs, in the order in which `rescaled` tries them.
 _SCALES = (2.0**4, 2.0**8, 2.0**12, 2.0**16, 2.0**24, 2.0**32, 2.0**-4, 2.0**-8)
+# `rescaled` considers a factor only if another batch moves an output by this relative amount.
 _CLEAR_SIGNAL = 0.02
+# In nodes: the length at which a segment is no longer split, and the overlap of its two halves.
 _SHORTEST_SEGMENT, _OVERLAP = 5, 4
 
 
@@ -96,6 +102,7 @@ def segments(reference: Reference, groups: Groups, names: list[str]) -> Iterator
         case = group_case(reference, groups.group(half))
         if case is None or case.graph.unsupported_reason:
             continue
+        # A segment has no second batch, so make one by changing its inputs by about 50%.
         random = np.random.default_rng([reference.seed, 7])
         other = case.inputs | perturbed(perturbable(case.inputs), 0.5, random)
         is_sensitive = not is_noisy(case) and has_signal(reference, case, other)

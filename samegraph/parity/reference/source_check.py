@@ -21,7 +21,9 @@ from samegraph.parity.reference_data import Case
 from samegraph.parity.scales import for_narrow_precision
 from samegraph.results.records import Parity
 
+# The bound for a module whose export rounded no constant, when both run in float64.
 _EXACT_BOUND = 1e-9
+# The minimum bound for outputs that were recorded in float16: four float16 roundings.
 _HALF_PRECISION_BOUND = 2.0**-9
 
 
@@ -36,12 +38,14 @@ def reference_error(
     """Return a verdict if the graph differs from its module, its file or the `recorded` outputs.
 
     A module is compared in the graph's own mode. A file and the `recorded` outputs (from
-    `--expect`) are compared in inference.
+    `--expect`) are compared in inference. `program` is the whole graph's case (its inputs, expected
+    results and bounds), or None for a training graph without parameters.
     """
     if graph.unsupported_reason:  # the module itself is the reference
         return None
     if source.module and program and (mismatch := _against_module(reference, program, source)):
         return mismatch
+    # Check the file only if there was no module to check, since the file is that module's export.
     checks_file = source.file and not (source.module and program)
     if not (checks_file or recorded):
         return None
@@ -58,6 +62,7 @@ def _as_overflow(reference: Reference, program: Case, mismatch: Parity) -> Parit
 
     The source runs in float32, where it may overflow although the reference does not.
     """
+    # A failure's `error` is None if the error was not finite.
     if mismatch.verdict != Verdict.FAIL or mismatch.error is not None:
         return None
     if not (found := reference.first_overflow(program, Precision.FP32)):
@@ -70,8 +75,8 @@ def _as_overflow(reference: Reference, program: Case, mismatch: Parity) -> Parit
 def _against_module(reference: Reference, program: Case, source: Source) -> Parity | None:
     """Compare the reference with the PyTorch module.
 
-    An exact source is compared in float64. Any other keeps the case's float32 bounds, because an
-    export rounds its constants to float32.
+    If the export rounded no constant (`source.is_exact`), the two are compared in float64.
+    Otherwise the case keeps its float32 bounds, since the export's constants are float32.
     """
     graph, inputs = program.graph, program.inputs
     module = (reference.float64_builder if source.is_exact else reference.float32_builder).build(
@@ -101,6 +106,7 @@ def _against_file(program: Case, path: Path) -> Parity | None:
             return None
         errors.append(f"{name} differs at {next(iter(program.expected[OUTPUT]))}")
         results.append(values)
+    # Fail only if every engine ran and disagreed, since one engine alone may have a bug.
     if len(results) < len(EVALUATORS):
         detail = f"no engine confirms how the file was read ({'; '.join(errors)})"
         return Parity(verdict=Verdict.INCONCLUSIVE, part="source", detail=detail)

@@ -26,6 +26,7 @@ from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.parity.scales import element_exponents
 from samegraph.results.records import Parity
 
+# The minimum bound for failing such a file against its module or the user's recorded outputs.
 _PLAINLY_WRONG = 0.01
 # Treat a large fraction of the elements as small by chance (see `scales.py`). The weights are not
 # perturbed here, so the noise says little about any one element.
@@ -41,6 +42,7 @@ def case_from_file(graph: Graph, path: Path, inputs: Arrays, seed: int) -> Case:
     bounded = _bounded_outputs(path)
     bounds, floors, exponents = {}, {}, {}
     for name, array in outputs.items():
+        # A floor is the minimum divisor of a relative error. `ranges.py` says why these need one.
         floor = RANGE_FLOOR if name in bounded else 0
         floors[name] = floor * math.sqrt(array.size)
         noise = relative_error(moved[name], array, floors[name])
@@ -92,11 +94,13 @@ def without_reference(
         return mismatch
     data.add("program", replace(case, expected={OUTPUT: recorded}) if recorded else case)
     other = "the recorded values" if recorded else next(iter(EVALUATORS))
+    # `checks/gate.py` completes this sentence with each backend's distance.
     return Parity(detail=f"{reason}. Its outputs differ from those of {other}")
 
 
 def _is_quantised(path: Path) -> bool:
     nodes = onnx.load(path, format="protobuf", load_external_data=False).graph.node
+    # "uantize" matches both QuantizeLinear and DequantizeLinear.
     return any("uantize" in node.op_type or node.op_type.endswith("NBits") for node in nodes)
 
 
