@@ -1,4 +1,4 @@
-"""The interface to a framework's engine for data parallelism, and a default without one."""
+"""The interface to a framework's data parallelism, such as DDP, and a fallback without it."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -61,7 +61,7 @@ class IndependentReplicas(DataParallelRunner):
         super().__init__(first.program, first.target)
         self._replicas, self.count = runners, len(runners)
         self.biased_running_variance = first.biased_running_variance
-        self.missing_iteration = first.missing_iteration
+        self.missing_iteration = first.missing_iteration  # why it cannot train, if it cannot
         self.clips_gradients, self.warm_up_ms = first.clips_gradients, first.warm_up_ms
 
     @property
@@ -157,9 +157,10 @@ class ReplicatedExecutable(Executable):
         return self._layout.restore(self.runner.state_of(replica))
 
     def _has_finite_gradients(self) -> bool:
-        """Test whether a step changes each replica's weights, as a step that overflows is skipped.
+        """Whether a step changes each replica's weights, which means that its gradients are finite.
 
-        After an all-reduce, either all replicas skip the step or none does.
+        Loss scaling skips a step that overflows, and after an all-reduce it does so on all.
+        This alters the weights and the learning rate, so the caller restarts afterwards.
         """
         before = self.runner.state()
         # Use a large rate, so that the update is not lost to rounding.

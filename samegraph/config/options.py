@@ -34,7 +34,7 @@ class SweepOptions(OptionGroup):
         (),
     )
     batch_size: tuple[int, ...] = option(
-        "the batch size; a list runs each (default: the model's own, else 2; for `latency`, 1)",
+        "samples per replica; a list runs each (default: the model's own, else 2; `latency`: 1)",
         "N",
         (),
         valid_size,
@@ -194,7 +194,7 @@ class TimingOptions(OptionGroup):
         "run the rounds N times, in new processes (default: 1)", "N", 1, whole_number(1, 1000), True
     )
     num_batches: int | None = option(
-        "time each phase (such as forward) at least N times, summed over all rounds",
+        "time at least N calls of each phase (such as forward), across the rounds",
         "N",
         check=whole_number(1, 10**7),
     )
@@ -250,7 +250,9 @@ class StudyOptions(OptionGroup):
     study: str | None = option("read options and sweeps from a TOML file", "PATH")
     dry_run: bool = switch("list each combination of model, batch size and mode without running")
     resume: bool = switch("keep the finished results in the --json file, and run the rest")
-    cluster: str | None = option("run on a Ray cluster: local, auto or HOST:PORT", "ADDRESS")
+    cluster: str | None = option(
+        "use Ray: local (start it), auto (join it) or HOST:PORT", "ADDRESS"
+    )
 
 
 class OutputOptions(OptionGroup):
@@ -262,5 +264,5 @@ class OutputOptions(OptionGroup):
     csv_file: str | None = option("append the results to a CSV file shared by runs", "PATH")
     html: str | None = option("write the results as one HTML page, with plots", "PATH")
     reproducers: str | None = option(
-        "save failing nodes as ONNX files in this folder (default: with the logs)", "PATH"
+        "save failing operators as ONNX files in this folder (default: in the cache's logs)", "PATH"
     )

@@ -79,6 +79,8 @@ class BackendSession:
         """The layout that was chosen, which later workers use too."""
         self.usual_layout: str | None = None
         """The layout that the backend takes when it does not choose by timing."""
+        self.has_timed_layouts = False
+        """Whether it timed the layouts in this run, rather than finding their times cached."""
         self.needs_cold_start = False
         """Whether the start-up times must be those of a process that built one program only."""
 
@@ -291,6 +293,7 @@ class BackendSession:
         self.layout = built.layout
         self._layouts = [built.layout]
         if built.layout_ms:
+            self.has_timed_layouts = True
             row.data_format_ms = built.layout_ms
             write_atomically(file, json.dumps(built.layout_ms))
         if self.needs_cold_start and built.layout != layouts[0]:

@@ -180,7 +180,7 @@ class UserModel:
     def _usable_examples(self) -> Arrays:
         """The module's example inputs whose values matter, resized to the batch.
 
-        An example of all zeros or all ones is taken as a placeholder, unless `--expect` is given.
+        An example of one repeated value is taken as a placeholder, unless `--expect` is given.
         """
         usable = {}
         for name, kind in self._inputs.types.items():

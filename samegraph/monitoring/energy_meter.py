@@ -9,14 +9,14 @@ from samegraph.monitoring.power import Meter, Trace, find_rapl, sampling
 from samegraph.results.measures import Energy, Power, ReplicaInfo
 from samegraph.system.devices import Device
 
-# The time between two readings of a meter: as a rule, and in a brief measurement.
+# The seconds between two readings: 2 normally, and 0.1 for the short run of `--energy`.
 _PERIOD_SECONDS, _BRIEF_PERIOD_SECONDS = 2.0, 0.1
 # The most readings of one meter that the results keep.
 _MAX_READINGS = 500
 
 
 class _PausableMeter:
-    """A meter and a clock that count only from each `resume` to the last reading after it."""
+    """Running totals of time and energy. `resume` discards what passed since the last reading."""
 
     def __init__(self, meter: Meter, now: Callable[[], float]) -> None:
         self._meter, self._now, self.readings = meter, now, meter.readings
@@ -99,7 +99,7 @@ def energy_of_replicas(
     seconds: float,
     samples: int,
 ) -> Energy | None:
-    """Set each replica's GPU power, and return the total. `samples` is the count per replica.
+    """Record each replica's GPU power, and return the total. `samples` is per replica.
 
     `replicas` is in order of rank. `hosts` has each machine's powers, named as in `metered`.
     """

@@ -19,7 +19,7 @@ class Meter(Protocol):
     """A device whose energy use can be read."""
 
     def readings(self) -> dict[str, float | None]:
-        """The instantaneous readings, by name."""
+        """The instantaneous readings, by the names that `Trace.power` uses, such as "watts"."""
 
     def joules(self) -> float | None:
         """The energy used so far: a counter that only grows."""
@@ -67,16 +67,16 @@ class Trace:
 
     def __init__(self, meter: Meter, now: Callable[[], float]) -> None:
         self._meter, self._now, self._began = meter, now, now()
-        self._lines: list[dict[str, float | None]] = []
+        self._records: list[dict[str, float | None]] = []
 
     def sample(self) -> None:
         """Read the meter now."""
-        line = {"seconds": self._now() - self._began, "joules": self._meter.joules()}
-        self._lines.append(line | self._meter.readings())
+        record = {"seconds": self._now() - self._began, "joules": self._meter.joules()}
+        self._records.append(record | self._meter.readings())
 
     def power(self, samples_per_second: float) -> Power:
-        """Summarise the readings so far."""
-        columns = {name: [line[name] for line in self._lines] for name in self._lines[0]}
+        """Summarise the readings so far. `samples_per_second` is the model's throughput."""
+        columns = {name: [record[name] for record in self._records] for name in self._records[0]}
         known = {name: [x for x in column if x is not None] for name, column in columns.items()}
         means = {name: fmean(values) for name, values in known.items() if values}
         watts = self._counted_watts() or means.get("watts")
@@ -97,7 +97,9 @@ class Trace:
 
         None if the counter did not advance, as happens with NVML in a short run.
         """
-        points = [(x["seconds"] or 0, x["joules"]) for x in self._lines if x["joules"] is not None]
+        points = [
+            (x["seconds"] or 0, x["joules"]) for x in self._records if x["joules"] is not None
+        ]
         if len(points) < 2 or points[-1][1] <= points[0][1]:
             return None
         (start, before), (end, after) = points[0], points[-1]

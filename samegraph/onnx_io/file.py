@@ -84,17 +84,22 @@ def stored_precision(file: OnnxFile) -> str | None:
     quantised operators. A MatMulNBits node states its own number of bits.
     """
     graphs = list(all_graphs(file.model.graph))
-    operators = {node.op_type for graph in graphs for node in graph.node}
     sizes: Counter[str] = Counter()
     for tensor in (tensor for graph in graphs for tensor in _tensors(graph)):
         sizes[onnx.TensorProto.DataType.Name(tensor.data_type)] += math.prod(tensor.dims)
     packed = [x for graph in graphs for x in graph.node if x.op_type == "MatMulNBits"]
     if bits := [x.i for node in packed for x in node.attribute if x.name == "bits"]:
         return f"int{min(bits)}"
-    is_quantised = any(re.search("Quant|Dequant|QLinear|Integer|^QGemm", x) for x in operators)
+    is_quantised = has_quantised_operators(file.model)
     known = _QUANTISED_TYPES if is_quantised else _FLOAT_TYPES
     commonest = next((known[name] for name, _ in sizes.most_common() if name in known), None)
     return commonest or ("int8" if is_quantised else None)
+
+
+def has_quantised_operators(model: onnx.ModelProto) -> bool:
+    """Whether any node, in a subgraph too, computes on quantised values."""
+    operators = {node.op_type for graph in all_graphs(model.graph) for node in graph.node}
+    return any(re.search("Quant|Dequant|QLinear|Integer|^QGemm|NBits$", x) for x in operators)
 
 
 def external_locations(path: Path) -> list[str]:

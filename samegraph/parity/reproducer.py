@@ -29,7 +29,8 @@ private, do not post them.
 
 To see the failure again:
 
-    samegraph verify --model model.onnx --inputs test_data_set_0 --backends {label} --mode {mode}
+    samegraph verify --model model.onnx --inputs test_data_set_0 --backends {label} --mode {mode}\
+ --device {device} --precision {precision}
 """
 _TRAINING = """training.npz      In training mode: each output, a cotangent for it, and the right
                   gradient of sum(output * cotangent) with respect to each input.

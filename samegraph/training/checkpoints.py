@@ -25,7 +25,7 @@ from samegraph.training.classifier import Classifier, Crop
 from samegraph.training.layers import first_difference, layers_of
 
 FORMAT = 1
-# A moment is a tensor of optimiser state. Its key holds its name, and then its parameter's.
+# A moment is a tensor of optimiser state, with a key such as optimizer/velocity/conv1.weight.
 _MOMENT = "optimizer/{}/{}"
 _HASHES = "samegraph.trained_samples"
 _MAX_HASHES = 8_000_000  # safetensors limits its header to 100 MB
@@ -44,13 +44,13 @@ class CheckpointMetadata:
     input_size: list[int] = field(default_factory=list)
     mean: list[float]
     deviation: list[float]
-    """With `mean`, what pixels from 0 to 1 are standardised by, for each channel."""
+    """Each channel's standard deviation. Pixels from 0 to 1 become (x - mean) / deviation."""
     crop: Crop | None = None
     class_names: list[str] = field(default_factory=list)
     layers: list[str] | None = None
     """The network's layers, as `layers_of` describes them.
 
-    None in the first checkpoints of format 1, which have no `class_names` either.
+    None in files from older releases, which have no `class_names` either.
     """
     settings: dict[str, Any] = field(default_factory=dict)
     """What a run must share with this one to resume from it."""
@@ -62,7 +62,8 @@ def write_checkpoint(
 ) -> None:
     """Write a checkpoint atomically, without paths of home folders.
 
-    `trained_samples` are the hashes of the samples that the weights have learnt from.
+    `trained_samples` are the hashes of the samples that the weights were trained on. They let
+    `evaluate` leave those samples out of a test.
     """
     items = metadata.settings.items()
     settings = {key: without_home(x) if isinstance(x, str) else x for key, x in items}
@@ -119,6 +120,7 @@ class Checkpoint:
             deviation=metadata.deviation,
             crop=metadata.crop,
             trained_on=metadata.settings.get("data"),
+            # Older releases, which wrote no `layers`, sorted class folders as text: 1, 10, 2.
             sorts_numbers_as_text=metadata.layers is None,
         )
 
@@ -129,7 +131,7 @@ class Checkpoint:
         """
         metadata = self.metadata
         problem = None
-        # For a model of the zoo, torchvision or timm, the name identifies the network.
+        # Adjustable models are those of the zoo, torchvision and timm, which their names identify.
         if metadata and spec.is_adjustable and metadata.model == spec.name:
             return
         if metadata and metadata.layers is not None:
@@ -139,11 +141,16 @@ class Checkpoint:
             if unused := {name for name in unused if not _NOT_FOR_INFERENCE.match(name)}:
                 problem = f"the model lacks {len(unused):,} of its tensors, such as {min(unused)}"
         if problem:
-            owner = f"of {metadata.model}" if metadata else "of another network"
-            raise UsageError(f"{self.path} is {owner}, and does not suit {spec.name}: {problem}")
+            owner = metadata.model if metadata else "another network"
+            raise UsageError(
+                f"{self.path} is from {owner}, and does not suit {spec.name}: {problem}"
+            )
 
     def weights(self, graph: Graph, optional: Collection[str] = ()) -> Arrays:
-        """The graph's parameters and buffers, but for `optional` ones that the file lacks."""
+        """The graph's parameters and buffers. The file may lack the `optional` ones.
+
+        Those are weights that only training uses, such as an auxiliary head's.
+        """
         lacking = set(optional).difference(self._file.keys())
         return {x: self._tensor(x, graph, x) for x in graph.state if x not in lacking}
 
@@ -179,14 +186,14 @@ class Checkpoint:
         return array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
 
     def model(self) -> str:
-        """The name of its model, which must be of the zoo or torchvision.
+        """The name of its model, which must look like a name from the zoo or torchvision.
 
         It is never code or a file: a checkpoint must not choose what is run.
         """
         # Without metadata, use "." as a name that the next check refuses.
         name = self.metadata.model if self.metadata else "."
         if not name.removeprefix("torchvision:").replace("_", "").isalnum():
-            raise UsageError(f"--model is missing, and {self.path} is not of one of the zoo's")
+            raise UsageError(f"--model is missing, and {self.path} names no built-in model")
         return name
 
     def as_trained(self, spec: ModelSpec) -> ModelSpec:

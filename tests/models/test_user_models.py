@@ -51,6 +51,17 @@ def test_a_failure_describes_its_node_and_saves_one_that_fails_again(
     assert (wrong.parity.node["op"], right.parity.verdict) == ("BatchNormalization", "pass")
 
 
+def test_a_reproducer_runs_in_the_precision_that_failed(planted, tmp_path, monkeypatch):
+    path = every_kind().save(tmp_path / "net.onnx")
+    options = {"backends": "pytorch+norm-epsilon", "mode": "infer", "device": "cpu"}
+    (row,) = samegraph.verify(path, precision="fp64", **options).rows
+    monkeypatch.chdir(row.parity.reproducer)
+    _, *command = shlex.split(Path("README.txt").read_text().splitlines()[-1])
+    assert main([*command, "--json", "r.json"]) == 1
+    (again,) = samegraph.load_results("r.json").rows
+    assert (again.precision, again.device) == ("fp64", "cpu")
+
+
 def test_recorded_outputs_that_differ_fail(tmp_path):
     path, x = (
         every_kind().save(tmp_path / "net.onnx"),

@@ -11,6 +11,7 @@ import onnx
 from samegraph.backends.contracts import Source
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Arrays, Graph
+from samegraph.onnx_io.file import has_quantised_operators
 from samegraph.parity.distance import MIN_BOUND, relative_error
 from samegraph.parity.findings import compare, failure
 from samegraph.parity.observation import OUTPUT, outputs_of
@@ -90,18 +91,13 @@ def without_reference(
         return mismatch
     # Skip the recorded outputs for a quantised file. Rounding to integers makes two engines differ
     # by more than any noise that is measured here.
-    if not _is_quantised(path) and (mismatch := against_recording(lenient, recorded)):
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    if not has_quantised_operators(model) and (mismatch := against_recording(lenient, recorded)):
         return mismatch
     data.add("program", replace(case, expected={OUTPUT: recorded}) if recorded else case)
     other = "the recorded values" if recorded else next(iter(EVALUATORS))
     # `checks/gate.py` completes this sentence with each backend's distance.
     return Parity(detail=f"{reason}. Its outputs differ from those of {other}")
-
-
-def _is_quantised(path: Path) -> bool:
-    nodes = onnx.load(path, format="protobuf", load_external_data=False).graph.node
-    # "uantize" matches both QuantizeLinear and DequantizeLinear.
-    return any("uantize" in node.op_type or node.op_type.endswith("NBits") for node in nodes)
 
 
 def _against_module(reference: Reference, case: Case, source: Source, path: Path) -> Parity | None:

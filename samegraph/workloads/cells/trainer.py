@@ -104,7 +104,7 @@ class Trainer:
             raise Unsupported(reason)
         # Restart the worker if it has run the gate or timed layouts, since the memory that those
         # leave allocated would count as training memory.
-        has_leftovers = not row.parity.cached and (session.is_checked or row.data_format_ms)
+        has_leftovers = session.has_timed_layouts or (session.is_checked and not row.parity.cached)
         tests_on_gpu = self._evaluator is not None and self._context.config.on_gpu
         if has_leftovers or tests_on_gpu:
             session.close()
