@@ -163,6 +163,9 @@ class ProgramBuilder:
             source = replace(source, file=None)
         if target.data_format == "auto":
             target = replace(target, data_format=self.data_formats(graph)[0])
-        if target.precision == Precision.FP64:
-            graph = widened(graph)
-        return self.converter.convert(with_norms_folded(graph), target, source)
+        return self.converter.convert(self._with_shared_passes(graph), target, source)
+
+    def _with_shared_passes(self, graph: Graph) -> Graph:
+        """Widen to float64 if asked, and fold batch norms. `ReferenceBuilder` overrides this."""
+        is_double = self.target.precision == Precision.FP64
+        return with_norms_folded(widened(graph) if is_double else graph)

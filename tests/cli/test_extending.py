@@ -55,7 +55,7 @@ def test_the_example_is_verified_and_timed_and_held_to_the_precision(installed, 
     assert (plain["backend"], plain["parity"]["verdict"]) == ("numpy", "pass"), done.stdout
     assert plain["phases"]["inference"]["median_ms"] > 0
     assert narrow["status"] == "unsupported"
-    assert "asked for bf16" in narrow["reason"]
+    assert "bf16 has 8 significand bits" in narrow["reason"]
     assert re.search(r"^numpy +infer +cpu", bench("list", PYTHONPATH=installed).stdout, re.M)
 
 

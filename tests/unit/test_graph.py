@@ -39,7 +39,9 @@ def test_auto_pad_with_a_stride(read, rule, pads):
 
 
 def test_missing_operators_are_listed_together(read):
-    assert "no Acos, Tan" in read(Network(4).add("Tan").add("Acos").classify()).unsupported_reason
+    assert (
+        "support Acos, Tan" in read(Network(4).add("Tan").add("Acos").classify()).unsupported_reason
+    )
 
 
 def test_a_refusal_names_its_node(read):

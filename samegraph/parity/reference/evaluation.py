@@ -34,7 +34,7 @@ _WithBounds = Callable[[ProgramBuilder, Case, str, Precision], Case]
 class ReferenceBuilder(ProgramBuilder):
     """Builds the reference's programs from the graph as it is, without any graph passes."""
 
-    def _prepared(self, graph: Graph) -> Graph:
+    def _with_shared_passes(self, graph: Graph) -> Graph:
         return graph
 
     def build(self, graph: Graph, source: Source | None = None) -> Executable:
