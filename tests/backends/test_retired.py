@@ -131,7 +131,7 @@ def test_the_gate_finds_a_fault_in_their_converters(monkeypatch, specimen, backe
     assert "at node norm" in row.reason
 
 
-def guest_of(process):
+def legacy_process_of(process):
     for child in psutil.Process(process.pid).children(recursive=True):
         with suppress(psutil.Error):
             if legacy_channel.__file__ in child.cmdline():
@@ -139,27 +139,27 @@ def guest_of(process):
     return None
 
 
-def test_a_legacy_process_is_suspended_between_calls_and_its_death_is_told(lab, specimen):
+def test_a_legacy_process_is_suspended_between_calls_and_its_death_is_reported(lab, specimen):
     lab.dismiss_backends()
     worker = lab.loaded(specimen, "cntk", "infer")
-    guest = guest_of(worker)
-    wait_until(lambda: guest.status() == psutil.STATUS_STOPPED)
-    guest.send_signal(signal.SIGABRT)
+    legacy = legacy_process_of(worker)
+    wait_until(lambda: legacy.status() == psutil.STATUS_STOPPED)
+    legacy.send_signal(signal.SIGABRT)
     with pytest.raises(Failure, match="the framework died of signal 6"):
         worker.rpc().build()
     lab.dismiss_backends()
 
 
 def test_the_idle_blas_threads_of_deeplearning4j_sleep(lab, specimen):
-    worker = psutil.Process(lab.loaded(specimen, "dl4j", "infer").pid)
+    worker = psutil.Process(lab.loaded(specimen, "dl4j", "infer").pids[0])
     assert worker.environ()["OPENBLAS_THREAD_TIMEOUT"] == "4"
 
 
 def test_no_legacy_process_outlives_a_killed_command():
     with running(*BENCH, "--model=lenet", "--backends=caffe", "--no-verify") as process:
-        wait_until(lambda: guest_of(process))
-        guest = guest_of(process)
-    wait_until(lambda: not is_alive(guest))
+        wait_until(lambda: legacy_process_of(process))
+        legacy = legacy_process_of(process)
+    wait_until(lambda: not is_alive(legacy))
 
 
 def test_a_python_without_the_framework_is_unavailable():
