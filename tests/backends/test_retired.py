@@ -131,8 +131,8 @@ def test_the_gate_finds_a_fault_in_their_converters(monkeypatch, specimen, backe
     assert "at node norm" in row.reason
 
 
-def legacy_process_of(process):
-    for child in psutil.Process(process.pid).children(recursive=True):
+def legacy_process_of(pid):
+    for child in psutil.Process(pid).children(recursive=True):
         with suppress(psutil.Error):
             if legacy_channel.__file__ in child.cmdline():
                 return child
@@ -142,7 +142,7 @@ def legacy_process_of(process):
 def test_a_legacy_process_is_suspended_between_calls_and_its_death_is_reported(lab, specimen):
     lab.dismiss_backends()
     worker = lab.loaded(specimen, "cntk", "infer")
-    legacy = legacy_process_of(worker)
+    legacy = legacy_process_of(worker.pids[0])
     wait_until(lambda: legacy.status() == psutil.STATUS_STOPPED)
     legacy.send_signal(signal.SIGABRT)
     with pytest.raises(Failure, match="the framework died of signal 6"):
@@ -157,8 +157,8 @@ def test_the_idle_blas_threads_of_deeplearning4j_sleep(lab, specimen):
 
 def test_no_legacy_process_outlives_a_killed_command():
     with running(*BENCH, "--model=lenet", "--backends=caffe", "--no-verify") as process:
-        wait_until(lambda: legacy_process_of(process))
-        legacy = legacy_process_of(process)
+        wait_until(lambda: legacy_process_of(process.pid))
+        legacy = legacy_process_of(process.pid)
     wait_until(lambda: not is_alive(legacy))
 
 
