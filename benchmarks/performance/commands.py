@@ -7,13 +7,10 @@ import time
 from pathlib import Path
 from statistics import median
 
-from samegraph.backends.catalogue import ALL
 from samegraph.environments.checkout import users_python
 
 _BENCH = Path(__file__).resolve().parents[2] / "bench.py"
-_MAIN = (
-    f"--model googlenet --backends {','.join(ALL)}"  # `all` would take in OpenVINO, if it is there
-)
+_MAIN = "--model googlenet"
 
 
 def _run(flags: str, expected_code: int = 0) -> tuple[float, str]:

@@ -176,8 +176,8 @@ def test_grappler_leaves_each_layout_as_it_is(builds, specimen):
             return worker.rpc().grappler_on_a_gpu(data_format=layout, as_configured=as_configured)
 
         assert run("nhwc", as_configured=False)[0] == ["NCHW"]
-        assert run("nchw", as_configured=True) == [["NCHW"], 0]
-        assert run("nhwc", as_configured=True) == [["NHWC"], 2]  # to flatten, and back
+        assert run("nchw", as_configured=True) == (["NCHW"], 0)
+        assert run("nhwc", as_configured=True) == (["NHWC"], 2)  # to flatten, and back
         assert worker.rpc().tensorflow_without_gpu_kernel() == []
 
 
