@@ -120,8 +120,8 @@ def traced(meter, between=lambda: None):
 @pytest.mark.parametrize(("counter", "watts"), [([5, 5, 5], 300), ([0, 280_000, 560_000], 280)])
 def test_a_gpus_power_comes_from_its_counter_if_that_moves(nvml, counter, watts):
     nvml.nvmlDeviceGetTotalEnergyConsumption = lambda _: counter.pop(0)
-    with open_gpu(GPU) as card:
-        found = traced(card)
+    with open_gpu(GPU) as gpu:
+        found = traced(gpu)
     assert (found.watts, found.joules_per_sample) == (watts, watts / 100)
     assert (found.utilisation, found.clock_mhz) == (0.9, 1000)
     assert found.throttled_by == ["power cap"]
@@ -154,7 +154,7 @@ def test_a_run_with_a_gpu_to_read(nvml, monkeypatch):
     reading = row.energy
     assert reading.gpu.joules_per_sample == pytest.approx(300 * reading.seconds / reading.samples)
     assert reading.samples % 64 == 0
-    assert reading.cpu is row.memory.card_bytes is None  # the process on the card is not ours
+    assert reading.cpu is row.memory.card_bytes is None  # the process on the GPU is not ours
     assert "Other processes are using the GPU (7)" in str(results)
     assert "J/sample" in str(results)
 

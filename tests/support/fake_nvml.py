@@ -12,7 +12,7 @@ class NvmlError(Exception):
 
 
 def fake_nvml():
-    """Two cards, of which only GPU-b draws 300 W. It cannot tell its temperature."""
+    """Two GPUs, of which only GPU-b draws 300 W. It cannot tell its temperature."""
 
     def unsupported(*_):
         raise NvmlError

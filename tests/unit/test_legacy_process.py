@@ -1,4 +1,4 @@
-"""The channel to a guest, whose Python here is the current one."""
+"""The channel to a legacy subprocess, whose Python here is the current one."""
 
 import json
 import os
@@ -44,9 +44,9 @@ class Owner:
 
 @pytest.fixture
 def legacy(tmp_path, monkeypatch):
-    (tmp_path / "guest.py").write_text(SOURCE)
+    (tmp_path / "framework.py").write_text(SOURCE)
     monkeypatch.setenv(SETTINGS, json.dumps([sys.executable, dict(os.environ)]))
-    made = LegacyProcess(tmp_path / "guest.py")
+    made = LegacyProcess(tmp_path / "framework.py")
     made.call("configure")
     yield made
     with pytest.raises(Failure, match="exited with code 3"):
