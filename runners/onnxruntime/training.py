@@ -17,7 +17,8 @@ from samegraph.config.precisions import changes_types
 from samegraph.config.settings import Target
 from samegraph.enums import Precision
 from samegraph.errors import Unavailable
-from samegraph.graph.model import Arrays
+from samegraph.graph.edges import producers_of
+from samegraph.graph.model import Arrays, Graph
 
 from ..common.loss_scale import LossScale
 from . import runner as inference
@@ -29,6 +30,7 @@ from .sessions import Opener, open_session, refusing
 
 PROFILER = "runners.onnxruntime.training_profiler"
 _OPTIMIZERS = ("none", "sgd", "adam")
+_DISABLED_PASSES = "optimization.disable_specified_optimizers"
 
 
 def configure(target: Target) -> dict[str, Any]:
@@ -44,6 +46,24 @@ def configure(target: Target) -> dict[str, Any]:
 def create(program: Program, target: Target) -> Runner:
     # A group of nodes that the parity gate checks alone may have nothing to train.
     return (TrainingRunner if program.graph.training else inference.create)(program, target)
+
+
+def _has_unfusable_residual(graph: Graph) -> bool:
+    """Whether 1.19's CUDA fusion of Conv, Add and Relu would produce an invalid node.
+
+    It assumes that the convolution has a bias, and that the addition does not broadcast.
+    """
+    producers = producers_of(graph)
+    for relu in graph.nodes_of("Relu"):
+        add = producers.get(relu.inputs[0])
+        if add is None or add.op != "Add":
+            continue
+        broadcasts = len({graph.types[name].shape for name in add.inputs}) > 1
+        for source in filter(None, map(producers.get, add.inputs)):
+            # On CUDA, average pooling becomes a convolution without a bias.
+            if source.op in ("Conv", "AveragePool") and (broadcasts or len(source.inputs) < 3):
+                return True
+    return False
 
 
 class TrainingRunner(Runner):
@@ -76,6 +96,8 @@ class TrainingRunner(Runner):
         options.enable_mem_pattern = options.enable_mem_reuse = False
         options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
         options.add_session_config_entry("session.disable_prepacking", "1")
+        if target.device == "cuda" and _has_unfusable_residual(graph):
+            options.add_session_config_entry(_DISABLED_PASSES, "ConvActivationFusion")
         may_refuse = changes_types(target.precision)
         with refusing(f"train this model in {target.precision}") if may_refuse else nullcontext():
             builder.initialize(program.native, settings)

@@ -160,6 +160,14 @@ def test_onnxruntime_has_a_gpu_kernel_for_every_window(builds, specimens, mode):
         assert load(worker, specimens["windows"].graph, mode).rpc().build().cpu_operators == []
 
 
+def test_onnxruntime_trains_a_convolution_whose_bias_is_a_separate_add(lab, builds):
+    network = Network(3, 8, 8).conv(4, 3, 3, 3).conv(4, 4, 3, 3, bias=False)
+    network.add("Add", network.weight(1, 4, 1, 1)).add("Relu")
+    specimen = lab.specimen(network.classify())
+    with builds.worker("onnxruntime", "train") as worker:
+        assert load(worker, specimen.graph, "train").rpc().build().cpu_operators == []
+
+
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])
 def test_onnxruntimes_profile_places_its_cuda_kernels(builds, specimen, layout):
     with builds.worker("onnxruntime", "infer", data_format=layout) as worker:
