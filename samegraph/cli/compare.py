@@ -1,8 +1,7 @@
 """The `compare` command."""
 
-import re
-
 from samegraph.cli.commands import CompareOptions
+from samegraph.config.flag_values import given_percent
 from samegraph.config.option_groups import Options
 from samegraph.errors import UsageError
 from samegraph.files.cache import expanded
@@ -17,7 +16,7 @@ from samegraph.results.records import RunResults
 def run(given: Options) -> int:
     """Carry out the command, and return its exit code."""
     options = given[CompareOptions]
-    threshold = _parse_threshold(options.threshold)
+    threshold = given_percent("--threshold", options.threshold)
     old, new = (load_results_file(expanded(typed)) for typed in (options.old, options.new))
     changes = changes_between(old, new)
     compared = [change for change in changes.found if change.ratio.interval]
@@ -40,12 +39,3 @@ def _why_nothing_is_shared(old: RunResults, new: RunResults) -> str:
     if before and after and before.isdisjoint(after):
         return f"the models' names differ ({min(before)} and {min(after)})"
     return "no backend was timed with the same model and settings in both runs"
-
-
-def _parse_threshold(typed: str) -> float:
-    found = re.fullmatch(r"(\d{1,6}(?:\.\d*)?|\.\d+) *(%?)", typed.strip(), re.A)
-    if not found:
-        raise UsageError(f"--threshold takes a percentage such as 10%, not {typed!r}")
-    if 0 < (number := float(found[1])) < 1 and not found[2]:
-        raise UsageError(f"--threshold {typed} is unclear: write {100 * number:g}% or {number:g}%")
-    return number / 100

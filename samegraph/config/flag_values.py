@@ -101,6 +101,16 @@ def given_size(typed: str | None) -> tuple[int, ...]:
     return size
 
 
+def given_percent(flag: str, typed: str) -> float:
+    """Parse a percentage such as 5% or 5 into a share, 0.05."""
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d*)?|\.\d+) *(%?)", typed.strip(), re.A)
+    if not found:
+        raise UsageError(f"{flag} takes a percentage such as 10%, not {typed!r}")
+    if 0 < (number := float(found[1])) < 1 and not found[2]:
+        raise UsageError(f"{flag} {typed} is unclear: write {100 * number:g}% or {number:g}%")
+    return number / 100
+
+
 def given_bytes(flag: str, typed: str) -> int:
     """Parse a size such as 4GB or 512MiB into bytes."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(i?)b?", typed.strip(), re.I | re.A)

@@ -63,6 +63,8 @@ class Phase:
     ratio_ci: list[float] | None = None
     rank: int | None = None
     """One more than the number of backends that are detectably faster."""
+    worst_rank: int | None = None
+    """The number of ranked backends, less those that are detectably slower. Older files lack it."""
     tied: bool = False
     samples_per_second: float
     """The total over all replicas, as is `flops_per_second`."""
@@ -146,6 +148,8 @@ class Row:
     parity: Parity = field(default_factory=Parity)
     startup_seconds: dict[str, float] = field(default_factory=dict)
     """The time of `import`, `conversion` and `first_call`, and of any `compilation` within that."""
+    started_alone: bool = True
+    """Whether nothing else ran during `startup_seconds`. Only then are they a cold start."""
     missing_phases: dict[str, str] = field(default_factory=dict)
     """Why a phase or a measurement, such as the profile, is missing, by its name."""
     phases: dict[str, Phase] | None = None

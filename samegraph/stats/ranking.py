@@ -57,6 +57,8 @@ def _phase(record: TimingRecord, name: str, ranked: list[TimingRecord]) -> Phase
     others = [other for other in ranked if other is not record and name in other.rounds]
     intervals = [ratio_between(record, other, name).interval for other in others]
     phase.rank = 1 + sum(interval is not None and interval[0] > 1 for interval in intervals)
+    slower = sum(interval is not None and interval[1] < 1 for interval in intervals)
+    phase.worst_rank = 1 + len(others) - slower
     phase.tied = any(interval is None or interval[0] <= 1 <= interval[1] for interval in intervals)
     return phase
 
