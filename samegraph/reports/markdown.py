@@ -27,39 +27,41 @@ def write_markdown(runs: Sequence[RunResults], path: Path) -> None:
 
 
 def _blocks(results: RunResults) -> Iterator[str]:
-    yield f"## {_escaped(part_title(results))}"
+    yield f"## {escaped(part_title(results))}"
     for section in sections(results):
-        yield f"### {_escaped(section.model)}"
+        yield f"### {escaped(section.model)}"
         yield _listed(section.facts)
-        for table in section.tables:
-            yield _table(table)
-            if table.legend:
-                yield _escaped(table.legend)
+        for each in section.tables:
+            yield table(each)
+            if each.legend:
+                yield escaped(each.legend)
         for problem in section.problems:
-            yield _escaped(problem.text)
+            yield escaped(problem.text)
             if problem.facts:
                 yield _listed([": ".join(fact) for fact in problem.facts])
     yield "### Notes and environment"
     yield _listed(notes(results))
-    yield _table(environment_table(results.environment))
+    yield table(environment_table(results.environment))
 
 
 def _listed(items: list[str]) -> str:
-    return "\n".join(f"- {_escaped(item)}" for item in items if item)
+    return "\n".join(f"- {escaped(item)}" for item in items if item)
 
 
-def _table(table: Table) -> str:
-    rule = ["---:" if side == ">" else "---" for side in table.alignments]
-    heading_column = table.alignments.index("<")
-    lines = [[*map(_escaped, table.header)], rule]
-    for line in table.lines:
+def table(contents: Table) -> str:
+    """A table in Markdown, without its legend. A heading becomes a line in bold."""
+    rule = ["---:" if side == ">" else "---" for side in contents.alignments]
+    heading_column = contents.alignments.index("<")
+    lines = [[*map(escaped, contents.header)], rule]
+    for line in contents.lines:
         if isinstance(line, str):
-            heading = f"**{_escaped(line)}**"
+            heading = f"**{escaped(line)}**"
             lines.append([heading if x == heading_column else "" for x in range(len(rule))])
         else:
-            lines.append([*map(_escaped, line)])
+            lines.append([*map(escaped, line)])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
+    """Escape text so that Markdown shows it as it is."""
     return _MARKUP.sub(r"\\\g<0>", printable(text.strip()))
