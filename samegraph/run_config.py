@@ -7,7 +7,7 @@ from samegraph.backends.definition import Backend
 from samegraph.config.flag_values import Shapes
 from samegraph.config.model_spec import ModelSpec
 from samegraph.config.option_groups import Options
-from samegraph.config.options import BackendOptions, InterpreterOptions
+from samegraph.config.options import BackendOptions, InterpreterOptions, TimingOptions
 from samegraph.config.replication import Replication
 from samegraph.config.settings import RunSettings, Target
 from samegraph.config.training import EvaluationOptions, Hyperparameters
@@ -83,6 +83,8 @@ class RunConfig:
     """The GPUs of the replicas on each host. The first is `device`."""
     host_names: tuple[str, ...] = ()
     """The names of the cluster nodes that it runs on, once they have been assigned."""
+    cell_count: int = 1
+    """How many cells the command runs. They share `--time-limit`."""
 
     @property
     def target(self) -> Target:
@@ -103,6 +105,18 @@ class RunConfig:
     def on_gpu(self) -> bool:
         """Whether the device is a GPU, NVIDIA's or Apple's."""
         return self.device.kind != "cpu"
+
+    @property
+    def time_limit(self) -> float | None:
+        """The most seconds that the rounds of each of its cells may take, if there is a limit."""
+        limit = self.options[TimingOptions].time_limit
+        return limit and limit / self.cell_count
+
+    @property
+    def starts_side_by_side(self) -> bool:
+        """Whether its workers are timed, and yet import and convert at the same time."""
+        is_alone = self.options[TimingOptions].cold_start or self.on_gpu or self.replication
+        return TimingOptions in self.options and not is_alone
 
     @property
     def devices(self) -> list[Device]:

@@ -24,6 +24,7 @@ from samegraph.models.reference_client import ReferenceClient
 from samegraph.progress import Progress
 from samegraph.run_config import BackendSpec, RunConfig
 from samegraph.stats.intervals import paired_ratio, time_of
+from samegraph.stats.rounds import SHORT_BLOCK_MS
 from tests.support.configs import configs_of
 
 _SERVICE = ServiceModule[Any](str(Path(__file__).with_name("bare_loop_worker.py")))
@@ -57,7 +58,9 @@ def _compare(backends: list[_Backend], rounds: int) -> None:
                     # Another backend runs just before, as it would in a real round.
                     other = shuffler.choice([each for each in backends if each is not backend])
                     other.worker.rpc().once()
-                    block = getattr(backend.worker.rpc(), method)(phases, step_ms).samples
+                    block = getattr(backend.worker.rpc(), method)(
+                        phases, step_ms, SHORT_BLOCK_MS
+                    ).samples
                     for phase, samples in block.items():
                         both = taken.setdefault((backend.name, phase), {})
                         both.setdefault(method, []).append(samples)

@@ -14,7 +14,7 @@ class Service(backend_service.Service):
         (self._runner.forward if self._graph.training else self._runner.inference)()
         self._runner.synchronize()
 
-    def bare_loop(self, phases: list[str], step_ms: float) -> BlockReply:
+    def bare_loop(self, phases: list[str], step_ms: float, block_ms: float) -> BlockReply:
         self._loop(phases, _SETTLING_SECONDS)  # as if the process had never been suspended
         return BlockReply(self._loop(phases, _LOOP_SECONDS))
 

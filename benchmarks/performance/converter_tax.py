@@ -25,7 +25,7 @@ from samegraph.progress import Progress
 from samegraph.run_config import RunConfig
 from samegraph.stats.intervals import paired_ratio, time_of
 from samegraph.stats.ranking import TimingRecord
-from samegraph.stats.rounds import Samples, run_round
+from samegraph.stats.rounds import ROUND_MS, Samples, run_round
 from samegraph.study.backend_selection import choose_backends
 from samegraph.system.limits import available_memory
 from tests.support.configs import configs_of
@@ -71,9 +71,10 @@ class _Side:
     record: TimingRecord
     worker: Worker[Any]
     step_ms: dict[tuple[str, ...], float] = field(default_factory=dict)
+    block_ms: float = ROUND_MS
 
     def block(self, phases: tuple[str, ...]) -> Samples:
-        return dict(self.worker.rpc().block(phases=phases, step_ms=self.step_ms[phases]).samples)
+        return dict(self.worker.rpc().block(phases, self.step_ms[phases], self.block_ms).samples)
 
     def build(self, formats: list[str]) -> None:
         built = self.worker.rpc().build(layouts=formats, free_bytes=available_memory())

@@ -4,7 +4,7 @@ The public training API fuses forward and backward. The classes under it keep th
 will not change: 1.19.2 was the last release.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from typing import Any
 
@@ -168,6 +168,15 @@ class TrainingRunner(Runner):
     def iteration(self) -> None:
         self.forward()
         self.backward()
+        self._update_weights()
+
+    def iteration_parts(self) -> list[Callable[[], None]]:
+        # A subclass may take its step in another way.
+        if self.target.device != "cpu" or type(self) is not TrainingRunner:
+            return []
+        return [self.forward, self.backward, self._update_weights]
+
+    def _update_weights(self) -> None:
         if self._update is None:
             return
         if is_finite := self._check is None or self._check.are_finite(self._gradients):

@@ -161,6 +161,12 @@ class PyTorchRunner(Runner):
         self.backward()
         self._update()
 
+    def iteration_parts(self) -> list[Callable[[], None]]:
+        # A subclass may take its step in another way.
+        if self.target.device != "cpu" or type(self) is not PyTorchRunner:
+            return []
+        return [self.forward, self.backward, self._update]
+
     def _update(self) -> None:
         if self._optimizer is None:
             return

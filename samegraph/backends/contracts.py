@@ -176,6 +176,14 @@ class Runner(ABC):
         """Take a whole training step: forward, backward and the optimiser's update."""
         raise Unsupported(_ONLY_INFERS)
 
+    def iteration_parts(self) -> list[Callable[[], None]]:
+        """`forward`, `backward` and the update, if `iteration` only makes these three calls.
+
+        Each must have finished its work when it returns. One step then gives all three phases'
+        times. Otherwise the list is empty.
+        """
+        return []
+
     def gradients(self) -> Arrays:
         """Copies of the parameters' gradients, after backward or an iteration with no optimiser.
 

@@ -49,7 +49,7 @@ def _run(study: Study, options: Options) -> int:
                 print(render(results, top), file=stream, flush=True)
         raise
     print(render(results, top), file=stream)
-    return 0 if results.ok else 1
+    return results.exit_code
 
 
 def _list_cells(study: Study, results: RunResults) -> None:

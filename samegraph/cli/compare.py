@@ -3,7 +3,6 @@
 from samegraph.cli.commands import CompareOptions
 from samegraph.config.flag_values import given_percent
 from samegraph.config.option_groups import Options
-from samegraph.errors import UsageError
 from samegraph.files.cache import expanded
 from samegraph.names import printable
 from samegraph.privacy import without_home

@@ -2,7 +2,7 @@
 
 import math
 
-from samegraph.config.flag_values import one_of, positive, valid_size, whole_number
+from samegraph.config.flag_values import given_percent, one_of, positive, valid_size, whole_number
 from samegraph.config.optimizers import OPTIMIZERS
 from samegraph.config.option_groups import OptionGroup, choice, option, switch
 from samegraph.config.replication import VARIABLE_UPDATES
@@ -22,6 +22,12 @@ _valid_threads = whole_number(1, 4096)
 _DATA_FORMATS = ("auto", "nchw", "nhwc")
 # `distributed_replicated` is accepted as another name for `replicated`.
 _UPDATES = (*VARIABLE_UPDATES, "distributed_replicated")
+
+
+def _valid_resolution(flag: str, typed: str) -> str:
+    if not (share := given_percent(flag, typed)):
+        raise UsageError(f"{flag} must be above 0%")
+    return f"{100 * share:g}%"
 
 
 class SweepOptions(OptionGroup):
@@ -190,6 +196,21 @@ class TimingOptions(OptionGroup):
         check=whole_number(1, 100_000),
         in_resume_key=True,
     )
+    resolution: str | None = option(
+        "go on until every ratio is known to within this, such as 2%; else exit with 3",
+        "PERCENT",
+        check=_valid_resolution,
+        in_resume_key=True,
+    )
+    time_limit: float | None = option(
+        "the most time for all the rounds (default with --resolution: 300 per model and mode)",
+        "SECONDS",
+        check=positive(1e7),
+        in_resume_key=True,
+    )
+    cold_start: bool = switch(
+        "start the backends one at a time, to measure import, load and first call", True
+    )
     repeats: int = option(
         "run the rounds N times, in new processes (default: 1)", "N", 1, whole_number(1, 1000), True
     )
@@ -205,6 +226,16 @@ class TimingOptions(OptionGroup):
         positive(86_400),
         in_resume_key=True,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.resolution and self.rounds:
+            raise UsageError("--resolution chooses the number of rounds, so drop --rounds")
+
+    @property
+    def resolution_share(self) -> float | None:
+        """`resolution` as a number: 0.02 for 2%."""
+        return given_percent("--resolution", self.resolution) if self.resolution else None
 
 
 class LatencyOptions(OptionGroup):

@@ -1,6 +1,7 @@
 """One backend in one mode: its worker, and the row that records how it fared."""
 
 import json
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -25,7 +26,7 @@ from samegraph.plugins import whole_code_digest
 from samegraph.results.records import Parity
 from samegraph.run_config import BackendSpec
 from samegraph.stats.ranking import TimingRecord, faster_layout
-from samegraph.stats.rounds import Samples
+from samegraph.stats.rounds import ROUND_MS, SHORT_BLOCK_MS, Samples, blocks_per_round
 from samegraph.system.limits import available_memory
 
 _NOT_RANKED = "its times include that work and the copies, and are not ranked."
@@ -65,6 +66,7 @@ class BackendSession:
         self._is_cancelled = False
         self.row = new_row(self.config, self._prepared, backend.name, backend.label, mode)
         self.row.named = backend.named
+        self.row.started_alone = not self.config.starts_side_by_side
         self.record = TimingRecord(self.row)
         """The row's timings, round by round."""
         self.has_failed = False
@@ -72,7 +74,11 @@ class BackendSession:
         self.step_ms: dict[tuple[str, ...], float] = {}
         """Roughly what one call takes, for each sequence of phases that is timed together."""
         self.min_calls = 1
-        """The fewest calls in each timed block."""
+        """The fewest timed calls in each round."""
+        # A GPU takes time to switch between processes, and replicas to fall into step.
+        is_slow_to_switch = self.config.on_gpu or self.config.replication is not None
+        self.block_ms = ROUND_MS if is_slow_to_switch else SHORT_BLOCK_MS
+        """The shortest length of a timed block."""
         self.peak_bytes = 0
         """The worker's peak RAM, measured or estimated, which decides how many run at once."""
         self.layout: str | None = None
@@ -81,8 +87,6 @@ class BackendSession:
         """The layout that the backend takes when it does not choose by timing."""
         self.has_timed_layouts = False
         """Whether it timed the layouts in this run, rather than finding their times cached."""
-        self.needs_cold_start = False
-        """Whether the start-up times must be those of a process that built one program only."""
 
     @property
     def is_running(self) -> bool:
@@ -138,21 +142,37 @@ class BackendSession:
 
     def start(self) -> None:
         """Start a worker, and build the program if it is to be timed."""
+        self.load()
+        self.build()
+
+    @property
+    def estimated_bytes(self) -> int:
+        """A rough figure for the worker's peak RAM, for use before anything has been built."""
+        graph = self._prepared.graph
+        file = self._prepared.ref.file
+        weights = max(4 * graph.parameter_count, Path(file).stat().st_size if file else 0)
+        # 512 MiB for the framework, and three copies of the weights and float32 activations.
+        return 2**29 + 3 * (weights + 4 * graph.activation_count)
+
+    def load(self) -> None:
+        """Start a worker, and load the model's graph into it."""
         with self.recording_failure():
             self._start_worker()
+
+    @property
+    def will_time_layouts(self) -> bool:
+        """Whether `build` will choose a layout by timing, for which nothing else may run."""
+        return self.is_running and len(self._layouts) > 1 and not self._cached_layout_times()
+
+    def build(self) -> None:
+        """Build the loaded program if it is to be timed. It may be called in another thread."""
+        if not self.is_running:
+            return
+        with self.recording_failure():
             if self.config.is_timed:
-                try:
-                    self._build()
-                # The runtime can load the model only with its graph optimisations off.
-                except OptimizerFault:
-                    if check := self.pending_check():  # the gate names the nodes at fault
-                        check()
-                    raise
+                self._build_or_diagnose()
             else:
-                graph = self._prepared.graph
-                # Nothing is built, so estimate the memory: 512 MiB for the framework, and three
-                # float32 copies of the weights and activations.
-                self.peak_bytes = 2**29 + 3 * 4 * (graph.parameter_count + graph.activation_count)
+                self.peak_bytes = self.estimated_bytes
             self._record_framework()
 
     def pending_check(self) -> Callable[[], None] | None:
@@ -184,8 +204,10 @@ class BackendSession:
         """
         if self.is_running:
             with self.recording_failure():
-                step_ms, calls = self.step_ms[phases], self.min_calls
-                return self.rpc(calls * step_ms / 1000).block(phases, step_ms, calls).samples
+                step_ms = self.step_ms[phases]
+                calls = math.ceil(self.min_calls / blocks_per_round(step_ms, self.block_ms))
+                service = self.rpc(calls * step_ms / 1000)
+                return service.block(phases, step_ms, self.block_ms, calls).samples
         return {}
 
     def check_finite(self) -> None:
@@ -278,12 +300,28 @@ class BackendSession:
         if self.config.is_timed:
             self._build()
 
+    def _build_or_diagnose(self) -> None:
+        try:
+            self._build()
+        # The runtime can load the model only with its graph optimisations off.
+        except OptimizerFault:
+            if check := self.pending_check():  # the gate names the nodes at fault
+                check()
+            raise
+
+    @property
+    def _layouts_file(self) -> Path:
+        return cache_file("layouts", self._program_identity() | {"--transfers": self.row.transfers})
+
+    def _cached_layout_times(self) -> dict[str, float] | None:
+        if len(self._layouts) == 1 or self.config.reverify:
+            return None
+        return cached_layout_times(self._layouts_file, self._layouts)
+
     def _build(self) -> None:
         """Build the program to be timed, in the faster layout if the backend offers two."""
         row, layouts, warn = self.row, self._layouts, self.context.results.warn
-        file = cache_file("layouts", self._program_identity() | {"--transfers": row.transfers})
-        may_use_cache = len(layouts) > 1 and not self.config.reverify
-        if may_use_cache and (times := cached_layout_times(file, layouts)):
+        if times := self._cached_layout_times():
             row.data_format_ms = times
             layouts = [faster_layout(layouts, times, not self.config.on_gpu)]
         self._layouts = layouts
@@ -295,8 +333,8 @@ class BackendSession:
         if built.layout_ms:
             self.has_timed_layouts = True
             row.data_format_ms = built.layout_ms
-            write_atomically(file, json.dumps(built.layout_ms))
-        if self.needs_cold_start and built.layout != layouts[0]:
+            write_atomically(self._layouts_file, json.dumps(built.layout_ms))
+        if self.config.options[TimingOptions].cold_start and built.layout != layouts[0]:
             # Restart, since building the first layout has done part of the cold start's work.
             self._restart()
             return

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from threading import Event, Thread
+from threading import Event, Semaphore, Thread
 from typing import Any
 
 from samegraph.errors import Failure
 from samegraph.ipc.launcher import StartedWorker
-from samegraph.system.limits import available_memory
+from samegraph.system.limits import available_memory, usable_cores
 
 _JOIN_SECONDS = 15
+# Start workers ahead only if there is this much free memory for each.
+_BYTES_PER_WORKER = 2**30
 # Close a worker whose peak exceeded this share of the free memory, since it may still hold that
 # much.
 _LARGEST_SHARE = 1 / 6
@@ -20,21 +22,23 @@ class WorkerPool:
 
     def __init__(self) -> None:
         self._waiting: dict[str, StartedWorker[Any]] = {}
-        self._starter: Thread | None = None
+        self._starters: list[Thread] = []
         self._is_closing = Event()
 
     def start_ahead(self, starts: Mapping[str, Callable[[], StartedWorker[Any]]]) -> None:
         """Start workers in the background. One that fails is left for its session to retry."""
+        if self._starters or available_memory() < _BYTES_PER_WORKER * len(starts):
+            return
+        cores = Semaphore(usable_cores())
 
-        def start_each() -> None:
-            for label, start in starts.items():
-                with suppress(Failure):
-                    if not self._is_closing.is_set():
-                        self._waiting[label] = start()
+        def start(label: str) -> None:
+            with cores, suppress(Failure):
+                if not self._is_closing.is_set():
+                    self._waiting[label] = starts[label]()
 
-        if self._starter is None:
-            self._starter = Thread(target=start_each, daemon=True)
-            self._starter.start()
+        self._starters = [Thread(target=start, args=[label], daemon=True) for label in starts]
+        for starter in self._starters:
+            starter.start()
 
     def keep(self, label: str, started: StartedWorker[Any], peak_bytes: int) -> None:
         """Keep a worker for the next mode, or close it if it has held too much memory."""
@@ -45,14 +49,14 @@ class WorkerPool:
 
     def take(self, label: str) -> StartedWorker[Any] | None:
         """Remove and return this backend's worker, if any, once background starts are over."""
-        if self._starter:
-            self._starter.join()
+        for starter in self._starters:
+            starter.join()
         return self._waiting.pop(label, None)
 
     def close(self) -> None:
         """End all the waiting workers."""
         self._is_closing.set()
-        if self._starter:
-            self._starter.join(_JOIN_SECONDS)
+        for starter in self._starters:
+            starter.join(_JOIN_SECONDS)
         while self._waiting:
             self._waiting.popitem()[1].worker.close()

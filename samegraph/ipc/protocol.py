@@ -91,10 +91,12 @@ class BackendService(AddonService, Protocol):
     def warm_up(self, calls: int = 1) -> replies.WarmUpReply:
         """Run each phase untimed, at least `calls` times."""
 
-    def block(self, phases: tuple[str, ...], step_ms: float, calls: int = 1) -> replies.BlockReply:
-        """Time one block: back-to-back calls of these phases for `BLOCK_MS`, at least `calls`.
+    def block(
+        self, phases: tuple[str, ...], step_ms: float, block_ms: float, calls: int = 1
+    ) -> replies.BlockReply:
+        """Time one block: back-to-back calls of these phases for `block_ms`, at least `calls`.
 
-        `step_ms` is the time of one call, from `warm_up`. `BLOCK_MS` is in `stats.rounds`.
+        `step_ms` is the time of one call, from `warm_up`.
         """
 
     def check_finite(self) -> None:

@@ -6,8 +6,9 @@ Reference data are the inputs and float64 results that the parity gate checks a 
 import shutil
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Lock
 
 from samegraph.enums import Mode
 from samegraph.files.cache import fingerprint
@@ -38,13 +39,15 @@ class ReferenceDataCache:
     root: Path
     warn: Callable[[str], None]
     _folder: Path | None = None
+    _lock: Lock = field(default_factory=Lock)
 
     def folder(self, mode: Mode) -> Path:
         """The folder with this mode's reference data."""
-        if self._folder is None or not (self._folder / mode).exists():
-            with closing(self.reference):
-                self._folder = self._generate(self.modes[self.modes.index(mode) :])
-        return self._folder / mode
+        with self._lock:  # backends that start side by side may ask at the same time
+            if self._folder is None or not (self._folder / mode).exists():
+                with closing(self.reference):
+                    self._folder = self._generate(self.modes[self.modes.index(mode) :])
+            return self._folder / mode
 
     def _generate(self, modes: list[Mode]) -> Path:
         prepared = self.prepared

@@ -154,6 +154,8 @@ class Row:
     """Why a phase or a measurement, such as the profile, is missing, by its name."""
     phases: dict[str, Phase] | None = None
     """The times of each phase. None if the command times nothing."""
+    undecided: bool = False
+    """Whether the time ran out before its ratios were as precise as `--resolution` asked."""
     yardstick_ms: list[float] = field(default_factory=list)
     """For each round, the time of the drift probe: fixed work that uses no framework."""
     throttled_periods: int = 0
@@ -220,9 +222,16 @@ class RunResults(RunHeader):
     @property
     def ok(self) -> bool:
         """Whether the command would exit with 0."""
+        return self.exit_code == 0
+
+    @property
+    def exit_code(self) -> int:
+        """The command's exit code: 0, 1 for a failure, or 3 if the time ran out first."""
         counted = self._counted()
         is_complete = bool(counted) and not self.interrupted and not self.errors
-        return is_complete and not any(row.problem for row in counted)
+        if not is_complete or any(row.problem for row in counted):
+            return 1
+        return 3 if any(row.undecided for row in counted) else 0
 
     def __bool__(self) -> bool:
         return self.ok
@@ -234,7 +243,8 @@ class RunResults(RunHeader):
                 return f"<Results: {row.label} ({row.mode}) {row.problem}>"
         if self.errors:
             return f"<Results: {self.errors[0]}>"
-        return f"<Results: {len(self.rows)} rows, {'ok' if self.ok else 'not finished'}>"
+        state = {0: "ok", 1: "not finished", 3: "undecided"}[self.exit_code]
+        return f"<Results: {len(self.rows)} rows, {state}>"
 
     def warn(self, warning: str) -> None:
         """Add a warning, unless it is already there."""

@@ -1,13 +1,22 @@
-"""Medians and their intervals, with no assumption about the shape of the noise."""
+"""Times and ratios with their confidence intervals, estimated from rounds."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
+from itertools import pairwise
+from statistics import fmean, median, variance
+
+from samegraph.stats.student import critical_value
 
 Rounds = Sequence[Sequence[float]]
 """The time of each call in ms, in one sequence per round."""
 MIN_ROUNDS_FOR_INTERVAL = 6
+ERROR = 0.05
+"""The probability that an interval misses the true value."""
+# Consecutive rounds are correlated, so a long series is merged into this many batches.
+_BATCHES = 12
+# The share of the values at each end that a trimmed mean leaves out.
+_TRIM = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -31,19 +40,51 @@ def median_with_interval(values: Sequence[float]) -> Estimate:
     return Estimate(median(ordered), [ordered[rank - 1], ordered[-rank]] if rank else None)
 
 
+def _batches(values: Sequence[float]) -> list[Sequence[float]]:
+    """Split a series into runs of consecutive values. A short series gives runs of one."""
+    count = len(values) if len(values) < 2 * _BATCHES else _BATCHES
+    ends = [index * len(values) // count for index in range(count + 1)]
+    return [values[start:end] for start, end in pairwise(ends)]
+
+
 def time_of(rounds: Rounds) -> Estimate:
     """The median of the rounds' medians. A round counts once, as its timings are correlated."""
-    return median_with_interval([median(samples) for samples in rounds])
+    medians = [median(samples) for samples in rounds]
+    batched = median_with_interval([median(batch) for batch in _batches(medians)])
+    return containing(median(medians), batched.interval)
 
 
-def paired_ratio(rounds: Rounds, baseline: Rounds) -> Estimate:
-    """The median of the round-by-round ratios of two interleaved backends.
+def containing(value: float, interval: list[float] | None) -> Estimate:
+    """An estimate whose interval is extended, if need be, to contain its value."""
+    return Estimate(value, interval and [min(value, interval[0]), max(value, interval[1])])
 
-    A slow period hits both backends, and so cancels.
+
+def _without_extremes(values: Sequence[float]) -> list[float]:
+    cut = int(_TRIM * len(values))
+    return sorted(values)[cut : len(values) - cut]
+
+
+def paired_ratio(
+    rounds: Rounds, baseline: Rounds, error: float = ERROR, margin: float = 0
+) -> Estimate:
+    """The ratio of two interleaved backends' times, from the rounds that both took part in.
+
+    It is the trimmed mean of the rounds' log ratios, in which a slow period cancels, with Tukey and
+    McLaughlin's t interval. `margin` is an independent uncertainty, as a share, that is added to
+    the interval in quadrature.
     """
-    pairs = zip(rounds, baseline, strict=True)
-    logs = median_with_interval([math.log(median(own) / median(other)) for own, other in pairs])
-    return Estimate(math.exp(logs.value), logs.interval and [*map(math.exp, logs.interval)])
+    pairs = zip(rounds, baseline, strict=False)  # one may have left the rounds early
+    logs = [math.log(median(own) / median(other)) for own, other in pairs]
+    means = [fmean(_without_extremes(batch)) for batch in _batches(logs)]
+    kept = _without_extremes(means)
+    middle = fmean(kept)
+    if len(logs) < MIN_ROUNDS_FOR_INTERVAL:
+        return Estimate(math.exp(middle), None)
+    winsorized = [min(max(value, kept[0]), kept[-1]) for value in means]
+    squares = variance(winsorized) * (len(means) - 1)
+    standard_error = math.sqrt(squares / (len(kept) * (len(kept) - 1)))
+    half = math.hypot(critical_value(error, len(kept) - 1) * standard_error, math.log1p(margin))
+    return Estimate(math.exp(middle), [math.exp(middle - half), math.exp(middle + half)])
 
 
 def unpaired_ratio(rounds: Rounds, baseline: Rounds) -> Estimate:

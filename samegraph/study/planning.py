@@ -77,6 +77,8 @@ def _study(
     configs = [x for each in sweeps for x in make_configs(command, each, pickled_module, resources)]
     if len({config.device.kind for config in configs}) > 1:
         raise UsageError("a study runs on one kind of device; give it a `device`")
+    cell_count = sum(len(config.modes) for config in configs)
+    configs = [replace(config, cell_count=cell_count) for config in configs]
     folders = [config.checkpoint_dir for config in configs if config.checkpoint_dir]
     if len(set(folders)) < len(folders):
         raise UsageError("--checkpoint-dir holds one model at one size, and this is a sweep")

@@ -22,6 +22,8 @@ from samegraph.execution.context import RunContext, runner_for, start_configured
 from samegraph.execution.worker_pool import WorkerPool
 from samegraph.files.cache import scratch_folder
 from samegraph.ipc.launcher import Launcher
+from samegraph.measurements.measurement import Stage
+from samegraph.measurements.registry import requested_measurements
 from samegraph.models.preparation import prepare
 from samegraph.models.prepared_model import PreparedModel
 from samegraph.models.reference_cache import ReferenceDataCache
@@ -144,9 +146,12 @@ class Run:
             pool = opened.enter_context(closing(WorkerPool()))
             data = self._open_dataset()
             config = self._config
-            # Start the backends' workers in the background while the reference works. Not in a
-            # timed run, which measures each framework's import, nor on a GPU or several hosts.
-            if not (config.is_timed or config.on_gpu) and len(config.host_names) < 2:
+            # Start the backends' workers in the background while the model is prepared.
+            if config.starts_side_by_side and not requested_measurements(
+                config, Stage.BEFORE_START
+            ):
+                self._start_ahead(pool, wanted[0])
+            elif not (config.is_timed or config.on_gpu) and len(config.host_names) < 2:
                 reference.before_call = partial(self._start_ahead, pool, wanted[0])
             prepared = self._prepare(scratch)
             loader = opened.enter_context(self._with_data(data, prepared, scratch))

@@ -33,12 +33,11 @@ from samegraph.parity.reference_data import ReferenceData, load_case
 from samegraph.plugins import load_plugin
 from samegraph.results.measures import Profile
 from samegraph.results.records import Parity
-from samegraph.stats.rounds import BLOCK_MS
 from samegraph.system.cuda_driver import GPU_IS_BUSY, is_busy
 from samegraph.worker.addon_service import AddonService
 from samegraph.worker.device_check import check_device
 from samegraph.worker.programs import BuiltProgram, candidate_formats, fastest, time_first_calls
-from samegraph.worker.timing.clock import phase_sequences, time_block
+from samegraph.worker.timing.clock import phase_sequences, time_all_phases, time_block
 from samegraph.worker.timing.heap import is_adjustable, keep_freed_memory, release_freed_memory
 from samegraph.worker.timing.loadgen import run_trial
 from samegraph.worker.timing.matmul import matmul_rate
@@ -267,10 +266,12 @@ class Service(AddonService, BackendService):
             step_ms[phases] = sum(map(median, samples.values()))
         return WarmUpReply(step_ms)
 
-    def block(self, phases: tuple[str, ...], step_ms: float, calls: int = 1) -> BlockReply:
+    def block(
+        self, phases: tuple[str, ...], step_ms: float, block_ms: float, calls: int = 1
+    ) -> BlockReply:
         # Make an untimed call first to warm the caches, unless one call alone would fill the block.
-        drop_first = step_ms < BLOCK_MS
-        return BlockReply(time_block(self._runner, phases, BLOCK_MS, drop_first, min_calls=calls))
+        drop_first = step_ms < block_ms
+        return BlockReply(time_all_phases(self._runner, phases, block_ms, drop_first, calls))
 
     def run_for(self, phases: tuple[str, ...], seconds: float, step_ms: float) -> RunReply:
         began = time.perf_counter()

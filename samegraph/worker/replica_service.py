@@ -23,7 +23,7 @@ from samegraph.ipc.replies import BlockReply, ReplicaCheckReply, RunReply, WarmU
 from samegraph.parity.checks.replicas import check_replicas
 from samegraph.parity.reference_data import ReferenceData
 from samegraph.plugins import load_plugin
-from samegraph.stats.rounds import BLOCK_MS
+from samegraph.stats.rounds import ROUND_MS
 from samegraph.worker import backend_service, training_service
 from samegraph.worker.timing.clock import phase_sequences, time_block
 from samegraph.worker.timing.heap import keep_freed_memory
@@ -96,12 +96,15 @@ class Service(training_service.Service, ReplicaService):
         keep_freed_memory()
         self._executable.prepare(self._batch)
         (phases,) = self._phase_sequences(self._runner)
-        return WarmUpReply({phases: median(self.block(phases, BLOCK_MS, calls).samples[phases[0]])})
+        samples = self.block(phases, ROUND_MS, ROUND_MS, calls).samples
+        return WarmUpReply({phases: median(samples[phases[0]])})
 
-    def block(self, phases: tuple[str, ...], step_ms: float, calls: int = 1) -> BlockReply:
-        calls = max(calls, math.ceil(BLOCK_MS / step_ms))
+    def block(
+        self, phases: tuple[str, ...], step_ms: float, block_ms: float, calls: int = 1
+    ) -> BlockReply:
+        calls = max(calls, math.ceil(block_ms / step_ms))
         # With several processes, always make an untimed first call, which synchronises them.
-        drop_first = step_ms < BLOCK_MS or self._rank.processes > 1
+        drop_first = step_ms < block_ms or self._rank.processes > 1
         return BlockReply(time_block(self._runner, phases, 0, drop_first, min_calls=calls))
 
     def run_for(self, phases: tuple[str, ...], seconds: float, step_ms: float) -> RunReply:

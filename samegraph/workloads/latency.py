@@ -35,7 +35,7 @@ class Latency(Workload):
     takes_replicas = False
 
     def new_cell(self, run: "PreparedRun", mode: Mode) -> "Cell":
-        from samegraph.workloads.cells.timing import LatencyCell
+        from samegraph.workloads.cells.latency import LatencyCell
 
         return LatencyCell(run, mode)
 
@@ -89,7 +89,8 @@ def _cold_starts(groups: list[Group]) -> Table:
     def cells_of(row: Row) -> list[str] | None:
         parts = [row.startup_seconds.get(name) for name in ("import", "conversion", "first_call")]
         total = sum(part or 0 for part in parts)
-        return [figure(seconds, 1e-3) for seconds in (*parts, total)] if _latency(row) else None
+        is_measured = _latency(row) and row.started_alone
+        return [figure(seconds, 1e-3) for seconds in (*parts, total)] if is_measured else None
 
     header = ("Import", "Load", "First call", "Total")
     return table_by_row("Cold start, ms", header, groups, cells_of)

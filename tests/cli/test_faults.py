@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 import samegraph
+from samegraph.execution import round_timer
 from samegraph.ipc import process
-from samegraph.workloads.cells import timing
 from tests.support.commands import ROOT, WITH_FAULTS, is_alive, running, wait_until
 
 pytestmark = pytest.mark.usefixtures("planted")
@@ -72,7 +72,7 @@ def test_an_interruption_before_any_result_spares_the_old_file(tmp_path, monkeyp
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(timing, "run_round", interrupt)
+    monkeypatch.setattr(round_timer, "run_round", interrupt)
     old = (ROOT / "tests/samples/results-format-1.json").read_text()
     (tmp_path / "r.json").write_text(old)
     backends = ["onnxruntime+exit", "onnxruntime"]

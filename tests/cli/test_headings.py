@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from samegraph.execution import round_timer
 from samegraph.results.files import write_json
 from samegraph.results.records import Parity
 from samegraph.system import limits
-from samegraph.workloads.cells import timing
 from tests.support.models.networks import normal, parsed
 from tests.support.projects import TIMED, assert_refused, command, stored, succeeds, two_layers
 from tests.support.rows import cell, results, row
@@ -83,13 +83,13 @@ def test_throttling_by_a_quota_is_recorded(monkeypatch, project):
     Path("cpu.stat").write_text("nr_throttled 5\n")
     monkeypatch.setattr(limits, "_CGROUPS", project)
     monkeypatch.setattr(limits, "_MEMBERSHIP", project / "membership")
-    run_round = timing.run_round
+    run_round = round_timer.run_round
 
     def throttled(*arguments):
         Path("cpu.stat").write_text("nr_throttled 12\n")
         run_round(*arguments)
 
-    monkeypatch.setattr(timing, "run_round", throttled)
+    monkeypatch.setattr(round_timer, "run_round", throttled)
     two_layers().save("net.onnx")
     assert "The CPU quota paused" in succeeds(f"--model net.onnx {TIMED} --json r.json").said
     assert stored()["environment"]["cpu_quota"] == 1.5

@@ -16,8 +16,8 @@ import pytest
 from safetensors.numpy import save_file
 
 import samegraph
+from samegraph.execution import round_timer
 from samegraph.reports.appending import append_lines
-from samegraph.workloads.cells import timing
 from tests.support.commands import BENCH, ROOT, bench, running, wait_until
 from tests.support.models.networks import Network
 from tests.support.projects import (
@@ -97,7 +97,7 @@ def test_a_name_that_promises_another_format(line, words):
 
 
 def test_unfinished_and_accumulated_results_are_not_replaced(monkeypatch):
-    sweep, run_round = f"{RUN} --batch-size 1,2 --json r.json", timing.run_round
+    sweep, run_round = f"{RUN} --batch-size 1,2 --json r.json", round_timer.run_round
 
     def interrupted_at_two(group, *rest):
         if group[0].row.batch_size == 2:
@@ -105,7 +105,7 @@ def test_unfinished_and_accumulated_results_are_not_replaced(monkeypatch):
         run_round(group, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(timing, "run_round", interrupted_at_two)
+        patch.setattr(round_timer, "run_round", interrupted_at_two)
         assert command(sweep).code == 130
     assert_refused(sweep, "holds an unfinished run; add --resume")
     succeeds(f"{sweep} --resume")

@@ -16,11 +16,11 @@ from samegraph.backends.catalogue import BACKENDS, REFERENCE
 from samegraph.backends.definition import RunnerSpec
 from samegraph.environments.cached import Environment
 from samegraph.environments.recipes import Framework, Recipe
+from samegraph.execution import round_timer
 from samegraph.graph.store import load_arrays
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.runners.pytorch.backends import PYTORCH
 from samegraph.system import machine
-from samegraph.workloads.cells import timing
 from tests.support.commands import ROOT, bench
 from tests.support.models.networks import Network
 from tests.support.projects import (
@@ -51,13 +51,13 @@ def files(project):
 
 @pytest.fixture
 def timed_batches(monkeypatch):
-    batches, run_round = [], timing.run_round
+    batches, run_round = [], round_timer.run_round
 
     def counted(group, *rest):
         batches.append(group[0].row.batch_size)
         run_round(group, *rest)
 
-    monkeypatch.setattr(timing, "run_round", counted)
+    monkeypatch.setattr(round_timer, "run_round", counted)
     return batches
 
 
@@ -283,13 +283,13 @@ def test_a_run_in_which_nothing_installs_still_writes_its_file(absent):
 
 
 def test_a_model_that_is_replaced_during_its_run_is_not_taken_for_the_one_timed(monkeypatch):
-    run_round = timing.run_round
+    run_round = round_timer.run_round
 
     def replacing(group, *rest):
         two_layers("Tanh").save("net.onnx")
         run_round(group, *rest)
 
-    monkeypatch.setattr(timing, "run_round", replacing)
+    monkeypatch.setattr(round_timer, "run_round", replacing)
     succeeds(line := f"--model net.onnx {TIMED} {RESUME}")
     assert_refused(line, "other contents of the model's file")
 

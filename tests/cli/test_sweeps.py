@@ -8,7 +8,7 @@ import pytest
 
 import samegraph
 from samegraph.cli.main import main
-from samegraph.workloads.cells import timing
+from samegraph.execution import round_timer
 from tests.support.models.networks import Network
 
 # Of the sample's family, those that take its shape. The others read tokens.
@@ -122,7 +122,7 @@ def test_a_bad_study_gets_its_cause(tmp_path, capsys, text, cause):
 
 def test_an_interrupted_sweep_goes_on_where_it_stopped(net, monkeypatch, capsys):
     flags = f"--model net.onnx --batch-size 1,2,3 {QUICK} --rounds 2 --json r.json --resume".split()
-    run_round, batches = timing.run_round, []
+    run_round, batches = round_timer.run_round, []
 
     def counted(group, *rest):
         batches.append(group[0].row.batch_size)
@@ -131,7 +131,7 @@ def test_an_interrupted_sweep_goes_on_where_it_stopped(net, monkeypatch, capsys)
             raise KeyboardInterrupt
         run_round(group, *rest)
 
-    monkeypatch.setattr(timing, "run_round", counted)
+    monkeypatch.setattr(round_timer, "run_round", counted)
     assert main(flags) == 130
     first, cut_short = samegraph.load_results("r.json").rows
     assert len(cut_short.phases["inference"].samples_ms) == 1

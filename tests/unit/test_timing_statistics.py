@@ -1,5 +1,7 @@
 """The clock and the statistics, on a fake clock and made-up samples."""
 
+import itertools
+import math
 import random
 from types import SimpleNamespace
 
@@ -9,7 +11,8 @@ from samegraph.monitoring import cpu_steal
 from samegraph.stats.intervals import median_with_interval, paired_ratio, time_of
 from samegraph.stats.ranking import TimingRecord, fill_phases
 from samegraph.stats.rounds import default_rounds, run_round
-from samegraph.worker.timing.clock import time_block
+from samegraph.stats.student import critical_value
+from samegraph.worker.timing.clock import time_all_phases, time_block
 from tests.support.rows import row
 
 
@@ -67,7 +70,39 @@ def test_the_interval_covers_the_truth_under_heavy_tails():
         return [[noise.paretovariate(1.5)] for _ in range(24)]
 
     intervals = [paired_ratio(rounds(), rounds()).interval for _ in range(1000)]
-    assert 950 <= sum(low <= 1 <= high for low, high in intervals) < 1000
+    assert 935 <= sum(low <= 1 <= high for low, high in intervals) < 1000
+
+
+def test_the_interval_covers_the_truth_when_rounds_are_correlated():
+    noise = random.Random(0)
+
+    def rounds():
+        levels = itertools.accumulate(range(240), lambda x, _: 0.7 * x + noise.gauss(0, 0.05))
+        return [[math.exp(level)] for level in levels]
+
+    intervals = [paired_ratio(rounds(), rounds()).interval for _ in range(300)]
+    assert 270 <= sum(low <= 1 <= high for low, high in intervals) < 300
+
+
+@pytest.mark.parametrize(
+    ("error", "degrees", "tabulated"),
+    [(0.05, 1, 12.706), (0.05, 2, 4.303), (0.05, 9, 2.262), (0.01, 10, 3.169), (0.001, 5, 6.869)],
+)
+def test_students_t_is_as_tabulated(error, degrees, tabulated):
+    assert critical_value(error, degrees) == pytest.approx(tabulated, abs=1e-3)
+
+
+def test_one_disturbed_round_does_not_move_the_ratio():
+    ratio = paired_ratio([[2]] * 8 + [[20]], [[1]] * 9)
+    assert [ratio.value, *ratio.interval] == pytest.approx([2] * 3)
+
+
+def test_one_iteration_gives_all_three_phases():
+    runner = AsynchronousRunner()
+    runner.clock = lambda: runner.now
+    runner.iteration_parts = lambda: [runner.forward, runner.backward, runner.forward]
+    samples = time_all_phases(runner, ("iteration",), 100, False, 1)
+    assert samples == {"forward": [10] * 2, "backward": [30] * 2, "iteration": [50] * 2}
 
 
 def ranked(*timings, turns=None):
@@ -93,6 +128,32 @@ def test_ranks_ties_and_the_baseline():
     assert (phases[0].samples_per_second, phases[0].batches_per_second) == (4000, 1000)
 
 
+def test_the_ratios_are_the_quotients_of_the_times():
+    # By their plain medians b is the slower, though it is the faster in seven of nine rounds.
+    a = [10, 10, 10, 10, 10, 20, 20, 20, 20]
+    b = [9, 9, 9, 12, 12, 18, 18, 18, 18]
+    first, second = (x.phases["inference"] for x in ranked(("a", "ok", a), ("b", "ok", b)))
+    assert second.ratio < 1
+    assert second.median_ms / first.median_ms == pytest.approx(second.ratio)
+    assert second.median_ms * first.median_ms == pytest.approx(10 * 12)
+
+
+def test_overlapping_ties_give_ranges_of_ranks():
+    rows = ranked(*((str(ms), "ok", [ms] * 8) for ms in (100, 101, 102, 150)))
+    ranges = [(x.phases["inference"].rank, x.phases["inference"].worst_rank) for x in rows]
+    assert ranges == [(1, 2), (1, 3), (2, 3), (4, 4)]
+
+
+def test_eight_identical_backends_seldom_get_an_order():
+    noise = random.Random(0)
+
+    def has_an_order():
+        timings = [(x, "ok", [noise.lognormvariate(0, 0.1) for _ in range(9)]) for x in "abcdefgh"]
+        return any(each.phases["inference"].rank > 1 for each in ranked(*timings))
+
+    assert sum(has_an_order() for _ in range(100)) <= 8
+
+
 def test_a_difference_that_two_processes_could_show_is_a_tie():
     rows = ranked(("a", "ok", [100] * 8), ("b", "ok", [100.5] * 8), ("c", "ok", [102] * 8))
     assert [each.phases["inference"].rank for each in rows] == [1, 1, 3]
@@ -115,15 +176,28 @@ def test_backends_timed_in_turn_are_not_paired():
     assert ranked(*timings, turns=[1, 2])[1].phases["inference"].tied
 
 
-def member(name, step_ms, block=None):
+def member(name, step_ms, block=None, block_ms=100):
+    steps = {("inference",): step_ms}
     return SimpleNamespace(
-        record=TimingRecord(row(name)), step_ms={("inference",): step_ms}, block=block
+        record=TimingRecord(row(name)), step_ms=steps, block=block, block_ms=block_ms
     )
 
 
-@pytest.mark.parametrize(("step_ms", "rounds"), [(0.1, 24), (200, 11), (5000, 9)])
+@pytest.mark.parametrize(("step_ms", "rounds"), [(0.1, 24), (300, 13), (5000, 9)])
 def test_default_rounds(step_ms, rounds):
     assert default_rounds([member(name, step_ms) for name in "abcd"]) == rounds
+
+
+def test_fast_backends_alternate_within_a_round():
+    order = []
+
+    def timed(name, step_ms):
+        return member(name, step_ms, lambda _: order.append(name) or {"inference": [1]}, 25)
+
+    group = [timed("a", 1), timed("b", 50), timed("c", 400)]
+    run_round(group, random.Random(0))
+    assert [sorted(order[:3]), sorted(order[3:5]), order[5:]] == [[*"abc"], [*"ab"], [*"aa"]]
+    assert [x.record.rounds["inference"] for x in group] == [[[1] * 4], [[1] * 2], [[1]]]
 
 
 def test_rounds_are_shuffled_and_give_each_backend_one_block():

@@ -1,44 +1,37 @@
-"""The cells of `run`, `profile` and `latency`, which time the backends in interleaved rounds.
+"""The cell of `run` and `profile`, which times the backends in interleaved rounds.
 
-A block is a series of consecutive timed calls on one backend. A round times one block of every
-backend, in shuffled order. A companion is an extra session without a row of its own, which a
-replicated backend is compared with: one replica alone, or the replicas without the all-reduce.
+A companion is an extra session without a row of its own, which a replicated backend is compared
+with: one replica alone, or the replicas without the all-reduce.
 """
 
 import math
 import random
 from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
-from functools import partial
+from contextlib import suppress
 
-from samegraph.config.options import LatencyOptions, TimingOptions
+from samegraph.config.options import TimingOptions
 from samegraph.distributed.replicated_session import new_session
 from samegraph.enums import Mode, Precision, Status
 from samegraph.errors import Failure, OutOfMemory, Unsupported
 from samegraph.execution import gpu_memory
-from samegraph.execution.drift_probe import DriftProbe
-from samegraph.execution.gpu_warnings import warn_of_other_gpu_processes, warn_of_throttling
+from samegraph.execution.gpu_warnings import warn_of_other_gpu_processes
 from samegraph.execution.host_memory import check_parity_of, start_those_that_fit
+from samegraph.execution.round_timer import RoundTimer, timing_rounds
 from samegraph.execution.session import BackendSession
 from samegraph.measurements.measurement import Stage
-from samegraph.measurements.registry import measurements_of
-from samegraph.monitoring.cpu_steal import CpuStealMonitor
-from samegraph.monitoring.nvml import NvmlGpu, open_gpus
+from samegraph.measurements.registry import requested_measurements
 from samegraph.results.records import Phase, Row
 from samegraph.run_config import BackendSpec
 from samegraph.stats.intervals import MIN_ROUNDS_FOR_INTERVAL
-from samegraph.stats.percentiles import percentiles
-from samegraph.stats.ranking import fill_phases
-from samegraph.stats.rounds import calls_per_block, default_rounds, run_round
-from samegraph.system.limits import throttled_periods
+from samegraph.stats.ranking import TimingRecord, fill_phases, process_margin
+from samegraph.stats.rounds import MAX_ROUNDS, MIN_ROUNDS, Goal, default_rounds, round_ms
+from samegraph.stats.stopping import needs_more_rounds, resolution_of, with_open_order
 from samegraph.workloads.cells.cell import Cell, PreparedRun
 
 CUT_SHORT = "were cut short, before the check that outputs and weights had stayed finite."
 """The end of the warning about interrupted rounds, by which `--resume` finds and drops it."""
-_THROTTLED = (
-    "The CPU quota paused the workers while they were timed, so the times hold those pauses."
-    " Lower --threads, or raise the quota."
-)
+# The time limit of one cell's rounds under `--resolution`, if none is given.
+_RESOLUTION_SECONDS = 300
 # Warn of noise if an interval is wider than this share of its median.
 _NOISY_WIDTH = 0.2
 # The side of the square matrices whose product measures a GPU's peak FLOP/s.
@@ -78,6 +71,7 @@ class TimingCell(Cell):
             if session.has_failed:
                 session.record.rounds.clear()
         fill_phases([session.record for session in reported])
+        self._mark_undecided([session.record for session in reported])
         for session in reported:
             session.finish_row()
             session.row.matmul_flops_per_second = self._matmul_rate
@@ -89,7 +83,7 @@ class TimingCell(Cell):
         return new_session(self._run.context, backend, self._mode, self._run.hosts)
 
     def _min_calls(self, session: BackendSession, rounds: int) -> int:
-        """The fewest calls in each block, if there are this many rounds in all."""
+        """The fewest calls in each round, if there are this many rounds in all."""
         return math.ceil((self._config.settings.num_batches or 1) / rounds)
 
     def _time_all(self) -> None:
@@ -197,32 +191,18 @@ class TimingCell(Cell):
                 session.release()
 
     def _run_rounds(self, group: list[BackendSession], rounds: int) -> None:
-        context, config = self._run.context, self._config
-        log = context.launcher.logs / "drift-probe.log"
+        config, goal = self._config, self._goal(group)
+        limit = goal.seconds if goal else config.time_limit or math.inf
+        # Backends that are timed in turns, and `--repeats`, each get their share of the time.
+        timed = [x for x in _with_companions(self._sessions) if not x.has_failed]
+        seconds = limit * len(group) / len(timed) / self._timing.repeats
         try:
-            with (
-                # The drift probe times fixed work after each round, to show the machine's drift.
-                closing(DriftProbe(config.settings.threads, log)) as probe,
-                context.progress.measuring(f"Timing {rounds} rounds ({self._mode})", rounds),
-                open_gpus(config.devices) as gpus,
-            ):
-                # Watch for CPU time lost to other virtual machines, or to a CPU quota.
-                steal = CpuStealMonitor()
-                throttled_before = throttled_periods()
-                for _ in range(rounds):
-                    run_round(group, self._shuffler, partial(_record_throttling, gpus))
-                    measured = probe.measure()
-                    for session in group:
-                        # `yardstick_ms` is the stored name for the drift probe's times.
-                        session.row.yardstick_ms += measured
-                    context.progress.round_done()
-            if not config.on_gpu and (warning := steal.warning()):
-                self._results.warn(warning)
-            if throttled := throttled_periods() - throttled_before:
-                self._results.warn(_THROTTLED)
+            with timing_rounds(self._run.context, group, self._shuffler, seconds) as timer:
+                if goal:
+                    timer.run_until(goal, group, rounds)
+                else:
+                    self._run_planned(timer, group, rounds)
             for session in group:
-                session.row.throttled_periods += throttled
-                warn_of_throttling(self._results, session.row.label, session.row.throttled_by)
                 session.check_finite()
         except KeyboardInterrupt:
             if any(session.record.rounds for session in group):
@@ -232,13 +212,62 @@ class TimingCell(Cell):
         # best time as the machine's peak FLOP/s.
         is_cpu_fp32 = not config.on_gpu and config.settings.precision == Precision.FP32
         if is_cpu_fp32 and (times := group[0].row.yardstick_ms):
-            self._matmul_rate = max(1000 * probe.flops / min(times), self._matmul_rate or 0)
+            self._matmul_rate = max(1000 * timer.probe.flops / min(times), self._matmul_rate or 0)
+
+    @property
+    def _may_leave_early(self) -> bool:
+        """Whether a backend may get fewer rounds than the others."""
+        has_fixed_count = self._timing.rounds or self._timing.num_batches
+        # Rounds pair up by their position, which a second repeat would shift.
+        return not (has_fixed_count or self._timing.repeats > 1 or self._config.replication)
+
+    def _run_planned(self, timer: RoundTimer, group: list[BackendSession], rounds: int) -> None:
+        """Time the planned rounds. Backends whose rank is soon certain leave theirs to the rest."""
+        if not self._may_leave_early:
+            timer.run(group, rounds)
+            return
+        timer.run(group, MIN_ROUNDS)
+        still_open = with_open_order([session.record for session in group])
+        rest = [session for session in group if session.record in still_open] or group
+        left_ms = (rounds - MIN_ROUNDS) * round_ms(group)
+        timer.run(rest, min(round(left_ms / round_ms(rest)), MAX_ROUNDS - MIN_ROUNDS))
+
+    def _goal(self, group: list[BackendSession]) -> Goal | None:
+        """What the rounds go on for. With None, their number is fixed in advance."""
+        if (resolution := self._timing.resolution_share) is None:
+            return None
+        records = [x.record for x in group if x in self._sessions]
+        # An earlier repeat need only reach its share of the precision.
+        resolution *= math.sqrt(self._timing.repeats / group[0].record.processes)
+
+        def is_reached() -> bool:
+            return all(resolution_of(x, records) <= resolution for x in records if x.row.is_ranked)
+
+        def needs(record: TimingRecord) -> bool:
+            return not self._may_leave_early or needs_more_rounds(record, records, resolution)
+
+        return Goal(self._config.time_limit or _RESOLUTION_SECONDS, is_reached, needs)
+
+    def _mark_undecided(self, records: list[TimingRecord]) -> None:
+        """Mark the rows that fell short of `--resolution`, and say by how much."""
+        if (resolution := self._timing.resolution_share) is None:
+            return
+        widths = {x: resolution_of(x, records) for x in records if x.row.is_ranked}
+        for record, width in widths.items():
+            record.row.undecided = width > resolution
+        if (widest := max(widths.values(), default=0)) > resolution:
+            reached = f"±{widest:.1%}" if math.isfinite(widest) else "no interval"
+            is_too_fine = len(widths) > 1 and resolution <= process_margin(self._timing.repeats)
+            advice = "--repeats, since processes differ by more" if is_too_fine else "--time-limit"
+            self._results.warn(
+                f"{self._config}, {self._mode}: the time ran out at {reached}, short of"
+                f" --resolution {self._timing.resolution}. Raise {advice}."
+            )
 
     def _measure(self, stage: Stage, session: BackendSession) -> None:
         """Collect the requested measurements of this stage. Companions get none."""
-        for each in measurements_of(self._config.command):
-            is_due = each.stage == stage and each.is_requested(self._config.options)
-            if not is_due or session not in self._sessions or session.has_failed:
+        for each in requested_measurements(self._config, stage):
+            if session not in self._sessions or session.has_failed:
                 continue
             if stage == Stage.AFTER_ROUNDS:
                 self._after_rounds(session, each.name, each.collect)
@@ -282,31 +311,5 @@ class TimingCell(Cell):
         if any(p.ci_ms and p.ci_ms[1] - p.ci_ms[0] > _NOISY_WIDTH * p.median_ms for p in phases):
             self._results.warn(
                 f"The machine is noisy: some intervals are wider than {_NOISY_WIDTH:.0%} of their"
-                " median. Close other programs, or raise --rounds."
+                " median. Close other programs, or give --resolution."
             )
-
-
-def _record_throttling(gpus: list[NvmlGpu], row: Row) -> None:
-    reasons = [reason for gpu in gpus for reason in gpu.throttle_reasons()]
-    row.throttled_by = list(dict.fromkeys(row.throttled_by + reasons))
-
-
-class LatencyCell(TimingCell):
-    """A timing cell that takes enough calls for percentiles, and times a true cold start."""
-
-    def rows(self) -> list[Row]:
-        rows = super().rows()
-        for row in rows:
-            for phase in (row.phases or {}).values():
-                phase.percentiles = percentiles(phase.samples_ms)
-        return rows
-
-    def _new_session(self, backend: BackendSpec) -> BackendSession:
-        session = super()._new_session(backend)
-        session.needs_cold_start = True
-        return session
-
-    def _min_calls(self, session: BackendSession, rounds: int) -> int:
-        samples = self._config.options[LatencyOptions].samples
-        for_percentiles = calls_per_block(samples, rounds, max(session.step_ms.values()))
-        return max(for_percentiles, super()._min_calls(session, rounds))
