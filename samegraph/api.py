@@ -4,7 +4,11 @@ import os
 import sys
 from typing import Any
 
+from samegraph.comparison.command import run_comparison, write_outputs
+from samegraph.comparison.options import ALL_GROUPS
+from samegraph.comparison.report import as_text
 from samegraph.config.keywords import parse_keywords
+from samegraph.config.option_groups import Options
 from samegraph.config.options import StudyOptions
 from samegraph.errors import UsageError
 from samegraph.models.packing import packed
@@ -22,7 +26,7 @@ class Results(RunResults):
     """The results of a run. They are true if the run succeeded; `str` gives the full report."""
 
     def __str__(self) -> str:
-        return render(self)
+        return as_text(self) if self.comparison else render(self)
 
     def assert_ok(self) -> None:
         """Raise `AssertionError` with the full report, unless the run succeeded."""
@@ -56,6 +60,18 @@ def train(model: Any, example_inputs: Any = None, **options: Any) -> Results:
 def evaluate(model: Any = None, example_inputs: Any = None, **options: Any) -> Results:
     """Test trained weights: `evaluate(checkpoint="runs/mxnet.safetensors", dataset="mnist")`."""
     return _execute("evaluate", model, example_inputs, options)
+
+
+def compare(old: str | os.PathLike[str], new: str | os.PathLike[str], **options: Any) -> Results:
+    """Compare two models or two result files: `compare("a.onnx", "b.onnx", threshold="5%")`.
+
+    The findings are in `comparison`. The results are false after a slowdown or a failure, or if
+    the answer is undecided.
+    """
+    given = parse_keywords(ALL_GROUPS, options | {"old": old, "new": new})
+    results, paths = run_comparison(Options(ALL_GROUPS, given), Progress())
+    write_outputs(results, paths)
+    return Results(**vars(results))
 
 
 def load_results(path: str | os.PathLike[str]) -> Results:

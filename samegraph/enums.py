@@ -49,5 +49,16 @@ class Verdict(_Name):
     SKIPPED = auto()
 
 
+class SpeedVerdict(_Name):
+    """How `compare` judges a new time against an old one, given a threshold."""
+
+    FASTER = auto()
+    WITHIN = auto()
+    """It is not slower by more than the threshold."""
+    SLOWER = auto()
+    UNDECIDED = auto()
+    """Its interval is too wide to tell."""
+
+
 PHASES = {Mode.INFER: ("inference",), Mode.TRAIN: ("forward", "backward", "iteration")}
 """The phases that are timed in each mode. The last is one whole inference or training step."""

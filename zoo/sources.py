@@ -4,6 +4,8 @@ import copy
 import json
 import random
 import sys
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from importlib import import_module, util
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from samegraph.config.model_spec import ModelSpec, resized
+from samegraph.config.model_spec import Checkout, ModelSpec, resized
 from samegraph.errors import BadModel, summary
 from samegraph.graph.shapes import Shape, format_shape
 
@@ -151,11 +153,33 @@ def _imported(file: Path) -> Any:
     return module
 
 
+@contextmanager
+def _inside(checkout: Checkout | None) -> Iterator[None]:
+    """Make imports and relative paths find a git revision's files instead of the work tree's."""
+    if checkout is None:
+        yield
+        return
+
+    def in_the_copy(path: Path) -> Path:
+        if not path.resolve().is_relative_to(checkout.repository):
+            return path
+        return checkout.folder / path.resolve().relative_to(checkout.repository)
+
+    # An editable install or PYTHONPATH may have put the work tree's folders on the path. Those that
+    # the revision lacks, such as a virtual environment, are kept.
+    sys.path[:] = [str(x) if (x := in_the_copy(Path(own))).exists() else own for own in sys.path]
+    folder = in_the_copy(Path.cwd())
+    folder.mkdir(parents=True, exist_ok=True)
+    with chdir(folder):
+        yield
+
+
 def _from_python(spec: ModelSpec) -> Loaded:
-    factory = getattr(_imported(Path(spec.location)), spec.member, None)
-    if factory is None:
-        raise BadModel(f"the file defines no {spec.member}")
-    made = factory if isinstance(factory, nn.Module) else factory()
+    with _inside(spec.checkout):
+        factory = getattr(_imported(Path(spec.location)), spec.member, None)
+        if factory is None:
+            raise BadModel(f"the file defines no {spec.member}")
+        made = factory if isinstance(factory, nn.Module) else factory()
     network, example = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if not isinstance(network, nn.Module):
         wanted = "an nn.Module, or a module and its example inputs"

@@ -2,6 +2,7 @@
 
 from dataclasses import MISSING, dataclass
 
+from samegraph.comparison import options as comparison
 from samegraph.config import options
 from samegraph.config.flag_values import valid_size
 from samegraph.config.option_groups import OptionGroup, OptionGroups, option
@@ -17,19 +18,6 @@ class ReportOptions(OptionGroup):
     markdown: str | None = option("write the tables as Markdown", "PATH")
     csv: str | None = option("write CSV, one line per backend and phase, such as forward", "PATH")
     svg: str | None = option("plot training, scaling and throughput in one SVG file", "PATH")
-
-
-class CompareOptions(OptionGroup):
-    """The two runs to compare."""
-
-    title = "runs"
-    old: str = option("the earlier results, as --json wrote them", "OLD", MISSING)
-    new: str = option("the later results", "NEW", MISSING)
-    threshold: str = option(
-        "exit with 1 if a time is significantly slower by more than this (default: 10%)",
-        "PERCENT",
-        "10%",
-    )
 
 
 class ExportOptions(OptionGroup):
@@ -111,9 +99,13 @@ COMMANDS["report"] = Command(
 )
 COMMANDS["compare"] = Command(
     "compare",
-    "show what got slower or faster between two result files",
-    ("compare main.json branch.json --threshold 5%",),
-    (CompareOptions,),
+    "show what got slower or faster between two models or two result files",
+    (
+        "compare old.onnx new.onnx --threshold 5%",
+        "compare git:main:net.py:build net.py:build --markdown summary.md",
+        "compare monday.json tuesday.json",
+    ),
+    comparison.ALL_GROUPS,
 )
 COMMANDS["export"] = Command(
     "export",

@@ -13,7 +13,7 @@ from samegraph.errors import UsageError
 
 _EXIT_CODES = """exit codes:
   0 success, 1 a backend failed or nothing was measured,
-  2 bad usage or input, 130 interrupted"""
+  2 bad usage or input, 3 undecided, 130 interrupted"""
 
 
 class _Parser(argparse.ArgumentParser):

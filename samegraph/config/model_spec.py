@@ -27,6 +27,16 @@ _PREFIXES = ("torchvision", "timm", "hf")
 
 
 @dataclass(frozen=True)
+class Checkout:
+    """A copy of a git repository's files at one revision."""
+
+    repository: str
+    """The root of the user's work tree."""
+    folder: str
+    """The root of the copy."""
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     """A model that `--model` names: where it comes from, and how it is adjusted."""
 
@@ -48,6 +58,8 @@ class ModelSpec:
     pretrained: bool = False
     revision: str | None = None
     """The revision on the Hub: as the user named it, and once the model is loaded, its commit."""
+    checkout: Checkout | None = None
+    """Where the files of a model at a git revision are. `revision` is then that commit."""
 
     @property
     def network(self) -> Any:

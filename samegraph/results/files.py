@@ -24,7 +24,8 @@ _ENVIRONMENT: dict[str, Any] = {
     "frameworks": dict[str, dict[str, Any]],
 }
 # Letter case is ignored in a file, except under these keys, which hold users' own names.
-_CASE_SENSITIVE = ("cells", "variables", "shapes", "input_values", "node_shares", "attributes")
+_CASE_SENSITIVE = ["cells", "variables", "shapes", "input_values", "node_shares", "attributes"]
+_CASE_SENSITIVE += ["outputs", "memory_bytes"]
 _CASELESS_VALUES = ["backend", "variant", "framework", "mode", "device", "precision", "optimizer"]
 _CASELESS_VALUES += ["variable_update", "status", "verdict"]
 _Tensor = tuple[str, str, str]  # its name, dtype and shape
@@ -48,6 +49,8 @@ def write_json(results: RunResults, path: Path) -> None:
     """Write the results in the current format, without private paths or host names."""
     results = shareable(results)
     header = {name: x for name, x in vars(results).items() if name not in ("rows", "host_names")}
+    if results.comparison is None:
+        del header["comparison"]
     file = {"format": FORMAT, **header, "results": results.rows}
     write_output(path, json.dumps(file, default=_plain, allow_nan=False) + "\n")
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from samegraph.enums import Mode, Precision, Status, Verdict
 from samegraph.results import measures
+from samegraph.results.comparison import Comparison
 
 FORMAT = 1
 
@@ -84,7 +85,7 @@ class Row:
 
     model: str
     revision: str | None = None
-    """The commit of its repository on the Hugging Face Hub."""
+    """The commit of its repository on the Hugging Face Hub, or of its git revision."""
     graph: str
     """The SHA-256 of the graph's structure and weights at this batch size."""
     parameters: int
@@ -209,6 +210,8 @@ class RunHeader:
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     """For each cell of a sweep that has no rows, the reason."""
+    comparison: Comparison | None = None
+    """What `compare` found. The files of other commands lack it."""
 
 
 @dataclass(kw_only=True, repr=False)
@@ -227,7 +230,9 @@ class RunResults(RunHeader):
     @property
     def exit_code(self) -> int:
         """The command's exit code: 0, 1 for a failure, or 3 if the time ran out first."""
-        counted = self._counted()
+        if self.comparison:
+            return self.comparison.exit_code
+        counted = self.counted_rows()
         is_complete = bool(counted) and not self.interrupted and not self.errors
         if not is_complete or any(row.problem for row in counted):
             return 1
@@ -238,7 +243,9 @@ class RunResults(RunHeader):
 
     def __repr__(self) -> str:
         """Summarise in one line, which is as much as pytest shows."""
-        for row in self._counted() or self.rows:
+        if self.comparison:
+            return f"<Results: a comparison with exit code {self.exit_code}>"
+        for row in self.counted_rows() or self.rows:
             if row.problem:
                 return f"<Results: {row.label} ({row.mode}) {row.problem}>"
         if self.errors:
@@ -251,7 +258,7 @@ class RunResults(RunHeader):
         if warning not in self.warnings:
             self.warnings.append(warning)
 
-    def _counted(self) -> list[Row]:
+    def counted_rows(self) -> list[Row]:
         """The rows that decide `ok`.
 
         Left out are unsupported backends that the user did not name, and a sweep's out-of-memory

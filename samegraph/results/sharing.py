@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from samegraph.privacy import own_host_names, redacted, without_home
+from samegraph.results.comparison import Comparison
 from samegraph.results.records import Row, RunResults
 
 _HOST_ALIAS = re.compile(r"host-\d+")
@@ -28,6 +29,7 @@ def shareable(results: RunResults) -> RunResults:
         rows=[_redacted_row(row, hosts) for row in results.rows],
         warnings=[redacted(text, hosts.items()) for text in results.warnings],
         errors=[redacted(text, hosts.items()) for text in results.errors],
+        comparison=results.comparison and _redacted_comparison(results.comparison, hosts),
         host_names=[],
     )
 
@@ -44,6 +46,17 @@ def _redacted_path(path: Any, hosts: dict[str, str]) -> Any:
         return path
     aliases = dict(own_host_names()) | hosts
     return "/".join(aliases.get(part, part) for part in without_home(path).split("/"))
+
+
+def _redacted_comparison(comparison: Comparison, hosts: dict[str, str]) -> Comparison:
+    return replace(
+        comparison,
+        old=_redacted_path(comparison.old, hosts),
+        new=_redacted_path(comparison.new, hosts),
+        speed=[replace(x, settings=without_home(x.settings)) for x in comparison.speed],
+        failures=[redacted(text, hosts.items()) for text in comparison.failures],
+        notes=[redacted(text, hosts.items()) for text in comparison.notes],
+    )
 
 
 def _redacted_row(row: Row, hosts: dict[str, str]) -> Row:

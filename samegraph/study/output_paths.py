@@ -95,7 +95,7 @@ def _check_onnx(path: Path) -> None:
 
 # Patterns that recognise the files which samegraph wrote, for `_check_signature`.
 _PAGE = rb"<!DOCTYPE html>.*<title>samegraph results</title>"
-_MARKDOWN = rb"# samegraph results\s"
+_MARKDOWN = rb"# samegraph (results|comparison)\s"
 _PICTURE = rb'<svg xmlns="[^"]*" viewBox="[^"]*" width="\d+"><rect width="100%" height="100%"'
 _TRACE = rb'\{"traceEvents": \[.*"displayTimeUnit": "ms"\}$'
 _KINDS = {

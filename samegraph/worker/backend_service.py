@@ -23,7 +23,7 @@ from samegraph.errors import Failure, Inconclusive, Unavailable, Unsupported, su
 from samegraph.graph.model import Graph
 from samegraph.graph.passes.layout import has_images
 from samegraph.graph.passes.modes import for_mode, without_dropout
-from samegraph.graph.store import load_graph
+from samegraph.graph.store import load_graph, save_arrays
 from samegraph.ipc.model_ref import ModelRef
 from samegraph.ipc.protocol import BackendService, Details
 from samegraph.ipc.replies import BlockReply, BuildReply, RunReply, WarmUpReply
@@ -304,6 +304,9 @@ class Service(AddonService, BackendService):
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise Inconclusive(f"{name} stopped being finite during timing, which alters speed")
+
+    def store_outputs(self, folder: str) -> dict[str, str]:
+        return save_arrays(self._executable.outputs(), Path(folder))
 
     def unload(self) -> int:
         asked = self._asked

@@ -1,0 +1,99 @@
+"""Decides whether OLD and NEW are models or result files, compares them, and writes the files."""
+
+import os
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from samegraph.comparison.options import MODEL_GROUPS, CompareOptions, ComparisonOutputOptions
+from samegraph.comparison.planning import model_configs
+from samegraph.comparison.report import as_markdown
+from samegraph.comparison.result_files import compare_runs
+from samegraph.comparison.revisions import names_a_revision
+from samegraph.config.flag_values import given_percent
+from samegraph.config.option_groups import Options, declared_options, flag_of
+from samegraph.errors import UsageError
+from samegraph.files.cache import expanded, scratch_folder
+from samegraph.files.streams import is_stream, write_output
+from samegraph.files.writing import write_each
+from samegraph.models.files_read import files_read
+from samegraph.progress import Progress
+from samegraph.results.comparison import Comparison
+from samegraph.results.files import load_results_file, write_json
+from samegraph.results.records import RunResults
+from samegraph.study.output_paths import output_paths
+
+
+def run_comparison(options: Options, progress: Progress) -> tuple[RunResults, dict[str, Path]]:
+    """Compare OLD with NEW. Returns results that have a `comparison`, and the files to write."""
+    given = options[CompareOptions]
+    threshold = given_percent("--threshold", given.threshold)
+    files = [typed for typed in (given.old, given.new) if _is_result_file(typed)]
+    if len(files) == 1:
+        raise UsageError(
+            f"compare takes two result files or two models, and only {files[0]} is a result file"
+        )
+    comparison = Comparison(kind="models", old=given.old, new=given.new, threshold=threshold)
+    if files:
+        return _of_files(options, replace(comparison, kind="files"))
+    return _of_models(options, comparison, progress)
+
+
+def write_outputs(results: RunResults, paths: dict[str, Path]) -> None:
+    """Write the files of `--json` and `--markdown`."""
+    writers: dict[str, Callable[[Path], None]] = {
+        "json": partial(write_json, results),
+        "markdown": lambda path: write_output(path, as_markdown(results)),
+    }
+    write_each(partial(writers[name], path) for name, path in paths.items())
+
+
+def _is_result_file(typed: str) -> bool:
+    """Whether an argument is a result file: it ends in .json, is a pipe, or holds JSON."""
+    if names_a_revision(typed):
+        return False
+    if typed.lower().endswith(".json"):
+        return True
+    path = expanded(typed)
+    if not os.path.exists(path) or path.is_dir():  # noqa: PTH110 (it does not raise for a long name)
+        return False
+    if is_stream(path):
+        return True
+    if not os.access(path, os.R_OK):
+        raise UsageError(f"cannot read {path}")
+    with path.open("rb") as file:
+        # Skip white space, and the bytes of a byte order mark in UTF-8 or UTF-16.
+        return file.read(64).lstrip(b" \t\r\n\0\xef\xbb\xbf\xff\xfe").startswith(b"{")
+
+
+def _output_paths(options: Options, read: Collection[Path]) -> dict[str, Path]:
+    return output_paths(vars(options[ComparisonOutputOptions]), read)
+
+
+def _of_files(options: Options, comparison: Comparison) -> tuple[RunResults, dict[str, Path]]:
+    for name, declared in declared_options(MODEL_GROUPS).items():
+        if options.values[name] != declared.default:
+            raise UsageError(f"{flag_of(name)} is for comparing two models, not two result files")
+    files = expanded(comparison.old), expanded(comparison.new)
+    paths = _output_paths(options, files)
+    old, new = map(load_results_file, files)
+    compare_runs(old, new, comparison)
+    return replace(new, comparison=comparison), paths
+
+
+def _of_models(
+    options: Options, comparison: Comparison, progress: Progress
+) -> tuple[RunResults, dict[str, Path]]:
+    with scratch_folder() as scratch:
+        old, new = model_configs(options, scratch, progress)
+        paths = {}
+        if any(vars(options[ComparisonOutputOptions]).values()):
+            read = [
+                x for config in (old, new) for each in files_read(config).values() for x in each
+            ]
+            paths = _output_paths(options, read)
+        from samegraph.comparison.models import compare_models  # slow to import
+
+        results = compare_models(old, new, comparison, scratch, progress)
+    return replace(results, comparison=comparison), paths

@@ -1,0 +1,168 @@
+"""Compares two models: their speed, FLOPs, parameters, memory and outputs."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from samegraph.comparison.cell import ComparisonCell, SessionPair
+from samegraph.comparison.planning import blaming
+from samegraph.comparison.speed import speed_change
+from samegraph.comparison.tensors import compare_outputs, input_mismatch, shared_inputs
+from samegraph.config.options import TimingOptions
+from samegraph.enums import PHASES, Mode, Status, Verdict
+from samegraph.files.cache import new_log_folder
+from samegraph.graph.model import Arrays
+from samegraph.graph.passes.modes import for_mode
+from samegraph.progress import Progress
+from samegraph.results.comparison import Comparison, SizeChange
+from samegraph.results.records import Row, RunResults
+from samegraph.run_config import RunConfig
+from samegraph.study.run import Run
+from samegraph.study.study import Study
+from samegraph.study.sweep import start_results
+from samegraph.workloads.cells.cell import PreparedRun
+
+# Without --time-limit, the rounds may go on until the comparison has taken `_TOTAL_SECONDS`, which
+# leaves time to finish within a minute. A model that is slow to verify still gets `_MIN_SECONDS`.
+_TOTAL_SECONDS, _MIN_SECONDS = 50.0, 15.0
+
+
+def compare_models(
+    old: RunConfig, new: RunConfig, comparison: Comparison, scratch: Path, progress: Progress
+) -> RunResults:
+    """Verify and time both models, and fill in `comparison`. Returns the rows of both."""
+    deadline = time.monotonic() + _TOTAL_SECONDS
+
+    def seconds() -> float:
+        given = old.options[TimingOptions].time_limit
+        return given or max(_MIN_SECONDS, deadline - time.monotonic())
+
+    results = start_results(Study([old]), progress)
+    logs = new_log_folder()
+    with ExitStack() as opened:
+
+        def prepared(side: str, config: RunConfig) -> PreparedRun:
+            (logs / side).mkdir(exist_ok=True)
+            run = Run(config, results, progress, logs / side)
+            with blaming(side):
+                folder = scratch / f"{side}-reference"
+                return opened.enter_context(run.prepared([*config.modes], folder))
+
+        # A model whose batch size is free takes that of the other.
+        before = prepared("old", old)
+        after = prepared("new", replace(new, default_batch_size=_batch_size(before)))
+        if _batch_size(after) != _batch_size(before):
+            before = prepared("old", replace(old, default_batch_size=_batch_size(after)))
+        mismatch = _feed_same_inputs(before, after)
+        cell = ComparisonCell(before, after, comparison.threshold, seconds)
+        cell.run()
+        results.rows = cell.rows()
+        results.finished_cells = ["old", "new"]
+        _compare_speed(cell.pairs(), comparison)
+        _compare_sizes(cell.pairs(), comparison)
+        if mismatch:
+            comparison.notes.append(
+                f"The inputs differ: {mismatch}. The times are for different inputs, and the"
+                " outputs are not compared."
+            )
+        elif old.modes == (Mode.TRAIN,):
+            comparison.notes.append("Outputs are compared only with --mode infer.")
+        else:
+            _compare_outputs(cell, comparison)
+    comparison.failures += results.errors
+    return results
+
+
+def _batch_size(run: PreparedRun) -> int:
+    return run.context.prepared.batch_size
+
+
+def _feed_same_inputs(old: PreparedRun, new: PreparedRun) -> str | None:
+    """Give the new model the old one's inputs. Returns why that is impossible, if it is."""
+    mode, seed = old.modes[0], old.context.config.settings.seed
+    models = [run.context.prepared.for_mode(mode) for run in (old, new)]
+    graphs = [for_mode(model.graph, mode) for model in models]
+    if mismatch := input_mismatch(*graphs):
+        return mismatch
+    batches = [model.ref.batch(graph, seed) for model, graph in zip(models, graphs, strict=True)]
+    shared = shared_inputs(batches[0], *graphs)
+    for run, model, own, wanted in zip((old, new), models, batches, shared, strict=True):
+        if not _has_values(own, wanted):
+            model.feed(wanted, run.scratch)
+    return None
+
+
+def _has_values(batch: Arrays, wanted: Arrays) -> bool:
+    return all(np.array_equal(batch[name], values) for name, values in wanted.items())
+
+
+def _compare_speed(pairs: list[SessionPair], comparison: Comparison) -> None:
+    """Judge each backend's phases, or record why they cannot be judged."""
+    for pair in pairs:
+        old, new = pair.old.row, pair.new.row
+        for side, row in (("old", old), ("new", new)):
+            _report_status(side, row, old, comparison)
+        if not pair.is_ok:
+            continue
+        ratios = pair.ratios()
+        for phase, ratio in ratios.items():
+            comparison.speed.append(speed_change(old, new, phase, ratio, comparison.threshold))
+        for phase, reason in (old.missing_phases | new.missing_phases).items():
+            comparison.notes.append(f"{pair.label} ({phase}) was not timed: {reason}")
+    if not comparison.speed and not comparison.failures:
+        comparison.failures.append("Nothing could be compared: no backend ran both models.")
+
+
+def _report_status(side: str, row: Row, old: Row, comparison: Comparison) -> None:
+    """Report a row that failed or is unverified. `old` is the old model's row on that backend."""
+    subject = f"The {side} model on {row.label}"
+    if row.status == Status.OK:
+        if row.parity.verdict == Verdict.SKIPPED:
+            reason = row.parity.detail or "the parity gate was skipped"
+            comparison.notes.append(f"{subject} is UNVERIFIED: {reason}.")
+        return
+    message = f"{subject}: {row.problem}"
+    if row.parity.first_bad_node:
+        message += f" (node {row.parity.first_bad_node})"
+    # A backend that came from `all` may lack support, unless it has lost it with the new model.
+    is_excused = not row.named and row.status == old.status == Status.UNSUPPORTED
+    (comparison.notes if is_excused else comparison.failures).append(message)
+
+
+def _compare_sizes(pairs: list[SessionPair], comparison: Comparison) -> None:
+    old, new = pairs[0].old.row, pairs[0].new.row
+    step = PHASES[old.mode][-1]
+    if step in old.flops and step in new.flops:
+        comparison.flops = SizeChange(old=old.flops[step], new=new.flops[step])
+        comparison.parameters = SizeChange(old=old.parameters, new=new.parameters)
+    else:
+        cause = "a model has operators that samegraph does not support"
+        comparison.notes.append(f"FLOPs and parameters are not counted: {cause}.")
+    if old.graph == new.graph:
+        comparison.notes.append("The two models have the same graph and weights.")
+    for pair in pairs:
+        before, after = _peak_bytes(pair.old.row), _peak_bytes(pair.new.row)
+        if before is not None and after is not None:
+            comparison.memory_bytes[pair.label] = SizeChange(old=before, new=after)
+
+
+def _peak_bytes(row: Row) -> int | None:
+    """The peak memory on the device that the row ran on."""
+    if row.memory is None:
+        return None
+    if row.device == "cpu":
+        return row.memory.host_bytes
+    return row.memory.allocator_bytes or row.memory.card_bytes
+
+
+def _compare_outputs(cell: ComparisonCell, comparison: Comparison) -> None:
+    """Compare the outputs on the first backend that ran both models correctly."""
+    for pair in cell.pairs():
+        if pair.old in cell.outputs and pair.new in cell.outputs:
+            old, new = cell.outputs[pair.old], cell.outputs[pair.new]
+            comparison.outputs, notes = compare_outputs(old, new)
+            comparison.notes += notes
+            return

@@ -1,0 +1,92 @@
+"""What `compare` found. docs/reference/compare.md describes each field as it is stored."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from samegraph.enums import SpeedVerdict
+
+
+@dataclass(kw_only=True)
+class SpeedChange:
+    """How the time of one phase on one backend changed."""
+
+    backend: str
+    phase: str
+    settings: str = ""
+    """The model and settings that set it apart, if result files have several of them."""
+    old_ms: float
+    new_ms: float
+    ratio: float
+    """The new time over the old."""
+    ratio_ci: list[float] | None
+    """The ratio's 95% interval, or None with too few rounds."""
+    verdict: SpeedVerdict
+    detectable_slowdown: float | None
+    """The smallest slowdown, as a fraction, that an interval this wide would call `slower`."""
+
+
+@dataclass(kw_only=True)
+class OutputChange:
+    """How one output differs between two models, on the same inputs."""
+
+    cosine: float | None
+    """The cosine similarity of the two tensors. None if only one of them is all zeros."""
+    relative_error: float | None
+    """The L2 norm of the difference over that of the old output. None if only that is all zeros."""
+    top1_agreement: float | None = None
+    """For logits, the fraction of predictions whose top class is the same."""
+    kl: float | None = None
+    """For logits, the mean KL divergence of a prediction, KL(old || new), in nats."""
+
+
+@dataclass(kw_only=True)
+class SizeChange:
+    """A count in the old model and in the new one."""
+
+    old: int
+    new: int
+
+
+@dataclass(kw_only=True)
+class Comparison:
+    """The differences between two models, or between two result files."""
+
+    kind: Literal["models", "files"]
+    old: str
+    new: str
+    threshold: float
+    """The largest slowdown that is accepted, as a fraction."""
+    speed: list[SpeedChange] = field(default_factory=list)
+    flops: SizeChange | None = None
+    """The FLOPs of one inference or training step."""
+    parameters: SizeChange | None = None
+    memory_bytes: dict[str, SizeChange] = field(default_factory=dict)
+    """The peak memory while the model runs, by backend."""
+    outputs: dict[str, OutputChange] = field(default_factory=dict)
+    """By the output's name in the new model."""
+    failures: list[str] = field(default_factory=list)
+    """What failed, other than by being slower."""
+    notes: list[str] = field(default_factory=list)
+
+    def with_verdict(self, verdict: SpeedVerdict) -> list[SpeedChange]:
+        """The entries of `speed` that have this verdict."""
+        return [change for change in self.speed if change.verdict == verdict]
+
+    @property
+    def unresolved(self) -> list[SpeedChange]:
+        """The undecided times that keep the comparison from passing.
+
+        Separate runs seldom rule a slowdown out, so an undecided time from result files counts
+        only if its estimate is past the threshold, or it has no interval.
+        """
+        undecided = self.with_verdict(SpeedVerdict.UNDECIDED)
+        if self.kind == "models":
+            return undecided
+        return [x for x in undecided if x.ratio > 1 + self.threshold or x.ratio_ci is None]
+
+    @property
+    def exit_code(self) -> int:
+        """1 for a slowdown or a failure, otherwise 3 if undecided, otherwise 0."""
+        if self.failures or self.with_verdict(SpeedVerdict.SLOWER):
+            return 1
+        return 3 if self.unresolved else 0
