@@ -6,7 +6,7 @@ from typing import Any
 
 from samegraph.cli.display import shown_progress
 from samegraph.config.option_groups import Options
-from samegraph.config.options import StudyOptions
+from samegraph.config.options import OutputOptions, StudyOptions
 from samegraph.files.streams import STANDARD_OUTPUT
 from samegraph.measurements.profile import ProfileOptions
 from samegraph.names import printable
@@ -34,6 +34,7 @@ def _run(study: Study, options: Options) -> int:
         _list_cells(study, start_results(study, None))
         return 0
     top = options[ProfileOptions].top
+    details = options[OutputOptions].details
     # If a results file goes to standard output, keep the tables out of it.
     stdout_is_output = any(path in STANDARD_OUTPUT for path in study.outputs.values())
     stream = sys.stderr if stdout_is_output else sys.stdout
@@ -46,9 +47,9 @@ def _run(study: Study, options: Options) -> int:
         # Ctrl-C may have closed the pipe, or SIGHUP the terminal. Keep the original exception.
         with suppress(OSError):
             if results is not None and (results.rows or results.errors):
-                print(render(results, top), file=stream, flush=True)
+                print(render(results, top, details), file=stream, flush=True)
         raise
-    print(render(results, top), file=stream)
+    print(render(results, top, details), file=stream)
     return results.exit_code
 
 

@@ -5,7 +5,7 @@ from dataclasses import MISSING, dataclass
 from samegraph.comparison import options as comparison
 from samegraph.config import options
 from samegraph.config.flag_values import valid_size
-from samegraph.config.option_groups import OptionGroup, OptionGroups, option
+from samegraph.config.option_groups import OptionGroup, OptionGroups, option, switch
 from samegraph.workloads.registry import WORKLOADS
 
 
@@ -18,6 +18,7 @@ class ReportOptions(OptionGroup):
     markdown: str | None = option("write the tables as Markdown", "PATH")
     csv: str | None = option("write CSV, one line per backend and phase, such as forward", "PATH")
     svg: str | None = option("plot training, scaling and throughput in one SVG file", "PATH")
+    details: bool = switch(options.DETAILS_HELP)
 
 
 class ExportOptions(OptionGroup):

@@ -41,7 +41,10 @@ def run(given: Options) -> int:
     write_each(partial(write, name, path) for name, path in outputs.items())
     if not outputs:
         parts = merged(runs)
-        blocks = [f"== {printable(part_title(part))} ==\n\n{render(part)}" for part in parts]
+        blocks = [
+            f"== {printable(part_title(part))} ==\n\n{render(part, details=options.details)}"
+            for part in parts
+        ]
         if len(parts) > 1:
             blocks.insert(0, SEPARATE_PARTS_NOTE)
         print("\n\n".join(blocks))

@@ -17,6 +17,7 @@ MODEL_FORMS = (
     " hf:REPO[@REVISION] or hf:REPO[@REVISION]/FILE.onnx"
 )
 ALL_BACKENDS = "all, which is pytorch, tensorflow, mxnet and onnxruntime"
+DETAILS_HELP = "also print each backend's image layout, compile time and GFLOP/s"
 _valid_count = whole_number(1, 1024)
 _valid_threads = whole_number(1, 4096)
 _DATA_FORMATS = ("auto", "nchw", "nhwc")
@@ -287,13 +288,14 @@ class StudyOptions(OptionGroup):
 
 
 class OutputOptions(OptionGroup):
-    """The files that a run writes."""
+    """What a run prints, and the files that it writes."""
 
     title = "output"
     json: str | None = option("write the results as JSON, with every timing", "PATH")
     csv: str | None = option("write CSV, one line per backend and phase, such as forward", "PATH")
     csv_file: str | None = option("append the results to a CSV file shared by runs", "PATH")
     html: str | None = option("write the results as one HTML page, with plots", "PATH")
+    details: bool = switch(DETAILS_HELP)
     reproducers: str | None = option(
         "save failing operators as ONNX files in this folder (default: in the cache's logs)", "PATH"
     )

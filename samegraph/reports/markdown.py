@@ -17,7 +17,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|#&~$@]|:(?=//)|(?<=www)\.", re.I)
 
 
 def write_markdown(runs: Sequence[RunResults], path: Path) -> None:
-    """Write the runs' tables and notes as one Markdown file."""
+    """Write the runs' findings, tables and notes as one Markdown file."""
     parts = merged([*map(shareable, runs)])
     blocks = ["# samegraph results"]
     if len(parts) > 1:
@@ -30,8 +30,9 @@ def _blocks(results: RunResults) -> Iterator[str]:
     yield f"## {escaped(part_title(results))}"
     for section in sections(results):
         yield f"### {escaped(section.model)}"
+        yield from map(escaped, section.findings)
         yield _listed(section.facts)
-        for each in section.tables:
+        for each in section.tables + section.detail_tables:
             yield table(each)
             if each.legend:
                 yield escaped(each.legend)

@@ -1,6 +1,7 @@
 """Writes results as a self-contained HTML page, or their main plots as one SVG file."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
@@ -8,19 +9,34 @@ from xml.etree.ElementTree import Element, tostring
 import jinja2
 from markupsafe import Markup
 
+from samegraph.enums import PHASES
 from samegraph.errors import UsageError
 from samegraph.files.streams import write_output
 from samegraph.names import printable
-from samegraph.reports.charts import CHART_WIDTH
-from samegraph.reports.markup import add
 from samegraph.reports.merging import SEPARATE_PARTS_NOTE, environment_table, merged, part_title
-from samegraph.reports.plots import Plots
-from samegraph.reports.sections import Section, notes, sections
+from samegraph.reports.plots.charts import CHART_WIDTH
+from samegraph.reports.plots.curves import Plots
+from samegraph.reports.plots.markup import add
+from samegraph.reports.plots.times import TimesPlot, times_plot
+from samegraph.reports.sections import Section, cautions, legend, sections
 from samegraph.results.records import RunResults
 from samegraph.results.sharing import shareable
 from samegraph.tables.grouping import grouped, groups_of
 
 _CHARTS_PER_LINE = 2
+_STEPS = {mode: phases[-1:] for mode, phases in PHASES.items()}
+_PARTS_OF_STEPS = {mode: phases[:-1] for mode, phases in PHASES.items()}
+
+
+@dataclass(frozen=True)
+class _Charts:
+    """One model's charts. Each dictionary has them by title."""
+
+    sweeps: dict[str, list[Element]]
+    """The curves that the page opens with, if there are any. Otherwise it opens with `steps`."""
+    steps: TimesPlot | None
+    forward_and_backward: TimesPlot | None
+    folded: dict[str, list[Element]]
 
 
 def write_page(runs: Sequence[RunResults], path: Path) -> None:
@@ -36,11 +52,11 @@ def write_page(runs: Sequence[RunResults], path: Path) -> None:
     )
     templates.filters["svg"] = lambda chart: Markup(tostring(chart, "unicode", method="html"))
     page = templates.get_template("page.html.jinja").render(
-        parts=parts,
+        parts=[(part, sections(part)) for part in parts],
         separate_parts_note=SEPARATE_PARTS_NOTE,
         part_title=part_title,
-        notes=notes,
-        sections=sections,
+        legend=legend,
+        cautions=cautions,
         charts_of=partial(_charts, Plots(row for part in parts for row in part.rows)),
         environment_table=environment_table,
     )
@@ -51,17 +67,25 @@ def _printable_unless_markup(value: object) -> str:
     return value if isinstance(value, Markup) else printable(str(value))
 
 
-def _charts(plots: Plots, section: Section) -> dict[str, list[Element]]:
-    rows = [row for group in section.groups for row in group.rows]
-    return {
-        "training": [chart for group in section.groups for chart in plots.training(group)],
-        "scaling": list(plots.scaling(rows)),
-        "throughput": list(plots.throughput(rows)),
-        "memory": list(plots.memory(rows)),
-        "ranking": [chart for group in section.groups for chart in plots.ranking(group)],
-        "latency": [chart for group in section.groups for chart in plots.latency(group)],
-        "parity": list(plots.parity(rows)),
+def _charts(plots: Plots, section: Section) -> _Charts:
+    groups = section.groups
+    rows = [row for group in groups for row in group.rows]
+    sweeps = {
+        "Training curves": list(plots.training(groups)),
+        "Scaling": list(plots.scaling(rows)),
+        "Throughput against latency": list(plots.throughput(rows)),
     }
+    folded = {
+        "Latency distributions": list(plots.latency(groups)),
+        "Memory": list(plots.memory(rows)),
+        "Parity by node": list(plots.parity(rows)),
+    }
+    return _Charts(
+        {title: charts for title, charts in sweeps.items() if charts},
+        times_plot(groups, _STEPS, plots.colours),
+        times_plot(groups, _PARTS_OF_STEPS, plots.colours),
+        {title: charts for title, charts in folded.items() if charts},
+    )
 
 
 def write_picture(runs: Sequence[RunResults], path: Path) -> None:
@@ -78,7 +102,7 @@ def picture(runs: Sequence[RunResults]) -> str:
     width, top = 0, 0.0
     for part in parts:
         models = grouped(part.rows, lambda row: row.model).values()
-        charts = [x for rows in models for group in groups_of(rows) for x in plots.training(group)]
+        charts = [chart for rows in models for chart in plots.training(groups_of(rows))]
         charts += [chart for rows in models for chart in plots.scaling(rows)]
         charts += [chart for rows in models for chart in plots.throughput(rows)]
         if not charts:

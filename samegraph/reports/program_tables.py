@@ -8,11 +8,14 @@ from samegraph.tables.table import Table, table_by_row
 
 
 def layout_table(groups: list[Group]) -> Table:
-    """The layout that each backend ran fastest in, and the time spent compiling."""
+    """The layout that each backend ran fastest in, and the time spent compiling.
+
+    A compile time is left out if other workers were starting at the same time.
+    """
 
     def cells_of(row: Row) -> list[str] | None:
         tried = dict(row.data_format_ms)
-        compiling = row.startup_seconds.get("compilation")
+        compiling = row.startup_seconds.get("compilation") if row.started_alone else None
         if row.status != Status.OK or not (tried or compiling):
             return None
         kept = tried.pop(row.data_format or "", None)
@@ -20,6 +23,13 @@ def layout_table(groups: list[Group]) -> Table:
         return [str(row.data_format) if kept else "", others, figure(compiling)]
 
     return table_by_row("Program", ("Layout", "Other layout", "Compiling, s"), groups, cells_of)
+
+
+def compile_time_notes(rows: list[Row]) -> list[str]:
+    """Says how to get the compile times, if `layout_table` leaves any out."""
+    if any(row.startup_seconds.get("compilation") and not row.started_alone for row in rows):
+        return ["Compile times are measured only with --cold-start."]
+    return []
 
 
 def compute_table(groups: list[Group]) -> Table:

@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from samegraph.enums import Mode, Status, Verdict
+from samegraph.enums import PHASES, Mode, Status, Verdict
 from samegraph.measurements.registry import MEASUREMENTS
-from samegraph.reports.program_tables import compute_table, layout_table
+from samegraph.reports.findings import findings
+from samegraph.reports.program_tables import compile_time_notes, compute_table, layout_table
 from samegraph.reports.scaling_tables import gpu_table, scaling_table
 from samegraph.results.records import Parity, Row, RunResults
 from samegraph.tables import grouping
 from samegraph.tables.formatting import figure, flop_count
 from samegraph.tables.grouping import Group, describe_settings
+from samegraph.tables.ranks import ranked_times
 from samegraph.tables.table import Table
 from samegraph.workloads.registry import WORKLOADS
 from samegraph.workloads.training_tables import describe_training
@@ -37,8 +39,13 @@ class Section:
 
     model: str
     facts: list[str]
+    findings: list[str]
+    """The results in words: a short paragraph for each mode."""
     groups: list[Group]
     tables: list[Table]
+    """The tables of what the user asked to measure."""
+    detail_tables: list[Table]
+    """The secondary tables, which text shows only with `--details`."""
     problems: list[Problem]
 
 
@@ -52,18 +59,15 @@ def sections(results: RunResults, top: int = 15) -> list[Section]:
         # If the whole run is unverified, `notes` says so once instead.
         if _is_partly_unverified(results.rows) and (labels := _unverified_labels(rows)):
             problems.insert(0, Problem(f"UNVERIFIED: {', '.join(labels)}.", ()))
-        found.append(Section(model, facts, groups, _tables(groups, top), problems))
+        details = [table for table in (layout_table(groups), compute_table(groups)) if table.lines]
+        tables = _tables(groups, top)
+        found.append(Section(model, facts, findings(groups), groups, tables, details, problems))
     return found
 
 
 def _tables(groups: list[Group], top: int) -> list[Table]:
     tables = [table for workload in WORKLOADS.values() for table in workload.tables(groups)]
-    tables += [
-        scaling_table(groups),
-        gpu_table(groups),
-        layout_table(groups),
-        compute_table(groups),
-    ]
+    tables += [scaling_table(groups), gpu_table(groups)]
     tables += [table for measurement in MEASUREMENTS for table in measurement.tables(groups)]
     return [
         replace(table, lines=table.lines[: 1 + top]) if table.is_limited_by_top else table
@@ -171,24 +175,21 @@ def _bad_node(parity: Parity) -> Facts:
     return tuple((label, fact) for label, fact in facts if fact)
 
 
-def notes(results: RunResults) -> list[str]:
-    """The legend, warnings and errors that apply to the whole run."""
+def notes(results: RunResults, details: bool = True) -> list[str]:
+    """The legend and then the cautions. `details` adds the legend of the secondary tables."""
+    return legend(results, details) + cautions(results)
+
+
+def legend(results: RunResults, details: bool = True) -> list[str]:
+    """How to read the tables, and where weights were saved. `details` covers secondary tables."""
     timed_rows = [row for row in results.rows if row.phases]
-    found = []
-    if timed_rows:
-        phases = [phase for row in timed_rows for phase in (row.phases or {}).values()]
-        rounds = sorted({len(phase.samples_ms) for phase in phases})
-        baselines = dict.fromkeys(phase.baseline for phase in phases if phase.baseline)
-        count = " or ".join(map(str, rounds))
-        if len(rounds) > 2:
-            count = f"{rounds[0]} to {rounds[-1]}"
-        found.append(f"Medians of {count} rounds; ± is the 95% confidence interval; = marks a tie.")
-        if baselines:
-            found.append(f"Ratio is time relative to {' or '.join(baselines)}: lower is faster.")
+    found = _times_legend(timed_rows) if timed_rows else []
     if any(row.replicas > 1 for row in results.rows):
         found.append("Batch size and threads are per replica; Samples/s is the total.")
-    if rates := [x for row in timed_rows if row.flops and (x := row.matmul_flops_per_second)]:
-        found.append(f"Peak is measured on one large matmul: {_giga_range(rates)} GFLOP/s.")
+    if details:
+        if rates := [x for row in timed_rows if row.flops and (x := row.matmul_flops_per_second)]:
+            found.append(f"Peak is measured on one large matmul: {_giga_range(rates)} GFLOP/s.")
+        found += compile_time_notes(results.rows)
     if memories := [row.memory for row in results.rows if row.memory]:
         has_loading = any(memory.host_loading_bytes is not None for memory in memories)
         when = ", while running and while loading" if has_loading else ""
@@ -197,11 +198,42 @@ def notes(results: RunResults) -> list[str]:
     if limits := [search.limit_bytes for search in searches if search.limit_bytes]:
         gigabytes = _giga_range(limits)
         found.append(f"Max batch is the largest that fit in {gigabytes} GB, to within 3%.")
-    if _unverified_labels(results.rows) and not _is_partly_unverified(results.rows):
-        found.append("UNVERIFIED: the parity gate was skipped.")
     saved = [x.training.checkpoint for x in results.rows if x.training and x.training.checkpoint]
     for folder in dict.fromkeys(Path(file).parent for file in saved):
         found.append(f"The trained weights are in {folder}")
+    return found
+
+
+def _times_legend(rows: list[Row]) -> list[str]:
+    phases = [phase for row in rows for phase in (row.phases or {}).values()]
+    counts = [len(phase.samples_ms) for phase in phases]
+    rounds = " to ".join(dict.fromkeys(f"{count:,}" for count in (min(counts), max(counts))))
+    medians = f"Times are medians of {rounds} {'round' if rounds == '1' else 'rounds'}"
+    if any(phase.ci_ms for phase in phases):
+        medians += ", with 95% confidence intervals"
+    found = [f"{medians}."]
+    if tie := _first_tie(rows):
+        found.append(f"A rank such as {tie} is a tie: the backend may be in any of those places.")
+    if baselines := dict.fromkeys(phase.baseline for phase in phases if phase.baseline):
+        found.append(f"Ratio is time relative to {' or '.join(baselines)}: lower is faster.")
+    return found
+
+
+def _first_tie(rows: list[Row]) -> str | None:
+    """The first rank in the tables that is a range."""
+    models = grouping.grouped(rows, lambda row: row.model).values()
+    groups = (group for same in models for group in grouping.groups_of(same))
+    times = (
+        x for group in groups for name in PHASES[group.mode] for x in ranked_times(group, name)
+    )
+    return next((each.rank for each in times if each.best_rank < each.worst_rank), None)
+
+
+def cautions(results: RunResults) -> list[str]:
+    """What a reader must not miss about the whole run, such as its warnings and errors."""
+    found = []
+    if _unverified_labels(results.rows) and not _is_partly_unverified(results.rows):
+        found.append("UNVERIFIED: the parity gate was skipped.")
     found += [f"Warning: {warning}" for warning in results.warnings]
     found += [f"Error: {error}" for error in results.errors]
     if results.interrupted:

@@ -9,14 +9,21 @@ from samegraph.results.records import RunResults
 from samegraph.tables.table import WIDTH, Line, Table
 
 
-def render(results: RunResults, top: int = 15) -> str:
-    """The whole report as text. `top` is how many nodes a profile shows."""
+def render(results: RunResults, top: int = 15, details: bool = False) -> str:
+    """The whole report as text.
+
+    `top` is how many nodes a profile shows, and `details` adds the secondary tables.
+    """
     paragraphs = [] if results.rows else [["Nothing was finished."]]
     for section in sections(results, top):
         facts = [f"{section.model}: {section.facts[0]}", *section.facts[1:]]
         paragraphs.append([line for fact in facts for line in wrapped(fact)])
-        paragraphs += [*map(table_lines, section.tables), *map(_problem, section.problems)]
-    paragraphs.append([line for note in notes(results) for line in wrapped(note)])
+        paragraphs += map(table_lines, section.tables)
+        if details:
+            paragraphs += map(table_lines, section.detail_tables)
+        paragraphs.append([line for finding in section.findings for line in wrapped(finding)])
+        paragraphs += map(_problem, section.problems)
+    paragraphs.append([line for note in notes(results, details) for line in wrapped(note)])
     return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
 
 

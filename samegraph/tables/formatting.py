@@ -2,7 +2,11 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+# The most that ± may show, as a share of the value: for any interval, and for one whose longer side
+# is at most twice its shorter side.
+_MAX_LOPSIDED_SHARE, _MAX_SHARE = 0.25, 0.5
 
 
 def figure(number: float | None, unit: float = 1) -> str:
@@ -12,11 +16,29 @@ def figure(number: float | None, unit: float = 1) -> str:
     return f"{number / unit:,.{max(0, 2 - math.floor(math.log10(abs(number) / unit)))}f}"
 
 
-def plus_minus(value: float, interval: Sequence[float] | None) -> str:
-    """Format an interval as ±N%: its longer side, rounded up so as not to overstate precision."""
+def fits_plus_minus(value: float, interval: Sequence[float]) -> bool:
+    """Whether ±N% describes an interval fairly: it is neither very wide, nor wide and lopsided."""
+    shorter, longer = sorted((value - interval[0], interval[1] - value))
+    return longer <= value * (_MAX_SHARE if longer <= 2 * shorter else _MAX_LOPSIDED_SHARE)
+
+
+def plus_minus(
+    value: float, interval: Sequence[float] | None, format_end: Callable[[float], str] = figure
+) -> str:
+    """Format an interval as ±N%, or by its ends, as in `41.0-124`, if it is wide or lopsided.
+
+    N is the longer side, rounded up so as not to overstate precision.
+    """
     if interval is None:
         return ""
+    if not fits_plus_minus(value, interval):
+        return "-".join(map(format_end, interval))
     return f"±{math.ceil(100 * max(value - interval[0], interval[1] - value) / value)}%"
+
+
+def ratio_figure(ratio: float) -> str:
+    """Format a ratio with two decimals, or with two significant digits if it is below 0.1."""
+    return f"{ratio:.{max(2, 1 - math.floor(math.log10(ratio))) if ratio > 0 else 2}f}"
 
 
 def percent(share: float | None) -> str:

@@ -74,7 +74,7 @@ def timed_rows(group: Group, name: str, is_ranked: bool = True) -> list[tuple[Ro
         for row in group.rows
         if row.phases and name in row.phases and row.is_ranked == is_ranked
     ]
-    return sorted(pairs, key=lambda x: (x[1].rank or 0, x[1].median_ms)) if is_ranked else pairs
+    return sorted(pairs, key=lambda pair: pair[1].median_ms) if is_ranked else pairs
 
 
 def format_values(row: Row) -> str:

@@ -6,8 +6,9 @@ from samegraph.config import options as opts
 from samegraph.config.option_groups import OptionGroups
 from samegraph.enums import PHASES, Mode, Status, Verdict
 from samegraph.results.records import Phase, Row
-from samegraph.tables.formatting import figure, plus_minus, short_version
+from samegraph.tables.formatting import figure, plus_minus, ratio_figure, short_version
 from samegraph.tables.grouping import Group, timed_rows
+from samegraph.tables.ranks import RankedTime, ranked_times
 from samegraph.tables.table import Line, Table
 from samegraph.workloads.workload import Workload, is_verify_only
 
@@ -55,47 +56,59 @@ class Profiling(Benchmark):
 
 def _times_table(groups: list[Group]) -> Table:
     """Each phase's times, ratios and ranks. Rows that cannot be ranked come last."""
-    lines: list[Line] = []
-    for is_ranked in (True, False):
-        for group in groups:
-            # Backends that ran out of memory are listed below each phase's ranked rows.
-            oom_lines = [
-                ["", row.label, short_version(row.version), "", "OOM", *[""] * 5]
-                for row in group.rows
-                if is_ranked and row.status == Status.OUT_OF_MEMORY
-            ]
-            for name in PHASES[group.mode]:
-                by_heading = {group.heading(name): list(oom_lines)}
-                for row, phase in reversed(timed_rows(group, name, is_ranked)):
-                    heading = group.heading(name) + _why_not_ranked(row)
-                    by_heading.setdefault(heading, []).insert(0, _time_cells(row, phase))
-                for heading, cells in by_heading.items():
-                    lines += [heading, *cells] if cells else []
-    header = ("", "Backend", "Version", "Parity", "ms", "", "Ratio", "", "Samples/s", "Batches/s")
+    ranked: list[Line] = []
+    unranked: list[Line] = []
+    for group in groups:
+        for name in PHASES[group.mode]:
+            ranked += _ranked_lines(group, name)
+            unranked += _unranked_lines(group, name)
     has_oom = any(row.status == Status.OUT_OF_MEMORY for group in groups for row in group.rows)
-    legend = "OOM: out of memory." if has_oom else ""
-    # The last argument lists the columns to drop if the table is too wide.
-    return Table("Times", header, "><<<><><>>", lines, legend, ("Batches/s", "Version"))
+    return Table(
+        "Times",
+        ("Rank", "Backend", "Version", "Parity", "ms", "", "Ratio", "", "Samples/s", "Batches/s"),
+        "><<<><><>>",
+        ranked + unranked,
+        legend="OOM: out of memory." if has_oom else "",
+        dispensable=("Batches/s", "Version"),
+    )
 
 
-def _why_not_ranked(row: Row) -> str:
-    if row.is_ranked:
-        return ""
-    reason = "partly on the CPU" if row.status == Status.OK else "parity did not pass"
-    return f", NOT RANKED: {reason}"
+def _ranked_lines(group: Group, name: str) -> list[Line]:
+    """One phase's ranked rows under a heading, and then the backends that ran out of memory."""
+    lines = [_time_cells(each.row, each.phase, each) for each in ranked_times(group, name)]
+    for row in group.rows:
+        if row.status == Status.OUT_OF_MEMORY:
+            lines.append(["", row.label, short_version(row.version), "", "OOM", *[""] * 5])
+    return [group.heading(name), *lines] if lines else []
 
 
-def _time_cells(row: Row, phase: Phase) -> list[str]:
-    is_baseline = row.label == phase.baseline
+def _unranked_lines(group: Group, name: str) -> list[Line]:
+    """One phase's unranked rows, under a heading for each reason."""
+    by_reason: dict[str, list[Line]] = {}
+    for row, phase in timed_rows(group, name, is_ranked=False):
+        reason = "partly on the CPU" if row.status == Status.OK else "parity did not pass"
+        by_reason.setdefault(reason, []).append(_time_cells(row, phase))
+    lines: list[Line] = []
+    for reason, own in by_reason.items():
+        lines += [f"{group.heading(name)}, NOT RANKED: {reason}", *own]
+    return lines
+
+
+def _time_cells(row: Row, phase: Phase, ranked: RankedTime | None = None) -> list[str]:
+    ratio = ratio_interval = ""
+    if ranked and ranked.ratio is not None:
+        ratio = ratio_figure(ranked.ratio)
+        if not ranked.is_baseline:
+            ratio_interval = plus_minus(ranked.ratio, ranked.ratio_ci, ratio_figure)
     return [
-        f"{phase.rank or '':>2}{'=' if phase.tied else ' '}",
+        ranked.rank if ranked else "",
         row.label,
         short_version(row.version),
         _VERDICT_MARKS.get(row.parity.verdict, row.parity.verdict),
         figure(phase.median_ms),
         plus_minus(phase.median_ms, phase.ci_ms),
-        "" if phase.ratio is None else f"{phase.ratio:.2f}",
-        "" if phase.ratio is None or is_baseline else plus_minus(phase.ratio, phase.ratio_ci),
+        ratio,
+        ratio_interval,
         figure(phase.samples_per_second),
         figure(1000 / phase.median_ms),
     ]

@@ -34,7 +34,7 @@ def _score_cells(score: Score | None) -> list[str]:
     return [f"{100 * score.top1:.2f}", top5, figure(score.loss)]
 
 
-def _sampling_error(score: Score) -> float:
+def sampling_error(score: Score) -> float:
     """The sampling error of top-1 accuracy: the longer side of Wilson's 95% interval."""
     share = score.top1
     spread = 1.96**2 / score.samples
@@ -57,7 +57,7 @@ def accuracy_table(groups: list[Group]) -> Table:
     rows = [row for group in groups for row in group.rows if row.status == Status.OK]
     legend = []
     if tests := [row.test for row in rows if row.test]:
-        error = math.ceil(1000 * max(map(_sampling_error, tests))) / 10
+        error = math.ceil(1000 * max(map(sampling_error, tests))) / 10
         legend.append(f"{tests[0].samples:,} test samples leave ±{error} points (95% interval).")
     if any(row.training for row in rows):
         legend.append("Train is averaged over the batches since the previous evaluation.")

@@ -81,7 +81,7 @@ def test_the_command(tmp_path, capsys):
         assert times == sorted(times)
         assert phase.flops_per_second == pytest.approx(2 * 671_744 * phase.samples_per_second)
     out = capsys.readouterr().out
-    assert all(word in out for word in ("p99", "Cold start", "with host transfers", "% of peak"))
+    assert all(word in out for word in ("p99", "Cold start", "with host transfers"))
     assert max(map(len, out.splitlines())) <= 80
     assert "Cold start" in (tmp_path / "r.html").read_text()
 

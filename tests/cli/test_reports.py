@@ -32,6 +32,8 @@ onload = () => {{
     active: all("script, img, link, iframe, [onerror], [src]").length,
     models: all("h3").map(heading => heading.textContent),
     folds: all("summary").map(summary => summary.textContent),
+    findings: all(".findings p").map(paragraph => paragraph.textContent),
+    bars: all(".bar").map(bar => bar.getBoundingClientRect().width),
     clipped: all("svg text").filter(sticksOut).map(text => text.textContent),
     scrollsSideways: page.documentElement.scrollWidth > page.documentElement.clientWidth,
   }});
@@ -75,8 +77,12 @@ def test_the_page_in_a_browser(tmp_path, width):
     found = json.loads(html.unescape(re.search("<pre>(.*?)</pre>", shown, re.S)[1]))
     assert found["models"] == ["toy", HOSTILE.replace("\x1b", "\\x1b")]
     assert (found["active"], found["clipped"], found["scrollsSideways"]) == (0, [], False)
-    wanted = ("Throughput against latency", "Memory", "Ranking", "Latency distributions")
-    assert {*wanted, "Parity by node", "Environment"} <= set(found["folds"])
+    wanted = ("Times", "Plot of the times", "Memory", "Latency distributions", "Parity by node")
+    assert {*wanted, "Notes", "Environment"} <= set(found["folds"])
+    assert found["findings"][0].startswith("Inference: first is fastest at batch 4 and batch 16;")
+    # Both backends take 3 ms at batch 1, and 18 and 33 ms at batch 16.
+    lengths = found["bars"][:6]
+    assert [33 * x / lengths[-1] for x in lengths] == pytest.approx([3, 3, 6, 9, 18, 33], rel=0.03)
 
 
 def test_names_stay_text_in_every_other_format(tmp_path, capsys):

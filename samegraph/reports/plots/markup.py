@@ -7,9 +7,12 @@ from samegraph.names import printable
 
 
 def add(parent: Element, tag: str, text: str = "", **attributes: Any) -> Element:
-    """Append a child element, and return it. Underscores in attribute names become hyphens."""
+    """Append a child element, and return it.
+
+    In attribute names, underscores become hyphens, and a last one, as in `class_`, is dropped.
+    """
     formatted = {
-        name.replace("_", "-"): f"{x:.1f}" if isinstance(x, float) else str(x)
+        name.rstrip("_").replace("_", "-"): f"{x:.1f}" if isinstance(x, float) else str(x)
         for name, x in attributes.items()
     }
     element = SubElement(parent, tag, formatted)

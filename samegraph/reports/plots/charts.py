@@ -5,11 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from samegraph.reports.markup import add
+from samegraph.reports.plots.markup import add
 
-CHART_WIDTH = 520
+CHART_WIDTH = 440
+DASHES = ("", "7 3", "2 3", "9 3 2 3")
+"""The line styles that tell settings apart, as SVG dash arrays."""
+# The page overrides these colours in dark mode, by the classes `paper`, `ink` and `grid`.
 _INK, _FAINT, _GRID = "#1c2430", "#5b6675", "#e3e7ed"
-_LEFT, _RIGHT, _PLOT_HEIGHT = 62, 18, 220
+_LEFT, _RIGHT, _PLOT_HEIGHT = 70, 18, 230
 _CHAR_WIDTH = 7.0  # roughly, in pixels, for a wide font such as DejaVu Sans
 
 
@@ -34,6 +37,8 @@ class Series:
     points: list[Point]
     has_line: bool = True
     marker: float = 3
+    setting: str = ""
+    """What sets it apart from other series of the same name. Each setting has a line style."""
 
 
 @dataclass(frozen=True)
@@ -44,15 +49,17 @@ class Axis:
     is_log: bool = False
     from_zero: bool = False
     is_count: bool = False
+    includes: Sequence[float] = ()
+    """Values that its range must cover besides the data's, so that plots can share it."""
 
 
-class _Scale:
-    """Maps an axis's values to pixels between `start` and `end`."""
+class Scale:
+    """Maps an axis's values to positions between `start` and `end`."""
 
     def __init__(self, axis: Axis, values: Iterable[float], start: float, end: float) -> None:
         self._is_log, self._start, self._end = axis.is_log, start, end
         self._min_step = 1.0 if axis.is_count else 0.0
-        shown = [*map(self._transformed, values)]
+        shown = [*map(self._transformed, (*values, *axis.includes))]
         if axis.from_zero:
             shown.append(0)
         low, high = min(shown), max(shown)
@@ -68,6 +75,7 @@ class _Scale:
         return self._start + share * (self._end - self._start)
 
     def ticks(self) -> list[float]:
+        """Round values within the axis's range."""
         low, high = self._low, self._high
         if self._is_log and high - low > 0.8:
             steps = (1, 2, 5) if high - low < 3 else (1,)
@@ -81,7 +89,11 @@ class _Scale:
         return [step * x for x in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
-def _tick(value: float) -> str:
+def tick_label(value: float) -> str:
+    """The text of a tick."""
+    for unit, suffix in ((1e6, "M"), (1e3, "k")):
+        if abs(value) >= max(unit, 1e5):
+            return f"{value / unit:g}{suffix}"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
@@ -90,58 +102,80 @@ def _canvas(title: str, height: float) -> Element:
     svg.attrib |= {"width": str(CHART_WIDTH), "height": str(height)}
     svg.attrib |= {"font-family": "sans-serif", "font-size": "12", "fill": _FAINT, "role": "img"}
     add(svg, "title", title)
-    add(svg, "rect", width=CHART_WIDTH, height=height, fill="white")
-    add(svg, "text", _truncated(title, 58), x=8, y=18, fill=_INK, font_size=13, font_weight="bold")
+    add(svg, "rect", width=CHART_WIDTH, height=height, fill="white", class_="paper")
+    _add_label(svg, _truncated(title, 52), 8, 18).set("font-weight", "bold")
     return svg
+
+
+def _add_label(svg: Element, text: str, x: float, y: float) -> Element:
+    return add(svg, "text", text, x=x, y=y, fill=_INK, class_="ink")
 
 
 def _truncated(text: str, length: int) -> str:
     return text if len(text) <= length else f"…{text[1 - length :]}"
 
 
-def _x_axis(svg: Element, scale: _Scale, title: str, top: float, bottom: float) -> None:
+def _x_axis(svg: Element, scale: Scale, title: str, top: float, bottom: float) -> None:
     ticks = scale.ticks()
-    add(svg, "path", d="".join(f"M{scale(x):.1f} {top}V{bottom}" for x in ticks), stroke=_GRID)
+    grid_lines = "".join(f"M{scale(x):.1f} {top}V{bottom}" for x in ticks)
+    add(svg, "path", d=grid_lines, stroke=_GRID, class_="grid")
     for tick in ticks:
-        add(svg, "text", _tick(tick), x=scale(tick), y=bottom + 15, text_anchor="middle")
+        add(svg, "text", tick_label(tick), x=scale(tick), y=bottom + 15, text_anchor="middle")
     add(svg, "text", title, x=(CHART_WIDTH + _LEFT) // 2, y=bottom + 32, text_anchor="middle")
 
 
+def _legend(colours: dict[str, str], dashes: dict[str, str]) -> tuple[Element, int]:
+    """A key to the series' colours, and below it to their line styles. Also gives its last line."""
+    legend = Element("g")
+    line = 22
+    for styles in filter(None, (colours, dashes)):
+        left, line = 8.0, line + 16
+        for name, style in styles.items():
+            text = _truncated(name, 50)
+            width = 38 + _CHAR_WIDTH * len(text)
+            if left > 8 and left + width > CHART_WIDTH:
+                left, line = 8.0, line + 16
+            sample = add(legend, "path", d=f"M{left:.1f} {line - 4}h22")
+            if styles is colours:
+                sample.attrib |= {"stroke": style, "stroke-width": "5"}
+            else:
+                sample.attrib |= {"stroke": "#888", "stroke-width": "1.6"}
+                sample.set("stroke-dasharray", style or "none")
+            _add_label(legend, text, left + 26, line)
+            left += width
+    return legend, line
+
+
 def plot(title: str, x_axis: Axis, y_axis: Axis, series: Sequence[Series]) -> Element:
-    """Draw a line or scatter chart, with a legend."""
-    legend_positions = []
-    left, line = 8.0, 38
-    for each in series:
-        width = 28 + _CHAR_WIDTH * len(_truncated(each.name, 40))
-        if left + width > CHART_WIDTH:
-            left, line = 8.0, line + 16
-        legend_positions.append((left, line))
-        left += width
-    top = line + 14
+    """Draw a line or scatter chart, with a legend. It has at most one setting per line style."""
+    dashes = dict(zip(dict.fromkeys(each.setting for each in series), DASHES, strict=False))
+    named_dashes = {setting: dash for setting, dash in dashes.items() if setting}
+    legend, last_line = _legend({each.name: each.colour for each in series}, named_dashes)
+    top = last_line + 18
     bottom = top + _PLOT_HEIGHT
     points = [point for each in series for point in each.points]
     xs = (value for point in points for value in (point.x, *(point.x_range or ())))
     ys = (value for point in points for value in (point.y, *(point.y_range or ())))
-    x, y = _Scale(x_axis, xs, _LEFT, CHART_WIDTH - _RIGHT), _Scale(y_axis, ys, bottom, top)
+    x, y = Scale(x_axis, xs, _LEFT, CHART_WIDTH - _RIGHT), Scale(y_axis, ys, bottom, top)
     svg = _canvas(title, bottom + 42)
     _x_axis(svg, x, x_axis.title, top, bottom)
     grid_lines = "".join(f"M{_LEFT} {y(tick):.1f}H{CHART_WIDTH - _RIGHT}" for tick in y.ticks())
-    add(svg, "path", d=grid_lines, stroke=_GRID)
+    add(svg, "path", d=grid_lines, stroke=_GRID, class_="grid")
     for tick in y.ticks():
-        add(svg, "text", _tick(tick), x=_LEFT - 6, y=y(tick) + 4, text_anchor="end")
+        add(svg, "text", tick_label(tick), x=_LEFT - 6, y=y(tick) + 4, text_anchor="end")
     rotation = f"translate(14 {(top + bottom) // 2}) rotate(-90)"
     add(svg, "text", y_axis.title, transform=rotation, text_anchor="middle")
-    for each, (left, line) in zip(series, legend_positions, strict=True):
-        add(svg, "rect", x=left, y=line - 9, width=10, height=10, rx=2, fill=each.colour)
-        add(svg, "text", _truncated(each.name, 40), x=left + 14, y=line, fill=_INK)
-        _draw(add(svg, "g", fill=each.colour), each, x, y)
+    svg.append(legend)
+    for each in series:
+        _draw(add(svg, "g", fill=each.colour), each, dashes[each.setting], x, y)
     return svg
 
 
-def _draw(group: Element, series: Series, x: _Scale, y: _Scale) -> None:
+def _draw(group: Element, series: Series, dash: str, x: Scale, y: Scale) -> None:
     if series.has_line:
         corners = " ".join(f"{x(point.x):.1f},{y(point.y):.1f}" for point in series.points)
-        add(group, "polyline", points=corners, fill="none", stroke=series.colour, stroke_width=1.6)
+        line = add(group, "polyline", points=corners, fill="none", stroke=series.colour)
+        line.attrib |= {"stroke-width": "1.6", "stroke-dasharray": dash or "none"}
     if not series.marker:
         return
     for point in series.points:
@@ -152,27 +186,4 @@ def _draw(group: Element, series: Series, x: _Scale, y: _Scale) -> None:
             add(group, "path", d=bars, stroke=series.colour, opacity="0.45")
         add(add(group, "circle", cx=across, cy=up, r=series.marker), "title", point.tip)
         if point.label:
-            add(group, "text", point.label, x=across + 4, y=up - 5, font_size=10)
-
-
-def bars(title: str, unit: str, series: Sequence[Series]) -> Element:
-    """Draw a horizontal bar chart. Each series has one point, whose `x` is its bar's length."""
-    top, pitch = 30, 22
-    names = [_truncated(each.name, 26) for each in series]
-    bottom = top + pitch * len(series)
-    left = 16 + _CHAR_WIDTH * max(map(len, names))
-    points = [each.points[0] for each in series]
-    values = (value for point in points for value in (point.x, *(point.x_range or ())))
-    x = _Scale(Axis(unit, from_zero=True), values, left, CHART_WIDTH - 90)
-    svg = _canvas(title, bottom + 42)
-    _x_axis(svg, x, unit, top, bottom)
-    for index, (each, name, point) in enumerate(zip(series, names, points, strict=True)):
-        middle = top + pitch * index + pitch // 2
-        add(svg, "text", name, x=8, y=middle + 4, fill=_INK)
-        add(svg, "rect", x=left, y=middle - 7, width=x(point.x) - left, height=14, fill=each.colour)
-        low, high = map(x, point.x_range or (point.x, point.x))
-        if point.x_range:
-            ends = "".join(f"M{end:.1f} {middle - 4}v8" for end in (low, high))
-            add(svg, "path", d=f"M{low:.1f} {middle}H{high:.1f}{ends}", stroke=_INK)
-        add(svg, "text", point.label, x=high + 6, y=middle + 4)
-    return svg
+            add(group, "text", point.label, x=across, y=up - 6, font_size=10, text_anchor="middle")
