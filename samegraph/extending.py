@@ -6,6 +6,7 @@ from pathlib import Path
 
 from samegraph.backends.contracts import Program, Runner, Source
 from samegraph.backends.definition import Backend, RunnerSpec
+from samegraph.backends.engine_options import EngineOption
 from samegraph.config.settings import Target
 from samegraph.enums import Mode
 from samegraph.environments.recipes import Framework, Recipe
@@ -40,6 +41,7 @@ def backend(
     packages: Mapping[str, Sequence[str]],
     trains: bool = False,
     newest_python: int = 14,
+    options: Mapping[str, Sequence[str]] | None = None,
 ) -> Backend:
     """Define a backend, for an entry point of the group `samegraph.backends` to name.
 
@@ -49,6 +51,9 @@ def backend(
 
     `trains` says whether it has the `train` mode. `newest_python` is the newest minor version of
     Python 3 that the pins can be installed on.
+
+    `options` has the allowed values of each option that may follow the backend's name in
+    `--backends`, the default first. The worker finds the chosen ones in `target.engine_options`.
     """
     path = Path(worker).absolute()
     path = path / "__init__.py" if path.is_dir() else path
@@ -60,11 +65,16 @@ def backend(
         raise ValueError("`packages` must have cpu, cuda or mps as its keys")
     if any(isinstance(pins, str) or not pins for pins in packages.values()):
         raise ValueError("`packages` must have a list of pins for each device")
+    options = options or {}
+    if any(isinstance(values, str) for values in options.values()):
+        raise ValueError("`options` must have a list of values for each option")
+    declared = tuple(EngineOption(name, tuple(values)) for name, values in options.items())
     recipes = {
         kind: Recipe(f"{framework}-{kind}", (*pins, "numpy"), newest_python)
         for kind, pins in packages.items()
     }
-    runner = RunnerSpec(Framework(framework.lower(), (framework, "numpy"), recipes), str(path))
+    installed = Framework(framework.lower(), (framework, "numpy"), recipes)
+    runner = RunnerSpec(installed, str(path), options=declared)
     modes = list(Mode) if trains else [Mode.INFER]
     return Backend(str(path), dict.fromkeys(modes, runner))
 

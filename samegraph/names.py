@@ -20,6 +20,11 @@ def choose(what: str, typed: str, known: Iterable[_Name]) -> _Name:
     raise UsageError(f"unknown {what} {typed!r}; {hint}")
 
 
+def file_stem(label: str) -> str:
+    """A backend's label for use in a file name. Some file systems and CI services refuse colons."""
+    return label.replace(":", "_")
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that a name from a user's file cannot affect the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -1,6 +1,6 @@
 """What is to be run for one model at one size, with the options checked and defaults resolved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from samegraph.backends.definition import Backend
@@ -21,10 +21,18 @@ class BackendSpec:
 
     name: str
     label: str
-    """The name in tables. A backend that is given twice is numbered."""
+    """The name in tables, with its options. A backend that is given twice is numbered."""
     definition: Backend
     named: bool
     """False if it was only asked for through `all` or `installed`."""
+    given_options: dict[str, str] = field(default_factory=dict)
+    """The engine options that follow its name."""
+
+    def engine_options(self, mode: Mode, device: Device) -> dict[str, str]:
+        """The value of each option that it has in this mode, defaults included."""
+        runner = self.definition.runners.get(mode)
+        declared = runner.options if runner else ()
+        return {x.name: x.values_on(device.kind)[0] for x in declared} | self.given_options
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Short forms for declaring a backend. Plug-ins are named from `converters` and `runners`."""
 
 from samegraph.backends.definition import NOT_DISTRIBUTED, Backend, DistributedSupport, RunnerSpec
+from samegraph.backends.engine_options import EngineOption
 from samegraph.enums import Mode
 from samegraph.environments.recipes import Framework
 
@@ -11,15 +12,20 @@ def for_both_modes(
     runner: str,
     distributed: DistributedSupport = NOT_DISTRIBUTED,
     only_on: str | None = None,
+    options: tuple[EngineOption, ...] = (),
 ) -> Backend:
     """A backend whose runner infers and trains."""
-    spec = RunnerSpec(framework, f"runners.{runner}", distributed)
+    spec = RunnerSpec(framework, f"runners.{runner}", distributed, options)
     return Backend(f"converters.{converter}", dict.fromkeys(Mode, spec), only_on)
 
 
 def for_inference(
-    framework: Framework, converter: str, runner: str, only_on: str | None = None
+    framework: Framework,
+    converter: str,
+    runner: str,
+    only_on: str | None = None,
+    options: tuple[EngineOption, ...] = (),
 ) -> Backend:
     """A backend that only infers."""
-    spec = RunnerSpec(framework, f"runners.{runner}")
+    spec = RunnerSpec(framework, f"runners.{runner}", options=options)
     return Backend(f"converters.{converter}", {Mode.INFER: spec}, only_on)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from samegraph.backends.definition import Backend, ReleaseSeries, RunnerSpec
+from samegraph.backends.engine_options import EngineOption
 from samegraph.enums import Mode
 from samegraph.environments.recipes import CudaSupport, Framework, Recipe
 
@@ -96,19 +97,35 @@ ONNXRUNTIME_TRAINING = Framework(
     },
     sibling="onnxruntime",
 )
+OPTIMIZATION = EngineOption("optimization", ("all", "extended", "basic", "off"))
+SPINNING = EngineOption("spinning", ("on", "off"))
+_PROVIDER_DEVICES = {
+    "cpu": "cpu",
+    "openvino": "cpu",
+    "dnnl": "cpu",
+    "xnnpack": "cpu",
+    "cuda": "cuda",
+    "coreml": "mps",
+}
+PROVIDER = EngineOption("provider", tuple(_PROVIDER_DEVICES), only_on=_PROVIDER_DEVICES)
+_SESSION_OPTIONS = (OPTIMIZATION, SPINNING)
 BACKENDS = {
     "onnxruntime": Backend(
         "converters.onnxruntime",
         {
-            Mode.INFER: RunnerSpec(ONNXRUNTIME, "runners.onnxruntime.runner"),
-            Mode.TRAIN: RunnerSpec(ONNXRUNTIME_TRAINING, "runners.onnxruntime.training"),
+            Mode.INFER: RunnerSpec(
+                ONNXRUNTIME, "runners.onnxruntime.runner", options=(*_SESSION_OPTIONS, PROVIDER)
+            ),
+            Mode.TRAIN: RunnerSpec(
+                ONNXRUNTIME_TRAINING, "runners.onnxruntime.training", options=_SESSION_OPTIONS
+            ),
         },
     ),
     "onnxruntime+cudagraphs": for_inference(
-        ONNXRUNTIME, "onnxruntime", "onnxruntime.cudagraphs", "cuda"
+        ONNXRUNTIME, "onnxruntime", "onnxruntime.cudagraphs", "cuda", _SESSION_OPTIONS
     ),
     "onnxruntime+tensorrt": for_inference(
-        TENSORRT, "onnxruntime.for_tensorrt", "onnxruntime.tensorrt"
+        TENSORRT, "onnxruntime.for_tensorrt", "onnxruntime.tensorrt", options=_SESSION_OPTIONS
     ),
 }
 

@@ -19,7 +19,7 @@ from samegraph.onnx_io.file import node_name
 from ..common.timeline import LAUNCH_TIMES
 from .fusions import attribute_kernels
 from .runner import InferenceRunner
-from .sessions import open_session
+from .sessions import open_session, uses_optional_provider
 
 _SUFFIX = "_kernel_time"
 
@@ -27,6 +27,8 @@ _SUFFIX = "_kernel_time"
 def create(graph: Graph, program: Program, target: Target) -> Profiler:
     if target.device == "mps":
         raise Unsupported("Core ML runs the whole model as one of ONNX Runtime's nodes")
+    if uses_optional_provider(target):
+        raise Unsupported("only the device's default execution provider can be profiled")
     return SessionProfiler(graph, program, target, InferenceRunner)
 
 

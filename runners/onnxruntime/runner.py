@@ -21,6 +21,8 @@ from .sessions import (
     provider_for,
     refusing,
     require,
+    session_options,
+    uses_optional_provider,
 )
 
 PROFILER = "runners.onnxruntime.profiler"
@@ -30,7 +32,14 @@ _LIBRARIES = {"cpu": "MLAS", "cuda": "cuBLAS", "mps": "Core ML"}
 
 
 def configure(target: Target) -> dict[str, Any]:
-    require(provider_for(target))
+    provider = provider_for(target)
+    # Not `Unavailable`, which would install the pinned build, since that lacks the provider too.
+    if uses_optional_provider(target) and provider[0] not in ort.get_available_providers():
+        raise Unsupported(
+            f"this build of ONNX Runtime {ort.__version__} has no {provider[0]};"
+            " name a Python whose build has it with --python"
+        )
+    require(provider)
     if target.device == "cuda" and hasattr(ort, "preload_dlls"):
         ort.preload_dlls()
     ort.set_default_logger_severity(_ERRORS_ONLY)
@@ -72,13 +81,13 @@ class InferenceRunner(Runner):
     ) -> None:
         super().__init__(program, target)
         self._memory = "cuda" if target.device == "cuda" else "cpu"
-        options = ort.SessionOptions()
+        options = session_options(target)
         is_file = isinstance(program.native, str)
         self._watch: PlacementWatch | None = None
         # The CPU would compute a node of half precision in float32.
         if target.device != "cpu" and (is_all_on_gpu or target.precision in HALF_TYPES):
             forbid_the_cpu(options)
-        elif target.device == "cuda" and opener is open_session:
+        elif opener is open_session and (target.device == "cuda" or uses_optional_provider(target)):
             self._watch = PlacementWatch()
         may_refuse = is_file or is_all_on_gpu or changes_types(target.precision)
         action = "load the file" if is_file else f"run this model in {target.precision}"
@@ -113,7 +122,16 @@ class InferenceRunner(Runner):
             self._bind_outputs()
         self._session.run_with_iobinding(self._binding)
         if self._watch:
-            self.cpu_operators, self._watch = self._watch.finish(), None
+            self._report_fallback(self._watch.finish())
+            self._watch = None
+
+    def _report_fallback(self, operators: list[str]) -> None:
+        """Record the operators that the provider left to ONNX Runtime's own CPU kernels."""
+        if self.target.device != "cpu":
+            self.cpu_operators = operators
+        elif operators:
+            provider = provider_for(self.target)[0]
+            self.caveat = f"{provider} left {', '.join(operators)} to the default CPU provider"
 
     def synchronize(self) -> None:
         if self.target.device == "cuda":

@@ -11,6 +11,8 @@ from samegraph.config.precisions import is_narrow
 from samegraph.config.settings import Target
 from samegraph.errors import Unavailable, Unsupported
 
+from .backends import OPTIMIZATION, PROVIDER, SPINNING
+
 Provider = tuple[str, dict[str, str]]
 """Its name and its settings."""
 Opener = Callable[[bytes | str, Target, ort.SessionOptions], ort.InferenceSession]
@@ -20,6 +22,12 @@ _CORE_ML = {
     "ModelFormat": "MLProgram",  # the older format computes in float16 on the GPU
     "MLComputeUnits": "CPUAndGPU",
     "AllowLowPrecisionAccumulationOnGPU": "0",
+}
+_LEVELS = {
+    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "off": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
 }
 _NO_CPU = "session.disable_cpu_ep_fallback"
 _REFUSALS = (
@@ -34,7 +42,22 @@ _PREAMBLE = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*
 _SOURCE_LINE = re.compile(r"\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)?( \[with .*?\])? ")
 
 
+def session_options(target: Target) -> ort.SessionOptions:
+    """New session options, with the target's optimisation level and thread spinning."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = _LEVELS[OPTIMIZATION.value_in(target)]
+    spins = SPINNING.value_in(target) == "on"
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spins)))
+    return options
+
+
+def uses_optional_provider(target: Target) -> bool:
+    """Whether the provider is not the device's default, and so is missing from the usual builds."""
+    return PROVIDER.value_in(target) != PROVIDER.values_on(target.device)[0]
+
+
 def provider_for(target: Target) -> Provider:
+    """The execution provider for the target's device and `provider` option."""
     if target.device == "cuda":
         settings = {
             # Off, it also denies half precision its tensor cores. NVIDIA_TF32_OVERRIDE bars TF32.
@@ -51,7 +74,18 @@ def provider_for(target: Target) -> Provider:
         return "CUDAExecutionProvider", settings
     if target.device == "mps":
         return "CoreMLExecutionProvider", _CORE_ML
-    return "CPUExecutionProvider", {}
+    threads = str(target.threads)
+    on_cpu: dict[str, Provider] = {
+        "cpu": ("CPUExecutionProvider", {}),
+        # Without a precision, OpenVINO would compute in bfloat16 on processors that have it.
+        "openvino": (
+            "OpenVINOExecutionProvider",
+            {"device_type": "CPU", "precision": "FP32", "num_of_threads": threads},
+        ),
+        "dnnl": ("DnnlExecutionProvider", {"num_of_threads": threads}),
+        "xnnpack": ("XnnpackExecutionProvider", {"intra_op_num_threads": threads}),
+    }
+    return on_cpu[PROVIDER.value_in(target)]
 
 
 def require(provider: Provider) -> None:

@@ -26,7 +26,7 @@ from .gradients import register_max_pool_gradient, register_zero_gradients
 from .optimizers import OverflowCheck, Update, device_of, vector_of
 from .placement import PlacementWatch
 from .runner import on_device
-from .sessions import Opener, open_session, refusing
+from .sessions import Opener, open_session, refusing, session_options
 
 PROFILER = "runners.onnxruntime.training_profiler"
 _OPTIMIZERS = ("none", "sgd", "adam")
@@ -92,7 +92,7 @@ class TrainingRunner(Runner):
         builder = core.OrtModuleGraphBuilder()
 
         # The settings under which ONNX Runtime's own ORTModule pauses a run between the passes.
-        options = ort.SessionOptions()
+        options = session_options(target)
         options.enable_mem_pattern = options.enable_mem_reuse = False
         options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
         options.add_session_config_entry("session.disable_prepacking", "1")

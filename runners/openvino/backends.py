@@ -1,5 +1,6 @@
 """OpenVINO's backends, and the tested pins that install it."""
 
+from samegraph.backends.engine_options import EngineOption
 from samegraph.environments.recipes import Framework, Recipe
 
 from ..common.definitions import for_inference
@@ -9,4 +10,5 @@ _OPENVINO = Recipe(
     "openvino", ("openvino==2026.5.0", ONNX), newest_python=14, platforms=LINUX_AND_APPLE_SILICON
 )
 OPENVINO = Framework("openvino", ("openvino", "onnx"), {"cpu": _OPENVINO})
-BACKENDS = {"openvino": for_inference(OPENVINO, "openvino", "openvino.runner")}
+HINT = EngineOption("hint", ("latency", "throughput"), concurrent=("throughput",))
+BACKENDS = {"openvino": for_inference(OPENVINO, "openvino", "openvino.runner", options=(HINT,))}

@@ -19,6 +19,7 @@ sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
 import openvino as ov  # noqa: E402
 
 from . import precision as precision  # noqa: E402
+from .backends import HINT  # noqa: E402
 
 PROFILER = "runners.openvino.profiler"
 _DEVICE = "CPU"
@@ -45,13 +46,19 @@ def configure(target: Target) -> dict[str, Any]:
 
 
 def create(program: Program, target: Target) -> Runner:
+    if HINT.value_in(target) == "throughput":
+        return ThroughputRunner(program, target)
     return InferenceRunner(program, target)
 
 
 def _settings(target: Target) -> dict[str, Any]:
-    return precision.settings(target.precision) | {
-        "PERFORMANCE_HINT": "LATENCY",
-        "NUM_STREAMS": 1,
+    hint = HINT.value_in(target)
+    # For throughput, OpenVINO chooses the number of streams from the model and the threads.
+    streams = {"NUM_STREAMS": 1} if hint == "latency" else {}
+    return {
+        **precision.settings(target.precision),
+        **streams,
+        "PERFORMANCE_HINT": hint.upper(),
         "INFERENCE_NUM_THREADS": target.threads,
         # Or it would take no more threads than there are physical cores.
         "ENABLE_HYPER_THREADING": True,
@@ -141,3 +148,38 @@ class InferenceRunner(Runner):
     def outputs(self) -> Arrays:
         tensors = self._request.output_tensors
         return {name: np.array(tensors[index].data) for name, index in self._outputs.items()}
+
+
+class ThroughputRunner(InferenceRunner):
+    """Runs the batch in as many concurrent requests as OpenVINO recommends.
+
+    The throughput hint divides the threads among streams, and one request would use only one.
+    """
+
+    def __init__(self, program: Program, target: Target) -> None:
+        super().__init__(program, target)
+        count = self.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        self.batches_per_call = count
+        others = [self.compiled.create_infer_request() for _ in range(count - 1)]
+        self._requests = [self._request, *others]
+        if count > 1:
+            note = (
+                f"it runs {count} requests at once. Its time is per batch, and a request's latency"
+                f" is about {count} times that"
+            )
+            self.caveat = f"{self.caveat}; {note}" if self.caveat else note
+
+    def feed(self, inputs: Arrays) -> None:
+        super().feed(inputs)
+        for request in self._requests[1:]:
+            for index, name in enumerate(self._inputs):
+                request.get_input_tensor(index).data[...] = inputs[name]
+
+    def inference(self) -> None:
+        try:
+            for request in self._requests:
+                request.start_async()
+            for request in self._requests:
+                request.wait()
+        except RuntimeError as error:
+            raise _refusal("run", error) from error

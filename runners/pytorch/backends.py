@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from samegraph.backends.definition import DistributedSupport, ReleaseSeries
+from samegraph.backends.engine_options import EngineOption
 from samegraph.environments.recipes import ANY_CUDA_13_GPU, CudaSupport, Framework, Recipe
 
 from ..common.definitions import for_both_modes
@@ -41,10 +42,17 @@ ONNX2TORCH = replace(
     PYTORCH, name="onnx2torch", modules=("torch", "onnx", "onnx2torch"), sibling="pytorch"
 )
 _DDP = DistributedSupport("runners.pytorch.distributed", one_process_per_replica=True)
+COMPILE_MODE = EngineOption(
+    "mode",
+    ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
+    only_on={"reduce-overhead": "cuda"},  # it only turns CUDA graphs on
+)
 BACKENDS = {
     "pytorch": for_both_modes(PYTORCH, "pytorch", "pytorch.runner", _DDP),
     "pytorch+graph": for_both_modes(PYTORCH, "pytorch.from_graph", "pytorch.runner", _DDP),
-    "pytorch+compile": for_both_modes(PYTORCH, "pytorch", "pytorch.compile", _DDP),
+    "pytorch+compile": for_both_modes(
+        PYTORCH, "pytorch", "pytorch.compile", _DDP, options=(COMPILE_MODE,)
+    ),
     "pytorch+cudagraphs": for_both_modes(PYTORCH, "pytorch", "pytorch.cudagraphs", only_on="cuda"),
     "pytorch+onnx2torch": for_both_modes(ONNX2TORCH, "onnx2torch", "pytorch.runner", _DDP),
 }

@@ -17,6 +17,7 @@ from samegraph.config.settings import Target
 from samegraph.errors import Inconclusive, Unavailable, Unsupported
 
 from . import runner
+from .backends import COMPILE_MODE
 
 NODE_RUNNER = UNOPTIMIZED_RUNNER = "runners.pytorch.runner"
 _COMPILING_CALLS = 2  # the second may find what the first has left in the module
@@ -65,10 +66,13 @@ class CompiledRunner(runner.PyTorchRunner):
         self._calls = 0
         self._pieces: list[int] = []
         pieces = self._pieces
+        # `torch.compile` applies its `mode` only to its own backend, so pass the mode's settings.
+        settings = torch._inductor.list_mode_options(COMPILE_MODE.value_in(target))
+        self._uses_cuda_graphs = target.device == "cuda" and "triton.cudagraphs" in settings
 
         def counting_inductor(piece: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Any:
             pieces.append(len(piece.graph.nodes))
-            return torch._inductor.compile(piece, inputs)
+            return torch._inductor.compile(piece, inputs, dict(settings))
 
         self._module = torch.compile(program.native, backend=counting_inductor, dynamic=False)
 
@@ -78,19 +82,30 @@ class CompiledRunner(runner.PyTorchRunner):
             self._run_first()
             return
         before = len(self._pieces)
-        super()._run()
+        self._call_module()
         if len(self._pieces) > before and self._calls > _COMPILING_CALLS:
             raise Inconclusive(f"torch.compile was still compiling at call {self._calls}")
 
+    def _call_module(self) -> None:
+        if not self._uses_cuda_graphs:
+            super()._run()
+            return
+        torch.compiler.cudagraph_mark_step_begin()
+        super()._run()
+        # All of a process's CUDA graphs share memory, so the next replay overwrites these outputs.
+        self._outputs = tuple(output.clone() for output in self._outputs)
+
     def _run_first(self) -> None:
         counters.clear()
-        super()._run()
+        self._call_module()
         caveats = [self.caveat] if self.caveat else []
         reasons = "; ".join(x.strip().partition("\n")[0] for x in counters["graph_break"])
         if not self._pieces:
             raise Unsupported(f"torch.compile would compile none of it ({reasons or 'it is off'})")
         if reasons:
             caveats.append(f"torch.compile leaves part of it to eager code ({reasons})")
+        if self._uses_cuda_graphs and counters["inductor"]["cudagraph_skips"]:
+            caveats.append("Inductor runs part or all of it without CUDA graphs")
         if counters["inductor"]["fxgraph_cache_hit"]:
             caveats.append("Inductor had it in its cache, so the compile time is not a first run's")
         self.caveat = "; ".join(caveats) or None

@@ -111,6 +111,8 @@ class Runner(ABC):
     """The operators that a GPU program ran on the CPU. A program with any is not ranked."""
     compiles = False
     """Whether first calls run a compiler, whose time is then reported."""
+    batches_per_call = 1
+    """How many copies of the batch one call runs concurrently. Its time is divided by this."""
     warm_up_ms = 200.0
     """How long each phase runs before it is timed."""
     clips_gradients = False

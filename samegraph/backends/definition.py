@@ -1,8 +1,9 @@
 """What defines a backend: a converter, and for each mode a runner and its framework."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 
+from samegraph.backends.engine_options import EngineOption
 from samegraph.config.replication import INDEPENDENT, REPLICATED
 from samegraph.enums import Mode
 from samegraph.environments.recipes import Framework
@@ -44,6 +45,8 @@ class RunnerSpec:
     framework: Framework
     plugin: str
     distributed: DistributedSupport = NOT_DISTRIBUTED
+    options: tuple[EngineOption, ...] = ()
+    """The options that the runner reads from `Target.engine_options`."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,20 @@ class Backend:
     runners: dict[Mode, RunnerSpec]
     only_on: str | None = None
     """The only kind of device that it runs on, if its framework supports more."""
+
+    @property
+    def options(self) -> list[EngineOption]:
+        """The options of all its modes."""
+        return list(dict.fromkeys(x for spec in self.runners.values() for x in spec.options))
+
+    def limited_to(self, option_names: Collection[str]) -> "Backend":
+        """The same backend in only those modes that have all of these options."""
+        runners = {
+            mode: spec
+            for mode, spec in self.runners.items()
+            if {option.name for option in spec.options}.issuperset(option_names)
+        }
+        return replace(self, runners=runners)
 
     def devices(self, mode: Mode) -> list[str]:
         """The kinds of device that it runs on in this mode."""

@@ -23,7 +23,7 @@ from samegraph.models.reference_client import start_reference
 from samegraph.progress import Progress
 from samegraph.reports.text import columns, wrapped
 from samegraph.run_config import BackendSpec
-from samegraph.study.backend_selection import choose_backends, given_pythons
+from samegraph.study.backend_selection import check_option_devices, choose_backends, given_pythons
 from samegraph.system.cuda_driver import GPU_IS_BUSY, driver_failure
 from samegraph.system.devices import Device, describe_gpu, find_device
 from samegraph.system.limits import usable_cores
@@ -45,6 +45,7 @@ def run(given: Options) -> int:
     pythons = given_pythons(interpreters.python)
     if options.backends:
         backends = choose_backends(options.backends, installed_backends(device, pythons))
+        check_option_devices(backends, device.kind)
     else:
         plain = [(name, each) for name, each in working_backends() if "+" not in name]
         backends = [BackendSpec(name, name, each, named=False) for name, each in plain]

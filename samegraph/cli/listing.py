@@ -1,6 +1,7 @@
 """The `list` command."""
 
 from samegraph.backends.catalogue import SERIES
+from samegraph.backends.engine_options import EngineOption
 from samegraph.backends.registry import broken_backends, working_backends
 from samegraph.cli.commands import ListOptions
 from samegraph.config.option_groups import Options
@@ -44,7 +45,33 @@ def _backends() -> list[str]:
     broken = (line for problem in broken_backends() for line in wrapped(f"Warning: {problem}"))
     oldest = ", ".join(f"{name}@{series.oldest}" for name, series in SERIES.items())
     releases = wrapped(f"NAME@VERSION runs another release. The oldest are {oldest}.")
-    return [*columns(lines, "<<<<"), *releases, *broken]
+    return [*columns(lines, "<<<<"), *releases, "", *_engine_options(), *broken]
+
+
+def _engine_options() -> list[str]:
+    lines = wrapped("NAME:OPTION=VALUE sets an option. The default is the first value listed.")
+    for name, backend in working_backends():
+        if backend.options:
+            lines.append(name)
+        for option in backend.options:
+            modes = list(backend.limited_to([option.name]).runners)
+            title = option.name
+            if len(modes) < len(backend.runners):
+                title += f" ({', '.join(modes)})"
+            for values in _values_by_device(option, backend.devices(modes[0])):
+                lines += wrapped(f"  {title:<17} {values}", " " * 22)
+                title = ""
+    return lines
+
+
+def _values_by_device(option: EngineOption, devices: list[str]) -> list[str]:
+    """An option's values, as one line for each group of devices that have the same ones."""
+    groups: dict[str, list[str]] = {}
+    for device in devices:
+        groups.setdefault(", ".join(option.values_on(device)), []).append(device)
+    if len(groups) == 1:
+        return list(groups)
+    return [f"on {' and '.join(kinds)}: {values}" for values, kinds in groups.items()]
 
 
 def _devices() -> list[str]:

@@ -103,7 +103,8 @@ class BackendOptions(OptionGroup):
 
     title = "backends and device"
     backends: tuple[str, ...] = option(
-        "the backends to run: NAME[@VERSION][+VARIANT] separated by commas, or `installed`. Ratios"
+        "the backends to run: NAME[@VERSION][+VARIANT][:OPTION=VALUE] separated by commas, or"
+        " `installed`. `list backends` shows the options. Ratios"
         f" are relative to the first listed one that is verified (default: {ALL_BACKENDS})",
         "NAME",
         ("all",),

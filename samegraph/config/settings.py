@@ -42,6 +42,8 @@ class Target:
     optimizer: Optimizer = field(default_factory=Optimizer)
     data_format: str = "auto"
     """The image layout. `auto` has become nchw or nhwc by the time a converter sees it."""
+    engine_options: dict[str, str] = field(default_factory=dict, hash=False)
+    """The value of each option that the backend declares, by name."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -59,7 +60,8 @@ class Host:
 
         A worker may hold several replicas, whose ranks are `rank.ranks`.
         """
-        config, target = self._context.config, self._context.config.target
+        config = self._context.config
+        target = replace(config.target, engine_options=backend.engine_options(mode, config.device))
         runner = runner_for(backend, mode, config.device)
         own = [config.gpus[x % len(config.gpus)] for x in rank.ranks] if config.gpus else []
         # Make the other replicas' GPUs visible too, so that NCCL can copy between GPUs directly.

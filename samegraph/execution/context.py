@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from samegraph.backends.definition import RunnerSpec
+from samegraph.backends.engine_options import with_options
 from samegraph.config.settings import Target
 from samegraph.enums import Mode, Precision
 from samegraph.errors import Unsupported
@@ -40,7 +41,8 @@ class RunContext:
 def runner_for(backend: BackendSpec, mode: Mode, device: Device) -> RunnerSpec:
     """The backend's runner for a mode. Raises `Unsupported` if it lacks the mode or the device."""
     if mode not in backend.definition.runners:
-        raise Unsupported(f"the {backend.name} backend only infers")
+        entry = with_options(backend.name, backend.given_options)
+        raise Unsupported(f"the {entry} backend only infers")
     if device.kind not in backend.definition.devices(mode):
         raise Unsupported(f"the {backend.name} backend does not run on {device.kind}")
     return backend.definition.runners[mode]
@@ -58,9 +60,11 @@ def start_backend(
     """Start a backend's worker, with `BackendService` or a service that extends it.
 
     A service is the set of methods that the parent can call in a worker. `target` holds the
-    settings that the worker needs, such as the precision and the threads.
+    settings that the worker needs, such as the precision and the threads. The backend's engine
+    options are added to it.
     """
     runner = runner_for(backend, mode, device)
+    target = replace(target, engine_options=backend.engine_options(mode, device))
 
     def start(started: BackendService) -> Details:
         return started.start(backend.definition.converter, runner.plugin, target)

@@ -67,6 +67,7 @@ class BackendSession:
         self.row = new_row(self.config, self._prepared, backend.name, backend.label, mode)
         self.row.named = backend.named
         self.row.started_alone = not self.config.starts_side_by_side
+        self.row.engine_options = backend.engine_options(mode, self.config.device)
         self.record = TimingRecord(self.row)
         """The row's timings, round by round."""
         self.has_failed = False
@@ -368,6 +369,7 @@ class BackendSession:
             "inputs": self._prepared.identity,
             "framework": self._details,
             "plug-ins": plugins,
+            "engine options": self.row.engine_options,
             "samegraph": whole_code_digest(*plugins),
         }
 

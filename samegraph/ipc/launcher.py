@@ -23,6 +23,7 @@ from samegraph.errors import NotInstalled, Unavailable, Unsupported, WorkerDied
 from samegraph.ipc.legacy_process import SETTINGS
 from samegraph.ipc.process import Worker
 from samegraph.ipc.protocol import AddonService, Details, S, ServiceModule
+from samegraph.names import file_stem
 from samegraph.progress import Progress
 from samegraph.system.devices import Device
 
@@ -129,7 +130,8 @@ class Launcher:
                 if not allows_tf32:
                     variables[_TF32_SWITCH] = "0"
                 python, own = _worker_settings(framework, interpreter, variables)
-                worker = Worker(python, service, own, self.logs / f"{log_name}.log", timeout)
+                log = self.logs / f"{file_stem(log_name)}.log"
+                worker = Worker(python, service, own, log, timeout)
                 try:
                     details = start(worker.rpc())
                     _check_release(framework, details)

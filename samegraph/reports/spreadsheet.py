@@ -39,10 +39,11 @@ _FIRST_COLUMNS = """
     efficiency communication_ms efficiency_low efficiency_high communication_low_ms
     communication_high_ms
     revision stored_precision recorded_inputs input_values cpu_operators throttled_by appended
+    engine_options worst_rank started_alone
 """.split()  # noqa: SIM905
 _ROW_FIELDS = """
     model graph parameters backend variant label version mode status reason layers classes dataset
-    matmul_flops_per_second variable_update revision stored_precision recorded_inputs
+    matmul_flops_per_second variable_update revision stored_precision recorded_inputs started_alone
 """.split()  # noqa: SIM905
 _ENVIRONMENT = ("date", "os", "cpu", "driver", "samegraph", "commit")
 _STARTUP = ("import", "conversion", "first_call", "compilation")
@@ -88,6 +89,7 @@ def _line(environment: dict[str, Any], row: Row) -> dict[str, Any]:
         "parity": row.parity.verdict,
         "first_bad_node": row.parity.first_bad_node,
         "shapes": " ".join(f"{k}={'x'.join(map(str, x))}" for k, x in row.shapes.items()),
+        "engine_options": " ".join(f"{name}={x}" for name, x in row.engine_options.items()),
         "input_values": format_values(row),
         "cpu_operators": " ".join(row.cpu_operators),
         "throttled_by": ", ".join(row.throttled_by),

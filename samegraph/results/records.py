@@ -96,6 +96,8 @@ class Row:
     backend: str
     variant: str | None = None
     """What follows the `+` in a backend such as `pytorch+compile`."""
+    engine_options: dict[str, str] = field(default_factory=dict)
+    """The value of each of the backend's options, defaults included. Older files lack it."""
     version: str | None = None
     label: str = ""
     """The backend as the table shows it, numbered if it was given more than once."""

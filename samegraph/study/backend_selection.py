@@ -1,4 +1,4 @@
-"""The backends that a user has named, at which releases and in which Pythons."""
+"""The backends that a user has named, with their releases, options and Pythons."""
 
 import shutil
 import subprocess
@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from samegraph.backends.catalogue import ALL
+from samegraph.backends.engine_options import parse_options, with_options
 from samegraph.backends.registry import backend_names, find_backend, known_frameworks
 from samegraph.backends.releases import check_published, framework_at, split_release, with_release
 from samegraph.config.flag_values import listed
@@ -15,11 +16,14 @@ from samegraph.environments.cached import Environment
 from samegraph.errors import NotInstalled, UsageError
 from samegraph.files.cache import expanded
 from samegraph.names import choose
-from samegraph.run_config import BackendSpec
+from samegraph.run_config import BackendSpec, RunConfig
 
 # Minor versions of Python 3. A legacy Python belongs to an old framework and is too old for a
 # worker, so the framework runs in a subprocess of the worker.
 _OLDEST_PYTHON, _OLDEST_LEGACY_PYTHON = 11, 6
+_GROUPS = ("all", "installed")
+# The commands whose results assume that a call runs one batch.
+_ONE_BATCH_PER_CALL = ("latency", "profile", "evaluate")
 
 
 def choose_backends(typed: tuple[str, ...], installed: Iterable[str] = ()) -> list[BackendSpec]:
@@ -30,26 +34,43 @@ def choose_backends(typed: tuple[str, ...], installed: Iterable[str] = ()) -> li
     words = listed(typed)
     if not words:
         raise UsageError("--backends names no backend")
-    names = [_backend_name(word) for word in words]
+    entries = [_parse_entry(word) for word in words]
+    named = [with_options(name, options) for name, options in entries]
     groups = {"all": ALL, "installed": installed}
     backends = []
     seen = Counter[str]()
-    for word in names:
+    for word, options in entries:
         expansion = [word]
         if word in groups:
-            expansion = [name for name in groups[word] if name not in names and not seen[name]]
+            expansion = [name for name in groups[word] if name not in named and not seen[name]]
         for name in expansion:
-            seen[name] += 1
-            label = name if seen[name] == 1 else f"{name}#{seen[name]}"
-            backends.append(BackendSpec(name, label, find_backend(name), named=word not in groups))
+            entry = with_options(name, options)
+            seen[entry] += 1
+            label = entry if seen[entry] == 1 else f"{entry}#{seen[entry]}"
+            definition = find_backend(name).limited_to(options)
+            backends.append(BackendSpec(name, label, definition, word not in groups, options))
     if not backends:
         raise UsageError("--backends installed: none is, for this device; `install` adds some")
     return backends
 
 
+def _parse_entry(typed: str) -> tuple[str, dict[str, str]]:
+    """Check NAME[@VERSION][+VARIANT][:OPTION=VALUE]..., and return the name and the options."""
+    typed_name, *items = typed.split(":")
+    if "=" in typed_name and "==" not in typed_name:
+        example = "onnxruntime:optimization=basic:spinning=off"
+        raise UsageError(f"{typed!r} is no backend; put a colon before each option: {example}")
+    name = _backend_name(typed_name)
+    if not items:
+        return name, {}
+    if name in _GROUPS:
+        raise UsageError(f"`{name}` takes no options; give them after the name of one backend")
+    return name, parse_options(name, items, find_backend(name).options)
+
+
 def _backend_name(typed: str) -> str:
     name, version = split_release(typed)
-    known = backend_names() + (["all", "installed"] if version is None else [])
+    known = backend_names() + ([*_GROUPS] if version is None else [])
     return with_release(choose("backend", name, known), version)
 
 
@@ -67,6 +88,36 @@ def with_xla(backends: list[BackendSpec]) -> list[BackendSpec]:
             label = x.label.replace(x.name, name)
             changed.append(BackendSpec(name, label, find_backend(name), x.named))
     return changed
+
+
+def check_option_devices(backends: list[BackendSpec], device: str) -> None:
+    """Refuse an engine option whose value does not run on this kind of device."""
+    for backend in backends:
+        for option in backend.definition.options:
+            value = backend.given_options.get(option.name)
+            allowed = option.values_on(device)
+            if value and value not in allowed:
+                raise UsageError(
+                    f"{backend.name}:{option.name}={value} needs --device {option.only_on[value]};"
+                    f" on {device}, choose from {', '.join(allowed)}"
+                )
+
+
+def check_concurrent_options(config: RunConfig) -> None:
+    """Refuse an engine option that runs several batches per call, if the run needs just one."""
+    if config.command in _ONE_BATCH_PER_CALL:
+        conflict = f"the {config.command} command"
+    elif config.replication:
+        conflict = "replicas"
+    else:
+        return
+    for backend in config.backends:
+        for option in backend.definition.options:
+            if (value := backend.given_options.get(option.name)) in option.concurrent:
+                raise UsageError(
+                    f"{backend.name}:{option.name}={value} runs several requests at once and"
+                    f" measures only throughput, so it cannot be used with {conflict}"
+                )
 
 
 def check_releases(backends: list[BackendSpec], device: str, pythons: dict[str, str]) -> None:

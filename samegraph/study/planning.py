@@ -159,6 +159,7 @@ def make_configs(
             **shared,
         )
         workload.check(config)
+        backend_selection.check_concurrent_options(config)
         configs.append(config)
     return configs
 
@@ -199,6 +200,7 @@ def _backends(options: Options, device: Device, pythons: dict[str, str]) -> list
     asked = options[opts.BackendOptions]
     installed = installed_backends(device, pythons)
     backends = backend_selection.choose_backends(asked.backends, installed)
+    backend_selection.check_option_devices(backends, device.kind)
     if asked.xla:
         backends = backend_selection.with_xla(backends)
     if not options[opts.InterpreterOptions].no_install:

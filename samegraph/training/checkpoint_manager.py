@@ -14,6 +14,7 @@ from samegraph.errors import UsageError
 from samegraph.files.cache import cache_root, locked, remove_drafts
 from samegraph.files.paths import check_replaceable
 from samegraph.graph.model import Array, Arrays
+from samegraph.names import file_stem
 from samegraph.results.measures import Training
 from samegraph.run_config import RunConfig
 from samegraph.training.checkpoints import Checkpoint, CheckpointMetadata, write_checkpoint
@@ -57,7 +58,7 @@ def earlier_checkpoints(config: RunConfig) -> list[Checkpoint]:
     """The checkpoints in `--checkpoint-dir` that this run would resume from."""
     if not config.checkpoint_dir:
         return []
-    paths = [config.checkpoint_dir / f"{x.label}.safetensors" for x in config.backends]
+    paths = [_path_of(config.checkpoint_dir, x.label) for x in config.backends]
     return [Checkpoint(path) for path in paths if path.exists()]
 
 
@@ -67,7 +68,7 @@ class CheckpointManager:
     def __init__(
         self, folder: Path, label: str, metadata: CheckpointMetadata, trained_samples: Array
     ) -> None:
-        self.path = folder / f"{label}.safetensors"
+        self.path = _path_of(folder, label)
         self._trained_samples = trained_samples
         self._metadata = replace(metadata, settings=dict(metadata.settings))
         check_replaceable(self.path, ())
@@ -99,6 +100,10 @@ class CheckpointManager:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         metadata = replace(self._metadata, training=replace(training, checkpoint=None))
         write_checkpoint(self.path, metadata, tensors, self._trained_samples)
+
+
+def _path_of(folder: Path, label: str) -> Path:
+    return folder / f"{file_stem(label)}.safetensors"
 
 
 def _marked(settings: Identity) -> Identity:

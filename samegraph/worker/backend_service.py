@@ -276,7 +276,8 @@ class Service(AddonService, BackendService):
     def run_for(self, phases: tuple[str, ...], seconds: float, step_ms: float) -> RunReply:
         began = time.perf_counter()
         samples = time_block(self._runner, phases, 1000 * seconds)
-        return RunReply(len(samples[phases[0]]), time.perf_counter() - began)
+        batches = len(samples[phases[0]]) * self._runner.batches_per_call
+        return RunReply(batches, time.perf_counter() - began)
 
     def matmul_rate(self, side: int) -> float:
         return matmul_rate(self._builder, side)

@@ -3,6 +3,8 @@
 import os
 import sys
 from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -155,6 +157,51 @@ class Service(backend_service.Service, service.Service):
             compiled = self._builder.build(self._graph, self._source).runner.compiled
         is_static = all(port.partial_shape.is_static for port in compiled.inputs)
         return {name: str(compiled.get_property(name)) for name in names} | {"static": is_static}
+
+    def openvino_requests(self):
+        """The hint and streams of the compiled model, and each request's first output."""
+        self.build()
+        runner = self._timed.runner
+        hint, streams = map(runner.compiled.get_property, ("PERFORMANCE_HINT", "NUM_STREAMS"))
+        outputs = [request.output_tensors[0].data.tolist() for request in runner._requests]
+        return str(hint), int(streams), runner.batches_per_call, outputs
+
+    def onnxruntime_session(self):
+        """The optimisation level, the spinning and the providers that the timed session reports."""
+        self.build()
+        session = self._timed.runner._session
+        options = session.get_session_options()
+        spinning = options.get_session_config_entry("session.intra_op.allow_spinning")
+        return options.graph_optimization_level.name, spinning, session.get_providers()
+
+    def build_with_provider(self, name):
+        """Build as if the `provider` option stood for this one."""
+        sessions, runner = load_plugin("runners.onnxruntime.sessions"), self._asked.runner
+        target = replace(self._asked.target, engine_options={"provider": "dnnl"})
+        self._asked = replace(self._asked, target=target)
+        with (
+            mock.patch.object(sessions, "provider_for", return_value=(name, {})),
+            mock.patch.object(runner, "provider_for", return_value=(name, {})),
+        ):
+            return self.build()
+
+    def inductor_settings(self, names):
+        """Inductor's settings when it starts to lower the model. Nothing is compiled."""
+        from torch._inductor import config, graph
+
+        seen = {}
+
+        def stop(*_):
+            seen.update({name: getattr(config, name) for name in names})
+            raise RuntimeError("stopped before the C++ compiler")
+
+        with (
+            config.patch(force_disable_caches=True),
+            mock.patch.object(graph.GraphLowering, "run", stop),
+            suppress(RuntimeError),
+        ):
+            self.build()
+        return seen
 
     def tensorflow_operators(self, phase):
         """The operators that a phase runs, after Grappler and oneDNN have had their way."""

@@ -19,6 +19,8 @@ from tests.support.rows import row
 class AsynchronousRunner:
     """Its phases only queue work, as a GPU's do."""
 
+    batches_per_call = 1
+
     def __init__(self, queued_ms=0, first_call_ms=0):
         self.now, self._queued, self._cold = 0, queued_ms, first_call_ms
 

@@ -1,6 +1,7 @@
 """A backend's worker that times whole steps alone, of the converted program or of a control."""
 
 import gc
+import time
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -24,7 +25,9 @@ class Service(backend_service.Service):
         )
         phase = "iteration" if graph.training else "inference"
         steps = {phase: control.step, "synchronize": lambda: None}
-        self._runner = cast(Runner, SimpleNamespace(**steps))
+        self._runner = cast(
+            Runner, SimpleNamespace(**steps, clock=time.perf_counter_ns, batches_per_call=1)
+        )
         control.step()
         gc.collect()
         keep_freed_memory()

@@ -59,7 +59,7 @@ def _time_calls(
             start = now_ns()
             call()
             synchronize()
-            durations.append((now_ns() - start) / 1e6)
+            durations.append((now_ns() - start) / 1e6 / runner.batches_per_call)
         if now_ns() >= deadline and len(samples[0]) >= min_calls:
             return samples
 
