@@ -1,6 +1,5 @@
 """Progress on standard error: one live line in a terminal, a line per step elsewhere."""
 
-import math
 import sys
 import threading
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from rich.table import Column
 
 from samegraph.names import printable
 from samegraph.progress import Progress
+from samegraph.tables.formatting import duration
 
 _FRAME_SECONDS = 0.2
 
@@ -30,9 +30,7 @@ def shown_progress() -> Iterator[Progress]:
 def _position(number: int, total: int, seconds_left: float | None) -> str:
     if seconds_left is None:
         return f"{number}/{total}"
-    hours, minutes = divmod(math.ceil(seconds_left / 60), 60)
-    left = f"{hours} h {minutes} min" if hours else f"{minutes} min"
-    return f"{number}/{total}, about {left} left"
+    return f"{number}/{total}, about {duration(seconds_left)} left"
 
 
 class _LineProgress(Progress):

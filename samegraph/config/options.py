@@ -247,6 +247,13 @@ class LatencyOptions(OptionGroup):
     samples: int | None = option(
         "time at least N calls per backend; p99 needs 368", "N", None, whole_number(1, 10**7), True
     )
+    latency_bound: float | None = option(
+        "recommend the backend, batch size and threads with the highest throughput whose p99 is"
+        " within this; with --scenario server, the p99 that it must meet",
+        "MS",
+        check=positive(1e7),
+        in_resume_key=True,
+    )
     transfers: bool = switch("also time the copies from and to the host", in_resume_key=True)
 
 

@@ -201,7 +201,7 @@ class ReplicatedSession(BackendSession):
         if alone.verdict != Verdict.PASS:
             apply_verdict(self.row, alone)
             return
-        file, together = self._cached_verdict()
+        file, together = self._cached_verdict(self._layouts[0])
         if together is None:
             self.show_progress("checking parity")
             together = check_replica_group(self.group, self._replication.all_reduces)

@@ -41,6 +41,9 @@ def _start_side_by_side(sessions: list[BackendSession]) -> None:
                 alone.append(session)
             else:
                 yield session.build
+        # Evaluate the reference while those programs are built.
+        if unchecked := [session for session in sessions if session.lacks_verdict]:
+            unchecked[0].context.reference_data(unchecked[0].row.mode)
 
     _run_at_once(builds(), usable_cores(), sessions)
     for session in alone:

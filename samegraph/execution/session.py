@@ -165,6 +165,13 @@ class BackendSession:
         """Whether `build` will choose a layout by timing, for which nothing else may run."""
         return self.is_running and len(self._layouts) > 1 and not self._cached_layout_times()
 
+    @property
+    def lacks_verdict(self) -> bool:
+        """Whether the parity gate will have to run, whichever layout is chosen."""
+        if not self.is_running or self.config.settings.no_verify:
+            return False
+        return not any(self._cached_verdict(layout)[1] for layout in self._layouts)
+
     def build(self) -> None:
         """Build the loaded program if it is to be timed. It may be called in another thread."""
         if not self.is_running:
@@ -183,7 +190,7 @@ class BackendSession:
         """
         if not self.is_running or self.config.settings.no_verify or self.is_checked:
             return None
-        file, cached = self._cached_verdict()
+        file, cached = self._cached_verdict(self._layouts[0])
         if cached:
             self.row.parity = cached
             return None
@@ -349,9 +356,9 @@ class BackendSession:
         if listed := ", ".join(row.cpu_operators):
             warn(f"{row.label} ({row.mode}) ran {listed} on the CPU: {_NOT_RANKED}")
 
-    def _cached_verdict(self) -> tuple[Path, Parity | None]:
+    def _cached_verdict(self, layout: str) -> tuple[Path, Parity | None]:
         """This program's file in the verdict cache, and its verdict if that may be used."""
-        file = cache_file("verdicts", self._program_identity() | {"layout": self._layouts[0]})
+        file = cache_file("verdicts", self._program_identity() | {"layout": layout})
         # `identity` is what the verdict depends on beside the graph, or None if that is unknown.
         may_use_cache = not self.config.reverify and self._prepared.identity is not None
         return file, cached_verdict(file) if may_use_cache else None

@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from samegraph.config.flag_values import one_of, positive
+from samegraph.config.flag_values import one_of
 from samegraph.config.mlperf import MIN_QUERIES, MULTI_STREAM_SAMPLES, LoadGenTrial
 from samegraph.config.option_groups import OptionGroup, Options, option
-from samegraph.config.options import TimingOptions
+from samegraph.config.options import LatencyOptions, TimingOptions
 from samegraph.environments.addons import LOADGEN
 from samegraph.errors import Unsupported, UsageError
 from samegraph.measurements.measurement import Measurement
@@ -19,7 +19,7 @@ from samegraph.results.measures import Scenario, Trial
 from samegraph.results.records import Row
 from samegraph.run_config import RunConfig
 from samegraph.stats.searches import highest_rate
-from samegraph.tables.formatting import figure
+from samegraph.tables.formatting import duration, figure
 from samegraph.tables.grouping import Group
 from samegraph.tables.table import Table, table_by_row
 
@@ -50,9 +50,6 @@ class ScenarioOptions(OptionGroup):
         check=one_of("scenario", _METRICS),
         in_resume_key=True,
     )
-    latency_bound: float | None = option(
-        "the p99 latency that the server scenario must meet", "MS", None, positive(1e7), True
-    )
 
 
 class MlperfScenario(Measurement):
@@ -67,8 +64,11 @@ class MlperfScenario(Measurement):
 
     def check(self, config: RunConfig) -> None:
         options = config.options[ScenarioOptions]
-        if (options.scenario == "server") != (options.latency_bound is not None):
-            raise UsageError("--scenario server and --latency-bound MS need each other")
+        has_bound = config.options[LatencyOptions].latency_bound is not None
+        if options.scenario == "server" and not has_bound:
+            raise UsageError("--scenario server needs --latency-bound MS")
+        if options.scenario not in (None, "server") and has_bound:
+            raise UsageError(f"--scenario {options.scenario} has no --latency-bound")
         if options.scenario == "single-stream" and config.settings.batch_size not in (None, 1):
             raise UsageError(
                 "--scenario single-stream sends one sample at a time: drop --batch-size"
@@ -134,8 +134,8 @@ class _Trials:
 
     def __init__(self, session: "BackendSession") -> None:
         self._session = session
-        options = session.config.options[ScenarioOptions]
-        self.scenario, self.bound_ms = str(options.scenario), options.latency_bound
+        self.scenario = str(session.config.options[ScenarioOptions].scenario)
+        self.bound_ms = session.config.options[LatencyOptions].latency_bound
         self.folder = Path(tempfile.mkdtemp(prefix="loadgen-", dir=session.context.launcher.logs))
         self.done: list[Trial] = []
         self.last_valid: dict[str, Any] = {}
@@ -144,7 +144,8 @@ class _Trials:
     def run(self, rate: float, length: int = 1) -> dict[str, Any]:
         """Run one trial at this rate, `length` times as long as usual, and return LoadGen's log."""
         session, name = self._session, self.scenario
-        session.show_progress(f"server at {rate:,.1f} queries/s" if name == "server" else name)
+        if name != "server":
+            session.show_progress(name)
         seconds = min(length * session.config.options[TimingOptions].duration, _MAX_SAMPLES / rate)
         trial = LoadGenTrial(name, seconds, length * MIN_QUERIES[name], rate, self.bound_ms)
         # Extend the timeout by the duration, plus the time of the minimum number of queries at
@@ -159,9 +160,20 @@ class _Trials:
             self.last_valid = log
         return log
 
-    def passes(self, rate: float) -> bool:
-        """Whether the server scenario meets its latency bound at this rate."""
+    def passes(self, rate: float, trials_left: int) -> bool:
+        """Whether the server scenario meets its latency bound at this rate.
+
+        `trials_left` is about how many the search still needs, this one included.
+        """
+        session = self._session
+        each = max(session.config.options[TimingOptions].duration, MIN_QUERIES["server"] / rate)
+        trial = f"server trial {len(self.done) + 1} at {rate:,.1f} queries/s"
+        session.show_progress(f"{trial}, about {duration(trials_left * each)} left")
         # If the bound was met but LoadGen needs more queries to confirm it, run 4 times as long.
         if self.run(rate).get("result_perf_constraints_met") and not self.done[-1].valid:
+            session.show_progress(f"{trial} was close, so it runs again for {duration(4 * each)}")
             self.run(rate, length=4)
-        return self.done[-1].valid
+        last = self.done[-1]
+        outcome = f"p99 {figure(last.p99_ms)} ms, {'valid' if last.valid else 'not valid'}"
+        session.context.progress.note(f"{session.title}: {trial}: {outcome}")
+        return last.valid

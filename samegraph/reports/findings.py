@@ -11,6 +11,7 @@ from samegraph.results.records import Row
 from samegraph.tables.formatting import figure, plus_minus
 from samegraph.tables.grouping import Group, grouped, varying
 from samegraph.tables.ranks import RankedTime, ranked_times
+from samegraph.workloads.recommendation import recommendation_sentences
 from samegraph.workloads.training_tables import sampling_error
 from samegraph.workloads.workload import is_verify_only
 
@@ -31,7 +32,10 @@ def findings(groups: list[Group]) -> list[str]:
         if is_verify_only(cells):
             paragraphs.append(f"{name}: {_verdicts(cells)}")
             continue
-        sentences = [*_speeds(cells), *_accuracies(cells)] or ["there is no valid result."]
+        advice = recommendation_sentences(_rows(cells))
+        sentences = (
+            advice or [*_speeds(cells), *_accuracies(cells)] or ["there is no valid result."]
+        )
         sentences += _left_out(cells)
         caveat = " (unverified)" if _has_unverified(cells) else ""
         paragraphs.append(f"{name}{caveat}: {' '.join(sentences)}")

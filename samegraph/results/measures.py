@@ -14,6 +14,30 @@ class Percentile:
 
 
 @dataclass(kw_only=True)
+class Candidate:
+    """One configuration for serving a model, and what `latency` measured for it."""
+
+    backend: str
+    """The row's label."""
+    batch_size: int
+    threads: int
+    precision: str
+    samples_per_second: float
+    p99_ms: float
+    p99_ci_ms: list[float | None]
+
+
+@dataclass(kw_only=True)
+class Recommendation(Candidate):
+    """The verified configuration with the highest throughput whose p99 meets a latency bound."""
+
+    model: str
+    shapes: dict[str, list[int]]
+    tied_with: list[Candidate]
+    """The others that meet the bound, and whose throughput is not detectably lower."""
+
+
+@dataclass(kw_only=True)
 class Memory:
     """A backend's memory use on the host and the GPU."""
 

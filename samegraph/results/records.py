@@ -139,6 +139,8 @@ class Row:
     seed: int = 0
     transfers: bool = False
     """Whether copies from and to the host are included in the times."""
+    latency_bound_ms: float | None = None
+    """The p99 latency that it had to meet to be recommended."""
     cell: str | None = None
     """Identifies the cell, one model with one set of options, whose rows are compared."""
     baseline: str | None = None
@@ -158,7 +160,7 @@ class Row:
     phases: dict[str, Phase] | None = None
     """The times of each phase. None if the command times nothing."""
     undecided: bool = False
-    """Whether the time ran out before its ratios were as precise as `--resolution` asked."""
+    """Whether the time ran out before it reached `--resolution`, or had the p99 for a bound."""
     yardstick_ms: list[float] = field(default_factory=list)
     """For each round, the time of the drift probe: fixed work that uses no framework."""
     throttled_periods: int = 0
@@ -212,6 +214,8 @@ class RunHeader:
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     """For each cell of a sweep that has no rows, the reason."""
+    recommendation: measures.Recommendation | None = None
+    """What `latency --latency-bound` recommends. None if no configuration meets the bound."""
     comparison: Comparison | None = None
     """What `compare` found. The files of other commands lack it."""
 

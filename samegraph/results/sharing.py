@@ -22,6 +22,7 @@ def shareable(results: RunResults) -> RunResults:
     for details in environment.get("frameworks", {}).values():
         if "interpreter" in details:
             details["interpreter"] = _redacted_path(details["interpreter"], hosts)
+    best = results.recommendation
     return replace(
         results,
         environment=environment,
@@ -30,6 +31,7 @@ def shareable(results: RunResults) -> RunResults:
         warnings=[redacted(text, hosts.items()) for text in results.warnings],
         errors=[redacted(text, hosts.items()) for text in results.errors],
         comparison=results.comparison and _redacted_comparison(results.comparison, hosts),
+        recommendation=best and replace(best, model=without_home(best.model)),
         host_names=[],
     )
 

@@ -10,6 +10,8 @@ from samegraph.stats.intervals import MIN_ROUNDS_FOR_INTERVAL, Rounds
 QUANTILES = {"p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
 # The probability on each side of a 95% interval.
 _TAIL = 0.025
+# A share of calls above a bound that rules out the 1% which p99 allows.
+_CLEARLY_TOO_MANY = 0.1
 
 
 def min_samples(share: float) -> int:
@@ -77,3 +79,13 @@ def _ranks(count: int, share: float) -> tuple[int, int | None]:
         if total >= 1 - _TAIL:
             return low, below + 1
     return low, None
+
+
+def clearly_exceeds(rounds: Rounds, bound_ms: float) -> bool:
+    """Whether these few rounds already show that p99 is above the bound.
+
+    That takes a slow call in over half of the rounds, since a burst of noise can fill one or two.
+    """
+    slow = [sum(sample > bound_ms for sample in samples) for samples in rounds]
+    is_common = sum(slow) > _CLEARLY_TOO_MANY * sum(map(len, rounds))
+    return is_common and sum(map(bool, slow)) > len(rounds) / 2

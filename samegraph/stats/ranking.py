@@ -35,6 +35,8 @@ class TimingRecord:
     """Records with the same number were timed interleaved, so their rounds pair up."""
     processes: int = 1
     """How many fresh workers the rounds came from."""
+    shared_rounds: int | None = None
+    """If set, only this many of its first rounds were interleaved with all the others'."""
     looks: int = 1
     """At how many points the rounds could have been stopped. These share the interval's error."""
 
@@ -121,7 +123,10 @@ def ratio_between(record: TimingRecord, other: TimingRecord, name: str, pairs: i
     own, theirs = record.rounds[name], other.rounds[name]
     margin = 0 if record is other else process_margin(record.processes, ERROR / pairs)
     if record.turn == other.turn:
-        return paired_ratio(own, theirs, ERROR / pairs / max(record.looks, other.looks), margin)
+        shared = record.shared_rounds or other.shared_rounds
+        return paired_ratio(
+            own[:shared], theirs[:shared], ERROR / pairs / max(record.looks, other.looks), margin
+        )
     ratio = unpaired_ratio(own, theirs)
     if ratio.interval is None:
         return ratio

@@ -35,17 +35,22 @@ def _extrapolated(fits: dict[int, int | None], limit: int | None) -> int:
     return int(large + (limit - large_bytes) * (large - small) / max(1, large_bytes - small_bytes))
 
 
-def highest_rate(passes: Callable[[float], bool], capacity: float) -> float | None:
+def highest_rate(passes: Callable[[float, int], bool], capacity: float) -> float | None:
     """Bisect for the highest rate that `passes`, or return None if none does.
 
     Random arrivals cannot be served at the full `capacity`, so the search starts below it.
+    `passes` takes a rate, and the least number of trials that are left, its own included.
     """
     low, high = capacity / 2, capacity
-    while not passes(low):
+    while not passes(low, 1 + _bisections(low, high)):
         low, high = low / 2, low
         if low < _MIN_SHARE_OF_CAPACITY * capacity:
             return None
-    while high > _RATE_TOLERANCE * low:
+    for left in range(_bisections(low, high), 0, -1):
         middle = math.sqrt(low * high)
-        low, high = (middle, high) if passes(middle) else (low, middle)
+        low, high = (middle, high) if passes(middle, left) else (low, middle)
     return low
+
+
+def _bisections(low: float, high: float) -> int:
+    return math.ceil(math.log2(math.log(high / low, _RATE_TOLERANCE)))

@@ -29,6 +29,7 @@ from samegraph.study.resume import has_failed_install, resume
 from samegraph.study.run import Run
 from samegraph.study.study import Study, cell_identity
 from samegraph.system.machine import describe_machine
+from samegraph.workloads.registry import WORKLOADS
 
 
 def start_results(study: Study, progress: Progress | None) -> RunResults:
@@ -185,6 +186,7 @@ class _Sweep:
     def save(self, is_last: bool) -> None:
         """Write the output files. Slow outputs and streams are written only if `is_last`."""
         results, outputs = self._results, self._study.outputs
+        WORKLOADS[self._study.configs[0].command].conclude(results)
         # Write nothing until there is a result, so as not to replace an earlier run's file.
         has_findings = any(
             row.phases or row.training or row.test or row.parity.verdict != Verdict.SKIPPED

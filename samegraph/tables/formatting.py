@@ -57,3 +57,11 @@ def flop_count(count: float) -> str:
 def short_version(version: str | None) -> str:
     """A release's version without its build number."""
     return re.split(r"\+|-\d", version or "")[0]
+
+
+def duration(seconds: float) -> str:
+    """Format a rough length of time, rounded up to whole seconds or minutes."""
+    if seconds < 90:
+        return f"{math.ceil(seconds)} s"
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"

@@ -11,6 +11,7 @@ from samegraph.config import options as opts
 from samegraph.config.option_groups import OptionGroups, Options
 from samegraph.enums import Mode
 from samegraph.measurements.registry import measurements_of
+from samegraph.results.records import RunResults
 from samegraph.run_config import RunConfig
 from samegraph.tables.grouping import Group
 from samegraph.tables.table import Table
@@ -57,6 +58,10 @@ class Workload(ABC):
         """Raise `UsageError` for options that do not go together."""
         for measurement in measurements_of(self.name):
             measurement.check(config)
+
+    def conclude(self, results: RunResults) -> None:
+        """Add to the results what follows from all their rows together."""
+        return
 
     def tables(self, groups: list[Group]) -> list[Table]:
         """This command's tables for one model. The rows may come from any command.

@@ -48,11 +48,17 @@ def test_intervals_cover_even_if_rounds_drift(drift, calls):
 
 @pytest.mark.parametrize("limit", [7, 30, 77, 98])
 def test_the_search_finds_the_highest_rate(limit):
-    assert limit / 1.05 <= highest_rate(lambda rate: rate <= limit, 100) <= limit
+    assert limit / 1.05 <= highest_rate(lambda rate, _: rate <= limit, 100) <= limit
+
+
+def test_the_search_counts_the_trials_that_are_left():
+    left = []
+    highest_rate(lambda rate, trials: left.append(trials) or rate < 30, 100)
+    assert left == [5, 5, 4, 3, 2, 1]
 
 
 def test_the_search_gives_up():
-    assert highest_rate(lambda rate: False, 100) is None
+    assert highest_rate(lambda rate, _: False, 100) is None
 
 
 def test_a_round_trip_copies_both_ways_and_waits_between():
@@ -70,7 +76,7 @@ def test_a_round_trip_copies_both_ways_and_waits_between():
 def test_the_command(tmp_path, capsys):
     flags = ["--backends", "onnxruntime,openvino", "--rounds", "6", "--samples", "600"]
     files = ["--json", str(tmp_path / "r.json"), "--html", str(tmp_path / "r.html")]
-    assert main(["latency", *QUICK, *flags, "--transfers", *files]) == 0
+    assert main(["latency", *QUICK, *flags, "--transfers", "--cold-start", *files]) == 0
     for row in samegraph.load_results(tmp_path / "r.json").rows:
         assert (row.mode, row.batch_size, row.transfers) == ("infer", 1, True)
         assert (row.parity.verdict, len(row.parity.node_shares)) == ("pass", 7)

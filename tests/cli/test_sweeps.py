@@ -142,7 +142,7 @@ def test_an_interrupted_sweep_goes_on_where_it_stopped(net, monkeypatch, capsys)
     assert whole.rows[0].phases == first.phases
     assert whole.ok
     assert "cut short" not in str(whole)
-    assert "Cell 3/3, about 1 min left" in capsys.readouterr().err
+    assert re.search(r"Cell 3/3, about \d+ (s|min) left", capsys.readouterr().err)
 
     stored = Path("r.json").read_bytes()
     assert main([*flags, "--seed", "1"]) == 2
