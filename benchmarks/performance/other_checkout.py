@@ -1,6 +1,6 @@
 """This checkout beside another, such as the last release, in alternating runs of one command.
 
-It compares the whole time, the time outside the timed calls, and the width of the ratios' intervals.
+It compares the whole time, the time outside the timed calls, and the width of the intervals.
 """
 
 import argparse
