@@ -23,10 +23,14 @@ from samegraph.workloads.registry import WORKLOADS
 
 
 class Results(RunResults):
-    """The results of a run. They are true if the run succeeded; `str` gives the full report."""
+    """The results of a run. They are true if the run succeeded; `str` gives their report."""
 
     def __str__(self) -> str:
-        return as_text(self) if self.comparison else render(self)
+        return self.text()
+
+    def text(self, details: bool = False) -> str:
+        """The report as text. `details` adds layouts, compile times and GFLOP/s."""
+        return as_text(self) if self.comparison else render(self, details=details)
 
     def assert_ok(self) -> None:
         """Raise `AssertionError` with the full report, unless the run succeeded."""
@@ -91,6 +95,8 @@ def _execute(command: str, model: Any, examples: Any, keywords: dict[str, Any]) 
     sweeps = sweeps_of(command, parse_keywords(WORKLOADS[command].all_groups, keywords))
     if sweeps[0][StudyOptions].dry_run:
         raise UsageError("dry_run is for the command line")
+    if keywords.get("details"):
+        raise UsageError("details is for the command line; print results.text(details=True)")
     with planned(command, sweeps, pickled_module) as study:
         results = start_results(study, Progress())
         execute(study, results, Progress())

@@ -86,7 +86,7 @@ def test_auto_races_once_and_then_times_and_verifies_the_winner(cache):
     results = samegraph.benchmark("lenet", backends="pytorch", batch_size=6, **QUICK)
     (row,) = results.rows
     assert (row.data_format, row.parity.verdict, row.parity.cached) == (loser, "pass", False)
-    assert f"{raced.data_format} took 3.00x" in str(results)
+    assert f"{raced.data_format} took 3.00x" in results.text(details=True)
 
 
 def test_a_layout_that_a_backend_lacks_is_refused_only_for_images():

@@ -215,6 +215,12 @@ def test_secondary_tables_wait_for_details(capsys):
     assert main(["report", sample, "--details"]) == 0
     out = capsys.readouterr().out
     assert all(word in out for word in secondary)
+    assert samegraph.load_results(sample).text(details=True) in out
+
+
+def test_the_api_says_how_to_get_the_details():
+    with pytest.raises(ValueError, match=r"results\.text\(details=True\)"):
+        samegraph.benchmark("lenet", details=True)
 
 
 @pytest.mark.parametrize("started_alone", [True, False])
@@ -255,6 +261,11 @@ def test_a_sweep_opens_with_one_plot_of_every_backend_and_setting(tmp_path):
     for each in rows:
         each.phases["inference"].percentiles = {"p99": Percentile(ms=20, ci_ms=[19, 22])}
     assert "p99 ms per batch" in main_plots(tmp_path, rows)
+
+
+def test_points_that_coincide_are_labelled_once(tmp_path):
+    shown = main_plots(tmp_path, batch_sweep(threads=(1, 2)))
+    assert re.findall(r'font-size="10"[^>]*>([^<]*)', shown) == ["1", "8", "1", "8"]
 
 
 def test_plots_of_many_settings_share_their_axes(tmp_path):

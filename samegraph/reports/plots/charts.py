@@ -168,6 +168,7 @@ def plot(title: str, x_axis: Axis, y_axis: Axis, series: Sequence[Series]) -> El
     svg.append(legend)
     for each in series:
         _draw(add(svg, "g", fill=each.colour), each, dashes[each.setting], x, y)
+    _label_points(svg, points, x, y)
     return svg
 
 
@@ -185,5 +186,15 @@ def _draw(group: Element, series: Series, dash: str, x: Scale, y: Scale) -> None
             bars += f"M{across:.1f} {y(point.y_range[0]):.1f}V{y(point.y_range[1]):.1f}"
             add(group, "path", d=bars, stroke=series.colour, opacity="0.45")
         add(add(group, "circle", cx=across, cy=up, r=series.marker), "title", point.tip)
-        if point.label:
-            add(group, "text", point.label, x=across, y=up - 6, font_size=10, text_anchor="middle")
+
+
+def _label_points(svg: Element, points: Sequence[Point], x: Scale, y: Scale) -> None:
+    """Write each point's label above it, unless that would cover an earlier label."""
+    taken: list[tuple[float, float]] = []
+    for point in points:
+        across, up = x(point.x), y(point.y) - 7
+        width = _CHAR_WIDTH * (1 + len(point.label))
+        if point.label and not any(abs(across - a) < width and abs(up - b) < 11 for a, b in taken):
+            taken.append((across, up))
+            label = _add_label(svg, point.label, across, up)
+            label.attrib |= {"font-size": "10", "text-anchor": "middle"}

@@ -118,8 +118,12 @@ class Plots:
 def _overlaid(title: str, x_axis: Axis, y_axis: Axis, series: list[Series]) -> Iterator[Element]:
     """Draw the series on one chart, or on several with the same axes if line styles run out."""
     points = [point for each in series for point in each.points]
-    x_axis = replace(x_axis, includes=[v for p in points for v in (p.x, *(p.x_range or ()))])
-    y_axis = replace(y_axis, includes=[v for p in points for v in (p.y, *(p.y_range or ()))])
+    if not points:
+        return
+    xs = [value for point in points for value in (point.x, *(point.x_range or ()))]
+    ys = [value for point in points for value in (point.y, *(point.y_range or ()))]
+    x_axis = replace(x_axis, includes=(min(xs), max(xs)))
+    y_axis = replace(y_axis, includes=(min(ys), max(ys)))
     settings = list(dict.fromkeys(each.setting for each in series))
     for start in range(0, len(settings), len(DASHES)):
         shown = settings[start : start + len(DASHES)]
