@@ -96,11 +96,11 @@ def test_throttling_by_a_quota_is_recorded(monkeypatch, project):
     assert stored()["results"][0]["throttled_periods"] == 7
 
 
-def test_compare_blames_the_models_names():
+def test_compare_pairs_models_whose_names_differ():
     for name in ("old", "new"):
         write_json(results(cell({"b": 1}, model=f"{name}.onnx")), Path(f"{name}.json"))
     done = command("compare old.json new.json")
-    assert "the models' names differ (old.onnx and new.onnx)" in done.said
+    assert (done.code, "+0.0%" in done.out) == (0, True)
 
 
 @pytest.mark.parametrize("how", ["input", "reshape", "unsqueeze", "recording"])
