@@ -1,6 +1,6 @@
 """Verifies two models on each backend, and times both in the same rounds."""
 
-from collections.abc import Callable
+import time
 from dataclasses import dataclass, replace
 
 from samegraph.comparison.speed import is_settled
@@ -13,9 +13,13 @@ from samegraph.results.records import Row
 from samegraph.run_config import BackendSpec
 from samegraph.stats.intervals import Estimate
 from samegraph.stats.ranking import TimingRecord, fill_phases, ratio_between
-from samegraph.stats.rounds import Goal
+from samegraph.stats.rounds import MIN_ROUNDS, Goal, round_ms
 from samegraph.workloads.cells.cell import PreparedRun
 from samegraph.workloads.cells.timing import TimingCell
+
+# Without --time-limit, the rounds may go on until the comparison has taken `_TOTAL_SECONDS`, which
+# leaves time to finish within a minute. A model that is slow to verify still gets `_MIN_SECONDS`.
+_TOTAL_SECONDS, _MIN_SECONDS = 50.0, 15.0
 
 
 @dataclass(frozen=True)
@@ -46,12 +50,10 @@ class SessionPair:
 class ComparisonCell(TimingCell):
     """Times an old and a new model until every verdict is settled, or the time is up."""
 
-    def __init__(
-        self, old: PreparedRun, new: PreparedRun, threshold: float, seconds: Callable[[], float]
-    ) -> None:
-        """`seconds` is called just before the rounds, and says how long they may take."""
+    def __init__(self, old: PreparedRun, new: PreparedRun, threshold: float, began: float) -> None:
+        """`began` is when the comparison started, by `time.monotonic`."""
         mode = old.modes[0]
-        self._threshold, self._seconds = threshold, seconds
+        self._threshold, self._began = threshold, began
         self._backends = old.context.config.backends_for(mode)
         self._runs: dict[str, PreparedRun] = {}
         """Each session's run, by a label that says which model it has, as in progress messages."""
@@ -98,7 +100,13 @@ class ComparisonCell(TimingCell):
             unsettled = [pair for pair in pairs if pair.needs_more_rounds(self._threshold)]
             return [session.record for pair in unsettled for session in (pair.old, pair.new)]
 
-        return Goal(self._seconds(), lambda: not still_open(), lambda x: x in still_open())
+        seconds = self._config.time_limit or self._default_seconds(group)
+        return Goal(seconds, lambda: not still_open(), lambda record: record in still_open())
+
+    def _default_seconds(self, group: list[BackendSession]) -> float:
+        """The default time limit. Even the slowest model gets enough rounds for an interval."""
+        left = self._began + _TOTAL_SECONDS - time.monotonic()
+        return max(left, _MIN_SECONDS, MIN_ROUNDS * round_ms(group) / 1000)
 
     def _measure(self, stage: Stage, session: BackendSession) -> None:
         super()._measure(stage, session)

@@ -11,7 +11,6 @@ from samegraph.comparison.cell import ComparisonCell, SessionPair
 from samegraph.comparison.planning import blaming
 from samegraph.comparison.speed import speed_change
 from samegraph.comparison.tensors import compare_outputs, input_mismatch, shared_inputs
-from samegraph.config.options import TimingOptions
 from samegraph.enums import PHASES, Mode, Status, Verdict
 from samegraph.files.cache import new_log_folder
 from samegraph.graph.model import Arrays
@@ -25,21 +24,12 @@ from samegraph.study.study import Study
 from samegraph.study.sweep import start_results
 from samegraph.workloads.cells.cell import PreparedRun
 
-# Without --time-limit, the rounds may go on until the comparison has taken `_TOTAL_SECONDS`, which
-# leaves time to finish within a minute. A model that is slow to verify still gets `_MIN_SECONDS`.
-_TOTAL_SECONDS, _MIN_SECONDS = 50.0, 15.0
-
 
 def compare_models(
     old: RunConfig, new: RunConfig, comparison: Comparison, scratch: Path, progress: Progress
 ) -> RunResults:
     """Verify and time both models, and fill in `comparison`. Returns the rows of both."""
-    deadline = time.monotonic() + _TOTAL_SECONDS
-
-    def seconds() -> float:
-        given = old.options[TimingOptions].time_limit
-        return given or max(_MIN_SECONDS, deadline - time.monotonic())
-
+    began = time.monotonic()
     results = start_results(Study([old]), progress)
     logs = new_log_folder()
     with ExitStack() as opened:
@@ -57,7 +47,7 @@ def compare_models(
         if _batch_size(after) != _batch_size(before):
             before = prepared("old", replace(old, default_batch_size=_batch_size(after)))
         mismatch = _feed_same_inputs(before, after)
-        cell = ComparisonCell(before, after, comparison.threshold, seconds)
+        cell = ComparisonCell(before, after, comparison.threshold, began)
         cell.run()
         results.rows = cell.rows()
         results.finished_cells = ["old", "new"]
@@ -110,6 +100,11 @@ def _compare_speed(pairs: list[SessionPair], comparison: Comparison) -> None:
         ratios = pair.ratios()
         for phase, ratio in ratios.items():
             comparison.speed.append(speed_change(old, new, phase, ratio, comparison.threshold))
+        if old.data_format != new.data_format:
+            comparison.notes.append(
+                f"{pair.label} ran the old model in {old.data_format} and the new one in"
+                f" {new.data_format}. --data-format sets one layout for both."
+            )
         for phase, reason in (old.missing_phases | new.missing_phases).items():
             comparison.notes.append(f"{pair.label} ({phase}) was not timed: {reason}")
     if not comparison.speed and not comparison.failures:

@@ -142,7 +142,7 @@ def _size_table(comparison: Comparison) -> Table:
     lines: list[Line] = []
 
     def add(name: str, size: SizeChange | None, formatted: Callable[[int], str]) -> None:
-        if size:
+        if size and (size.old or size.new):
             change = _percent_change(size.new / size.old) if size.old else ""
             lines.append((name, formatted(size.old), formatted(size.new), change))
 
