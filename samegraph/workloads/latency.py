@@ -13,7 +13,7 @@ from samegraph.results.measures import Percentile
 from samegraph.results.records import Phase, Row, RunResults
 from samegraph.run_config import RunConfig
 from samegraph.stats.percentiles import QUANTILES, min_samples
-from samegraph.tables.formatting import figure, plus_minus
+from samegraph.tables.formatting import figure, fits_plus_minus, plus_minus
 from samegraph.tables.grouping import Group
 from samegraph.tables.table import Table, table_by_row
 from samegraph.workloads.benchmark import TIMING_GROUPS
@@ -109,8 +109,9 @@ def _spread(each: Percentile) -> str:
     low, high = each.ci_ms
     if low is None or high is None:
         return "open"
-    # Above 1.99 times the value, the ± would round up to 100% or more.
-    return f"<{figure(high)}" if high > 1.99 * each.ms else plus_minus(each.ms, (low, high))
+    if fits_plus_minus(each.ms, (low, high)):
+        return plus_minus(each.ms, (low, high))
+    return f"<{figure(high)}"
 
 
 def _cold_starts(groups: list[Group]) -> Table:
