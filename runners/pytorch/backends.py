@@ -46,6 +46,7 @@ COMPILE_MODE = EngineOption(
     "mode",
     ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
     only_on={"reduce-overhead": "cuda"},  # it only turns CUDA graphs on
+    autotuning=("max-autotune", "max-autotune-no-cudagraphs"),
 )
 BACKENDS = {
     "pytorch": for_both_modes(PYTORCH, "pytorch", "pytorch.runner", _DDP),

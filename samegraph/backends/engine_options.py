@@ -23,6 +23,8 @@ class EngineOption:
     """For each value that runs on only one kind of device, that kind."""
     concurrent: tuple[str, ...] = ()
     """The values with which a call runs several batches at once. See `Runner.batches_per_call`."""
+    autotuning: tuple[str, ...] = ()
+    """The values with which the framework chooses kernels by timing, and so is built alone."""
 
     def __post_init__(self) -> None:
         if not self.values:

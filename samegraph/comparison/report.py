@@ -43,6 +43,12 @@ def as_markdown(results: RunResults) -> str:
 
 def conclusion(comparison: Comparison) -> str:
     """The answer in a sentence or two."""
+    is_unverified = any("UNVERIFIED" in note for note in comparison.notes)
+    caveat = " Not every result is verified: see the notes." if is_unverified else ""
+    return _answer(comparison) + caveat
+
+
+def _answer(comparison: Comparison) -> str:
     limit = f"the {100 * comparison.threshold:g}% threshold"
     if slower := comparison.with_verdict(SpeedVerdict.SLOWER):
         return f"Slower: {_named(slower)}, beyond {limit}."

@@ -34,7 +34,7 @@ def compare_runs(old: RunResults, new: RunResults, comparison: Comparison) -> No
     # `yardstick` names the NumPy release that the probe ran on.
     is_same_probe = old.environment.get("yardstick") == new.environment.get("yardstick")
     pairs = [(row, after[key]) for key, row in before.items() if key in after]
-    working = _working_pairs(pairs, comparison)
+    working = _working_pairs(pairs, new.counted_rows(), comparison)
     for pair in working:
         comparison.notes += _other_differences(*pair)
     _compare_times(working, is_same_probe and not differences, uses_names, comparison)
@@ -82,11 +82,18 @@ def _listed(rows: list[Row]) -> str:
     return "; ".join(map(_row_name, rows[:_MAX_LISTED])) + more
 
 
-def _working_pairs(pairs: list[tuple[Row, Row]], comparison: Comparison) -> list[tuple[Row, Row]]:
-    """Return the pairs that succeeded in both runs, and report the others."""
+def _working_pairs(
+    pairs: list[tuple[Row, Row]], counted: list[Row], comparison: Comparison
+) -> list[tuple[Row, Row]]:
+    """Return the pairs that succeeded in both runs, and report the others.
+
+    `counted` are the new run's rows that fail it unless they are ok.
+    """
     working = []
     for old, new in pairs:
-        if old.status != Status.OK:
+        if old.status != Status.OK and new.status != Status.OK and new in counted:
+            comparison.failures.append(f"{_row_name(new)} is {new.problem}")
+        elif old.status != Status.OK:
             comparison.notes.append(f"Not compared: {_row_name(old)} was {old.status}.")
         elif new.status != Status.OK:
             comparison.failures.append(f"{_row_name(new)} is now {new.problem}")

@@ -17,7 +17,7 @@ MODEL_FORMS = (
     " hf:REPO[@REVISION] or hf:REPO[@REVISION]/FILE.onnx"
 )
 ALL_BACKENDS = "all, which is pytorch, tensorflow, mxnet and onnxruntime"
-DETAILS_HELP = "also print each backend's image layout, compile time and GFLOP/s"
+DETAILS_HELP = "also print each backend's layout, GFLOP/s and, with --cold-start, compile time"
 _valid_count = whole_number(1, 1024)
 _valid_threads = whole_number(1, 4096)
 _DATA_FORMATS = ("auto", "nchw", "nhwc")

@@ -31,13 +31,13 @@ def start_those_that_fit(waiting: list[BackendSession]) -> list[BackendSession]:
 
 
 def _start_side_by_side(sessions: list[BackendSession]) -> None:
-    """Build several programs at once, and then those that choose a layout by timing."""
+    """Build several programs at once, and then those that choose something by timing."""
     alone = []
 
     def builds() -> Iterator[Callable[[], None]]:
         for session in sessions:
             session.load()  # in this thread, since it may install a framework
-            if session.will_time_layouts:
+            if session.builds_alone:
                 alone.append(session)
             else:
                 yield session.build

@@ -161,8 +161,13 @@ class BackendSession:
             self._start_worker()
 
     @property
-    def will_time_layouts(self) -> bool:
-        """Whether `build` will choose a layout by timing, for which nothing else may run."""
+    def builds_alone(self) -> bool:
+        """Whether `build` chooses a layout or kernels by timing, so that nothing else may run."""
+        chosen = self.row.engine_options
+        if self.is_running and any(
+            chosen.get(x.name) in x.autotuning for x in self._runner.options
+        ):
+            return True
         return self.is_running and len(self._layouts) > 1 and not self._cached_layout_times()
 
     @property

@@ -141,6 +141,8 @@ class Row:
     """Whether copies from and to the host are included in the times."""
     latency_bound_ms: float | None = None
     """The p99 latency that it had to meet to be recommended."""
+    latency_task: str | None = None
+    """The `--shape` and `--input` that it was given. Only rows with the same ones compete."""
     cell: str | None = None
     """Identifies the cell, one model with one set of options, whose rows are compared."""
     baseline: str | None = None

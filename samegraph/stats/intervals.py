@@ -27,13 +27,13 @@ class Estimate:
     interval: list[float] | None
 
 
-def median_with_interval(values: Sequence[float]) -> Estimate:
-    """The median, with the sign test's interval: the narrowest order statistics that cover 95%."""
+def median_with_interval(values: Sequence[float], error: float = ERROR) -> Estimate:
+    """The median, with the sign test's interval: the narrowest order statistics for `error`."""
     ordered = sorted(values)
     count = len(values)
     # `ways` is (count choose rank), and `tail` the sum of these up to `rank`.
     tail, ways, rank = 1, 1, 0
-    while tail * 40 <= 2**count:  # the binomial tail is at most 2.5%
+    while tail / 2**count <= error / 2:
         rank += 1
         ways = ways * (count - rank + 1) // rank
         tail += ways
@@ -47,10 +47,10 @@ def _batches(values: Sequence[float]) -> list[Sequence[float]]:
     return [values[start:end] for start, end in pairwise(ends)]
 
 
-def time_of(rounds: Rounds) -> Estimate:
+def time_of(rounds: Rounds, error: float = ERROR) -> Estimate:
     """The median of the rounds' medians. A round counts once, as its timings are correlated."""
     medians = [median(samples) for samples in rounds]
-    batched = median_with_interval([median(batch) for batch in _batches(medians)])
+    batched = median_with_interval([median(batch) for batch in _batches(medians)], error)
     return containing(median(medians), batched.interval)
 
 
@@ -87,12 +87,12 @@ def paired_ratio(
     return Estimate(math.exp(middle), [math.exp(middle - half), math.exp(middle + half)])
 
 
-def unpaired_ratio(rounds: Rounds, baseline: Rounds) -> Estimate:
+def unpaired_ratio(rounds: Rounds, baseline: Rounds, error: float = ERROR) -> Estimate:
     """The ratio of backends timed one after the other.
 
     Its interval is the widest that the two backends' own intervals allow.
     """
-    own, other = time_of(rounds), time_of(baseline)
+    own, other = time_of(rounds, error), time_of(baseline, error)
     interval = None
     if own.interval and other.interval:
         interval = [own.interval[0] / other.interval[1], own.interval[1] / other.interval[0]]

@@ -40,6 +40,10 @@ class TimingRecord:
     looks: int = 1
     """At how many points the rounds could have been stopped. These share the interval's error."""
 
+    def time(self, name: str) -> Estimate:
+        """The time of a phase, with an interval that allows for early stopping."""
+        return time_of(self.rounds[name], ERROR / self.looks)
+
 
 def fill_phases(records: list[TimingRecord]) -> None:
     """Fill each row's `phases` from its timings. The first ranked row is the baseline.
@@ -54,7 +58,7 @@ def fill_phases(records: list[TimingRecord]) -> None:
 
 
 def _phase(record: TimingRecord, name: str, ranked: list[TimingRecord]) -> Phase:
-    time = time_of(record.rounds[name])
+    time = record.time(name)
     if not record.row.is_ranked:
         return _unranked_phase(record, name, time)
     compared = [other for other in ranked if name in other.rounds]
@@ -122,12 +126,11 @@ def ratio_between(record: TimingRecord, other: TimingRecord, name: str, pairs: i
     """
     own, theirs = record.rounds[name], other.rounds[name]
     margin = 0 if record is other else process_margin(record.processes, ERROR / pairs)
+    error = ERROR / max(record.looks, other.looks)
     if record.turn == other.turn:
         shared = record.shared_rounds or other.shared_rounds
-        return paired_ratio(
-            own[:shared], theirs[:shared], ERROR / pairs / max(record.looks, other.looks), margin
-        )
-    ratio = unpaired_ratio(own, theirs)
+        return paired_ratio(own[:shared], theirs[:shared], error / pairs, margin)
+    ratio = unpaired_ratio(own, theirs, error)
     if ratio.interval is None:
         return ratio
     low, high = ratio.interval

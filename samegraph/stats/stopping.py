@@ -6,7 +6,7 @@ at a few points, called looks, which are planned in advance and share the interv
 
 import math
 
-from samegraph.stats.intervals import Estimate, time_of
+from samegraph.stats.intervals import Estimate
 from samegraph.stats.ranking import TimingRecord, rank_range, ratio_between
 
 # A backend whose time differs from every other's by at least this factor has a certain rank.
@@ -57,7 +57,7 @@ def resolution_of(record: TimingRecord, records: list[TimingRecord]) -> float:
     for name in record.rounds:
         baseline, *others = _sharing(name, records)
         ratio = ratio_between(record, baseline, name)
-        widths.append(_longer_side(ratio if others else time_of(record.rounds[name])))
+        widths.append(_longer_side(ratio if others else record.time(name)))
     return max(widths)
 
 
@@ -71,6 +71,9 @@ def _longer_side(estimate: Estimate) -> float:
 def needs_more_rounds(record: TimingRecord, records: list[TimingRecord], resolution: float) -> bool:
     """Whether a record is a baseline, has a ratio wider than `resolution`, or is still tied."""
     if not record.row.is_ranked:
+        return False
+    # After a failure, the new baseline may have left. Later rounds would then pair with nothing.
+    if any(len(_sharing(x, records)[0].rounds[x]) < len(record.rounds[x]) for x in record.rounds):
         return False
     if _is_baseline(record, records) or resolution_of(record, records) > resolution:
         return True

@@ -97,7 +97,7 @@ class _Matcher:
         changes = {}
         for key, wanted in self._wanted.items():
             if stored:
-                changes[key] = differences(stored, wanted)
+                changes[key] = differences(resume_from_rows.LATER_FLAGS | stored, wanted)
             else:
                 changes[key] = resume_from_rows.differences_from(rows, self.cells[key][0], wanted)
         if all(changes.values()):

@@ -16,6 +16,8 @@ from samegraph.run_config import RunConfig
 
 # These flags are compared only if they are given now, since rows hold their resolved values.
 _WITH_DEFAULTS = ("--batch-size", "--rounds", "--steps")
+LATER_FLAGS: Identity = {"--resolution": None, "--time-limit": None}
+"""Flags that an earlier file does not mention, since it was run without them."""
 
 
 def recount_cores(stored: dict[str, Any], current: dict[str, Any]) -> None:
@@ -28,7 +30,9 @@ def recount_cores(stored: dict[str, Any], current: dict[str, Any]) -> None:
 
 def differences_from(rows: list[Row], config: RunConfig, wanted: Identity) -> list[str]:
     """How the rows' settings differ from a new cell's identity."""
-    stored = _identity_of_rows(rows)
+    stored = LATER_FLAGS | _identity_of_rows(rows)
+    if not any(row.scenario for row in rows):
+        stored["--latency-bound"] = None
     current = _narrowed(wanted)
     # A built-in network's default batch size is known without loading it, so compare that too.
     if config.model.kind == "zoo" and not (config.shapes or config.inputs):

@@ -9,16 +9,28 @@ from collections.abc import Hashable
 from samegraph.enums import Verdict
 from samegraph.results.measures import Candidate, Recommendation
 from samegraph.results.records import Phase, Row
+from samegraph.run_config import RunConfig
 from samegraph.stats.drift import ratio_across_runs
 from samegraph.tables.formatting import figure
-from samegraph.tables.grouping import describe_settings, format_shapes, grouped, varying
+from samegraph.tables.grouping import grouped, varying
 
-_TASK_SETTINGS = ("shapes", "values")
+
+def describe_task(config: RunConfig, batch_size: int) -> str:
+    """The user's `--shape` and `--input`, with N for a leading batch size."""
+    words = []
+    for name, shape in config.shapes.items():
+        sizes = [str(size) for size in shape]
+        if len(shape) > 1 and shape[0] == batch_size:
+            sizes[0] = "N"
+        words.append(f"{name}={'x'.join(sizes)}".lstrip("="))
+    for name, values in config.input_values.items():
+        words.append(f"{name}={','.join(f'{value:g}' for value in values)}")
+    return " ".join(words)
 
 
 def task_of(row: Row) -> Hashable:
     """What candidates must share to compete."""
-    return row.model, format_shapes(row, "N"), str(row.input_values), row.latency_bound_ms
+    return row.model, row.latency_task, row.latency_bound_ms
 
 
 def inference_of(row: Row) -> Phase:
@@ -61,7 +73,8 @@ def _ties(row: Row, best: Row) -> bool:
     own, theirs = inference_of(row), inference_of(best)
     if row.cell != best.cell:
         return not is_outdone(row, own.samples_ms, best)
-    return bool(own.rank and theirs.worst_rank and own.rank <= theirs.worst_rank)
+    # A worse best rank means that `best`, or a backend as fast, is detectably faster.
+    return own.rank == theirs.rank
 
 
 def _candidate(row: Row) -> Candidate:
@@ -98,7 +111,7 @@ def recommendation_sentences(rows: list[Row]) -> list[str]:
     differing = varying(candidates) if candidates else []
     sentences: list[str] = []
     for same in grouped(candidates, task_of).values():
-        task = describe_settings(same[0], (name for name in differing if name in _TASK_SETTINGS))
+        task = same[0].latency_task
         bound = f"a p99 within {same[0].latency_bound_ms:g} ms{f' ({task})' if task else ''}"
         if best := recommendation(same):
             text = f"for {bound}, {_advice(best, same[0], 'precision' in differing)}"

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 from samegraph.config import options as opts
 from samegraph.config.option_groups import OptionGroups, Options
 from samegraph.enums import Mode
+from samegraph.errors import UsageError
 from samegraph.measurements.registry import measurements_of
 from samegraph.results.records import RunResults
 from samegraph.run_config import RunConfig
+from samegraph.stats.ranking import process_margin
 from samegraph.tables.grouping import Group
 from samegraph.tables.table import Table
 
@@ -58,6 +60,14 @@ class Workload(ABC):
         """Raise `UsageError` for options that do not go together."""
         for measurement in measurements_of(self.name):
             measurement.check(config)
+        timing = config.options[opts.TimingOptions]
+        least = process_margin(timing.repeats)
+        is_out_of_reach = len(config.backends) > 1 and (timing.resolution_share or 1) <= least
+        if is_out_of_reach and timing.time_limit is None:
+            raise UsageError(
+                f"--resolution {timing.resolution} is out of reach, since ratios allow {least:.2%}"
+                " for differences between processes: raise --repeats to lower that"
+            )
 
     def conclude(self, results: RunResults) -> None:
         """Add to the results what follows from all their rows together."""

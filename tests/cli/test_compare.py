@@ -108,6 +108,15 @@ def test_a_vanished_row_fails_even_beside_an_undecided_one():
     assert "Missing from the new run: toy, batch 4, threads 2, c (infer)." in done.said
 
 
+def test_a_wrong_result_fails_whatever_the_old_run_gave():
+    old, new = (results(cell({"b": 10, "c": 5})) for _ in range(2))
+    old.rows[1].status, old.rows[1].reason = "unsupported", "no such operator"
+    new.rows[1].status, new.rows[1].reason = "mismatch", "forward is wrong"
+    done = compared(old, new)
+    assert done.code == 1
+    assert "c (infer) is mismatch: forward is wrong" in done.said
+
+
 def test_files_with_several_models_are_matched_by_name():
     old = results(cell({"b": 10}, model="x") + cell({"b": 50}, model="y"))
     new = results(cell({"b": 100}, model="y") + cell({"b": 10}, model="x"))

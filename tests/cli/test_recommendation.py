@@ -9,7 +9,7 @@ import samegraph
 from samegraph.cli.main import main
 from samegraph.execution import round_timer
 from samegraph.execution.session import BackendSession
-from samegraph.workloads.recommendation import recommendation
+from samegraph.workloads.recommendation import recommendation, recommendation_sentences
 from tests.support.models.networks import Network
 from tests.support.rows import cell
 
@@ -93,6 +93,18 @@ def test_ties_are_named_within_a_cell_and_across_cells():
     best = recommendation(rows)
     named = {(each.backend, each.batch_size) for each in (best, *best.tied_with)}
     assert named == {("a", 1), ("b", 1), ("a", 2)}
+
+
+def test_a_chain_of_ties_does_not_tie_its_ends():
+    best = recommendation(candidates({"a": 10, "b": 10.1, "c": 10.2}, 1, noise=0))
+    assert (best.backend, [each.backend for each in best.tied_with]) == ("a", ["b"])
+
+
+def test_batch_sizes_compete_whatever_axis_holds_the_batch():
+    rows = candidates({"a": 10}, 1, shapes={"state": [2, 1, 8], "scale": [1]})
+    rows += candidates({"a": 20}, 8, shapes={"state": [2, 8, 8], "scale": [1]})
+    (sentence,) = recommendation_sentences(rows)
+    assert "use a at batch 8" in sentence
 
 
 def test_only_verified_rows_are_recommended():

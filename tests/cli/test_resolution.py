@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from samegraph.cli.main import main
-from samegraph.execution import round_timer
+from samegraph.execution import host_memory, round_timer
 from samegraph.execution.session import BackendSession
 from samegraph.progress import Progress
 from samegraph.stats.ranking import TimingRecord, ratio_between
@@ -84,6 +84,13 @@ def test_the_time_limit_ends_the_rounds_undecided(run, clock, resolution, advice
     assert any(f"--resolution {resolution}. Raise {advice}" in x for x in stored["warnings"])
 
 
+def test_backends_that_take_turns_reach_the_resolution(run, monkeypatch):
+    monkeypatch.setattr(host_memory, "available_memory", lambda: 0)
+    code, phases, stored = run("--resolution 3%", (1, 0.03), (2, 0.03))
+    assert any("ran in turn" in warning for warning in stored["warnings"])
+    assert (code, phases[1]["ratio_ci"][1] <= 1.03 * phases[1]["ratio"]) == (0, True)
+
+
 def test_a_sweep_shares_the_time_limit(run):
     code, phases, _ = run("--time-limit 2.1 --batch-size 1,2", (1, 0.01))
     assert (code, counts(phases)) == (0, [10, 10])
@@ -95,6 +102,7 @@ def test_a_sweep_shares_the_time_limit(run):
         ("--resolution 0", "above 0%"),
         ("--resolution 0.02", "write 2% or 0.02%"),
         ("--resolution tight", "takes a percentage"),
+        ("--resolution 0.5%", "raise --repeats"),
         ("--resolution 2% --rounds 9", "drop --rounds"),
     ],
 )

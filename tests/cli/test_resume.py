@@ -153,6 +153,7 @@ def test_results_without_cells_resume_by_their_rows(timed_batches, warm_referenc
     old = as_if_made_here("results-format-1-sweep.json")
     assert_refused(f"{OLD_SWEEP} --batch-size 1,2 --threads 2", "--threads 1, not 2")
     assert_refused(f"{OLD_SWEEP} --batch-size 1,2 --rounds 3", "--rounds 2, not 3")
+    assert_refused(f"{OLD_SWEEP} --batch-size 1,2 --time-limit 9", "--time-limit unset, not 9")
     assert_refused(OLD_SWEEP, "net.onnx at batch 1")
     two_layers("Tanh").save("net.onnx")
     assert_refused(f"{OLD_SWEEP} --batch-size 1,2", "other contents of the network")

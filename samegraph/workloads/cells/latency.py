@@ -15,7 +15,13 @@ from samegraph.stats.rounds import MIN_ROUNDS, ROUND_MS
 from samegraph.tables.formatting import duration, figure
 from samegraph.workloads.cells.cell import PreparedRun
 from samegraph.workloads.cells.timing import TimingCell
-from samegraph.workloads.recommendation import inference_of, is_outdone, meeting_bound, task_of
+from samegraph.workloads.recommendation import (
+    describe_task,
+    inference_of,
+    is_outdone,
+    meeting_bound,
+    task_of,
+)
 
 # The default number of calls, which is a little more than p99 needs.
 _CALLS_FOR_P99 = 400
@@ -72,6 +78,7 @@ class LatencySearchCell(LatencyCell):
     def _new_session(self, backend: BackendSpec) -> BackendSession:
         session = super()._new_session(backend)
         session.row.latency_bound_ms = self._config.options[LatencyOptions].latency_bound
+        session.row.latency_task = describe_task(self._config, session.row.batch_size)
         return session
 
     def _earlier_rows(self, row: Row) -> list[Row]:

@@ -32,6 +32,8 @@ CUT_SHORT = "were cut short, before the check that outputs and weights had staye
 """The end of the warning about interrupted rounds, by which `--resume` finds and drops it."""
 # The time limit of one cell's rounds under `--resolution`, if none is given.
 _RESOLUTION_SECONDS = 300
+# Below this multiple of the margin for processes, more rounds hardly narrow an interval.
+_NEAR_MARGIN = 1.25
 # Warn of noise if an interval is wider than this share of its median.
 _NOISY_WIDTH = 0.2
 # The side of the square matrices whose product measures a GPU's peak FLOP/s.
@@ -40,6 +42,10 @@ _GPU_MATMUL_SIDE = 4096
 
 def _with_companions(sessions: Iterable[BackendSession]) -> list[BackendSession]:
     return [each for session in sessions for each in session.with_companions]
+
+
+def _has_resolution(records: list[TimingRecord], resolution: float) -> bool:
+    return all(resolution_of(x, records) <= resolution for x in records if x.row.is_ranked)
 
 
 class TimingCell(Cell):
@@ -61,6 +67,7 @@ class TimingCell(Cell):
     def run(self) -> None:
         try:
             self._time_all()
+            self._mark_undecided([session.record for session in self._sessions])
         finally:
             for session in _with_companions(self._sessions):
                 session.close()
@@ -71,7 +78,6 @@ class TimingCell(Cell):
             if session.has_failed:
                 session.record.rounds.clear()
         fill_phases([session.record for session in reported])
-        self._mark_undecided([session.record for session in reported])
         for session in reported:
             session.finish_row()
             session.row.matmul_flops_per_second = self._matmul_rate
@@ -237,16 +243,19 @@ class TimingCell(Cell):
         if (resolution := self._timing.resolution_share) is None:
             return None
         records = [x.record for x in group if x in self._sessions]
+        seconds = self._config.time_limit or _RESOLUTION_SECONDS
         # An earlier repeat need only reach its share of the precision.
         resolution *= math.sqrt(self._timing.repeats / group[0].record.processes)
 
-        def is_reached() -> bool:
-            return all(resolution_of(x, records) <= resolution for x in records if x.row.is_ranked)
+        if any(x not in group and not x.has_failed for x in self._sessions):
+            # A ratio to a backend that is timed in another turn has both times' errors.
+            each = (resolution - process_margin(self._timing.repeats)) / 2
+            return Goal(seconds, lambda: all(_has_resolution([x], each) for x in records))
 
         def needs(record: TimingRecord) -> bool:
             return not self._may_leave_early or needs_more_rounds(record, records, resolution)
 
-        return Goal(self._config.time_limit or _RESOLUTION_SECONDS, is_reached, needs)
+        return Goal(seconds, lambda: _has_resolution(records, resolution), needs)
 
     def _mark_undecided(self, records: list[TimingRecord]) -> None:
         """Mark the rows that fell short of `--resolution`, and say by how much."""
@@ -257,8 +266,9 @@ class TimingCell(Cell):
             record.row.undecided = width > resolution
         if (widest := max(widths.values(), default=0)) > resolution:
             reached = f"±{widest:.1%}" if math.isfinite(widest) else "no interval"
-            is_too_fine = len(widths) > 1 and resolution <= process_margin(self._timing.repeats)
-            advice = "--repeats, since processes differ by more" if is_too_fine else "--time-limit"
+            advice = "--time-limit"
+            if len(widths) > 1 and resolution < _NEAR_MARGIN * process_margin(self._timing.repeats):
+                advice = "--repeats, since two processes differ by about as much"
             self._results.warn(
                 f"{self._config}, {self._mode}: the time ran out at {reached}, short of"
                 f" --resolution {self._timing.resolution}. Raise {advice}."
