@@ -39,14 +39,18 @@ def test_every_backend_passes_and_has_every_phase(run):
 
 
 def test_the_figures_follow_from_the_samples(run):
+    adjustments, baselines = {}, {}
     for row in run.json["results"]:
-        for phase in row["phases"].values():
+        for name, phase in row["phases"].items():
             rounds = [median(samples) for samples in phase["samples_ms"]]
+            ms = phase["median_ms"]
             assert len(rounds) == 6
-            assert phase["median_ms"] == median(rounds)
-            assert phase["ci_ms"] == [min(rounds), max(rounds)]
+            adjustments[name] = adjustments.get(name, 1) * ms / median(rounds)
+            assert phase["ratio"] == pytest.approx(ms / baselines.setdefault(name, ms))
+            assert phase["ci_ms"] == [min(*rounds, ms), max(*rounds, ms)]
             assert phase["samples_per_second"] == pytest.approx(64_000 / phase["median_ms"])
             assert (phase["ratio"] == 1) == (row["backend"] == row["baseline"] == "pytorch")
+    assert list(adjustments.values()) == pytest.approx([1] * 4)
 
 
 def test_the_table_suits_a_pipe(run):

@@ -144,9 +144,9 @@ def test_a_refusal_names_the_option_and_the_stored_names_are_fixed():
     Path("r.json").write_text(text.replace('"version": "1.', '"version": "0.'))
     assert_refused(line, "with onnxruntime 0.")
     (identity,) = stored()["cells"].values()
-    assert identity == json.loads((SAMPLES / "cell-format-1.json").read_text()) | {
-        name: identity[name] for name in ("the model's file", "the network")
-    }
+    hashes = {name: identity[name] for name in ("the model's file", "the network")}
+    added = {"--cold-start": False, "--resolution": None, "--time-limit": None}
+    assert identity == json.loads((SAMPLES / "cell-format-1.json").read_text()) | hashes | added
 
 
 def test_results_without_cells_resume_by_their_rows(timed_batches, warm_reference):

@@ -115,7 +115,7 @@ def test_efficiency_and_exchange_are_paired_so_that_drift_cancels():
     assert (phase.samples_per_second, phase.flops_per_second) == (800, 20_000)
     assert scaling.samples_per_second_per_replica == 200
     assert scaling.efficiency == pytest.approx(0.8)
-    assert scaling.efficiency_ci == pytest.approx([0.8 / 1.01, 0.8 * 1.01])
+    assert scaling.efficiency_ci == pytest.approx([0.8 / 1.0098, 0.8 * 1.0098])
     assert (scaling.communication_ms, scaling.communication_ci_ms) == (1.5, [1.5, 1.5])
     assert "a 200 800 80% 79 to 81 1.5 1.5 to 1.5" in " ".join(str(results([team])).split())
 
