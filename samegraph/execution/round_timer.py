@@ -53,7 +53,8 @@ class RoundTimer:
         if not (group and rounds > 0 and self._has_time_for_a_round):
             return
         more = " more" if self.rounds_done else ""
-        text = f"Timing {rounds}{more} rounds ({group[0].row.mode}){remark}"
+        noun = "round" if rounds == 1 else "rounds"
+        text = f"Timing {rounds}{more} {noun} ({group[0].row.mode}){remark}"
         with self._progress.measuring(text, rounds):
             for _ in range(rounds):
                 if not self._has_time_for_a_round:
