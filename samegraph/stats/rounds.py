@@ -24,7 +24,7 @@ Samples = dict[str, list[float]]
 """The time of each call in ms, by phase."""
 
 # The default rounds, of all backends together, aim at this time for each sequence of phases.
-_BUDGET_MS_PER_SEQUENCE = 16_000
+_BUDGET_MS_PER_SEQUENCE = 14_000
 
 
 class Timed(Protocol):

@@ -4,13 +4,10 @@ It has no framework, so a change in its times shows a change (drift) in the mach
 """
 
 import time
-from statistics import median
 
 import numpy as np
 
 from samegraph.ipc.protocol import DriftProbeService
-
-_CALLS = 3
 
 
 class Service(DriftProbeService):
@@ -22,9 +19,7 @@ class Service(DriftProbeService):
         if self._operands is None:
             self._operands = np.random.default_rng(0).random((3, side, side), np.float32)
         first, second, product = self._operands
-        durations = []
-        for _ in range(1 + _CALLS):
-            began = time.perf_counter()
-            np.matmul(first, second, out=product)
-            durations.append(time.perf_counter() - began)
-        return 1000 * median(durations[1:])  # the first call is a warm-up
+        np.matmul(first, second, out=product)  # a warm-up
+        began = time.perf_counter()
+        np.matmul(first, second, out=product)
+        return 1000 * (time.perf_counter() - began)

@@ -185,7 +185,7 @@ def member(name, step_ms, block=None, block_ms=100):
     )
 
 
-@pytest.mark.parametrize(("step_ms", "rounds"), [(0.1, 24), (300, 13), (5000, 9)])
+@pytest.mark.parametrize(("step_ms", "rounds"), [(0.1, 24), (300, 11), (5000, 9)])
 def test_default_rounds(step_ms, rounds):
     assert default_rounds([member(name, step_ms) for name in "abcd"]) == rounds
 
