@@ -24,7 +24,7 @@ from samegraph.models.reference_client import ReferenceClient
 from samegraph.progress import Progress
 from samegraph.run_config import BackendSpec, RunConfig
 from samegraph.stats.intervals import paired_ratio, time_of
-from samegraph.stats.rounds import SHORT_BLOCK_MS
+from samegraph.stats.rounds import SHORT_BLOCK_MS, Samples, blocks_per_round
 from tests.support.configs import configs_of
 
 _SERVICE = ServiceModule[Any](str(Path(__file__).with_name("bare_loop_worker.py")))
@@ -48,20 +48,30 @@ def _prepare(
     return _Backend(choice.name, worker, worker.rpc().warm_up().step_ms)
 
 
+def _time_round(
+    backend: _Backend, other: _Backend, phases: tuple[str, ...], method: str
+) -> Samples:
+    """One round's calls. As in a real round, another backend runs before each block."""
+    step_ms = backend.steps[phases]
+    blocks = blocks_per_round(step_ms, SHORT_BLOCK_MS) if method == "block" else 1
+    samples: Samples = {}
+    for _ in range(blocks):
+        other.worker.rpc().once()
+        block = getattr(backend.worker.rpc(), method)(phases, step_ms, SHORT_BLOCK_MS)
+        for phase, durations in block.samples.items():
+            samples.setdefault(phase, []).extend(durations)
+    return samples
+
+
 def _compare(backends: list[_Backend], rounds: int) -> None:
     taken: dict[tuple[str, str], dict[str, list[list[float]]]] = {}
     shuffler = random.Random(0)
     for _ in range(rounds):
         for backend in backends:
-            for phases, step_ms in backend.steps.items():
+            for phases in backend.steps:
                 for method in shuffler.sample(_METHODS, 2):
-                    # Another backend runs just before, as it would in a real round.
                     other = shuffler.choice([each for each in backends if each is not backend])
-                    other.worker.rpc().once()
-                    block = getattr(backend.worker.rpc(), method)(
-                        phases, step_ms, SHORT_BLOCK_MS
-                    ).samples
-                    for phase, samples in block.items():
+                    for phase, samples in _time_round(backend, other, phases, method).items():
                         both = taken.setdefault((backend.name, phase), {})
                         both.setdefault(method, []).append(samples)
     for (name, phase), both in taken.items():
@@ -76,7 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="lenet", help="one of the zoo's")
     parser.add_argument("--mode")
-    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--rounds", type=int, default=120)
     options = parser.parse_args()
     (config,) = configs_of("run", model=(options.model,), mode=options.mode, backends=ALL)
     launcher = Launcher({}, True, config.target.threads, new_log_folder(), Progress())

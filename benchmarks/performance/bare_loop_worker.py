@@ -16,7 +16,11 @@ class Service(backend_service.Service):
 
     def bare_loop(self, phases: list[str], step_ms: float, block_ms: float) -> BlockReply:
         self._loop(phases, _SETTLING_SECONDS)  # as if the process had never been suspended
-        return BlockReply(self._loop(phases, _LOOP_SECONDS))
+        samples = self._loop(phases, _LOOP_SECONDS)
+        # Here a block takes forward and backward from within its iterations.
+        if "iteration" in phases and self._runner.iteration_parts():
+            samples |= self._loop(["forward", "backward"], _LOOP_SECONDS)
+        return BlockReply(samples)
 
     def _loop(self, phases: list[str], seconds: float) -> Samples:
         samples: Samples = {phase: [] for phase in phases}

@@ -1,6 +1,5 @@
-"""How long `latency` takes on a user's file, and `report` on a thousand cells."""
+"""How long `report` takes on a thousand cells."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -8,7 +7,6 @@ import time
 from pathlib import Path
 from statistics import median
 
-from samegraph.files.cache import cache_folder
 from samegraph.results.files import write_json
 from tests.support.rows import cell, results
 
@@ -16,19 +14,14 @@ _BENCH = Path(__file__).resolve().parents[2] / "bench.py"
 _RUNS = 3
 
 
-def _seconds(flags: str, folder: Path, **variables: str) -> float:
+def _seconds(flags: str, folder: Path) -> float:
     began, command = time.perf_counter(), [sys.executable, str(_BENCH), *flags.split()]
-    subprocess.run(command, cwd=folder, env=os.environ | variables, stdout=sys.stderr, check=True)
+    subprocess.run(command, cwd=folder, stdout=sys.stderr, check=True)
     return time.perf_counter() - began
 
 
 def _report(flags: str, folder: Path) -> None:
-    """Each run has a cache with nothing but the environments."""
-    seconds = []
-    for _ in range(_RUNS):
-        cache = Path(tempfile.mkdtemp(dir=folder))
-        (cache / "environments").symlink_to(cache_folder("environments"))
-        seconds.append(_seconds(flags, folder, SAMEGRAPH_CACHE=str(cache)))
+    seconds = [_seconds(flags, folder) for _ in range(_RUNS)]
     print(f"| `{flags}` | {_RUNS} | {median(seconds):.1f} s | {max(seconds):.1f} s |", flush=True)
 
 
@@ -51,10 +44,8 @@ def _thousand_cells(path: Path) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        _seconds("export --model resnet50 --output resnet50.onnx", folder)
         _thousand_cells(folder / "cells.json")
         print("| Flags | Runs | Median | Slowest |")
-        _report("latency --model resnet50.onnx --backends onnxruntime,openvino", folder)
         _report("report cells.json --html r.html --markdown r.md --csv r.csv", folder)
 
 
