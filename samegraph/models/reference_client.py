@@ -7,7 +7,7 @@ Its worker also loads and exports PyTorch modules.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from threading import Thread
+from threading import Event, Thread
 from typing import Any, cast
 
 from samegraph.backends.catalogue import REFERENCE
@@ -16,6 +16,7 @@ from samegraph.config.settings import Target
 from samegraph.errors import BadModel, BadSource, Failure, ModelFailure
 from samegraph.ipc.launcher import Launcher, StartedWorker
 from samegraph.ipc.messages import Proxy, Request
+from samegraph.ipc.protocol import Details
 from samegraph.ipc.reference_protocol import REFERENCE_SERVICE, ReferenceService
 from samegraph.progress import Progress
 from samegraph.system.devices import find_device
@@ -24,13 +25,18 @@ from samegraph.system.devices import find_device
 _TIMEOUT = 3600.0
 
 
-def start_reference(launcher: Launcher, target: Target) -> StartedWorker[ReferenceService]:
-    """Start the reference's worker, which always runs on the CPU."""
+def start_reference(
+    launcher: Launcher, target: Target, on_spawn: Callable[[], None] = lambda: None
+) -> StartedWorker[ReferenceService]:
+    """Start the reference's worker on the CPU. `on_spawn` is called before it imports PyTorch."""
     on_cpu = Target("cpu", target.threads, seed=target.seed, optimizer=Optimizer("none"))
+
+    def start(service: ReferenceService) -> Details:
+        on_spawn()
+        return service.start(on_cpu)
+
     cpu = find_device("cpu")
-    return launcher.start(
-        REFERENCE, cpu, REFERENCE_SERVICE, lambda x: x.start(on_cpu), "reference", _TIMEOUT
-    )
+    return launcher.start(REFERENCE, cpu, REFERENCE_SERVICE, start, "reference", _TIMEOUT)
 
 
 class ReferenceClient:
@@ -50,13 +56,19 @@ class ReferenceClient:
 
         A failure is left for the first call to report.
         """
+        is_spawned = Event()
 
         def start() -> None:
-            with suppress(Failure):
-                self._started = start_reference(launcher, self.target)
+            try:
+                with suppress(Failure):
+                    self._started = start_reference(launcher, self.target, is_spawned.set)
+            finally:
+                is_spawned.set()
 
         self._starter = Thread(target=start, daemon=True)
         self._starter.start()
+        # The block imports onnx, which holds the interpreter lock and would delay that thread.
+        is_spawned.wait()
         try:
             yield
         finally:

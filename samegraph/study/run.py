@@ -19,6 +19,7 @@ from samegraph.distributed.host import LOOPBACK, Host
 from samegraph.enums import Mode
 from samegraph.errors import Failure, ModelFailure, Unsupported, UsageError
 from samegraph.execution.context import RunContext, runner_for, start_configured
+from samegraph.execution.program_cache import has_cached_verdicts
 from samegraph.execution.worker_pool import WorkerPool
 from samegraph.files.cache import scratch_folder
 from samegraph.ipc.launcher import Launcher
@@ -146,14 +147,7 @@ class Run:
             pool = opened.enter_context(closing(WorkerPool()))
             data = self._open_dataset()
             config = self._config
-            # Start the backends' workers in the background while the model is prepared.
-            if config.starts_side_by_side and not requested_measurements(
-                config, Stage.BEFORE_START
-            ):
-                self._start_ahead(pool, wanted[0])
-            elif not (config.is_timed or config.on_gpu) and len(config.host_names) < 2:
-                reference.before_call = partial(self._start_ahead, pool, wanted[0])
-            prepared = self._prepare(scratch)
+            prepared = self._prepare(scratch, partial(self._start_ahead, pool, wanted[0]))
             loader = opened.enter_context(self._with_data(data, prepared, scratch))
             obstacle = _obstacle_to_training(config, prepared) if Mode.TRAIN in wanted else None
             modes = [mode for mode in wanted if mode == Mode.INFER or not obstacle]
@@ -180,7 +174,8 @@ class Run:
                 results.warn(f"{config.model.name}: {warning}" if results.is_sweep else warning)
             if obstacle:
                 results.warn(f"Training is left out: {obstacle}.")
-            if config.reverify and modes:
+            is_new_file = self._verifies_a_file and not has_cached_verdicts(prepared.digest)
+            if (config.reverify or is_new_file) and modes:
                 # No cached verdict will be used, so generate the reference data now.
                 cache.folder(modes[0])
             # Free the reference's memory for the backends. An unused worker is kept for the gate.
@@ -222,14 +217,30 @@ class Run:
                 loader.close()
             yield loader
 
-    def _prepare(self, scratch: Path) -> PreparedModel:
+    @property
+    def _verifies_a_file(self) -> bool:
+        """Whether this is a timed run of an ONNX file that goes through the parity gate."""
         config = self._config
-        if config.model.kind != "onnx" or not config.is_timed or config.settings.no_verify:
-            return prepare(config, self._reference, scratch)
-        # Start the reference's worker while the ONNX file is read, which takes only one core.
-        # Later it could not start in the background, since that would disturb the timing.
-        with self._reference.starting(self._background_launcher()):
-            return prepare(config, self._reference, scratch)
+        return config.model.kind == "onnx" and config.is_timed and not config.settings.no_verify
+
+    def _prepare(self, scratch: Path, start_backends: Callable[[], None]) -> PreparedModel:
+        """Prepare the model, and start the workers in the background where that saves time."""
+        config, reference = self._config, self._reference
+        is_measured_first = requested_measurements(config, Stage.BEFORE_START)
+        may_start = config.starts_side_by_side and not is_measured_first
+        if self._verifies_a_file:
+            # The reference takes longest, so it starts while the file is read, and the backends
+            # start while it evaluates the model.
+            with reference.starting(self._background_launcher()):
+                prepared = prepare(config, reference, scratch)
+                if may_start:
+                    start_backends()
+            return prepared
+        if may_start:
+            start_backends()
+        elif not (config.is_timed or config.on_gpu) and len(config.host_names) < 2:
+            reference.before_call = start_backends
+        return prepare(config, reference, scratch)
 
     def _background_launcher(self) -> Launcher:
         """A copy of the launcher that installs nothing and shows no progress."""
