@@ -45,6 +45,8 @@ class Tensor:
     """
     producer: PendingNode | None = None
     """The node that computes it. None for an input, a weight or a constant."""
+    stored_dtype: str | None = None
+    """Its dtype in the ONNX file, which for a float32 tensor may be float16, int8 and so on."""
 
     @property
     def type(self) -> TensorType:
@@ -204,6 +206,8 @@ class Subgraph:
     nodes: list[Node]
     types: dict[str, TensorType]
     weights: Arrays
+    constants: set[str]
+    """The names of the weights that were marked as constant."""
 
 
 class GraphBuilder:
@@ -304,4 +308,5 @@ class GraphBuilder:
             nodes,
             {tensor.name: tensor.type for tensor in tensors},
             {tensor.name: tensor.value for tensor in tensors if tensor.value is not None},
+            {tensor.name for tensor in tensors if tensor.is_constant},
         )

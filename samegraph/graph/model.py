@@ -75,6 +75,11 @@ class Graph:
     Such a graph has only its inputs and output names. If it is a training graph, it also has the
     PyTorch module's weights and the loss.
     """
+    stored_dtypes: dict[str, str] = field(default_factory=dict)
+    """For a quantised or half-precision file, the real dtypes of the tensors held as float32.
+
+    Only the reference evaluates such a graph. A backend must run the file itself.
+    """
 
     @property
     def training(self) -> bool:

@@ -18,6 +18,12 @@ from samegraph.onnx_io.stored import check_tensor, is_inside
 
 MAX_NODES = 500_000
 OLDEST_OPSET = 7
+INTEGER_PRODUCTS = re.compile(
+    r"QLinear(Conv|MatMul).*|(Conv|MatMul)Integer.*|DynamicQuantize(MatMul|LSTM)|MatMulNBits"
+    r"|QGemm|QAttention"
+)
+"""The convolutions and matrix products, of ONNX and of ONNX Runtime, that read integer weights."""
+FLOAT_PRODUCTS = re.compile(r"(Nhwc)?(Fused)?(Conv|ConvTranspose|Gemm|MatMul)")
 _LARGEST_PROTOBUF = 2**31
 # This table and the next map ONNX's element types to the results of `stored_precision`.
 _FLOAT_TYPES = {"FLOAT": None, "FLOAT16": "fp16", "BFLOAT16": "bf16", "DOUBLE": "fp64"}
@@ -48,6 +54,11 @@ class OnnxFile:
     opset: int
     external_files: list[str]
     """The files that hold its external data, relative to the model's folder."""
+
+    @property
+    def paths(self) -> list[Path]:
+        """The model's own file, and those of its external data."""
+        return [self.path, *(self.path.parent / name for name in self.external_files)]
 
 
 def open_onnx(path: Path) -> OnnxFile:
@@ -100,6 +111,23 @@ def has_quantised_operators(model: onnx.ModelProto) -> bool:
     """Whether any node, in a subgraph too, computes on quantised values."""
     operators = {node.op_type for graph in all_graphs(model.graph) for node in graph.node}
     return any(re.search("Quant|Dequant|QLinear|Integer|^QGemm|NBits$", x) for x in operators)
+
+
+def quantised_product_count(model: onnx.ModelProto) -> int:
+    """Count the convolutions and matrix products whose weights are integers."""
+    nodes = [node for graph in all_graphs(model.graph) for node in graph.node]
+    dequantised: set[str] = set()
+    for node in nodes:
+        is_moved = node.op_type in ("Transpose", "Reshape", "Cast") and node.input[0] in dequantised
+        if node.op_type == "DequantizeLinear" or is_moved:
+            dequantised.update(node.output)
+    return sum(
+        bool(INTEGER_PRODUCTS.fullmatch(node.op_type))
+        or bool(
+            FLOAT_PRODUCTS.fullmatch(node.op_type) and dequantised.intersection(node.input[1:2])
+        )
+        for node in nodes
+    )
 
 
 def external_locations(path: Path) -> list[str]:

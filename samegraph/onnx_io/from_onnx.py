@@ -15,8 +15,10 @@ from samegraph.errors import BadModel, Unsupported, summary
 from samegraph.graph.builder import GraphBuilder, Tensor
 from samegraph.graph.loss import with_loss
 from samegraph.graph.model import Graph
+from samegraph.graph.passes.modes import for_inference
 from samegraph.onnx_io.file import (
     OnnxFile,
+    has_quantised_operators,
     node_name,
     open_onnx,
     subgraphs_of,
@@ -26,7 +28,7 @@ from samegraph.onnx_io.functions import inlined
 from samegraph.onnx_io.inputs import Inputs, ShapeRequest, declared_inputs, index_ranges, resolve
 from samegraph.onnx_io.numbers import as_written
 from samegraph.onnx_io.operators.table import READERS
-from samegraph.onnx_io.stored import array_of
+from samegraph.onnx_io.stored_types import HALF_DTYPES, INTEGER_RANGES, StoredTypes, dtype_name
 from samegraph.onnx_io.support import check_types
 
 NEWEST_OPSET = 29
@@ -35,7 +37,11 @@ _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "Normalization"
 
 
 def read_onnx(
-    file: OnnxFile, inputs: Inputs, trained: Collection[str] | None = None, loss: str | None = None
+    file: OnnxFile,
+    inputs: Inputs,
+    trained: Collection[str] | None = None,
+    loss: str | None = None,
+    is_quantised: bool = False,
 ) -> Graph:
     """Import a file as a canonical training graph. Raises `BadModel` if the file is invalid.
 
@@ -43,6 +49,9 @@ def read_onnx(
     `trained` names the parameters. By default they are the stored float tensors, except for
     attention masks and for scalars that are not a layer's weight. `loss` is a key of
     `graph.loss.LOSSES`, and by default is guessed from the outputs.
+
+    A quantised or half-precision file gives an inference graph with `stored_dtypes`. Set
+    `is_quantised` for a part of a quantised file, which may have no quantised operator itself.
     """
     proto = file.model.graph
     integers = [name for name, kind in inputs.types.items() if not kind.is_float]
@@ -51,8 +60,15 @@ def read_onnx(
     bare = Graph((), inputs.types, tuple(inputs.types), tuple(outputs), ranges=ranges)
     if not outputs:
         raise BadModel(f"{file.path}: none of its outputs is a tensor")
+    held: set[str] = set()
+    # A module's export has `trained`. Its half-precision parts are left for PyTorch to run.
+    if trained is None:
+        held.update(HALF_DTYPES)
+        if is_quantised or has_quantised_operators(file.model):
+            held.update(INTEGER_RANGES)
     try:
-        return with_loss(_Importer(file, inputs, trained).graph(bare), loss)
+        graph = _Importer(file, inputs, trained, StoredTypes(file.path, held)).graph(bare)
+        return for_inference(graph) if graph.stored_dtypes else with_loss(graph, loss)
     except Unsupported as error:
         return replace(bare, unsupported_reason=str(error))
     except BadModel as error:
@@ -70,11 +86,18 @@ def _is_tensor(value: onnx.ValueInfoProto) -> bool:
     return value.type.WhichOneof("value") in ("tensor_type", None)
 
 
+def _operator(node: onnx.NodeProto) -> str:
+    """The node's key in `READERS`."""
+    return str(node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}")
+
+
 class _Importer:
     """Reads the nodes that a file's outputs depend on into a `GraphBuilder`."""
 
-    def __init__(self, file: OnnxFile, inputs: Inputs, trained: Collection[str] | None) -> None:
-        self._file, self._inputs = file, inputs
+    def __init__(
+        self, file: OnnxFile, inputs: Inputs, trained: Collection[str] | None, types: StoredTypes
+    ) -> None:
+        self._file, self._inputs, self._types = file, inputs, types
         proto = self._proto = inlined(file.model)
         self._needed = {value.name for value in proto.output}
         self._nodes: list[onnx.NodeProto] = []
@@ -90,12 +113,16 @@ class _Importer:
         made = (name for node in self._nodes for name in node.output)
         self._builder = GraphBuilder([*self._needed, *inputs.types, *made])
         self._tensors = {x: self._builder.leaf(x, kind) for x, kind in inputs.types.items()}
+        for name, leaf in self._tensors.items():
+            self._builder.node_name = self._builder.stem = name
+            self._tensors[name] = types.input(leaf)
         weighted = {x for n in self._nodes if n.op_type.endswith(_WEIGHTED) for x in n.input}
         for tensor in stored:
-            name, array = tensor.name, array_of(tensor, file.path)
+            name, array = tensor.name, types.array(tensor)
             is_weight = array.dtype.kind == "f" and (array.size > 1 or name in weighted)
             is_trained = is_weight and _is_moderate(array) if trained is None else name in trained
             self._tensors[name] = self._builder.weight(name, array, is_constant=not is_trained)
+            self._tensors[name].stored_dtype = dtype_name(tensor.data_type)
         self._stored = {tensor.name for tensor in stored}
         self._parameters = {name for name in self._stored if not self._tensors[name].is_constant}
         # An Identity of one of these parameters becomes a separate parameter. PyTorch's older
@@ -111,11 +138,7 @@ class _Importer:
             raise Unsupported(f"opset {self._file.opset} is newer than {NEWEST_OPSET}")
         if self._proto.sparse_initializer or not all(map(_is_tensor, self._proto.output)):
             raise Unsupported("sparse tensors, sequences and maps are not supported")
-        names = {
-            node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
-            for node in self._nodes
-        }
-        if missing := sorted(names - set(READERS)):
+        if missing := sorted(set(map(_operator, self._nodes)) - set(READERS)):
             raise Unsupported(f"samegraph does not support {', '.join(missing)}")
 
     def graph(self, bare: Graph) -> Graph:
@@ -143,6 +166,10 @@ class _Importer:
             weights=subgraph.weights,
             parameters=tuple(name for name in subgraph.weights if name in self._parameters),
         )
+        if stored_dtypes := self._types.of_file(self._tensors):
+            # Count the dequantised weights as the parameters.
+            parameters = tuple(x for x in subgraph.weights if x not in subgraph.constants)
+            graph = replace(graph, parameters=parameters, stored_dtypes=stored_dtypes)
         check_types(graph)
         return _with_buffers(graph, self._builder)
 
@@ -156,17 +183,27 @@ class _Importer:
         try:
             if node.op_type == "Reshape" and node.input[1] in self._literal:
                 self._detect_baked_batch(name, *(self._tensors[x] for x in node.input))
-            made = self._call(READERS[node.op_type], node, operands)
+            made = self._types.cast(node, operands)
+            made = made or self._call(READERS[_operator(node)], node, operands)
             if node.op_type == "Identity" and node.input[0] in self._copied:
                 copy = self._builder.fresh_name(node.output[0])
-                made = self._builder.weight(copy, made.value, is_constant=False)
+                made = self._builder.weight(copy, made.static(), is_constant=False)
                 self._parameters.add(made.name)
             results = [made] if isinstance(made, Tensor) else made
-            if unmade := self._needed.intersection(node.output[len(results) :]):
+            self._types.infer(node, operands, results)
+            given = (
+                x for x, result in zip(node.output, results, strict=False) if result is not None
+            )
+            if unmade := self._needed.intersection(node.output).difference(given):
                 raise Unsupported(f"its output {min(unmade)} is not supported")
-        except (Unsupported, BadModel) as error:
-            raise type(error)(f"{where}: {error}") from error
+        except Unsupported as error:
+            raise Unsupported(f"{where}: {error}") from error
         except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+            # ONNX Runtime adds forms to its own operators, without a new opset.
+            if node.domain == "com.microsoft":
+                raise Unsupported(f"{where}: this form of it is not supported") from error
+            if isinstance(error, BadModel):
+                raise BadModel(f"{where}: {error}") from error
             raise BadModel(f"{where} is malformed: {summary(error)}") from error
         for output, tensor in zip(node.output, results, strict=False):
             # Give a tensor that this node computed the file's name, in place of the builder's
@@ -191,7 +228,7 @@ class _Importer:
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
         def plain(value: Any) -> Any:
             if isinstance(value, onnx.TensorProto):
-                return array_of(value, self._file.path)
+                return self._types.array(value)
             if isinstance(value, list):
                 return tuple(map(plain, value))
             if isinstance(value, bytes):

@@ -24,6 +24,11 @@ _KEEPS_VALUES = {
     *("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"),
     *("Transpose", "Unsqueeze", "Gather", "DequantizeLinear"),
 }
+# By operator and the position of an input with indices: the position of the table that they index.
+_INDEXED_TABLES = {
+    **{(op, 1): 0 for op in ("Gather", "GatherElements", "GatherBlockQuantized")},
+    **{("EmbedLayerNormalization", indices): table for indices, table in ((0, 2), (1, 4), (8, 3))},
+}
 
 
 @dataclass(frozen=True)
@@ -106,7 +111,7 @@ def with_fixed_sizes(
 
 def resolve(declared: dict[str, Declared], request: ShapeRequest) -> Inputs:
     """Give every free dimension a size. Raises `UsageError` if the request does not fit."""
-    batch_names = {name for each in declared.values() if (name := _batch_name(each))}
+    batch_names = {name for each in declared.values() if (name := batch_name(each))}
     whole, sizes = _requested(declared, request)
     stated = {sizes[name] for name in batch_names & set(sizes)} | {request.batch_size} - {None}
     if len(stated) > 1:
@@ -131,7 +136,7 @@ def resolve(declared: dict[str, Declared], request: ShapeRequest) -> Inputs:
     return Inputs(types, free[0] if free else fixed, has_free_batch=bool(free))
 
 
-def _batch_name(declared: Declared) -> str | None:
+def batch_name(declared: Declared) -> str | None:
     """The name of the input's free batch dimension, or None.
 
     That is a dimension named like a batch, or else a free first axis with no other known meaning.
@@ -182,7 +187,7 @@ def _requested(
                 mismatch = f"takes {format_shape(dims)}, not {format_shape(shape)}"
                 raise UsageError(f"the input {name} {mismatch}{hint}")
             for dim, size in pairs:
-                is_new_batch = dim == _batch_name(declared[name]) and dim in sizes
+                is_new_batch = dim == batch_name(declared[name]) and dim in sizes
                 if isinstance(dim, str) and sizes.setdefault(dim, size) != size and is_new_batch:
                     raise UsageError(f"the inputs' batch sizes differ: {sizes[dim]} and {size}")
         elif name in free and len(shape) == 1:
@@ -213,9 +218,10 @@ def index_ranges(graph: onnx.GraphProto, names: list[str]) -> dict[str, int]:
                 if position == 0 and node.op_type in _KEEPS_VALUES:
                     waiting += set(node.output) - seen
                     seen.update(node.output)
-                elif position == 1 and node.op_type in ("Gather", "GatherElements"):
-                    axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
-                    dims = tables.get(node.input[0], ())
+                elif (table := _INDEXED_TABLES.get((node.op_type, position))) is not None:
+                    axes = (a.i for a in node.attribute if a.name in ("axis", "gather_axis"))
+                    axis = next(axes, 0)
+                    dims = tables.get(node.input[table], ())
                     lengths += [dims[axis]] if -len(dims) <= axis < len(dims) else []
         if lengths:
             ranges[name] = min(lengths)

@@ -99,8 +99,24 @@ def array_of(tensor: onnx.TensorProto, model: Path) -> Array:
     return np.asarray(np.memmap(file, dtype, "r", offset, shape))
 
 
+def narrow_array_of(tensor: onnx.TensorProto, model: Path) -> Array:
+    """Read a stored tensor whose type NumPy may lack, such as bfloat16 or int4."""
+    if plain_dtype(tensor.data_type) is not None:
+        return array_of(tensor, model)
+    try:
+        return np.asarray(numpy_helper.to_array(embedded(tensor, model)))
+    except ValueError as error:
+        raise BadModel(f"the data of the tensor {tensor.name} does not match its shape") from error
+
+
 def embedded(tensor: onnx.TensorProto, model: Path) -> onnx.TensorProto:
     """Return the tensor with its data inline, for use in another file."""
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
         return tensor
-    return numpy_helper.from_array(array_of(tensor, model), tensor.name)
+    if plain_dtype(tensor.data_type) is not None:
+        return numpy_helper.from_array(array_of(tensor, model), tensor.name)
+    location, offset, length = _external_location(tensor)
+    data = np.fromfile(_beside(model, location), np.uint8, length or -1, offset=offset).tobytes()
+    return onnx.TensorProto(
+        name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=data
+    )

@@ -19,7 +19,9 @@ _OPERATORS_OF = {
 
 def check_types(graph: Graph) -> None:
     """Raise `Unsupported` for a dtype that an operator does not take, or for an empty operand."""
-    for node in graph.nodes:
+    # The only node that reads a half-precision or quantised input is its Cast to float32.
+    narrow = graph.stored_dtypes.keys() & graph.inputs
+    for node in (node for node in graph.nodes if narrow.isdisjoint(node.inputs)):
         kinds = [graph.types[name] for name in node.inputs]
         checked = [*kinds, graph.types[node.output]] if node.op == "Cast" else kinds
         for kind in checked:
@@ -27,6 +29,6 @@ def check_types(graph: Graph) -> None:
                 raise Unsupported(f"node {node.name}: {node.op} in {kind.dtype} is not supported")
         if not all(kind.size for kind in kinds):
             raise Unsupported(f"node {node.name}: empty tensors are not supported")
-    for name in graph.inputs:
+    for name in (name for name in graph.inputs if name not in narrow):
         if (dtype := graph.types[name].dtype) not in ("float32", *_OPERATORS_OF):
             raise Unsupported(f"the input {name} is {dtype}, which is not supported")

@@ -55,6 +55,11 @@ def clip(x: Tensor, *, low: float, high: float) -> Tensor:
     return x.clamp(low, high)
 
 
+@OPERATORS.register("Round")
+def round_to_even(x: Tensor, *, offset: float) -> Tensor:
+    return torch.round(x + offset)
+
+
 @OPERATORS.register("Cast")
 def cast(x: Tensor, *, dtype: str) -> Tensor:
     return x.to(getattr(torch, dtype))

@@ -4,10 +4,12 @@ from . import (  # noqa: F401 (they register their readers)
     elementwise,
     indexing,
     norms,
+    quantised,
     recurrent,
     reductions,
     resizing,
     sequences,
     spatial,
     tensors,
+    transformers,
 )
