@@ -2,17 +2,18 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from samegraph.comparison.command import run_comparison, write_outputs
 from samegraph.comparison.options import ALL_GROUPS
-from samegraph.comparison.report import as_text
 from samegraph.config.keywords import parse_keywords
 from samegraph.config.option_groups import Options
 from samegraph.config.options import StudyOptions
 from samegraph.errors import UsageError
 from samegraph.models.packing import packed
 from samegraph.progress import Progress
+from samegraph.reports.comparison import as_text
 from samegraph.reports.text import render
 from samegraph.results.files import load_results_file
 from samegraph.results.records import RunResults
@@ -20,6 +21,8 @@ from samegraph.study.planning import planned
 from samegraph.study.study_file import sweeps_of
 from samegraph.study.sweep import execute, start_results
 from samegraph.workloads.registry import WORKLOADS
+
+_Path = str | os.PathLike[str]
 
 
 class Results(RunResults):
@@ -66,11 +69,11 @@ def evaluate(model: Any = None, example_inputs: Any = None, **options: Any) -> R
     return _execute("evaluate", model, example_inputs, options)
 
 
-def compare(old: str | os.PathLike[str], new: str | os.PathLike[str], **options: Any) -> Results:
+def compare(old: _Path, new: _Path | Sequence[_Path], **options: Any) -> Results:
     """Compare two models or two result files: `compare("a.onnx", "b.onnx", threshold="5%")`.
 
-    The findings are in `comparison`. The results are false after a slowdown or a failure, or if
-    the answer is undecided.
+    `new` may be a list of models. The findings are in `comparison`. The results are false after a
+    slowdown or a failure, or if the answer is undecided.
     """
     given = parse_keywords(ALL_GROUPS, options | {"old": old, "new": new})
     results, paths = run_comparison(Options(ALL_GROUPS, given), Progress())
@@ -78,7 +81,7 @@ def compare(old: str | os.PathLike[str], new: str | os.PathLike[str], **options:
     return Results(**vars(results))
 
 
-def load_results(path: str | os.PathLike[str]) -> Results:
+def load_results(path: _Path) -> Results:
     """Read a file that `--json` wrote. Raises `ValueError`, with the cause, for any other."""
     return Results(**vars(load_results_file(path)))
 

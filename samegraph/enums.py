@@ -15,13 +15,15 @@ class Mode(_Name):
 
 
 class Precision(_Name):
-    """The floating-point format that a program computes in."""
+    """The number format that a program computes in."""
 
     FP32 = auto()
     TF32 = auto()
     FP16 = auto()
     BF16 = auto()
     FP64 = auto()
+    INT8 = auto()
+    """The model is quantised to an ONNX file first, which the workers run as under `FP32`."""
 
 
 class Status(_Name):

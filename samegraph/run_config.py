@@ -93,6 +93,15 @@ class RunConfig:
     """The names of the cluster nodes that it runs on, once they have been assigned."""
     cell_count: int = 1
     """How many cells the command runs. They share `--time-limit`."""
+    takes_many_batches: bool = False
+    """Whether `inputs` may hold more samples than a batch, to calibrate or to compare on."""
+    tokenizers: tuple[ModelSpec, ...] = ()
+    """Other models whose tokenizer may read a text file, if this model has none."""
+
+    @property
+    def has_text_inputs(self) -> bool:
+        """Whether `inputs` is a text file, with one sample on each line."""
+        return self.inputs is not None and self.inputs.suffix.lower() == ".txt"
 
     @property
     def target(self) -> Target:

@@ -18,6 +18,7 @@ from samegraph.onnx_io.file import node_name
 
 from ..common.timeline import LAUNCH_TIMES
 from .fusions import attribute_kernels
+from .kernels import save_optimised
 from .runner import InferenceRunner
 from .sessions import open_session, uses_optional_provider
 
@@ -38,12 +39,9 @@ class WatchedSession:
         folder = Path(self._folder.name)
         options.enable_profiling = True
         options.profile_file_prefix = str(folder / "profile")
-        options.optimized_model_filepath = str(folder / "optimised.onnx")
-        options.add_session_config_entry(
-            "session.optimized_model_external_initializers_file_name", "weights"
-        )
+        optimised = save_optimised(options, folder)
         self.session = open_session(_with_names(model, options), target, options)
-        self.kernels = onnx.load(folder / "optimised.onnx", load_external_data=False).graph.node
+        self.kernels = onnx.load(optimised, load_external_data=False).graph.node
 
     def last_runs(self, count: int) -> list[list[Event]]:
         """Ends the profiling. The events have the names of the optimised model's nodes."""

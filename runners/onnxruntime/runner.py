@@ -12,6 +12,7 @@ from samegraph.config.settings import Target
 from samegraph.errors import OptimizerFault, Unsupported
 from samegraph.graph.model import Array, Arrays
 
+from .kernels import weight_types
 from .placement import PlacementWatch
 from .sessions import (
     Opener,
@@ -80,6 +81,7 @@ class InferenceRunner(Runner):
         is_all_on_gpu: bool = False,
     ) -> None:
         super().__init__(program, target)
+        self._opener = opener
         self._memory = "cuda" if target.device == "cuda" else "cpu"
         options = session_options(target)
         is_file = isinstance(program.native, str)
@@ -106,6 +108,14 @@ class InferenceRunner(Runner):
                 raise Unsupported(f"the output {output.name} is a {output.type}, not an array")
         self._binding = self._session.io_binding()
         self._bind_outputs()
+
+    def weight_types(self) -> list[str]:
+        # Another provider compiles the nodes into kernels that cannot be looked into.
+        if self._opener not in (open_session, open_unoptimized) or uses_optional_provider(
+            self.target
+        ):
+            return []
+        return weight_types(self.program.native, self.target, self._opener)
 
     def _bind_outputs(self) -> None:
         for name in self.graph.outputs:
@@ -153,6 +163,10 @@ class CompilingRunner(Runner):
         super().__init__(program, target)
         self._opener = opener
         self._opened: InferenceRunner | None = None
+
+    def weight_types(self) -> list[str]:
+        """The compiled kernels cannot be looked into, so none is known to use integers."""
+        return []
 
     def feed(self, inputs: Arrays) -> None:
         self._inputs = inputs

@@ -65,6 +65,18 @@ def check_compiled(compiled: ov.CompiledModel, model: ov.Model, precision: str) 
             raise Unsupported(f"OpenVINO would compute {node.friendly_name} in {kind}")
 
 
+def weight_types(compiled: ov.CompiledModel) -> list[str]:
+    """The `Runner.weight_types` of a compiled model."""
+    types = []
+    for node in compiled.get_runtime_model().get_ordered_ops():
+        layer, kind = (node.rt_info[key].astype(str) for key in ("layerType", "runtimePrecision"))
+        if layer in _PRODUCTS and kind.startswith(("i", "u")):
+            types.append("integer")
+        elif layer in _PRODUCTS:
+            types.append("half" if kind in _HALF_TYPES else "float32")
+    return types
+
+
 def check_inputs(inputs: Arrays) -> None:
     for name, array in inputs.items():
         if array.dtype.kind in "iu" and _exceeds_int32(array):

@@ -131,6 +131,9 @@ class InferenceRunner(Runner):
         if (threads := self.compiled.get_property("INFERENCE_NUM_THREADS")) != target.threads:
             self.caveat = f"OpenVINO takes {threads} of the {target.threads} threads asked for"
 
+    def weight_types(self) -> list[str]:
+        return precision.weight_types(self.compiled)
+
     def feed(self, inputs: Arrays) -> None:
         precision.check_inputs(inputs)
         for index, name in enumerate(self._inputs):

@@ -145,6 +145,13 @@ class Runner(ABC):
         """
         return time.perf_counter_ns
 
+    def weight_types(self) -> list[str] | None:
+        """The weight type of each convolution and matrix kernel: integer, float32 or half.
+
+        It is asked only of a runner of a quantised or half-precision file. None means unknown.
+        """
+        return None
+
     def allocator_peak(self) -> int | None:
         """The most bytes that its tensors have taken on a GPU, if the framework counts them."""
         return None

@@ -153,6 +153,8 @@ class ProgramBuilder:
         instead of the graph.
         """
         target = self.target
+        if graph.stored_dtypes:
+            graph = self._for_low_precision(graph)
         source = replace(source, graph=graph) if source else None
         if source and changes_types(target.precision):
             # The user's ONNX file cannot run in another precision, so drop it and use the graph. A
@@ -165,7 +167,14 @@ class ProgramBuilder:
             target = replace(target, data_format=self.data_formats(graph)[0])
         return self.converter.convert(self._with_shared_passes(graph), target, source)
 
+    def _for_low_precision(self, graph: Graph) -> Graph:
+        """Mark a quantised or half-precision graph, so that no converter runs it in float32."""
+        reason = "it is quantised or in half precision, which is never simulated in float32"
+        return replace(graph, unsupported_reason=reason)
+
     def _with_shared_passes(self, graph: Graph) -> Graph:
         """Widen to float64 if asked, and fold batch norms. `ReferenceBuilder` overrides this."""
+        if graph.stored_dtypes:
+            return graph
         is_double = self.target.precision == Precision.FP64
         return with_norms_folded(widened(graph) if is_double else graph)

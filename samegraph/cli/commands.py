@@ -103,6 +103,7 @@ COMMANDS["compare"] = Command(
     "show what got slower or faster between two models or two result files",
     (
         "compare old.onnx new.onnx --threshold 5%",
+        "compare model.onnx model_int8.onnx model_fp16.onnx --inputs samples.npz",
         "compare git:main:net.py:build net.py:build --markdown summary.md",
         "compare monday.json tuesday.json",
     ),

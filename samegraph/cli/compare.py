@@ -4,9 +4,9 @@ import sys
 
 from samegraph.cli.display import shown_progress
 from samegraph.comparison.command import run_comparison, write_outputs
-from samegraph.comparison.report import as_text
 from samegraph.config.option_groups import Options
 from samegraph.files.streams import STANDARD_OUTPUT
+from samegraph.reports.comparison import as_text
 
 
 def run(given: Options) -> int:

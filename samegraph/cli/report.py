@@ -10,6 +10,7 @@ from samegraph.files.cache import expanded
 from samegraph.files.streams import is_stream
 from samegraph.files.writing import write_each
 from samegraph.names import printable
+from samegraph.reports.comparison import as_text
 from samegraph.reports.markdown import write_markdown
 from samegraph.reports.merging import SEPARATE_PARTS_NOTE, merged, part_title
 from samegraph.reports.page import picture, write_page, write_picture
@@ -47,5 +48,6 @@ def run(given: Options) -> int:
         ]
         if len(parts) > 1:
             blocks.insert(0, SEPARATE_PARTS_NOTE)
+        blocks += [as_text(run) for run in runs if run.comparison]
         print("\n\n".join(blocks))
     return 0

@@ -1,13 +1,12 @@
-"""Verifies two models on each backend, and times both in the same rounds."""
+"""Verifies an old model and new ones on each backend, and times them all in the same rounds."""
 
 import time
 from dataclasses import dataclass, replace
 
+from samegraph.comparison.output_store import OutputStore
 from samegraph.comparison.speed import is_settled
 from samegraph.enums import Status
 from samegraph.execution.session import BackendSession
-from samegraph.graph.model import Arrays
-from samegraph.graph.store import load_arrays
 from samegraph.measurements.measurement import Stage
 from samegraph.results.records import Row
 from samegraph.run_config import BackendSpec
@@ -48,51 +47,55 @@ class SessionPair:
 
 
 class ComparisonCell(TimingCell):
-    """Times an old and a new model until every verdict is settled, or the time is up."""
+    """Times an old model and new ones until every verdict is settled, or the time is up."""
 
-    def __init__(self, old: PreparedRun, new: PreparedRun, threshold: float, began: float) -> None:
-        """`began` is when the comparison started, by `time.monotonic`."""
+    def __init__(
+        self, runs: dict[str, PreparedRun], outputs: OutputStore, threshold: float, began: float
+    ) -> None:
+        """`runs` are the models by name, the old one first. `began` is by `time.monotonic`."""
+        old = runs["old"]
         mode = old.modes[0]
-        self._threshold, self._began = threshold, began
+        self._outputs, self._threshold, self._began = outputs, threshold, began
+        self._runs = runs
         self._backends = old.context.config.backends_for(mode)
-        self._runs: dict[str, PreparedRun] = {}
-        """Each session's run, by a label that says which model it has, as in progress messages."""
-        both = []
+        self._sides: dict[str, str] = {}
+        """Each session's model, by a label that names it, as in progress messages."""
+        every = []
         for backend in self._backends:
-            for side, run in (("old", old), ("new", new)):
-                both.append(replace(backend, label=f"{backend.label} [{side}]"))
-                self._runs[both[-1].label] = run
-        self.outputs: dict[BackendSession, Arrays] = {}
-        """The outputs of each timed inference program."""
-        config = replace(old.context.config, backends=both)
+            for side in runs:
+                every.append(replace(backend, label=f"{backend.label} [{side}]"))
+                self._sides[every[-1].label] = side
+        config = replace(old.context.config, backends=every)
         super().__init__(replace(old, context=replace(old.context, config=config)), mode)
 
-    def pairs(self) -> list[SessionPair]:
-        """The two sessions of each backend."""
-        sides = zip(self._backends, self._sessions[::2], self._sessions[1::2], strict=True)
+    def _sessions_of(self, side: str) -> list[BackendSession]:
+        return [x for x in self._sessions if self._sides[x.backend.label] == side]
+
+    def pairs(self, side: str) -> list[SessionPair]:
+        """The sessions of the old model and of this new one, for each backend."""
+        sides = zip(self._backends, self._sessions_of("old"), self._sessions_of(side), strict=True)
         return [SessionPair(backend.label, old, new) for backend, old, new in sides]
 
     def rows(self) -> list[Row]:
-        """The old model's rows and then the new one's, as two cells that are ranked apart."""
-        for pair in self.pairs():
-            pair.old.row.label = pair.new.row.label = pair.label
-        for session in self._sessions:
-            session.row.matmul_flops_per_second = self._matmul_rate
-            if session.has_failed:
-                session.record.rounds.clear()
+        """The rows of one model after another. Each model is a cell that is ranked apart."""
         rows = []
-        for side, sessions in (("old", self._sessions[::2]), ("new", self._sessions[1::2])):
+        for side in self._runs:
+            sessions = self._sessions_of(side)
+            for backend, session in zip(self._backends, sessions, strict=True):
+                session.row.label, session.row.cell = backend.label, side
+                session.row.matmul_flops_per_second = self._matmul_rate
+                if session.has_failed:
+                    session.record.rounds.clear()
             fill_phases([session.record for session in sessions])
-            for session in sessions:
-                session.row.cell = side
-                rows.append(session.row)
+            rows += [session.row for session in sessions]
         return rows
 
     def _new_session(self, backend: BackendSpec) -> BackendSession:
-        return BackendSession(self._runs[backend.label].context, backend, self._mode)
+        return BackendSession(self._runs[self._sides[backend.label]].context, backend, self._mode)
 
     def _goal(self, group: list[BackendSession]) -> Goal | None:
-        pairs = [pair for pair in self.pairs() if pair.old in group and pair.new in group]
+        pairs = [pair for side in self._runs if side != "old" for pair in self.pairs(side)]
+        pairs = [pair for pair in pairs if pair.old in group and pair.new in group]
         if not pairs:  # the models do not fit in memory together, or one has failed
             return None
 
@@ -114,5 +117,4 @@ class ComparisonCell(TimingCell):
             self._after_rounds(session, "reading of the outputs", self._read_outputs)
 
     def _read_outputs(self, session: BackendSession) -> None:
-        folder = self._runs[session.backend.label].scratch
-        self.outputs[session] = load_arrays(session.rpc().store_outputs(str(folder)), folder)
+        self._outputs.collect(session, self._sides[session.backend.label])

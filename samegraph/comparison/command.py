@@ -6,19 +6,27 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from samegraph.comparison.options import MODEL_GROUPS, CompareOptions, ComparisonOutputOptions
+from samegraph.comparison.budget import check_budget, parse_budget
+from samegraph.comparison.options import (
+    MODEL_GROUPS,
+    ComparedOutputOptions,
+    CompareOptions,
+    ComparisonOutputOptions,
+)
 from samegraph.comparison.planning import model_configs
-from samegraph.comparison.report import as_markdown
 from samegraph.comparison.result_files import compare_runs
 from samegraph.comparison.revisions import names_a_revision
 from samegraph.config.flag_values import given_percent
 from samegraph.config.option_groups import Options, declared_options, flag_of
+from samegraph.enums import Mode
 from samegraph.errors import UsageError
 from samegraph.files.cache import expanded, scratch_folder
 from samegraph.files.streams import is_stream, write_output
 from samegraph.files.writing import write_each
 from samegraph.models.files_read import files_read
 from samegraph.progress import Progress
+from samegraph.reports.comparison import as_markdown
+from samegraph.reports.page import write_page
 from samegraph.results.comparison import Comparison
 from samegraph.results.files import load_results_file, write_json
 from samegraph.results.records import RunResults
@@ -29,22 +37,28 @@ def run_comparison(options: Options, progress: Progress) -> tuple[RunResults, di
     """Compare OLD with NEW. Returns results that have a `comparison`, and the files to write."""
     given = options[CompareOptions]
     threshold = given_percent("--threshold", given.threshold)
-    files = [typed for typed in (given.old, given.new) if _is_result_file(typed)]
+    files = [typed for typed in (given.old, *given.new) if _is_result_file(typed)]
     if len(files) == 1:
         raise UsageError(
             f"compare takes two result files or two models, and only {files[0]} is a result file"
         )
-    comparison = Comparison(kind="models", old=given.old, new=given.new, threshold=threshold)
+    if files and len(given.new) > 1:
+        raise UsageError("compare takes only two result files; several NEW must be models")
+    first, *others = (
+        Comparison(kind="files" if files else "models", old=given.old, new=new, threshold=threshold)
+        for new in given.new
+    )
     if files:
-        return _of_files(options, replace(comparison, kind="files"))
-    return _of_models(options, comparison, progress)
+        return _of_files(options, first)
+    return _of_models(options, replace(first, other_candidates=others), progress)
 
 
 def write_outputs(results: RunResults, paths: dict[str, Path]) -> None:
-    """Write the files of `--json` and `--markdown`."""
+    """Write the files of `--json`, `--markdown` and `--html`."""
     writers: dict[str, Callable[[Path], None]] = {
         "json": partial(write_json, results),
         "markdown": lambda path: write_output(path, as_markdown(results)),
+        "html": partial(write_page, [results]),
     }
     write_each(partial(writers[name], path) for name, path in paths.items())
 
@@ -85,15 +99,19 @@ def _of_files(options: Options, comparison: Comparison) -> tuple[RunResults, dic
 def _of_models(
     options: Options, comparison: Comparison, progress: Progress
 ) -> tuple[RunResults, dict[str, Path]]:
+    wanted = options[ComparedOutputOptions]
+    budget = parse_budget(wanted.error_budget)
     with scratch_folder() as scratch:
-        old, new = model_configs(options, scratch, progress)
+        configs = model_configs(options, scratch, progress)
+        if budget and configs[0].modes == (Mode.TRAIN,):
+            raise UsageError("--error-budget needs the outputs of --mode infer")
         paths = {}
         if any(vars(options[ComparisonOutputOptions]).values()):
-            read = [
-                x for config in (old, new) for each in files_read(config).values() for x in each
-            ]
+            read = [x for config in configs for each in files_read(config).values() for x in each]
             paths = _output_paths(options, read)
         from samegraph.comparison.models import compare_models  # slow to import
 
-        results = compare_models(old, new, comparison, scratch, progress)
+        results = compare_models(configs, comparison, wanted.eval_samples, scratch, progress)
+    for candidate in comparison.candidates:
+        check_budget(budget, candidate)
     return replace(results, comparison=comparison), paths

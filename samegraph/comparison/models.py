@@ -1,4 +1,4 @@
-"""Compares two models: their speed, FLOPs, parameters, memory and outputs."""
+"""Compares an old model with new ones: their speed, size, memory, outputs and layers."""
 
 import time
 from contextlib import ExitStack
@@ -8,13 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from samegraph.comparison.cell import ComparisonCell, SessionPair
-from samegraph.comparison.planning import blaming
+from samegraph.comparison.inputs import input_mismatch, shared_inputs
+from samegraph.comparison.layers import compare_layers
+from samegraph.comparison.output_store import OutputStore
+from samegraph.comparison.outputs import compare_outputs
+from samegraph.comparison.planning import blaming, side_of
 from samegraph.comparison.speed import speed_change
-from samegraph.comparison.tensors import compare_outputs, input_mismatch, shared_inputs
-from samegraph.enums import PHASES, Mode, Status, Verdict
+from samegraph.enums import PHASES, Mode, Precision, Status, Verdict
 from samegraph.files.cache import new_log_folder
 from samegraph.graph.model import Arrays
 from samegraph.graph.passes.modes import for_mode
+from samegraph.models.prepared_model import PreparedModel
 from samegraph.progress import Progress
 from samegraph.results.comparison import Comparison, SizeChange
 from samegraph.results.records import Row, RunResults
@@ -26,44 +30,70 @@ from samegraph.workloads.cells.cell import PreparedRun
 
 
 def compare_models(
-    old: RunConfig, new: RunConfig, comparison: Comparison, scratch: Path, progress: Progress
+    configs: list[RunConfig], comparison: Comparison, limit: int, scratch: Path, progress: Progress
 ) -> RunResults:
-    """Verify and time both models, and fill in `comparison`. Returns the rows of both."""
+    """Verify and time the models, and fill in `comparison`. Returns the rows of all.
+
+    The first config is the old model's. Outputs are compared on at most `limit` samples.
+    """
     began = time.monotonic()
-    results = start_results(Study([old]), progress)
-    logs = new_log_folder()
+    results = start_results(Study(configs[:1]), progress)
+    by_side = {side_of(index, len(configs)): config for index, config in enumerate(configs)}
     with ExitStack() as opened:
-
-        def prepared(side: str, config: RunConfig) -> PreparedRun:
-            (logs / side).mkdir(exist_ok=True)
-            run = Run(config, results, progress, logs / side)
-            with blaming(side):
-                folder = scratch / f"{side}-reference"
-                return opened.enter_context(run.prepared([*config.modes], folder))
-
-        # A model whose batch size is free takes that of the other.
-        before = prepared("old", old)
-        after = prepared("new", replace(new, default_batch_size=_batch_size(before)))
-        if _batch_size(after) != _batch_size(before):
-            before = prepared("old", replace(old, default_batch_size=_batch_size(after)))
-        mismatch = _feed_same_inputs(before, after)
-        cell = ComparisonCell(before, after, comparison.threshold, began)
+        runs = _prepare_all(by_side, results, opened, scratch, progress)
+        old = runs["old"]
+        candidates = dict(zip(list(runs)[1:], comparison.candidates, strict=True))
+        mismatches = {side: _feed_same_inputs(old, runs[side]) for side in candidates}
+        comparable = {side: runs[side] for side in candidates if not mismatches[side]}
+        outputs = OutputStore(old, comparable, limit, scratch / "outputs")
+        cell = ComparisonCell(runs, outputs, comparison.threshold, began)
         cell.run()
         results.rows = cell.rows()
-        results.finished_cells = ["old", "new"]
-        _compare_speed(cell.pairs(), comparison)
-        _compare_sizes(cell.pairs(), comparison)
-        if mismatch:
-            comparison.notes.append(
-                f"The inputs differ: {mismatch}. The times are for different inputs, and the"
-                " outputs are not compared."
-            )
-        elif old.modes == (Mode.TRAIN,):
-            comparison.notes.append("Outputs are compared only with --mode infer.")
-        else:
-            _compare_outputs(cell, comparison)
+        results.finished_cells = list(runs)
+        for side, candidate in candidates.items():
+            _compare_speed(cell.pairs(side), candidate)
+            _compare_sizes(cell.pairs(side), candidate)
+            if mismatches[side]:
+                candidate.notes.append(
+                    f"The inputs differ: {mismatches[side]}. The times are for different inputs,"
+                    " and the outputs are not compared."
+                )
+            elif old.modes == [Mode.TRAIN]:
+                candidate.notes.append("Outputs are compared only with --mode infer.")
+            else:
+                _compare_outputs(cell.pairs(side), outputs, candidate)
+                compare_layers(old, runs[side], outputs, side, candidate)
     comparison.failures += results.errors
     return results
+
+
+def _prepare_all(
+    configs: dict[str, RunConfig],
+    results: RunResults,
+    opened: ExitStack,
+    scratch: Path,
+    progress: Progress,
+) -> dict[str, PreparedRun]:
+    """Prepare the models. One whose batch size is free takes that of the others."""
+    logs = new_log_folder()
+
+    def prepared(side: str, batch_size: int | None) -> PreparedRun:
+        config = replace(configs[side], default_batch_size=batch_size)
+        # A new model gets the old one's samples, which are preprocessed as that model expects.
+        if side != "old" and config.settings.precision != Precision.INT8:
+            config = replace(config, data=None)
+        (logs / side).mkdir(exist_ok=True)
+        run = Run(config, results, progress, logs / side)
+        with blaming(side):
+            folder = scratch / f"{side}-reference"
+            return opened.enter_context(run.prepared([*config.modes], folder))
+
+    runs = {"old": prepared("old", None)}
+    size = _batch_size(runs["old"])
+    runs |= {side: prepared(side, size) for side in configs if side != "old"}
+    if fixed := next((x for x in map(_batch_size, runs.values()) if x != size), None):
+        runs |= {side: prepared(side, fixed) for side in runs if _batch_size(runs[side]) == size}
+    return runs
 
 
 def _batch_size(run: PreparedRun) -> int:
@@ -136,12 +166,19 @@ def _compare_sizes(pairs: list[SessionPair], comparison: Comparison) -> None:
     else:
         cause = "a model has operators that samegraph does not support"
         comparison.notes.append(f"FLOPs and parameters are not counted: {cause}.")
+    before, after = (_stored_bytes(x.context.prepared) for x in (pairs[0].old, pairs[0].new))
+    if before and after:
+        comparison.file_bytes = SizeChange(old=before, new=after)
     if old.graph == new.graph:
         comparison.notes.append("The two models have the same graph and weights.")
     for pair in pairs:
         before, after = _peak_bytes(pair.old.row), _peak_bytes(pair.new.row)
         if before is not None and after is not None:
             comparison.memory_bytes[pair.label] = SizeChange(old=before, new=after)
+
+
+def _stored_bytes(model: PreparedModel) -> int | None:
+    return model.file_bytes or 4 * model.graph.parameter_count
 
 
 def _peak_bytes(row: Row) -> int | None:
@@ -153,11 +190,12 @@ def _peak_bytes(row: Row) -> int | None:
     return row.memory.allocator_bytes or row.memory.card_bytes
 
 
-def _compare_outputs(cell: ComparisonCell, comparison: Comparison) -> None:
+def _compare_outputs(pairs: list[SessionPair], store: OutputStore, comparison: Comparison) -> None:
     """Compare the outputs on the first backend that ran both models correctly."""
-    for pair in cell.pairs():
-        if pair.old in cell.outputs and pair.new in cell.outputs:
-            old, new = cell.outputs[pair.old], cell.outputs[pair.new]
-            comparison.outputs, notes = compare_outputs(old, new)
+    for pair in pairs:
+        if batches := store.paired(pair.old, pair.new):
+            comparison.outputs, notes = compare_outputs(batches)
             comparison.notes += notes
+            comparison.samples = sum(batch.count for batch in batches)
+            comparison.sample_source = store.source
             return

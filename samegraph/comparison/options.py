@@ -18,7 +18,7 @@ class CompareOptions(OptionGroup):
         "OLD",
         MISSING,
     )
-    new: str = option("the later result file or model", "NEW", MISSING)
+    new: tuple[str, ...] = option("the later result file, or one or more models", "NEW", MISSING)
     threshold: str = option(
         "exit with 1 if a time is significantly slower by more than this (default: 10%)",
         "PERCENT",
@@ -32,6 +32,21 @@ class ComparisonOutputOptions(OptionGroup):
     title = "output"
     json: str | None = option("write the comparison as JSON, with every timing", "PATH")
     markdown: str | None = option("write the comparison as Markdown, for a pull request", "PATH")
+    html: str | None = option("write one HTML page, which plots speed against error", "PATH")
+
+
+class ComparedOutputOptions(OptionGroup):
+    """How two models' outputs are compared."""
+
+    title = "inputs and data"
+    eval_samples: int = option(
+        "compare the outputs on at most N samples (default: 256)", "N", 256, whole_number(1, 10**6)
+    )
+    error_budget: str | None = option(
+        "exit with 1 if an output is beyond any of these limits: error=5%, cosine=0.99, top1=99%"
+        " or kl=0.01, separated by commas",
+        "LIMITS",
+    )
 
 
 class ComparedRunOptions(OptionGroup):
@@ -42,7 +57,10 @@ class ComparedRunOptions(OptionGroup):
         "samples in a batch (default: the old model's own, else 2)", "N", (), valid_size
     )
     precision: tuple[str, ...] = option(
-        f"the precision to compute in: {', '.join(Precision)} (default: fp32)", "NAME", ("fp32",)
+        f"the precision to compute in: {', '.join(Precision)}. Give one for each model to compare"
+        " precisions, as in fp32,int8 (default: fp32)",
+        "NAME",
+        ("fp32",),
     )
     mode: str = option(
         "what to time: infer or train (default: infer)", "MODE", "infer", one_of("mode", Mode)
@@ -81,6 +99,7 @@ class TimeLimitOptions(OptionGroup):
 MODEL_GROUPS: OptionGroups = (
     *(ComparedRunOptions, opts.ModelOptions, ComparedBackendOptions, opts.InterpreterOptions),
     *(TimeLimitOptions, opts.OptimizerOptions, opts.GateOptions, opts.InputOptions),
+    *(opts.DataOptions, ComparedOutputOptions),
 )
 """The options that apply only to two models."""
 ALL_GROUPS: OptionGroups = (CompareOptions, *MODEL_GROUPS, ComparisonOutputOptions)

@@ -1,14 +1,17 @@
-"""Turns the options of `compare` into one `RunConfig` for each of its two models."""
+"""Turns the options of `compare` into one `RunConfig` for each of its models."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 from samegraph.comparison.options import MODEL_GROUPS, CompareOptions
 from samegraph.comparison.revisions import model_at_revision, names_a_revision
+from samegraph.config.flag_values import listed
 from samegraph.config.model_spec import ModelSpec, parse_model
 from samegraph.config.option_groups import Options, declared_options
+from samegraph.enums import Precision
 from samegraph.errors import ModelFailure, UsageError
 from samegraph.progress import Progress
 from samegraph.run_config import RunConfig
@@ -25,19 +28,35 @@ def blaming(side: str) -> Iterator[None]:
         raise type(error)(f"the {side} model: {error}") from error
 
 
-def model_configs(
-    options: Options, scratch: Path, progress: Progress
-) -> tuple[RunConfig, RunConfig]:
-    """The configs of the old and the new model. Git revisions are checked out into `scratch`."""
-    with blaming("old"):
-        old = _model(options[CompareOptions].old, scratch / "old", progress)
-    with blaming("new"):
-        new = _model(options[CompareOptions].new, scratch / "new", progress)
+def side_of(index: int, count: int) -> str:
+    """The name of one of `count` models, in messages and as its rows' `cell`."""
+    if index == 0:
+        return "old"
+    return "new" if count == 2 else f"new-{index}"
+
+
+def model_configs(options: Options, scratch: Path, progress: Progress) -> list[RunConfig]:
+    """The configs of the old model and the new ones. Revisions are checked out into `scratch`."""
+    typed = [options[CompareOptions].old, *options[CompareOptions].new]
+    models = []
+    for index, name in enumerate(typed):
+        side = side_of(index, len(typed))
+        with blaming(side):
+            models.append(_model(name, scratch / side, progress))
     values = {name: options.values[name] for name in declared_options(MODEL_GROUPS)}
+    precisions = listed(values["precision"])
+    if len(precisions) not in (1, len(models)):
+        raise UsageError("compare takes one --precision, or one for each model")
     if not values["backends"]:
-        values["backends"] = ("pytorch" if old.is_module and new.is_module else "onnxruntime",)
+        has_int8 = Precision.INT8 in map(str.lower, precisions)
+        are_modules = all(model.is_module for model in models) and not has_int8
+        values["backends"] = ("pytorch" if are_modules else "onnxruntime",)
     values["memory"] = True
-    return _config(old, values), _config(new, values)
+    configs = []
+    for model, precision in zip(models, cycle(precisions)):
+        config = _config(model, values | {"precision": (precision,)})
+        configs.append(replace(config, takes_many_batches=True, tokenizers=tuple(models)))
+    return configs
 
 
 def _model(typed: str, folder: Path, progress: Progress) -> ModelSpec:
@@ -54,7 +73,7 @@ def _config(model: ModelSpec, values: dict[str, object]) -> RunConfig:
     options = Options(WORKLOADS["run"].all_groups, values | {"model": (typed,)})
     config, *others = make_configs("run", options)
     if others:
-        raise UsageError("compare takes one --batch-size, --shape, --threads and --precision")
+        raise UsageError("compare takes one --batch-size, --shape and --threads")
     if config.replication:
         raise UsageError("compare runs on one --device")
     return replace(config, model=model) if model.checkout else config

@@ -74,7 +74,10 @@ class InputOptions(OptionGroup):
     """Values that replace the random inputs."""
 
     title = "inputs and data"
-    inputs: str | None = option("read inputs from .npz, .npy or an ONNX test_data_set", "PATH")
+    inputs: str | None = option(
+        "read inputs from .npz, .npy, an ONNX test_data_set, or .txt with a text on each line",
+        "PATH",
+    )
     input: tuple[str, ...] = option(
         "set the value of a small input, such as sr=16000 or scales=0.667,1,0.8", "NAME=VALUE", ()
     )

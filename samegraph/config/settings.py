@@ -77,6 +77,8 @@ class RunSettings:
         """The settings that a worker gets."""
         values = values_for(Target, vars(self))
         values["device"] = self.device.partition(":")[0]
+        if self.precision == Precision.INT8:
+            values["precision"] = Precision.FP32
         values["optimizer"] = Optimizer(self.optimizer, self.weight_decay, self.clip_norm)
         return Target(**values)
 

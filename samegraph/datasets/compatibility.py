@@ -56,6 +56,11 @@ def count_classes(graph: Graph, model: str) -> int:
         given, made, wanted = (graph.types[name] for name in (*names, *graph.targets))
         if len(made.shape) <= 2 and (wanted.size,) == given.shape[:1] and not wanted.is_float:
             return graph.ranges[graph.targets[0]]
+    # A quantised or half-precision file has no loss, and so no labels to tell its classes by.
+    if graph.stored_dtypes and len(graph.inputs) == len(graph.outputs) == 1:
+        given, made = (graph.types[name] for name in names)
+        if len(made.shape) == 2 and made.shape[:1] == given.shape[:1]:
+            return max(made.shape[1], 2)
     has = ", ".join(f"{name} {format_shape(graph.types[name].shape)}" for name in names)
     raise UsageError(
         f"a data set takes a classifier, with one input and one row of logits for each sample;"

@@ -77,13 +77,21 @@ class Loader:
         """The first batch of the first split, keyed by the names of the graph's inputs."""
         split = next(iter(self.dataset.splits))
         self.steps_per_epoch(split)  # raises if the split is smaller than one batch
-        batches = BatchRange(split, self.batch_spec, True, range(1), processes=0)
+        batch = self._stored(BatchRange(split, self.batch_spec, True, range(1), processes=0))
+        graph = self._graph
+        labels = {name: batch["labels"].reshape(graph.types[name].shape) for name in graph.targets}
+        return {graph.inputs[0]: batch["samples"], **labels}
+
+    def samples(self, split: str, count: int) -> Arrays:
+        """Up to `count` random samples of a split, as for testing, keyed by the input's name."""
+        spec = replace(self.batch_spec, batch_size=count)
+        batch = self._stored(BatchRange(split, spec, False, range(1), processes=0, limit=count))
+        return {self._graph.inputs[0]: batch["samples"]}
+
+    def _stored(self, batches: BatchRange) -> Arrays:
         with _as_model_failure():
             index = self._started().rpc().store(batches, str(self._folder))
-        batch = load_arrays(index, self._folder)
-        samples, labels = self._graph.inputs
-        label_shape = self._graph.types[labels].shape
-        return {samples: batch["samples"], labels: batch["labels"].reshape(label_shape)}
+        return load_arrays(index, self._folder)
 
     @contextmanager
     def streaming(

@@ -28,8 +28,21 @@ from samegraph.parity.reproducer import node_case, save_reproducer, with_inputs
 from samegraph.results.records import Parity, Row
 
 # The checks that cover many nodes, so that the ones at fault must be searched for: loading the
-# model, and running the whole program, the same on rescaled inputs, or segments of the network.
-_PARTS_TO_REDUCE = ("load", "program", "rescaled", "segments")
+# model, and running a group of nodes, the whole program, or the same on rescaled inputs.
+_PARTS_TO_REDUCE = ("load", "fusions", "program", "rescaled", "segments")
+# By operand: the cause and its explanation, if an integer kernel is right once that is clipped.
+_OUT_OF_RANGE = {
+    "bias": (
+        "overflow",
+        "its bias is so large that the int32 sum overflows. A channel whose weights are all tiny"
+        " gets such a bias: quantise with a MinimumRealRange, or per tensor",
+    ),
+    "weights": (
+        "kernel",
+        "its integer kernel saturates, and is right with 7-bit weights. Processors without VNNI add"
+        " 8-bit products in 16 bits: quantise with reduce_range for them",
+    ),
+}
 
 
 @dataclass
@@ -50,7 +63,9 @@ class Diagnosis:
         """Update the row's verdict with the nodes at fault and the cause, if they are found."""
         parity = self.row.parity
         with closing(self._reference):
-            if parity.part == "nodes" and parity.node:
+            if parity.part == "nodes" and self._prepared.graph.stored_dtypes:
+                self._explain_low_precision_node()
+            elif parity.part == "nodes" and parity.node:
                 # Each output is described as [name, type, shape].
                 self._explain_node(parity.node["outputs"][0][0])
             elif parity.cause == "overflow":
@@ -67,6 +82,33 @@ class Diagnosis:
         if self.reference_data.precision == Precision.FP16 and parity.error is None and programs:
             parity = self._as_overflow(programs[0], before=output) or parity
         self._conclude(parity, node_case(output, self._prepared.graph, self.reference_data))
+
+    def _explain_low_precision_node(self) -> None:
+        """Find why a node of a quantised or half-precision file fails, and save its case."""
+        data = self.reference_data
+        parity = replace(self.row.parity, node=None)
+        paths = data.paths("conversions") + data.paths("nodes")
+        cases = ((path, load_case(path, data.precision)) for path in paths)
+        path, case = next(pair for pair in cases if pair[1].nodes == [parity.first_bad_node])
+        operand = next((x for x in _OUT_OF_RANGE if self._passes_if_clipped(path, x)), None)
+        if operand:
+            cause, explanation = _OUT_OF_RANGE[operand]
+            parity = replace(parity, cause=cause, detail=f"{parity.detail}; {explanation}")
+        elif not self._reference.rpc().is_confirmed(str(path)):
+            detail = f"no engine confirms how node {parity.first_bad_node} was read"
+            apply_verdict(
+                self.row, Parity(verdict=Verdict.INCONCLUSIVE, part="source", detail=detail)
+            )
+            return
+        elif _passed(self._verdict(path, optimized=False)):
+            detail = f"{parity.detail}; it is right with optimisations off"
+            parity = replace(parity, cause="optimizer", detail=detail)
+        self._conclude(parity, case)
+
+    def _passes_if_clipped(self, path: Path, operand: str) -> bool:
+        with scratch_folder() as scratch:
+            reduced = self._reference.rpc().with_reduced_range(str(path), operand, str(scratch))
+            return reduced is not None and _passed(self._verdict(Path(reduced)))
 
     def _reduce(self) -> bool:
         """Name the smallest group of nodes that still fails, and tell whether there is one."""
@@ -153,9 +195,17 @@ class Diagnosis:
         for node in graph.node:
             is_other = parity.node is None or parity.node["op"] != node.op_type
             if node_name(node) == parity.first_bad_node and is_other:
-                types = self._prepared.graph.types
+                own = self._prepared.graph
+                types = {
+                    name: replace(kind, dtype=own.stored_dtypes.get(name, kind.dtype))
+                    for name, kind in own.types.items()
+                }
                 return replace(parity, node=describe_onnx_node(node, graph, types))
         return parity
+
+
+def _passed(parity: Parity | None) -> bool:
+    return parity is not None and parity.verdict == Verdict.PASS
 
 
 def _with_nodes(parity: Parity, names: list[str], graph: Graph) -> Parity:
@@ -172,7 +222,7 @@ def _with_cause(parity: Parity, group: list[str], unoptimized: Parity | None) ->
         cause, text = "kernel", f"node {group[0]} fails alone"
     else:
         cause, text = "optimizer", f"nodes {', '.join(group)} fail together"
-    if unoptimized and unoptimized.verdict == Verdict.PASS:
+    if _passed(unoptimized):
         cause, text = "optimizer", f"{text}, but not with optimisations off"
     elif unoptimized:
         cause = "kernel" if len(group) == 1 else None

@@ -24,6 +24,7 @@ class ParityCheck:
     ) -> None:
         self._context, self._backend, self._row = context, backend, row
         self._verdict_file = verdict_file
+        self._precision = context.config.target.precision
         self._reference_data = context.reference_data(row.mode)
         self._prepared = context.prepared.for_mode(row.mode)
         self._fp32_worker: Worker[BackendService] | None = None
@@ -33,12 +34,12 @@ class ParityCheck:
         """Whether to check in fp32 first, as a narrow precision's wide bounds hide small faults."""
         graph = self._prepared.graph
         # `unsupported_reason` says why the model has no canonical graph.
-        has_no_graph = graph.unsupported_reason and not graph.training
-        return is_narrow(self._row.precision) and not has_no_graph
+        runs_as_it_is = graph.stored_dtypes or (graph.unsupported_reason and not graph.training)
+        return is_narrow(self._precision) and not runs_as_it_is
 
     def run(self, worker: Worker[BackendService]) -> None:
         """Check the backend in this worker. It may be called in another thread."""
-        self._record(self._check(worker), worker, self._row.precision)
+        self._record(self._check(worker), worker, self._precision)
 
     def passes_in_fp32(self, layout: str) -> bool:
         """Check the same backend in fp32, in a worker of its own. Only a failure is recorded."""

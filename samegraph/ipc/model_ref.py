@@ -31,6 +31,8 @@ class ModelRef:
     """Whether the module draws any random numbers in `train()`, for dropout or anything else."""
     fixed: list[str] = field(default_factory=list)
     """The inputs, such as lengths, that keep their given values in every batch."""
+    quantised_products: int = 0
+    """The number of the file's convolutions and matrix products that have integer weights."""
 
     def batch(self, graph: Graph, seed: int) -> Arrays:
         """A batch with the user's inputs where their shapes fit, and random values elsewhere."""

@@ -102,8 +102,8 @@ class BackendService(AddonService, Protocol):
     def check_finite(self) -> None:
         """Raise `Inconclusive` if outputs or weights stopped being finite during the timing."""
 
-    def store_outputs(self, folder: str) -> dict[str, str]:
-        """Save the outputs of the last timed call. Returns an index for `load_arrays`."""
+    def store_outputs(self, inputs: ArrayIndex, folder: str) -> ArrayIndex:
+        """Run the timed program on a batch that is stored in the folder, and store its outputs."""
 
     def run_for(self, phases: tuple[str, ...], seconds: float, step_ms: float) -> replies.RunReply:
         """Run these phases without pause for about `seconds`. `step_ms` is as for `block`."""

@@ -9,6 +9,7 @@ from samegraph.enums import Mode, Precision
 from samegraph.graph.model import TensorType
 from samegraph.ipc.model_ref import ModelRef
 from samegraph.ipc.protocol import ArrayIndex, Details, ServiceModule
+from samegraph.results.comparison import LayerError
 from samegraph.results.records import Parity
 from samegraph.training.classifier import Classifier
 
@@ -37,6 +38,12 @@ class ReferenceService(Protocol):
 
     def classifier(self, spec: ModelSpec) -> Classifier:
         """The classes and the preprocessing of a library's trained weights."""
+
+    def tokenise(self, tokenizer: str, texts: list[str], length: int, folder: str) -> ArrayIndex:
+        """Store the texts' tokens, by a `tokenizer.json`. A `length` of 0 pads to the longest."""
+
+    def quantise(self, file: str, batches: list[ArrayIndex], folder: str, path: str) -> bool:
+        """Write an int8 copy of the file. Returns whether it was calibrated on these batches."""
 
     def store_examples(self, spec: ModelSpec, folder: str) -> ArrayIndex:
         """Build a user's module, and store its example inputs."""
@@ -71,6 +78,15 @@ class ReferenceService(Protocol):
     ) -> Parity:
         """Compare two ONNX files: the model's own, and another whose inputs are `renamed`."""
 
+    def layer_errors(
+        self, graph: str, file: str, batches: list[ArrayIndex], folder: str, names: dict[str, str]
+    ) -> list[LayerError] | None:
+        """The error that each layer of a low-precision file adds to a graph's, the worst first.
+
+        `names` maps the graph's inputs and outputs to the file's. Returns None if too few of the
+        tensors between them have the same names.
+        """
+
     def open_groups(self, case: str, from_file: bool, folder: str, target: Target) -> list[str]:
         """Prepare `evaluate_group` for a stored case. Returns the names of its nodes.
 
@@ -83,6 +99,15 @@ class ReferenceService(Protocol):
 
         Returns None if they make no usable case, as when their results are not finite.
         """
+
+    def with_reduced_range(self, case: str, operand: str, folder: str) -> str | None:
+        """Store a case with its integer `weights` or `bias` clipped to half their type's range.
+
+        Returns its path, or None if that changes nothing.
+        """
+
+    def is_confirmed(self, case: str) -> bool:
+        """Whether ONNX Runtime without optimisations, or ONNX's evaluator, agrees with a case."""
 
     def find_overflow(
         self, case: str, precision: Precision, before: str | None = None

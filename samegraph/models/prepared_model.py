@@ -51,6 +51,10 @@ class PreparedModel:
     """Warnings that are shown only if the run has the `train` mode."""
     dataset: str | None = None
     """The name of the data set that supplies its inputs, if any."""
+    samples: Arrays = field(default_factory=dict)
+    """All the samples of `--inputs`, if it has more than the first batch that is timed."""
+    file_bytes: int | None = None
+    """The size of its ONNX file with any external data. None for a PyTorch module."""
     in_training: "PreparedModel | None" = None
     """A separate model for training, if `train()` changes more than batch norm and `nn.Dropout`."""
     training_failure: str | None = None

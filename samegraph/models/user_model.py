@@ -24,16 +24,27 @@ from samegraph.models.given_inputs import given_inputs
 from samegraph.models.prepared_model import MANY_ACTIVATIONS, PreparedModel, reference_batch_size
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.source import ModelSource
+from samegraph.models.texts import tokenised
 from samegraph.models.train_mode import check_modes_agree, loss_for, module_only_graph, obstacle_in
-from samegraph.onnx_io.file import OnnxFile, stored_precision
+from samegraph.onnx_io.file import OnnxFile, quantised_product_count, stored_precision
 from samegraph.onnx_io.from_onnx import read_onnx
-from samegraph.onnx_io.inputs import Declared, Inputs, ShapeRequest, resolve, with_fixed_sizes
-from samegraph.onnx_io.recorded import by_name, has_outputs, read_recording
+from samegraph.onnx_io.inputs import (
+    Declared,
+    Inputs,
+    ShapeRequest,
+    batch_name,
+    resolve,
+    with_fixed_sizes,
+)
+from samegraph.onnx_io.recorded import as_type, by_name, has_outputs, read_recording
 from samegraph.run_config import RunConfig
 from samegraph.system.limits import available_memory
 
 _Read = tuple[OnnxFile, Graph, Path]
 """An ONNX file, its canonical graph, and the path where that graph is saved."""
+# With no --batch-size, up to the first number of samples make one batch. More make batches of the
+# second.
+_LARGEST_WHOLE_BATCH, _BATCH_OF_MANY = 32, 8
 
 
 class UserModel:
@@ -55,7 +66,9 @@ class UserModel:
         self._is_code = config.model.kind in ("python", "object")
         # Read the recordings (the arrays of --inputs and --expect) first, so that a bad file is
         # reported before the slow loading of a module.
-        recording = read_recording("--inputs", config.inputs, "input") if config.inputs else []
+        recording = []
+        if config.inputs and not config.has_text_inputs:
+            recording = read_recording("--inputs", config.inputs, "input")
         expect = config.expect
         if not expect and config.inputs and has_outputs(config.inputs):
             expect = config.inputs
@@ -71,9 +84,14 @@ class UserModel:
             shapes = {name: kind.shape for name, kind in resolve(like, request).types.items()}
             request = ShapeRequest(None, shapes)
             config = replace(config, shapes=shapes)
+        if config.has_text_inputs:
+            recording = tokenised(config, source, source.declared(request, {}), reference, scratch)
         named = {each.name or f"input_{n}": each.array for n, each in enumerate(recording)}
         self._declared = source.declared(request, named)
         self._given = by_name("--inputs", recording, self._declared, "input") if recording else {}
+        self._samples: Arrays = {}
+        if (config.takes_many_batches or config.has_text_inputs) and not self._outputs:
+            self._keep_first_batch()
         if like and not (self._given or config.shapes or config.settings.batch_size):
             self._declared = with_fixed_sizes(self._declared, like)
         # Expected outputs mean nothing for random inputs, so each input needs a value. Without
@@ -88,6 +106,25 @@ class UserModel:
         shapes = config.shapes | {name: array.shape for name, array in self._given.items()}
         request = ShapeRequest(config.settings.batch_size, shapes, config.usual_batch)
         self._inputs = resolve(self._declared, request)
+
+    def _keep_first_batch(self) -> None:
+        """If the recorded inputs have more samples than a batch, set all of them aside."""
+        config = self._config
+        counts = {len(array) if array.ndim else 0 for array in self._given.values()}
+        declared = [self._declared[name] for name in self._given]
+        if len(counts) != 1 or not all(each.dims for each in declared):
+            return
+        count = counts.pop()
+        firsts = [(each.dims or ())[0] for each in declared]
+        size = config.settings.batch_size or config.usual_batch
+        if isinstance(firsts[0], int):
+            size = firsts[0]
+        elif firsts != [batch_name(each) for each in declared]:
+            return
+        size = size or (count if count <= _LARGEST_WHOLE_BATCH else _BATCH_OF_MANY)
+        if size < count:
+            self._samples = self._given
+            self._given = {name: array[:size] for name, array in self._given.items()}
 
     def prepared(self) -> PreparedModel:
         """Export or read the model, and build its graph for each mode."""
@@ -105,6 +142,7 @@ class UserModel:
             save_arrays(given.arrays, self._scratch),
             save_arrays(self._expected(graph), self._scratch),
             fixed=given.fixed,
+            quantised_products=quantised_product_count(file.model),
         )
         prepared = PreparedModel(
             path,
@@ -119,6 +157,14 @@ class UserModel:
             weight_names=self._source.weight_names(),
             warnings=_batch_axis_warnings(graph, inputs.batch_size),
             training_warnings=[] if config.model.is_module else _batch_norm_warnings(graph),
+            samples={
+                name: as_type(name, array, graph.types[name].dtype, graph.ranges.get(name))
+                for name, array in self._samples.items()
+                if name not in given.fixed
+            },
+            file_bytes=None
+            if config.model.is_module
+            else sum(x.stat().st_size for x in file.paths),
         )
         # `unsupported_reason` is set if the export has no canonical graph, as with control flow.
         is_trained = Mode.TRAIN in config.modes
@@ -169,11 +215,10 @@ class UserModel:
         file, trained = self._source.onnx(inputs, f"{stem}.onnx", training)
         self._reference.progress.step(f"Normalising {self._config.model.name}")
         graph = read_onnx(file, inputs, trained, loss or self._config.model.loss)
-        # Store the files' hashes as a weight, or all unsupported graphs would have the same digest.
-        if graph.unsupported_reason:
-            names = [file.path.name, *file.external_files]
-            digests = "".join(file_digest(file.path.parent / name) for name in names)
-            graph = replace(graph, weights={"files": np.frombuffer(digests.encode(), np.uint8)})
+        # Where the file runs and the graph does not, the graph's digest must cover the file.
+        if graph.unsupported_reason or graph.stored_dtypes:
+            digests = np.frombuffer("".join(map(file_digest, file.paths)).encode(), np.uint8)
+            graph = replace(graph, weights=graph.weights | {"files": digests})
         save_graph(graph, self._scratch / f"{stem}.json")
         return file, graph, self._scratch / f"{stem}.json"
 

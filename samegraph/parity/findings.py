@@ -23,6 +23,7 @@ _PART_DESCRIPTIONS = {
     "source": "the imported graph differs from the original model",
     "expect": "the model differs from the outputs in --expect",
     "nodes": "run alone, on the reference's inputs",
+    "fusions": "in a group of nodes that the engine may fuse",
     "program": "in the whole program",
     "rescaled": "in the whole program, with the inputs multiplied by a power of two",
     "segments": "in a run of consecutive nodes",
@@ -52,6 +53,8 @@ class Finding:
     """The largest absolute difference between an actual and an expected element."""
     shapes: tuple[Shape, Shape] | None = None
     """The actual and the expected shape, if they differ."""
+    unit: str = ""
+    """What `error` counts, if it is not a relative error."""
 
     @property
     def passed(self) -> bool:
@@ -76,6 +79,9 @@ class Finding:
             return f"{self.what} has the shape {actual}, not {expected}"
         if not math.isfinite(self.error):
             return f"{self.what} differs by a NaN or an infinity"
+        if self.unit:
+            error = f"{self.error:.3g} {self.unit}"
+            return f"{self.what} is off by {error}, where {self.allowed:.3g} is allowed"
         absolute = "" if self.absolute is None else f" ({self.absolute:.1e} absolute)"
         error = f"{self.error:.1e}{absolute}"
         return f"{self.what} is off by {error}, where {self.allowed:.1e} is allowed"
@@ -210,7 +216,7 @@ def describe_node(node: Node, graph: Graph) -> dict[str, Any]:
     """Describe a node in the form of `Parity.node`."""
 
     def typed(names: tuple[str, ...]) -> list[list[str]]:
-        return [[x, graph.types[x].dtype, format_shape(graph.types[x].shape)] for x in names]
+        return [[x, graph.types[x].dtype, format_shape(graph.types[x].shape)] for x in names if x]
 
     return {
         "op": node.op,

@@ -43,6 +43,10 @@ class Case:
     """The module or file that the graph came from. A stored case keeps the file, not the module."""
     sum_bounds: dict[str, float] = field(default_factory=dict)
     """The part of each gradient's bound that grows with the length of batch norm's sums."""
+    nodes: list[str] = field(default_factory=list)
+    """For a case cut from a quantised or half-precision file, the names of the nodes it checks."""
+    rounding: Observation = field(default_factory=dict)
+    """For each quantised output, its `step`, and the `lowest` and `highest` correct rounding."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,8 @@ class ReferenceData:
     """A folder of cases, each for one part of the gate: nodes, program, rescaled or segments.
 
     These parts check each node alone, the whole graph, the whole graph on scaled inputs, and runs
-    of consecutive nodes. Cases are written and read one at a time, so that memory does not grow
-    with the network.
+    of consecutive nodes. A quantised or half-precision file has parts of its own. Cases are
+    written and read one at a time, so that memory does not grow with the network.
     """
 
     folder: Path
@@ -81,6 +85,8 @@ class ReferenceData:
             "bounds": {self.precision: bounds, Precision.FP32: case.bounds},
             "sum_bounds": case.sum_bounds,
             "floors": case.floors,
+            "nodes": case.nodes,
+            "rounding": self._saved(case.rounding),
             "file": case.source and case.source.file,
         }
         write_atomically(path, json.dumps(stored))
@@ -135,6 +141,8 @@ def load_case(path: Path, precision: Precision) -> Case:
         loaded(stored["exponents"]),
         Source(file=stored["file"]) if stored["file"] else None,
         stored["sum_bounds"],
+        stored["nodes"],
+        loaded(stored["rounding"]),
     )
     if not is_narrow(precision):
         return case

@@ -3,7 +3,7 @@
 Modules that need the onnx package are imported only by the calls that use them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +17,9 @@ from samegraph.enums import Mode, Precision
 from samegraph.errors import BadModel, BadSource, summary
 from samegraph.files.cache import replacing
 from samegraph.graph.passes.modes import for_inference, for_mode, pruned, without_dropout
-from samegraph.graph.store import load_graph, save_arrays
+from samegraph.graph.store import load_arrays, load_graph, save_arrays
 from samegraph.ipc.model_ref import ModelRef
+from samegraph.ipc.protocol import ArrayIndex
 from samegraph.ipc.reference_protocol import InputTypes, ReferenceService
 from samegraph.parity.distance import relative_error
 from samegraph.parity.findings import compare
@@ -26,6 +27,7 @@ from samegraph.parity.observation import observe, outputs_of, repeated
 from samegraph.parity.reference.evaluation import Reference, ReferenceBuilder
 from samegraph.parity.reference_data import ReferenceData, load_case
 from samegraph.plugins import load_plugin
+from samegraph.results.comparison import LayerError
 from samegraph.results.records import Parity
 from samegraph.training.classifier import Classifier
 from samegraph.worker.backend_service import checking, load_builder, seldom_collecting
@@ -52,6 +54,8 @@ class Service(ReferenceService):
     _loaded: Any = None
     """The cached result of `_load`: the PyTorch module of `_loaded_from`, with example inputs."""
     _loaded_from: ModelSpec | None = None
+    _add_group: Callable[[list[str]], Path | None]
+    """Stores the case of a group of nodes. `open_groups` sets it."""
 
     def start(self, target: Target) -> dict[str, Any]:
         with seldom_collecting():
@@ -82,6 +86,16 @@ class Service(ReferenceService):
             classifier: Classifier = load_plugin("zoo.classifiers").described(spec)
             check_preprocessing(spec, classifier)
         return classifier
+
+    def tokenise(self, tokenizer: str, texts: list[str], length: int, folder: str) -> ArrayIndex:
+        with _as_bad_source():
+            arrays = load_plugin("zoo.texts").tokenised(Path(tokenizer), texts, length)
+        return save_arrays(arrays, Path(folder))
+
+    def quantise(self, file: str, batches: list[ArrayIndex], folder: str, path: str) -> bool:
+        from samegraph.reference_worker.quantiser import quantise
+
+        return quantise(Path(file), [load_arrays(x, Path(folder)) for x in batches], Path(path))
 
     def module_info(self, spec: ModelSpec) -> ModuleInfo:
         source_code = load_plugin("zoo.source_code")
@@ -155,13 +169,17 @@ class Service(ReferenceService):
         few, many = (for_inference(load_graph(Path(path))) for path in (small, large))
         sizes = [graph.types[graph.inputs[0]].shape[0] for graph in (few, many)]
         inputs = load_plugin("data.synthetic").batch(few, 0)
-        expected = repeated(outputs_of(self._builder.build(few), inputs), *sizes)
-        observed = outputs_of(self._builder.build(many), repeated(inputs, *sizes))
+        # In float32, a quantised graph would round some values the other way at another batch size.
+        reference = Reference(self._builder, "cpu")
+        builder = reference.float64_builder if few.stored_dtypes else reference.float32_builder
+        expected = repeated(outputs_of(builder.build(few), inputs), *sizes)
+        observed = outputs_of(builder.build(many), repeated(inputs, *sizes))
         return all(relative_error(observed[k], x) < _SAME_SAMPLES for k, x in expected.items())
 
     def evaluate(
         self, graph: str, ref: ModelRef, mode: Mode, target: Target, folder: str, replicas: int = 1
     ) -> None:
+        from samegraph.parity.low_precision.generation import generate_file_cases
         from samegraph.parity.reference.generation import generate_reference_data
         from samegraph.parity.reference.without_graph import without_reference
 
@@ -178,6 +196,9 @@ class Service(ReferenceService):
         if checked.unsupported_reason and not checked.training:
             data.finish(without_reference(reference, checked, batches[0], source, recorded, data))
             return
+        if checked.stored_dtypes:
+            data.finish(generate_file_cases(reference, checked, batches[0], source, recorded, data))
+            return
         # A second batch shows whether the outputs depend on the inputs.
         other = ref.other_batch(checked, seed + 1)
         with checking(checked):
@@ -190,6 +211,7 @@ class Service(ReferenceService):
         self, graph: str, ref: ModelRef, files: list[str], renamed: dict[str, str]
     ) -> Parity:
         from samegraph.parity.against.comparison import ModelComparison
+        from samegraph.parity.against.precisions import across_precisions
 
         inferring = for_inference(load_graph(Path(graph)))
         seed = self._builder.target.seed
@@ -197,23 +219,60 @@ class Service(ReferenceService):
         batches += [ref.other_batch(inferring, seed + step) for step in (1, 2)]
         source = replace(ref.source(inferring, seed), file=files[0])
         reference = Reference(self._builder, "cpu")
-        against = ModelComparison(reference, inferring, source, Path(files[1]), renamed, ref.fixed)
+        other = Path(files[1])
+        if verdict := across_precisions(reference, inferring, source, other, renamed, batches):
+            return verdict
+        if inferring.stored_dtypes:  # both files round alike, so one engine runs both
+            inferring = replace(inferring, unsupported_reason="it has a low precision")
+        against = ModelComparison(reference, inferring, source, other, renamed, ref.fixed)
         return against.verdict(batches)
 
+    def layer_errors(
+        self, graph: str, file: str, batches: list[ArrayIndex], folder: str, names: dict[str, str]
+    ) -> list[LayerError] | None:
+        from samegraph.parity.low_precision.layers import layer_errors
+
+        inputs = [load_arrays(index, Path(folder)) for index in batches]
+        reference = Reference(self._builder, "cpu")
+        parent = for_inference(load_graph(Path(graph)))
+        return layer_errors(reference, parent, Path(file), names, inputs)
+
     def open_groups(self, case: str, from_file: bool, folder: str, target: Target) -> list[str]:
+        from samegraph.parity.low_precision.cases import FileCases
         from samegraph.parity.reference.generation import groups_of
-
-        self._reference = Reference(self._builder, target.device)
-        self._stored = ReferenceData(Path(folder), target.precision)
-        whole = load_case(Path(case), Precision.FP32)
-        self._groups = groups_of(self._reference, whole, Path(folder), from_file)
-        return self._groups.names
-
-    def evaluate_group(self, names: list[str]) -> str | None:
         from samegraph.parity.reference.sensitivity import group_case
 
-        case = group_case(self._reference, self._groups.group(names))
-        return str(self._reference.add_program(self._stored, "group", case)) if case else None
+        reference = Reference(self._builder, target.device)
+        data = ReferenceData(Path(folder), target.precision)
+        whole = load_case(Path(case), Precision.FP32)
+        if whole.nodes:
+            self._add_group = FileCases.of_case(reference, whole, data).add_group
+            return whole.nodes
+        groups = groups_of(reference, whole, Path(folder), from_file)
+
+        def add_group(names: list[str]) -> Path | None:
+            found = group_case(reference, groups.group(names))
+            return reference.add_program(data, "group", found) if found else None
+
+        self._add_group = add_group
+        return groups.names
+
+    def evaluate_group(self, names: list[str]) -> str | None:
+        path = self._add_group(names)
+        return str(path) if path else None
+
+    def with_reduced_range(self, case: str, operand: str, folder: str) -> str | None:
+        from samegraph.parity.low_precision.second_opinions import with_reduced_range
+
+        stored = load_case(Path(case), Precision.FP32)
+        reference = Reference(self._builder, "cpu")
+        path = with_reduced_range(reference, stored, operand, ReferenceData(Path(folder)))
+        return str(path) if path else None
+
+    def is_confirmed(self, case: str) -> bool:
+        from samegraph.parity.low_precision.second_opinions import is_confirmed
+
+        return is_confirmed(load_case(Path(case), Precision.FP32))
 
     def find_overflow(
         self, case: str, precision: Precision, before: str | None = None

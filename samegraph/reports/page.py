@@ -13,7 +13,9 @@ from samegraph.enums import PHASES
 from samegraph.errors import UsageError
 from samegraph.files.streams import write_output
 from samegraph.names import printable
+from samegraph.reports import comparison, comparison_tables
 from samegraph.reports.merging import SEPARATE_PARTS_NOTE, environment_table, merged, part_title
+from samegraph.reports.plots.candidates import speed_against_error
 from samegraph.reports.plots.charts import CHART_WIDTH
 from samegraph.reports.plots.curves import Plots
 from samegraph.reports.plots.markup import add
@@ -41,7 +43,8 @@ class _Charts:
 
 def write_page(runs: Sequence[RunResults], path: Path) -> None:
     """Write the HTML report. Its markup and CSS are in `page.html.jinja`."""
-    parts = merged([*map(shareable, runs)])
+    runs = [*map(shareable, runs)]
+    parts = merged(runs)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -53,6 +56,10 @@ def write_page(runs: Sequence[RunResults], path: Path) -> None:
     templates.filters["svg"] = lambda chart: Markup(tostring(chart, "unicode", method="html"))
     page = templates.get_template("page.html.jinja").render(
         parts=[(part, sections(part)) for part in parts],
+        compared=[run for run in runs if run.comparison],
+        comparison_text=comparison,
+        comparison_tables=comparison_tables.tables,
+        speed_against_error=speed_against_error,
         separate_parts_note=SEPARATE_PARTS_NOTE,
         part_title=part_title,
         legend=legend,

@@ -22,6 +22,10 @@ from samegraph.workloads.training_tables import describe_training
 Facts = tuple[tuple[str, str], ...]
 """Details as (label, text) pairs."""
 _MAX_NODES = 12
+_QUANTISED_PROGRAM = (
+    "passed node by node and in fused groups. Flipped roundings add up so much in the whole model"
+    " that only the magnitude of its outputs could be checked"
+)
 _MAGNITUDE_ONLY = "passed in fp32; in {}, some tensors could be checked by magnitude only, in: {}"
 
 
@@ -144,7 +148,8 @@ def _problems(groups: list[Group], is_sweep: bool) -> list[Problem]:
                 add(row, when, problem, _bad_node(row.parity))
             # These are the parity checks in which rounding left only magnitudes to compare.
             if parts := row.parity.by_size_alone:
-                add(row, when, _MAGNITUDE_ONLY.format(row.precision, ", ".join(parts)))
+                text = _MAGNITUDE_ONLY.format(row.precision, ", ".join(parts))
+                add(row, when, _QUANTISED_PROGRAM if row.stored_precision else text)
             for phase, reason in row.missing_phases.items():
                 add(row, phase, f"not timed: {reason}")
             if row.training and row.training.resumed_at:

@@ -58,6 +58,8 @@ def _redacted_comparison(comparison: Comparison, hosts: dict[str, str]) -> Compa
         speed=[replace(x, settings=without_home(x.settings)) for x in comparison.speed],
         failures=[redacted(text, hosts.items()) for text in comparison.failures],
         notes=[redacted(text, hosts.items()) for text in comparison.notes],
+        sample_source=_redacted_path(comparison.sample_source, hosts),
+        other_candidates=[_redacted_comparison(x, hosts) for x in comparison.other_candidates],
     )
 
 

@@ -158,10 +158,23 @@ def make_configs(
             gpus=placement.gpus,
             **shared,
         )
+        if settings.precision == Precision.INT8:
+            config = _for_int8(config)
         workload.check(config)
         backend_selection.check_concurrent_options(config)
         configs.append(config)
     return configs
+
+
+def _for_int8(config: RunConfig) -> RunConfig:
+    """Restrict a config to inference, or raise `UsageError` if it cannot be quantised."""
+    if Mode.INFER not in config.modes or config.replication:
+        raise UsageError("--precision int8 is for inference, on one device")
+    if config.checkpoint:
+        raise UsageError("--precision int8: `export` the checkpoint, and give that file as --model")
+    if config.expect:
+        raise UsageError("--precision int8 changes the outputs, so drop --expect; see `compare`")
+    return replace(config, modes=(Mode.INFER,), takes_many_batches=True)
 
 
 def _combinations(

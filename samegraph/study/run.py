@@ -16,7 +16,7 @@ from samegraph.config.model_spec import OLDEST_TRANSFORMERS
 from samegraph.datasets.labelled_data import LabelledData
 from samegraph.datasets.loader import Loader
 from samegraph.distributed.host import LOOPBACK, Host
-from samegraph.enums import Mode
+from samegraph.enums import Mode, Precision
 from samegraph.errors import Failure, ModelFailure, Unsupported, UsageError
 from samegraph.execution.context import RunContext, runner_for, start_configured
 from samegraph.execution.program_cache import has_cached_verdicts
@@ -51,8 +51,10 @@ class Run:
         self._config, self._results, self._progress = config, results, progress
         # The extra packages to install, by the name of the environment that needs them.
         packages = config.model.packages()
-        if config.against:
+        if config.against or config.settings.precision == Precision.INT8:
             packages["reference"] += ("onnxruntime",)
+        if config.has_text_inputs:
+            packages["reference"] += ("tokenizers", "huggingface_hub")
         if config.data and config.model.kind == "hub":
             packages["reference"] += (f"transformers>={OLDEST_TRANSFORMERS}",)
         threads = config.target.threads
@@ -128,7 +130,7 @@ class Run:
             data = self._open_dataset()
             prepared = prepare(self._config, reference, scratch)
             with self._with_data(data, prepared, scratch) as loader:
-                return _hashes(prepared, mode, loader)
+                return _hashes(self._in_precision(prepared, loader, scratch), mode, loader)
 
     def framework_version(self, backend: BackendSpec, mode: Mode) -> str | None:
         """The version of the framework that this backend would run in, if it starts."""
@@ -149,6 +151,7 @@ class Run:
             config = self._config
             prepared = self._prepare(scratch, partial(self._start_ahead, pool, wanted[0]))
             loader = opened.enter_context(self._with_data(data, prepared, scratch))
+            prepared = self._in_precision(prepared, loader, scratch)
             obstacle = _obstacle_to_training(config, prepared) if Mode.TRAIN in wanted else None
             modes = [mode for mode in wanted if mode == Mode.INFER or not obstacle]
             # `train` measures test accuracy with each backend's inference program, so that
@@ -181,6 +184,16 @@ class Run:
             # Free the reference's memory for the backends. An unused worker is kept for the gate.
             reference.close_if_used()
             yield PreparedRun(context, modes, loader, scratch)
+
+    def _in_precision(
+        self, prepared: PreparedModel, loader: Loader | None, scratch: Path
+    ) -> PreparedModel:
+        """The model's quantised variant under `--precision int8`, and else the model itself."""
+        if self._config.settings.precision != Precision.INT8:
+            return prepared
+        from samegraph.datasets.calibration import quantised  # slow to import
+
+        return quantised(self._config, prepared, loader, self._reference, scratch)
 
     def _open_dataset(self) -> LabelledData | None:
         """Open the data set, if any, and adopt its config, which may have other classes."""
@@ -266,7 +279,9 @@ class Run:
         with scratch_folder() as scratch:
             with closing(self._reference):
                 config = replace(self._config, settings=settings, shapes=shapes)
-                prepared = prepare(config, self._reference, scratch)
+                prepared = self._in_precision(
+                    prepare(config, self._reference, scratch), None, scratch
+                )
             yield prepared
 
 
@@ -288,6 +303,8 @@ def _obstacle_to_training(config: RunConfig, prepared: PreparedModel) -> str | N
         obstacle = prepared.training_failure
     elif prepared.graph.unsupported_reason:
         obstacle = "it has no canonical graph"
+    elif graph.stored_dtypes:
+        obstacle = "it is quantised or in half precision"
     elif not graph.training:
         obstacle = "none of its outputs has a gradient"
     elif not graph.parameters and (config.is_timed or config.model.is_module):

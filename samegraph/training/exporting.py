@@ -23,8 +23,8 @@ def with_weights(file: OnnxFile, graph: Graph, saved: Checkpoint, path: Path) ->
 
     `graph` is the file's. The checkpoint's preprocessing and class names go into the metadata.
     """
-    if graph.unsupported_reason:
-        cause = graph.unsupported_reason
+    if graph.unsupported_reason or graph.stored_dtypes:
+        cause = graph.unsupported_reason or "the file is quantised or in half precision"
         raise UsageError(f"--checkpoint: the model's weights cannot be identified: {cause}")
     model = onnx.load(file.path, format="protobuf")
     stored = {tensor.name: tensor for tensor in model.graph.initializer}

@@ -23,12 +23,13 @@ from samegraph.errors import Failure, Inconclusive, Unavailable, Unsupported, su
 from samegraph.graph.model import Graph
 from samegraph.graph.passes.layout import has_images
 from samegraph.graph.passes.modes import for_mode, without_dropout
-from samegraph.graph.store import load_graph, save_arrays
+from samegraph.graph.store import load_arrays, load_graph, save_arrays
 from samegraph.ipc.model_ref import ModelRef
-from samegraph.ipc.protocol import BackendService, Details
+from samegraph.ipc.protocol import ArrayIndex, BackendService, Details
 from samegraph.ipc.replies import BlockReply, BuildReply, RunReply, WarmUpReply
 from samegraph.parity.checks.arithmetic import check_arithmetic
 from samegraph.parity.checks.gate import check_node_group, check_parity
+from samegraph.parity.observation import outputs_of
 from samegraph.parity.reference_data import ReferenceData, load_case
 from samegraph.plugins import load_plugin
 from samegraph.results.measures import Profile
@@ -36,6 +37,7 @@ from samegraph.results.records import Parity
 from samegraph.system.cuda_driver import GPU_IS_BUSY, is_busy
 from samegraph.worker.addon_service import AddonService
 from samegraph.worker.device_check import check_device
+from samegraph.worker.kernel_check import check_kernels
 from samegraph.worker.programs import BuiltProgram, candidate_formats, fastest, time_first_calls
 from samegraph.worker.timing.clock import phase_sequences, time_all_phases, time_block
 from samegraph.worker.timing.heap import is_adjustable, keep_freed_memory, release_freed_memory
@@ -189,6 +191,7 @@ class Service(AddonService, BackendService):
             built, times = fastest(layouts, lambda x: self._build_in(x, transfers), free_bytes)
         self._builder, self._timed, self._runner = built.builder, built.executable, built.runner
         runner = self._validated(self._timed).runner
+        check_kernels(runner, self._graph, self._ref.quantised_products)
         return BuildReply(
             seconds=built.seconds,
             peak_bytes=peak_rss_bytes(),
@@ -306,8 +309,9 @@ class Service(AddonService, BackendService):
             if not np.isfinite(array).all():
                 raise Inconclusive(f"{name} stopped being finite during timing, which alters speed")
 
-    def store_outputs(self, folder: str) -> dict[str, str]:
-        return save_arrays(self._executable.outputs(), Path(folder))
+    def store_outputs(self, inputs: ArrayIndex, folder: str) -> ArrayIndex:
+        batch = load_arrays(inputs, Path(folder))
+        return save_arrays(outputs_of(self._executable, batch), Path(folder))
 
     def unload(self) -> int:
         asked = self._asked

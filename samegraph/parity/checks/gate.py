@@ -20,10 +20,11 @@ from samegraph.errors import OptimizerFault
 from samegraph.graph.model import Graph
 from samegraph.parity import findings, observation
 from samegraph.parity.checks.dropout import check_dropout
+from samegraph.parity.checks.low_precision import GroupChecker, compare_group
 from samegraph.parity.checks.updates import STEP_LEARNING_RATE, check_optimizer, check_step
 from samegraph.parity.distance import MIN_BOUND
 from samegraph.parity.findings import Finding, compare, compare_nodes
-from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, observe, repeated
+from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, observe, outputs_of, repeated
 from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.parity.sums import growth_of_rounding, min_program_bounds
 from samegraph.results.records import Parity
@@ -50,8 +51,11 @@ def check_parity(
         # PyTorch module, which serves as its own reference in float64.
         if graph.unsupported_reason and not graph.training:
             return _unverified(program(), reference_data)
-        checks = _checks(builder, graph, reference_data, program)
-        parity = judge(checks, graph, reference_data.precision)
+        if graph.stored_dtypes:
+            parity = _check_low_precision(builder, graph, reference_data, program())
+        else:
+            checks = _checks(builder, graph, reference_data, program)
+            parity = judge(checks, graph, reference_data.precision)
     except OptimizerFault as error:
         return findings.load_failure(error)
     # Agreeing with a wrong or insensitive reference is no pass, so return the verdict on the
@@ -68,7 +72,7 @@ def judge(checks: Iterable[_Check], graph: Graph, precision: Precision) -> Parit
     # The checks in which rounding left only the tensors' norms to compare.
     by_size: list[str] = []
     for part, found in checks:
-        if is_narrow(precision):
+        if is_narrow(precision) or graph.stored_dtypes:
             found, directions = findings.merge_into_norm_checks(found)
             by_size += [f"{part} ({direction})" for direction in directions]
         if part == "nodes":
@@ -78,6 +82,29 @@ def judge(checks: Iterable[_Check], graph: Graph, precision: Precision) -> Parit
         if found:
             margins[part] = findings.margin(found)
     return Parity(verdict=Verdict.PASS, margins=margins, node_shares=shares, by_size_alone=by_size)
+
+
+def _check_low_precision(
+    builder: ProgramBuilder, graph: Graph, data: ReferenceData, executable: Executable
+) -> Parity:
+    """The verdict on a quantised or half-precision file: its nodes, their groups, and the whole."""
+    groups = GroupChecker(builder, data)
+
+    def checks() -> Iterator[_Check]:
+        # Check QuantizeLinear and DequantizeLinear first, since the other nodes' cases use them.
+        found = groups.check("conversions")
+        if all(finding.passed for finding in found):
+            found += groups.check("nodes")
+        yield "nodes", found
+        yield "fusions", groups.check("fusions")
+        if case := data.program():
+            case = enlarged(case, graph, Precision.FP32)
+            yield "program", compare_group(case, outputs_of(executable, case.inputs))
+
+    parity = judge(checks(), graph, Precision.FP32)
+    if parity.verdict == Verdict.PASS and (unchecked := groups.unchecked()):
+        return findings.inconclusive(unchecked)
+    return parity
 
 
 def _unverified(executable: Executable, reference_data: ReferenceData) -> Parity:
@@ -229,9 +256,10 @@ def check_node_group(builder: ProgramBuilder, case: Case) -> Parity:
     After a failure, `execution/diagnosis.py` has this run on groups of nodes to locate the fault.
     """
     try:
-        found = compare(case, observe(builder.build(case.graph, case.source), case.inputs))
+        observed = observe(builder.build(case.graph, case.source), case.inputs)
     except OptimizerFault as error:
         return findings.load_failure(error)
-    if is_narrow(builder.target.precision):
+    found = compare_group(case, observed[OUTPUT]) if case.nodes else compare(case, observed)
+    if is_narrow(builder.target.precision) or case.nodes:
         found, _ = findings.merge_into_norm_checks(found)
     return findings.failure("segments", found, case.graph) or Parity(verdict=Verdict.PASS)

@@ -34,6 +34,9 @@ _WithBounds = Callable[[ProgramBuilder, Case, str, Precision], Case]
 class ReferenceBuilder(ProgramBuilder):
     """Builds the reference's programs from the graph as it is, without any graph passes."""
 
+    def _for_low_precision(self, graph: Graph) -> Graph:
+        return graph
+
     def _with_shared_passes(self, graph: Graph) -> Graph:
         return graph
 
@@ -56,7 +59,7 @@ class Reference:
         self.float32_builder = ReferenceBuilder(**vars(builder))
         in_float64 = replace(builder.target, precision=Precision.FP64)
         self.float64_builder = replace(self.float32_builder, target=in_float64)
-        self.seed, self._device = builder.target.seed, device
+        self.seed, self.device = builder.target.seed, device
 
     def conditioned(self, graph: Graph, batches: Sequence[Arrays]) -> Graph:
         """Shift a training graph's biases so that rounding flips few ReLUs (`conditioning.py`)."""
@@ -84,8 +87,8 @@ class Reference:
         """
         if source and not graph.unsupported_reason:
             source = Source(file=source.file)
-        case = self._exactly(graph, inputs, source)
-        return with_program_bounds(self.float32_builder, case, self._device)
+        case = self.exact_case(graph, inputs, source)
+        return with_program_bounds(self.float32_builder, case, self.device)
 
     def values(self, graph: Graph, inputs: Arrays, in_float64: bool = False) -> Arrays:
         """Run the graph, and return its inputs and every tensor that its nodes compute."""
@@ -114,10 +117,10 @@ class Reference:
         """Store the cases that check each node alone, on the values it gets from these inputs."""
         values = {name: _without_overflow(x) for name, x in self.values(graph, inputs).items()}
         for isolated, leaves in isolated_nodes(graph, values, self.seed):
-            case = _for_storage(self._exactly(isolated, leaves), data.precision)
+            case = _for_storage(self.exact_case(isolated, leaves), data.precision)
             # Do not compare the artificial loss, which exists only to produce the gradients.
             case.expected[OUTPUT].pop(str(isolated.loss), None)
-            case = with_node_bounds(self.float32_builder, case, self._device)
+            case = with_node_bounds(self.float32_builder, case, self.device)
             self._add(data, "nodes", case, with_node_bounds)
 
     def _add(self, data: ReferenceData, part: str, case: Case, with_bounds: _WithBounds) -> Path:
@@ -125,12 +128,12 @@ class Reference:
         case = _for_storage(case, data.precision)
         bounds = None
         if is_narrow(data.precision):
-            bounds = with_bounds(self.float32_builder, case, self._device, data.precision).bounds
+            bounds = with_bounds(self.float32_builder, case, self.device, data.precision).bounds
         elif data.precision == Precision.FP64:
             bounds = float64_bounds(case.bounds)
         return data.add(part, case, bounds)
 
-    def _exactly(self, graph: Graph, inputs: Arrays, source: Source | None = None) -> Case:
+    def exact_case(self, graph: Graph, inputs: Arrays, source: Source | None = None) -> Case:
         """Run the graph in float64, and return a case that has no bounds yet."""
         expected = observe(self.float64_builder.build(graph, source), inputs)
         floors = gradient_floors(graph, expected.get(GRADIENT, {}))

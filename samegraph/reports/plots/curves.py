@@ -24,7 +24,7 @@ from samegraph.tables.grouping import Group, describe_settings, grouped, varying
 _RowsBySetting = dict[str, list[Row]]
 _PointsOf = Callable[[list[Row]], list[Point]]
 # The Okabe-Ito palette, which is safe for colour-blind readers.
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8c8c8c", "#b8a800")
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#8c8c8c", "#b8a800")
 _QUANTILES = (0, 0.01, 0.02, *(step / 20 for step in range(1, 20)), 0.98, 0.99, 0.999, 1)
 _MIN_LATENCY_SAMPLES = 10
 # The most points in a curve, and the least value drawn, since a log axis cannot show zero.
@@ -36,7 +36,7 @@ class Plots:
     """Makes a report's charts, with one colour for each backend throughout."""
 
     def __init__(self, rows: Iterable[Row]) -> None:
-        self.colours = dict(zip(dict.fromkeys(row.label for row in rows), cycle(_COLOURS)))
+        self.colours = dict(zip(dict.fromkeys(row.label for row in rows), cycle(COLOURS)))
 
     def _series(self, settings: _RowsBySetting, points_of: _PointsOf, **style: Any) -> list[Series]:
         """One series for each backend at each setting, if its rows there give any points."""

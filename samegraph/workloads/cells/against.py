@@ -46,7 +46,8 @@ def compare(
     except UsageError as error:
         raise UsageError(f"--against: {error}") from error
     for own, name in renamed.items():
-        if (kind := theirs.types[name]) != ours[own]:
+        kind = theirs.types[name]
+        if kind != ours[own] and {kind.dtype, ours[own].dtype} != {"float16", "float32"}:
             mine = f"{ours[own].dtype} {format_shape(ours[own].shape)}"
             raise UsageError(f"--against takes {name} as {kind.dtype}, and the model as {mine}")
     row = new_row(config, prepared, "onnxruntime+against", other_path.name, Mode.INFER)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from samegraph.datasets.loader import Loader
 from samegraph.enums import Mode, Status, Verdict
-from samegraph.errors import Failure, Inconclusive
+from samegraph.errors import Failure, Inconclusive, UsageError
 from samegraph.execution.context import RunContext
 from samegraph.execution.gpu_warnings import warn_of_other_gpu_processes
 from samegraph.execution.session import BackendSession
@@ -100,6 +100,10 @@ class EvaluationCell(Cell):
         self._sessions: list[BackendSession] = []
         self._start = run.loader.data.checkpoint
         """The checkpoint of `--checkpoint`, if any, whose weights replace the model's own."""
+        if self._start and prepared.graph.stored_dtypes:
+            raise UsageError(
+                "--checkpoint cannot replace a quantised or half-precision file's weights"
+            )
         if self._start:
             self._start.check_network(prepared.graph, config.model, prepared.weight_names)
         weights = self._start.weights(prepared.graph) if self._start else {}
