@@ -1,5 +1,6 @@
 import os
 import sys
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from tests.support.fake_nvml import fake_nvml
 from tests.support.lab import Lab
 from tests.support.models.networks import every_kind
 from tests.support.models.node_cases import onnx_cases, prepared
+from tests.support.models.quantised import save_copies
 from tests.support.planted import planted_backends
 
 
@@ -68,7 +70,13 @@ def lab(cache, tmp_path_factory):
 @pytest.fixture
 def warm_reference(lab, monkeypatch):
     """Runs use the lab's reference, which saves importing PyTorch and its exporter each time."""
-    worker = SimpleNamespace(call=lab.reference().call, close=lambda: None)
+    reference, lock = lab.reference(), threading.Lock()
+
+    def call(*arguments, **keywords):
+        with lock:  # two backends' failures are diagnosed at once, each with a reference of its own
+            return reference.call(*arguments, **keywords)
+
+    worker = SimpleNamespace(call=call, close=lambda: None)
     monkeypatch.setattr(
         reference_client, "start_reference", lambda *_: SimpleNamespace(worker=worker)
     )
@@ -97,3 +105,9 @@ def fashion():
     if not (FASHION.is_dir() or os.environ.get("CI")):
         pytest.skip("Debian's dataset-fashion-mnist is not installed")
     return FASHION
+
+
+@pytest.fixture(scope="session")
+def copies(lab, tmp_path_factory):
+    """The paths of two float models, and of their quantised and half-precision copies."""
+    return save_copies(lab, tmp_path_factory.mktemp("copies"))

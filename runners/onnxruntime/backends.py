@@ -99,6 +99,7 @@ ONNXRUNTIME_TRAINING = Framework(
 )
 OPTIMIZATION = EngineOption("optimization", ("all", "extended", "basic", "off"))
 SPINNING = EngineOption("spinning", ("on", "off"))
+X64_QUANT_PRECISION = EngineOption("x64quantprecision", ("off", "on"))
 _PROVIDER_DEVICES = {
     "cpu": "cpu",
     "openvino": "cpu",
@@ -114,7 +115,9 @@ BACKENDS = {
         "converters.onnxruntime",
         {
             Mode.INFER: RunnerSpec(
-                ONNXRUNTIME, "runners.onnxruntime.runner", options=(*_SESSION_OPTIONS, PROVIDER)
+                ONNXRUNTIME,
+                "runners.onnxruntime.runner",
+                options=(*_SESSION_OPTIONS, PROVIDER, X64_QUANT_PRECISION),
             ),
             Mode.TRAIN: RunnerSpec(
                 ONNXRUNTIME_TRAINING, "runners.onnxruntime.training", options=_SESSION_OPTIONS

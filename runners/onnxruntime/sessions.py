@@ -11,7 +11,7 @@ from samegraph.config.precisions import is_narrow
 from samegraph.config.settings import Target
 from samegraph.errors import Unavailable, Unsupported
 
-from .backends import OPTIMIZATION, PROVIDER, SPINNING
+from .backends import OPTIMIZATION, PROVIDER, SPINNING, X64_QUANT_PRECISION
 
 Provider = tuple[str, dict[str, str]]
 """Its name and its settings."""
@@ -43,11 +43,13 @@ _SOURCE_LINE = re.compile(r"\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)?( \[with .*?\])
 
 
 def session_options(target: Target) -> ort.SessionOptions:
-    """New session options, with the target's optimisation level and thread spinning."""
+    """New session options, with the target's engine options."""
     options = ort.SessionOptions()
     options.graph_optimization_level = _LEVELS[OPTIMIZATION.value_in(target)]
     spins = SPINNING.value_in(target) == "on"
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spins)))
+    if X64_QUANT_PRECISION.value_in(target) == "on":
+        options.add_session_config_entry("session.x64quantprecision", "1")
     return options
 
 

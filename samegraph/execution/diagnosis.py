@@ -40,7 +40,8 @@ _OUT_OF_RANGE = {
     "weights": (
         "kernel",
         "its integer kernel saturates, and is right with 7-bit weights. Processors without VNNI add"
-        " 8-bit products in 16 bits: quantise with reduce_range for them",
+        " 8-bit products in 16 bits: quantise with reduce_range for them, or run"
+        " onnxruntime:x64quantprecision=on",
     ),
 }
 

@@ -29,7 +29,8 @@ def quantise(source: Path, batches: list[Arrays], path: Path) -> bool:
     """Write the int8 model to `path`. Returns whether it was calibrated on the batches.
 
     As ONNX Runtime advises, transformers and recurrent networks get dynamic quantisation, which
-    needs no calibration, and other networks static quantisation.
+    needs no calibration, and other networks static quantisation. The weights get 7 bits, since
+    the kernels of processors without VNNI saturate with 8.
     """
     ort.disable_telemetry_events()
     folded = path.with_name("folded.onnx")
@@ -39,13 +40,14 @@ def quantise(source: Path, batches: list[Arrays], path: Path) -> bool:
     opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
     if _has_attention_or_recurrence(model):
         operators = ["MatMul", "Gather", "Attention", "LSTM"]
-        quantization.quantize_dynamic(model, path, operators, per_channel=True)
+        quantization.quantize_dynamic(model, path, operators, per_channel=True, reduce_range=True)
         return False
     quantization.quantize_static(
         model,
         path,
         _Batches(batches),
         per_channel=opset >= _PER_CHANNEL_OPSET,
+        reduce_range=True,
         activation_type=quantization.QuantType.QUInt8,
         extra_options={"MinimumRealRange": _LEAST_RANGE},
     )

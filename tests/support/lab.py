@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from samegraph.backends.catalogue import LOADER
+from samegraph.backends.catalogue import LOADER, REFERENCE
 from samegraph.backends.registry import find_backend
 from samegraph.config.model_spec import ModelSpec
 from samegraph.config.optimizers import Optimizer
@@ -22,6 +22,7 @@ from samegraph.system.devices import find_device
 RETIRED = ("caffe", "cntk", "dl4j")
 _THREADS = 2
 _SERVICE = ServiceModule(str(Path(__file__).with_name("service.py")))
+_QUANTISER = ServiceModule(str(Path(__file__).with_name("quantiser_worker.py")))
 
 
 def assert_passes(parity):
@@ -79,6 +80,14 @@ class Lab:
             started = start_reference(self._launcher, Target(threads=_THREADS))
             self._workers["reference"] = started.worker
         return self._workers["reference"]
+
+    def quantiser(self):
+        """The calls of `quantiser_worker.py`."""
+        if "quantiser" not in self._workers:
+            cpu = find_device("cpu")
+            started = self._launcher.start(REFERENCE, cpu, _QUANTISER, lambda _: {}, "tools", 600)
+            self._workers["quantiser"] = started.worker
+        return self._workers["quantiser"].rpc()
 
     def worker(self, backend, mode, optimizer=None, device="cpu", **settings):
         """The framework's worker, set up afresh for this backend. `settings` are the target's."""

@@ -12,7 +12,7 @@ from onnx.backend.test.loader import load_model_tests
 from samegraph.errors import BadModel
 from samegraph.graph.model import TensorType
 from samegraph.graph.passes.modes import for_inference
-from samegraph.onnx_io.file import OLDEST_OPSET, open_onnx
+from samegraph.onnx_io.file import OLDEST_OPSET, has_quantised_operators, open_onnx
 from samegraph.onnx_io.from_onnx import read_onnx
 from samegraph.onnx_io.inputs import Inputs
 from samegraph.onnx_io.operators.table import READERS
@@ -29,7 +29,7 @@ class NodeCase:
     refusal: str | None = None
 
 
-def onnx_cases():
+def onnx_cases(are_quantised=False):
     """By operator, those of a single node that samegraph reads."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -38,7 +38,8 @@ def onnx_cases():
     for case in loaded:
         nodes = case.model.graph.node
         is_single = len(nodes) == 1 and "_expanded" not in case.name
-        if is_single and nodes[0].op_type in READERS and not nodes[0].domain:
+        is_read = nodes[0].op_type in READERS and not nodes[0].domain
+        if is_single and is_read and has_quantised_operators(case.model) == are_quantised:
             by_operator[nodes[0].op_type].append(case)
     return dict(sorted(by_operator.items()))
 
@@ -63,6 +64,8 @@ def prepared(case, parent):
         return NodeCase(case.name, op, None, str(error))
     if graph.unsupported_reason:
         return NodeCase(case.name, op, None, graph.unsupported_reason)
+    if graph.stored_dtypes:
+        return NodeCase(case.name, op, None, "only engines that read the file run its element type")
     graph = for_inference(graph)
     outputs = {OUTPUT: dict(zip(graph.outputs, expected, strict=True))}
     ReferenceData(folder).add("program", Case(graph, fed, outputs, {}))
