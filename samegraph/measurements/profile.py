@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from samegraph.config.flag_values import whole_number
@@ -40,10 +41,25 @@ class OperatorProfile(Measurement):
 
     def collect(self, session: "BackendSession") -> None:
         session.show_progress("profiling")
-        session.row.profile = session.rpc().profile()
+        profile = session.row.profile = session.rpc().profile()
+        prepared = session.context.prepared
+        if prepared.graph.stored_dtypes:
+            _use_file_operators(profile, Path(str(prepared.ref.file)))
 
     def tables(self, groups: list[Group]) -> list[Table]:
         return [table for group in groups for table in _tables(group)]
+
+
+def _use_file_operators(profile: Profile, path: Path) -> None:
+    """Name each kernel's operator as a quantised file does, and not as its arithmetic on import."""
+    from samegraph.onnx_io.file import node_name, open_onnx  # slow to import
+
+    operators = {node_name(node): node.op_type for node in open_onnx(path).model.graph.node}
+    for kernel in profile.kernels:
+        # A QuantizeLinear or DequantizeLinear that is fused with another node counts as that node.
+        kernel.nodes.sort(key=lambda name: operators.get(name, "").endswith("uantizeLinear"))
+        if kernel.nodes:
+            kernel.op = operators.get(kernel.nodes[0], kernel.op)
 
 
 def _tables(group: Group) -> list[Table]:

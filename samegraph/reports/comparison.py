@@ -131,7 +131,7 @@ def facts(results: RunResults) -> list[str]:
     """The lines that say what was compared, and for models, how."""
     comparison = _comparison_of(results)
     names = [comparison.old, *(candidate.new for candidate in comparison.candidates)]
-    titles = ["Old", *candidate_names(comparison)]
+    titles = ["Old", *(x if x.startswith("New ") else "New" for x in candidate_names(comparison))]
     if comparison.kind == "files":
         return [f"{title}: {name}" for title, name in zip(titles, names, strict=True)]
     rows = [same[0] for same in grouped(results.rows, lambda row: row.cell).values()]

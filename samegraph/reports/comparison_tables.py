@@ -16,6 +16,7 @@ FIGURE_NAMES = {
 }
 """The fields of `OutputChange` in words."""
 _SHOWN_LAYERS = 5
+_SUMMARY = "Size is relative to the old file. Error is the relative error of the worst output."
 _LAYERS = (
     "Each error is relative to the old layer's output on the same inputs. The SQNR is the"
     " signal-to-quantisation-noise ratio: lower is worse. So far includes the earlier layers."
@@ -23,9 +24,11 @@ _LAYERS = (
 
 
 def candidate_names(comparison: Comparison) -> list[str]:
-    """The name of each new model in tables: New, or New 1, New 2 and so on."""
-    count = len(comparison.candidates)
-    return ["New"] if count == 1 else [f"New {number}" for number in range(1, count + 1)]
+    """Short names for the new models: their files' if those differ, or else New 1, New 2."""
+    names = [candidate.new.rpartition("/")[2] for candidate in comparison.candidates]
+    if len(set(names)) == len(names) and all(names):
+        return names
+    return [f"New {number}" for number in range(1, len(names) + 1)]
 
 
 def percent_change(ratio: float) -> str:
@@ -50,7 +53,7 @@ def tables(comparison: Comparison) -> list[Table]:
             lines = [x for name, each in zip(names, own, strict=True) for x in _under(name, each)]
         found.append(replace(own[0], lines=lines))
     if len(names) > 1 or comparison.worst_layers:
-        found.append(_summary_table(comparison))
+        found.insert(0, _summary_table(comparison))
     return [table for table in found if table.lines]
 
 
@@ -72,16 +75,10 @@ def _summary_table(comparison: Comparison) -> Table:
         for change in candidate.speed:
             ends = (ratio_figure(1 / end) for end in reversed(change.ratio_ci or ()))
             speed_up = f"{ratio_figure(1 / change.ratio)}x", " to ".join(ends)
-            lines.append(
-                (
-                    name,
-                    f"{change.backend} {change.phase}".removesuffix(" inference"),
-                    *speed_up,
-                    *cost,
-                )
-            )
-    header = ("Summary", "Backend", "Speed-up", "95% interval", "Size", "Relative error")
-    return Table("Summary", header, "<<>>>>", lines)
+            backend = f"{change.backend} {change.phase}".removesuffix(" inference")
+            lines.append((name, backend, *speed_up, *cost))
+    header = ("Summary", "Backend", "Speed-up", "95% interval", "Size", "Error")
+    return Table("Summary", header, "<<>>>>", lines, _SUMMARY, ("Error",))
 
 
 def _speed_table(comparison: Comparison) -> Table:
@@ -134,14 +131,8 @@ def _output_table(comparison: Comparison) -> Table:
         for name, words in FIGURE_NAMES.items():
             if (value := getattr(change, name)) is not None:
                 interval = " to ".join(_formatted(name, x) for x in change.intervals.get(name, ()))
-                lines.append(
-                    (
-                        f"  {words}",
-                        _formatted(name, value),
-                        interval,
-                        verdicts.get((output, name), ""),
-                    )
-                )
+                verdict = verdicts.get((output, name), "")
+                lines.append((f"  {words}", _formatted(name, value), interval, verdict))
     header = ("Output", "Value", "95% interval", "Budget" if comparison.budget else "")
     return Table("Outputs", header, "<>><", lines)
 

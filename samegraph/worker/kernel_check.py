@@ -19,8 +19,8 @@ def check_kernels(runner: Runner, graph: Graph, quantised_products: int) -> None
     caveat = None
     if quantised_products and (not integer or 2 * simulated > quantised_products):
         raise Unsupported(
-            f"only {integer} of the file's {quantised_products} quantised convolutions and matrix"
-            " products are seen to run on integer kernels, and a simulation in floats is not timed"
+            f"it has integer kernels for {integer} of the file's {quantised_products} quantised"
+            " convolutions and matrix products, and a simulation in floats is not timed"
         )
     if simulated > 0:
         caveat = f"it runs {simulated} of the {quantised_products} quantised products in floats"

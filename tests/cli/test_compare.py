@@ -11,9 +11,10 @@ import onnx
 import pytest
 
 import samegraph
+from samegraph.comparison.inputs import input_mismatch, shared_inputs
+from samegraph.comparison.outputs import OutputPair, compare_outputs
 from samegraph.comparison.revisions import model_at_revision
 from samegraph.comparison.speed import is_settled, verdict_of
-from samegraph.comparison.tensors import compare_outputs, input_mismatch, shared_inputs
 from samegraph.config.settings import Target
 from samegraph.files.cache import new_log_folder
 from samegraph.graph.model import Graph, TensorType
@@ -188,22 +189,26 @@ def test_bad_usage(line, words):
     assert_refused(f"compare {line}", words)
 
 
+def changes_between(old, new):
+    return compare_outputs([OutputPair(old, new, size=2, count=2)])
+
+
 def test_the_change_in_outputs():
     old = {"logits": np.log([[0.8, 0.2], [0.4, 0.6]]), "embedding": np.array([[3.0, 4.0]])}
     new = {"logits": np.log([[0.8, 0.2], [0.6, 0.4]]) + 7, "embedding": np.array([[4.0, 3.0]])}
-    changes, notes = compare_outputs(old, new)
+    changes, notes = changes_between(old, new)
     assert notes == []
     assert changes["logits"].top1_agreement == 0.5
     assert changes["logits"].kl == pytest.approx(0.2 * math.log(1.5) / 2)
     wanted = {"cosine": 0.96, "relative_error": 2**0.5 / 5, "top1_agreement": None, "kl": None}
-    assert vars(changes["embedding"]) == pytest.approx(wanted)
+    assert {name: getattr(changes["embedding"], name) for name in wanted} == pytest.approx(wanted)
     probabilities = ({"y": np.exp(x)} for x in (old["logits"], new["logits"] - 7))
-    assert compare_outputs(*probabilities)[0]["y"].kl == pytest.approx(changes["logits"].kl)
+    assert changes_between(*probabilities)[0]["y"].kl == pytest.approx(changes["logits"].kl)
 
 
 def test_outputs_that_do_not_match():
     old = {"same": np.zeros(2), "grown": np.ones((2, 3)), "gone": np.ones(1)}
-    changes, notes = compare_outputs(old, {"same": np.ones(2), "grown": np.ones((2, 4))})
+    changes, notes = changes_between(old, {"same": np.ones(2), "grown": np.ones((2, 4))})
     assert [(k, x.cosine, x.relative_error) for k, x in changes.items()] == [("same", None, None)]
     assert notes == [
         "The output grown is not compared: its shape went from 2x3 to 2x4.",
@@ -256,7 +261,8 @@ def test_a_backend_that_fails_parity_fails_the_comparison(warm_reference, plante
     assert "The new model on onnxruntime+weight-value: mismatch" in comparison["failures"][1]
     assert [x["backend"] for x in comparison["speed"]] == ["onnxruntime"]
     same = {"cosine": 1, "relative_error": 0, "top1_agreement": 1, "kl": 0}
-    assert comparison["outputs"] == {"logits": pytest.approx(same, abs=1e-5)}
+    found = {name: comparison["outputs"]["logits"][name] for name in same}
+    assert found == pytest.approx(same, abs=1e-5)
 
 
 def commit(files):

@@ -48,6 +48,7 @@ STEP += [normal(2, 2, 6, 16), normal(2, 2, 6, 16, seed=1), np.int32([6, 6]), np.
 GROUPS = {"num_heads": 4, "kv_num_heads": 2}
 RESULT = [np.float32(0.0371), np.uint8(131)]
 WEIGHTS = integers("int8", 16, 6)
+INTEGER_PROJECTION = [integers("uint8", 2, 5, 16), integers("int8", 16, 48), normal(48), scales(1)]
 PACKED = [normal(2, 5, 40), integers("uint8", 6, 3, 8), scales(18)]
 BLOCKS = {"K": 40, "N": 6, "block_size": 16}
 
@@ -122,8 +123,7 @@ NODES = [
     ("DynamicQuantizeMatMul", [X, WEIGHTS, scales(6), np.zeros(6, "int8"), normal(6)], 1, {}),
     (
         "QAttention",
-        [integers("uint8", 2, 5, 16), integers("int8", 16, 48), normal(48), np.float32(0.01)]
-        + [scales(48) / 4, MASK, np.uint8(128), np.zeros(48, "int8")],
+        [*INTEGER_PROJECTION, scales(48) / 4, MASK, np.uint8(128), np.zeros(48, "int8")],
         1,
         {"num_heads": 2},
     ),

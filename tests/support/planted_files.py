@@ -24,15 +24,14 @@ _OPERANDS = {
     "QuantizeLinear": {"scale": 1, "zero-point": 2},
     "DequantizeLinear": {"swapped-channels": 0, "scale": 1, "zero-point": 2},
     "MatMulNBits": {"swapped-channels": 1, "scale": 2},
-    **dict.fromkeys(("MatMulInteger", "ConvInteger"), {"swapped-channels": 1, "zero-point": 3}),
-    **dict.fromkeys(
-        ("QLinearConv", "QLinearMatMul"), {"swapped-channels": 3, "scale": 4, "zero-point": 2}
-    ),
+    "MatMulInteger": {"swapped-channels": 1, "zero-point": 3},
+    "QLinearConv": {"swapped-channels": 3, "scale": 4, "zero-point": 2},
 }
 # An int32 sum saturates as if it had 13 bits, and a uint8 result as if it were signed.
 _LIMITS = {
-    **dict.fromkeys(("MatMulInteger", "ConvInteger"), np.int32([-(2**12), 2**12 - 1])),
-    **dict.fromkeys(("QuantizeLinear", "QLinearConv", "QLinearMatMul"), np.uint8([0, 127])),
+    "MatMulInteger": np.int32([-(2**12), 2**12 - 1]),
+    "QuantizeLinear": np.uint8([0, 127]),
+    "QLinearConv": np.uint8([0, 127]),
 }
 _FUSED_WITH_WEIGHTS = ("Conv", "Gemm", "MatMul")
 FAULTS = ("scale", "zero-point", "swapped-channels", "saturation")
@@ -82,7 +81,7 @@ def plant(graph, node, fault):
     holder = _holder(graph, node)
     position = _OPERANDS[holder.op_type][fault]
     (tensor,) = (each for each in graph.initializer if each.name == holder.input[position])
-    is_by_column = node.op_type in ("MatMul", "MatMulInteger", "QLinearMatMul")
+    is_by_column = node.op_type in ("MatMul", "MatMulInteger")
     values = _altered(numpy_helper.to_array(tensor), fault, -1 if is_by_column else 0)
     graph.initializer.append(numpy_helper.from_array(np.asarray(values), "planted"))
     holder.input[position] = "planted"

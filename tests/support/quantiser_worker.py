@@ -30,9 +30,14 @@ class Service:
         quantization.quant_pre_process(source, path, skip_symbolic_shape=True)
 
     def convert(self, source, path, kind, samples=None, **options):
-        """`kind` is qdq, qoperator, dynamic, int4 or fp16. Weights of 8 bits use only 7."""
+        """`kind` is qdq, qoperator, dynamic, int4, fp16 or default-qdq.
+
+        The first three have per-channel weights of 7 bits. The last has the quantiser's defaults.
+        """
         eight_bits = {"per_channel": True, "reduce_range": True} | options
-        if kind in _FORMATS:
+        if kind == "default-qdq":
+            quantization.quantize_static(source, path, _Samples(samples))
+        elif kind in _FORMATS:
             eight_bits["activation_type"] = quantization.QuantType.QUInt8
             quantization.quantize_static(
                 source, path, _Samples(samples), _FORMATS[kind], **eight_bits

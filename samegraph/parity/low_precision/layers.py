@@ -133,9 +133,8 @@ class Layers:
             after = list(reader.input).index(name) + 1
             scale, *zero_point = (copy.parameter(x) for x in reader.input[after : after + 2] if x)
             if scale.size == 1:
-                return scale.reshape(()), zero_point[0].reshape(()) if zero_point else np.zeros(
-                    (), "f"
-                )
+                zero = zero_point[0] if zero_point else np.zeros((), np.float32)
+                return scale.reshape(()), zero.reshape(())
         return None
 
     def _dequantised(self, name: str) -> Array:
@@ -183,6 +182,16 @@ def unmasked_norm(values: Array, like: Array) -> float:
     return norm(values if like.min(initial=0) > _MASK else values[like > _MASK])
 
 
+def _without_padding(values: Array, mask: Array | None) -> Array:
+    """Keep the real tokens of a (batch, sequence, ...) or (batch, heads, sequence, ...) tensor."""
+    for axis in (1, 2):
+        if mask is not None and axis < values.ndim - 1:
+            by_token = np.moveaxis(values, axis, 1)
+            if by_token.shape[:2] == mask.shape:
+                return np.asarray(by_token[mask != 0])
+    return values
+
+
 def layer_errors(
     reference: Reference, parent: Graph, path: Path, names: dict[str, str], batches: list[Arrays]
 ) -> list[LayerError] | None:
@@ -198,7 +207,8 @@ def layer_errors(
             copy.evaluate(copy_inputs(path, names, batch))
         in_copy, in_parent = layers.in_copy(), layers.in_parent(batch)
         for name, right in outputs_of(program, layers.inputs(batch, in_copy)).items():
-            own, actual = in_parent[name], in_copy[name]
+            tensors = (right, in_parent[name], in_copy[name])
+            right, own, actual = (_without_padding(x, batch.get("attention_mask")) for x in tensors)
             with np.errstate(all="ignore"):
                 parts = (actual - right, right, actual - own, own)
             squares[name] += [unmasked_norm(part, own) ** 2 for part in parts]
