@@ -15,10 +15,11 @@ _FORMATS = {"qdq": quantization.QuantFormat.QDQ, "qoperator": quantization.Quant
 
 
 class _Samples(quantization.CalibrationDataReader):
-    """The arrays of an npz file, as one batch."""
+    """The one array of an npz file, in batches of two."""
 
     def __init__(self, path):
-        self._batches = iter([dict(np.load(path))])
+        ((name, samples),) = np.load(path).items()
+        self._batches = ({name: batch} for batch in np.split(samples, len(samples) // 2))
 
     def get_next(self):
         return next(self._batches, None)

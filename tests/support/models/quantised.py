@@ -19,7 +19,8 @@ def convolutional():
 def save_encoder(path):
     """An embedding, attention with a mask, a norm and two dense layers."""
     text = """encoder (int64[batch, 8] input_ids, int64[batch, 8] attention_mask)
-        => (float[batch, 8, 32] hidden) <float one = {1}, float far = {-10000}, int64[1] axis = {1}> {
+        => (float[batch, 8, 32] hidden)
+        <float one = {1}, float far = {-10000}, int64[1] axis = {1}> {
         x = Gather(table, input_ids)
         query = MatMul(x, wq)
         key = MatMul(x, wk)
