@@ -18,7 +18,7 @@ from samegraph.comparison.result_files import compare_runs
 from samegraph.comparison.revisions import names_a_revision
 from samegraph.config.flag_values import given_percent
 from samegraph.config.option_groups import Options, declared_options, flag_of
-from samegraph.enums import Mode
+from samegraph.enums import Mode, Precision
 from samegraph.errors import UsageError
 from samegraph.files.cache import expanded, scratch_folder
 from samegraph.files.streams import is_stream, write_output
@@ -89,6 +89,8 @@ def _of_files(options: Options, comparison: Comparison) -> tuple[RunResults, dic
     for name, declared in declared_options(MODEL_GROUPS).items():
         if options.values[name] != declared.default:
             raise UsageError(f"{flag_of(name)} is for comparing two models, not two result files")
+    if options[ComparisonOutputOptions].save_int8:
+        raise UsageError("--save-int8 is for comparing two models, not two result files")
     files = expanded(comparison.old), expanded(comparison.new)
     paths = _output_paths(options, files)
     old, new = map(load_results_file, files)
@@ -109,9 +111,12 @@ def _of_models(
         if any(vars(options[ComparisonOutputOptions]).values()):
             read = [x for config in configs for each in files_read(config).values() for x in each]
             paths = _output_paths(options, read)
+        kept = paths.pop("save_int8", None)
+        if kept and sum(config.settings.precision == Precision.INT8 for config in configs) != 1:
+            raise UsageError("--save-int8 needs one int8 model, as in --precision fp32,int8")
         from samegraph.comparison.models import compare_models  # slow to import
 
-        results = compare_models(configs, comparison, wanted.eval_samples, scratch, progress)
+        results = compare_models(configs, comparison, wanted.eval_samples, kept, scratch, progress)
     for candidate in comparison.candidates:
         check_budget(budget, candidate)
     return replace(results, comparison=comparison), paths

@@ -1,5 +1,6 @@
 """Compares an old model with new ones: their speed, size, memory, outputs and layers."""
 
+import shutil
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,7 +16,7 @@ from samegraph.comparison.outputs import compare_outputs
 from samegraph.comparison.planning import blaming, side_of
 from samegraph.comparison.speed import speed_change
 from samegraph.enums import PHASES, Mode, Precision, Status, Verdict
-from samegraph.files.cache import new_log_folder
+from samegraph.files.cache import new_log_folder, replacing
 from samegraph.graph.model import Arrays
 from samegraph.graph.passes.modes import for_mode
 from samegraph.models.prepared_model import PreparedModel
@@ -30,17 +31,25 @@ from samegraph.workloads.cells.cell import PreparedRun
 
 
 def compare_models(
-    configs: list[RunConfig], comparison: Comparison, limit: int, scratch: Path, progress: Progress
+    configs: list[RunConfig],
+    comparison: Comparison,
+    limit: int,
+    int8_path: Path | None,
+    scratch: Path,
+    progress: Progress,
 ) -> RunResults:
     """Verify and time the models, and fill in `comparison`. Returns the rows of all.
 
-    The first config is the old model's. Outputs are compared on at most `limit` samples.
+    The first config is the old model's. Outputs are compared on at most `limit` samples. The model
+    of `--precision int8` is saved at `int8_path`, if that is given.
     """
     began = time.monotonic()
     results = start_results(Study(configs[:1]), progress)
     by_side = {side_of(index, len(configs)): config for index, config in enumerate(configs)}
     with ExitStack() as opened:
         runs = _prepare_all(by_side, results, opened, scratch, progress)
+        if int8_path:
+            _save_int8(runs, int8_path)
         old = runs["old"]
         candidates = dict(zip(list(runs)[1:], comparison.candidates, strict=True))
         mismatches = {side: _feed_same_inputs(old, runs[side]) for side in candidates}
@@ -94,6 +103,13 @@ def _prepare_all(
     if fixed := next((x for x in map(_batch_size, runs.values()) if x != size), None):
         runs |= {side: prepared(side, fixed) for side in runs if _batch_size(runs[side]) == size}
     return runs
+
+
+def _save_int8(runs: dict[str, PreparedRun], path: Path) -> None:
+    for context in (run.context for run in runs.values()):
+        if context.config.settings.precision == Precision.INT8:
+            with replacing(path) as draft:
+                shutil.copyfile(str(context.prepared.ref.file), draft)
 
 
 def _batch_size(run: PreparedRun) -> int:

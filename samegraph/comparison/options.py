@@ -33,6 +33,7 @@ class ComparisonOutputOptions(OptionGroup):
     json: str | None = option("write the comparison as JSON, with every timing", "PATH")
     markdown: str | None = option("write the comparison as Markdown, for a pull request", "PATH")
     html: str | None = option("write one HTML page, which plots speed against error", "PATH")
+    save_int8: str | None = option("keep the model that --precision int8 makes, as ONNX", "PATH")
 
 
 class ComparedOutputOptions(OptionGroup):

@@ -107,6 +107,7 @@ _KINDS = {
     "svg": _Kind("SVG", (".svg",), partial(_check_signature, _PICTURE, "a plot")),
     "trace": _Kind("JSON", (".json",), partial(_check_signature, _TRACE, "a trace")),
     "output": _Kind("ONNX", (".onnx",), _check_onnx, needs_file=True),
+    "save_int8": _Kind("ONNX", (".onnx",), _check_onnx, needs_file=True),
 }
 
 
@@ -152,8 +153,8 @@ def _checked(name: str, typed: str, read: Collection[Path], is_continued: bool) 
         raise UsageError(f"the folder {path.parent} is not writable")
     if path.exists() and path.stat().st_size and not is_continued:
         kind.check_existing(path)
-    # For `export`, take any suffix as a format, since model formats are too many to list.
-    names_a_format = bool(suffix) if name == "output" else suffix in _FORMAT_SUFFIXES
+    # For a model, take any suffix as a format, since model formats are too many to list.
+    names_a_format = bool(suffix) if kind.title == "ONNX" else suffix in _FORMAT_SUFFIXES
     if names_a_format and suffix not in kind.suffixes:
         usual = kind.suffixes[0]
         raise UsageError(f"it writes {kind.title}, not {suffix}; end the name in {usual}")

@@ -77,8 +77,10 @@ def test_texts_as_inputs(copies):
     assert 10 ** (-last["cumulative_sqnr_db"] / 20) == pytest.approx(change["relative_error"], 0.01)
 
 
-def test_random_inputs_are_called_so(copies):
-    done = succeeds(f"compare {copies['cnn']} {copies['cnn']} --precision fp32,int8 {QUICKLY}")
+def test_an_int8_model_is_made_from_random_inputs_and_kept(copies):
+    flags = f"--precision fp32,int8 --save-int8 int8.onnx --json r.json {QUICKLY}"
+    done = succeeds(f"compare {copies['cnn']} {copies['cnn']} {flags}")
+    assert Path("int8.onnx").stat().st_size == stored()["comparison"]["file_bytes"]["new"]
     assert "32 random samples" in done.said
     assert "calibrated on random inputs" in done.said
 
@@ -122,6 +124,8 @@ def test_evaluate_gives_the_accuracy_of_an_int8_model():
         ("compare {cnn} {cnn} --error-budget psnr=40", "figure of --error-budget"),
         ("compare {cnn} {cnn} --error-budget 1% --mode train", "needs the outputs of --mode infer"),
         ("compare {cnn} {cnn} --precision fp32,int8,int8", "one for each model"),
+        ("compare {cnn} {cnn} --save-int8 int8.onnx", "needs one int8 model"),
+        ("compare {cnn} {cnn} --precision fp32,int8 --save-int8 {cnn}", "one of the files to read"),
         ("--model {cnn-qdq} --precision int8", "takes a float32 model"),
         ("--model {cnn} --precision int8 --mode train", "int8"),
     ],
