@@ -1,7 +1,8 @@
 """Measures the parity gate and `compare` on quantised copies of ResNet-18 and MiniLM.
 
 `files` verifies each copy, `faults` plants faults in the engine, and `seeds` counts false alarms.
-`layers` ruins one scale at a time, and `debugger` sets each layer's SQNR beside ONNX Runtime's.
+`layers` and `mild-layers` ruin one scale at a time. `debugger` sets each layer's SQNR beside that
+of ONNX Runtime's quantisation debugger.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +32,7 @@ _MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 _ENGINES = "onnxruntime,openvino"
 _WITH_FAULTS = ("resnet-qdq", "resnet-qoperator", "minilm-int8", "minilm-int4")
 _FAULTS_OF_A_KIND, _SEEDS, _RUINED_LAYERS = 5, 10, 20
-_RUINING_FACTORS = (0.125, 0.25, 4, 8)
+_MILD_FACTORS, _SEVERE_FACTORS = (0.125, 0.25, 4, 8), (0.0625, 16)
 
 
 def _make_files(lab: Lab, folder: Path) -> None:
@@ -99,12 +101,12 @@ def _count_false_alarms(lab: Lab, folder: Path) -> None:
         print(f"| {name} | {len(rows)} | {len(alarms)} | {used:.2f} |", flush=True)
 
 
-def _ruin_layers(lab: Lab, folder: Path) -> None:
+def _ruin_layers(factors: tuple[float, ...], lab: Lab, folder: Path) -> None:
     shuffler = random.Random(0)
     source = folder / "resnet-qdq.onnx"
     products = [x.name for x in onnx.load(source).graph.node if x.op_type in ("Conv", "Gemm")]
     trials = [
-        (layer, shuffler.choice(_RUINING_FACTORS), bool(number % 2))
+        (layer, shuffler.choice(factors), bool(number % 2))
         for number, layer in enumerate(shuffler.sample(products, _RUINED_LAYERS))
     ]
     with tempfile.TemporaryDirectory() as name:
@@ -144,7 +146,8 @@ def main() -> None:
         "files": _verify_files,
         "faults": _plant_faults,
         "seeds": _count_false_alarms,
-        "layers": _ruin_layers,
+        "layers": partial(_ruin_layers, _SEVERE_FACTORS),
+        "mild-layers": partial(_ruin_layers, _MILD_FACTORS),
         "debugger": _compare_with_debugger,
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -41,6 +41,9 @@ def parse_budget(typed: str | None) -> Budget:
 
 def check_budget(budget: Budget, comparison: Comparison) -> None:
     """Judge each output by each limit that applies to it. One that applies to none is a failure."""
+    if budget and comparison.unmatched_outputs:
+        names = ", ".join(comparison.unmatched_outputs)
+        comparison.failures.append(f"--error-budget: the new model has no output like {names}.")
     for figure, limit in budget.items():
         checks = []
         for output, change in comparison.outputs.items():

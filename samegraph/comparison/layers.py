@@ -6,6 +6,7 @@ from contextlib import closing
 from samegraph.comparison.inputs import paired_names
 from samegraph.comparison.output_store import OutputStore
 from samegraph.models.reference_client import ReferenceClient
+from samegraph.onnx_io.file import PRECISION_ORDER
 from samegraph.results.comparison import Comparison
 from samegraph.workloads.cells.cell import PreparedRun
 
@@ -18,7 +19,8 @@ def compare_layers(
 ) -> None:
     """Fill in `worst_layers` if the new model has a lower precision, or say why it cannot be."""
     context, parent, copy = new.context, old.context.prepared, new.context.prepared
-    if copy.stored_precision in (None, "fp64", parent.stored_precision):
+    own, theirs = (PRECISION_ORDER.index(x.stored_precision) for x in (copy, parent))
+    if copy.stored_precision is None or own <= theirs:
         return
     if reason := parent.graph.unsupported_reason or copy.graph.unsupported_reason:
         comparison.notes.append(f"The layers are not compared: {reason}.")

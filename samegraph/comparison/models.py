@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from samegraph.comparison.cell import ComparisonCell, SessionPair
-from samegraph.comparison.inputs import input_mismatch, shared_inputs
+from samegraph.comparison.inputs import input_mismatch, paired_names, shared_inputs
 from samegraph.comparison.layers import compare_layers
 from samegraph.comparison.output_store import OutputStore
 from samegraph.comparison.outputs import compare_outputs
@@ -212,6 +212,10 @@ def _compare_outputs(pairs: list[SessionPair], store: OutputStore, comparison: C
         if batches := store.paired(pair.old, pair.new):
             comparison.outputs, notes = compare_outputs(batches)
             comparison.notes += notes
+            names = paired_names(batches[0].old, batches[0].new)
+            comparison.unmatched_outputs = [
+                name for name in batches[0].old if names.get(name) not in comparison.outputs
+            ]
             comparison.samples = sum(batch.count for batch in batches)
             comparison.sample_source = store.source
             return

@@ -41,7 +41,7 @@ class ComparedOutputOptions(OptionGroup):
 
     title = "inputs and data"
     eval_samples: int = option(
-        "compare the outputs on at most N samples (default: 256)", "N", 256, whole_number(1, 10**6)
+        "compare the outputs on at most N samples (default: 512)", "N", 512, whole_number(1, 10**6)
     )
     error_budget: str | None = option(
         "exit with 1 if an output is beyond any of these limits: error=5%, cosine=0.99, top1=99%"

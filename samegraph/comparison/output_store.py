@@ -37,6 +37,9 @@ class OutputStore:
         graph = for_inference(model.graph)
         elements = sum(graph.types[name].size for name in graph.outputs if name in graph.types)
         limit = min(limit, self._size * max(_MAX_ELEMENTS // max(elements, 1), 1))
+        # An int8 model lacks the samples that it was calibrated on.
+        for run in new.values():
+            limit = min([limit, *map(len, run.context.prepared.samples.values())])
         self._samples = samples_of(old.context.config, model, old.loader, limit, "test")
         graphs = {side: for_inference(run.context.prepared.graph) for side, run in new.items()}
         self.inputs = {side: [] for side in ("old", *new)}

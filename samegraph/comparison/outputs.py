@@ -11,7 +11,7 @@ from samegraph.comparison.inputs import paired_names
 from samegraph.graph.model import Array, Arrays
 from samegraph.graph.shapes import format_shape
 from samegraph.results.comparison import OutputChange
-from samegraph.stats.samples import MIN_SAMPLES, jackknife_interval, wilson_interval
+from samegraph.stats.samples import jackknife_interval, wilson_interval
 
 _NAME_OF_LOGITS = re.compile(r"logit|prob|softmax", re.I)
 _NAME_OF_FEATURES = re.compile(r"embed|hidden|feat|pool|state|box", re.I)
@@ -127,7 +127,7 @@ def _output_change(sums: _Sums) -> OutputChange:
     if totals.get("predictions"):
         change.kl = figure("kl", _divergence)
         change.top1_agreement = float(totals["agreeing"] / totals["predictions"])
-        if count >= MIN_SAMPLES and totals["difference"]:
+        if totals["difference"]:
             intervals["top1_agreement"] = wilson_interval(change.top1_agreement, count)
     return change
 

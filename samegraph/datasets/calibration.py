@@ -7,6 +7,7 @@ from samegraph.config.model_spec import ModelSpec
 from samegraph.datasets.loader import Loader
 from samegraph.datasets.samples import samples_of
 from samegraph.errors import UsageError
+from samegraph.graph.flops import layer_count
 from samegraph.graph.store import load_arrays, save_arrays
 from samegraph.models.prepared_model import PreparedModel
 from samegraph.models.reference_client import ReferenceClient
@@ -18,6 +19,10 @@ _CALIBRATION_SAMPLES = 128
 _RANDOM = (
     "The int8 model was calibrated on random inputs, so its speed is real and its accuracy is not."
     " Give --dataset or --inputs."
+)
+_ON_THE_ONLY_BATCH = (
+    "The int8 model was calibrated on the only batch of {}, so its error on that batch is too low."
+    " Give more samples."
 )
 _ON_TEST_SAMPLES = "The int8 model was calibrated on {} test samples, since {} has no others."
 
@@ -36,7 +41,11 @@ def quantised(
             f"--precision int8 takes a float32 model; {name} is {model.stored_precision}"
         )
     folder = scratch / "int8"
-    samples = samples_of(config, model, loader, _CALIBRATION_SAMPLES, "train")
+    # Calibrate on the last samples of `--inputs`, and leave the others to compare outputs on.
+    count = min(map(len, model.samples.values()), default=0)
+    split = count - min(count // 2, _CALIBRATION_SAMPLES)
+    last = replace(model, samples={each: x[split:] for each, x in model.samples.items()})
+    samples = samples_of(config, last, loader, _CALIBRATION_SAMPLES, "train")
     batches = [save_arrays(batch, folder) for batch in samples.batches]
     source = model.ref.file or str(ZooCache(config.model, reference).onnx())
     path = folder / "model.onnx"
@@ -60,13 +69,18 @@ def quantised(
     warnings = list(model.warnings)
     if is_calibrated and not samples.source:
         warnings.append(_RANDOM)
+    elif is_calibrated and not (loader or model.samples):
+        warnings.append(_ON_THE_ONLY_BATCH.format(samples.source))
     elif is_calibrated and loader and config.streams_data and "train" not in loader.dataset.splits:
         warnings.append(_ON_TEST_SAMPLES.format(samples.count, samples.source))
+    if (done := variant.ref.quantised_products) < (layers := layer_count(graph)):
+        warnings.append(f"ONNX Runtime quantised only {done} of the {layers} layers with weights.")
+    unseen = {each: x[:split] if is_calibrated else x for each, x in model.samples.items()}
     return replace(
         variant,
         shapes=model.shapes,
         input_values=model.input_values,
         dataset=model.dataset,
-        samples=model.samples,
+        samples=unseen,
         warnings=warnings,
     )

@@ -31,7 +31,7 @@ from samegraph.results.records import Parity, Row
 # model, and running a group of nodes, the whole program, or the same on rescaled inputs.
 _PARTS_TO_REDUCE = ("load", "fusions", "program", "rescaled", "segments")
 # By operand: the cause and its explanation, if an integer kernel is right once that is clipped.
-_OUT_OF_RANGE = {
+_INTEGER_OVERFLOWS = {
     "bias": (
         "overflow",
         "its bias is so large that the int32 sum overflows. A channel whose weights are all tiny"
@@ -91,12 +91,13 @@ class Diagnosis:
         paths = data.paths("conversions") + data.paths("nodes")
         cases = ((path, load_case(path, data.precision)) for path in paths)
         path, case = next(pair for pair in cases if pair[1].nodes == [parity.first_bad_node])
-        operand = next((x for x in _OUT_OF_RANGE if self._passes_if_clipped(path, x)), None)
-        if operand:
-            cause, explanation = _OUT_OF_RANGE[operand]
-            parity = replace(parity, cause=cause, detail=f"{parity.detail}; {explanation}")
+        if explained := self._as_integer_overflow(parity, path):
+            parity = explained
         elif not self._reference.rpc().is_confirmed(str(path)):
-            detail = f"no engine confirms how node {parity.first_bad_node} was read"
+            detail = (
+                f"node {parity.first_bad_node} differs from samegraph's reference, but so does"
+                " every evaluator, so samegraph may have misread it"
+            )
             apply_verdict(
                 self.row, Parity(verdict=Verdict.INCONCLUSIVE, part="source", detail=detail)
             )
@@ -106,10 +107,14 @@ class Diagnosis:
             parity = replace(parity, cause="optimizer", detail=detail)
         self._conclude(parity, case)
 
-    def _passes_if_clipped(self, path: Path, operand: str) -> bool:
-        with scratch_folder() as scratch:
-            reduced = self._reference.rpc().with_reduced_range(str(path), operand, str(scratch))
-            return reduced is not None and _passed(self._verdict(Path(reduced)))
+    def _as_integer_overflow(self, parity: Parity, path: Path) -> Parity | None:
+        """The verdict with its cause, if the case passes with a smaller bias or smaller weights."""
+        for operand, (cause, explanation) in _INTEGER_OVERFLOWS.items():
+            with scratch_folder() as scratch:
+                reduced = self._reference.rpc().with_reduced_range(str(path), operand, str(scratch))
+                if reduced and _passed(self._verdict(Path(reduced))):
+                    return replace(parity, cause=cause, detail=f"{parity.detail}; {explanation}")
+        return None
 
     def _reduce(self) -> bool:
         """Name the smallest group of nodes that still fails, and tell whether there is one."""
@@ -179,7 +184,9 @@ class Diagnosis:
 
     def _blamed(self, group: list[str], case: Case, path: Path) -> Parity:
         """The row's verdict, with this group as the nodes at fault and with the likely cause."""
-        parity = _with_cause(self.row.parity, group, self._verdict(path, optimized=False))
+        parity = self._as_integer_overflow(self.row.parity, path) if case.nodes else None
+        if parity is None:
+            parity = _with_cause(self.row.parity, group, self._verdict(path, optimized=False))
         return _with_nodes(parity, group, case.graph)
 
     def _conclude(self, parity: Parity, case: Case) -> None:

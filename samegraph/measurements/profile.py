@@ -57,7 +57,9 @@ def _use_file_operators(profile: Profile, path: Path) -> None:
     operators = {node_name(node): node.op_type for node in open_onnx(path).model.graph.node}
     for kernel in profile.kernels:
         # A QuantizeLinear or DequantizeLinear that is fused with another node counts as that node.
-        kernel.nodes.sort(key=lambda name: operators.get(name, "").endswith("uantizeLinear"))
+        kernel.nodes.sort(
+            key=lambda name: operators.get(name) in ("QuantizeLinear", "DequantizeLinear")
+        )
         if kernel.nodes:
             kernel.op = operators.get(kernel.nodes[0], kernel.op)
 

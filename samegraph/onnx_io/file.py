@@ -24,6 +24,8 @@ INTEGER_PRODUCTS = re.compile(
 )
 """The convolutions and matrix products, of ONNX and of ONNX Runtime, that read integer weights."""
 FLOAT_PRODUCTS = re.compile(r"(Nhwc)?(Fused)?(Conv|ConvTranspose|Gemm|MatMul)")
+PRECISION_ORDER = ("fp64", None, "int16", "fp16", "bf16", "int8", "fp8", "int4", "int2")
+"""The results of `stored_precision`, from the highest precision down."""
 _LARGEST_PROTOBUF = 2**31
 # This table and the next map ONNX's element types to the results of `stored_precision`.
 _FLOAT_TYPES = {"FLOAT": None, "FLOAT16": "fp16", "BFLOAT16": "bf16", "DOUBLE": "fp64"}
@@ -92,7 +94,8 @@ def stored_precision(file: OnnxFile) -> str | None:
     """Return the precision that the file computes in, or None for float32.
 
     This is the type with the most stored elements, among the quantised types if the file has
-    quantised operators. A MatMulNBits node states its own number of bits.
+    quantised operators. A MatMulNBits node states its own number of bits. A file counts as half
+    precision if any convolution or matrix product has such weights.
     """
     graphs = list(all_graphs(file.model.graph))
     sizes: Counter[str] = Counter()
@@ -104,7 +107,20 @@ def stored_precision(file: OnnxFile) -> str | None:
     is_quantised = has_quantised_operators(file.model)
     known = _QUANTISED_TYPES if is_quantised else _FLOAT_TYPES
     commonest = next((known[name] for name, _ in sizes.most_common() if name in known), None)
-    return commonest or ("int8" if is_quantised else None)
+    return commonest or ("int8" if is_quantised else _precision_of_products(graphs))
+
+
+def _precision_of_products(graphs: list[onnx.GraphProto]) -> str | None:
+    """`fp16` or `bf16`, if a convolution or matrix product has weights of that type."""
+    names = {onnx.TensorProto.FLOAT16: "fp16", onnx.TensorProto.BFLOAT16: "bf16"}
+    for graph in graphs:
+        read = {
+            x for node in graph.node if FLOAT_PRODUCTS.fullmatch(node.op_type) for x in node.input
+        }
+        for tensor in graph.initializer:
+            if tensor.name in read and tensor.data_type in names:
+                return names[tensor.data_type]
+    return None
 
 
 def has_quantised_operators(model: onnx.ModelProto) -> bool:

@@ -14,6 +14,8 @@ from samegraph.onnx_io.file import all_graphs
 _PER_CHANNEL_OPSET = 13
 # Without a least range, a channel of tiny weights gets a bias that overflows the int32 sum.
 _LEAST_RANGE = 2e-4
+_CONVOLUTIONAL = ["Conv", "Relu", "Clip", "MaxPool"]
+_DYNAMIC = ["MatMul", "Gather", "Attention", "LSTM"]
 
 
 class _Batches(quantization.CalibrationDataReader):
@@ -29,29 +31,33 @@ def quantise(source: Path, batches: list[Arrays], path: Path) -> bool:
     """Write the int8 model to `path`. Returns whether it was calibrated on the batches.
 
     As ONNX Runtime advises, transformers and recurrent networks get dynamic quantisation, which
-    needs no calibration, and other networks static quantisation. The weights get 7 bits, since
-    the kernels of processors without VNNI saturate with 8.
+    needs no calibration. Their convolutions, and other networks, get static quantisation. The
+    weights get 7 bits, since the kernels of processors without VNNI saturate with 8.
     """
     ort.disable_telemetry_events()
-    folded = path.with_name("folded.onnx")
-    quantization.quant_pre_process(source, folded, skip_symbolic_shape=True)
-    model = onnx.load(folded)
-    folded.unlink()
+    # Work on a copy with the external data inside, which the preprocessing would otherwise lose.
+    onnx.save(onnx.load(source, format="protobuf"), path)
+    quantization.quant_pre_process(path, path, skip_symbolic_shape=True)
+    model = onnx.load(path)
     opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-    if _has_attention_or_recurrence(model):
-        operators = ["MatMul", "Gather", "Attention", "LSTM"]
-        quantization.quantize_dynamic(model, path, operators, per_channel=True, reduce_range=True)
-        return False
-    quantization.quantize_static(
-        model,
-        path,
-        _Batches(batches),
-        per_channel=opset >= _PER_CHANNEL_OPSET,
-        reduce_range=True,
-        activation_type=quantization.QuantType.QUInt8,
-        extra_options={"MinimumRealRange": _LEAST_RANGE},
-    )
-    return True
+    is_dynamic = _has_attention_or_recurrence(model)
+    is_static = not is_dynamic or any(node.op_type == "Conv" for node in model.graph.node)
+    if is_static:
+        quantization.quantize_static(
+            model,
+            path,
+            _Batches(batches),
+            op_types_to_quantize=_CONVOLUTIONAL if is_dynamic else None,
+            per_channel=opset >= _PER_CHANNEL_OPSET,
+            reduce_range=True,
+            activation_type=quantization.QuantType.QUInt8,
+            extra_options={"MinimumRealRange": _LEAST_RANGE},
+        )
+    if is_dynamic:
+        quantization.quantize_dynamic(
+            onnx.load(path), path, _DYNAMIC, per_channel=True, reduce_range=True
+        )
+    return is_static
 
 
 def _has_attention_or_recurrence(model: onnx.ModelProto) -> bool:

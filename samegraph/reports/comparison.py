@@ -79,9 +79,8 @@ def _budget_answer(comparison: Comparison) -> list[str]:
     if over := named("exceeded"):
         return [f"Over the error budget: {over}."]
     if unclear := named("undecided"):
-        return [
-            f"Undecided: {unclear} may or may not be within the error budget. Give more samples."
-        ]
+        advice = "give more samples, and raise --eval-samples to use over 512"
+        return [f"There are too few samples to hold {unclear} to the error budget: {advice}."]
     return ["The outputs are within the error budget."] if comparison.budget else []
 
 

@@ -19,7 +19,7 @@ _SHOWN_LAYERS = 5
 _SUMMARY = "Size is relative to the old file. Error is the relative error of the worst output."
 _LAYERS = (
     "Each error is relative to the old layer's output on the same inputs. The SQNR is the"
-    " signal-to-quantisation-noise ratio: lower is worse. So far includes the earlier layers."
+    " signal-to-quantisation-noise ratio: lower is worse. Cumulative includes the earlier layers."
 )
 
 
@@ -140,7 +140,7 @@ def _output_table(comparison: Comparison) -> Table:
 def _layer_table(comparison: Comparison) -> Table:
     lines: list[Line] = []
     for layer in comparison.worst_layers[:_SHOWN_LAYERS]:
-        so_far = "" if layer.cumulative_sqnr_db is None else f"{layer.cumulative_sqnr_db:.1f}"
-        lines.append((layer.node, f"{layer.error:.3g}", f"{layer.sqnr_db:.1f}", so_far))
-    header = ("Worst layers", "Added error", "SQNR, dB", "So far")
-    return Table("Worst layers", header, "<>>>", lines, _LAYERS, ("So far", "SQNR, dB"))
+        total = "" if layer.cumulative_sqnr_db is None else f"{layer.cumulative_sqnr_db:.1f}"
+        lines.append((layer.node, f"{layer.error:.3g}", f"{layer.sqnr_db:.1f}", total))
+    header = ("Worst layers", "Added error", "SQNR, dB", "Cumulative")
+    return Table("Worst layers", header, "<>>>", lines, _LAYERS, ("Cumulative", "SQNR, dB"))

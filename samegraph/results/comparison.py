@@ -94,6 +94,8 @@ class Comparison:
     """The peak memory while the model runs, by backend."""
     outputs: dict[str, OutputChange] = field(default_factory=dict)
     """By the output's name in the new model."""
+    unmatched_outputs: list[str] = field(default_factory=list)
+    """The old model's outputs that the new one lacks, or gives another shape."""
     samples: int | None = None
     """The number of samples that the outputs were compared on."""
     sample_source: str | None = None

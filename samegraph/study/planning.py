@@ -163,6 +163,9 @@ def make_configs(
         workload.check(config)
         backend_selection.check_concurrent_options(config)
         configs.append(config)
+    # The other precisions of the sweep must split `--inputs` into the same batches as int8 does.
+    if any(config.takes_many_batches for config in configs):
+        return [replace(config, takes_many_batches=True) for config in configs]
     return configs
 
 

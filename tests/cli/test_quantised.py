@@ -4,16 +4,19 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import samegraph
-from tests.support.models.networks import normal
+from samegraph.onnx_io.file import quantised_product_count
+from tests.support.models.networks import Network, normal
 from tests.support.models.quantised import with_ruined_scale
 from tests.support.projects import (
     SAMPLES,
     assert_refused,
     command,
     save_points,
+    save_with_external_data,
     stored,
     succeeds,
     two_layers,
@@ -85,6 +88,19 @@ def test_an_int8_model_is_made_from_random_inputs_and_kept(copies):
     assert "calibrated on random inputs" in done.said
 
 
+def test_a_hybrid_with_external_data_is_quantised_whole_and_compared_on_unseen_samples():
+    network = Network(3, 8, 8).conv(8, 3, 3, 3).add("Relu").conv(8, 8, 3, 3)
+    network.add("MatMul", network.last).classify()
+    save_with_external_data(network, "net.onnx")
+    np.savez("in.npz", input=normal(80, 3, 8, 8))
+    flags = "--precision fp32,int8 --inputs in.npz --json r.json"
+    succeeds(f"compare net.onnx net.onnx {flags} {QUICKLY} --save-int8 int8.onnx")
+    assert stored()["comparison"]["samples"] == 40
+    assert quantised_product_count(onnx.load("int8.onnx")) == 4
+    succeeds(f"--model net.onnx {flags} --backends onnxruntime {TIMED} --no-verify")
+    assert [row.batch_size for row in samegraph.load_results("r.json").rows] == [8, 8]
+
+
 def test_a_simulation_in_floats_is_not_timed(copies):
     backends = "onnxruntime,onnxruntime:optimization=off"
     done = command(f"--model {copies['cnn-qdq']} --backends {backends} {TIMED} --json r.json")
@@ -97,7 +113,7 @@ def test_a_simulation_in_floats_is_not_timed(copies):
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
 def test_a_profile_maps_integer_kernels_to_nodes(copies, backend):
-    succeeds(f"profile --model {copies['cnn-qdq']} --backends {backend} {TIMED} --json r.json")
+    succeeds(f"profile --model {copies['cnn-qdq']} --backends {backend} {TIMED} --batch-size 64 --json r.json")
     kernels = samegraph.load_results("r.json").rows[0].profile.kernels
     main_nodes = {kernel.nodes[0]: kernel.op for kernel in kernels if kernel.nodes}
     assert [main_nodes[name] for name in ("first", "sum", "head")] == ["Conv", "Add", "Gemm"]

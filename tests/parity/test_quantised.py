@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 import samegraph
 from samegraph.backends.catalogue import BACKENDS
@@ -73,15 +73,19 @@ def test_a_bias_that_overflows_the_sum_is_named(copies, tmp_path):
     assert (row.parity.first_bad_node, row.parity.cause) == ("second_quant", "overflow")
 
 
-def test_kernels_that_saturate_without_vnni(tmp_path, monkeypatch):
+@pytest.mark.parametrize("weights", ["integers", "quantised"])
+def test_kernels_that_saturate_without_vnni(tmp_path, monkeypatch, weights):
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
-    text = """net (float[2, 64] x) => (float[2, 16] y) <float step = {0.01}, uint8 zero = {0}> {
+    text = """net (float[2, 64] x) => (float[2, 16] y)
+        <float step = {0.01}, uint8 zero = {0}, int8 signed = {0}> {
         q = QuantizeLinear(x, step, zero)
         a = DequantizeLinear(q, step, zero)
-        b = DequantizeLinear(w, step)
+        quantised = QuantizeLinear(floats, step, signed)
+        b = DequantizeLinear(WEIGHTS, step, signed)
         y = MatMul(a, b)
-    }"""
-    path = parsed(tmp_path / "net.onnx", text, w=np.int8(127 * np.sign(normal(64, 16))))
+    }""".replace("WEIGHTS", weights)
+    signs = np.sign(normal(64, 16))
+    path = parsed(tmp_path / "net.onnx", text, integers=np.int8(127 * signs), floats=1.27 * signs)
     np.savez(tmp_path / "in.npz", x=2 + normal(2, 64) / 9)
     precise = "onnxruntime:x64quantprecision=on"
     failed, passed = verified(path, ["openvino", precise], inputs=tmp_path / "in.npz")
@@ -144,3 +148,43 @@ def test_an_overflow_fails_at_its_node_though_the_engine_computes_in_float32(lab
     for parity in (against(parent, copy), verified(copy)[0].parity):
         assert (parity.verdict, parity.first_bad_node) == ("fail", "square_node")
         assert parity.cause == "overflow"
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, -65504])
+def test_a_mask_in_a_constant_node_is_no_overflow(tmp_path, hidden):
+    text = """net (float16[2, 4] x) => (float16[2, 4] y) {
+        mask = Constant<value_int = 0>()
+        scores = Mul(x, hundred)
+        masked = Add(scores, mask)
+        y = Softmax(masked)
+    }"""
+    model = onnx.load(parsed(tmp_path / "net.onnx", text, hundred=np.float16([30])))
+    mask = numpy_helper.from_array(np.float16([0, 0, hidden, hidden]))
+    model.graph.node[0].attribute[0].CopyFrom(helper.make_attribute("value", mask))
+    onnx.save(model, tmp_path / "net.onnx")
+    assert verified(tmp_path / "net.onnx")[0].problem is None
+
+
+def test_a_copy_with_only_some_layers_in_half_precision_passes(lab, copies, tmp_path):
+    path = tmp_path / "mixed.onnx"
+    lab.quantiser().convert(
+        str(copies["cnn"]), str(path), "fp16", node_block_list=["third", "second"]
+    )
+    assert against(copies["cnn"], path).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("last", "shape", "verdict"),
+    [("ArgMax", "2, 1", "pass"), ("ArgMin", "2, 1", "fail"), ("Cast<to = 7>", "2, 32", "fail")],
+)
+def test_what_follows_the_last_quantised_layer_counts(lab, tmp_path, last, shape, verdict):
+    def saved(name, operator, shape):
+        operator = operator if "<" in operator else f"{operator}<axis = 1>"
+        text = (
+            f"net (float[2, 32] x) => (int64[{shape}] y) {{ z = MatMul(x, w) y = {operator}(z) }}"
+        )
+        return parsed(tmp_path / name, text, w=normal(32, 32))
+
+    copy = tmp_path / "copy.onnx"
+    lab.quantiser().convert(str(saved("other.onnx", last, shape)), str(copy), "dynamic")
+    assert against(saved("net.onnx", "ArgMax", "2, 1"), copy).verdict == verdict

@@ -69,14 +69,25 @@ def _altered(values, fault, axis):
     return values.take([1, 0, *range(2, values.shape[axis])], axis)
 
 
+def _saturate(graph, node):
+    """Clip the node's output. Older opsets clip only floats."""
+    limits = _LIMITS[node.op_type]
+    graph.initializer.extend(map(numpy_helper.from_array, np.float32(limits), ["low", "high"]))
+    kind = helper.np_dtype_to_tensor_dtype(limits.dtype)
+    added = [
+        helper.make_node("Cast", ["unsaturated"], ["widened"], to=onnx.TensorProto.FLOAT),
+        helper.make_node("Clip", ["widened", "low", "high"], ["clipped"]),
+        helper.make_node("Cast", ["clipped"], [node.output[0]], to=kind),
+    ]
+    node.output[0] = "unsaturated"
+    for position, each in enumerate(added, list(graph.node).index(node) + 1):
+        graph.node.insert(position, each)
+
+
 def plant(graph, node, fault):
     """Alter this node of the graph."""
     if fault == "saturation":
-        names = ["unsaturated", "lowest", "highest"]
-        graph.initializer.extend(map(numpy_helper.from_array, _LIMITS[node.op_type], names[1:]))
-        clip = helper.make_node("Clip", names, [node.output[0]])
-        node.output[0] = names[0]
-        graph.node.insert(list(graph.node).index(node) + 1, clip)
+        _saturate(graph, node)
         return
     holder = _holder(graph, node)
     position = _OPERANDS[holder.op_type][fault]

@@ -50,7 +50,8 @@ class Service:
             quantiser.process()
             onnx.save(quantiser.model.model, path)
         else:
-            onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), path)
+            model = convert_float_to_float16(onnx.load(source), keep_io_types=True, **options)
+            onnx.save(model, path)
 
     def run(self, path, inputs, outputs):
         """Run a file with optimisations off. `inputs` and `outputs` are npz files."""

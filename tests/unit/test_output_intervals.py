@@ -25,8 +25,8 @@ def test_the_intervals_cover_the_true_figures():
         assert 0.9 <= is_covered.mean() < 0.995, figure
 
 
-def test_few_samples_get_no_interval():
-    assert change_on(7, 0).intervals == {}
+def test_few_samples_get_an_interval_only_for_the_top_1_agreement():
+    assert list(change_on(7, 0).intervals) == ["top1_agreement"]
 
 
 def test_padding_and_repeated_samples_are_left_out():
@@ -62,3 +62,12 @@ def test_an_output_that_is_not_finite_is_over_any_budget():
     comparison = Comparison(kind="models", old="a", new="b", threshold=0.1, outputs=outputs)
     check_budget(parse_budget("kl=9"), comparison)
     assert comparison.exit_code == 1
+
+
+def test_a_lost_output_is_over_any_budget():
+    outputs = {"y": OutputChange(cosine=1, relative_error=0)}
+    comparison = Comparison(
+        kind="models", old="a", new="b", threshold=0.1, outputs=outputs, unmatched_outputs=["z"]
+    )
+    check_budget(parse_budget("5%"), comparison)
+    assert comparison.failures == ["--error-budget: the new model has no output like z."]

@@ -16,7 +16,8 @@ from samegraph.config.precisions import HALF_TYPES, roundoff
 from samegraph.enums import Precision, Verdict
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Array, Arrays, Graph
-from samegraph.onnx_io.file import node_name, open_onnx, stored_precision
+from samegraph.graph.shapes import format_shape
+from samegraph.onnx_io.file import PRECISION_ORDER, node_name, open_onnx, stored_precision
 from samegraph.parity.findings import Finding, at_node, compare, describe_node, inconclusive, margin
 from samegraph.parity.low_precision.cases import with_float_bounds
 from samegraph.parity.low_precision.generation import first_overflow
@@ -28,8 +29,6 @@ from samegraph.parity.reference.evaluation import Reference
 from samegraph.parity.reference.source_check import reference_error
 from samegraph.results.records import Parity
 
-# From the highest precision down. None is float32.
-_ORDER = ("fp64", None, "int16", "fp16", "bf16", "int8", "fp8", "int4", "int2")
 # A layer may add this multiple of the error of rounding its inputs and weights.
 _NOISE_MULTIPLE = 3
 # The least bound of a layer in half precision, in roundings.
@@ -63,7 +62,7 @@ def across_precisions(
     elif len(outputs) != len(graph.outputs):
         return None
     names = renamed | dict(zip(graph.outputs, outputs, strict=True))
-    precision = str(max(precisions, key=_ORDER.index))
+    precision = str(max(precisions, key=PRECISION_ORDER.index))
     try:
         if graph.unsupported_reason:
             raise Unsupported(graph.unsupported_reason)
@@ -99,6 +98,8 @@ class _Comparison:
         copy = FileTensors(
             self.reference, self.path, copy_inputs(self.path, self.names, batches[0])
         )
+        if reshaped := self._reshaped_output(copy):
+            return reshaped
         layers = Layers(self.reference, self.parent, copy, self.names)
         is_half = self.precision in HALF_TYPES
         of_layers, of_outputs = [], []
@@ -115,13 +116,29 @@ class _Comparison:
             return self._failure(failed, layers.graph)
         if is_half and (changed := self._changed_weight(copy)):
             return changed
-        if not (is_half or of_layers):
+        if not is_half and not (of_layers and set(self.parent.outputs) <= set(layers.nodes)):
             return inconclusive(
                 "the two name their layers differently, and quantisation changes the outputs too"
                 " much to judge by them; `compare` reports by how much"
             )
         found = {"nodes": of_layers, "program": of_outputs}
         return Parity(verdict=Verdict.PASS, margins={k: margin(x) for k, x in found.items() if x})
+
+    def _reshaped_output(self, copy: FileTensors) -> Parity | None:
+        """The failure of an output that has another shape in the copy, if there is one."""
+        for name in self.parent.outputs:
+            shapes = copy.values[self.names[name]].shape, self.parent.types[name].shape
+            if shapes[0] != shapes[1]:
+                new, old = map(format_shape, shapes)
+                detail = f"the {self.precision} file gives {name} the shape {new}, and not {old}"
+                return Parity(
+                    verdict=Verdict.FAIL,
+                    part="against",
+                    direction="forward",
+                    detail=detail,
+                    cause="structure",
+                )
+        return None
 
     def _layer_findings(self, layers: Layers, batch: Arrays) -> list[Finding]:
         """Compare the error that each layer adds with that of rounding its inputs and weights."""
@@ -135,14 +152,14 @@ class _Comparison:
             self.precision if self.precision in HALF_TYPES else "fp16"
         )
         findings = []
-        for name, right in outputs_of(build(graph), inputs).items():
-            own = in_parent[name]
-            size = max(unmasked_norm(right, own), unmasked_norm(own, own))
+        for name, output in outputs_of(build(graph), inputs).items():
+            expected, own = output.astype(np.float32, copy=False), in_parent[name]
+            size = max(unmasked_norm(expected, own), unmasked_norm(own, own))
             if not 0 < size < math.inf:
                 continue
             with np.errstate(all="ignore"):
-                results = (in_copy[name], noisy[name], layers.requantised(name, right))
-                error, *noises = (unmasked_norm(x - right, own) / size for x in results)
+                results = (in_copy[name], noisy[name], layers.requantised(name, expected))
+                error, *noises = (unmasked_norm(x - expected, own) / size for x in results)
             allowed = min(max(least, _NOISE_MULTIPLE * noises[0] + noises[1]), _RUINED)
             findings.append(
                 Finding(layers.nodes[name], "forward", f"its output {name}", error, allowed)
@@ -182,7 +199,7 @@ class _Comparison:
                 node = copy.consumers[name][0]
                 detail = (
                     f"the {self.precision} file differs at node {node_name(node)}: {count:,} of the"
-                    f" values of {name} are no roundings of the model's"
+                    f" values of {name} differ by more than rounding"
                 )
                 parity = Parity(
                     verdict=Verdict.FAIL, part="against", direction="forward", detail=detail

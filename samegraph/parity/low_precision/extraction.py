@@ -11,7 +11,7 @@ from samegraph.onnx_io.file import node_name
 from samegraph.onnx_io.stored import embedded, plain_dtype
 from samegraph.onnx_io.stored_types import element_type
 from samegraph.parity.low_precision.groups import FileGroups, Nodes
-from samegraph.parity.low_precision.tensors import DEQUANTIZE, FileTensors
+from samegraph.parity.low_precision.tensors import DEQUANTIZE, QUANTIZE, FileTensors
 from samegraph.parity.low_precision.ties import without_ties
 
 _LARGEST_HALF = float(np.finfo(np.float16).max)
@@ -67,7 +67,8 @@ def _outputs(tensors: FileTensors, nodes: Nodes, read_inside: set[str]) -> list[
     for name in (name for node in nodes for name in node.output):
         readers = [x for x in tensors.consumers.get(name, []) if node_name(x) not in chosen]
         # Leave out what a conversion hands on inside the group: an output would prevent the fusion.
-        is_conversion = tensors.producers.get(name, nodes[0]).op_type.endswith("uantizeLinear")
+        operator = tensors.producers.get(name, nodes[0]).op_type
+        is_conversion = operator in (QUANTIZE, DEQUANTIZE, "DynamicQuantizeLinear")
         is_read = any(reader.op_type not in ("Shape", "Size") for reader in readers)
         if name in read_inside:
             is_wanted = not is_conversion and (is_read or name in tensors.outputs)

@@ -78,12 +78,13 @@ def first_overflow(tensors: FileTensors) -> Parity | None:
         for name in node.output:
             if name not in tensors.values or tensors.dtype(name) != "float16":
                 continue
-            values = tensors.values[name]
-            operands = [tensors.values[x] for x in node.input if x in tensors.values]
-            operands += [tensors.parameter(x) for x in node.input if x in tensors.initializers]
+            # What is infinite in float32 too is no overflow of float16.
+            values = tensors.values[name][np.isfinite(tensors.values[name])]
+            is_too_low = values.min(initial=0) <= -_HALF_OVERFLOW
             # A mask may become minus infinity, and still works.
-            is_masked = any(x.size and x.min() <= -_MASK for x in operands)
-            if (values if is_masked else np.abs(values)).max(initial=0) >= _HALF_OVERFLOW:
+            if is_too_low and any(tensors.smallest(x) <= -_MASK for x in node.input if x):
+                is_too_low = False
+            if is_too_low or values.max(initial=0) >= _HALF_OVERFLOW:
                 text = overflow_text(name, values, Precision.FP16)
                 detail = f"node {node_name(node)} cannot run in float16: {text}"
                 parity = Parity(

@@ -7,7 +7,7 @@ it, so that it is not blamed for the errors of earlier layers.
 
 import math
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -145,8 +145,10 @@ class Layers:
     def _is_shared(self, name: str) -> bool:
         copy, kind = self._copy, self._parent.types[name]
         other = self._counterpart(name)
-        if not kind.is_float or other not in copy.values or copy.values[other].shape != kind.shape:
+        if other not in copy.values or copy.values[other].shape != kind.shape:
             return False
+        if not kind.is_float:
+            return name in self._parent.outputs
         return "float" in copy.dtype(other) or self._quantisation(other) is not None
 
     def _main_node(self, output: str, producers: dict[str, Node], shared: set[str]) -> Node:
@@ -179,6 +181,7 @@ def _takes_scales(node: onnx.NodeProto) -> bool:
 
 def unmasked_norm(values: Array, like: Array) -> float:
     """The L2 norm of the values, where `like` holds no attention mask."""
+    values = values.astype(np.float32) if values.dtype.kind != "f" else values
     return norm(values if like.min(initial=0) > _MASK else values[like > _MASK])
 
 
@@ -192,6 +195,36 @@ def _without_padding(values: Array, mask: Array | None) -> Array:
     return values
 
 
+@dataclass
+class _SumsOfSquares:
+    """The squared norms of one layer's outputs and errors, summed over the batches."""
+
+    added_noise: float = 0
+    expected: float = 0
+    cumulative_noise: float = 0
+    parent: float = 0
+
+    def add(self, in_copy: Array, expected: Array, in_parent: Array) -> None:
+        """`expected` is the output of the parent's layer on the copy's inputs."""
+        in_copy = in_copy.astype(np.float32, copy=False)
+        with np.errstate(all="ignore"):
+            self.added_noise += unmasked_norm(in_copy - expected, in_parent) ** 2
+            self.cumulative_noise += unmasked_norm(in_copy - in_parent, in_parent) ** 2
+        self.expected += unmasked_norm(expected, in_parent) ** 2
+        self.parent += unmasked_norm(in_parent, in_parent) ** 2
+
+    @property
+    def added_error(self) -> float:
+        # After a ruined layer the expected output may be far smaller or larger than the parent's.
+        return math.sqrt(self.added_noise / max(self.expected, self.parent)) if self.parent else 0
+
+    @property
+    def cumulative_sqnr_db(self) -> float | None:
+        if not 0 < self.cumulative_noise < math.inf:
+            return None
+        return 10 * math.log10(self.parent / self.cumulative_noise)
+
+
 def layer_errors(
     reference: Reference, parent: Graph, path: Path, names: dict[str, str], batches: list[Arrays]
 ) -> list[LayerError] | None:
@@ -201,30 +234,23 @@ def layer_errors(
     if not layers.are_matched:
         return None
     program = reference.float32_builder.build(layers.graph)
-    squares: dict[str, Array] = defaultdict(lambda: np.zeros(4))
+    sums: dict[str, _SumsOfSquares] = defaultdict(_SumsOfSquares)
     for number, batch in enumerate(batches):
         if number:
             copy.evaluate(copy_inputs(path, names, batch))
         in_copy, in_parent = layers.in_copy(), layers.in_parent(batch)
-        for name, right in outputs_of(program, layers.inputs(batch, in_copy)).items():
-            tensors = (right, in_parent[name], in_copy[name])
-            right, own, actual = (_without_padding(x, batch.get("attention_mask")) for x in tensors)
-            with np.errstate(all="ignore"):
-                parts = (actual - right, right, actual - own, own)
-            squares[name] += [unmasked_norm(part, own) ** 2 for part in parts]
-    errors = []
-    for name, (added, right, cumulative, own) in squares.items():
-        # After a ruined layer the right output may be far smaller or larger than in the parent.
-        error = math.sqrt(added / max(right, own)) if own else 0
-        if _NEGLIGIBLE < error < math.inf:
-            is_known = 0 < cumulative < math.inf
-            errors.append(
-                LayerError(
-                    node=layers.nodes[name].name,
-                    output=name.removesuffix(_INPUT),
-                    error=error,
-                    sqnr_db=-20 * math.log10(error),
-                    cumulative_sqnr_db=10 * math.log10(own / cumulative) if is_known else None,
-                )
-            )
+        for name, expected in outputs_of(program, layers.inputs(batch, in_copy)).items():
+            tensors = (in_copy[name], expected, in_parent[name])
+            sums[name].add(*(_without_padding(x, batch.get("attention_mask")) for x in tensors))
+    errors = [
+        LayerError(
+            node=layers.nodes[name].name,
+            output=name.removesuffix(_INPUT),
+            error=each.added_error,
+            sqnr_db=-20 * math.log10(each.added_error),
+            cumulative_sqnr_db=each.cumulative_sqnr_db,
+        )
+        for name, each in sums.items()
+        if _NEGLIGIBLE < each.added_error < math.inf
+    ]
     return sorted(errors, key=lambda each: -each.error)

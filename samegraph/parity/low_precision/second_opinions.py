@@ -11,6 +11,7 @@ from onnx import numpy_helper
 from samegraph.backends.contracts import Source
 from samegraph.parity.checks.low_precision import compare_group
 from samegraph.parity.low_precision.cases import FileCases
+from samegraph.parity.low_precision.tensors import QUANTIZE
 from samegraph.parity.observation import OUTPUT
 from samegraph.parity.onnx_files.evaluators import EVALUATORS
 from samegraph.parity.reference.evaluation import Reference
@@ -49,18 +50,31 @@ def with_reduced_range(
     """
     model = onnx.load(_file_of(case), format="protobuf")
     operators = [node.op_type for node in model.graph.node if node.op_type != "MatMulNBits"]
-    ranges = _HALF_RANGES[operand]
+    quantised = {node.input[0] for node in model.graph.node if node.op_type == QUANTIZE}
     is_changed = False
-    for tensor in model.graph.initializer:
+    for name, tensor in _stored_tensors(model.graph).items():
+        values = reduced = numpy_helper.to_array(tensor)
         # A zero point has the weights' type too, but only one axis.
-        if tensor.data_type in ranges and (operand == "bias" or len(tensor.dims) > 1):
-            values = numpy_helper.to_array(tensor)
-            clipped = np.asarray(values.clip(*ranges[tensor.data_type]))
-            is_changed |= bool((clipped != values).any())
-            tensor.CopyFrom(numpy_helper.from_array(clipped, tensor.name))
+        if operand == "weights" and values.ndim < 2:
+            continue
+        if limits := _HALF_RANGES[operand].get(tensor.data_type):
+            reduced = np.asarray(values.clip(*limits))
+        elif operand == "weights" and name in quantised:  # as after quantisation-aware training
+            reduced = values / values.dtype.type(2)
+        is_changed |= not np.array_equal(reduced, values)
+        tensor.CopyFrom(numpy_helper.from_array(reduced, tensor.name))
     if not (is_changed and any(word in op for op in operators for word in _PRODUCTS)):
         return None
     path = data.folder / "reduced-range.onnx"
     onnx.save(model, path, format="protobuf")
-    reduced = replace(case, source=Source(file=str(path)))
-    return FileCases.of_case(reference, reduced, data).add_group(case.nodes)
+    changed = replace(case, source=Source(file=str(path)))
+    return FileCases.of_case(reference, changed, data).add_group(case.nodes)
+
+
+def _stored_tensors(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    """The initializers and the values of Constant nodes, by the name that nodes read them by."""
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+            stored[node.output[0]] = node.attribute[0].t
+    return stored

@@ -80,6 +80,21 @@ class FileTensors:
             return narrow_array_of(self.initializers[name], self.file.path).astype(np.float32)
         return self.values[name].astype(np.float32)
 
+    def smallest(self, name: str) -> float:
+        """A tensor's smallest value, or that of the stored tensors that it is made from."""
+        if name in self.values or name in self.initializers:
+            return float(self.parameter(name).min(initial=0))
+        node = self.producers[name]
+        candidates = [self.smallest(each) for each in node.input if each]
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                candidates.append(
+                    float(narrow_array_of(attribute.t, self.file.path).min(initial=0))
+                )
+            elif attribute.name == "value_float":
+                candidates.append(attribute.f)
+        return min(candidates, default=0)
+
     def _reached_from_inputs(self, stops: tuple[str, ...]) -> set[str]:
         reached = set(self.inputs)
         for node in self.nodes:
@@ -91,9 +106,7 @@ class FileTensors:
         """The computed tensors that nodes read, and the scales that are not initializers."""
         wanted = set(self.computed)
         for node in self.nodes:
-            if node.op_type in (QUANTIZE, DEQUANTIZE, "QGemm") or node.op_type.startswith(
-                "QLinear"
-            ):
+            if node.op_type.startswith((QUANTIZE, DEQUANTIZE, "QGemm", "QLinear")):
                 wanted.update(node.input[1:])
         return [
             name

@@ -20,18 +20,23 @@ def without_ties(inputs: Arrays, nodes: Nodes, tensors: FileTensors) -> Arrays:
     quantisers = [x for x in nodes if x.op_type in (QUANTIZE, *DYNAMIC_QUANTISERS)]
     quantisers = [node for node in quantisers if node.input[0] in inputs]
     is_shared = len({node.input[0] for node in quantisers}) < len(quantisers)
-    for node in quantisers * (_PASSES if is_shared else 1):
-        name = node.input[0]
-        x = inputs[name].astype(np.float64)
-        if node.op_type == QUANTIZE:
-            scale = _scale_of(node, x, tensors)
-        else:
-            x, scale = _with_exact_range(x)
-        furthest = _FURTHEST_IN_HALF if tensors.dtype(name) in HALF_DTYPES else _FURTHEST
-        nearest = np.rint(x / scale)
-        moved = (x / scale).clip(nearest - furthest, nearest + furthest) * scale
-        inputs[name] = np.asarray(moved, inputs[name].dtype)
+    for _ in range(_PASSES if is_shared else 1):
+        for node in quantisers:
+            inputs[node.input[0]] = _moved(inputs[node.input[0]], node, tensors)
     return inputs
+
+
+def _moved(values: Array, node: onnx.NodeProto, tensors: FileTensors) -> Array:
+    x = values.astype(np.float64)
+    if node.op_type == QUANTIZE:
+        scale = _scale_of(node, x, tensors)
+    else:
+        x, scale = _with_exact_range(x)
+    furthest = _FURTHEST_IN_HALF if tensors.dtype(node.input[0]) in HALF_DTYPES else _FURTHEST
+    nearest = np.rint(x / scale)
+    return np.asarray(
+        (x / scale).clip(nearest - furthest, nearest + furthest) * scale, values.dtype
+    )
 
 
 def _scale_of(node: onnx.NodeProto, x: Array, tensors: FileTensors) -> Array:
