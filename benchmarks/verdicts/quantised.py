@@ -48,6 +48,7 @@ def _make_files(lab: Lab, folder: Path) -> None:
     (image,) = onnx.load(path("resnet")).graph.input
     np.savez(samples := str(folder / "samples.npz"), **{image.name: normal(16, 3, 224, 224)})
     tools.convert(path("resnet"), path("resnet-default-qdq"), "default-qdq", samples)
+    tools.convert(path("resnet"), path("resnet-8-bit-qdq"), "qdq", samples, reduce_range=False)
     for kind in ("qdq", "qoperator"):
         least = {"MinimumRealRange": 2e-4}
         tools.convert(path("resnet"), path(f"resnet-{kind}"), kind, samples, extra_options=least)

@@ -126,7 +126,8 @@ def _precision_of_products(graphs: list[onnx.GraphProto]) -> str | None:
 def has_quantised_operators(model: onnx.ModelProto) -> bool:
     """Whether any node, in a subgraph too, computes on quantised values."""
     operators = {node.op_type for graph in all_graphs(model.graph) for node in graph.node}
-    return any(re.search("Quant|Dequant|QLinear|Integer|^QGemm|NBits$", x) for x in operators)
+    pattern = "Quant|Dequant|Integer|NBits$|^Q(Linear|Gemm|Attention|Embed)"
+    return any(re.search(pattern, operator) for operator in operators)
 
 
 def quantised_product_count(model: onnx.ModelProto) -> int:

@@ -84,6 +84,7 @@ def test_labels_have_the_given_options_in_one_spelling_and_order():
 def test_defaults_follow_the_device(device, provider):
     (backend,) = choose_backends(("onnxruntime:spinning=off",))
     expected = {"optimization": "all", "spinning": "off", "provider": provider}
+    expected["x64quantprecision"] = "off"
     assert backend.engine_options("infer", Device(device, "")) == expected
 
 

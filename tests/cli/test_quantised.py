@@ -113,7 +113,8 @@ def test_a_simulation_in_floats_is_not_timed(copies):
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
 def test_a_profile_maps_integer_kernels_to_nodes(copies, backend):
-    succeeds(f"profile --model {copies['cnn-qdq']} --backends {backend} {TIMED} --batch-size 64 --json r.json")
+    flags = f"--backends {backend} {TIMED} --batch-size 64 --json r.json"
+    succeeds(f"profile --model {copies['cnn-qdq']} {flags}")
     kernels = samegraph.load_results("r.json").rows[0].profile.kernels
     main_nodes = {kernel.nodes[0]: kernel.op for kernel in kernels if kernel.nodes}
     assert [main_nodes[name] for name in ("first", "sum", "head")] == ["Conv", "Add", "Gemm"]

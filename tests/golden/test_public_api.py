@@ -42,7 +42,7 @@ def test_every_command_keeps_its_flags(capsys):
     for command in COMMANDS:
         with pytest.raises(SystemExit):
             main([command, "--help"])
-        actual[command] = sorted(re.findall(r"^  (--[a-z-]+)", capsys.readouterr().out, re.M))
+        actual[command] = sorted(re.findall(r"^  (--[a-z0-9-]+)", capsys.readouterr().out, re.M))
     for command, expected in expected_json("flags.json", actual).items():
         assert set(actual[command]) >= set(expected), command
 

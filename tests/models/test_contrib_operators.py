@@ -49,6 +49,7 @@ GROUPS = {"num_heads": 4, "kv_num_heads": 2}
 RESULT = [np.float32(0.0371), np.uint8(131)]
 WEIGHTS = integers("int8", 16, 6)
 INTEGER_PROJECTION = [integers("uint8", 2, 5, 16), integers("int8", 16, 48), normal(48), scales(1)]
+TABLES = [integers("uint8", *x.shape, seed=n) for n, x in enumerate(EMBEDDINGS)]
 PACKED = [normal(2, 5, 40), integers("uint8", 6, 3, 8), scales(18)]
 BLOCKS = {"K": 40, "N": 6, "block_size": 16}
 
@@ -126,6 +127,12 @@ NODES = [
         [*INTEGER_PROJECTION, scales(48) / 4, MASK, np.uint8(128), np.zeros(48, "int8")],
         1,
         {"num_heads": 2},
+    ),
+    (
+        "QEmbedLayerNormalization",
+        [TOKENS, TOKENS % 2, *TABLES, MASK, *scales(5), *integers("uint8", 5)],
+        2,
+        {},
     ),
     ("MatMulNBits", PACKED, 1, BLOCKS | {"bits": 4}),
     ("MatMulNBits", [*PACKED, integers("uint8", 12), None, normal(6)], 1, BLOCKS | {"bits": 4}),

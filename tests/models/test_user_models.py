@@ -99,7 +99,7 @@ def test_a_file_without_a_reference_is_timed_but_not_verified(tmp_path, capsys):
     flags = ["--model", str(tmp_path / "net.onnx"), "--device", "cpu", "--backends", "onnxruntime"]
     assert main(["verify", *flags]) == 1
     printed = words(capsys.readouterr().out)
-    assert "does not support DequantizeLinear, DynamicQuantizeLinear, If" in printed
+    assert "does not support If" in printed
     assert "differ from those of ONNX Runtime without optimisations by 0.0e+00" in printed
     engine, converter = samegraph.benchmark(
         tmp_path / "net.onnx",

@@ -116,7 +116,9 @@ def against(model, other):
     return row.parity
 
 
-@pytest.mark.parametrize("name", ["cnn-fp16", "cnn-qdq", "encoder-fp16", "encoder-int4"])
+@pytest.mark.parametrize(
+    "name", ["cnn-fp16", "cnn-qdq", "cnn-qoperator", "encoder-fp16", "encoder-int4"]
+)
 def test_a_faithful_copy_passes_in_either_order(copies, name):
     pair = copies[name.partition("-")[0]], copies[name]
     assert [against(*files).verdict for files in (pair, pair[::-1])] == ["pass", "pass"]

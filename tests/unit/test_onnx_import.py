@@ -166,7 +166,7 @@ NORM = "<float[2] s = {1, 1}, float[2] m = {0, 0}>"
             "from before opset 14",
         ),
         (
-            f"g (float16[2, 2] x) => (float16[2, 2] y) {NORM}"
+            f"g (double[2, 2] x) => (double[2, 2] y) {NORM}"
             "{ y = BatchNormalization(x, s, m, m, s) }",
             15,
             "mixed precision",
@@ -192,7 +192,7 @@ NORM = "<float[2] s = {1, 1}, float[2] m = {0, 0}>"
             "known only at run time",
         ),
     ],
-    ids=["old training form", "half", "integers", "function", "long chain"],
+    ids=["old training form", "double", "integers", "function", "long chain"],
 )
 def test_what_would_be_misread_has_no_canonical_graph(tmp_path, text, opset, reason):
     assert reason in parsed(tmp_path, text, opset).unsupported_reason

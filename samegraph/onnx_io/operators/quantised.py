@@ -18,7 +18,7 @@ from .indexing import gather
 from .recurrent import lstm
 from .spatial import conv
 from .table import READERS, reads
-from .transformers import attention
+from .transformers import attention, embed_layer_norm
 
 
 def _along(given: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -281,6 +281,21 @@ def quantised_attention(
     values, weights = _dequantised(x, x_scale, x_zero), _dequantised(w, w_scale, w_zero)
     results = attention(values, weights, bias, mask, past, **attributes)
     return [stored_as(result, bias.stored_dtype) for result in results]
+
+
+@reads("com.microsoft.QEmbedLayerNormalization")
+def quantised_embed_layer_norm(
+    tokens: Tensor, segments: Tensor | None, *operands: Any, **attributes: Any
+) -> list[Tensor]:
+    """`operands` are three tables, the norm's two weights, a mask, five scales and zero points."""
+    weights, mask, scales, zeros = operands[:5], operands[5], operands[6:11], operands[11:]
+    word, position, segment, gain, shift = (
+        weight and _dequantised(weight, scale, zero)
+        for weight, scale, zero in zip(weights, scales, zeros, strict=True)
+    )
+    tables = word, position, segment
+    y, lengths, _ = embed_layer_norm(tokens, segments, *tables, gain, shift, mask, **attributes)
+    return [stored_as(y, "float32"), lengths]
 
 
 @reads("com.microsoft.DynamicQuantizeLSTM")

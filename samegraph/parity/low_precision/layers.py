@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from samegraph.graph.edges import producers_of
+from samegraph.graph.edges import consumers_of, producers_of
 from samegraph.graph.model import Array, Arrays, Graph, Node
 from samegraph.graph.passes.folding import with_norms_folded
 from samegraph.graph.passes.modes import pruned
@@ -53,9 +53,11 @@ class Layers:
         """`names` maps the parent's inputs and outputs to the copy's."""
         self._reference, self._copy = reference, copy
         self._names = names | {x + _INPUT: names[x] for x in parent.inputs if x in names}
+        self._before_activations: set[str] = set()
         if not copy.graph.nodes_of("BatchNormalization"):
             parent = with_norms_folded(parent)
         parent = self._parent = _with_input_layers(parent)
+        self._pair_merged_activations()
         producers = producers_of(self._parent)
         self._shared = [name for name in producers if self._is_shared(name)]
         shared = set(self._shared)
@@ -105,6 +107,21 @@ class Layers:
             ((np.rint(values / scale) + zero_point).clip(low, high) - zero_point) * scale
         )
 
+    def _pair_merged_activations(self) -> None:
+        """End a layer after its Relu or Clip, if the copy quantises the tensor before that.
+
+        Quantisers give that tensor the activation's range, and may then drop the activation.
+        """
+        readers = consumers_of(self._parent)
+        for node in self._parent.nodes:
+            if node.op not in ("Relu", "Clip"):
+                continue
+            before = node.inputs[0]
+            if len(readers[before]) == 1 and self._quantisation(self._counterpart(before)):
+                if not self._is_shared(node.output):
+                    self._names[node.output] = self._names.get(before, before)
+                self._before_activations.add(before)
+
     def _counterpart(self, name: str) -> str:
         """The copy's tensor that later layers read in place of this one of the parent."""
         copy = self._copy
@@ -146,6 +163,8 @@ class Layers:
         copy, kind = self._copy, self._parent.types[name]
         other = self._counterpart(name)
         if other not in copy.values or copy.values[other].shape != kind.shape:
+            return False
+        if name in self._before_activations:
             return False
         if not kind.is_float:
             return name in self._parent.outputs
