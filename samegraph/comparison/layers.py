@@ -12,6 +12,10 @@ from samegraph.workloads.cells.cell import PreparedRun
 
 # The reference keeps every tensor of both models, and is slower than an engine.
 _SAMPLES = 16
+_UNRELATED = (
+    "The layers are not compared: the models name their tensors differently. Give the float file"
+    " that the new one was made from as OLD."
+)
 
 
 def compare_layers(
@@ -27,6 +31,9 @@ def compare_layers(
         return
     names = paired_names(parent.graph.model_inputs, copy.graph.model_inputs)
     names |= paired_names(parent.graph.model_outputs, copy.graph.model_outputs)
+    if not set(copy.graph.model_inputs) <= set(names.values()):
+        comparison.notes.append(_UNRELATED)
+        return
     batches = store.inputs["old"][: math.ceil(_SAMPLES / parent.batch_size)]
     target = context.config.target
     with closing(ReferenceClient(target, context.launcher, context.progress)) as reference:
@@ -34,8 +41,5 @@ def compare_layers(
         file, folder = str(copy.ref.file), str(store.folder)
         errors = service.layer_errors(str(parent.path), file, batches, folder, names)
     if errors is None:
-        comparison.notes.append(
-            "The layers are not compared: the models name their tensors differently. Give the float"
-            " file that the new one was made from as OLD."
-        )
+        comparison.notes.append(_UNRELATED)
     comparison.worst_layers = errors or []

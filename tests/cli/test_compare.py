@@ -229,6 +229,15 @@ def test_both_models_get_the_same_inputs():
     assert input_mismatch(old, taking({}, x=TensorType((3,)))).endswith("new one x (float32 3)")
 
 
+def test_token_types_that_only_one_model_takes_are_zeros():
+    types = dict.fromkeys(("input_ids", "token_type_ids"), TensorType((2,), "int64"))
+    short, long = (Graph((), types, tuple(types)[:count], ()) for count in (1, 2))
+    assert input_mismatch(short, long) is input_mismatch(long, short) is None
+    batch = dict.fromkeys(types, np.array([1, 1]))
+    for arrays in (shared_inputs(batch, long, short)[0], shared_inputs(batch, short, long)[1]):
+        assert [x.tolist() for x in arrays.values()] == [[1, 1], [0, 0]]
+
+
 def test_a_model_with_sixteen_times_the_work_is_slower(warm_reference):
     save_stack("old.onnx", 1, channels=32)
     save_stack("new.onnx", 16, channels=32, batch=3, names=("pixels", "Scores"))

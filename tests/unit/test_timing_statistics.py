@@ -13,6 +13,7 @@ from samegraph.stats.ranking import TimingRecord, fill_phases
 from samegraph.stats.rounds import default_rounds, run_round
 from samegraph.stats.student import critical_value
 from samegraph.worker.timing.clock import time_all_phases, time_block
+from samegraph.workloads.cells.latency import default_calls
 from tests.support.rows import row
 
 
@@ -234,3 +235,10 @@ def test_time_that_the_host_withholds_is_told(monkeypatch, stolen, used, warns):
     watch = cpu_steal.CpuStealMonitor()
     times.steal, times.user = times.steal + stolen, times.user + used
     assert bool(watch.warning()) == warns
+
+
+@pytest.mark.parametrize(
+    ("step_ms", "fastest_ms", "calls"), [(60, 60, 400), (80, 60, 400), (200, 60, 15), (100, 80, 30)]
+)
+def test_a_backend_near_the_fastest_gets_its_p99_too(step_ms, fastest_ms, calls):
+    assert default_calls(step_ms, fastest_ms) == calls

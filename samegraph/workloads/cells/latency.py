@@ -25,12 +25,22 @@ from samegraph.workloads.recommendation import (
 
 # The default number of calls, which is a little more than p99 needs.
 _CALLS_FOR_P99 = 400
-# By default a backend makes those calls only if they take less than the first time, in ms.
-# Otherwise it makes calls for the second.
+# By default those calls are made only if they take the fastest backend less than the first time,
+# in ms. Otherwise a backend makes calls for the second.
 _LONGEST_FOR_P99_MS, _WITHOUT_P99_MS = 30_000, 3_000
 _ALL_BUT_BATCH = ("label", "threads", "precision", "transfers")
 _OUTDONE = "another configuration meets the bound with a higher throughput"
 _NO_P99 = "the time ran out before there were enough calls for a p99. Raise --time-limit."
+
+
+def default_calls(step_ms: float, fastest_ms: float) -> float:
+    """How many calls a backend makes, given its time and the fastest backend's in the warm-up.
+
+    It may take twice the limit, so that a noisy warm-up does not leave one of two equally fast
+    backends without a p99.
+    """
+    is_affordable = _CALLS_FOR_P99 * max(fastest_ms, step_ms / 2) <= _LONGEST_FOR_P99_MS
+    return _CALLS_FOR_P99 if is_affordable else _WITHOUT_P99_MS / step_ms
 
 
 class LatencyCell(TimingCell):
@@ -55,11 +65,8 @@ class LatencyCell(TimingCell):
 
     def _min_calls(self, session: BackendSession, rounds: int) -> int:
         step_ms = max(session.step_ms.values())
-        calls: float = _CALLS_FOR_P99
-        if samples := self._config.options[LatencyOptions].samples:
-            calls = samples
-        elif calls * step_ms > _LONGEST_FOR_P99_MS:
-            calls = _WITHOUT_P99_MS / step_ms
+        fastest_ms = min(ms for each in self._sessions for ms in each.step_ms.values())
+        calls = self._config.options[LatencyOptions].samples or default_calls(step_ms, fastest_ms)
         return max(math.ceil(calls / rounds), super()._min_calls(session, rounds))
 
 
