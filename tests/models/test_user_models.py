@@ -115,7 +115,7 @@ def test_a_file_without_a_reference_is_timed_but_not_verified(tmp_path, capsys):
         ["inference"],
     )
     assert converter.status == "unsupported"
-    assert "DynamicQuantizeLinear" in converter.reason
+    assert "does not support If" in converter.reason
 
 
 def test_an_operator_that_nobody_knows_is_unsupported(tmp_path):
