@@ -11,7 +11,8 @@ from samegraph.comparison.inputs import paired_names
 from samegraph.graph.model import Array, Arrays
 from samegraph.graph.shapes import format_shape
 from samegraph.results.comparison import OutputChange
-from samegraph.stats.samples import jackknife_interval, wilson_interval
+from samegraph.stats.intervals import wilson_interval
+from samegraph.stats.samples import jackknife_interval
 
 _NAME_OF_LOGITS = re.compile(r"logit|prob|softmax", re.I)
 _NAME_OF_FEATURES = re.compile(r"embed|hidden|feat|pool|state|box", re.I)

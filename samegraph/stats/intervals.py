@@ -1,10 +1,10 @@
-"""Times and ratios with their confidence intervals, estimated from rounds."""
+"""Times, ratios and shares with their confidence intervals."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import fmean, median, variance
+from statistics import NormalDist, fmean, median, variance
 
 from samegraph.stats.student import critical_value
 
@@ -97,3 +97,12 @@ def unpaired_ratio(rounds: Rounds, baseline: Rounds, error: float = ERROR) -> Es
     if own.interval and other.interval:
         interval = [own.interval[0] / other.interval[1], own.interval[1] / other.interval[0]]
     return Estimate(own.value / other.value, interval)
+
+
+def wilson_interval(share: float, count: int) -> list[float]:
+    """The interval of a share of `count` samples, which has a width at 0% and 100% too."""
+    z = NormalDist().inv_cdf(0.975)
+    centre = share + z**2 / (2 * count)
+    spread = z * math.sqrt(share * (1 - share) / count + z**2 / (4 * count**2))
+    low, high = ((centre + sign * spread) / (1 + z**2 / count) for sign in (-1, 1))
+    return [max(min(low, share), 0), min(max(high, share), 1)]

@@ -1,7 +1,6 @@
 """95% intervals of figures that are measured on a sample of a model's inputs."""
 
 import math
-from statistics import NormalDist
 
 import numpy as np
 
@@ -23,12 +22,3 @@ def jackknife_interval(value: float, left_out: Array) -> list[float] | None:
     deviation = math.sqrt((count - 1) * float(np.var(left_out))) / value
     factor = math.exp(min(critical_value(0.05, min(count - 1, 1000)) * deviation, 50))
     return [value / factor, value * factor]
-
-
-def wilson_interval(share: float, count: int) -> list[float]:
-    """The interval of a share of `count` samples, which has a width at 0% and 100% too."""
-    z = NormalDist().inv_cdf(0.975)
-    centre = share + z**2 / (2 * count)
-    spread = z * math.sqrt(share * (1 - share) / count + z**2 / (4 * count**2))
-    low, high = ((centre + sign * spread) / (1 + z**2 / count) for sign in (-1, 1))
-    return [max(min(low, share), 0), min(max(high, share), 1)]

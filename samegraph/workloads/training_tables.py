@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from samegraph.enums import Status
 from samegraph.results.measures import Score
 from samegraph.results.records import Row
+from samegraph.stats.intervals import wilson_interval
 from samegraph.tables.formatting import figure
 from samegraph.tables.grouping import Group
 from samegraph.tables.table import Table, table_by_row
@@ -36,10 +37,8 @@ def _score_cells(score: Score | None) -> list[str]:
 
 def sampling_error(score: Score) -> float:
     """The sampling error of top-1 accuracy: the longer side of Wilson's 95% interval."""
-    share = score.top1
-    spread = 1.96**2 / score.samples
-    half = math.sqrt(spread * share * (1 - share) + spread**2 / 4)
-    return (abs(0.5 - share) * spread + half) / (1 + spread)
+    low, high = wilson_interval(score.top1, score.samples)
+    return max(score.top1 - low, high - score.top1)
 
 
 def accuracy_table(groups: list[Group]) -> Table:
