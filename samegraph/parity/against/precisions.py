@@ -69,7 +69,7 @@ def across_precisions(
         if precision == precisions[1]:
             comparison = _Comparison(reference, graph, other, names, precision)
         else:
-            batches = [copy_inputs(other, names, batch) for batch in batches]
+            batches = copy_inputs(other, names, batches)
             inverse = {new: old for old, new in names.items()}
             comparison = _Comparison(
                 reference, read_at(theirs, batches[0]), paths[0], inverse, precision
@@ -95,9 +95,8 @@ class _Comparison:
     """The copy's."""
 
     def verdict(self, batches: Sequence[Arrays]) -> Parity:
-        copy = FileTensors(
-            self.reference, self.path, copy_inputs(self.path, self.names, batches[0])
-        )
+        for_copy = copy_inputs(self.path, self.names, batches)
+        copy = FileTensors(self.reference, self.path, for_copy[0])
         if reshaped := self._reshaped_output(copy):
             return reshaped
         layers = Layers(self.reference, self.parent, copy, self.names)
@@ -105,7 +104,7 @@ class _Comparison:
         of_layers, of_outputs = [], []
         for number, batch in enumerate(batches):
             if number:
-                copy.evaluate(copy_inputs(self.path, self.names, batch))
+                copy.evaluate(for_copy[number])
             if overflow := first_overflow(copy):
                 return replace(overflow, part="against")
             if layers.are_matched:

@@ -7,6 +7,7 @@ it, so that it is not blamed for the errors of earlier layers.
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -38,10 +39,13 @@ _MASK = -9e3
 _NEGLIGIBLE = 1e-5
 
 
-def copy_inputs(path: Path, names: dict[str, str], batch: Arrays) -> Arrays:
-    """The parent's batch under the copy's names and dtypes."""
+def copy_inputs(path: Path, names: dict[str, str], batches: Sequence[Arrays]) -> list[Arrays]:
+    """The parent's batches under the copy's names and dtypes."""
     declared = declared_inputs(open_onnx(path).model.graph)
-    return {names[k]: x.astype(declared[names[k]].dtype) for k, x in batch.items() if k in names}
+    return [
+        {names[k]: x.astype(declared[names[k]].dtype) for k, x in batch.items() if k in names}
+        for batch in batches
+    ]
 
 
 class Layers:
@@ -248,7 +252,8 @@ def layer_errors(
     reference: Reference, parent: Graph, path: Path, names: dict[str, str], batches: list[Arrays]
 ) -> list[LayerError] | None:
     """The layers that add an error on these batches, the worst first. None if they do not match."""
-    copy = FileTensors(reference, path, copy_inputs(path, names, batches[0]))
+    for_copy = copy_inputs(path, names, batches)
+    copy = FileTensors(reference, path, for_copy[0])
     layers = Layers(reference, parent, copy, names)
     if not layers.are_matched:
         return None
@@ -256,7 +261,7 @@ def layer_errors(
     sums: dict[str, _SumsOfSquares] = defaultdict(_SumsOfSquares)
     for number, batch in enumerate(batches):
         if number:
-            copy.evaluate(copy_inputs(path, names, batch))
+            copy.evaluate(for_copy[number])
         in_copy, in_parent = layers.in_copy(), layers.in_parent(batch)
         for name, expected in outputs_of(program, layers.inputs(batch, in_copy)).items():
             tensors = (in_copy[name], expected, in_parent[name])
