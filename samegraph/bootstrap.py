@@ -14,8 +14,9 @@ from pathlib import Path
 from samegraph.environments.checkout import ROOT, USERS_PYTHON, VENV, VENV_PYTHON, installed_in_venv
 from samegraph.errors import UsageError
 
-# Missing these does not cause a restart in `.venv`: they only install frameworks or name a driver.
-_OPTIONAL = {"uv", "py-rattler", "pyyaml", "nvidia-ml-py"}
+# Missing these does not cause a restart in `.venv`: they only install frameworks, name a driver
+# or save time.
+_OPTIONAL = {"uv", "py-rattler", "pyyaml", "nvidia-ml-py", "ml_dtypes"}
 
 
 def launch_command(arguments: list[str]) -> int:
@@ -67,7 +68,7 @@ def _unmet(wanted: list[str]) -> list[str]:
 
     missing = []
     for requirement in wanted:
-        name, relation, version = re.split("(>=|==)", requirement)
+        name, relation, version = re.split("(>=|==|!=)", requirement)
         if name in _OPTIONAL:
             continue
         try:

@@ -22,3 +22,5 @@ APPLE_SILICON = ("darwin arm64",)
 LINUX_AND_APPLE_SILICON = (*LINUX, *APPLE_SILICON)
 KERAS = "keras==3.16.0"
 ONNX = "onnx==1.24.0"
+ML_DTYPES = "ml_dtypes==0.6.0"
+"""onnx imports it. Release 0.7.0 takes about a second to import, in every worker."""

@@ -19,6 +19,7 @@ from ..common.pins import (
     HOPPER,
     LINUX,
     LINUX_AND_APPLE_SILICON,
+    ML_DTYPES,
     ONLY_X86_LINUX,
     ONNX,
     PASCAL,
@@ -28,20 +29,20 @@ from ..common.pins import (
 
 _ONNXRUNTIME = Recipe(
     "onnxruntime",
-    ("onnxruntime==1.32.0", ONNX),
+    ("onnxruntime==1.32.0", ONNX, ML_DTYPES),
     newest_python=14,
     platforms=LINUX_AND_APPLE_SILICON,
 )
 _ONNXRUNTIME_CUDA = Recipe(
     "onnxruntime-cuda",
-    ("onnxruntime-gpu[cuda,cudnn]==1.32.0", ONNX, *CUDA_13),
+    ("onnxruntime-gpu[cuda,cudnn]==1.32.0", ONNX, ML_DTYPES, *CUDA_13),
     newest_python=14,
     cuda=CudaSupport(13, (TURING, AMPERE, HOPPER, BLACKWELL_RTX)),
     platforms=LINUX,
 )
 _ONNXRUNTIME_CUDA_12 = Recipe(
     "onnxruntime-cuda12",
-    ("onnxruntime-gpu[cuda,cudnn]==1.26.0", ONNX, *CUDA_12),
+    ("onnxruntime-gpu[cuda,cudnn]==1.26.0", ONNX, ML_DTYPES, *CUDA_12),
     newest_python=14,
     cuda=CudaSupport(12, (PASCAL, VOLTA, AMPERE, HOPPER), (BLACKWELL, BLACKWELL_RTX)),
     platforms=ONLY_X86_LINUX,

@@ -7,10 +7,18 @@ from samegraph.backends.engine_options import EngineOption
 from samegraph.environments.recipes import ANY_CUDA_13_GPU, CudaSupport, Framework, Recipe
 
 from ..common.definitions import for_both_modes
-from ..common.pins import FROM_AMPERE, KERAS, LINUX_AND_APPLE_SILICON, ONLY_X86_LINUX, ONNX, VOLTA
+from ..common.pins import (
+    FROM_AMPERE,
+    KERAS,
+    LINUX_AND_APPLE_SILICON,
+    ML_DTYPES,
+    ONLY_X86_LINUX,
+    ONNX,
+    VOLTA,
+)
 
 MODEL_SOURCES = ("timm==1.0.32", "transformers==5.27.1", "cloudpickle==3.1.3")
-_BESIDE_TORCH = (*MODEL_SOURCES, "onnxruntime==1.32.0", "onnx2torch==1.5.15", KERAS)
+_BESIDE_TORCH = (*MODEL_SOURCES, "onnxruntime==1.32.0", "onnx2torch==1.5.15", KERAS, ML_DTYPES)
 _TORCH = Recipe(
     "pytorch",
     (

@@ -7,19 +7,20 @@ from typing import Any
 
 from samegraph.config.identity import Identity, key_of
 from samegraph.enums import Verdict
-from samegraph.files.cache import cache_folder, fingerprint, write_atomically
+from samegraph.files.cache import cache_folder, file_digest, fingerprint, write_atomically
 from samegraph.files.decoding import decode
 from samegraph.results.records import Parity
 
 
 def cache_file(kind: str, program: Identity) -> Path:
     """The file for this program, among the cached `verdicts` or `layouts`."""
-    return cache_folder(kind) / f"{fingerprint(program['graph'])}-{key_of(program)}.json"
+    return cache_folder(kind) / f"{fingerprint(program['file'])}-{key_of(program)}.json"
 
 
-def has_cached_verdicts(graph_digest: str) -> bool:
-    """Whether any backend has a cached verdict on this graph, with any settings."""
-    return any(cache_folder("verdicts").glob(f"{fingerprint(graph_digest)}-*"))
+def has_cached_verdicts(file: Path) -> bool:
+    """Whether any backend has a cached verdict on this ONNX file, with any settings."""
+    prefix = fingerprint(file_digest(file)) if file.is_file() else None
+    return any(cache_folder("verdicts").glob(f"{prefix}-*"))
 
 
 def cached_verdict(file: Path) -> Parity | None:

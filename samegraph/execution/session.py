@@ -377,6 +377,7 @@ class BackendSession:
             **of_machine(environment),
             "driver": environment.get("driver"),
             "--mode": self.row.mode,
+            "file": self._prepared.file_hash,
             "graph": self.row.graph,
             "inputs": self._prepared.identity,
             "framework": self._details,

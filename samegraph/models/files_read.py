@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import cache
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from samegraph.config.identity import files_hash
@@ -46,6 +47,12 @@ def external_data(model: Path) -> list[Path]:
 @cache
 def _external_names(model: Path, file_hash: str) -> list[str]:
     """Parse the model for its external files' names. `file_hash`, its hash, only keys the cache."""
+    if not model.is_file():
+        return []
+    # Parsing is slow, and a model names each external file under the key `location`.
+    with model.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+        if content.find(b"location") < 0:
+            return []
     from samegraph.onnx_io.file import external_locations  # slow to import
 
-    return external_locations(model) if model.is_file() else []
+    return external_locations(model)

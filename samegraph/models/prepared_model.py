@@ -53,6 +53,8 @@ class PreparedModel:
     """The name of the data set that supplies its inputs, if any."""
     samples: Arrays = field(default_factory=dict)
     """All the samples of `--inputs`, if it has more than the first batch that is timed."""
+    file_hash: str | None = None
+    """The SHA-256 of its ONNX file. None for a PyTorch module."""
     file_bytes: int | None = None
     """The size of its ONNX file with any external data. None for a PyTorch module."""
     in_training: "PreparedModel | None" = None

@@ -4,8 +4,8 @@ The reference evaluates the model in float64, and the parity gate compares each 
 Its worker also loads and exports PyTorch modules.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from threading import Event, Thread
 from typing import Any, cast
@@ -50,12 +50,8 @@ class ReferenceClient:
         self.before_call: Callable[[], None] = lambda: None
         """A hook that runs before each call, to start work that can overlap with it."""
 
-    @contextmanager
-    def starting(self, launcher: Launcher) -> Iterator[None]:
-        """Start the worker in the background, to import PyTorch during the `with` block.
-
-        A failure is left for the first call to report.
-        """
+    def start_in_background(self, launcher: Launcher) -> None:
+        """Start the worker without waiting for it. The first call reports any failure."""
         is_spawned = Event()
 
         def start() -> None:
@@ -67,12 +63,8 @@ class ReferenceClient:
 
         self._starter = Thread(target=start, daemon=True)
         self._starter.start()
-        # The block imports onnx, which holds the interpreter lock and would delay that thread.
+        # Wait, since the caller's import of onnx holds the interpreter lock and would delay it.
         is_spawned.wait()
-        try:
-            yield
-        finally:
-            self._starter.join()
 
     def releases(self, packages: Sequence[str]) -> list[str]:
         """The versions of these packages in the reference's Python, without starting a worker."""
@@ -106,6 +98,8 @@ class ReferenceClient:
 
     def close(self) -> None:
         """Stop the worker. A later call starts another."""
+        if self._starter:
+            self._starter.join()
         if self._started is not None:
             self._started.worker.close()
             self._started = None

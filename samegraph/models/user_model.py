@@ -144,12 +144,13 @@ class UserModel:
             fixed=given.fixed,
             quantised_products=quantised_product_count(file.model),
         )
+        file_hash = file_digest(file.path)
         prepared = PreparedModel(
             path,
             inputs.batch_size,
             ref,
             partial(self._for_reference, graph, path, ref, self._read),
-            identity=None if self._is_code else (file_digest(file.path), ref.inputs, ref.outputs),
+            identity=None if self._is_code else (file_hash, ref.inputs, ref.outputs),
             shapes={name: list(kind.shape) for name, kind in inputs.types.items()},
             input_values=given.shown,
             stored_precision=None if config.model.is_module else stored_precision(file),
@@ -162,6 +163,7 @@ class UserModel:
                 for name, array in self._samples.items()
                 if name not in given.fixed
             },
+            file_hash=None if config.model.is_module else file_hash,
             file_bytes=None
             if config.model.is_module
             else sum(x.stat().st_size for x in file.paths),

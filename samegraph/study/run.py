@@ -177,8 +177,7 @@ class Run:
                 results.warn(f"{config.model.name}: {warning}" if results.is_sweep else warning)
             if obstacle:
                 results.warn(f"Training is left out: {obstacle}.")
-            is_new_file = self._verifies_a_file and not has_cached_verdicts(prepared.digest)
-            if (config.reverify or is_new_file) and modes:
+            if config.reverify and modes:
                 # No cached verdict will be used, so generate the reference data now.
                 cache.folder(modes[0])
             # Free the reference's memory for the backends. An unused worker is kept for the gate.
@@ -231,23 +230,24 @@ class Run:
             yield loader
 
     @property
-    def _verifies_a_file(self) -> bool:
-        """Whether this is a timed run of an ONNX file that goes through the parity gate."""
+    def _verifies_a_new_file(self) -> bool:
+        """Whether the parity gate will run on an ONNX file, since it has no cached verdict."""
         config = self._config
-        return config.model.kind == "onnx" and config.is_timed and not config.settings.no_verify
+        if config.model.kind != "onnx" or config.settings.no_verify:
+            return False
+        return not has_cached_verdicts(Path(config.model.location))
 
     def _prepare(self, scratch: Path, start_backends: Callable[[], None]) -> PreparedModel:
         """Prepare the model, and start the workers in the background where that saves time."""
         config, reference = self._config, self._reference
         is_measured_first = requested_measurements(config, Stage.BEFORE_START)
         may_start = config.starts_side_by_side and not is_measured_first
-        if self._verifies_a_file:
-            # The reference takes longest, so it starts while the file is read, and the backends
-            # start while it evaluates the model.
-            with reference.starting(self._background_launcher()):
-                prepared = prepare(config, reference, scratch)
-                if may_start:
-                    start_backends()
+        if may_start and self._verifies_a_new_file:
+            # The reference takes longest, so it starts first. The backends start and convert while
+            # it imports PyTorch and evaluates the model.
+            reference.start_in_background(self._background_launcher())
+            prepared = prepare(config, reference, scratch)
+            start_backends()
             return prepared
         if may_start:
             start_backends()

@@ -34,6 +34,7 @@ from samegraph.parity.reference_data import ReferenceData, load_case
 from samegraph.plugins import load_plugin
 from samegraph.results.measures import Profile
 from samegraph.results.records import Parity
+from samegraph.stats.rounds import SHORT_BLOCK_MS
 from samegraph.system.cuda_driver import GPU_IS_BUSY, is_busy
 from samegraph.worker.addon_service import AddonService
 from samegraph.worker.device_check import check_device
@@ -272,8 +273,9 @@ class Service(AddonService, BackendService):
     def block(
         self, phases: tuple[str, ...], step_ms: float, block_ms: float, calls: int = 1
     ) -> BlockReply:
-        # Make an untimed call first to warm the caches, unless one call alone would fill the block.
-        drop_first = step_ms < block_ms
+        # Make an untimed call first to warm the caches, unless the call is too long to gain much.
+        is_on_cpu = self._builder.target.device == "cpu"
+        drop_first = step_ms < (SHORT_BLOCK_MS if is_on_cpu else block_ms)
         return BlockReply(time_all_phases(self._runner, phases, block_ms, drop_first, calls))
 
     def run_for(self, phases: tuple[str, ...], seconds: float, step_ms: float) -> RunReply:
