@@ -44,6 +44,10 @@ class Unsupported(Failure):
     status = Status.UNSUPPORTED
 
 
+class NeedsOnnxEngine(Unsupported):
+    """The model has no canonical graph, so only an engine that reads its ONNX file can run it."""
+
+
 class Unavailable(Failure):
     """The framework is not installed, could not be installed, or does not load."""
 
@@ -56,6 +60,10 @@ class NotInstalled(Unavailable):
 
 class BadSource(Failure):
     """A bad model or data set, as a worker reports it. The parent raises a `UsageError` for it."""
+
+
+class ExportFailure(Failure):
+    """A module runs, but none of PyTorch's exporters can write it as ONNX."""
 
 
 class OptimizerFault(Failure):

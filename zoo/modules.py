@@ -110,6 +110,8 @@ def _calibrate(network: nn.Module, inputs: list[torch.Tensor]) -> None:
     made = network(*inputs)
     for hook in hooks:
         hook.remove()
+    if isinstance(made, list | dict):  # detections, or the maps of a segmentation model
+        return
     logits = made[0] if isinstance(made, tuple) else made
     # One number for each sample has too little spread to go by.
     size = logits.std() if logits[0].numel() > 1 else logits.abs().max()

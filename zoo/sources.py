@@ -23,7 +23,12 @@ from .binding import Loaded
 from .classifiers import image_processor, input_sides
 from .hub import safe_transformers, timm_file
 from .modules import build, examples, seeded
-from .networks.libraries import check_timm_name, check_torchvision_name, from_torchvision
+from .networks.libraries import (
+    check_timm_name,
+    check_torchvision_name,
+    dense_prediction_names,
+    from_torchvision,
+)
 from .trained import load_trained
 
 _TOKENS = 128
@@ -71,6 +76,13 @@ def _from_zoo(spec: ModelSpec, seed: int, needs_weights: bool) -> Loaded:
 def _from_torchvision(spec: ModelSpec) -> tuple[nn.Module, Shape, bool]:
     from torchvision import models
 
+    if spec.location in dense_prediction_names():
+        if spec.pretrained:
+            raise BadModel("--pretrained is for classifiers; load its weights in a file.py:factory")
+        # Without `weights_backbone`, torchvision would download a trained backbone.
+        network = models.get_model(spec.location, num_classes=spec.classes, weights_backbone=None)
+        sides = getattr(getattr(network, "transform", None), "fixed_size", None) or (224, 224)
+        return network, resized((3, *sides), spec.size), False
     check_torchvision_name(spec.location)
     side = 299 if spec.location == "inception_v3" else 224
     if spec.pretrained:

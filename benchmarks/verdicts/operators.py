@@ -9,7 +9,7 @@ from pathlib import Path
 
 from samegraph.backends.catalogue import BACKENDS
 from tests.support.lab import RETIRED, Lab
-from tests.support.models.node_cases import onnx_cases, outcomes, prepared
+from tests.support.models.node_cases import outcomes, prepared, single_node_cases
 
 _PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference" / "operators.md"
 _MARKER = "<!-- `make measure-operators` writes the rest of this page. -->"
@@ -62,7 +62,7 @@ def main() -> int:
     parser.add_argument("operators", nargs="*", help="only these, and the page is left alone")
     options = parser.parse_args()
     backends = options.backends.split(",")
-    chosen = {op: c for op, c in onnx_cases().items() if op in (options.operators or [op])}
+    chosen = {op: c for op, c in single_node_cases().items() if op in (options.operators or [op])}
     with tempfile.TemporaryDirectory() as folder, closing(Lab(None)) as lab:
         cases = [prepared(case, Path(folder)) for group in chosen.values() for case in group]
         found = {backend: outcomes(lab, backend, cases) for backend in backends}

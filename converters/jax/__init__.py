@@ -26,6 +26,7 @@ from . import (  # noqa: F401 (they register their operators)
 from .table import OPERATORS
 from .windows import Images
 
+TAKES_ANY_DTYPE = True
 _ON_IMAGES = (
     *("Conv", "ConvTranspose", "AveragePool", "GlobalAveragePool", "MaxPool", "Resize"),
     *("BatchNormalization", "GroupNormalization"),

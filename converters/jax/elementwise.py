@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from samegraph.graph.shapes import TRIGONOMETRIC
+
 from .broadcasting import add, multiply, subtract
 from .table import OPERATORS
 
@@ -17,10 +19,12 @@ _SAME_NAME = (
 _OTHER_NAME = {
     "Add": add,
     "And": jnp.logical_and,
+    "BitwiseAnd": jnp.bitwise_and,
     "Erf": lax.erf,
     "LessOrEqual": jnp.less_equal,
     "Max": jnp.maximum,
     "Min": jnp.minimum,
+    "Mod": jnp.fmod,
     "Mul": multiply,
     "Neg": jnp.negative,
     "Not": jnp.logical_not,
@@ -32,6 +36,9 @@ _OTHER_NAME = {
 for _op, _function in ({op: getattr(jnp, op.lower()) for op in _SAME_NAME} | _OTHER_NAME).items():
     OPERATORS.register(_op)(_function)
 
+for _op in TRIGONOMETRIC:
+    OPERATORS.register(_op)(getattr(lax, _op.lower()))
+OPERATORS.register("Round")(lambda x, offset: jnp.round(x + offset))
 # As a method, so that NumPy casts a frozen weight once.
 OPERATORS.register("Cast")(lambda x, dtype: x.astype(jnp.dtype(dtype)))
 OPERATORS.register("Div")(lambda a, b: lax.div(*jnp.broadcast_arrays(a, b)))  # rounds to zero

@@ -22,6 +22,24 @@ OPERATORS.register("ArgMax")(lambda x, axis: jnp.argmax(x, axis, keepdims=True))
 OPERATORS.register("CumSum")(lambda x, axis: lax.cumsum(x, axis))
 
 
+OPERATORS.register("TopK")(lambda x, k: lax.top_k(x, k)[1].astype(jnp.int64))
+
+
+@OPERATORS.register("Scatter")
+def scatter(x: Array, indices: Array, updates: Array, *, reduction: str) -> Array:
+    rows = jnp.asarray(x).at[indices]
+    if reduction == "none":  # ONNX forbids repeated indices here
+        return rows.set(updates, unique_indices=True)
+    combine = {"add": rows.add, "mul": rows.multiply, "max": rows.max, "min": rows.min}
+    return combine[reduction](updates)
+
+
+@OPERATORS.register("RFFT")
+def real_fft(x: Array) -> Array:
+    spectrum = jnp.fft.rfft(x[:, :, 0])
+    return jnp.stack([spectrum.real, spectrum.imag], 2)
+
+
 def _reduction(function: Callable[..., Array]) -> Callable[..., Array]:
     """Wrap a reduction to keep its input's dtype, since JAX would widen a sum of int32."""
     return lambda x, axes, keepdims: function(x, axes, keepdims=keepdims).astype(x.dtype)

@@ -6,6 +6,7 @@ from typing import Any
 from keras import ops
 
 from samegraph.graph.model import TensorType
+from samegraph.graph.shapes import TRIGONOMETRIC
 
 from .table import OPERATORS
 
@@ -21,6 +22,7 @@ _NAMES = {op: op.lower() for op in (*_SAME_NAME.split(), "Sqrt", "Tanh", "Where"
     "Or": "logical_or",
     "Pow": "power",
 }
+_NAMES |= {op: op.replace("A", "arc").lower() for op in TRIGONOMETRIC}
 for _op, _name in _NAMES.items():
     OPERATORS.register(_op)(getattr(ops, _name))
 

@@ -14,6 +14,7 @@ from .precision import check_precision, lacking, with_casts
 from .table import INFERENCE, TRAINING
 from .writer import serialised
 
+TAKES_ANY_DTYPE = True
 _INFERENCE_OPSET = 21
 _BFLOAT16_OPSET = 22  # the first whose convolutions take it
 _TRAINING_OPSET = 17  # the gradient builder reads a reduction's axes as an attribute
@@ -31,7 +32,7 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     if target.device == "cuda":
         table = table_for_cuda(graph.training, target)
     if graph.training:
-        return _for_training(table.lower(graph, lacking(target)), target)
+        return _for_training(table.lower(graph, lacking(graph, target)), target)
     return for_inference(graph, target, source, table)
 
 
@@ -40,7 +41,7 @@ def for_inference(
 ) -> Program:
     if source and source.file:
         return Program(graph, source.file, {}, data_format=target.data_format)
-    graph = table.lower(graph, lacking(target))
+    graph = table.lower(graph, lacking(graph, target))
     layout = Layout()
     if target.data_format == "nhwc":
         graph, layout = with_images_channels_last(graph)

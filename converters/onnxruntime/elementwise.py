@@ -8,7 +8,7 @@ import numpy as np
 
 from samegraph.graph.builder import Tensor
 from samegraph.graph.model import TensorType
-from samegraph.graph.shapes import broadcast
+from samegraph.graph.shapes import TRIGONOMETRIC, broadcast
 
 from .table import INFERENCE, MICROSOFT, TRAINING, Call, in_both, settled, unchanged
 from .writer import element_type
@@ -22,6 +22,10 @@ for _op in _IN_BOTH:
     in_both(_op)(unchanged(_op))
 for _op in ("Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Pow", "Softplus"):
     INFERENCE.register(_op)(unchanged(_op))
+for _op in ("BitwiseAnd", *TRIGONOMETRIC):
+    INFERENCE.register(_op)(unchanged(_op))
+INFERENCE.register("Mod")(lambda a, b: Call("Mod", (a, b), {"fmod": 1}))
+INFERENCE.register("Round", when=lambda x, offset: not offset)(lambda x, **_: Call("Round", (x,)))
 for _op in ("Pow", "Where"):
     TRAINING.register(f"Settled{_op}")(unchanged(_op))
 # The gradient kernel tells the two sides apart by the sign of the output.

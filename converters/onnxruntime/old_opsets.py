@@ -9,7 +9,11 @@ from samegraph.graph.shapes import REDUCTIONS
 
 from .table import INFERENCE, settled, unchanged
 
-_FIRST_OPSETS = {"Gelu": 20, "GroupNormalization": 18, "LayerNormalization": 17}
+_FIRST_OPSETS = {
+    **dict.fromkeys(("Gelu", "GridSample", "RFFT"), 20),
+    "GroupNormalization": 18,
+    "LayerNormalization": 17,
+}
 
 
 def table_for(importer: str, opset: int) -> OperatorTable:

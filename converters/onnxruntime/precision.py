@@ -30,10 +30,13 @@ def check_precision(graph: Graph, target: Target) -> None:
             raise Unsupported("ONNX Runtime's CPU provider has no float64 convolution")
 
 
-def lacking(target: Target) -> tuple[str, ...]:
+def lacking(graph: Graph, target: Target) -> tuple[str, ...]:
     """The operators to decompose, for want of a kernel."""
-    is_fp64_on_cpu = target.precision == Precision.FP64 and target.device == "cpu"
-    return _NOT_IN_FLOAT64_ON_CPU if is_fp64_on_cpu else ()
+    if target.device != "cpu":
+        return ()
+    in_float64 = {node.op for node in graph.nodes if graph.types[node.output].dtype == "float64"}
+    is_fp64 = target.precision == Precision.FP64
+    return tuple(op for op in _NOT_IN_FLOAT64_ON_CPU if is_fp64 or op in in_float64)
 
 
 def with_casts(graph: Graph, precision: str) -> Graph:

@@ -24,6 +24,8 @@ class Call:
     saved_outputs: int = 0
     """Outputs after the first that the graph does not read, though the gradient may."""
     domain: str = ""
+    skipped_outputs: int = 0
+    """Outputs that come before the one that the graph reads, such as TopK's values."""
 
 
 def in_both(op: str, when: Condition | None = None) -> Callable[[Operator], Operator]:

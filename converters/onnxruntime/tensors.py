@@ -24,6 +24,24 @@ in_both("Expand")(lambda x, shape: Call("Expand", (x, _ints(shape))))
 INFERENCE.register("CumSum")(lambda x, axis: Call("CumSum", (x, _ints(axis))))
 
 
+INFERENCE.register("TopK")(lambda x, k: Call("TopK", (x, _ints([k])), skipped_outputs=1))
+INFERENCE.register("RFFT")(lambda x: Call("DFT", (x,), {"onesided": 1}))
+
+
+@INFERENCE.register("GridSample")
+def grid_sample(x: str, grid: str, *, align_corners: bool) -> Call:
+    return Call("GridSample", (x, grid), {"align_corners": int(align_corners)})
+
+
+@INFERENCE.rewrite("Scatter")
+def scatter(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str) -> Tensor:
+    """ScatterND wants its indices as a column."""
+    return x.apply("ScatterND", indices.unsqueeze(1), updates, reduction=reduction)
+
+
+INFERENCE.register("ScatterND")(unchanged("ScatterND"))
+
+
 def _reduction(op: str) -> Callable[..., Call]:
     return lambda x, axes, keepdims: Call(op, (x, _ints(axes)), {"keepdims": int(keepdims)})
 

@@ -53,8 +53,11 @@ class _NodeWriter:
         first, *extra_outputs = (self._names[name] for name in node.outputs)
         inputs = [self._operand(operand, first) for operand in call.operands]
         saved = [self._fresh_name(f"{first}:saved") for _ in range(call.saved_outputs)]
+        skipped = [self._fresh_name(f"{first}:skipped") for _ in range(call.skipped_outputs)]
         name = self._fresh_name(f"{node.name}:{node.op}")  # the runtime refuses two of one name
-        made = helper.make_node(call.op_type, inputs, [first, *saved, *extra_outputs], name)
+        made = helper.make_node(
+            call.op_type, inputs, [*skipped, first, *saved, *extra_outputs], name
+        )
         made.attribute.extend(helper.make_attribute(*pair) for pair in call.attributes.items())
         made.domain = call.domain
         self._proto.node.append(made)

@@ -10,6 +10,7 @@ from ..onnxruntime.writer import serialised
 from . import integers  # noqa: F401 (it registers)
 from .table import OPERATORS
 
+TAKES_ANY_DTYPE = True
 _OPSET = 21
 
 

@@ -12,6 +12,8 @@ from .operators import dense, elementwise, norms, recurrent, spatial, tensors  #
 from .placement import data_formats as data_formats
 from .source import source_program
 
+TAKES_ANY_DTYPE = True
+
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     # An export rounds a user's constants to float32, and in float64 that is another network.

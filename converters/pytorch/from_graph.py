@@ -16,6 +16,8 @@ from .placement import data_formats as data_formats
 from .placement import store_in_half
 from .table import OPERATORS
 
+TAKES_ANY_DTYPE = True
+
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     graph = fused(with_kernel_weights(OPERATORS.lower(graph)))

@@ -19,7 +19,7 @@ from .placement import master_type, place
 def generated_program(graph: Graph, table: OperatorTable, target: Target) -> Program:
     """Generate a module and put it on its device. Every weight that a node reads has a handle."""
     module = generated(graph, table, master_type(target))
-    place(module, target)
+    place(module, target, keeps_float64=True)
     stored = module.state_dict(keep_vars=True)
     handles = {name: stored[attribute] for name, attribute in _attributes(graph).items()}
     return Program(graph, module, handles, data_format=target.data_format)

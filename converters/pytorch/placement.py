@@ -46,9 +46,11 @@ def master_type(target: Target) -> torch.dtype:
     return torch.float64 if target.precision == Precision.FP64 else torch.float32
 
 
-def place(module: nn.Module, target: Target) -> None:
+def place(module: nn.Module, target: Target, keeps_float64: bool = False) -> None:
+    """Move a module to the device, and convert its floats to the `master_type`."""
     _check_precision(target)
-    module.to(target.device, master_type(target))
+    is_converted = target.precision == Precision.FP64 or not keeps_float64
+    module.to(target.device, master_type(target) if is_converted else None)
     set_format(module, target.data_format)
 
 

@@ -15,6 +15,8 @@ from .placement import data_formats as data_formats
 from .source import source_program
 from .table import OPERATORS
 
+TAKES_ANY_DTYPE = True
+
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     if source and source.module:

@@ -19,6 +19,8 @@ from .operators import (  # noqa: F401 (they register their operators)
 from .program import program_of
 from .table import OPERATORS
 
+TAKES_ANY_DTYPE = True
+
 
 def data_formats(graph: Graph, target: Target) -> tuple[str, ...]:
     """Most of the CPU's kernels have no nchw, and oneDNN's would reorder it at each layer."""

@@ -6,6 +6,7 @@ from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 
+from . import TAKES_ANY_DTYPE as TAKES_ANY_DTYPE
 from .hardware import check_precision
 from .program import program_of
 from .table import OPERATORS

@@ -261,6 +261,9 @@ class ConverterModule(Protocol):
     It may define `data_formats(graph, target)`, which lists the layouts that it supports, with the
     usual one first. A converter without that function supports only nchw.
 
+    It may set `TAKES_ANY_DTYPE = True`. Otherwise it gets only models in float32, int32, int64,
+    uint8 and bool, with no empty output.
+
     For inference, batch norm comes folded. For fp64 the graph comes in float64. For fp16 and bf16
     it comes in float32, and the converter inserts the casts after its own graph passes, by calling
     `samegraph.graph.passes.precision.mixed`.

@@ -10,7 +10,7 @@ from samegraph.config.optimizers import TIMING_LEARNING_RATE
 from samegraph.config.precisions import changes_types
 from samegraph.config.settings import Target
 from samegraph.enums import Precision
-from samegraph.errors import Unsupported
+from samegraph.errors import NeedsOnnxEngine, Unsupported
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.passes.folding import with_norms_folded
 from samegraph.graph.passes.precision import widened
@@ -21,6 +21,7 @@ _LOSS_SCALES = [2.0**exponent for exponent in range(16, -9, -4)]
 # Divide the largest working loss scale by this, so that later steps, with new dropout masks and
 # weights, do not overflow.
 _LOSS_SCALE_MARGIN = 4
+_USUAL_DTYPES = {"float32", "int32", "int64", "uint8", "bool"}
 
 
 class Executable:
@@ -155,6 +156,8 @@ class ProgramBuilder:
         target = self.target
         if graph.stored_dtypes:
             graph = self._for_low_precision(graph)
+        elif not getattr(self.converter, "TAKES_ANY_DTYPE", False):
+            _check_usual_types(graph, target.precision)
         source = replace(source, graph=graph) if source else None
         if source and changes_types(target.precision):
             # The user's ONNX file cannot run in another precision, so drop it and use the graph. A
@@ -165,7 +168,13 @@ class ProgramBuilder:
             source = replace(source, file=None)
         if target.data_format == "auto":
             target = replace(target, data_format=self.data_formats(graph)[0])
-        return self.converter.convert(self._with_shared_passes(graph), target, source)
+        try:
+            return self.converter.convert(self._with_shared_passes(graph), target, source)
+        except NeedsOnnxEngine:
+            if source and source.module and not source.file:
+                reason = graph.unsupported_reason
+                raise Unsupported(f"only PyTorch can run this module, as it is: {reason}") from None
+            raise
 
     def _for_low_precision(self, graph: Graph) -> Graph:
         """Mark a quantised or half-precision graph, so that no converter runs it in float32."""
@@ -178,3 +187,13 @@ class ProgramBuilder:
             return graph
         is_double = self.target.precision == Precision.FP64
         return with_norms_folded(widened(graph) if is_double else graph)
+
+
+def _check_usual_types(graph: Graph, precision: Precision) -> None:
+    """Raise `Unsupported` if a node has a dtype that not every converter takes, or is empty."""
+    usual = _USUAL_DTYPES | {"float64"} if precision == Precision.FP64 else _USUAL_DTYPES
+    for node in graph.nodes:
+        for kind in (graph.types[name] for name in (*node.inputs, *node.outputs)):
+            if kind.dtype not in usual or not kind.size:
+                what = f"{kind.dtype} tensors" if kind.size else "empty tensors"
+                raise Unsupported(f"node {node.name}: this converter has no {what}")

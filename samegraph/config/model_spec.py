@@ -3,11 +3,13 @@
 import os
 import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from samegraph.config.flag_values import given_size
 from samegraph.config.options import ModelOptions
+from samegraph.config.other_formats import check_is_not_tensorflow
 from samegraph.errors import UsageError
 from samegraph.files.cache import expanded
 from samegraph.names import choose
@@ -189,6 +191,7 @@ def parse_model(typed: str) -> ModelSpec:
         # Report a misspelt prefix, as in `tim:...`, rather than a missing file. `choose` raises.
         if colon and prefix.isalpha() and not os.path.lexists(expanded(typed)):
             choose("kind of model", prefix, _PREFIXES)
+        check_is_not_tensorflow(Path(_existing(typed)), typed)
         return ModelSpec("onnx", typed, _existing(typed))
     # A known prefix was handled above, so this raises, with a suggestion.
     if colon:

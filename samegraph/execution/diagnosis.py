@@ -29,7 +29,7 @@ from samegraph.results.records import Parity, Row
 
 # The checks that cover many nodes, so that the ones at fault must be searched for: loading the
 # model, and running a group of nodes, the whole program, or the same on rescaled inputs.
-_PARTS_TO_REDUCE = ("load", "fusions", "program", "rescaled", "segments")
+_PARTS_TO_REDUCE = ("load", "fusions", "program", "rescaled", "segments", "whole")
 # By operand: the cause and its explanation, if an integer kernel is right once that is clipped.
 _INTEGER_OVERFLOWS = {
     "bias": (
@@ -58,14 +58,20 @@ class Diagnosis:
     def __post_init__(self) -> None:
         context = self.context
         self._prepared = context.prepared.for_mode(self.row.mode)
+        # If the model has unsupported nodes, the cases are of the other ones.
+        self._graph = self.reference_data.readable_graph() or self._prepared.graph
         self._reference = ReferenceClient(context.config.target, context.launcher, context.progress)
 
     def run(self) -> None:
         """Update the row's verdict with the nodes at fault and the cause, if they are found."""
         parity = self.row.parity
         with closing(self._reference):
-            if parity.part == "nodes" and self._prepared.graph.stored_dtypes:
+            if parity.part == "nodes" and self._graph.stored_dtypes:
                 self._explain_low_precision_node()
+            elif parity.part == "left-out":
+                cases = self.reference_data.cases("left-out")
+                case = next(each for each in cases if each.nodes == [parity.first_bad_node])
+                self._conclude(replace(parity, node=None), case)
             elif parity.part == "nodes" and parity.node:
                 # Each output is described as [name, type, shape].
                 self._explain_node(parity.node["outputs"][0][0])
@@ -82,7 +88,7 @@ class Diagnosis:
         # An `error` of None means that the wrong tensor was not finite.
         if self.reference_data.precision == Precision.FP16 and parity.error is None and programs:
             parity = self._as_overflow(programs[0], before=output) or parity
-        self._conclude(parity, node_case(output, self._prepared.graph, self.reference_data))
+        self._conclude(parity, node_case(output, self._graph, self.reference_data))
 
     def _explain_low_precision_node(self) -> None:
         """Find why a node of a quantised or half-precision file fails, and save its case."""
@@ -118,12 +124,13 @@ class Diagnosis:
 
     def _reduce(self) -> bool:
         """Name the smallest group of nodes that still fails, and tell whether there is one."""
-        parity, graph = self.row.parity, self._prepared.graph
+        parity, graph = self.row.parity, self._graph
         # Do not search after a wrong weight update, or in training without a canonical graph.
         if parity.direction == "update" or (graph.unsupported_reason and graph.training):
             return False
         # The `load` check has no cases of its own, so it uses the whole program's.
-        whole = self.reference_data.paths("program" if parity.part == "load" else str(parity.part))
+        parts = ("program", "whole") if parity.part == "load" else (str(parity.part),)
+        whole = [path for part in parts for path in self.reference_data.paths(part)]
         if (start := next((path for path in whole if self._fails(path)), None)) is None:
             return False
         with scratch_folder() as scratch, suppress(ModelFailure):
@@ -163,7 +170,7 @@ class Diagnosis:
         if not (found := self._reference.rpc().find_overflow(str(case), precision, before)):
             return None
         name, text = found
-        return _with_nodes(as_overflow(self.row.parity, text), [name], self._prepared.graph)
+        return _with_nodes(as_overflow(self.row.parity, text), [name], self._graph)
 
     def _verdict(self, path: Path, optimized: bool = True) -> Parity | None:
         """A case's verdict. None if the backend cannot run it, or cannot do so unoptimised."""
@@ -203,7 +210,7 @@ class Diagnosis:
         for node in graph.node:
             is_other = parity.node is None or parity.node["op"] != node.op_type
             if node_name(node) == parity.first_bad_node and is_other:
-                own = self._prepared.graph
+                own = self._graph
                 types = {
                     name: replace(kind, dtype=own.stored_dtypes.get(name, kind.dtype))
                     for name, kind in own.types.items()

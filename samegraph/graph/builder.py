@@ -47,6 +47,8 @@ class Tensor:
     """The node that computes it. None for an input, a weight or a constant."""
     stored_dtype: str | None = None
     """Its dtype in the ONNX file, which for a float32 tensor may be float16, int8 and so on."""
+    known: Array | None = None
+    """The value that an input has in every call, such as a sample rate, which `static` may use."""
 
     @property
     def type(self) -> TensorType:
@@ -76,8 +78,9 @@ class Tensor:
         waiting = [self]
         while waiting:
             tensor, step = waiting[-1], waiting[-1].producer
-            if tensor.value is not None or tensor in values:
-                values.setdefault(waiting.pop(), np.asarray(tensor.value))
+            own = tensor.known if tensor.value is None else tensor.value
+            if own is not None or tensor in values:
+                values.setdefault(waiting.pop(), np.asarray(own))
             elif step is None or step.op not in FOLDED or tensor.size > _LARGEST_FOLDED:
                 raise Unsupported(f"it needs the value of {self.name}, known only at run time")
             elif unknown := [operand for operand in step.operands if operand not in values]:
@@ -124,6 +127,25 @@ class Tensor:
         if -1 in shape and (known := -math.prod(shape)) > 0:
             shape = tuple(self.size // known if size == -1 else size for size in shape)
         return self if shape == self.shape else self.apply("Reshape", shape=shape)
+
+    def unsqueeze(self, axis: int) -> "Tensor":
+        """Insert an axis of size one."""
+        axis = self.axis(axis, self.rank + 1)
+        return self.reshape(*self.shape[:axis], 1, *self.shape[axis:])
+
+    def move_axis(self, source: int, destination: int) -> "Tensor":
+        """Move one axis to another position, and keep the order of the others."""
+        order = list(range(self.rank))
+        moved = order.pop(self.axis(source))
+        order.insert(self.axis(destination), moved)
+        return self.transpose(*order)
+
+    def select(self, axis: int, index: int) -> "Tensor":
+        """Take one entry along an axis, and drop that axis."""
+        axis = self.axis(axis)
+        return self.part(axis, index, index + 1).reshape(
+            *self.shape[:axis], *self.shape[axis + 1 :]
+        )
 
     def transpose(self, *perm: int) -> "Tensor":
         """Permute the axes."""
@@ -194,6 +216,12 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     return first.apply("Concat", *rest, axis=axis) if rest else first
 
 
+def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    axis = parts[0].axis(axis, parts[0].rank + 1)
+    return concat([part.unsqueeze(axis) for part in parts], axis)
+
+
 def _fold(op: str, operands: list[Array], attributes: dict[str, Any], dtype: str) -> Array:
     with np.errstate(all="ignore"):
         return np.asarray(FOLDED[op](*operands, **attributes), dtype)
@@ -250,6 +278,11 @@ class GraphBuilder:
     def constant(self, value: Any, dtype: str | None = None) -> Tensor:
         """Make a constant under a new name."""
         return self.weight(self.fresh_name(), np.asarray(value, dtype), is_constant=True)
+
+    def arange(self, count: int) -> Tensor:
+        """Make the int64 constant 0, 1, ... up to `count`, which is left out."""
+        self.spend(count)
+        return self.constant(np.arange(count), "int64")
 
     def full(self, shape: Ints, value: Any, dtype: str) -> Tensor:
         """Make a tensor filled with one value."""

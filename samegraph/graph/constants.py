@@ -22,6 +22,11 @@ def _pad(x: Array, *, pads: Ints, mode: Any, value: float) -> Any:
     return np.pad(x, list(zip(*halves(pads), strict=True)), mode, **filling)
 
 
+def _top_k(x: Array, *, k: int) -> Array:
+    descending = -x if x.dtype.kind == "f" else ~x
+    return np.argsort(descending, kind="stable")[..., :k]
+
+
 def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, *, axes, keepdims: function(x, axes, keepdims=keepdims)
 
@@ -30,6 +35,7 @@ FOLDED: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,
     "Add": np.add,
     "And": np.logical_and,
+    "BitwiseAnd": np.bitwise_and,
     "Cast": lambda x, *, dtype: x.astype(dtype),
     "Ceil": np.ceil,
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
@@ -47,6 +53,7 @@ FOLDED: dict[str, Callable[..., Any]] = {
     "Log": np.log,
     "Max": np.maximum,
     "Min": np.minimum,
+    "Mod": np.fmod,
     "Mul": np.multiply,
     "Neg": np.negative,
     "Not": np.logical_not,
@@ -63,6 +70,7 @@ FOLDED: dict[str, Callable[..., Any]] = {
     "Slice": _slice,
     "Sqrt": np.sqrt,
     "Sub": np.subtract,
+    "TopK": _top_k,
     "Transpose": lambda x, *, perm: x.transpose(perm),
     "Where": np.where,
 }

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from samegraph.graph.model import Graph, Node
 
-_STEP_FUNCTIONS = ("Floor", "Ceil", "Sign")
+_STEP_FUNCTIONS = ("Floor", "Ceil", "Round", "Sign")
 
 
 def differentiable_inputs(graph: Graph, node: Node) -> list[str]:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from samegraph.errors import Unsupported
+from samegraph.errors import NeedsOnnxEngine, Unsupported
 from samegraph.graph.builder import GraphBuilder
 from samegraph.graph.decompositions.table import DECOMPOSITIONS
 from samegraph.graph.model import Graph, Node, TensorType
@@ -93,7 +93,7 @@ class OperatorTable:
         if reason := graph.unsupported_reason:
             if graph.training:
                 raise Unsupported(f"only PyTorch can train this module, as it is: {reason}")
-            raise Unsupported(f"only engines that read ONNX can run this file: {reason}")
+            raise NeedsOnnxEngine(f"only engines that read ONNX can run this file: {reason}")
         lowered = replace(graph, types=dict(graph.types), weights=dict(graph.weights))
         builder = GraphBuilder(graph.types)
         state = set(graph.state)

@@ -18,9 +18,17 @@ GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 # The operators that multiply matrices or convolve.
 PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *GATES)
 COMPARISONS = ("Equal", "Less", "LessOrEqual")
-BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "And", "Or", "Where", *COMPARISONS)
+BROADCASTING = (
+    *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min"),
+    *("And", "Or", "BitwiseAnd", "Where", *COMPARISONS),
+)
+# The trigonometric and hyperbolic functions other than Sin, Cos and Tanh.
+TRIGONOMETRIC = ("Tan", "Sinh", "Cosh", "Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh")
 REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
-_FIXED_DTYPES = {"ArgMax": "int64", "IsNaN": "bool", **dict.fromkeys(COMPARISONS, "bool")}
+_FIXED_DTYPES = {
+    **dict.fromkeys(("ArgMax", "TopK"), "int64"),
+    **dict.fromkeys(("IsNaN", *COMPARISONS), "bool"),
+}
 
 
 def format_shape(shape: Sequence[object]) -> str:
@@ -43,8 +51,9 @@ def result_type(op: str, operands: Sequence[TensorType], attributes: dict[str, A
     """Infer the type of a node's result. Raises `BadModel` if its operands do not fit together."""
     shapes = [kind.shape for kind in operands]
     # The operands must share a dtype, except for a condition, indices and labels.
-    alike = operands[1:] if op == "Where" else operands
-    if op not in ("Gather", "SoftmaxCrossEntropyLoss") and len({kind.dtype for kind in alike}) > 1:
+    has_indices = op in ("Gather", "Scatter", "ScatterND", "SoftmaxCrossEntropyLoss")
+    alike = operands[1:] if op == "Where" else operands[::2] if has_indices else operands
+    if len({kind.dtype for kind in alike}) > 1:
         raise BadModel(f"it mixes {' and '.join(sorted({kind.dtype for kind in alike}))}")
     try:
         shape = _SHAPES[op](*shapes, **attributes) if op in _SHAPES else shapes[0]
@@ -150,6 +159,21 @@ def _per_channel(x: Shape, *weights: Shape, **attributes: Any) -> Shape:
     return x
 
 
+def _largest(x: Shape, *, k: int) -> Shape:
+    _require(0 <= k <= x[-1])
+    return (*x[:-1], k)
+
+
+def _scattered(x: Shape, indices: Shape, updates: Shape, *, reduction: str) -> Shape:
+    _require(len(indices) == 1 and updates == (*indices, *x[1:]))
+    return x
+
+
+def _sampled(x: Shape, grid: Shape, *, align_corners: bool) -> Shape:
+    _require(len(x) == len(grid) == 4 and (grid[0], grid[3]) == (x[0], 2))
+    return (*x[:2], *grid[1:3])
+
+
 def _recurrent(gates: int) -> Callable[..., Shape]:
     def sequence(x: Shape, w: Shape, r: Shape, b: Shape, *states: Shape, **_: Any) -> Shape:
         (steps, batch, width), (directions, _rows, hidden) = x, r
@@ -175,13 +199,17 @@ _SHAPES: dict[str, Callable[..., Shape]] = {
     "Gather": lambda x, indices, *, axis: (*x[:axis], *indices, *x[axis + 1 :]),
     "Gemm": _dense,
     "GlobalAveragePool": lambda x: (*x[:2], 1, 1),
+    "GridSample": _sampled,
     "GroupNormalization": _per_channel,
     "MatMul": _product,
     "MaxPool": _windows,
     "Pad": _padded,
     "Reshape": _reshaped,
     "Resize": lambda x, *, sizes, **_: (*x[:2], *sizes),
+    "RFFT": lambda x: (x[0], x[1] // 2 + 1, 2),
+    "Scatter": _scattered,
     "Slice": _sliced,
     "SoftmaxCrossEntropyLoss": lambda logits, labels: (),
+    "TopK": _largest,
     "Transpose": _transposed,
 }

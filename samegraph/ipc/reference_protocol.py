@@ -56,6 +56,9 @@ class ReferenceService(Protocol):
     ) -> list[str]:
         """Export a module at these shapes. Returns the names of the weights that train."""
 
+    def output_names(self, spec: ModelSpec, inputs: InputTypes) -> list[str]:
+        """The names of a module's outputs, for one that cannot be exported."""
+
     def inspect_training(self, spec: ModelSpec, inputs: InputTypes) -> TrainMode:
         """What a user's module does in `train()`."""
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 
 from samegraph.errors import UsageError
 from samegraph.graph.model import Array, Arrays, Graph
 from samegraph.graph.shapes import format_shape
-from samegraph.onnx_io.file import OnnxFile
-from samegraph.onnx_io.input_values import inferred_values, is_small, unknown_settings
+from samegraph.onnx_io.input_values import inferred_values, is_small, sets_sizes, unknown_settings
 from samegraph.onnx_io.inputs import Declared, Inputs
 from samegraph.onnx_io.recorded import as_type
 from samegraph.run_config import RunConfig
@@ -22,7 +22,11 @@ class GivenInputs:
 
     arrays: Arrays
     fixed: list[str]
-    """The names of the inputs that `--input` sets, and of those that were inferred."""
+    """The names of the inputs that keep their values in every batch.
+
+    They are those that `--input` sets, those that were inferred, and recorded ones that decide a
+    branch or a shape.
+    """
     shown: dict[str, list[float]]
     """The values of the small inputs, for the report's heading."""
 
@@ -31,19 +35,21 @@ def given_inputs(
     config: RunConfig,
     declared: dict[str, Declared],
     inputs: Inputs,
-    file: OnnxFile,
+    proto: onnx.GraphProto,
     graph: Graph,
     recorded: Arrays,
     examples: Arrays,
+    is_only_batch: bool,
 ) -> GivenInputs:
     """Collect the values of the inputs.
 
     `--input` takes precedence, then recorded inputs, a module's examples, and inferred values.
 
-    `recorded` are the arrays of `--inputs`. A value is inferred from an input's name and shape.
+    `recorded` are the arrays of `--inputs`, or unless `is_only_batch` their first batch. A value is
+    inferred from an input's name and shape.
     """
     typed = {name: _typed(name, values, inputs) for name, values in config.input_values.items()}
-    inferred = inferred_values(declared, inputs, file.model.graph)
+    inferred = inferred_values(declared, inputs, proto)
     # Keep inferred indices in range: `count` is the size of the table that an input indexes.
     for name, count in graph.ranges.items():
         if name in inferred:
@@ -60,7 +66,7 @@ def given_inputs(
     # Refuse to time a random value for an input that sets the amount of work, such as a length.
     if config.is_timed and not config.data:
         known = {*arrays, *graph.ranges, *example_shapes}
-        if unknown := unknown_settings(inputs, file.model.graph, known):
+        if unknown := unknown_settings(inputs, proto, known):
             flags = " ".join(f"--input {name}=VALUE" for name in unknown)
             cause = f"may depend on the value of {' and '.join(unknown)}, which cannot be inferred"
             raise UsageError(f"the work of {config.model.name} {cause}; add {flags}")
@@ -69,7 +75,13 @@ def given_inputs(
         is_setting = name in typed or name in inferred or array.ndim < 2
         if is_setting and (name in typed or is_small(inputs.types[name], inputs.batch_size)):
             shown[name] = _summary(array)
-    return GivenInputs(arrays, [*(inferred | typed)], {k: x for k, x in shown.items() if x})
+    fixed = [*(inferred | typed)]
+    for name in sorted(recorded.keys() - fixed) if is_only_batch else ():
+        kind = inputs.types[name]
+        is_setting = not kind.is_float and is_small(kind, inputs.batch_size)
+        if is_setting and name not in graph.ranges and sets_sizes(name, proto):
+            fixed.append(name)
+    return GivenInputs(arrays, fixed, {k: x for k, x in shown.items() if x})
 
 
 def _typed(name: str, values: list[float], inputs: Inputs) -> Array:

@@ -114,6 +114,10 @@ class ModelSource:
         trained = service.export_module(self.spec, inputs.types, str(path), training)
         return open_onnx(path), trained
 
+    def output_names(self, inputs: Inputs) -> list[str]:
+        """The names of a module's outputs."""
+        return self._reference.rpc().output_names(self.spec, inputs.types)
+
     def train_mode(self, inputs: Inputs) -> TrainMode:
         """What the module does in `train()`."""
         doing = f"Running {self.spec.name} in train()"

@@ -7,6 +7,8 @@ reference's worker saw the module do in `train()`.
 import math
 from collections import Counter
 
+import onnx
+
 from samegraph.backends.contracts import TrainMode
 from samegraph.enums import Mode
 from samegraph.errors import UsageError
@@ -15,7 +17,6 @@ from samegraph.graph.model import Graph, TensorType
 from samegraph.models.prepared_model import PreparedModel
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.source import ModelSource
-from samegraph.onnx_io.file import OnnxFile
 from samegraph.run_config import RunConfig
 
 
@@ -24,6 +25,9 @@ def loss_for(mode: TrainMode, inferring: Graph) -> str | None:
 
     A classifier's auxiliary heads get the same labels as its main one.
     """
+    if inferring.unsupported_reason:  # it could not be exported, so only its outputs tell
+        shapes = [shape for shape, _, has_gradient in mode.outputs.values() if has_gradient]
+        return "classes" if len(shapes) == 1 and len(shapes[0]) == 2 and shapes[0][1] > 1 else None
     if describe_loss(inferring) != CROSS_ENTROPY:
         return None
     logits = {inferring.types[name].shape for name in inferring.model_outputs}
@@ -91,7 +95,7 @@ def module_only_graph(mode: TrainMode, inferring: Graph, source: ModelSource, re
 
 
 def check_modes_agree(
-    config: RunConfig, inferring: PreparedModel, training: Graph, export: OnnxFile
+    config: RunConfig, inferring: PreparedModel, training: Graph, export: onnx.GraphProto
 ) -> None:
     """Refuse a run that needs the module to behave alike in `train()` and `eval()`."""
     name = config.model.name
@@ -101,7 +105,7 @@ def check_modes_agree(
         raise UsageError(f"in train(), {name} does not give logits like those of eval()")
     # `state` names the weights that training updates. `train` tests accuracy with the inference
     # graph, which must therefore be able to take each updated weight that it reads.
-    read = {tensor for node in export.model.graph.node for tensor in node.input}
+    read = {tensor for node in export.node for tensor in node.input}
     stale = read.intersection(training.state).difference(inferring.graph.state)
     if config.streams_data and stale:
         cause = f"train() changes {min(stale)}, which its export in eval() holds constant"

@@ -12,22 +12,24 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from samegraph.enums import Mode
-from samegraph.errors import BadModel, ModelFailure, UsageError
+from samegraph.errors import BadModel, ExportFailure, ModelFailure, Unsupported, UsageError
 from samegraph.files.cache import file_digest
 from samegraph.graph.model import Array, Arrays, Graph
-from samegraph.graph.shapes import GATES, format_shape
+from samegraph.graph.shapes import format_shape
 from samegraph.graph.store import save_arrays, save_graph
 from samegraph.ipc.model_ref import ModelRef
-from samegraph.models.given_inputs import given_inputs
+from samegraph.models.given_inputs import GivenInputs, given_inputs
+from samegraph.models.graph_warnings import batch_axis_warnings, batch_norm_warnings
 from samegraph.models.prepared_model import MANY_ACTIVATIONS, PreparedModel, reference_batch_size
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.source import ModelSource
 from samegraph.models.texts import tokenised
 from samegraph.models.train_mode import check_modes_agree, loss_for, module_only_graph, obstacle_in
 from samegraph.onnx_io.file import OnnxFile, quantised_product_count, stored_precision
-from samegraph.onnx_io.from_onnx import read_onnx
+from samegraph.onnx_io.from_onnx import TrialImport, bare_graph, read_onnx, try_import
 from samegraph.onnx_io.inputs import (
     Declared,
     Inputs,
@@ -37,6 +39,7 @@ from samegraph.onnx_io.inputs import (
     with_fixed_sizes,
 )
 from samegraph.onnx_io.recorded import as_type, by_name, has_outputs, read_recording
+from samegraph.onnx_io.size_search import fitting_inputs, guess_warnings, with_guesses_named
 from samegraph.run_config import RunConfig
 from samegraph.system.limits import available_memory
 
@@ -63,6 +66,8 @@ class UserModel:
         sizes fill in any dimensions that are unset here.
         """
         self._config, self._reference, self._scratch = config, reference, scratch
+        self._proto = onnx.GraphProto()
+        """The graph of its ONNX file. It stays empty for a module that cannot be exported."""
         self._is_code = config.model.kind in ("python", "object")
         # Read the recordings (the arrays of --inputs and --expect) first, so that a bad file is
         # reported before the slow loading of a module.
@@ -104,8 +109,8 @@ class UserModel:
                 shape = format_shape(array.shape)
                 raise UsageError(f"--inputs has {name} as {shape}, unlike --shape")
         shapes = config.shapes | {name: array.shape for name, array in self._given.items()}
-        request = ShapeRequest(config.settings.batch_size, shapes, config.usual_batch)
-        self._inputs = resolve(self._declared, request)
+        self._request = ShapeRequest(config.settings.batch_size, shapes, config.usual_batch)
+        self._inputs = resolve(self._declared, self._request)
 
     def _keep_first_batch(self) -> None:
         """If the recorded inputs have more samples than a batch, set all of them aside."""
@@ -128,12 +133,54 @@ class UserModel:
 
     def prepared(self) -> PreparedModel:
         """Export or read the model, and build its graph for each mode."""
-        config, inputs = self._config, self._inputs
-        info = self._source.info
-        file, graph, path = self._read(inputs)
-        self.file = file
-        examples = self._usable_examples()
-        given = given_inputs(config, self._declared, inputs, file, graph, self._given, examples)
+        try:
+            prepared = self._from_onnx()
+        except ModelFailure as error:
+            if self._config.against or not isinstance(error.__cause__, ExportFailure):
+                raise
+            prepared = self._without_export(_without_log(error.__cause__))
+        # An export without a canonical graph may have outputs whose shapes no loss can rely on.
+        has_loss = not (prepared.graph.unsupported_reason and prepared.ref.file)
+        if Mode.TRAIN in self._config.modes and self._source.needs_export and has_loss:
+            try:
+                prepared.in_training = self._in_training(prepared)
+            except BadModel as error:
+                prepared.training_failure = str(error)
+        return prepared
+
+    def _without_export(self, reason: str) -> PreparedModel:
+        """Prepare a module that only PyTorch can run. Its graph has only inputs and outputs."""
+        inputs, path = self._inputs, self._scratch / "unexported.json"
+        outputs = tuple(self._source.output_names(inputs))
+        # The graph's digest must cover the module, so it holds the hash of the code.
+        code = {"code": np.frombuffer((self._source.info.code or "").encode(), np.uint8)}
+        graph = Graph(
+            (), inputs.types, tuple(inputs.types), outputs, code, unsupported_reason=reason
+        )
+        save_graph(graph, path)
+        given = self._given_inputs(self._proto, inputs, graph)
+        if self._outputs:
+            raise UsageError(f"--expect cannot be checked without an export. {reason}")
+        index = save_arrays(given.arrays, self._scratch)
+        ref = ModelRef(self._source.spec, None, str(self._scratch), index, fixed=given.fixed)
+        return PreparedModel(
+            path,
+            inputs.batch_size,
+            ref,
+            lambda: (path, ref),
+            identity=None,
+            shapes={name: list(kind.shape) for name, kind in inputs.types.items()},
+            input_values=given.shown,
+            info=self._source.info,
+            weight_names=self._source.weight_names(),
+        )
+
+    def _from_onnx(self) -> PreparedModel:
+        """Prepare the model from its file or its export."""
+        config, usual = self._config, self._inputs
+        file, graph, path = self._read_at_fitting_sizes()
+        self.file, self._proto, inputs = file, file.model.graph, self._inputs
+        given = self._given_inputs(self._proto, inputs, graph)
         self._fed = given.arrays
         ref = ModelRef(
             self._source.spec,
@@ -145,7 +192,7 @@ class UserModel:
             quantised_products=quantised_product_count(file.model),
         )
         file_hash = file_digest(file.path)
-        prepared = PreparedModel(
+        return PreparedModel(
             path,
             inputs.batch_size,
             ref,
@@ -154,10 +201,10 @@ class UserModel:
             shapes={name: list(kind.shape) for name, kind in inputs.types.items()},
             input_values=given.shown,
             stored_precision=None if config.model.is_module else stored_precision(file),
-            info=info,
+            info=self._source.info,
             weight_names=self._source.weight_names(),
-            warnings=_batch_axis_warnings(graph, inputs.batch_size),
-            training_warnings=[] if config.model.is_module else _batch_norm_warnings(graph),
+            warnings=guess_warnings(usual, inputs) + batch_axis_warnings(graph, inputs.batch_size),
+            training_warnings=[] if config.model.is_module else batch_norm_warnings(graph),
             samples={
                 name: as_type(name, array, graph.types[name].dtype, graph.ranges.get(name))
                 for name, array in self._samples.items()
@@ -168,14 +215,6 @@ class UserModel:
             if config.model.is_module
             else sum(x.stat().st_size for x in file.paths),
         )
-        # `unsupported_reason` is set if the export has no canonical graph, as with control flow.
-        is_trained = Mode.TRAIN in config.modes
-        if is_trained and self._source.needs_export and not graph.unsupported_reason:
-            try:
-                prepared.in_training = self._in_training(prepared)
-            except BadModel as error:
-                prepared.training_failure = str(error)
-        return prepared
 
     def _in_training(self, usual: PreparedModel) -> PreparedModel | None:
         """Prepare the module as it runs in `train()`. None if the `usual` export covers that.
@@ -187,7 +226,7 @@ class UserModel:
         mode = self._source.train_mode(self._inputs)
         ref = replace(usual.ref, outputs={}, in_train_mode=True, is_random=mode.is_random)
         prepared = usual
-        obstacle = mode.obstacle
+        obstacle = usual.graph.unsupported_reason or mode.obstacle
         if mode.differs and not obstacle:
             read = partial(self._read, training=True, loss=loss_for(mode, usual.graph))
             try:
@@ -196,16 +235,66 @@ class UserModel:
                 shrink = partial(self._for_reference, graph, path, ref, read)
                 prepared = replace(usual, path=path, ref=ref, shrink=shrink)
             except (BadModel, ModelFailure) as error:
-                # Drop the pointer to the log that ends the message.
-                obstacle = str(error).partition("; see ")[0]
+                obstacle = _without_log(error)
         if obstacle := obstacle or obstacle_in(prepared, mode, self._reference):
             alone = self._scratch / "module-only.json"
             save_graph(module_only_graph(mode, usual.graph, self._source, obstacle), alone)
             prepared = replace(usual, path=alone, ref=ref, shrink=lambda: (alone, ref))
         if prepared is usual:
             return None
-        check_modes_agree(self._config, usual, prepared.graph, self.file)
+        check_modes_agree(self._config, usual, prepared.graph, self._proto)
         return prepared
+
+    def _read_at_fitting_sizes(self) -> _Read:
+        """Read the model. If its nodes do not accept the sizes that were guessed, try others."""
+        if not self._inputs.guesses:
+            return self._read(self._inputs)
+        try:
+            read = self._read(self._inputs)
+        except BadModel as error:
+            if not self._guess_again():
+                raise BadModel(with_guesses_named(str(error), self._inputs)) from error
+            return self._read(self._inputs)
+        # An unsupported node may have ended the import before the node that does not fit.
+        if read[1].unsupported_reason and self._guess_again():
+            return self._read(self._inputs)
+        return read
+
+    def _guess_again(self) -> bool:
+        """Look for other sizes at which every node is valid, and tell whether any were adopted."""
+        file, _ = self._source.onnx(self._inputs, "")
+
+        def tried(inputs: Inputs) -> TrialImport:
+            return try_import(file, inputs, self._known_values(file, inputs))
+
+        try:
+            found = fitting_inputs(
+                self._inputs, partial(resolve, self._declared, self._request), tried
+            )
+        except (BadModel, Unsupported):  # the file as a whole cannot be read
+            return False
+        if found is None or found is self._inputs:
+            return False
+        self._inputs = found
+        return True
+
+    def _given_inputs(self, proto: onnx.GraphProto, inputs: Inputs, graph: Graph) -> GivenInputs:
+        examples = self._usable_examples(inputs)
+        return given_inputs(
+            self._config,
+            self._declared,
+            inputs,
+            proto,
+            graph,
+            self._given,
+            examples,
+            not self._samples,
+        )
+
+    def _known_values(self, file: OnnxFile, inputs: Inputs) -> Arrays:
+        """The values of the inputs that are the same in every batch."""
+        given = self._given_inputs(file.model.graph, inputs, bare_graph(file, inputs))
+        return {name: given.arrays[name] for name in given.fixed}
 
     def _read(self, inputs: Inputs, training: bool = False, loss: str | None = None) -> _Read:
         """Export or open the ONNX file at these shapes, and save its canonical graph."""
@@ -216,7 +305,8 @@ class UserModel:
         stem = f"{'training' if training else 'batch'}-{inputs.batch_size}"
         file, trained = self._source.onnx(inputs, f"{stem}.onnx", training)
         self._reference.progress.step(f"Normalising {self._config.model.name}")
-        graph = read_onnx(file, inputs, trained, loss or self._config.model.loss)
+        known = self._known_values(file, inputs)
+        graph = read_onnx(file, inputs, trained, loss or self._config.model.loss, known=known)
         # Where the file runs and the graph does not, the graph's digest must cover the file.
         if graph.unsupported_reason or graph.stored_dtypes:
             digests = np.frombuffer("".join(map(file_digest, file.paths)).encode(), np.uint8)
@@ -224,13 +314,13 @@ class UserModel:
         save_graph(graph, self._scratch / f"{stem}.json")
         return file, graph, self._scratch / f"{stem}.json"
 
-    def _usable_examples(self) -> Arrays:
+    def _usable_examples(self, inputs: Inputs) -> Arrays:
         """The module's example inputs whose values matter, resized to the batch.
 
         An example of one repeated value is taken as a placeholder, unless `--expect` is given.
         """
         usable = {}
-        for name, kind in self._inputs.types.items():
+        for name, kind in inputs.types.items():
             array = self._source.examples.get(name)
             if array is None or not array.size or array.shape[1:] != kind.shape[1:]:
                 continue
@@ -279,23 +369,16 @@ class UserModel:
         return path, replace(ref, file=ref.file and str(file.path), inputs=index)
 
 
+def _without_log(error: BaseException) -> str:
+    """A worker's message, without the pointer to the log at its end."""
+    return str(error).partition("; see ")[0]
+
+
 def _resized(example: Array, batch_size: int) -> Array:
     """Resize an example's batch. Added samples permute an existing one, so values stay valid."""
     rows = example.reshape(len(example), -1)[np.arange(batch_size) % len(example)]
     rows[len(example) :] = np.random.default_rng(0).permuted(rows[len(example) :], axis=1)
     return rows.reshape(batch_size, *example.shape[1:])
-
-
-def _batch_axis_warnings(graph: Graph, batch_size: int) -> list[str]:
-    """Warn if a recurrent layer's batch suggests that the inputs' first axis is not the batch."""
-    # `GATES` lists the recurrent operators, whose input has the batch as axis 1.
-    batches = {graph.types[x.inputs[0]].shape[1] for x in graph.nodes if x.op in GATES}
-    if all(size % batch_size == 0 for size in batches):
-        return []
-    return [
-        f"The batch is taken to be {batch_size}, but a recurrent layer sees {min(batches)}. If time"
-        " is the first axis, samples per second are really steps per second."
-    ]
 
 
 def _grows_by_batch(few: Graph, many: Graph, small: int, large: int) -> bool:
@@ -306,18 +389,3 @@ def _grows_by_batch(few: Graph, many: Graph, small: int, large: int) -> bool:
     names = few.model_inputs + few.model_outputs
     shapes = [(few.types[name].shape, many.types[name].shape) for name in names]
     return all(a[:1] == (small,) and b == (large, *a[1:]) for a, b in shapes)
-
-
-def _batch_norm_warnings(graph: Graph) -> list[str]:
-    """Warn if the exporter may have folded batch norm away, leaving convolutions with biases."""
-    biases = [node.inputs[2] for node in graph.nodes_of("Conv") if len(node.inputs) == 3]
-    norms = ("BatchNormalization", "GroupNormalization", "LayerNormalization")
-    if not biases or any(node.op in norms for node in graph.nodes):
-        return []
-    # Recognise folded batch norm by the names that PyTorch's two exporters give such biases.
-    if any(name.startswith("onnx::Conv") or name.endswith("weight_bias") for name in biases):
-        return ["The file's batch norm was folded into its convolutions, so it trains without any."]
-    return [
-        "The file has no batch norm. If the network had any, it was folded away, and training"
-        " here does without it."
-    ]

@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +17,6 @@ from samegraph.errors import BadModel
 from samegraph.onnx_io.stored import check_tensor, is_inside
 
 MAX_NODES = 500_000
-OLDEST_OPSET = 7
 INTEGER_PRODUCTS = re.compile(
     r"QLinear(Conv|MatMul).*|(Conv|MatMul)Integer.*|DynamicQuantize(MatMul|LSTM)|MatMulNBits"
     r"|QGemm|QAttention"
@@ -182,9 +181,9 @@ def _parse(path: Path) -> onnx.ModelProto:
 
 def _checked(path: Path, model: onnx.ModelProto) -> OnnxFile:
     versions = {entry.domain or "ai.onnx": entry.version for entry in model.opset_import}
-    opset = versions.get("ai.onnx", OLDEST_OPSET)
-    if opset < OLDEST_OPSET:
-        raise BadModel(f"it has opset {opset}, and the oldest that is read is {OLDEST_OPSET}")
+    opset = versions.get("ai.onnx", 1)
+    if opset < 1:
+        raise BadModel(f"it has opset {opset}, which does not exist")
     graphs = [*all_graphs(model.graph), *(g for body in model.functions for g in all_graphs(body))]
     check_node_count(sum(len(graph.node) for graph in graphs))
     if not model.graph.output:
@@ -233,6 +232,7 @@ def inputs_of(node: onnx.NodeProto) -> list[str]:
     names = [name for name in node.input if name]
     for body in subgraphs_of(node):
         own = {each.name for each in (*body.input, *body.initializer)}
+        own.update(sparse.values.name for sparse in body.sparse_initializer)
         own.update(name for inner in body.node for name in inner.output)
         read = [name for inner in body.node for name in inputs_of(inner)]
         names += [x for x in (*read, *(value.name for value in body.output)) if x not in own]
@@ -244,9 +244,22 @@ def node_name(node: onnx.NodeProto) -> str:
     return str(node.name or f"{node.op_type}({next(filter(None, node.output), '')})")
 
 
-def topologically_sorted(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+def needed_nodes(graph: onnx.GraphProto, outer: Container[str] = ()) -> list[onnx.NodeProto]:
+    """The nodes that the graph's outputs depend on, in an order in which they can run."""
+    needed, nodes = {value.name for value in graph.output}, []
+    for node in reversed(topologically_sorted(graph, outer)):
+        if needed.intersection(node.output):
+            needed.update(inputs_of(node))
+            nodes.append(node)
+    return nodes[::-1]
+
+
+def topologically_sorted(
+    graph: onnx.GraphProto, outer: Container[str] = ()
+) -> list[onnx.NodeProto]:
     """Sort the nodes topologically, keeping the file's order if that is valid.
 
+    For a subgraph, `outer` holds the names of the tensors around it.
     Raises `BadModel` for a cycle, and for a tensor that is undefined or defined twice.
     """
     nodes = list(graph.node)
@@ -261,11 +274,11 @@ def topologically_sorted(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
             if name in known or producers.setdefault(name, index) != index:
                 raise BadModel(f"the tensor {name} is defined twice")
     for output in graph.output:
-        if output.name not in known and output.name not in producers:
+        if not any(output.name in names for names in (known, producers, outer)):
             raise BadModel(f"nothing makes its output {output.name}")
     consumers, waits = defaultdict(list), []
     for index, node in enumerate(nodes):
-        needed = set(filter(None, node.input)) - known
+        needed = {x for x in inputs_of(node) if x in producers or x not in outer} - known
         for name in needed:
             if name not in producers:
                 raise BadModel(f"node {node_name(node)} reads {name}, which nothing makes")
@@ -285,7 +298,7 @@ def topologically_sorted(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
         seen = set()
         while at not in seen:
             seen.add(at)
-            sources = (producers[name] for name in nodes[at].input if name in producers)
+            sources = (producers[name] for name in inputs_of(nodes[at]) if name in producers)
             at = next(index for index in sources if waits[index])
         raise BadModel(f"its graph has a cycle, through node {node_name(nodes[at])}")
     return [nodes[index] for index in order]

@@ -77,6 +77,8 @@ def _value(
     if (length := _LENGTH.fullmatch(word)) and not _OF_A_CACHE.search(word):
         sequences = {k: x for k, x in inputs.types.items() if k != name and len(x.shape) > 1}
         return _length(length[1], sequences, declared, inputs.batch_size)
+    if word == "use_cache_branch":  # a merged decoder, whose cache is never empty here
+        return 1
     if _SAMPLING_RATE.fullmatch(word):
         # Voice activity detectors take 32 ms of audio at a time, so a length of 256 means 8 kHz.
         return 8000 if next((x.shape[-1] for x in others.values()), 0) == 256 else 16000
@@ -129,12 +131,12 @@ def unknown_settings(inputs: Inputs, graph: onnx.GraphProto, known: set[str]) ->
         is_data = kind.is_float and kind.size == largest and len(kind.shape) > 1
         if name in known or is_data or not is_small(kind, inputs.batch_size):
             continue
-        if (_LENGTH.fullmatch(name.lower()) and not kind.is_float) or _sets_sizes(name, graph):
+        if (_LENGTH.fullmatch(name.lower()) and not kind.is_float) or sets_sizes(name, graph):
             unknown.append(name)
     return unknown
 
 
-def _sets_sizes(name: str, graph: onnx.GraphProto) -> bool:
+def sets_sizes(name: str, graph: onnx.GraphProto) -> bool:
     """Whether the input's values decide a shape or a number of steps."""
     consumers = defaultdict(list)
     for node in _nodes(graph):

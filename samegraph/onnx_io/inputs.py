@@ -9,16 +9,11 @@ import onnx
 from samegraph.errors import BadModel, UsageError
 from samegraph.graph.model import TensorType
 from samegraph.graph.shapes import Shape, check_size, format_shape
+from samegraph.onnx_io.dimensions import as_expression, evaluated, size_by_name, variables
 from samegraph.onnx_io.stored import plain_dtype
 
 DEFAULT_BATCH = 2
 _BATCH = re.compile(r"batch|^(n|b|bs)$", re.I)
-# The default size of a free dimension, by a pattern for its name.
-_USUAL_SIZES = {
-    r"^(?!.*past).*(seq|time|token|length)": 128,
-    r"height|width|^[hw]$": 224,
-    r"channel": 3,
-}
 # The operators through which `index_ranges` follows an input's values to the table they index.
 _KEEPS_VALUES = {
     *("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"),
@@ -63,6 +58,10 @@ class Inputs:
     batch_size: int
     has_free_batch: bool
     """Whether the model lets the batch size vary. If not, `batch_size` is the model's own."""
+    guesses: dict[str, int] = field(default_factory=dict)
+    """The sizes of the free dimensions that neither an option nor an example has set."""
+    batch_dimensions: frozenset[str] = frozenset()
+    """The names of the free dimensions that hold the batch."""
 
 
 def declared_inputs(graph: onnx.GraphProto) -> dict[str, Declared]:
@@ -109,23 +108,45 @@ def with_fixed_sizes(
     }
 
 
-def resolve(declared: dict[str, Declared], request: ShapeRequest) -> Inputs:
-    """Give every free dimension a size. Raises `UsageError` if the request does not fit."""
+def resolve(
+    declared: dict[str, Declared], request: ShapeRequest, guesses: dict[str, int] | None = None
+) -> Inputs:
+    """Give every free dimension a size. Raises `UsageError` if the request does not fit.
+
+    `guesses` replace the default sizes of the dimensions that the request leaves open.
+    """
     batch_names = {name for each in declared.values() if (name := batch_name(each))}
     whole, sizes = _requested(declared, request)
     stated = {sizes[name] for name in batch_names & set(sizes)} | {request.batch_size} - {None}
     if len(stated) > 1:
         both = " and ".join(sorted(map(str, stated)))
         raise UsageError(f"the flags and inputs give different batch sizes: {both}")
-    if batch_size := next(iter(stated), request.usual_batch):
-        sizes |= dict.fromkeys(batch_names, batch_size)
+    if stated:
+        sizes |= dict.fromkeys(batch_names, next(iter(stated)) or 0)
+    defaults: dict[str, int] = {}
+    for name, each in declared.items():
+        for axis, dim in enumerate(() if name in whole else each.dims or ()):
+            if isinstance(dim, str) and dim not in sizes:
+                usual = request.usual_batch if dim in batch_names else None
+                defaults.setdefault(dim, usual or _usual_size(each, axis, dim in batch_names))
+    parsed = {dim: as_expression(dim, _free_dims(declared)) for dim in defaults}
+    expressions = {dim: tree for dim, tree in parsed.items() if tree}
+    # An expression may have a variable that is no input's dimension by itself.
+    for name in (name for tree in expressions.values() for name in variables(tree)):
+        if name not in sizes:
+            defaults.setdefault(name, size_by_name(name) or 1)
+    guessed = defaults | (guesses or {})
+    sizes = guessed | sizes
+    for dim, tree in expressions.items():
+        if size := evaluated(tree, sizes.__getitem__):
+            sizes[dim] = size
+            del guessed[dim]
+    if any(each.example for each in declared.values()):
+        guessed = {}
     types = {}
     for name, each in declared.items():
         if name not in whole and each.dims is None:
             raise UsageError(f"the model gives {name} no shape; add --shape {name}=2x3x...")
-        for axis, dim in enumerate(each.dims or ()):
-            if name not in whole and isinstance(dim, str) and dim not in sizes:
-                sizes[dim] = _usual_size(name, each, axis, is_batch=dim in batch_names)
         dims = tuple(sizes[dim] if isinstance(dim, str) else dim for dim in each.dims or ())
         types[name] = TensorType(whole.get(name, dims), each.dtype)
         check_size(f"the input {name}", types[name].shape)
@@ -133,7 +154,11 @@ def resolve(declared: dict[str, Declared], request: ShapeRequest) -> Inputs:
     fixed = next((kind.shape[0] for kind in types.values() if kind.shape), 1)
     if not free and request.batch_size not in (None, fixed):
         raise UsageError(f"--batch-size {request.batch_size}: the batch is fixed at {fixed}")
-    return Inputs(types, free[0] if free else fixed, has_free_batch=bool(free))
+    return Inputs(types, free[0] if free else fixed, bool(free), guessed, frozenset(batch_names))
+
+
+def _free_dims(declared: dict[str, Declared]) -> set[str]:
+    return {dim for each in declared.values() for dim in each.dims or () if isinstance(dim, str)}
 
 
 def batch_name(declared: Declared) -> str | None:
@@ -145,33 +170,30 @@ def batch_name(declared: Declared) -> str | None:
     if named := [name for name in names if _BATCH.search(name)]:
         return named[0]
     is_first = names and declared.dims and declared.dims[0] == names[0]
-    return names[0] if is_first and _size_by_name(names[0]) is None else None
+    return names[0] if is_first and size_by_name(names[0]) is None else None
 
 
-def _size_by_name(dim: str) -> int | None:
-    if dim.endswith("]"):  # the file gave it no name
-        return None
-    return next((size for words, size in _USUAL_SIZES.items() if re.search(words, dim, re.I)), None)
-
-
-def _usual_size(name: str, declared: Declared, axis: int, is_batch: bool) -> int:
-    """The default size of a free axis. Raises `UsageError` if there is none."""
+def _usual_size(declared: Declared, axis: int, is_batch: bool) -> int:
+    """The default size of a free axis, by its name or else by its position."""
     dims = declared.dims or ()
     if declared.example:
         return declared.example[axis]
-    are_tokens = len(dims) == 2 and declared.dtype.startswith("int")
-    size = DEFAULT_BATCH if is_batch else _size_by_name(str(dims[axis]))
-    if size := size or (_size_by_name("tokens") if are_tokens else None):
-        return size
-    pattern = format_shape([dim if isinstance(dim, int) else "N" for dim in dims])
-    raise UsageError(f"the dimension {dims[axis]} of {name} is free; add --shape {name}={pattern}")
+    if is_batch:
+        return DEFAULT_BATCH
+    role = "sequence"
+    if len(dims) == 4 and axis:  # images, whose channels come first unless they are plainly last
+        channels = 3 if dims[3] in (1, 3) else 1
+        role = "channels" if axis == channels else "height"
+    return size_by_name(str(dims[axis])) or size_by_name(role) or 1
 
 
 def _requested(
     declared: dict[str, Declared], request: ShapeRequest
 ) -> tuple[dict[str, Shape], dict[str, int]]:
     """The inputs whose whole shape is given, and the free dimensions that are given a size."""
-    free = {dim for each in declared.values() for dim in each.dims or () if isinstance(dim, str)}
+    free = _free_dims(declared)
+    expressions = filter(None, (as_expression(dim, free) for dim in free))
+    free = free.union(*map(variables, expressions))
     whole: dict[str, Shape] = {}
     sizes: dict[str, int] = {}
     for given, shape in request.shapes.items():

@@ -24,6 +24,8 @@ _PART_DESCRIPTIONS = {
     "expect": "the model differs from the outputs in --expect",
     "nodes": "run alone, on the reference's inputs",
     "fusions": "in a group of nodes that the engine may fuse",
+    "left-out": "run alone, against ONNX Runtime and ONNX's reference evaluator",
+    "whole": "in the whole model, against ONNX Runtime without optimisations",
     "program": "in the whole program",
     "rescaled": "in the whole program, with the inputs multiplied by a power of two",
     "segments": "in a run of consecutive nodes",

@@ -9,7 +9,7 @@ import numpy as np
 
 from samegraph.graph.builder import GraphBuilder
 from samegraph.graph.flow import differentiable_inputs, downstream
-from samegraph.graph.model import Arrays, Graph, Node, TensorType
+from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 from samegraph.parity.nondifferentiable import off_nondifferentiable_points
 from samegraph.parity.repeated_nodes import checked_types, cropped
 
@@ -24,10 +24,12 @@ _CheckedTypes = dict[str, list[TensorType]]
 """By a node's output, the types at which to check the node: its inputs', then its outputs'."""
 
 
-def isolated_nodes(graph: Graph, values: Arrays, seed: int) -> Iterator[tuple[Graph, Arrays]]:
+def isolated_nodes(
+    graph: Graph, operands: Iterator[list[Array]], seed: int
+) -> Iterator[tuple[Graph, Arrays]]:
     """Yield graphs of unconnected nodes, each graph with the inputs to feed it.
 
-    `values` holds the tensors of the connected graph, and each node reads its inputs from there.
+    `operands` gives the inputs that each node has in the connected graph, node after node.
     For training, activations become parameters, and the loss is the sum of each output times a
     random tensor (its cotangent). Any runner can then give the gradients of hundreds of nodes at
     once.
@@ -38,7 +40,7 @@ def isolated_nodes(graph: Graph, values: Arrays, seed: int) -> Iterator[tuple[Gr
     random = np.random.default_rng([seed, 2])
     checked = checked_types(graph)
     for nodes in _chunks(graph, checked):
-        isolated, inputs = _isolate(graph, nodes, checked, values, varying)
+        isolated, inputs = _isolate(graph, nodes, checked, operands, varying)
         if graph.training and isolated.parameters:
             isolated = with_cotangents(isolated)
             for name in isolated.targets:
@@ -61,7 +63,11 @@ def _chunks(graph: Graph, checked: _CheckedTypes) -> Iterator[list[Node]]:
 
 
 def _isolate(
-    graph: Graph, chunk: Sequence[Node], checked: _CheckedTypes, values: Arrays, varying: set[str]
+    graph: Graph,
+    chunk: Sequence[Node],
+    checked: _CheckedTypes,
+    operands: Iterator[list[Array]],
+    varying: set[str],
 ) -> tuple[Graph, Arrays]:
     """A graph in which each node has its own copy of its inputs, and the values to feed.
 
@@ -76,8 +82,9 @@ def _isolate(
         leaves = tuple(f"{name}{_MARK}{index}.{slot}" for slot, name in enumerate(node.inputs))
         trained = varying.intersection(differentiable_inputs(graph, node))
         types |= dict(zip((*leaves, *node.outputs), checked[node.output], strict=True))
-        full = [graph.weights[x] if x in graph.weights else values[x] for x in node.inputs]
-        moved = off_nondifferentiable_points(node, list(map(cropped, full, checked[node.output])))
+        moved = off_nondifferentiable_points(
+            node, [*map(cropped, next(operands), checked[node.output])]
+        )
         for name, leaf, value in zip(node.inputs, leaves, moved, strict=True):
             (weights if name in trained or name in graph.weights else inputs)[leaf] = value
             if name in trained:

@@ -4,7 +4,7 @@ They come from the *reference*: the model's graph, evaluated in float64.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -54,8 +54,9 @@ class ReferenceData:
     """A folder of cases, each for one part of the gate: nodes, program, rescaled or segments.
 
     These parts check each node alone, the whole graph, the whole graph on scaled inputs, and runs
-    of consecutive nodes. A quantised or half-precision file has parts of its own. Cases are
-    written and read one at a time, so that memory does not grow with the network.
+    of consecutive nodes. A quantised or half-precision file has parts of its own, and so has a file
+    with unsupported nodes. Cases are written and read one at a time, so that memory does not grow
+    with the network.
     """
 
     folder: Path
@@ -97,6 +98,31 @@ class ReferenceData:
         self.folder.mkdir(exist_ok=True)
         text = json.dumps(reference_error and asdict(reference_error))
         write_atomically(self.folder / "reference_error", text)
+
+    def set_parts(self, readable: Graph | None, left_out: Mapping[str, str]) -> None:
+        """Record that the cases are of the graph of `readable_file`, a part of the model.
+
+        `left_out` says how each of the model's other nodes is checked, by its name.
+        """
+        if readable:
+            save_graph(readable, self.folder / "readable.json")
+        write_atomically(self.folder / "left_out", json.dumps(left_out))
+
+    @property
+    def left_out(self) -> dict[str, str] | None:
+        """What `set_parts` has recorded of the nodes. None if the model has not been split."""
+        path = self.folder / "left_out"
+        return dict(json.loads(path.read_text(encoding="utf-8"))) if path.exists() else None
+
+    @property
+    def readable_file(self) -> Path:
+        """The ONNX file of the nodes that have a canonical form, if not all of the model's do."""
+        return self.folder / "readable.onnx"
+
+    def readable_graph(self) -> Graph | None:
+        """The graph that `set_parts` has recorded, if any."""
+        path = self.folder / "readable.json"
+        return load_graph(path) if path.exists() else None
 
     def paths(self, part: str) -> list[Path]:
         """The files of that part's cases, in the order in which they were added."""

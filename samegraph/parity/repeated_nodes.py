@@ -16,7 +16,10 @@ _SIDE = 8
 # A node whose output has at most this many elements is not cropped.
 _SMALL = 2**14
 # Operators whose attributes, indices or states may not fit a cropped input.
-_UNCROPPED = ("Reshape", "Expand", "Slice", "Gather", "Resize", "Pad", "RNN", "GRU", "LSTM")
+_UNCROPPED = (
+    *("Reshape", "Expand", "Slice", "Gather", "Scatter", "Resize", "Pad", "GridSample", "RFFT"),
+    *("RNN", "GRU", "LSTM"),
+)
 
 
 def checked_types(graph: Graph) -> dict[str, list[TensorType]]:
@@ -37,7 +40,8 @@ def checked_types(graph: Graph) -> dict[str, list[TensorType]]:
 
 def cropped(array: Array, kind: TensorType) -> Array:
     """The start of the array along each axis, in the shape of `kind`."""
-    return array[tuple(map(slice, kind.shape))] if array.ndim else array
+    # Copy it, since a view would keep the whole array in memory.
+    return array if array.shape == kind.shape else array[tuple(map(slice, kind.shape))].copy()
 
 
 def _smaller(node: Node, full: list[TensorType], is_weight: list[bool]) -> list[TensorType]:

@@ -68,7 +68,7 @@ def least_bound(graph: Graph, node: Node, tensor: str) -> float:
     if tensor not in node.inputs[2:]:  # a bias takes no part in the products
         terms = max(terms, multiply_adds(node, graph))
     # Each element of the tensor is a sum of `terms / size` products.
-    products = roundings(terms // graph.types[tensor].size)
+    products = roundings(terms // max(graph.types[tensor].size, 1))
     length = reduced_length(graph, node)
     is_softmax = "Softmax" in node.op
     totals = _softmax_roundings(length) if is_softmax else roundings(length, same_sign=True)

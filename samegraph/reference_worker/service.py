@@ -123,6 +123,10 @@ class Service(ReferenceService):
             export = load_plugin("zoo.export").export_module
             return list(export(loaded, inputs, Path(path), training))
 
+    def output_names(self, spec: ModelSpec, inputs: InputTypes) -> list[str]:
+        with self._module(spec) as loaded:
+            return list(load_plugin("zoo.export").output_names(loaded, inputs))
+
     def inspect_training(self, spec: ModelSpec, inputs: InputTypes) -> TrainMode:
         with self._module(spec) as loaded:
             examples = load_plugin("zoo.export").example_inputs(loaded, inputs)
@@ -181,7 +185,7 @@ class Service(ReferenceService):
     ) -> None:
         from samegraph.parity.low_precision.generation import generate_file_cases
         from samegraph.parity.reference.generation import generate_reference_data
-        from samegraph.parity.reference.without_graph import without_reference
+        from samegraph.parity.reference.in_parts import generate_in_parts
 
         self._loaded = None
         seed = self._builder.target.seed
@@ -192,19 +196,18 @@ class Service(ReferenceService):
         data = ReferenceData(Path(folder), target.precision)
         recorded = ref.expected()
         reference = Reference(self._builder, target.device)
-        # The file has operators that samegraph lacks, so there is no canonical graph to evaluate.
-        if checked.unsupported_reason and not checked.training:
-            data.finish(without_reference(reference, checked, batches[0], source, recorded, data))
-            return
-        if checked.stored_dtypes:
-            data.finish(generate_file_cases(reference, checked, batches[0], source, recorded, data))
-            return
         # A second batch shows whether the outputs depend on the inputs.
         other = ref.other_batch(checked, seed + 1)
-        with checking(checked):
-            error = generate_reference_data(
-                reference, checked, batches, other, source, recorded, data
-            )
+        inputs = batches[0]
+        if checked.unsupported_reason and not checked.training:
+            error = generate_in_parts(reference, checked, inputs, other, source, recorded, data)
+        elif checked.stored_dtypes:
+            error = generate_file_cases(reference, checked, inputs, source, recorded, data)
+        else:
+            with checking(checked):
+                error = generate_reference_data(
+                    reference, checked, batches, other, source, recorded, data
+                )
         data.finish(error)
 
     def compare(

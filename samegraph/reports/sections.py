@@ -131,6 +131,20 @@ def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
     return [first, *inputs, *filter(None, (describe_training(row), *rest))]
 
 
+def _left_out(parity: Parity) -> str:
+    """Say which nodes had no float64 reference, and how each was checked instead."""
+    by_handling: dict[str, list[str]] = {}
+    for name, handling in parity.left_out.items():
+        by_handling.setdefault(handling, []).append(name)
+    sentences = [f"{x.capitalize()[0]}{x[1:]}: {', '.join(y)}." for x, y in by_handling.items()]
+    if count := len(parity.left_out):
+        nodes = "1 node has" if count == 1 else f"{count:,} nodes have"
+        sentences.insert(0, f"passed in parts, since {nodes} no float64 reference.")
+    if outputs := ", ".join(parity.uncompared_outputs):
+        sentences.append(f"Too random or sensitive to compare in a whole run: {outputs}.")
+    return " ".join(sentences)
+
+
 def _problems(groups: list[Group], is_sweep: bool) -> list[Problem]:
     """Each distinct problem once, with the rows that have it."""
     # By a problem's text and facts, and then by backend: the modes or phases in which it occurs.
@@ -150,6 +164,8 @@ def _problems(groups: list[Group], is_sweep: bool) -> list[Problem]:
             if parts := row.parity.by_size_alone:
                 text = _MAGNITUDE_ONLY.format(row.precision, ", ".join(parts))
                 add(row, when, _QUANTISED_PROGRAM if row.stored_precision else text)
+            if text := _left_out(row.parity):
+                add(row, when, text)
             for phase, reason in row.missing_phases.items():
                 add(row, phase, f"not timed: {reason}")
             if row.training and row.training.resumed_at:

@@ -23,7 +23,8 @@ class Parity:
     """The kind of fault, if known: kernel, optimizer, exporter, overflow, weights or structure."""
     part: str | None = None
     """The check that did not pass: source, expect, load, nodes, dropout, optimizer, program,
-    rescaled, segments, power (sensitivity), exchange (all-reduce), replicas or against.
+    rescaled, segments, left-out, whole, power (sensitivity), exchange (all-reduce), replicas or
+    against.
 
     docs/reference/parity.md describes each check.
     """
@@ -46,6 +47,10 @@ class Parity:
     """For each node checked alone, its worst error as a share of the error allowed."""
     by_size_alone: list[str] = field(default_factory=list)
     """The checks in which low-precision rounding left only tensors' magnitudes to compare."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The nodes that have no float64 reference, by name, each with how it was checked instead."""
+    uncompared_outputs: list[str] = field(default_factory=list)
+    """With such nodes, the outputs that are random or too sensitive to compare in a whole run."""
     cached: bool = False
     """Whether the verdict came from the cache."""
 

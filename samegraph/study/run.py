@@ -301,7 +301,7 @@ def _obstacle_to_training(config: RunConfig, prepared: PreparedModel) -> str | N
     graph = prepared.for_mode(Mode.TRAIN).graph
     if prepared.training_failure:
         obstacle = prepared.training_failure
-    elif prepared.graph.unsupported_reason:
+    elif prepared.graph.unsupported_reason and not graph.training:
         obstacle = "it has no canonical graph"
     elif graph.stored_dtypes:
         obstacle = "it is quantised or in half precision"

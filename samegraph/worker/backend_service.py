@@ -19,7 +19,15 @@ from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.config.mlperf import LoadGenTrial
 from samegraph.config.settings import Target
 from samegraph.enums import Mode
-from samegraph.errors import Failure, Inconclusive, Unavailable, Unsupported, summary
+from samegraph.errors import (
+    Failure,
+    Inconclusive,
+    NeedsOnnxEngine,
+    OptimizerFault,
+    Unavailable,
+    Unsupported,
+    summary,
+)
 from samegraph.graph.model import Graph
 from samegraph.graph.passes.layout import has_images
 from samegraph.graph.passes.modes import for_mode, without_dropout
@@ -28,7 +36,9 @@ from samegraph.ipc.model_ref import ModelRef
 from samegraph.ipc.protocol import ArrayIndex, BackendService, Details
 from samegraph.ipc.replies import BlockReply, BuildReply, RunReply, WarmUpReply
 from samegraph.parity.checks.arithmetic import check_arithmetic
-from samegraph.parity.checks.gate import check_node_group, check_parity
+from samegraph.parity.checks.gate import check_graph, check_node_group
+from samegraph.parity.checks.in_parts import check_in_parts
+from samegraph.parity.findings import load_failure
 from samegraph.parity.observation import outputs_of
 from samegraph.parity.reference_data import ReferenceData, load_case
 from samegraph.plugins import load_plugin
@@ -225,8 +235,13 @@ class Service(AddonService, BackendService):
         if self._builder.target.device != "cpu" and self._is_random and self._timed is not None:
             del self._timed, self._runner
             gc.collect()
-        with checking(self._graph):
-            return check_parity(self._builder, self._graph, cases, self._checked)
+        graph = self._graph
+        check = check_in_parts if graph.unsupported_reason and not graph.training else check_graph
+        try:
+            with checking(cases.readable_graph() or graph):
+                return check(self._builder, graph, cases, self._checked)
+        except OptimizerFault as error:
+            return load_failure(error)
 
     def check_case(self, path: str, optimized: bool = True) -> Parity | None:
         builder = self._builder if optimized else self._builder.without_optimizations()
@@ -239,7 +254,10 @@ class Service(AddonService, BackendService):
         if self._graph.training or not (file := self._source.file):
             return False
         # A converter that runs the file as it is gives the file's path as its program.
-        native = self._builder.convert(self._graph, Source(file=file)).native
+        try:
+            native = self._builder.convert(self._graph, Source(file=file)).native
+        except NeedsOnnxEngine:
+            return False
         return isinstance(native, str) and native == file
 
     @property

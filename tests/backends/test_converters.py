@@ -7,6 +7,7 @@ from tests.support.models.fusions import fusions
 from tests.support.models.networks import Network
 from tests.support.models.node_cases import outcomes
 from tests.support.models.random_nodes import sheet
+from tests.support.models.rare_nodes import rare_sheet
 
 INFERRING = [*ALL, "openvino"]
 
@@ -29,6 +30,7 @@ def specimens(lab):
     return {
         "random": lab.specimen(sheet(0), batches=(None, None)),
         "fusions": lab.specimen(fusions(), batches=(None, None)),
+        "rare": lab.specimen(rare_sheet(0), batches=(None, None)),
         "wired": lab.specimen(wired()),
     }
 
@@ -39,6 +41,14 @@ def specimens(lab):
 def test_parity(lab, specimens, backend, mode, network):
     parity = lab.check_parity(specimens[network], backend, mode)
     assert parity.verdict == "pass", parity.detail
+
+
+@pytest.mark.parametrize(
+    ("backend", "mode"),
+    [("pytorch", "train"), ("tensorflow", "train"), ("jax", "train"), ("onnxruntime", "infer")],
+)
+def test_parity_of_rare_operators(lab, specimens, backend, mode):
+    lab.assert_passes(specimens["rare"], backend, mode)
 
 
 @pytest.mark.parametrize("from_graph", [False, True])

@@ -1,4 +1,4 @@
-"""ONNX Runtime with a fault in one quantised node.
+"""ONNX Runtime with a fault in one node of a file.
 
 In a worker this file is the converter. It alters every file that has the node before the engine
 sees it, so the fault shows wherever that node runs.
@@ -26,6 +26,8 @@ _OPERANDS = {
     "MatMulNBits": {"swapped-channels": 1, "scale": 2},
     "MatMulInteger": {"swapped-channels": 1, "zero-point": 3},
     "QLinearConv": {"swapped-channels": 3, "scale": 4, "zero-point": 2},
+    "PRelu": {"scale": 1},
+    "NonMaxSuppression": {"zero-point": 2},  # it keeps one box too many
 }
 # An int32 sum saturates as if it had 13 bits, and a uint8 result as if it were signed.
 _LIMITS = {
@@ -99,7 +101,7 @@ def plant(graph, node, fault):
 
 
 def convert(graph, target, source):
-    model = onnx.load(source.file)
+    model = onnx.load(source.file) if source else onnx.ModelProto()
     for node in [each for each in model.graph.node if each.name == os.environ["PLANTED_NODE"]]:
         plant(model.graph, node, os.environ["PLANTED_FAULT"])
         source = replace(source, file=str(Path(_folder.name, f"{next(_numbers)}.onnx")))

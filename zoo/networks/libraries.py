@@ -26,6 +26,13 @@ def check_torchvision_name(name: str) -> None:
     _check_known("torchvision", name, models.list_models(models))
 
 
+def dense_prediction_names() -> list[str]:
+    """The names of torchvision's detection and segmentation models."""
+    from torchvision import models
+
+    return [*models.list_models(models.detection), *models.list_models(models.segmentation)]
+
+
 def check_timm_name(name: str) -> None:
     """A name with a tag must be that of trained weights."""
     import timm

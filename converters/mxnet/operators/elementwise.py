@@ -9,6 +9,7 @@ from mxnet.symbol import Symbol
 
 from samegraph.graph.builder import Tensor
 from samegraph.graph.model import TensorType
+from samegraph.graph.shapes import TRIGONOMETRIC
 
 from ..storage import expanded, stored_dtype
 from ..table import OPERATORS
@@ -65,6 +66,8 @@ def _converted(x: Symbol, dtype: str, wanted: str) -> Symbol:
 
 for _op in ("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Sign", "Sin", "Sqrt"):
     OPERATORS.register(_op)(getattr(sym, _op.lower()))
+for _op in TRIGONOMETRIC:
+    OPERATORS.register(_op)(getattr(sym, _op.replace("A", "arc").lower()))
 for _op, _kernels in _BINARY.items():
     OPERATORS.register(_op)(_binary(*_kernels))
 for _op, _kernel in _LOGIC.items():

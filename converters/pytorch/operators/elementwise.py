@@ -5,21 +5,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from samegraph.graph.model import TensorType
+from samegraph.graph.shapes import TRIGONOMETRIC
 
 from ..table import OPERATORS
 
 _SAME_NAME = (
     *("Abs", "Add", "Ceil", "Cos", "Erf", "Exp", "Floor", "IsNaN", "Less", "Log", "Mul", "Neg"),
-    *("Pow", "Relu", "Sigmoid", "Sign", "Sin", "Sqrt", "Sub", "Tanh", "Where"),
+    *("Pow", "Relu", "Sigmoid", "Sign", "Sin", "Sqrt", "Sub", "Tanh", "Where", *TRIGONOMETRIC),
 )
 _OTHER_NAME = {
     "And": torch.logical_and,
+    "BitwiseAnd": torch.bitwise_and,
     "Elu": functional.elu,
     "Equal": torch.eq,
     "Gelu": functional.gelu,
     "LessOrEqual": torch.le,
     "Max": torch.maximum,
     "Min": torch.minimum,
+    "Mod": torch.fmod,
     "Not": torch.logical_not,
     "Or": torch.logical_or,
 }
@@ -57,7 +60,7 @@ def clip(x: Tensor, *, low: float, high: float) -> Tensor:
 
 @OPERATORS.register("Round")
 def round_to_even(x: Tensor, *, offset: float) -> Tensor:
-    return torch.round(x + offset)
+    return torch.round(x + offset if offset else x)
 
 
 @OPERATORS.register("Cast")

@@ -47,6 +47,43 @@ def gather(x: Tensor, indices: Tensor, *, axis: int, types: list[TensorType]) ->
     return x.index_select(axis, positions).reshape(types[-1].shape)
 
 
+@OPERATORS.register("Scatter")
+def scatter(
+    x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str, types: list[TensorType]
+) -> Tensor:
+    if reduction == "none":
+        return x.index_copy(0, indices, updates)
+    if reduction == "add":
+        return x.index_add(0, indices, updates)
+    shape = types[2].shape
+    for_each_element = indices.reshape(-1, *[1] * len(shape[1:])).expand(shape)
+    name = {"mul": "prod", "max": "amax", "min": "amin"}[reduction]
+    return x.scatter_reduce(0, for_each_element, updates, name)
+
+
+@OPERATORS.register("TopK")
+def top_k(x: Tensor, *, k: int, types: list[TensorType]) -> Tensor:
+    """`torch.topk` orders equal values arbitrarily, and a stable sort is slow for a small `k`."""
+    size = types[0].shape[-1]
+    if types[0].dtype != "float32" or 4 * k > size:
+        return x.argsort(dim=-1, descending=True, stable=True)[..., :k]
+    # Make each value a distinct integer: its bits order the values, and its position breaks ties.
+    bits = x.detach().float().view(torch.int32).long()
+    ordered = torch.where(bits < 0, -(bits + 2**31), bits)
+    positions = bits.new_ones(size).cumsum(0)
+    return (ordered * size - positions).topk(k)[1]
+
+
+@OPERATORS.register("RFFT")
+def real_fft(x: Tensor) -> Tensor:
+    return torch.view_as_real(torch.fft.rfft(x.squeeze(2)))
+
+
+@OPERATORS.register("GridSample")
+def grid_sample(x: Tensor, grid: Tensor, *, align_corners: bool) -> Tensor:
+    return functional.grid_sample(x, grid, align_corners=align_corners)
+
+
 def padded(x: Tensor, pads: Ints, value: float = 0, mode: str = "constant") -> Tensor:
     widths = [width for pair in reversed(list(zip(*halves(pads), strict=True))) for width in pair]
     return functional.pad(x, widths, mode, value)

@@ -2,11 +2,14 @@
 
 import tensorflow as tf
 
+from samegraph.graph.shapes import TRIGONOMETRIC
+
 from ..table import OPERATORS
 
 _PLAIN = {
     "Abs": tf.abs,
     "And": tf.logical_and,
+    "BitwiseAnd": tf.bitwise.bitwise_and,
     "Cast": tf.cast,
     "Ceil": tf.math.ceil,
     "Cos": tf.cos,
@@ -20,6 +23,7 @@ _PLAIN = {
     "Log": tf.math.log,
     "Max": tf.maximum,
     "Min": tf.minimum,
+    "Mod": tf.math.floormod,
     "Mul": tf.multiply,
     "Neg": tf.negative,
     "Not": tf.logical_not,
@@ -37,6 +41,9 @@ _PLAIN = {
 }
 for _op, _function in _PLAIN.items():
     OPERATORS.register(_op)(_function)
+for _op in TRIGONOMETRIC:
+    OPERATORS.register(_op)(getattr(tf.math, _op.lower()))
+OPERATORS.register("Round", when=lambda x, offset: not offset)(lambda x, offset: tf.math.rint(x))
 
 
 @OPERATORS.register("Div")

@@ -52,6 +52,23 @@ def gather(x: tf.Tensor, indices: tf.Tensor, *, axis: int) -> tf.Tensor:
     return tf.gather(tf.reshape(x, x.shape), indices % x.shape[axis], axis=axis)
 
 
+@OPERATORS.register("Scatter", when=lambda *_, reduction: reduction != "mul")
+def scatter(x: tf.Tensor, indices: tf.Tensor, updates: tf.Tensor, *, reduction: str) -> tf.Tensor:
+    name = "update" if reduction == "none" else reduction
+    return getattr(tf, f"tensor_scatter_nd_{name}")(x, tf.expand_dims(indices, 1), updates)
+
+
+@OPERATORS.register("TopK")
+def top_k(x: tf.Tensor, *, k: int) -> tf.Tensor:
+    return tf.cast(tf.math.top_k(x, k).indices, tf.int64)
+
+
+@OPERATORS.register("RFFT")
+def real_fft(x: tf.Tensor) -> tf.Tensor:
+    spectrum = tf.signal.rfft(tf.squeeze(x, 2))
+    return tf.stack([tf.math.real(spectrum), tf.math.imag(spectrum)], 2)
+
+
 def _pads_natively(x: TensorType, *, pads: Ints, mode: str, **_: Any) -> bool:
     if mode == "constant":
         return len(x.shape) <= 6

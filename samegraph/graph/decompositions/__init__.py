@@ -1,3 +1,3 @@
 """Operators in terms of simpler ones, for a backend that lacks them."""
 
-from . import arithmetic, norms, recurrent, spatial  # noqa: F401 (they register themselves)
+from . import arithmetic, fourier, norms, recurrent, sampling, spatial  # noqa: F401 (they register themselves)

@@ -68,6 +68,16 @@ def minimum(a: Tensor, b: Tensor) -> Tensor:
     return b.apply("Less", a).where(b, a)
 
 
+@decomposes("Round")
+def round_to_even(x: Tensor, *, offset: float) -> Tensor:
+    x = x + offset if offset else x
+    below = x.apply("Floor")
+    fraction = x - below
+    is_odd = ((below * 0.5).apply("Floor") * 2).apply("Less", below)
+    is_tie = fraction.apply("Equal", 0.5).apply("And", is_odd)
+    return below + x.builder.add("Less", 0.5, fraction).apply("Or", is_tie).cast(x.dtype)
+
+
 @decomposes("IsNaN")
 def is_nan(x: Tensor) -> Tensor:
     return x.apply("Equal", x).apply("Not")
@@ -91,11 +101,15 @@ def reduce_product(x: Tensor, *, axes: Ints, keepdims: bool) -> Tensor:
 
 @decomposes("CumSum")
 def cumulative_sum(x: Tensor, *, axis: int) -> Tensor:
-    # A parallel scan: each step doubles the number of terms in every partial sum.
+    return parallel_scan("Add", x, axis)
+
+
+def parallel_scan(op: str, x: Tensor, axis: int) -> Tensor:
+    """Accumulate along an axis. Each step doubles the number of terms in every partial result."""
     size, shift = x.shape[axis], 1
     while shift < size:
-        sums = x.part(axis, shift, size) + x.part(axis, 0, size - shift)
-        x = concat([x.part(axis, 0, shift), sums], axis)
+        combined = x.part(axis, shift, size).apply(op, x.part(axis, 0, size - shift))
+        x = concat([x.part(axis, 0, shift), combined], axis)
         shift *= 2
     return x
 

@@ -9,7 +9,7 @@ import numpy as np
 from samegraph.graph.builder import GraphBuilder
 from samegraph.graph.model import Arrays, Graph, Node, TensorType
 from samegraph.graph.padding import halves
-from samegraph.graph.shapes import BROADCASTING, REDUCTIONS
+from samegraph.graph.shapes import BROADCASTING, REDUCTIONS, TRIGONOMETRIC
 
 Order = tuple[int, ...]
 """A permutation of a tensor's canonical axes."""
@@ -27,7 +27,7 @@ _ANY_LAYOUT = {
     *BROADCASTING,
     *("Abs", "Cast", "Ceil", "Clip", "Cos", "Dropout", "Elu", "Erf", "Exp", "Floor", "Gelu"),
     *("HardSigmoid", "HardSwish", "IsNaN", "LeakyRelu", "Log", "Neg", "Not", "Relu", "Sigmoid"),
-    *("Sign", "Sin", "Softplus", "Sqrt", "Tanh"),
+    *("Round", "Sign", "Sin", "Softplus", "Sqrt", "Tanh", *TRIGONOMETRIC),
     *("ArgMax", "Concat", "CumSum", "Expand", "Pad", "Slice"),
 }
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from samegraph.errors import BadModel, Unsupported
 from samegraph.graph.builder import Tensor
+from samegraph.graph.shapes import TRIGONOMETRIC
 from samegraph.onnx_io.numbers import as_written
 from samegraph.onnx_io.stored import plain_dtype
 
@@ -17,7 +18,7 @@ from .table import reads
 _LARGEST = float(np.finfo(np.float32).max)
 _UNARY = (
     *("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "HardSwish", "IsNaN", "Log", "Neg", "Not"),
-    *("Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Tanh"),
+    *("Sigmoid", "Sin", "Softplus", "Sqrt", "Tanh", *TRIGONOMETRIC),
 )
 
 
@@ -34,7 +35,8 @@ for _op in _UNARY:
 for _op in ("Add", "And", "Div", "Equal", "Less", "LessOrEqual", "Max", "Min", "Mul", "Or", "Sub"):
     reads(_op)(_chained(_op))
 reads("Sum")(_chained("Add"))
-reads("Identity")(lambda x: x)
+reads("Identity")(lambda x: [x])  # in a list, since it may be a sequence
+reads("Round")(lambda x: x.apply("Round", offset=0.0) if x.type.is_float else x)
 reads("Greater")(lambda a, b: b.apply("Less", a))
 reads("GreaterOrEqual")(lambda a, b: b.apply("LessOrEqual", a))
 reads("Xor")(lambda a, b: a.apply("Equal", b).apply("Not"))
@@ -50,6 +52,33 @@ reads("Celu")(lambda x, *, alpha=1.0: (x * (1 / alpha)).apply("Elu", alpha=1.0) 
 reads("LeakyRelu")(lambda x, *, alpha=0.01: x.apply("LeakyRelu", alpha=alpha))
 reads("PRelu")(lambda x, slope: x.builder.add("Less", 0, x).where(x, x * slope))
 reads("ThresholdedRelu")(lambda x, *, alpha=1.0: x.builder.add("Less", alpha, x).where(x, 0))
+
+
+reads("SwiGLU")(lambda a, b, *, alpha=1.0: a * (a * alpha).apply("Sigmoid") * b)
+reads("GeGLU")(lambda a, b, *, approximate="none": gelu(a, approximate=approximate) * b)
+# This form keeps its digits near zero, where exp(x) - 1 would cancel.
+reads("Expm1")(lambda x: (x * 0.5).apply("Tanh") * (x.apply("Exp") + 1))
+
+
+@reads("Log1p")
+def log_one_plus(x: Tensor) -> Tensor:
+    is_small = x.apply("Abs").apply("Less", 0.5)
+    small = is_small.where(x, 0)
+    return is_small.where((small / (small + 2)).apply("Atanh") * 2, (x + 1).apply("Log"))
+
+
+@reads("Sign")
+def sign(x: Tensor) -> Tensor:
+    if x.type.is_float:
+        return x.apply("Sign")
+    return (x if x.dtype.startswith("uint") else x.apply("Max", -1)).apply("Min", 1)
+
+
+@reads("Shrink")
+def shrink(x: Tensor, *, bias: float = 0, lambd: float = 0.5) -> Tensor:
+    if not x.type.is_float:
+        raise Unsupported("only floats are supported")
+    return x.apply("Less", -lambd).where(x + bias, x.apply("LessOrEqual", lambd).where(0, x - bias))
 
 
 @reads("Selu")
@@ -73,17 +102,25 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     if exponent.type.is_float and not base.type.is_float:
         return base.cast(exponent.dtype).apply("Pow", exponent).cast(base.dtype)
-    return base.apply("Pow", exponent.cast(base.dtype))
+    if base.type.is_float or (base.is_constant and exponent.is_constant):
+        return base.apply("Pow", exponent.cast(base.dtype))
+    # Not every framework has powers of integers. A negative exponent gives a fraction, and so 0.
+    powers = base.cast("float64").apply("Pow", exponent.cast("float64"))
+    is_fraction = powers.apply("Abs").apply("Less", 1)
+    return is_fraction.where(0, powers.apply("Round", offset=0.0)).cast(base.dtype)
 
 
 @reads("Mod")
 def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    # `rest` has the sign of `a`, as `fmod` asks. Without `fmod`, the result has the sign of `b`.
     if a.type.is_float:
-        raise Unsupported("only integers are supported")
-    # Integer division rounds towards zero, so `rest` has the sign of `a`, as `fmod` asks. Without
-    # `fmod`, the result takes the sign of `b`.
-    rest = a - a / b * b
-    return rest if fmod else (rest + b) - (rest + b) / b * b
+        rest = a.apply("Abs").apply("Mod", b.apply("Abs")) * a.apply("Sign")
+    else:
+        rest = a - a / b * b
+    if fmod:
+        return rest
+    has_sign_of_b = rest.apply("Less", 0).apply("Equal", b.apply("Less", 0))
+    return has_sign_of_b.apply("Or", rest.apply("Equal", 0)).where(rest, rest + b)
 
 
 @reads("IsInf")
@@ -150,6 +187,8 @@ def matrix_product(a: Tensor, b: Tensor) -> Tensor:
     left = a.reshape(1, -1) if a.rank == 1 else a
     right = b.reshape(-1, 1) if b.rank == 1 else b
     y = left.apply("MatMul", right)
+    if not (a.size and b.size):
+        y = a.builder.full(y.shape, 0, y.dtype)
     rows = y.shape[-2:-1] if a.rank > 1 else ()
     columns = y.shape[-1:] if b.rank > 1 else ()
     return y.reshape(*y.shape[:-2], *rows, *columns)

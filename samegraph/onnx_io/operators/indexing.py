@@ -1,4 +1,4 @@
-"""Slices, gathers, scatters and padding."""
+"""Slices, gathers and padding."""
 
 import itertools
 import math
@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from samegraph.errors import BadModel, Unsupported
-from samegraph.graph.builder import Tensor, concat
+from samegraph.graph.builder import Tensor
 from samegraph.graph.model import Array
 from samegraph.graph.padding import Ints, halves
 
@@ -65,7 +65,7 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = x.axis(axis)
     if not indices.is_constant:
         return x.take(indices.cast("int64"), axis)
-    positions = _non_negative(indices, x.shape[axis]).static()
+    positions = non_negative(indices, x.shape[axis]).static()
     if positions.size != 1:
         return x.take(positions, axis)
     # Turn a single constant index into a slice.
@@ -73,7 +73,7 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return only.reshape(*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :])
 
 
-def _non_negative(indices: Tensor, sizes: int | Array) -> Tensor:
+def non_negative(indices: Tensor, sizes: int | Array) -> Tensor:
     """Convert indices that count from the end of an axis into ones that count from its start."""
     indices = indices.cast("int64")
     if indices.is_constant and ((indices.static() >= sizes) | (indices.static() < -sizes)).any():
@@ -81,7 +81,8 @@ def _non_negative(indices: Tensor, sizes: int | Array) -> Tensor:
     return indices.apply("Less", 0).where(indices + sizes, indices)
 
 
-def _strides(shape: Ints) -> Array:
+def strides_of(shape: Ints) -> Array:
+    """The distance between neighbours along each axis, in elements."""
     return np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64)
 
 
@@ -89,7 +90,7 @@ def _strides(shape: Ints) -> Array:
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     end = batch_dims + indices.shape[-1]
     batches, indexed = x.shape[:batch_dims], x.shape[batch_dims:end]
-    steps = _non_negative(indices, np.array(indexed)) * _strides(indexed)
+    steps = non_negative(indices, np.array(indexed)) * strides_of(indexed)
     rows = steps.reduce("ReduceSum", [-1], keepdims=False)
     if batches:
         firsts = np.arange(math.prod(batches)) * math.prod(indexed)
@@ -99,29 +100,17 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 @reads("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    axis = x.axis(axis)
-    strides = _strides(x.shape)
-    offsets = _non_negative(indices, x.shape[axis]) * int(strides[axis])
+    return x.reshape(x.size).take(element_offsets(x, indices, x.axis(axis)), 0)
+
+
+def element_offsets(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """Turn indices along one axis, one for each position on the others, into offsets in `x`."""
+    strides = strides_of(x.shape)
+    offsets = non_negative(indices, x.shape[axis]) * int(strides[axis])
     for other, grid in enumerate(np.indices(indices.shape, sparse=True)):
         if other != axis:
             offsets = offsets + grid * strides[other]
-    return x.reshape(-1).take(offsets, 0)
-
-
-@reads("ScatterND")
-def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    """Scatter to constant positions, by concatenating the old and new rows and then gathering."""
-    if reduction != "none":
-        raise Unsupported(f"the reduction {reduction} is not supported")
-    indexed, row = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
-    fixed = x.builder.constant(indices.static(), "int64")
-    written = _non_negative(fixed, np.array(indexed)).static() @ _strides(indexed)
-    old_count = math.prod(indexed)
-    x.builder.spend(old_count)
-    sources = np.arange(old_count)
-    sources[written.reshape(-1)] = old_count + np.arange(written.size)
-    rows = concat([x.reshape(old_count, *row), updates.reshape(written.size, *row)], 0)
-    return rows.take(sources, 0).reshape(*x.shape)
+    return offsets
 
 
 @reads("Trilu")
@@ -151,4 +140,6 @@ def pad(
         starts[axis], ends[axis] = start, end
     if filling is not None and filling.size:
         value = filling.static().item()
+    if x.dtype == "bool":  # not every framework pads booleans
+        return x.cast("int32").pad(starts, ends, int(value), mode).cast("bool")
     return x.pad(starts, ends, value if mode == "constant" else 0.0, mode)

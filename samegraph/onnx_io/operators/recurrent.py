@@ -7,6 +7,7 @@ from samegraph.errors import BadModel, Unsupported
 from samegraph.graph.builder import Tensor, concat
 from samegraph.graph.decompositions.recurrent import layer
 
+from .selection import reverse_sequence
 from .table import reads
 
 _Optional = Tensor | None
@@ -36,25 +37,86 @@ def _recurrent(
     (steps, batch, _), (directions, rows, hidden) = x.shape, r.shape
     if directions != {"forward": 1, "reverse": 1, "bidirectional": 2}[direction]:
         raise BadModel(f"a {direction} layer cannot have weights for {directions} directions")
-    if lengths is not None and set(lengths.ints()) != {steps}:
-        raise Unsupported("sequences of different lengths are not supported")
     zeros = x.builder.full((directions, batch, hidden), 0, x.dtype)
     if layout:
         given = [state.transpose(1, 0, 2) if state else None for state in given]
     states = [state or zeros for state in given]
     b = b or x.builder.full((directions, 2 * rows), 0, x.dtype)
-    is_reversed = direction == "reverse"
-    made = layer(op, x.flip(0) if is_reversed else x, w, r, b, *states, **attributes)
-    sequence, *cell = made if isinstance(made, tuple) else (made,)
+    if lengths is None or (lengths.is_constant and set(lengths.ints()) == {steps}):
+        sequence, *finals = _whole(op, x, [w, r, b, *states], attributes, direction == "reverse")
+    else:
+        sequence, *finals = _padded_batch(op, x, lengths, [w, r, b, *states], attributes, direction)
+    if layout:
+        return [sequence.transpose(2, 0, 1, 3), *(final.transpose(1, 0, 2) for final in finals)]
+    return [sequence, *finals]
+
+
+def _outputs(
+    op: str, x: Tensor, operands: list[Tensor], attributes: dict[str, Any]
+) -> list[Tensor]:
+    """A layer's output sequence, and its last cell state if that is asked for."""
+    made = layer(op, x, *operands, **attributes)
+    return list(made) if isinstance(made, tuple) else [made]
+
+
+def _whole(
+    op: str, x: Tensor, operands: list[Tensor], attributes: dict[str, Any], is_reversed: bool
+) -> list[Tensor]:
+    """Run a layer over every step. `operands` are its weights and its first states."""
+    sequence, *cell = _outputs(op, x.flip(0) if is_reversed else x, operands, attributes)
+    steps, directions, batch, hidden = sequence.shape
     # The final hidden state is the last step going forward, and the first going backward.
     ends = [sequence.parts({0: range(steps - 1, steps), 1: range(1)})]
     if directions == 2:
         ends.append(sequence.parts({0: range(1), 1: range(1, 2)}))
-    finals = [concat(ends, 1).reshape(directions, batch, hidden), *cell]
-    sequence = sequence.flip(0) if is_reversed else sequence
-    if layout:
-        return [sequence.transpose(2, 0, 1, 3), *(final.transpose(1, 0, 2) for final in finals)]
-    return [sequence, *finals]
+    final = concat(ends, 1).reshape(directions, batch, hidden)
+    return [sequence.flip(0) if is_reversed else sequence, final, *cell]
+
+
+def _padded_batch(
+    op: str,
+    x: Tensor,
+    lengths: Tensor,
+    operands: list[Tensor],
+    attributes: dict[str, Any],
+    direction: str,
+) -> list[Tensor]:
+    """Run a layer over the first `lengths` steps of each sample. Later steps give zeros."""
+    if direction == "bidirectional":
+        halves = zip(*(each.split(2, 0) for each in operands), strict=True)
+        forward, backward = (
+            _padded_batch(op, x, lengths, list(half), attributes, way)
+            for half, way in zip(halves, ("forward", "reverse"), strict=True)
+        )
+        pairs = zip(forward, backward, strict=True)
+        return [concat(pair, 0 if index else 1) for index, pair in enumerate(pairs)]
+    is_reversed = direction == "reverse"
+    x = reverse_sequence(x, lengths) if is_reversed else x
+    histories = _states_by_step(op, x, operands, attributes)
+    steps, batch, hidden = histories[0].shape
+    counts = lengths.cast("int64").apply("Min", steps)
+    is_inside = x.builder.arange(steps).reshape(steps, 1, 1).apply("Less", counts.unsqueeze(1))
+    histories = [is_inside.where(history, 0) for history in histories]
+    last = (counts - 1).apply("Max", 0) * batch + x.builder.arange(batch)
+    finals = [history.reshape(-1, hidden).take(last, 0).unsqueeze(0) for history in histories]
+    sequence = reverse_sequence(histories[0], lengths) if is_reversed else histories[0]
+    return [sequence.unsqueeze(1), *finals]
+
+
+def _states_by_step(
+    op: str, x: Tensor, operands: list[Tensor], attributes: dict[str, Any]
+) -> list[Tensor]:
+    """One direction's hidden state after each step, and its cell state if that is asked for."""
+    if not attributes.get("cell"):
+        return [_outputs(op, x, operands, attributes)[0].select(1, 0)]
+    # A layer gives only its last cell state, so run it one step at a time.
+    weights, states = operands[:3], operands[3:]
+    history = []
+    for step in x.split(x.shape[0], 0):
+        hidden, cell = _outputs(op, step, weights + states, attributes)
+        states = [hidden.select(1, 0), cell]
+        history.append(states)
+    return [concat(each, 0) for each in zip(*history, strict=True)]
 
 
 def _check_activations(given: Sequence[str], usual: Sequence[str]) -> None:

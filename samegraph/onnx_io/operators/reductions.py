@@ -5,12 +5,18 @@ from collections.abc import Callable
 
 from samegraph.errors import Unsupported
 from samegraph.graph.builder import Tensor
+from samegraph.graph.decompositions.arithmetic import parallel_scan
 from samegraph.graph.padding import Ints
 
+from .bitwise import in_reverse_order
 from .table import listed, reads
 
 Reduction = Callable[[Tensor, list[int], bool], Tensor]
 """Takes the tensor, the axes and `keepdims`."""
+_OF_NO_FLOATS = {
+    "ReduceMin": math.inf,
+    **dict.fromkeys(("ReduceMax", "ReduceLogSum", "ReduceLogSumExp"), -math.inf),
+}
 
 
 def _reads_reduction(op_type: str, reduction: Reduction) -> None:
@@ -24,7 +30,18 @@ def _reads_reduction(op_type: str, reduction: Reduction) -> None:
         noop_with_empty_axes: int = 0,
     ) -> Tensor:
         chosen = listed(given, axes) or ([] if noop_with_empty_axes else range(x.rank))
-        return reduction(x, sorted({x.axis(axis) for axis in chosen}), bool(keepdims))
+        reduced = sorted({x.axis(axis) for axis in chosen})
+        if x.size:
+            return reduction(x, reduced, bool(keepdims))
+        shape = x.reduce("ReduceMean", reduced, bool(keepdims)).shape
+        return x.builder.full(shape, _of_no_values(op_type, x.dtype), x.dtype)
+
+
+def _of_no_values(op_type: str, dtype: str) -> float:
+    """The result of a reduction over an empty axis."""
+    if op_type == "ReduceMean" or (op_type in _OF_NO_FLOATS and "float" not in dtype):
+        raise Unsupported("empty tensors are not supported")
+    return _OF_NO_FLOATS.get(op_type, 1 if op_type == "ReduceProd" else 0)
 
 
 def _sum(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
@@ -40,8 +57,6 @@ def _mean(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
 
 def _extreme(op: str) -> Reduction:
     def reduction(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
-        if not x.size:
-            raise Unsupported("empty tensors are not supported")
         numbers = x.cast("int32" if x.dtype == "bool" else x.dtype)
         return numbers.reduce(op, axes, keepdims).cast(x.dtype)
 
@@ -94,17 +109,25 @@ def arg_max(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: i
 
 @reads("ArgMin")
 def arg_min(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
-    return arg_max(-x, axis=axis, keepdims=keepdims, select_last_index=select_last_index)
+    x = in_reverse_order(x)
+    return arg_max(x, axis=axis, keepdims=keepdims, select_last_index=select_last_index)
 
 
-@reads("CumSum")
-def cumulative_sum(x: Tensor, given: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    axis = x.axis(given.static().item())
-    sums = (x.flip(axis) if reverse else x).apply("CumSum", axis=axis)
-    if exclusive:
-        later = (0,) * (x.rank - axis - 1)
-        sums = sums.pad((1, *later), (0, *later)).part(axis, 0, x.shape[axis])
-    return sums.flip(axis) if reverse else sums
+def _reads_scan(op_type: str, scan: Callable[[Tensor, int], Tensor], first: float) -> None:
+    """Register a cumulative operator. `first` is what an exclusive one starts with."""
+
+    @reads(op_type)
+    def read(x: Tensor, given: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+        axis = x.axis(given.static().item())
+        y = scan(x.flip(axis) if reverse else x, axis)
+        if exclusive:
+            later = (0,) * (x.rank - axis - 1)
+            y = y.pad((1, *later), (0, *later), first).part(axis, 0, x.shape[axis])
+        return y.flip(axis) if reverse else y
+
+
+_reads_scan("CumSum", lambda x, axis: x.apply("CumSum", axis=axis), 0)
+_reads_scan("CumProd", lambda x, axis: parallel_scan("Mul", x, axis), 1)
 
 
 def _reads_softmax(op: str) -> None:

@@ -6,7 +6,7 @@ With shapes fixed, a sequence is a tuple that exists only while the file is read
 import itertools
 
 from samegraph.errors import BadModel
-from samegraph.graph.builder import Tensor, concat
+from samegraph.graph.builder import Tensor, concat, stack
 
 from .table import reads
 
@@ -18,6 +18,19 @@ _MAX_PARTS = 100_000
 reads("SequenceConstruct")(lambda *parts: [parts])
 reads("SequenceAt")(lambda parts, position: parts[position.static().item()])
 reads("SequenceLength")(lambda parts, *, builder: builder.constant(len(parts), "int64"))
+reads("SequenceEmpty")(lambda *, dtype=1: [()])
+
+
+@reads("SequenceInsert")
+def inserted(parts: Parts, x: Tensor, position: Tensor | None = None) -> list[Parts]:
+    index = position.static().item() if position else len(parts)
+    return [(*parts[:index], x, *parts[index:])]
+
+
+@reads("SequenceErase")
+def erased(parts: Parts, position: Tensor | None = None) -> list[Parts]:
+    index = range(len(parts))[position.static().item() if position else -1]
+    return [parts[:index] + parts[index + 1 :]]
 
 
 @reads("SplitToSequence")
@@ -43,7 +56,4 @@ def split_to_sequence(
 
 @reads("ConcatFromSequence")
 def concat_from_sequence(parts: Parts, *, axis: int, new_axis: int = 0) -> Tensor:
-    axis = parts[0].axis(axis, parts[0].rank + new_axis)
-    if new_axis:
-        parts = tuple(part.reshape(*part.shape[:axis], 1, *part.shape[axis:]) for part in parts)
-    return concat(parts, axis)
+    return stack(parts, axis) if new_axis else concat(parts, parts[0].axis(axis))

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from samegraph.errors import BadModel, Unsupported
-from samegraph.graph.builder import Tensor
+from samegraph.graph.builder import Tensor, concat, stack
 from samegraph.graph.decompositions import spatial as decomposed
 from samegraph.graph.decompositions.norms import by_channel
 from samegraph.graph.padding import Ints, ceil_mode_pads, halves, same_pads, spans
 
+from .indexing import gather_elements
 from .table import reads
 
 # A dilated pool becomes one slice for each element of its window, so limit their number.
@@ -156,12 +157,38 @@ def conv_transpose(
 
 
 @reads("MaxPool")
-def max_pool(x: Tensor, *, kernel_shape: Ints, storage_order: int = 0, **settings: Any) -> Tensor:
+def max_pool(
+    x: Tensor, *, kernel_shape: Ints, storage_order: int = 0, output_count: int, **settings: Any
+) -> list[Tensor]:
     window, images = _window(x, kernel_shape, **settings), _planar(x)
     if window.is_dilated:
         y = decomposed.max_pool(images, **window.attributes, dilations=window.dilations)
-        return _like(y, x)
-    return _like(images.apply("MaxPool", **window.attributes), x)
+    else:
+        y = images.apply("MaxPool", **window.attributes)
+    if output_count == 1:
+        return [_like(y, x)]
+    return [_like(y, x), _like(_offsets_of_maxima(images, window, storage_order), x)]
+
+
+def _offsets_of_maxima(images: Tensor, window: _Window, is_column_major: int) -> Tensor:
+    """The offset in `images` of each window's first maximum."""
+    if math.prod(window.kernel) > _LARGEST_UNROLLED_WINDOW or not images.type.is_float:
+        raise Unsupported("indices are not supported for integers or so large a window")
+    builder, (batch, channels, *sizes) = images.builder, images.shape
+    pixels = builder.arange(math.prod(sizes)).static()
+    order: Any = "F" if is_column_major else "C"
+    offsets = builder.constant(pixels.reshape((1, 1, *sizes), order=order))
+
+    def in_windows(x: Tensor, filling: float) -> list[Tensor]:
+        padded = x.pad(*halves(window.reach), filling)
+        return [*decomposed.window_entries(padded, window.kernel, window.strides, window.dilations)]
+
+    first = stack(in_windows(images, -math.inf), 0).apply("ArgMax", axis=0)
+    chosen = gather_elements(
+        concat(in_windows(offsets, 0), 0), first.reshape(-1, 1, *first.shape[3:])
+    )
+    planes = builder.arange(batch * channels).reshape(-1, *[1] * (images.rank - 1)) * pixels.size
+    return (chosen + planes).reshape(*first.shape[1:])
 
 
 def _window_sums(images: Tensor, window: _Window) -> Tensor:

@@ -9,6 +9,7 @@ from samegraph.errors import Unsupported
 from samegraph.graph.builder import Tensor, concat
 from samegraph.graph.padding import Ints
 
+from .attention import merge_heads, rotated, scaled_scores, split_heads
 from .elementwise import matrix_product
 from .norms import layer_norm, rms_norm
 from .table import reads
@@ -115,25 +116,8 @@ def embed_layer_norm(
     return [layer_norm(total, scale, shift, epsilon=epsilon)[0], lengths, total]
 
 
-def _split_heads(x: Tensor, heads: int) -> Tensor:
-    return x.reshape(*x.shape[:2], heads, -1).transpose(0, 2, 1, 3)
-
-
-def _merge_heads(x: Tensor) -> Tensor:
-    return x.transpose(0, 2, 1, 3).reshape(x.shape[0], x.shape[2], -1)
-
-
-def _count(like: Tensor, length: int) -> Tensor:
-    return like.builder.constant(np.arange(length), "int64")
-
-
-def _scores(query: Tensor, key: Tensor, scale: float) -> Tensor:
-    """The scaled products of queries and keys. A scale of 0 stands for the usual one."""
-    return matrix_product(query, key.transpose(0, 1, 3, 2)) * (scale or query.shape[-1] ** -0.5)
-
-
 def _weighted(scores: Tensor, value: Tensor) -> Tensor:
-    return _merge_heads(matrix_product(scores.apply("Softmax", axis=3), value))
+    return merge_heads(matrix_product(scores.apply("Softmax", axis=3), value))
 
 
 def _visible_keys(mask: Tensor, batch: int, total: int) -> Tensor:
@@ -144,7 +128,7 @@ def _visible_keys(mask: Tensor, batch: int, total: int) -> Tensor:
     if mask.shape not in ((batch,), (2 * batch,)):
         raise Unsupported("this form of mask is not supported")
     ends, *starts = mask.reshape(-1, 1, 1, 1).split(mask.size // batch, 0)
-    keys = _count(mask, total)
+    keys = mask.builder.arange(total)
     visible = keys.apply("Less", ends)
     return visible.apply("And", starts[0].apply("LessOrEqual", keys)) if starts else visible
 
@@ -181,12 +165,12 @@ def attention(
     projected = _plus(matrix_product(x, weights), bias)
     ends = np.cumsum([0, *(qkv_hidden_sizes or [weights.shape[1] // 3] * 3)]).tolist()
     query, key, value = (
-        _split_heads(projected.part(2, ends[n], ends[n + 1]), num_heads) for n in range(3)
+        split_heads(projected.part(2, ends[n], ends[n + 1]), num_heads) for n in range(3)
     )
     if past:
         past_key, past_value = (part.reshape(*past.shape[1:]) for part in past.split(2, 0))
         key, value = concat([past_key, key], 2), concat([past_value, value], 2)
-    scores = _plus(_scores(query, key, scale), score_bias)
+    scores = _plus(scaled_scores(query, key, scale), score_bias)
     y = _weighted(_masked(scores, mask, mask_filter_value, unidirectional), value)
     if key.shape != value.shape:
         return [y]
@@ -216,26 +200,17 @@ def multi_head_attention(
         # A key or value with four axes has been projected and split into heads before.
         if x.rank == 3:
             own_bias = bias and bias.part(0, ends[index], ends[index + 1])
-            operands[index] = _split_heads(_plus(x, own_bias), num_heads)
+            operands[index] = split_heads(_plus(x, own_bias), num_heads)
     query, key, value = operands
     if past_key and past_value:
         key, value = concat([past_key, key], 2), concat([past_value, value], 2)
-    scores = _plus(_scores(query, key, scale), score_bias)
+    scores = _plus(scaled_scores(query, key, scale), score_bias)
     return [_weighted(_masked(scores, mask, mask_filter_value, unidirectional), value), key, value]
 
 
 def _rotated(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
-    """Rotate pairs of each head's first features by the angles of (batch, sequence) `positions`."""
-    half = cos.shape[1]
-    cos, sin = (table.take(positions, 0).reshape(-1, 1, x.shape[2], half) for table in (cos, sin))
-    if interleaved:
-        first, second = x.part(3, 0, 2 * half, 2), x.part(3, 1, 2 * half, 2)
-    else:
-        first, second = x.part(3, 0, half), x.part(3, half, 2 * half)
-    pair = [first * cos - second * sin, second * cos + first * sin]
-    if interleaved:
-        pair = [concat([y.reshape(*y.shape, 1) for y in pair], 4).reshape(*x.shape[:3], -1)]
-    return concat([*pair, x.part(3, 2 * half, x.shape[3])], 3)
+    """Rotate the heads' features by the angles of these (batch, sequence) positions."""
+    return rotated(x, cos.take(positions, 0), sin.take(positions, 0), interleaved)
 
 
 @reads("com.microsoft.RotaryEmbedding")
@@ -255,18 +230,18 @@ def rotary_embedding(
     heads = x
     if x.rank == 3:
         count = num_heads if rotary_embedding_dim else x.shape[2] // (2 * cos.shape[1])
-        heads = _split_heads(x, count)
+        heads = split_heads(x, count)
     if rotary_embedding_dim:
         cos, sin = (table.part(1, 0, rotary_embedding_dim // 2) for table in (cos, sin))
     if positions.size == 1:  # the position of the first token
-        positions = positions.reshape(1, 1) + _count(x, heads.shape[2])
+        positions = positions.reshape(1, 1) + x.builder.arange(heads.shape[2])
     y = _rotated(heads, positions, cos, sin, interleaved)
-    return _merge_heads(y) if x.rank == 3 else y
+    return merge_heads(y) if x.rank == 3 else y
 
 
 def _appended(past: Tensor | None, new: Tensor, positions: Tensor, length: int) -> Tensor:
     """Write the new keys or values into a cache of this length, which is zero after them."""
-    slots = _count(new, length).reshape(length, 1)
+    slots = new.builder.arange(length).reshape(length, 1)
     positions = positions.reshape(-1, 1, 1, new.shape[2])
     index = (slots - positions.part(3, 0, 1)).reshape(-1, length)
     rows = new.transpose(0, 2, 1, 3).reshape(-1, new.shape[1], new.shape[3])
@@ -304,17 +279,17 @@ def group_query_attention(
     """Causal attention over a cache, in which several query heads share a key and value head."""
     _refuse(smooth_softmax=smooth_softmax == 1)
     if key and value:
-        query = _split_heads(query, num_heads)
-        key, value = _split_heads(key, kv_num_heads), _split_heads(value, kv_num_heads)
+        query = split_heads(query, num_heads)
+        key, value = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
     else:
-        packed = _split_heads(query, num_heads + 2 * kv_num_heads)
+        packed = split_heads(query, num_heads + 2 * kv_num_heads)
         query = packed.part(1, 0, num_heads)
         key, value = packed.part(1, num_heads, packed.shape[1]).split(2, 1)
     batch, _, length, _ = query.shape
     (total,) = total_length.ints()
     last = last_positions.cast("int64").reshape(batch, 1)
     # The first prompt starts at position 0, and may be padded on the right.
-    positions = _count(query, length).expand(batch, length)
+    positions = query.builder.arange(length).expand(batch, length)
     if total != length:
         positions += last + (1 - length)
     if do_rotary and cos and sin:
@@ -323,10 +298,12 @@ def group_query_attention(
     key = _appended(past_key, key, positions, total)
     value = _appended(past_value, value, positions, total)
     shared = np.arange(num_heads) // (num_heads // kv_num_heads)
-    scores = _scores(query, key.take(shared, 1), scale)
+    scores = scaled_scores(query, key.take(shared, 1), scale)
     if softcap:
         scores = (scores / softcap).apply("Tanh") * softcap
-    distance = positions.apply("Min", last).reshape(batch, 1, length, 1) - _count(query, total)
+    distance = positions.apply("Min", last).reshape(batch, 1, length, 1) - query.builder.arange(
+        total
+    )
     visible = distance.builder.add("LessOrEqual", 0, distance)
     if local_window_size >= 0:
         visible = visible.apply("And", distance.apply("Less", local_window_size))

@@ -36,7 +36,7 @@ _Check = tuple[str, list[Finding]]
 _WIDEST_SMOOTH_BOUND = 0.01
 
 
-def check_parity(
+def check_graph(
     builder: ProgramBuilder,
     graph: Graph,
     reference_data: ReferenceData,
@@ -44,20 +44,14 @@ def check_parity(
 ) -> Parity:
     """Run the parity gate on one backend, and return its verdict.
 
-    `program` returns the program that will be timed for `graph`, but with dropout off.
+    `program` returns the program that will be timed for `graph`, but with dropout off. A training
+    graph with an `unsupported_reason` is a PyTorch module, which is its own reference in float64.
     """
-    try:
-        # A model without a canonical graph has no reference in inference. In training it is a
-        # PyTorch module, which serves as its own reference in float64.
-        if graph.unsupported_reason and not graph.training:
-            return _unverified(program(), reference_data)
-        if graph.stored_dtypes:
-            parity = _check_low_precision(builder, graph, reference_data, program())
-        else:
-            checks = _checks(builder, graph, reference_data, program)
-            parity = judge(checks, graph, reference_data.precision)
-    except OptimizerFault as error:
-        return findings.load_failure(error)
+    if graph.stored_dtypes:
+        parity = _check_low_precision(builder, graph, reference_data, program())
+    else:
+        checks = _checks(builder, graph, reference_data, program)
+        parity = judge(checks, graph, reference_data.precision)
     # Agreeing with a wrong or insensitive reference is no pass, so return the verdict on the
     # reference instead. Keep the measurements of how near the errors came to their bounds.
     if parity.verdict == Verdict.PASS and (reference_error := reference_data.reference_error):
@@ -104,24 +98,6 @@ def _check_low_precision(
     parity = judge(checks(), graph, Precision.FP32)
     if parity.verdict == Verdict.PASS and (unchecked := groups.unchecked()):
         return findings.inconclusive(unchecked)
-    return parity
-
-
-def _unverified(executable: Executable, reference_data: ReferenceData) -> Parity:
-    """For a model without a float64 reference, report the distance from another evaluation.
-
-    That evaluation is an ONNX engine's, or the outputs given with `--expect`. No bound is known, so
-    the backend neither passes nor fails.
-    """
-    parity = reference_data.reference_error
-    case = reference_data.program()
-    assert parity is not None
-    # The stored detail ends "differ from those of ...", and this completes it with the distance.
-    if case and parity.verdict == Verdict.SKIPPED:
-        worst = max(compare(case, observe(executable, case.inputs)), key=lambda x: x.error)
-        parity.detail = f"{parity.detail} by {worst.error:.1e} ({worst.absolute:.1e} absolute)"
-        parity.error = findings.finite_or_none(worst.error)
-        parity.absolute_error = findings.finite_or_none(worst.absolute)
     return parity
 
 

@@ -29,7 +29,8 @@ class GroupChecker:
     def __init__(self, builder: ProgramBuilder, data: ReferenceData) -> None:
         self._builder, self._data = builder, data
         self._checked: set[str] = set()
-        self._refusals: dict[str, str] = {}
+        self.refusals: dict[str, str] = {}
+        """Why the backend did not run a case, by the names of the case's nodes."""
 
     def check(self, part: str) -> list[Finding]:
         """The findings of this part's cases. Those of a single node name it."""
@@ -38,7 +39,7 @@ class GroupChecker:
             try:
                 outputs = outputs_of(self._builder.build(case.graph, case.source), case.inputs)
             except Unsupported as error:  # an engine may have a kernel only for the fused nodes
-                self._refusals |= dict.fromkeys(case.nodes, str(error))
+                self.refusals |= dict.fromkeys(case.nodes, str(error))
                 continue
             self._checked.update(case.nodes)
             # The diagnosis describes the node later, from the file.
@@ -46,12 +47,12 @@ class GroupChecker:
             found += [replace(each, node=node) for each in compare_group(case, outputs)]
         # A QuantizeLinear or DequantizeLinear also runs in its neighbours' cases.
         if part == "conversions":
-            self._refusals.clear()
+            self.refusals.clear()
         return found
 
     def unchecked(self) -> str | None:
         """Say which node ran in no case, if there is one."""
-        for name, refusal in self._refusals.items():
+        for name, refusal in self.refusals.items():
             if name not in self._checked:
                 return f"node {name} cannot be checked apart from the whole model: {refusal}"
         return None

@@ -7,6 +7,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from samegraph.graph.model import Array, Arrays
+from samegraph.onnx_io.extraction import model_like
 from samegraph.onnx_io.file import node_name
 from samegraph.onnx_io.stored import embedded, plain_dtype
 from samegraph.onnx_io.stored_types import element_type
@@ -55,10 +56,7 @@ def extracted(tensors: FileTensors, groups: FileGroups, nodes: Nodes) -> Extract
     outputs = {}
     for name in _outputs(tensors, nodes, needed):
         outputs[_add_output(graph, name, _dtype_of(name, tensors))] = name
-    settings = {"opset_imports": whole.opset_import, "functions": whole.functions}
-    # Before IR version 4, every initializer also had to be an input of the graph.
-    model = helper.make_model(graph, ir_version=max(whole.ir_version, 4), **settings)
-    return Extract(model, inputs, outputs)
+    return Extract(model_like(whole, graph), inputs, outputs)
 
 
 def _outputs(tensors: FileTensors, nodes: Nodes, read_inside: set[str]) -> list[str]:

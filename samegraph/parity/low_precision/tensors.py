@@ -7,10 +7,8 @@ import onnx
 
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Array, Arrays, Graph, TensorType
-from samegraph.graph.passes.modes import for_inference
-from samegraph.onnx_io.file import OnnxFile, open_onnx, topologically_sorted
-from samegraph.onnx_io.from_onnx import read_onnx
-from samegraph.onnx_io.inputs import Inputs
+from samegraph.onnx_io.file import OnnxFile, needed_nodes, open_onnx
+from samegraph.onnx_io.from_onnx import read_for_batch
 from samegraph.onnx_io.stored import narrow_array_of
 from samegraph.parity.observation import outputs_of
 from samegraph.parity.reference.evaluation import Reference
@@ -21,11 +19,10 @@ _MAKE_SEQUENCES = ("SequenceConstruct", "SplitToSequence")
 
 def read_at(file: OnnxFile, inputs: Arrays, is_quantised: bool = False) -> Graph:
     """Import a file for inference on these inputs. Raises `Unsupported` if it has no graph."""
-    types = {name: TensorType(array.shape, array.dtype.name) for name, array in inputs.items()}
-    graph = read_onnx(file, Inputs(types, 1, has_free_batch=False), is_quantised=is_quantised)
+    graph = read_for_batch(file, inputs, is_quantised)
     if graph.unsupported_reason:
         raise Unsupported(graph.unsupported_reason)
-    return for_inference(graph)
+    return graph
 
 
 def widened_inputs(inputs: Arrays) -> Arrays:
@@ -42,7 +39,7 @@ class FileTensors:
         proto = self.file.model.graph
         self.inputs = list(inputs)
         self.outputs = [value.name for value in proto.output]
-        self.nodes = _needed_nodes(proto)
+        self.nodes = needed_nodes(proto)
         """The nodes that the outputs depend on, in an order in which they can run."""
         self.producers = {name: node for node in self.nodes for name in node.output if name}
         self.consumers: dict[str, list[onnx.NodeProto]] = {}
@@ -114,12 +111,3 @@ class FileTensors:
             if name in wanted and name in self.consumers and name not in self.outputs
             if node.op_type not in _MAKE_SEQUENCES
         ]
-
-
-def _needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    needed, nodes = {value.name for value in graph.output}, []
-    for node in reversed(topologically_sorted(graph)):
-        if needed.intersection(node.output):
-            needed.update(filter(None, node.input))
-            nodes.append(node)
-    return nodes[::-1]

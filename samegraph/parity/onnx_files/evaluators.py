@@ -11,7 +11,8 @@ FileEvaluator = Callable[[Path, Arrays, Sequence[str]], Arrays]
 """Runs a file on the inputs and returns the named tensors, which may be intermediate ones."""
 
 
-def _onnxruntime(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
+def run_unoptimized(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
+    """Run a file on ONNX Runtime with optimisations off. Sequences and maps are not returned."""
     import onnx
     import onnxruntime as ort
 
@@ -35,7 +36,8 @@ def _onnxruntime(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
     return {name: x for name, x in zip(names, values, strict=True) if isinstance(x, np.ndarray)}
 
 
-def _onnx_reference(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
+def run_reference_evaluator(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
+    """Run a file on ONNX's own evaluator, which is written in NumPy."""
     import onnx
     from onnx.reference import ReferenceEvaluator
 
@@ -46,6 +48,6 @@ def _onnx_reference(path: Path, inputs: Arrays, names: Sequence[str]) -> Arrays:
 # Callers try ONNX Runtime first, then ONNX's evaluator if ONNX Runtime fails or disagrees with the
 # expected outputs. Both engines have had bugs.
 EVALUATORS: dict[str, FileEvaluator] = {
-    "ONNX Runtime without optimisations": _onnxruntime,
-    "ONNX's reference evaluator": _onnx_reference,
+    "ONNX Runtime without optimisations": run_unoptimized,
+    "ONNX's reference evaluator": run_reference_evaluator,
 }

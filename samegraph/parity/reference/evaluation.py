@@ -23,6 +23,7 @@ from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, observe, o
 from samegraph.parity.overflow import exceeds, overflow_text
 from samegraph.parity.reference.conditioning import conditioned_weights
 from samegraph.parity.reference.noise import float64_bounds, with_node_bounds, with_program_bounds
+from samegraph.parity.reference.operands import operands_by_node
 from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.plugins import load_plugin
 
@@ -115,8 +116,7 @@ class Reference:
 
     def add_nodes(self, data: ReferenceData, graph: Graph, inputs: Arrays) -> None:
         """Store the cases that check each node alone, on the values it gets from these inputs."""
-        values = {name: _without_overflow(x) for name, x in self.values(graph, inputs).items()}
-        for isolated, leaves in isolated_nodes(graph, values, self.seed):
+        for isolated, leaves in isolated_nodes(graph, operands_by_node(graph, inputs), self.seed):
             case = _for_storage(self.exact_case(isolated, leaves), data.precision)
             # Do not compare the artificial loss, which exists only to produce the gradients.
             case.expected[OUTPUT].pop(str(isolated.loss), None)
@@ -159,13 +159,6 @@ def has_gradients(case: Case) -> bool:
 
 def _as_type(array: Array, dtype: str) -> Array:
     return array.astype(dtype, copy=False) if array.dtype.kind == "f" else array
-
-
-def _without_overflow(array: Array) -> Array:
-    """Replace NaN and positive infinity by 1. No standard says what a node makes of NaN."""
-    if array.dtype.kind != "f" or array.max(initial=0) < np.inf:
-        return array
-    return np.asarray(np.nan_to_num(array, nan=1, posinf=1, neginf=-np.inf))
 
 
 def _for_storage(case: Case, precision: Precision) -> Case:

@@ -11,11 +11,11 @@ from onnx import helper
 
 from samegraph.backends.contracts import Source
 from samegraph.graph.flow import downstream
-from samegraph.graph.model import Array, Arrays, Graph, TensorType
+from samegraph.graph.model import Array, Arrays, Graph
 from samegraph.graph.passes.modes import for_inference
+from samegraph.onnx_io.extraction import declaration, model_like
 from samegraph.onnx_io.file import inputs_of, node_name, open_onnx, topologically_sorted
-from samegraph.onnx_io.from_onnx import read_onnx
-from samegraph.onnx_io.inputs import Inputs
+from samegraph.onnx_io.from_onnx import read_for_batch
 from samegraph.onnx_io.stored import embedded
 from samegraph.parity.distance import rms
 from samegraph.parity.isolation import LOSS_NODE, with_cotangents
@@ -117,9 +117,7 @@ class FileGroups:
         path = self._folder / f"group-{self._written}.onnx"
         self._folder.mkdir(parents=True, exist_ok=True)
         onnx.save(model, path, format="protobuf")
-        types = {name: TensorType(array.shape, array.dtype.name) for name, array in inputs.items()}
-        graph = read_onnx(open_onnx(path), Inputs(types, 1, has_free_batch=False))
-        return Group(for_inference(graph), inputs, Source(file=str(path)))
+        return Group(read_for_batch(open_onnx(path), inputs), inputs, Source(file=str(path)))
 
     def _extracted(self, chosen: set[str]) -> tuple[onnx.ModelProto, Arrays]:
         """Build a model of the chosen nodes, and return it with its input values.
@@ -143,15 +141,8 @@ class FileGroups:
         graph = helper.make_graph(
             nodes[::-1],
             whole.graph.name or "group",
-            [_declared(name, array) for name, array in inputs.items()],
-            [_declared(name, values[name]) for name in made if name in read and name in values],
+            [declaration(name, array) for name, array in inputs.items()],
+            [declaration(name, values[name]) for name in made if name in read and name in values],
             [embedded(x, self._trace.path) for x in whole.graph.initializer if x.name in needed],
         )
-        settings = {"opset_imports": whole.opset_import, "functions": whole.functions}
-        # Before IR version 4, every initializer also had to be an input of the graph.
-        return helper.make_model(graph, ir_version=max(whole.ir_version, 4), **settings), inputs
-
-
-def _declared(name: str, array: Array) -> onnx.ValueInfoProto:
-    element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
-    return helper.make_tensor_value_info(name, element_type, array.shape)
+        return model_like(whole, graph), inputs

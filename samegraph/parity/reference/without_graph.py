@@ -1,4 +1,4 @@
-"""The checks that remain for a file that has no canonical graph, and so no float64 reference."""
+"""Cases whose expected outputs come from an ONNX engine, for a file without a canonical graph."""
 
 import math
 from contextlib import suppress
@@ -9,13 +9,13 @@ import numpy as np
 import onnx
 
 from samegraph.backends.contracts import Source
-from samegraph.errors import Unsupported
 from samegraph.graph.model import Arrays, Graph
-from samegraph.onnx_io.file import has_quantised_operators
+from samegraph.onnx_io.file import has_quantised_operators, inputs_of, topologically_sorted
 from samegraph.parity.distance import MIN_BOUND, relative_error
 from samegraph.parity.findings import compare, failure
 from samegraph.parity.observation import OUTPUT, outputs_of
 from samegraph.parity.onnx_files.evaluators import EVALUATORS
+from samegraph.parity.onnx_files.splitting import is_random
 from samegraph.parity.onnx_files.tracing import REARRANGING, evaluated, trace_file
 from samegraph.parity.perturbation import USUAL_SIZE, perturbable, perturbed
 from samegraph.parity.reference.evaluation import Reference
@@ -27,18 +27,22 @@ from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.parity.scales import element_exponents
 from samegraph.results.records import Parity
 
-# The minimum bound for failing such a file against its module or the user's recorded outputs.
-_PLAINLY_WRONG = 0.01
+PLAINLY_WRONG = 0.01
+"""The error at which a whole file fails, if no float64 reference gives a tighter bound."""
+# Enlarge the perturbation by this factor, so that it flips every decision that rounding could flip.
+_EXAGGERATION = 16
 # Treat a large fraction of the elements as small by chance (see `scales.py`). The weights are not
 # perturbed here, so the noise says little about any one element.
 _SMALL_BY_CHANCE = 0.05
 
 
-def case_from_file(graph: Graph, path: Path, inputs: Arrays, seed: int) -> Case:
+def case_from_file(
+    graph: Graph, path: Path, inputs: Arrays, seed: int, size: float = USUAL_SIZE
+) -> Case:
     """Make a case from an ONNX engine's outputs, with bounds from one run on perturbed inputs."""
     names = list(graph.outputs)
     outputs = evaluated(path, inputs, names)
-    changed = perturbed(perturbable(inputs), USUAL_SIZE, np.random.default_rng([seed, 5]))
+    changed = perturbed(perturbable(inputs), size, np.random.default_rng([seed, 5]))
     moved = evaluated(path, inputs | changed, names) if changed else outputs
     bounded = _bounded_outputs(path)
     bounds, floors, exponents = {}, {}, {}
@@ -66,7 +70,7 @@ def _bounded_outputs(path: Path) -> set[str]:
     return bounded
 
 
-def without_reference(
+def add_whole_file(
     reference: Reference,
     graph: Graph,
     inputs: Arrays,
@@ -74,44 +78,65 @@ def without_reference(
     recorded: Arrays,
     data: ReferenceData,
 ) -> Parity:
-    """Return the verdict on a file that has no canonical graph.
+    """Store the case of the whole file, and return the verdict that holds if no node is checked.
 
-    It fails if it clearly differs from its module or from the user's `recorded` outputs. Otherwise
-    the verdict is "skipped", and `data` gets a case from which each backend's distance is reported.
+    That is a failure if the file clearly differs from its module or from the user's `recorded`
+    outputs, and otherwise "skipped". The case lacks the outputs that are random, and those that
+    rounding changes too much. Raises `Unsupported` if no engine runs the file.
     """
-    reason = f"there is no reference: {graph.unsupported_reason}"
     path = Path(str(source.file))
-    try:
-        case = case_from_file(graph, path, inputs, reference.seed)
-    except Unsupported as error:
-        return Parity(detail=f"{reason}; {error}")
-    wide = {name: max(bound, _PLAINLY_WRONG) for name, bound in case.bounds[OUTPUT].items()}
-    lenient = replace(case, bounds={OUTPUT: wide})
-    if source.module and (mismatch := _against_module(reference, lenient, source, path)):
-        return mismatch
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    case = case_from_file(graph, path, inputs, reference.seed, _EXAGGERATION * USUAL_SIZE)
+    random = _random_tensors(model.graph)
+    stable = {
+        name: array
+        for name, array in case.expected[OUTPUT].items()
+        if name not in random and case.bounds[OUTPUT][name] <= PLAINLY_WRONG
+    }
+    wide = {name: max(bound, PLAINLY_WRONG) for name, bound in case.bounds[OUTPUT].items()}
+    case = replace(case, bounds={OUTPUT: wide})
     # Skip the recorded outputs for a quantised file. Rounding to integers makes two engines differ
     # by more than any noise that is measured here.
-    model = onnx.load(path, format="protobuf", load_external_data=False)
-    if not has_quantised_operators(model) and (mismatch := against_recording(lenient, recorded)):
+    if has_quantised_operators(model):
+        stable = {}
+    elif mismatch := against_recording(
+        case, {k: x for k, x in recorded.items() if k not in random}
+    ):
         return mismatch
-    data.add("program", replace(case, expected={OUTPUT: recorded}) if recorded else case)
-    other = "the recorded values" if recorded else next(iter(EVALUATORS))
-    # `checks/gate.py` completes this sentence with each backend's distance.
-    return Parity(detail=f"{reason}. Its outputs differ from those of {other}")
+    case = replace(case, expected={OUTPUT: stable})
+    if source.module and stable and (mismatch := _against_module(reference, case, source, path)):
+        return mismatch
+    data.add("whole", case)
+    reason = f"there is no reference: {graph.unsupported_reason}"
+    if not stable:
+        return Parity(detail=reason)
+    # `checks/in_parts.py` completes this sentence with each backend's distance.
+    return Parity(detail=f"{reason}. Its outputs differ from those of {next(iter(EVALUATORS))}")
+
+
+def _random_tensors(graph: onnx.GraphProto) -> set[str]:
+    random: set[str] = set()
+    for node in topologically_sorted(graph):
+        if is_random(node) or random.intersection(inputs_of(node)):
+            random.update(node.output)
+    return random
 
 
 def _against_module(reference: Reference, case: Case, source: Source, path: Path) -> Parity | None:
     module = reference.float32_builder.build(case.graph, source)
     outputs, again = (outputs_of(module, case.inputs) for _ in range(2))
-    if any(relative_error(again[name], x) > MIN_BOUND for name, x in outputs.items()):
+    if any(
+        relative_error(again[name], outputs[name]) > MIN_BOUND for name in case.expected[OUTPUT]
+    ):
         return None  # the module is random, so it cannot be compared
     mismatch = failure("source", compare(case, {OUTPUT: outputs}), case.graph)
     if mismatch is None:
         return None
     # Try the other engines before blaming the export, since the first engine may be at fault.
+    names = list(case.expected[OUTPUT])
     for engine in list(EVALUATORS.values())[1:]:
         with suppress(Exception):
-            second = replace(case, expected={OUTPUT: engine(path, case.inputs, [*outputs])})
+            second = replace(case, expected={OUTPUT: engine(path, case.inputs, names)})
             if not unconfirmed(second, outputs).expected[OUTPUT]:
                 return None
     return with_submodule(mismatch, module, case, trace_file(path, case.inputs).values)

@@ -27,7 +27,7 @@ from samegraph.workloads.recommendation import (
 _CALLS_FOR_P99 = 400
 # By default those calls are made only if they take the fastest backend less than the first time,
 # in ms. Otherwise a backend makes calls for the second.
-_LONGEST_FOR_P99_MS, _WITHOUT_P99_MS = 30_000, 3_000
+_LONGEST_FOR_P99_MS, _WITHOUT_P99_MS = 48_000, 3_000
 _ALL_BUT_BATCH = ("label", "threads", "precision", "transfers")
 _OUTDONE = "another configuration meets the bound with a higher throughput"
 _NO_P99 = "the time ran out before there were enough calls for a p99. Raise --time-limit."

@@ -12,7 +12,7 @@ from onnx.backend.test.loader import load_model_tests
 from samegraph.errors import BadModel
 from samegraph.graph.model import TensorType
 from samegraph.graph.passes.modes import for_inference
-from samegraph.onnx_io.file import OLDEST_OPSET, has_quantised_operators, open_onnx
+from samegraph.onnx_io.file import has_quantised_operators, open_onnx, subgraphs_of
 from samegraph.onnx_io.from_onnx import read_onnx
 from samegraph.onnx_io.inputs import Inputs
 from samegraph.onnx_io.operators.table import READERS
@@ -29,19 +29,26 @@ class NodeCase:
     refusal: str | None = None
 
 
-def onnx_cases(are_quantised=False):
-    """By operator, those of a single node that samegraph reads."""
+def single_node_cases():
+    """All of them, by operator."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         loaded = load_model_tests(kind="node")
     by_operator = defaultdict(list)
     for case in loaded:
-        nodes = case.model.graph.node
-        is_single = len(nodes) == 1 and "_expanded" not in case.name
-        is_read = nodes[0].op_type in READERS and not nodes[0].domain
-        if is_single and is_read and has_quantised_operators(case.model) == are_quantised:
-            by_operator[nodes[0].op_type].append(case)
+        if len(case.model.graph.node) == 1:
+            by_operator[case.model.graph.node[0].op_type].append(case)
     return dict(sorted(by_operator.items()))
+
+
+def onnx_cases(are_quantised=False):
+    """By operator, those of a single node that samegraph reads."""
+    found = {
+        op: [x for x in cases if has_quantised_operators(x.model) == are_quantised]
+        for op, cases in single_node_cases().items()
+        if op in READERS and not cases[0].model.graph.node[0].domain
+    }
+    return {op: cases for op, cases in found.items() if cases}
 
 
 def prepared(case, parent):
@@ -51,11 +58,9 @@ def prepared(case, parent):
     given, expected = ([_array(each) for each in side] for side in case.data_sets[0])
     if not all(isinstance(x, np.ndarray) and x.dtype.kind in "biuf" for x in given + expected):
         return NodeCase(case.name, op, None, "its values are not tensors of plain numbers")
-    if not op.startswith("Cast"):  # many cases are in float64 for no reason of their own
-        given, expected = ([_single(array) for array in side] for side in (given, expected))
     inputs = dict(zip((value.name for value in case.model.graph.input), given, strict=True))
     try:
-        for count in (len(inputs), 1, 0):
+        for count in range(len(inputs), -1, -1):
             fed = dict(list(inputs.items())[:count])
             graph = _read(case.model, fed, inputs, folder / "model.onnx")
             if "known only at run time" not in (graph.unsupported_reason or ""):
@@ -78,20 +83,19 @@ def _array(value):
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
-def _single(array):
-    return array.astype(np.float32) if array.dtype == np.float64 else array
-
-
 def _read(original, fed, inputs, path):
     model = onnx.ModelProto()
     model.CopyFrom(original)
-    for entry in model.opset_import:  # a case has the oldest opset with its operator as it is now
-        entry.version = max(entry.version, OLDEST_OPSET)
     stored = (numpy_helper.from_array(x, name) for name, x in inputs.items() if name not in fed)
     model.graph.initializer.extend(stored)
     onnx.save(model, path)
     types = {name: TensorType(x.shape, x.dtype.name) for name, x in fed.items()}
-    return read_onnx(open_onnx(path), Inputs(types, 1, has_free_batch=False), trained=())
+    trained = None if has_quantised_operators(model) else ()
+    # A branch or a number of steps is decided by given values, as `--input` gives them.
+    known = fed if subgraphs_of(model.graph.node[0]) else None
+    return read_onnx(
+        open_onnx(path), Inputs(types, 1, has_free_batch=False), trained=trained, known=known
+    )
 
 
 def outcomes(lab, backend, cases):

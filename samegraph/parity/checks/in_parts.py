@@ -1,0 +1,83 @@
+"""Checks a backend on a model that has a canonical graph only in part, or not at all.
+
+The *readable part* is checked as any model is. The nodes that are *left out* of it are compared
+between engines, and so is the *whole* model.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from samegraph.backends.contracts import Source
+from samegraph.backends.executable import Executable, ProgramBuilder
+from samegraph.enums import Verdict
+from samegraph.errors import NeedsOnnxEngine
+from samegraph.graph.model import Graph
+from samegraph.parity import findings
+from samegraph.parity.checks.gate import check_graph
+from samegraph.parity.checks.low_precision import GroupChecker
+from samegraph.parity.left_out import Handling
+from samegraph.parity.observation import OUTPUT, observe
+from samegraph.parity.reference_data import ReferenceData
+from samegraph.results.records import Parity
+
+
+def check_in_parts(
+    builder: ProgramBuilder, graph: Graph, data: ReferenceData, program: Callable[[], Executable]
+) -> Parity:
+    """Return the verdict on an inference graph with an `unsupported_reason`."""
+    if (left_out := data.left_out) is None:
+        return _unverified(program(), data)
+    readable = data.readable_graph()
+    try:
+        whole = program()
+    except NeedsOnnxEngine:
+        if readable is None:
+            raise
+        whole = None
+    parity = Parity(verdict=Verdict.PASS)
+    if readable:
+        source = Source(file=str(data.readable_file))
+        parity = check_graph(builder, readable, data, lambda: builder.build(readable, source))
+    if parity.verdict != Verdict.PASS:
+        return parity
+    if whole is None:
+        return replace(parity, left_out=dict.fromkeys(left_out, Handling.UNSUPPORTED.value))
+    checker = GroupChecker(builder, data)
+    if failure := findings.failure("left-out", checker.check("left-out"), graph):
+        return failure
+    left_out |= dict.fromkeys(checker.refusals, Handling.REFUSED.value)
+    return _with_whole_checked(replace(parity, left_out=left_out), whole, data)
+
+
+def _with_whole_checked(parity: Parity, whole: Executable, data: ReferenceData) -> Parity:
+    """Compare the model's own program with ONNX Runtime's run of its file, after the parts pass."""
+    case = next(data.cases("whole"))
+    found = findings.compare(case, observe(whole, case.inputs))
+    if failure := findings.failure("whole", found, whole.graph):
+        if set(parity.left_out.values()) <= {Handling.COMPARED, Handling.REFUSED}:
+            return failure
+        # ONNX Runtime itself may be wrong at a node that no other engine confirms.
+        detail = f"{failure.detail}, and not every node has a second opinion"
+        return replace(failure, verdict=Verdict.INCONCLUSIVE, detail=detail)
+    uncompared = [name for name in whole.graph.outputs if name not in case.expected[OUTPUT]]
+    margins = parity.margins | ({"whole": findings.margin(found)} if found else {})
+    return replace(parity, margins=margins, uncompared_outputs=uncompared)
+
+
+def _unverified(executable: Executable, data: ReferenceData) -> Parity:
+    """For a model of which no node can be checked, report the distance from another evaluation.
+
+    That evaluation is an ONNX engine's, or the outputs given with `--expect`. No bound is known, so
+    the backend neither passes nor fails.
+    """
+    parity = data.reference_error
+    case = next(data.cases("whole"), None)
+    assert parity is not None
+    # The stored detail ends "differ from those of ...", and this completes it with the distance.
+    if case and case.expected[OUTPUT] and parity.verdict == Verdict.SKIPPED:
+        found = findings.compare(case, observe(executable, case.inputs))
+        worst = max(found, key=lambda finding: finding.error)
+        parity.detail = f"{parity.detail} by {worst.error:.1e} ({worst.absolute:.1e} absolute)"
+        parity.error = findings.finite_or_none(worst.error)
+        parity.absolute_error = findings.finite_or_none(worst.absolute)
+    return parity

@@ -1,0 +1,136 @@
+"""Splits an ONNX file into the part that has a canonical graph, and the nodes that are left out.
+
+The outputs of the nodes that are left out are recorded from ONNX Runtime. They become inputs of the
+readable part, which then has fixed shapes even where the whole file's depend on the data.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from samegraph.errors import Unsupported, summary
+from samegraph.graph.model import Arrays
+from samegraph.onnx_io.extraction import declaration, extracted_model
+from samegraph.onnx_io.file import (
+    OnnxFile,
+    all_graphs,
+    inputs_of,
+    needed_nodes,
+    node_name,
+    open_onnx,
+    subgraphs_of,
+)
+from samegraph.onnx_io.from_onnx import inputs_like, is_tensor, try_import
+from samegraph.onnx_io.functions import inlined
+from samegraph.parity.onnx_files.evaluators import run_unoptimized
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+
+
+def is_random(node: onnx.NodeProto) -> bool:
+    """Whether the node, or one in its subgraphs, draws random numbers."""
+    inner = (x for body in subgraphs_of(node) for each in all_graphs(body) for x in each.node)
+    return any(each.op_type.startswith(_RANDOM) for each in (node, *inner))
+
+
+class SplitFile:
+    """A file's readable part and its other nodes, on one batch."""
+
+    def __init__(self, path: Path, inputs: Arrays, scratch_file: Path) -> None:
+        """Split the file. Raises `Unsupported` if ONNX Runtime cannot record its tensors."""
+        self._file, self._scratch_file = _with_functions_inlined(open_onnx(path)), scratch_file
+        self._nodes = needed_nodes(self._file.model.graph)
+        self.left_out: list[onnx.NodeProto] = []
+        self._fed = dict(inputs)
+        """The model's inputs, and the outputs of the nodes that are left out."""
+        self._operands: Arrays = {}
+        """The other computed tensors that those nodes read."""
+        not_tensors = {x.name for x in self._file.model.graph.output if not is_tensor(x)}
+        self._leave_out([node for node in self._nodes if not_tensors.intersection(node.output)])
+        # Each pass reads further, since it knows the shapes after the nodes that stopped the last.
+        while unreadable := self._unreadable_nodes():
+            self._leave_out(unreadable)
+        self._scratch_file.unlink(missing_ok=True)
+
+    def readable(self) -> tuple[onnx.ModelProto, Arrays] | None:
+        """The model of the nodes that are not left out, and its inputs. None if there are none."""
+        left_out = {name for node in self.left_out for name in node.output}
+        made = {name for node in self._nodes for name in node.output} - left_out
+        outputs = {value.name: value for value in self._file.model.graph.output}
+        outputs |= {name: declaration(name, x) for name, x in self._operands.items()}
+        kept = [value for name, value in outputs.items() if name in made]
+        return extracted_model(self._file, self._fed, kept) if kept else None
+
+    def alone(self, node: onnx.NodeProto) -> tuple[onnx.ModelProto, Arrays] | None:
+        """The model of one node that is left out, and its inputs. None if it gives no tensor."""
+        outputs = [declaration(name, self._fed[name]) for name in node.output if name in self._fed]
+        values = {k: x for k, x in (self._operands | self._fed).items() if k not in node.output}
+        return extracted_model(self._file, values, outputs) if outputs else None
+
+    def _unreadable_nodes(self) -> list[onnx.NodeProto]:
+        if (part := self.readable()) is None:
+            return []
+        model, inputs = part
+        trial = try_import(replace(self._file, model=model), inputs_like(inputs), inputs)
+        # ONNX Runtime has run the file, so a node that seems invalid has been misread.
+        names = trial.unsupported.keys() | trial.invalid.keys()
+        names -= set(map(node_name, self.left_out))
+        return [node for node in self._nodes if node_name(node) in names]
+
+    def _leave_out(self, nodes: list[onnx.NodeProto]) -> None:
+        """Record the nodes' operands and outputs."""
+        while nodes:
+            self.left_out += nodes
+            outputs = {name for node in nodes for name in node.output} & self._read_names()
+            operands = {name for node in nodes for name in inputs_of(node)} & self._computed_names()
+            wanted = sorted((outputs | operands) - self._fed.keys())
+            recorded = self._recorded(wanted)
+            for name, array in recorded.items():
+                (self._fed if name in outputs else self._operands)[name] = array
+            # A sequence or a string cannot be fed, so the nodes at both its ends are left out.
+            lost = set(wanted) - recorded.keys()
+            done = set(map(node_name, self.left_out))
+            nodes = [
+                node
+                for node in self._nodes
+                if node_name(node) not in done
+                and lost.intersection([*inputs_of(node), *node.output])
+            ]
+
+    def _read_names(self) -> set[str]:
+        outputs = {value.name for value in self._file.model.graph.output}
+        return outputs.union(*map(inputs_of, self._nodes))
+
+    def _computed_names(self) -> set[str]:
+        """The tensors that depend on more than the stored ones."""
+        reached = {*self._fed, *(name for node in self.left_out for name in node.output)}
+        for node in self._nodes:
+            if reached.intersection(inputs_of(node)):
+                reached.update(node.output)
+        return reached
+
+    def _recorded(self, names: list[str]) -> Arrays:
+        """The values of those of the named tensors that are arrays of numbers."""
+        outputs = [onnx.ValueInfoProto(name=name) for name in names]
+        try:
+            model, inputs = extracted_model(self._file, self._fed, outputs)
+            onnx.save(model, self._scratch_file, format="protobuf")
+            del model
+            values = run_unoptimized(self._scratch_file, inputs, names)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise Unsupported(f"its tensors cannot be recorded ({summary(error)})") from error
+        return {name: x for name, x in values.items() if x.dtype.kind in "biuf"}
+
+
+def _with_functions_inlined(file: OnnxFile) -> OnnxFile:
+    model = file.model
+    if model.functions:
+        model.graph.CopyFrom(inlined(model))
+        domains = {entry.domain for entry in model.opset_import}
+        imports = {x.domain: x for function in model.functions for x in function.opset_import}
+        model.opset_import.extend(x for domain, x in imports.items() if domain not in domains)
+        del model.functions[:]
+    return file

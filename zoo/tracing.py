@@ -1,0 +1,63 @@
+"""Guards a trace of a module, and finds the line of the module's code at which an export failed."""
+
+import re
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from samegraph.errors import ExportFailure
+
+# These turn a tensor's values into Python's, which a trace would record as constants.
+_VALUE_READS = (
+    *("__array__", "__bool__", "__contains__", "__float__", "__index__", "__int__"),
+    *("allclose", "equal", "item", "numpy", "tolist"),
+)
+# In a trace these return tensors, but ones that depend only on a shape.
+_SHAPE_READS = ("numel", "size", "_shape_as_tensor")
+_NOT_THE_MODEL = re.compile(
+    r"^<|/(torch|onnxscript|onnx_ir|sympy|numpy)/|/lib/python[\d.]+/\w+\.py$"
+)
+
+
+class RefusingValueReads(TorchFunctionMode):
+    """Raises `ExportFailure` if Python code reads a value that was computed from the inputs.
+
+    A trace would keep only the branch, or the number, that the example inputs gave.
+    """
+
+    def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        # Hold the tensors, so that no id is used twice.
+        self._computed = {id(tensor): tensor for tensor in inputs}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        reads_inputs = any(id(x) in self._computed for x in pytree.tree_leaves((args, kwargs)))
+        if reads_inputs and name in _VALUE_READS:
+            raise ExportFailure(f"it calls {name} on a tensor")
+        made = func(*args, **(kwargs or {}))
+        if reads_inputs and name not in _SHAPE_READS and not isinstance(made, torch.Size):
+            results = [args[0]] if name == "__setitem__" else pytree.tree_leaves(made)
+            self._computed |= {id(x): x for x in results if isinstance(x, torch.Tensor)}
+        return made
+
+
+def line_of_model(error: BaseException) -> str | None:
+    """The innermost line of the model's own code in an exporter's error, such as `net.py:12`."""
+    frames: list[tuple[str, int | None]] = []
+    cause: BaseException | None = error
+    while cause:
+        frames += [(x.filename, x.lineno) for x in traceback.extract_tb(cause.__traceback__)]
+        # An error in translating an operator quotes the stack from when it was recorded.
+        frames += [(x, int(n)) for x, n in re.findall(r'File "(.+?)", line (\d+)', str(cause))]
+        cause = cause.__cause__
+    own_folder = Path(__file__).parent
+    for file, line in reversed(frames):
+        if not _NOT_THE_MODEL.search(file) and Path(file).parent != own_folder:
+            return f"line {line} of {Path(file).name}"
+    return None
