@@ -25,7 +25,12 @@ INFERENCE.register("CumSum")(lambda x, axis: Call("CumSum", (x, _ints(axis))))
 
 
 INFERENCE.register("TopK")(lambda x, k: Call("TopK", (x, _ints([k])), skipped_outputs=1))
-INFERENCE.register("RFFT")(lambda x: Call("DFT", (x,), {"onesided": 1}))
+
+
+# A shorter transform is left to the matrix product, which rounds less than this kernel.
+@INFERENCE.register("RFFT", when=lambda x: x.shape[1] > 2048)
+def real_fft(x: str) -> Call:
+    return Call("DFT", (x,), {"onesided": 1})
 
 
 @INFERENCE.register("GridSample")

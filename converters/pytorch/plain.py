@@ -31,7 +31,9 @@ def lowered(graph: Graph) -> Graph:
 
 def evaluate_node(graph: Graph, node: Node, operands: list[Array]) -> list[Array]:
     """One node's outputs, computed at once."""
-    tensors = [torch.from_numpy(np.require(x, requirements="W")) for x in operands]
+    # PyTorch takes no array that is read-only or has negative strides.
+    arrays = (x.copy() if min(x.strides, default=0) < 0 else x for x in map(np.asarray, operands))
+    tensors = [torch.from_numpy(np.require(x, requirements="W")) for x in arrays]
     if node.op == "BatchNormalization":  # it updates its running statistics in place
         tensors[3:] = [tensor.clone() for tensor in tensors[3:]]
     made = OPERATORS.apply(node, tensors, graph.types)

@@ -91,7 +91,8 @@ class InferenceRunner(Runner):
             forbid_the_cpu(options)
         elif opener is open_session and (target.device == "cuda" or uses_optional_provider(target)):
             self._watch = PlacementWatch()
-        may_refuse = is_file or is_all_on_gpu or changes_types(target.precision)
+        has_float64 = any(kind.dtype == "float64" for kind in self.graph.types.values())
+        may_refuse = is_file or is_all_on_gpu or has_float64 or changes_types(target.precision)
         action = "load the file" if is_file else f"run this model in {target.precision}"
         try:
             with refusing(action) if may_refuse else nullcontext():

@@ -99,7 +99,7 @@ def inputs_like(batch: Arrays) -> Inputs:
 
 @dataclass
 class TrialImport:
-    """How far a file can be imported. The nodes are those of its main graph, by name."""
+    """How far a file can be imported. It names nodes of the main graph only."""
 
     nodes_read: int = 0
     unsupported: dict[str, str] = field(default_factory=dict)
@@ -123,13 +123,13 @@ def try_import(
         try:
             if all(operand in importer.tensors for operand in inputs_of(node)):
                 importer.read(node)
-                trial.nodes_read += 1
                 continue
         except Unsupported as error:
             trial.unsupported[name] = str(error)
         except BadModel as error:
             trial.invalid[name] = str(error)
         outputs += inputs_of(node)
+    trial.nodes_read = importer.nodes_read
     made = {name for node in importer.nodes for name in node.output}
     kept = [x for x in outputs if x in made and isinstance(importer.tensors.get(x), Tensor)]
     try:

@@ -113,6 +113,8 @@ class Importer:
         self._literal |= {node.output[0] for node in self.nodes if node.op_type == "Constant"}
         self._baked_batch: str | None = None
         self._unrolled = 0
+        self.nodes_read = 0
+        """The number of nodes that have been read, with those of subgraphs."""
 
     def read(self, node: onnx.NodeProto) -> None:
         """Read a node of the main graph. Raises `Unsupported`, or `BadModel` if it is invalid."""
@@ -209,6 +211,7 @@ class Importer:
             if output and is_new and tensor.producer and scope.is_main:
                 tensor.name = output
             scope.tensors[output] = tensor
+        self.nodes_read += 1
 
     def _results(self, node: onnx.NodeProto, scope: _Scope) -> list[Any]:
         """Build the node's outputs. The list may be shorter than the node's."""

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from samegraph.graph.builder import Tensor
+from samegraph.graph.decompositions.recurrent import Result, layer
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.operators import with_nodes_replaced
 from samegraph.graph.shapes import GATES
@@ -43,15 +44,16 @@ def range_floor(graph: Graph, node: Node) -> float:
 def with_range_errors(graph: Graph) -> Graph | None:
     """Add `RANGE_ERROR` after each operator whose error is absolute. None if there is none."""
 
-    def rule_for(node: Node) -> Callable[..., Tensor] | None:
-        is_affected = node.op in (*ELEMENTWISE, *_OTHERS) and not node.extra_outputs
-        return partial(_with_error, node.op) if is_affected else None
+    def rule_for(node: Node) -> Callable[..., Result] | None:
+        return partial(_with_error, node.op) if node.op in (*ELEMENTWISE, *_OTHERS) else None
 
     return with_nodes_replaced(graph, rule_for) if any(map(rule_for, graph.nodes)) else None
 
 
-def _with_error(op: str, x: Tensor, *rest: Tensor, **attributes: Any) -> Tensor:
-    y = x.apply(op, *rest, **attributes)
+def _with_error(op: str, x: Tensor, *rest: Tensor, **attributes: Any) -> Result:
+    y = layer(op, x, *rest, **attributes)
+    if isinstance(y, tuple):  # an LSTM's outputs and its cell state
+        return y[0] + RANGE_ERROR, y[1] + RANGE_ERROR
     if op not in ELEMENTWISE:
         return y + RANGE_ERROR
     # Make the error vary with the input, so that the gradient gets an error of a similar size.
