@@ -1,5 +1,6 @@
 """Finds sizes for the free dimensions that a file's nodes accept, by trying."""
 
+import itertools
 import math
 import re
 import shlex
@@ -57,8 +58,8 @@ def fitting_inputs(
 def _changes(inputs: Inputs, error: str) -> Iterator[Sizes]:
     """Yield other guesses, the likeliest first.
 
-    The sizes in the error come first, and then the common ones nearest to the present guess. A size
-    of 1 comes last, since broadcasting lets it fit where another size was meant.
+    The sizes that the error suggests come first, and then the common ones nearest to the present
+    guess. A size of 1 comes last, since broadcasting lets it fit where another size was meant.
     """
     guesses = inputs.guesses
     mentioned = [int(x) for x in re.findall(r"\d+", error.rpartition("): ")[2]) if int(x) > 1]
@@ -70,7 +71,7 @@ def _changes(inputs: Inputs, error: str) -> Iterator[Sizes]:
     if baked and batch:
         yield guesses | dict.fromkeys(batch, int(baked[1]))
     for group in groups:
-        for size in mentioned:
+        for size in (*mentioned, *_scaled(guesses[group[0]], len(group), mentioned)):
             yield guesses | dict.fromkeys(group, size)
     for group in groups:
         present = guesses[group[0]]
@@ -78,6 +79,13 @@ def _changes(inputs: Inputs, error: str) -> Iterator[Sizes]:
             yield guesses | dict.fromkeys(group, size)
     for group in (batch, *groups):
         yield guesses | dict.fromkeys(group, 1)
+
+
+def _scaled(size: int, axes: int, mentioned: list[int]) -> list[int]:
+    """The sizes that turn one mentioned number into another, if it is a product over these axes."""
+    pairs = itertools.permutations(mentioned, 2)
+    scaled = (size * (wanted / found) ** (1 / axes) for found, wanted in pairs)
+    return [round(x) for x in scaled if x > 1 and math.isclose(x, round(x))]
 
 
 def with_guesses_named(error: str, inputs: Inputs) -> str:

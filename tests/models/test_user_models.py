@@ -94,13 +94,11 @@ BRANCHING = """
 """
 
 
-def test_a_file_without_a_reference_is_timed_but_not_verified(tmp_path, capsys):
+def test_a_quantised_file_with_a_branch_is_verified_in_parts(tmp_path, capsys):
     onnx.save(onnx.parser.parse_model(BRANCHING), tmp_path / "net.onnx")
     flags = ["--model", str(tmp_path / "net.onnx"), "--device", "cpu", "--backends", "onnxruntime"]
-    assert main(["verify", *flags]) == 1
-    printed = words(capsys.readouterr().out)
-    assert "does not support If" in printed
-    assert "differ from those of ONNX Runtime without optimisations by 0.0e+00" in printed
+    assert main(["verify", *flags]) == 0
+    assert "Compared with two other engines: If(y)." in words(capsys.readouterr().out)
     engine, converter = samegraph.benchmark(
         tmp_path / "net.onnx",
         input={"flag": True},
@@ -115,7 +113,7 @@ def test_a_file_without_a_reference_is_timed_but_not_verified(tmp_path, capsys):
         ["inference"],
     )
     assert converter.status == "unsupported"
-    assert "does not support If" in converter.reason
+    assert "control flow in a quantised" in converter.reason
 
 
 def test_an_operator_that_nobody_knows_is_unsupported(tmp_path):

@@ -66,14 +66,21 @@ def test_only_a_backend_that_runs_every_node_is_timed(detector, capsys):
     assert "1 node has no float64 reference. Compared with two other engines: kept_node." in printed
 
 
-@pytest.mark.parametrize(
-    ("fault", "node", "part"),
-    [("scale", "hidden_node", "program"), ("zero-point", "kept_node", "left-out")],
-)
-def test_a_fault_is_placed_in_either_part(detector, monkeypatch, fault, node, part):
-    monkeypatch.setitem(BACKENDS, "faulty", with_fault(fault, node))
+def test_a_fault_in_a_node_that_is_left_out_is_caught(detector, monkeypatch):
+    monkeypatch.setitem(BACKENDS, "faulty", with_fault("zero-point", "kept_node"))
     (parity,) = verified(detector, "faulty")
-    assert (parity.verdict, parity.part, parity.bad_nodes) == ("fail", part, [node])
+    assert (parity.verdict, parity.part, parity.bad_nodes) == ("fail", "left-out", ["kept_node"])
+    assert parity.node["op"] == "NonMaxSuppression"
+
+
+def test_a_fault_after_a_random_node_is_caught_and_placed(tmp_path):
+    """OpenVINO rounds a tie in Resize wrongly."""
+    text = """g (float[2, 2, 1, 20] x) => (float[2, 2, 1, 6] y) {
+        noise = RandomNormalLike(x)  noisy = Add(x, noise)
+        small = Resize<nearest_mode="round_prefer_ceil">(noisy, , , sizes)  y = Tanh(small) }"""
+    path = parsed(tmp_path / "net.onnx", text, sizes=np.int64([2, 2, 1, 6]))
+    right, wrong = verified(path, "onnxruntime,openvino")
+    assert (right.verdict, wrong.verdict, wrong.bad_nodes) == ("pass", "fail", ["small_node"])
 
 
 def test_random_nodes_are_named_and_their_outputs_are_not_compared(tmp_path):

@@ -26,7 +26,6 @@ _OPERANDS = {
     "MatMulNBits": {"swapped-channels": 1, "scale": 2},
     "MatMulInteger": {"swapped-channels": 1, "zero-point": 3},
     "QLinearConv": {"swapped-channels": 3, "scale": 4, "zero-point": 2},
-    "PRelu": {"scale": 1},
     "NonMaxSuppression": {"zero-point": 2},  # it keeps one box too many
 }
 # An int32 sum saturates as if it had 13 bits, and a uint8 result as if it were signed.

@@ -65,8 +65,8 @@ def test_a_size_that_the_model_holds_is_preferred_to_broadcasting(tmp_path):
 def test_the_sides_of_an_image_change_together(tmp_path):
     text = """g (float[batch, 3, height, width] x) => (float[a, b] y) {
         flat = Flatten(x)  y = MatMul(flat, w) }"""
-    _, found = search(tmp_path, text, w=normal(3 * 32 * 32, 2))
-    assert shapes(found) == [(2, 3, 32, 32)]
+    _, found = search(tmp_path, text, w=normal(3 * 50 * 50, 2))
+    assert shapes(found) == [(2, 3, 50, 50)]
 
 
 def test_a_batch_size_that_is_built_in_is_found_unless_another_is_given(tmp_path):

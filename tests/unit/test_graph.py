@@ -39,18 +39,13 @@ def test_auto_pad_with_a_stride(read, rule, pads):
 
 
 def test_missing_operators_are_listed_together(read):
-    assert (
-        "support Acos, Tan" in read(Network(4).add("Tan").add("Acos").classify()).unsupported_reason
-    )
+    network = Network(4).add("Unique").add("Bernoulli")
+    assert "support Bernoulli, Unique" in read(network).unsupported_reason
 
 
 def test_a_refusal_names_its_node(read):
-    network = Network(4)
-    network.add("Mod", network.weight(4), fmod=1, name="rest")
-    assert (
-        read(network.classify()).unsupported_reason
-        == "node rest (Mod): only integers are supported"
-    )
+    reason = read(Network(4).add("NonZero", name="found")).unsupported_reason
+    assert reason == "node found (NonZero): the shape of its output depends on the data"
 
 
 def test_training_keeps_batch_norm_and_dropout_and_has_the_loss(graph):

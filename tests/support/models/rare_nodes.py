@@ -121,7 +121,7 @@ FAMILIES = (
 
 
 def rare_sheet(seed, families=FAMILIES):
-    made = Sheet(seed)
+    made = Sheet(seed, opset=20)
     for family in families:
         family(made)
     return made
