@@ -19,7 +19,6 @@ def _ints(values: Ints | int) -> Array:
 
 for _op in ("ArgMax", "Concat", "Gather", "Transpose"):
     in_both(_op)(unchanged(_op))
-in_both("Reshape")(lambda x, shape: Call("Reshape", (x, _ints(shape))))
 in_both("Expand")(lambda x, shape: Call("Expand", (x, _ints(shape))))
 INFERENCE.register("CumSum")(lambda x, axis: Call("CumSum", (x, _ints(axis))))
 
@@ -31,6 +30,12 @@ INFERENCE.register("TopK")(lambda x, k: Call("TopK", (x, _ints([k])), skipped_ou
 @INFERENCE.register("RFFT", when=lambda x: x.shape[1] > 2048)
 def real_fft(x: str) -> Call:
     return Call("DFT", (x,), {"onesided": 1})
+
+
+@in_both("Reshape")
+def reshape(x: str, *, shape: Ints) -> Call:
+    # Without `allowzero`, a size of 0 would mean the input's own.
+    return Call("Reshape", (x, _ints(shape)), {"allowzero": 1} if 0 in shape else {})
 
 
 @INFERENCE.register("GridSample")

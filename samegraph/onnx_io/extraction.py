@@ -6,33 +6,43 @@ import onnx
 from onnx import helper
 
 from samegraph.graph.model import Array, Arrays
-from samegraph.onnx_io.file import OnnxFile, inputs_of, topologically_sorted
+from samegraph.onnx_io.file import OnnxFile, inputs_of, needed_nodes
 from samegraph.onnx_io.stored import embedded
 
 
-def extracted_model(
-    file: OnnxFile, values: Arrays, outputs: Sequence[onnx.ValueInfoProto]
-) -> tuple[onnx.ModelProto, Arrays]:
-    """Build the model that computes these outputs from the tensors that have `values`.
+class Extractor:
+    """Builds models of parts of one file."""
 
-    Returns it with the values that it reads, which are its inputs.
-    """
-    whole = file.model.graph
-    needed, nodes = {value.name for value in outputs}, []
-    for node in reversed(topologically_sorted(whole)):
-        if any(name in needed and name not in values for name in node.output):
-            needed.update(inputs_of(node))
-            nodes.append(node)
-    made = {name for node in nodes for name in node.output}
-    inputs = {name: x for name, x in values.items() if name in needed and name not in made}
-    graph = helper.make_graph(
-        nodes[::-1],
-        whole.name or "part",
-        [declaration(name, array) for name, array in inputs.items()],
-        outputs,
-        [embedded(tensor, file.path) for tensor in whole.initializer if tensor.name in needed],
-    )
-    return model_like(file.model, graph), inputs
+    def __init__(self, file: OnnxFile) -> None:
+        self._file = file
+        self.nodes = [
+            (x, set(inputs_of(x)), {*x.output} - {""}) for x in needed_nodes(file.model.graph)
+        ]
+        """The file's nodes in order, each with the names of its inputs and of its outputs."""
+
+    def model(
+        self, values: Arrays, outputs: Sequence[onnx.ValueInfoProto]
+    ) -> tuple[onnx.ModelProto, Arrays]:
+        """Build the model that computes these outputs from the tensors that have `values`.
+
+        Returns it with the values that it reads, which are its inputs.
+        """
+        whole, path = self._file.model.graph, self._file.path
+        needed, made, nodes = {value.name for value in outputs}, set[str](), []
+        for node, reads, writes in reversed(self.nodes):
+            if any(name in needed and name not in values for name in writes):
+                needed |= reads
+                made |= writes
+                nodes.append(node)
+        inputs = {name: x for name, x in values.items() if name in needed and name not in made}
+        graph = helper.make_graph(
+            nodes[::-1],
+            whole.name or "part",
+            [declaration(name, array) for name, array in inputs.items()],
+            outputs,
+            [embedded(tensor, path) for tensor in whole.initializer if tensor.name in needed],
+        )
+        return model_like(self._file.model, graph), inputs
 
 
 def model_like(whole: onnx.ModelProto, graph: onnx.GraphProto) -> onnx.ModelProto:

@@ -127,3 +127,12 @@ def test_a_given_value_decides_a_branch_on_every_backend(tmp_path):
         options = {"backends": "pytorch", "mode": "infer", "device": "cpu", "input": {"sr": rate}}
         (row,) = samegraph.verify(path, **options).rows
         assert (row.parity.verdict, row.parity.left_out, row.parameters) == ("pass", {}, parameters)
+
+
+def test_a_node_that_magnifies_rounding_is_left_out(tmp_path):
+    """The sine of a large phase has no right digit in float32, though each node alone is right."""
+    text = """g (float[1, 64] x) => (float[1, 64] y) { noise = RandomNormalLike(x)
+        pitch = Add(x, noise)  phase = Mul(pitch, large)  wave = Sin(phase)  y = Tanh(wave) }"""
+    (parity,) = verified(parsed(tmp_path / "net.onnx", text, large=np.float32(1e6)))
+    assert (parity.verdict, set(parity.left_out)) == ("pass", {"noise_node", "wave_node"})
+    assert parity.margins["program"]["allowed"] < 1e-3

@@ -238,7 +238,8 @@ def test_time_that_the_host_withholds_is_told(monkeypatch, stolen, used, warns):
 
 
 @pytest.mark.parametrize(
-    ("step_ms", "fastest_ms", "calls"), [(99, 99, 400), (130, 99, 400), (300, 60, 10), (150, 125, 20)]
+    ("step_ms", "fastest_ms", "calls"),
+    [(99, 99, 400), (130, 99, 400), (300, 60, 10), (150, 125, 20)],
 )
 def test_a_backend_near_the_fastest_gets_its_p99_too(step_ms, fastest_ms, calls):
     assert default_calls(step_ms, fastest_ms) == calls

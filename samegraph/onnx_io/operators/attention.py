@@ -140,7 +140,8 @@ def _bias(scores: Tensor, mask: Tensor | None, visible: list[Tensor]) -> Tensor 
 
 def _masked_softmax(scores: Tensor, bias: Tensor) -> Tensor:
     """A softmax that gives zeros, not NaN, for a query that sees no key."""
-    sees_none = bias.reduce("ReduceMax", [-1]).apply("Equal", -math.inf)
+    is_hidden = bias.apply("Equal", -math.inf).cast(bias.dtype)
+    sees_none = is_hidden.reduce("ReduceMin", [-1]).apply("Equal", 1)
     if sees_none.is_constant and not sees_none.static().any():
         return (scores + bias).apply("Softmax", axis=3)
     return sees_none.where(0, (scores + sees_none.where(0, bias)).apply("Softmax", axis=3))

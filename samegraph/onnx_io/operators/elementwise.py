@@ -114,7 +114,10 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
 def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     # `rest` has the sign of `a`, as `fmod` asks. Without `fmod`, the result has the sign of `b`.
     if a.type.is_float:
-        rest = a.apply("Abs").apply("Mod", b.apply("Abs")) * a.apply("Sign")
+        dividend, divisor = a.apply("Abs"), b.apply("Abs")
+        # Not every kernel takes an infinite divisor.
+        rest = dividend.apply("Less", divisor).where(dividend, dividend.apply("Mod", divisor))
+        rest *= a.apply("Sign")
     else:
         rest = a - a / b * b
     if fmod:

@@ -11,12 +11,11 @@ import onnx
 
 from samegraph.errors import Unsupported, summary
 from samegraph.graph.model import Arrays
-from samegraph.onnx_io.extraction import declaration, extracted_model
+from samegraph.onnx_io.extraction import Extractor, declaration
 from samegraph.onnx_io.file import (
     OnnxFile,
     all_graphs,
     inputs_of,
-    needed_nodes,
     node_name,
     open_onnx,
     subgraphs_of,
@@ -40,17 +39,22 @@ class SplitFile:
     def __init__(self, path: Path, inputs: Arrays, scratch_file: Path) -> None:
         """Split the file. Raises `Unsupported` if ONNX Runtime cannot record its tensors."""
         self._file, self._scratch_file = _with_functions_inlined(open_onnx(path)), scratch_file
-        self._nodes = needed_nodes(self._file.model.graph)
+        self._extractor = Extractor(self._file)
+        self._nodes = [node for node, _, _ in self._extractor.nodes]
         self.left_out: list[onnx.NodeProto] = []
         self._fed = dict(inputs)
         """The model's inputs, and the outputs of the nodes that are left out."""
         self._operands: Arrays = {}
         """The other computed tensors that those nodes read."""
         not_tensors = {x.name for x in self._file.model.graph.output if not is_tensor(x)}
-        self._leave_out([node for node in self._nodes if not_tensors.intersection(node.output)])
+        self.leave_out({node_name(x) for x in self._nodes if not_tensors.intersection(x.output)})
+
+    def leave_out(self, names: set[str]) -> None:
+        """Leave out the nodes with these names, and then every node that cannot be read."""
+        self._record([node for node in self._nodes if node_name(node) in names])
         # Each pass reads further, since it knows the shapes after the nodes that stopped the last.
         while unreadable := self._unreadable_nodes():
-            self._leave_out(unreadable)
+            self._record(unreadable)
         self._scratch_file.unlink(missing_ok=True)
 
     def readable(self) -> tuple[onnx.ModelProto, Arrays] | None:
@@ -60,13 +64,13 @@ class SplitFile:
         outputs = {value.name: value for value in self._file.model.graph.output}
         outputs |= {name: declaration(name, x) for name, x in self._operands.items()}
         kept = [value for name, value in outputs.items() if name in made]
-        return extracted_model(self._file, self._fed, kept) if kept else None
+        return self._extractor.model(self._fed, kept) if kept else None
 
     def alone(self, node: onnx.NodeProto) -> tuple[onnx.ModelProto, Arrays] | None:
         """The model of one node that is left out, and its inputs. None if it gives no tensor."""
         outputs = [declaration(name, self._fed[name]) for name in node.output if name in self._fed]
         values = {k: x for k, x in (self._operands | self._fed).items() if k not in node.output}
-        return extracted_model(self._file, values, outputs) if outputs else None
+        return self._extractor.model(values, outputs) if outputs else None
 
     def _unreadable_nodes(self) -> list[onnx.NodeProto]:
         if (part := self.readable()) is None:
@@ -78,43 +82,40 @@ class SplitFile:
         names -= set(map(node_name, self.left_out))
         return [node for node in self._nodes if node_name(node) in names]
 
-    def _leave_out(self, nodes: list[onnx.NodeProto]) -> None:
-        """Record the nodes' operands and outputs."""
+    def _record(self, nodes: list[onnx.NodeProto]) -> None:
+        """Add the nodes to `left_out`, and record their operands and outputs."""
         while nodes:
             self.left_out += nodes
             outputs = {name for node in nodes for name in node.output} & self._read_names()
             operands = {name for node in nodes for name in inputs_of(node)} & self._computed_names()
             wanted = sorted((outputs | operands) - self._fed.keys())
             recorded = self._recorded(wanted)
+            self._operands = {k: x for k, x in self._operands.items() if k not in outputs}
             for name, array in recorded.items():
                 (self._fed if name in outputs else self._operands)[name] = array
             # A sequence or a string cannot be fed, so the nodes at both its ends are left out.
             lost = set(wanted) - recorded.keys()
             done = set(map(node_name, self.left_out))
-            nodes = [
-                node
-                for node in self._nodes
-                if node_name(node) not in done
-                and lost.intersection([*inputs_of(node), *node.output])
-            ]
+            touching = (x for x, reads, writes in self._extractor.nodes if lost & (reads | writes))
+            nodes = [node for node in touching if node_name(node) not in done]
 
     def _read_names(self) -> set[str]:
         outputs = {value.name for value in self._file.model.graph.output}
-        return outputs.union(*map(inputs_of, self._nodes))
+        return outputs.union(*(reads for _, reads, _ in self._extractor.nodes))
 
     def _computed_names(self) -> set[str]:
         """The tensors that depend on more than the stored ones."""
         reached = {*self._fed, *(name for node in self.left_out for name in node.output)}
-        for node in self._nodes:
-            if reached.intersection(inputs_of(node)):
-                reached.update(node.output)
+        for _, reads, writes in self._extractor.nodes:
+            if not reached.isdisjoint(reads):
+                reached |= writes
         return reached
 
     def _recorded(self, names: list[str]) -> Arrays:
         """The values of those of the named tensors that are arrays of numbers."""
         outputs = [onnx.ValueInfoProto(name=name) for name in names]
         try:
-            model, inputs = extracted_model(self._file, self._fed, outputs)
+            model, inputs = self._extractor.model(self._fed, outputs)
             onnx.save(model, self._scratch_file, format="protobuf")
             del model
             values = run_unoptimized(self._scratch_file, inputs, names)

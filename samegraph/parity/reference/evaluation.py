@@ -22,8 +22,8 @@ from samegraph.parity.isolation import isolated_nodes
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, observe, outputs_of
 from samegraph.parity.overflow import exceeds, overflow_text
 from samegraph.parity.reference.conditioning import conditioned_weights
+from samegraph.parity.reference.node_by_node import operands_by_node
 from samegraph.parity.reference.noise import float64_bounds, with_node_bounds, with_program_bounds
-from samegraph.parity.reference.operands import operands_by_node
 from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.plugins import load_plugin
 

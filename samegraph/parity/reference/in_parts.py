@@ -4,7 +4,9 @@ The readable part gets the usual cases. Each node that is left out gets a case w
 outputs two engines agree on, if they do.
 """
 
-from contextlib import suppress
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,10 +27,14 @@ from samegraph.parity.onnx_files.splitting import SplitFile, is_random
 from samegraph.parity.perturbation import perturbable, perturbed
 from samegraph.parity.reference.evaluation import Reference
 from samegraph.parity.reference.generation import generate_reference_data
+from samegraph.parity.reference.node_by_node import ill_conditioned_nodes
 from samegraph.parity.reference.source_check import unconfirmed
 from samegraph.parity.reference.without_graph import PLAINLY_WRONG, add_whole_file, case_from_file
 from samegraph.parity.reference_data import ReferenceData
 from samegraph.results.records import Parity
+
+# ONNX's evaluator loops in Python, and would take hours over a detector's thousands of boxes.
+_SECOND_ENGINE_SECONDS = 15
 
 
 def generate_in_parts(
@@ -62,24 +68,21 @@ def _add_parts(
 ) -> Parity | None:
     """Store the cases of the file's nodes. Raises `Unsupported` if none can be checked."""
     split = SplitFile(path, inputs, data.folder / "recording.onnx")
-    handled = {
-        node_name(node): _add_node(
-            split, node, data.folder / f"node-{n}.onnx", reference.seed, data
-        )
-        for n, node in enumerate(split.left_out)
-    }
-    readable = split.readable()
-    if readable is None:
+    graph, fed = _save_readable(split, data.readable_file)
+    # Such a node would leave nothing to compare in the later ones.
+    if graph and not graph.stored_dtypes and (amplifying := ill_conditioned_nodes(graph, fed)):
+        split.leave_out(amplifying)
+        graph, fed = _save_readable(split, data.readable_file)
+    handled = {}
+    for index, node in enumerate(split.left_out):
+        own_file = data.folder / f"node-{index}.onnx"
+        handled[node_name(node)] = _add_node(split, node, own_file, reference.seed, data)
+    del split
+    if graph is None:
         if Handling.COMPARED not in handled.values():
             raise Unsupported("none of its nodes can be checked")
         data.set_parts(None, handled)
         return None
-    model, fed = readable
-    onnx.save(model, data.readable_file, format="protobuf")
-    del split, readable, model
-    graph = read_for_batch(open_onnx(data.readable_file), fed)
-    if graph.unsupported_reason:
-        raise Unsupported(graph.unsupported_reason)
     source = Source(file=str(data.readable_file))
     if graph.stored_dtypes:
         error = generate_file_cases(reference, graph, fed, source, {}, data)
@@ -90,6 +93,18 @@ def _add_parts(
         error = generate_reference_data(reference, graph, [fed], second, source, {}, data)
     data.set_parts(graph, handled)
     return error
+
+
+def _save_readable(split: SplitFile, path: Path) -> tuple[Graph | None, Arrays]:
+    """Write the readable part's file, if there is such a part. Returns its graph and inputs."""
+    if (readable := split.readable()) is None:
+        return None, {}
+    model, inputs = readable
+    onnx.save(model, path, format="protobuf")
+    graph = read_for_batch(open_onnx(path), inputs)
+    if graph.unsupported_reason:
+        raise Unsupported(graph.unsupported_reason)
+    return graph, inputs
 
 
 def _add_node(
@@ -109,7 +124,7 @@ def _add_node(
     bounds = {name: min(bound, PLAINLY_WRONG) for name, bound in case.bounds[OUTPUT].items()}
     case = replace(case, bounds={OUTPUT: bounds}, nodes=[node_name(node)])
     second = None
-    with suppress(Exception):
+    with suppress(Exception), _time_limit(_SECOND_ENGINE_SECONDS):
         second = run_reference_evaluator(path, inputs, outputs)
     if second is None:
         return Handling.ONE_ENGINE
@@ -117,3 +132,19 @@ def _add_node(
         return Handling.DISPUTED
     data.add("left-out", case)
     return Handling.COMPARED
+
+
+@contextmanager
+def _time_limit(seconds: int) -> Iterator[None]:
+    """Raise `TimeoutError` in the `with` block after this long."""
+
+    def expire(*_: object) -> None:
+        raise TimeoutError
+
+    handler = signal.signal(signal.SIGALRM, expire)
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, handler)

@@ -89,7 +89,10 @@ def padded_sequences(s):
 def loops(s):
     def body(nodes, inputs, outputs):
         declared = (
-            [helper.make_tensor_value_info(name, kind, None) for name, kind in side.items()]
+            [
+                helper.make_tensor_value_info(x, kind, None if kind == real else [])
+                for x, kind in side.items()
+            ]
             for side in (inputs, outputs)
         )
         return helper.make_graph(nodes, "body", *declared)
