@@ -4,7 +4,8 @@ from dataclasses import MISSING, dataclass
 
 from samegraph.comparison import options as comparison
 from samegraph.config import options
-from samegraph.config.flag_values import valid_size
+from samegraph.config.export_formats import EXPORT_FORMATS
+from samegraph.config.flag_values import one_of, valid_size
 from samegraph.config.option_groups import OptionGroup, OptionGroups, option, switch
 from samegraph.workloads.registry import WORKLOADS
 
@@ -30,7 +31,13 @@ class ExportOptions(OptionGroup):
     batch_size: int | None = option(
         "samples in a batch (default: the model's own, else 2)", "N", check=valid_size
     )
-    output: str | None = option("the ONNX file to write", "PATH")
+    output: str | None = option("the ONNX file to write, or with --to a new folder", "PATH")
+    to: str | None = option(
+        f"write and check a trainable model for a framework: {', '.join(EXPORT_FORMATS)}",
+        "NAME",
+        check=one_of("framework", EXPORT_FORMATS),
+    )
+    inference_only: bool = switch("with --to, check the model in inference only")
 
 
 class ListOptions(OptionGroup):
@@ -111,9 +118,12 @@ COMMANDS["compare"] = Command(
 )
 COMMANDS["export"] = Command(
     "export",
-    "write a model as an ONNX file",
-    ("export --model net.py:build --output net.onnx",),
-    (ExportOptions, options.ModelOptions, options.InterpreterOptions),
+    "write a model as an ONNX file, or in a framework's own format",
+    (
+        "export --model net.py:build --output net.onnx",
+        "export --model net.onnx --to pytorch --output net",
+    ),
+    (ExportOptions, options.ModelOptions, options.InterpreterOptions, options.InputOptions),
 )
 COMMANDS["list"] = Command(
     "listing", "show the models, backends and devices", ("list models",), (ListOptions,)

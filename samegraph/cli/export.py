@@ -6,12 +6,13 @@ import shutil
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from samegraph.cli import export_to
 from samegraph.cli.commands import ExportOptions
 from samegraph.cli.display import shown_progress
 from samegraph.config.flag_values import given_shapes
 from samegraph.config.model_spec import adjusted_by_options, parse_model
-from samegraph.config.option_groups import Options
-from samegraph.config.options import InterpreterOptions, ModelOptions
+from samegraph.config.option_groups import Options, flag_of
+from samegraph.config.options import InputOptions, InterpreterOptions, ModelOptions
 from samegraph.config.settings import Target
 from samegraph.errors import UsageError
 from samegraph.files.cache import expanded, new_log_folder, replacing, scratch_folder
@@ -37,6 +38,11 @@ def run(given: Options) -> int:
     saved = Checkpoint(expanded(options.checkpoint).absolute()) if options.checkpoint else None
     if options.output is None or not (options.model or saved):
         raise UsageError("export needs --output, and --model or --checkpoint")
+    if options.to:
+        return export_to.run(given, saved)
+    for_checks = vars(given[InputOptions]) | {"inference_only": options.inference_only}
+    if unused := [name for name, value in for_checks.items() if value]:
+        raise UsageError(f"{flag_of(unused[0])} needs --to: an ONNX file is written unchecked")
     spec = parse_model(saved.model() if saved and options.model is None else str(options.model))
     # A checkpoint supplies the classes and the input size, unless the options set them.
     spec = adjusted_by_options(saved.as_trained(spec) if saved else spec, model)

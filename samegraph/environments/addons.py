@@ -15,6 +15,8 @@ from samegraph.system.process_guard import run_guarded
 # and CRC32C is for the data loader, when it reads record files.
 LOADGEN = "mlperf_loadgen", "mlcommons-loadgen==6.0.17"
 CRC32C = "google_crc32c", "google-crc32c==1.9.1"
+# For `export --to`, which stores the weights of PyTorch and JAX in this format.
+SAFETENSORS = "safetensors", "safetensors==0.8.0"
 
 
 def addon_folder(pin: str, python: str, build: str, may_install: bool, progress: Progress) -> Path:

@@ -12,6 +12,7 @@ from samegraph.config.replication import ProcessRank
 from samegraph.config.settings import Target
 from samegraph.config.training import Schedule
 from samegraph.enums import Mode
+from samegraph.exporting.contracts import Signature
 from samegraph.ipc import replies
 from samegraph.ipc.model_ref import ModelRef
 from samegraph.results.measures import Memory, Profile, Score
@@ -182,6 +183,18 @@ class ReplicaService(TrainingService, Protocol):
         """The peak GPU memory of each replica's tensors."""
 
 
+class ExportService(BackendService, Protocol):
+    """A backend's worker for `export --to`. `framework` is the value of that flag."""
+
+    def write(self, framework: str, graph: str, folder: str) -> tuple[Signature, str]:
+        """Write the model into the folder. Returns its signature and the README's instructions."""
+
+    def check_written(
+        self, framework: str, folder: str, reference_data: dict[Mode, str]
+    ) -> dict[Mode, Parity]:
+        """Load the model back, and compare it with the reference data of each mode."""
+
+
 class LoaderService(AddonService, Protocol):
     """The worker that reads a data set and makes its batches."""
 
@@ -206,5 +219,6 @@ BACKEND_SERVICE = ServiceModule[BackendService]("worker.backend_service")
 MEMORY_SERVICE = ServiceModule[MemoryService]("worker.memory_service")
 TRAINING_SERVICE = ServiceModule[TrainingService]("worker.training_service")
 REPLICA_SERVICE = ServiceModule[ReplicaService]("worker.replica_service")
+EXPORT_SERVICE = ServiceModule[ExportService]("worker.export_service")
 LOADER_SERVICE = ServiceModule[LoaderService]("worker.loader_service")
 DRIFT_PROBE_SERVICE = ServiceModule[DriftProbeService]("worker.drift_probe_service")
