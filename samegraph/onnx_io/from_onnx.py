@@ -115,7 +115,7 @@ def try_import(
     importer = Importer(file, inputs, known=known, is_quantised=is_quantised)
     trial = TrialImport()
     outputs = [value.name for value in file.model.graph.output]
-    owners = {}
+    owners: dict[str, str] = {}  # for each node, the node of the main graph that holds it
     for node in importer.nodes:
         name = node_name(node)
         inner = (x for body in subgraphs_of(node) for each in all_graphs(body) for x in each.node)

@@ -74,8 +74,8 @@ def _changes(inputs: Inputs, error: str) -> Iterator[Sizes]:
         for size in (*mentioned, *_scaled(guesses[group[0]], len(group), mentioned)):
             yield guesses | dict.fromkeys(group, size)
     for group in groups:
-        present = guesses[group[0]]
-        for size in sorted(_COMMON_SIZES, key=lambda x, to=present: abs(math.log(x / to))):
+        by_distance = sorted((abs(math.log(x / guesses[group[0]])), x) for x in _COMMON_SIZES)
+        for _, size in by_distance:
             yield guesses | dict.fromkeys(group, size)
     for group in (batch, *groups):
         yield guesses | dict.fromkeys(group, 1)

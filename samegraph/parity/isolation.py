@@ -44,7 +44,7 @@ def isolated_nodes(
         if graph.training and isolated.parameters:
             isolated = with_cotangents(isolated)
             for name in isolated.targets:
-                inputs[name] = np.asarray(random.standard_normal(isolated.types[name].shape, "f"))
+                inputs[name] = random_cotangent(isolated.types[name], random)
         yield isolated, inputs
 
 
@@ -103,6 +103,11 @@ def cotangent_name(output: str) -> str:
     return f"{output}{_MARK}cotangent"
 
 
+def random_cotangent(kind: TensorType, random: np.random.Generator) -> Array:
+    """Draw the loss's gradient with respect to an output of this type."""
+    return np.asarray(random.standard_normal(kind.shape, "f"), kind.dtype)
+
+
 def with_cotangents(graph: Graph) -> Graph:
     """Add a loss that is the sum of each output times a new input, its cotangent.
 
@@ -118,7 +123,7 @@ def with_cotangents(graph: Graph) -> Graph:
         output = builder.leaf(name, graph.types[name])
         cotangent = builder.leaf(cotangent_name(name), graph.types[name])
         terms.append((output * cotangent).reduce("ReduceSum", range(output.rank), keepdims=False))
-    total = reduce(operator.add, terms)
+    total = reduce(operator.add, (term.cast(terms[0].dtype) for term in terms))
     added = builder.build([total])
     targets = tuple(map(cotangent_name, names))
     return replace(

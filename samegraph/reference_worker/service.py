@@ -184,8 +184,8 @@ class Service(ReferenceService):
         self, graph: str, ref: ModelRef, mode: Mode, target: Target, folder: str, replicas: int = 1
     ) -> None:
         from samegraph.parity.low_precision.generation import generate_file_cases
+        from samegraph.parity.partial_reference import generate_in_parts
         from samegraph.parity.reference.generation import generate_reference_data
-        from samegraph.parity.reference.in_parts import generate_in_parts
 
         self._loaded = None
         seed = self._builder.target.seed

@@ -26,6 +26,7 @@ _QUANTISED_PROGRAM = (
     "passed node by node and in fused groups. Flipped roundings add up so much in the whole model"
     " that only the magnitude of its outputs could be checked"
 )
+_MOST_NODES_SHOWN = 30
 _MAGNITUDE_ONLY = "passed in fp32; in {}, some tensors could be checked by magnitude only, in: {}"
 
 
@@ -136,7 +137,12 @@ def _left_out(parity: Parity) -> str:
     by_handling: dict[str, list[str]] = {}
     for name, handling in parity.left_out.items():
         by_handling.setdefault(handling, []).append(name)
-    sentences = [f"{x.capitalize()[0]}{x[1:]}: {', '.join(y)}." for x, y in by_handling.items()]
+    sentences = []
+    for handling, names in by_handling.items():
+        listed = ", ".join(names[:_MOST_NODES_SHOWN])
+        if (more := len(names) - _MOST_NODES_SHOWN) > 0:
+            listed += f" and {more:,} more, which --json lists"
+        sentences.append(f"{handling[0].upper()}{handling[1:]}: {listed}.")
     if count := len(parity.left_out):
         nodes = "1 node has" if count == 1 else f"{count:,} nodes have"
         sentences.insert(0, f"passed in parts, since {nodes} no float64 reference.")

@@ -55,7 +55,6 @@ reads("ThresholdedRelu")(lambda x, *, alpha=1.0: x.builder.add("Less", alpha, x)
 
 
 reads("SwiGLU")(lambda a, b, *, alpha=1.0: a * (a * alpha).apply("Sigmoid") * b)
-reads("GeGLU")(lambda a, b, *, approximate="none": gelu(a, approximate=approximate) * b)
 # This form keeps its digits near zero, where exp(x) - 1 would cancel.
 reads("Expm1")(lambda x: (x * 0.5).apply("Tanh") * (x.apply("Exp") + 1))
 
@@ -96,6 +95,11 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     if approximate not in ("none", "tanh"):
         raise BadModel(f"there is no approximation {approximate!r}")
     return x.apply("Gelu", approximate=approximate)
+
+
+@reads("GeGLU")
+def gated_gelu(a: Tensor, b: Tensor, *, approximate: str = "none") -> Tensor:
+    return gelu(a, approximate=approximate) * b
 
 
 @reads("Pow")

@@ -18,7 +18,7 @@ from samegraph.onnx_io.file import inputs_of, node_name, open_onnx, topologicall
 from samegraph.onnx_io.from_onnx import read_for_batch
 from samegraph.onnx_io.stored import embedded
 from samegraph.parity.distance import rms
-from samegraph.parity.isolation import LOSS_NODE, with_cotangents
+from samegraph.parity.isolation import LOSS_NODE, random_cotangent, with_cotangents
 from samegraph.parity.onnx_files.tracing import trace_file
 from samegraph.parity.perturbation import perturbable
 
@@ -85,7 +85,7 @@ class GraphGroups:
         if whole.training and self._varying.intersection(outputs):
             graph = with_cotangents(graph)
             for name in graph.targets:
-                inputs[name] = np.asarray(random.standard_normal(graph.types[name].shape, "f"))
+                inputs[name] = random_cotangent(graph.types[name], random)
         elif whole.training:  # nothing in it has a gradient
             graph = for_inference(graph)
         return Group(graph, inputs)

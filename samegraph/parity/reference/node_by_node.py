@@ -72,7 +72,9 @@ def ill_conditioned_nodes(graph: Graph, inputs: Arrays) -> set[str]:
         double.run(node)
         for name in node.outputs:
             allowed = _LARGEST_ROUNDING_ERROR if graph.types[name].is_float else 0
-            if relative_error(single.values[name], double.values[name]) > allowed:
+            error = relative_error(single.values[name], double.values[name])
+            # Among the many values that TopK orders, another engine's rounding may swap two.
+            if error > allowed or node.op == "TopK":
                 found.add(node.name)
                 double.values[name] = _as_float64(single.values[name])
     return found
