@@ -72,7 +72,7 @@ def _export_as_it_is(
     trained = trained_names(loaded.network, outputs)
     names = _output_names(outputs, inputs)
     del outputs
-    model = Exporter(loaded, inputs, names, training).in_any_way()
+    model = Exporter(loaded, inputs, names, training).with_fallbacks()
     _save(model, type(loaded.network).__name__, path)
     return trained
 

@@ -56,7 +56,7 @@ class Exporter:
     outputs: list[str]
     training: bool = False
 
-    def in_any_way(self) -> ir.Model:
+    def with_fallbacks(self) -> ir.Model:
         """Export in the first way that works. Raises `ExportFailure` with the first way's error."""
         try:
             return self.by_torch_export()

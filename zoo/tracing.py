@@ -19,6 +19,8 @@ _VALUE_READS = (
 )
 # In a trace these return tensors, but ones that depend only on a shape.
 _SHAPE_READS = ("numel", "size", "_shape_as_tensor")
+# The shapes of these functions' results depend on the data.
+_SELECTIONS = ("argwhere", "masked_select", "nms", "nonzero", "unique", "unique_consecutive")
 _NOT_THE_MODEL = re.compile(
     r"^<|/(torch|onnxscript|onnx_ir|sympy|numpy)/|/lib/python[\d.]+/\w+\.py$"
 )
@@ -34,17 +36,31 @@ class RefusingValueReads(TorchFunctionMode):
         super().__init__()
         # Hold the tensors, so that no id is used twice.
         self._computed = {id(tensor): tensor for tensor in inputs}
+        self._of_varying_shape: set[int] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        reads_inputs = any(id(x) in self._computed for x in pytree.tree_leaves((args, kwargs)))
-        if reads_inputs and name in _VALUE_READS:
+        read = [x for x in pytree.tree_leaves((args, kwargs)) if id(x) in self._computed]
+        varies = any(id(x) in self._of_varying_shape for x in read)
+        if (read and name in _VALUE_READS) or (varies and name == "__len__"):
             raise ExportFailure(f"it calls {name} on a tensor")
         made = func(*args, **(kwargs or {}))
-        if reads_inputs and name not in _SHAPE_READS and not isinstance(made, torch.Size):
-            results = [args[0]] if name == "__setitem__" else pytree.tree_leaves(made)
-            self._computed |= {id(x): x for x in results if isinstance(x, torch.Tensor)}
+        is_shape = name in _SHAPE_READS or isinstance(made, torch.Size)
+        if read and (varies or not is_shape):
+            changed = args[0] if name == "__setitem__" else made
+            leaves = changed if isinstance(changed, torch.Size) else pytree.tree_leaves(changed)
+            results = {id(x): x for x in leaves if isinstance(x, torch.Tensor)}
+            self._computed |= results
+            if varies or _selects(name, args, read):
+                self._of_varying_shape.update(results)
         return made
+
+
+def _selects(name: str, args: Any, read: list[torch.Tensor]) -> bool:
+    """Whether the shape of a call's result depends on the values of the tensors that it `read`."""
+    if name == "__getitem__":
+        return any(x.dtype == torch.bool and x is not args[0] for x in read)
+    return name in _SELECTIONS or (name == "where" and len(args) == 1)
 
 
 def line_of_model(error: BaseException) -> str | None:

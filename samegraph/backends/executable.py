@@ -196,4 +196,4 @@ def _check_usual_types(graph: Graph, precision: Precision) -> None:
         for kind in (graph.types[name] for name in (*node.inputs, *node.outputs)):
             if kind.dtype not in usual or not kind.size:
                 what = f"{kind.dtype} tensors" if kind.size else "empty tensors"
-                raise Unsupported(f"node {node.name}: this converter has no {what}")
+                raise Unsupported(f"node {node.name}: this converter does not support {what}")

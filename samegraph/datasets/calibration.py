@@ -47,6 +47,8 @@ def quantised(
     last = replace(model, samples={each: x[split:] for each, x in model.samples.items()})
     samples = samples_of(config, last, loader, _CALIBRATION_SAMPLES, "train")
     batches = [save_arrays(batch, folder) for batch in samples.batches]
+    if model.graph.unsupported_reason and not model.ref.file:
+        raise UsageError(f"{name} cannot be quantised: {model.graph.unsupported_reason}")
     source = model.ref.file or str(ZooCache(config.model, reference).onnx())
     path = folder / "model.onnx"
     service = reference.rpc(f"Quantising {name}")

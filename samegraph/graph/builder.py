@@ -79,6 +79,8 @@ class Tensor:
         while waiting:
             tensor, step = waiting[-1], waiting[-1].producer
             own = tensor.known if tensor.value is None else tensor.value
+            if tensor.known is not None:
+                self.builder.assumed[tensor.name] = tensor.known
             if own is not None or tensor in values:
                 values.setdefault(waiting.pop(), np.asarray(own))
             elif step is None or step.op not in FOLDED or tensor.size > _LARGEST_FOLDED:
@@ -246,6 +248,8 @@ class GraphBuilder:
         self._taken = set(taken)
         self._name_count = 0
         self._budget = _FOLDING_BUDGET
+        self.assumed: Arrays = {}
+        """The inputs whose known values have been used to build nodes."""
         self.node_name = self.stem = ""
         """The name that new nodes get, and the prefix of their tensors' names."""
 

@@ -81,6 +81,9 @@ class Graph:
     Only the reference evaluates such a graph. A backend must run the file itself.
     """
 
+    assumed_values: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """The inputs whose values decided a branch or a shape. The graph is wrong for other values."""
+
     @property
     def training(self) -> bool:
         """Whether this is a training graph, that is, one with a loss."""

@@ -82,8 +82,9 @@ def save_graph(graph: Graph, path: Path) -> None:
         "weights": save_arrays(graph.weights, path.parent),
     }
     plain["opaque"] = plain["opaque"] and plain["opaque"].replace(_SHOWN_REASON, _STORED_REASON)
-    if not graph.stored_dtypes:  # so that other graphs keep their hashes
-        del plain["stored_dtypes"]
+    for name in ("stored_dtypes", "assumed_values"):
+        if not plain[name]:  # so that other graphs keep their hashes
+            del plain[name]
     write_atomically(path, json.dumps(plain, sort_keys=True))
 
 

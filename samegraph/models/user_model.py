@@ -173,6 +173,7 @@ class UserModel:
             input_values=given.shown,
             info=self._source.info,
             weight_names=self._source.weight_names(),
+            samples=self._all_samples(graph, given),
         )
 
     def _from_onnx(self) -> PreparedModel:
@@ -205,16 +206,20 @@ class UserModel:
             weight_names=self._source.weight_names(),
             warnings=guess_warnings(usual, inputs) + batch_axis_warnings(graph, inputs.batch_size),
             training_warnings=[] if config.model.is_module else batch_norm_warnings(graph),
-            samples={
-                name: as_type(name, array, graph.types[name].dtype, graph.ranges.get(name))
-                for name, array in self._samples.items()
-                if name not in given.fixed
-            },
+            samples=self._all_samples(graph, given),
             file_hash=None if config.model.is_module else file_hash,
             file_bytes=None
             if config.model.is_module
             else sum(x.stat().st_size for x in file.paths),
         )
+
+    def _all_samples(self, graph: Graph, given: GivenInputs) -> Arrays:
+        """The samples of `--inputs` in the graph's dtypes, if there are more than one batch."""
+        return {
+            name: as_type(name, array, graph.types[name].dtype, graph.ranges.get(name))
+            for name, array in self._samples.items()
+            if name not in given.fixed
+        }
 
     def _in_training(self, usual: PreparedModel) -> PreparedModel | None:
         """Prepare the module as it runs in `train()`. None if the `usual` export covers that.

@@ -227,6 +227,12 @@ def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return bodies
 
 
+def with_inner_nodes(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """List the node, and every node in its subgraphs at any depth."""
+    graphs = (graph for body in subgraphs_of(node) for graph in all_graphs(body))
+    return [node, *(inner for graph in graphs for inner in graph.node)]
+
+
 def inputs_of(node: onnx.NodeProto) -> list[str]:
     """List the tensors that a node reads, including those that its subgraphs take from outside."""
     names = [name for name in node.input if name]

@@ -13,11 +13,10 @@ from samegraph.graph.model import Arrays, Graph, TensorType
 from samegraph.graph.passes.modes import for_inference
 from samegraph.onnx_io.file import (
     OnnxFile,
-    all_graphs,
     inputs_of,
     node_name,
     open_onnx,
-    subgraphs_of,
+    with_inner_nodes,
 )
 from samegraph.onnx_io.importer import Importer, operator_of
 from samegraph.onnx_io.inputs import Inputs, ShapeRequest, declared_inputs, index_ranges, resolve
@@ -118,8 +117,7 @@ def try_import(
     owners: dict[str, str] = {}  # for each node, the node of the main graph that holds it
     for node in importer.nodes:
         name = node_name(node)
-        inner = (x for body in subgraphs_of(node) for each in all_graphs(body) for x in each.node)
-        owners |= dict.fromkeys((name, *map(node_name, inner)), name)
+        owners |= dict.fromkeys(map(node_name, with_inner_nodes(node)), name)
         try:
             if all(operand in importer.tensors for operand in inputs_of(node)):
                 importer.read(node)

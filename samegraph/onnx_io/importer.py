@@ -146,6 +146,7 @@ class Importer:
             types=bare.types | subgraph.types,
             weights=subgraph.weights,
             parameters=tuple(name for name in subgraph.weights if name in self._parameters),
+            assumed_values={k: tuple(map(int, x.flat)) for k, x in self.builder.assumed.items()},
         )
         if not (stored_dtypes := self._types.of_file(self.tensors)):
             return graph

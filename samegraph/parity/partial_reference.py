@@ -42,13 +42,14 @@ def generate_in_parts(
     graph: Graph,
     inputs: Arrays,
     other: Arrays,
+    fixed: list[str],
     source: Source,
     recorded: Arrays,
     data: ReferenceData,
 ) -> Parity | None:
     """Store the cases in `data`. Returns a verdict if no backend can pass.
 
-    The arguments are those of `generate_reference_data`.
+    `fixed` names the inputs that never change. The rest is as for `generate_reference_data`.
     """
     if source.file is None:  # a module that cannot be exported
         return Parity(detail=f"there is no reference: {graph.unsupported_reason}")
@@ -59,15 +60,15 @@ def generate_in_parts(
     # The engines run the file in its own precision, which says little about another.
     if unverified.verdict == Verdict.SKIPPED and data.precision == Precision.FP32:
         with suppress(Unsupported):
-            return _add_parts(reference, Path(str(source.file)), inputs, other, data)
+            split = SplitFile(Path(source.file), inputs, fixed, data.folder / "recording.onnx")
+            return _add_parts(reference, split, other, data)
     return unverified
 
 
 def _add_parts(
-    reference: Reference, path: Path, inputs: Arrays, other: Arrays, data: ReferenceData
+    reference: Reference, split: SplitFile, other: Arrays, data: ReferenceData
 ) -> Parity | None:
     """Store the cases of the file's nodes. Raises `Unsupported` if none can be checked."""
-    split = SplitFile(path, inputs, data.folder / "recording.onnx")
     graph, fed = _save_readable(split, data.readable_file)
     # Such a node would leave nothing to compare in the later ones.
     if graph and not graph.stored_dtypes and (amplifying := ill_conditioned_nodes(graph, fed)):
@@ -77,7 +78,6 @@ def _add_parts(
     for index, node in enumerate(split.left_out):
         own_file = data.folder / f"node-{index}.onnx"
         handled[node_name(node)] = _add_node(split, node, own_file, reference.seed, data)
-    del split
     if graph is None:
         if Handling.COMPARED not in handled.values():
             raise Unsupported("none of its nodes can be checked")

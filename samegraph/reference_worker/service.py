@@ -200,7 +200,9 @@ class Service(ReferenceService):
         other = ref.other_batch(checked, seed + 1)
         inputs = batches[0]
         if checked.unsupported_reason and not checked.training:
-            error = generate_in_parts(reference, checked, inputs, other, source, recorded, data)
+            error = generate_in_parts(
+                reference, checked, inputs, other, ref.fixed, source, recorded, data
+            )
         elif checked.stored_dtypes:
             error = generate_file_cases(reference, checked, inputs, source, recorded, data)
         else:

@@ -168,6 +168,8 @@ class _Export:
             described["pixel_mean"] = classifier.mean
             described["pixel_deviation"] = classifier.deviation
             described["crop"] = classifier.crop and asdict(classifier.crop)
+        if assumed := self._model.graph.assumed_values:
+            described["assumed_values"] = assumed
         (folder / "signature.json").write_text(json.dumps(described, indent=1) + "\n")
         source = _without_folders(self._config.model)
         if self._saved:
@@ -175,6 +177,14 @@ class _Export:
         framework = f"{self._format.title} {release}"
         trains = Mode.TRAIN in self._modes
         text = readme(signature, instructions, source, framework, VERSION, trains)
+        if assumed:
+            values = ", ".join(f"{json.dumps(name)} = {[*x]}" for name, x in assumed.items())
+            caution = (
+                f"The model is right only for the inputs {values}, which decide a branch or a"
+                " shape. For other values, export it again with --input."
+            )
+            self._context.results.warn(caution)
+            text += f"\n{caution}\n"
         (folder / "README.md").write_text(text, encoding="utf-8")
 
 

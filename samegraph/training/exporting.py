@@ -1,6 +1,7 @@
 """Puts a checkpoint's weights, and what they expect of their data, into an ONNX file."""
 
 import json
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from onnx import numpy_helper
 from samegraph.errors import UsageError
 from samegraph.files.decoding import decode
 from samegraph.graph.model import Array, Graph
-from samegraph.onnx_io.file import OnnxFile, open_onnx
+from samegraph.onnx_io.file import OnnxFile, all_graphs, open_onnx
 from samegraph.training.checkpoints import Checkpoint, hashes_as_metadata, hashes_in_metadata
 from samegraph.training.classifier import Classifier
 
@@ -27,7 +28,7 @@ def with_weights(file: OnnxFile, graph: Graph, saved: Checkpoint, path: Path) ->
         cause = graph.unsupported_reason or "the file is quantised or in half precision"
         raise UsageError(f"--checkpoint: the model's weights cannot be identified: {cause}")
     model = onnx.load(file.path, format="protobuf")
-    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    stored = _stored_tensors(model.graph)
     for name, array in saved.weights(graph).items():
         if name not in stored or tuple(stored[name].dims) != array.shape:
             raise UsageError(f"--checkpoint: the ONNX file does not store {name} as it is used")
@@ -50,6 +51,17 @@ def with_weights(file: OnnxFile, graph: Graph, saved: Checkpoint, path: Path) ->
     apart = {"save_as_external_data": bool(file.external_files), "location": f"{path.name}.data"}
     onnx.save(model, path, format="protobuf", **apart)
     return open_onnx(path)
+
+
+def _stored_tensors(main: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    """The tensors of initializers and Constant nodes, in subgraphs too, with unique names."""
+    pairs = []
+    for graph in all_graphs(main):
+        pairs += [(tensor.name, tensor) for tensor in graph.initializer]
+        constants = (node for node in graph.node if node.op_type == "Constant")
+        pairs += [(node.output[0], node.attribute[0].t) for node in constants]
+    counts = Counter(name for name, _ in pairs)
+    return {name: tensor for name, tensor in pairs if counts[name] == 1}
 
 
 class ExportedMetadata:

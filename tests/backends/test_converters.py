@@ -15,7 +15,7 @@ INFERRING = [*ALL, "openvino"]
 # What each backend may refuse among ONNX's own cases.
 REFUSALS = {
     "tensorflow": "no Scatter",
-    "mxnet": r"no (\w+ tensors|BitwiseAnd|Mod|Scatter|TopK)",
+    "mxnet": r"not support \w+ tensors|no (BitwiseAnd|Mod|Scatter|TopK)",
     "onnxruntime": "Could not find an implementation",
     "openvino": "float64 as float32|int64 as int32",
 }

@@ -35,6 +35,18 @@ def test_a_branch_on_the_data_is_not_traced_and_is_timed_on_pytorch(warm_referen
 
 
 @pytest.mark.parametrize(
+    ("factory", "reason"), [("counting", "cannot export it"), ("noisy", "no output is stable")]
+)
+def test_a_module_that_cannot_be_compared_with_an_export_does_not_pass(
+    warm_reference, factory, reason
+):
+    options = {"backends": "pytorch", "mode": "infer", "device": "cpu"}
+    (row,) = samegraph.verify(f"{MODULES}:{factory}", **options).rows
+    assert row.parity.verdict == "skipped"
+    assert reason in row.parity.detail
+
+
+@pytest.mark.parametrize(
     ("file", "content", "given", "advice"),
     [
         ("my net/saved_model.pb", b"\x08\x01", "my net", "--saved-model 'my net'"),

@@ -98,7 +98,9 @@ def test_a_quantised_file_with_a_branch_is_verified_in_parts(tmp_path, capsys):
     onnx.save(onnx.parser.parse_model(BRANCHING), tmp_path / "net.onnx")
     flags = ["--model", str(tmp_path / "net.onnx"), "--device", "cpu", "--backends", "onnxruntime"]
     assert main(["verify", *flags]) == 0
-    assert "Compared with two other engines: If(y)." in words(capsys.readouterr().out)
+    assert "Compared with ONNX Runtime and ONNX's reference evaluator: If(y)." in words(
+        capsys.readouterr().out
+    )
     engine, converter = samegraph.benchmark(
         tmp_path / "net.onnx",
         input={"flag": True},

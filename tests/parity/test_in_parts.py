@@ -42,8 +42,8 @@ def detector(tmp_path):
     return parsed(tmp_path / "detector.onnx", DETECTOR, **WEIGHTS)
 
 
-def verified(model, backends="onnxruntime"):
-    results = samegraph.verify(model, backends=backends, mode="infer", device="cpu")
+def verified(model, backends="onnxruntime", **options):
+    results = samegraph.verify(model, backends=backends, mode="infer", device="cpu", **options)
     return [row.parity for row in results.rows]
 
 
@@ -63,7 +63,8 @@ def test_only_a_backend_that_runs_every_node_is_timed(detector, capsys):
     assert (engine.parity.verdict, list(engine.phases)) == ("pass", ["inference"])
     assert converter.status == "unsupported"
     printed = " ".join(capsys.readouterr().out.split())
-    assert "1 node has no float64 reference. Compared with two other engines: kept_node." in printed
+    assert "1 node has no float64 reference. Compared with ONNX Runtime and" in printed
+    assert "reference evaluator: kept_node." in printed
 
 
 def test_a_fault_in_a_node_that_is_left_out_is_caught(detector, monkeypatch):
@@ -127,6 +128,10 @@ def test_a_given_value_decides_a_branch_on_every_backend(tmp_path):
         options = {"backends": "pytorch", "mode": "infer", "device": "cpu", "input": {"sr": rate}}
         (row,) = samegraph.verify(path, **options).rows
         assert (row.parity.verdict, row.parity.left_out, row.parameters) == ("pass", {}, parameters)
+    folder = tmp_path / "converted"
+    flags = ["--model", str(path), "--inference-only", "--to", "pytorch", "--output", str(folder)]
+    assert main(["export", *flags]) == 0
+    assert 'right only for the inputs "sr" = [16000]' in (folder / "README.md").read_text()
 
 
 def test_a_node_that_magnifies_rounding_is_left_out(tmp_path):
@@ -136,3 +141,18 @@ def test_a_node_that_magnifies_rounding_is_left_out(tmp_path):
     (parity,) = verified(parsed(tmp_path / "net.onnx", text, large=np.float32(1e6)))
     assert (parity.verdict, set(parity.left_out)) == ("pass", {"noise_node", "wave_node"})
     assert parity.margins["program"]["allowed"] < 1e-3
+
+
+def test_an_expected_output_that_cannot_be_compared_is_no_pass(tmp_path):
+    np.savez(tmp_path / "x.npz", x=normal(1, 6))
+    np.savez(tmp_path / "y.npz", y=normal(30))
+    path = parsed(tmp_path / "speaker.onnx", SPEAKER, **NUMBERS)
+    (parity,) = verified(path, inputs=tmp_path / "x.npz", expect=tmp_path / "y.npz")
+    assert parity.verdict == "inconclusive"
+
+
+def test_an_input_that_varies_does_not_decide_a_shape(tmp_path):
+    text = """g (int64[2, 16] mask, float[2] x) => (int64[2, N] y, float[2] z) {
+        y = NonZero(mask)  z = Tanh(x) }"""
+    (parity,) = verified(parsed(tmp_path / "net.onnx", text), "pytorch")
+    assert parity.left_out == {"y_node": Handling.UNSUPPORTED}

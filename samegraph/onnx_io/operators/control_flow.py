@@ -30,14 +30,14 @@ def branch(condition: Tensor, *, then_branch: Body, else_branch: Body) -> list[A
 
 @reads("Loop")
 def loop(
-    most: Tensor | None = None,
+    max_trip_count: Tensor | None = None,
     condition: Tensor | None = None,
     *first: Any,
     body: Body,
     builder: GraphBuilder,
 ) -> list[Any]:
     what = "its number of steps"
-    limit = _decided(most, what) if most else None
+    limit = _decided(max_trip_count, what) if max_trip_count else None
     carried = list(first)
     scanned: list[list[Tensor]] = []
     while (limit is None or len(scanned) < limit) and (not condition or _decided(condition, what)):

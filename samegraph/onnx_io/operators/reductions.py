@@ -13,7 +13,7 @@ from .table import listed, reads
 
 Reduction = Callable[[Tensor, list[int], bool], Tensor]
 """Takes the tensor, the axes and `keepdims`."""
-_OF_NO_FLOATS = {
+_EMPTY_FLOAT_RESULTS = {
     "ReduceMin": math.inf,
     **dict.fromkeys(("ReduceMax", "ReduceLogSum", "ReduceLogSumExp"), -math.inf),
 }
@@ -34,14 +34,14 @@ def _reads_reduction(op_type: str, reduction: Reduction) -> None:
         if x.size:
             return reduction(x, reduced, bool(keepdims))
         shape = x.reduce("ReduceMean", reduced, bool(keepdims)).shape
-        return x.builder.full(shape, _of_no_values(op_type, x.dtype), x.dtype)
+        return x.builder.full(shape, _empty_result(op_type, x.dtype), x.dtype)
 
 
-def _of_no_values(op_type: str, dtype: str) -> float:
+def _empty_result(op_type: str, dtype: str) -> float:
     """The result of a reduction over an empty axis."""
-    if op_type == "ReduceMean" or (op_type in _OF_NO_FLOATS and "float" not in dtype):
+    if op_type == "ReduceMean" or (op_type in _EMPTY_FLOAT_RESULTS and "float" not in dtype):
         raise Unsupported("empty tensors are not supported")
-    return _OF_NO_FLOATS.get(op_type, 1 if op_type == "ReduceProd" else 0)
+    return _EMPTY_FLOAT_RESULTS.get(op_type, 1 if op_type == "ReduceProd" else 0)
 
 
 def _sum(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:

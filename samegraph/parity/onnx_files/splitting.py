@@ -4,6 +4,7 @@ The outputs of the nodes that are left out are recorded from ONNX Runtime. They 
 readable part, which then has fixed shapes even where the whole file's depend on the data.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,31 +15,38 @@ from samegraph.graph.model import Arrays
 from samegraph.onnx_io.extraction import Extractor, declaration
 from samegraph.onnx_io.file import (
     OnnxFile,
-    all_graphs,
     inputs_of,
     node_name,
     open_onnx,
-    subgraphs_of,
+    with_inner_nodes,
 )
 from samegraph.onnx_io.from_onnx import inputs_like, is_tensor, try_import
 from samegraph.onnx_io.functions import inlined
 from samegraph.parity.onnx_files.evaluators import run_unoptimized
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
+_LARGEST_FILE = 1_900_000_000
 
 
 def is_random(node: onnx.NodeProto) -> bool:
     """Whether the node, or one in its subgraphs, draws random numbers."""
-    inner = (x for body in subgraphs_of(node) for each in all_graphs(body) for x in each.node)
-    return any(each.op_type.startswith(_RANDOM) for each in (node, *inner))
+    return any(each.op_type.startswith(_RANDOM) for each in with_inner_nodes(node))
 
 
 class SplitFile:
     """A file's readable part and its other nodes, on one batch."""
 
-    def __init__(self, path: Path, inputs: Arrays, scratch_file: Path) -> None:
-        """Split the file. Raises `Unsupported` if ONNX Runtime cannot record its tensors."""
-        self._file, self._scratch_file = _with_functions_inlined(open_onnx(path)), scratch_file
+    def __init__(
+        self, path: Path, inputs: Arrays, fixed: Collection[str], scratch_file: Path
+    ) -> None:
+        """Split the file. Raises `Unsupported` if ONNX Runtime cannot record its tensors.
+
+        `fixed` names the inputs that have these values in every batch.
+        """
+        self._varying = inputs.keys() - fixed
+        self._file, self._scratch_file = with_functions_inlined(open_onnx(path)), scratch_file
+        if sum(each.stat().st_size for each in self._file.paths) > _LARGEST_FILE:
+            raise Unsupported("its parts would not fit in the 2 GB of one ONNX message")
         self._extractor = Extractor(self._file)
         self._nodes = [node for node, _, _ in self._extractor.nodes]
         self.left_out: list[onnx.NodeProto] = []
@@ -50,8 +58,10 @@ class SplitFile:
         self.leave_out({node_name(x) for x in self._nodes if not_tensors.intersection(x.output)})
 
     def leave_out(self, names: set[str]) -> None:
-        """Leave out the nodes with these names, and then every node that cannot be read."""
-        self._record([node for node in self._nodes if node_name(node) in names])
+        """Leave out the nodes that have or hold these names, and then all that cannot be read."""
+        self._record(
+            [x for x in self._nodes if names.intersection(map(node_name, with_inner_nodes(x)))]
+        )
         # Each pass reads further, since it knows the shapes after the nodes that stopped the last.
         while unreadable := self._unreadable_nodes():
             self._record(unreadable)
@@ -76,7 +86,8 @@ class SplitFile:
         if (part := self.readable()) is None:
             return []
         model, inputs = part
-        trial = try_import(replace(self._file, model=model), inputs_like(inputs), inputs)
+        known = {name: x for name, x in inputs.items() if name not in self._varying}
+        trial = try_import(replace(self._file, model=model), inputs_like(inputs), known)
         # ONNX Runtime has run the file, so a node that seems invalid has been misread.
         names = trial.unsupported.keys() | trial.invalid.keys()
         names -= set(map(node_name, self.left_out))
@@ -126,7 +137,8 @@ class SplitFile:
         return {name: x for name, x in values.items() if x.dtype.kind in "biuf"}
 
 
-def _with_functions_inlined(file: OnnxFile) -> OnnxFile:
+def with_functions_inlined(file: OnnxFile) -> OnnxFile:
+    """Replace the calls of the file's own functions by their nodes, in place."""
     model = file.model
     if model.functions:
         model.graph.CopyFrom(inlined(model))

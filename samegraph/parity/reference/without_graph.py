@@ -10,12 +10,19 @@ import onnx
 
 from samegraph.backends.contracts import Source
 from samegraph.graph.model import Arrays, Graph
-from samegraph.onnx_io.file import has_quantised_operators, inputs_of, topologically_sorted
+from samegraph.onnx_io.file import (
+    OnnxFile,
+    has_quantised_operators,
+    inputs_of,
+    open_onnx,
+    topologically_sorted,
+)
 from samegraph.parity.distance import MIN_BOUND, relative_error
-from samegraph.parity.findings import compare, failure
+from samegraph.parity.findings import compare, failure, inconclusive
 from samegraph.parity.observation import OUTPUT, outputs_of
 from samegraph.parity.onnx_files.evaluators import EVALUATORS
-from samegraph.parity.onnx_files.splitting import is_random
+from samegraph.parity.onnx_files.nodes import Constants
+from samegraph.parity.onnx_files.splitting import is_random, with_functions_inlined
 from samegraph.parity.onnx_files.tracing import REARRANGING, evaluated, trace_file
 from samegraph.parity.perturbation import USUAL_SIZE, perturbable, perturbed
 from samegraph.parity.reference.evaluation import Reference
@@ -81,31 +88,33 @@ def add_whole_file(
     """Store the case of the whole file, and return the verdict that holds if no node is checked.
 
     That is a failure if the file clearly differs from its module or from the user's `recorded`
-    outputs, and otherwise "skipped". The case lacks the outputs that are random, and those that
-    rounding changes too much. Raises `Unsupported` if no engine runs the file.
+    outputs, and normally "skipped". An output that is random, or that rounding changes too much,
+    gets an infinite bound. Raises `Unsupported` if no engine runs the file.
     """
     path = Path(str(source.file))
-    model = onnx.load(path, format="protobuf", load_external_data=False)
+    file = with_functions_inlined(open_onnx(path))
     case = case_from_file(graph, path, inputs, reference.seed, _EXAGGERATION * USUAL_SIZE)
-    random = _random_tensors(model.graph)
+    # Rounding to integers makes two engines differ by more than any noise that is measured here.
+    is_quantised = has_quantised_operators(file.model)
+    random = _random_tensors(file)
     stable = {
         name: array
         for name, array in case.expected[OUTPUT].items()
-        if name not in random and case.bounds[OUTPUT][name] <= PLAINLY_WRONG
+        if not (is_quantised or name in random) and case.bounds[OUTPUT][name] <= PLAINLY_WRONG
     }
-    wide = {name: max(bound, PLAINLY_WRONG) for name, bound in case.bounds[OUTPUT].items()}
-    case = replace(case, bounds={OUTPUT: wide})
-    # Skip the recorded outputs for a quantised file. Rounding to integers makes two engines differ
-    # by more than any noise that is measured here.
-    if has_quantised_operators(model):
-        stable = {}
-    elif mismatch := against_recording(
-        case, {k: x for k, x in recorded.items() if k not in random}
+    bounds = {name: PLAINLY_WRONG if name in stable else math.inf for name in case.bounds[OUTPUT]}
+    case = replace(case, bounds={OUTPUT: bounds})
+    comparable = replace(case, expected={OUTPUT: stable})
+    if (
+        source.module
+        and stable
+        and (mismatch := _against_module(reference, comparable, source, path))
     ):
         return mismatch
-    case = replace(case, expected={OUTPUT: stable})
-    if source.module and stable and (mismatch := _against_module(reference, case, source, path)):
+    if mismatch := against_recording(case, recorded):
         return mismatch
+    if unchecked := sorted(recorded.keys() - stable.keys()):
+        return inconclusive(f"{unchecked[0]} is too random or sensitive to compare with --expect")
     data.add("whole", case)
     reason = f"there is no reference: {graph.unsupported_reason}"
     if not stable:
@@ -114,10 +123,15 @@ def add_whole_file(
     return Parity(detail=f"{reason}. Its outputs differ from those of {next(iter(EVALUATORS))}")
 
 
-def _random_tensors(graph: onnx.GraphProto) -> set[str]:
+def _random_tensors(file: OnnxFile) -> set[str]:
+    """The tensors that depend on random numbers."""
+    constants = Constants(file.model, file.path, set())
     random: set[str] = set()
-    for node in topologically_sorted(graph):
-        if is_random(node) or random.intersection(inputs_of(node)):
+    for node in topologically_sorted(file.model.graph):
+        # A Dropout's third input switches it on. One that is not stored may do so.
+        switches = [x for x in node.input[2:] if x] if node.op_type == "Dropout" else []
+        is_dropping = any(constants.of(node).get(name, True) for name in switches)
+        if is_dropping or is_random(node) or random.intersection(inputs_of(node)):
             random.update(node.output)
     return random
 

@@ -1,4 +1,4 @@
-"""Modules that `torch.export` cannot capture."""
+"""Modules that `torch.export` cannot capture, or whose export has no canonical graph."""
 
 import torch
 from torch import nn
@@ -13,6 +13,14 @@ class Branching(nn.Module):
         if x.sum() > 0:
             return self.layer(x)
         return -self.layer(x)
+
+
+class Counting(Branching):
+    """It branches on the shape of a result that depends on the data."""
+
+    def forward(self, x):
+        large = x[x > 2] * 2
+        return self.layer(x) if large.shape[0] == 0 else -self.layer(x)
 
 
 class Traceable(nn.Module):
@@ -35,3 +43,16 @@ def branching():
 
 def traceable():
     return Traceable(), torch.zeros(2, 2, 6, 6)
+
+
+def counting():
+    return Counting(), torch.zeros(2, 4)
+
+
+class Noisy(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) + torch.randn_like(x)
+
+
+def noisy():
+    return Noisy(4, 4), torch.zeros(2, 4)
