@@ -123,10 +123,10 @@ class Program:
 
         return [read(*self._places[name][0]) for name in names]
 
-    def history(self, names: List[str], given: Optional[List[Any]] = None) -> List[Any]:
-        """Read the solver's state for each parameter, or with `given` replace it.
+    def history(self, names: List[str], slot: int, given: Optional[List[Any]] = None) -> List[Any]:
+        """Read one of the solver's state tensors for each parameter, or with `given` replace it.
 
-        Only a snapshot holds that: an entry for each layer's blob that is not another's.
+        Only a snapshot holds them. Each `slot` has an entry for each blob that is not another's.
         """
         messages = importlib.import_module("caffe.proto.caffe_pb2")
         shared = {tuple(x) for name in names for x in self._places[name][1:]}
@@ -136,7 +136,8 @@ class Program:
         try:
             self._solver.snapshot()
             state = messages.SolverState.FromString(file.read_bytes())
-            entries = [state.history[order[tuple(self._places[x][0])]] for x in names]  # type: ignore[index]
+            history = state.history[slot * len(order) :]
+            entries = [history[order[tuple(self._places[x][0])]] for x in names]  # type: ignore[index]
             if given is None:
                 return [np.array(entry.data, np.float32) for entry in entries]
             for entry, array in zip(entries, given):

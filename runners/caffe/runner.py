@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from samegraph.backends.contracts import Program, Runner
-from samegraph.config.optimizers import EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+from samegraph.config.optimizers import ADADELTA_DECAY, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
 from samegraph.config.settings import Target
 from samegraph.graph.model import Arrays
 from samegraph.ipc.legacy_process import configure_legacy_process
@@ -15,6 +15,7 @@ _SOLVERS = {
     "momentum": f"momentum: {MOMENTUM}",
     "nesterov": f'type: "Nesterov" momentum: {MOMENTUM}',
     "rmsprop": f'type: "RMSProp" rms_decay: {RMSPROP_DECAY} delta: {EPSILON}',
+    "adadelta": f'type: "AdaDelta" momentum: {ADADELTA_DECAY} delta: {EPSILON}',
 }
 
 
@@ -61,8 +62,12 @@ class CaffeRunner(LegacyRunner):
 
     def moments(self) -> list[Arrays]:
         names = self.graph.parameters
-        return [self.named(names, (x / self._unit for x in self.call("history", names=names)))]
+        slots = range(len(self.target.optimizer.moments))
+        held = (self.call("history", names=names, slot=slot) for slot in slots)
+        return [self.named(names, (x / self._unit for x in arrays)) for arrays in held]
 
     def set_moments(self, moments: list[Arrays], steps: int) -> None:
         names = self.graph.parameters
-        self.call("history", names=names, given=[self._unit * moments[0][name] for name in names])
+        for slot, moment in enumerate(moments):
+            given = [self._unit * moment[name] for name in names]
+            self.call("history", names=names, slot=slot, given=given)

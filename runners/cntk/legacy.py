@@ -156,6 +156,11 @@ class _Learner:
             kept = self._constants["rmsprop_decay"]
             square = kept * held[0] + (1 - kept) * cntk.square(gradient)
             return gradient / (cntk.sqrt(square) + epsilon), [square]
+        if self._name == "adadelta":
+            kept = self._constants["adadelta_decay"]
+            square = kept * held[0] + (1 - kept) * cntk.square(gradient)
+            update = gradient * cntk.sqrt(held[1] + epsilon) / cntk.sqrt(square + epsilon)
+            return update, [square, kept * held[1] + (1 - kept) * cntk.square(update)]
         velocity = momentum * held[0] + gradient
         return gradient + momentum * velocity if self._name == "nesterov" else velocity, [velocity]
 

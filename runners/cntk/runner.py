@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from samegraph.backends.contracts import Program, Runner
-from samegraph.config.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY
+from samegraph.config.optimizers import ADADELTA_DECAY, ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY
 from samegraph.config.settings import Target
 from samegraph.graph.model import Arrays
 from samegraph.ipc.legacy_process import configure_legacy_process
@@ -37,6 +37,7 @@ class CNTKRunner(LegacyRunner):
             "epsilon": EPSILON,
             "momentum": MOMENTUM,
             "rmsprop_decay": RMSPROP_DECAY,
+            "adadelta_decay": ADADELTA_DECAY,
         }
         self.call("restart", weights=weights, rate=learning_rate, optimizer=optimizer)
 

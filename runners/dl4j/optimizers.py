@@ -8,7 +8,14 @@ from typing import Any
 
 from jpype import JClass
 
-from samegraph.config.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+from samegraph.config.optimizers import (
+    ADADELTA_DECAY,
+    ADAM_BETAS,
+    EPSILON,
+    MOMENTUM,
+    RMSPROP_DECAY,
+    Optimizer,
+)
 
 
 class Update:
@@ -53,6 +60,9 @@ class Update:
         name, slots = self._chosen.name, self.slots
         if name == "rmsprop":
             self._run("RmsPropUpdater", step, *slots, self.rate, RMSPROP_DECAY, EPSILON)
+        elif name == "adadelta":
+            self._run("AdaDeltaUpdater", step, *slots, ADADELTA_DECAY, EPSILON)
+            step.muli(self.rate)  # it has no learning rate
         elif name == "adam":
             # It adds epsilon before the bias correction.
             epsilon = EPSILON * math.sqrt(1 - ADAM_BETAS[1] ** (self.steps + 1))

@@ -16,6 +16,7 @@ from jax import Array
 
 from samegraph.backends.contracts import Program, Runner
 from samegraph.config.optimizers import (
+    ADADELTA_DECAY,
     ADAM_BETAS,
     EPSILON,
     MOMENTUM,
@@ -34,7 +35,13 @@ PROFILER = "runners.jax.profiler"
 
 Weights = dict[str, Array]
 _BLAS = {"cpu": "XLA", "cuda": "cuBLAS", "mps": "MLX"}
-_MOMENTS = {"velocity": "trace", "mean": "mu", "square": "nu"}
+# The fields of optax's state that hold each optimiser's moments.
+_MOMENTS = {
+    "adam": ("mu", "nu"),
+    "rmsprop": ("nu",),
+    "adadelta": ("e_g", "e_x"),
+    **dict.fromkeys(("momentum", "nesterov"), ("trace",)),
+}
 
 
 def configure(target: Target) -> dict[str, Any]:
@@ -217,14 +224,14 @@ class JaxTrainer(JaxRunner):
         self._rate = self._put(np.array(rate, self._dtype))
 
     def moments(self) -> list[Arrays]:
-        fields = (_MOMENTS[name] for name in self.target.optimizer.moments)
+        fields = _MOMENTS[self.target.optimizer.name]
         held = (optax.tree_utils.tree_get(self._learnt.memory, field) for field in fields)
         return [self._to_host(moment, moment.values()) for moment in held]
 
     def set_moments(self, moments: list[Arrays], steps: int) -> None:
         fields: dict[str, Any] = {
-            _MOMENTS[name]: {key: np.array(x, order="C") for key, x in moment.items()}
-            for name, moment in zip(self.target.optimizer.moments, moments, strict=True)
+            field: {key: np.array(x, order="C") for key, x in moment.items()}
+            for field, moment in zip(_MOMENTS[self.target.optimizer.name], moments, strict=True)
         }
         if self.target.optimizer.name == "adam":
             fields["count"] = np.int32(steps)
@@ -296,6 +303,8 @@ def _optimizer(chosen: Optimizer, rate: Array | float) -> optax.GradientTransfor
             return optax.chain(*clip, rule)
         case "rmsprop":
             rule = optax.rmsprop(rate, RMSPROP_DECAY, EPSILON, eps_in_sqrt=False)
+        case "adadelta":
+            rule = optax.chain(optax.scale_by_adadelta(ADADELTA_DECAY, EPSILON), optax.scale(-rate))
         case name:
             rule = optax.sgd(rate, MOMENTUM if chosen.slots else None, name == "nesterov")
     decay = [optax.add_decayed_weights(chosen.weight_decay)] if chosen.weight_decay else []

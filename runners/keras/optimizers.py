@@ -7,7 +7,14 @@ import keras
 import numpy as np
 from keras import ops
 
-from samegraph.config.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+from samegraph.config.optimizers import (
+    ADADELTA_DECAY,
+    ADAM_BETAS,
+    EPSILON,
+    MOMENTUM,
+    RMSPROP_DECAY,
+    Optimizer,
+)
 from samegraph.config.settings import Target
 from samegraph.enums import Precision
 
@@ -21,6 +28,8 @@ def _optimizer(chosen: Optimizer) -> keras.optimizers.Optimizer:
     if chosen.name == "rmsprop":
         # Keras's RMSprop has epsilon under the root, and its Adam without momentum has not.
         return keras.optimizers.Adam(0.0, 0.0, exact(RMSPROP_DECAY), EPSILON)
+    if chosen.name == "adadelta":
+        return keras.optimizers.Adadelta(0.0, exact(ADADELTA_DECAY), exact(EPSILON))
     momentum = exact(MOMENTUM) if chosen.slots else 0.0
     return keras.optimizers.SGD(0.0, momentum, nesterov=chosen.name == "nesterov")
 
@@ -57,6 +66,8 @@ class Update:
         """The moments, and their unit: Keras's velocity is the step, with the rate in it."""
         if self._chosen.moments == ("velocity",):
             return [self._inner.momentums], -float(self._rate.numpy())
+        if self._chosen.name == "adadelta":
+            return [self._inner._accumulated_grads, self._inner._accumulated_delta_vars], 1
         return [self._inner._momentums, self._inner._velocities][-len(self._chosen.moments) :], 1
 
     def set_steps(self, steps: int) -> None:

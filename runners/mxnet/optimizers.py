@@ -6,7 +6,14 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
-from samegraph.config.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+from samegraph.config.optimizers import (
+    ADADELTA_DECAY,
+    ADAM_BETAS,
+    EPSILON,
+    MOMENTUM,
+    RMSPROP_DECAY,
+    Optimizer,
+)
 
 _TENSORS_PER_CALL = 60  # MXNet's limit
 
@@ -80,6 +87,8 @@ class Update:
                 self._each(mx.nd.adam_update, lr=self._rate, wd=self._decay, **settings)
             case "adam":
                 self._adam()
+            case "adadelta":
+                self._adadelta()
 
     def _nesterov(self) -> None:
         # The kernel's own decay reads the weight after it has changed it.
@@ -97,6 +106,19 @@ class Update:
         root = math.sqrt(1 - second**self.steps)
         rate = self._rate * root / (1 - first**self.steps)
         self._each(mx.nd.adam_update, lr=rate, beta1=first, beta2=second, epsilon=EPSILON * root)
+
+    def _adadelta(self) -> None:
+        """MXNet has no kernel for it, and its own optimiser has no learning rate."""
+        for weight, given, square, update_square in self._operands:
+            gradient = given if self._divisor == 1 else given / self._divisor
+            if self._decay:
+                gradient = gradient + self._decay * weight
+            square *= ADADELTA_DECAY
+            square += (1 - ADADELTA_DECAY) * gradient.square()
+            update = gradient * ((update_square + EPSILON) / (square + EPSILON)).sqrt()
+            update_square *= ADADELTA_DECAY
+            update_square += (1 - ADADELTA_DECAY) * update.square()
+            weight -= self._rate * update
 
     def _each(self, kernel: Any, **settings: float) -> None:
         if self._divisor != 1:

@@ -8,7 +8,14 @@ import numpy as np
 import torch
 
 from samegraph.backends.contracts import Program, Runner
-from samegraph.config.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+from samegraph.config.optimizers import (
+    ADADELTA_DECAY,
+    ADAM_BETAS,
+    EPSILON,
+    MOMENTUM,
+    RMSPROP_DECAY,
+    Optimizer,
+)
 from samegraph.config.precisions import HALF_TYPES, changes_types
 from samegraph.config.settings import Target
 from samegraph.enums import Precision
@@ -21,6 +28,7 @@ _ABOUT_A_TYPE = re.compile("half|bfloat16|double|primitive descriptor", re.IGNOR
 _MOMENTS = {
     "adam": ("exp_avg", "exp_avg_sq"),
     "rmsprop": ("square_avg",),
+    "adadelta": ("square_avg", "acc_delta"),
     **dict.fromkeys(("momentum", "nesterov"), ("momentum_buffer",)),
 }
 
@@ -259,6 +267,8 @@ def make_optimizer(
             return torch.optim.AdamW(**shared, betas=ADAM_BETAS, eps=EPSILON, fused=True)
         case "rmsprop":
             return torch.optim.RMSprop(**shared, alpha=RMSPROP_DECAY, eps=EPSILON)
+        case "adadelta":
+            return torch.optim.Adadelta(**shared, rho=ADADELTA_DECAY, eps=EPSILON)
         case _:
             momentum = 0 if chosen.name == "sgd" else MOMENTUM
             nesterov = chosen.name == "nesterov"

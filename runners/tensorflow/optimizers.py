@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from samegraph.backends.contracts import Program
 from samegraph.config.optimizers import (
+    ADADELTA_DECAY,
     ADAM_BETAS,
     EPSILON,
     MOMENTUM,
@@ -67,6 +68,16 @@ class Update:
                     v=slots[1].handle,
                     grad=gradient,
                     **adaptive,
+                )
+            elif name == "adadelta":
+                tf.raw_ops.ResourceApplyAdadelta(
+                    var=weight.handle,
+                    accum=slots[0].handle,
+                    accum_update=slots[1].handle,
+                    lr=rate,
+                    rho=ADADELTA_DECAY,
+                    epsilon=EPSILON,
+                    grad=gradient,
                 )
             elif slots:
                 tf.raw_ops.ResourceApplyMomentum(

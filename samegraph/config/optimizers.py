@@ -2,17 +2,25 @@
 
 from dataclasses import dataclass
 
-OPTIMIZERS = ("none", "sgd", "momentum", "nesterov", "rmsprop", "adam")
+OPTIMIZERS = ("none", "sgd", "momentum", "nesterov", "rmsprop", "adam", "adadelta")
 
 MOMENTUM = 0.9
 RMSPROP_DECAY = 0.99
 ADAM_BETAS = (0.9, 0.999)
+ADADELTA_DECAY = 0.95
 EPSILON = 1e-8
 # Timed steps use a tiny learning rate, so that the weights barely move: NaNs and denormals would
 # change the speed.
 TIMING_LEARNING_RATE = 1e-6
 STEPS_BEFORE_DOUBLING = 2000
 """The loss scale doubles after this many steps without an overflow."""
+_MOMENTS = {
+    "momentum": ("velocity",),
+    "nesterov": ("velocity",),
+    "rmsprop": ("square",),
+    "adam": ("mean", "square"),
+    "adadelta": ("square", "update_square"),
+}
 
 
 @dataclass(frozen=True)
@@ -27,10 +35,9 @@ class Optimizer:
     @property
     def moments(self) -> tuple[str, ...]:
         """The names of its state tensors for each parameter, as in the formulas."""
-        adaptive = {"rmsprop": ("square",), "adam": ("mean", "square")}
-        return adaptive.get(self.name, ("velocity",) * self.slots)
+        return _MOMENTS.get(self.name, ())
 
     @property
     def slots(self) -> int:
         """The number of state tensors per parameter. RMSprop uses Adam's kernel, so has two."""
-        return {"momentum": 1, "nesterov": 1, "rmsprop": 2, "adam": 2}.get(self.name, 0)
+        return 2 if self.name == "rmsprop" else len(self.moments)

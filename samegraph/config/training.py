@@ -38,7 +38,14 @@ class Schedule:
         return self.rate * SCHEDULES[self.name](done)
 
 
-_DEFAULT_RATES = {"sgd": 0.05, "momentum": 0.005, "nesterov": 0.005, "rmsprop": 1e-4, "adam": 1e-3}
+_DEFAULT_RATES = {
+    "sgd": 0.05,
+    "momentum": 0.005,
+    "nesterov": 0.005,
+    "rmsprop": 1e-4,
+    "adam": 1e-3,
+    "adadelta": 1.0,
+}
 _DEFAULT_EPOCHS, _EPOCHS_FOR_A_TARGET, _DEFAULT_WARMUP = 5, 100, 100
 _valid_steps = whole_number(1, 10**12)
 

@@ -64,7 +64,7 @@ def test_recurrent_gradients_reach_the_graphs_weights(lab, recurrent):
 
 
 @on_each
-@pytest.mark.parametrize("name", ["none", "nesterov", "rmsprop", "adam"])
+@pytest.mark.parametrize("name", ["none", "nesterov", "rmsprop", "adam", "adadelta"])
 def test_optimisers(lab, dense, backend, name):
     parity = lab.check_parity(dense, backend, "train", optimizer=Optimizer(name, 0.01))
     assert_passes(parity)

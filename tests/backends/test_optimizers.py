@@ -19,6 +19,7 @@ TRAINERS = (*ALL, "jax", "keras+tensorflow", "keras+jax", "keras+torch")
         ("momentum", 0, -0.2 - 0.08),
         ("nesterov", 0, -0.38 + 0.028),
         ("rmsprop", 0, -1 + 0.1 / 0.0496**0.5),
+        ("adadelta", 0, -0.2 * (1e-8 / 0.2) ** 0.5 + 0.1 * (2e-8 / 0.24) ** 0.5),
         ("adam", 0, -0.1 - 0.1 * (0.08 / 0.19) / (0.004996 / 0.001999) ** 0.5),
         ("adam", 0.5, -0.15 - 0.0425 - 0.1 * (0.08 / 0.19) / (0.004996 / 0.001999) ** 0.5),
     ],
@@ -34,7 +35,7 @@ def test_the_formulas(name, decay, change):
 def test_every_framework_follows_them(lab, specimen, backend, name, decay):
     parity = lab.check_parity(specimen, backend, "train", optimizer=Optimizer(name, decay))
     assert parity.verdict == "pass", parity.detail
-    is_lacking = backend == "onnxruntime" and name in ("momentum", "nesterov", "rmsprop")
+    is_lacking = backend == "onnxruntime" and name in ("momentum", "nesterov", "rmsprop", "adadelta")
     assert ("optimizer" in parity.margins) != is_lacking
 
 
@@ -50,7 +51,7 @@ def test_every_framework_clips_alike(lab, specimen, backend):
     [
         pytest.param(backend, name, marks=[pytest.mark.versions] * (backend in RETIRED))
         for backend in (*TRAINERS, *RETIRED)
-        for name in ("sgd", "momentum", "nesterov", "rmsprop", "adam")
+        for name in ("sgd", "momentum", "nesterov", "rmsprop", "adam", "adadelta")
         if backend != "onnxruntime" or name in ("sgd", "adam")
         if (backend, name) != ("caffe", "adam")
     ],
@@ -58,7 +59,8 @@ def test_every_framework_clips_alike(lab, specimen, backend):
 def test_a_changing_rate_and_a_resumed_state_give_the_same_losses(lab, specimen, backend, name):
     def losses(backend):
         worker = lab.loaded(specimen, backend, "train", optimizer=Optimizer(name, 0.01))
-        return worker.rpc().losses_at_rates(rates=[1e-3, 4e-3, 5e-4, 2e-3, 1e-3, 1e-3], stop=3)
+        rate = 2 if name == "adadelta" else 1e-3
+        return worker.rpc().losses_at_rates(rates=[rate * x for x in (1, 4, 0.5, 2, 1, 1)], stop=3)
 
     whole, resumed = losses(backend)
     assert whole[4] != pytest.approx(whole[0], rel=3e-3)  # the same batch

@@ -7,7 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from samegraph.backends.executable import Executable, ProgramBuilder
-from samegraph.config.optimizers import ADAM_BETAS, EPSILON, MOMENTUM, RMSPROP_DECAY, Optimizer
+from samegraph.config.optimizers import (
+    ADADELTA_DECAY,
+    ADAM_BETAS,
+    EPSILON,
+    MOMENTUM,
+    RMSPROP_DECAY,
+    Optimizer,
+)
 from samegraph.config.settings import Target
 from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 from samegraph.parity.distance import MIN_BOUND, ROUNDOFF, distance, norm, relative_error
@@ -23,6 +30,9 @@ At the rate used for timing, the update would be lost in the rounding of the wei
 """
 # The learning rate of `OptimizerTrial`, and the shape of each of its weights.
 _TRIAL_RATE, _TRIAL_SHAPE = 0.1, (4, 64)
+# Adadelta's first steps are below 1e-3 times its rate. At the usual rate, they would be lost in the
+# rounding of a weight of size 1.
+_ADADELTA_TRIAL_RATE = 100.0
 # The sizes of the trial's weights and gradients. Gradients as small as epsilon reveal where in the
 # formula the optimiser adds epsilon.
 _SCALES = (1.0, 1e-4, EPSILON)
@@ -33,8 +43,9 @@ def total_change(
 ) -> Array:
     """The total change that the optimiser makes to one weight, in one step for each gradient."""
     name, decay = optimizer.name, optimizer.weight_decay
-    # `first` and `second` are the optimiser's running moments of the gradient.
-    change = first = second = np.zeros((), weight.dtype)
+    # `first` and `second` are running moments of the gradient, and `updates` is Adadelta's running
+    # mean of its squared updates.
+    change = first = second = updates = np.zeros((), weight.dtype)
     if name == "none":
         return np.broadcast_to(change, weight.shape)
     for step, given in enumerate(gradients, start=1):
@@ -48,6 +59,10 @@ def total_change(
         elif name == "rmsprop":
             second = RMSPROP_DECAY * second + (1 - RMSPROP_DECAY) * gradient**2
             direction = gradient / (np.sqrt(second) + EPSILON)
+        elif name == "adadelta":
+            second = ADADELTA_DECAY * second + (1 - ADADELTA_DECAY) * gradient**2
+            direction = gradient * np.sqrt(updates + EPSILON) / np.sqrt(second + EPSILON)
+            updates = ADADELTA_DECAY * updates + (1 - ADADELTA_DECAY) * direction**2
         elif name == "sgd":
             direction = gradient
         else:
@@ -69,6 +84,7 @@ class OptimizerTrial:
 
     def __init__(self, target: Target) -> None:
         self._optimizer = target.optimizer
+        self._rate = _ADADELTA_TRIAL_RATE if target.optimizer.name == "adadelta" else _TRIAL_RATE
         self._random = np.random.default_rng(target.seed)
         weights = self._weights = self._draw()
         # Each output is a copy of a weight. `with_cotangents` adds an input that supplies the
@@ -94,7 +110,7 @@ class OptimizerTrial:
     def run(self, executable: Executable, each_replica: list[list[Arrays]]) -> None:
         """Restart the program and take the steps, feeding each replica its own gradients."""
         inputs = {name: cotangent_name(copy) for name, copy in self._copies.items()}
-        executable.restart(learning_rate=_TRIAL_RATE)
+        executable.restart(learning_rate=self._rate)
         for step in zip(*each_replica, strict=True):
             executable.feed_each([{inputs[k]: x for k, x in own.items()} for own in step])
             executable.runner.iteration()
@@ -106,7 +122,7 @@ class OptimizerTrial:
         for name, weight in self._weights.items():
             start = weight.astype(np.float64)
             clipped = (clipped_share(optimizer, step) * step[name].astype(float) for step in steps)
-            expected = total_change(optimizer, _TRIAL_RATE, start, clipped)
+            expected = total_change(optimizer, self._rate, start, clipped)
             error = relative_error(state[name] - start, expected)
             what = f"{optimizer.name}'s change to {name}"
             findings.append(Finding(None, "update", what, error, MIN_BOUND))
@@ -137,9 +153,9 @@ def check_step(executable: Executable, case: Case, state: Arrays) -> list[Findin
         gradient, floor = gradients[name], case.floors.get(name, 0)
         if share < 1:
             gradient, floor = share * gradient, share * floor
-        if optimizer.name in ("adam", "rmsprop"):
-            # RMSprop adds weight decay to the gradient, whereas Adam applies it separately.
-            decay = optimizer.weight_decay if optimizer.name == "rmsprop" else 0
+        if optimizer.name in ("adam", "rmsprop", "adadelta"):
+            # Adam applies weight decay separately, whereas the others add it to the gradient.
+            decay = 0 if optimizer.name == "adam" else optimizer.weight_decay
             decayed = gradient + decay * weight
             # Compare only the elements with a large gradient. The first update of these optimisers
             # follows the gradient's sign, and the sign of a small gradient is noise.
