@@ -16,6 +16,7 @@ from .folders import read_folders
 from .mnist import read_mnist
 from .npz import read_npz
 from .sets import Dataset, entries
+from .texts import find_texts, read_texts
 from .tfrecords import read_shards
 
 _HELD_OUT = 10
@@ -32,7 +33,10 @@ def _read_archive(path: Path) -> Dataset | None:
     archives = [x for name, x in entries(path).items() if name.endswith(".npz")]
     if len(archives) > 1:
         raise UsageError(f"{path} holds several npz files; name one")
-    return read_npz([*archives, path][0]) if archives or path.is_file() else None
+    if not (archives or path.is_file()):
+        return None
+    file = [*archives, path][0]
+    return read_texts(file) or read_npz(file)
 
 
 def _read_any(path: Path) -> Dataset | None:
@@ -49,6 +53,8 @@ READERS: dict[str, _Reader] = {
     "fashion-mnist": (partial(read_mnist, name="fashion-mnist"), _IDX),
     "cifar10": (partial(read_cifar, classes=10), "the data_batch files, or their archive"),
     "cifar100": (partial(read_cifar, classes=100), "the files train and test, or their archive"),
+    "imdb": (partial(find_texts, name="imdb"), "Keras's imdb.npz"),
+    "reuters": (partial(find_texts, name="reuters"), "Keras's reuters.npz"),
     "imagenet": (_read_images, "a folder of images for each class, or TFRecord shards"),
     "folder": (_read_images, "a folder of images for each class"),
     "npz": (_read_archive, "an npz file"),
@@ -66,7 +72,7 @@ def open_dataset(name: str | None, path: Path | None, progress: Progress) -> Dat
     if found.classes < 2:
         raise UsageError(f"{path} has only one class")
     is_imagenet = name == "imagenet" or (
-        not name and found.kind != "arrays" and found.classes == 1000
+        not name and found.kind in ("files", "records") and found.classes == 1000
     )
     return replace(found, name=found.name or ("imagenet" if is_imagenet else path.name))
 

@@ -18,18 +18,24 @@ def read_npz(path: Path) -> Dataset:
         if not zipfile.is_zipfile(path):
             raise ValueError("it is not a complete npz archive")
         with np.load(path, allow_pickle=False) as archive:
-            keys = {key.lower(): key for key in archive.files}
-            found = {split: pair for split in _SPLITS if (pair := _pair(split, keys))}
-            if len(found) > 1:
-                found.pop("all", None)
+            found = split_keys(archive.files)
             splits = {split: _split(archive[x], archive[y]) for split, (x, y) in found.items()}
-        if not splits:
-            wanted = "x_train, y_train, x_test and y_test, or x and y"
-            raise ValueError(f"it should hold {wanted}, not {', '.join(keys.values())}")
         kinds = {(x["samples"].shape[1:], x["samples"].dtype.kind == "f") for x in splits.values()}
         if len(kinds) > 1:
             raise ValueError("its training and test samples differ in shape or type")
     return Dataset("arrays", splits, 1 + max(int(x["labels"].max()) for x in splits.values()))
+
+
+def split_keys(names: list[str]) -> dict[str, tuple[str, str]]:
+    """Find the names of each split's samples and labels among those of an archive's arrays."""
+    keys = {name.lower(): name for name in names}
+    found = {split: pair for split in _SPLITS if (pair := _pair(split, keys))}
+    if not found:
+        wanted = "x_train, y_train, x_test and y_test, or x and y"
+        raise ValueError(f"it should hold {wanted}, not {', '.join(names)}")
+    if len(found) > 1:
+        found.pop("all", None)
+    return found
 
 
 def _pair(split: str, keys: dict[str, str]) -> tuple[str, str] | None:
@@ -49,10 +55,13 @@ def _split(samples: Array, labels: Array) -> Arrays:
         raise ValueError("some of its samples are not finite")
     if samples.ndim == 4 and samples.shape[3] in (1, 3) and samples.shape[1] not in (1, 3):
         samples = samples.transpose(0, 3, 1, 2)
-    return labelled(samples.astype(samples.dtype.newbyteorder("="), copy=False), _classes(labels))
+    return labelled(
+        samples.astype(samples.dtype.newbyteorder("="), copy=False), class_numbers(labels)
+    )
 
 
-def _classes(labels: Array) -> Array:
+def class_numbers(labels: Array) -> Array:
+    """Labels as one number for each sample, whether they are stored so or one-hot."""
     if labels.dtype.kind in "buif" and labels.ndim == 2:
         if labels.shape[1] == 1:
             labels = labels[:, 0]

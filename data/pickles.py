@@ -6,6 +6,8 @@ NumPy's own constructors are not called either: they can make objects out of raw
 import io
 import pickle
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -53,13 +55,26 @@ class _Unpickler(pickle.Unpickler):
 
 def read_pickled(raw: bytes) -> dict[str, Any]:
     """Raises `ValueError` for anything but a dictionary of plain values and arrays."""
-    try:
+    with _expecting("a dictionary"):
         loaded = _Unpickler(io.BytesIO(raw), encoding="bytes").load()
         return {_text(key): _finished(value) for key, value in loaded.items()}
+
+
+def read_object_array(raw: bytes) -> list[Any]:
+    """The items of a pickled object array. Raises `ValueError` unless they are plain data."""
+    with _expecting("an object array"):
+        *_, items = _Unpickler(io.BytesIO(raw), encoding="bytes").load().state
+        return [_finished(item) for item in items]
+
+
+@contextmanager
+def _expecting(contents: str) -> Iterator[None]:
+    try:
+        yield
     except ValueError:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
-        raise ValueError(f"it is not a valid pickle of a dictionary ({error})") from error
+        raise ValueError(f"it is not a valid pickle of {contents} ({error})") from error
 
 
 def _finished(value: Any) -> Any:

@@ -23,6 +23,8 @@ def sample_hashes(dataset: Dataset, split: str, progress: Progress) -> Array:
     arrays = dataset.splits[split]
     if dataset.kind == "arrays":
         return _joined(_hash(sample.tobytes()) for sample in arrays["samples"])
+    if dataset.words is not None:
+        return _joined(_hash(dataset.words[start:end].tobytes()) for start, end in arrays["spans"])
     if dataset.kind == "records":
         return _joined(map(_hash, _record_keys(dataset, split)))
     return _file_hashes(dataset.root, arrays["names"], progress)

@@ -27,7 +27,7 @@ class Dataset:
     """A data set's splits: the samples themselves, or where each is on disk."""
 
     kind: str
-    """arrays (`samples`), files (`names`) or records (`shards`, `offsets`)."""
+    """arrays (`samples`), files (`names`), records (`shards`, `offsets`) or texts (`spans`)."""
     splits: dict[str, Arrays]
     """train and test, or else all. Each array has one entry for each sample."""
     classes: int
@@ -39,6 +39,8 @@ class Dataset:
     class_names: list[str] = field(default_factory=list)
     """By label, if the classes have names."""
     warnings: list[str] = field(default_factory=list)
+    words: Array | None = None
+    """The words of all the texts, one after another. A span is a text's start and end here."""
 
     def count(self, split: str) -> int:
         return len(next(iter(self.splits[split].values())))

@@ -89,7 +89,8 @@ class DataOptions(OptionGroup):
 
     title = "inputs and data"
     dataset: str | None = option(
-        "the data set: mnist, fashion-mnist, cifar10, cifar100, imagenet, folder, npz, or a path",
+        "the data set: mnist, fashion-mnist, cifar10, cifar100, imdb, reuters, imagenet, folder,"
+        " npz, or a path",
         "NAME",
     )
     data_dir: str | None = option("the data set's folder (default: download a public set)", "PATH")

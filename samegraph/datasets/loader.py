@@ -22,6 +22,7 @@ from samegraph.graph.store import load_arrays, save_arrays
 from samegraph.ipc.launcher import Launcher
 from samegraph.ipc.process import Worker
 from samegraph.ipc.protocol import LOADER_SERVICE, BatchRange, LoaderService, TrainingService
+from samegraph.plugins import load_plugin
 from samegraph.system.devices import find_device
 from samegraph.system.limits import usable_cores
 from samegraph.training.batch_spec import BatchSpec
@@ -38,6 +39,13 @@ class Loader:
 
     def __init__(self, data: LabelledData, graph: Graph, launcher: Launcher, scratch: Path) -> None:
         dataset, config = data.dataset, data.config
+        kind = graph.types[graph.inputs[0]]
+        classes = count_classes(graph, config.model.name)
+        if dataset.kind == "texts":
+            vocabulary = graph.ranges.get(graph.inputs[0])
+            dataset = load_plugin("data.texts").encoded(
+                dataset, kind, vocabulary, config.model.name
+            )
         check_fit(dataset, graph, config.model.name, config.settings.augment)
         self.data, self.dataset, self._graph, self._config = data, dataset, graph, config
         self._folder = scratch / "data"
@@ -46,13 +54,12 @@ class Loader:
         self._splits = {name: save_arrays(x, self._folder) for name, x in dataset.splits.items()}
         # Preprocess as the trained weights expect, if that is known.
         known = data.known
-        kind = graph.types[graph.inputs[0]]
         trained = tuple(known.mean), tuple(known.deviation)
         self.batch_spec = BatchSpec(
             batch_size=kind.shape[0],
             shape=kind.shape[1:],
             dtype=kind.dtype,
-            classes=count_classes(graph, config.model.name),
+            classes=classes,
             statistics=trained if known.mean else dataset.statistics(),
             seed=config.target.seed,
             augment=config.settings.augment,

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import samegraph
 from samegraph.backends.catalogue import ALL
@@ -17,7 +18,7 @@ from samegraph.monitoring import energy_meter
 from samegraph.monitoring.nvml import open_gpu
 from samegraph.progress import Progress
 from tests.support.commands import BENCH, ROOT, running, wait_until
-from tests.support.datasets import encoded, write_files
+from tests.support.datasets import encoded, object_array, write_files
 from tests.support.fake_nvml import GPU
 from tests.support.models.networks import Network
 
@@ -157,3 +158,17 @@ def test_run_times_one_batch_with_the_data_sets_classes_and_the_size_asked_for(t
     assert results.ok
     for row in results.rows:
         assert (row.classes, row.shapes, row.dataset) == (5, {"input": [8, 6]}, "points.npz")
+
+
+def test_a_network_learns_from_keras_texts(tmp_path, warm_reference):
+    random = np.random.default_rng(0)
+    labels = np.arange(400) % 2
+    # The last word tells the class. Those before it are often outside the vocabulary.
+    texts = [[*random.integers(3, 60, random.integers(4, 12)).tolist(), 1 + int(y)] for y in labels]
+    np.savez(tmp_path / "imdb.npz", x=object_array(texts), y=labels)
+    network = Network(6, dtype=TensorProto.INT64)
+    network.add("Gather", "input", on=network.weight(30, 4))
+    model = network.classify().save(tmp_path / "net.onnx")
+    data = {"dataset": "imdb", "data_dir": tmp_path, "batch_size": 8}
+    (row,) = samegraph.train(model, **data, **QUICK, optimizer="adam", learning_rate=0.03).rows
+    assert (row.dataset, row.test.samples, row.test_accuracy) == ("imdb", 80, 1)

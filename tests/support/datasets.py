@@ -61,3 +61,11 @@ def write_files(root, contents):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(raw)
     return root
+
+
+def object_array(items):
+    """One Python object for each item, as Keras stores its texts."""
+    array = np.empty(len(items), object)
+    for index, item in enumerate(items):
+        array[index] = item
+    return array

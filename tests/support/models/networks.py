@@ -8,9 +8,9 @@ from onnx import TensorProto, helper, numpy_helper, shape_inference
 class Network:
     """Each node reads the one before it, unless it is given `on`."""
 
-    def __init__(self, *sample_shape):
+    def __init__(self, *sample_shape, dtype=TensorProto.FLOAT):
         self.last = "input"
-        self._shape = ("batch", *sample_shape)
+        self._shape, self._dtype = ("batch", *sample_shape), dtype
         self._nodes, self._stored, self._exposed = [], [], []
         self._random = np.random.default_rng(0)
 
@@ -60,7 +60,7 @@ class Network:
         graph = helper.make_graph(
             self._nodes,
             "network",
-            [helper.make_tensor_value_info("input", TensorProto.FLOAT, self._shape)],
+            [helper.make_tensor_value_info("input", self._dtype, self._shape)],
             [
                 helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
                 for name in (*self._exposed, self.last)
