@@ -12,6 +12,7 @@ from torch import nn
 from samegraph.config.model_spec import ModelSpec
 
 _CALIBRATION_BATCH = 4
+_FROZEN_SEED = 1_000_003  # not a likely --seed, whose other layers would repeat these values
 _NORMS = (nn.LayerNorm, nn.GroupNorm)
 
 
@@ -58,6 +59,18 @@ def seeded(
     Layers of unusual kinds keep their weights, unless `draws_all` is set.
     """
     draw = _Draws(seed)
+    _draw_layers(network, draw, draws_all)
+    # Checkpoints hold only the weights that train, so frozen ones must be the same for any seed.
+    if hasattr(network, "frozen"):
+        _draw_layers(network.frozen, _Draws(_FROZEN_SEED), draws_all)
+    if hasattr(network, "adjust_weights"):
+        network.adjust_weights()
+    # In float64, so that every machine rounds to the same float32.
+    _calibrate(network.double().eval(), [_batch_like(x, draw.random) for x in inputs])
+    return network.float()
+
+
+def _draw_layers(network: nn.Module, draw: _Draws, draws_all: bool) -> None:
     for layer in network.modules():
         if isinstance(layer, nn.BatchNorm2d):
             draw(layer.weight, 0.1, mean=1)
@@ -71,11 +84,6 @@ def seeded(
     if draws_all:
         for layer in network.modules():
             _draw_the_rest(layer, draw)
-    if hasattr(network, "adjust_weights"):
-        network.adjust_weights()
-    # In float64, so that every machine rounds to the same float32.
-    _calibrate(network.double().eval(), [_batch_like(x, draw.random) for x in inputs])
-    return network.float()
 
 
 def _draw_the_rest(layer: nn.Module, draw: _Draws) -> None:
@@ -116,5 +124,12 @@ def _calibrate(network: nn.Module, inputs: list[torch.Tensor]) -> None:
     # One number for each sample has too little spread to go by.
     size = logits.std() if logits[0].numel() > 1 else logits.abs().max()
     # Large logits saturate the softmax, and the gradients become slow denormals.
-    head = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
-    head.weight.mul_(2.0 ** -round(math.log2(size.item())))
+    for layer in _output_layers(network):
+        layer.weight.mul_(2.0 ** -round(math.log2(size.item())))
+
+
+def _output_layers(network: nn.Module) -> list[nn.Module]:
+    """The layers that give the logits: those that the network names, or else its last."""
+    if hasattr(network, "output_layers"):
+        return list(network.output_layers())
+    return [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1:]

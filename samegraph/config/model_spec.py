@@ -185,7 +185,9 @@ def parse_model(typed: str) -> ModelSpec:
         if not (file and factory.isidentifier()):
             raise UsageError(f"name the function or class that builds it: {file or typed}:factory")
         return ModelSpec("python", typed, _existing(file), factory)
-    networks = load_plugin("zoo.catalogue").NETWORKS
+    catalogue = load_plugin("zoo.catalogue")
+    networks = catalogue.NETWORKS
+    typed = catalogue.ALIASES.get(typed.lower(), typed)
     is_path = re.search(r"/|\.\w+$", typed) or os.path.lexists(expanded(typed))
     if typed.lower() not in networks and typed and is_path:
         # Report a misspelt prefix, as in `tim:...`, rather than a missing file. `choose` raises.

@@ -6,10 +6,12 @@ from dataclasses import replace
 from functools import reduce
 
 from samegraph.graph.builder import GraphBuilder, Tensor
+from samegraph.graph.ctc_loss import ctc_loss
 from samegraph.graph.edges import producers_of
 from samegraph.graph.flow import downstream, upstream
-from samegraph.graph.model import Graph, Node, TensorType
-from samegraph.graph.shapes import Shape
+from samegraph.graph.loss_targets import Targets
+from samegraph.graph.model import Graph, Node
+from samegraph.graph.multibox_loss import multibox_loss
 
 CROSS_ENTROPY = "softmax cross-entropy against random labels"
 SQUARED_ERROR = "mean squared error against random targets, summed over the outputs"
@@ -19,25 +21,12 @@ _DESCRIPTIONS = {
     "is_positive": "binary cross-entropy against random labels",
     "is_same": "contrastive loss with margin 1 against random labels",
     "is_lit": "binary cross-entropy against random pixels, plus the code's KL divergence",
+    "next_value": "mean squared error of the prediction against random targets",
+    "transcript": "CTC loss against random transcripts",
+    "is_background": "multibox loss with hard negative mining against random boxes",
 }
-
-
-class _Targets:
-    """Creates the inputs that only the loss reads, and records their names and ranges."""
-
-    def __init__(self, builder: GraphBuilder) -> None:
-        self._builder = builder
-        self.names: list[str] = []
-        self.ranges: dict[str, int] = {}
-
-    def new(self, name: str, kind: TensorType) -> Tensor:
-        self.names.append(self._builder.fresh_name(name))
-        return self._builder.leaf(self.names[-1], kind)
-
-    def labels(self, name: str, shape: Shape, classes: int) -> Tensor:
-        labels = self.new(name, TensorType(shape, "int64"))
-        self.ranges[labels.name] = classes
-        return labels
+FROZEN = "frozen."
+"""The start of the names of the weights that the loss `transfer` does not train."""
 
 
 def with_loss(graph: Graph, kind: str | None = None, differentiable: Collection[str] = ()) -> Graph:
@@ -56,7 +45,7 @@ def with_loss(graph: Graph, kind: str | None = None, differentiable: Collection[
         return graph
     if kind is None:
         kind = "classes" if len(outputs) == 1 and _are_logits(graph, outputs[0]) else "squares"
-    targets = _Targets(builder)
+    targets = Targets(builder)
     loss = LOSSES[kind](targets, *outputs)
     loss.name = builder.fresh_name("loss")
     added = builder.build([loss])
@@ -75,6 +64,8 @@ def with_loss(graph: Graph, kind: str | None = None, differentiable: Collection[
     if graph.unsupported_reason:
         return graph
     trained = upstream(graph, loss.name)
+    if kind == "transfer":
+        trained = {name for name in trained if not name.startswith(FROZEN)}
     return replace(graph, parameters=tuple(name for name in graph.parameters if name in trained))
 
 
@@ -92,32 +83,38 @@ def _mean(x: Tensor) -> Tensor:
     return x.reduce("ReduceMean", range(x.rank), keepdims=False)
 
 
-def _classes(targets: _Targets, *outputs: Tensor) -> Tensor:
+def _classes(targets: Targets, *outputs: Tensor) -> Tensor:
     """Cross-entropy, summed over heads of one shape, which share their labels."""
     heads = [output.reshape(-1, output.shape[-1]) for output in outputs]
     labels = targets.labels("labels", heads[0].shape[:1], heads[0].shape[1])
     return reduce(operator.add, [head.apply("SoftmaxCrossEntropyLoss", labels) for head in heads])
 
 
-def _squared_errors(targets: _Targets, *outputs: Tensor) -> Tensor:
+def _squared_errors(targets: Targets, *outputs: Tensor) -> Tensor:
     wanted = [targets.new(f"{y.name}:target", y.type) for y in outputs]
     errors = (output - target for output, target in zip(outputs, wanted, strict=True))
     return reduce(operator.add, [_mean(error * error) for error in errors])
 
 
-def _binary_entropies(targets: _Targets, name: str, logits: Tensor) -> Tensor:
+def _forecast(targets: Targets, prediction: Tensor, *states: Tensor) -> Tensor:
+    """The mean squared error of the first output. The others are states for the next batch."""
+    error = prediction - targets.new("next_value", prediction.type)
+    return _mean(error * error)
+
+
+def _binary_entropies(targets: Targets, name: str, logits: Tensor) -> Tensor:
     labels = targets.labels(name, logits.shape, 2).cast(logits.dtype)
     return logits.apply("Softplus") - logits * labels
 
 
-def _contrastive(targets: _Targets, distance: Tensor) -> Tensor:
+def _contrastive(targets: Targets, distance: Tensor) -> Tensor:
     """The loss of a Siamese network, with a margin of 1 on the distance between a pair."""
     is_same = targets.labels("is_same", distance.shape, 2).cast(distance.dtype)
     shortfall = (-distance + 1).apply("Relu")
     return _mean(is_same * distance * distance + (-is_same + 1) * shortfall * shortfall)
 
 
-def _variational(targets: _Targets, logits: Tensor, mean: Tensor, log_variance: Tensor) -> Tensor:
+def _variational(targets: Targets, logits: Tensor, mean: Tensor, log_variance: Tensor) -> Tensor:
     """A VAE's loss per sample: summed over its pixels and over its latent code."""
     pixels = _mean(_binary_entropies(targets, "is_lit", logits))
     code = _mean(mean * mean + log_variance.apply("Exp") - log_variance - 1)
@@ -131,6 +128,10 @@ LOSSES: dict[str, Callable[..., Tensor]] = {
     "pixels": lambda targets, logits: _classes(targets, logits.transpose(0, 2, 3, 1)),
     "contrastive": _contrastive,
     "variational": _variational,
+    "transfer": _classes,
+    "forecast": _forecast,
+    "ctc": ctc_loss,
+    "multibox": multibox_loss,
 }
 
 

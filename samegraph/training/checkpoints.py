@@ -17,6 +17,7 @@ from samegraph.errors import UsageError
 from samegraph.files.cache import write_atomically
 from samegraph.files.decoding import decode
 from samegraph.files.text import check_format
+from samegraph.graph.loss import FROZEN
 from samegraph.graph.model import Array, Arrays, Graph
 from samegraph.graph.shapes import format_shape
 from samegraph.privacy import without_home
@@ -151,8 +152,19 @@ class Checkpoint:
 
         Those are weights that only training uses, such as an auxiliary head's.
         """
+        self._check_frozen(graph)
         lacking = set(optional).difference(self._file.keys())
         return {x: self._tensor(x, graph, x) for x in graph.state if x not in lacking}
+
+    def _check_frozen(self, graph: Graph) -> None:
+        """Refuse other values for a frozen layer, which is a constant and so cannot take them."""
+        constants = graph.weights.keys() - set(graph.state)
+        for name in sorted(constants.intersection(self._file.keys())):
+            if (
+                name.startswith(FROZEN)
+                and (self._tensor(name, graph, name) != graph.weights[name]).any()
+            ):
+                raise UsageError(f"{self.path} has other values for {name}, which is frozen")
 
     def moments(
         self, graph: Graph, names: tuple[str, ...], optional: Collection[str] = ()

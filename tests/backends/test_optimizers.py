@@ -35,7 +35,12 @@ def test_the_formulas(name, decay, change):
 def test_every_framework_follows_them(lab, specimen, backend, name, decay):
     parity = lab.check_parity(specimen, backend, "train", optimizer=Optimizer(name, decay))
     assert parity.verdict == "pass", parity.detail
-    is_lacking = backend == "onnxruntime" and name in ("momentum", "nesterov", "rmsprop", "adadelta")
+    is_lacking = backend == "onnxruntime" and name in (
+        "momentum",
+        "nesterov",
+        "rmsprop",
+        "adadelta",
+    )
     assert ("optimizer" in parity.margins) != is_lacking
 
 

@@ -11,8 +11,11 @@ from samegraph.cli.main import main
 from samegraph.execution import round_timer
 from tests.support.models.networks import Network
 
-# Of the sample's family, those that take its shape. The others read tokens.
-STEPWISE = ("rnn_small", "gru_small", "mnist_irnn", "mnist_hierarchical_rnn", "addition_rnn")
+# Of the sample's family, those that take its shape. The others read tokens or images.
+STEPWISE = (
+    *("rnn_small", "gru_small", "mnist_irnn", "mnist_hierarchical_rnn", "addition_rnn"),
+    *("lstm_text_generation", "stateful_lstm", "deepspeech2"),
+)
 SAMPLE = Path(__file__).parent.parent / "samples" / "study-format-1.toml"
 QUICK = "--backends onnxruntime --mode infer --rounds 1 --no-verify --device cpu --threads 1"
 

@@ -2,13 +2,17 @@ import numpy as np
 import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
+from safetensors.numpy import save_file
 
 from samegraph.backends.catalogue import ALL
 from samegraph.cli.main import main
 from samegraph.config.model_spec import ModelSpec, parse_model
+from samegraph.errors import UsageError
 from samegraph.graph.flops import flops
+from samegraph.graph.store import load_graph
 from samegraph.onnx_io.from_onnx import read_at_batch
-from samegraph.zoo.catalogue import NETWORKS
+from samegraph.training.checkpoints import Checkpoint
+from samegraph.zoo.catalogue import ALIASES, NETWORKS
 from tests.support.commands import ROOT
 from tests.support.lab import Specimen
 
@@ -33,6 +37,7 @@ PARAMETERS = {
     "mnist_cnn": 600_810,
     "cifar10_cnn": 1_250_858,
     "gpt2_small": 124_439_808,
+    "nasnet": 5_289_978,
 }
 
 
@@ -53,6 +58,8 @@ def test_parameter_counts(lab, model):
         ("unet_small", [32], [7, 32, 32]),
         ("imdb_cnn", [50], [7]),
         ("rnn_small", [4, 9], [4, 7]),
+        ("deepspeech2", [40, 80], [10, 7]),
+        ("ssd300", [300], [8732, 7]),
     ],
 )
 def test_other_classes_and_sizes(lab, model, size, outputs):
@@ -110,3 +117,26 @@ def test_the_seed_alone_decides_the_weights(lab, tmp_path):
         main(["export", "--model", "mlp_small", "--seed", seed, "--output", str(tmp_path / seed)])
     again, first, other = ((tmp_path / name).read_bytes() for name in ("again", "0", "1"))
     assert first == again != other
+
+
+def test_an_alias_is_the_same_model():
+    assert parse_model("ResNet50_v1.5") == parse_model("resnet50")
+    assert [parse_model(alias).name for alias in ALIASES] == list(ALIASES.values())
+
+
+def test_frozen_layers_are_not_trained_and_have_the_same_weights_for_any_seed(lab, tmp_path):
+    specimen = lab.zoo_specimen("mnist_transfer_cnn")
+    graph = load_graph(specimen.graph)
+    assert graph.parameter_count == NETWORKS["mnist_transfer_cnn"].parameters
+    lab.assert_passes(specimen, "pytorch", "train")
+    path = tmp_path / "other.onnx"
+    assert main(["export", "--model=mnist_transfer_cnn", "--seed=1", f"--output={path}"]) == 0
+    other = read_at_batch(path, 2)
+    weights = {name: other.weights[name] for name in other.parameters}
+    same = [name for name, x in weights.items() if np.array_equal(x, graph.weights[name])]
+    assert same == [f"frozen.conv{n}.{role}" for n in (1, 2) for role in ("weight", "bias")]
+    save_file(weights, saved := tmp_path / "own.safetensors")
+    assert tuple(Checkpoint(saved).weights(graph)) == graph.parameters
+    save_file(weights | {"frozen.conv2.bias": np.zeros(32, np.float32)}, saved)
+    with pytest.raises(UsageError, match=r"other values for frozen\.conv2\.bias, which is frozen"):
+        Checkpoint(saved).weights(graph)

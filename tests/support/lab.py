@@ -23,6 +23,7 @@ RETIRED = ("caffe", "cntk", "dl4j")
 _THREADS = 2
 _SERVICE = ServiceModule(str(Path(__file__).with_name("service.py")))
 _QUANTISER = ServiceModule(str(Path(__file__).with_name("quantiser_worker.py")))
+_LOSSES = ServiceModule(str(Path(__file__).with_name("loss_worker.py")))
 
 
 def assert_passes(parity):
@@ -32,7 +33,9 @@ def assert_passes(parity):
 class Specimen:
     """A network's graphs, and the reference's evidence for each mode that a test asks about."""
 
-    def __init__(self, reference, onnx_path, folder, source=None, bounds_for="cpu", batches=(2, 6)):
+    def __init__(
+        self, reference, onnx_path, folder, source=None, bounds_for="cpu", batches=(2, 6), loss=None
+    ):
         self._reference, self._folder, self._bounds_for = reference, folder, bounds_for
         self.onnx = onnx_path
         ref = (
@@ -40,8 +43,8 @@ class Specimen:
         )
         self.ref = ref
         self.small, self.graph = folder / "small.json", folder / "graph.json"
-        save_graph(read_at_batch(onnx_path, batches[0]), self.small)
-        save_graph(read_at_batch(onnx_path, batches[1]), self.graph)
+        save_graph(read_at_batch(onnx_path, batches[0], loss), self.small)
+        save_graph(read_at_batch(onnx_path, batches[1], loss), self.graph)
 
     def reference_data_folder(self, mode, precision="fp32"):
         folder = self._folder / (mode if precision == "fp32" else f"{mode}-{precision}")
@@ -70,10 +73,9 @@ class Lab:
 
     def zoo_specimen(self, model):
         folder = self._new_folder("specimen")
-        self.reference().rpc().export_zoo_model(
-            ModelSpec("zoo", model, model), str(folder / "network.onnx")
-        )
-        return Specimen(self.reference(), folder / "network.onnx", folder, source=model)
+        spec, path = ModelSpec("zoo", model, model), folder / "network.onnx"
+        self.reference().rpc().export_zoo_model(spec, str(path))
+        return Specimen(self.reference(), path, folder, source=model, loss=spec.loss)
 
     def reference(self):
         if "reference" not in self._workers:
@@ -83,11 +85,18 @@ class Lab:
 
     def quantiser(self):
         """The calls of `quantiser_worker.py`."""
-        if "quantiser" not in self._workers:
+        return self._tools("quantiser", _QUANTISER)
+
+    def losses(self):
+        """The calls of `loss_worker.py`."""
+        return self._tools("losses", _LOSSES)
+
+    def _tools(self, key, service):
+        if key not in self._workers:
             cpu = find_device("cpu")
-            started = self._launcher.start(REFERENCE, cpu, _QUANTISER, lambda _: {}, "tools", 600)
-            self._workers["quantiser"] = started.worker
-        return self._workers["quantiser"].rpc()
+            started = self._launcher.start(REFERENCE, cpu, service, lambda _: {}, "tools", 600)
+            self._workers[key] = started.worker
+        return self._workers[key].rpc()
 
     def worker(self, backend, mode, optimizer=None, device="cpu", **settings):
         """The framework's worker, set up afresh for this backend. `settings` are the target's."""

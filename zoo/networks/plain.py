@@ -2,7 +2,9 @@
 
 from collections import OrderedDict
 
+import torch
 from torch import nn
+from torch.nn import functional
 
 from samegraph.graph.shapes import Shape
 
@@ -73,7 +75,21 @@ def mnist_mlp(shape: Shape, classes: int) -> nn.Module:
 
 
 def mnist_cnn(shape: Shape, classes: int) -> nn.Module:
-    net = Stack(shape).conv(32, 3).relu().conv(32, 3).relu().pool(2).dropout(0.25)
+    return _mnist_head(_mnist_features(shape), classes)
+
+
+def mnist_transfer_cnn(shape: Shape, classes: int) -> nn.Module:
+    """`mnist_cnn` with its convolutions frozen."""
+    features = _mnist_features(shape).requires_grad_(False)
+    head = _mnist_head(Stack(features.shape), classes)
+    return nn.Sequential(OrderedDict(frozen=features, head=head))
+
+
+def _mnist_features(shape: Shape) -> Stack:
+    return Stack(shape).conv(32, 3).relu().conv(32, 3).relu().pool(2).dropout(0.25)
+
+
+def _mnist_head(net: Stack, classes: int) -> nn.Module:
     return net.dense(128).relu().dropout(0.5).dense(classes)
 
 
@@ -86,3 +102,23 @@ def cifar10_cnn(shape: Shape, classes: int) -> nn.Module:
 
 def reuters_mlp(shape: Shape, classes: int) -> nn.Module:
     return Stack(shape).dense(512).relu().dropout(0.5).dense(classes)
+
+
+class Antirectifier(nn.Module):
+    """Centres and normalises the features, and joins their positive and negative parts."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = functional.normalize(x - x.mean(1, keepdim=True))
+        return torch.cat([x.relu(), (-x).relu()], dim=1)
+
+
+def antirectifier(shape: Shape, classes: int) -> nn.Module:
+    net = Stack(shape)
+    for _ in range(2):
+        net.dense(256).then("antirectifier", Antirectifier(), (512,)).dropout(0.1)
+    return net.dense(classes)
+
+
+def trivial(shape: Shape, classes: int) -> nn.Module:
+    """A network with almost no work for each pixel, which shows a framework's overhead."""
+    return Stack(shape).dense(1).relu().dense(4096).relu().dense(classes)

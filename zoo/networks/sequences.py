@@ -46,6 +46,43 @@ class ImdbCnn(nn.Module):
         return self.fc2(self.fc1(strongest).relu_())
 
 
+class ImdbCnnLstm(nn.Module):
+    def __init__(self, shape: Shape, classes: int) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(_WORDS, 128)
+        self.dropout = nn.Dropout(0.25)
+        self.conv = nn.Conv1d(128, 64, 5)
+        self.pool = nn.MaxPool1d(4)
+        self.lstm = nn.LSTM(64, 70, batch_first=True)
+        self.fc = nn.Linear(70, classes)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        words = self.dropout(self.embedding(tokens)).transpose(1, 2)
+        _, (last, _) = self.lstm(self.pool(self.conv(words).relu_()).transpose(1, 2))
+        return self.fc(last[0])
+
+
+class FrozenEmbeddingCnn(nn.Module):
+    """Classifies a text by convolutions over word vectors that are not trained."""
+
+    def __init__(self, shape: Shape, classes: int) -> None:
+        super().__init__()
+        self.frozen = nn.Embedding(_WORDS, 100).requires_grad_(False)
+        self.conv1 = nn.Conv1d(100, 128, 5)
+        self.conv2 = nn.Conv1d(128, 128, 5)
+        self.conv3 = nn.Conv1d(128, 128, 5)
+        self.pool = nn.MaxPool1d(5)
+        self.fc1 = nn.Linear(128, 128)
+        self.fc2 = nn.Linear(128, classes)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        x = self.frozen(tokens).transpose(1, 2)
+        x = self.pool(self.conv1(x).relu_())
+        x = self.pool(self.conv2(x).relu_())
+        strongest = self.conv3(x).relu_().amax(2)
+        return self.fc2(self.fc1(strongest).relu_())
+
+
 class FastText(nn.Module):
     def __init__(self, shape: Shape, classes: int) -> None:
         super().__init__()
@@ -94,3 +131,33 @@ class AdditionRnn(nn.Module):
     def forward(self, question: torch.Tensor) -> torch.Tensor:
         meaning = self.encoder(question)[1][0].transpose(0, 1)
         return self.fc(self.decoder(meaning.expand(-1, _SUM_DIGITS, -1))[0])
+
+
+class NextCharacter(nn.Module):
+    """Predicts the character that follows a sequence of one-hot characters."""
+
+    def __init__(self, shape: Shape, classes: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(shape[1], 128, batch_first=True)
+        self.fc = nn.Linear(128, classes)
+
+    def forward(self, characters: torch.Tensor) -> torch.Tensor:
+        _, (last, _) = self.lstm(characters)
+        return self.fc(last[0])
+
+
+class StatefulLstm(nn.Module):
+    """Predicts a series' next value. It takes both layers' states, and returns their new ones."""
+
+    def __init__(self, shape: Shape, classes: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(shape[1], 50, 2, batch_first=True)
+        self.fc = nn.Linear(50, 1)
+
+    def forward(
+        self, steps: torch.Tensor, hidden: torch.Tensor, cell: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        # PyTorch wants the layers on the first axis, and the zoo's tensors have the batch there.
+        states = hidden.transpose(0, 1).contiguous(), cell.transpose(0, 1).contiguous()
+        _, (hidden, cell) = self.lstm(steps, states)
+        return self.fc(hidden[1]), hidden.transpose(0, 1), cell.transpose(0, 1)
