@@ -217,7 +217,7 @@ NETWORKS = {
         outputs=("distance",),
     ),
     "ncf": replace(
-        Network("ncf:Ncf", "mlp", _TF_CNN, (1,), 1, 31_832_577, 213_248, 2048, 2048),
+        Network("ncf:Ncf", "mlp", _TF_CNN, (1,), 1, 31_832_577, 213_248, 512, 2048),
         loss="binary",
         inputs={"user": None, "item": None},
         takes_tokens=True,

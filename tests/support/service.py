@@ -83,7 +83,8 @@ class Service(backend_service.Service, service.Service):
             network = modules.build(spec).eval()
             made = network(*modules.examples(spec).values()) if changes else None
         count = sum(x.numel() for x in network.parameters() if x.requires_grad)
-        return count, made is not None and list(made.shape)
+        first = made[0] if isinstance(made, tuple) else made
+        return count, first is not None and list(first.shape)
 
     def losses_at_rates(self, rates, stop):
         """Of a run, and of what follows if a new program takes its state after `stop` steps."""
