@@ -79,7 +79,7 @@ def _babi(
     factory: str, story: int, question: int, words: int, counts: _Counts, **settings: Any
 ) -> Network:
     network = _keras(f"babi:{factory}", "rnn", (story,), words, counts)
-    inputs = {"story": None, "question": (question,)}
+    inputs: dict[str, Shape | None] = {"story": None, "question": (question,)}
     return replace(network, inputs=inputs, takes_tokens=True, settings=settings)
 
 
