@@ -93,7 +93,8 @@ def _classes(targets: Targets, *outputs: Tensor) -> Tensor:
 def _squared_errors(targets: Targets, *outputs: Tensor) -> Tensor:
     wanted = [targets.new(f"{y.name}:target", y.type) for y in outputs]
     errors = (output - target for output, target in zip(outputs, wanted, strict=True))
-    return reduce(operator.add, [_mean(error * error) for error in errors])
+    # Some of the outputs may be in float64.
+    return reduce(operator.add, [_mean(error * error).cast(outputs[0].dtype) for error in errors])
 
 
 def _forecast(targets: Targets, prediction: Tensor, *states: Tensor) -> Tensor:
