@@ -28,7 +28,7 @@ from .passes import (
 from .precision import NOT_IN_FLOAT64, check_precision, with_casts
 from .storage import check_storable, stored_dtype, stored_shape
 from .table import OPERATORS
-from .transposes import with_moves_merged
+from .transposes import with_images_transposed_last, with_moves_merged
 from .weights import with_constants_folded, with_parameters_packed
 
 # On CUDA the kernels ask for tensor cores whatever the type, which would narrow float32.
@@ -82,7 +82,9 @@ def _for_kernels(graph: Graph, target: Target) -> tuple[Graph, Layout]:
     graph = with_moves_merged(with_weights_in_one(graph))
     if graph.training:
         graph, layout = with_parameters_packed(graph, layout)
-        return with_plain_joins(graph) if target.device == "cpu" else graph, layout
+        if target.device == "cpu":
+            graph = with_plain_joins(with_images_transposed_last(graph))
+        return graph, layout
     return with_constants_folded(graph), layout
 
 

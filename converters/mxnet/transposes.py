@@ -29,6 +29,29 @@ def with_moves_merged(graph: Graph) -> Graph:
     return without_dead_nodes(replace(graph, nodes=tuple(made.values())))
 
 
+def with_images_transposed_last(graph: Graph) -> Graph:
+    """Give a sequence its height of one before it is transposed for a 1-D convolution, not after.
+
+    oneDNN's transpose fails on a gradient that a reshape hands on from a convolution.
+    """
+    editor = Editor(graph)
+    transposes = {node.output: node for node in graph.nodes_of("Transpose")}
+    for node in graph.nodes:
+        before, after = (graph.types[name].shape for name in (node.inputs[0], node.output))
+        adds_height = (
+            node.op == "Reshape" and len(before) == 3 and after == (*before[:2], 1, before[2])
+        )
+        if not (adds_height and node.inputs[0] in transposes):
+            editor.nodes.append(node)
+            continue
+        editor.stand_for(node)
+        transpose = transposes[node.inputs[0]]
+        first, second, third = (axis + 1 for axis in transpose.attributes["perm"])
+        images = editor.tensor(transpose.inputs[0]).unsqueeze(0)
+        editor.emit(images.transpose(first, second, 0, third), node.output)
+    return editor.finished()
+
+
 def _changes_nothing(node: Node, graph: Graph) -> bool:
     if node.op == "Transpose":
         return list(node.attributes["perm"]) == sorted(node.attributes["perm"])

@@ -6,7 +6,7 @@ For training in fp16 it has one more, `loss_scale`, and the scaled loss is its l
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -83,9 +83,7 @@ class MXNetRunner(Runner):
         requests = dict.fromkeys(symbol.list_arguments(), "null")
         requests.update({handles[name]: "write" for name in trained if handles[name] in requests})
         self._context = mx.gpu(device) if on_cuda else mx.cpu(device)
-        # Without gradients, binding also fuses convolutions with what follows them.
-        with nullcontext() if may_fuse else variable_set(_FUSION, "NONE"):
-            self.executor = symbol.simple_bind(self._context, requests)
+        self.executor = self._bound(symbol, requests, may_fuse)
         bound = {**self.executor.arg_dict, **self.executor.aux_dict}
         self._arrays = {name: self._found(name, bound) for name in handles}
         self.parameter_gradients = [self._found(name, self.executor.grad_dict) for name in trained]
@@ -93,6 +91,19 @@ class MXNetRunner(Runner):
         self._assign(self.graph.weights)
         self._bound_scale = bound.get("loss_scale")
         self._scale = LossScale(1)
+
+    def _bound(self, symbol: Any, requests: dict[str, str], may_fuse: bool) -> Any:
+        """Bind the symbol. Without gradients, that also fuses convolutions with what follows."""
+        if may_fuse:
+            try:
+                return symbol.simple_bind(self._context, requests)
+            except RuntimeError as error:
+                # This check fails if the fusion has changed the symbol's arguments.
+                if "in_arg_ctx_map" not in str(error):
+                    raise
+                self.caveat = "MXNet's fusion of layers fails on this model, so it runs unfused"
+        with variable_set(_FUSION, "NONE"):
+            return symbol.simple_bind(self._context, requests)
 
     def _found(self, name: str, bound: dict[str, mx.nd.NDArray]) -> mx.nd.NDArray:
         """The array that is bound to a tensor, or zeros if no output of the symbol reads it."""

@@ -169,6 +169,13 @@ def test_onnx_runtime_trains_a_grouped_volume_one_group_at_a_time(lab, tmp_path)
     assert operators.count("Conv") == 2
 
 
+def test_mxnet_trains_a_convolution_over_transposed_features(lab):
+    """As in a text classifier, whose embeddings have their features last."""
+    network = Network(20, 32)
+    network.add("Mul", network.weight(32)).add("Transpose", perm=[0, 2, 1]).conv(16, 32, 5)
+    assert_passes(lab.check_parity(lab.specimen(network.classify()), "mxnet", "train"))
+
+
 def test_mxnet_trains_through_channels_that_are_joined_within_a_block(lab):
     """As in a DenseNet that grows by 12."""
     network = Network(3, 8, 8).conv(20, 3, 1, 1)
