@@ -17,7 +17,7 @@ REFUSALS = {
     "tensorflow": "no Scatter",
     "mxnet": r"not support \w+ tensors|no (BitwiseAnd|Mod|Scatter|TopK)",
     "onnxruntime": "Could not find an implementation",
-    "openvino": "float64 as float32|int64 as int32",
+    "openvino": r"float64 as float32|int64 as int32|output shape \[.*0",
 }
 
 

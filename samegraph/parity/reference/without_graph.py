@@ -113,8 +113,10 @@ def add_whole_file(
         return mismatch
     if mismatch := against_recording(case, recorded):
         return mismatch
-    if unchecked := sorted(recorded.keys() - stable.keys()):
-        return inconclusive(f"{unchecked[0]} is too random or sensitive to compare with --expect")
+    # An unstable output may well match its recording, but a difference proves nothing.
+    all_bounded = replace(case, bounds={OUTPUT: dict.fromkeys(bounds, PLAINLY_WRONG)})
+    if mismatch := against_recording(all_bounded, recorded):
+        return inconclusive(f"{mismatch.detail}, but that output is random or very sensitive")
     data.add("whole", case)
     reason = f"there is no reference: {graph.unsupported_reason}"
     if not stable:
