@@ -42,7 +42,8 @@ class RefusingValueReads(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         read = [x for x in pytree.tree_leaves((args, kwargs)) if id(x) in self._computed]
         varies = any(id(x) in self._of_varying_shape for x in read)
-        if (read and name in _VALUE_READS) or (varies and name == "__len__"):
+        reads_values = (read and name in _VALUE_READS) or (varies and name == "__len__")
+        if reads_values and not _is_in_batched_nms():
             raise ExportFailure(f"it calls {name} on a tensor")
         made = func(*args, **(kwargs or {}))
         is_shape = name in _SHAPE_READS or isinstance(made, torch.Size)
@@ -54,6 +55,12 @@ class RefusingValueReads(TorchFunctionMode):
             if varies or _selects(name, args, read):
                 self._of_varying_shape.update(results)
         return made
+
+
+def _is_in_batched_nms() -> bool:
+    """torchvision's `batched_nms` tests its number of boxes, but ignores the answer in a trace."""
+    frames = traceback.extract_stack(limit=4)
+    return any(x.name == "batched_nms" and "torchvision" in x.filename for x in frames)
 
 
 def _selects(name: str, args: Any, read: list[torch.Tensor]) -> bool:
