@@ -76,11 +76,12 @@ def given_inputs(
         if is_setting and (name in typed or is_small(inputs.types[name], inputs.batch_size)):
             shown[name] = _summary(array)
     fixed = [*(inferred | typed)]
-    for name in sorted(recorded.keys() - fixed) if is_only_batch else ():
-        kind = inputs.types[name]
-        is_setting = not kind.is_float and is_small(kind, inputs.batch_size)
-        if is_setting and name not in graph.ranges and sets_sizes(name, proto):
-            fixed.append(name)
+    if is_only_batch:
+        for name in sorted(recorded.keys() - fixed):
+            kind = inputs.types[name]
+            is_setting = not kind.is_float and is_small(kind, inputs.batch_size)
+            if is_setting and name not in graph.ranges and sets_sizes(name, proto):
+                fixed.append(name)
     return GivenInputs(arrays, fixed, {k: x for k, x in shown.items() if x})
 
 

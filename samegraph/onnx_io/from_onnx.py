@@ -107,11 +107,9 @@ class TrialImport:
     """The nodes that are malformed or whose operands do not fit, each with the error."""
 
 
-def try_import(
-    file: OnnxFile, inputs: Inputs, known: Arrays, is_quantised: bool = False
-) -> TrialImport:
+def try_import(file: OnnxFile, inputs: Inputs, known: Arrays) -> TrialImport:
     """Import every node that can be, and skip those that depend on one that cannot."""
-    importer = Importer(file, inputs, known=known, is_quantised=is_quantised)
+    importer = Importer(file, inputs, known=known)
     trial = TrialImport()
     outputs = [value.name for value in file.model.graph.output]
     owners: dict[str, str] = {}  # for each node, the node of the main graph that holds it

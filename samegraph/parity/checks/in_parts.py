@@ -93,8 +93,7 @@ def _implausibility(actual: Array, recorded: Array) -> str | None:
 def _unverified(executable: Executable, data: ReferenceData) -> Parity:
     """For a model of which no node can be checked, report the distance from another evaluation.
 
-    That evaluation is an ONNX engine's, or the outputs given with `--expect`. No bound is known, so
-    the backend neither passes nor fails.
+    That evaluation is ONNX Runtime's. No bound is known, so the backend neither passes nor fails.
     """
     parity = data.reference_error
     case = next(data.cases("whole"), None)
