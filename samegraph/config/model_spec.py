@@ -90,6 +90,11 @@ class ModelSpec:
         return self.kind not in ("onnx", "hub")
 
     @property
+    def is_code(self) -> bool:
+        """Whether it is the user's own Python code, which may depend on anything."""
+        return self.kind in ("python", "object")
+
+    @property
     def is_adjustable(self) -> bool:
         """Whether `--num-classes`, `--input-size` and `--pretrained` apply to it."""
         return self.kind in ("zoo", "torchvision", "timm")
