@@ -1,16 +1,18 @@
-"""Estimates the rounding error of float32 sums from their length, to set minimum bounds."""
+"""Estimates the rounding error of long float32 sums, to set minimum bounds."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from samegraph.graph.builder import Tensor
 from samegraph.graph.decompositions.norms import by_channel, moments
 from samegraph.graph.flops import multiply_adds
-from samegraph.graph.model import Graph, Node
+from samegraph.graph.model import Array, Graph, Node
 from samegraph.graph.operators import with_nodes_replaced
 from samegraph.graph.shapes import REDUCTIONS
-from samegraph.parity.distance import MIN_BOUND, ROUNDOFF
+from samegraph.parity.distance import MIN_BOUND, ROUNDOFF, relative_error
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC
 
 # A minimum bound is this many times the estimated error.
@@ -60,6 +62,24 @@ def reduced_length(graph: Graph, node: Node) -> int:
             # It sums over the classes and then over the batch, so take the longer of the two.
             return max(x.shape)
     return 1
+
+
+def takes_batch_statistics(node: Node) -> bool:
+    """Whether the node is a batch norm in training."""
+    return node.op == "BatchNormalization" and bool(node.attributes["training"])
+
+
+def variance_bound(x: Array) -> float:
+    """The tightest bound on a batch norm of `x`, from adding its variances' terms one by one.
+
+    Equal terms, as after a ReLU, all round in the same direction. Their sum then has a far larger
+    error than `roundings` estimates from its length.
+    """
+    by_feature = np.moveaxis(x, 1, 0).reshape(x.shape[1], -1)
+    with np.errstate(all="ignore"):
+        terms = np.square(by_feature - by_feature.mean(1, keepdims=True), dtype=np.float32)
+        error = relative_error(terms.cumsum(1)[:, -1], terms.sum(1, np.float64))
+    return _MARGIN * error if math.isfinite(error) else 0
 
 
 def least_bound(graph: Graph, node: Node, tensor: str) -> float:

@@ -108,9 +108,11 @@ def test_a_network_that_no_scale_moves_is_checked_in_segments(lab):
 def test_a_network_that_is_not_finite_is_inconclusive(lab):
     network = Network(4)
     network.add("Gemm", network.weight(4, 4, mean=np.inf)).classify()
-    parity = lab.check_parity(lab.specimen(network), "onnxruntime", "infer")
+    specimen = lab.specimen(network)
+    parity = lab.check_parity(specimen, "onnxruntime", "infer")
     assert (parity.verdict, parity.part) == ("inconclusive", "power")
     assert "not finite" in parity.detail
+    assert specimen.reference_data("infer").paths("nodes") == []
 
 
 def test_a_graph_that_departs_from_its_source_fails_every_backend(lab):
@@ -205,6 +207,17 @@ def test_bounds_follow_the_length_of_a_sum(lab):
     for batches in ((2, 512), (512, 512)):
         parity = lab.check_parity(lab.specimen(network, batches=batches), "pytorch", "train")
         assert parity.verdict == "pass", parity.detail
+
+
+def test_a_variance_of_many_equal_terms_raises_no_alarm(lab):
+    network = Network(1, 150, 81)
+    scales = np.linspace(1, 2, 8, dtype=np.float32).reshape(8, 1, 1, 1)
+    network.add("Conv", network.stored(scales), network.stored(np.full(8, -1, np.float32)))
+    network.add("Relu").batch_norm(8, name="norm").add("GlobalMaxPool").classify()
+    specimen = lab.specimen(network, batches=(2, 2))
+    lab.assert_passes(specimen, "mxnet", "train")
+    parity = lab.check_parity(specimen, "pytorch+norm-momentum", "train")
+    assert place(parity) == ("fail", "nodes", "norm", "forward")
 
 
 @pytest.mark.parametrize("op", ["Sigmoid", "Softplus", "Gelu", "Tanh"])

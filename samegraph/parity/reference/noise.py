@@ -27,6 +27,7 @@ from samegraph.parity.findings import errors_between
 from samegraph.parity.observation import GRADIENT, OUTPUT, Observation, observe
 from samegraph.parity.perturbation import perturbable_values, perturbed, random_change
 from samegraph.parity.reference import ranges
+from samegraph.parity.reference.node_by_node import operands_by_node
 from samegraph.parity.reference_data import Bounds, Case
 from samegraph.parity.scales import element_exponents
 
@@ -81,6 +82,11 @@ def with_node_bounds(
     # Map each tensor to its node. It has only one, since the nodes are unconnected.
     owners = {name: node for node in graph.nodes for name in node.inputs} | producers_of(graph)
     inexact = {name for x in _winograd_nodes(graph, device) for name in (x.output, *x.inputs[:2])}
+    operands = graph.weights | inputs
+    for_variances = {
+        node.output: sums.variance_bound(operands[node.inputs[0]])
+        for node in filter(sums.takes_batch_statistics, graph.nodes)
+    }
     floors = dict(case.floors)
     bounds: Bounds = {kind: {} for kind in case.expected}
     exponents: Observation = {kind: {} for kind in case.expected}
@@ -88,7 +94,8 @@ def with_node_bounds(
         for name, expected in group.items():
             node = owners[name]
             root = math.sqrt(expected.size)
-            floor = max(floors.get(name, 0), ranges.range_floor(graph, node) * root)
+            per_element = ranges.range_floor(graph, node, operands[node.inputs[0]])
+            floor = max(floors.get(name, 0), per_element * root)
             # Measure a softmax's gradient against at least the norm of its output. Where the
             # softmax saturates, the gradient's terms cancel to almost zero.
             if (node.op, kind) == ("Softmax", GRADIENT):
@@ -97,7 +104,8 @@ def with_node_bounds(
             before, after = plain[kind].pop(name), moved[kind].pop(name)
             noise = _WINOGRAD_ERROR if name in inexact else 0
             noise = max(noise, _finite(relative_error(after, before, floor)))
-            bounds[kind][name] = bound_for(noise, max(least, sums.least_bound(graph, node, name)))
+            for_sums = max(sums.least_bound(graph, node, name), for_variances.get(node.output, 0))
+            bounds[kind][name] = bound_for(noise, max(least, for_sums))
             if expected.dtype.kind == "f" and precision == Precision.FP32:
                 sensitivity = _gap(after, before) * (_NODE_ELEMENT_MULTIPLE / MIN_BOUND)
                 exponents[kind][name] = element_exponents(
@@ -149,7 +157,7 @@ def with_program_bounds(
                 np.fmax(gap, _gap(run[OUTPUT][name], plain[OUTPUT][name]) / exaggeration, out=gap)
         del changes, up, down
 
-    bounds = _bounds_from(graph, smooth, jumps, least)
+    bounds = _bounds_from(graph, smooth, jumps, max(least, _widest_variance_bound(graph, inputs)))
     # Allow for the distance from float32 to float64. A long sum, such as a softmax over a
     # vocabulary, loses its small terms alike in every run, so perturbation misses that error.
     _widen(bounds, errors_between(plain, case.expected, floors), graph, _MAX_SYSTEMATIC_BOUND)
@@ -171,6 +179,17 @@ def with_program_bounds(
         gaps = {k: np.fmax(x, _gap(moved[OUTPUT][k], plain[OUTPUT][k])) for k, x in gaps.items()}
     exponents = {OUTPUT: _output_exponents(case, plain[OUTPUT], gaps, bounds[OUTPUT])}
     return replace(case, bounds=bounds, floors=floors, exponents=exponents, sum_bounds=sum_bounds)
+
+
+def _widest_variance_bound(graph: Graph, inputs: Arrays) -> float:
+    """The widest `sums.variance_bound` among the batch norms of a connected graph."""
+    if not any(map(sums.takes_batch_statistics, graph.nodes)):
+        return 0
+    return max(
+        sums.variance_bound(operands[0])
+        for node, operands in zip(graph.nodes, operands_by_node(graph, inputs), strict=True)
+        if sums.takes_batch_statistics(node)
+    )
 
 
 def _observe_changed(executable: Executable, inputs: Arrays, changed: Arrays) -> Observation:
