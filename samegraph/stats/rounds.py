@@ -25,6 +25,9 @@ Samples = dict[str, list[float]]
 
 # The default rounds, of all backends together, aim at this time for each sequence of phases.
 _BUDGET_MS_PER_SEQUENCE = 14_000
+# With fewer rounds than this, each further one narrows the intervals a lot. To reach that number,
+# the rounds may take this multiple of their usual time.
+_ENOUGH_ROUNDS, _LONGEST_OVERRUN = 12, 1.5
 
 
 class Timed(Protocol):
@@ -74,7 +77,10 @@ def default_rounds(group: Sequence[Timed]) -> int:
     steps = [step_ms for backend in group for step_ms in backend.step_ms.values()]
     if max(steps) < ROUND_MS:
         return MAX_ROUNDS
-    return max(MIN_ROUNDS, min(MAX_ROUNDS, int(budget_ms / round_ms(group))))
+    affordable = budget_ms / round_ms(group)
+    if affordable < _ENOUGH_ROUNDS:
+        affordable = min(_ENOUGH_ROUNDS, _LONGEST_OVERRUN * affordable)
+    return max(MIN_ROUNDS, min(MAX_ROUNDS, int(affordable)))
 
 
 def run_round(

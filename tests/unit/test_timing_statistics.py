@@ -186,7 +186,9 @@ def member(name, step_ms, block=None, block_ms=100):
     )
 
 
-@pytest.mark.parametrize(("step_ms", "rounds"), [(0.1, 24), (300, 11), (5000, 9)])
+@pytest.mark.parametrize(
+    ("step_ms", "rounds"), [(0.1, 24), (250, 14), (400, 12), (500, 10), (5000, 9)]
+)
 def test_default_rounds(step_ms, rounds):
     assert default_rounds([member(name, step_ms) for name in "abcd"]) == rounds
 
