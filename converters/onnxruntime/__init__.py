@@ -15,6 +15,7 @@ from .table import INFERENCE, TRAINING
 from .writer import serialised
 
 TAKES_ANY_DTYPE = True
+RUNS_ONNX_FILES = True
 _INFERENCE_OPSET = 21
 _BFLOAT16_OPSET = 22  # the first whose convolutions take it
 _TRAINING_OPSET = 17  # the gradient builder reads a reduction's axes as an attribute

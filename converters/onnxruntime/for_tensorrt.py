@@ -4,6 +4,7 @@ from samegraph.backends.contracts import Program, Source
 from samegraph.config.settings import Target
 from samegraph.graph.model import Graph
 
+from . import RUNS_ONNX_FILES as RUNS_ONNX_FILES
 from . import TAKES_ANY_DTYPE as TAKES_ANY_DTYPE
 from . import for_inference
 from .precision import check_precision

@@ -11,6 +11,7 @@ from . import integers  # noqa: F401 (it registers)
 from .table import OPERATORS
 
 TAKES_ANY_DTYPE = True
+RUNS_ONNX_FILES = True
 _OPSET = 21
 
 

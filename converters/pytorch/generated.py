@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
 import torch
 from torch import fx, nn
 
@@ -37,7 +38,9 @@ def generated(graph: Graph, table: OperatorTable, floating: torch.dtype) -> nn.M
     leaves = {name: code.placeholder(f"input{index}") for index, name in enumerate(graph.inputs)}
     parameters = set(graph.parameters)
     for name, attribute in _attributes(graph).items():
-        tensor = torch.from_numpy(graph.weights[name].copy())
+        array = graph.weights[name]
+        is_widened = floating == torch.float64 and array.dtype == np.float32
+        tensor = torch.from_numpy(array.astype(np.float64 if is_widened else array.dtype, "C"))
         if name in parameters:
             holder.register_parameter(attribute, nn.Parameter(tensor))
         else:

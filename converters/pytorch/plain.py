@@ -3,6 +3,10 @@
 Nothing is fused, folded or done in place, and every weight can be replaced afterwards.
 """
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 
@@ -16,6 +20,7 @@ from .source import source_program
 from .table import OPERATORS
 
 TAKES_ANY_DTYPE = True
+_SWITCH_SECONDS = 1e-4
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
@@ -38,3 +43,17 @@ def evaluate_node(graph: Graph, node: Node, operands: list[Array]) -> list[Array
         tensors[3:] = [tensor.clone() for tensor in tensors[3:]]
     made = OPERATORS.apply(node, tensors, graph.types)
     return [tensor.numpy() for tensor in (made if node.extra_outputs else [made])]
+
+
+@contextmanager
+def in_two_threads() -> Iterator[None]:
+    """Let two Python threads run programs at once, each on half of PyTorch's threads."""
+    threads, interval = torch.get_num_threads(), sys.getswitchinterval()
+    torch.set_num_threads(max(1, threads // 2))
+    # By default a thread would wait up to 5 ms for the interpreter lock after every operator.
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        sys.setswitchinterval(interval)

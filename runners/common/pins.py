@@ -23,4 +23,4 @@ LINUX_AND_APPLE_SILICON = (*LINUX, *APPLE_SILICON)
 KERAS = "keras==3.16.0"
 ONNX = "onnx==1.24.0"
 ML_DTYPES = "ml_dtypes==0.6.0"
-"""onnx imports it. Release 0.7.0 takes about a second to import, in every worker."""
+"""onnx, TensorFlow and JAX import it. Release 0.7.0 takes about a second to import."""

@@ -11,11 +11,12 @@ from ..common.pins import (
     KERAS,
     LINUX,
     LINUX_AND_APPLE_SILICON,
+    ML_DTYPES,
     PASCAL,
     VOLTA,
 )
 
-_BESIDE_JAX = ("optax==0.2.9", KERAS)
+_BESIDE_JAX = ("optax==0.2.9", KERAS, ML_DTYPES)
 JAX = Framework(
     "jax",
     ("jax", "optax"),

@@ -119,7 +119,7 @@ class PyTorchRunner(Runner):
     def restart(self, weights: Arrays, learning_rate: float) -> None:
         with torch.no_grad():
             for name, array in weights.items():
-                self.program.handles[name].copy_(torch.tensor(array))
+                self.program.handles[name].copy_(host_tensor(array))
         self.program.native.zero_grad()
         if self.graph.training:
             self._optimizer = self._new_optimizer(learning_rate)

@@ -13,6 +13,7 @@ from ..common.pins import (
     HOPPER,
     KERAS,
     LINUX_AND_APPLE_SILICON,
+    ML_DTYPES,
     NEWER_CUDNN,
     ONLY_X86_LINUX,
     PASCAL,
@@ -29,14 +30,14 @@ def tensorflow_on_cpu(version: str) -> tuple[str, ...]:
     return (f"tensorflow-cpu{version}; {_X86_LINUX}", f"tensorflow{version}; {_NOT_X86_LINUX}")
 
 
-_TENSORFLOW_GPU = ("tensorflow[and-cuda]==2.22.0", KERAS)
+_TENSORFLOW_GPU = ("tensorflow[and-cuda]==2.22.0", KERAS, ML_DTYPES)
 TENSORFLOW = Framework(
     "tensorflow",
     ("tensorflow",),
     {
         "cpu": Recipe(
             "tensorflow",
-            (*tensorflow_on_cpu("==2.22.0"), KERAS),
+            (*tensorflow_on_cpu("==2.22.0"), KERAS, ML_DTYPES),
             newest_python=13,
             platforms=LINUX_AND_APPLE_SILICON,
         ),

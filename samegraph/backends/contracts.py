@@ -264,6 +264,9 @@ class ConverterModule(Protocol):
     It may set `TAKES_ANY_DTYPE = True`. Otherwise it gets only models in float32, int32, int64,
     uint8 and bool, with no empty output.
 
+    It may set `RUNS_ONNX_FILES = True` if it infers from `source.file` whenever there is one. The
+    graph then comes without any pass, which would only cost time and memory.
+
     For inference, batch norm comes folded. For fp64 the graph comes in float64. For fp16 and bf16
     it comes in float32, and the converter inserts the casts after its own graph passes, by calling
     `samegraph.graph.passes.precision.mixed`.

@@ -168,8 +168,11 @@ class ProgramBuilder:
             source = replace(source, file=None)
         if target.data_format == "auto":
             target = replace(target, data_format=self.data_formats(graph)[0])
+        has_file = source and source.file and not graph.training
+        if not (has_file and getattr(self.converter, "RUNS_ONNX_FILES", False)):
+            graph = self._with_shared_passes(graph)
         try:
-            return self.converter.convert(self._with_shared_passes(graph), target, source)
+            return self.converter.convert(graph, target, source)
         except NeedsOnnxEngine:
             if source and source.module and not source.file:
                 reason = graph.unsupported_reason

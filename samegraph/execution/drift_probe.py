@@ -6,10 +6,12 @@ import sys
 from pathlib import Path
 
 from samegraph.errors import Failure
+from samegraph.ipc.drift_probe_protocol import DriftProbeService
 from samegraph.ipc.launcher import thread_variables
 from samegraph.ipc.process import Worker
-from samegraph.ipc.protocol import DRIFT_PROBE_SERVICE
+from samegraph.ipc.protocol import ServiceModule
 
+_SERVICE = ServiceModule[DriftProbeService]("worker.drift_probe_service")
 _TIMEOUT = 60
 
 
@@ -23,7 +25,7 @@ class DriftProbe:
         self._side = 64 * round(12 * math.cbrt(threads))  # the same work per thread
         self.flops = 2 * self._side**3
         variables = os.environ | thread_variables(threads)
-        self._worker = Worker(sys.executable, DRIFT_PROBE_SERVICE, variables, log, _TIMEOUT)
+        self._worker = Worker(sys.executable, _SERVICE, variables, log, _TIMEOUT)
         self._has_failed = False
         # Discard one measurement, so that the worker's start does not disturb the first round.
         self.measure()

@@ -6,6 +6,7 @@ Each array's file is named by its hash, so the graphs in one folder share their 
 import hashlib
 import json
 import resource
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
@@ -25,12 +26,15 @@ _FIELD_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
 # From this limit on open files upwards, `_mapped` memory-maps smaller arrays too.
 _MANY_FILES = 10_000
 _HASHING_THREADS = 4
+# The file of each memory-mapped array, by the array's id. These arrays are read-only, so saving one
+# again needs neither a new hash nor a copy.
+_MAPPED_FILES: dict[int, Path] = {}
 
 
 def index_of(arrays: Arrays) -> dict[str, str]:
     """Map each array's name to a hash of its dtype, shape and values."""
     with ThreadPoolExecutor(_HASHING_THREADS) as pool:
-        return dict(zip(arrays, pool.map(_array_digest, arrays.values()), strict=True))
+        return dict(zip(arrays, pool.map(_stored_or_computed_digest, arrays.values()), strict=True))
 
 
 def save_arrays(arrays: Arrays, folder: Path) -> dict[str, str]:
@@ -40,6 +44,9 @@ def save_arrays(arrays: Arrays, folder: Path) -> dict[str, str]:
     index = index_of(arrays)
     for name, array in arrays.items():
         path = _tensor_path(folder, index[name])
+        if stored := _file_of(array):
+            with suppress(OSError):  # as on another file system
+                path.hardlink_to(stored)
         if not path.exists():
             with replacing(path) as draft, draft.open("wb") as file:
                 # Write the .npy header and data directly. If the write fails, as on a full disk,
@@ -48,6 +55,16 @@ def save_arrays(arrays: Arrays, folder: Path) -> dict[str, str]:
                 np.lib.format.write_array_header_1_0(file, header)
                 file.write(array.reshape(-1).data)
     return index
+
+
+def _file_of(array: Array) -> Path | None:
+    """The file that `load_arrays` has memory-mapped as this very array, if it has."""
+    return _MAPPED_FILES.get(id(array))
+
+
+def _stored_or_computed_digest(array: Array) -> str:
+    stored = _file_of(array)
+    return stored.stem if stored else _array_digest(array)
 
 
 def _array_digest(array: Array) -> str:
@@ -66,7 +83,11 @@ def _mapped(path: Path) -> Any:
     # holds a file open, and a deep network has more tensors than the usual limit.
     may_open_many = resource.getrlimit(resource.RLIMIT_NOFILE)[0] >= _MANY_FILES
     is_large = path.stat().st_size > (1 << 16 if may_open_many else 1 << 22)
-    return np.asarray(np.load(path, mmap_mode="r" if is_large else None, allow_pickle=False))
+    array = np.asarray(np.load(path, mmap_mode="r" if is_large else None, allow_pickle=False))
+    if is_large:
+        _MAPPED_FILES[id(array)] = path
+        weakref.finalize(array, _MAPPED_FILES.pop, id(array))
+    return array
 
 
 def _tensor_path(folder: Path, digest: str) -> Path:

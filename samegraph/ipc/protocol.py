@@ -208,17 +208,9 @@ class LoaderService(AddonService, Protocol):
         """Store the range's only batch, as `samples` and `labels`."""
 
 
-class DriftProbeService(Protocol):
-    """The worker that times a fixed NumPy matrix product, to show drift in the machine's speed."""
-
-    def measure(self, side: int) -> float:
-        """The milliseconds of one product of square matrices."""
-
-
 BACKEND_SERVICE = ServiceModule[BackendService]("worker.backend_service")
 MEMORY_SERVICE = ServiceModule[MemoryService]("worker.memory_service")
 TRAINING_SERVICE = ServiceModule[TrainingService]("worker.training_service")
 REPLICA_SERVICE = ServiceModule[ReplicaService]("worker.replica_service")
 EXPORT_SERVICE = ServiceModule[ExportService]("worker.export_service")
 LOADER_SERVICE = ServiceModule[LoaderService]("worker.loader_service")
-DRIFT_PROBE_SERVICE = ServiceModule[DriftProbeService]("worker.drift_probe_service")

@@ -54,7 +54,7 @@ class ReferenceDataCache:
         target = self.reference.target
         path, _ = prepared.for_mode(modes[0]).for_reference
         # The reference may use a smaller batch, whose copies then fill the backend's.
-        if _has_one_sample(load_graph(path)) and not _has_one_sample(prepared.graph):
+        if not _has_one_sample(prepared.graph) and _has_one_sample(load_graph(path)):
             self.warn(_ONE_SAMPLE.format(prepared.batch_size))
         settings = [modes, target.seed, target.precision, self.replicas]
         folder = self.root / fingerprint(graph_digest(path), prepared.identity, settings)

@@ -21,6 +21,13 @@ from samegraph.results.records import Parity
 
 Bounds = dict[str, dict[str, float]]
 """The relative error allowed, by kind (output, gradient or running statistic) and then by name."""
+_LIGHT_PARAMETERS, _LIGHT_ACTIVATIONS = 50_000_000, 500_000_000
+
+
+def is_light(graph: Graph) -> bool:
+    """Whether this is an inference graph so small that its check may trade memory for speed."""
+    has_few_weights = graph.parameter_count < _LIGHT_PARAMETERS
+    return not graph.training and has_few_weights and graph.activation_count < _LIGHT_ACTIVATIONS
 
 
 @dataclass(frozen=True)
@@ -92,6 +99,11 @@ class ReferenceData:
         }
         write_atomically(path, json.dumps(stored))
         return path
+
+    def discard(self, part: str) -> None:
+        """Delete that part's cases."""
+        for path in self.paths(part):
+            path.unlink()
 
     def finish(self, reference_error: Parity | None) -> None:
         """Record the `reference_error`, or that there is none. Call it after the last `add`."""

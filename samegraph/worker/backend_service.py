@@ -40,7 +40,7 @@ from samegraph.parity.checks.gate import check_graph, check_node_group
 from samegraph.parity.checks.in_parts import check_in_parts
 from samegraph.parity.findings import load_failure
 from samegraph.parity.observation import outputs_of
-from samegraph.parity.reference_data import ReferenceData, load_case
+from samegraph.parity.reference_data import ReferenceData, is_light, load_case
 from samegraph.plugins import load_plugin
 from samegraph.results.measures import Profile
 from samegraph.results.records import Parity
@@ -59,8 +59,6 @@ from samegraph.worker.timing.transfers import RoundTrip
 
 # How long `round_trip_ms` times inference with its copies.
 _ROUND_TRIP_MS = 200
-# A graph with fewer parameters and activations than these counts as small.
-_LIGHT_PARAMETERS, _LIGHT_ACTIVATIONS = 50_000_000, 500_000_000
 _MAPS = Path("/proc/self/maps")
 
 
@@ -84,8 +82,7 @@ def checking(graph: Graph) -> Iterator[None]:
 
     For a small inference graph, freed memory is kept, since page faults take much of a check.
     """
-    is_light = graph.parameter_count < _LIGHT_PARAMETERS
-    if not graph.training and is_light and graph.activation_count < _LIGHT_ACTIVATIONS:
+    if is_light(graph):
         keep_freed_memory()
     try:
         with seldom_collecting():

@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 
-from samegraph.ipc.protocol import DriftProbeService
+from samegraph.ipc.drift_probe_protocol import DriftProbeService
 
 
 class Service(DriftProbeService):
@@ -19,7 +19,8 @@ class Service(DriftProbeService):
         if self._operands is None:
             self._operands = np.random.default_rng(0).random((3, side, side), np.float32)
         first, second, product = self._operands
-        np.matmul(first, second, out=product)  # a warm-up
+        rows = side // 8
+        np.matmul(first[:rows], second, out=product[:rows])  # a warm-up, which wakes the threads
         began = time.perf_counter()
         np.matmul(first, second, out=product)
         return 1000 * (time.perf_counter() - began)

@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from samegraph.graph.model import Node
 from samegraph.graph.operators import OperatorTable
 from samegraph.graph.passes.layout import channels_last
 from samegraph.graph.passes.modes import for_inference
-from samegraph.graph.store import graph_digest, load_graph, save_graph
+from samegraph.graph.store import graph_digest, load_arrays, load_graph, save_arrays, save_graph
 from samegraph.onnx_io.from_onnx import read_at_batch
 from tests.support.models.networks import Network, every_kind
 
@@ -77,6 +78,20 @@ def test_a_stored_graph_comes_back_whole(graph, tmp_path):
     loaded = load_graph(tmp_path / "graph.json")
     assert replace(loaded, weights={}) == replace(graph, weights={})
     np.testing.assert_equal(loaded.weights, graph.weights)
+
+
+def test_a_mapped_array_is_stored_again_without_a_copy(tmp_path):
+    values = np.arange(2**21, dtype=np.float32)
+    first, second = tmp_path / "first", tmp_path / "second"
+    index = save_arrays({"whole": values}, first)
+    whole = load_arrays(index, first)["whole"]
+    again = save_arrays({"whole": whole, "reversed": whole[::-1], "half": whole[: 2**20]}, second)
+    assert again["whole"] == index["whole"]
+    name = f"tensors/{index['whole']}.npy"
+    assert (second / name).samefile(first / name)
+    shutil.rmtree(first)
+    expected = {"whole": values, "reversed": values[::-1], "half": values[: 2**20]}
+    np.testing.assert_equal(load_arrays(again, second), expected)
 
 
 def test_the_digest_follows_structure_and_weights(graph, tmp_path):

@@ -6,6 +6,8 @@ A *source* is the PyTorch module or ONNX file that the graph came from. The refe
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from samegraph.backends.contracts import Source
@@ -18,7 +20,8 @@ from samegraph.parity.reference import sensitivity
 from samegraph.parity.reference.evaluation import Reference, has_gradients, is_comparable
 from samegraph.parity.reference.groups import FileGroups, GraphGroups, Groups
 from samegraph.parity.reference.source_check import reference_error
-from samegraph.parity.reference_data import Case, ReferenceData
+from samegraph.parity.reference_data import Case, ReferenceData, is_light
+from samegraph.plugins import load_plugin
 from samegraph.results.records import Parity
 
 # The largest relative difference between a module's float32 and float64 outputs at which it can
@@ -50,6 +53,36 @@ def generate_reference_data(
             return mismatch
         reference.add_nodes(data, graph, inputs)
         return None
+    add_programs = partial(_add_programs, reference, graph, batches, other, source, recorded, data)
+    if graph.unsupported_reason:
+        return add_programs()
+    # A module's own code may not be safe to run beside another thread.
+    if source.module or not is_light(graph) or reference.float32_builder.target.threads < 2:
+        verdict = add_programs()
+        if data.paths("program"):
+            reference.add_nodes(data, graph, inputs)
+        return verdict
+    with load_plugin("converters.pytorch.plain").in_two_threads(), ThreadPoolExecutor(1) as pool:
+        nodes = pool.submit(reference.add_nodes, data, graph, inputs)
+        verdict = add_programs()
+    if data.paths("program"):
+        nodes.result()
+    else:
+        data.discard("nodes")
+    return verdict
+
+
+def _add_programs(
+    reference: Reference,
+    graph: Graph,
+    batches: Sequence[Arrays],
+    other: Arrays,
+    source: Source,
+    recorded: Arrays,
+    data: ReferenceData,
+) -> Parity | None:
+    """Store the cases of the connected graph, unless the reference is wrong or not finite."""
+    inputs = batches[0]
     if graph.unsupported_reason and (reason := _why_no_reference(reference, graph, inputs, source)):
         return Parity(detail=f"there is no reference: {graph.unsupported_reason}, and {reason}")
     program = reference.program(reference.conditioned(graph, batches), inputs, source)
@@ -73,10 +106,6 @@ def generate_reference_data(
         if is_comparable(case):
             reference.add_program(own, "program", case)
         own.finish(None if is_comparable(case) else inconclusive(_NOT_FINITE))
-    # Free the program's results before the nodes' cases are computed.
-    del program
-    if not graph.unsupported_reason:
-        reference.add_nodes(data, graph, inputs)
     return insensitive
 
 

@@ -2,12 +2,14 @@
 
 import time
 from collections import Counter, defaultdict
+from dataclasses import replace
 from statistics import median
 
 from samegraph.backends.contracts import Event, Profiler, Source
 from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.errors import Inconclusive, Unsupported
 from samegraph.graph.model import Arrays, Graph
+from samegraph.graph.passes.folding import with_norms_folded
 from samegraph.graph.work_rank import work_rank
 from samegraph.plugins import load_plugin
 from samegraph.results.measures import Kernel, Profile
@@ -28,6 +30,8 @@ def take_profile(
     if plugin is None:
         raise Unsupported("this runner has no profiler")
     program = builder.convert(graph, source)
+    if program.graph is graph:  # an engine that runs the file folds its batch norms itself
+        program = replace(program, graph=with_norms_folded(graph))
     profiler: Profiler = load_plugin(plugin).create(graph, program, builder.target)
     runner = profiler.runner
     executable = Executable(graph, runner)
