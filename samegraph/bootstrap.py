@@ -4,6 +4,7 @@ Standard library only, and as little of it as can be: this runs twice before eve
 `python -m samegraph.bootstrap EXTRA[,EXTRA] PYTHON_ARGUMENTS` serves the Makefile.
 """
 
+import gc
 import os
 import re
 import sys
@@ -17,6 +18,8 @@ from samegraph.errors import UsageError
 # Missing these does not cause a restart in `.venv`: they only install frameworks, name a driver
 # or save time.
 _OPTIONAL = {"uv", "py-rattler", "pyyaml", "nvidia-ml-py", "ml_dtypes"}
+# At the default of 700, garbage collection takes a seventh of the time of the imports.
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 def launch_command(arguments: list[str]) -> int:
@@ -28,6 +31,7 @@ def launch_command(arguments: list[str]) -> int:
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     from samegraph.cli.main import main
 
     return main(arguments)

@@ -37,6 +37,7 @@ def _run(checkout: Path, flags: str, cache: Path, keeps_verdicts: bool) -> _Run:
     command = [users_python(), str(checkout / "bench.py"), *flags.split(), "--json", str(out)]
     began = time.perf_counter()
     variables = os.environ | {"SAMEGRAPH_CACHE": str(cache)}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # so that both checkouts have bytecode
     subprocess.run(command, env=variables, capture_output=True, check=True)
     seconds = time.perf_counter() - began
     rows = json.loads(out.read_text())["results"]

@@ -7,11 +7,10 @@ the caches all compare or hash these. Names and values are stored, so a change n
 
 import json
 from collections.abc import Iterable
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from samegraph.files.cache import file_digest, fingerprint
+from samegraph.files.cache import cached_file_digest, fingerprint
 from samegraph.privacy import without_home
 
 Identity = dict[str, Any]
@@ -64,19 +63,11 @@ def files_hash(files: Iterable[Path]) -> str:
     digests: list[str | None] = []
     for file in files:
         try:
-            status = file.stat()
-            state = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-            digests.append(_digest(file, state) if file.is_file() else None)
+            digests.append(cached_file_digest(file) if file.is_file() else None)
         # Hash an unreadable file as None. The code that reads it will report the error.
         except OSError:
             digests.append(None)
     return hash_of(digests)
-
-
-@cache
-def _digest(file: Path, state: object) -> str:
-    """Hash a file. `state` only keys the cache."""
-    return file_digest(file)
 
 
 def of_machine(environment: dict[str, Any]) -> Identity:

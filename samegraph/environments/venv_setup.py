@@ -13,6 +13,8 @@ from samegraph.privacy import without_credentials
 from samegraph.system.devices import find_device
 from samegraph.system.process_guard import run_guarded
 
+_PACKAGES = ("samegraph", "converters", "runners", "zoo", "data")
+
 
 def set_up(wanted: list[str], missing: list[str], flags: list[str]) -> None:
     """Install the `wanted` requirements into `.venv`, unless the command's `flags` rule it out.
@@ -56,6 +58,8 @@ def _install(wanted: list[str]) -> None:
     if not VENV_PYTHON.exists():
         _run([sys.executable, "-m", "venv", "--without-pip", str(VENV)])
     _run([*_installer(), "--quiet", *wanted])
+    # Compile samegraph as an install would. Under PYTHONDONTWRITEBYTECODE, every worker would.
+    run_guarded([str(VENV_PYTHON), "-m", "compileall", "-q", *_PACKAGES], cwd=ROOT)
     unfinished.unlink()
     VENV_RECORD.write_text("\n".join(sorted(installed | set(wanted))) + "\n")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from samegraph.config.identity import Identity, key_of
 from samegraph.enums import Verdict
-from samegraph.files.cache import cache_folder, file_digest, fingerprint, write_atomically
+from samegraph.files.cache import cache_folder, cached_file_digest, fingerprint, write_atomically
 from samegraph.files.decoding import decode
 from samegraph.results.records import Parity
 
@@ -19,7 +19,7 @@ def cache_file(kind: str, program: Identity) -> Path:
 
 def has_cached_verdicts(file: Path) -> bool:
     """Whether any backend has a cached verdict on this ONNX file, with any settings."""
-    prefix = fingerprint(file_digest(file)) if file.is_file() else None
+    prefix = fingerprint(cached_file_digest(file)) if file.is_file() else None
     return any(cache_folder("verdicts").glob(f"{prefix}-*"))
 
 

@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from samegraph.errors import UsageError, WriteFailure
@@ -107,6 +108,18 @@ def file_digest(path: Path) -> str:
     """The SHA-256 of a file's content, in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def cached_file_digest(path: Path) -> str:
+    """The `file_digest`, which is computed again only if the file's size or times have changed."""
+    status = path.stat()
+    return _digest_at(path.resolve(), (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@cache
+def _digest_at(path: Path, state: object) -> str:
+    """Hash a file. `state` only keys the cache."""
+    return file_digest(path)
 
 
 def seal(path: Path) -> None:

@@ -4,12 +4,16 @@ Each array's file is named by its hash, so the graphs in one folder share their 
 """
 
 import hashlib
+import io
 import json
+import os
 import resource
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
+from functools import cache
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +27,7 @@ from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 _STORED_NAMES = {"unsupported_reason": "opaque", "extra_outputs": "further"}
 _STORED_REASON, _SHOWN_REASON = "samegraph's graph has no", "samegraph does not support"
 _FIELD_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
-# From this limit on open files upwards, `_mapped` memory-maps smaller arrays too.
+# From this limit on open files upwards, `_loaded` memory-maps smaller arrays too.
 _MANY_FILES = 10_000
 _HASHING_THREADS = 4
 # The file of each memory-mapped array, by the array's id. These arrays are read-only, so saving one
@@ -75,23 +79,33 @@ def _array_digest(array: Array) -> str:
 
 def load_arrays(index: dict[str, str], folder: Path) -> Arrays:
     """Load the arrays that an index names. Large ones are memory-mapped."""
-    return {name: _mapped(_tensor_path(folder, digest)) for name, digest in index.items()}
+    return {name: _loaded(_tensor_path(folder, digest)) for name, digest in index.items()}
 
 
-def _mapped(path: Path) -> Any:
+def _loaded(path: Path) -> Array:
+    """Read a .npy file of `save_arrays`. `np.load` takes several times as long for each file."""
     # Memory-map only large files, and fewer of them if the limit on open files is low. Each map
     # holds a file open, and a deep network has more tensors than the usual limit.
     may_open_many = resource.getrlimit(resource.RLIMIT_NOFILE)[0] >= _MANY_FILES
-    is_large = path.stat().st_size > (1 << 16 if may_open_many else 1 << 22)
-    array = np.asarray(np.load(path, mmap_mode="r" if is_large else None, allow_pickle=False))
-    if is_large:
-        _MAPPED_FILES[id(array)] = path
-        weakref.finalize(array, _MAPPED_FILES.pop, id(array))
+    with path.open("rb") as file:
+        np.lib.format.read_magic(file)
+        shape, _, dtype = _parsed_header(file.readline())
+        if os.fstat(file.fileno()).st_size <= (1 << 16 if may_open_many else 1 << 22):
+            return np.frombuffer(bytearray(file.read()), dtype).reshape(shape)
+        content = mmap(file.fileno(), 0, access=ACCESS_READ)
+        array = np.frombuffer(content, dtype, offset=file.tell()).reshape(shape)
+    _MAPPED_FILES[id(array)] = path
+    weakref.finalize(array, _MAPPED_FILES.pop, id(array))
     return array
 
 
+@cache
+def _parsed_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    return np.lib.format.read_array_header_1_0(io.BytesIO(header))
+
+
 def _tensor_path(folder: Path, digest: str) -> Path:
-    return folder / "tensors" / f"{digest}.npy"
+    return folder / f"tensors/{digest}.npy"
 
 
 def save_graph(graph: Graph, path: Path) -> None:
@@ -132,7 +146,7 @@ def has_valid_weights(path: Path) -> bool:
     for digest in json.loads(path.read_text(encoding="utf-8"))["weights"].values():
         file = _tensor_path(path.parent, digest)
         with suppress(OSError, ValueError, EOFError):
-            if _array_digest(_mapped(file)) == digest:
+            if _array_digest(_loaded(file)) == digest:
                 continue
         file.unlink(missing_ok=True)
         is_valid = False

@@ -44,15 +44,17 @@ _SLEEP_WHEN_IDLE = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0"}
 # _PROBE fails unless the given modules are installed, and _RELEASES prints packages' versions.
 # Both run in the user's Python, which may have only the standard library.
 _PROBE = """
-import importlib.metadata, importlib.util, pathlib, re, sys
-def numbers(version):
-    return [int(number) for number in re.findall("[0-9]+", version)]
+import importlib.util, os, sys
 for wanted in sys.argv[1:]:
     module, _, oldest = wanted.partition(">=")
     package, _, inner = module.partition(".")
     origin = importlib.util.find_spec(package).origin
-    assert origin and (pathlib.Path(origin).parent / inner).exists()
-    assert not oldest or numbers(importlib.metadata.version(package)) >= numbers(oldest)
+    assert origin and os.path.exists(os.path.join(os.path.dirname(origin), inner))
+    if oldest:
+        import importlib.metadata, re  # slow to import
+        def numbers(version):
+            return [int(number) for number in re.findall("[0-9]+", version)]
+        assert numbers(importlib.metadata.version(package)) >= numbers(oldest)
 """
 _RELEASES = """
 import importlib.metadata, sys

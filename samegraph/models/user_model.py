@@ -14,7 +14,7 @@ import onnx
 
 from samegraph.enums import Mode
 from samegraph.errors import BadModel, ExportFailure, ModelFailure, Unsupported, UsageError
-from samegraph.files.cache import file_digest
+from samegraph.files.cache import cached_file_digest
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.shapes import format_shape
 from samegraph.graph.store import save_arrays, save_graph
@@ -130,7 +130,7 @@ class UserModel:
             fixed=given.fixed,
             quantised_products=quantised_product_count(file.model),
         )
-        file_hash = file_digest(file.path)
+        file_hash = cached_file_digest(file.path)
         return PreparedModel(
             path,
             inputs.batch_size,
@@ -229,7 +229,7 @@ class UserModel:
         graph = read_onnx(file, inputs, trained, loss or self._config.model.loss, known=known)
         # Where the file runs and the graph does not, the graph's digest must cover the file.
         if graph.unsupported_reason or graph.stored_dtypes:
-            digests = np.frombuffer("".join(map(file_digest, file.paths)).encode(), np.uint8)
+            digests = np.frombuffer("".join(map(cached_file_digest, file.paths)).encode(), np.uint8)
             graph = replace(graph, weights=graph.weights | {"files": digests})
         save_graph(graph, self._scratch / f"{stem}.json")
         return file, graph, self._scratch / f"{stem}.json"
