@@ -70,7 +70,7 @@ def _add_parts(
 ) -> Parity | None:
     """Store the cases of the file's nodes. Raises `Unsupported` if none can be checked."""
     graph, fed = _save_readable(split, data.readable_file)
-    # Such a node would leave nothing to compare in the later ones.
+    # Leave out the nodes that magnify rounding errors, or nothing after them could be compared.
     if graph and not graph.stored_dtypes and (amplifying := ill_conditioned_nodes(graph, fed)):
         split.leave_out(amplifying)
         graph, fed = _save_readable(split, data.readable_file)

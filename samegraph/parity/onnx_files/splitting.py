@@ -49,6 +49,8 @@ class SplitFile:
             raise Unsupported("its parts would not fit in the 2 GB of one ONNX message")
         self._extractor = Extractor(self._file)
         self._nodes = [node for node, _, _ in self._extractor.nodes]
+        self._read_names = {value.name for value in self._file.model.graph.output}
+        self._read_names.update(*(reads for _, reads, _ in self._extractor.nodes))
         self.left_out: list[onnx.NodeProto] = []
         self._fed = dict(inputs)
         """The model's inputs, and the outputs of the nodes that are left out."""
@@ -97,7 +99,7 @@ class SplitFile:
         """Add the nodes to `left_out`, and record their operands and outputs."""
         while nodes:
             self.left_out += nodes
-            outputs = {name for node in nodes for name in node.output} & self._read_names()
+            outputs = {name for node in nodes for name in node.output} & self._read_names
             operands = {name for node in nodes for name in inputs_of(node)} & self._computed_names()
             wanted = sorted((outputs | operands) - self._fed.keys())
             recorded = self._recorded(wanted)
@@ -109,10 +111,6 @@ class SplitFile:
             done = set(map(node_name, self.left_out))
             touching = (x for x, reads, writes in self._extractor.nodes if lost & (reads | writes))
             nodes = [node for node in touching if node_name(node) not in done]
-
-    def _read_names(self) -> set[str]:
-        outputs = {value.name for value in self._file.model.graph.output}
-        return outputs.union(*(reads for _, reads, _ in self._extractor.nodes))
 
     def _computed_names(self) -> set[str]:
         """The tensors that depend on more than the stored ones."""
