@@ -1,12 +1,12 @@
 """Makes a model of part of an ONNX file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import onnx
 from onnx import helper
 
 from samegraph.graph.model import Array, Arrays
-from samegraph.onnx_io.file import OnnxFile, inputs_of, needed_nodes
+from samegraph.onnx_io.file import OnnxFile, inputs_of, needed_nodes, node_name
 from samegraph.onnx_io.stored import embedded
 
 
@@ -43,6 +43,21 @@ class Extractor:
             [embedded(tensor, path) for tensor in whole.initializer if tensor.name in needed],
         )
         return model_like(self._file.model, graph), inputs
+
+
+def with_their_constants(
+    ordered: Sequence[onnx.NodeProto], chosen: Collection[str], given: Collection[str]
+) -> tuple[list[onnx.NodeProto], set[str]]:
+    """List the chosen nodes, and those that compute whatever they read that is not `given`.
+
+    Returns them in the order of `ordered`, with the names of all the tensors that they read.
+    """
+    nodes, read = [], set[str]()
+    for node in reversed(ordered):
+        if node_name(node) in chosen or any(x in read and x not in given for x in node.output):
+            nodes.append(node)
+            read.update(inputs_of(node))
+    return nodes[::-1], read
 
 
 def model_like(whole: onnx.ModelProto, graph: onnx.GraphProto) -> onnx.ModelProto:

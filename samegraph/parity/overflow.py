@@ -27,6 +27,12 @@ def exceeds(array: Array, precision: Precision) -> bool:
     return largest(array) > _range(precision)[1]
 
 
+def clipped_to_float16(array: Array) -> Array:
+    """Replace the values beyond float16's range by its ends."""
+    _, limit = _range(Precision.FP16)
+    return array.clip(-limit, limit)
+
+
 def overflow_text(tensor: str, values: Array, precision: Precision) -> str:
     """A message that says how far the tensor is beyond the range."""
     name, limit = _range(precision)

@@ -13,9 +13,9 @@ from samegraph.errors import Unsupported
 from samegraph.graph.model import Array, Arrays, Node
 from samegraph.parity.findings import Finding, compare
 from samegraph.parity.observation import OUTPUT, outputs_of
+from samegraph.parity.overflow import clipped_to_float16
 from samegraph.parity.reference_data import Case, ReferenceData
 
-_LARGEST_HALF = float(np.finfo(np.float16).max)
 # The mean error that is allowed, in steps. A wrong zero point gives 1, and truncation 0.25 to 0.5.
 _MAX_BIAS = 0.1
 # An engine that rounds twice is off by a step in a quarter of the elements: a deviation of 0.5.
@@ -66,8 +66,7 @@ def compare_group(case: Case, outputs: Arrays) -> list[Finding]:
         # Engines differ in whether a mask beyond float16's range becomes infinite.
         if actual.dtype == np.float16:
             actual, expected = (
-                np.asarray(x.clip(-_LARGEST_HALF, _LARGEST_HALF), np.float32)
-                for x in (actual, expected)
+                np.asarray(clipped_to_float16(x), np.float32) for x in (actual, expected)
             )
         if name in case.rounding.get("step", {}) and actual.shape == expected.shape:
             found.append(_in_steps(case, name, actual))

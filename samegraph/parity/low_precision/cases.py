@@ -25,8 +25,8 @@ from samegraph.parity.distance import MIN_BOUND, UNDERFLOW, relative_error
 from samegraph.parity.low_precision.extraction import Extract, extracted
 from samegraph.parity.low_precision.groups import (
     DYNAMIC_QUANTISERS,
-    FileGroups,
     Nodes,
+    RoundingGroups,
     may_quantise_input,
     quantises_output,
 )
@@ -126,7 +126,7 @@ class FileCases:
 
     def __init__(self, reference: Reference, tensors: FileTensors, data: ReferenceData) -> None:
         self._reference, self._tensors, self._data = reference, tensors, data
-        self.groups = FileGroups(tensors)
+        self.groups = RoundingGroups(tensors)
         self._is_quantised = not INTEGER_RANGES.keys().isdisjoint(
             tensors.graph.stored_dtypes.values()
         )

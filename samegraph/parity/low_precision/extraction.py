@@ -7,15 +7,15 @@ import onnx
 from onnx import helper, numpy_helper
 
 from samegraph.graph.model import Array, Arrays
-from samegraph.onnx_io.extraction import model_like
+from samegraph.onnx_io.extraction import model_like, with_their_constants
 from samegraph.onnx_io.file import node_name
 from samegraph.onnx_io.stored import embedded, plain_dtype
 from samegraph.onnx_io.stored_types import element_type
-from samegraph.parity.low_precision.groups import FileGroups, Nodes
+from samegraph.parity.low_precision.groups import Nodes, RoundingGroups
 from samegraph.parity.low_precision.tensors import DEQUANTIZE, QUANTIZE, FileTensors
 from samegraph.parity.low_precision.ties import without_ties
+from samegraph.parity.overflow import clipped_to_float16
 
-_LARGEST_HALF = float(np.finfo(np.float16).max)
 # Added to the name of a tensor whose dtype NumPy lacks, for its float32 copy.
 _AS_FLOAT = ":float32"
 
@@ -30,16 +30,10 @@ class Extract:
     """For each of its outputs, the name of that tensor in the whole file."""
 
 
-def extracted(tensors: FileTensors, groups: FileGroups, nodes: Nodes) -> Extract:
+def extracted(tensors: FileTensors, groups: RoundingGroups, nodes: Nodes) -> Extract:
     """Make a model of these nodes and their weights. Its outputs are what other nodes read."""
     chosen = {node_name(node) for node in nodes}
-    kept, needed = [], set[str]()
-    for node in reversed(tensors.nodes):
-        makes_weights = needed.difference(tensors.computed).intersection(node.output)
-        if node_name(node) in chosen or makes_weights:
-            kept.append(node)
-            needed.update(filter(None, node.input))
-    kept.reverse()
+    kept, needed = with_their_constants(tensors.nodes, chosen, tensors.computed)
     made = {name for node in kept for name in node.output}
     given = {x: tensors.values[x] for x in sorted(needed - made) if x in tensors.computed}
     whole = tensors.file.model
@@ -85,7 +79,7 @@ def _dtype_of(name: str, tensors: FileTensors) -> str:
 def _rounded(values: Array, dtype: str) -> Array:
     """Convert to the file's dtype. A mask beyond float16's range becomes its largest value."""
     if dtype == "float16":
-        values = values.clip(-_LARGEST_HALF, _LARGEST_HALF)
+        values = clipped_to_float16(values)
     return np.asarray(values).astype(helper.tensor_dtype_to_np_dtype(element_type(dtype)))
 
 

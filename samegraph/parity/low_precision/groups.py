@@ -38,7 +38,7 @@ def quantises_output(node: onnx.NodeProto) -> bool:
     return bool(node.op_type in (QUANTIZE, "QGemm") or node.op_type.startswith("QLinear"))
 
 
-class FileGroups:
+class RoundingGroups:
     """Chooses the groups of one file."""
 
     def __init__(self, tensors: FileTensors) -> None:

@@ -13,7 +13,7 @@ from samegraph.backends.contracts import Source
 from samegraph.graph.flow import downstream
 from samegraph.graph.model import Array, Arrays, Graph
 from samegraph.graph.passes.modes import for_inference
-from samegraph.onnx_io.extraction import declaration, model_like
+from samegraph.onnx_io.extraction import declaration, model_like, with_their_constants
 from samegraph.onnx_io.file import inputs_of, node_name, open_onnx, topologically_sorted
 from samegraph.onnx_io.from_onnx import read_for_batch
 from samegraph.onnx_io.stored import embedded
@@ -131,15 +131,11 @@ class FileGroups:
         read.update(value.name for value in whole.graph.output)
         made = [name for node in own for name in node.output]
         varying = {name for node in self._trace.nodes for name in node.output if name in values}
-        nodes, needed = [], set[str]()
-        for node in reversed(self._ordered):
-            if node_name(node) in chosen or needed.difference(varying).intersection(node.output):
-                nodes.append(node)
-                needed.update(inputs_of(node))
+        nodes, needed = with_their_constants(self._ordered, chosen, varying)
         computed = {name for node in nodes for name in node.output}
         inputs = {name: x for name, x in values.items() if name in needed - computed}
         graph = helper.make_graph(
-            nodes[::-1],
+            nodes,
             whole.graph.name or "group",
             [declaration(name, array) for name, array in inputs.items()],
             [declaration(name, values[name]) for name in made if name in read and name in values],
