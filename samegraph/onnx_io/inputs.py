@@ -13,6 +13,8 @@ from samegraph.onnx_io.dimensions import as_expression, evaluated, size_by_name,
 from samegraph.onnx_io.stored import plain_dtype
 
 DEFAULT_BATCH = 2
+_WAVEFORM = re.compile(r"(waveforms?|wavs?|audio|^input_values)$", re.I)
+_SECOND_OF_AUDIO = 16_000
 _BATCH = re.compile(r"batch|^(n|b|bs)$", re.I)
 # The operators through which `index_ranges` follows an input's values to the table they index.
 _KEEPS_VALUES = {
@@ -128,7 +130,7 @@ def resolve(
         for axis, dim in enumerate(() if name in whole else each.dims or ()):
             if isinstance(dim, str) and dim not in sizes:
                 usual = request.usual_batch if dim in batch_names else None
-                defaults.setdefault(dim, usual or _usual_size(each, axis, dim in batch_names))
+                defaults.setdefault(dim, usual or _usual_size(name, each, axis, dim in batch_names))
     parsed = {dim: as_expression(dim, _free_dims(declared)) for dim in defaults}
     expressions = {dim: tree for dim, tree in parsed.items() if tree}
     # An expression may have a variable that is no input's dimension by itself.
@@ -173,13 +175,15 @@ def batch_name(declared: Declared) -> str | None:
     return names[0] if is_first and size_by_name(names[0]) is None else None
 
 
-def _usual_size(declared: Declared, axis: int, is_batch: bool) -> int:
-    """The default size of a free axis, by its name or else by its position."""
+def _usual_size(name: str, declared: Declared, axis: int, is_batch: bool) -> int:
+    """The default size of an input's free axis, by the names or else by its position."""
     dims = declared.dims or ()
     if declared.example:
         return declared.example[axis]
     if is_batch:
         return DEFAULT_BATCH
+    if _WAVEFORM.search(name) and len(dims) <= 2 and declared.dtype.startswith("float"):
+        return _SECOND_OF_AUDIO
     role = "sequence"
     if len(dims) == 4 and axis:  # images, whose channels come first unless they are plainly last
         channels = 3 if dims[3] in (1, 3) else 1

@@ -55,6 +55,33 @@ def test_a_length_grows_until_the_filter_fits(tmp_path):
     assert "--shape sequence=N" in warning
 
 
+def test_a_length_grows_until_it_can_be_reflected(tmp_path):
+    text = """g (float[batch, n] x) => (float[a, b] y) { y = Pad <mode = "reflect"> (x, pads) }"""
+    _, found = search(tmp_path, text, pads=np.int64([0, 200, 0, 200]))
+    assert shapes(found) == [(2, 224)]
+
+
+def test_a_length_grows_until_a_scan_has_a_step(tmp_path):
+    text = """g (float[length] x) => (float[a] y) {
+        rest = Slice(x, start, end)
+        y = Scan <num_scan_inputs = 1, body = b (float u) => (float v) { v = Neg(u) }> (rest) }"""
+    _, found = search(tmp_path, text, start=np.int64([240]), end=np.int64([2**40]))
+    assert shapes(found) == [(256,)]
+
+
+@pytest.mark.parametrize(
+    ("name", "dims", "shape"),
+    [
+        ("waveforms", ("batch", "N"), (2, 16_000)),
+        ("input_values", ("batch", "sequence_length"), (2, 16_000)),
+        ("audio", ("batch", 80, "time"), (2, 80, 128)),
+        ("audio_embedding", ("batch", "N"), (2, 128)),
+    ],
+)
+def test_a_waveform_gets_a_second_of_audio(name, dims, shape):
+    assert shapes(resolve({name: Declared(dims, "float32")}, ShapeRequest(None))) == [shape]
+
+
 def test_a_size_that_the_model_holds_is_preferred_to_broadcasting(tmp_path):
     text = """g (float[batch, steps, features] x) => (float[a, b, c] y) {
         placed = Add(x, positions)  y = MatMul(placed, w) }"""

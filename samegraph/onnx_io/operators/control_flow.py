@@ -6,7 +6,7 @@ The branch that is taken becomes part of the graph, and a loop is unrolled.
 from collections.abc import Callable
 from typing import Any
 
-from samegraph.errors import Unsupported
+from samegraph.errors import BadModel, Unsupported
 from samegraph.graph.builder import GraphBuilder, Tensor, stack
 from samegraph.graph.padding import Ints
 
@@ -66,6 +66,8 @@ def scan(
     for index, x in enumerate(operands[-num_scan_inputs:]):
         x = x.move_axis(_entry(scan_input_axes, index), 0)
         inputs.append(x.flip(0) if _entry(scan_input_directions, index) else x)
+    if not inputs[0].shape[0]:  # ONNX Runtime divides by zero
+        raise BadModel("the axis that it scans is empty")
     scanned = []
     for step in range(inputs[0].shape[0]):
         results = body(*states, *(x.select(0, step) for x in inputs))

@@ -138,6 +138,8 @@ def pad(
     chosen = map(x.axis, listed(axes, None) or range(x.rank))
     for axis, start, end in zip(chosen, *halves(listed(given, pads) or []), strict=True):
         starts[axis], ends[axis] = start, end
+        if mode == "reflect" and max(start, end) >= max(x.shape[axis], 1):
+            raise BadModel(f"an axis of {x.shape[axis]} is too short to reflect {max(start, end)}")
     if filling is not None and filling.size:
         value = filling.static().item()
     if x.dtype == "bool":  # not every framework pads booleans
