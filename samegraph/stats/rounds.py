@@ -27,7 +27,7 @@ Samples = dict[str, list[float]]
 _BUDGET_MS_PER_SEQUENCE = 14_000
 # With fewer rounds than this, each further one narrows the intervals a lot. To reach that number,
 # the rounds may take this multiple of their usual time.
-_ENOUGH_ROUNDS, _LONGEST_OVERRUN = 12, 1.5
+_ENOUGH_ROUNDS, _LONGEST_OVERRUN = 15, 1.5
 
 
 class Timed(Protocol):

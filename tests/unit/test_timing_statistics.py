@@ -187,7 +187,7 @@ def member(name, step_ms, block=None, block_ms=100):
 
 
 @pytest.mark.parametrize(
-    ("step_ms", "rounds"), [(0.1, 24), (250, 14), (400, 12), (500, 10), (5000, 9)]
+    ("step_ms", "rounds"), [(0.1, 24), (200, 17), (300, 15), (400, 13), (500, 10), (5000, 9)]
 )
 def test_default_rounds(step_ms, rounds):
     assert default_rounds([member(name, step_ms) for name in "abcd"]) == rounds
@@ -245,3 +245,8 @@ def test_time_that_the_host_withholds_is_told(monkeypatch, stolen, used, warns):
 )
 def test_a_backend_near_the_fastest_gets_its_p99_too(step_ms, fastest_ms, calls):
     assert default_calls(step_ms, fastest_ms) == calls
+
+
+def test_a_fifth_of_the_rounds_may_be_slow_without_widening_a_ratio():
+    ratio = paired_ratio([[2.0]] * 12 + [[3.0]] * 3, [[1.0]] * 15)
+    assert [ratio.value, *ratio.interval] == pytest.approx([2, 2, 2])
