@@ -14,7 +14,7 @@ from samegraph.onnx_io.stored import plain_dtype
 
 DEFAULT_BATCH = 2
 _WAVEFORM = re.compile(r"(waveforms?|wavs?|audio|^input_values)$", re.I)
-_SECOND_OF_AUDIO = 16_000
+_SECOND_OF_AUDIO = 16_000  # samples, at the usual rate of speech models
 _BATCH = re.compile(r"batch|^(n|b|bs)$", re.I)
 # The operators through which `index_ranges` follows an input's values to the table they index.
 _KEEPS_VALUES = {
@@ -176,7 +176,7 @@ def batch_name(declared: Declared) -> str | None:
 
 
 def _usual_size(name: str, declared: Declared, axis: int, is_batch: bool) -> int:
-    """The default size of an input's free axis, by the names or else by its position."""
+    """The default size of a free axis, from the input's name, the axis's name or its position."""
     dims = declared.dims or ()
     if declared.example:
         return declared.example[axis]

@@ -15,8 +15,8 @@ ERROR = 0.05
 """The probability that an interval misses the true value."""
 # Consecutive rounds are correlated, so a long series is merged into this many batches.
 _BATCHES = 12
-# The share of the values at each end that a trimmed mean leaves out. A shared machine slows
-# single steps by 20% or more, and this share is the usual one for such long tails.
+# The share of the values at each end that a trimmed mean leaves out. A fifth is the usual choice
+# for long-tailed noise, such as the occasional slow step on a shared machine.
 _TRIM = 0.2
 
 

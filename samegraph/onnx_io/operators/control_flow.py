@@ -66,7 +66,7 @@ def scan(
     for index, x in enumerate(operands[-num_scan_inputs:]):
         x = x.move_axis(_entry(scan_input_axes, index), 0)
         inputs.append(x.flip(0) if _entry(scan_input_directions, index) else x)
-    if not inputs[0].shape[0]:  # ONNX Runtime divides by zero
+    if not inputs[0].shape[0]:  # ONNX Runtime can crash on such a Scan
         raise BadModel("the axis that it scans is empty")
     scanned = []
     for step in range(inputs[0].shape[0]):
