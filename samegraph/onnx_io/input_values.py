@@ -65,6 +65,8 @@ def _value(
         # Positions continue after the tokens that are already in a key-value cache.
         pasts = [x.shape[-2] for k, x in inputs.types.items() if "past" in k and len(x.shape) > 2]
         return np.arange(kind.shape[-1]) + max(pasts, default=0)
+    if (positions := _scatter_positions(name, kind, graph)) is not None:
+        return positions
     if not is_small(kind, inputs.batch_size):
         return None
     for node in graph.node:
@@ -88,6 +90,21 @@ def _value(
     if _IMAGE_SIZE.fullmatch(word) and kind.shape[-1:] == (2,) and len(images) == 1:
         # Give the height and width. An image whose last axis is 1 or 3 long is taken to be NHWC.
         return np.array(images[0][1:3] if images[0][3] in (1, 3) else images[0][2:])
+    return None
+
+
+def _scatter_positions(name: str, kind: TensorType, graph: onnx.GraphProto) -> Array | None:
+    """Indices that do not repeat, if the input holds those of a scatter without a reduction."""
+    for node in graph.node:
+        attributes = {each.name: each for each in node.attribute}
+        reduces = "reduction" in attributes and attributes["reduction"].s != b"none"
+        if reduces or node.input[1:2] != [name] or not kind.shape:
+            continue
+        if node.op_type in ("Scatter", "ScatterElements"):
+            axis = attributes["axis"].i if "axis" in attributes else 0
+            return np.indices(kind.shape)[axis % len(kind.shape)]
+        if node.op_type == "ScatterND" and kind.shape[-1] == 1:
+            return np.arange(kind.size).reshape(kind.shape)
     return None
 
 

@@ -72,7 +72,7 @@ def _add_parts(
     graph, fed = _save_readable(split, data.readable_file)
     # Leave out the nodes that magnify rounding errors, or nothing after them could be compared.
     if graph and not graph.stored_dtypes and (amplifying := ill_conditioned_nodes(graph, fed)):
-        split.leave_out(amplifying)
+        split.leave_out(amplifying, "it magnifies rounding errors")
         graph, fed = _save_readable(split, data.readable_file)
     handled = {}
     for index, node in enumerate(split.left_out):
@@ -81,7 +81,7 @@ def _add_parts(
     if graph is None:
         if Handling.COMPARED not in handled.values():
             raise Unsupported("none of its nodes can be checked")
-        data.set_parts(None, handled)
+        data.set_parts(None, handled, split.reasons)
         return None
     source = Source(file=str(data.readable_file))
     if graph.stored_dtypes:
@@ -91,7 +91,7 @@ def _add_parts(
         changed = perturbed(perturbable(fed), 0.5, np.random.default_rng([reference.seed, 8]))
         second = fed | changed | {name: x for name, x in other.items() if name in fed}
         error = generate_reference_data(reference, graph, [fed], second, source, {}, data)
-    data.set_parts(graph, handled)
+    data.set_parts(graph, handled, split.reasons)
     return error
 
 

@@ -111,13 +111,29 @@ class ReferenceData:
         text = json.dumps(reference_error and asdict(reference_error))
         write_atomically(self.folder / "reference_error", text)
 
-    def set_parts(self, readable: Graph | None, left_out: Mapping[str, str]) -> None:
+    def set_undefined_nodes(self, names: list[str]) -> None:
+        """Record the nodes whose results on the reference's inputs are undefined."""
+        if names:
+            self.folder.mkdir(exist_ok=True)
+            write_atomically(self.folder / "undefined_nodes", json.dumps(names))
+
+    @property
+    def undefined_nodes(self) -> list[str]:
+        """What `set_undefined_nodes` has recorded."""
+        path = self.folder / "undefined_nodes"
+        return list(json.loads(path.read_text(encoding="utf-8"))) if path.exists() else []
+
+    def set_parts(
+        self, readable: Graph | None, left_out: Mapping[str, str], reasons: Mapping[str, str]
+    ) -> None:
         """Record that the cases are of the graph of `readable_file`, a part of the model.
 
-        `left_out` says how each of the model's other nodes is checked, by its name.
+        `left_out` says how each of the model's other nodes is checked, and `reasons` why it is not
+        in that part. Both are by the node's name.
         """
         if readable:
             save_graph(readable, self.folder / "readable.json")
+        write_atomically(self.folder / "left_out_reasons", json.dumps(reasons))
         write_atomically(self.folder / "left_out", json.dumps(left_out))
 
     @property
@@ -125,6 +141,11 @@ class ReferenceData:
         """What `set_parts` has recorded of the nodes. None if the model has not been split."""
         path = self.folder / "left_out"
         return dict(json.loads(path.read_text(encoding="utf-8"))) if path.exists() else None
+
+    @property
+    def left_out_reasons(self) -> dict[str, str]:
+        """The reasons that `set_parts` has recorded."""
+        return dict(json.loads((self.folder / "left_out_reasons").read_text(encoding="utf-8")))
 
     @property
     def readable_file(self) -> Path:

@@ -26,6 +26,7 @@ _QUANTISED_PROGRAM = (
     "passed node by node and in fused groups. Flipped roundings add up so much in the whole model"
     " that only the magnitude of its outputs could be checked"
 )
+_MOST_REASONS_SHOWN = 4
 _MOST_NODES_SHOWN = 30
 _MAGNITUDE_ONLY = "passed in fp32; in {}, some tensors could be checked by magnitude only, in: {}"
 
@@ -133,7 +134,7 @@ def _facts(rows: list[Row], environment: dict[str, Any]) -> list[str]:
 
 
 def _left_out(parity: Parity) -> str:
-    """Say which nodes had no float64 reference, and how each was checked instead."""
+    """Say which nodes had no float64 reference, why, and how each was checked instead."""
     by_handling: dict[str, list[str]] = {}
     for name, handling in parity.left_out.items():
         by_handling.setdefault(handling, []).append(name)
@@ -145,7 +146,12 @@ def _left_out(parity: Parity) -> str:
         sentences.append(f"{handling[0].upper()}{handling[1:]}: {listed}.")
     if count := len(parity.left_out):
         nodes = "1 node has" if count == 1 else f"{count:,} nodes have"
-        sentences.insert(0, f"passed in parts, since {nodes} no float64 reference.")
+        reasons = list(dict.fromkeys(parity.left_out_reasons.values()))
+        shown = "; ".join(reasons[:_MOST_REASONS_SHOWN])
+        if (more := len(reasons) - _MOST_REASONS_SHOWN) > 0:
+            shown += f"; and {more:,} more"
+        why = f" ({shown})" if shown else ""
+        sentences.insert(0, f"passed in parts, since {nodes} no float64 reference{why}.")
     if outputs := ", ".join(parity.uncompared_outputs):
         sentences.append(f"Too random or sensitive to compare in a whole run: {outputs}.")
     return " ".join(sentences)

@@ -49,6 +49,8 @@ class Parity:
     """The checks in which low-precision rounding left only tensors' magnitudes to compare."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The nodes that have no float64 reference, by name, each with how it was checked instead."""
+    left_out_reasons: dict[str, str] = field(default_factory=dict)
+    """For each of those nodes, its operator and why it has no reference."""
     uncompared_outputs: list[str] = field(default_factory=list)
     """With such nodes, the outputs that are random or too sensitive to compare in a whole run."""
     cached: bool = False

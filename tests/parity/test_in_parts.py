@@ -63,7 +63,7 @@ def test_only_a_backend_that_runs_every_node_is_timed(detector, capsys):
     assert (engine.parity.verdict, list(engine.phases)) == ("pass", ["inference"])
     assert converter.status == "unsupported"
     printed = " ".join(capsys.readouterr().out.split())
-    assert "1 node has no float64 reference. Compared with ONNX Runtime and" in printed
+    assert "1 node has no float64 reference (NonMaxSuppression: samegraph does not" in printed
     assert "reference evaluator: kept_node." in printed
 
 
@@ -109,6 +109,7 @@ def test_both_ends_of_a_sequence_are_left_out(tmp_path):
         row = SequenceAt(rows, best)  y = Exp(row) }"""
     (parity,) = verified(parsed(tmp_path / "net.onnx", text, one=np.int64([1])))
     assert parity.left_out == {"row_node": Handling.COMPARED, "rows_node": Handling.NO_TENSOR}
+    assert parity.left_out_reasons["rows_node"].endswith("is not a numeric tensor")
     assert {"t_node", "best_node", "y_node"} <= parity.node_shares.keys()
 
 
@@ -141,6 +142,7 @@ def test_a_node_that_magnifies_rounding_is_left_out(tmp_path):
     (parity,) = verified(parsed(tmp_path / "net.onnx", text, large=np.float32(1e6)))
     assert (parity.verdict, set(parity.left_out)) == ("pass", {"noise_node", "wave_node"})
     assert parity.margins["program"]["allowed"] < 1e-3
+    assert parity.left_out_reasons["wave_node"] == "Sin: it magnifies rounding errors"
 
 
 def test_an_expected_output_that_cannot_be_compared_is_no_pass(tmp_path):

@@ -26,6 +26,7 @@ from samegraph.parity.distance import MIN_BOUND
 from samegraph.parity.findings import Finding, compare, compare_nodes
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, observe, outputs_of, repeated
 from samegraph.parity.reference_data import Case, ReferenceData
+from samegraph.parity.scatters import excused
 from samegraph.parity.sums import growth_of_rounding, min_program_bounds
 from samegraph.results.records import Parity
 
@@ -55,8 +56,8 @@ def check_graph(
     # Agreeing with a wrong or insensitive reference is no pass, so return the verdict on the
     # reference instead. Keep the measurements of how near the errors came to their bounds.
     if parity.verdict == Verdict.PASS and (reference_error := reference_data.reference_error):
-        return replace(reference_error, margins=parity.margins, node_shares=parity.node_shares)
-    return parity
+        parity = replace(reference_error, margins=parity.margins, node_shares=parity.node_shares)
+    return excused(parity, reference_data.undefined_nodes)
 
 
 def judge(checks: Iterable[_Check], graph: Graph, precision: Precision) -> Parity:

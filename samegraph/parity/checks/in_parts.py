@@ -43,6 +43,7 @@ def check_in_parts(
         parity = check_graph(builder, readable, data, lambda: builder.build(readable, source))
     if parity.verdict != Verdict.PASS:
         return parity
+    parity = replace(parity, left_out_reasons=data.left_out_reasons)
     if whole is None:
         return replace(parity, left_out=dict.fromkeys(left_out, Handling.UNSUPPORTED.value))
     checker = GroupChecker(builder, data)

@@ -26,6 +26,7 @@ from samegraph.parity.onnx_files.evaluators import run_unoptimized
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _LARGEST_FILE = 1_900_000_000
+_NOT_A_TENSOR = "it reads or gives a value that is not a numeric tensor"
 
 
 def is_random(node: onnx.NodeProto) -> bool:
@@ -52,18 +53,20 @@ class SplitFile:
         self._read_names = {value.name for value in self._file.model.graph.output}
         self._read_names.update(*(reads for _, reads, _ in self._extractor.nodes))
         self.left_out: list[onnx.NodeProto] = []
+        self.reasons: dict[str, str] = {}
+        """Why each of them is left out, by its name."""
         self._fed = dict(inputs)
         """The model's inputs, and the outputs of the nodes that are left out."""
         self._operands: Arrays = {}
         """The other computed tensors that those nodes read."""
         not_tensors = {x.name for x in self._file.model.graph.output if not is_tensor(x)}
-        self.leave_out({node_name(x) for x in self._nodes if not_tensors.intersection(x.output)})
+        last = {node_name(x) for x in self._nodes if not_tensors.intersection(x.output)}
+        self.leave_out(last, _NOT_A_TENSOR)
 
-    def leave_out(self, names: set[str]) -> None:
+    def leave_out(self, names: set[str], reason: str) -> None:
         """Leave out the nodes that have or hold these names, and then all that cannot be read."""
-        self._record(
-            [x for x in self._nodes if names.intersection(map(node_name, with_inner_nodes(x)))]
-        )
+        named = (x for x in self._nodes if names.intersection(map(node_name, with_inner_nodes(x))))
+        self._record({node_name(node): reason for node in named})
         # Each pass reads further, since it knows the shapes after the nodes that stopped the last.
         while unreadable := self._unreadable_nodes():
             self._record(unreadable)
@@ -84,20 +87,26 @@ class SplitFile:
         values = {k: x for k, x in (self._operands | self._fed).items() if k not in node.output}
         return self._extractor.model(values, outputs) if outputs else None
 
-    def _unreadable_nodes(self) -> list[onnx.NodeProto]:
+    def _unreadable_nodes(self) -> dict[str, str]:
+        """The names of the further nodes that cannot be imported, each with the reason."""
         if (part := self.readable()) is None:
-            return []
+            return {}
         model, inputs = part
         known = {name: x for name, x in inputs.items() if name not in self._varying}
         trial = try_import(replace(self._file, model=model), inputs_like(inputs), known)
         # ONNX Runtime has run the file, so a node that seems invalid has been misread.
-        names = trial.unsupported.keys() | trial.invalid.keys()
-        names -= set(map(node_name, self.left_out))
-        return [node for node in self._nodes if node_name(node) in names]
+        errors = trial.unsupported | trial.invalid
+        return {
+            node_name(node): text.removeprefix(f"node {node_name(node)} ({node.op_type}): ")
+            for node in self._nodes
+            if (text := errors.get(node_name(node))) and node_name(node) not in self.reasons
+        }
 
-    def _record(self, nodes: list[onnx.NodeProto]) -> None:
-        """Add the nodes to `left_out`, and record their operands and outputs."""
-        while nodes:
+    def _record(self, reasons: dict[str, str]) -> None:
+        """Add the nodes of these names to `left_out`, and record their operands and outputs."""
+        while reasons:
+            nodes = [node for node in self._nodes if node_name(node) in reasons]
+            self.reasons |= {node_name(x): f"{x.op_type}: {reasons[node_name(x)]}" for x in nodes}
             self.left_out += nodes
             outputs = {name for node in nodes for name in node.output} & self._read_names
             operands = {name for node in nodes for name in inputs_of(node)} & self._computed_names()
@@ -108,9 +117,10 @@ class SplitFile:
                 (self._fed if name in outputs else self._operands)[name] = array
             # A sequence or a string cannot be fed, so the nodes at both its ends are left out.
             lost = set(wanted) - recorded.keys()
-            done = set(map(node_name, self.left_out))
             touching = (x for x, reads, writes in self._extractor.nodes if lost & (reads | writes))
-            nodes = [node for node in touching if node_name(node) not in done]
+            reasons = dict.fromkeys(
+                set(map(node_name, touching)) - self.reasons.keys(), _NOT_A_TENSOR
+            )
 
     def _computed_names(self) -> set[str]:
         """The tensors that depend on more than the stored ones."""

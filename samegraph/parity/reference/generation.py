@@ -21,6 +21,7 @@ from samegraph.parity.reference.evaluation import Reference, has_gradients, is_c
 from samegraph.parity.reference.groups import FileGroups, GraphGroups, Groups
 from samegraph.parity.reference.source_check import reference_error
 from samegraph.parity.reference_data import Case, ReferenceData, is_light
+from samegraph.parity.scatters import undefined_scatters
 from samegraph.plugins import load_plugin
 from samegraph.results.records import Parity
 
@@ -46,6 +47,7 @@ def generate_reference_data(
     `recorded` holds the outputs that the user gave with `--expect`, if any.
     """
     inputs = batches[0]
+    data.set_undefined_nodes(undefined_scatters(graph, partial(reference.values, graph, inputs)))
     # Without parameters the program has nothing to train, so store only the cases of single nodes.
     # Those still check the gradients of each node's inputs.
     if graph.training and not graph.parameters:
