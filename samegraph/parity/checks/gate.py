@@ -53,10 +53,14 @@ def check_graph(
     else:
         checks = _checks(builder, graph, reference_data, program)
         parity = judge(checks, graph, reference_data.precision)
+    reference_error = reference_data.reference_error
     # Agreeing with a wrong or insensitive reference is no pass, so return the verdict on the
     # reference instead. Keep the measurements of how near the errors came to their bounds.
-    if parity.verdict == Verdict.PASS and (reference_error := reference_data.reference_error):
+    if parity.verdict == Verdict.PASS and reference_error:
         parity = replace(reference_error, margins=parity.margins, node_shares=parity.node_shares)
+    # An exporter may itself have turned a well-defined scatter into an undefined one.
+    if reference_error and reference_error.cause == "exporter":
+        return parity
     return excused(parity, reference_data.undefined_nodes)
 
 
