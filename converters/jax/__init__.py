@@ -23,6 +23,7 @@ from . import (  # noqa: F401 (they register their operators)
     recurrent,
     tensors,
 )
+from .chains import with_chains_ended
 from .table import OPERATORS
 from .windows import Images
 
@@ -47,6 +48,7 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     images = Images(is_last=target.data_format == "nhwc", on_cpu=target.device == "cpu")
     graph, layout = channels_last(graph) if images.is_last else (graph, Layout())
     graph = mixed(graph, target.precision)
+    graph = with_chains_ended(graph) if images.on_cpu else graph
     is_large = sum(array.nbytes for array in graph.weights.values()) > _MAX_FROZEN_BYTES
     taken = graph.state if graph.training or is_large else ()
     buffers = graph.buffers if graph.training else ()

@@ -24,6 +24,18 @@ def test_random_nodes(lab):
     assert_passes(lab.check_parity(lab.specimen(sheet(0), batches=(None, None)), "jax", "infer"))
 
 
+def test_a_long_chain_of_cheap_operators_is_stored_along_the_way(lab):
+    network = Network(6)
+    for _ in range(20):
+        shortcut = network.last
+        network.add("Tanh").add("Add", shortcut)
+    specimen = lab.specimen(network.classify())
+    assert_passes(lab.check_parity(specimen, "jax", "train"))
+    folder = str(specimen.reference_data_folder("train"))
+    operators = lab.worker("jax", "train").rpc().converted_operators(folder=folder)
+    assert operators.count("Stored") == 1
+
+
 @pytest.mark.parametrize(("mode", "batch"), [("infer", 2), ("infer", 8), ("train", 8)])
 def test_an_lstm_with_its_inputs_product_before_or_in_the_loop(lab, mode, batch):
     made = Sheet(0)
