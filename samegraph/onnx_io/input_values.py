@@ -102,7 +102,7 @@ def _scatter_positions(name: str, kind: TensorType, graph: onnx.GraphProto) -> A
             continue
         if node.op_type in ("Scatter", "ScatterElements"):
             axis = attributes["axis"].i if "axis" in attributes else 0
-            return np.indices(kind.shape)[axis % len(kind.shape)]
+            return np.asarray(np.indices(kind.shape)[axis % len(kind.shape)])
         if node.op_type == "ScatterND" and kind.shape[-1] == 1:
             return np.arange(kind.size).reshape(kind.shape)
     return None
