@@ -17,7 +17,7 @@ _MIN_SHARE = {"mxnet": 0.9}
 _NETWORKS = load_plugin("zoo.catalogue").NETWORKS
 
 
-def _verified(model: str, backends: str, folder: Path) -> samegraph.RunResults:
+def _verified(model: str, backends: str, folder: Path) -> samegraph.Results:
     path = folder / f"{model} on {backends}.json"
     if not path.exists():
         began = time.monotonic()

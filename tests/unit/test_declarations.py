@@ -3,6 +3,7 @@
 import shlex
 import tomllib
 from dataclasses import fields
+from importlib import import_module
 
 import pytest
 
@@ -24,6 +25,13 @@ def test_the_wheel_has_every_package():
     }
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     assert {name.removeprefix("samegraph.") for name in listed} == found
+
+
+def test_every_benchmark_that_make_runs_can_be_imported():
+    scripts = [x for x in ROOT.glob("benchmarks/*/*.py") if "__main__" in x.read_text()]
+    assert scripts
+    for script in scripts:
+        import_module(".".join(script.relative_to(ROOT).with_suffix("").parts))
 
 
 def test_every_setting_has_an_option_and_a_field_in_the_row_if_it_is_shown():
