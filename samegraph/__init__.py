@@ -7,13 +7,22 @@ from typing import TYPE_CHECKING, Any
 from samegraph.version import VERSION
 
 if TYPE_CHECKING:
-    from samegraph.api import Results, benchmark, compare, evaluate, load_results, train, verify
+    from samegraph.api import (
+        Results,
+        benchmark,
+        compare,
+        evaluate,
+        generate,
+        load_results,
+        train,
+        verify,
+    )
     from samegraph.results.records import Parity, Phase, Row
 
 __version__ = VERSION
 _RECORDS = ("Parity", "Phase", "Row")
 __all__ = ["Parity", "Phase", "Results", "Row"]
-__all__ += ["benchmark", "compare", "evaluate", "load_results", "train", "verify"]
+__all__ += ["benchmark", "compare", "evaluate", "generate", "load_results", "train", "verify"]
 
 # In a checkout, add the repository's root to the package's path: the plug-in folders lie there,
 # whereas an install has them inside the package.

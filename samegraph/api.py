@@ -59,6 +59,11 @@ def verify(model: Any, example_inputs: Any = None, **options: Any) -> Results:
     return _execute("verify", model, example_inputs, options)
 
 
+def generate(model: Any, **options: Any) -> Results:
+    """Time a language model's prefill and decode: `generate("llama_small", new_tokens=32)`."""
+    return _execute("generate", model, None, options)
+
+
 def train(model: Any, example_inputs: Any = None, **options: Any) -> Results:
     """Train with each backend: `train("lenet", dataset="mnist").rows[0].test_accuracy`."""
     return _execute("train", model, example_inputs, options)

@@ -8,10 +8,15 @@ class _Name(StrEnum):
 
 
 class Mode(_Name):
-    """Whether a program runs inference or training."""
+    """Whether a program runs inference, trains, or generates tokens with a KV cache."""
 
     INFER = auto()
     TRAIN = auto()
+    GENERATE = auto()
+
+
+INFER_AND_TRAIN = (Mode.INFER, Mode.TRAIN)
+"""The modes that `--mode` chooses between, and that a backend has runners for."""
 
 
 class Precision(_Name):
@@ -62,5 +67,9 @@ class SpeedVerdict(_Name):
     """Its interval is too wide to tell."""
 
 
-PHASES = {Mode.INFER: ("inference",), Mode.TRAIN: ("forward", "backward", "iteration")}
-"""The phases that are timed in each mode. The last is one whole inference or training step."""
+PHASES = {
+    Mode.INFER: ("inference",),
+    Mode.TRAIN: ("forward", "backward", "iteration"),
+    Mode.GENERATE: ("prefill", "decode"),
+}
+"""The phases that are timed in each mode. The last is one whole step."""

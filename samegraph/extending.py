@@ -8,7 +8,7 @@ from samegraph.backends.contracts import Program, Runner, Source
 from samegraph.backends.definition import Backend, RunnerSpec
 from samegraph.backends.engine_options import EngineOption
 from samegraph.config.settings import Target
-from samegraph.enums import Mode
+from samegraph.enums import INFER_AND_TRAIN, Mode
 from samegraph.environments.recipes import Framework, Recipe
 from samegraph.errors import Unavailable, Unsupported
 from samegraph.graph.model import Graph, Node
@@ -75,7 +75,7 @@ def backend(
     }
     installed = Framework(framework.lower(), (framework, "numpy"), recipes)
     runner = RunnerSpec(installed, str(path), options=declared)
-    modes = list(Mode) if trains else [Mode.INFER]
+    modes = list(INFER_AND_TRAIN) if trains else [Mode.INFER]
     return Backend(str(path), dict.fromkeys(modes, runner))
 
 

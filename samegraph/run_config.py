@@ -30,7 +30,7 @@ class BackendSpec:
 
     def engine_options(self, mode: Mode, device: Device) -> dict[str, str]:
         """The value of each option that it has in this mode, defaults included."""
-        runner = self.definition.runners.get(mode)
+        runner = self.definition.runner(mode)
         declared = runner.options if runner else ()
         return {x.name: x.values_on(device.kind)[0] for x in declared} | self.given_options
 
@@ -166,13 +166,17 @@ class RunConfig:
         In a run of one mode, a backend that was named gets a row even if it lacks that mode.
         """
         is_only = len(self.modes) == 1
-        return [x for x in self.backends if mode in x.definition.runners or (x.named and is_only)]
+        return [x for x in self.backends if x.definition.runner(mode) or (x.named and is_only)]
 
     def __str__(self) -> str:
         settings = self.settings
         words = [self.model.name]
         if settings.batch_size:
             words.append(f"batch {settings.batch_size}")
+        if settings.prompt_tokens:
+            words.append(f"{settings.prompt_tokens} prompt tokens")
+        if settings.new_tokens:
+            words.append(f"{settings.new_tokens} new tokens")
         words += [f"{k}={'x'.join(map(str, x))}".lstrip("=") for k, x in self.shapes.items()]
         words += [settings.precision, f"threads {settings.threads}"]
         if settings.replicas > 1:

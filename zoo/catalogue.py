@@ -294,6 +294,10 @@ NETWORKS = {
         "token_type_ids",
     ),
     "gpt2_small": _language("Gpt2", "OpenAI", 50_257, (124_439_808, 32_228_179_968, 2, 8)),
+    "llama_small": replace(
+        _language("Llama", "arXiv 2307.09288", 4096, (4_868_352, 1_044_381_696, 8, 64)),
+        factory="llama:Llama",
+    ),
 }
 
 ALIASES = {

@@ -108,14 +108,31 @@ def _from_timm(spec: ModelSpec) -> tuple[nn.Module, Shape, bool]:
     return network, resized(shape, spec.size), is_trained
 
 
-def _from_transformers(spec: ModelSpec) -> Loaded:
+def _class_and_config(spec: ModelSpec) -> tuple[Any, Any]:
+    """The class of a transformers model, and its configuration."""
     transformers = safe_transformers()
     if spec.location.startswith("timm/"):
         raise BadModel(f"it is one of timm's models: name it {spec.location.replace('/', ':')}")
-    source = {"trust_remote_code": False, "revision": spec.revision or "main"}
-    config = transformers.AutoConfig.from_pretrained(spec.location, **source)
+    config = transformers.AutoConfig.from_pretrained(spec.location, **_hub_settings(spec))
     config.use_cache = False
-    kind = getattr(transformers, (config.architectures or [""])[0], transformers.AutoModel)
+    return getattr(transformers, (config.architectures or [""])[0], transformers.AutoModel), config
+
+
+def _hub_settings(spec: ModelSpec) -> dict[str, Any]:
+    return {"trust_remote_code": False, "revision": spec.revision or "main"}
+
+
+def parameter_count(spec: ModelSpec) -> int:
+    """Count a transformers model's parameters, without fetching or allocating them."""
+    kind, config = _class_and_config(spec)
+    with torch.device("meta"):
+        network = kind.from_config(config) if hasattr(kind, "from_config") else kind(config)
+    return sum(weight.numel() for weight in network.parameters())
+
+
+def _from_transformers(spec: ModelSpec) -> Loaded:
+    kind, config = _class_and_config(spec)
+    source = _hub_settings(spec)
     network, report = kind.from_pretrained(
         spec.location, config=config, use_safetensors=True, output_loading_info=True, **source
     )

@@ -15,6 +15,7 @@ from samegraph.graph.passes.precision import mixed
 from samegraph.graph.tags import tag
 
 from . import (  # noqa: F401 (they register their operators)
+    attention,
     convolutions,
     dense,
     elementwise,

@@ -7,7 +7,15 @@ from samegraph.graph.model import Graph
 from samegraph.graph.operators import OperatorTable
 from samegraph.graph.passes.layout import Layout
 
-from . import dense, elementwise, norms, recurrent, spatial, tensors  # noqa: F401 (they register)
+from . import (  # noqa: F401 (they register)
+    attention,
+    dense,
+    elementwise,
+    norms,
+    recurrent,
+    spatial,
+    tensors,
+)
 from .cuda import table_for_cuda, with_images_channels_last, with_slices_merged
 from .guards import with_own_outputs, without_constant_outputs, without_stray_gradients
 from .precision import check_precision, lacking, with_casts

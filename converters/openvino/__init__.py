@@ -20,6 +20,7 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
         raise Unsupported("OpenVINO computes float64 as float32")
     if source and source.file:
         return Program(graph, source.file, {})
-    graph = OPERATORS.lower(graph)
+    # At fixed shapes, its GroupQueryAttention expects the cache in the layout of its NPU.
+    graph = OPERATORS.lower(graph, avoided=("CachedAttention",))
     names = {name: name for name in graph.types}
     return Program(graph, serialised(graph, OPERATORS, _OPSET, names), names)

@@ -8,7 +8,15 @@ from samegraph.graph.model import Graph
 from . import from_graph
 from .deploying import deploy
 from .half_lstm import round_lstm_inputs
-from .operators import dense, elementwise, norms, recurrent, spatial, tensors  # noqa: F401 (they register)
+from .operators import (  # noqa: F401 (they register)
+    attention,
+    dense,
+    elementwise,
+    norms,
+    recurrent,
+    spatial,
+    tensors,
+)
 from .placement import data_formats as data_formats
 from .source import source_program
 

@@ -21,8 +21,8 @@ def linear(x: Tensor, w: Tensor, b: Tensor | None = None, *, transpose_b: bool) 
     return functional.linear(x.contiguous(), w if transpose_b else w.t(), b)
 
 
-@OPERATORS.register("Attention")
-def attention(
+@OPERATORS.register("AttentionOnTransposedKeys")
+def attention_on_transposed_keys(
     queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None, *, scale: float
 ) -> Tensor:
     return functional.scaled_dot_product_attention(queries, keys.mT, values, mask, scale=scale)
@@ -89,9 +89,8 @@ def _attention(node: Node, links: Links) -> Node | None:
         mask_fits = links.shape(scores) == shapes[-1] and all(len(links.shape(x)) > 1 for x in mask)
         if is_by_head and mask_fits:
             inputs = queries, keys, values, *mask
-            return Node(
-                node.name, "Attention", inputs, node.output, {"scale": scale * first * second}
-            )
+            settings = {"scale": scale * first * second}
+            return Node(node.name, "AttentionOnTransposedKeys", inputs, node.output, settings)
     return None
 
 

@@ -41,6 +41,8 @@ def evaluate_node(graph: Graph, node: Node, operands: list[Array]) -> list[Array
     tensors = [torch.from_numpy(np.require(x, requirements="W")) for x in arrays]
     if node.op == "BatchNormalization":  # it updates its running statistics in place
         tensors[3:] = [tensor.clone() for tensor in tensors[3:]]
+    if node.op == "CacheUpdate":  # it writes in place too
+        tensors[0] = tensors[0].clone()
     made = OPERATORS.apply(node, tensors, graph.types)
     return [tensor.numpy() for tensor in (made if node.extra_outputs else [made])]
 

@@ -7,6 +7,7 @@ from samegraph.graph.model import Graph
 
 from .hardware import check_precision, kernels_for
 from .operators import (  # noqa: F401 (they register their operators)
+    attention,
     broadcasting,
     convolutions,
     dense,

@@ -47,7 +47,7 @@ JAX = Framework(
 
 
 _SHARDING = DistributedSupport("runners.jax.distributed", has_heartbeats=True)
-BACKENDS = {"jax": for_both_modes(JAX, "jax", "jax.runner", _SHARDING)}
+BACKENDS = {"jax": for_both_modes(JAX, "jax", "jax.runner", _SHARDING, generates=True)}
 
 
 def _release_packages(device: str, version: str) -> tuple[str, ...]:

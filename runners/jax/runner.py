@@ -31,6 +31,7 @@ from samegraph.graph.model import Arrays
 
 from .pullback import CarriedPullback
 
+GENERATOR = "runners.jax.generation"
 PROFILER = "runners.jax.profiler"
 
 Weights = dict[str, Array]

@@ -119,6 +119,7 @@ BACKENDS = {
                 ONNXRUNTIME,
                 "runners.onnxruntime.runner",
                 options=(*_SESSION_OPTIONS, PROVIDER, X64_QUANT_PRECISION),
+                generates=True,
             ),
             Mode.TRAIN: RunnerSpec(
                 ONNXRUNTIME_TRAINING, "runners.onnxruntime.training", options=_SESSION_OPTIONS

@@ -26,6 +26,7 @@ from .sessions import (
     uses_optional_provider,
 )
 
+GENERATOR = "runners.onnxruntime.generation"
 PROFILER = "runners.onnxruntime.profiler"
 UNOPTIMIZED_RUNNER = "runners.onnxruntime.unoptimized"
 _ERRORS_ONLY = 3

@@ -14,4 +14,8 @@ _OPENVINO = Recipe(
 )
 OPENVINO = Framework("openvino", ("openvino", "onnx"), {"cpu": _OPENVINO})
 HINT = EngineOption("hint", ("latency", "throughput"), concurrent=("throughput",))
-BACKENDS = {"openvino": for_inference(OPENVINO, "openvino", "openvino.runner", options=(HINT,))}
+BACKENDS = {
+    "openvino": for_inference(
+        OPENVINO, "openvino", "openvino.runner", options=(HINT,), generates=True
+    )
+}

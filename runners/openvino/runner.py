@@ -21,8 +21,9 @@ import openvino as ov  # noqa: E402
 from . import precision as precision  # noqa: E402
 from .backends import HINT  # noqa: E402
 
+GENERATOR = "runners.openvino.generation"
 PROFILER = "runners.openvino.profiler"
-_DEVICE = "CPU"
+DEVICE = "CPU"
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|(failed to|cannot) allocate|out of memory", re.I)
 _REFUSALS = (
     RuntimeError,
@@ -51,7 +52,7 @@ def create(program: Program, target: Target) -> Runner:
     return InferenceRunner(program, target)
 
 
-def _settings(target: Target) -> dict[str, Any]:
+def settings_for(target: Target) -> dict[str, Any]:
     hint = HINT.value_in(target)
     # For throughput, OpenVINO chooses the number of streams from the model and the threads.
     streams = {"NUM_STREAMS": 1} if hint == "latency" else {}
@@ -76,7 +77,7 @@ def _refusal(action: str, error: Exception) -> Exception:
 
 
 @contextmanager
-def _refusing(action: str) -> Iterator[None]:
+def refusing(action: str) -> Iterator[None]:
     try:
         yield
     except _REFUSALS as error:
@@ -116,16 +117,16 @@ class InferenceRunner(Runner):
     def __init__(self, program: Program, target: Target) -> None:
         super().__init__(program, target)
         core = ov.Core()
-        with _refusing("read"):
+        with refusing("read"):
             model = core.read_model(program.native)
         self._inputs = _input_names(model, self.graph)
         self._outputs = _output_indices(model, self.graph)
-        with _refusing("fix the shapes of"):
+        with refusing("fix the shapes of"):
             _fix_shapes(model, [self.graph.types[name].shape for name in self._inputs])
         precision.check_model(model)
-        with _refusing("compile"):
-            settings = _settings(target) | {"PERF_COUNT": self.counts_time}
-            self.compiled = core.compile_model(model, _DEVICE, settings)
+        with refusing("compile"):
+            settings = settings_for(target) | {"PERF_COUNT": self.counts_time}
+            self.compiled = core.compile_model(model, DEVICE, settings)
             self._request = self.compiled.create_infer_request()
         precision.check_compiled(self.compiled, model, target.precision)
         if (threads := self.compiled.get_property("INFERENCE_NUM_THREADS")) != target.threads:

@@ -57,10 +57,10 @@ COMPILE_MODE = EngineOption(
     autotuning=("max-autotune", "max-autotune-no-cudagraphs"),
 )
 BACKENDS = {
-    "pytorch": for_both_modes(PYTORCH, "pytorch", "pytorch.runner", _DDP),
+    "pytorch": for_both_modes(PYTORCH, "pytorch", "pytorch.runner", _DDP, generates=True),
     "pytorch+graph": for_both_modes(PYTORCH, "pytorch.from_graph", "pytorch.runner", _DDP),
     "pytorch+compile": for_both_modes(
-        PYTORCH, "pytorch", "pytorch.compile", _DDP, options=(COMPILE_MODE,)
+        PYTORCH, "pytorch", "pytorch.compile", _DDP, options=(COMPILE_MODE,), generates=True
     ),
     "pytorch+cudagraphs": for_both_modes(PYTORCH, "pytorch", "pytorch.cudagraphs", only_on="cuda"),
     "pytorch+onnx2torch": for_both_modes(ONNX2TORCH, "onnx2torch", "pytorch.runner", _DDP),

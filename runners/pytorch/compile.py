@@ -19,6 +19,7 @@ from samegraph.errors import Inconclusive, Unavailable, Unsupported
 from . import runner
 from .backends import COMPILE_MODE
 
+GENERATOR = "runners.pytorch.compiled_generation"
 NODE_RUNNER = UNOPTIMIZED_RUNNER = "runners.pytorch.runner"
 _COMPILING_CALLS = 2  # the second may find what the first has left in the module
 _MAX_VERSIONS = 10_000  # of one function, which all of a worker's programs may share

@@ -23,6 +23,7 @@ from samegraph.errors import Unavailable, Unsupported, summary
 from samegraph.graph.model import Array, Arrays
 from samegraph.graph.shapes import GATES
 
+GENERATOR = "runners.pytorch.generation"
 PROFILER = "runners.pytorch.profiler"
 _ABOUT_A_TYPE = re.compile("half|bfloat16|double|primitive descriptor", re.IGNORECASE)
 _MOMENTS = {

@@ -89,7 +89,9 @@ _STRATEGIES = DistributedSupport(
     "runners.tensorflow.distributed", VARIABLE_UPDATES, has_heartbeats=True
 )
 BACKENDS = {
-    "tensorflow": for_both_modes(TENSORFLOW, "tensorflow", "tensorflow.runner", _STRATEGIES),
+    "tensorflow": for_both_modes(
+        TENSORFLOW, "tensorflow", "tensorflow.runner", _STRATEGIES, generates=True
+    ),
     "tensorflow+xla": for_both_modes(
         TENSORFLOW, "tensorflow.for_xla", "tensorflow.xla", _STRATEGIES
     ),

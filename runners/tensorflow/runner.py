@@ -19,6 +19,7 @@ from samegraph.graph.model import Arrays
 from .kernels import explained, without_kernel
 from .optimizers import Learning
 
+GENERATOR = "runners.tensorflow.generation"
 PROFILER = "runners.tensorflow.profiler"
 _GPU_LIBRARIES = {"cuda": "cuBLAS", "mps": "Metal"}
 

@@ -281,6 +281,7 @@ class RunnerModule(Protocol):
 
     It is imported before its converter, so it may prepare the framework's import.
     It may have a `PROFILER`: the plug-in whose `create(graph, program, target)` gives a `Profiler`.
+    Its `GENERATOR` names the plug-in for `generate` (see `samegraph.generation.contracts`).
     The parity gate runs each node alone. If compiling them is too slow, `NODE_RUNNER` names the
     plug-in to run them instead.
     Its `UNOPTIMIZED_RUNNER`, if it names one, runs a program with graph optimisations off.

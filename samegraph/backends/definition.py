@@ -47,6 +47,8 @@ class RunnerSpec:
     distributed: DistributedSupport = NOT_DISTRIBUTED
     options: tuple[EngineOption, ...] = ()
     """The options that the runner reads from `Target.engine_options`."""
+    generates: bool = False
+    """Whether this inference runner names a `GENERATOR`, which serves the mode `generate`."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,18 @@ class Backend:
         """The options of all its modes."""
         return list(dict.fromkeys(x for spec in self.runners.values() for x in spec.options))
 
+    @property
+    def modes(self) -> list[Mode]:
+        """The modes that it runs."""
+        return [mode for mode in Mode if self.runner(mode)]
+
+    def runner(self, mode: Mode) -> RunnerSpec | None:
+        """The runner that serves a mode, if any."""
+        if mode != Mode.GENERATE:
+            return self.runners.get(mode)
+        inferring = self.runners.get(Mode.INFER)
+        return inferring if inferring and inferring.generates else None
+
     def limited_to(self, option_names: Collection[str]) -> "Backend":
         """The same backend in only those modes that have all of these options."""
         runners = {
@@ -78,7 +92,8 @@ class Backend:
 
     def devices(self, mode: Mode) -> list[str]:
         """The kinds of device that it runs on in this mode."""
-        kinds = self.runners[mode].framework.recipes
+        runner = self.runner(mode)
+        kinds = runner.framework.recipes if runner else {}
         return [kind for kind in kinds if self.only_on in (None, kind)]
 
     def modes_by_framework(self) -> list[tuple[Framework, list[Mode]]]:

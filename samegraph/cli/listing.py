@@ -5,6 +5,7 @@ from samegraph.backends.engine_options import EngineOption
 from samegraph.backends.registry import broken_backends, working_backends
 from samegraph.cli.commands import ListOptions
 from samegraph.config.option_groups import Options
+from samegraph.enums import Mode
 from samegraph.names import choose
 from samegraph.plugins import load_plugin
 from samegraph.reports.text import columns, wrapped
@@ -44,8 +45,10 @@ def _backends() -> list[str]:
             lines.append((name, ", ".join(modes), ", ".join(devices), package))
     broken = (line for problem in broken_backends() for line in wrapped(f"Warning: {problem}"))
     oldest = ", ".join(f"{name}@{series.oldest}" for name, series in SERIES.items())
-    releases = wrapped(f"NAME@VERSION runs another release. The oldest are {oldest}.")
-    return [*columns(lines, "<<<<"), *releases, "", *_engine_options(), *broken]
+    notes = wrapped(f"NAME@VERSION runs another release. The oldest are {oldest}.")
+    generating = [name for name, backend in working_backends() if backend.runner(Mode.GENERATE)]
+    notes += wrapped(f"`generate` runs on {', '.join(generating)}.")
+    return [*columns(lines, "<<<<"), *notes, "", *_engine_options(), *broken]
 
 
 def _engine_options() -> list[str]:

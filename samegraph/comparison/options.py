@@ -5,7 +5,7 @@ from dataclasses import MISSING
 from samegraph.config import options as opts
 from samegraph.config.flag_values import one_of, positive, valid_size, whole_number
 from samegraph.config.option_groups import OptionGroup, OptionGroups, option
-from samegraph.enums import Mode, Precision
+from samegraph.enums import INFER_AND_TRAIN, Precision
 
 
 class CompareOptions(OptionGroup):
@@ -64,7 +64,10 @@ class ComparedRunOptions(OptionGroup):
         ("fp32",),
     )
     mode: str = option(
-        "what to time: infer or train (default: infer)", "MODE", "infer", one_of("mode", Mode)
+        "what to time: infer or train (default: infer)",
+        "MODE",
+        "infer",
+        one_of("mode", INFER_AND_TRAIN),
     )
 
 

@@ -11,6 +11,7 @@ from samegraph.comparison.inputs import paired_names
 from samegraph.graph.model import Array, Arrays
 from samegraph.graph.shapes import format_shape
 from samegraph.results.comparison import OutputChange
+from samegraph.stats.agreement import log_softmax
 from samegraph.stats.intervals import wilson_interval
 from samegraph.stats.samples import jackknife_interval
 
@@ -146,5 +147,4 @@ def _log_probabilities(scores: Array) -> Array:
     """The log-softmax along the last axis, or the plain log if the scores are probabilities."""
     if scores.min(initial=0) >= 0 and np.allclose(scores.sum(-1), 1, atol=1e-3):
         scores = np.log(np.maximum(scores, _SMALLEST_PROBABILITY))
-    shifted = scores - scores.max(-1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
+    return log_softmax(scores)

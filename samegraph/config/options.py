@@ -6,7 +6,7 @@ from samegraph.config.flag_values import given_percent, one_of, positive, valid_
 from samegraph.config.optimizers import OPTIMIZERS
 from samegraph.config.option_groups import OptionGroup, choice, option, switch
 from samegraph.config.replication import VARIABLE_UPDATES
-from samegraph.enums import Mode, Precision
+from samegraph.enums import INFER_AND_TRAIN, Precision
 from samegraph.errors import UsageError
 
 DEFAULT_TIMEOUT = 600.0
@@ -41,7 +41,8 @@ class SweepOptions(OptionGroup):
         (),
     )
     batch_size: tuple[int, ...] = option(
-        "samples per replica; a list runs each (default: the model's own, else 2; `latency`: 1)",
+        "samples per replica; a list runs each (default: the model's own, else 2;"
+        " `latency` and `generate`: 1)",
         "N",
         (),
         valid_size,
@@ -148,7 +149,10 @@ class ModeOptions(OptionGroup):
 
     title = "training step"
     mode: str | None = option(
-        "run only one mode: infer or train (default: both)", "MODE", None, one_of("mode", Mode)
+        "run only one mode: infer or train (default: both)",
+        "MODE",
+        None,
+        one_of("mode", INFER_AND_TRAIN),
     )
 
 

@@ -24,9 +24,9 @@ class Use(Flag):
     ALL = RESUME_KEY | VERDICT_KEY | CHECKPOINT_KEY | CSV
 
 
-def _setting(default: Any, uses: Use, label: str = "", training_only: bool = False) -> Any:
+def _setting(default: Any, uses: Use, label: str = "", only_in: Mode | None = None) -> Any:
     """Declare a setting. `label` formats its value in headings; reports match rows by labels."""
-    metadata = {"uses": uses, "label": label, "training_only": training_only}
+    metadata = {"uses": uses, "label": label, "only_in": only_in}
     return field(default=default, metadata=metadata)
 
 
@@ -56,14 +56,16 @@ class RunSettings:
 
     device: str = _setting("cpu", Use.ALL)
     batch_size: int | None = _setting(None, Use.RESUME_KEY | Use.CSV, "batch {}")
+    prompt_tokens: int | None = _setting(None, Use.ALL, "{:,} prompt tokens", only_in=Mode.GENERATE)
+    new_tokens: int | None = _setting(None, Use.ALL, "{:,} new tokens", only_in=Mode.GENERATE)
     pretrained: bool = _setting(False, Use.RESUME_KEY | Use.CHECKPOINT_KEY | Use.CSV, "pretrained")
     precision: Precision = _setting(Precision.FP32, Use.ALL, "{}")
     data_format: str = _setting("auto", Use.ALL)
     threads: int = _setting(1, Use.ALL, "threads {}")
     transfers: bool = _setting(False, Use.CSV, "with host transfers")
-    optimizer: str = _setting("sgd", Use.ALL, "optimiser {}", training_only=True)
-    weight_decay: float = _setting(0.0, Use.ALL, "weight decay {:g}", training_only=True)
-    clip_norm: float = _setting(0.0, Use.ALL, "gradients clipped to {:g}", training_only=True)
+    optimizer: str = _setting("sgd", Use.ALL, "optimiser {}", only_in=Mode.TRAIN)
+    weight_decay: float = _setting(0.0, Use.ALL, "weight decay {:g}", only_in=Mode.TRAIN)
+    clip_norm: float = _setting(0.0, Use.ALL, "gradients clipped to {:g}", only_in=Mode.TRAIN)
     seed: int = _setting(0, Use.ALL, "seed {}")
     replicas: int = _setting(1, Use.RESUME_KEY | Use.CSV)
     no_verify: bool = _setting(False, Use.RESUME_KEY)
@@ -83,9 +85,9 @@ class RunSettings:
         return Target(**values)
 
     def in_mode(self, mode: Mode) -> dict[str, Any]:
-        """The values by name, without those for training if the mode is inference."""
-        left_out = TRAINING_ONLY if mode == Mode.INFER else []
-        return {name: value for name, value in vars(self).items() if name not in left_out}
+        """The values by name, without those that only another mode has."""
+        own = (x.name for x in fields(self) if x.metadata["only_in"] in (None, mode))
+        return {name: getattr(self, name) for name in own}
 
     def key(self, use: Use, mode: Mode) -> dict[str, Any]:
         """The values that enter one of the keys, by flag."""
@@ -93,7 +95,9 @@ class RunSettings:
         return {flag_of(name): x for name, x in self.in_mode(mode).items() if name in names}
 
 
-TRAINING_ONLY = [each.name for each in fields(RunSettings) if each.metadata["training_only"]]
+TRAINING_ONLY = [
+    each.name for each in fields(RunSettings) if each.metadata["only_in"] == Mode.TRAIN
+]
 LABELS = {x.name: x.metadata["label"] for x in fields(RunSettings) if x.metadata["label"]}
 
 

@@ -40,12 +40,13 @@ class RunContext:
 
 def runner_for(backend: BackendSpec, mode: Mode, device: Device) -> RunnerSpec:
     """The backend's runner for a mode. Raises `Unsupported` if it lacks the mode or the device."""
-    if mode not in backend.definition.runners:
+    if not (runner := backend.definition.runner(mode)):
         entry = with_options(backend.name, backend.given_options)
-        raise Unsupported(f"the {entry} backend only infers")
+        lack = "does not generate" if mode == Mode.GENERATE else "only infers"
+        raise Unsupported(f"the {entry} backend {lack}")
     if device.kind not in backend.definition.devices(mode):
         raise Unsupported(f"the {backend.name} backend does not run on {device.kind}")
-    return backend.definition.runners[mode]
+    return runner
 
 
 def start_backend(

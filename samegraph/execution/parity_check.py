@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from samegraph.config.precisions import is_narrow
-from samegraph.enums import Precision, Verdict
+from samegraph.enums import Mode, Precision, Verdict
 from samegraph.execution.context import RunContext, start_backend
 from samegraph.execution.program_cache import cache_verdict
 from samegraph.execution.rows import apply_verdict
@@ -72,7 +72,8 @@ class ParityCheck:
     def _record(self, parity: Parity, worker: Worker[BackendService], precision: Precision) -> None:
         apply_verdict(self._row, parity)
         cache_verdict(self._verdict_file, parity)
-        if parity.verdict == Verdict.FAIL:
+        # A decoder has several graphs, and its check already names a node that fails alone.
+        if parity.verdict == Verdict.FAIL and self._row.mode != Mode.GENERATE:
             from samegraph.execution.diagnosis import Diagnosis  # slow to import
 
             reference_data = ReferenceData(self._reference_data, precision)

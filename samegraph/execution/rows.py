@@ -33,7 +33,7 @@ def new_row(
         graph=prepared.digest,
         parameters=graph.parameter_count,
         layers=layer_count(graph) if has_graph else None,
-        flops=flops(graph, mode) if has_graph else {},
+        flops=flops(graph, mode) if has_graph and mode != Mode.GENERATE else {},
         backend=name,
         variant=variant or None,
         label=label,

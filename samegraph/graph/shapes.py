@@ -17,6 +17,8 @@ MAX_AXES = 16
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 # The operators that multiply matrices or convolve.
 PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *GATES)
+# The operators that write into a KV cache, at a position that is one of their operands.
+CACHE_WRITES = ("CachedAttention", "CacheUpdate", "GroupQueryAttention")
 COMPARISONS = ("Equal", "Less", "LessOrEqual")
 BROADCASTING = (
     *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min"),
@@ -53,6 +55,8 @@ def result_type(op: str, operands: Sequence[TensorType], attributes: dict[str, A
     # The operands must share a dtype, except for a condition, indices and labels.
     has_indices = op in ("Gather", "Scatter", "ScatterND", "SoftmaxCrossEntropyLoss")
     alike = operands[1:] if op == "Where" else operands[::2] if has_indices else operands
+    if op in CACHE_WRITES:
+        alike = [kind for kind in operands if kind.is_float]
     if len({kind.dtype for kind in alike}) > 1:
         raise BadModel(f"it mixes {' and '.join(sorted({kind.dtype for kind in alike}))}")
     try:
@@ -174,6 +178,11 @@ def _sampled(x: Shape, grid: Shape, *, align_corners: bool) -> Shape:
     return (*x[:2], *grid[1:3])
 
 
+def _attended(query: Shape, key: Shape, value: Shape, *_: Shape, **__: Any) -> Shape:
+    _require(query[3] == key[3] and key[:3] == value[:3] and query[1] % key[1] == 0)
+    return (*query[:3], value[3])
+
+
 def _recurrent(gates: int) -> Callable[..., Shape]:
     def sequence(x: Shape, w: Shape, r: Shape, b: Shape, *states: Shape, **_: Any) -> Shape:
         (steps, batch, width), (directions, _rows, hidden) = x, r
@@ -190,6 +199,7 @@ _SHAPES: dict[str, Callable[..., Shape]] = {
     **dict.fromkeys(REDUCTIONS, _reduced),
     **{op: _recurrent(gates) for op, gates in GATES.items()},
     "ArgMax": lambda x, *, axis: _reduced(x, axes=(axis,), keepdims=True),
+    **dict.fromkeys(("Attention", "CachedAttention"), _attended),
     "AveragePool": _windows,
     "BatchNormalization": _per_channel,
     "Concat": _joined,

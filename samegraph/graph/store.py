@@ -1,6 +1,7 @@
 """Saves graphs and arrays in files that any NumPy version can read and memory-map.
 
-Each array's file is named by its hash, so the graphs in one folder share their weights.
+Each array's file is named by its hash, so the graphs in one folder share their weights. Instead of
+an array, a folder may hold a pointer to a part of another file, such as a model's external data.
 """
 
 import hashlib
@@ -9,11 +10,12 @@ import json
 import os
 import resource
 import weakref
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
-from mmap import ACCESS_READ, mmap
+from mmap import ACCESS_READ, MADV_DONTNEED, mmap
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,7 @@ _FIELD_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
 # From this limit on open files upwards, `_loaded` memory-maps smaller arrays too.
 _MANY_FILES = 10_000
 _HASHING_THREADS = 4
+_POINTER = ".json"
 # The file of each memory-mapped array, by the array's id. These arrays are read-only, so saving one
 # again needs neither a new hash nor a copy.
 _MAPPED_FILES: dict[int, Path] = {}
@@ -48,7 +51,12 @@ def save_arrays(arrays: Arrays, folder: Path) -> dict[str, str]:
     index = index_of(arrays)
     for name, array in arrays.items():
         path = _tensor_path(folder, index[name])
-        if stored := _file_of(array):
+        stored = _file_of(array)
+        if stored and stored.suffix == _POINTER:
+            path = path.with_suffix(_POINTER)
+            if not path.exists():
+                write_atomically(path, stored.read_bytes())
+        elif stored:
             with suppress(OSError):  # as on another file system
                 path.hardlink_to(stored)
         if not path.exists():
@@ -59,6 +67,56 @@ def save_arrays(arrays: Arrays, folder: Path) -> dict[str, str]:
                 np.lib.format.write_array_header_1_0(file, header)
                 file.write(array.reshape(-1).data)
     return index
+
+
+def refer_to_mapped(arrays: Arrays, folder: Path) -> Arrays:
+    """Store a pointer for each array that is the whole of an `np.memmap`, and return all arrays.
+
+    Saving those that are returned copies no such array. Its file must stay as it is.
+    """
+    (folder / "tensors").mkdir(parents=True, exist_ok=True)
+    referring = dict(arrays)
+    for name, array in arrays.items():
+        whole = array.base
+        if isinstance(whole, np.memmap) and whole.__array_interface__ == array.__array_interface__:
+            file, shape = str(whole.filename), list(array.shape)
+            region = json.dumps([file, whole.offset, array.dtype.name, shape])
+            digest = _region_digest(region, Path(file).stat().st_ctime_ns)
+            path = _tensor_path(folder, digest).with_suffix(_POINTER)
+            path.write_text(region, encoding="utf-8")
+            referring[name] = _pointed_to(path)
+    return referring
+
+
+@cache
+def _region_digest(region: str, changed_at: int) -> str:
+    """Hash the array that a pointer describes. `changed_at` only keys the cache."""
+    return _array_digest(_mapped_region(region))
+
+
+def _mapped_region(region: str) -> Array:
+    file, offset, dtype, shape = json.loads(region)
+    return np.asarray(np.memmap(file, dtype, "r", offset, tuple(shape)))
+
+
+def _pointed_to(path: Path) -> Array:
+    return _registered(_mapped_region(path.read_text(encoding="utf-8")), path)
+
+
+def _registered(array: Array, path: Path) -> Array:
+    _MAPPED_FILES[id(array)] = path
+    weakref.finalize(array, _MAPPED_FILES.pop, id(array))
+    return array
+
+
+def release_pages(arrays: Iterable[Array | None]) -> None:
+    """Take those of the arrays that are memory-mapped out of this process's memory."""
+    for array in arrays:
+        owner: Any = array
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        if isinstance(owner, mmap):
+            owner.madvise(MADV_DONTNEED)
 
 
 def _file_of(array: Array) -> Path | None:
@@ -84,6 +142,8 @@ def load_arrays(index: dict[str, str], folder: Path) -> Arrays:
 
 def _loaded(path: Path) -> Array:
     """Read a .npy file of `save_arrays`. `np.load` takes several times as long for each file."""
+    if not path.exists() and path.with_suffix(_POINTER).exists():
+        return _pointed_to(path.with_suffix(_POINTER))
     # Memory-map only large files, and fewer of them if the limit on open files is low. Each map
     # holds a file open, and a deep network has more tensors than the usual limit.
     may_open_many = resource.getrlimit(resource.RLIMIT_NOFILE)[0] >= _MANY_FILES
@@ -94,9 +154,7 @@ def _loaded(path: Path) -> Array:
             return np.frombuffer(bytearray(file.read()), dtype).reshape(shape)
         content = mmap(file.fileno(), 0, access=ACCESS_READ)
         array = np.frombuffer(content, dtype, offset=file.tell()).reshape(shape)
-    _MAPPED_FILES[id(array)] = path
-    weakref.finalize(array, _MAPPED_FILES.pop, id(array))
-    return array
+    return _registered(array, path)
 
 
 @cache

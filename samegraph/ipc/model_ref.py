@@ -6,6 +6,8 @@ from typing import Any, cast
 
 from samegraph.backends.contracts import BoundModule, Source
 from samegraph.config.model_spec import ModelSpec
+from samegraph.generation.contracts import LoadModule
+from samegraph.generation.decoder import Decoder
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.store import load_arrays
 from samegraph.plugins import load_plugin
@@ -33,6 +35,8 @@ class ModelRef:
     """The inputs, such as lengths, that keep their given values in every batch."""
     quantised_products: int = 0
     """The number of the file's convolutions and matrix products that have integer weights."""
+    decoder: Decoder | None = None
+    """The language model's files and graphs, for `generate`."""
 
     def batch(self, graph: Graph, seed: int) -> Arrays:
         """A batch with the user's inputs where their shapes fit, and random values elsewhere."""
@@ -71,3 +75,14 @@ class ModelRef:
             return cast(BoundModule, loaded.bound(names, around))
 
         return Source(module, self.file, spec.kind == "zoo" and spec.network.is_exact)
+
+    def decoder_module(self, seed: int) -> LoadModule | None:
+        """A function that builds the language model's PyTorch module. None for an ONNX file."""
+        if (spec := self.spec) is None or not spec.is_module:
+            return None
+
+        def load() -> Any:
+            loading = load_plugin("zoo.decoders.loading")
+            return loading.as_decoder(loading.language_model(spec, seed))
+
+        return load

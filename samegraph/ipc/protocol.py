@@ -135,6 +135,13 @@ class MemoryService(BackendService, Protocol):
         """Build the program, run it, and return its peak memory."""
 
 
+class GenerationService(MemoryService, Protocol):
+    """A backend's worker for `generate`. Its phases are prefill, and decode per token."""
+
+    def read_bandwidth(self) -> float:
+        """The bytes per second that a product of a vector and a large matrix reads."""
+
+
 class TrainingService(MemoryService, Protocol):
     """A backend's worker for real data. `listen` comes before each run of batches."""
 
@@ -210,6 +217,7 @@ class LoaderService(AddonService, Protocol):
 
 BACKEND_SERVICE = ServiceModule[BackendService]("worker.backend_service")
 MEMORY_SERVICE = ServiceModule[MemoryService]("worker.memory_service")
+GENERATION_SERVICE = ServiceModule[GenerationService]("worker.generation_service")
 TRAINING_SERVICE = ServiceModule[TrainingService]("worker.training_service")
 REPLICA_SERVICE = ServiceModule[ReplicaService]("worker.replica_service")
 EXPORT_SERVICE = ServiceModule[ExportService]("worker.export_service")

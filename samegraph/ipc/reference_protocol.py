@@ -6,6 +6,7 @@ from samegraph.backends.contracts import ModuleInfo, TrainMode
 from samegraph.config.model_spec import ModelSpec
 from samegraph.config.settings import Target
 from samegraph.enums import Mode, Precision
+from samegraph.generation.export_info import ExportInfo
 from samegraph.graph.model import TensorType
 from samegraph.ipc.model_ref import ModelRef
 from samegraph.ipc.protocol import ArrayIndex, Details, ServiceModule
@@ -55,6 +56,12 @@ class ReferenceService(Protocol):
         self, spec: ModelSpec, inputs: InputTypes, path: str, training: bool = False
     ) -> list[str]:
         """Export a module at these shapes. Returns the names of the weights that train."""
+
+    def parameter_count(self, spec: ModelSpec) -> int:
+        """The size of a transformers model, from its configuration alone."""
+
+    def export_decoder(self, spec: ModelSpec, folder: str) -> ExportInfo:
+        """Export a language model with its KV cache into the folder."""
 
     def output_names(self, spec: ModelSpec, inputs: InputTypes) -> list[str]:
         """The names of a module's outputs, for one that cannot be exported."""

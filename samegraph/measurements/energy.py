@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from samegraph.config.option_groups import OptionGroup, Options, switch
 from samegraph.config.options import TimingOptions
+from samegraph.enums import Mode
 from samegraph.execution.gpu_warnings import warn_of_throttling
 from samegraph.measurements.measurement import Measurement
 from samegraph.monitoring.energy_meter import energy_of_replicas, metered
@@ -37,6 +38,7 @@ class EnergyUse(Measurement):
     """The GPU's and the CPU's power while a backend runs whole steps without pause."""
 
     name = "energy"
+    commands = (*Measurement.commands, "generate")
     option_groups = (EnergyOptions,)
 
     def is_requested(self, options: Options) -> bool:
@@ -65,7 +67,8 @@ class EnergyUse(Measurement):
             state = percent(gpu.utilisation), figure(gpu.clock_mhz), figure(gpu.celsius)
             return [figure(gpu.watts), figure(cpu.watts), figure(joules or None), *state]
 
-        header = ("GPU W", "CPU W", "J/sample", "Busy", "MHz", "°C")
+        unit = "token" if all(group.mode == Mode.GENERATE for group in groups) else "sample"
+        header = ("GPU W", "CPU W", f"J/{unit}", "Busy", "MHz", "°C")
         return [table_by_row("Power", header, groups, cells_of)]
 
     def columns(self, row: Row) -> dict[str, Any]:
@@ -82,7 +85,9 @@ def _run_for(session: "BackendSession", seconds: float) -> tuple[str, int, float
     # The last sequence of phases is the whole step.
     phases, step_ms = list(session.step_ms.items())[-1]
     steps, elapsed = session.rpc(seconds).run_for(phases, seconds, step_ms)
-    return " and ".join(phases), steps * session.row.batch_size, elapsed
+    # In generation a sample is one new token, which bears its share of the prefill.
+    samples = steps * session.row.batch_size * (session.row.new_tokens or 1)
+    return " and ".join(phases), samples, elapsed
 
 
 def _of_one_worker(session: "BackendSession", seconds: float) -> Energy | None:

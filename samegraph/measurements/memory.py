@@ -53,6 +53,7 @@ class PeakMemory(Measurement):
 
     name = "memory"
     stage = Stage.BEFORE_START
+    commands = (*Measurement.commands, "generate")
     option_groups = (MemoryOptions,)
 
     def is_requested(self, options: Options) -> bool:

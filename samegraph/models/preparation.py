@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from samegraph.enums import Mode
 from samegraph.ipc.model_ref import ModelRef
 from samegraph.models.prepared_model import PreparedModel, reference_batch_size
 from samegraph.models.reference_client import ReferenceClient
@@ -11,6 +12,10 @@ from samegraph.run_config import RunConfig
 
 def prepare(config: RunConfig, reference: ReferenceClient, scratch: Path) -> PreparedModel:
     """Build the model's graph at the configured shapes. Its files go into `scratch`."""
+    if Mode.GENERATE in config.modes:
+        from samegraph.models.decoder_model import DecoderModel  # slow to import
+
+        return DecoderModel(config, reference, scratch).prepared()
     # A zoo model with the user's shapes or values is prepared like a user's ONNX file.
     has_own_inputs = config.shapes or config.inputs or config.expect or config.input_values
     if config.model.kind != "zoo" or has_own_inputs:

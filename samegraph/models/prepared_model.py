@@ -24,6 +24,17 @@ def reference_batch_size(batch_size: int) -> int:
     return next((size for size in (2, 3, 5, 7, 11, 13) if batch_size % size == 0), 1)
 
 
+@dataclass(frozen=True)
+class DecoderFacts:
+    """What a row says of a language model, and the graph of its step does not show."""
+
+    parameters: int
+    prompt_tokens: int
+    """The length of the prompt, which goes to the encoder if that takes text."""
+    bytes_per_step: int
+    """The size of the weights and of the cache that one decode step reads."""
+
+
 @dataclass
 class PreparedModel:
     """A canonical graph on disk, with what a worker needs to load it and a row to describe it."""
@@ -61,6 +72,8 @@ class PreparedModel:
     """A separate model for training, if `train()` changes more than batch norm and `nn.Dropout`."""
     training_failure: str | None = None
     """Why a module does not run in `train()`."""
+    decoder_facts: DecoderFacts | None = None
+    """Set only for `generate`, whose timed graph is that of one decode step."""
 
     def for_mode(self, mode: Mode) -> "PreparedModel":
         """The model as it runs in that mode."""

@@ -41,10 +41,11 @@ class ModelSource:
         """The names of all tensors that the model stores, even those its graph does not read."""
         if self.needs_export:
             return self.info.weight_names
-        return [tensor.name for tensor in self._file.model.graph.initializer]
+        return [tensor.name for tensor in self.file.model.graph.initializer]
 
     @cached_property
-    def _file(self) -> OnnxFile:
+    def file(self) -> OnnxFile:
+        """The ONNX file of a model that needs no export in this run."""
         if self.spec.kind == "zoo":
             return open_onnx(ZooCache(self.spec, self._reference).onnx())
         if self.spec.kind == "onnx":
@@ -73,7 +74,7 @@ class ModelSource:
         """
         if not self.needs_export:
             try:
-                return declared_inputs(self._file.model.graph)
+                return declared_inputs(self.file.model.graph)
             except BadModel as error:
                 raise BadModel(f"{self.spec.name}: {error}") from error
         examples = self.examples or given
@@ -107,7 +108,7 @@ class ModelSource:
         With `training`, a module is exported as its own `train()` defines it.
         """
         if not self.needs_export:
-            return self._file, None
+            return self.file, None
         path = self._scratch / name
         doing = f"Exporting {self.spec.name}{' in train()' if training else ''}"
         service = self._reference.rpc(doing)

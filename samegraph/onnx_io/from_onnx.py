@@ -21,7 +21,7 @@ from samegraph.onnx_io.file import (
 from samegraph.onnx_io.importer import Importer, operator_of
 from samegraph.onnx_io.inputs import Inputs, ShapeRequest, declared_inputs, index_ranges, resolve
 from samegraph.onnx_io.integers import with_wide_integers
-from samegraph.onnx_io.operators.table import READERS
+from samegraph.onnx_io.operators.table import READERS, Readers
 from samegraph.onnx_io.support import type_problems
 
 
@@ -32,6 +32,7 @@ def read_onnx(
     loss: str | None = None,
     is_quantised: bool = False,
     known: Arrays | None = None,
+    readers: Readers = READERS,
 ) -> Graph:
     """Import a file as a canonical training graph. Raises `BadModel` if the file is invalid.
 
@@ -45,12 +46,14 @@ def read_onnx(
 
     A quantised or half-precision file gives an inference graph with `stored_dtypes`. Set
     `is_quantised` for a part of a quantised file, which may have no quantised operator itself.
+
+    `readers` may have other readers for some of the operators.
     """
     bare = bare_graph(file, inputs)
     try:
         if not all(map(is_tensor, file.model.graph.output)):
             raise Unsupported("outputs that are sequences or maps are not supported")
-        importer = Importer(file, inputs, trained, known, is_quantised)
+        importer = Importer(file, inputs, trained, known, is_quantised, readers)
         if missing := sorted(set(map(operator_of, importer.nodes)) - set(READERS)):
             raise Unsupported(f"samegraph does not support {', '.join(missing)}")
         for node in importer.nodes:

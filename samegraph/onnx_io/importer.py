@@ -29,7 +29,7 @@ from samegraph.onnx_io.functions import inlined
 from samegraph.onnx_io.inputs import Inputs
 from samegraph.onnx_io.numbers import as_written
 from samegraph.onnx_io.old_opsets import upgrade
-from samegraph.onnx_io.operators.table import READERS
+from samegraph.onnx_io.operators.table import READERS, Readers
 from samegraph.onnx_io.stored_types import HALF_DTYPES, INTEGER_RANGES, StoredTypes, dtype_name
 
 NEWEST_OPSET = 29
@@ -68,13 +68,14 @@ class Importer:
         trained: Collection[str] | None = None,
         known: Arrays | None = None,
         is_quantised: bool = False,
+        readers: Readers = READERS,
     ) -> None:
         if file.opset > NEWEST_OPSET:
             raise Unsupported(f"opset {file.opset} is newer than {NEWEST_OPSET}")
         proto = self._proto = inlined(file.model)
         if proto.sparse_initializer:
             raise Unsupported("sparse tensors are not supported")
-        self._file, self._inputs, self._trained = file, inputs, trained
+        self._file, self._inputs, self._trained, self._readers = file, inputs, trained, readers
         # A module's export has `trained`. Its half-precision parts are left for PyTorch to run.
         held = set(HALF_DTYPES if trained is None else ())
         if trained is None and (is_quantised or has_quantised_operators(file.model)):
@@ -239,7 +240,7 @@ class Importer:
 
     def _call(self, node: onnx.NodeProto, operands: list[Any], scope: _Scope) -> Any:
         """Call the operator's reader (see `operators/table.py`) on the operands and attributes."""
-        reader, opset = READERS[operator_of(node)], self._file.opset
+        reader, opset = self._readers[operator_of(node)], self._file.opset
         values = {each.name: helper.get_attribute_value(each) for each in node.attribute}
         attributes = {name: self._plain(value, scope) for name, value in values.items()}
         if opset < 7:

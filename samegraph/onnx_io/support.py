@@ -9,6 +9,7 @@ _MOVING = (*KEEP_ANY_DTYPE, "Concat", "Expand", "Gather", "Slice", "Where", "Equ
 _COUNTING = (
     *("Abs", "Add", "ArgMax", "BitwiseAnd", "CumSum", "Div", "Less", "LessOrEqual", "Max", "Min"),
     *("Mul", "Neg", "Pad", "ReduceMax", "ReduceMin", "ReduceSum", "Scatter", "Sub", "TopK"),
+    "CachedAttention",
 )
 # Every operator accepts these.
 _FLOATS = ("float32", "float64")

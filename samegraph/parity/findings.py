@@ -32,6 +32,10 @@ _PART_DESCRIPTIONS = {
     "optimizer": "after three optimiser steps on test gradients",
     "exchange": "after three optimiser steps on different test gradients in each replica",
     "replicas": "one replica is right alone, but not all together",
+    "own-cache": "the model's own step with its cache differs from its prefill of the same tokens",
+    "prefill": "in prefill",
+    "cache": "in the first step with the cache, against a prefill of the same tokens",
+    "steps": "in a later step with the cache, against a prefill of the same tokens",
     "dropout": "judged by the statistics of the dropout mask",
 }
 _MAX_ERROR_RATIO = 1e9  # stands in for an error that is not finite, which JSON cannot hold

@@ -78,6 +78,10 @@ class ReferenceData:
         """
         return ReferenceData(self.folder / f"replica-{rank}", self.precision) if rank else self
 
+    def of_graph(self, name: str) -> "ReferenceData":
+        """Return the reference data of one of a decoder's graphs."""
+        return ReferenceData(self.folder / name, self.precision)
+
     def add(self, part: str, case: Case, bounds: Bounds | None = None) -> Path:
         """Store a case, and return its path.
 
@@ -110,6 +114,15 @@ class ReferenceData:
         self.folder.mkdir(exist_ok=True)
         text = json.dumps(reference_error and asdict(reference_error))
         write_atomically(self.folder / "reference_error", text)
+
+    def set_note(self, name: str, text: str) -> None:
+        """Record a text for the backends' checks, such as a caveat."""
+        write_atomically(self.folder / f"{name}.txt", text)
+
+    def note(self, name: str) -> str | None:
+        """What `set_note` has recorded under this name."""
+        path = self.folder / f"{name}.txt"
+        return path.read_text(encoding="utf-8") if path.exists() else None
 
     def set_undefined_nodes(self, names: list[str]) -> None:
         """Record the nodes whose results on the reference's inputs are undefined."""

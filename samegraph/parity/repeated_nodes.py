@@ -18,7 +18,7 @@ _SMALL = 2**14
 # Operators whose attributes, indices or states may not fit a cropped input.
 _UNCROPPED = (
     *("Reshape", "Expand", "Slice", "Gather", "Scatter", "Resize", "Pad", "GridSample", "RFFT"),
-    *("RNN", "GRU", "LSTM"),
+    *("RNN", "GRU", "LSTM", "Attention", "CachedAttention"),
 )
 
 

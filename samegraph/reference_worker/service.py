@@ -16,6 +16,9 @@ from samegraph.config.settings import Target
 from samegraph.enums import Mode, Precision
 from samegraph.errors import BadModel, BadSource, summary
 from samegraph.files.cache import replacing
+from samegraph.generation.decoder import SOURCE, TOKENS
+from samegraph.generation.export_info import ExportInfo
+from samegraph.graph.model import Array
 from samegraph.graph.passes.modes import for_inference, for_mode, pruned, without_dropout
 from samegraph.graph.store import load_arrays, load_graph, save_arrays
 from samegraph.ipc.model_ref import ModelRef
@@ -33,6 +36,7 @@ from samegraph.training.classifier import Classifier
 from samegraph.worker.backend_service import checking, load_builder, seldom_collecting
 
 _CONVERTER, _RUNNER = "converters.pytorch.plain", "runners.pytorch.runner"
+_DECODERS = "zoo.decoders.loading"
 _SAME_SAMPLES = 1e-3  # the relative error below which two batch sizes give the same outputs
 
 
@@ -123,6 +127,16 @@ class Service(ReferenceService):
             export = load_plugin("zoo.export").export_module
             return list(export(loaded, inputs, Path(path), training))
 
+    def parameter_count(self, spec: ModelSpec) -> int:
+        with _as_bad_source():
+            return int(load_plugin("zoo.sources").parameter_count(spec))
+
+    def export_decoder(self, spec: ModelSpec, folder: str) -> ExportInfo:
+        with seldom_collecting(), _as_bad_source():
+            network = load_plugin(_DECODERS).language_model(spec, self._builder.target.seed)
+            export = load_plugin("zoo.decoders.export").export_decoder
+            return cast(ExportInfo, export(network, Path(folder)))
+
     def output_names(self, spec: ModelSpec, inputs: InputTypes) -> list[str]:
         with self._module(spec) as loaded:
             return list(load_plugin("zoo.export").output_names(loaded, inputs))
@@ -188,6 +202,9 @@ class Service(ReferenceService):
         from samegraph.parity.reference.generation import generate_reference_data
 
         self._loaded = None
+        if mode == Mode.GENERATE:
+            self._evaluate_decoder(ref, target, ReferenceData(Path(folder)))
+            return
         seed = self._builder.target.seed
         checked = without_dropout(for_mode(load_graph(Path(graph)), mode))
         source = ref.source(checked, seed, for_gate=True)
@@ -211,6 +228,21 @@ class Service(ReferenceService):
                     reference, checked, batches, other, source, recorded, data
                 )
         data.finish(error)
+
+    def _evaluate_decoder(self, ref: ModelRef, target: Target, data: ReferenceData) -> None:
+        from samegraph.parity.decoder_reference import DecoderReference
+
+        assert ref.spec is not None
+        assert ref.decoder is not None
+        inputs = load_arrays(ref.inputs, Path(ref.folder))
+
+        def own_logits() -> Array:
+            loading = load_plugin(_DECODERS)
+            network = loading.language_model(ref.spec, target.seed)
+            return cast(Array, loading.own_logits(network, inputs[TOKENS], inputs.get(SOURCE)))
+
+        reference = DecoderReference(Reference(self._builder, target.device), ref.decoder, inputs)
+        data.finish(reference.generate(data, own_logits if ref.spec.is_module else None))
 
     def compare(
         self, graph: str, ref: ModelRef, files: list[str], renamed: dict[str, str]

@@ -15,7 +15,7 @@ from samegraph.workloads.recommendation import recommendation_sentences
 from samegraph.workloads.training_tables import sampling_error
 from samegraph.workloads.workload import is_verify_only
 
-_MODE_NAMES = {Mode.INFER: "Inference", Mode.TRAIN: "Training"}
+_MODE_NAMES = {Mode.INFER: "Inference", Mode.TRAIN: "Training", Mode.GENERATE: "Decoding"}
 # With more backends or settings than this, a sentence counts them instead of naming them.
 _MAX_NAMED = 4
 # Throughputs are comparable across these settings, since they leave the samples the same.
@@ -108,7 +108,12 @@ def _only_time(time: RankedTime) -> str:
     interval = ""
     if phase.ci_ms:
         interval = f" (95% interval: {figure(phase.ci_ms[0])} to {figure(phase.ci_ms[1])} ms)"
-    return f"{time.row.label} takes {figure(phase.median_ms)} ms per batch{interval}"
+    return f"{time.row.label} takes {figure(phase.median_ms)} ms per {_step(time.row)}{interval}"
+
+
+def _step(row: Row) -> str:
+    """What the time of a whole step is of."""
+    return "step" if row.mode == Mode.GENERATE else "batch"
 
 
 def _difference(times: list[RankedTime]) -> str | None:
@@ -161,7 +166,9 @@ def _sweep(cells: list[Group]) -> list[str]:
     if not sentences:
         medians = [each.phase.median_ms for cell in cells for each in _step_times(cell)]
         span = f"{figure(min(medians))} to {figure(max(medians))} ms"
-        sentences.append(f"a batch takes {span} over the {len(cells)} settings.")
+        sentences.append(
+            f"a {_step(cells[0].rows[0])} takes {span} over the {len(cells)} settings."
+        )
     return sentences
 
 
@@ -171,9 +178,10 @@ def _highest_throughput(cells: list[Group]) -> str:
     (cell, best), *others = times
     rate, interval = best.phase.samples_per_second, _throughput_ci(best)
     who = f"by {best.row.label}{_at(cell)}"
+    unit = "tokens" if cell.mode == Mode.GENERATE else "samples"
+    text = f"highest throughput measured is {figure(rate)} {unit}/s"
     if interval is None:
-        return f"highest throughput measured is {figure(rate)} samples/s, {who}"
-    text = f"highest throughput measured is {figure(rate)} samples/s"
+        return f"{text}, {who}"
     text += f" ({plus_minus(rate, interval)}), {who}"
     ends = (_throughput_ci(each) for _, each in others)
     if overlapping := sum(1 for each in ends if each and each[1] >= interval[0]):

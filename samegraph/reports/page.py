@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, tostring
 import jinja2
 from markupsafe import Markup
 
-from samegraph.enums import PHASES
+from samegraph.enums import PHASES, Mode
 from samegraph.errors import UsageError
 from samegraph.files.streams import write_output
 from samegraph.names import printable
@@ -26,8 +26,8 @@ from samegraph.results.sharing import shareable
 from samegraph.tables.grouping import grouped, groups_of
 
 _CHARTS_PER_LINE = 2
-_STEPS = {mode: phases[-1:] for mode, phases in PHASES.items()}
-_PARTS_OF_STEPS = {mode: phases[:-1] for mode, phases in PHASES.items()}
+_PARTS_OF_STEPS = dict.fromkeys(Mode, ()) | {Mode.TRAIN: ("forward", "backward")}
+_STEPS = {k: [x for x in names if x not in _PARTS_OF_STEPS[k]] for k, names in PHASES.items()}
 
 
 @dataclass(frozen=True)

@@ -176,6 +176,8 @@ def _problems(groups: list[Group], is_sweep: bool) -> list[Problem]:
             if parts := row.parity.by_size_alone:
                 text = _MAGNITUDE_ONLY.format(row.precision, ", ".join(parts))
                 add(row, when, _QUANTISED_PROGRAM if row.stored_precision else text)
+            if row.parity.caveat:
+                add(row, when, f"passed, but {row.parity.caveat}")
             if text := _left_out(row.parity):
                 add(row, when, text)
             for phase, reason in row.missing_phases.items():

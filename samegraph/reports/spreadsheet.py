@@ -39,7 +39,7 @@ _FIRST_COLUMNS = """
     efficiency communication_ms efficiency_low efficiency_high communication_low_ms
     communication_high_ms
     revision stored_precision recorded_inputs input_values cpu_operators throttled_by appended
-    engine_options worst_rank started_alone
+    engine_options worst_rank started_alone prompt_tokens new_tokens tokens_per_second
 """.split()  # noqa: SIM905
 _ROW_FIELDS = """
     model graph parameters backend variant label version mode status reason layers classes dataset

@@ -38,6 +38,33 @@ class Recommendation(Candidate):
 
 
 @dataclass(kw_only=True)
+class Agreement:
+    """How a backend's logits compare with another's, on the same tokens."""
+
+    baseline: str
+    """The other backend's label."""
+    tokens: int
+    """The number of predictions that were compared."""
+    top1: float
+    """The share of them in which both chose the same next token."""
+    top1_ci: list[float]
+    kl: float
+    """The mean KL divergence from the baseline's distribution, in nats."""
+    kl_ci: list[float] | None
+
+
+@dataclass(kw_only=True)
+class Generation:
+    """What `generate` measures beside the times."""
+
+    bytes_per_step: int
+    """The size of the weights and of the cache that one decode step reads."""
+    peak_bytes_per_second: float | None = None
+    """The device's memory bandwidth. It is not measured if a step may fit in the caches."""
+    agreement: Agreement | None = None
+
+
+@dataclass(kw_only=True)
 class Memory:
     """A backend's memory use on the host and the GPU."""
 

@@ -23,8 +23,8 @@ class Parity:
     """The kind of fault, if known: kernel, optimizer, exporter, overflow, weights or structure."""
     part: str | None = None
     """The check that did not pass: source, expect, load, nodes, dropout, optimizer, program,
-    rescaled, segments, left-out, whole, power (sensitivity), exchange (all-reduce), replicas or
-    against.
+    rescaled, segments, left-out, whole, power (sensitivity), exchange (all-reduce), replicas,
+    against, or in generation own-cache, prefill, cache or steps.
 
     docs/reference/parity.md describes each check.
     """
@@ -47,6 +47,8 @@ class Parity:
     """For each node checked alone, its worst error as a share of the error allowed."""
     by_size_alone: list[str] = field(default_factory=list)
     """The checks in which low-precision rounding left only tensors' magnitudes to compare."""
+    caveat: str | None = None
+    """What a pass in generation does not show, if anything."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The nodes that have no float64 reference, by name, each with how it was checked instead."""
     left_out_reasons: dict[str, str] = field(default_factory=dict)
@@ -59,7 +61,7 @@ class Parity:
 
 @dataclass(kw_only=True)
 class Phase:
-    """The times of one phase: inference, forward, backward or iteration."""
+    """The times of one phase: inference, forward, backward, iteration, prefill or decode."""
 
     median_ms: float
     ci_ms: list[float] | None
@@ -77,6 +79,8 @@ class Phase:
     samples_per_second: float
     """The total over all replicas, as is `flops_per_second`."""
     batches_per_second: float | None = None
+    tokens_per_second: float | None = None
+    """In generation, the total over the batch: of the prompt in prefill, and new ones in decode."""
     flops_per_second: float | None = None
     percentiles: dict[str, measures.Percentile | None] | None = None
     """The `latency` command's percentiles. A percentile with too few timed calls is None."""
@@ -113,6 +117,9 @@ class Row:
     mode: Mode
     device: str
     batch_size: int
+    prompt_tokens: int | None = None
+    new_tokens: int | None = None
+    """In generation, the number of decode steps. The phase `decode` has the time of one."""
     shapes: dict[str, list[int]] = field(default_factory=dict)
     """Each input's shape. Empty for a zoo model at its default input size."""
     input_values: dict[str, list[float]] = field(default_factory=dict)
@@ -180,6 +187,7 @@ class Row:
     """The operators that the framework ran on the CPU, though the device is a GPU."""
     matmul_flops_per_second: float | None = None
     """The device's peak rate, as measured on one large matrix product."""
+    generation: measures.Generation | None = None
     scaling: measures.Scaling | None = None
     memory: measures.Memory | None = None
     max_batch: measures.BatchSearch | None = None

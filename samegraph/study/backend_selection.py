@@ -23,7 +23,7 @@ from samegraph.run_config import BackendSpec, RunConfig
 _OLDEST_PYTHON, _OLDEST_LEGACY_PYTHON = 11, 6
 _GROUPS = ("all", "installed")
 # The commands whose results assume that a call runs one batch.
-_ONE_BATCH_PER_CALL = ("latency", "profile", "evaluate")
+_ONE_BATCH_PER_CALL = ("latency", "profile", "evaluate", "generate")
 
 
 def choose_backends(typed: tuple[str, ...], installed: Iterable[str] = ()) -> list[BackendSpec]:

@@ -16,6 +16,7 @@ from typing import Any
 from samegraph.config import options as opts
 from samegraph.config import training
 from samegraph.config.flag_values import Shapes, given_values, listed
+from samegraph.config.generation import GenerationOptions
 from samegraph.config.model_spec import ModelSpec
 from samegraph.config.option_groups import Options
 from samegraph.config.settings import RunSettings, values_for
@@ -189,12 +190,15 @@ def _combinations(
     default_threads = max(1, cores // max(placement.per_host for placement in placements))
     thread_counts = options[opts.BackendOptions].threads or (default_threads,)
     batch_sizes = options[opts.SweepOptions].batch_size or (None,)
-    axes = selection.models, precisions, thread_counts, placements, batch_sizes
+    lengths = options[GenerationOptions]
+    tokens = list(product(lengths.prompt_tokens or (None,), lengths.new_tokens or (None,)))
+    axes = selection.models, precisions, thread_counts, placements, batch_sizes, tokens
     if math.prod(map(len, axes)) > _MAX_CONFIGS:
         raise UsageError(f"the lists make more than {_MAX_CONFIGS:,} cells")
     values = values_for(RunSettings, options.values)
-    for (model, shapes), precision, threads, placement, batch_size in product(*axes):
+    for (model, shapes), precision, threads, placement, batch_size, counts in product(*axes):
         values |= {"precision": precision, "threads": threads, "batch_size": batch_size}
+        values["prompt_tokens"], values["new_tokens"] = counts
         values["device"] = str(placement.device)
         values["replicas"] = placement.replication.count if placement.replication else 1
         yield model, shapes, placement, RunSettings(**values)
@@ -228,7 +232,7 @@ def _modes(workload: Workload, options: Options, backends: list[BackendSpec]) ->
     """The mode that was asked for, or else those of the workload that some backend has."""
     if asked := options[opts.ModeOptions].mode:
         return (Mode(asked),)
-    offered = {mode for backend in backends for mode in backend.definition.runners}
+    offered = {mode for backend in backends for mode in backend.definition.modes}
     return tuple(mode for mode in workload.modes if mode in offered) or workload.modes
 
 

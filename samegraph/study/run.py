@@ -23,6 +23,7 @@ from samegraph.execution.program_cache import has_cached_verdicts
 from samegraph.execution.worker_pool import WorkerPool
 from samegraph.files.cache import scratch_folder
 from samegraph.ipc.launcher import Launcher
+from samegraph.ipc.protocol import BACKEND_SERVICE, GENERATION_SERVICE
 from samegraph.measurements.measurement import Stage
 from samegraph.measurements.registry import requested_measurements
 from samegraph.models.preparation import prepare
@@ -153,7 +154,7 @@ class Run:
             loader = opened.enter_context(self._with_data(data, prepared, scratch))
             prepared = self._in_precision(prepared, loader, scratch)
             obstacle = _obstacle_to_training(config, prepared) if Mode.TRAIN in wanted else None
-            modes = [mode for mode in wanted if mode == Mode.INFER or not obstacle]
+            modes = [mode for mode in wanted if mode != Mode.TRAIN or not obstacle]
             # `train` measures test accuracy with each backend's inference program, so that
             # program needs reference data too.
             evaluates = config.hyperparameters and config.eval_samples != 0
@@ -263,7 +264,8 @@ class Run:
         """Start this mode's workers in the background, without installing or showing progress."""
         start = partial(start_configured, self._background_launcher(), self._config)
         backends = self._config.backends_for(mode)
-        pool.start_ahead({x.label: partial(start, x, mode) for x in backends})
+        service = GENERATION_SERVICE if mode == Mode.GENERATE else BACKEND_SERVICE
+        pool.start_ahead({x.label: partial(start, x, mode, service) for x in backends})
 
     @contextmanager
     def _resized(self, original: PreparedModel, batch_size: int) -> Iterator[PreparedModel]:

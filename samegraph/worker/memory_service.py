@@ -6,7 +6,7 @@ from samegraph.config.settings import Target
 from samegraph.ipc.protocol import Details, MemoryService
 from samegraph.results.measures import Memory
 from samegraph.worker import backend_service
-from samegraph.worker.timing.clock import phase_sequences, time_block
+from samegraph.worker.timing.clock import time_block
 from samegraph.worker.timing.rss import peak_rss_bytes, reset_peak
 
 # The number of steps over which the peak is taken.
@@ -37,7 +37,7 @@ class Service(backend_service.Service, MemoryService):
         was_reset = reset_peak()
         runner.reset_allocator_peak()
         for _ in range(_STEPS):
-            time_block(runner, phase_sequences(runner)[-1], min_ms=0)
+            time_block(runner, self._phase_sequences(runner)[-1], min_ms=0)
         return Memory(
             host_bytes=max(0, peak_rss_bytes() - self._idle) if was_reset else None,
             host_loading_bytes=max(0, loading - self._idle),

@@ -39,7 +39,8 @@ class Benchmark(Workload):
         return TimingCell(run, mode)
 
     def tables(self, groups: list[Group]) -> list[Table]:
-        return [] if is_verify_only(groups) else [_times_table(groups)]
+        own = [group for group in groups if group.mode != Mode.GENERATE]
+        return [] if is_verify_only(own) else [times_table(own, "Samples/s", "Batches/s")]
 
 
 class Profiling(Benchmark):
@@ -54,8 +55,11 @@ class Profiling(Benchmark):
         return []  # `OperatorProfile` supplies this command's tables
 
 
-def _times_table(groups: list[Group]) -> Table:
-    """Each phase's times, ratios and ranks. Rows that cannot be ranked come last."""
+def times_table(groups: list[Group], *rates: str) -> Table:
+    """Each phase's times, ratios and ranks. Rows that cannot be ranked come last.
+
+    `rates` are the titles of the last columns: samples and batches per second, or tokens.
+    """
     ranked: list[Line] = []
     unranked: list[Line] = []
     for group in groups:
@@ -65,8 +69,8 @@ def _times_table(groups: list[Group]) -> Table:
     has_oom = any(row.status == Status.OUT_OF_MEMORY for group in groups for row in group.rows)
     return Table(
         "Times",
-        ("Rank", "Backend", "Version", "Parity", "ms", "", "Ratio", "", "Samples/s", "Batches/s"),
-        "><<<><><>>",
+        ("Rank", "Backend", "Version", "Parity", "ms", "", "Ratio", "", *rates),
+        "><<<><><" + ">" * len(rates),
         ranked + unranked,
         legend="OOM: out of memory." if has_oom else "",
         dispensable=("Batches/s", "Version"),
@@ -76,9 +80,10 @@ def _times_table(groups: list[Group]) -> Table:
 def _ranked_lines(group: Group, name: str) -> list[Line]:
     """One phase's ranked rows under a heading, and then the backends that ran out of memory."""
     lines = [_time_cells(each.row, each.phase, each) for each in ranked_times(group, name)]
+    blanks = 4 if group.mode == Mode.GENERATE else 5
     for row in group.rows:
         if row.status == Status.OUT_OF_MEMORY:
-            lines.append(["", row.label, short_version(row.version), "", "OOM", *[""] * 5])
+            lines.append(["", row.label, short_version(row.version), "", "OOM", *[""] * blanks])
     return [group.heading(name), *lines] if lines else []
 
 
@@ -100,6 +105,7 @@ def _time_cells(row: Row, phase: Phase, ranked: RankedTime | None = None) -> lis
         ratio = ratio_figure(ranked.ratio)
         if not ranked.is_baseline:
             ratio_interval = plus_minus(ranked.ratio, ranked.ratio_ci, ratio_figure)
+    rates = [phase.samples_per_second, 1000 / phase.median_ms]
     return [
         ranked.rank if ranked else "",
         row.label,
@@ -109,6 +115,5 @@ def _time_cells(row: Row, phase: Phase, ranked: RankedTime | None = None) -> lis
         plus_minus(phase.median_ms, phase.ci_ms),
         ratio,
         ratio_interval,
-        figure(phase.samples_per_second),
-        figure(1000 / phase.median_ms),
+        *map(figure, [phase.tokens_per_second] if phase.tokens_per_second else rates),
     ]

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 from samegraph.backends.registry import find_backend
 from samegraph.config.export_formats import EXPORT_FORMATS
 from samegraph.config.settings import Target
-from samegraph.enums import Mode
+from samegraph.enums import INFER_AND_TRAIN, Mode
 from samegraph.environments.addons import SAFETENSORS
 from samegraph.errors import Failure
 from samegraph.execution.context import start_backend
@@ -49,7 +49,7 @@ class Exporter:
         return self.worker.rpc().write(self.to, str(graph), str(folder))
 
     def check(self, specimen, folder):
-        data = {mode: str(specimen.reference_data_folder(mode)) for mode in Mode}
+        data = {mode: str(specimen.reference_data_folder(mode)) for mode in INFER_AND_TRAIN}
         return self.worker.rpc().check_written(self.to, str(folder), data)
 
 

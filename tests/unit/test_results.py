@@ -122,7 +122,7 @@ def test_when_a_run_is_ok(statuses, named, is_ok):
 def test_the_public_api():
     types = {"Parity", "Phase", "Results", "Row"}
     functions = {"benchmark", "verify", "train", "evaluate"}
-    assert set(samegraph.__all__) == types | functions | {"compare", "load_results"}
+    assert set(samegraph.__all__) == types | functions | {"compare", "generate", "load_results"}
     for name in functions:
         parameters = inspect.signature(getattr(samegraph, name)).parameters
         assert list(parameters) == ["model", "example_inputs", "options"]

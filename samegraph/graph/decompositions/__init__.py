@@ -1,3 +1,11 @@
 """Operators in terms of simpler ones, for a backend that lacks them."""
 
-from . import arithmetic, fourier, norms, recurrent, sampling, spatial  # noqa: F401 (they register themselves)
+from . import (  # noqa: F401 (they register themselves)
+    arithmetic,
+    attention,
+    fourier,
+    norms,
+    recurrent,
+    sampling,
+    spatial,
+)

@@ -13,7 +13,8 @@ from samegraph.graph.padding import Ints
 
 Reader = TypeVar("Reader", bound=Callable[..., Any])
 
-READERS: dict[str, Callable[..., Any]] = {}
+Readers = dict[str, Callable[..., Any]]
+READERS: Readers = {}
 
 
 def reads(op_type: str) -> Callable[[Reader], Reader]:

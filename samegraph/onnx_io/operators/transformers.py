@@ -208,7 +208,7 @@ def multi_head_attention(
     return [_weighted(_masked(scores, mask, mask_filter_value, unidirectional), value), key, value]
 
 
-def _rotated(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
+def rotated_at(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
     """Rotate the heads' features by the angles of these (batch, sequence) positions."""
     return rotated(x, cos.take(positions, 0), sin.take(positions, 0), interleaved)
 
@@ -235,7 +235,7 @@ def rotary_embedding(
         cos, sin = (table.part(1, 0, rotary_embedding_dim // 2) for table in (cos, sin))
     if positions.size == 1:  # the position of the first token
         positions = positions.reshape(1, 1) + x.builder.arange(heads.shape[2])
-    y = _rotated(heads, positions, cos, sin, interleaved)
+    y = rotated_at(heads, positions, cos, sin, interleaved)
     return merge_heads(y) if x.rank == 3 else y
 
 
@@ -253,6 +253,16 @@ def _appended(past: Tensor | None, new: Tensor, positions: Tensor, length: int) 
         return cache
     is_past = index.apply("Less", 0).reshape(-1, 1, length, 1)
     return is_past.where(past.pad((0, 0), (length - past.shape[2], 0)), cache)
+
+
+def query_key_and_value(
+    query: Tensor, key: Tensor | None, value: Tensor | None, heads: int, key_heads: int
+) -> list[Tensor]:
+    """Split GroupQueryAttention's operands into heads. The query may hold all three."""
+    if key and value:
+        return [split_heads(query, heads), *(split_heads(x, key_heads) for x in (key, value))]
+    packed = split_heads(query, heads + 2 * key_heads)
+    return [packed.part(1, 0, heads), *packed.part(1, heads, packed.shape[1]).split(2, 1)]
 
 
 @reads("com.microsoft.GroupQueryAttention")
@@ -278,13 +288,7 @@ def group_query_attention(
 ) -> list[Tensor]:
     """Causal attention over a cache, in which several query heads share a key and value head."""
     _refuse(smooth_softmax=smooth_softmax == 1)
-    if key and value:
-        query = split_heads(query, num_heads)
-        key, value = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
-    else:
-        packed = split_heads(query, num_heads + 2 * kv_num_heads)
-        query = packed.part(1, 0, num_heads)
-        key, value = packed.part(1, num_heads, packed.shape[1]).split(2, 1)
+    query, key, value = query_key_and_value(query, key, value, num_heads, kv_num_heads)
     batch, _, length, _ = query.shape
     (total,) = total_length.ints()
     last = last_positions.cast("int64").reshape(batch, 1)
@@ -293,7 +297,7 @@ def group_query_attention(
     if total != length:
         positions += last + (1 - length)
     if do_rotary and cos and sin:
-        query, key = (_rotated(x, positions, cos, sin, rotary_interleaved) for x in (query, key))
+        query, key = (rotated_at(x, positions, cos, sin, rotary_interleaved) for x in (query, key))
     total = max(total, past_key.shape[2] if past_key else 0)
     key = _appended(past_key, key, positions, total)
     value = _appended(past_value, value, positions, total)

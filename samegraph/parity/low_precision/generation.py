@@ -53,7 +53,7 @@ def generate_file_cases(
     tensors = FileTensors(reference, path, inputs)
     if overflow := first_overflow(tensors):
         return overflow
-    program = _program_case(reference, graph, widened_inputs(inputs), tensors)
+    program = program_case(reference, graph, widened_inputs(inputs), tensors)
     if not is_comparable(program):
         return inconclusive("the reference's own results are not finite on these inputs")
     if mismatch := against_recording(program, recorded):
@@ -95,7 +95,7 @@ def first_overflow(tensors: FileTensors) -> Parity | None:
     return None
 
 
-def _program_case(reference: Reference, graph: Graph, inputs: Arrays, tensors: FileTensors) -> Case:
+def program_case(reference: Reference, graph: Graph, inputs: Arrays, tensors: FileTensors) -> Case:
     """The case of the whole file. If it rounds to integers, its bounds catch only gross faults."""
     case = with_float_bounds(reference, reference.exact_case(graph, inputs), float_precision(graph))
     case = allowing_quantised_inputs(reference, case, tensors)

@@ -6,7 +6,9 @@ import numpy as np
 
 from samegraph.graph.model import Array, Arrays, Graph, Node
 from samegraph.graph.passes.precision import widened
+from samegraph.graph.store import release_pages
 from samegraph.parity.distance import relative_error
+from samegraph.parity.perturbation import USUAL_SIZE, perturbable, perturbed
 from samegraph.plugins import load_plugin
 
 # Beyond this difference between float32 and float64, no bound on later tensors would be useful.
@@ -45,11 +47,46 @@ def operands_by_node(graph: Graph, inputs: Arrays) -> Iterator[list[Array]]:
     """Yield the values of each node's inputs, in the order of the nodes."""
     evaluation = _Evaluation(graph, inputs)
     for node in graph.nodes:
+        # A cast of an infinity to an integer is undefined. T5 makes one, and then discards it.
+        is_cast_to_integer = node.op == "Cast" and "int" in node.attributes["dtype"]
+        if is_cast_to_integer and (name := node.inputs[0]) in evaluation.values:
+            evaluation.values[name] = np.nan_to_num(evaluation.values[name], posinf=0, neginf=0)
         yield [
             graph.weights[name] if name in graph.weights else _finite(evaluation.value(name))
             for name in node.inputs
         ]
         evaluation.run(node)
+        release_pages(graph.weights.get(name) for name in node.inputs)
+
+
+def evaluate_node_by_node(
+    graph: Graph, inputs: Arrays, in_float64: bool = False, seed: int | None = None
+) -> Arrays:
+    """Compute a graph's outputs, with only one node's weights in memory at a time.
+
+    With a `seed`, each parameter is perturbed by a few roundings.
+    """
+    random, parameters = np.random.default_rng([seed or 0, 9]), set(graph.parameters)
+    last_readers = {name: node for node in graph.nodes for name in node.inputs}
+    values = {name: _as_float64(x) if in_float64 else x for name, x in inputs.items()}
+    for node in graph.nodes:
+        stored = {name: graph.weights[name] for name in node.inputs if name in graph.weights}
+        weights = dict(stored)
+        if seed is not None:
+            own = perturbable({name: x for name, x in stored.items() if name in parameters})
+            weights |= perturbed(own, USUAL_SIZE, random)
+        operands = {name: values[name] for name in node.inputs if name not in stored}
+        types = {name: graph.types[name] for name in (*node.inputs, *node.outputs)}
+        alone = Graph((node,), types, tuple(operands), node.outputs, weights)
+        alone = widened(alone) if in_float64 else alone
+        evaluation = _Evaluation(alone, operands)
+        evaluation.run(alone.nodes[0])
+        values |= {name: evaluation.values[name] for name in node.outputs}
+        for name in operands.keys() - graph.outputs:
+            if last_readers[name] is node:
+                del values[name]
+        release_pages(stored.values())
+    return {name: values[name] for name in graph.outputs}
 
 
 def _finite(array: Array) -> Array:

@@ -14,7 +14,7 @@ from statistics import fmean
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from samegraph.enums import PHASES
+from samegraph.enums import INFER_AND_TRAIN, PHASES
 from samegraph.reports.plots.charts import DASHES, Axis, Point, Series, plot
 from samegraph.results.measures import Memory, Percentile
 from samegraph.results.records import Phase, Row
@@ -50,10 +50,11 @@ class Plots:
     def latency(self, groups: list[Group]) -> Iterator[Element]:
         """The cumulative distribution of per-call latency, for whole steps only."""
         axes = Axis("ms", is_log=True), Axis("cumulative % of calls")
-        for mode, phases in PHASES.items():
+        # A decode step has no distribution here, since each of its times is a mean of many steps.
+        for mode in INFER_AND_TRAIN:
             cells = {group.label: group.rows for group in groups if group.mode == mode}
             series = self._series(cells, _quantiles, marker=0)
-            yield from _overlaid(f"{phases[-1]}: latency CDF", *axes, series)
+            yield from _overlaid(f"{PHASES[mode][-1]}: latency CDF", *axes, series)
 
     def throughput(self, rows: list[Row]) -> Iterator[Element]:
         """Throughput against latency, with one point for each batch size.
@@ -66,7 +67,8 @@ class Plots:
             if any(len(each.points) > 1 for each in series):
                 latency = "p99" if by_p99 else "median"
                 x_axis = Axis(f"{latency} ms per batch; points are batch sizes", is_log=True)
-                y_axis = Axis("samples per second", from_zero=True)
+                unit = _unit(next(iter(settings.values()))[0])
+                y_axis = Axis(f"{unit} per second", from_zero=True)
                 yield from _overlaid(title, x_axis, y_axis, series)
 
     def scaling(self, rows: list[Row]) -> Iterator[Element]:
@@ -223,6 +225,10 @@ def _efficiencies(rows: list[Row]) -> list[Point]:
     return points
 
 
+def _unit(row: Row) -> str:
+    return "tokens" if row.new_tokens else "samples"
+
+
 def _throughput_points(rows: list[Row], by_p99: bool = False) -> list[Point]:
     points = []
     for row in rows:
@@ -232,7 +238,7 @@ def _throughput_points(rows: list[Row], by_p99: bool = False) -> list[Point]:
         rates = interval and [rate * ms / end for end in interval]
         if by_p99 and (p99 := _p99(row)):
             ms, interval = p99.ms, [*filter(None, p99.ci_ms)]
-        tip = f"{row.label}, batch {row.batch_size}: {figure(ms)} ms, {figure(rate)} samples/s"
+        tip = f"{row.label}, batch {row.batch_size}: {figure(ms)} ms, {figure(rate)} {_unit(row)}/s"
         points.append(Point(ms, rate, str(row.batch_size), tip, interval, rates))
     return points
 

@@ -309,7 +309,7 @@ class TimingCell(Cell):
 
         runners = session.backend.definition.runners
         # The product is an inference program, so the worker's runner must be able to infer.
-        can_infer = runners[self._mode] == runners[Mode.INFER]
+        can_infer = runners.get(self._mode) == runners[Mode.INFER]
         if self._config.on_gpu and session.row.replicas == 1 and can_infer:
             self._after_rounds(session, "matrix product", multiply)
 

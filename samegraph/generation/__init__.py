@@ -1,0 +1,1 @@
+"""What every backend shares in generating tokens with a key-value (KV) cache."""

@@ -1,0 +1,178 @@
+"""Generates the reference data of `generate`.
+
+The expected logits come from the *whole* graph: one prefill of all tokens, which reads no cache.
+A backend's steps must reproduce them, so a step after n tokens must equal a prefill of n + 1.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from samegraph.backends.contracts import Source
+from samegraph.generation.decoder import LOGITS, SOURCE, TOKENS, Decoder
+from samegraph.graph.model import Array, Arrays, Graph
+from samegraph.graph.passes.modes import pruned
+from samegraph.onnx_io.stored_types import HALF_DTYPES
+from samegraph.parity.findings import failure, inconclusive
+from samegraph.parity.logits import errors_by_token, logit_findings
+from samegraph.parity.low_precision.activations import with_float_activations
+from samegraph.parity.low_precision.generation import generate_file_cases, program_case
+from samegraph.parity.low_precision.tensors import FileTensors, widened_inputs
+from samegraph.parity.observation import OUTPUT
+from samegraph.parity.reference.evaluation import Reference
+from samegraph.parity.reference.node_by_node import evaluate_node_by_node
+from samegraph.parity.reference.noise import bound_for
+from samegraph.parity.reference_data import Case, ReferenceData
+from samegraph.results.records import Parity
+
+# The number of float32 runs with perturbed weights that measure the noise, beside one without.
+_PERTURBED_RUNS = 2
+_INSENSITIVE = "its cache was checked only for gross faults: one wrong entry may hide in rounding"
+_NEEDS_OWN_LENGTH = "its results change with the cache's length, as when it has no position_ids"
+
+
+class DecoderReference:
+    """Evaluates one decoder on one batch of tokens."""
+
+    def __init__(self, reference: Reference, decoder: Decoder, inputs: Arrays) -> None:
+        self._reference, self._decoder, self._inputs = reference, decoder, inputs
+        self._prompt = inputs[TOKENS][:, : decoder.prompt_tokens]
+        self._next_token = inputs[TOKENS][:, decoder.prompt_tokens : decoder.prompt_tokens + 1]
+
+    def generate(
+        self, data: ReferenceData, own_logits: Callable[[], Array] | None
+    ) -> Parity | None:
+        """Store the cases in `data`. Returns a verdict if no backend can pass.
+
+        `own_logits` gives the logits of all tokens from the model's PyTorch module, if it has one.
+        """
+        decoder = self._decoder
+        for name in ("whole", "prefill", "step"):
+            if reason := decoder.graph(name).unsupported_reason:
+                return Parity(detail=f"there is no reference: {reason}")
+        whole = pruned(replace(decoder.graph("whole"), outputs=(LOGITS,)))
+        expected, bound = self._expected_and_bound(whole)
+        for_engines = max(bound, self._low_precision_bound(whole))
+        # The reference rounds its activations only if the file says so. An engine may do so anyway.
+        if whole.nodes_of("Round") or set(whole.stored_dtypes.values()) & set(HALF_DTYPES):
+            bound = for_engines
+        if np.isnan(expected).any():
+            return inconclusive("the reference's own results are not finite on these inputs")
+        bare = Graph((), {}, tuple(self._inputs), (LOGITS,))
+        logits = {OUTPUT: {LOGITS: expected.astype(np.float32)}}
+        case = Case(bare, self._inputs, logits, {OUTPUT: {LOGITS: for_engines}})
+        data.add("tokens", case)
+        # That bound is too wide to show a fault in the cache, if activations become int8.
+        if for_engines > bound and (copy := with_float_activations(decoder.file, data.folder)):
+            tight = {OUTPUT: {LOGITS: bound}}
+            data.add("float-tokens", replace(case, bounds=tight, source=Source(file=copy)))
+        if own_logits:
+            found = logit_findings(self._last(own_logits()), expected, bound, decoder.prompt_tokens)
+            if mismatch := failure("source", found, bare):
+                return replace(mismatch, cause="exporter")
+        encoded = self._encoded()
+        calls, first_logits = self._first_calls("prefill", "step", encoded)
+        found = logit_findings(first_logits, expected[:, :2], bound, decoder.prompt_tokens)
+        if mismatch := failure("own-cache", found, bare):
+            return replace(mismatch, cause="exporter")
+        tightest = bound if data.paths("float-tokens") else for_engines
+        if self._effect_of_one_entry(calls["step"], first_logits[:, 1:]) <= tightest:
+            data.set_note("caveat", _INSENSITIVE)
+        if not (decoder.writes_in_place or decoder.fixed_cache_obstacle):
+            _, first_logits = self._first_calls("fixed_prefill", "fixed_step", encoded)
+            if max(errors_by_token(first_logits, expected[:, :2])) > bound:
+                data.set_note("fixed-cache-obstacle", _NEEDS_OWN_LENGTH)
+        if decoder.encoder_file:
+            calls["encoder"] = {SOURCE: self._inputs[SOURCE]}
+        for name, inputs in calls.items():
+            self._add_nodes(decoder.graph(name), inputs, data.of_graph(name))
+        return None
+
+    def _last(self, logits: Array) -> Array:
+        """The logits that prefill and the steps give, out of those of all tokens."""
+        return logits[:, -self._decoder.new_tokens - 1 :]
+
+    def _encoded(self, in_float64: bool = False, seed: int | None = None) -> Arrays:
+        if not self._decoder.encoder_file:
+            return {}
+        source = {SOURCE: self._inputs[SOURCE]}
+        return evaluate_node_by_node(self._decoder.graph("encoder"), source, in_float64, seed)
+
+    def _first_inputs(self, graph: Graph, tokens: Array, kept: int = 1) -> Arrays:
+        """The inputs of a graph that starts a sequence, but for the encoder's outputs."""
+        length = graph.types[next(iter(self._decoder.cache))].shape[2]
+        return self._decoder.graph_inputs(graph, tokens, 0, kept) | self._decoder.empty_cache(
+            length
+        )
+
+    def _whole_inputs(self, whole: Graph) -> Arrays:
+        return self._first_inputs(whole, self._inputs[TOKENS], self._decoder.new_tokens + 1)
+
+    def _low_precision_bound(self, whole: Graph) -> float:
+        """The error to allow for a quantised or half-precision file's roundings, or else 0."""
+        if not whole.stored_dtypes:
+            return 0
+        inputs = self._whole_inputs(whole)
+        tensors = FileTensors(self._reference, Path(self._decoder.file), inputs)
+        case = program_case(self._reference, whole, widened_inputs(inputs), tensors)
+        return case.bounds[OUTPUT][LOGITS]
+
+    def _expected_and_bound(self, whole: Graph) -> tuple[Array, float]:
+        """The float64 logits of prefill and of every step, and the error to allow in each."""
+        inputs = widened_inputs(self._whole_inputs(whole))
+
+        def logits(in_float64: bool, seed: int | None = None) -> Array:
+            fed = inputs | self._encoded(in_float64, seed)
+            return self._last(evaluate_node_by_node(whole, fed, in_float64, seed)[LOGITS])
+
+        expected = logits(in_float64=True)
+        seeds = [None, *(self._reference.seed + run for run in range(_PERTURBED_RUNS))]
+        noise = max(max(errors_by_token(logits(False, seed), expected)) for seed in seeds)
+        return expected, bound_for(noise if np.isfinite(noise) else 0)
+
+    def _first_calls(
+        self, prefill_name: str, step_name: str, encoded: Arrays
+    ) -> tuple[dict[str, Arrays], Array]:
+        """Run prefill and one step. Returns each graph's inputs by its name, and their logits."""
+        decoder = self._decoder
+        prefill, step = decoder.graph(prefill_name), decoder.graph(step_name)
+        first = self._first_inputs(prefill, self._prompt) | encoded
+        made = evaluate_node_by_node(prefill, widened_inputs(first))
+        # The graphs with a fixed cache have outputs of their own, in the order of the cache.
+        is_fixed = LOGITS not in prefill.outputs
+        outputs = prefill.outputs[2:] if is_fixed else [x.output for x in decoder.cache.values()]
+        cache = {
+            name: made[output].astype(each.dtype)
+            for (name, each), output in zip(decoder.cache.items(), outputs, strict=True)
+        }
+        second = (
+            decoder.graph_inputs(step, self._next_token, decoder.prompt_tokens) | cache | encoded
+        )
+        stepped = evaluate_node_by_node(step, widened_inputs(second))
+        if is_fixed:
+            logits = [made[prefill.outputs[0]], stepped[step.outputs[0]]]
+        else:
+            logits = [made[LOGITS][:, -1], stepped[LOGITS][:, -1]]
+        return {prefill_name: first, step_name: second}, np.stack(logits, 1)
+
+    def _effect_of_one_entry(self, inputs: Arrays, logits: Array) -> float:
+        """How far the first step's `logits` move if the cache lacks the prompt's last token."""
+        damaged = dict(inputs)
+        for name in self._decoder.cache:
+            damaged[name] = inputs[name].copy()
+            damaged[name][:, :, self._decoder.prompt_tokens - 1] = 0
+        moved = evaluate_node_by_node(self._decoder.graph("step"), widened_inputs(damaged))[LOGITS]
+        return max(errors_by_token(moved, logits))
+
+    def _add_nodes(self, graph: Graph, inputs: Arrays, data: ReferenceData) -> None:
+        """Store the cases that check each node of one graph alone."""
+        error = None
+        data.folder.mkdir(parents=True, exist_ok=True)
+        if graph.stored_dtypes:
+            source = Source(file=self._decoder.file)
+            error = generate_file_cases(self._reference, graph, inputs, source, {}, data)
+        else:
+            self._reference.add_nodes(data, graph, inputs)
+        data.finish(error)

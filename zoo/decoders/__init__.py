@@ -1,0 +1,1 @@
+"""Language models as decoders with a KV cache: their modules, and their export."""
