@@ -14,6 +14,7 @@ from onnx import helper
 from samegraph.errors import BadModel, Unsupported, summary
 from samegraph.graph.builder import GraphBuilder, Tensor
 from samegraph.graph.model import Array, Arrays, Graph
+from samegraph.graph.store import release_pages
 from samegraph.onnx_io.baked_batch import baked_batch_message, has_declared_sizes
 from samegraph.onnx_io.file import (
     OnnxFile,
@@ -177,7 +178,9 @@ class Importer:
             return name in self._trained
         is_weight = array.dtype.kind == "f" and (array.size > 1 or name in self._weighted)
         # Hugely negative values mark a stored attention mask.
-        return bool(is_weight and array.size and float(array.min()) > -1e30)
+        is_trained = bool(is_weight and array.size and float(array.min()) > -1e30)
+        release_pages([array])
+        return is_trained
 
     def _holds_a_weight(self, constant: onnx.NodeProto) -> bool:
         name, value = constant.output[0], constant.attribute[0]
