@@ -17,6 +17,7 @@ from samegraph.config.precisions import is_narrow
 from samegraph.enums import Precision
 from samegraph.graph.model import Array, Arrays, Graph, Node
 from samegraph.graph.passes.precision import widened
+from samegraph.graph.store import release_pages
 from samegraph.parity.distance import gradient_floors, norm, statistic_floors
 from samegraph.parity.isolation import isolated_nodes
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, observe, outputs_of
@@ -122,6 +123,7 @@ class Reference:
             case.expected[OUTPUT].pop(str(isolated.loss), None)
             case = with_node_bounds(self.float32_builder, case, self.device)
             self._add(data, "nodes", case, with_node_bounds)
+            release_pages(isolated.weights.values())
 
     def _add(self, data: ReferenceData, part: str, case: Case, with_bounds: _WithBounds) -> Path:
         """Store a case that has fp32 bounds, adding the bounds for the precision of `data`."""
