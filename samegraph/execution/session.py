@@ -14,7 +14,7 @@ from samegraph.config.options import TimingOptions
 from samegraph.config.settings import Use
 from samegraph.enums import Mode, Status
 from samegraph.errors import Failure, OptimizerFault
-from samegraph.execution.context import RunContext, runner_for, start_configured
+from samegraph.execution.context import RunContext, start_configured
 from samegraph.execution.parity_check import ParityCheck
 from samegraph.execution.program_cache import cache_file, cached_layout_times, cached_verdict
 from samegraph.execution.rows import apply_verdict, new_row
@@ -114,7 +114,9 @@ class BackendSession:
 
     @property
     def _runner(self) -> RunnerSpec:
-        return runner_for(self.backend, self.row.mode, self.config.device)
+        runner = self.backend.definition.runner(self.row.mode)
+        assert runner is not None
+        return runner
 
     @property
     def _is_first_start(self) -> bool:

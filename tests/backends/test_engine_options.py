@@ -248,9 +248,11 @@ def test_a_history_without_the_new_columns_gets_them_on_the_right(tmp_path):
     row.phases["inference"].worst_rank = 3
     line = csv_lines([results], is_appended=True)[0]
     history = tmp_path / "history.csv"
-    append_lines([dict(list(line.items())[:-3])], history)
+    first_new = list(line).index("engine_options")
+    append_lines([dict(list(line.items())[:first_new])], history)
     append_lines([line], history)
-    assert [cells[-3:] for cells in csv.reader(history.read_text().splitlines())] == [
+    lines = csv.reader(history.read_text().splitlines())
+    assert [cells[first_new : first_new + 3] for cells in lines] == [
         ["engine_options", "worst_rank", "started_alone"],
         ["", "", ""],
         ["hint=latency", "3", "False"],

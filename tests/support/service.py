@@ -153,8 +153,8 @@ class Service(backend_service.Service, service.Service):
     def openvino_settings(self, names, overrides):
         """What the compiled model says of itself, had the runner asked for `overrides` too."""
         runner = self._builder.runner
-        settings = runner._settings(self._builder.target) | overrides
-        with mock.patch.object(runner, "_settings", return_value=settings):
+        settings = runner.settings_for(self._builder.target) | overrides
+        with mock.patch.object(runner, "settings_for", return_value=settings):
             compiled = self._builder.build(self._graph, self._source).runner.compiled
         is_static = all(port.partial_shape.is_static for port in compiled.inputs)
         return {name: str(compiled.get_property(name)) for name in names} | {"static": is_static}
