@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from samegraph.generation.contracts import Generator
-from samegraph.generation.decoder import Decoder
+from samegraph.generation.decoder import LOGITS, Decoder
 from samegraph.graph.model import Array
 
 
@@ -22,6 +22,7 @@ class Control(Generator):
         config = genai.Config(str(Path(decoder.file).parent))
         options = {"session_options": {"intra_op_num_threads": threads}}
         config.overlay(json.dumps({"model": {"decoder": options}}))
+        self._vocabulary = decoder.graph("step").types[LOGITS].shape[-1]
         self._genai, self._model = genai, genai.Model(config)
         self._settings = genai.GeneratorParams(self._model)
         length = decoder.capacity + 1
@@ -38,7 +39,7 @@ class Control(Generator):
 
     def logits(self) -> Array:
         """A placeholder, since a control is not verified."""
-        return np.zeros((1, 1), np.float32)
+        return np.zeros((1, self._vocabulary), np.float32)
 
 
 def create(builder: Any, decoder: Decoder, load_module: Any) -> Generator:

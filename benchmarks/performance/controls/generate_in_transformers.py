@@ -42,7 +42,7 @@ class Control(Generator):
 
     def logits(self) -> Array:
         """A placeholder, since a control is not verified."""
-        return np.zeros((1, 1), np.float32)
+        return np.zeros((1, self._network.config.vocab_size), np.float32)
 
 
 def create(builder: Any, decoder: Decoder, load_module: Any) -> Generator:
