@@ -72,7 +72,13 @@ class OnnxRuntimeGenerator(Generator):
         if not self._decoder.writes_in_place:
             for name, array in self._decoder.empty_cache(0).items():
                 self._binding.bind_cpu_input(name, array)
-        return self._run(prompt, 0)
+        token = self._run(prompt, 0)
+        if self._decoder.writes_in_place:
+            # Steps then need no `get_outputs`, which would also wrap every tensor of the cache.
+            self._logits = self._logits.copy()
+            self._step_logits = ort.OrtValue.ortvalue_from_numpy(self._logits[:, None])
+            self._binding.bind_ortvalue_output(LOGITS, self._step_logits)
+        return token
 
     def step(self, tokens: Array, position: int) -> Array:
         token = self._run(tokens, position)
@@ -94,6 +100,9 @@ class OnnxRuntimeGenerator(Generator):
         inputs = decoder.inputs_for(tokens, position)
         for name, array in inputs.items():
             binding.bind_cpu_input(name, array)
+        if position and decoder.writes_in_place:
+            self._session.run_with_iobinding(binding)
+            return np.asarray(self._logits.argmax(1))
         # A binding keeps the last call's arrays, whose shapes may not fit.
         binding.bind_output(LOGITS)
         if not decoder.writes_in_place:
