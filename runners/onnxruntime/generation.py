@@ -28,6 +28,8 @@ class OnnxRuntimeGenerator(Generator):
     Otherwise each step's outputs become the next step's inputs.
     """
 
+    _logits: Array
+
     def __init__(self, decoder: Decoder, target: Target) -> None:
         self._decoder, self._target = decoder, target
         self._memory = "cuda" if target.device == "cuda" else "cpu"
