@@ -20,7 +20,7 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
         raise Unsupported("OpenVINO computes float64 as float32")
     if source and source.file:
         return Program(graph, source.file, {})
-    # At fixed shapes, its GroupQueryAttention expects the cache in the layout of its NPU.
+    # Its GroupQueryAttention supports only a batch of 1.
     graph = OPERATORS.lower(graph, avoided=("CachedAttention",))
     names = {name: name for name in graph.types}
     return Program(graph, serialised(graph, OPERATORS, _OPSET, names), names)

@@ -9,7 +9,7 @@ import onnxruntime as ort
 from samegraph.config.settings import Target
 from samegraph.onnx_io.file import FLOAT_PRODUCTS, INTEGER_PRODUCTS, all_graphs
 
-from .sessions import Opener, session_options
+from .sessions import Opener, session_options, uses_optional_provider
 
 _FLOAT_TYPES = {
     onnx.TensorProto.FLOAT: "float32",
@@ -28,6 +28,9 @@ def save_optimised(options: ort.SessionOptions, folder: Path) -> Path:
 
 def weight_types(file: str, target: Target, opener: Opener) -> list[str]:
     """The `Runner.weight_types` of a file, from a second session with the same options."""
+    # Another provider compiles the nodes into kernels that cannot be looked into.
+    if uses_optional_provider(target):
+        return []
     options = session_options(target)
     with TemporaryDirectory() as folder:
         path = save_optimised(options, Path(folder))

@@ -13,7 +13,7 @@ import onnxruntime as ort
 
 from samegraph.config.settings import Target
 
-from .sessions import open_session
+from .sessions import open_session, provider_for
 
 _LARGEST_SHAPE = 16
 """Elements. Arithmetic on shapes belongs on the CPU, in every framework."""
@@ -39,6 +39,10 @@ class PlacementWatch:
         with self._folder:
             profiles = [json.loads(Path(x.end_profiling()).read_bytes()) for x in self._sessions]
         return sorted({op for profile in profiles for op in cpu_operators(profile)})
+
+
+def fallback_caveat(target: Target, operators: list[str]) -> str:
+    return f"{provider_for(target)[0]} left {', '.join(operators)} to the default CPU provider"
 
 
 def cpu_operators(profile: list[dict[str, Any]]) -> set[str]:

@@ -13,7 +13,7 @@ from samegraph.errors import OptimizerFault, Unsupported
 from samegraph.graph.model import Array, Arrays
 
 from .kernels import weight_types
-from .placement import PlacementWatch
+from .placement import PlacementWatch, fallback_caveat
 from .sessions import (
     Opener,
     forbid_the_cpu,
@@ -112,10 +112,7 @@ class InferenceRunner(Runner):
         self._bind_outputs()
 
     def weight_types(self) -> list[str]:
-        # Another provider compiles the nodes into kernels that cannot be looked into.
-        if self._opener not in (open_session, open_unoptimized) or uses_optional_provider(
-            self.target
-        ):
+        if self._opener not in (open_session, open_unoptimized):
             return []
         return weight_types(self.program.native, self.target, self._opener)
 
@@ -142,8 +139,7 @@ class InferenceRunner(Runner):
         if self.target.device != "cpu":
             self.cpu_operators = operators
         elif operators:
-            provider = provider_for(self.target)[0]
-            self.caveat = f"{provider} left {', '.join(operators)} to the default CPU provider"
+            self.caveat = fallback_caveat(self.target, operators)
 
     def synchronize(self) -> None:
         if self.target.device == "cuda":

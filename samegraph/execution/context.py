@@ -13,7 +13,13 @@ from samegraph.enums import Mode, Precision
 from samegraph.errors import Unsupported
 from samegraph.execution.worker_pool import WorkerPool
 from samegraph.ipc.launcher import Launcher, StartedWorker
-from samegraph.ipc.protocol import BACKEND_SERVICE, BackendService, Details, ServiceModule
+from samegraph.ipc.protocol import (
+    BACKEND_SERVICE,
+    GENERATION_SERVICE,
+    BackendService,
+    Details,
+    ServiceModule,
+)
 from samegraph.models.prepared_model import PreparedModel
 from samegraph.progress import Progress
 from samegraph.results.records import RunResults
@@ -81,6 +87,11 @@ def start_configured(
     mode: Mode,
     service: ServiceModule[Any] = BACKEND_SERVICE,
 ) -> StartedWorker[Any]:
-    """Start a backend's worker with the config's device, target and timeout."""
+    """Start a backend's worker with the config's device, target and timeout.
+
+    The mode `generate` has a service of its own, which includes those of timing and of memory.
+    """
+    if mode == Mode.GENERATE:
+        service = GENERATION_SERVICE
     device, target = config.device, config.target
     return start_backend(launcher, backend, mode, device, target, config.timeout, service)

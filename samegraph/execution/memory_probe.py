@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import psutil
 
-from samegraph.enums import Mode
 from samegraph.errors import Failure, ModelFailure, OutOfMemory, UsageError
 from samegraph.execution.context import start_configured
 from samegraph.execution.session import BackendSession
 from samegraph.ipc.process import Worker
-from samegraph.ipc.protocol import GENERATION_SERVICE, MEMORY_SERVICE, MemoryService
+from samegraph.ipc.protocol import MEMORY_SERVICE, MemoryService
 from samegraph.models.prepared_model import PreparedModel
 from samegraph.monitoring.nvml import NvmlGpu, open_gpu
 from samegraph.monitoring.power import sampling
@@ -58,8 +57,7 @@ class MemoryProbe:
         session, limit = self.session, self.limit
         config, launcher, mode = session.config, session.context.launcher, session.row.mode
         session.show_progress(f"measuring memory at batch {prepared.batch_size}")
-        service = GENERATION_SERVICE if mode == Mode.GENERATE else MEMORY_SERVICE
-        worker = start_configured(launcher, config, session.backend, mode, service).worker
+        worker = start_configured(launcher, config, session.backend, mode, MEMORY_SERVICE).worker
         over_limit = f"the worker passed the memory limit of {(limit or 0) / 1e9:.3g} GB"
         with closing(worker), open_gpu(config.device) as gpu:
             watchdog = _MemoryWatchdog(worker, limit, gpu)

@@ -32,11 +32,11 @@ class DecoderModule(Protocol):
         positions: Any,
         key_count: int,
         attend: Attend,
-        kept: Any,
+        logits_to_keep: Any,
         source: Any = None,
         encoded: Sequence[Any] = (),
     ) -> tuple[Any, list[Any]]:
-        """Compute the logits of the tokens at the indices `kept`. Also returns `encoded`.
+        """Compute the logits at the indices `logits_to_keep`. Also returns `encoded`.
 
         `key_count` is how many of the cache's entries `attend` will read. With an encoder, give
         either its input, `source`, or the keys and values that an earlier call has `encoded`.

@@ -87,11 +87,11 @@ class Decoder:
         return {name: np.zeros(x.shape, x.dtype) for name, x in self.cache_types(length).items()}
 
     def inputs_for(
-        self, tokens: Array, start: int, mask_length: int | None = None, kept: int = 1
+        self, tokens: Array, start: int, mask_length: int | None = None, logit_count: int = 1
     ) -> Arrays:
         """The inputs other than the cache, for tokens that follow `start` earlier ones.
 
-        The mask is padded with zeros to `mask_length`. `kept` is how many of the last tokens need
+        The mask is padded with zeros to `mask_length`. Only the last `logit_count` tokens get
         logits.
         """
         batch, length = tokens.shape
@@ -103,14 +103,14 @@ class Decoder:
             "position_ids": np.broadcast_to(positions, (batch, length)),
             "cache_position": positions,
             "use_cache_branch": [start > 0],
-            "logits_to_keep": np.arange(length - kept, length),
+            "logits_to_keep": np.arange(length - logit_count, length),
         }
         return {x: np.array(values[x], dtype, order="C") for x, dtype in self.input_dtypes.items()}
 
-    def graph_inputs(self, graph: Graph, tokens: Array, start: int, kept: int = 1) -> Arrays:
+    def graph_inputs(self, graph: Graph, tokens: Array, start: int, logit_count: int = 1) -> Arrays:
         """The `inputs_for` one of the `graphs`, whose mask has a fixed length."""
         mask = graph.types.get("attention_mask")
-        inputs = self.inputs_for(tokens, start, mask.shape[1] if mask else None, kept)
+        inputs = self.inputs_for(tokens, start, mask.shape[1] if mask else None, logit_count)
         if CACHE_START in graph.inputs:
             inputs[CACHE_START] = np.array([start], np.int64)
         return inputs

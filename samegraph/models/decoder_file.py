@@ -196,8 +196,10 @@ class GraphWriter:
     ) -> Graph:
         """The graph of one call, on `length` tokens that follow `start` earlier ones."""
         tokens = np.zeros((decoder.batch_size, length), np.int64)
-        kept = decoder.new_tokens + 1 if length == decoder.capacity else 1
-        small = decoder.inputs_for(tokens, start, decoder.capacity if is_fixed else None, kept)
+        logit_count = decoder.new_tokens + 1 if length == decoder.capacity else 1
+        small = decoder.inputs_for(
+            tokens, start, decoder.capacity if is_fixed else None, logit_count
+        )
         cache = decoder.cache_types(decoder.capacity if is_fixed else start)
         types = inputs_like(small).types | cache | decoder.encoded
         ordered = {name: types[name] for name in declared_inputs(file.model.graph)}

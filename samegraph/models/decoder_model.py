@@ -1,6 +1,5 @@
 """Prepares a language model for `generate`: its decoder, its graphs and its tokens."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,7 @@ from samegraph.models.decoder_exports import exported
 from samegraph.models.prepared_model import DecoderFacts, PreparedModel
 from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.size_check import check_memory
-from samegraph.models.source import ModelSource
+from samegraph.models.source import source_of
 from samegraph.models.texts import first_tokens
 from samegraph.onnx_io.file import OnnxFile, open_onnx, quantised_product_count, stored_precision
 from samegraph.onnx_io.inputs import declared_inputs, index_ranges
@@ -34,15 +33,11 @@ class DecoderModel:
 
     def __init__(self, config: RunConfig, reference: ReferenceClient, scratch: Path) -> None:
         self._config, self._reference, self._scratch = config, reference, scratch
-        spec = config.model
-        if config.pickled_module is not None:  # workers load the Python API's module from a file
-            (scratch / "module").write_bytes(config.pickled_module)
-            spec = replace(spec, location=str(scratch / "module"))
-        source = ModelSource(spec, reference, scratch)
+        source = source_of(config, reference, scratch)
         self._spec: ModelSpec = source.spec
         self._encoder: OnnxFile | None = None
         self._info = None
-        if not spec.is_module:
+        if not self._spec.is_module:
             self._file = source.file
             return
         folder, self._info = exported(self._spec, reference, scratch)

@@ -15,6 +15,7 @@ from samegraph.models.reference_client import ReferenceClient
 from samegraph.models.zoo_cache import ZooCache
 from samegraph.onnx_io.file import OnnxFile, external_locations, open_onnx, with_symlinks_copied
 from samegraph.onnx_io.inputs import Declared, Inputs, ShapeRequest, declared_inputs
+from samegraph.run_config import RunConfig
 
 
 class ModelSource:
@@ -139,3 +140,12 @@ def _dimension_owner(name: str, examples: Arrays) -> str:
         return name
     shape = examples[name].shape
     return next(key for key, x in examples.items() if x.dtype.kind != "f" and x.shape == shape)
+
+
+def source_of(config: RunConfig, reference: ReferenceClient, scratch: Path) -> ModelSource:
+    """The source of a run's model. The Python API's module goes into a file for the workers."""
+    spec = config.model
+    if config.pickled_module is not None:
+        (scratch / "module").write_bytes(config.pickled_module)
+        spec = replace(spec, location=str(scratch / "module"))
+    return ModelSource(spec, reference, scratch)

@@ -22,7 +22,7 @@ from samegraph.ipc.model_ref import ModelRef
 from samegraph.models.graph_warnings import batch_axis_warnings, batch_norm_warnings
 from samegraph.models.prepared_model import MANY_ACTIVATIONS, PreparedModel, reference_batch_size
 from samegraph.models.reference_client import ReferenceClient
-from samegraph.models.source import ModelSource
+from samegraph.models.source import source_of
 from samegraph.models.train_mode import check_modes_agree, loss_for, module_only_graph, obstacle_in
 from samegraph.models.user_inputs import UserInputs, read_recordings
 from samegraph.onnx_io.file import OnnxFile, quantised_product_count, stored_precision
@@ -61,11 +61,7 @@ class UserModel:
         """The graph of its ONNX file. It stays empty for a module that cannot be exported."""
         # Read the recordings first, so that a bad file is reported before a module is loaded.
         recordings = read_recordings(config)
-        spec = config.model
-        if config.pickled_module is not None:  # workers load the Python API's module from a file
-            (scratch / "module").write_bytes(config.pickled_module)
-            spec = replace(spec, location=str(scratch / "module"))
-        source = self._source = ModelSource(spec, reference, scratch)
+        source = self._source = source_of(config, reference, scratch)
         self._user_inputs = UserInputs(config, source, recordings, like, reference, scratch)
         self._inputs = self._user_inputs.resolved()
 

@@ -96,9 +96,10 @@ def _value(
 def _scatter_positions(name: str, kind: TensorType, graph: onnx.GraphProto) -> Array | None:
     """Indices that do not repeat, if the input holds those of a scatter without a reduction."""
     for node in graph.node:
+        if not node.op_type.startswith("Scatter") or node.input[1:2] != [name] or not kind.shape:
+            continue
         attributes = {each.name: each for each in node.attribute}
-        reduces = "reduction" in attributes and attributes["reduction"].s != b"none"
-        if reduces or node.input[1:2] != [name] or not kind.shape:
+        if "reduction" in attributes and attributes["reduction"].s != b"none":
             continue
         if node.op_type in ("Scatter", "ScatterElements"):
             axis = attributes["axis"].i if "axis" in attributes else 0

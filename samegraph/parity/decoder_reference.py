@@ -40,6 +40,7 @@ class DecoderReference:
         self._reference, self._decoder, self._inputs = reference, decoder, inputs
         self._prompt = inputs[TOKENS][:, : decoder.prompt_tokens]
         self._next_token = inputs[TOKENS][:, decoder.prompt_tokens : decoder.prompt_tokens + 1]
+        self._interface = Graph((), {}, tuple(inputs), (LOGITS,))
 
     def generate(
         self, data: ReferenceData, own_logits: Callable[[], Array] | None
@@ -54,41 +55,52 @@ class DecoderReference:
                 return Parity(detail=f"there is no reference: {reason}")
         whole = pruned(replace(decoder.graph("whole"), outputs=(LOGITS,)))
         expected, bound = self._expected_and_bound(whole)
-        for_engines = max(bound, self._low_precision_bound(whole))
+        engine_bound = max(bound, self._low_precision_bound(whole))
         # The reference rounds its activations only if the file says so. An engine may do so anyway.
         if whole.nodes_of("Round") or set(whole.stored_dtypes.values()) & set(HALF_DTYPES):
-            bound = for_engines
+            bound = engine_bound
         if np.isnan(expected).any():
             return inconclusive("the reference's own results are not finite on these inputs")
-        bare = Graph((), {}, tuple(self._inputs), (LOGITS,))
-        logits = {OUTPUT: {LOGITS: expected.astype(np.float32)}}
-        case = Case(bare, self._inputs, logits, {OUTPUT: {LOGITS: for_engines}})
-        data.add("tokens", case)
-        # That bound is too wide to show a fault in the cache, if activations become int8.
-        if for_engines > bound and (copy := with_float_activations(decoder.file, data.folder)):
-            tight = {OUTPUT: {LOGITS: bound}}
-            data.add("float-tokens", replace(case, bounds=tight, source=Source(file=copy)))
-        if own_logits:
-            found = logit_findings(self._last(own_logits()), expected, bound, decoder.prompt_tokens)
-            if mismatch := failure("source", found, bare):
-                return replace(mismatch, cause="exporter")
+        if own_logits and (wrong := self._mismatch("source", own_logits(), expected, bound)):
+            return wrong
         encoded = self._encoded()
         calls, first_logits = self._first_calls("prefill", "step", encoded)
-        found = logit_findings(first_logits, expected[:, :2], bound, decoder.prompt_tokens)
-        if mismatch := failure("own-cache", found, bare):
-            return replace(mismatch, cause="exporter")
-        tightest = bound if data.paths("float-tokens") else for_engines
-        if self._effect_of_one_entry(calls["step"], first_logits[:, 1:]) <= tightest:
-            data.set_note("caveat", _INSENSITIVE)
+        if wrong := self._mismatch("own-cache", first_logits, expected[:, :2], bound):
+            return wrong
+        tightest_bound = self._add_tokens(data, expected, bound, engine_bound)
+        if self._effect_of_one_entry(calls["step"], first_logits[:, 1:]) <= tightest_bound:
+            data.update_notes(caveat=_INSENSITIVE)
         if not (decoder.writes_in_place or decoder.fixed_cache_obstacle):
             _, first_logits = self._first_calls("fixed_prefill", "fixed_step", encoded)
             if max(errors_by_token(first_logits, expected[:, :2])) > bound:
-                data.set_note("fixed-cache-obstacle", _NEEDS_OWN_LENGTH)
+                data.update_notes(fixed_cache_obstacle=_NEEDS_OWN_LENGTH)
         if decoder.encoder_file:
             calls["encoder"] = {SOURCE: self._inputs[SOURCE]}
         for name, inputs in calls.items():
             self._add_nodes(decoder.graph(name), inputs, data.of_graph(name))
         return None
+
+    def _mismatch(self, part: str, logits: Array, expected: Array, bound: float) -> Parity | None:
+        """The failure that blames the export, if the model's own logits are not as expected."""
+        found = logit_findings(self._last(logits), expected, bound, self._decoder.prompt_tokens)
+        mismatch = failure(part, found, self._interface)
+        return replace(mismatch, cause="exporter") if mismatch else None
+
+    def _add_tokens(
+        self, data: ReferenceData, expected: Array, bound: float, engine_bound: float
+    ) -> float:
+        """Store the cases of a run on forced tokens. Returns the tightest bound among them."""
+        logits = {OUTPUT: {LOGITS: expected.astype(np.float32)}}
+        case = Case(self._interface, self._inputs, logits, {OUTPUT: {LOGITS: engine_bound}})
+        data.add("tokens", case)
+        # That bound is too wide to show a fault in the cache, if activations become int8.
+        if engine_bound > bound and (
+            copy := with_float_activations(self._decoder.file, data.folder)
+        ):
+            tight = {OUTPUT: {LOGITS: bound}}
+            data.add("float-tokens", replace(case, bounds=tight, source=Source(file=copy)))
+            return bound
+        return engine_bound
 
     def _last(self, logits: Array) -> Array:
         """The logits that prefill and the steps give, out of those of all tokens."""
@@ -100,12 +112,12 @@ class DecoderReference:
         source = {SOURCE: self._inputs[SOURCE]}
         return evaluate_node_by_node(self._decoder.graph("encoder"), source, in_float64, seed)
 
-    def _first_inputs(self, graph: Graph, tokens: Array, kept: int = 1) -> Arrays:
+    def _first_inputs(self, graph: Graph, tokens: Array, logit_count: int = 1) -> Arrays:
         """The inputs of a graph that starts a sequence, but for the encoder's outputs."""
         length = graph.types[next(iter(self._decoder.cache))].shape[2]
-        return self._decoder.graph_inputs(graph, tokens, 0, kept) | self._decoder.empty_cache(
-            length
-        )
+        return self._decoder.graph_inputs(
+            graph, tokens, 0, logit_count
+        ) | self._decoder.empty_cache(length)
 
     def _whole_inputs(self, whole: Graph) -> Arrays:
         return self._first_inputs(whole, self._inputs[TOKENS], self._decoder.new_tokens + 1)

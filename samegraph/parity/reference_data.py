@@ -57,6 +57,22 @@ class Case:
 
 
 @dataclass(frozen=True)
+class Notes:
+    """What the reference found out about a model, for the backends' checks."""
+
+    undefined_nodes: list[str] = field(default_factory=list)
+    """The nodes whose results on the reference's inputs are undefined."""
+    left_out: dict[str, str] | None = None
+    """If only a part of the model has a reference, how each other node is checked, by its name."""
+    left_out_reasons: dict[str, str] = field(default_factory=dict)
+    """Why each of those nodes is not in that part."""
+    caveat: str | None = None
+    """What a decoder's pass does not show."""
+    fixed_cache_obstacle: str | None = None
+    """Why a decoder cannot run on a cache of fixed length."""
+
+
+@dataclass(frozen=True)
 class ReferenceData:
     """A folder of cases, each for one part of the gate: nodes, program, rescaled or segments.
 
@@ -115,50 +131,25 @@ class ReferenceData:
         text = json.dumps(reference_error and asdict(reference_error))
         write_atomically(self.folder / "reference_error", text)
 
-    def set_note(self, name: str, text: str) -> None:
-        """Record a text for the backends' checks, such as a caveat."""
-        write_atomically(self.folder / f"{name}.txt", text)
-
-    def note(self, name: str) -> str | None:
-        """What `set_note` has recorded under this name."""
-        path = self.folder / f"{name}.txt"
-        return path.read_text(encoding="utf-8") if path.exists() else None
-
-    def set_undefined_nodes(self, names: list[str]) -> None:
-        """Record the nodes whose results on the reference's inputs are undefined."""
-        if names:
-            self.folder.mkdir(exist_ok=True)
-            write_atomically(self.folder / "undefined_nodes", json.dumps(names))
-
     @property
-    def undefined_nodes(self) -> list[str]:
-        """What `set_undefined_nodes` has recorded."""
-        path = self.folder / "undefined_nodes"
-        return list(json.loads(path.read_text(encoding="utf-8"))) if path.exists() else []
+    def notes(self) -> Notes:
+        """What `update_notes` has recorded."""
+        path = self.folder / "notes.json"
+        return Notes(**json.loads(path.read_text(encoding="utf-8"))) if path.exists() else Notes()
+
+    def update_notes(self, **changes: Any) -> None:
+        """Record new values for these fields of `notes`."""
+        self.folder.mkdir(exist_ok=True)
+        text = json.dumps(asdict(replace(self.notes, **changes)))
+        write_atomically(self.folder / "notes.json", text)
 
     def set_parts(
         self, readable: Graph | None, left_out: Mapping[str, str], reasons: Mapping[str, str]
     ) -> None:
-        """Record that the cases are of the graph of `readable_file`, a part of the model.
-
-        `left_out` says how each of the model's other nodes is checked, and `reasons` why it is not
-        in that part. Both are by the node's name.
-        """
+        """Record that the cases are of the graph of `readable_file`, a part of the model."""
         if readable:
             save_graph(readable, self.folder / "readable.json")
-        write_atomically(self.folder / "left_out_reasons", json.dumps(reasons))
-        write_atomically(self.folder / "left_out", json.dumps(left_out))
-
-    @property
-    def left_out(self) -> dict[str, str] | None:
-        """What `set_parts` has recorded of the nodes. None if the model has not been split."""
-        path = self.folder / "left_out"
-        return dict(json.loads(path.read_text(encoding="utf-8"))) if path.exists() else None
-
-    @property
-    def left_out_reasons(self) -> dict[str, str]:
-        """The reasons that `set_parts` has recorded."""
-        return dict(json.loads((self.folder / "left_out_reasons").read_text(encoding="utf-8")))
+        self.update_notes(left_out=left_out, left_out_reasons=reasons)
 
     @property
     def readable_file(self) -> Path:

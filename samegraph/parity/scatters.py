@@ -28,7 +28,7 @@ def undefined_scatters(graph: Graph, evaluate: Callable[[], Arrays]) -> list[str
     return names
 
 
-def excused(parity: Parity, undefined: Sequence[str]) -> Parity:
+def inconclusive_if_undefined(parity: Parity, undefined: Sequence[str]) -> Parity:
     """Make a failure inconclusive, if one of the `undefined` scatters may have caused it."""
     is_other_node = parity.part == "nodes" and parity.first_bad_node not in undefined
     if parity.verdict != Verdict.FAIL or not undefined or is_other_node:

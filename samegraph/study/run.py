@@ -23,7 +23,6 @@ from samegraph.execution.program_cache import has_cached_verdicts
 from samegraph.execution.worker_pool import WorkerPool
 from samegraph.files.cache import scratch_folder
 from samegraph.ipc.launcher import Launcher
-from samegraph.ipc.protocol import BACKEND_SERVICE, GENERATION_SERVICE
 from samegraph.measurements.measurement import Stage
 from samegraph.measurements.registry import requested_measurements
 from samegraph.models.preparation import prepare
@@ -264,8 +263,7 @@ class Run:
         """Start this mode's workers in the background, without installing or showing progress."""
         start = partial(start_configured, self._background_launcher(), self._config)
         backends = self._config.backends_for(mode)
-        service = GENERATION_SERVICE if mode == Mode.GENERATE else BACKEND_SERVICE
-        pool.start_ahead({x.label: partial(start, x, mode, service) for x in backends})
+        pool.start_ahead({x.label: partial(start, x, mode) for x in backends})
 
     @contextmanager
     def _resized(self, original: PreparedModel, batch_size: int) -> Iterator[PreparedModel]:

@@ -62,7 +62,7 @@ class Service(memory_service.Service, GenerationService):
 
     def check(self, reference_data: str) -> Parity:
         data = ReferenceData(Path(reference_data))
-        if self._generator.uses_fixed_graphs and (cause := data.note("fixed-cache-obstacle")):
+        if self._generator.uses_fixed_graphs and (cause := data.notes.fixed_cache_obstacle):
             raise Unsupported(f"only engines that read ONNX can run this decoder: {cause}")
         with seldom_collecting():
             parity = check_generation(

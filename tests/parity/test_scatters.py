@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import samegraph
-from samegraph.parity.scatters import excused
+from samegraph.parity.scatters import inconclusive_if_undefined
 from samegraph.results.records import Parity
 from tests.support.models.networks import normal, parsed
 
@@ -38,4 +38,4 @@ def test_a_failure_at_repeated_indices_is_inconclusive(tmp_path):
 
 def test_another_node_that_fails_alone_is_still_blamed():
     failure = Parity(verdict="fail", part="nodes", first_bad_node="conv")
-    assert excused(failure, ["scatter"]) == failure
+    assert inconclusive_if_undefined(failure, ["scatter"]) == failure

@@ -94,10 +94,10 @@ def export_decoder(network: nn.Module, folder: Path) -> ExportInfo:
     decoder, source = as_decoder(network), _example_source(network)
     tokens = torch.ones(_BATCH, _TOKENS, dtype=torch.int64)
     positions = torch.arange(_TOKENS).repeat(_BATCH, 1)
-    kept = torch.arange(_TOKENS - 1)
+    logits_to_keep = torch.arange(_TOKENS - 1)
     recording = _Recording()
     with torch.no_grad():
-        logits, encoded = decoder(tokens, positions, _TOKENS, recording, kept, source)
+        logits, encoded = decoder(tokens, positions, _TOKENS, recording, logits_to_keep, source)
     if list(recording.cache) != list(range(max(len(recording.cache), 1))):
         raise BadModel(f"not every layer of {type(network).__name__} uses the attention interface")
     cache = [
@@ -106,7 +106,9 @@ def export_decoder(network: nn.Module, folder: Path) -> ExportInfo:
         for x in pair
     ]
     mask = torch.ones(_BATCH, _KEYS, dtype=torch.int64)
-    _export_decoder(decoder, [tokens, positions, mask, kept], cache, encoded, source, folder)
+    _export_decoder(
+        decoder, [tokens, positions, mask, logits_to_keep], cache, encoded, source, folder
+    )
     if source is not None:
         _export_encoder(decoder, source, len(encoded), folder)
     config = getattr(network, "config", network)
@@ -143,11 +145,11 @@ def _export_decoder(
     folder: Path,
 ) -> None:
     def decode(
-        tokens: Tensor, positions: Tensor, mask: Tensor, kept: Tensor, *stored: Tensor
+        tokens: Tensor, positions: Tensor, mask: Tensor, logits_to_keep: Tensor, *stored: Tensor
     ) -> list[Tensor]:
         attend = _Exporting(stored[: len(cache)], mask)
         cross = stored[len(cache) :]
-        logits, _ = decoder(tokens, positions, mask.shape[1], attend, kept, None, cross)
+        logits, _ = decoder(tokens, positions, mask.shape[1], attend, logits_to_keep, None, cross)
         return [logits, *attend.cache]
 
     names = [*_SMALL_INPUTS, *_cache_names("past_key_values.{}.{}", len(cache))]

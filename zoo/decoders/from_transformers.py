@@ -85,13 +85,17 @@ class TransformersDecoder:
         positions: Tensor,
         key_count: int,
         attend: Attend,
-        kept: Tensor,
+        logits_to_keep: Tensor,
         source: Tensor | None = None,
         encoded: Sequence[Tensor] = (),
     ) -> tuple[Tensor, list[Tensor]]:
         if not self.network.config.is_encoder_decoder:
             _CALL.update(attend=attend, cache=None)
-            inputs = {"input_ids": tokens, "position_ids": positions, "logits_to_keep": kept}
+            inputs = {
+                "input_ids": tokens,
+                "position_ids": positions,
+                "logits_to_keep": logits_to_keep,
+            }
             return self.network(**inputs, use_cache=False).logits, []
         own, cross = _PlaceholderCache(positions[0, 0], key_count), DynamicCache()
         cache = EncoderDecoderCache(own, cross)
@@ -108,7 +112,7 @@ class TransformersDecoder:
         inputs["cache" if "cache" in self._parameters else "past_key_values"] = cache
         if "decoder_position_ids" in self._parameters:
             inputs["decoder_position_ids"] = positions
-        logits = self.network(**inputs).logits.index_select(1, kept)
+        logits = self.network(**inputs).logits.index_select(1, logits_to_keep)
         return logits, [x for layer in cross.layers for x in (layer.keys, layer.values)]
 
 

@@ -103,9 +103,9 @@ class LlamaDecoder:
         positions: Tensor,
         key_count: int,
         attend: Attend,
-        kept: Tensor,
+        logits_to_keep: Tensor,
         source: Tensor | None = None,
         encoded: Sequence[Tensor] = (),
     ) -> tuple[Tensor, list[Tensor]]:
         states = self.network.hidden_states(tokens, positions, attend)
-        return self.network.fc(states.index_select(1, kept)), []
+        return self.network.fc(states.index_select(1, logits_to_keep)), []

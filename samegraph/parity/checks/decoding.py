@@ -43,7 +43,7 @@ def check_generation(
     parity = judge(
         _loop_checks(decoder, data, loop, new_loop), decoder.graph("step"), Precision.FP32
     )
-    parity.caveat = data.note("caveat") if parity.verdict == Verdict.PASS else None
+    parity.caveat = data.notes.caveat if parity.verdict == Verdict.PASS else None
     for each in passed:
         parity.by_size_alone += [x for x in each.by_size_alone if x not in parity.by_size_alone]
         for name, share in each.node_shares.items():

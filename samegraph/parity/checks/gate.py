@@ -26,7 +26,7 @@ from samegraph.parity.distance import MIN_BOUND
 from samegraph.parity.findings import Finding, compare, compare_nodes
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, observe, outputs_of, repeated
 from samegraph.parity.reference_data import Case, ReferenceData
-from samegraph.parity.scatters import excused
+from samegraph.parity.scatters import inconclusive_if_undefined
 from samegraph.parity.sums import growth_of_rounding, min_program_bounds
 from samegraph.results.records import Parity
 
@@ -61,7 +61,7 @@ def check_graph(
     # An exporter may itself have turned a well-defined scatter into an undefined one.
     if reference_error and reference_error.cause == "exporter":
         return parity
-    return excused(parity, reference_data.undefined_nodes)
+    return inconclusive_if_undefined(parity, reference_data.notes.undefined_nodes)
 
 
 def judge(checks: Iterable[_Check], graph: Graph, precision: Precision) -> Parity:

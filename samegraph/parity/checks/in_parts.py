@@ -28,7 +28,7 @@ def check_in_parts(
     builder: ProgramBuilder, graph: Graph, data: ReferenceData, program: Callable[[], Executable]
 ) -> Parity:
     """Return the verdict on an inference graph with an `unsupported_reason`."""
-    if (left_out := data.left_out) is None:
+    if (left_out := data.notes.left_out) is None:
         return _unverified(program(), data)
     readable = data.readable_graph()
     try:
@@ -43,7 +43,7 @@ def check_in_parts(
         parity = check_graph(builder, readable, data, lambda: builder.build(readable, source))
     if parity.verdict != Verdict.PASS:
         return parity
-    parity = replace(parity, left_out_reasons=data.left_out_reasons)
+    parity = replace(parity, left_out_reasons=data.notes.left_out_reasons)
     if whole is None:
         return replace(parity, left_out=dict.fromkeys(left_out, Handling.UNSUPPORTED.value))
     checker = GroupChecker(builder, data)

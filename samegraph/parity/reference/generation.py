@@ -47,7 +47,8 @@ def generate_reference_data(
     `recorded` holds the outputs that the user gave with `--expect`, if any.
     """
     inputs = batches[0]
-    data.set_undefined_nodes(undefined_scatters(graph, partial(reference.values, graph, inputs)))
+    if undefined := undefined_scatters(graph, partial(reference.values, graph, inputs)):
+        data.update_notes(undefined_nodes=undefined)
     # Without parameters the program has nothing to train, so store only the cases of single nodes.
     # Those still check the gradients of each node's inputs.
     if graph.training and not graph.parameters:

@@ -22,7 +22,7 @@ class _Evaluation:
         self._plain = load_plugin("converters.pytorch.plain")
         self._lowered = self._plain.lowered(graph)
         self._steps = iter(self._lowered.nodes)
-        self._last_readers = {name: node for node in graph.nodes for name in node.inputs}
+        self._last_readers = _last_readers(graph)
         self.values = dict(inputs)
 
     def value(self, name: str) -> Array:
@@ -67,7 +67,7 @@ def evaluate_node_by_node(
     With a `seed`, each parameter is perturbed by a few roundings.
     """
     random, parameters = np.random.default_rng([seed or 0, 9]), set(graph.parameters)
-    last_readers = {name: node for node in graph.nodes for name in node.inputs}
+    last_readers = _last_readers(graph)
     values = {name: _as_float64(x) if in_float64 else x for name, x in inputs.items()}
     for node in graph.nodes:
         stored = {name: graph.weights[name] for name in node.inputs if name in graph.weights}
@@ -87,6 +87,10 @@ def evaluate_node_by_node(
                 del values[name]
         release_pages(stored.values())
     return {name: values[name] for name in graph.outputs}
+
+
+def _last_readers(graph: Graph) -> dict[str, Node]:
+    return {name: node for node in graph.nodes for name in node.inputs}
 
 
 def _finite(array: Array) -> Array:

@@ -9,7 +9,7 @@ from samegraph.execution.session import BackendSession
 from samegraph.generation.decoder import LOGITS
 from samegraph.graph.model import Array
 from samegraph.graph.store import load_arrays
-from samegraph.ipc.protocol import GENERATION_SERVICE, GenerationService
+from samegraph.ipc.protocol import GenerationService
 from samegraph.measurements.measurement import Stage
 from samegraph.results.measures import Generation
 from samegraph.results.records import Row
@@ -58,7 +58,7 @@ class GenerateCell(TimingCell):
         return rows
 
     def _new_session(self, backend: BackendSpec) -> BackendSession:
-        session = BackendSession(self._run.context, backend, self._mode, GENERATION_SERVICE)
+        session = super()._new_session(backend)
         decoder, row = self._run.context.prepared.ref.decoder, session.row
         assert decoder is not None
         row.parameters, row.prompt_tokens = self._facts.parameters, self._facts.prompt_tokens
