@@ -26,6 +26,7 @@ _PAST = re.compile(r"past_key_values\.(\d+\.(?:key|value))")
 # These operators read only a few rows of a stored table in each step.
 _LOOKUPS = {"Gather", "GatherBlockQuantized", "GroupQueryAttention", "RotaryEmbedding", "Slice"}
 _KEEPS_WIDTH = {"Add", "Cast", "Reshape", "RotaryEmbedding", "SimplifiedLayerNormalization"}
+_PACKED_INPUTS = {"MatMulNBits": 1, "GatherBlockQuantized": 0}
 _ENCODED = "encoded."
 
 
@@ -118,6 +119,21 @@ def max_tokens_of(file: OnnxFile) -> int | None:
     tables = {x for n in graph.node if n.op_type == "GroupQueryAttention" for x in n.input[7:9]}
     lengths += [tensor.dims[0] for tensor in graph.initializer if tensor.name in tables]
     return min(lengths, default=None)
+
+
+def weight_count(file: OnnxFile) -> int:
+    """The number of stored values. A byte of packed weights holds several."""
+    graphs = list(all_graphs(file.model.graph))
+    per_byte = {}
+    for node in (node for graph in graphs for node in graph.node):
+        if (index := _PACKED_INPUTS.get(node.op_type)) is not None:
+            bits = next((each.i for each in node.attribute if each.name == "bits"), 4)
+            per_byte[node.input[index]] = 8 // max(bits, 1)
+    count = 0
+    for tensor in (tensor for graph in graphs for tensor in graph.initializer):
+        is_bytes = tensor.data_type == onnx.TensorProto.UINT8
+        count += math.prod(tensor.dims) * (per_byte.get(tensor.name, 1) if is_bytes else 1)
+    return count
 
 
 def weight_bytes_per_step(file: OnnxFile) -> int:

@@ -105,11 +105,10 @@ class DecoderModel:
         if limit and decoder.capacity > limit:
             asked = f"{prompt:,} prompt tokens and {new:,} new ones"
             raise UsageError(f"{name} takes {limit:,} tokens at most, which is less than {asked}")
-        files = [*file.paths, *(self._encoder.paths if self._encoder else ())]
+        weights = sum(map(decoder_file.weight_count, filter(None, (file, self._encoder))))
         logits = 4 * decoder.batch_size * decoder.capacity * (self._vocabulary() or 0)
         tensors = _bytes_of(decoder.cache_types(decoder.capacity)) + logits
-        size = sum(path.stat().st_size for path in files)
-        check_memory(name, size, tensors, stored_precision(file))
+        check_memory(name, 4 * weights, tensors)
         return decoder
 
     def _vocabulary(self) -> int | None:

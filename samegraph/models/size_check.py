@@ -1,30 +1,24 @@
 """Refuses a language model that cannot fit in memory, before the work starts."""
 
-import re
-
 from samegraph.errors import UsageError
 from samegraph.system.limits import available_memory
 
 # A backend holds the weights once, and most need a second copy while they load them.
 _WEIGHT_COPIES = 2
-# The reference holds a quantised or half-precision file whole: this many times its size in float32.
-_LOW_PRECISION_COPIES = 4
 # The reference holds a cache or logits in float64, and in float32 before and after a change.
 _TENSOR_COPIES = 4
 _FRAMEWORK_BYTES = 10**9
 
 
-def check_memory(
-    model: str, weight_bytes: int, tensor_bytes: int = 0, stored_precision: str | None = None
-) -> None:
-    """Raise `UsageError` unless one backend fits. `tensor_bytes` is for the cache and logits."""
-    copies = _WEIGHT_COPIES
-    if bits := re.search(r"\d+", stored_precision or ""):
-        copies = _LOW_PRECISION_COPIES * 32 // int(bits[0])
-    needed = copies * weight_bytes + _TENSOR_COPIES * tensor_bytes + _FRAMEWORK_BYTES
+def check_memory(model: str, weight_bytes: int, tensor_bytes: int = 0) -> None:
+    """Raise `UsageError` unless one backend fits. `tensor_bytes` is for the cache and logits.
+
+    `weight_bytes` is the weights' size in float32, to which the reference expands any others.
+    """
+    needed = _WEIGHT_COPIES * weight_bytes + _TENSOR_COPIES * tensor_bytes + _FRAMEWORK_BYTES
     if needed <= (free := available_memory()):
         return
-    sizes = f"{weight_bytes / 1e9:.1f} GB of weights"
+    sizes = f"{weight_bytes / 1e9:.1f} GB of weights in float32"
     if tensor_bytes > weight_bytes:
         advice = "lower --batch-size, --prompt-tokens or --new-tokens"
         sizes += f" and {tensor_bytes / 1e9:.1f} GB of cache and logits"

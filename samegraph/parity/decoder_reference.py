@@ -14,21 +14,19 @@ from samegraph.backends.contracts import Source
 from samegraph.generation.decoder import LOGITS, SOURCE, TOKENS, Decoder
 from samegraph.graph.model import Array, Arrays, Graph
 from samegraph.graph.passes.modes import pruned
-from samegraph.onnx_io.stored_types import HALF_DTYPES
+from samegraph.parity.decoder_bounds import ExpectedLogits
 from samegraph.parity.findings import failure, inconclusive
 from samegraph.parity.logits import errors_by_token, logit_findings
 from samegraph.parity.low_precision.activations import with_float_activations
-from samegraph.parity.low_precision.generation import generate_file_cases, program_case
+from samegraph.parity.low_precision.cases import FileCases
+from samegraph.parity.low_precision.generation import first_overflow
 from samegraph.parity.low_precision.tensors import FileTensors, widened_inputs
 from samegraph.parity.observation import OUTPUT
 from samegraph.parity.reference.evaluation import Reference
 from samegraph.parity.reference.node_by_node import evaluate_node_by_node
-from samegraph.parity.reference.noise import bound_for
 from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.results.records import Parity
 
-# The number of float32 runs with perturbed weights that measure the noise, beside one without.
-_PERTURBED_RUNS = 2
 _INSENSITIVE = "its cache was checked only for gross faults: one wrong entry may hide in rounding"
 _NEEDS_OWN_LENGTH = "its results change with the cache's length, as when it has no position_ids"
 
@@ -54,13 +52,13 @@ class DecoderReference:
             if reason := decoder.graph(name).unsupported_reason:
                 return Parity(detail=f"there is no reference: {reason}")
         whole = pruned(replace(decoder.graph("whole"), outputs=(LOGITS,)))
-        expected, bound = self._expected_and_bound(whole)
-        engine_bound = max(bound, self._low_precision_bound(whole))
-        # The reference rounds its activations only if the file says so. An engine may do so anyway.
-        if whole.nodes_of("Round") or set(whole.stored_dtypes.values()) & set(HALF_DTYPES):
-            bound = engine_bound
+        logits = ExpectedLogits(decoder, whole, self._whole_inputs(whole), self._reference.seed)
+        expected = logits.values
         if np.isnan(expected).any():
             return inconclusive("the reference's own results are not finite on these inputs")
+        bound = logits.bound()
+        # The reference rounds its activations only if the file says so. An engine may do so anyway.
+        engine_bound = max(bound, logits.bound_for_int8_activations())
         if own_logits and (wrong := self._mismatch("source", own_logits(), expected, bound)):
             return wrong
         encoded = self._encoded()
@@ -82,7 +80,9 @@ class DecoderReference:
 
     def _mismatch(self, part: str, logits: Array, expected: Array, bound: float) -> Parity | None:
         """The failure that blames the export, if the model's own logits are not as expected."""
-        found = logit_findings(self._last(logits), expected, bound, self._decoder.prompt_tokens)
+        found = logit_findings(
+            logits[:, -expected.shape[1] :], expected, bound, self._decoder.prompt_tokens
+        )
         mismatch = failure(part, found, self._interface)
         return replace(mismatch, cause="exporter") if mismatch else None
 
@@ -102,15 +102,10 @@ class DecoderReference:
             return bound
         return engine_bound
 
-    def _last(self, logits: Array) -> Array:
-        """The logits that prefill and the steps give, out of those of all tokens."""
-        return logits[:, -self._decoder.new_tokens - 1 :]
-
-    def _encoded(self, in_float64: bool = False, seed: int | None = None) -> Arrays:
+    def _encoded(self) -> Arrays:
         if not self._decoder.encoder_file:
             return {}
-        source = {SOURCE: self._inputs[SOURCE]}
-        return evaluate_node_by_node(self._decoder.graph("encoder"), source, in_float64, seed)
+        return evaluate_node_by_node(self._decoder.graph("encoder"), {SOURCE: self._inputs[SOURCE]})
 
     def _first_inputs(self, graph: Graph, tokens: Array, logit_count: int = 1) -> Arrays:
         """The inputs of a graph that starts a sequence, but for the encoder's outputs."""
@@ -120,29 +115,10 @@ class DecoderReference:
         ) | self._decoder.empty_cache(length)
 
     def _whole_inputs(self, whole: Graph) -> Arrays:
-        return self._first_inputs(whole, self._inputs[TOKENS], self._decoder.new_tokens + 1)
-
-    def _low_precision_bound(self, whole: Graph) -> float:
-        """The error to allow for a quantised or half-precision file's roundings, or else 0."""
-        if not whole.stored_dtypes:
-            return 0
-        inputs = self._whole_inputs(whole)
-        tensors = FileTensors(self._reference, Path(self._decoder.file), inputs)
-        case = program_case(self._reference, whole, widened_inputs(inputs), tensors)
-        return case.bounds[OUTPUT][LOGITS]
-
-    def _expected_and_bound(self, whole: Graph) -> tuple[Array, float]:
-        """The float64 logits of prefill and of every step, and the error to allow in each."""
-        inputs = widened_inputs(self._whole_inputs(whole))
-
-        def logits(in_float64: bool, seed: int | None = None) -> Array:
-            fed = inputs | self._encoded(in_float64, seed)
-            return self._last(evaluate_node_by_node(whole, fed, in_float64, seed)[LOGITS])
-
-        expected = logits(in_float64=True)
-        seeds = [None, *(self._reference.seed + run for run in range(_PERTURBED_RUNS))]
-        noise = max(max(errors_by_token(logits(False, seed), expected)) for seed in seeds)
-        return expected, bound_for(noise if np.isfinite(noise) else 0)
+        inputs = self._first_inputs(whole, self._inputs[TOKENS], self._decoder.new_tokens + 1)
+        if self._decoder.encoder_file:
+            inputs[SOURCE] = self._inputs[SOURCE]
+        return widened_inputs(inputs)
 
     def _first_calls(
         self, prefill_name: str, step_name: str, encoded: Arrays
@@ -183,8 +159,9 @@ class DecoderReference:
         error = None
         data.folder.mkdir(parents=True, exist_ok=True)
         if graph.stored_dtypes:
-            source = Source(file=self._decoder.file)
-            error = generate_file_cases(self._reference, graph, inputs, source, {}, data)
+            tensors = FileTensors(self._reference, Path(self._decoder.file), inputs)
+            if not (error := first_overflow(tensors)):
+                FileCases(self._reference, tensors, data).add_all()
         else:
             self._reference.add_nodes(data, graph, inputs)
         data.finish(error)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from samegraph.backends.contracts import Source
 from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.enums import Precision, Verdict
 from samegraph.generation.decoder import LOGITS, Decoder
@@ -36,7 +36,8 @@ def check_generation(
     passed = []
     for name, title in _GRAPHS.items():
         if name in decoder.graphs:
-            parity = _check_nodes(builder, decoder, name, data.of_graph(name))
+            graph = decoder.graph(name)
+            parity = check_graph(builder, graph, data.of_graph(name), partial(builder.build, graph))
             if parity.verdict != Verdict.PASS:
                 return replace(parity, detail=f"in {title}, {parity.detail}")
             passed.append(parity)
@@ -52,16 +53,6 @@ def check_generation(
         if margins := [each.margins[part] for each in passed if part in each.margins]:
             parity.margins[part] = max(margins, key=lambda x: x["error"] / x["allowed"])
     return parity
-
-
-def _check_nodes(
-    builder: ProgramBuilder, decoder: Decoder, name: str, data: ReferenceData
-) -> Parity:
-    graph = decoder.graph(name)
-    # Only a quantised or half-precision file has a case for the whole graph, which runs the file.
-    return check_graph(
-        builder, graph, data, lambda: builder.build(graph, Source(file=decoder.file))
-    )
 
 
 def _loop_checks(

@@ -49,7 +49,7 @@ def check_graph(
     graph with an `unsupported_reason` is a PyTorch module, which is its own reference in float64.
     """
     if graph.stored_dtypes:
-        parity = _check_low_precision(builder, graph, reference_data, program())
+        parity = _check_low_precision(builder, graph, reference_data, program)
     else:
         checks = _checks(builder, graph, reference_data, program)
         parity = judge(checks, graph, reference_data.precision)
@@ -84,10 +84,13 @@ def judge(checks: Iterable[_Check], graph: Graph, precision: Precision) -> Parit
 
 
 def _check_low_precision(
-    builder: ProgramBuilder, graph: Graph, data: ReferenceData, executable: Executable
+    builder: ProgramBuilder, graph: Graph, data: ReferenceData, program: Callable[[], Executable]
 ) -> Parity:
     """The verdict on a quantised or half-precision file: its nodes, their groups, and the whole."""
     groups = GroupChecker(builder, data)
+    # The whole program is built first, so that a backend that cannot run it says so.
+    whole = data.program()
+    executable = program() if whole else None
 
     def checks() -> Iterator[_Check]:
         # Check QuantizeLinear and DequantizeLinear first, since the other nodes' cases use them.
@@ -96,8 +99,8 @@ def _check_low_precision(
             found += groups.check("nodes")
         yield "nodes", found
         yield "fusions", groups.check("fusions")
-        if case := data.program():
-            case = enlarged(case, graph, Precision.FP32)
+        if whole and executable:
+            case = enlarged(whole, graph, Precision.FP32)
             yield "program", compare_group(case, outputs_of(executable, case.inputs))
 
     parity = judge(checks(), graph, Precision.FP32)

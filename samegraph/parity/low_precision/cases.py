@@ -33,6 +33,7 @@ from samegraph.parity.low_precision.groups import (
 from samegraph.parity.low_precision.tensors import (
     DEQUANTIZE,
     QUANTIZE,
+    FileNodes,
     FileTensors,
     read_at,
     widened_inputs,
@@ -46,7 +47,7 @@ from samegraph.parity.scales import for_narrow_precision
 # A value within this many steps of a tie may be rounded either way.
 _NEAR_A_TIE = 0.05
 # The least bound after a kernel that may quantise its input, and if recurrent also its state.
-_LEAST_IF_QUANTISED = 0.02
+LEAST_IF_QUANTISED = 0.02
 
 
 def float_precision(graph: Graph) -> Precision:
@@ -74,21 +75,28 @@ def with_float_bounds(reference: Reference, case: Case, precision: Precision) ->
     return replace(case, exponents={OUTPUT: exponents})
 
 
-def allowing_quantised_inputs(reference: Reference, case: Case, tensors: FileTensors) -> Case:
-    """Widen the bounds by the effect of the products that may round their float input to int8."""
-    names = {node_name(node) for node in tensors.nodes if may_quantise_input(node, tensors)}
+def with_quantised_inputs(graph: Graph, file: FileNodes) -> Graph | None:
+    """Round the float input of each product that an engine may round to int8. None if none may."""
+    names = {node_name(node) for node in file.nodes if may_quantise_input(node, file)}
 
     def rule_for(node: Node) -> Callable[..., Tensor] | None:
         is_affected = node.name in names and node.op in PRODUCTS and not node.extra_outputs
         return partial(_on_quantised_rows, node.op) if is_affected else None
 
-    if names.isdisjoint(node.name for node in case.graph.nodes):
+    if names.isdisjoint(node.name for node in graph.nodes):
+        return None
+    return with_nodes_replaced(graph, rule_for)
+
+
+def allowing_quantised_inputs(reference: Reference, case: Case, tensors: FileTensors) -> Case:
+    """Widen the bounds by the effect of the products that may round their float input to int8."""
+    if (rounding := with_quantised_inputs(case.graph, tensors)) is None:
         return case
-    program = reference.float32_builder.build(with_nodes_replaced(case.graph, rule_for))
+    program = reference.float32_builder.build(rounding)
     bounds = dict(case.bounds[OUTPUT])
     for name, moved in outputs_of(program, case.inputs).items():
         noise = relative_error(moved, case.expected[OUTPUT][name])
-        bounds[name] = bound_for(noise, max(bounds[name], _LEAST_IF_QUANTISED))
+        bounds[name] = bound_for(noise, max(bounds[name], LEAST_IF_QUANTISED))
     return replace(case, bounds={OUTPUT: bounds}, exponents={OUTPUT: {}})
 
 
@@ -140,6 +148,15 @@ class FileCases:
         return cls(
             reference, FileTensors(reference, Path(str(case.source.file)), case.inputs), data
         )
+
+    def add_all(self) -> None:
+        """Store the cases of every conversion, operator and group that an engine may fuse."""
+        for node in self.groups.conversions:
+            self.add("conversions", [node])
+        for node in self.groups.lone_operators():
+            self.add("nodes", [node])
+        for group in self.groups.fusible():
+            self.add("fusions", group)
 
     def add_group(self, names: list[str]) -> Path | None:
         """Store the case of the operators with these names. None if they have a rounding inside."""

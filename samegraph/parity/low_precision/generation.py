@@ -32,9 +32,9 @@ from samegraph.results.records import Parity
 # The smallest magnitude that rounds to infinity in float16, and the least of an attention mask.
 _HALF_OVERFLOW, _MASK = 65520, 6e4
 # Shifts of every rounding, in steps. They flip some of the roundings, as another engine would.
-_OFFSETS = (-0.15, -0.05, 0.05, 0.15)
+OFFSETS = (-0.15, -0.05, 0.05, 0.15)
 # Rounding all values down and then up covers an output too small to show a flip otherwise.
-_EXTREME_OFFSETS = (-0.5, 0.5)
+EXTREME_OFFSETS = (-0.5, 0.5)
 
 
 def generate_file_cases(
@@ -53,19 +53,14 @@ def generate_file_cases(
     tensors = FileTensors(reference, path, inputs)
     if overflow := first_overflow(tensors):
         return overflow
-    program = program_case(reference, graph, widened_inputs(inputs), tensors)
+    program = _program_case(reference, graph, widened_inputs(inputs), tensors)
     if not is_comparable(program):
         return inconclusive("the reference's own results are not finite on these inputs")
     if mismatch := against_recording(program, recorded):
         return mismatch
     cases = FileCases(reference, tensors, data)
     data.add("program", for_backends(program, path, inputs, cases.groups.operators))
-    for node in cases.groups.conversions:
-        cases.add("conversions", [node])
-    for node in cases.groups.lone_operators():
-        cases.add("nodes", [node])
-    for group in cases.groups.fusible():
-        cases.add("fusions", group)
+    cases.add_all()
     return None
 
 
@@ -95,16 +90,16 @@ def first_overflow(tensors: FileTensors) -> Parity | None:
     return None
 
 
-def program_case(reference: Reference, graph: Graph, inputs: Arrays, tensors: FileTensors) -> Case:
+def _program_case(reference: Reference, graph: Graph, inputs: Arrays, tensors: FileTensors) -> Case:
     """The case of the whole file. If it rounds to integers, its bounds catch only gross faults."""
     case = with_float_bounds(reference, reference.exact_case(graph, inputs), float_precision(graph))
     case = allowing_quantised_inputs(reference, case, tensors)
     if not graph.nodes_of("Round"):
         return case
     bounds = dict(case.bounds[OUTPUT])
-    for offset in (*_OFFSETS, *_EXTREME_OFFSETS):
+    for offset in (*OFFSETS, *EXTREME_OFFSETS):
         program = reference.float32_builder.build(with_rounding_offset(graph, offset))
         for name, moved in outputs_of(program, inputs).items():
             noise = relative_error(moved, case.expected[OUTPUT][name])
-            bounds[name] = max(bounds[name], bound_for(noise) if offset in _OFFSETS else noise)
+            bounds[name] = max(bounds[name], bound_for(noise) if offset in OFFSETS else noise)
     return replace(case, bounds={OUTPUT: bounds}, exponents={OUTPUT: {}})

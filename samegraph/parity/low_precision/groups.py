@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import onnx
 
 from samegraph.onnx_io.file import node_name
-from samegraph.parity.low_precision.tensors import DEQUANTIZE, QUANTIZE, FileTensors
+from samegraph.parity.low_precision.tensors import DEQUANTIZE, QUANTIZE, FileNodes, FileTensors
 from samegraph.parity.onnx_files.tracing import REARRANGING
 
 Nodes = list[onnx.NodeProto]
@@ -21,7 +21,7 @@ _INDEX_DTYPES = ("int64", "int32", "bool")
 _LONGEST_GROUP, _OVERLAP = 64, 16
 
 
-def may_quantise_input(node: onnx.NodeProto, tensors: FileTensors) -> bool:
+def may_quantise_input(node: onnx.NodeProto, tensors: FileNodes) -> bool:
     """Whether an engine may round the node's float input to 8 bits, in a way of its own."""
     if node.op_type == "MatMulNBits":
         return any(each.name == "accuracy_level" and each.i > 1 for each in node.attribute)

@@ -1,5 +1,6 @@
 """Evaluates every tensor of an ONNX file by its exact meaning, on one batch."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from samegraph.onnx_io.from_onnx import read_for_batch
 from samegraph.onnx_io.stored import narrow_array_of
 from samegraph.parity.observation import outputs_of
 from samegraph.parity.reference.evaluation import Reference
+from samegraph.parity.reference.node_by_node import evaluate_node_by_node
+from samegraph.parity.reference_data import is_light
 
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 _MAKE_SEQUENCES = ("SequenceConstruct", "SplitToSequence")
@@ -30,11 +33,10 @@ def widened_inputs(inputs: Arrays) -> Arrays:
     return {k: x.astype(np.float32) if x.dtype == np.float16 else x for k, x in inputs.items()}
 
 
-class FileTensors:
-    """A file's nodes, and the values of their tensors."""
+class FileNodes:
+    """A file's nodes, and how they are connected."""
 
-    def __init__(self, reference: Reference, path: Path, inputs: Arrays) -> None:
-        self._reference = reference
+    def __init__(self, path: Path, inputs: Iterable[str]) -> None:
         self.file = open_onnx(path)
         proto = self.file.model.graph
         self.inputs = list(inputs)
@@ -51,7 +53,23 @@ class FileTensors:
         """The tensors that depend on the inputs' values or shapes. The rest come from weights."""
         self.varying = self._reached_from_inputs(("Shape", "Size"))
         """The tensors that depend on the inputs' values."""
-        proto.output.extend(onnx.ValueInfoProto(name=name) for name in self._inner_tensors())
+
+    def _reached_from_inputs(self, stops: tuple[str, ...]) -> set[str]:
+        reached = set(self.inputs)
+        for node in self.nodes:
+            if node.op_type not in stops and reached.intersection(node.input):
+                reached.update(filter(None, node.output))
+        return reached
+
+
+class FileTensors(FileNodes):
+    """A file's nodes, and the values of their tensors."""
+
+    def __init__(self, reference: Reference, path: Path, inputs: Arrays) -> None:
+        super().__init__(path, inputs)
+        self._reference = reference
+        inner = self._inner_tensors()
+        self.file.model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
         self.graph = read_at(self.file, inputs)
         """The canonical graph, with the file's inner tensors as further outputs."""
         self.values: Arrays = {}
@@ -61,7 +79,11 @@ class FileTensors:
     def evaluate(self, inputs: Arrays) -> None:
         """Replace the values with those of another batch."""
         inputs = widened_inputs(inputs)
-        self.values = inputs | outputs_of(self._reference.float32_builder.build(self.graph), inputs)
+        if is_light(self.graph):
+            outputs = outputs_of(self._reference.float32_builder.build(self.graph), inputs)
+        else:
+            outputs = evaluate_node_by_node(self.graph, inputs)
+        self.values = inputs | outputs
 
     def dtype(self, name: str) -> str:
         """A tensor's dtype in the file."""
@@ -91,13 +113,6 @@ class FileTensors:
             elif attribute.name == "value_float":
                 candidates.append(attribute.f)
         return min(candidates, default=0)
-
-    def _reached_from_inputs(self, stops: tuple[str, ...]) -> set[str]:
-        reached = set(self.inputs)
-        for node in self.nodes:
-            if node.op_type not in stops and reached.intersection(node.input):
-                reached.update(filter(None, node.output))
-        return reached
 
     def _inner_tensors(self) -> list[str]:
         """The computed tensors that nodes read, and the scales that are not initializers."""

@@ -60,11 +60,15 @@ def operands_by_node(graph: Graph, inputs: Arrays) -> Iterator[list[Array]]:
 
 
 def evaluate_node_by_node(
-    graph: Graph, inputs: Arrays, in_float64: bool = False, seed: int | None = None
+    graph: Graph,
+    inputs: Arrays,
+    in_float64: bool = False,
+    seed: int | None = None,
+    size: float = USUAL_SIZE,
 ) -> Arrays:
     """Compute a graph's outputs, with only one node's weights in memory at a time.
 
-    With a `seed`, each parameter is perturbed by a few roundings.
+    With a `seed`, each parameter is perturbed by this relative `size`.
     """
     random, parameters = np.random.default_rng([seed or 0, 9]), set(graph.parameters)
     last_readers = _last_readers(graph)
@@ -74,7 +78,7 @@ def evaluate_node_by_node(
         weights = dict(stored)
         if seed is not None:
             own = perturbable({name: x for name, x in stored.items() if name in parameters})
-            weights |= perturbed(own, USUAL_SIZE, random)
+            weights |= perturbed(own, size, random)
         operands = {name: values[name] for name in node.inputs if name not in stored}
         types = {name: graph.types[name] for name in (*node.inputs, *node.outputs)}
         alone = Graph((node,), types, tuple(operands), node.outputs, weights)

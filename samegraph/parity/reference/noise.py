@@ -74,7 +74,7 @@ def with_node_bounds(
     # Floor would say nothing about noise.
     smooth = {x for node in graph.nodes if differentiable_inputs(graph, node) for x in node.inputs}
     leaves = perturbable_values(graph, inputs)
-    size, least = _size_and_least_bound(precision)
+    size, least = size_and_least_bound(precision)
     plain = observe(executable, inputs)
     changed = perturbed({name: x for name, x in leaves.items() if name in smooth}, size, random)
     moved = _observe_changed(executable, inputs, changed)
@@ -134,7 +134,7 @@ def with_program_bounds(
     floors, gaps = _range_effects(builder, case, plain)
     smooth = {kind: dict.fromkeys(group, 0.0) for kind, group in plain.items()}
     jumps = {kind: dict.fromkeys(group, 0.0) for kind, group in plain.items()}
-    size, least = _size_and_least_bound(precision)
+    size, least = size_and_least_bound(precision)
     exaggeration = 1 if is_narrow(precision) else _EXAGGERATION
     values = perturbable_values(graph, inputs)
     sizes = _perturbation_sizes(graph)
@@ -338,7 +338,7 @@ def float64_bounds(float32_bounds: Bounds) -> Bounds:
     }
 
 
-def _size_and_least_bound(precision: Precision) -> tuple[float, float]:
+def size_and_least_bound(precision: Precision) -> tuple[float, float]:
     """The relative size of the perturbations, and the tightest bound, in that precision."""
     # Allow only a few roundings: operands are rounded once, and sums are kept in float32.
     if is_narrow(precision):
