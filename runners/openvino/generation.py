@@ -25,6 +25,15 @@ def create(builder: ProgramBuilder, decoder: Decoder, load_module: LoadModule | 
     return OpenVinoGenerator(core, decoder, builder.target)
 
 
+def _widen_cache(model: ov.Model, decoder: Decoder) -> None:
+    """Make the cache float32. A float16 state cannot grow beyond its first, empty shape."""
+    steps = ov.preprocess.PrePostProcessor(model)
+    for name, each in decoder.cache.items():
+        steps.input(name).tensor().set_element_type(ov.Type.f32)
+        steps.output(each.output).tensor().set_element_type(ov.Type.f32)
+    steps.build()
+
+
 def _make_stateful(model: ov.Model, decoder: Decoder) -> None:
     """Turn the cache's inputs and outputs into state, as optimum-intel does.
 
@@ -56,6 +65,7 @@ class OpenVinoGenerator(Generator):
         settings = settings_for(target) | {"KV_CACHE_PRECISION": "f32"}
         with refusing("read"):
             models = [core.read_model(x) for x in (decoder.file, decoder.encoder_file) if x]
+            _widen_cache(models[0], decoder)
             _make_stateful(models[0], decoder)
         requests = []
         for model in models:

@@ -6,7 +6,9 @@ import pytest
 import samegraph
 from samegraph.graph.store import load_arrays, refer_to_mapped, save_arrays
 from samegraph.models import size_check
-from tests.support.models.decoders import FILE_FAULTS, POSITIONS, growing, in_place
+from samegraph.models.decoder_file import weight_count
+from samegraph.onnx_io.file import open_onnx
+from tests.support.models.decoders import FILE_FAULTS, POSITIONS, WIDTH, growing, in_place
 from tests.support.models.networks import parsed
 
 pytestmark = pytest.mark.usefixtures("warm_reference")
@@ -43,6 +45,17 @@ def test_four_bits_run_only_in_the_engines_own_kernels(tmp_path):
     assert converter.reason.startswith("only engines that read ONNX")
 
 
+def test_half_precision_runs_on_both_engines(tmp_path):
+    path = growing(tmp_path / "d.onnx", dtype="float16")
+    assert outcomes(path, "onnxruntime,openvino") == ["pass", "pass"]
+
+
+def test_packed_weights_count_by_their_values(tmp_path):
+    plain = open_onnx(in_place(tmp_path / "plain.onnx"))
+    packed = open_onnx(in_place(tmp_path / "packed.onnx", has_four_bits=True))
+    assert weight_count(packed) == weight_count(plain) + WIDTH  # the scales
+
+
 def test_positions_from_the_caches_length_rule_out_a_fixed_cache(tmp_path):
     path = growing(tmp_path / "d.onnx", has_positions=False)
     engine, converter = outcomes(path, "onnxruntime,pytorch")
@@ -51,9 +64,10 @@ def test_positions_from_the_caches_length_rule_out_a_fixed_cache(tmp_path):
     assert "position_ids" in converter
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("fault", FILE_FAULTS)
-def test_a_fault_in_the_files_cache_is_blamed_on_the_file(tmp_path, fault):
-    path = growing(tmp_path / "d.onnx", fault)
+def test_a_fault_in_the_files_cache_is_blamed_on_the_file(tmp_path, fault, dtype):
+    path = growing(tmp_path / "d.onnx", fault, dtype=dtype)
     (row,) = samegraph.generate(path, backends="onnxruntime", **SMALL).rows
     assert (row.status, row.parity.part, row.parity.cause) == ("mismatch", "own-cache", "exporter")
 

@@ -57,6 +57,15 @@ def test_transformers_models(factory, other):
     assert_all_pass(samegraph.generate(f"{FACTORIES}:{factory}", backends=backends, **SMALL))
 
 
-def test_a_model_that_does_not_generate_is_refused(capsys):
-    assert main(["generate", "--model", "lenet", "--backends", "pytorch", "--device", "cpu"]) == 2
-    assert "does not generate" in " ".join(capsys.readouterr().err.split())
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("lenet", "does not generate"),
+        (f"{FACTORIES}:mixtral", "it is a mixture of experts"),
+        (f"{FACTORIES}:bloom", "export it with `optimum-cli export onnx`"),
+    ],
+    ids=["lenet", "mixtral", "bloom"],
+)
+def test_a_model_that_cannot_generate_is_refused(capsys, model, message):
+    assert main(["generate", "--model", model, "--backends", "pytorch", "--device", "cpu"]) == 2
+    assert message in " ".join(capsys.readouterr().err.split())

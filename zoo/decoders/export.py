@@ -99,7 +99,10 @@ def export_decoder(network: nn.Module, folder: Path) -> ExportInfo:
     with torch.no_grad():
         logits, encoded = decoder(tokens, positions, _TOKENS, recording, logits_to_keep, source)
     if list(recording.cache) != list(range(max(len(recording.cache), 1))):
-        raise BadModel(f"not every layer of {type(network).__name__} uses the attention interface")
+        raise BadModel(
+            f"not every layer of {type(network).__name__} uses transformers' attention interface;"
+            " export it with `optimum-cli export onnx`, and give that file"
+        )
     cache = [
         x.new_zeros(_BATCH, x.shape[1], _CAPACITY, x.shape[3])
         for pair in recording.cache.values()

@@ -75,6 +75,8 @@ class TransformersDecoder:
     def __init__(self, network: Any) -> None:
         self.network = network
         for layer in network.modules():
+            if hasattr(layer, "experts"):
+                raise BadModel("it is a mixture of experts, which generate does not support")
             if hasattr(layer, "config"):
                 layer.config._attn_implementation = _IMPLEMENTATION
         self._parameters = set(inspect.signature(network.forward).parameters)

@@ -59,7 +59,7 @@ def _weights(key_width):
     return dense | {"word_table": normal(VOCABULARY, WIDTH)}
 
 
-def growing(path, fault=None, has_positions=True, is_merged=False):
+def growing(path, fault=None, has_positions=True, is_merged=False, dtype="float32"):
     """A decoder that appends to its cache with Concat."""
     body = _GROWING.replace(*FILE_FAULTS[fault]) if fault else _GROWING
     inputs = f"{_TOKENS}, {_CACHE.format(2)}"
@@ -76,10 +76,14 @@ def growing(path, fault=None, has_positions=True, is_merged=False):
         "merged": np.int64([0, 0, WIDTH]),
         "second_axis": np.int64([1]),
         "middle_axes": np.int64([1, 2]),
-        "hidden_score": np.float32(-1e30),
+        "hidden_score": np.finfo(dtype).min,
     }
     weights = _weights(WIDTH) | {"position_table": normal(POSITIONS, WIDTH)}
-    return parsed(path, f"g ({inputs}) => {_OUTPUTS} {{ {body} }}", **weights, **constants)
+    weights = {name: array.astype(dtype) for name, array in weights.items()}
+    text = f"g ({inputs}) => {_OUTPUTS} {{ {body} }}"
+    if dtype == "float16":
+        text = text.replace("float[", "float16[")
+    return parsed(path, text, **weights, **constants)
 
 
 def _merged(with_cache):

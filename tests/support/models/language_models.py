@@ -14,3 +14,16 @@ def mistral():
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "sliding_window": 4}
     config = transformers.MistralConfig(vocab_size=60, initializer_range=0.2, **sizes, **heads)
     return transformers.MistralForCausalLM(config)
+
+
+def mixtral():
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    return transformers.MixtralForCausalLM(
+        transformers.MixtralConfig(vocab_size=60, **sizes, **heads)
+    )
+
+
+def bloom():
+    config = transformers.BloomConfig(vocab_size=60, hidden_size=32, n_layer=1, n_head=2)
+    return transformers.BloomForCausalLM(config)
