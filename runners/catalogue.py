@@ -13,5 +13,6 @@ from .tensorflow import backends as tensorflow
 
 _FRAMEWORKS = (pytorch, tensorflow, mxnet, onnxruntime, openvino, jax, keras, caffe, cntk, dl4j)
 BACKENDS = {name: each for module in _FRAMEWORKS for name, each in module.BACKENDS.items()}
-SERIES = {x.RELEASES.framework.name: x.RELEASES for x in (pytorch, tensorflow, jax, onnxruntime)}
+_WITH_RELEASES = (pytorch, tensorflow, jax, onnxruntime, openvino)
+SERIES = {x.RELEASES.framework.name: x.RELEASES for x in _WITH_RELEASES}
 REFERENCE, LOADER = pytorch.REFERENCE, pytorch.LOADER

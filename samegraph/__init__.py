@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from samegraph.api import (
         Results,
         benchmark,
+        bisect,
         compare,
         evaluate,
         generate,
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
 
 __version__ = VERSION
 _RECORDS = ("Parity", "Phase", "Row")
-__all__ = ["Parity", "Phase", "Results", "Row"]
-__all__ += ["benchmark", "compare", "evaluate", "generate", "load_results", "train", "verify"]
+__all__ = ["Parity", "Phase", "Results", "Row", "benchmark", "bisect"]
+__all__ += ["compare", "evaluate", "generate", "load_results", "train", "verify"]
 
 # In a checkout, add the repository's root to the package's path: the plug-in folders lie there,
 # whereas an install has them inside the package.

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from samegraph.bisection import options as bisection
+from samegraph.bisection.command import run_bisection
 from samegraph.comparison.command import run_comparison, write_outputs
 from samegraph.comparison.options import ALL_GROUPS
 from samegraph.config.keywords import parse_keywords
@@ -13,9 +15,10 @@ from samegraph.config.options import StudyOptions
 from samegraph.errors import UsageError
 from samegraph.models.packing import packed
 from samegraph.progress import Progress
+from samegraph.reports.bisection import as_text as bisection_as_text
 from samegraph.reports.comparison import as_text
 from samegraph.reports.text import render
-from samegraph.results.files import load_results_file
+from samegraph.results.files import load_results_file, write_json
 from samegraph.results.records import RunResults
 from samegraph.study.planning import planned
 from samegraph.study.study_file import sweeps_of
@@ -33,6 +36,8 @@ class Results(RunResults):
 
     def text(self, details: bool = False) -> str:
         """The report as text. `details` adds layouts, compile times and GFLOP/s."""
+        if self.bisect:
+            return bisection_as_text(self)
         return as_text(self) if self.comparison else render(self, details=details)
 
     def assert_ok(self) -> None:
@@ -83,6 +88,18 @@ def compare(old: _Path, new: _Path | Sequence[_Path], **options: Any) -> Results
     given = parse_keywords(ALL_GROUPS, options | {"old": old, "new": new})
     results, paths = run_comparison(Options(ALL_GROUPS, given), Progress())
     write_outputs(results, paths)
+    return Results(**vars(results))
+
+
+def bisect(model: _Path, **options: Any) -> Results:
+    """Find the release that broke a model: `bisect("a.onnx", backends="onnxruntime@1.18..1.32")`.
+
+    The findings are in `bisect`. The results are true if a change was found.
+    """
+    given = parse_keywords(bisection.ALL_GROUPS, options | {"model": model})
+    results, json = run_bisection(Options(bisection.ALL_GROUPS, given), Progress())
+    if json:
+        write_json(results, json)
     return Results(**vars(results))
 
 

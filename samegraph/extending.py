@@ -1,11 +1,12 @@
 """The public API for adding a backend from another package. See docs/guide/extending.md."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from samegraph.backends.contracts import Program, Runner, Source
-from samegraph.backends.definition import Backend, RunnerSpec
+from samegraph.backends.definition import Backend, ReleaseSeries, RunnerSpec
 from samegraph.backends.engine_options import EngineOption
 from samegraph.config.settings import Target
 from samegraph.enums import INFER_AND_TRAIN, Mode
@@ -48,6 +49,7 @@ def backend(
     `worker` is the Python file, or package's folder, with `configure`, `convert` and `create`.
     A Python that can import the module `framework` is used as it is. `packages` has the pins
     that install it otherwise, for each kind of device that it runs on: cpu, cuda or mps.
+    If the first pin is exact, as in `engine==1.4.0`, `NAME@VERSION` installs other releases of it.
 
     `trains` says whether it has the `train` mode. `newest_python` is the newest minor version of
     Python 3 that the pins can be installed on.
@@ -70,13 +72,26 @@ def backend(
         raise ValueError("`options` must have a list of values for each option")
     declared = tuple(EngineOption(name, tuple(values)) for name, values in options.items())
     recipes = {
-        kind: Recipe(f"{framework}-{kind}", (*pins, "numpy"), newest_python)
+        kind: Recipe(f"{framework.lower()}-{kind}", (*pins, "numpy"), newest_python)
         for kind, pins in packages.items()
     }
     installed = Framework(framework.lower(), (framework, "numpy"), recipes)
     runner = RunnerSpec(installed, str(path), options=declared)
     modes = list(INFER_AND_TRAIN) if trains else [Mode.INFER]
-    return Backend(str(path), dict.fromkeys(modes, runner))
+    return Backend(str(path), dict.fromkeys(modes, runner), releases=_releases(installed))
+
+
+def _releases(framework: Framework) -> ReleaseSeries | None:
+    """The releases of the first package, if that has an exact pin for each kind of device."""
+    recipes = framework.recipes
+    if not all(re.fullmatch(r".+==[\d.]*\d", recipe.title) for recipe in recipes.values()):
+        return None
+
+    def packages(device: str, version: str) -> tuple[str, ...]:
+        recipe = recipes[device]
+        return (recipe.title.partition("==")[0] + version, *recipe.packages[1:])
+
+    return ReleaseSeries(framework, "0.0", packages)
 
 
 def to_onnx(graph: Graph) -> bytes:

@@ -97,6 +97,8 @@ class RunConfig:
     """Whether `inputs` may hold more samples than a batch, to calibrate or to compare on."""
     tokenizers: tuple[ModelSpec, ...] = ()
     """Other models whose tokenizer may read a text file, if this model has none."""
+    diagnoses: bool = True
+    """Whether a failure of the parity gate is traced to its nodes and its cause."""
 
     @property
     def has_text_inputs(self) -> bool:

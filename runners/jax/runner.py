@@ -32,6 +32,7 @@ from samegraph.graph.model import Arrays
 from .pullback import CarriedPullback
 
 GENERATOR = "runners.jax.generation"
+PASSES = "runners.jax.passes"
 PROFILER = "runners.jax.profiler"
 
 Weights = dict[str, Array]

@@ -140,4 +140,18 @@ def _release_packages(device: str, version: str) -> tuple[str, ...]:
     return (f"{package}{version}", ONNX)
 
 
-RELEASES = ReleaseSeries(ONNXRUNTIME, "1.18", _release_packages, "1.19", cuda_13_from="1.27")
+_RUNS_ONNX_FILE = """
+import onnxruntime
+
+providers = {"cuda": [("CUDAExecutionProvider", {"use_tf32": "0"})]}.get(DEVICE)
+session = onnxruntime.InferenceSession("model.onnx", providers=providers)
+outputs = session.run(OUTPUT_NAMES, dict(zip(INPUT_NAMES, inputs)))
+"""
+RELEASES = ReleaseSeries(
+    ONNXRUNTIME,
+    "1.18",
+    _release_packages,
+    "1.19",
+    cuda_13_from="1.27",
+    runs_onnx_file=_RUNS_ONNX_FILE,
+)

@@ -27,6 +27,7 @@ from .sessions import (
 )
 
 GENERATOR = "runners.onnxruntime.generation"
+PASSES = "runners.onnxruntime.passes"
 PROFILER = "runners.onnxruntime.profiler"
 UNOPTIMIZED_RUNNER = "runners.onnxruntime.unoptimized"
 _ERRORS_ONLY = 3

@@ -1,7 +1,7 @@
 """Opens ONNX Runtime's sessions on the provider that was asked for, and on no other."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 import onnxruntime as ort
@@ -109,11 +109,14 @@ def open_session(
     target: Target,
     options: ort.SessionOptions,
     provider: Provider | None = None,
+    disabled_passes: Collection[str] = (),
 ) -> ort.InferenceSession:
     provider = provider or provider_for(target)
     options.intra_op_num_threads = target.threads
     options.inter_op_num_threads = 1
-    session = ort.InferenceSession(model, options, [provider], enable_fallback=False)
+    session = ort.InferenceSession(
+        model, options, [provider], enable_fallback=False, disabled_optimizers=set(disabled_passes)
+    )
     session.disable_fallback()
     session._model_bytes = None  # a copy of the weights, which only the fallback would read
     # It drops a provider whose libraries do not load, and goes on without an error.

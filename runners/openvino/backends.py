@@ -1,5 +1,6 @@
 """OpenVINO's backends, and the tested pins that install it."""
 
+from samegraph.backends.definition import ReleaseSeries
 from samegraph.backends.engine_options import EngineOption
 from samegraph.environments.recipes import Framework, Recipe
 
@@ -19,3 +20,18 @@ BACKENDS = {
         OPENVINO, "openvino", "openvino.runner", options=(HINT,), generates=True
     )
 }
+_RUNS_ONNX_FILE = """
+import openvino
+
+settings = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+model = openvino.Core().compile_model("model.onnx", "CPU", settings)
+results = model(inputs)
+outputs = [results[name] for name in OUTPUT_NAMES]
+"""
+
+
+def _release_packages(_: str, version: str) -> tuple[str, ...]:
+    return (f"openvino{version}", ONNX)
+
+
+RELEASES = ReleaseSeries(OPENVINO, "2025.0", _release_packages, runs_onnx_file=_RUNS_ONNX_FILE)

@@ -20,6 +20,7 @@ from .kernels import explained, without_kernel
 from .optimizers import Learning
 
 GENERATOR = "runners.tensorflow.generation"
+PASSES = "runners.tensorflow.passes"
 PROFILER = "runners.tensorflow.profiler"
 _GPU_LIBRARIES = {"cuda": "cuBLAS", "mps": "Metal"}
 

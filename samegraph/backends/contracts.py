@@ -7,6 +7,7 @@ The zoo provides `BoundModule`, `ModuleInfo` and `TrainMode`. A converter turns 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -284,7 +285,8 @@ class RunnerModule(Protocol):
     Its `GENERATOR` names the plug-in for `generate` (see `samegraph.generation.contracts`).
     The parity gate runs each node alone. If compiling them is too slow, `NODE_RUNNER` names the
     plug-in to run them instead.
-    Its `UNOPTIMIZED_RUNNER`, if it names one, runs a program with graph optimisations off.
+    Its `UNOPTIMIZED_RUNNER`, if it names one, runs a program with graph optimisations off, and its
+    `PASSES` names a `PassesModule`.
     """
 
     def configure(self, target: Target) -> dict[str, Any]:
@@ -295,3 +297,15 @@ class RunnerModule(Protocol):
 
     def create(self, program: Program, target: Target) -> Runner:
         """Put the program on the target's device."""
+
+
+class PassesModule(Protocol):
+    """A plug-in that switches single passes of a framework's graph optimiser off."""
+
+    def names(self, target: Target) -> list[str]:
+        """The passes, by the framework's own names for them."""
+
+    def without(
+        self, passes: list[str]
+    ) -> AbstractContextManager[Callable[[Program, Target], Runner]]:
+        """Yield a `RunnerModule.create`. In the block, its programs run without these passes."""

@@ -63,6 +63,8 @@ class Backend:
     runners: dict[Mode, RunnerSpec]
     only_on: str | None = None
     """The only kind of device that it runs on, if its framework supports more."""
+    releases: "ReleaseSeries | None" = None
+    """For another package's backend, the releases that `NAME@VERSION` can install."""
 
     @property
     def options(self) -> list[EngineOption]:
@@ -122,3 +124,9 @@ class ReleaseSeries:
     """The first release that runs on Python 3.12."""
     cuda_13_from: str | None = None
     """The first release that is built for CUDA 13, rather than CUDA 12."""
+    runs_onnx_file: str | None = None
+    """For an engine that reads ONNX, the code with which a bug report's script runs `model.onnx`.
+
+    It reads the arrays `inputs`, their `INPUT_NAMES`, `OUTPUT_NAMES` and `DEVICE`, and sets the
+    list `outputs`.
+    """

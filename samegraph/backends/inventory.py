@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from samegraph.backends.registry import known_frameworks
+from samegraph.backends.registry import find_series, known_frameworks
 from samegraph.backends.releases import framework_at
 from samegraph.environments.cached import MARKER, Environment, claimed
 from samegraph.environments.recipes import Recipe
@@ -63,7 +63,7 @@ def _recipes_named(name: str) -> list[Recipe]:
     frameworks = list(known_frameworks().values())
     if release := re.match(r"(\w+)@([\d.]+)", name):
         with suppress(UsageError):
-            frameworks.append(framework_at(*release.groups()))
+            frameworks.append(framework_at(find_series(release[1]), release[2]))
     return [x for framework in frameworks for x in framework.all_recipes if x.name == name]
 
 

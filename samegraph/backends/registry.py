@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib.metadata import EntryPoint, entry_points
 
-from samegraph.backends.catalogue import BACKENDS, REFERENCE
-from samegraph.backends.definition import Backend
-from samegraph.backends.releases import backend_at, split_release
+from samegraph.backends.catalogue import BACKENDS, REFERENCE, SERIES
+from samegraph.backends.definition import Backend, ReleaseSeries
+from samegraph.backends.releases import backend_at, only_pinned, split_release
 from samegraph.environments.recipes import Framework
 from samegraph.errors import UsageError, summary
 
@@ -68,6 +68,15 @@ def known_frameworks() -> dict[str, Framework]:
     """The frameworks of all working backends and of the reference, by name."""
     runners = (spec for _, backend in working_backends() for spec in backend.runners.values())
     return {each.name: each for each in (*(spec.framework for spec in runners), REFERENCE)}
+
+
+def find_series(framework: str) -> ReleaseSeries:
+    """The releases of the framework of this name. Raises `UsageError` if it has only its pins."""
+    outside = [backend.releases for _, backend in working_backends() if backend.releases]
+    for series in (*SERIES.values(), *outside):
+        if series.framework.name == framework:
+            return series
+    raise only_pinned(framework)
 
 
 def _entry_points() -> dict[str, list[EntryPoint]]:

@@ -2,16 +2,19 @@
 
 import re
 import subprocess
+import sys
+from contextlib import suppress
 from dataclasses import replace
 
 from packaging.version import InvalidVersion, Version
 
 from samegraph.backends.catalogue import SERIES
 from samegraph.backends.definition import Backend, ReleaseSeries
-from samegraph.environments.cached import find_uv
+from samegraph.enums import Mode
+from samegraph.environments.cached import find_uv, installers_failure
 from samegraph.environments.pip_settings import uv_flags, uv_variables
 from samegraph.environments.recipes import ANY_CUDA_13_GPU, CudaSupport, Framework, Recipe
-from samegraph.errors import UsageError
+from samegraph.errors import Unavailable, UsageError
 
 _NUMBER = r"(0|[1-9]\d{0,3})"
 _VERSION = re.compile(rf"{_NUMBER}(\.{_NUMBER}){{1,2}}", re.A)
@@ -31,26 +34,31 @@ def with_release(name: str, version: str | None) -> str:
     return name if version is None else f"{framework}@{version}{plus}{variant}"
 
 
+def series_of(name: str, backend: Backend) -> ReleaseSeries:
+    """The releases of a backend's framework. Raises `UsageError` if it has only its pins."""
+    if series := backend.releases or SERIES.get(backend.runners[Mode.INFER].framework.name):
+        return series
+    raise only_pinned(name)
+
+
 def backend_at(name: str, backend: Backend, version: str) -> Backend:
     """The backend at another release of its framework.
 
     Modes that a separate framework serves, such as ONNX Runtime's training, are left out.
     """
+    series = series_of(name, backend)
+    framework = framework_at(series, version)
     runners = {
-        mode: replace(spec, framework=framework_at(spec.framework.name, version))
+        mode: replace(spec, framework=framework)
         for mode, spec in backend.runners.items()
-        if spec.framework.name in SERIES
+        if spec.framework.name == series.framework.name
     }
-    if not runners:
-        raise _only_pinned(name)
     return replace(backend, runners=runners)
 
 
-def framework_at(name: str, version: str) -> Framework:
+def framework_at(series: ReleaseSeries, version: str) -> Framework:
     """The framework with recipes for this release. Raises `UsageError` if it is unsupported."""
-    if name not in SERIES:
-        raise _only_pinned(name)
-    series = SERIES[name]
+    name = series.framework.name
     title = f"{name}@{version}"
     if not _VERSION.fullmatch(version):
         example = f"{name}@{series.oldest}"
@@ -93,7 +101,7 @@ def _newest_python(series: ReleaseSeries, usual: Recipe, version: str) -> int:
         return 11
     pinned = usual.title.partition("==")[2]
     is_older = Version(version).release[:2] < Version(pinned).release[:2]
-    return 12 if is_older else usual.newest_python
+    return min(12, usual.newest_python) if is_older else usual.newest_python
 
 
 def _is_before(version: str, other: str) -> bool:
@@ -111,29 +119,60 @@ def is_of_release(version: str, release: str) -> bool:
         return False
 
 
-def check_published(framework: Framework, recipe: Recipe) -> None:
+def check_published(series: ReleaseSeries, framework: Framework, recipe: Recipe) -> None:
     """Raise `UsageError` if the package index lacks the release.
 
     An index that cannot be reached is left for the install to report.
     """
-    python = ("--python-version", f"3.{recipe.newest_python}", "--no-python-downloads")
+    with suppress(Unavailable):
+        if _newest_published(recipe.title, recipe.newest_python) is None:
+            package = re.split(r"[\[=]", recipe.title)[0]
+            raise UsageError(
+                f"unknown version {framework.name}: the package index has no {package}"
+                f" {framework.release}; releases from {series.oldest} on work"
+            )
+
+
+def published_releases(series: ReleaseSeries, device: str, first: str, last: str) -> list[str]:
+    """The releases from `first` to `last` that the package index has, the oldest first.
+
+    1.2 as `last` includes its patches. Raises `Unavailable` if the index cannot be read.
+    """
+    recipe = framework_at(series, first).recipes[device]
+    package = re.split(r"[\[=]", recipe.title)[0]
+    *major, minor = Version(last).release
+    below = ".".join(map(str, [*major, minor + 1]))
+    # Every release installs on the Python of the oldest one, or of the one that runs samegraph.
+    python = min(recipe.newest_python, sys.version_info.minor)
+    oldest = max(Version(first), Version(series.oldest))
+    found = []
+    while Version(below) > oldest and (version := _newest_published(f"{package}<{below}", python)):
+        below = version
+        if _VERSION.fullmatch(version) and Version(version) >= oldest:
+            found.append(version)
+    return found[::-1]
+
+
+def _newest_published(requirement: str, python: int) -> str | None:
+    """The newest version in the package index that meets a requirement on Python 3.`python`."""
+    flags = ["--python-version", f"3.{python}", "--no-python-downloads", *uv_flags()]
     answer = subprocess.run(
-        [find_uv(), "pip", "compile", "-", "--no-deps", "--quiet", *python, *uv_flags()],
+        [find_uv(), "pip", "compile", "-", "--no-deps", "--no-header", "--quiet", *flags],
         env=uv_variables(),
-        input=recipe.title,
+        input=requirement,
         capture_output=True,
         text=True,
         cwd="/",
     )
-    if answer.returncode and _NO_SUCH_RELEASE.search(answer.stderr):
-        name = split_release(framework.name)[0]
-        package = re.split(r"[\[=]", recipe.title)[0]
-        raise UsageError(
-            f"unknown version {framework.name}: the package index has no {package}"
-            f" {framework.release}; releases from {SERIES[name].oldest} on work"
-        )
+    if pin := re.search(r"==([^\s+]+)", answer.stdout):
+        return pin[1]
+    if _NO_SUCH_RELEASE.search(answer.stderr):
+        return None
+    cause = installers_failure(answer.returncode, answer.stderr)
+    raise Unavailable(f"cannot look up {requirement} in the package index: {cause}")
 
 
-def _only_pinned(name: str) -> UsageError:
+def only_pinned(name: str) -> UsageError:
+    """The error for a version after the name of a backend or framework that takes none."""
     others = ", ".join(SERIES)
     return UsageError(f"{name} runs only at its pinned release; @VERSION is for {others}")

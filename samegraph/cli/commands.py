@@ -2,6 +2,7 @@
 
 from dataclasses import MISSING, dataclass
 
+from samegraph.bisection import options as bisection
 from samegraph.comparison import options as comparison
 from samegraph.config import options
 from samegraph.config.export_formats import EXPORT_FORMATS
@@ -115,6 +116,15 @@ COMMANDS["compare"] = Command(
         "compare monday.json tuesday.json",
     ),
     comparison.ALL_GROUPS,
+)
+COMMANDS["bisect"] = Command(
+    "bisect",
+    "find the release, the optimiser pass and the nodes that made a model wrong or slow",
+    (
+        "bisect --model net.onnx --backends onnxruntime@1.18..1.32 --output report",
+        "bisect --model resnet18 --backends pytorch@2.8..2.16 --threshold 10%",
+    ),
+    bisection.ALL_GROUPS,
 )
 COMMANDS["export"] = Command(
     "export",

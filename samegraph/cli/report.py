@@ -10,6 +10,7 @@ from samegraph.files.cache import expanded
 from samegraph.files.streams import is_stream
 from samegraph.files.writing import write_each
 from samegraph.names import printable
+from samegraph.reports import bisection
 from samegraph.reports.comparison import as_text
 from samegraph.reports.markdown import write_markdown
 from samegraph.reports.merging import SEPARATE_PARTS_NOTE, merged, part_title
@@ -49,5 +50,6 @@ def run(given: Options) -> int:
         if len(parts) > 1:
             blocks.insert(0, SEPARATE_PARTS_NOTE)
         blocks += [as_text(run) for run in runs if run.comparison]
+        blocks += [bisection.as_text(run) for run in runs if run.bisect]
         print("\n\n".join(blocks))
     return 0

@@ -111,8 +111,8 @@ class _Installation:
         if not recipe.has_own_python:
             self._make_venv(uv)
             # Compile bytecode now: where Python writes none, each import is several times slower.
-            install = [uv, "pip", "install", "-p", python, "--compile-bytecode", *uv_flags()]
-            self._call([*install, *recipe.packages], uv_variables())
+            install = [uv, "pip", "install", "-p", python, *uv_flags()]
+            self._call([*install, *recipe.packages], {"UV_COMPILE_BYTECODE": "1"} | uv_variables())
         elif recipe.packages:  # use pip, since this Python is too old for uv
             install = [python, "-m", "pip", "install", "--no-deps", *recipe.packages]
             self._call(install, self._environment.variables(dict(os.environ)))

@@ -110,7 +110,7 @@ class Diagnosis:
             return
         elif _passed(self._verdict(path, optimized=False)):
             detail = f"{parity.detail}; it is right with optimisations off"
-            parity = replace(parity, cause="optimizer", detail=detail)
+            parity = self._with_passes(replace(parity, cause="optimizer", detail=detail), path)
         self._conclude(parity, case)
 
     def _as_integer_overflow(self, parity: Parity, path: Path) -> Parity | None:
@@ -194,7 +194,16 @@ class Diagnosis:
         parity = self._as_integer_overflow(self.row.parity, path) if case.nodes else None
         if parity is None:
             parity = _with_cause(self.row.parity, group, self._verdict(path, optimized=False))
+            parity = self._with_passes(parity, path)
         return _with_nodes(parity, group, case.graph)
+
+    def _with_passes(self, parity: Parity, path: Path) -> Parity:
+        """Add the optimiser's passes without which the case is right, if the backend finds any."""
+        passes = self.worker.rpc(self._prepared.tracing_seconds).passes_at_fault(str(path))
+        if not passes:
+            return parity
+        detail = f"{parity.detail}; it is right without {', '.join(passes)}"
+        return replace(parity, cause="optimizer", passes=passes, detail=detail)
 
     def _conclude(self, parity: Parity, case: Case) -> None:
         """Store the final verdict in the row, and save the case as a reproducer."""

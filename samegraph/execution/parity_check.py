@@ -73,7 +73,8 @@ class ParityCheck:
         apply_verdict(self._row, parity)
         cache_verdict(self._verdict_file, parity)
         # A decoder has several graphs, and its check already names a node that fails alone.
-        if parity.verdict == Verdict.FAIL and self._row.mode != Mode.GENERATE:
+        diagnoses = self._context.config.diagnoses and self._row.mode != Mode.GENERATE
+        if parity.verdict == Verdict.FAIL and diagnoses:
             from samegraph.execution.diagnosis import Diagnosis  # slow to import
 
             reference_data = ReferenceData(self._reference_data, precision)

@@ -83,6 +83,8 @@ class StartedWorker(Generic[S]):
     """What the worker says of its framework, and which Python it is."""
     passed_over: list[str]
     """For each Python that has the framework but was skipped, the reason."""
+    variables: dict[str, str]
+    """Its environment variables."""
 
 
 @dataclass(eq=False)
@@ -152,7 +154,7 @@ class Launcher:
                 else:
                     details |= {"interpreter": interpreter.python, "origin": interpreter.origin}
                     details["variables"] = {name: variables[name] for name in framework.variables}
-                    return StartedWorker(worker, details, passed_over)
+                    return StartedWorker(worker, details, passed_over, own)
         except (Unavailable, Unsupported) as error:
             explained = type(error)("; ".join([*passed_over, str(error)]))
             explained.passed_over = passed_over

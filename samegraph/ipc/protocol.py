@@ -79,6 +79,9 @@ class BackendService(AddonService, Protocol):
         Returns None if `optimized` is false and the backend cannot switch graph optimisations off.
         """
 
+    def passes_at_fault(self, path: str) -> list[str]:
+        """The optimiser's passes without which a failing case is right, if it has such switches."""
+
     def reads_the_file(self) -> bool:
         """Whether the backend runs the model's ONNX file itself, rather than the graph."""
 

@@ -49,8 +49,9 @@ def write_json(results: RunResults, path: Path) -> None:
     """Write the results in the current format, without private paths or host names."""
     results = shareable(results)
     header = {name: x for name, x in vars(results).items() if name not in ("rows", "host_names")}
-    if results.comparison is None:
-        del header["comparison"]
+    for name in ("comparison", "bisect"):
+        if header[name] is None:
+            del header[name]
     file = {"format": FORMAT, **header, "results": results.rows}
     write_output(path, json.dumps(file, default=_plain, allow_nan=False) + "\n")
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from samegraph.enums import Mode, Precision, Status, Verdict
 from samegraph.results import measures
+from samegraph.results.bisection import Bisection
 from samegraph.results.comparison import Comparison
 
 FORMAT = 1
@@ -21,6 +22,8 @@ class Parity:
     """All the nodes at fault, as in a fusion."""
     cause: str | None = None
     """The kind of fault, if known: kernel, optimizer, exporter, overflow, weights or structure."""
+    passes: list[str] = field(default_factory=list)
+    """The passes of the framework's graph optimiser without which those nodes are right."""
     part: str | None = None
     """The check that did not pass: source, expect, load, nodes, dropout, optimizer, program,
     rescaled, segments, left-out, whole, power (sensitivity), exchange (all-reduce), replicas,
@@ -235,6 +238,8 @@ class RunHeader:
     """What `latency --latency-bound` recommends. None if no configuration meets the bound."""
     comparison: Comparison | None = None
     """What `compare` found. The files of other commands lack it."""
+    bisect: Bisection | None = None
+    """What `bisect` found. The files of other commands lack it."""
 
 
 @dataclass(kw_only=True, repr=False)
@@ -255,6 +260,8 @@ class RunResults(RunHeader):
         """The command's exit code: 0, 1 for a failure, or 3 if the time ran out first."""
         if self.comparison:
             return self.comparison.exit_code
+        if self.bisect:
+            return self.bisect.exit_code
         counted = self.counted_rows()
         is_complete = bool(counted) and not self.interrupted and not self.errors
         if not is_complete or any(row.problem for row in counted):
@@ -268,6 +275,8 @@ class RunResults(RunHeader):
         """Summarise in one line, which is as much as pytest shows."""
         if self.comparison:
             return f"<Results: a comparison with exit code {self.exit_code}>"
+        if self.bisect:
+            return f"<Results: a bisection with exit code {self.exit_code}>"
         for row in self.counted_rows() or self.rows:
             if row.problem:
                 return f"<Results: {row.label} ({row.mode}) {row.problem}>"

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from samegraph.privacy import own_host_names, redacted, without_home
+from samegraph.results.bisection import Bisection
 from samegraph.results.comparison import Comparison
 from samegraph.results.records import Row, RunResults
 
@@ -31,6 +32,7 @@ def shareable(results: RunResults) -> RunResults:
         warnings=[redacted(text, hosts.items()) for text in results.warnings],
         errors=[redacted(text, hosts.items()) for text in results.errors],
         comparison=results.comparison and _redacted_comparison(results.comparison, hosts),
+        bisect=results.bisect and _redacted_bisection(results.bisect, hosts),
         recommendation=best and replace(best, model=without_home(best.model)),
         host_names=[],
     )
@@ -60,6 +62,15 @@ def _redacted_comparison(comparison: Comparison, hosts: dict[str, str]) -> Compa
         notes=[redacted(text, hosts.items()) for text in comparison.notes],
         sample_source=_redacted_path(comparison.sample_source, hosts),
         other_candidates=[_redacted_comparison(x, hosts) for x in comparison.other_candidates],
+    )
+
+
+def _redacted_bisection(found: Bisection, hosts: dict[str, str]) -> Bisection:
+    return replace(
+        found,
+        model=_redacted_path(found.model, hosts),
+        trials=[replace(x, detail=redacted(x.detail, hosts.items())) for x in found.trials],
+        reproducer=_redacted_path(found.reproducer, hosts),
     )
 
 

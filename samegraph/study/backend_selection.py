@@ -4,16 +4,15 @@ import shutil
 import subprocess
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from samegraph.backends.catalogue import ALL
 from samegraph.backends.engine_options import parse_options, with_options
-from samegraph.backends.registry import backend_names, find_backend, known_frameworks
+from samegraph.backends.registry import backend_names, find_backend, find_series, known_frameworks
 from samegraph.backends.releases import check_published, framework_at, split_release, with_release
 from samegraph.config.flag_values import listed
 from samegraph.environments.cached import Environment
-from samegraph.errors import NotInstalled, UsageError
+from samegraph.errors import UsageError
 from samegraph.files.cache import expanded
 from samegraph.names import choose
 from samegraph.run_config import BackendSpec, RunConfig
@@ -128,9 +127,7 @@ def check_releases(backends: list[BackendSpec], device: str, pythons: dict[str, 
         # Look up only a release that the user named and that would have to be installed.
         is_wanted = framework.release and name not in pythons
         if is_wanted and recipe and not Environment(recipe).is_ready():
-            # Skip the check if uv is missing. The backend's row will report that.
-            with suppress(NotInstalled):
-                check_published(framework, recipe)
+            check_published(find_series(split_release(name)[0]), framework, recipe)
 
 
 def given_pythons(typed: tuple[str, ...]) -> dict[str, str]:
@@ -143,7 +140,7 @@ def given_pythons(typed: tuple[str, ...]) -> dict[str, str]:
         name, version = split_release(name)
         known = known_frameworks()
         name = choose("framework", name, known)
-        framework = known[name] if version is None else framework_at(name, version)
+        framework = known[name] if version is None else framework_at(find_series(name), version)
         found = shutil.which(expanded(path))
         if found is None:
             raise UsageError(f"--python {framework.name}: {path} is not an executable file")

@@ -38,6 +38,7 @@ from samegraph.ipc.replies import BlockReply, BuildReply, RunReply, WarmUpReply
 from samegraph.parity.checks.arithmetic import check_arithmetic
 from samegraph.parity.checks.gate import check_graph, check_node_group
 from samegraph.parity.checks.in_parts import check_in_parts
+from samegraph.parity.checks.passes import passes_at_fault
 from samegraph.parity.findings import load_failure
 from samegraph.parity.observation import outputs_of
 from samegraph.parity.reference_data import ReferenceData, is_light, load_case
@@ -246,6 +247,9 @@ class Service(AddonService, BackendService):
             return None
         with seldom_collecting():
             return check_node_group(builder, load_case(Path(path), builder.target.precision))
+
+    def passes_at_fault(self, path: str) -> list[str]:
+        return passes_at_fault(self._builder, load_case(Path(path), self._builder.target.precision))
 
     def reads_the_file(self) -> bool:
         if self._graph.training or not (file := self._source.file):

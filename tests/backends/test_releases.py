@@ -57,7 +57,7 @@ def test_two_releases_each_are_compared_in_one_run(tmp_path):
     ],
 )
 def test_a_release_gets_the_python_and_numpy_of_its_time(name, version, python, has_numpy_1):
-    recipe = framework_at(name, version).recipes["cpu"]
+    recipe = framework_at(SERIES[name], version).recipes["cpu"]
     assert (recipe.newest_python, "numpy<2" in recipe.packages) == (python, has_numpy_1)
 
 

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from samegraph.backends.catalogue import SERIES
 from samegraph.backends.releases import framework_at
 from samegraph.cli.main import main
 from samegraph.environments.cached import MARKER, Environment, claimed
@@ -21,7 +22,7 @@ def folder(empty_cache, tmp_path, monkeypatch):
     """Three environments of 1, 2 and 3 MB, among a user's own things."""
     folder = tmp_path / "my environments"
     monkeypatch.setenv("SAMEGRAPH_ENVIRONMENTS", str(folder))
-    frameworks = MXNET, framework_at("pytorch", "2.9")
+    frameworks = MXNET, framework_at(SERIES["pytorch"], "2.9")
     mxnet, pytorch = (Environment(x.recipes["cpu"]).folder.name for x in frameworks)
     for size, name in enumerate([mxnet, f"jax-{KEY}", pytorch, "notes"], 1):
         (folder / name).mkdir(parents=True)

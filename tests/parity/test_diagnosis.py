@@ -67,6 +67,7 @@ def test_a_valid_file_that_loads_only_with_optimisations_off(tmp_path, monkeypat
     nodes = ["same_node", "inverse_node", "product_node"]
     assert (row.status, row.phases) == ("mismatch", {})
     assert blame(row.parity) == ("fail", "same_node", nodes, "optimizer")
+    assert row.parity.passes == ["DivMulFusion"]
     assert blame(reproduced(row.parity, monkeypatch)) == blame(row.parity)
 
 

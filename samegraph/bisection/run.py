@@ -1,0 +1,147 @@
+"""Carries out one search: the trials, and then the diagnosis of the first bad release."""
+
+import shutil
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from samegraph.bisection.bug_report import SCRIPT, script_passes, write_script
+from samegraph.bisection.environments import temporary_environment
+from samegraph.bisection.release_range import ReleaseRange
+from samegraph.bisection.search import next_release, update_changes
+from samegraph.bisection.trials import timed, trial_of, verified, with_config
+from samegraph.config.identity import key_of, of_machine
+from samegraph.config.settings import Use
+from samegraph.enums import Verdict
+from samegraph.errors import Failure, ModelFailure
+from samegraph.files.cache import cache_folder
+from samegraph.files.new_folder import new_folder
+from samegraph.parity.distance import MIN_BOUND
+from samegraph.parity.reference_data import ReferenceData
+from samegraph.plugins import whole_code_digest
+from samegraph.reports.bisection import readme
+from samegraph.results.bisection import Bisection, Outcome
+from samegraph.results.files import load_results_file, write_json
+from samegraph.results.records import Row
+from samegraph.workloads.cells.cell import PreparedRun
+
+
+class Search:
+    """Fills in a `Bisection`, and adds a row to the run's results for each release."""
+
+    def __init__(self, run: PreparedRun, releases: ReleaseRange, found: Bisection) -> None:
+        self._run, self._releases, self._found = run, releases, found
+        self._context, self._results = run.context, run.context.results
+        self._file = cache_folder("bisections") / f"{self._key()}.json"
+        """Holds the outcomes so far, for `--resume`."""
+
+    def _key(self) -> str:
+        """A hash of all that the outcomes depend on."""
+        mode, backend = self._run.modes[0], self._releases.at(self._releases.first).definition
+        return key_of(
+            {
+                **self._context.config.settings.key(Use.VERDICT_KEY, mode),
+                **of_machine(self._results.environment),
+                **self._context.prepared.for_mode(mode).hashes(),
+                "file": self._context.prepared.file_hash,
+                "--mode": mode,
+                "--backends": [self._found.backend, *self._found.releases],
+                "--threshold": self._found.threshold,
+                "samegraph": whole_code_digest(backend.converter, backend.runners[mode].plugin),
+            }
+        )
+
+    def resume(self) -> None:
+        """Adopt the last run's outcomes, but for the releases that were skipped or undecided."""
+        earlier = load_results_file(self._file) if self._file.exists() else None
+        if earlier is None or earlier.bisect is None:
+            self._results.warn("--resume found no earlier run of this search.")
+            return
+        for trial, row in zip(earlier.bisect.trials, earlier.rows, strict=True):
+            if trial.outcome not in (Outcome.SKIPPED, Outcome.UNDECIDED):
+                self._found.trials.append(trial)
+                self._results.rows.append(row)
+        self._found.baseline = earlier.bisect.baseline
+        update_changes(self._found)
+
+    def try_releases(self) -> None:
+        """Try releases until each change lies between two neighbours, or none is left."""
+        data = ReferenceData(self._context.reference_data(self._run.modes[0]))
+        if error := data.reference_error:
+            raise ModelFailure(f"no release can pass the parity gate: {error.detail}")
+        found = self._found
+        with ExitStack() as installed:
+            if found.baseline:
+                installed.enter_context(temporary_environment(self._releases.at(found.baseline)))
+            while release := next_release(found):
+                with ExitStack() as own:
+                    own.enter_context(temporary_environment(self._releases.at(release)))
+                    self._try(release)
+                    if release == found.baseline:
+                        installed.enter_context(own.pop_all())
+
+    def _try(self, release: str) -> None:
+        found, backend = self._found, self._releases.at(release)
+        run = with_config(self._run, diagnoses=False)
+        if found.threshold is not None and found.baseline in found.between(None, release):
+            baseline = self._releases.at(str(found.baseline))
+            trial, row = timed(run, release, baseline, backend, found.threshold)
+        else:
+            row = verified(run, backend)
+            trial = trial_of(release, row)
+        if found.threshold is not None and not found.baseline and trial.outcome == Outcome.GOOD:
+            found.baseline = release
+        found.trials.append(trial)
+        self._results.rows.append(replace(row, cell=release))
+        update_changes(found)
+        write_json(self._results, self._file)
+        count = f"{len(found.trials)} of {len(found.releases)} releases tried"
+        self._context.progress.note(f"{backend.label}: {trial.outcome} ({count})")
+
+    def diagnose(self, output: Path) -> None:
+        """Find the nodes and passes at fault in the first bad release, and write the bug report."""
+        found = self._found
+        if not found.first_bad or found.outcomes[found.first_bad] != Outcome.WRONG:
+            return
+        backend = self._releases.at(found.first_bad)
+        with temporary_environment(backend):
+            row = verified(with_config(self._run, reproducers=self._run.scratch), backend)
+            if row.parity.verdict != Verdict.FAIL:
+                again = row.problem or "it passed"
+                raise ModelFailure(f"{backend.label} was wrong, but on a second check: {again}")
+            found.passes = row.parity.passes
+            found.nodes = row.parity.bad_nodes or list(filter(None, [row.parity.first_bad_node]))
+            if row.parity.reproducer:
+                self._write_report(row, Path(row.parity.reproducer), output)
+                row.parity.reproducer = found.reproducer = str(output)
+        index = [trial.release for trial in found.trials].index(found.first_bad)
+        self._results.rows[index] = replace(row, cell=found.first_bad)
+        found.trials[index].detail = row.parity.detail or ""
+
+    def _write_report(self, row: Row, reproducer: Path, output: Path) -> None:
+        with new_folder(output) as draft:
+            shutil.copytree(reproducer, draft, dirs_exist_ok=True, copy_function=shutil.copyfile)
+            try:
+                self._add_script(row, draft)
+            except Failure as error:
+                self._results.warn(f"The script for the bug report is incomplete: {error}")
+            text = readme(self._found, (reproducer / "README.txt").read_text(encoding="utf-8"))
+            (draft / "README.txt").write_text(text, encoding="utf-8")
+
+    def _add_script(self, row: Row, folder: Path) -> None:
+        """Write the script, and run it on the first bad release and on a good one."""
+        found, context = self._found, self._context
+        bad = self._releases.at(str(found.first_bad))
+        if row.parity.direction in ("backward", "update"):  # the script computes no gradients
+            return
+        if not write_script(
+            context, bad, self._releases.series, folder, row.parity.allowed or MIN_BOUND
+        ):
+            return
+        context.progress.step(f"Trying {SCRIPT}")
+        found.script_shows_fault = False
+        if not script_passes(context, bad, folder) and (
+            release := found.last_good or found.fixed_in
+        ):
+            with temporary_environment(good := self._releases.at(release)):
+                found.script_shows_fault = script_passes(context, good, folder)

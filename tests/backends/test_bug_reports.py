@@ -1,0 +1,46 @@
+"""What `bisect` needs of each framework: a script that runs a reproducer, and pass switches."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+from samegraph.backends.catalogue import SERIES
+from samegraph.bisection.bug_report import script_passes, write_script
+from samegraph.config.option_groups import Options
+from samegraph.files.cache import new_log_folder
+from samegraph.progress import Progress
+from samegraph.results.records import RunResults
+from samegraph.study.planning import make_configs
+from samegraph.study.run import Run
+from samegraph.workloads.registry import WORKLOADS
+from tests.support.models.networks import normal, parsed
+
+pytestmark = pytest.mark.usefixtures("warm_reference")
+
+
+@pytest.mark.parametrize("name", SERIES)
+def test_the_script_fails_only_on_wrong_outputs(tmp_path, name):
+    text = """g (float[2, 4] x, float[2, 4] a) => (float[2, 3] y, float[2, 4] b) {
+        b = Sub(x, a)  y = MatMul(b, w) }"""
+    x, a, w = normal(2, 4), normal(2, 4, seed=1), normal(4, 3)
+    model = parsed(tmp_path / "model.onnx", text, w=w)
+    (data := tmp_path / "test_data_set_0").mkdir()
+    arrays = {"input_0": ("x", x), "input_1": ("a", a)}
+    arrays |= {"output_0": ("y", (x - a) @ w), "output_1": ("b", x - a)}
+    for file, (tensor, array) in arrays.items():
+        (data / f"{file}.pb").write_bytes(
+            numpy_helper.from_array(array, tensor).SerializeToString()
+        )
+    values = {"model": (str(model),), "backends": (name,), "device": "cpu", "mode": "infer"}
+    (config,) = make_configs("run", Options(WORKLOADS["run"].all_groups, values))
+    (backend,) = config.backends
+    started = Run(
+        replace(config, backends=[]), RunResults(environment={}), Progress(), new_log_folder()
+    )
+    with started.prepared([*config.modes], tmp_path / "reference") as run:
+        assert write_script(run.context, backend, SERIES[name], tmp_path, 1e-5)
+        assert script_passes(run.context, backend, tmp_path)
+        np.savez(tmp_path / "expected.npz", (x - a) @ w, (x - a) * 1.001)
+        assert not script_passes(run.context, backend, tmp_path)
