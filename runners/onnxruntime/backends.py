@@ -143,6 +143,7 @@ def _release_packages(device: str, version: str) -> tuple[str, ...]:
 _RUNS_ONNX_FILE = """
 import onnxruntime
 
+onnxruntime.disable_telemetry_events()
 providers = {"cuda": [("CUDAExecutionProvider", {"use_tf32": "0"})]}.get(DEVICE)
 session = onnxruntime.InferenceSession("model.onnx", providers=providers)
 outputs = session.run(OUTPUT_NAMES, dict(zip(INPUT_NAMES, inputs)))

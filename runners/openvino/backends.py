@@ -21,6 +21,7 @@ BACKENDS = {
     )
 }
 _RUNS_ONNX_FILE = """
+sys.modules["openvino.tools.ovc"] = None  # importing this tool would send telemetry
 import openvino
 
 settings = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}

@@ -86,12 +86,15 @@ def write_script(
 def script_passes(context: RunContext, backend: BackendSpec, folder: Path) -> bool:
     """Run the script in a release's Python, which does not have samegraph."""
     started = start_configured(context.launcher, context.config, backend, Mode.INFER)
-    started.worker.close()
-    command = [started.worker.python, "-B", str(folder / SCRIPT)]
+    variables = dict(started.variables)
+    with closing(started.worker) as worker:
+        needs_safetensors = any(folder.glob("*.safetensors"))
+        if needs_safetensors and (addon := context.launcher.provide(SAFETENSORS, worker)):
+            variables["PYTHONPATH"] = str(addon)
+    command = [worker.python, "-B", str(folder / SCRIPT)]
     log = context.launcher.logs / f"{backend.name}-{SCRIPT}.log"
     with log.open("w", encoding="utf-8") as file:
-        streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
-        return subprocess.call(command, env=started.variables, **streams) == 0  # type: ignore[arg-type]
+        return subprocess.call(command, env=variables, stdout=file, stderr=file) == 0
 
 
 def _arrays(folder: Path, kind: str) -> Arrays:

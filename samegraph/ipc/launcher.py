@@ -161,17 +161,19 @@ class Launcher:
             raise explained from error
         raise Unavailable("; ".join(passed_over))
 
-    def provide(self, addon: tuple[str, str], worker: Worker[Any]) -> None:
+    def provide(self, addon: tuple[str, str], worker: Worker[Any]) -> Path | None:
         """Make an add-on importable in the worker, and install it first if need be.
 
         An add-on is a package that is kept outside the worker's Python. It is given as (module,
-        pin), as in `environments.addons`.
+        pin), as in `environments.addons`. Returns its folder, unless that Python has the package.
         """
         module, pin = addon
         service: AddonService = worker.rpc()
-        if build := service.lacks(module):
-            folder = addon_folder(pin, worker.python, build, self.may_install, self.progress)
-            service.add_import_path(str(folder))
+        if not (build := service.lacks(module)):
+            return None
+        folder = addon_folder(pin, worker.python, build, self.may_install, self.progress)
+        service.add_import_path(str(folder))
+        return folder
 
     def releases(self, framework: Framework, packages: Sequence[str]) -> list[str]:
         """The versions of these packages in the Python that the framework would run in.

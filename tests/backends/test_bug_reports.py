@@ -10,6 +10,11 @@ from samegraph.backends.catalogue import SERIES
 from samegraph.bisection.bug_report import script_passes, write_script
 from samegraph.config.option_groups import Options
 from samegraph.files.cache import new_log_folder
+from samegraph.graph.passes.modes import for_inference
+from samegraph.ipc.model_ref import ModelRef
+from samegraph.onnx_io.from_onnx import read_at_batch
+from samegraph.parity.observation import OUTPUT
+from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.progress import Progress
 from samegraph.results.records import RunResults
 from samegraph.study.planning import make_configs
@@ -44,3 +49,29 @@ def test_the_script_fails_only_on_wrong_outputs(tmp_path, name):
         assert script_passes(run.context, backend, tmp_path)
         np.savez(tmp_path / "expected.npz", (x - a) @ w, (x - a) * 1.001)
         assert not script_passes(run.context, backend, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("backend", "body", "value", "name"),
+    [
+        # Grappler makes it log1p, which keeps what float32 loses in the sum.
+        (
+            "tensorflow",
+            "s = Add(x, one)  l = Log(s)  y = Sign(l)",
+            1e-10,
+            "arithmetic_optimization",
+        ),
+        # XLA cancels the two, and so skips the overflow.
+        ("jax", "e = Exp(x)  l = Log(e)  y = Div(one, l)", 100, "algsimp"),
+    ],
+)
+def test_the_pass_that_changes_a_result_is_named(lab, tmp_path, backend, body, value, name):
+    text = f"g (float[2, 4] x) => (float[2, 4] y) {{ {body} }}"
+    graph = for_inference(read_at_batch(parsed(tmp_path / "m.onnx", text, one=np.float32(1)), 2))
+    inputs, expected = (np.full((2, 4), x, np.float32) for x in (value, 0))
+    case = Case(graph, {"x": inputs}, {OUTPUT: {"y": expected}}, {OUTPUT: {"y": 1e-5}})
+    path = str(ReferenceData(tmp_path).add("program", case))
+    worker = lab.worker(backend, "infer")
+    worker.rpc().load(graph=path.replace(".case", ".json"), mode="infer", ref=ModelRef())
+    assert worker.rpc().passes_at_fault(path) == [name]
+    assert worker.rpc().check_case(path).verdict == "fail"  # the pass is on again
