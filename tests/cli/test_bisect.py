@@ -77,16 +77,19 @@ def test_a_fault_that_comes_and_goes_is_found_after_an_interruption(
     assert "It is fixed in 1.3.1." in capsys.readouterr().out
 
 
-def test_a_slowdown_is_found(wheels, dense):
+def test_a_slowdown_is_found(wheels, dense, tmp_path):
     write_release(wheels, "1.0")
     write_release(wheels, "1.1")
     write_release(wheels, "1.2", slowdown=1000)
     variables = dict(os.environ)
-    results = samegraph.bisect(dense, backends="tiny@1.0..1.2", threshold="400%", **SMALL)
+    options = {"backends": "tiny@1.0..1.2", "threshold": "400%", "json": tmp_path / "r.json"}
+    results = samegraph.bisect(dense, **options, **SMALL)
     results.assert_ok()
     assert changes(results.bisect) == ("1.1", "1.2", None)
     assert "more than 400% slower than 1.0" in " ".join(str(results).split())
     assert os.environ == variables
+    assert main(["report", str(tmp_path / "r.json"), "--html", str(tmp_path / "r.html")]) == 0
+    assert "tiny@1.2" in (tmp_path / "r.html").read_text()
 
 
 @pytest.mark.parametrize(
