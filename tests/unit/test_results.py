@@ -121,7 +121,7 @@ def test_when_a_run_is_ok(statuses, named, is_ok):
 
 def test_the_public_api():
     types = {"Parity", "Phase", "Results", "Row"}
-    functions = {"benchmark", "verify", "train", "evaluate"}
+    functions = {"benchmark", "verify", "train", "evaluate", "bisect"}
     assert set(samegraph.__all__) == types | functions | {"compare", "generate", "load_results"}
     for name in functions:
         parameters = inspect.signature(getattr(samegraph, name)).parameters
