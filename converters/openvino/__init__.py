@@ -1,5 +1,7 @@
 """OpenVINO reads ONNX itself: a user's own file, or else the graph written as ONNX again."""
 
+import openvino
+
 from samegraph.backends.contracts import Program, Source
 from samegraph.config.settings import Target
 from samegraph.enums import Precision
@@ -13,6 +15,7 @@ from .table import OPERATORS
 TAKES_ANY_DTYPE = True
 RUNS_ONNX_FILES = True
 _OPSET = 21
+_READS_GROUP_NORM = (2026, 5)  # the oldest release that is known to
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
@@ -21,6 +24,10 @@ def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     if source and source.file:
         return Program(graph, source.file, {})
     # Its GroupQueryAttention supports only a batch of 1.
-    graph = OPERATORS.lower(graph, avoided=("CachedAttention",))
+    avoided = ["CachedAttention"]
+    # 2026.0 and earlier take its scales to be per group, as they were before opset 21.
+    if tuple(map(int, openvino.__version__.split(".")[:2])) < _READS_GROUP_NORM:
+        avoided.append("GroupNormalization")
+    graph = OPERATORS.lower(graph, avoided=avoided)
     names = {name: name for name in graph.types}
     return Program(graph, serialised(graph, OPERATORS, _OPSET, names), names)

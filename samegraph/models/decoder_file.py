@@ -121,19 +121,19 @@ def max_tokens_of(file: OnnxFile) -> int | None:
     return min(lengths, default=None)
 
 
-def weight_count(file: OnnxFile) -> int:
-    """The number of stored values. A byte of packed weights holds several."""
+def weight_counts(file: OnnxFile) -> list[int]:
+    """The number of values in each stored tensor. A byte of packed weights holds several."""
     graphs = list(all_graphs(file.model.graph))
     per_byte = {}
     for node in (node for graph in graphs for node in graph.node):
         if (index := _PACKED_INPUTS.get(node.op_type)) is not None:
             bits = next((each.i for each in node.attribute if each.name == "bits"), 4)
             per_byte[node.input[index]] = 8 // max(bits, 1)
-    count = 0
+    counts = []
     for tensor in (tensor for graph in graphs for tensor in graph.initializer):
         is_bytes = tensor.data_type == onnx.TensorProto.UINT8
-        count += math.prod(tensor.dims) * (per_byte.get(tensor.name, 1) if is_bytes else 1)
-    return count
+        counts.append(math.prod(tensor.dims) * (per_byte.get(tensor.name, 1) if is_bytes else 1))
+    return counts
 
 
 def weight_bytes_per_step(file: OnnxFile) -> int:

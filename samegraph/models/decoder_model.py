@@ -105,10 +105,12 @@ class DecoderModel:
         if limit and decoder.capacity > limit:
             asked = f"{prompt:,} prompt tokens and {new:,} new ones"
             raise UsageError(f"{name} takes {limit:,} tokens at most, which is less than {asked}")
-        weights = sum(map(decoder_file.weight_count, filter(None, (file, self._encoder))))
+        files = filter(None, (file, self._encoder))
+        sizes = [4 * count for each in files for count in decoder_file.weight_counts(each)]
         logits = 4 * decoder.batch_size * decoder.capacity * (self._vocabulary() or 0)
         tensors = _bytes_of(decoder.cache_types(decoder.capacity)) + logits
-        check_memory(name, 4 * weights, tensors)
+        largest = max(sizes, default=0) if stored_precision(file) else 0
+        check_memory(name, sum(sizes), tensors, largest)
         return decoder
 
     def _vocabulary(self) -> int | None:

@@ -5,17 +5,23 @@ from samegraph.system.limits import available_memory
 
 # A backend holds the weights once, and most need a second copy while they load them.
 _WEIGHT_COPIES = 2
+# To bound a node of a quantised file, the reference holds about this many copies of its weight.
+_LARGEST_COPIES = 16
 # The reference holds a cache or logits in float64, and in float32 before and after a change.
 _TENSOR_COPIES = 4
 _FRAMEWORK_BYTES = 10**9
 
 
-def check_memory(model: str, weight_bytes: int, tensor_bytes: int = 0) -> None:
+def check_memory(
+    model: str, weight_bytes: int, tensor_bytes: int = 0, largest_bytes: int = 0
+) -> None:
     """Raise `UsageError` unless one backend fits. `tensor_bytes` is for the cache and logits.
 
     `weight_bytes` is the weights' size in float32, to which the reference expands any others.
+    `largest_bytes` is that of the largest weight, for a quantised or half-precision file.
     """
-    needed = _WEIGHT_COPIES * weight_bytes + _TENSOR_COPIES * tensor_bytes + _FRAMEWORK_BYTES
+    for_weights = max(_WEIGHT_COPIES * weight_bytes, weight_bytes + _LARGEST_COPIES * largest_bytes)
+    needed = for_weights + _TENSOR_COPIES * tensor_bytes + _FRAMEWORK_BYTES
     if needed <= (free := available_memory()):
         return
     sizes = f"{weight_bytes / 1e9:.1f} GB of weights in float32"

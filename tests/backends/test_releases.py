@@ -30,7 +30,8 @@ def test_their_compilers(lab, backend):
 
 @pytest.mark.parametrize("backend", OLDEST)
 def test_random_nodes(lab, backend):
-    specimen = lab.specimen(sheet(0), batches=(None, None))
+    bits = 32 if backend.startswith("openvino") else 64  # it computes int64 as int32
+    specimen = lab.specimen(sheet(0, integer_bits=bits), batches=(None, None))
     assert_passes(lab.check_parity(specimen, backend, "infer", from_graph=True))
 
 

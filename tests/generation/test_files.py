@@ -6,7 +6,7 @@ import pytest
 import samegraph
 from samegraph.graph.store import load_arrays, refer_to_mapped, save_arrays
 from samegraph.models import size_check
-from samegraph.models.decoder_file import weight_count
+from samegraph.models.decoder_file import weight_counts
 from samegraph.onnx_io.file import open_onnx
 from tests.support.models.decoders import FILE_FAULTS, POSITIONS, WIDTH, growing, in_place
 from tests.support.models.networks import parsed
@@ -53,7 +53,7 @@ def test_half_precision_runs_on_both_engines(tmp_path):
 def test_packed_weights_count_by_their_values(tmp_path):
     plain = open_onnx(in_place(tmp_path / "plain.onnx"))
     packed = open_onnx(in_place(tmp_path / "packed.onnx", has_four_bits=True))
-    assert weight_count(packed) == weight_count(plain) + WIDTH  # the scales
+    assert sum(weight_counts(packed)) == sum(weight_counts(plain)) + WIDTH  # the scales
 
 
 def test_positions_from_the_caches_length_rule_out_a_fixed_cache(tmp_path):
