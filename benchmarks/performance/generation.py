@@ -23,6 +23,8 @@ from tests.support.exports import python_of
 
 _CONTROLS = Path(__file__).with_name("controls")
 _GENAI = "onnxruntime-genai==0.18.0"
+# Two sessions of one 4-bit file differ by up to 7%, so several processes are timed.
+_GENAI_REPEATS = 6
 _LLAMA = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # A Llama of TinyLlama's sizes, with 1.1 billion seeded parameters.
 _SAVE_LARGE_MODEL = """
@@ -34,7 +36,9 @@ transformers.LlamaForCausalLM(config).save_pretrained(sys.argv[1])
 """
 
 
-def _against_control(model: str, backend: str, control: str, rounds: int, **variables: str) -> None:
+def _against_control(
+    model: str, backend: str, control: str, rounds: int, repeats: int = 1, **variables: str
+) -> None:
     """Time a backend and a control in the same rounds, and print their times per token."""
     runner = BACKENDS[backend].runners[Mode.INFER]
     variables["CONTROL_GENERATOR"] = str(_CONTROLS / f"generate_in_{control}.py")
@@ -42,7 +46,8 @@ def _against_control(model: str, backend: str, control: str, rounds: int, **vari
     framework = replace(runner.framework, variables=runner.framework.variables | variables)
     runner = replace(runner, framework=framework, plugin=str(_CONTROLS / "generate_runner.py"))
     BACKENDS[control] = replace(BACKENDS[backend], runners={Mode.INFER: runner})
-    results = samegraph.generate(model, backends=[backend, control], rounds=rounds, no_verify=True)
+    options = {"rounds": rounds, "repeats": repeats, "no_verify": True}
+    results = samegraph.generate(model, backends=[backend, control], **options)
     results.assert_ok()
     own, other = ((row.phases or {}) for row in results.rows)
     ours, theirs = own["decode"].samples_ms, other["decode"].samples_ms
@@ -75,7 +80,9 @@ def _genai(rounds: int, folder: Path) -> None:
         build += ["--extra_options", "hf_token=false"]
         subprocess.run(build, env=variables, stdout=sys.stderr, check=True)
         model = str(export / "model.onnx")
-        _against_control(model, "onnxruntime", "genai", rounds, CONTROL_PACKAGES=packages)
+        _against_control(
+            model, "onnxruntime", "genai", rounds, _GENAI_REPEATS, CONTROL_PACKAGES=packages
+        )
 
 
 def _size(rounds: int, folder: Path) -> None:

@@ -61,10 +61,13 @@ class _SessionGenerator(Generator):
         for name, value in zip(self._decoder.encoded, binding.get_outputs(), strict=True):
             self._binding.bind_ortvalue_input(name, value)
 
-    def _run(self, tokens: Array, position: int) -> None:
-        inputs = self._decoder.inputs_for(tokens, position)
-        for name, array in inputs.items():
+    def _bind_inputs(self, tokens: Array, position: int) -> None:
+        # The binding refers to these arrays, and does not copy them.
+        self._inputs = self._decoder.inputs_for(tokens, position)
+        for name, array in self._inputs.items():
             self._binding.bind_cpu_input(name, array)
+
+    def _run(self, position: int) -> None:
         self._session.run_with_iobinding(self._binding)
         if self._watch and position:
             self._report_fallback(self._watch.finish())
@@ -93,12 +96,21 @@ class InPlaceGenerator(_SessionGenerator):
         for name, buffer in self._cache.items():
             self._binding.bind_ortvalue_input(name, buffer)
             self._binding.bind_ortvalue_output(decoder.cache[name].output, buffer)
+        self._tokens = np.zeros((decoder.batch_size, 1), decoder.input_dtypes["input_ids"])
+        positions = range(decoder.prompt_tokens, decoder.capacity)
+        self._step_inputs = {position: self._inputs_at(position) for position in positions}
+
+    def _inputs_at(self, position: int) -> dict[str, ort.OrtValue]:
+        """A step's inputs. Making them in each step would take 2% of a small 4-bit model's time."""
+        arrays = self._decoder.inputs_for(self._tokens, position) | {"input_ids": self._tokens}
+        return {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in arrays.items()}
 
     def prefill(self, prompt: Array, source: Array | None) -> Array:
         self._encode(source)
         # A binding keeps the last call's arrays, whose shapes may not fit.
         self._binding.bind_output(LOGITS)
-        self._run(prompt, 0)
+        self._bind_inputs(prompt, 0)
+        self._run(0)
         self._logits = self._binding.get_outputs()[0].numpy()[:, -1].copy()
         # Steps write into this array, since `get_outputs` would wrap every tensor of the cache.
         self._step_logits = ort.OrtValue.ortvalue_from_numpy(self._logits[:, None])
@@ -106,7 +118,10 @@ class InPlaceGenerator(_SessionGenerator):
         return np.asarray(self._logits.argmax(1))
 
     def step(self, tokens: Array, position: int) -> Array:
-        self._run(tokens, position)
+        self._tokens[:] = tokens
+        for name, value in self._step_inputs[position].items():
+            self._binding.bind_ortvalue_input(name, value)
+        self._run(position)
         return np.asarray(self._logits.argmax(1))
 
 
@@ -128,7 +143,8 @@ class AppendingGenerator(_SessionGenerator):
         self._binding.bind_output(LOGITS)
         for each in self._decoder.cache.values():
             self._binding.bind_output(each.output, self._memory)
-        self._run(tokens, position)
+        self._bind_inputs(tokens, position)
+        self._run(position)
         logits, *cache = self._binding.get_outputs()
         for name, value in zip(self._decoder.cache, cache, strict=True):
             self._binding.bind_ortvalue_input(name, value)
