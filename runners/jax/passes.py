@@ -12,7 +12,7 @@ from samegraph.config.settings import Target
 
 from .runner import JaxInferrer, JaxTrainer
 
-# XLA has no call that lists its passes, and aborts without some. These only optimise.
+# JAX has no call that lists XLA's passes, so these are the main ones that only optimise.
 _PASSES = (
     *("algsimp", "fusion", "transpose-folding", "reshape-mover", "tree_reduction_rewriter"),
     *("batch-dot-simplification", "simplify-fp-conversions", "constant_folding", "cse"),

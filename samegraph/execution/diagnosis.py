@@ -199,7 +199,9 @@ class Diagnosis:
 
     def _with_passes(self, parity: Parity, path: Path) -> Parity:
         """Add the optimiser's passes without which the case is right, if the backend finds any."""
-        passes = self.worker.rpc(self._prepared.tracing_seconds).passes_at_fault(str(path))
+        passes = []
+        with suppress(Failure):  # a framework that fails without a pass must not cost the nodes
+            passes = self.worker.rpc(self._prepared.tracing_seconds).passes_at_fault(str(path))
         if not passes:
             return parity
         detail = f"{parity.detail}; it is right without {', '.join(passes)}"

@@ -177,12 +177,13 @@ class Service(backend_service.Service, service.Service):
 
     def build_with_provider(self, name):
         """Build as if the `provider` option stood for this one."""
-        sessions, runner = load_plugin("runners.onnxruntime.sessions"), self._asked.runner
+        sessions = load_plugin("runners.onnxruntime.sessions")
+        placement = load_plugin("runners.onnxruntime.placement")
         target = replace(self._asked.target, engine_options={"provider": "dnnl"})
         self._asked = replace(self._asked, target=target)
         with (
             mock.patch.object(sessions, "provider_for", return_value=(name, {})),
-            mock.patch.object(runner, "provider_for", return_value=(name, {})),
+            mock.patch.object(placement, "provider_for", return_value=(name, {})),
         ):
             return self.build()
 

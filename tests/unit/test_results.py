@@ -121,8 +121,9 @@ def test_when_a_run_is_ok(statuses, named, is_ok):
 
 def test_the_public_api():
     types = {"Parity", "Phase", "Results", "Row"}
-    functions = {"benchmark", "verify", "train", "evaluate", "bisect"}
-    assert set(samegraph.__all__) == types | functions | {"compare", "generate", "load_results"}
+    functions = {"benchmark", "verify", "train", "evaluate"}
+    others = {"bisect", "compare", "generate", "load_results"}
+    assert set(samegraph.__all__) == types | functions | others
     for name in functions:
         parameters = inspect.signature(getattr(samegraph, name)).parameters
         assert list(parameters) == ["model", "example_inputs", "options"]
