@@ -78,7 +78,7 @@ def _conclusions(found: Bisection) -> list[str]:
 def _first_bad(found: Bisection) -> str:
     fault = "wrong"
     if found.outcomes[str(found.first_bad)] == Outcome.SLOWER:
-        fault = f"more than {found.threshold:.0%} slower than {found.baseline}"
+        fault = f"more than {100 * (found.threshold or 0):g}% slower than {found.baseline}"
     text = f"{found.backend} {found.first_bad} is the first release that is {fault}."
     if found.last_good:
         text += f" The last good one is {found.last_good}."

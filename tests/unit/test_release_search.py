@@ -69,3 +69,9 @@ def test_conclusions(history, changes, code, sentence):
     assert (found.last_good, found.first_bad, found.fixed_in) == changes
     assert found.exit_code == code
     assert sentence in text_of(found)
+
+
+def test_a_threshold_is_reported_as_it_was_given():
+    found = searched("..x")
+    found.threshold, found.baseline, found.trials[1].outcome = 0.025, "1.0", Outcome.SLOWER
+    assert "1.2 is the first release that is more than 2.5% slower than 1.0" in text_of(found)
