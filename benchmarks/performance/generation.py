@@ -89,16 +89,24 @@ def _size(rounds: int, folder: Path) -> None:
     """Export, verify and time a large model, and sample the memory of all processes."""
     subprocess.run([python_of("pytorch"), "-c", _SAVE_LARGE_MODEL, folder / "llama"], check=True)
     weights = sum(file.stat().st_size for file in (folder / "llama").glob("*.safetensors"))
-    flags = ["--model", "hf:llama", "--backends", "onnxruntime", "--rounds", str(rounds)]
-    began, peak = time.monotonic(), 0
-    with psutil.Popen([*BENCH, "generate", *flags, "--new-tokens", "16"], cwd=folder) as command:
+    generate = ["generate", "--rounds", str(rounds), "--new-tokens", "16"]
+    for flags in (generate, ["verify", "--mode", "infer", "--batch-size", "1"]):
+        began = time.monotonic()
+        code, peak = _peak_rss([*flags, "--model", "hf:llama", "--backends", "onnxruntime"], folder)
+        print(f"{flags[0]}: exit code {code} after {time.monotonic() - began:.0f} s")
+        print(f"Weights {weights / 1e9:.2f} GB, peak {peak / 1e9:.2f} GB, {peak / weights:.2f}x")
+
+
+def _peak_rss(flags: list[str], folder: Path) -> tuple[int, int]:
+    """Run a command. Returns its exit code, and the largest sum of its processes' RSS."""
+    peak = 0
+    with psutil.Popen([*BENCH, *flags], cwd=folder) as command:
         while command.poll() is None:
             with suppress(psutil.Error):
                 processes = [command, *command.children(recursive=True)]
                 peak = max(peak, sum(each.memory_info().rss for each in processes))
             time.sleep(0.05)
-    print(f"Exit code {command.returncode} after {time.monotonic() - began:.0f} s")
-    print(f"Weights {weights / 1e9:.2f} GB, peak RSS {peak / 1e9:.2f} GB, {peak / weights:.2f}x")
+    return command.returncode, peak
 
 
 def main() -> None:

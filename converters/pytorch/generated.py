@@ -13,6 +13,7 @@ from samegraph.backends.contracts import Program
 from samegraph.config.settings import Target
 from samegraph.graph.model import Graph, Node
 from samegraph.graph.operators import OperatorTable
+from samegraph.graph.store import release_pages
 
 from .placement import master_type, place
 
@@ -41,6 +42,7 @@ def generated(graph: Graph, table: OperatorTable, floating: torch.dtype) -> nn.M
         array = graph.weights[name]
         is_widened = floating == torch.float64 and array.dtype == np.float32
         tensor = torch.from_numpy(array.astype(np.float64 if is_widened else array.dtype, "C"))
+        release_pages([array])
         if name in parameters:
             holder.register_parameter(attribute, nn.Parameter(tensor))
         else:

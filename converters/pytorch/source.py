@@ -11,6 +11,7 @@ from samegraph.config.settings import Target
 from samegraph.errors import Unsupported
 from samegraph.graph.loss import loss_nodes
 from samegraph.graph.model import Array, Graph
+from samegraph.graph.store import release_pages
 
 from .folded import unfold
 from .generated import generated
@@ -67,6 +68,7 @@ class SourceNetwork(nn.Module):
                 raise Unsupported(f"the module has no weight {name}: it may reuse a batch norm")
         for name in graph.weights.keys() & stored.keys():
             stored[name].copy_(torch.tensor(graph.weights[name]))
+            release_pages([graph.weights[name]])
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         outputs = self._model_outputs(inputs[: self._input_count])

@@ -1,7 +1,7 @@
 """Builds canonical nodes from expressions on typed tensors, with constant folding."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -252,6 +252,8 @@ class GraphBuilder:
         """The inputs whose known values have been used to build nodes."""
         self.node_name = self.stem = ""
         """The name that new nodes get, and the prefix of their tensors' names."""
+        self.store: Callable[[Array], Array] = lambda array: array
+        """Gives the array to keep for a new weight, which may be a memory-mapped copy."""
 
     def fresh_name(self, wanted: str | None = None) -> str:
         """Reserve an unused tensor name: `wanted` itself if that is free."""
@@ -277,7 +279,7 @@ class GraphBuilder:
 
     def weight(self, name: str, value: Array, is_constant: bool) -> Tensor:
         """Refer to a stored array. Only a constant one may be folded."""
-        return Tensor(self, name, value.shape, value.dtype.name, value, is_constant)
+        return Tensor(self, name, value.shape, value.dtype.name, self.store(value), is_constant)
 
     def constant(self, value: Any, dtype: str | None = None) -> Tensor:
         """Make a constant under a new name."""

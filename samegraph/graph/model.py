@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
+LARGE_WEIGHTS = 50_000_000
+"""From this many stored values on, the reference holds one node's weights in memory at a time."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,11 @@ class Graph:
     def parameter_count(self) -> int:
         """The number of trainable elements."""
         return sum(self.types[name].size for name in self.parameters)
+
+    @property
+    def weight_count(self) -> int:
+        """The number of elements in all stored arrays."""
+        return sum(array.size for array in self.weights.values())
 
     def nodes_of(self, op: str) -> list[Node]:
         """List the nodes of one operator."""

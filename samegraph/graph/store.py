@@ -9,6 +9,7 @@ import io
 import json
 import os
 import resource
+import tempfile
 import weakref
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from samegraph.files.cache import file_digest, replacing, write_atomically
+from samegraph.files.cache import cache_folder, file_digest, replacing, write_atomically
 from samegraph.graph.model import Array, Arrays, Graph, Node, TensorType
 
 # The file keeps the old names of two fields, and the old wording of one message. Saving and loading
@@ -33,6 +34,7 @@ _FIELD_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
 _MANY_FILES = 10_000
 _HASHING_THREADS = 4
 _POINTER = ".json"
+_SMALLEST_MOVED = 2**18
 # The file of each memory-mapped array, by the array's id. These arrays are read-only, so saving one
 # again needs neither a new hash nor a copy.
 _MAPPED_FILES: dict[int, Path] = {}
@@ -66,7 +68,19 @@ def save_arrays(arrays: Arrays, folder: Path) -> dict[str, str]:
                 header = np.lib.format.header_data_from_array_1_0(array)
                 np.lib.format.write_array_header_1_0(file, header)
                 file.write(array.reshape(-1).data)
+            release_pages([array])
     return index
+
+
+def moved_to_disk(array: Array) -> Array:
+    """Replace a large array by a memory-mapped copy in a temporary file."""
+    if array.size < _SMALLEST_MOVED or _map_of(array) is not None:
+        return array
+    with tempfile.TemporaryFile(dir=cache_folder("scratch")) as file:
+        file.write(np.ascontiguousarray(array).reshape(-1).data)
+        file.flush()
+        content = mmap(file.fileno(), 0, access=ACCESS_READ)
+    return np.frombuffer(content, array.dtype).reshape(array.shape)
 
 
 def refer_to_mapped(arrays: Arrays, folder: Path) -> Arrays:
@@ -86,6 +100,12 @@ def refer_to_mapped(arrays: Arrays, folder: Path) -> Arrays:
             path.write_text(region, encoding="utf-8")
             referring[name] = _pointed_to(path)
     return referring
+
+
+def files_referred_to(graph: Graph) -> list[str]:
+    """The files that a loaded graph's pointers lead to."""
+    maps = (array.base for array in graph.weights.values())
+    return sorted({str(each.filename) for each in maps if isinstance(each, np.memmap)})
 
 
 @cache
@@ -112,11 +132,17 @@ def _registered(array: Array, path: Path) -> Array:
 def release_pages(arrays: Iterable[Array | None]) -> None:
     """Take those of the arrays that are memory-mapped out of this process's memory."""
     for array in arrays:
-        owner: Any = array
-        while isinstance(owner, np.ndarray):
-            owner = owner.base
-        if isinstance(owner, mmap):
-            owner.madvise(MADV_DONTNEED)
+        if (memory_map := _map_of(array)) is not None:
+            memory_map.madvise(MADV_DONTNEED)
+
+
+def _map_of(array: Array | None) -> mmap | None:
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, memoryview):
+        owner = owner.obj
+    return owner if isinstance(owner, mmap) else None
 
 
 def _file_of(array: Array) -> Path | None:
@@ -132,6 +158,7 @@ def _stored_or_computed_digest(array: Array) -> str:
 def _array_digest(array: Array) -> str:
     digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
     digest.update(np.ascontiguousarray(array).reshape(-1).data)
+    release_pages([array])
     return digest.hexdigest()
 
 

@@ -26,6 +26,7 @@ from samegraph.ipc.protocol import AddonService, Details, S, ServiceModule
 from samegraph.names import file_stem
 from samegraph.progress import Progress
 from samegraph.system.devices import Device
+from samegraph.system.limits import allow_many_open_files
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _FOR_EVERY_WORKER = {
@@ -104,6 +105,9 @@ class Launcher:
     _failed_installs: dict[str, Unavailable] = field(default_factory=dict, init=False)
     _failed_on_gpu: dict[tuple[str, str], str] = field(default_factory=dict, init=False)
     """By framework and Python, why the user's own build cannot use the GPU."""
+
+    def __post_init__(self) -> None:
+        allow_many_open_files()  # which the workers inherit
 
     def start(
         self,

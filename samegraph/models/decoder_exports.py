@@ -10,17 +10,21 @@ from samegraph.config.model_spec import ModelSpec
 from samegraph.files.cache import cache_folder, file_digest, is_sealed, locked, seal
 from samegraph.generation.export_info import ExportInfo
 from samegraph.models.reference_client import ReferenceClient
-from samegraph.models.size_check import check_memory
+from samegraph.models.size_check import check_size
+from samegraph.models.source import size_before_download
 from samegraph.plugins import code_digest
+from samegraph.run_config import RunConfig
 
 _EXPORTING = ("torch", "transformers", "onnx", "onnx-ir", "onnxscript")
 _INFO = "info.json"
 
 
-def exported(spec: ModelSpec, reference: ReferenceClient, scratch: Path) -> tuple[Path, ExportInfo]:
+def exported(
+    config: RunConfig, spec: ModelSpec, reference: ReferenceClient, scratch: Path
+) -> tuple[Path, ExportInfo]:
     """The folder of the export. That of a user's code is not cached: it may depend on anything."""
     if spec.is_code:
-        return scratch / "export", _export(spec, reference, scratch / "export")
+        return scratch / "export", _export(config, spec, reference, scratch / "export")
     name = "".join(x if x.isalnum() else "-" for x in spec.name)[-60:]
     home = cache_folder("models") / f"{name}-decoder-{_key(spec, reference)}"
     home.mkdir(exist_ok=True)
@@ -30,7 +34,7 @@ def exported(spec: ModelSpec, reference: ReferenceClient, scratch: Path) -> tupl
         files = [folder / _INFO, *(record.with_suffix("") for record in folder.glob("*.sha256"))]
         if not all(map(is_sealed, files)):
             shutil.rmtree(folder, ignore_errors=True)
-            info = _export(spec, reference, folder)
+            info = _export(config, spec, reference, folder)
             for file in list(folder.iterdir()):
                 seal(file)
             (folder / _INFO).write_text(json.dumps(asdict(info)), encoding="utf-8")
@@ -53,9 +57,10 @@ def _key(spec: ModelSpec, reference: ReferenceClient) -> str:
     )
 
 
-def _export(spec: ModelSpec, reference: ReferenceClient, folder: Path) -> ExportInfo:
+def _export(
+    config: RunConfig, spec: ModelSpec, reference: ReferenceClient, folder: Path
+) -> ExportInfo:
     if spec.kind == "hf":
-        count = reference.rpc(f"Reading the size of {spec.name}").parameter_count(spec)
-        check_memory(spec.name, 4 * count)
+        check_size(config, size_before_download(spec, reference))
     folder.mkdir()
     return reference.rpc(f"Exporting {spec.name} with its cache").export_decoder(spec, str(folder))

@@ -26,7 +26,6 @@ _PAST = re.compile(r"past_key_values\.(\d+\.(?:key|value))")
 # These operators read only a few rows of a stored table in each step.
 _LOOKUPS = {"Gather", "GatherBlockQuantized", "GroupQueryAttention", "RotaryEmbedding", "Slice"}
 _KEEPS_WIDTH = {"Add", "Cast", "Reshape", "RotaryEmbedding", "SimplifiedLayerNormalization"}
-_PACKED_INPUTS = {"MatMulNBits": 1, "GatherBlockQuantized": 0}
 _ENCODED = "encoded."
 
 
@@ -121,21 +120,6 @@ def max_tokens_of(file: OnnxFile) -> int | None:
     return min(lengths, default=None)
 
 
-def weight_counts(file: OnnxFile) -> list[int]:
-    """The number of values in each stored tensor. A byte of packed weights holds several."""
-    graphs = list(all_graphs(file.model.graph))
-    per_byte = {}
-    for node in (node for graph in graphs for node in graph.node):
-        if (index := _PACKED_INPUTS.get(node.op_type)) is not None:
-            bits = next((each.i for each in node.attribute if each.name == "bits"), 4)
-            per_byte[node.input[index]] = 8 // max(bits, 1)
-    counts = []
-    for tensor in (tensor for graph in graphs for tensor in graph.initializer):
-        is_bytes = tensor.data_type == onnx.TensorProto.UINT8
-        counts.append(math.prod(tensor.dims) * (per_byte.get(tensor.name, 1) if is_bytes else 1))
-    return counts
-
-
 def weight_bytes_per_step(file: OnnxFile) -> int:
     """The size of the stored tensors that a step reads in full."""
     graphs = list(all_graphs(file.model.graph))
@@ -152,13 +136,10 @@ def weight_bytes_per_step(file: OnnxFile) -> int:
 
 
 class GraphWriter:
-    """Imports a decoder at the shapes of each of its calls, and saves the graphs in a folder.
+    """Imports a decoder at the shapes of each of its calls, and saves the graphs in a folder."""
 
-    With `refers_to_file`, they point to the file's external weights instead of copying them.
-    """
-
-    def __init__(self, folder: Path, refers_to_file: bool) -> None:
-        self._folder, self._refers_to_file = folder, refers_to_file
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._paths: dict[str, str] = {}
 
     def with_encoder(
@@ -228,8 +209,6 @@ class GraphWriter:
     ) -> Graph:
         readers = READERS | FUSED_ATTENTION if is_fused else READERS
         graph = for_inference(read_onnx(file, inputs, known=known, readers=readers))
-        if not self._refers_to_file:
-            return graph
         return replace(graph, weights=refer_to_mapped(graph.weights, self._folder))
 
     def _saved(self, name: str, graph: Graph) -> Graph:

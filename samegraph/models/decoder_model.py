@@ -1,5 +1,6 @@
 """Prepares a language model for `generate`: its decoder, its graphs and its tokens."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,8 @@ from samegraph.models import decoder_file
 from samegraph.models.decoder_exports import exported
 from samegraph.models.prepared_model import DecoderFacts, PreparedModel
 from samegraph.models.reference_client import ReferenceClient
-from samegraph.models.size_check import check_memory
-from samegraph.models.source import source_of
+from samegraph.models.size_check import check_size
+from samegraph.models.source import size_of, source_of
 from samegraph.models.texts import first_tokens
 from samegraph.onnx_io.file import OnnxFile, open_onnx, quantised_product_count, stored_precision
 from samegraph.onnx_io.inputs import declared_inputs, index_ranges
@@ -40,7 +41,7 @@ class DecoderModel:
         if not self._spec.is_module:
             self._file = source.file
             return
-        folder, self._info = exported(self._spec, reference, scratch)
+        folder, self._info = exported(config, self._spec, reference, scratch)
         reference.close_if_used()
         self._file = open_onnx(folder / DECODER_FILE)
         if (folder / ENCODER_FILE).exists():
@@ -105,12 +106,10 @@ class DecoderModel:
         if limit and decoder.capacity > limit:
             asked = f"{prompt:,} prompt tokens and {new:,} new ones"
             raise UsageError(f"{name} takes {limit:,} tokens at most, which is less than {asked}")
-        files = filter(None, (file, self._encoder))
-        sizes = [4 * count for each in files for count in decoder_file.weight_counts(each)]
         logits = 4 * decoder.batch_size * decoder.capacity * (self._vocabulary() or 0)
         tensors = _bytes_of(decoder.cache_types(decoder.capacity)) + logits
-        largest = max(sizes, default=0) if stored_precision(file) else 0
-        check_memory(name, sum(sizes), tensors, largest)
+        size = size_of(file, self._encoder) if self._encoder else size_of(file)
+        check_size(self._config, replace(size, tensor_bytes=tensors))
         return decoder
 
     def _vocabulary(self) -> int | None:
@@ -121,9 +120,7 @@ class DecoderModel:
 
     def _with_graphs(self, decoder: Decoder, source: TensorType | None) -> Decoder:
         self._reference.progress.step(f"Normalising {self._spec.name}")
-        # A later cell may reuse the reference data, and this run's scratch folder is gone by then.
-        outlives_scratch = self._spec.is_code or not self._file.path.is_relative_to(self._scratch)
-        writer = decoder_file.GraphWriter(self._scratch, refers_to_file=outlives_scratch)
+        writer = decoder_file.GraphWriter(self._scratch)
         if self._encoder and source:
             decoder = writer.with_encoder(decoder, self._encoder, {SOURCE: source})
         return writer.with_graphs(decoder, self._file)

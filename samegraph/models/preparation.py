@@ -6,6 +6,7 @@ from samegraph.enums import Mode
 from samegraph.ipc.model_ref import ModelRef
 from samegraph.models.prepared_model import PreparedModel, reference_batch_size
 from samegraph.models.reference_client import ReferenceClient
+from samegraph.models.size_check import ModelSize, check_size
 from samegraph.models.zoo_cache import ZooCache
 from samegraph.run_config import RunConfig
 
@@ -28,6 +29,7 @@ def prepare(config: RunConfig, reference: ReferenceClient, scratch: Path) -> Pre
     small = reference_batch_size(size)
     # The identity is empty, not None: a zoo model's parity verdict depends on its graph alone.
     prepared = PreparedModel(cache.graph(size), size, ref, lambda: (cache.graph(small), ref), ())
+    check_size(config, ModelSize(prepared.graph.parameter_count))
     if config.model.size:
         graph = prepared.graph
         prepared.shapes = {name: list(graph.types[name].shape) for name in graph.model_inputs}

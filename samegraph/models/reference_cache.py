@@ -13,7 +13,7 @@ from threading import Lock
 from samegraph.enums import Mode
 from samegraph.files.cache import fingerprint
 from samegraph.graph.model import Graph
-from samegraph.graph.store import graph_digest, load_graph
+from samegraph.graph.store import files_referred_to, graph_digest, load_graph
 from samegraph.models.prepared_model import PreparedModel
 from samegraph.models.reference_client import ReferenceClient
 
@@ -53,11 +53,14 @@ class ReferenceDataCache:
         prepared = self.prepared
         target = self.reference.target
         path, _ = prepared.for_mode(modes[0]).for_reference
+        graph = load_graph(path)
         # The reference may use a smaller batch, whose copies then fill the backend's.
-        if not _has_one_sample(prepared.graph) and _has_one_sample(load_graph(path)):
+        if not _has_one_sample(prepared.graph) and _has_one_sample(graph):
             self.warn(_ONE_SAMPLE.format(prepared.batch_size))
         settings = [modes, target.seed, target.precision, self.replicas]
-        folder = self.root / fingerprint(graph_digest(path), prepared.identity, settings)
+        # The data point to the weights in these files. An earlier run's export is gone by now.
+        files = files_referred_to(graph)
+        folder = self.root / fingerprint(graph_digest(path), prepared.identity, settings, files)
         # `identity` is what the data depend on beside the graph. It is None for a user's own code,
         # whose data are therefore never reused.
         if prepared.identity is None or not (folder / "complete").exists():

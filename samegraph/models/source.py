@@ -12,8 +12,16 @@ from samegraph.errors import BadModel, UsageError
 from samegraph.graph.model import Arrays
 from samegraph.graph.store import load_arrays
 from samegraph.models.reference_client import ReferenceClient
+from samegraph.models.size_check import ModelSize
 from samegraph.models.zoo_cache import ZooCache
-from samegraph.onnx_io.file import OnnxFile, external_locations, open_onnx, with_symlinks_copied
+from samegraph.onnx_io.file import (
+    OnnxFile,
+    external_locations,
+    open_onnx,
+    stored_precision,
+    weight_counts,
+    with_symlinks_copied,
+)
 from samegraph.onnx_io.inputs import Declared, Inputs, ShapeRequest, declared_inputs
 from samegraph.run_config import RunConfig
 
@@ -140,6 +148,21 @@ def _dimension_owner(name: str, examples: Arrays) -> str:
         return name
     shape = examples[name].shape
     return next(key for key, x in examples.items() if x.dtype.kind != "f" and x.shape == shape)
+
+
+def size_of(*files: OnnxFile) -> ModelSize:
+    """The size of a model that is stored in these files."""
+    counts = [count for file in files for count in weight_counts(file)]
+    if stored_precision(files[0]) in (None, "fp64"):
+        return ModelSize(sum(counts))
+    file_bytes = sum(path.stat().st_size for file in files for path in file.paths)
+    return ModelSize(sum(counts), file_bytes, max(counts, default=0))
+
+
+def size_before_download(spec: ModelSpec, reference: ReferenceClient) -> ModelSize:
+    """The size of a transformers model, from its configuration alone."""
+    count = reference.rpc(f"Reading the size of {spec.name}").parameter_count(spec)
+    return ModelSize(count, needs_export=True)
 
 
 def source_of(config: RunConfig, reference: ReferenceClient, scratch: Path) -> ModelSource:

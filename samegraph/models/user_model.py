@@ -17,12 +17,13 @@ from samegraph.errors import BadModel, ExportFailure, ModelFailure, Unsupported,
 from samegraph.files.cache import cached_file_digest
 from samegraph.graph.model import Arrays, Graph
 from samegraph.graph.shapes import format_shape
-from samegraph.graph.store import save_arrays, save_graph
+from samegraph.graph.store import load_graph, refer_to_mapped, save_arrays, save_graph
 from samegraph.ipc.model_ref import ModelRef
 from samegraph.models.graph_warnings import batch_axis_warnings, batch_norm_warnings
 from samegraph.models.prepared_model import MANY_ACTIVATIONS, PreparedModel, reference_batch_size
 from samegraph.models.reference_client import ReferenceClient
-from samegraph.models.source import source_of
+from samegraph.models.size_check import check_size
+from samegraph.models.source import size_before_download, size_of, source_of
 from samegraph.models.train_mode import check_modes_agree, loss_for, module_only_graph, obstacle_in
 from samegraph.models.user_inputs import UserInputs, read_recordings
 from samegraph.onnx_io.file import OnnxFile, quantised_product_count, stored_precision
@@ -62,6 +63,8 @@ class UserModel:
         # Read the recordings first, so that a bad file is reported before a module is loaded.
         recordings = read_recordings(config)
         source = self._source = source_of(config, reference, scratch)
+        if source.spec.kind == "hf":
+            check_size(config, size_before_download(source.spec, reference))
         self._user_inputs = UserInputs(config, source, recordings, like, reference, scratch)
         self._inputs = self._user_inputs.resolved()
 
@@ -220,6 +223,8 @@ class UserModel:
                 raise UsageError(f"the input {name}, {shape}, does not fit in memory")
         stem = f"{'training' if training else 'batch'}-{inputs.batch_size}"
         file, trained = self._source.onnx(inputs, f"{stem}.onnx", training)
+        if self._config.model.kind != "hf":  # which was checked before its download
+            check_size(self._config, size_of(file))
         self._reference.progress.step(f"Normalising {self._config.model.name}")
         known = self._known_values(file, inputs)
         graph = read_onnx(file, inputs, trained, loss or self._config.model.loss, known=known)
@@ -227,8 +232,10 @@ class UserModel:
         if graph.unsupported_reason or graph.stored_dtypes:
             digests = np.frombuffer("".join(map(cached_file_digest, file.paths)).encode(), np.uint8)
             graph = replace(graph, weights=graph.weights | {"files": digests})
-        save_graph(graph, self._scratch / f"{stem}.json")
-        return file, graph, self._scratch / f"{stem}.json"
+        path = self._scratch / f"{stem}.json"
+        save_graph(replace(graph, weights=refer_to_mapped(graph.weights, self._scratch)), path)
+        # The loaded graph's weights are memory-mapped.
+        return file, load_graph(path), path
 
     def _for_reference(
         self, large: Graph, large_path: Path, ref: ModelRef, read: Callable[[Inputs], _Read]

@@ -26,6 +26,8 @@ FLOAT_PRODUCTS = re.compile(r"(Nhwc)?(Fused)?(Conv|ConvTranspose|Gemm|MatMul)")
 PRECISION_ORDER = ("fp64", None, "int16", "fp16", "bf16", "int8", "fp8", "int4", "int2")
 """The results of `stored_precision`, from the highest precision down."""
 _LARGEST_PROTOBUF = 2**31
+# The operators that pack several weights into a byte, and the position of that input.
+_PACKED_INPUTS = {"MatMulNBits": 1, "GatherBlockQuantized": 0}
 # This table and the next map ONNX's element types to the results of `stored_precision`.
 _FLOAT_TYPES = {"FLOAT": None, "FLOAT16": "fp16", "BFLOAT16": "bf16", "DOUBLE": "fp64"}
 _QUANTISED_TYPES = {
@@ -120,6 +122,22 @@ def _precision_of_products(graphs: list[onnx.GraphProto]) -> str | None:
             if tensor.name in read and tensor.data_type in names:
                 return names[tensor.data_type]
     return None
+
+
+def weight_counts(file: OnnxFile) -> list[int]:
+    """The number of values in each stored tensor. A byte of packed weights holds several."""
+    graphs = list(all_graphs(file.model.graph))
+    per_byte = {}
+    for node in (node for graph in graphs for node in graph.node):
+        index = _PACKED_INPUTS.get(node.op_type)
+        if index is not None and index < len(node.input):
+            bits = next((each.i for each in node.attribute if each.name == "bits"), 4)
+            per_byte[node.input[index]] = 8 // max(bits, 1)
+    counts = []
+    for tensor in (tensor for graph in graphs for tensor in graph.initializer):
+        is_bytes = tensor.data_type == onnx.TensorProto.UINT8
+        counts.append(math.prod(tensor.dims) * (per_byte.get(tensor.name, 1) if is_bytes else 1))
+    return counts
 
 
 def has_quantised_operators(model: onnx.ModelProto) -> bool:

@@ -13,8 +13,8 @@ from onnx import helper
 
 from samegraph.errors import BadModel, Unsupported, summary
 from samegraph.graph.builder import GraphBuilder, Tensor
-from samegraph.graph.model import Array, Arrays, Graph
-from samegraph.graph.store import release_pages
+from samegraph.graph.model import LARGE_WEIGHTS, Array, Arrays, Graph
+from samegraph.graph.store import moved_to_disk, release_pages
 from samegraph.onnx_io.baked_batch import baked_batch_message, has_declared_sizes
 from samegraph.onnx_io.file import (
     OnnxFile,
@@ -25,6 +25,7 @@ from samegraph.onnx_io.file import (
     node_name,
     stored_precision,
     subgraphs_of,
+    weight_counts,
 )
 from samegraph.onnx_io.functions import inlined
 from samegraph.onnx_io.inputs import Inputs
@@ -89,6 +90,9 @@ class Importer:
         self._main = _Scope(self.tensors, _needed_names(proto, self.nodes), is_main=True)
         made = (name for node in self.nodes for name in node.output)
         self.builder = GraphBuilder([*self._main.needed, *inputs.types, *made])
+        # Quantised and half-precision weights are expanded to float32, which may not fit in memory.
+        if sum(weight_counts(file)) >= LARGE_WEIGHTS and stored_precision(file):
+            self.builder.store = moved_to_disk
         for name, kind in inputs.types.items():
             self.builder.node_name = self.builder.stem = name
             leaf = self.builder.leaf(name, kind)
@@ -239,6 +243,7 @@ class Importer:
             made = self._types.cast(node, operands) or self._call(node, operands, scope)
         results = [made] if isinstance(made, Tensor) else made
         self._types.infer(node, operands, results)
+        release_pages(each.value for each in operands if isinstance(each, Tensor))
         return results
 
     def _call(self, node: onnx.NodeProto, operands: list[Any], scope: _Scope) -> Any:

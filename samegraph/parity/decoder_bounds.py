@@ -11,11 +11,10 @@ from samegraph.parity.low_precision.cases import (
     LEAST_IF_QUANTISED,
     float_precision,
     with_quantised_inputs,
-    with_rounding_offset,
 )
-from samegraph.parity.low_precision.generation import EXTREME_OFFSETS, OFFSETS
+from samegraph.parity.low_precision.generation import allowing_flipped_roundings
 from samegraph.parity.low_precision.tensors import FileNodes
-from samegraph.parity.perturbation import USUAL_SIZE
+from samegraph.parity.perturbation import USUAL_SIZE, Perturbed, perturbable, random_changes
 from samegraph.parity.reference.node_by_node import evaluate_node_by_node
 from samegraph.parity.reference.noise import bound_for, size_and_least_bound
 
@@ -37,14 +36,17 @@ class ExpectedLogits:
         size, least = size_and_least_bound(float_precision(whole))
         seeds = [None, *(self._seed + run for run in range(_PERTURBED_RUNS))]
         bound = bound_for(max(self._error(whole, seed, size) for seed in seeds), least)
-        if whole.nodes_of("Round"):
-            for offset in (*OFFSETS, *EXTREME_OFFSETS):
-                error = self._error(with_rounding_offset(whole, offset))
-                bound = max(bound, bound_for(error) if offset in OFFSETS else error)
-        return bound
+        if not whole.nodes_of("Round"):
+            return bound
+        bounds = allowing_flipped_roundings(
+            {LOGITS: bound}, whole, lambda shifted: {LOGITS: self._error(shifted)}
+        )
+        return bounds[LOGITS]
 
     def bound_for_int8_activations(self) -> float:
         """The error to allow an engine that rounds the inputs of products, or 0 if none may."""
+        if not self._whole.stored_dtypes:
+            return 0
         file = FileNodes(Path(self._decoder.file), self._whole.inputs)
         rounding = with_quantised_inputs(self._whole, file)
         return bound_for(self._error(rounding), LEAST_IF_QUANTISED) if rounding else 0
@@ -60,6 +62,18 @@ class ExpectedLogits:
         inputs = dict(self._inputs)
         if self._decoder.encoder_file:
             encoder, source = self._decoder.graph("encoder"), {SOURCE: inputs.pop(SOURCE)}
-            inputs |= evaluate_node_by_node(encoder, source, in_float64, seed, size)
-        logits = evaluate_node_by_node(graph, inputs, in_float64, seed, size)[LOGITS]
-        return logits[:, -self._decoder.new_tokens - 1 :]
+            inputs |= evaluate_node_by_node(
+                encoder, source, in_float64, _perturbed(encoder, seed, size)
+            )
+        outputs = evaluate_node_by_node(graph, inputs, in_float64, _perturbed(graph, seed, size))
+        return outputs[LOGITS][:, -self._decoder.new_tokens - 1 :]
+
+
+def _perturbed(graph: Graph, seed: int | None, size: float) -> Perturbed | None:
+    """The graph's parameters with changes of this relative size, or None without a seed."""
+    if seed is None:
+        return None
+    random = np.random.default_rng([seed, 9])
+    parameters = perturbable({name: graph.weights[name] for name in graph.parameters})
+    changes = {name: random_changes(x, size, random) for name, x in parameters.items()}
+    return Perturbed(parameters, changes)

@@ -110,9 +110,8 @@ class DecoderReference:
     def _first_inputs(self, graph: Graph, tokens: Array, logit_count: int = 1) -> Arrays:
         """The inputs of a graph that starts a sequence, but for the encoder's outputs."""
         length = graph.types[next(iter(self._decoder.cache))].shape[2]
-        return self._decoder.graph_inputs(
-            graph, tokens, 0, logit_count
-        ) | self._decoder.empty_cache(length)
+        inputs = self._decoder.graph_inputs(graph, tokens, 0, logit_count)
+        return inputs | self._decoder.empty_cache(length)
 
     def _whole_inputs(self, whole: Graph) -> Arrays:
         inputs = self._first_inputs(whole, self._inputs[TOKENS], self._decoder.new_tokens + 1)

@@ -1,9 +1,12 @@
 """Small random changes to inputs and weights, which simulate another framework's rounding."""
 
+from collections.abc import Iterator, Mapping
+
 import numpy as np
 
 from samegraph.graph.model import Array, Arrays, Graph
 from samegraph.graph.shapes import PRODUCTS
+from samegraph.graph.store import release_pages
 from samegraph.parity.distance import HUGE, ROUNDOFF
 
 USUAL_SIZE = 8 * ROUNDOFF
@@ -23,6 +26,7 @@ def perturbable(arrays: Arrays) -> Arrays:
     def is_mask(array: Array) -> bool:
         low, high = array.min(), array.max()
         is_binary = high == 1 and low in (0, 1) and array.ndim > 1 and np.isin(array, (0, 1)).all()
+        release_pages([array])
         return bool(is_binary or not -HUGE < low <= high < HUGE)
 
     return {k: x for k, x in arrays.items() if x.dtype == np.float32 and x.size and not is_mask(x)}
@@ -35,15 +39,40 @@ def perturbable_values(graph: Graph, inputs: Arrays) -> Arrays:
     return perturbable(inputs) | perturbable({k: x for k, x in graph.weights.items() if k in names})
 
 
-def random_change(array: Array, size: float, random: np.random.Generator) -> Array:
-    """A random change to each element, whose standard deviation is `size` times the element."""
+def random_changes(array: Array, size: float, random: np.random.Generator) -> Array:
+    """Relative changes for the array's first elements, with a standard deviation of `size`."""
     # A uniform distribution of width 1 has a standard deviation of 1 / sqrt(12).
-    draws = (random.random(min(array.size, _PERIOD), np.float32) - 0.5) * np.float32(size * 12**0.5)
-    change = np.resize(draws, array.shape)
-    change *= array
-    return change
+    return (random.random(min(array.size, _PERIOD), np.float32) - 0.5) * np.float32(size * 12**0.5)
+
+
+class Perturbed(Mapping[str, Array]):
+    """Arrays with their `random_changes` applied. Each is computed when it is read."""
+
+    def __init__(self, arrays: Arrays, changes: Arrays) -> None:
+        self._arrays, self._changes = arrays, changes
+
+    def __getitem__(self, name: str) -> Array:
+        array = self._arrays[name]
+        changed = np.resize(self._changes[name], array.shape)
+        changed *= array
+        changed += array
+        return changed
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def opposite(self) -> "Perturbed":
+        """The same arrays, with the sign of every change reversed."""
+        return Perturbed(self._arrays, {name: -x for name, x in self._changes.items()})
 
 
 def perturbed(arrays: Arrays, size: float, random: np.random.Generator) -> Arrays:
-    """Each array plus a `random_change` of it."""
-    return {name: np.asarray(x + random_change(x, size, random)) for name, x in arrays.items()}
+    """Copies of the arrays, with `random_changes` applied."""
+    changes = {name: random_changes(x, size, random) for name, x in arrays.items()}
+    return dict(Perturbed(arrays, changes))

@@ -13,7 +13,7 @@ from samegraph.backends.contracts import Source
 from samegraph.config.precisions import is_narrow
 from samegraph.enums import Precision
 from samegraph.files.cache import write_atomically
-from samegraph.graph.model import Arrays, Graph, Node
+from samegraph.graph.model import LARGE_WEIGHTS, Arrays, Graph, Node
 from samegraph.graph.store import load_arrays, load_graph, save_arrays, save_graph
 from samegraph.parity.observation import OUTPUT, Observation
 from samegraph.parity.scales import for_narrow_precision
@@ -21,13 +21,14 @@ from samegraph.results.records import Parity
 
 Bounds = dict[str, dict[str, float]]
 """The relative error allowed, by kind (output, gradient or running statistic) and then by name."""
-_LIGHT_PARAMETERS, _LIGHT_ACTIVATIONS = 50_000_000, 500_000_000
+_LIGHT_ACTIVATIONS = 500_000_000
 
 
 def is_light(graph: Graph) -> bool:
     """Whether this is an inference graph so small that its check may trade memory for speed."""
-    has_few_weights = graph.parameter_count < _LIGHT_PARAMETERS
-    return not graph.training and has_few_weights and graph.activation_count < _LIGHT_ACTIVATIONS
+    if graph.training or graph.weight_count >= LARGE_WEIGHTS:
+        return False
+    return graph.activation_count < _LIGHT_ACTIVATIONS
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@
 import math
 import os
 import re
+import resource
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -55,6 +57,13 @@ def available_memory() -> int:
         if limit and used:
             amounts.append(limit[0] - int(used[1]))
     return min(amounts)
+
+
+def allow_many_open_files() -> None:
+    """Raise this process's limit on open files, since each memory-mapped tensor holds one."""
+    with suppress(OSError, ValueError):
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
 
 def out_of_memory_kills() -> int | None:

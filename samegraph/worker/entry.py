@@ -7,7 +7,6 @@ the parent's NumPy into a framework that needs another version.
 import faulthandler
 import os
 import pickle
-import resource
 import subprocess
 import sys
 import traceback
@@ -78,9 +77,6 @@ if __name__ == "__main__":
     # Ask the kernel to kill this worker first when memory runs out, before any other program.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    with suppress(OSError, ValueError):  # raise the open-file limit, to memory-map more tensors
-        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     _load_samegraph()
     # A number is the descriptor of a worker's channel. Anything else comes from `start_helper`.
     if sys.argv[2].isdecimal():

@@ -115,6 +115,7 @@ def test_a_file_without_a_cache_is_refused(tmp_path):
 
 def test_a_run_that_cannot_fit_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(size_check, "available_memory", lambda: 5 * 10**8)
+    monkeypatch.setattr(size_check, "LARGE_WEIGHTS", 0)
     with pytest.raises(ValueError, match=r"needs about 1\.0 GB .* 0\.5 GB is free"):
         samegraph.generate(growing(tmp_path / "d.onnx"), backends="onnxruntime", **SMALL)
 

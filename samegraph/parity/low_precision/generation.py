@@ -1,5 +1,6 @@
 """Generates all the reference data for a quantised or half-precision file."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,9 +33,9 @@ from samegraph.results.records import Parity
 # The smallest magnitude that rounds to infinity in float16, and the least of an attention mask.
 _HALF_OVERFLOW, _MASK = 65520, 6e4
 # Shifts of every rounding, in steps. They flip some of the roundings, as another engine would.
-OFFSETS = (-0.15, -0.05, 0.05, 0.15)
+_OFFSETS = (-0.15, -0.05, 0.05, 0.15)
 # Rounding all values down and then up covers an output too small to show a flip otherwise.
-EXTREME_OFFSETS = (-0.5, 0.5)
+_EXTREME_OFFSETS = (-0.5, 0.5)
 
 
 def generate_file_cases(
@@ -96,10 +97,21 @@ def _program_case(reference: Reference, graph: Graph, inputs: Arrays, tensors: F
     case = allowing_quantised_inputs(reference, case, tensors)
     if not graph.nodes_of("Round"):
         return case
-    bounds = dict(case.bounds[OUTPUT])
-    for offset in (*OFFSETS, *EXTREME_OFFSETS):
-        program = reference.float32_builder.build(with_rounding_offset(graph, offset))
-        for name, moved in outputs_of(program, inputs).items():
-            noise = relative_error(moved, case.expected[OUTPUT][name])
-            bounds[name] = max(bounds[name], bound_for(noise) if offset in OFFSETS else noise)
+
+    def errors_of(shifted: Graph) -> dict[str, float]:
+        outputs = outputs_of(reference.float32_builder.build(shifted), inputs)
+        return {name: relative_error(x, case.expected[OUTPUT][name]) for name, x in outputs.items()}
+
+    bounds = allowing_flipped_roundings(case.bounds[OUTPUT], graph, errors_of)
     return replace(case, bounds={OUTPUT: bounds}, exponents={OUTPUT: {}})
+
+
+def allowing_flipped_roundings(
+    bounds: dict[str, float], graph: Graph, errors_of: Callable[[Graph], dict[str, float]]
+) -> dict[str, float]:
+    """Widen the outputs' bounds by their errors when the graph rounds some values the other way."""
+    bounds = dict(bounds)
+    for offset in (*_OFFSETS, *_EXTREME_OFFSETS):
+        for name, error in errors_of(with_rounding_offset(graph, offset)).items():
+            bounds[name] = max(bounds[name], bound_for(error) if offset in _OFFSETS else error)
+    return bounds

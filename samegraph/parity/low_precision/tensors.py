@@ -13,8 +13,6 @@ from samegraph.onnx_io.from_onnx import read_for_batch
 from samegraph.onnx_io.stored import narrow_array_of
 from samegraph.parity.observation import outputs_of
 from samegraph.parity.reference.evaluation import Reference
-from samegraph.parity.reference.node_by_node import evaluate_node_by_node
-from samegraph.parity.reference_data import is_light
 
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 _MAKE_SEQUENCES = ("SequenceConstruct", "SplitToSequence")
@@ -79,11 +77,7 @@ class FileTensors(FileNodes):
     def evaluate(self, inputs: Arrays) -> None:
         """Replace the values with those of another batch."""
         inputs = widened_inputs(inputs)
-        if is_light(self.graph):
-            outputs = outputs_of(self._reference.float32_builder.build(self.graph), inputs)
-        else:
-            outputs = evaluate_node_by_node(self.graph, inputs)
-        self.values = inputs | outputs
+        self.values = inputs | outputs_of(self._reference.float32_builder.build(self.graph), inputs)
 
     def dtype(self, name: str) -> str:
         """A tensor's dtype in the file."""

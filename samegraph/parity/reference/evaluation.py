@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from samegraph.backends.contracts import Source
+from samegraph.backends.contracts import Program, Source
 from samegraph.backends.executable import Executable, ProgramBuilder
 from samegraph.config.precisions import is_narrow
 from samegraph.enums import Precision
-from samegraph.graph.model import Array, Arrays, Graph, Node
+from samegraph.graph.model import LARGE_WEIGHTS, Array, Arrays, Graph, Node
 from samegraph.graph.passes.precision import widened
 from samegraph.graph.store import release_pages
 from samegraph.parity.distance import gradient_floors, norm, statistic_floors
@@ -23,12 +23,12 @@ from samegraph.parity.isolation import isolated_nodes
 from samegraph.parity.observation import GRADIENT, OUTPUT, STATISTIC, observe, outputs_of
 from samegraph.parity.overflow import exceeds, overflow_text
 from samegraph.parity.reference.conditioning import conditioned_weights
-from samegraph.parity.reference.node_by_node import operands_by_node
+from samegraph.parity.reference.node_by_node import NodeByNodeRunner, operands_by_node
 from samegraph.parity.reference.noise import float64_bounds, with_node_bounds, with_program_bounds
 from samegraph.parity.reference_data import Case, ReferenceData
 from samegraph.plugins import load_plugin
 
-_MANY_PARAMETERS = 10_000_000
+_MANY_WEIGHTS = 10_000_000
 _WithBounds = Callable[[ProgramBuilder, Case, str, Precision], Case]
 """Sets a case's bounds, given the float32 builder, the case, the device and the precision."""
 
@@ -43,9 +43,12 @@ class ReferenceBuilder(ProgramBuilder):
         return graph
 
     def build(self, graph: Graph, source: Source | None = None) -> Executable:
+        runs_the_graph = not (graph.unsupported_reason or (source and source.module))
+        if runs_the_graph and graph.weight_count >= LARGE_WEIGHTS and not graph.training:
+            return Executable(graph, NodeByNodeRunner(Program(graph, None, {}), self.target))
         # Collect garbage before building a large model. Circular references keep earlier programs
         # alive, each with a copy of the weights.
-        if graph.parameter_count > _MANY_PARAMETERS:
+        if graph.weight_count > _MANY_WEIGHTS:
             gc.collect()
         return super().build(graph, source)
 

@@ -1,14 +1,15 @@
 """Evaluates a graph node by node, and holds only the tensors that later nodes read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from samegraph.backends.contracts import Runner
+from samegraph.enums import Precision
 from samegraph.graph.model import Array, Arrays, Graph, Node
 from samegraph.graph.passes.precision import widened
 from samegraph.graph.store import release_pages
 from samegraph.parity.distance import relative_error
-from samegraph.parity.perturbation import USUAL_SIZE, perturbable, perturbed
 from samegraph.plugins import load_plugin
 
 # Beyond this difference between float32 and float64, no bound on later tensors would be useful.
@@ -63,22 +64,20 @@ def evaluate_node_by_node(
     graph: Graph,
     inputs: Arrays,
     in_float64: bool = False,
-    seed: int | None = None,
-    size: float = USUAL_SIZE,
+    changed: Mapping[str, Array] | None = None,
 ) -> Arrays:
     """Compute a graph's outputs, with only one node's weights in memory at a time.
 
-    With a `seed`, each parameter is perturbed by this relative `size`.
+    `changed` has other values for some of the inputs and weights.
     """
-    random, parameters = np.random.default_rng([seed or 0, 9]), set(graph.parameters)
+    changed = changed or {}
     last_readers = _last_readers(graph)
-    values = {name: _as_float64(x) if in_float64 else x for name, x in inputs.items()}
+    values = {name: changed.get(name, x) for name, x in inputs.items()}
+    if in_float64:
+        values = {name: _as_float64(x) for name, x in values.items()}
     for node in graph.nodes:
         stored = {name: graph.weights[name] for name in node.inputs if name in graph.weights}
-        weights = dict(stored)
-        if seed is not None:
-            own = perturbable({name: x for name, x in stored.items() if name in parameters})
-            weights |= perturbed(own, size, random)
+        weights = {name: changed.get(name, x) for name, x in stored.items()}
         operands = {name: values[name] for name in node.inputs if name not in stored}
         types = {name: graph.types[name] for name in (*node.inputs, *node.outputs)}
         alone = Graph((node,), types, tuple(operands), node.outputs, weights)
@@ -91,6 +90,27 @@ def evaluate_node_by_node(
                 del values[name]
         release_pages(stored.values())
     return {name: values[name] for name in graph.outputs}
+
+
+class NodeByNodeRunner(Runner):
+    """Infers by `evaluate_node_by_node`, for a graph whose weights are too large to copy."""
+
+    def feed(self, inputs: Arrays) -> None:
+        self._inputs = inputs
+
+    def inference(self) -> None:
+        self._outputs = self.outputs_with({})
+
+    def outputs_with(self, changed: Mapping[str, Array]) -> Arrays:
+        """Run the graph with other values for some of its inputs and weights."""
+        in_float64 = self.target.precision == Precision.FP64
+        return evaluate_node_by_node(self.graph, self._inputs, in_float64, changed)
+
+    def synchronize(self) -> None:
+        """Do nothing: `inference` has finished when it returns."""
+
+    def outputs(self) -> Arrays:
+        return dict(self._outputs)
 
 
 def _last_readers(graph: Graph) -> dict[str, Node]:

@@ -11,6 +11,7 @@ bounds that should catch it.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -25,9 +26,9 @@ from samegraph.parity import perturbation, sums
 from samegraph.parity.distance import MAX_USEFUL_BOUND, MIN_BOUND, ROUNDOFF, norm, relative_error
 from samegraph.parity.findings import errors_between
 from samegraph.parity.observation import GRADIENT, OUTPUT, Observation, observe
-from samegraph.parity.perturbation import perturbable_values, perturbed, random_change
+from samegraph.parity.perturbation import Perturbed, perturbable_values, perturbed, random_changes
 from samegraph.parity.reference import ranges
-from samegraph.parity.reference.node_by_node import operands_by_node
+from samegraph.parity.reference.node_by_node import NodeByNodeRunner, operands_by_node
 from samegraph.parity.reference_data import Bounds, Case
 from samegraph.parity.scales import element_exponents
 
@@ -141,11 +142,12 @@ def with_program_bounds(
     random = np.random.default_rng([builder.target.seed, 3])
     for _ in range(_PROGRAM_PAIRS):
         changes = {
-            name: random_change(x, exaggeration * max(size, sizes.get(name, 0)), random)
+            name: random_changes(x, exaggeration * max(size, sizes.get(name, 0)), random)
             for name, x in values.items()
         }
-        up = _observe_changed(executable, inputs, {k: x + changes[k] for k, x in values.items()})
-        down = _observe_changed(executable, inputs, {k: x - changes[k] for k, x in values.items()})
+        changed = Perturbed(values, changes)
+        up = _observe_changed(executable, inputs, changed)
+        down = _observe_changed(executable, inputs, changed.opposite())
         for kind, group in plain.items():
             for name, middle in group.items():
                 floor = floors.get(name, 0)
@@ -155,7 +157,7 @@ def with_program_bounds(
         for name, gap in gaps.items():
             for run in (up, down):
                 np.fmax(gap, _gap(run[OUTPUT][name], plain[OUTPUT][name]) / exaggeration, out=gap)
-        del changes, up, down
+        del up, down
 
     bounds = _bounds_from(graph, smooth, jumps, max(least, _widest_variance_bound(graph, inputs)))
     # Allow for the distance from float32 to float64. A long sum, such as a softmax over a
@@ -171,8 +173,8 @@ def with_program_bounds(
         sum_bounds = {name: _NOISE_MULTIPLE * _finite(x) for name, x in errors[GRADIENT].items()}
     # Allow for Winograd convolutions, by perturbing their filters by the error that they may make.
     if filters := {x.inputs[1]: graph.weights[x.inputs[1]] for x in _winograd_nodes(graph, device)}:
-        changed = values | perturbed(filters, _WINOGRAD_ERROR, random)
-        moved = _observe_changed(executable, inputs, changed)
+        inexact_filters = perturbed(filters, _WINOGRAD_ERROR, random)
+        moved = _observe_changed(executable, inputs, values | inexact_filters)
         errors = errors_between(moved, plain, floors)
         worst = {kind: dict.fromkeys(x, max(x.values(), default=0)) for kind, x in errors.items()}
         _widen(bounds, worst, graph, MAX_USEFUL_BOUND)
@@ -192,10 +194,14 @@ def _widest_variance_bound(graph: Graph, inputs: Arrays) -> float:
     )
 
 
-def _observe_changed(executable: Executable, inputs: Arrays, changed: Arrays) -> Observation:
+def _observe_changed(
+    executable: Executable, inputs: Arrays, changed: Mapping[str, Array]
+) -> Observation:
     """Run the reference once, with `changed` values for some of its inputs and weights."""
+    if isinstance(executable.runner, NodeByNodeRunner):
+        return {OUTPUT: executable.runner.outputs_with(changed)}
     graph = executable.graph
-    changed = {name: np.asarray(x) for name, x in changed.items()}
+    changed = dict(changed)
     # `observe` loads only the weights that training changes, so load the other weights here.
     frozen = changed.keys() - inputs.keys() - set(graph.state if graph.training else ())
     handles = executable.runner.program.handles
