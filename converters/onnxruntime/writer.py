@@ -1,15 +1,39 @@
 """Writes a lowered graph as an ONNX model."""
 
+from collections.abc import Collection
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from samegraph.backends.contracts import Program, Source
 from samegraph.errors import Unsupported
 from samegraph.graph.builder import GraphBuilder
 from samegraph.graph.model import Array, Graph, Node, TensorType
 from samegraph.graph.operators import OperatorTable
 
 from .table import Call
+
+_OPSET_FOR_OTHER_ENGINES = 21
+
+
+def file_or_graph(
+    graph: Graph,
+    source: Source | None,
+    table: OperatorTable,
+    avoided: Collection[str] = (),
+    renames: bool = False,
+) -> Program:
+    """The program of another engine that reads ONNX: the user's file, or else the graph's bytes.
+
+    With `renames`, the graph's tensors are numbered. The program's `handles` has their new names.
+    """
+    if source and source.file:
+        return Program(graph, source.file, {})
+    # CachedAttention would become ONNX Runtime's own GroupQueryAttention.
+    graph = table.lower(graph, avoided=["CachedAttention", *avoided])
+    names = {name: f"t{index}" if renames else name for index, name in enumerate(graph.types)}
+    return Program(graph, serialised(graph, table, _OPSET_FOR_OTHER_ENGINES, names), names)
 
 
 def serialised(graph: Graph, table: OperatorTable, opset: int, names: dict[str, str]) -> bytes:

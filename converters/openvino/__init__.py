@@ -8,26 +8,18 @@ from samegraph.enums import Precision
 from samegraph.errors import Unsupported
 from samegraph.graph.model import Graph
 
-from ..onnxruntime.writer import serialised
+from ..onnxruntime.writer import file_or_graph
 from . import integers  # noqa: F401 (it registers)
 from .table import OPERATORS
 
 TAKES_ANY_DTYPE = True
 RUNS_ONNX_FILES = True
-_OPSET = 21
 _READS_GROUP_NORM = (2026, 5)  # the oldest release that is known to
 
 
 def convert(graph: Graph, target: Target, source: Source | None) -> Program:
     if target.precision == Precision.FP64:
         raise Unsupported("OpenVINO computes float64 as float32")
-    if source and source.file:
-        return Program(graph, source.file, {})
-    # Its GroupQueryAttention supports only a batch of 1.
-    avoided = ["CachedAttention"]
     # 2026.0 and earlier take its scales to be per group, as they were before opset 21.
-    if tuple(map(int, openvino.__version__.split(".")[:2])) < _READS_GROUP_NORM:
-        avoided.append("GroupNormalization")
-    graph = OPERATORS.lower(graph, avoided=avoided)
-    names = {name: name for name in graph.types}
-    return Program(graph, serialised(graph, OPERATORS, _OPSET, names), names)
+    is_old = tuple(map(int, openvino.__version__.split(".")[:2])) < _READS_GROUP_NORM
+    return file_or_graph(graph, source, OPERATORS, ["GroupNormalization"] if is_old else [])

@@ -2,8 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,8 @@ from samegraph.backends.contracts import Program, Runner
 from samegraph.config.settings import Target
 from samegraph.errors import Unavailable, Unsupported
 from samegraph.graph.model import Arrays, Graph
+
+from ..common import engines
 
 # Importing this tool reports the import, and older releases ignore the variable that forbids it.
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
@@ -24,7 +25,6 @@ from .backends import HINT  # noqa: E402
 GENERATOR = "runners.openvino.generation"
 PROFILER = "runners.openvino.profiler"
 DEVICE = "CPU"
-_OUT_OF_MEMORY = re.compile(r"bad_alloc|(failed to|cannot) allocate|out of memory", re.I)
 _REFUSALS = (
     RuntimeError,
     ov.frontend.GeneralFailure,
@@ -68,20 +68,13 @@ def settings_for(target: Target) -> dict[str, Any]:
     }
 
 
-def _refusal(action: str, error: Exception) -> Exception:
-    if _OUT_OF_MEMORY.search(str(error)):
-        return MemoryError(str(error))
-    unknown = _UNKNOWN_OPERATORS.search(str(error))
-    reason = f"it has no {unknown[1]}" if unknown else _BOILERPLATE.sub("", str(error))
-    return Unsupported(f"OpenVINO cannot {action} the model: {' '.join(reason.split())[:300]}")
+def _reason_of(text: str) -> str:
+    unknown = _UNKNOWN_OPERATORS.search(text)
+    return f"it has no {unknown[1]}" if unknown else _BOILERPLATE.sub("", text)
 
 
-@contextmanager
-def refusing(action: str) -> Iterator[None]:
-    try:
-        yield
-    except _REFUSALS as error:
-        raise _refusal(action, error) from error
+def refusing(action: str) -> AbstractContextManager[None]:
+    return engines.refusing(f"OpenVINO cannot {action} the model", _REFUSALS, _reason_of)
 
 
 def _input_names(model: ov.Model, graph: Graph) -> list[str]:
@@ -143,8 +136,9 @@ class InferenceRunner(Runner):
     def inference(self) -> None:
         try:
             self._request.infer(share_outputs=True)
-        except RuntimeError as error:  # kernels for shapes that depend on values are made only now
-            raise _refusal("run", error) from error
+        except RuntimeError:  # kernels for shapes that depend on values are made only now
+            with refusing("run"):
+                raise
 
     def synchronize(self) -> None:
         """`infer` returns when it has finished."""
@@ -185,5 +179,6 @@ class ThroughputRunner(InferenceRunner):
                 request.start_async()
             for request in self._requests:
                 request.wait()
-        except RuntimeError as error:
-            raise _refusal("run", error) from error
+        except RuntimeError:
+            with refusing("run"):
+                raise

@@ -14,7 +14,6 @@ from samegraph.models import reference_cache, size_check
 from samegraph.onnx_io.from_onnx import read_at_batch
 from tests.support.models.networks import Network
 
-pytestmark = pytest.mark.usefixtures("warm_reference")
 WIDTH, LAYERS = 2048, 12
 
 
@@ -39,6 +38,7 @@ def verified(path, backends="onnxruntime", mode="infer"):
     return samegraph.verify(path, backends=backends, mode=mode, device="cpu", batch_size=1).rows
 
 
+@pytest.mark.usefixtures("warm_reference")
 def test_a_large_model_is_verified_without_a_copy_of_its_weights(large, monkeypatch):
     seen = []
     generate = reference_cache.ReferenceDataCache._generate
@@ -70,7 +70,7 @@ def test_half_precision_weights_are_expanded_on_disk(tmp_path):
 def test_a_model_that_cannot_fit_in_memory_is_refused(large, monkeypatch):
     monkeypatch.setattr(size_check, "available_memory", lambda: 2 * 10**9)
     with pytest.raises(ValueError, match=r"checking the gradients .* 2\.0 GB is free; add --mode"):
-        verified(large, mode="infer,train")
+        verified(large, mode=None)
     monkeypatch.setattr(size_check, "available_memory", lambda: 10**9)
     with pytest.raises(ValueError, match=r"needs about 1\.4 GB of memory for its 0\.2 GB of"):
         verified(large)

@@ -1,0 +1,1 @@
+"""Inference on ExecuTorch, with its XNNPACK backend."""

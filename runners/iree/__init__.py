@@ -1,0 +1,1 @@
+"""Inference on programs that IREE compiles for this CPU."""

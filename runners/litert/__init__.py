@@ -1,0 +1,1 @@
+"""Inference on LiteRT, with its XNNPACK delegate."""

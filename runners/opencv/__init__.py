@@ -1,0 +1,1 @@
+"""Inference on the DNN module of OpenCV."""

@@ -1,0 +1,15 @@
+"""OpenCV's backend, and the tested pins that install it."""
+
+from samegraph.environments.recipes import Framework, Recipe
+
+from ..common.definitions import for_inference
+from ..common.pins import LINUX_AND_APPLE_SILICON, ML_DTYPES, ONNX
+
+_RECIPE = Recipe(
+    "opencv",
+    ("opencv-python-headless==5.1.0.95", ONNX, ML_DTYPES),
+    newest_python=14,
+    platforms=LINUX_AND_APPLE_SILICON,
+)
+OPENCV = Framework("opencv", ("cv2", "onnx"), {"cpu": _RECIPE})
+BACKENDS = {"opencv": for_inference(OPENCV, "opencv", "opencv.runner")}
