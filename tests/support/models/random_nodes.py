@@ -47,6 +47,11 @@ class Sheet:
         made = self.inner(op, *operands, count=count, **attributes)
         self._outputs += [made] if count == 1 else made
 
+    def expose(self, name):
+        """Make a tensor an output. An input gets a node for that."""
+        is_input = any(value.name == name for value in self._inputs)
+        self._outputs.append(self.inner("Identity", name) if is_input else name)
+
     def positive(self, *shape):
         return self.inner("Exp", self.input(*shape))
 
