@@ -117,7 +117,9 @@ def main() -> int:
             counts: Counter[str] = Counter()
             for start in range(0, len(chains), _CHAINS_IN_A_FILE):
                 batch = chains[start : start + _CHAINS_IN_A_FILE]
-                for chain, outcome in zip(batch, tester.outcomes(batch, backend, mode), strict=True):
+                for chain, outcome in zip(
+                    batch, tester.outcomes(batch, backend, mode), strict=True
+                ):
                     counts[outcome] += 1
                     if outcome in _FAULTS:
                         faults[backend, mode].append(tester.reduced(chain, outcome, backend, mode))

@@ -35,9 +35,13 @@ def split(x: Tensor, *, sizes: Ints, axis: int) -> list[Tensor]:
 
 
 def fused(graph: Graph) -> Graph:
-    for rule in (_attention, _linear, _biased, _silu):
-        graph = rewritten(graph, rule)
+    graph = rewritten(with_linear_layers(rewritten(graph, _attention)), _silu)
     return _with_splits(graph) if graph.training else graph
+
+
+def with_linear_layers(graph: Graph) -> Graph:
+    """Make one node of each product with a matrix, and its bias."""
+    return rewritten(rewritten(graph, _linear), _biased)
 
 
 def _linear(node: Node, links: Links) -> Node | None:

@@ -62,4 +62,9 @@ class InferenceRunner(Float32Engine):
     def outputs(self) -> Arrays:
         names = self.graph.outputs
         arrays = self._outputs if len(names) > 1 else [self._outputs]
-        return {name: np.array(x.to_host()) for name, x in zip(names, arrays, strict=True)}
+        outputs = {name: np.array(x.to_host()) for name, x in zip(names, arrays, strict=True)}
+        # IREE's integers have no sign, and its Python API returns them as signed.
+        for name in self.graph.types.keys() & outputs:
+            if (dtype := self.graph.types[name].dtype).startswith("uint"):
+                outputs[name] = outputs[name].view(dtype)
+        return outputs
