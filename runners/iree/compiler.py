@@ -15,7 +15,7 @@ from ..common.engines import refusing
 FUNCTION = "main"
 # The importer implements many operators only in their forms from this opset on.
 _OLDEST_OPSET = 17
-_FLAGS = (
+FLAGS = (
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
@@ -33,7 +33,7 @@ def compiled(program: Program) -> bytes:
     with refusing("IREE cannot import the model", (Exception,)):
         imported = _imported(_with_fixed_shapes(program))
     with refusing("IREE cannot compile the model", (compiler.CompilerToolError,), _first_error):
-        return bytes(compiler.compile_str(imported, extra_args=list(_FLAGS)))
+        return bytes(compiler.compile_str(imported, extra_args=list(FLAGS)))
 
 
 def _with_fixed_shapes(program: Program) -> onnx.ModelProto:

@@ -145,9 +145,10 @@ class TrainingRunner(Runner):
         """The backward pass starts from the loss scale, where it would start from one."""
         graph, scale = self.graph, self._scale.value
         self.synchronize()
+        kinds = {name: graph.types[name] for name in self._seeded}
         seeds = (
-            np.full(graph.types[name].shape, scale if name == graph.loss else 0, np.float32)
-            for name in self._seeded
+            np.full(kind.shape, scale if name == graph.loss else 0, kind.dtype)
+            for name, kind in kinds.items()
         )
         self._seeds = [on_device(seed, self.target.device) for seed in seeds]
         self._seed_vector = vector_of(self._seeds)
