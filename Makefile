@@ -2,10 +2,10 @@ PYTHON ?= python3
 # Runs Python with an extra's dependencies, in .venv if this Python lacks them.
 WITH = $(PYTHON) -m samegraph.bootstrap
 
-.PHONY: test test-quick test-scaling test-versions test-all test-cuda-builds test-gpu test-gpu-all lint format
+.PHONY: test test-quick test-scaling test-versions test-engines test-all test-cuda-builds test-gpu test-gpu-all lint format
 
 test:
-	$(WITH) test -m pytest -n 2 --dist loadfile -m "not scaling and not versions and not cuda_builds"
+	$(WITH) test -m pytest -n 2 --dist loadfile -m "not scaling and not versions and not engines and not cuda_builds"
 
 # The unit tests, which need no framework.
 test-quick:
@@ -16,6 +16,10 @@ test-scaling:
 
 test-versions:
 	$(WITH) test -m pytest -n 2 --dist loadfile -m versions
+
+# OpenCV, LiteRT, ExecuTorch and IREE. It installs about 11 GB.
+test-engines:
+	$(WITH) test -m pytest -n 2 --dist loadgroup -m engines
 
 # Hours. A run that is cut short carries on where it was, for as long as the code is the same.
 test-all:

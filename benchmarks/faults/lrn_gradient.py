@@ -17,19 +17,19 @@ network.init()
 workspaces = nn.workspace.LayerWorkspaceMgr.noWorkspaces()
 
 
-def image(a: float, b: float) -> object:
-    """One pixel of two channels."""
-    return nd4j.create(jpype.JFloat[:]([a, b]), jpype.JInt[:]([1, 2, 1, 1]))
+def image(a: float, b: float, c: float) -> object:
+    """One pixel of three channels."""
+    return nd4j.create(jpype.JFloat[:]([a, b, c]), jpype.JInt[:]([1, 3, 1, 1]))
 
 
 def first_output(b: float) -> float:
     return float(
-        network.getLayer(0).activate(image(2, b), True, workspaces).ravel().toDoubleVector()[0]
+        network.getLayer(0).activate(image(2, b, 3), True, workspaces).ravel().toDoubleVector()[0]
     )
 
 
 difference = (first_output(2.01) - first_output(1.99)) / 0.02
 first_output(2)
-gradients = network.getLayer(0).backpropGradient(image(1, 0), workspaces).getSecond()
+gradients = network.getLayer(0).backpropGradient(image(1, 0, 0), workspaces).getSecond()
 right = -2 * 2 / (1 + 2**2 + 2**2) ** 1.5  # the derivative by b, at a = b = 2
 conclude(right, "finite differences", difference, float(gradients.ravel().toDoubleVector()[1]))

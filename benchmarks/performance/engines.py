@@ -26,7 +26,6 @@ def _add_control(engine: str) -> str:
         packages = (*recipe.packages, "torchvision", *MODEL_SOURCES)
         recipe = replace(recipe, name=name, packages=packages)
     variables = framework.variables | {"CONTROL_ENGINE": engine}
-    variables["PYTHONPATH"] = str(Path(__file__).resolve().parents[2])
     framework = replace(framework, name=name, recipes={"cpu": recipe}, variables=variables)
     BACKENDS[name] = Backend(_CONTROL, {Mode.INFER: RunnerSpec(framework, _CONTROL)})
     return name

@@ -33,7 +33,7 @@ class Fault:
     detail: str
 
 
-class Tester:
+class ChainChecker:
     """Checks chains on backends, and keeps the reference data of each file that it has made."""
 
     def __init__(self, lab: Lab) -> None:
@@ -112,17 +112,17 @@ def main() -> int:
         tempfile.TemporaryDirectory() as folder,
         closing(Lab(lambda name: Path(tempfile.mkdtemp(dir=folder)))) as lab,
     ):
-        tester = Tester(lab)
+        checker = ChainChecker(lab)
         for backend, mode in runs:
             counts: Counter[str] = Counter()
             for start in range(0, len(chains), _CHAINS_IN_A_FILE):
                 batch = chains[start : start + _CHAINS_IN_A_FILE]
                 for chain, outcome in zip(
-                    batch, tester.outcomes(batch, backend, mode), strict=True
+                    batch, checker.outcomes(batch, backend, mode), strict=True
                 ):
                     counts[outcome] += 1
                     if outcome in _FAULTS:
-                        faults[backend, mode].append(tester.reduced(chain, outcome, backend, mode))
+                        faults[backend, mode].append(checker.reduced(chain, outcome, backend, mode))
             cells = " | ".join(str(counts[outcome]) for outcome in _OUTCOMES)
             print(f"| {backend} | {mode} | {cells} |", flush=True)
             lab.dismiss_backends()

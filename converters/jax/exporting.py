@@ -107,7 +107,9 @@ params = jax.tree.map(lambda weight, gradient: weight - 1e-3 * gradient, params,
 def write(graph: Graph, folder: Path) -> Written:
     graph = pruned(OPERATORS.lower(graph))
     needs_x64 = _needs_x64(graph)
-    with jax.enable_x64(needs_x64), warnings.catch_warnings():
+    # Releases before 0.8 have it only in `jax.experimental`.
+    enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
+    with enable_x64(needs_x64), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Explicitly requested dtype")
         module = _Module(graph)
         source = module.source(_HEADER + _ENABLE_X64 if needs_x64 else _HEADER)

@@ -56,4 +56,12 @@ def _release_packages(device: str, version: str) -> tuple[str, ...]:
     return (f"{package}{version}", "optax")
 
 
-RELEASES = ReleaseSeries(JAX, "0.4.33", _release_packages)
+_DIFFERENTIATES = """
+import jax
+from model import apply, load
+
+params, state = load()
+gradients_of = jax.grad(lambda *arrays: apply(params, state, *arrays)[0], tuple(WITH_RESPECT_TO))
+outputs = jax.jit(gradients_of)(*inputs)
+"""
+RELEASES = ReleaseSeries(JAX, "0.4.33", _release_packages, differentiates_export=_DIFFERENTIATES)

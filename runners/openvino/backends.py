@@ -26,8 +26,7 @@ import openvino
 
 settings = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
 model = openvino.Core().compile_model("model.onnx", "CPU", settings)
-results = model(inputs)
-outputs = [results[name] for name in OUTPUT_NAMES]
+outputs = list(map(model(inputs).get, OUTPUT_NAMES))
 """
 
 

@@ -72,4 +72,14 @@ def _release_packages(_: str, version: str) -> tuple[str, ...]:
     return (f"torch{version}", "torchvision", "setuptools", *MODEL_SOURCES)
 
 
-RELEASES = ReleaseSeries(PYTORCH, "2.4", _release_packages, cuda_13_from="2.11")
+_DIFFERENTIATES = """
+import torch
+from model import load
+
+tensors = [torch.from_numpy(array) for array in inputs]
+wanted = [tensors[position].requires_grad_() for position in WITH_RESPECT_TO]
+outputs = torch.autograd.grad(load()(*tensors), wanted, materialize_grads=True)
+"""
+RELEASES = ReleaseSeries(
+    PYTORCH, "2.4", _release_packages, cuda_13_from="2.11", differentiates_export=_DIFFERENTIATES
+)

@@ -106,4 +106,23 @@ def _release_packages(device: str, version: str) -> tuple[str, ...]:
     return on_cuda if device == "cuda" else tensorflow_on_cpu(version)
 
 
-RELEASES = ReleaseSeries(TENSORFLOW, "2.13", _release_packages, "2.18", python_3_12_from="2.16")
+_DIFFERENTIATES = """
+import tensorflow as tf
+
+model = tf.saved_model.load(".")
+tensors = [tf.constant(array) for array in inputs]
+wanted = [tensors[position] for position in WITH_RESPECT_TO]
+with tf.GradientTape() as tape:
+    tape.watch(wanted)
+    loss = model(*tensors)
+gradients = tape.gradient(loss, wanted, unconnected_gradients="zero")
+outputs = [tf.convert_to_tensor(gradient) for gradient in gradients]
+"""
+RELEASES = ReleaseSeries(
+    TENSORFLOW,
+    "2.13",
+    _release_packages,
+    "2.18",
+    python_3_12_from="2.16",
+    differentiates_export=_DIFFERENTIATES,
+)

@@ -128,5 +128,11 @@ class ReleaseSeries:
     """For an engine that reads ONNX, the code with which a bug report's script runs `model.onnx`.
 
     It reads the arrays `inputs`, their `INPUT_NAMES`, `OUTPUT_NAMES` and `DEVICE`, and sets the
-    list `outputs`.
+    list `outputs`. Its last statement runs the model, and nothing before it does.
+    """
+    differentiates_export: str | None = None
+    """For a framework that `export --to` writes, the code with which such a script gets gradients.
+
+    The export's one output is a loss. The code sets `outputs` to its gradients with respect to
+    those of the `inputs` whose positions are in `WITH_RESPECT_TO`.
     """

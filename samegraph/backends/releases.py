@@ -126,9 +126,8 @@ def check_published(series: ReleaseSeries, framework: Framework, recipe: Recipe)
     """
     with suppress(Unavailable):
         if _newest_published(recipe.title, recipe.newest_python) is None:
-            package = re.split(r"[\[=]", recipe.title)[0]
             raise UsageError(
-                f"unknown version {framework.name}: the package index has no {package}"
+                f"unknown version {framework.name}: the package index has no {recipe.package}"
                 f" {framework.release}; releases from {series.oldest} on work"
             )
 
@@ -139,7 +138,7 @@ def published_releases(series: ReleaseSeries, device: str, first: str, last: str
     1.2 as `last` includes its patches. Raises `Unavailable` if the index cannot be read.
     """
     recipe = framework_at(series, first).recipes[device]
-    package = re.split(r"[\[=]", recipe.title)[0]
+    package = recipe.package
     *major, minor = Version(last).release
     below = ".".join(map(str, [*major, minor + 1]))
     # Every release installs on the Python of the oldest one, or of the one that runs samegraph.

@@ -1,13 +1,15 @@
 """Adds to a reproducer a script that shows its fault without samegraph, and tries that script."""
 
+import ast
 import re
 import subprocess
+import textwrap
+from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import onnx
-from onnx import numpy_helper
 
 from samegraph.backends.definition import ReleaseSeries
 from samegraph.config.export_formats import EXPORT_FORMATS
@@ -15,15 +17,19 @@ from samegraph.enums import Mode
 from samegraph.environments.addons import SAFETENSORS
 from samegraph.execution.context import RunContext, start_configured
 from samegraph.files.cache import scratch_folder
-from samegraph.graph.model import Arrays
+from samegraph.graph.model import Array, Arrays, Graph
+from samegraph.graph.passes.modes import pruned
 from samegraph.graph.store import save_graph
 from samegraph.ipc.protocol import EXPORT_SERVICE, ExportService
 from samegraph.onnx_io.file import open_onnx
 from samegraph.onnx_io.from_onnx import read_for_batch
+from samegraph.onnx_io.recorded import has_outputs, read_recording
+from samegraph.parity.distance import MIN_BOUND
+from samegraph.parity.isolation import cotangent_name, with_cotangents
 from samegraph.run_config import BackendSpec
 
 SCRIPT = "reproduce.py"
-_SCRIPT = '''"""Runs the model beside this file, and exits with 1 if an output is wrong."""
+_SCRIPT = '''"""Runs the model beside this file, and exits with 1 if a result is wrong."""
 
 import os
 import sys
@@ -58,29 +64,110 @@ for name, output, right in zip(OUTPUT_NAMES, outputs, expected):
         is_wrong = True
 sys.exit(int(is_wrong))
 '''
+_TIMING = """
+
+def run():
+{step}
+    return [np.asarray(x) for x in (outputs if isinstance(outputs, (list, tuple)) else [outputs])]
 
 
-def write_script(
-    context: RunContext, backend: BackendSpec, series: ReleaseSeries, folder: Path, allowed: float
-) -> bool:
-    """Write the script and its arrays into a reproducer's folder. False if it can have none."""
-    inputs, expected = (_arrays(folder, kind) for kind in ("input", "output"))
-    code = series.runs_onnx_file
-    if code is None and series.framework.name in EXPORT_FORMATS:
-        code = _export(context, backend, series.framework.name, folder, inputs)
-    if code is None or not expected:
-        return False
-    np.savez(folder / "inputs.npz", *inputs.values())
-    np.savez(folder / "expected.npz", *expected.values())
-    text = _SCRIPT.format(
-        device=context.config.device.kind,
-        inputs=list(inputs),
-        outputs=list(expected),
-        allowed=allowed,
-        runs_the_model=code.strip(),
-    )
-    (folder / SCRIPT).write_text(text, encoding="utf-8")
-    return True
+times = timeit.repeat(run, number=1, repeat=100)
+print(f"A call takes {{1000 * np.median(times):.3g}} ms. Compare that between two releases.")
+"""
+
+
+@dataclass(frozen=True)
+class ScriptWriter:
+    """Writes the script and its arrays into a reproducer's folder.
+
+    Each method returns False if the reproducer can have no script.
+    """
+
+    context: RunContext
+    backend: BackendSpec
+    series: ReleaseSeries
+    folder: Path
+    allowed: float = MIN_BOUND
+    """The relative error at which the script fails."""
+
+    def for_outputs(self, is_timed: bool = False) -> bool:
+        """Write a script that checks the outputs, and with `is_timed` also times a call."""
+        if not has_outputs(self.folder):
+            return False
+        inputs = self._recorded("input")
+        code = self.series.runs_onnx_file
+        if code is None and (graph := self._exportable_graph(inputs)):
+            code = self._export(graph)
+        if code is None:
+            return False
+        if is_timed:  # the code's last statement is the one that runs the model
+            step = textwrap.indent(ast.unparse(ast.parse(code).body[-1]), "    ")
+            code = f"import timeit\n{code.strip()}\n{_TIMING.format(step=step)}"
+        self._write(code, inputs, self._recorded("output"))
+        return True
+
+    def for_gradients(self) -> bool:
+        """Write a script that checks the gradients in `training.npz`."""
+        code, inputs = self.series.differentiates_export, self._recorded("input")
+        # The file has no outputs if it differs from the nodes in training, as with batch norm.
+        if not (code and has_outputs(self.folder) and (graph := self._exportable_graph(inputs))):
+            return False
+        with np.load(self.folder / "training.npz") as stored:
+            gradients, cotangents = (_with_prefix(stored, x) for x in ("gradient", "cotangent"))
+        # A group's inputs are named as in `parity.reproducer.with_inputs`.
+        for name in [name for name in gradients if f"{name}:input" in inputs]:
+            gradients[f"{name}:input"] = gradients.pop(name)
+        graph = with_cotangents(replace(graph, parameters=tuple(gradients)))
+        # Feed the weights too, since an export may store them in another layout.
+        inputs |= {name: graph.weights[name] for name in gradients if name in graph.weights}
+        inputs |= {cotangent_name(name): x for name, x in cotangents.items()}
+        weights = {name: x for name, x in graph.weights.items() if name not in inputs}
+        loss = Graph(graph.nodes, graph.types, tuple(inputs), (str(graph.loss),), weights)
+        self._export(pruned(loss))
+        positions = [list(inputs).index(name) for name in gradients]
+        expected = {f"the gradient of {name}": x for name, x in gradients.items()}
+        self._write(f"WITH_RESPECT_TO = {positions}\n{code}", inputs, expected)
+        return True
+
+    def _recorded(self, kind: str) -> Arrays:
+        return {x.name: x.array for x in read_recording("--output", self.folder, kind)}
+
+    def _exportable_graph(self, inputs: Arrays) -> Graph | None:
+        if self.series.framework.name not in EXPORT_FORMATS:
+            return None
+        graph = read_for_batch(open_onnx(self.folder / "model.onnx"), inputs)
+        return None if graph.unsupported_reason else graph
+
+    def _export(self, graph: Graph) -> str:
+        """Write the graph in the framework's own form, and return the code that runs it."""
+        launcher, config = self.context.launcher, self.context.config
+        framework = self.series.framework.name
+        started = start_configured(launcher, config, self.backend, Mode.INFER, EXPORT_SERVICE)
+        with closing(started.worker) as worker, scratch_folder() as scratch:
+            save_graph(graph, path := scratch / "graph.json")
+            if EXPORT_FORMATS[framework].uses_safetensors:
+                launcher.provide(SAFETENSORS, worker)
+            service: ExportService = worker.rpc()
+            _, instructions = service.write(framework, str(path), str(self.folder))
+        return str(re.findall(r"```python\n(.*?)```", instructions, re.S)[0])
+
+    def _write(self, code: str, inputs: Arrays, expected: Arrays) -> None:
+        np.savez(self.folder / "inputs.npz", *inputs.values())
+        np.savez(self.folder / "expected.npz", *expected.values())
+        text = _SCRIPT.format(
+            device=self.context.config.device.kind,
+            inputs=list(inputs),
+            outputs=list(expected),
+            allowed=self.allowed,
+            runs_the_model=code.strip(),
+        )
+        (self.folder / SCRIPT).write_text(text, encoding="utf-8")
+
+
+def _with_prefix(stored: Mapping[str, Array], kind: str) -> Arrays:
+    """The gradients or the cotangents of `training.npz`, by their tensors' names."""
+    prefix = f"{kind}_of_"
+    return {key.removeprefix(prefix): x for key, x in stored.items() if key.startswith(prefix)}
 
 
 def script_passes(context: RunContext, backend: BackendSpec, folder: Path) -> bool:
@@ -95,29 +182,3 @@ def script_passes(context: RunContext, backend: BackendSpec, folder: Path) -> bo
     log = context.launcher.logs / f"{backend.name}-{SCRIPT}.log"
     with log.open("w", encoding="utf-8") as file:
         return subprocess.call(command, env=variables, stdout=file, stderr=file) == 0
-
-
-def _arrays(folder: Path, kind: str) -> Arrays:
-    """The inputs or the outputs of a reproducer, in order."""
-    paths = (folder / "test_data_set_0").glob(f"{kind}_*.pb")
-    ordered = sorted(paths, key=lambda path: int(path.stem.removeprefix(f"{kind}_")))
-    tensors = [onnx.load_tensor(path) for path in ordered]
-    return {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors}
-
-
-def _export(
-    context: RunContext, backend: BackendSpec, framework: str, folder: Path, inputs: Arrays
-) -> str | None:
-    """Write the reproducer's model in the framework's own form. Returns the code that runs it."""
-    graph = read_for_batch(open_onnx(folder / "model.onnx"), inputs)
-    if graph.unsupported_reason:
-        return None
-    launcher, config = context.launcher, context.config
-    started = start_configured(launcher, config, backend, Mode.INFER, EXPORT_SERVICE)
-    with closing(started.worker) as worker, scratch_folder() as scratch:
-        save_graph(graph, scratch / "graph.json")
-        if EXPORT_FORMATS[framework].uses_safetensors:
-            launcher.provide(SAFETENSORS, worker)
-        service: ExportService = worker.rpc()
-        _, instructions = service.write(framework, str(scratch / "graph.json"), str(folder))
-    return str(re.findall(r"```python\n(.*?)```", instructions, re.S)[0])

@@ -19,11 +19,10 @@ from samegraph.results.bisection import Bisection
 from samegraph.results.records import RunResults
 from samegraph.run_config import RunConfig
 from samegraph.study.output_paths import output_paths
-from samegraph.study.planning import make_configs
+from samegraph.study.planning import single_config
 from samegraph.study.run import Run
 from samegraph.study.study import Study
 from samegraph.study.sweep import start_results
-from samegraph.workloads.registry import WORKLOADS
 
 
 def run_bisection(options: Options, progress: Progress) -> tuple[RunResults, Path | None]:
@@ -66,13 +65,8 @@ def _config(options: Options, releases: ReleaseRange) -> RunConfig:
     if values["xla"]:
         raise UsageError("bisect takes no --xla; write tensorflow@FIRST..LAST+xla")
     values["backends"] = (releases.label,)
-    config, *others = make_configs("run", Options(WORKLOADS["run"].all_groups, values))
-    if others:
-        raise UsageError(
-            "bisect takes one --model, --batch-size, --shape, --precision and --threads"
-        )
-    if config.replication:
-        raise UsageError("bisect runs on one --device")
+    lists = "--model, --batch-size, --shape, --precision and --threads"
+    config = single_config("bisect", values, lists)
     try:
         runner_for(releases.at(releases.first), config.modes[0], config.device)
     except Unsupported as error:

@@ -1,7 +1,7 @@
 """The options of `bisect`. This module is imported for `--help`, so it must stay light."""
 
 from samegraph.config import options as opts
-from samegraph.config.flag_values import one_of, positive, valid_size, whole_number
+from samegraph.config.flag_values import one_of, positive, valid_size
 from samegraph.config.option_groups import OptionGroup, OptionGroups, option, switch
 from samegraph.enums import INFER_AND_TRAIN, Precision
 
@@ -25,17 +25,11 @@ class BisectedModelOptions(OptionGroup):
     )
 
 
-class BisectedBackendOptions(opts.BackendOptions):
+class BisectedBackendOptions(opts.OneDeviceOptions):
     """The releases to search, and what they run on."""
 
     backends: tuple[str, ...] = option(
         "one backend and its releases: NAME@FIRST..LAST[+VARIANT][:OPTION=VALUE]", "RANGE", ()
-    )
-    device: str | None = option(
-        "cpu, cuda:N or mps (default: cuda:0 if it exists, else cpu)", "NAME"
-    )
-    threads: tuple[int, ...] = option(
-        "CPU threads (default: the physical cores)", "N", (), whole_number(1, 4096)
     )
 
 

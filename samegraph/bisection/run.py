@@ -1,28 +1,33 @@
 """Carries out one search: the trials, and then the diagnosis of the first bad release."""
 
 import shutil
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from samegraph.bisection.bug_report import SCRIPT, script_passes, write_script
+from samegraph.bisection.bug_report import SCRIPT, ScriptWriter, script_passes
 from samegraph.bisection.environments import temporary_environment
 from samegraph.bisection.release_range import ReleaseRange
 from samegraph.bisection.search import next_release, update_changes
+from samegraph.bisection.slowdown import find_slow_nodes
 from samegraph.bisection.trials import timed, trial_of, verified, with_config
 from samegraph.config.identity import key_of, of_machine
 from samegraph.config.settings import Use
-from samegraph.enums import Verdict
+from samegraph.enums import Mode, Verdict
 from samegraph.errors import Failure, ModelFailure
 from samegraph.files.cache import cache_folder
 from samegraph.files.new_folder import new_folder
 from samegraph.parity.distance import MIN_BOUND
 from samegraph.parity.reference_data import ReferenceData
+from samegraph.parity.reproducer import save_reproducer, with_inputs
 from samegraph.plugins import whole_code_digest
 from samegraph.reports.bisection import readme
 from samegraph.results.bisection import Bisection, Outcome
 from samegraph.results.files import load_results_file, write_json
-from samegraph.results.records import Row
+from samegraph.results.records import Parity
+from samegraph.run_config import BackendSpec
 from samegraph.workloads.cells.cell import PreparedRun
 
 
@@ -100,48 +105,75 @@ class Search:
 
     def diagnose(self, output: Path) -> None:
         """Find the nodes and passes at fault in the first bad release, and write the bug report."""
+        if first_bad := self._found.first_bad:
+            is_wrong = self._found.outcomes[first_bad] == Outcome.WRONG
+            index = [trial.release for trial in self._found.trials].index(first_bad)
+            with temporary_environment(backend := self._releases.at(first_bad)):
+                explain = self._explain_wrong_result if is_wrong else self._explain_slowdown
+                explain(backend, index, output)
+
+    def _explain_wrong_result(self, backend: BackendSpec, index: int, output: Path) -> None:
+        """`index` is that of the release's trial and row."""
         found = self._found
-        if not found.first_bad or found.outcomes[found.first_bad] != Outcome.WRONG:
-            return
-        backend = self._releases.at(found.first_bad)
-        with temporary_environment(backend):
-            row = verified(with_config(self._run, reproducers=self._run.scratch), backend)
-            if row.parity.verdict != Verdict.FAIL:
-                again = row.problem or "it passed"
-                raise ModelFailure(f"{backend.label} was wrong, but on a second check: {again}")
-            found.passes = row.parity.passes
-            found.nodes = row.parity.bad_nodes or list(filter(None, [row.parity.first_bad_node]))
-            if row.parity.reproducer:
-                self._write_report(row, Path(row.parity.reproducer), output)
-                row.parity.reproducer = found.reproducer = str(output)
-        index = [trial.release for trial in found.trials].index(found.first_bad)
+        row = verified(with_config(self._run, reproducers=self._run.scratch), backend)
+        if row.parity.verdict != Verdict.FAIL:
+            again = row.problem or "it passed"
+            raise ModelFailure(f"{backend.label} was wrong, but on a second check: {again}")
+        found.passes = row.parity.passes
+        found.nodes = row.parity.bad_nodes or list(filter(None, [row.parity.first_bad_node]))
+        if row.parity.reproducer:
+            add_script = partial(self._add_checking_script, backend, row.parity)
+            self._write_report(Path(row.parity.reproducer), output, add_script)
+            row.parity.reproducer = found.reproducer
         self._results.rows[index] = replace(row, cell=found.first_bad)
         found.trials[index].detail = row.parity.detail or ""
 
-    def _write_report(self, row: Row, reproducer: Path, output: Path) -> None:
+    def _explain_slowdown(self, backend: BackendSpec, index: int, output: Path) -> None:
+        found, context, mode = self._found, self._context, self._run.modes[0]
+        with temporary_environment(good := self._releases.at(str(found.baseline))):
+            slow = find_slow_nodes(context, mode, good, backend, self._run.scratch / "groups")
+        if slow is None:
+            self._results.warn("The slowdown could not be traced to a group of nodes.")
+            return
+        found.nodes, found.passes, found.trials[index].detail = slow.names, slow.passes, slow.detail
+        parity = Parity(first_bad_node=slow.names[0], detail=slow.detail)
+        row = replace(self._results.rows[index], parity=parity)
+        case = with_inputs(slow.case, context.prepared.for_mode(mode).graph)
+        reproducer = save_reproducer(row, case, self._run.scratch, compared_with=good.label)
+
+        def add_script(folder: Path) -> None:
+            if mode == Mode.INFER:
+                ScriptWriter(context, backend, self._releases.series, folder).for_outputs(
+                    is_timed=True
+                )
+
+        self._write_report(reproducer, output, add_script)
+
+    def _write_report(
+        self, reproducer: Path, output: Path, add_script: Callable[[Path], None]
+    ) -> None:
         with new_folder(output) as draft:
             shutil.copytree(reproducer, draft, dirs_exist_ok=True, copy_function=shutil.copyfile)
             try:
-                self._add_script(row, draft)
+                add_script(draft)
             except Failure as error:
                 self._results.warn(f"The script for the bug report is incomplete: {error}")
-            text = readme(self._found, (reproducer / "README.txt").read_text(encoding="utf-8"))
+            about_the_nodes = (reproducer / "README.txt").read_text(encoding="utf-8")
+            text = readme(self._found, about_the_nodes, has_script=(draft / SCRIPT).exists())
             (draft / "README.txt").write_text(text, encoding="utf-8")
+        self._found.reproducer = str(output)
 
-    def _add_script(self, row: Row, folder: Path) -> None:
+    def _add_checking_script(self, bad: BackendSpec, parity: Parity, folder: Path) -> None:
         """Write the script, and run it on the first bad release and on a good one."""
         found, context = self._found, self._context
-        bad = self._releases.at(str(found.first_bad))
-        if row.parity.direction in ("backward", "update"):  # the script computes no gradients
-            return
-        if not write_script(
-            context, bad, self._releases.series, folder, row.parity.allowed or MIN_BOUND
-        ):
+        allowed = parity.allowed or MIN_BOUND
+        writer = ScriptWriter(context, bad, self._releases.series, folder, allowed)
+        write = writer.for_gradients if parity.direction == "backward" else writer.for_outputs
+        if parity.direction == "update" or not write():
             return
         context.progress.step(f"Trying {SCRIPT}")
         found.script_shows_fault = False
-        if not script_passes(context, bad, folder) and (
-            release := found.last_good or found.fixed_in
-        ):
-            with temporary_environment(good := self._releases.at(release)):
+        good_release = found.last_good or found.fixed_in
+        if good_release and not script_passes(context, bad, folder):
+            with temporary_environment(good := self._releases.at(good_release)):
                 found.script_shows_fault = script_passes(context, good, folder)

@@ -27,7 +27,7 @@ def next_release(found: Bisection) -> str | None:
     # Start with the oldest release that runs, since times are relative to it.
     if set(outcomes.values()) <= {Outcome.SKIPPED}:
         return next(iter(untried(found.releases)), None)
-    if not (found.first_bad and (found.last_good or found.fixed_in)):
+    if not found.has_change:
         return next(iter(untried(_coarse_to_fine(found.releases))), None)
     for first, last in ((found.last_good, found.first_bad), (found.last_bad, found.fixed_in)):
         if suspects := untried(found.between(first, last)):

@@ -71,7 +71,7 @@ class ComparedRunOptions(OptionGroup):
     )
 
 
-class ComparedBackendOptions(opts.BackendOptions):
+class ComparedBackendOptions(opts.OneDeviceOptions):
     """Which backends run the two models, and on what."""
 
     backends: tuple[str, ...] = option(
@@ -79,12 +79,6 @@ class ComparedBackendOptions(opts.BackendOptions):
         " two PyTorch modules, else onnxruntime)",
         "NAME",
         (),
-    )
-    device: str | None = option(
-        "cpu, cuda:N or mps (default: cuda:0 if it exists, else cpu)", "NAME"
-    )
-    threads: tuple[int, ...] = option(
-        "CPU threads (default: the physical cores)", "N", (), whole_number(1, 4096)
     )
 
 

@@ -15,8 +15,7 @@ from samegraph.enums import Precision
 from samegraph.errors import ModelFailure, UsageError
 from samegraph.progress import Progress
 from samegraph.run_config import RunConfig
-from samegraph.study.planning import make_configs
-from samegraph.workloads.registry import WORKLOADS
+from samegraph.study.planning import single_config
 
 
 @contextmanager
@@ -70,10 +69,6 @@ def _config(model: ModelSpec, values: dict[str, object]) -> RunConfig:
     typed = model.name
     if model.checkout:
         typed = f"{model.location}:{model.member}" if model.member else model.location
-    options = Options(WORKLOADS["run"].all_groups, values | {"model": (typed,)})
-    config, *others = make_configs("run", options)
-    if others:
-        raise UsageError("compare takes one --batch-size, --shape and --threads")
-    if config.replication:
-        raise UsageError("compare runs on one --device")
+    lists = "--batch-size, --shape and --threads"
+    config = single_config("compare", values | {"model": (typed,)}, lists)
     return replace(config, model=model) if model.checkout else config

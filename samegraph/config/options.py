@@ -136,6 +136,17 @@ class BackendOptions(OptionGroup):
     )
 
 
+class OneDeviceOptions(BackendOptions):
+    """The same, for a command that has no replicas and no sweep."""
+
+    device: str | None = option(
+        "cpu, cuda:N or mps (default: cuda:0 if it exists, else cpu)", "NAME"
+    )
+    threads: tuple[int, ...] = option(
+        "CPU threads (default: the physical cores)", "N", (), whole_number(1, 4096)
+    )
+
+
 class InterpreterOptions(OptionGroup):
     """Which Python each framework runs in."""
 

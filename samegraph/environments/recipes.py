@@ -1,5 +1,6 @@
 """The types that describe a framework and how to install it. The pins are in `runners`."""
 
+import re
 from dataclasses import dataclass, field
 
 
@@ -51,6 +52,11 @@ class Recipe:
         """The framework's own pin, which names the recipe in messages."""
         first = (*self.jars, *self.conda_alone, *self.packages)[0]
         return first.partition(";")[0].partition(" ")[0]
+
+    @property
+    def package(self) -> str:
+        """The name of the framework's own package."""
+        return re.split(r"[\[=]", self.title)[0]
 
     @property
     def has_own_python(self) -> bool:

@@ -9,9 +9,10 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from samegraph.enums import Precision, Verdict
+from samegraph.enums import Mode, Precision, Verdict
 from samegraph.errors import Failure, ModelFailure, OutOfMemory, Timeout, WorkerDied
 from samegraph.execution.context import RunContext
+from samegraph.execution.group_search import smallest_group
 from samegraph.execution.rows import apply_verdict
 from samegraph.files.cache import scratch_folder
 from samegraph.graph.model import Graph
@@ -22,7 +23,6 @@ from samegraph.onnx_io.file import node_name, open_onnx
 from samegraph.parity.findings import describe_node
 from samegraph.parity.onnx_files.nodes import describe_onnx_node
 from samegraph.parity.overflow import as_overflow
-from samegraph.parity.reduction import smallest_failing
 from samegraph.parity.reference_data import Case, ReferenceData, load_case
 from samegraph.parity.reproducer import node_case, save_reproducer, with_inputs
 from samegraph.results.records import Parity, Row
@@ -88,7 +88,12 @@ class Diagnosis:
         # An `error` of None means that the wrong tensor was not finite.
         if self.reference_data.precision == Precision.FP16 and parity.error is None and programs:
             parity = self._as_overflow(programs[0], before=output) or parity
-        self._conclude(parity, node_case(output, self._graph, self.reference_data))
+        case = node_case(output, self._graph, self.reference_data)
+        if self.row.mode == Mode.INFER and parity.cause == "kernel":
+            with scratch_folder() as scratch:
+                stored = ReferenceData(scratch, self.reference_data.precision)
+                parity = self._with_passes(parity, stored.add("node", case, case.bounds))
+        self._conclude(parity, case)
 
     def _explain_low_precision_node(self) -> None:
         """Find why a node of a quantised or half-precision file fails, and save its case."""
@@ -150,19 +155,7 @@ class Diagnosis:
         # Some backends run the ONNX file itself, so their groups must be cut from that file.
         from_file = self.worker.rpc().reads_the_file()
         names = self._reference.rpc(doing).open_groups(str(start), from_file, str(scratch), target)
-        failing: dict[tuple[str, ...], Path] = {}
-
-        def fails(group: list[str]) -> bool:
-            with suppress(ModelFailure):  # these nodes make no model on their own
-                path = self._reference.rpc().evaluate_group(group)
-                if path and self._fails(Path(path)):
-                    failing[tuple(group)] = Path(path)
-            return tuple(group) in failing
-
-        group = smallest_failing(names, fails)
-        if group is None or not (tuple(group) in failing or fails(group)):
-            return None
-        return group, failing[tuple(group)]
+        return smallest_group(self._reference, names, self._fails)
 
     def _as_overflow(self, case: Path, before: str | None = None) -> Parity | None:
         """The row's verdict with the first node of the case that overflows, if one does."""

@@ -82,6 +82,15 @@ class BackendService(AddonService, Protocol):
     def passes_at_fault(self, path: str) -> list[str]:
         """The optimiser's passes without which a failing case is right, if it has such switches."""
 
+    def pass_names(self) -> list[str]:
+        """The optimiser's passes that can be switched off."""
+
+    def time_case(self, path: str, passes_off: tuple[str, ...]) -> list[float]:
+        """Time one block of a stored case's steps, and return each step's ms.
+
+        In training, a step is a forward and a backward pass.
+        """
+
     def reads_the_file(self) -> bool:
         """Whether the backend runs the model's ONNX file itself, rather than the graph."""
 

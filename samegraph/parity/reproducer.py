@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from onnx import numpy_helper
@@ -19,7 +20,8 @@ from samegraph.plugins import load_plugin
 from samegraph.privacy import redacted
 from samegraph.results.records import Row
 
-_README = """{label} {version} on {device}: {detail}
+T = TypeVar("T")
+_README = """{own_label} {version} on {device}: {detail}
 
 model.onnx        The nodes alone, with the model's own weights.
 test_data_set_0/  Their inputs and right outputs, in the layout of ONNX's own tests.
@@ -27,10 +29,10 @@ test_data_set_0/  Their inputs and right outputs, in the layout of ONNX's own te
 These files hold the model's real weights, and values computed from its real inputs. If either is
 private, do not post them.
 
-To see the failure again:
+To see it again:
 
-    samegraph verify --model model.onnx --inputs test_data_set_0 --backends {label} --mode {mode}\
- --device {device} --precision {precision}
+    samegraph {command} --model model.onnx --inputs test_data_set_0 --backends {label}\
+ --mode {mode} --device {device} --precision {precision}
 """
 _TRAINING = """training.npz      In training mode: each output, a cotangent for it, and the right
                   gradient of sum(output * cotangent) with respect to each input.
@@ -56,11 +58,19 @@ def node_case(output: str, whole: Graph, reference_data: ReferenceData) -> Case:
     types = {new: case.graph.types[old] for old, new in names.items()}
     renamed = {cotangent_name(name): cotangent_name(names[name]) for name in node.outputs}
     cotangents = {new: values[old] for old, new in renamed.items() if old in values}
-    expected = {
-        kind: {new: group[old] for old, new in names.items() if old in group}
-        for kind, group in case.expected.items()
-    }
-    return Case(Graph((alone,), types, tuple(fed), outputs, stored), fed | cotangents, expected, {})
+
+    def own(by_kind: dict[str, dict[str, T]]) -> dict[str, dict[str, T]]:
+        return {
+            kind: {new: group[old] for old, new in names.items() if old in group}
+            for kind, group in by_kind.items()
+        }
+
+    floors = {new: case.floors[old] for old, new in names.items() if old in case.floors}
+    graph = Graph((alone,), types, tuple(fed), outputs, stored)
+    inputs_fed = fed | cotangents
+    return Case(
+        graph, inputs_fed, own(case.expected), own(case.bounds), floors, own(case.exponents)
+    )
 
 
 def with_inputs(group: Case, whole: Graph) -> Case:
@@ -86,8 +96,11 @@ def with_inputs(group: Case, whole: Graph) -> Case:
     return replace(group, graph=graph, inputs=group.inputs | inputs)
 
 
-def save_reproducer(row: Row, case: Case, parent: Path) -> Path:
-    """Write the case at which a row failed into a new folder under `parent`, and return that."""
+def save_reproducer(row: Row, case: Case, parent: Path, compared_with: str | None = None) -> Path:
+    """Write the case at which a row failed into a new folder under `parent`, and return that.
+
+    For a slowdown, `compared_with` is the backend that is faster.
+    """
     parent.mkdir(parents=True, exist_ok=True)
     title = f"{row.label}-{row.mode}-{row.parity.first_bad_node}"
     prefix = re.sub(r"[^\w.+-]+", "_", title, flags=re.A)[:80]
@@ -109,7 +122,11 @@ def save_reproducer(row: Row, case: Case, parent: Path) -> Path:
         np.savez(folder / "training.npz", **expected, **_gradients(case))  # type: ignore[arg-type]
     about = {"detail": redacted(row.parity.detail or ""), "training": _TRAINING if trains else ""}
     # A backend that is chosen twice gets a suffix such as "#2", which is no part of its name.
-    text = _README.format_map(vars(row) | about | {"label": row.label.partition("#")[0]})
+    about["label"] = about["own_label"] = row.label.partition("#")[0]
+    about["command"] = "verify"
+    if compared_with:
+        about |= {"command": "run", "label": f"{compared_with},{about['label']}"}
+    text = _README.format_map(vars(row) | about)
     (folder / "README.txt").write_text(text, encoding="utf-8")
     return folder
 

@@ -7,7 +7,7 @@ from samegraph.results.records import RunResults
 from samegraph.tables.table import Line, Table
 
 _SCRIPT = """\
-reproduce.py      Runs them without samegraph on inputs.npz, and exits with 1 if the outputs
+reproduce.py      Runs them without samegraph on inputs.npz, and exits with 1 if the results
                   differ from expected.npz, which was computed in float64.
 """
 
@@ -37,10 +37,10 @@ def as_text(results: RunResults) -> str:
     return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs if lines)
 
 
-def readme(found: Bisection, about_the_nodes: str) -> str:
+def readme(found: Bisection, about_the_nodes: str, has_script: bool) -> str:
     """A bug report's README. `about_the_nodes` is that of the reproducer, which lists its files."""
     findings = "\n".join(line for text in _conclusions(found) for line in wrapped(text, ""))
-    if found.script_shows_fault is not None:
+    if has_script:
         about_the_nodes = about_the_nodes.replace(
             "\ntest_data_set_0/", f"\n{_SCRIPT}test_data_set_0/"
         )
@@ -103,7 +103,8 @@ def _cause(found: Bisection) -> list[str]:
     if found.nodes:
         texts.append(f"Nodes at fault: {', '.join(found.nodes)}.")
     if found.passes:
-        texts.append(f"It is right with these optimiser passes off: {', '.join(found.passes)}.")
+        state = "right" if found.outcomes[str(found.first_bad)] == Outcome.WRONG else "faster"
+        texts.append(f"It is {state} with these optimiser passes off: {', '.join(found.passes)}.")
     if found.script_shows_fault:
         good = found.last_good or found.fixed_in
         texts.append(f"reproduce.py fails on {found.first_bad}, and passes on {good}.")

@@ -54,9 +54,9 @@ class Bisection:
     fixed_in: str | None = None
     """The first good release after `first_bad`. None if the newest is still bad."""
     passes: list[str] = field(default_factory=list)
-    """The optimiser's passes without which `first_bad` is right."""
+    """The optimiser's passes without which `first_bad` is right, or faster."""
     nodes: list[str] = field(default_factory=list)
-    """The smallest group of nodes that `first_bad` gets wrong."""
+    """The smallest group of nodes that `first_bad` gets wrong, or that has half its slowdown."""
     reproducer: str | None = None
     """The folder for a bug report."""
     script_shows_fault: bool | None = None
@@ -81,9 +81,14 @@ class Bisection:
         return self.releases[start : None if last is None else self.releases.index(last)]
 
     @property
+    def has_change(self) -> bool:
+        """Whether there is a bad release, and a good one before or after it."""
+        return bool(self.first_bad and (self.last_good or self.fixed_in))
+
+    @property
     def exit_code(self) -> int:
         """0 if a change was found, 3 if timing left it undecided, and else 1."""
         suspects = self.between(self.last_good, self.first_bad) if self.first_bad else self.releases
         if Outcome.UNDECIDED in map(self.outcomes.get, suspects):
             return 3
-        return 0 if self.first_bad and (self.last_good or self.fixed_in) else 1
+        return 0 if self.has_change else 1

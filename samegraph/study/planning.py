@@ -270,3 +270,16 @@ def _data_source(options: Options) -> DataSource | None:
     if path and not (folder and os.path.exists(path)):  # noqa: PTH110 (as above)
         raise UsageError(f"there is no data at {folder!r}")
     return DataSource(name, path and path.resolve())
+
+
+def single_config(command: str, values: dict[str, object], lists: str) -> RunConfig:
+    """The one config that `run` would make of these values, for a `command` without sweeps.
+
+    `lists` names the options that must have one value, for the error message.
+    """
+    config, *others = make_configs("run", Options(WORKLOADS["run"].all_groups, values))
+    if others:
+        raise UsageError(f"{command} takes one {lists}")
+    if config.replication:
+        raise UsageError(f"{command} runs on one --device")
+    return config

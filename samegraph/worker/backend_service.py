@@ -38,7 +38,7 @@ from samegraph.ipc.replies import BlockReply, BuildReply, RunReply, WarmUpReply
 from samegraph.parity.checks.arithmetic import check_arithmetic
 from samegraph.parity.checks.gate import check_graph, check_node_group
 from samegraph.parity.checks.in_parts import check_in_parts
-from samegraph.parity.checks.passes import passes_at_fault
+from samegraph.parity.checks.passes import pass_names, passes_at_fault
 from samegraph.parity.findings import load_failure
 from samegraph.parity.observation import outputs_of
 from samegraph.parity.reference_data import ReferenceData, is_light, load_case
@@ -51,6 +51,7 @@ from samegraph.worker.addon_service import AddonService
 from samegraph.worker.device_check import check_device
 from samegraph.worker.kernel_check import check_kernels
 from samegraph.worker.programs import BuiltProgram, candidate_formats, fastest, time_first_calls
+from samegraph.worker.timing.cases import CaseTimer
 from samegraph.worker.timing.clock import phase_sequences, time_all_phases, time_block
 from samegraph.worker.timing.heap import is_adjustable, keep_freed_memory, release_freed_memory
 from samegraph.worker.timing.loadgen import run_trial
@@ -138,6 +139,7 @@ class Service(AddonService, BackendService):
 
     _timed: Executable | None = None
     """The program that `build` made. `_runner` is its runner, or a `RoundTrip` around that."""
+    _case_timer: CaseTimer | None = None
     _asked: ProgramBuilder
     """The builder with the layout that the user asked for. `_builder` has the chosen layout."""
 
@@ -250,6 +252,13 @@ class Service(AddonService, BackendService):
 
     def passes_at_fault(self, path: str) -> list[str]:
         return passes_at_fault(self._builder, load_case(Path(path), self._builder.target.precision))
+
+    def pass_names(self) -> list[str]:
+        return pass_names(self._builder)
+
+    def time_case(self, path: str, passes_off: tuple[str, ...]) -> list[float]:
+        self._case_timer = self._case_timer or CaseTimer(self._builder)
+        return self._case_timer.block(Path(path), passes_off)
 
     def reads_the_file(self) -> bool:
         if self._graph.training or not (file := self._source.file):

@@ -1,5 +1,6 @@
 """What `bisect` needs of each framework: a script that runs a reproducer, and pass switches."""
 
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -7,20 +8,21 @@ import pytest
 from onnx import numpy_helper
 
 from samegraph.backends.catalogue import SERIES
-from samegraph.bisection.bug_report import script_passes, write_script
-from samegraph.config.option_groups import Options
+from samegraph.bisection.bug_report import ScriptWriter, script_passes
 from samegraph.files.cache import new_log_folder
 from samegraph.graph.passes.modes import for_inference
+from samegraph.graph.store import load_graph
 from samegraph.ipc.model_ref import ModelRef
 from samegraph.onnx_io.from_onnx import read_at_batch
 from samegraph.parity.observation import OUTPUT
 from samegraph.parity.reference_data import Case, ReferenceData
+from samegraph.parity.reproducer import node_case, save_reproducer
 from samegraph.progress import Progress
 from samegraph.results.records import RunResults
-from samegraph.study.planning import make_configs
+from samegraph.study.planning import single_config
 from samegraph.study.run import Run
-from samegraph.workloads.registry import WORKLOADS
 from tests.support.models.networks import normal, parsed
+from tests.support.rows import row
 
 pytestmark = pytest.mark.usefixtures("warm_reference")
 
@@ -38,17 +40,40 @@ def test_the_script_fails_only_on_wrong_outputs(tmp_path, name):
         (data / f"{file}.pb").write_bytes(
             numpy_helper.from_array(array, tensor).SerializeToString()
         )
-    values = {"model": (str(model),), "backends": (name,), "device": "cpu", "mode": "infer"}
-    (config,) = make_configs("run", Options(WORKLOADS["run"].all_groups, values))
-    (backend,) = config.backends
-    started = Run(
-        replace(config, backends=[]), RunResults(environment={}), Progress(), new_log_folder()
-    )
-    with started.prepared([*config.modes], tmp_path / "reference") as run:
-        assert write_script(run.context, backend, SERIES[name], tmp_path, 1e-5)
-        assert script_passes(run.context, backend, tmp_path)
+    with script_writer(model, name, tmp_path) as writer:
+        assert writer.for_outputs(is_timed=True)
+        assert script_passes(writer.context, writer.backend, tmp_path)
+        (log,) = writer.context.launcher.logs.glob("*reproduce.py.log")
+        assert "A call takes" in log.read_text()
         np.savez(tmp_path / "expected.npz", (x - a) @ w, (x - a) * 1.001)
-        assert not script_passes(run.context, backend, tmp_path)
+        assert not script_passes(writer.context, writer.backend, tmp_path)
+
+
+@contextmanager
+def script_writer(model, name, folder):
+    values = {"model": (str(model),), "backends": (name,), "device": "cpu", "mode": "infer"}
+    config = single_config("bisect", values, "--model")
+    results = RunResults(environment={})
+    started = Run(replace(config, backends=[]), results, Progress(), new_log_folder())
+    with started.prepared([*config.modes], folder / "reference") as run:
+        yield ScriptWriter(run.context, config.backends[0], SERIES[name], folder, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["pytorch", "tensorflow", "jax"])
+def test_the_script_of_a_wrong_gradient_fails_only_on_wrong_gradients(
+    lab, specimen, tmp_path, name
+):
+    data = specimen.reference_data("train")
+    graph = load_graph(specimen.small)
+    folder = save_reproducer(
+        row(name, mode="train"), node_case(graph.nodes_of("Conv")[1].output, graph, data), tmp_path
+    )
+    with script_writer(folder / "model.onnx", name, folder) as writer:
+        assert writer.for_gradients()
+        assert script_passes(writer.context, writer.backend, folder)
+        of_input, of_filters, *others = np.load(folder / "expected.npz").values()
+        np.savez(folder / "expected.npz", of_input, of_filters * 1.001, *others)
+        assert not script_passes(writer.context, writer.backend, folder)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,6 +87,10 @@ def test_a_slowdown_is_found(wheels, dense, tmp_path):
     results = samegraph.bisect(dense, **options, **SMALL)
     results.assert_ok()
     assert changes(results.bisect) == ("1.1", "1.2", None)
+    assert results.bisect.nodes == ["y_node"]
+    readme = (Path(results.bisect.reproducer) / "README.txt").read_text()
+    assert "samegraph run --model model.onnx" in readme
+    assert "--backends tiny@1.0,tiny@1.2" in readme
     assert "more than 400% slower than 1.0" in " ".join(str(results).split())
     assert os.environ == variables
     assert main(["report", str(tmp_path / "r.json"), "--html", str(tmp_path / "r.html")]) == 0

@@ -71,6 +71,9 @@ class Service(backend_service.Service, service.Service):
         batch = self._ref.batch(self._graph, 0)
         return take_profile(self._builder, self._graph, self._source, batch)
 
+    def last_outputs(self):
+        return {name: x.tolist() for name, x in self._executable.outputs().items()}
+
     def interpreter(self):
         return sys.executable
 

@@ -16,6 +16,7 @@ import numpy as np
 from samegraph.backends.contracts import Program, Runner, Source
 from samegraph.config.settings import Target
 from samegraph.graph.model import Arrays, Graph
+from samegraph.plugins import load_plugin
 
 _Step = Callable[[], Any]
 
@@ -38,13 +39,12 @@ def _iree(source: Source, inputs: Arrays, threads: int) -> _Step:
     """It takes the backend's compiler flags, with which it is faster than with the guide's."""
     import iree.runtime
 
-    from runners.iree.compiler import FLAGS
-
+    flags = load_plugin("runners.iree.compiler").FLAGS
     tools = Path(sys.executable).parent
     with tempfile.TemporaryDirectory() as folder:
         imported, compiled = Path(folder, "model.mlir"), Path(folder, "model.vmfb")
         subprocess.run([tools / "iree-import-onnx", str(source.file), "-o", imported], check=True)
-        subprocess.run([tools / "iree-compile", imported, *FLAGS, "-o", compiled], check=True)
+        subprocess.run([tools / "iree-compile", imported, *flags, "-o", compiled], check=True)
         iree.runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
         module = iree.runtime.load_vm_flatbuffer(compiled.read_bytes(), driver="local-task")
     function = module[next(x for x in module.vm_module.function_names if "$" not in x)]
