@@ -14,7 +14,9 @@ from tests.support.models.node_cases import outcomes, prepared, single_node_case
 _PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference" / "operators.md"
 _MARKER = "<!-- `make measure-operators` writes the rest of this page. -->"
 _REASONS = "Refused for"
-_CONVERTERS = [name for name in BACKENDS if "+" not in name or name.startswith("keras+")]
+# These use PyTorch's or ONNX Runtime's converter, and three of them take seconds for each case.
+_LEFT_OUT = ("opencv", "litert", "executorch", "iree")
+_CONVERTERS = [x for x in BACKENDS if x not in _LEFT_OUT and ("+" not in x or "keras+" in x)]
 _Table = dict[str, dict[str, str]]
 """By operator, then by column."""
 

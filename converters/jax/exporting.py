@@ -108,7 +108,7 @@ def write(graph: Graph, folder: Path) -> Written:
     graph = pruned(OPERATORS.lower(graph))
     needs_x64 = _needs_x64(graph)
     # Releases before 0.8 have it only in `jax.experimental`.
-    enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
+    enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
     with enable_x64(needs_x64), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Explicitly requested dtype")
         module = _Module(graph)

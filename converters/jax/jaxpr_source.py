@@ -82,6 +82,7 @@ class Printer:
 
     def _equation(self, equation: JaxprEqn, operands: list[str]) -> list[str]:
         name, params = equation.primitive.name, equation.params
+        name = "jit" if name == "pjit" else name  # as older releases call it
         if name == "jit" and params["name"] in _ACTIVATIONS:
             call = f"jax.nn.{params['name']}({operands[0]})"
         elif name in _CALLS:
@@ -133,6 +134,8 @@ def _call(equation: JaxprEqn, operands: list[str]) -> str:
         operands = [*operands[:start], f"[{', '.join(operands[start:])}]"]
     name = _FUNCTION_NAMES.get(name, name)
     function = getattr(lax, name, None)
+    if function is None and name in ("reduce_sum", "reduce_max", "reduce_min"):  # older releases
+        return f"jax.numpy.{name.removeprefix('reduce_')}({operands[0]}, {keywords['axes']})"
     if function is None or not keywords.keys() <= inspect.signature(function).parameters.keys():
         raise Unsupported(f"JAX's {name} cannot be written as source code")
     named = (f"{k}={literal(x, _special)}" for k, x in without_defaults(function, keywords).items())

@@ -8,7 +8,7 @@ import numpy as np
 
 from samegraph.backends.contracts import Program, Runner
 from samegraph.config.settings import Target
-from samegraph.errors import Unavailable
+from samegraph.errors import Unavailable, Unsupported
 from samegraph.graph.model import Arrays
 
 from ..common.engines import Float32Engine
@@ -39,10 +39,18 @@ class InferenceRunner(Float32Engine):
         with self.refusing("read"):
             # Name the engine, since some builds can also hand the model to ONNX Runtime.
             self._net = cv2.dnn.readNetFromONNX(model, cv2.dnn.ENGINE_OPENCV)
+        if self._net.empty():  # it only logs the cause
+            cause = "it lacks one of its operators, or its nodes are not in order"
+            raise Unsupported(f"OpenCV cannot read the model: {cause}")
         self._output_names = [program.handles.get(name, name) for name in self.graph.outputs]
 
     def reason_of(self, text: str) -> str:
         return _PLACE_IN_SOURCE.sub("", text)
+
+    def weight_types(self) -> list[str]:
+        layers = (self._net.getLayer(name).type for name in self._net.getLayerNames())
+        products = (kind for kind in layers if kind.startswith(("Conv", "Gemm", "MatMul")))
+        return ["integer" if "Int8" in kind else "float32" for kind in products]
 
     def feed(self, inputs: Arrays) -> None:
         with self.refusing("take the inputs of"):

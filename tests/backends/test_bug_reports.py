@@ -25,6 +25,10 @@ from tests.support.models.networks import normal, parsed
 from tests.support.rows import row
 
 pytestmark = pytest.mark.usefixtures("warm_reference")
+OLDEST = [
+    pytest.param(f"{name}@{SERIES[name].oldest}", marks=pytest.mark.versions)
+    for name in ("pytorch", "tensorflow", "jax")
+]
 
 
 @pytest.mark.parametrize("name", SERIES)
@@ -56,10 +60,12 @@ def script_writer(model, name, folder):
     results = RunResults(environment={})
     started = Run(replace(config, backends=[]), results, Progress(), new_log_folder())
     with started.prepared([*config.modes], folder / "reference") as run:
-        yield ScriptWriter(run.context, config.backends[0], SERIES[name], folder, 1e-5)
+        yield ScriptWriter(
+            run.context, config.backends[0], SERIES[name.partition("@")[0]], folder, 1e-5
+        )
 
 
-@pytest.mark.parametrize("name", ["pytorch", "tensorflow", "jax"])
+@pytest.mark.parametrize("name", ["pytorch", "tensorflow", "jax", *OLDEST])
 def test_the_script_of_a_wrong_gradient_fails_only_on_wrong_gradients(
     lab, specimen, tmp_path, name
 ):

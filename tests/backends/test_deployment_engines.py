@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import samegraph
 from benchmarks.verdicts.engine_faults import FAULTS, run_script
 from benchmarks.verdicts.random_graphs import ChainChecker
 from samegraph.errors import Unsupported
@@ -60,6 +61,16 @@ def test_operators_outside_xnnpack_are_named(lab, backend):
     assert lab.loaded(lab.specimen(dense), backend, "infer").rpc().build().caveat is None
     summed = lab.specimen(dense.add("CumSum", dense.stored(1)))
     assert "cumsum" in lab.loaded(summed, backend, "infer").rpc().build().caveat.lower()
+
+
+@pytest.mark.xdist_group("opencv")
+@pytest.mark.usefixtures("warm_reference")
+def test_a_quantised_file_is_timed_only_on_integer_kernels(copies):
+    options = {"mode": "infer", "device": "cpu", "rounds": 1, "no_verify": True}
+    rows = samegraph.benchmark(copies["encoder-dynamic"], backends="opencv,iree", **options).rows
+    assert [row.status for row in rows] == ["ok", "unsupported"]
+    (row,) = samegraph.benchmark(copies["encoder-int4"], backends="opencv", **options).rows
+    assert "lacks one of its operators" in row.reason
 
 
 @pytest.mark.xdist_group("opencv")
