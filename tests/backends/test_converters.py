@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from onnx import TensorProto
 
 from samegraph.backends.catalogue import ALL, BACKENDS
 from tests.support.models.fusions import fusions
@@ -92,6 +93,14 @@ def test_no_backend_borrows_another_framework(lab, specimen, backend, mode):
     worker = lab.loaded(specimen, backend, mode)
     worker.rpc().build()
     assert {"torch", "jax", *INFERRING} & set(worker.rpc().imported()) == {backend}
+
+
+def test_onnx_runtime_trains_through_float64(lab):
+    network = Network(4)
+    network.add("Mul", network.weight(4)).add("Cast", to=TensorProto.DOUBLE)
+    lab.assert_passes(
+        lab.specimen(network.add("Cast", to=TensorProto.FLOAT)), "onnxruntime", "train"
+    )
 
 
 def count(operators, word):
