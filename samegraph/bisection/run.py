@@ -131,10 +131,11 @@ class Search:
     def _explain_slowdown(self, backend: BackendSpec, index: int, output: Path) -> None:
         found, context, mode = self._found, self._context, self._run.modes[0]
         with temporary_environment(good := self._releases.at(str(found.baseline))):
-            slow = find_slow_nodes(context, mode, good, backend, self._run.scratch / "groups")
-        if slow is None:
-            self._results.warn("The slowdown could not be traced to a group of nodes.")
-            return
+            try:
+                slow = find_slow_nodes(context, mode, good, backend, self._run.scratch / "groups")
+            except Failure as error:
+                self._results.warn(f"The slowdown could not be traced to its nodes: {error}")
+                return
         found.nodes, found.passes, found.trials[index].detail = slow.names, slow.passes, slow.detail
         parity = Parity(first_bad_node=slow.names[0], detail=slow.detail)
         row = replace(self._results.rows[index], parity=parity)
@@ -142,10 +143,9 @@ class Search:
         reproducer = save_reproducer(row, case, self._run.scratch, compared_with=good.label)
 
         def add_script(folder: Path) -> None:
+            writer = ScriptWriter(context, backend, self._releases.series, folder)
             if mode == Mode.INFER:
-                ScriptWriter(context, backend, self._releases.series, folder).for_outputs(
-                    is_timed=True
-                )
+                writer.for_outputs(is_timed=True)
 
         self._write_report(reproducer, output, add_script)
 

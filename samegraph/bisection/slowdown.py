@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from samegraph.enums import Mode
-from samegraph.errors import Unsupported
+from samegraph.errors import Inconclusive, Unsupported
 from samegraph.execution.context import RunContext, start_configured
 from samegraph.execution.group_search import smallest_group
 from samegraph.ipc.protocol import BackendService
@@ -34,14 +34,14 @@ class SlowNodes:
 
 def find_slow_nodes(
     context: RunContext, mode: Mode, good: BackendSpec, bad: BackendSpec, folder: Path
-) -> SlowNodes | None:
+) -> SlowNodes:
     """Time groups of nodes on both releases. Their cases are stored in `folder`.
 
-    Returns None if the slowdown does not show in the reference's case of the whole model.
+    Raises `Inconclusive` if no group is clearly slower.
     """
     data = ReferenceData(context.reference_data(mode), context.config.target.precision)
     if not data.paths("program"):
-        return None
+        raise Inconclusive("the whole model has no reference")
     whole = data.paths("program")[0]
     with ExitStack() as opened:
         services: list[BackendService] = []
@@ -52,7 +52,7 @@ def find_slow_nodes(
             context.prepared.for_mode(mode).load_into(services[-1], mode)
         fast, slow = map(_Program, services)
         if not (lost_ms := _lost_ms(fast, slow, whole)):
-            return None
+            raise Inconclusive("a short run at the reference's batch size does not show it")
         reference = ReferenceClient(context.config.target, context.launcher, context.progress)
         opened.callback(reference.close)
         doing = f"{bad.label}: looking for the nodes that became slower"
@@ -60,7 +60,7 @@ def find_slow_nodes(
         names = reference.rpc(doing).open_groups(str(whole), from_file, str(folder), target)
         found = smallest_group(reference, names, partial(_loses, fast, slow, _SHARE * lost_ms))
         if found is None or not (own_ms := _lost_ms(fast, slow, found[1])):
-            return None
+            raise Inconclusive("no group of nodes has half of it")
         group, path = found
         passes = _pass_at_fault(slow, _SHARE * own_ms, path)
     detail = (

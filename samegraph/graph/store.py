@@ -130,9 +130,13 @@ def _registered(array: Array, path: Path) -> Array:
 
 
 def release_pages(arrays: Iterable[Array | None]) -> None:
-    """Take those of the arrays that are memory-mapped out of this process's memory."""
+    """Take those of the arrays that are memory-mapped out of this process's memory.
+
+    Writable maps are left alone, since a copy-on-write map would lose its changes.
+    """
     for array in arrays:
-        if (memory_map := _map_of(array)) is not None:
+        memory_map = _map_of(array)
+        if memory_map is not None and memoryview(memory_map).readonly:
             memory_map.madvise(MADV_DONTNEED)
 
 

@@ -34,6 +34,8 @@ class ModelSize:
     """The number of values in the largest weight of such a file."""
     tensor_bytes: int = 0
     """The size of a decoder's cache and logits."""
+    frozen_count: int = 0
+    """How many of the weights a module does not train."""
     needs_export: bool = False
     """Whether its weights have yet to be written to an ONNX file."""
 
@@ -53,8 +55,8 @@ def _check_memory(config: RunConfig, size: ModelSize) -> None:
     is_verified = not config.settings.no_verify
     if is_verified and size.narrow_bytes:
         needed = max(needed, _LARGEST_COPIES * 4 * size.largest_count)
-    elif is_verified and Mode.TRAIN in config.modes:
-        needed = _COPIES_IN_TRAINING * weight_bytes
+    elif is_verified and Mode.TRAIN in config.modes and config.backends_for(Mode.TRAIN):
+        needed = max(needed, _COPIES_IN_TRAINING * 4 * (size.weight_count - size.frozen_count))
         purpose = f"checking the gradients of {purpose}"
         if Mode.INFER in config.modes:
             advice = "add --mode infer, which needs far less"

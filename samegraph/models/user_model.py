@@ -4,6 +4,7 @@ A module is a PyTorch module, which the reference's worker exports to ONNX. `Mod
 `source`) supplies the ONNX file either way.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -224,7 +225,7 @@ class UserModel:
         stem = f"{'training' if training else 'batch'}-{inputs.batch_size}"
         file, trained = self._source.onnx(inputs, f"{stem}.onnx", training)
         if self._config.model.kind != "hf":  # which was checked before its download
-            check_size(self._config, size_of(file))
+            check_size(self._config, replace(size_of(file), frozen_count=_frozen(file, trained)))
         self._reference.progress.step(f"Normalising {self._config.model.name}")
         known = self._known_values(file, inputs)
         graph = read_onnx(file, inputs, trained, loss or self._config.model.loss, known=known)
@@ -268,6 +269,12 @@ class UserModel:
             return whole
         index = save_arrays({name: x[:small] for name, x in self._fed.items()}, self._scratch)
         return path, replace(ref, file=ref.file and str(file.path), inputs=index)
+
+
+def _frozen(file: OnnxFile, trained: list[str] | None) -> int:
+    """The number of stored values that a module does not train. Any other file trains them all."""
+    stored = file.model.graph.initializer
+    return 0 if trained is None else sum(math.prod(x.dims) for x in stored if x.name not in trained)
 
 
 def _without_log(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,14 +10,15 @@ from onnx import numpy_helper
 
 from samegraph.backends.catalogue import SERIES
 from samegraph.bisection.bug_report import ScriptWriter, script_passes
+from samegraph.config.settings import Target
 from samegraph.files.cache import new_log_folder
 from samegraph.graph.passes.modes import for_inference
 from samegraph.graph.store import load_graph
 from samegraph.ipc.model_ref import ModelRef
 from samegraph.onnx_io.from_onnx import read_at_batch
 from samegraph.parity.observation import OUTPUT
-from samegraph.parity.reference_data import Case, ReferenceData
-from samegraph.parity.reproducer import node_case, save_reproducer
+from samegraph.parity.reference_data import Case, ReferenceData, load_case
+from samegraph.parity.reproducer import node_case, save_reproducer, with_inputs
 from samegraph.progress import Progress
 from samegraph.results.records import RunResults
 from samegraph.study.planning import single_config
@@ -71,9 +73,14 @@ def test_the_script_of_a_wrong_gradient_fails_only_on_wrong_gradients(
 ):
     data = specimen.reference_data("train")
     graph = load_graph(specimen.small)
-    folder = save_reproducer(
-        row(name, mode="train"), node_case(graph.nodes_of("Conv")[1].output, graph, data), tmp_path
-    )
+    conv = graph.nodes_of("Conv")[1]
+    if name.startswith("pytorch"):  # a group, whose inputs have other names than a node's
+        reference, whole = lab.reference().rpc(), str(data.paths("program")[0])
+        reference.open_groups(whole, False, str(tmp_path / "groups"), Target())
+        case = with_inputs(load_case(Path(reference.evaluate_group([conv.name])), "fp32"), graph)
+    else:
+        case = node_case(conv.output, graph, data)
+    folder = save_reproducer(row(name, mode="train"), case, tmp_path)
     with script_writer(folder / "model.onnx", name, folder) as writer:
         assert writer.for_gradients()
         assert script_passes(writer.context, writer.backend, folder)

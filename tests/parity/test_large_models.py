@@ -9,7 +9,7 @@ import pytest
 
 import samegraph
 from samegraph.graph.model import LARGE_WEIGHTS
-from samegraph.graph.store import files_referred_to, load_graph
+from samegraph.graph.store import files_referred_to, load_arrays, load_graph, save_arrays
 from samegraph.models import reference_cache, size_check
 from samegraph.onnx_io.from_onnx import read_at_batch
 from tests.support.models.networks import Network
@@ -58,6 +58,15 @@ def test_a_large_model_is_verified_without_a_copy_of_its_weights(large, monkeypa
     assert stored_bytes < 4 * WIDTH**2
 
 
+def test_saving_keeps_the_changes_to_a_copy_on_write_map(tmp_path):
+    np.zeros(2**16, np.float32).tofile(tmp_path / "data")
+    changed = np.memmap(tmp_path / "data", np.float32, "c")
+    changed += 1
+    index = save_arrays({"x": changed}, tmp_path)
+    assert changed.all()
+    assert load_arrays(index, tmp_path)["x"].all()
+
+
 def test_half_precision_weights_are_expanded_on_disk(tmp_path):
     path = save_layers(tmp_path / "half.onnx", "float16")
     graph = read_at_batch(path, 1)
@@ -71,6 +80,7 @@ def test_a_model_that_cannot_fit_in_memory_is_refused(large, monkeypatch):
     monkeypatch.setattr(size_check, "available_memory", lambda: 2 * 10**9)
     with pytest.raises(ValueError, match=r"checking the gradients .* 2\.0 GB is free; add --mode"):
         verified(large, mode=None)
+    assert [row.parity.verdict for row in verified(large, "openvino", mode=None)] == ["pass"]
     monkeypatch.setattr(size_check, "available_memory", lambda: 10**9)
     with pytest.raises(ValueError, match=r"needs about 1\.4 GB of memory for its 0\.2 GB of"):
         verified(large)
