@@ -1,26 +1,26 @@
 """A module generated from the graph, for the engines whose importer takes `torch.export`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 
-from samegraph.backends.contracts import Program, Source
-from samegraph.config.settings import Target
+from samegraph.backends.contracts import Program
 from samegraph.graph.builder import GraphBuilder
 from samegraph.graph.model import Graph, TensorType
 from samegraph.graph.passes.modes import pruned
 
-from .fusions import with_linear_layers
 from .gate_order import with_kernel_weights
 from .generated import generated
 from .table import OPERATORS
 
 
-def convert(graph: Graph, target: Target, source: Source | None) -> Program:
-    """The program's `native` is the module, and example inputs to trace it on."""
-    # Attention is not fused: these engines would decompose it again, into more operators.
-    graph = with_linear_layers(with_kernel_weights(OPERATORS.lower(graph)))
-    graph = _with_weights_as_in_linear(graph)
+def exportable_program(graph: Graph, fuse: Callable[[Graph], Graph]) -> Program:
+    """The program's `native` is the module, and example inputs to trace it on.
+
+    `fuse` recovers those of PyTorch's calls that the engine runs better than their parts.
+    """
+    graph = _with_weights_as_in_linear(fuse(with_kernel_weights(OPERATORS.lower(graph))))
     module = generated(graph, OPERATORS, torch.float32).eval().requires_grad_(False)
     kinds = [graph.types[name] for name in graph.inputs]
     examples = tuple(torch.zeros(kind.shape, dtype=getattr(torch, kind.dtype)) for kind in kinds)

@@ -12,4 +12,4 @@ _RECIPE = Recipe(
     platforms=LINUX_AND_APPLE_SILICON,
 )
 EXECUTORCH = Framework("executorch", ("executorch", "torch"), {"cpu": _RECIPE})
-BACKENDS = {"executorch": for_inference(EXECUTORCH, "pytorch.exportable", "executorch.runner")}
+BACKENDS = {"executorch": for_inference(EXECUTORCH, "pytorch.for_executorch", "executorch.runner")}

@@ -19,4 +19,4 @@ _RECIPE = Recipe(
     platforms=ONLY_X86_LINUX,
 )
 LITERT = Framework("litert", ("ai_edge_litert", "litert_torch"), {"cpu": _RECIPE})
-BACKENDS = {"litert": for_inference(LITERT, "pytorch.exportable", "litert.runner")}
+BACKENDS = {"litert": for_inference(LITERT, "pytorch.for_litert", "litert.runner")}

@@ -6,8 +6,7 @@ import pytest
 import samegraph
 from samegraph.graph.store import load_arrays, refer_to_mapped, save_arrays
 from samegraph.models import size_check
-from samegraph.models.decoder_file import weight_counts
-from samegraph.onnx_io.file import open_onnx
+from samegraph.onnx_io.file import open_onnx, weight_counts
 from tests.support.models.decoders import FILE_FAULTS, POSITIONS, WIDTH, growing, in_place
 from tests.support.models.networks import parsed
 
