@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from samegraph.backends.catalogue import BACKENDS
-from samegraph.bisection.environments import temporary_environment, temporary_installs
+from samegraph.bisection.environments import temporary_installs
 from samegraph.bisection.release_range import parse_range
 from samegraph.enums import Mode
 from samegraph.environments.addons import addon_folder
@@ -68,7 +68,8 @@ def _on_all_releases(names: list[str]) -> Iterator[str]:
         releases = parse_range((text,))
         own = [x for x in names if any(each.startswith(releases.name) for each in FAULTS[x])]
         for release in releases.published("cpu") if own else []:
-            with temporary_installs(), temporary_environment(backend := releases.at(release)):
+            backend = releases.at(release)
+            with temporary_installs() as installs, installs.environment(backend):
                 outcomes = (f"{name} {run_script(name, backend)[0]}" for name in own)
                 yield f"{backend.name}: {', '.join(outcomes)}"
 

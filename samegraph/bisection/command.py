@@ -49,11 +49,11 @@ def run_bisection(options: Options, progress: Progress) -> tuple[RunResults, Pat
     with scratch_folder() as scratch, started.prepared([*config.modes], scratch) as run:
         if not run.modes:
             raise UsageError(results.warnings[-1])
-        search = Search(run, releases, results.bisect)
-        if given.resume:
-            search.resume()
         run.context.reference_data(run.modes[0])  # it may install PyTorch, which is to stay cached
-        with temporary_installs():
+        with temporary_installs() as installs:
+            search = Search(run, releases, results.bisect, installs)
+            if given.resume:
+                search.resume()
             search.try_releases()
             search.diagnose(output or logs / "bug-report")
     return results, json

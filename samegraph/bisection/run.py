@@ -8,19 +8,20 @@ from functools import partial
 from pathlib import Path
 
 from samegraph.bisection.bug_report import SCRIPT, ScriptWriter, script_passes
-from samegraph.bisection.environments import temporary_environment
+from samegraph.bisection.crash import find_crashing_nodes
+from samegraph.bisection.environments import TemporaryInstalls
 from samegraph.bisection.release_range import ReleaseRange
 from samegraph.bisection.search import next_release, update_changes
 from samegraph.bisection.slowdown import find_slow_nodes
 from samegraph.bisection.trials import timed, trial_of, verified, with_config
 from samegraph.config.identity import key_of, of_machine
 from samegraph.config.settings import Use
-from samegraph.enums import Mode, Verdict
+from samegraph.enums import Mode, Status, Verdict
 from samegraph.errors import Failure, ModelFailure
 from samegraph.files.cache import cache_folder
 from samegraph.files.new_folder import new_folder
 from samegraph.parity.distance import MIN_BOUND
-from samegraph.parity.reference_data import ReferenceData
+from samegraph.parity.reference_data import ReferenceData, load_case
 from samegraph.parity.reproducer import save_reproducer, with_inputs
 from samegraph.plugins import whole_code_digest
 from samegraph.reports.bisection import readme
@@ -34,8 +35,15 @@ from samegraph.workloads.cells.cell import PreparedRun
 class Search:
     """Fills in a `Bisection`, and adds a row to the run's results for each release."""
 
-    def __init__(self, run: PreparedRun, releases: ReleaseRange, found: Bisection) -> None:
+    def __init__(
+        self,
+        run: PreparedRun,
+        releases: ReleaseRange,
+        found: Bisection,
+        installs: TemporaryInstalls,
+    ) -> None:
         self._run, self._releases, self._found = run, releases, found
+        self._installs = installs
         self._context, self._results = run.context, run.context.results
         self._file = cache_folder("bisections") / f"{self._key()}.json"
         """Holds the outcomes so far, for `--resume`."""
@@ -77,10 +85,12 @@ class Search:
         found = self._found
         with ExitStack() as installed:
             if found.baseline:
-                installed.enter_context(temporary_environment(self._releases.at(found.baseline)))
+                installed.enter_context(
+                    self._installs.environment(self._releases.at(found.baseline))
+                )
             while release := next_release(found):
                 with ExitStack() as own:
-                    own.enter_context(temporary_environment(self._releases.at(release)))
+                    own.enter_context(self._installs.environment(self._releases.at(release)))
                     self._try(release)
                     if release == found.baseline:
                         installed.enter_context(own.pop_all())
@@ -94,6 +104,8 @@ class Search:
         else:
             row = verified(run, backend)
             trial = trial_of(release, row)
+        if row.status in (Status.CRASHED, Status.UNSUPPORTED) and found.ran_before(release):
+            trial.outcome = Outcome.BROKEN
         if found.threshold is not None and not found.baseline and trial.outcome == Outcome.GOOD:
             found.baseline = release
         found.trials.append(trial)
@@ -108,8 +120,8 @@ class Search:
         if first_bad := self._found.first_bad:
             is_wrong = self._found.outcomes[first_bad] == Outcome.WRONG
             index = [trial.release for trial in self._found.trials].index(first_bad)
-            with temporary_environment(backend := self._releases.at(first_bad)):
-                explain = self._explain_wrong_result if is_wrong else self._explain_slowdown
+            with self._installs.environment(backend := self._releases.at(first_bad)):
+                explain = self._explain_wrong_result if is_wrong else self._explain_by_older_release
                 explain(backend, index, output)
 
     def _explain_wrong_result(self, backend: BackendSpec, index: int, output: Path) -> None:
@@ -128,26 +140,33 @@ class Search:
         self._results.rows[index] = replace(row, cell=found.first_bad)
         found.trials[index].detail = row.parity.detail or ""
 
-    def _explain_slowdown(self, backend: BackendSpec, index: int, output: Path) -> None:
+    def _explain_by_older_release(self, backend: BackendSpec, index: int, output: Path) -> None:
+        """Trace a slowdown or a crash, by running groups of nodes on a good release as well."""
         found, context, mode = self._found, self._context, self._run.modes[0]
-        with temporary_environment(good := self._releases.at(str(found.baseline))):
+        trial = found.trials[index]
+        is_slower = trial.outcome == Outcome.SLOWER
+        good = self._releases.at(str(found.baseline if is_slower else found.last_good))
+        find = find_slow_nodes if is_slower else find_crashing_nodes
+        with self._installs.environment(good):
             try:
-                slow = find_slow_nodes(context, mode, good, backend, self._run.scratch / "groups")
+                group = find(context, mode, good, backend, self._run.scratch / "groups")
             except Failure as error:
-                self._results.warn(f"The slowdown could not be traced to its nodes: {error}")
+                self._results.warn(f"The fault could not be traced to its nodes: {error}")
                 return
-        found.nodes, found.passes, found.trials[index].detail = slow.names, slow.passes, slow.detail
-        parity = Parity(first_bad_node=slow.names[0], detail=slow.detail)
-        row = replace(self._results.rows[index], parity=parity)
-        case = with_inputs(slow.case, context.prepared.for_mode(mode).graph)
-        reproducer = save_reproducer(row, case, self._run.scratch, compared_with=good.label)
-
-        def add_script(folder: Path) -> None:
-            writer = ScriptWriter(context, backend, self._releases.series, folder)
-            if mode == Mode.INFER:
-                writer.for_outputs(is_timed=True)
-
-        self._write_report(reproducer, output, add_script)
+            found.nodes, found.passes = group.names, group.passes
+            trial.detail = "; ".join(filter(None, [trial.detail, group.detail]))
+            parity = Parity(first_bad_node=group.names[0], detail=trial.detail)
+            row = replace(self._results.rows[index], parity=parity)
+            case = load_case(group.case, context.config.target.precision)
+            case = with_inputs(case, context.prepared.for_mode(mode).graph)
+            faster = good.label if is_slower else None
+            reproducer = save_reproducer(row, case, self._run.scratch, compared_with=faster)
+            if is_slower:
+                add_script = partial(self._add_timing_script, backend)
+            else:
+                parity.direction = "backward" if mode == Mode.TRAIN else "forward"
+                add_script = partial(self._add_checking_script, backend, parity)
+            self._write_report(reproducer, output, add_script)
 
     def _write_report(
         self, reproducer: Path, output: Path, add_script: Callable[[Path], None]
@@ -163,6 +182,11 @@ class Search:
             (draft / "README.txt").write_text(text, encoding="utf-8")
         self._found.reproducer = str(output)
 
+    def _add_timing_script(self, bad: BackendSpec, folder: Path) -> None:
+        if self._run.modes[0] == Mode.INFER:
+            writer = ScriptWriter(self._context, bad, self._releases.series, folder)
+            writer.for_outputs(is_timed=True)
+
     def _add_checking_script(self, bad: BackendSpec, parity: Parity, folder: Path) -> None:
         """Write the script, and run it on the first bad release and on a good one."""
         found, context = self._found, self._context
@@ -175,5 +199,5 @@ class Search:
         found.script_shows_fault = False
         good_release = found.last_good or found.fixed_in
         if good_release and not script_passes(context, bad, folder):
-            with temporary_environment(good := self._releases.at(good_release)):
+            with self._installs.environment(good := self._releases.at(good_release)):
                 found.script_shows_fault = script_passes(context, good, folder)

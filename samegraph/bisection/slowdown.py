@@ -1,17 +1,15 @@
 """Finds the nodes and the optimiser pass behind a slowdown, by timing groups of nodes alone."""
 
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from samegraph.bisection.groups import NodesAtFault, find_group, loaded_worker, whole_case
 from samegraph.enums import Mode
 from samegraph.errors import Inconclusive, Unsupported
-from samegraph.execution.context import RunContext, start_configured
-from samegraph.execution.group_search import smallest_group
+from samegraph.execution.context import RunContext
 from samegraph.ipc.protocol import BackendService
-from samegraph.models.reference_client import ReferenceClient
-from samegraph.parity.reference_data import Case, ReferenceData, load_case
 from samegraph.run_config import BackendSpec
 from samegraph.stats.intervals import paired_ratio, time_of
 
@@ -21,53 +19,31 @@ _SHARE = 0.5
 _FIRST_ROUNDS, _CONFIRMING_ROUNDS = 3, 12
 
 
-@dataclass(frozen=True)
-class SlowNodes:
-    """The smallest group of nodes that accounts for half of a release's slowdown."""
-
-    names: list[str]
-    case: Case
-    passes: list[str]
-    """The optimiser's pass that makes them slow, if there is one."""
-    detail: str
-
-
 def find_slow_nodes(
     context: RunContext, mode: Mode, good: BackendSpec, bad: BackendSpec, folder: Path
-) -> SlowNodes:
-    """Time groups of nodes on both releases. Their cases are stored in `folder`.
+) -> NodesAtFault:
+    """Find the smallest group of nodes that has half of the slowdown. Its case is in `folder`.
 
     Raises `Inconclusive` if no group is clearly slower.
     """
-    data = ReferenceData(context.reference_data(mode), context.config.target.precision)
-    if not data.paths("program"):
-        raise Inconclusive("the whole model has no reference")
-    whole = data.paths("program")[0]
-    with ExitStack() as opened:
-        services: list[BackendService] = []
-        for backend in (good, bad):
-            worker = start_configured(context.launcher, context.config, backend, mode).worker
-            opened.callback(worker.close)
-            services.append(worker.rpc(context.prepared.tracing_seconds))
-            context.prepared.for_mode(mode).load_into(services[-1], mode)
-        fast, slow = map(_Program, services)
+    whole = whole_case(context, mode)
+    with (
+        closing(loaded_worker(context, good, mode)) as old,
+        closing(loaded_worker(context, bad, mode)) as new,
+    ):
+        fast, slow = (_Program(x.rpc(context.prepared.tracing_seconds)) for x in (old, new))
         if not (lost_ms := _lost_ms(fast, slow, whole)):
             raise Inconclusive("a short run at the reference's batch size does not show it")
-        reference = ReferenceClient(context.config.target, context.launcher, context.progress)
-        opened.callback(reference.close)
-        doing = f"{bad.label}: looking for the nodes that became slower"
-        from_file, target = slow.service.reads_the_file(), context.config.target
-        names = reference.rpc(doing).open_groups(str(whole), from_file, str(folder), target)
-        found = smallest_group(reference, names, partial(_loses, fast, slow, _SHARE * lost_ms))
-        if found is None or not (own_ms := _lost_ms(fast, slow, found[1])):
+        shows_fault = partial(_loses, fast, slow, _SHARE * lost_ms)
+        names, case = find_group(context, whole, slow.service.reads_the_file(), folder, shows_fault)
+        if not (own_ms := _lost_ms(fast, slow, case)):
             raise Inconclusive("no group of nodes has half of it")
-        group, path = found
-        passes = _pass_at_fault(slow, _SHARE * own_ms, path)
+        passes = _pass_at_fault(slow, _SHARE * own_ms, case)
     detail = (
         f"these nodes alone take {own_ms:.3g} ms more than on {good.label}, and the whole model"
         f" {lost_ms:.3g} ms more"
     )
-    return SlowNodes(group, load_case(path, data.precision), passes, detail)
+    return NodesAtFault(names, case, passes, detail)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ _SCRIPT = """\
 reproduce.py      Runs them without samegraph on inputs.npz, and exits with 1 if the results
                   differ from expected.npz, which was computed in float64.
 """
+_WITHOUT_PASSES = {Outcome.WRONG: "is right", Outcome.SLOWER: "is faster", Outcome.BROKEN: "runs"}
 
 
 def as_text(results: RunResults) -> str:
@@ -76,10 +77,13 @@ def _conclusions(found: Bisection) -> list[str]:
 
 
 def _first_bad(found: Bisection) -> str:
-    fault = "wrong"
-    if found.outcomes[str(found.first_bad)] == Outcome.SLOWER:
-        fault = f"more than {100 * (found.threshold or 0):g}% slower than {found.baseline}"
-    text = f"{found.backend} {found.first_bad} is the first release that is {fault}."
+    percent = 100 * (found.threshold or 0)
+    fault = {
+        Outcome.WRONG: "is wrong",
+        Outcome.SLOWER: f"is more than {percent:g}% slower than {found.baseline}",
+        Outcome.BROKEN: "no longer runs the model",
+    }[found.outcomes[str(found.first_bad)]]
+    text = f"{found.backend} {found.first_bad} is the first release that {fault}."
     if found.last_good:
         text += f" The last good one is {found.last_good}."
     else:
@@ -103,8 +107,8 @@ def _cause(found: Bisection) -> list[str]:
     if found.nodes:
         texts.append(f"Nodes at fault: {', '.join(found.nodes)}.")
     if found.passes:
-        state = "right" if found.outcomes[str(found.first_bad)] == Outcome.WRONG else "faster"
-        texts.append(f"It is {state} with these optimiser passes off: {', '.join(found.passes)}.")
+        state = _WITHOUT_PASSES[found.outcomes[str(found.first_bad)]]
+        texts.append(f"It {state} with these optimiser passes off: {', '.join(found.passes)}.")
     if found.script_shows_fault:
         good = found.last_good or found.fixed_in
         texts.append(f"reproduce.py fails on {found.first_bad}, and passes on {good}.")

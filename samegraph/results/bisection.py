@@ -10,14 +10,16 @@ class Outcome(StrEnum):
     GOOD = "good"
     WRONG = "wrong"
     SLOWER = "slower"
+    BROKEN = "broken"
+    """It crashes on the model or refuses it, although an older release runs it."""
     UNDECIDED = "undecided"
     """It is right, but the time ran out before its ratio was clear of the threshold."""
     SKIPPED = "skipped"
-    """It could not be installed, or could not run the model."""
+    """It did not install or import, ran out of memory or time, or is too old for the model."""
 
     @property
     def is_bad(self) -> bool:
-        return self in (Outcome.WRONG, Outcome.SLOWER)
+        return self in (Outcome.WRONG, Outcome.SLOWER, Outcome.BROKEN)
 
 
 @dataclass(kw_only=True)
@@ -35,7 +37,7 @@ class Trial:
 
 @dataclass(kw_only=True)
 class Bisection:
-    """Where in a range of releases a model became wrong or slow, and why."""
+    """Where in a range of releases a model became wrong, slow or unable to run, and why."""
 
     model: str
     backend: str
@@ -54,9 +56,9 @@ class Bisection:
     fixed_in: str | None = None
     """The first good release after `first_bad`. None if the newest is still bad."""
     passes: list[str] = field(default_factory=list)
-    """The optimiser's passes without which `first_bad` is right, or faster."""
+    """The optimiser's passes without which `first_bad` is right, is faster, or runs."""
     nodes: list[str] = field(default_factory=list)
-    """The smallest group of nodes that `first_bad` gets wrong, or that has half its slowdown."""
+    """The smallest group of nodes that shows the fault of `first_bad`, or half its slowdown."""
     reproducer: str | None = None
     """The folder for a bug report."""
     script_shows_fault: bool | None = None
@@ -79,6 +81,11 @@ class Bisection:
         """The releases after one and before another. None stands for that end of the range."""
         start = 0 if first is None else self.releases.index(first) + 1
         return self.releases[start : None if last is None else self.releases.index(last)]
+
+    def ran_before(self, release: str) -> bool:
+        """Whether an older release is known to run the model."""
+        older = self.between(None, release)
+        return any(x.release in older and x.outcome != Outcome.SKIPPED for x in self.trials)
 
     @property
     def has_change(self) -> bool:

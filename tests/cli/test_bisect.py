@@ -50,12 +50,14 @@ def test_a_fault_that_comes_and_goes_is_found_after_an_interruption(
 ):
     for version in ("0.9", "1.0", "1.3.1", "2.0"):
         write_release(wheels, version)
-    write_release(wheels, "1.1", is_broken=True)
+    write_release(wheels, "1.1", imports=False)
     write_release(wheels, "1.2", scale=1.01)
     tried, verified = [], run.verified
+    monkeypatch.delenv("UV_CACHE_DIR", raising=False)
 
     def interrupting(prepared, backend):
         tried.append(backend.label)
+        assert not Path(os.environ["UV_CACHE_DIR"]).exists(), "the last release's downloads remain"
         if len(tried) == 3:
             raise KeyboardInterrupt
         return verified(prepared, backend)
@@ -95,6 +97,17 @@ def test_a_slowdown_is_found(wheels, dense, tmp_path):
     assert os.environ == variables
     assert main(["report", str(tmp_path / "r.json"), "--html", str(tmp_path / "r.html")]) == 0
     assert "tiny@1.2" in (tmp_path / "r.html").read_text()
+
+
+def test_a_crash_is_a_fault_only_after_a_release_that_runs_the_model(wheels, dense):
+    for version, crashes in {"3.0": True, "3.1": False, "3.2": True, "3.3": False}.items():
+        write_release(wheels, version, crashes=crashes)
+    results = samegraph.bisect(dense, backends="tiny@3.0..3.3", **SMALL)
+    found = results.bisect
+    assert list(found.outcomes.values()) == ["skipped", "good", "broken", "good"]
+    assert (*changes(found), found.nodes) == ("3.1", "3.2", "3.3", ["y_node"])
+    assert "3.2 is the first release that no longer runs the model" in str(results)
+    assert (Path(found.reproducer) / "model.onnx").exists()
 
 
 @pytest.mark.parametrize(

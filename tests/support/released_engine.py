@@ -1,19 +1,23 @@
 """Another package's backend, whose engine has releases in a folder of wheels.
 
-The engine computes only a matrix product. A release may be wrong, slower or broken.
+The engine computes only a matrix product. A release may be wrong or slower, may crash, or may not
+import.
 """
 
 import zipfile
 from pathlib import Path
 
 _ENGINE = """
+import os
 import time
 
 __version__ = {version!r}
-assert not {is_broken}, "this release does not import"
+assert {imports}, "this release does not import"
 
 
 def product(a, b):
+    if {crashes} and b.shape == (8, 8):
+        os._exit(139)
     began = time.perf_counter()
     result = a @ b * {scale}
     end = began + (time.perf_counter() - began) * {slowdown}
@@ -82,11 +86,18 @@ def write_backend(folder: Path) -> None:
 
 
 def write_release(
-    folder: Path, version: str, scale: float = 1, slowdown: float = 1, is_broken: bool = False
+    folder: Path,
+    version: str,
+    scale: float = 1,
+    slowdown: float = 1,
+    imports: bool = True,
+    crashes: bool = False,
 ) -> None:
     """Write one release's wheel into the folder."""
     about = f"samegraph_test_engine-{version}.dist-info"
-    code = _ENGINE.format(version=version, scale=scale, slowdown=slowdown, is_broken=is_broken)
+    code = _ENGINE.format(
+        version=version, scale=scale, slowdown=slowdown, imports=imports, crashes=crashes
+    )
     with zipfile.ZipFile(
         folder / f"samegraph_test_engine-{version}-py3-none-any.whl", "w"
     ) as wheel:
