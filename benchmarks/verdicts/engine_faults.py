@@ -28,6 +28,8 @@ FAULTS = {
     "resize_antialias": ["openvino"],
     "resize_exclude_outside": ["openvino"],
     "large_integers": ["openvino"],
+    "maximum_as_leaky_relu": ["tensorflow"],
+    "argmin_after_relu": ["tensorflow@2.13"],
     "prelu_axis": ["opencv"],
     "log_softmax_underflow": ["opencv"],
     "infinite_constant": ["litert"],
@@ -38,7 +40,7 @@ FAULTS = {
     "lrn_gradient": ["dl4j"],
 }
 """For each script, a release of each backend that has its fault."""
-_RANGES = ("onnxruntime@1.18..1.32", "openvino@2025.0..2026.5")
+_RANGES = ("onnxruntime@1.18..1.32", "openvino@2025.0..2026.5", "tensorflow@2.13..2.22")
 _LAST_LINES = {"The engine is right.": "right", "The engine is WRONG.": "wrong"}
 
 
@@ -77,7 +79,7 @@ def _on_all_releases(names: list[str]) -> Iterator[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(FAULTS), help=", ".join(FAULTS))
-    parser.add_argument("--all-releases", action="store_true", help=" and ".join(_RANGES))
+    parser.add_argument("--all-releases", action="store_true", help=", ".join(_RANGES))
     options = parser.parse_args()
     if unknown := set(options.names) - set(FAULTS):
         parser.error(f"there is no script {min(unknown)}")

@@ -196,8 +196,7 @@ class Search:
         if parity.direction == "update" or not write():
             return
         context.progress.step(f"Trying {SCRIPT}")
-        found.script_shows_fault = False
-        good_release = found.last_good or found.fixed_in
-        if good_release and not script_passes(context, bad, folder):
+        found.script_shows_fault = not script_passes(context, bad, folder)
+        if found.script_shows_fault and (good_release := found.last_good or found.fixed_in):
             with self._installs.environment(good := self._releases.at(good_release)):
                 found.script_shows_fault = script_passes(context, good, folder)

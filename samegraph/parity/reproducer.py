@@ -21,7 +21,7 @@ from samegraph.privacy import redacted
 from samegraph.results.records import Row
 
 T = TypeVar("T")
-_README = """{own_label} {version} on {device}: {detail}
+_README = """{own_label} (version {version}) on {device}: {detail}
 
 model.onnx        The nodes alone, with the model's own weights.
 test_data_set_0/  Their inputs and right outputs, in the layout of ONNX's own tests.

@@ -111,7 +111,8 @@ def _cause(found: Bisection) -> list[str]:
         texts.append(f"It {state} with these optimiser passes off: {', '.join(found.passes)}.")
     if found.script_shows_fault:
         good = found.last_good or found.fixed_in
-        texts.append(f"reproduce.py fails on {found.first_bad}, and passes on {good}.")
+        on_good = f", and passes on {good}" if good else ""
+        texts.append(f"reproduce.py fails on {found.first_bad}{on_good}.")
     elif found.script_shows_fault is not None:
         texts.append("reproduce.py was NOT seen to fail on that release and pass on a good one.")
     return texts

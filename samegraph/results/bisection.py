@@ -62,7 +62,7 @@ class Bisection:
     reproducer: str | None = None
     """The folder for a bug report."""
     script_shows_fault: bool | None = None
-    """Whether its script failed on `first_bad` and passed on a good release, if it has one."""
+    """Whether its script failed on `first_bad`, and passed on a good release if there is one."""
 
     @property
     def outcomes(self) -> dict[str, Outcome]:
