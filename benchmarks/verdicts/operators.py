@@ -26,6 +26,9 @@ def _reason(outcome: str) -> str:
     reason = re.sub(r"^refused: (node \S+( \(\w+\))?: )?", "", outcome)
     if re.search(r"\b(u?int|b?float|bool)\w*|element type|plain numbers|type of the", reason):
         return "element type"
+    if re.search(r"^OpenVINO .* Requested output shape \S*\b0\b", reason):
+        return "OpenVINO cannot reshape to an empty tensor"
+    reason = re.sub(r" node with name '.*'$", "", reason)
     return re.sub(r"( is| are) not supported$", "", reason)
 
 
