@@ -1,4 +1,4 @@
-"""ONNX Runtime's operators for inference, less what IREE lacks or computes wrongly."""
+"""IREE reads ONNX, so its operators are those of ONNX Runtime's inference."""
 
 from ..onnxruntime.table import INFERENCE
 

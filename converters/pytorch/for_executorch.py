@@ -1,4 +1,4 @@
-"""ExecuTorch's converter. It leaves attention apart, which would be lowered to more operators."""
+"""ExecuTorch's converter. It does not fuse attention, since the fused form lowers to more nodes."""
 
 from samegraph.backends.contracts import Program, Source
 from samegraph.config.settings import Target

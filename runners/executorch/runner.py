@@ -40,7 +40,7 @@ class InferenceRunner(Float32Engine):
         with self.refusing("lower"):
             exported = torch.export.export(*program.native)
             edge = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
-            self.warn_of_fallback(_own_operators(edge.exported_program()))
+            self.warn_of_fallback(_undelegated_operators(edge.exported_program()))
             self._content = edge.to_executorch().buffer
         with self.refusing("load"):
             self._loaded = Runtime.get().load_program(self._content)
@@ -58,7 +58,7 @@ class InferenceRunner(Float32Engine):
         return {name: np.array(np.asarray(tensor)) for name, tensor in pairs}
 
 
-def _own_operators(program: torch.export.ExportedProgram) -> set[str]:
+def _undelegated_operators(program: torch.export.ExportedProgram) -> set[str]:
     """The names of the operators that were not delegated, such as `mean` for `aten.mean.dim`."""
     calls = (node.target.__name__ for node in program.graph.nodes if node.op == "call_function")
     return {name.split(".")[1] for name in calls if "." in name}

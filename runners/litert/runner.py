@@ -41,9 +41,9 @@ class InferenceRunner(Float32Engine):
         inputs, outputs = enumerate(self.graph.inputs), enumerate(self.graph.outputs)
         self._inputs = {name: signature["inputs"][f"args_{index}"] for index, name in inputs}
         self._outputs = {name: signature["outputs"][f"output_{index}"] for index, name in outputs}
-        self.warn_of_fallback(self._own_operators())
+        self.warn_of_fallback(self._undelegated_operators())
 
-    def _own_operators(self) -> set[str]:
+    def _undelegated_operators(self) -> set[str]:
         """The names of the operators that were not delegated."""
         # The delegated operators are still listed. The nodes that replace them come later.
         listed = self._interpreter._get_ops_details()

@@ -11,5 +11,6 @@ _RECIPE = Recipe(
     newest_python=14,
     platforms=LINUX_AND_APPLE_SILICON,
 )
-OPENCV = Framework("opencv", ("cv2", "onnx"), {"cpu": _RECIPE})
+# The user's Python is not tried: many have a `cv2` for reading images, from before this engine.
+OPENCV = Framework("opencv", ("cv2", "onnx"), {"cpu": _RECIPE}, is_apart=True)
 BACKENDS = {"opencv": for_inference(OPENCV, "opencv", "opencv.runner")}

@@ -30,8 +30,8 @@ def find_crashing_nodes(
         if not shows_fault(whole):
             raise Inconclusive("a run at the reference's batch size does not show it")
         names, case = find_group(context, whole, old.service.reads_the_file(), folder, shows_fault)
-        mending = (name for name in new.service.pass_names() if new.runs(case, (name,)))
-        at_fault = next(mending, None)
+        passes = new.service.pass_names()
+        at_fault = next((name for name in passes if new.runs(case, passes_off=(name,))), None)
     detail = f"these nodes alone run on {good.label}, and not on {bad.label}"
     return NodesAtFault(names, case, [at_fault] if at_fault else [], detail)
 

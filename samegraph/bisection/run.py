@@ -13,10 +13,10 @@ from samegraph.bisection.environments import TemporaryInstalls
 from samegraph.bisection.release_range import ReleaseRange
 from samegraph.bisection.search import next_release, update_changes
 from samegraph.bisection.slowdown import find_slow_nodes
-from samegraph.bisection.trials import timed, trial_of, verified, with_config
+from samegraph.bisection.trials import fails_on_the_model, timed, trial_of, verified, with_config
 from samegraph.config.identity import key_of, of_machine
 from samegraph.config.settings import Use
-from samegraph.enums import Mode, Status, Verdict
+from samegraph.enums import Mode, Verdict
 from samegraph.errors import Failure, ModelFailure
 from samegraph.files.cache import cache_folder
 from samegraph.files.new_folder import new_folder
@@ -104,7 +104,7 @@ class Search:
         else:
             row = verified(run, backend)
             trial = trial_of(release, row)
-        if row.status in (Status.CRASHED, Status.UNSUPPORTED) and found.ran_before(release):
+        if fails_on_the_model(row) and found.ran_before(release):
             trial.outcome = Outcome.BROKEN
         if found.threshold is not None and not found.baseline and trial.outcome == Outcome.GOOD:
             found.baseline = release
@@ -150,7 +150,7 @@ class Search:
         with self._installs.environment(good):
             try:
                 group = find(context, mode, good, backend, self._run.scratch / "groups")
-            except Failure as error:
+            except (Failure, ModelFailure) as error:
                 self._results.warn(f"The fault could not be traced to its nodes: {error}")
                 return
             found.nodes, found.passes = group.names, group.passes
@@ -196,7 +196,11 @@ class Search:
         if parity.direction == "update" or not write():
             return
         context.progress.step(f"Trying {SCRIPT}")
-        found.script_shows_fault = not script_passes(context, bad, folder)
-        if found.script_shows_fault and (good_release := found.last_good or found.fixed_in):
+        found.script_shows_fault = False  # also if a release no longer installs
+        if script_passes(context, bad, folder):
+            return
+        if good_release := found.last_good or found.fixed_in:
             with self._installs.environment(good := self._releases.at(good_release)):
                 found.script_shows_fault = script_passes(context, good, folder)
+        else:
+            found.script_shows_fault = True

@@ -13,7 +13,7 @@ from samegraph.ipc.protocol import BackendService
 from samegraph.run_config import BackendSpec
 from samegraph.stats.intervals import paired_ratio, time_of
 
-# A group is at fault if it has this share of the time that the whole model loses.
+# A group is at fault if it has this share of the whole model's extra time.
 _SHARE = 0.5
 # A comparison starts with few rounds. If it finds a group or a pass at fault, more must confirm it.
 _FIRST_ROUNDS, _CONFIRMING_ROUNDS = 3, 12
@@ -31,30 +31,30 @@ def find_slow_nodes(
         closing(loaded_worker(context, good, mode)) as old,
         closing(loaded_worker(context, bad, mode)) as new,
     ):
-        fast, slow = (_Program(x.rpc(context.prepared.tracing_seconds)) for x in (old, new))
-        if not (lost_ms := _lost_ms(fast, slow, whole)):
+        fast, slow = (_Engine(x.rpc(context.prepared.tracing_seconds)) for x in (old, new))
+        if not (whole_ms := _extra_ms(fast, slow, whole)):
             raise Inconclusive("a short run at the reference's batch size does not show it")
-        shows_fault = partial(_loses, fast, slow, _SHARE * lost_ms)
+        shows_fault = partial(_is_slower_by, fast, slow, _SHARE * whole_ms)
         names, case = find_group(context, whole, slow.service.reads_the_file(), folder, shows_fault)
-        if not (own_ms := _lost_ms(fast, slow, case)):
+        if not (group_ms := _extra_ms(fast, slow, case)):
             raise Inconclusive("no group of nodes has half of it")
-        passes = _pass_at_fault(slow, _SHARE * own_ms, case)
+        passes = _pass_at_fault(slow, _SHARE * group_ms, case)
     detail = (
-        f"these nodes alone take {own_ms:.3g} ms more than on {good.label}, and the whole model"
-        f" {lost_ms:.3g} ms more"
+        f"these nodes alone take {group_ms:.3g} ms more than on {good.label}, and the whole model"
+        f" {whole_ms:.3g} ms more"
     )
     return NodesAtFault(names, case, passes, detail)
 
 
 @dataclass(frozen=True)
-class _Program:
+class _Engine:
     """One release's worker, with these optimiser passes off."""
 
     service: BackendService
     passes_off: tuple[str, ...] = ()
 
 
-def _lost_ms(fast: _Program, slow: _Program, case: Path, rounds: int = _CONFIRMING_ROUNDS) -> float:
+def _extra_ms(fast: _Engine, slow: _Engine, case: Path, rounds: int = _CONFIRMING_ROUNDS) -> float:
     """Time a case in alternating blocks. Returns 0 unless `slow` clearly takes longer."""
     fast_times, slow_times = [], []
     for _ in range(rounds):
@@ -65,17 +65,19 @@ def _lost_ms(fast: _Program, slow: _Program, case: Path, rounds: int = _CONFIRMI
     return (ratio.value - 1) * time_of(fast_times).value if lowest > 1 else 0
 
 
-def _loses(fast: _Program, slow: _Program, ms: float, case: Path) -> bool:
+def _is_slower_by(fast: _Engine, slow: _Engine, ms: float, case: Path) -> bool:
     """Whether `slow` takes at least this much longer."""
     try:
-        return _lost_ms(fast, slow, case, _FIRST_ROUNDS) >= ms and _lost_ms(fast, slow, case) >= ms
+        return (
+            _extra_ms(fast, slow, case, _FIRST_ROUNDS) >= ms and _extra_ms(fast, slow, case) >= ms
+        )
     except Unsupported:  # it cannot run these nodes alone, or without that pass
         return False
 
 
-def _pass_at_fault(slow: _Program, ms: float, case: Path) -> list[str]:
+def _pass_at_fault(slow: _Engine, ms: float, case: Path) -> list[str]:
     """The first pass without which the release is this much faster, if there is one."""
     for name in slow.service.pass_names():
-        if _loses(_Program(slow.service, (name,)), slow, ms, case):
+        if _is_slower_by(_Engine(slow.service, (name,)), slow, ms, case):
             return [name]
     return []

@@ -43,6 +43,12 @@ def trial_of(release: str, row: Row) -> Trial:
     return Trial(release=release, outcome=Outcome.SKIPPED, detail=detail)
 
 
+def fails_on_the_model(row: Row) -> bool:
+    """Whether the release crashed on the model or refused it."""
+    has_started = row.version is not None
+    return has_started and row.status in (Status.CRASHED, Status.UNSUPPORTED)
+
+
 def timed(
     run: PreparedRun, release: str, baseline: BackendSpec, backend: BackendSpec, threshold: float
 ) -> tuple[Trial, Row]:

@@ -59,7 +59,7 @@ def _check_memory(config: RunConfig, size: ModelSize) -> None:
         needed = max(needed, _COPIES_IN_TRAINING * 4 * (size.weight_count - size.frozen_count))
         purpose = f"checking the gradients of {purpose}"
         if Mode.INFER in config.modes:
-            advice = "add --mode infer, which needs far less"
+            advice = "add --mode infer (to export, --inference-only), which needs far less"
     if size.tensor_bytes > weight_bytes:
         purpose += f" and {size.tensor_bytes / 1e9:.1f} GB of cache and logits"
         advice = "lower --batch-size, --prompt-tokens or --new-tokens"

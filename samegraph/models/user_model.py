@@ -224,7 +224,8 @@ class UserModel:
                 raise UsageError(f"the input {name}, {shape}, does not fit in memory")
         stem = f"{'training' if training else 'batch'}-{inputs.batch_size}"
         file, trained = self._source.onnx(inputs, f"{stem}.onnx", training)
-        if self._config.model.kind != "hf":  # which was checked before its download
+        # An `hf:` model was checked before its download, and another batch has the same weights.
+        if self._config.model.kind != "hf" and inputs is self._inputs:
             check_size(self._config, replace(size_of(file), frozen_count=_frozen(file, trained)))
         self._reference.progress.step(f"Normalising {self._config.model.name}")
         known = self._known_values(file, inputs)

@@ -1,7 +1,7 @@
 """Another package's backend, whose engine has releases in a folder of wheels.
 
-The engine computes only a matrix product. A release may be wrong or slower, may crash, or may not
-import.
+The engine computes only a matrix product. A release may be wrong or slower, or may crash on that
+product or on import.
 """
 
 import zipfile
@@ -12,7 +12,8 @@ import os
 import time
 
 __version__ = {version!r}
-assert {imports}, "this release does not import"
+if not {imports}:
+    os._exit(139)
 
 
 def product(a, b):

@@ -23,7 +23,7 @@ def pass_names(builder: ProgramBuilder) -> list[str]:
 @contextmanager
 def without_passes(builder: ProgramBuilder, passes: list[str]) -> Iterator[ProgramBuilder]:
     """Yield a builder whose programs run without these passes, inside the `with` block."""
-    if not hasattr(builder.runner, "PASSES"):
+    if not pass_names(builder):
         yield builder
         return
     with _plugin(builder).without(passes) as create:
