@@ -19,8 +19,8 @@ _LARGEST_COPIES = 10
 # The reference holds a cache or logits in float64, and in float32 before and after a change.
 _TENSOR_COPIES = 4
 _FRAMEWORK_BYTES = 10**9
-# Expanded weights are in temporary files, and then in the stored graph as well.
-_EXPANDED_COPIES = 2
+# Expanded weights are in temporary files and in the stored graphs: 2.7 copies for a 4-bit decoder.
+_EXPANDED_COPIES = 3
 
 
 @dataclass(frozen=True)

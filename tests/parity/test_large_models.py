@@ -92,3 +92,10 @@ def test_an_export_that_cannot_fit_on_disk_is_refused_before_its_download(projec
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**8))
     with pytest.raises(ValueError, match=r"needs about 0\.4 GB in .* set SAMEGRAPH_CACHE"):
         verified("hf:bert")
+
+
+def test_half_precision_weights_that_cannot_be_expanded_on_disk_are_refused(tmp_path, monkeypatch):
+    path = save_layers(tmp_path / "half.onnx", "float16")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=5 * 10**8))
+    with pytest.raises(ValueError, match=r"needs about 0\.6 GB in .* for its weights in float32"):
+        verified(path)
