@@ -60,8 +60,9 @@ class OpenVinoProfiler(Profiler):
         nodes = attribute_layers(layers, self.program)
         events, start_ms = [], 0.0
         for layer in layers:
-            ms = (after.get(layer.name, 0) - before.get(layer.name, 0)) / count
-            if ms > 0:
+            if total_ms := after.get(layer.name):
+                # The counters are rounded down, so a short layer's total can seem to shrink.
+                ms = max(total_ms - before[layer.name], 0) / count
                 events.append(Event(layer.kind, start_ms, ms, nodes=nodes[layer.name]))
                 start_ms += ms
         return [events] * count

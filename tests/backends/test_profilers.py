@@ -38,8 +38,8 @@ def build():
 
 
 def unequal_branches():
-    """Two convolutions that end in one sum."""
-    network = Network(3, 24, 24).conv(32, 3, 1, 1, name="stem").add("Relu", name="rectifier")
+    """Two convolutions that end in one sum. The image is large enough to time the pool in µs."""
+    network = Network(3, 48, 48).conv(32, 3, 1, 1, name="stem").add("Relu", name="rectifier")
     fork = network.last
     network.conv(32, 32, 1, 1, name="narrow").batch_norm(32)
     narrow = network.last
