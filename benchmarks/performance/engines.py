@@ -36,13 +36,16 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=_MODELS, help="PyTorch modules")
     parser.add_argument("--backends", default="opencv,litert,executorch,iree")
     parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--repeats", type=int, default=3, help="each in new processes")
     options = parser.parse_args()
     controls = {engine: _add_control(engine) for engine in options.backends.split(",")}
     backends = [*controls, *controls.values()]
+    settings = {"rounds": options.rounds, "repeats": options.repeats, "no_verify": True}
     print("| Model | Backend | Its time, ms | The guide's loop, ms | Ratio | 95% interval |")
     for model in options.models:
-        settings = {"mode": "infer", "batch_size": 1, "rounds": options.rounds, "no_verify": True}
-        results = samegraph.benchmark(model, backends=backends, **settings)
+        results = samegraph.benchmark(
+            model, backends=backends, mode="infer", batch_size=1, **settings
+        )
         results.assert_ok()
         samples = {row.backend: (row.phases or {})["inference"].samples_ms for row in results.rows}
         for engine, control in controls.items():
