@@ -9,11 +9,11 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from samegraph.backends.catalogue import BACKENDS
 from samegraph.enums import INFER_AND_TRAIN, Verdict
-from samegraph.errors import Failure, Unavailable, Unsupported
+from samegraph.errors import Failure, Unavailable, Unsupported, UsageError
 from samegraph.ipc.launcher import installed_backends
 from samegraph.parity.reduction import smallest_failing
+from samegraph.study.backend_selection import choose_backends
 from samegraph.system.devices import find_device
 from tests.support.lab import Lab, Specimen
 from tests.support.models.random_graphs import Chain, random_chain, sheet_of
@@ -97,14 +97,24 @@ def _print_faults(faults: dict[tuple[str, str], list[Fault]], output: Path | Non
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backends", help="default: all that are installed")
+    parser.add_argument("--backends", default="installed", help="such as opencv,onnxruntime@1.20")
     parser.add_argument("--first", type=int, default=0, help="seed")
     parser.add_argument("--chains", type=int, default=100)
     parser.add_argument("--output", type=Path, help="a folder for the reduced models")
     options = parser.parse_args()
     installed = installed_backends(find_device("cpu"), {})
-    backends = options.backends.split(",") if options.backends else list(installed)
-    runs = [(x, mode) for x in backends for mode in INFER_AND_TRAIN if mode in BACKENDS[x].runners]
+    try:
+        backends = choose_backends((options.backends,), installed)
+    except UsageError as error:
+        parser.error(str(error))
+    if any(backend.given_options for backend in backends):
+        parser.error("--backends takes no engine options")
+    runs = [
+        (backend.name, mode)
+        for backend in backends
+        for mode in INFER_AND_TRAIN
+        if mode in backend.definition.runners
+    ]
     chains = [random_chain(options.first + index) for index in range(options.chains)]
     faults: dict[tuple[str, str], list[Fault]] = defaultdict(list)
     print(f"| Backend | Mode | {' | '.join(map(str.capitalize, _OUTCOMES))} |")
