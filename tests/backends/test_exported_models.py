@@ -87,7 +87,9 @@ def test_it_infers_and_trains_without_samegraph(exported, mixed):
     assert [str(finding) for finding in findings if not finding.passed] == []
     # The loss is of the first output, which has dropout but no batch norm.
     without_dropout, stepped = (np.mean((outputs[0] - 1) ** 2) for outputs in (before, after))
-    assert abs(loss - without_dropout) > 1e-5
+    # Not every framework's mask can be seeded, and one mask may leave the loss nearly unchanged.
+    _, second_loss, _ = used(exported.to, exported.folder, inputs)
+    assert max(abs(loss - without_dropout), abs(second_loss - without_dropout)) > 1e-5
     assert 0 < abs(stepped - without_dropout) < 0.01
 
 
