@@ -10,6 +10,7 @@ from pathlib import Path
 from samegraph.bisection.bug_report import SCRIPT, ScriptWriter, script_passes
 from samegraph.bisection.crash import find_crashing_nodes
 from samegraph.bisection.environments import TemporaryInstalls
+from samegraph.bisection.groups import NodesAtFault
 from samegraph.bisection.release_range import ReleaseRange
 from samegraph.bisection.search import next_release, update_changes
 from samegraph.bisection.slowdown import find_slow_nodes
@@ -118,10 +119,13 @@ class Search:
     def diagnose(self, output: Path) -> None:
         """Find the nodes and passes at fault in the first bad release, and write the bug report."""
         if first_bad := self._found.first_bad:
-            is_wrong = self._found.outcomes[first_bad] == Outcome.WRONG
+            explain = {
+                Outcome.WRONG: self._explain_wrong_result,
+                Outcome.SLOWER: self._explain_slowdown,
+                Outcome.BROKEN: self._explain_crash,
+            }[self._found.outcomes[first_bad]]
             index = [trial.release for trial in self._found.trials].index(first_bad)
             with self._installs.environment(backend := self._releases.at(first_bad)):
-                explain = self._explain_wrong_result if is_wrong else self._explain_by_older_release
                 explain(backend, index, output)
 
     def _explain_wrong_result(self, backend: BackendSpec, index: int, output: Path) -> None:
@@ -140,33 +144,41 @@ class Search:
         self._results.rows[index] = replace(row, cell=found.first_bad)
         found.trials[index].detail = row.parity.detail or ""
 
-    def _explain_by_older_release(self, backend: BackendSpec, index: int, output: Path) -> None:
-        """Trace a slowdown or a crash, by running groups of nodes on a good release as well."""
-        found, context, mode = self._found, self._context, self._run.modes[0]
-        trial = found.trials[index]
-        is_slower = trial.outcome == Outcome.SLOWER
-        good = self._releases.at(str(found.baseline if is_slower else found.last_good))
-        find = find_slow_nodes if is_slower else find_crashing_nodes
+    def _explain_slowdown(self, backend: BackendSpec, index: int, output: Path) -> None:
+        good = self._releases.at(str(self._found.baseline))
         with self._installs.environment(good):
-            try:
-                group = find(context, mode, good, backend, self._run.scratch / "groups")
-            except (Failure, ModelFailure) as error:
-                self._results.warn(f"The fault could not be traced to its nodes: {error}")
-                return
-            found.nodes, found.passes = group.names, group.passes
-            trial.detail = "; ".join(filter(None, [trial.detail, group.detail]))
-            parity = Parity(first_bad_node=group.names[0], detail=trial.detail)
-            row = replace(self._results.rows[index], parity=parity)
-            case = load_case(group.case, context.config.target.precision)
-            case = with_inputs(case, context.prepared.for_mode(mode).graph)
-            faster = good.label if is_slower else None
-            reproducer = save_reproducer(row, case, self._run.scratch, compared_with=faster)
-            if is_slower:
-                add_script = partial(self._add_timing_script, backend)
-            else:
-                parity.direction = "backward" if mode == Mode.TRAIN else "forward"
+            if group := self._trace(find_slow_nodes, good, backend):
+                reproducer = self._record(group, index, compared_with=good.label)
+                self._write_report(reproducer, output, partial(self._add_timing_script, backend))
+
+    def _explain_crash(self, backend: BackendSpec, index: int, output: Path) -> None:
+        good = self._releases.at(str(self._found.last_good))
+        parity = Parity(direction="backward" if self._run.modes[0] == Mode.TRAIN else "forward")
+        with self._installs.environment(good):
+            if group := self._trace(find_crashing_nodes, good, backend):
                 add_script = partial(self._add_checking_script, backend, parity)
-            self._write_report(reproducer, output, add_script)
+                self._write_report(self._record(group, index), output, add_script)
+
+    def _trace(
+        self, find: Callable[..., NodesAtFault], good: BackendSpec, bad: BackendSpec
+    ) -> NodesAtFault | None:
+        """Run a search for the nodes at fault. If it fails, warn and return None."""
+        try:
+            return find(self._context, self._run.modes[0], good, bad, self._run.scratch / "groups")
+        except (Failure, ModelFailure) as error:
+            self._results.warn(f"The fault could not be traced to its nodes: {error}")
+            return None
+
+    def _record(self, group: NodesAtFault, index: int, compared_with: str | None = None) -> Path:
+        """Add the nodes to the findings, and save their reproducer. Returns its folder."""
+        found, context, trial = self._found, self._context, self._found.trials[index]
+        found.nodes, found.passes = group.names, group.passes
+        trial.detail = "; ".join(filter(None, [trial.detail, group.detail]))
+        parity = Parity(first_bad_node=group.names[0], detail=trial.detail)
+        row = replace(self._results.rows[index], parity=parity)
+        case = load_case(group.case, context.config.target.precision)
+        case = with_inputs(case, context.prepared.for_mode(self._run.modes[0]).graph)
+        return save_reproducer(row, case, self._run.scratch, compared_with=compared_with)
 
     def _write_report(
         self, reproducer: Path, output: Path, add_script: Callable[[Path], None]
