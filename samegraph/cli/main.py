@@ -5,11 +5,7 @@ Each command's module is imported only once its flags have been parsed, to keep 
 
 import io
 import os
-import signal
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 
 from samegraph.cli.commands import COMMANDS
@@ -19,6 +15,7 @@ from samegraph.config.option_groups import Options
 from samegraph.errors import ModelFailure, UsageError
 from samegraph.names import choose, printable
 from samegraph.privacy import without_credentials
+from samegraph.system.interrupts import interrupt_on_signals
 from samegraph.version import VERSION
 from samegraph.workloads.registry import WORKLOADS
 
@@ -28,7 +25,7 @@ def main(arguments: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
-        with _stopping_as_on_ctrl_c():
+        with interrupt_on_signals():
             code = _dispatch(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
@@ -43,23 +40,6 @@ def main(arguments: list[str] | None = None) -> int:
     finally:
         _flush_stdout()
     return code
-
-
-@contextmanager
-def _stopping_as_on_ctrl_c() -> Iterator[None]:
-    """Treat SIGTERM and SIGHUP as Ctrl-C, so that finished results are printed and saved."""
-    # Leave alone a signal that is handled or ignored, as under `nohup`. Only the main thread may
-    # set handlers.
-    numbers = [x for x in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(x) == signal.SIG_DFL]
-    if threading.current_thread() is not threading.main_thread():
-        numbers = []
-    for number in numbers:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
 
 
 def _flush_stdout() -> None:

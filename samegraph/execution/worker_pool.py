@@ -57,6 +57,7 @@ class WorkerPool:
         """End all the waiting workers."""
         self._is_closing.set()
         for starter in self._starters:
-            starter.join(_JOIN_SECONDS)
+            if starter.is_alive():  # Ctrl-C may have come before it was started
+                starter.join(_JOIN_SECONDS)
         while self._waiting:
             self._waiting.popitem()[1].worker.close()

@@ -13,6 +13,7 @@ import psutil
 from samegraph.errors import Failure, OutOfMemory, Timeout, Unavailable, Unsupported, WorkerDied
 from samegraph.ipc.messages import Proxy, Request, encode
 from samegraph.ipc.protocol import S, ServiceModule
+from samegraph.system.interrupts import raise_if_interrupted
 from samegraph.system.limits import out_of_memory_kills
 from samegraph.system.process_guard import guarded_process, how_it_ended
 
@@ -85,6 +86,7 @@ class Worker(Generic[S]):
 
     def call_and_keep_running(self, request: Request) -> Any:
         """Send a request and wait for the reply."""
+        raise_if_interrupted()
         self._signal(signal.SIGCONT)
         try:
             self._channel.send_bytes(encode(request))

@@ -98,7 +98,7 @@ class ReferenceClient:
 
     def close(self) -> None:
         """Stop the worker. A later call starts another."""
-        if self._starter:
+        if self._starter and self._starter.is_alive():  # Ctrl-C may have come before it was started
             self._starter.join()
         if self._started is not None:
             self._started.worker.close()

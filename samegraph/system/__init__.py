@@ -1,1 +1,1 @@
-"""This machine's devices, limits and child processes."""
+"""This machine's devices, limits, signals and child processes."""
