@@ -44,7 +44,7 @@ def interrupt_on_signals() -> Iterator[None]:
 
 
 def raise_if_interrupted() -> None:
-    """Raise `KeyboardInterrupt` in the main thread, if a signal's own was lost."""
+    """Raise `KeyboardInterrupt` if a signal has arrived and the main thread is not yet stopping."""
     is_cleaning_up = isinstance(sys.exception(), KeyboardInterrupt)
     if _received and _is_main_thread() and not is_cleaning_up:
         raise KeyboardInterrupt
